@@ -1,0 +1,54 @@
+package testbed
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"berth.io/berth/internal/program"
+)
+
+// Disk is a loop device that a test made.
+type Disk struct {
+	// Path is the device node. It is empty while the disk is detached.
+	Path string
+	// File is the backing file, which is the disk's identity.
+	File string
+}
+
+// NewDisk attaches a blank disk of that many bytes, until the test ends.
+func NewDisk(t testing.TB, size int64) *Disk {
+	t.Helper()
+	d := &Disk{File: filepath.Join(t.TempDir(), "disk.img")}
+	if err := os.WriteFile(d.File, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Truncate(d.File, size); err != nil {
+		t.Fatal(err)
+	}
+	d.Attach(t)
+	t.Cleanup(func() { d.Detach(t) })
+	return d
+}
+
+// Attach plugs the disk in, under the first free kernel name.
+func (d *Disk) Attach(t testing.TB) {
+	t.Helper()
+	d.Path = strings.TrimSpace(Command(t, "losetup", "--find", "--show", d.File))
+}
+
+// Detach pulls the disk out.
+func (d *Disk) Detach(t testing.TB) {
+	t.Helper()
+	if err := detachLoops(filepath.Dir(d.File)); err != nil {
+		t.Error(err)
+	}
+	d.Path = ""
+}
+
+func detach(device string) error {
+	_, err := program.Run(context.Background(), "losetup", "--detach", device)
+	return err
+}

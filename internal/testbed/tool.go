@@ -1,0 +1,25 @@
+package testbed
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+// Checkout returns the top directory of the source tree.
+func Checkout() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+// Built returns the path of a file that make puts under bin/, such as "berth"
+// or "tools/etcd". A missing one fails the test.
+func Built(t testing.TB, name string) string {
+	t.Helper()
+	path := filepath.Join(Checkout(), "bin", name)
+	if _, err := os.Stat(path); err != nil {
+		t.Fatalf("%v: run make test-deps", err)
+	}
+	return path
+}
