@@ -1,6 +1,11 @@
 // Package v1alpha1 holds the types of the berth.io API group. It describes
 // objects and never acts on them.
+//
+// +kubebuilder:object:generate=true
+// +groupName=berth.io
 package v1alpha1
+
+//go:generate go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0 object paths=./...
 
 import (
 	"k8s.io/apimachinery/pkg/api/resource"
