@@ -1,0 +1,125 @@
+// Package podspec knows what a Pod means to berth: Kubernetes' defaults, its
+// validation, and which fields berth refuses. It does no I/O and never looks
+// beyond the pod that it is given.
+package podspec
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// Unsupported names every field of spec that berth can neither honour nor
+// safely ignore. It accepts a spec with or without its defaults.
+func Unsupported(spec *corev1.PodSpec, path *field.Path) field.ErrorList {
+	errs := refusedFields(reflect.ValueOf(spec), path)
+	for c, at := range Containers(spec, path) {
+		errs = append(errs, hugePages(c.Resources.Limits, at.Child("resources", "limits"))...)
+		errs = append(errs, hugePages(c.Resources.Requests, at.Child("resources", "requests"))...)
+	}
+	for i, c := range spec.InitContainers {
+		if c.RestartPolicy != nil && *c.RestartPolicy != corev1.ContainerRestartPolicyAlways {
+			errs = append(errs, Refuse(path.Child("initContainers").Index(i).Child("restartPolicy"),
+				"an init container follows the pod's policy; remove it, or use Always for a sidecar"))
+		}
+	}
+	for i, c := range spec.Containers {
+		if c.RestartPolicy != nil {
+			errs = append(errs, Refuse(path.Child("containers").Index(i).Child("restartPolicy"),
+				"app containers share one policy; set restartPolicy on the pod"))
+		}
+	}
+	return errs
+}
+
+// UnsupportedClaim is Unsupported for a PersistentVolumeClaim or its template.
+func UnsupportedClaim(spec *corev1.PersistentVolumeClaimSpec, path *field.Path) field.ErrorList {
+	return refusedFields(reflect.ValueOf(spec), path)
+}
+
+// Refuse reports a field that Kubernetes accepts and berth does not. Advice is
+// the reason, then after a semicolon the likely fix.
+func Refuse(path *field.Path, advice string) *field.Error {
+	return field.Forbidden(path, "not supported by berth: "+advice)
+}
+
+func hugePages(list corev1.ResourceList, path *field.Path) (errs field.ErrorList) {
+	for _, name := range slices.Sorted(maps.Keys(list)) {
+		if size := list[name]; strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix) && !size.IsZero() {
+			errs = append(errs, Refuse(path.Key(string(name)), "huge pages are not handed out; remove it"))
+		}
+	}
+	return errs
+}
+
+// refusedFields walks the implemented fields under v. A field that classify
+// does not know is refused, so a new one can never be dropped silently.
+func refusedFields(v reflect.Value, path *field.Path) (errs field.ErrorList) {
+	v = reflect.Indirect(v)
+	if v.Kind() == reflect.Slice {
+		for i := range v.Len() {
+			errs = append(errs, refusedFields(v.Index(i), path.Index(i))...)
+		}
+		return errs
+	}
+	if !v.IsValid() || !isCoreStruct(v.Type()) {
+		return nil
+	}
+	class := classify(v.Type())
+	for f, value := range v.Fields() {
+		name := jsonName(f)
+		switch rule, refused := class.refused[name]; {
+		case f.Anonymous && name == "":
+			errs = append(errs, refusedFields(value, path)...)
+		case isUnset(value) || lists(class.ignored, name):
+		case lists(class.implemented, name):
+			errs = append(errs, refusedFields(value, path.Child(name))...)
+		case !refused:
+			errs = append(errs, Refuse(path.Child(name), "the field is newer than this version; remove it"))
+		case !lists(rule.except, spelling(value)):
+			errs = append(errs, Refuse(path.Child(name), rule.advice))
+		}
+	}
+	return errs
+}
+
+// isCoreStruct leaves out quantities, metadata and selectors, which are
+// implemented or not as a whole.
+func isCoreStruct(t reflect.Type) bool {
+	return t.Kind() == reflect.Struct && t.PkgPath() == reflect.TypeFor[corev1.Pod]().PkgPath()
+}
+
+func jsonName(f reflect.StructField) string {
+	name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+	return name
+}
+
+func isUnset(v reflect.Value) bool {
+	if v.Kind() == reflect.Slice || v.Kind() == reflect.Map {
+		return v.Len() == 0
+	}
+	return v.IsZero()
+}
+
+// spelling is a value as refusal.except writes it.
+func spelling(v reflect.Value) string {
+	v = reflect.Indirect(v)
+	if v.Kind() != reflect.Struct {
+		return fmt.Sprint(v.Interface())
+	}
+	for _, value := range v.Fields() {
+		if !isUnset(value) {
+			return "{...}"
+		}
+	}
+	return "{}"
+}
+
+func lists(words, word string) bool {
+	return slices.Contains(strings.Fields(words), word)
+}
