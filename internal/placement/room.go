@@ -1,0 +1,101 @@
+package placement
+
+import (
+	"slices"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/units"
+)
+
+// Node is the room on one node.
+type Node struct {
+	// ID is the node's value for the topology key.
+	ID    string `json:"id"`
+	Pools []Pool `json:"pools"`
+}
+
+// Kind says how a pool divides its storage.
+type Kind string
+
+// The kinds of pool.
+const (
+	File  Kind = "file"
+	Whole Kind = "whole"
+)
+
+// Pool is the room in one Pool on one node.
+type Pool struct {
+	Name string `json:"name"`
+	Kind Kind   `json:"kind"`
+	// Problem says why the pool can give nothing at all.
+	Problem string `json:"problem,omitempty"`
+	// CapacityBytes is what the pool would have free with no volumes.
+	CapacityBytes int64 `json:"capacityBytes"`
+
+	// QuotaBytes is what a file pool's own size still allows.
+	QuotaBytes int64 `json:"quotaBytes,omitempty"`
+	// Filesystem is equal in the file pools that draw on one filesystem, and
+	// FilesystemBytes is what they have left between them.
+	Filesystem      string `json:"filesystem,omitempty"`
+	FilesystemBytes int64  `json:"filesystemBytes,omitempty"`
+
+	// Via lists the doors of a whole pool.
+	Via []v1alpha1.Door `json:"via,omitempty"`
+	// Disks are a whole pool's free disks.
+	Disks []Disk `json:"disks,omitempty"`
+	// Wiping counts the disks that will be free once they are wiped.
+	Wiping int `json:"wiping,omitempty"`
+}
+
+// Disk is a free disk of a whole pool.
+type Disk struct {
+	ID    string `json:"id"`
+	Bytes int64  `json:"bytes"`
+	// Kept means that it holds its last tenant's data, so no claim gets it.
+	Kept bool `json:"kept,omitempty"`
+}
+
+// FileOverhead is what a volume of a file pool takes from the filesystem beyond
+// its size, for its label and its extent tree.
+const FileOverhead = 64 * units.Ki
+
+// FreeBytes is how much claims can still get from the pool.
+func (p Pool) FreeBytes() (free int64) {
+	if p.Kind == File {
+		return p.LargestBytes()
+	}
+	for _, d := range p.claimable() {
+		free += d.Bytes
+	}
+	return free
+}
+
+// LargestBytes is the size of the largest volume that fits.
+func (p Pool) LargestBytes() (largest int64) {
+	if p.Kind == File && p.Problem == "" {
+		return max(0, min(p.QuotaBytes, p.FilesystemBytes-FileOverhead)) / units.Mi * units.Mi
+	}
+	for _, d := range p.claimable() {
+		largest = max(largest, d.Bytes)
+	}
+	return largest
+}
+
+func (p Pool) claimable() []Disk {
+	if p.Problem != "" || !slices.Contains(p.Via, v1alpha1.DoorCSI) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(p.Disks), func(d Disk) bool { return d.Kept })
+}
+
+// Pool returns the room in the named pool.
+func (n Node) Pool(name string) (Pool, bool) {
+	if i := n.index(name); i >= 0 {
+		return n.Pools[i], true
+	}
+	return Pool{}, false
+}
+
+func (n Node) index(name string) int {
+	return slices.IndexFunc(n.Pools, func(p Pool) bool { return p.Name == name })
+}
