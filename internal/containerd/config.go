@@ -1,0 +1,107 @@
+package containerd
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/program"
+)
+
+// configTemplate is in format 2, which containerd 1.6 to 2.x all read.
+const configTemplate = `version = 2
+root = "/run/containerd/root"
+state = "/run/containerd/state"
+imports = []
+disabled_plugins = [
+  "io.containerd.nri.v1.nri",
+  "io.containerd.snapshotter.v1.aufs",
+  "io.containerd.snapshotter.v1.btrfs",
+  "io.containerd.snapshotter.v1.devmapper",
+  "io.containerd.snapshotter.v1.zfs",
+]
+
+[grpc]
+  address = "/run/containerd/containerd.sock"
+
+[debug]
+  level = "warn"
+
+[plugins."io.containerd.internal.v1.opt"]
+  path = "/run/containerd/opt"
+
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = %q
+  restrict_oom_score_adj = true
+  netns_mounts_under_state_dir = true
+  device_ownership_from_security_context = true
+  enable_unprivileged_ports = true
+  enable_unprivileged_icmp = true
+
+[plugins."io.containerd.grpc.v1.cri".cni]
+  bin_dir = %q
+  conf_dir = "/run/containerd/cni"
+
+[plugins."io.containerd.grpc.v1.cri".registry]
+  config_path = "/run/containerd/certs.d"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
+  BinaryName = "/run/containerd/bin/crun"
+  Root = "/run/containerd/crun"
+  SystemdCgroup = false
+`
+
+// runtimeWrapper runs crun with no cgroup. "kill --all" would then signal
+// nothing, so it signals the container's first process, which takes the rest of
+// its PID namespace with it.
+const runtimeWrapper = `#!/bin/sh
+for arg; do
+	shift
+	[ "$arg" = --all ] || set -- "$@" "$arg"
+done
+exec /run/containerd/bin/crun.real --cgroup-manager=disabled "$@"
+`
+
+// configure writes every file that containerd reads.
+func (d *Daemon) configure() error {
+	crun, err := program.Find("crun")
+	if err != nil {
+		return err
+	}
+	plugins, err := PluginDirectory()
+	if err != nil {
+		return err
+	}
+	network, err := d.networkConfig()
+	if err != nil {
+		return err
+	}
+	link := filepath.Join(d.Dir, "bin", "crun.real")
+	err = errors.Join(
+		d.write("config.toml", fmt.Appendf(nil, configTemplate, sandboxImage, plugins), 0o600),
+		d.write("cni/berth.conflist", network, 0o600),
+		d.write("bin/crun", []byte(runtimeWrapper), 0o700),
+	)
+	if target, _ := os.Readlink(link); err != nil || target == crun {
+		return err
+	}
+	_ = os.Remove(link) // Symlink reports a link that is still there.
+	return os.Symlink(crun, link)
+}
+
+func (d *Daemon) write(name string, data []byte, mode os.FileMode) error {
+	path := filepath.Join(d.Dir, name)
+	if old, _ := os.ReadFile(path); bytes.Equal(old, data) {
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return durable.WriteFile(path, data, mode)
+}

@@ -1,0 +1,70 @@
+package containerd_test
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"berth.io/berth/internal/containerd"
+	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/testbed"
+)
+
+func TestMain(m *testing.M) { testbed.Main(m) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func TestAContainerRunsInOurOwnCgroups(t *testing.T) {
+	for _, network := range []containerd.Network{containerd.None, containerd.Bridge} {
+		t.Run(string(network), func(t *testing.T) {
+			ctx, top := t.Context(), t.TempDir()
+			dir := filepath.Join(top, strings.Repeat("a long, odd: name ", 8))
+			daemon := must(containerd.Start(ctx, containerd.Config{Dir: dir, Network: network, Log: slog.Default()}))
+			defer func() {
+				if err := daemon.Stop(); err != nil {
+					t.Error(err)
+				}
+				testbed.AssertNoLeaks(t, top)
+			}()
+			if err := daemon.Import(ctx, testbed.Built(t, "example.tar")); err != nil {
+				t.Fatal(err)
+			}
+			conn := must(socket.GRPC(daemon.Socket()))
+			defer conn.Close()
+			cri := runtimeapi.NewRuntimeServiceClient(conn)
+
+			own := &runtimeapi.NamespaceOption{Pid: runtimeapi.NamespaceMode_CONTAINER}
+			pod := &runtimeapi.PodSandboxConfig{
+				Metadata:     &runtimeapi.PodSandboxMetadata{Name: "p", Namespace: "n", Uid: "u"},
+				PortMappings: []*runtimeapi.PortMapping{{ContainerPort: 80, HostPort: 8080}},
+				Linux:        &runtimeapi.LinuxPodSandboxConfig{SecurityContext: &runtimeapi.LinuxSandboxSecurityContext{NamespaceOptions: own}},
+			}
+			sandbox := must(cri.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: pod})).PodSandboxId
+			defer func() { must(cri.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox})) }()
+			id := must(cri.CreateContainer(ctx, &runtimeapi.CreateContainerRequest{
+				PodSandboxId: sandbox, SandboxConfig: pod,
+				Config: &runtimeapi.ContainerConfig{
+					Metadata: &runtimeapi.ContainerMetadata{Name: "c"},
+					Image:    &runtimeapi.ImageSpec{Image: "localhost/berth-example:1"},
+					Command:  []string{"sleep", "1000"},
+					Linux:    &runtimeapi.LinuxContainerConfig{SecurityContext: &runtimeapi.LinuxContainerSecurityContext{NamespaceOptions: own}},
+				},
+			})).ContainerId
+			must(cri.StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: id}))
+
+			got := must(cri.ExecSync(ctx, &runtimeapi.ExecSyncRequest{ContainerId: id, Cmd: []string{"cat", "/proc/1/cgroup"}}))
+			if want := must(os.ReadFile("/proc/self/cgroup")); string(got.Stdout) != string(want) {
+				t.Errorf("the container's cgroups are\n%s%s\nwant ours:\n%s", got.Stdout, got.Stderr, want)
+			}
+		})
+	}
+}

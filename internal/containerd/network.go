@@ -1,0 +1,108 @@
+package containerd
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+)
+
+// Network is what pods are connected to.
+type Network string
+
+const (
+	// Bridge gives each pod an address on a bridge, with masquerading and host ports.
+	Bridge Network = "bridge"
+	// None gives each pod a loopback interface only, and leaves the machine's network alone.
+	None Network = "none"
+)
+
+// PluginDirectory returns the directory that holds the standard CNI plugins.
+func PluginDirectory() (string, error) {
+	dirs := []string{"/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"}
+	for _, dir := range dirs {
+		if _, err := os.Stat(filepath.Join(dir, "bridge")); err == nil {
+			return dir, nil
+		}
+	}
+	return "", fmt.Errorf("the CNI plugins are in none of %s: install containernetworking-plugins", strings.Join(dirs, ", "))
+}
+
+type cniList struct {
+	Version string      `json:"cniVersion"`
+	Name    string      `json:"name"`
+	Plugins []cniPlugin `json:"plugins"`
+}
+
+type cniPlugin struct {
+	Type             string           `json:"type"`
+	Bridge           string           `json:"bridge,omitempty"`
+	IsDefaultGateway bool             `json:"isDefaultGateway,omitempty"`
+	Masquerade       bool             `json:"ipMasq,omitempty"`
+	Hairpin          bool             `json:"hairpinMode,omitempty"`
+	IPAM             *cniIPAM         `json:"ipam,omitempty"`
+	Capabilities     *cniCapabilities `json:"capabilities,omitempty"`
+}
+
+type cniIPAM struct {
+	Type      string       `json:"type"`
+	Subnet    string       `json:"subnet,omitempty"`
+	DataDir   string       `json:"dataDir,omitempty"`
+	Addresses []cniAddress `json:"addresses,omitempty"`
+}
+
+type cniAddress struct {
+	Address string `json:"address"`
+}
+
+type cniCapabilities struct {
+	PortMappings bool `json:"portMappings"`
+}
+
+// bridge derives a name and a subnet from the directory, so that several roots
+// can run on one machine.
+func (d *Daemon) bridge() (name, subnet string) {
+	sum := sha256.Sum256([]byte(d.Dir))
+	return fmt.Sprintf("berth%x", sum[:3]), fmt.Sprintf("10.213.%d.0/24", sum[0])
+}
+
+func (d *Daemon) networkConfig() ([]byte, error) {
+	name, subnet := d.bridge()
+	list := cniList{Version: "1.0.0", Name: name}
+	switch d.Network {
+	case Bridge:
+		list.Plugins = []cniPlugin{
+			{
+				Type: "bridge", Bridge: name, IsDefaultGateway: true, Masquerade: true, Hairpin: true,
+				IPAM: &cniIPAM{Type: "host-local", Subnet: subnet, DataDir: inside + "/addresses"},
+			},
+			{Type: "portmap", Capabilities: &cniCapabilities{PortMappings: true}},
+		}
+	case None:
+		// containerd raises the loopback interface itself, but insists on being told an address.
+		list.Plugins = []cniPlugin{{Type: "static", IPAM: &cniIPAM{Type: "static", Addresses: []cniAddress{{"127.0.0.1/8"}}}}}
+	default:
+		return nil, fmt.Errorf("unknown network %q", d.Network)
+	}
+	return json.MarshalIndent(list, "", "  ")
+}
+
+func (d *Daemon) removeBridge() error {
+	name, _ := d.bridge()
+	link, err := netlink.LinkByName(name)
+	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
+		return nil
+	}
+	if err == nil {
+		err = netlink.LinkDel(link)
+	}
+	if err != nil {
+		return fmt.Errorf("remove the bridge %s: %w", name, err)
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+// Package imagearchive writes one-layer container images in the format of
+// "docker save", so that an image can be made with no engine and no network.
+package imagearchive
+
+import (
+	"archive/tar"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"io"
+	"runtime"
+)
+
+// Image describes what an image runs.
+type Image struct {
+	Name       string   `json:"-"`
+	Entrypoint []string `json:",omitempty"`
+	Cmd        []string `json:",omitempty"`
+	Env        []string `json:",omitempty"`
+	User       string   `json:",omitempty"`
+}
+
+type configuration struct {
+	Architecture string `json:"architecture"`
+	OS           string `json:"os"`
+	Config       Image  `json:"config"`
+	RootFS       struct {
+		Type    string   `json:"type"`
+		DiffIDs []string `json:"diff_ids"`
+	} `json:"rootfs"`
+}
+
+type manifest struct {
+	Config   string
+	RepoTags []string
+	Layers   []string
+}
+
+// Write writes an archive of the image for this architecture, whose files are
+// the tar stream layer, of size bytes.
+func Write(w io.Writer, image Image, layer io.Reader, size int64) error {
+	archive := tar.NewWriter(w)
+	if err := archive.WriteHeader(&tar.Header{Name: "layer.tar", Mode: 0o644, Size: size}); err != nil {
+		return err
+	}
+	digest := sha256.New()
+	if _, err := io.Copy(io.MultiWriter(archive, digest), layer); err != nil {
+		return err
+	}
+	config := configuration{Architecture: runtime.GOARCH, OS: "linux", Config: image}
+	config.RootFS.Type = "layers"
+	config.RootFS.DiffIDs = []string{fmt.Sprintf("sha256:%x", digest.Sum(nil))}
+	if err := addJSON(archive, "config.json", config); err != nil {
+		return err
+	}
+	index := []manifest{{Config: "config.json", RepoTags: []string{image.Name}, Layers: []string{"layer.tar"}}}
+	if err := addJSON(archive, "manifest.json", index); err != nil {
+		return err
+	}
+	return archive.Close()
+}
+
+func addJSON[T configuration | []manifest](archive *tar.Writer, name string, value T) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return AddFile(archive, name, 0o644, data)
+}
+
+// AddFile appends a regular file, owned by root, to a tar stream.
+func AddFile(archive *tar.Writer, name string, mode int64, data []byte) error {
+	if err := archive.WriteHeader(&tar.Header{Name: name, Mode: mode, Size: int64(len(data))}); err != nil {
+		return err
+	}
+	_, err := archive.Write(data)
+	return err
+}
