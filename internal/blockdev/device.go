@@ -1,0 +1,174 @@
+package blockdev
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+var (
+	// ErrBusy means that a mount, a holder or another exclusive open has the device.
+	ErrBusy = errors.New("in exclusive use by a mount, a stacked device or a program")
+	// ErrChanged means that a path no longer leads to the disk that was meant.
+	ErrChanged = errors.New("no longer the same disk")
+)
+
+// Access says what an open device may be used for.
+type Access int
+
+// The kinds of access. Closing a device that was open for writing makes udev probe it.
+const (
+	ReadOnly  Access = unix.O_RDONLY
+	ReadWrite Access = unix.O_RDWR
+)
+
+// Device is a block device that is open exclusively: nothing can mount it,
+// stack on it or open it exclusively. Plain opens still succeed.
+type Device struct {
+	file   *os.File
+	others []*os.File
+	size   int64
+	sector int64
+}
+
+// Open claims the device, and any other paths to the same medium, which it never
+// writes through. It fails with ErrBusy or ErrChanged, among other errors.
+func Open(node Node, access Access, otherPaths ...Node) (*Device, error) {
+	file, err := claim(node, access)
+	if err != nil {
+		return nil, err
+	}
+	d := &Device{file: file}
+	for _, other := range otherPaths {
+		file, err := claim(other, ReadOnly)
+		if err != nil {
+			return nil, errors.Join(err, d.Close())
+		}
+		d.others = append(d.others, file)
+	}
+	var size uint64
+	var sector int32
+	if err := errors.Join(ioctl(file, unix.BLKGETSIZE64, &size), ioctl(file, unix.BLKSSZGET, &sector)); err != nil {
+		return nil, errors.Join(fmt.Errorf("measure %s: %w", node.Path, err), d.Close())
+	}
+	if size == 0 {
+		return nil, errors.Join(fmt.Errorf("%s has no medium, so it is %w", node.Path, ErrChanged), d.Close())
+	}
+	d.sector = int64(sector)
+	d.size = int64(size) / d.sector * d.sector
+	return d, nil
+}
+
+func claim(node Node, access Access) (*os.File, error) {
+	// Opening some other kind of node, such as a watchdog, has effects of its own.
+	if _, err := os.Stat(node.Path); err != nil {
+		return nil, err
+	}
+	if number, ok := NumberAt(node.Path); !ok || number != node.Number {
+		return nil, fmt.Errorf("%s is not block device %v, so it is %w", node.Path, node.Number, ErrChanged)
+	}
+	// Others' claims can be fleeting: udev's helpers, or a child between fork and exec.
+	for pause := 2 * time.Millisecond; ; pause *= 2 {
+		file, err := os.OpenFile(node.Path, int(access)|unix.O_EXCL|unix.O_DIRECT, 0)
+		switch {
+		case err == nil:
+			if err := verify(file, node); err != nil {
+				return nil, errors.Join(err, file.Close())
+			}
+			return file, nil
+		case !errors.Is(err, unix.EBUSY):
+			return nil, err
+		case pause > 64*time.Millisecond:
+			return nil, fmt.Errorf("%s is %w", node.Path, ErrBusy)
+		}
+		time.Sleep(pause)
+	}
+}
+
+func verify(file *os.File, node Node) error {
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
+		return fmt.Errorf("stat %s: %w", node.Path, err)
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFBLK || stat.Rdev != unix.Mkdev(node.Number.Major, node.Number.Minor) {
+		return fmt.Errorf("%s is not block device %v, so it is %w", node.Path, node.Number, ErrChanged)
+	}
+	if node.Seq == 0 {
+		return nil
+	}
+	var seq uint64
+	if err := ioctl(file, unix.BLKGETDISKSEQ, &seq); err != nil {
+		return fmt.Errorf("read the sequence number of %s: %w", node.Path, err)
+	}
+	if seq != node.Seq {
+		return fmt.Errorf("%s was attached again, so it is %w", node.Path, ErrChanged)
+	}
+	return nil
+}
+
+// SizeBytes is the size that the device had when it was opened.
+func (d *Device) SizeBytes() int64 { return d.size }
+
+// Close gives up the claim.
+func (d *Device) Close() error {
+	err := d.file.Close()
+	for _, other := range d.others {
+		err = errors.Join(err, other.Close())
+	}
+	// A child that is being forked shares the claim until it execs. Wait for it,
+	// or the mkfs or mount that comes next would find the device busy.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	return err
+}
+
+// RereadPartitions makes the kernel forget partitions that the disk no longer
+// has. On a device whose table the kernel does not scan, it drops them all.
+func (d *Device) RereadPartitions() error {
+	for _, file := range append([]*os.File{d.file}, d.others...) {
+		err := ioctl[byte](file, unix.BLKRRPART, nil)
+		if errors.Is(err, unix.EINVAL) {
+			err = dropPartitions(file)
+		}
+		if err != nil {
+			return fmt.Errorf("re-read the partitions of %s: %w", file.Name(), err)
+		}
+	}
+	return nil
+}
+
+func dropPartitions(file *os.File) error {
+	const maxPartitions = 256
+	for number := int32(1); number < maxPartitions; number++ {
+		partition := &unix.BlkpgPartition{Pno: number}
+		err := ioctl(file, unix.BLKPG, &unix.BlkpgIoctlArg{
+			Op:      unix.BLKPG_DEL_PARTITION,
+			Datalen: int32(unsafe.Sizeof(*partition)),
+			Data:    (*byte)(unsafe.Pointer(partition)),
+		})
+		if errors.Is(err, unix.EINVAL) { // it is itself a partition
+			return nil
+		}
+		if err != nil && !errors.Is(err, unix.ENXIO) {
+			return fmt.Errorf("partition %d: %w", number, err)
+		}
+	}
+	return nil
+}
+
+func ioctl[T any](file *os.File, request uintptr, argument *T) error {
+	for {
+		switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), request, uintptr(unsafe.Pointer(argument))); errno {
+		case 0:
+			return nil
+		case unix.EINTR:
+		default:
+			return errno
+		}
+	}
+}

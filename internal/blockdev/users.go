@@ -1,0 +1,161 @@
+package blockdev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Usage is who has a device, or one of its partitions, open. Mounts are not in
+// it, since one in another namespace shows only as ErrBusy from Open.
+type Usage struct {
+	// Processes have it, or a holder of it, open or mapped, under any path. The
+	// caller counts too, so ask before Open.
+	Processes []Process
+	// Loops are the kernel names of loop devices that it backs.
+	Loops []string
+	// Holders are the kernel names of what is stacked on it: LVM, RAID, LUKS.
+	Holders []string
+	// Partial means that some processes could not be seen: the caller is in a
+	// container without the host's PID namespace, or lacks CAP_SYS_PTRACE. The
+	// kernel has no other count of plain opens, so idleness is then unproven.
+	Partial bool
+}
+
+// Process is a process, as the Host's /proc numbers it.
+type Process struct {
+	PID     int
+	Command string
+}
+
+// Idle says whether no user was found. See also Partial.
+func (u Usage) Idle() bool { return len(u.Processes)+len(u.Loops)+len(u.Holders) == 0 }
+
+// String names the users for an operator.
+func (u Usage) String() string {
+	var names []string
+	for _, p := range u.Processes {
+		names = append(names, fmt.Sprintf("process %d (%s)", p.PID, p.Command))
+	}
+	return strings.Join(append(append(names, u.Loops...), u.Holders...), ", ")
+}
+
+// Users finds who uses the devices. An exclusive open cannot tell: it does not
+// see plain opens, which is how a database uses a raw disk.
+func (h Host) Users(ctx context.Context, nodes ...Node) (Usage, error) {
+	stack, err := h.stackOn(nodes)
+	if err != nil {
+		return Usage{}, err
+	}
+	usage := Usage{Holders: stack.holders}
+	if usage.Loops, err = h.loopsOn(stack.numbers); err != nil {
+		return Usage{}, err
+	}
+	entries, err := list(h.Proc)
+	if err != nil {
+		return Usage{}, err
+	}
+	// The first PID namespace has this inode number on every kernel.
+	namespace, _ := os.Readlink(filepath.Join(h.Proc, "1/ns/pid"))
+	usage.Partial = namespace != "pid:[4026531836]"
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry)
+		if err != nil {
+			continue
+		}
+		if err := ctx.Err(); err != nil {
+			return Usage{}, err
+		}
+		dir := filepath.Join(h.Proc, entry)
+		switch uses, err := processUses(dir, stack.numbers); {
+		case uses:
+			usage.Processes = append(usage.Processes, Process{pid, attribute(dir, "comm")})
+		case errors.Is(err, fs.ErrPermission):
+			usage.Partial = true
+		case err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ESRCH):
+			return Usage{}, err
+		}
+	}
+	return usage, nil
+}
+
+func processUses(dir string, numbers map[Number]bool) (bool, error) {
+	links, err := openFiles(dir)
+	if err != nil {
+		return false, err
+	}
+	for _, link := range links {
+		if number, ok := NumberAt(link); ok && numbers[number] {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// openFiles returns a link for each descriptor and shared mapping of a process.
+func openFiles(dir string) ([]string, error) {
+	descriptors, err := listPaths(filepath.Join(dir, "fd"))
+	if err != nil {
+		return nil, err
+	}
+	if len(descriptors) == 0 {
+		// Once the first thread has exited, only the others show the descriptors.
+		return filepath.Glob(filepath.Join(dir, "task/*/fd/*"))
+	}
+	// Root may list the descriptors of a process that it may not inspect.
+	if _, err := os.Readlink(descriptors[0]); errors.Is(err, fs.ErrPermission) {
+		return nil, err
+	}
+	maps, err := os.ReadFile(filepath.Join(dir, "maps"))
+	if err != nil {
+		return nil, err
+	}
+	for line := range strings.Lines(string(maps)) {
+		var start, end uint64
+		if addresses, rest, _ := strings.Cut(line, " "); len(rest) > 3 && rest[3] == 's' {
+			if _, err := fmt.Sscanf(addresses, "%x-%x", &start, &end); err == nil {
+				descriptors = append(descriptors, fmt.Sprintf("%s/map_files/%x-%x", dir, start, end))
+			}
+		}
+	}
+	return descriptors, nil
+}
+
+func (h Host) loopsOn(numbers map[Number]bool) (loops []string, err error) {
+	names, err := list(h.sysDir(""))
+	for _, name := range names {
+		if !strings.HasPrefix(name, "loop") {
+			continue
+		}
+		if file := attribute(h.sysDir(name), "loop/backing_file"); file != "" {
+			if number, ok := h.backingDevice(name, file); ok && numbers[number] {
+				loops = append(loops, name)
+			}
+		}
+	}
+	return loops, err
+}
+
+func (h Host) backingDevice(loop, file string) (Number, bool) {
+	if stat, err := statType(file); err == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG {
+		return Number{}, false
+	}
+	// The path may be a container's, or deleted. The loop device itself knows.
+	device, err := os.Open(filepath.Join(h.Dev, loop))
+	if err != nil {
+		return NumberAt(file)
+	}
+	defer device.Close()
+	status, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
+	if err != nil {
+		return NumberAt(file)
+	}
+	return Number{unix.Major(status.Rdevice), unix.Minor(status.Rdevice)}, status.Rdevice != 0
+}

@@ -1,0 +1,103 @@
+package inventory
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// parallelProbes bounds the processes and buffers of one ProbeAll.
+const parallelProbes = 8
+
+type runningProbe struct {
+	deadline time.Time
+	done     chan struct{}
+	verdict  Verdict // set before done closes
+}
+
+// Probe reads the disk afresh and says whether it is blank and idle. It opens it
+// exclusively, for reading only, and checks that it is still the disk that d
+// describes. It returns when ctx ends or the probe counts as hung.
+//
+// A read of a dying disk cannot be interrupted, so a probe may outlive the call.
+// Until it ends, further probes of that disk start nothing and are Unknown.
+func (inv *Inventory) Probe(ctx context.Context, d Disk) Verdict {
+	if verdict, settled := fromSysfs(d); settled {
+		return verdict
+	}
+	for ctx.Err() == nil {
+		probe, mine := inv.startProbe(ctx, d)
+		select {
+		case <-probe.done:
+			// An earlier caller's probe may have read the disk before this call.
+			if mine {
+				return probe.verdict
+			}
+		case <-time.After(time.Until(probe.deadline)):
+			return inv.hung()
+		case <-ctx.Done():
+		}
+	}
+	return failed(ctx.Err())
+}
+
+// ProbeAll probes several disks side by side, and returns verdicts in their order.
+func (inv *Inventory) ProbeAll(ctx context.Context, disks []Disk) []Verdict {
+	verdicts := make([]Verdict, len(disks))
+	var group errgroup.Group
+	group.SetLimit(parallelProbes)
+	for i, d := range disks {
+		group.Go(func() error {
+			verdicts[i] = inv.Probe(ctx, d)
+			return nil
+		})
+	}
+	_ = group.Wait() // none fails
+	return verdicts
+}
+
+// startProbe starts a probe unless the disk has one running, and returns either.
+func (inv *Inventory) startProbe(ctx context.Context, d Disk) (probe *runningProbe, started bool) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if running := inv.probes[d.ID]; running != nil {
+		return running, false
+	}
+	probe = &runningProbe{deadline: time.Now().Add(inv.options.ProbeTimeout), done: make(chan struct{})}
+	inv.probes[d.ID] = probe
+	go func() {
+		ctx, cancel := context.WithDeadline(ctx, probe.deadline)
+		defer cancel()
+		probe.verdict = inv.options.Inspect(ctx, d)
+		if !time.Now().Before(probe.deadline) {
+			probe.verdict = inv.hung()
+		}
+		inv.mu.Lock()
+		defer inv.mu.Unlock()
+		delete(inv.probes, d.ID)
+		close(probe.done)
+	}()
+	return probe, true
+}
+
+func (inv *Inventory) hung() Verdict {
+	return Verdict{Unknown, ProbeHung, fmt.Sprintf("it did not answer a probe within %v", inv.options.ProbeTimeout)}
+}
+
+// fromSysfs gives the verdicts that need no look at the device.
+func fromSysfs(d Disk) (Verdict, bool) {
+	switch {
+	case d.Fault != "":
+		return Verdict{Unknown, Faulty, d.Fault}, true
+	case len(d.Holders) > 0:
+		return Verdict{Foreign, InUse, "it is in use by " + strings.Join(d.Holders, ", ")}, true
+	case len(d.Partitions) > 0:
+		return Verdict{Foreign, Signature, "it has partitions: " + strings.Join(d.Partitions, ", ")}, true
+	case d.ReadOnly:
+		return Verdict{Foreign, WriteProtected, "it is read-only"}, true
+	}
+	return Verdict{}, false
+}
