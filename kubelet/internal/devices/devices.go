@@ -1,0 +1,105 @@
+// Package devices is the light kubelet's side of the device plugin API: it
+// accepts plugins, grants their devices to containers, and remembers the grants
+// across restarts. It never gives one device to two pods, and knows no plugin
+// in particular.
+package devices
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/internal/device/checkpoint"
+)
+
+// Config is what a Manager needs.
+type Config struct {
+	// Dir is the device plugin directory: <kubelet directory>/device-plugins.
+	Dir string
+	// OnChange, if set, is called when a plugin arrives or leaves, or its devices
+	// change. It may call the Manager, and must not block.
+	OnChange func()
+	Log      *slog.Logger
+}
+
+// Manager grants devices to pods. Its methods may be called concurrently, and
+// before Run.
+type Manager struct {
+	config Config
+
+	// writing orders changes to grants with the writes that record them.
+	writing sync.Mutex
+
+	// mu is never held across a call to a plugin or a write.
+	mu      sync.Mutex
+	plugins map[string]*plugin
+	// grants mirrors the checkpoint. Its slices never change.
+	grants map[types.UID][]checkpoint.Grant
+	// reserved holds the grants that are not yet recorded.
+	reserved map[types.UID][]checkpoint.Grant
+	// busy has, for each pod that a call is working on, a channel closed at its end.
+	busy map[types.UID]chan struct{}
+}
+
+// New loads the grants that the last kubelet recorded. It fails if they are
+// unreadable, because any device might then be in use.
+func New(config Config) (*Manager, error) {
+	if config.Log == nil {
+		config.Log = slog.Default()
+	}
+	if config.OnChange == nil {
+		config.OnChange = func() {}
+	}
+	if err := os.MkdirAll(config.Dir, 0o750); err != nil {
+		return nil, err
+	}
+	grants, err := checkpoint.Read(config.Dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("cannot tell which pods hold devices: %w; restore the file, or remove it once no container that holds a device is running", err)
+	}
+	m := &Manager{
+		config:   config,
+		plugins:  map[string]*plugin{},
+		grants:   map[types.UID][]checkpoint.Grant{},
+		reserved: map[types.UID][]checkpoint.Grant{},
+		busy:     map[types.UID]chan struct{}{},
+	}
+	for _, g := range grants {
+		m.grants[g.Pod] = append(m.grants[g.Pod], g)
+	}
+	return m, nil
+}
+
+// Pods returns the pods that hold devices, sorted.
+func (m *Manager) Pods() []types.UID {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Sorted(maps.Keys(m.grants))
+}
+
+// NoPluginError means that no running plugin has registered a resource. One may yet.
+type NoPluginError struct {
+	Resource string
+}
+
+func (e *NoPluginError) Error() string {
+	return "no device plugin has registered " + e.Resource
+}
+
+// ShortageError means that a resource has too few healthy devices free.
+type ShortageError struct {
+	Resource string
+	// Wanted is what the whole pod needs at once. Free is what it could have.
+	Wanted, Free int
+}
+
+func (e *ShortageError) Error() string {
+	return fmt.Sprintf("not enough healthy devices of %s (wants %d, %d free)", e.Resource, e.Wanted, e.Free)
+}

@@ -1,0 +1,211 @@
+package devices
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/device/server"
+)
+
+// demand is one container's limit of one resource.
+type demand struct {
+	container, resource string
+	count               int
+	// passing marks an init container that ends before the next one starts.
+	passing bool
+}
+
+// demandsOf lists a pod's demands in the order in which its containers start.
+func demandsOf(pod *corev1.Pod) []demand {
+	var demands []demand
+	for i, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		sidecar := c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
+		for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
+			limit := c.Resources.Limits[name]
+			if limit.Sign() > 0 && server.CheckResourceName(string(name)) == nil {
+				count := math.MaxInt32
+				if limit.CmpInt64(math.MaxInt32) < 0 {
+					count = int(limit.Value())
+				}
+				demands = append(demands, demand{c.Name, string(name), count, i < len(pod.Spec.InitContainers) && !sidecar})
+			}
+		}
+	}
+	return demands
+}
+
+// unmet reports whether some demand has no grant yet.
+func unmet(demands []demand, held []checkpoint.Grant) (bool, error) {
+	missing := false
+	for _, d := range demands {
+		g, found := grantFor(d, held)
+		if n := len(g.Devices.IDs()); found && n != d.count {
+			return false, fmt.Errorf("container %s holds %d of %s and now wants %d: only a new pod can change that", d.container, n, d.resource, d.count)
+		}
+		missing = missing || !found
+	}
+	return missing, nil
+}
+
+func grantFor(d demand, held []checkpoint.Grant) (checkpoint.Grant, bool) {
+	for _, g := range held {
+		if g.Container == d.container && g.Resource == d.resource {
+			return g, true
+		}
+	}
+	return checkpoint.Grant{}, false
+}
+
+// preference returns the devices that a plugin would like a demand to get, on
+// top of those that it reuses.
+type preference func(d demand, reused, free []device) []string
+
+// plan picks devices for the demands that held does not meet. free lists, by
+// resource, the healthy devices that no pod holds. The grants lack Pod and Response.
+func plan(demands []demand, held []checkpoint.Grant, free map[string][]device, prefer preference) ([]checkpoint.Grant, error) {
+	left := maps.Clone(free)
+	// spare holds the devices of init containers that have ended by this point.
+	spare := map[string][]device{}
+	var grants []checkpoint.Grant
+	for _, d := range demands {
+		var chosen []device
+		if g, found := grantFor(d, held); found {
+			chosen = devicesOf(g)
+		} else {
+			chosen = slices.Clone(spare[d.resource][:min(d.count, len(spare[d.resource]))])
+			if d.count > len(chosen)+len(left[d.resource]) {
+				return nil, shortage(d.resource, demands, held, len(free[d.resource]))
+			}
+			if len(chosen) < d.count {
+				chosen = choose(d.count, chosen, left[d.resource], prefer(d, chosen, left[d.resource]))
+				left[d.resource] = without(left[d.resource], chosen)
+			}
+			grants = append(grants, checkpoint.Grant{Container: d.container, Resource: d.resource, Devices: perNUMA(chosen)})
+		}
+		spare[d.resource] = without(spare[d.resource], chosen)
+		if d.passing {
+			spare[d.resource] = slices.Concat(chosen, spare[d.resource])
+		}
+	}
+	return grants, nil
+}
+
+func shortage(resource string, demands []demand, held []checkpoint.Grant, free int) error {
+	peak, lasting := 0, 0
+	own := checkpoint.DevicesPerNUMA{}
+	for _, d := range demands {
+		if d.resource != resource {
+			continue
+		}
+		peak = max(peak, lasting+d.count)
+		if !d.passing {
+			lasting += d.count
+		}
+		g, _ := grantFor(d, held)
+		own[checkpoint.NoNUMANode] = append(own[checkpoint.NoNUMANode], g.Devices.IDs()...)
+	}
+	return &ShortageError{Resource: resource, Wanted: peak, Free: free + len(own.IDs())}
+}
+
+// choose tops chosen up to count from free: first with the preferred devices,
+// then from as few NUMA nodes as it can.
+func choose(count int, chosen, free []device, preferred []string) []device {
+	if len(preferred) > 0 {
+		index := make(map[string]device, len(free))
+		for _, d := range free {
+			index[d.id] = d
+		}
+		for _, id := range preferred {
+			if d, ok := index[id]; ok && len(chosen) < count {
+				chosen = append(chosen, d)
+				delete(index, id)
+			}
+		}
+		free = without(free, chosen)
+	}
+	groups := map[int64][]device{}
+	for _, d := range free {
+		groups[d.home()] = append(groups[d.home()], d)
+	}
+	for len(chosen) < count {
+		need := count - len(chosen)
+		node := slices.MinFunc(slices.Collect(maps.Keys(groups)), func(a, b int64) int {
+			return cmp.Or(cmp.Compare(rank(a, groups[a], chosen, need), rank(b, groups[b], chosen, need)), cmp.Compare(a, b))
+		})
+		chosen = append(chosen, groups[node][:min(need, len(groups[node]))]...)
+		delete(groups, node)
+	}
+	return chosen
+}
+
+// rank orders NUMA nodes, lowest first: one that is in use already, then the
+// tightest that fits, then the largest.
+func rank(node int64, group, chosen []device, need int) int {
+	switch {
+	case slices.ContainsFunc(chosen, func(d device) bool { return d.home() == node }):
+		return -1
+	case len(group) >= need:
+		return len(group) - need
+	default:
+		return math.MaxInt - len(group)
+	}
+}
+
+func (d device) home() int64 {
+	if len(d.nodes) == 0 {
+		return checkpoint.NoNUMANode
+	}
+	return d.nodes[0]
+}
+
+func without(devices, taken []device) []device {
+	ids := make(map[string]bool, len(taken))
+	for _, d := range taken {
+		ids[d.id] = true
+	}
+	return slices.DeleteFunc(slices.Clone(devices), func(d device) bool { return ids[d.id] })
+}
+
+func idsOf(devices []device) []string {
+	ids := make([]string, len(devices))
+	for i, d := range devices {
+		ids[i] = d.id
+	}
+	return ids
+}
+
+func perNUMA(devices []device) checkpoint.DevicesPerNUMA {
+	byNode := checkpoint.DevicesPerNUMA{}
+	for _, d := range devices {
+		if len(d.nodes) == 0 {
+			byNode[checkpoint.NoNUMANode] = append(byNode[checkpoint.NoNUMANode], d.id)
+		}
+		for _, node := range d.nodes {
+			byNode[node] = append(byNode[node], d.id)
+		}
+	}
+	return byNode
+}
+
+// devicesOf undoes perNUMA.
+func devicesOf(g checkpoint.Grant) []device {
+	nodes := map[string][]int64{}
+	for _, node := range slices.Sorted(maps.Keys(g.Devices)) {
+		if node != checkpoint.NoNUMANode {
+			for _, id := range g.Devices[node] {
+				nodes[id] = append(nodes[id], node)
+			}
+		}
+	}
+	var devices []device
+	for _, id := range g.Devices.IDs() {
+		devices = append(devices, device{id, nodes[id]})
+	}
+	return devices
+}
