@@ -1,0 +1,134 @@
+package csiclient
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/kubelet/internal/registry"
+)
+
+// callTimeout is upstream kubelet's. A call that passes it may still take effect.
+const callTimeout = 2 * time.Minute
+
+// Driver is one registered driver's node service. Every call may be repeated.
+type Driver struct {
+	plugin       registry.Plugin
+	conn         *grpc.ClientConn
+	node         csi.NodeClient
+	capabilities []csi.NodeServiceCapability_RPC_Type
+}
+
+// Volume is a volume, and how it is to be used.
+type Volume struct {
+	Handle     string
+	Block      bool
+	FSType     string
+	MountFlags []string
+	AccessMode corev1.PersistentVolumeAccessMode
+	// Group is the pod's fsGroup. Only a driver that SetsGroup is told.
+	Group *int64
+	// Context is the PersistentVolume's attributes.
+	Context map[string]string
+	Secrets map[string]string
+	// StagingPath is empty unless the driver Stages.
+	StagingPath string
+}
+
+// Stages reports whether a volume must be staged before it is published.
+func (d *Driver) Stages() bool {
+	return slices.Contains(d.capabilities, csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME)
+}
+
+// SetsGroup reports whether the driver applies fsGroup itself.
+func (d *Driver) SetsGroup() bool {
+	return slices.Contains(d.capabilities, csi.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP)
+}
+
+// Stage readies the volume at its staging path, which must exist.
+func (d *Driver) Stage(ctx context.Context, v Volume) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := d.node.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{
+		VolumeId:          v.Handle,
+		StagingTargetPath: v.StagingPath,
+		VolumeCapability:  d.capability(v),
+		Secrets:           v.Secrets,
+		VolumeContext:     v.Context,
+	})
+	return d.failed("NodeStageVolume", err)
+}
+
+// Publish makes the volume appear at target, whose parent must exist.
+func (d *Driver) Publish(ctx context.Context, v Volume, target string, readOnly bool) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := d.node.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{
+		VolumeId:          v.Handle,
+		StagingTargetPath: v.StagingPath,
+		TargetPath:        target,
+		VolumeCapability:  d.capability(v),
+		Readonly:          readOnly,
+		Secrets:           v.Secrets,
+		VolumeContext:     v.Context,
+	})
+	return d.failed("NodePublishVolume", err)
+}
+
+// Unpublish undoes Publish.
+func (d *Driver) Unpublish(ctx context.Context, handle, target string) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := d.node.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: handle, TargetPath: target})
+	return d.failed("NodeUnpublishVolume", err)
+}
+
+// Unstage undoes Stage.
+func (d *Driver) Unstage(ctx context.Context, handle, stagingPath string) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := d.node.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: handle, StagingTargetPath: stagingPath})
+	return d.failed("NodeUnstageVolume", err)
+}
+
+func (d *Driver) failed(call string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("CSI driver %s: %s: %w", d.plugin.Name, call, err)
+}
+
+func (d *Driver) capability(v Volume) *csi.VolumeCapability {
+	capability := &csi.VolumeCapability{AccessMode: &csi.VolumeCapability_AccessMode{Mode: d.accessMode(v.AccessMode)}}
+	if v.Block {
+		capability.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
+		return capability
+	}
+	mount := &csi.VolumeCapability_MountVolume{FsType: v.FSType, MountFlags: v.MountFlags}
+	if v.Group != nil && d.SetsGroup() {
+		mount.VolumeMountGroup = strconv.FormatInt(*v.Group, 10)
+	}
+	capability.AccessType = &csi.VolumeCapability_Mount{Mount: mount}
+	return capability
+}
+
+func (d *Driver) accessMode(mode corev1.PersistentVolumeAccessMode) csi.VolumeCapability_AccessMode_Mode {
+	switch {
+	case mode == corev1.ReadOnlyMany:
+		return csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+	case mode == corev1.ReadWriteMany:
+		return csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
+	case !slices.Contains(d.capabilities, csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER):
+		return csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER
+	case mode == corev1.ReadWriteOncePod:
+		return csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER
+	default:
+		return csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER
+	}
+}

@@ -1,0 +1,149 @@
+// Package downward evaluates the downward API's field and resource selectors.
+// It reads nothing but its arguments.
+package downward
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+// Field returns the text of the pod's field at path, such as metadata.name.
+func Field(pod *corev1.Pod, path string) (string, error) {
+	if key, ok := subscript(path, "metadata.labels"); ok {
+		return pod.Labels[key], nil
+	}
+	if key, ok := subscript(path, "metadata.annotations"); ok {
+		return pod.Annotations[key], nil
+	}
+	switch path {
+	case "metadata.name":
+		return pod.Name, nil
+	case "metadata.namespace":
+		return pod.Namespace, nil
+	case "metadata.uid":
+		return string(pod.UID), nil
+	case "metadata.labels":
+		return lines(pod.Labels), nil
+	case "metadata.annotations":
+		return lines(pod.Annotations), nil
+	case "spec.nodeName", "spec.host":
+		return pod.Spec.NodeName, nil
+	case "spec.serviceAccountName":
+		return pod.Spec.ServiceAccountName, nil
+	case "status.podIP":
+		return podIPs(pod)[0], nil
+	case "status.podIPs":
+		return strings.Join(podIPs(pod), ","), nil
+	case "status.hostIP":
+		return hostIPs(pod)[0], nil
+	case "status.hostIPs":
+		return strings.Join(hostIPs(pod), ","), nil
+	}
+	return "", fmt.Errorf("fieldPath %q is not supported", path)
+}
+
+func subscript(path, field string) (string, bool) {
+	rest, ok := strings.CutPrefix(path, field+"['")
+	if !ok {
+		return "", false
+	}
+	return strings.CutSuffix(rest, "']")
+}
+
+func lines(pairs map[string]string) string {
+	var out []string
+	for _, key := range slices.Sorted(maps.Keys(pairs)) {
+		out = append(out, key+"="+strconv.Quote(pairs[key]))
+	}
+	return strings.Join(out, "\n")
+}
+
+// podIPs returns at least one element, which is empty for a pod with no address.
+func podIPs(pod *corev1.Pod) (ips []string) {
+	for _, ip := range pod.Status.PodIPs {
+		ips = append(ips, ip.IP)
+	}
+	if ips == nil {
+		return []string{pod.Status.PodIP}
+	}
+	return ips
+}
+
+// hostIPs is podIPs for the node.
+func hostIPs(pod *corev1.Pod) (ips []string) {
+	for _, ip := range pod.Status.HostIPs {
+		ips = append(ips, ip.IP)
+	}
+	if ips == nil {
+		return []string{pod.Status.HostIP}
+	}
+	return ips
+}
+
+// Resource returns a request or limit in units of the selector's divisor,
+// rounded up. It is that of the container that the selector names, or else of
+// own, which may be nil. A missing limit is the pod's, or else the node's
+// allocatable amount.
+func Resource(pod *corev1.Pod, own *corev1.Container, selector *corev1.ResourceFieldSelector, allocatable corev1.ResourceList) (string, error) {
+	container := own
+	if selector.ContainerName != "" {
+		container = named(pod, selector.ContainerName)
+	}
+	if container == nil {
+		return "", fmt.Errorf("resourceFieldRef: the pod has no container %q", selector.ContainerName)
+	}
+	side, suffix, _ := strings.Cut(selector.Resource, ".")
+	name := corev1.ResourceName(suffix)
+	known := name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage ||
+		strings.HasPrefix(suffix, corev1.ResourceHugePagesPrefix)
+
+	var amount resource.Quantity
+	switch {
+	case known && side == "requests":
+		amount = container.Resources.Requests[name]
+	case known && side == "limits":
+		amount = container.Resources.Limits[name]
+		if amount.IsZero() && pod.Spec.Resources != nil {
+			amount = pod.Spec.Resources.Limits[name]
+		}
+		if amount.IsZero() {
+			amount = allocatable[name]
+		}
+	default:
+		return "", fmt.Errorf("resourceFieldRef: resource %q is not supported", selector.Resource)
+	}
+
+	divisor := selector.Divisor
+	if divisor.Sign() <= 0 {
+		divisor = *resource.NewQuantity(1, resource.DecimalSI)
+	}
+	have, unit := amount.Value(), divisor.Value()
+	if name == corev1.ResourceCPU {
+		have, unit = amount.MilliValue(), divisor.MilliValue()
+	}
+	if unit <= 0 {
+		return "", fmt.Errorf("resourceFieldRef: divisor %s is too large", &divisor)
+	}
+	units := have / unit
+	if have%unit > 0 {
+		units++
+	}
+	return strconv.FormatInt(units, 10), nil
+}
+
+func named(pod *corev1.Pod, name string) *corev1.Container {
+	for _, list := range [][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
+		for i := range list {
+			if list[i].Name == name {
+				return &list[i]
+			}
+		}
+	}
+	return nil
+}

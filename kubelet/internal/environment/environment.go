@@ -1,0 +1,165 @@
+// Package environment works out a container's variables, and expands
+// references to them. It never puts a variable's value in an error.
+package environment
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
+
+	"berth.io/berth/kubelet/internal/downward"
+)
+
+// maxVariable is the kernel's limit on one NAME=value string of a new process.
+const maxVariable = 128 << 10
+
+// Objects reads what variables refer to. A missing object is a NotFound error.
+type Objects interface {
+	ConfigMap(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error)
+	Secret(ctx context.Context, namespace, name string) (*corev1.Secret, error)
+}
+
+// Build returns the container's variables: envFrom, then env, the later
+// winning. The pod's status must already hold its own and its node's addresses.
+func Build(ctx context.Context, objects Objects, pod *corev1.Pod, container *corev1.Container, allocatable corev1.ResourceList) (Variables, error) {
+	b := builder{objects: objects, pod: pod, container: container, allocatable: allocatable, read: map[source]map[string]string{}}
+	for i, from := range container.EnvFrom {
+		if err := b.addAll(ctx, from); err != nil {
+			return Variables{}, fmt.Errorf("envFrom[%d]: %w", i, err)
+		}
+	}
+	for _, env := range container.Env {
+		if err := b.add(ctx, env); err != nil {
+			return Variables{}, fmt.Errorf("env %s: %w", env.Name, err)
+		}
+	}
+	for _, name := range b.variables.names {
+		if strings.ContainsRune(b.variables.values[name], 0) {
+			return Variables{}, fmt.Errorf("env %s: the value holds a NUL byte; mount it as a file instead", name)
+		}
+	}
+	return b.variables, nil
+}
+
+type source struct{ kind, name string }
+
+const (
+	configMapKind = "ConfigMap"
+	secretKind    = "Secret"
+)
+
+type builder struct {
+	objects     Objects
+	pod         *corev1.Pod
+	container   *corev1.Container
+	allocatable corev1.ResourceList
+	// read makes all of a container's variables see one version of an object.
+	read      map[source]map[string]string
+	variables Variables
+}
+
+func (b *builder) addAll(ctx context.Context, from corev1.EnvFromSource) (err error) {
+	var data map[string]string
+	switch {
+	case from.ConfigMapRef != nil:
+		data, err = b.data(ctx, source{configMapKind, from.ConfigMapRef.Name}, from.ConfigMapRef.Optional)
+	case from.SecretRef != nil:
+		data, err = b.data(ctx, source{secretKind, from.SecretRef.Name}, from.SecretRef.Optional)
+	}
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		b.variables.set(from.Prefix+key, data[key])
+	}
+	return err
+}
+
+func (b *builder) add(ctx context.Context, env corev1.EnvVar) (err error) {
+	value, defined := "", true
+	switch from := env.ValueFrom; {
+	case env.Value != "" || from == nil:
+		value, err = b.expand(env.Value)
+	case from.FieldRef != nil:
+		value, err = downward.Field(b.pod, from.FieldRef.FieldPath)
+	case from.ResourceFieldRef != nil:
+		value, err = downward.Resource(b.pod, b.container, from.ResourceFieldRef, b.allocatable)
+	case from.ConfigMapKeyRef != nil:
+		ref := from.ConfigMapKeyRef
+		value, defined, err = b.key(ctx, source{configMapKind, ref.Name}, ref.Key, ref.Optional)
+	case from.SecretKeyRef != nil:
+		ref := from.SecretKeyRef
+		value, defined, err = b.key(ctx, source{secretKind, ref.Name}, ref.Key, ref.Optional)
+	default:
+		err = errors.New("valueFrom needs one of fieldRef, resourceFieldRef, configMapKeyRef and secretKeyRef")
+	}
+	if err == nil && defined {
+		b.variables.set(env.Name, value)
+	}
+	return err
+}
+
+// expand stops substituting at the limit, since a few variables that each
+// repeat the last would otherwise fill the node's memory.
+func (b *builder) expand(text string) (string, error) {
+	substituted := 0
+	value := Expand(text, func(name string) (string, bool) {
+		value, defined := b.variables.lookup(name)
+		substituted += len(value)
+		return value, defined && substituted <= maxVariable
+	})
+	if substituted > maxVariable {
+		return "", fmt.Errorf("the value expands past the limit of %d bytes", maxVariable)
+	}
+	return value, nil
+}
+
+func (b *builder) key(ctx context.Context, from source, key string, optional *bool) (value string, found bool, err error) {
+	data, err := b.data(ctx, from, optional)
+	if err != nil {
+		return "", false, err
+	}
+	value, found = data[key]
+	if !found && !ptr.Deref(optional, false) {
+		return "", false, fmt.Errorf("%s %s/%s has no key %q", from.kind, b.pod.Namespace, from.name, key)
+	}
+	return value, found, nil
+}
+
+func (b *builder) data(ctx context.Context, from source, optional *bool) (map[string]string, error) {
+	if data, ok := b.read[from]; ok {
+		return data, nil
+	}
+	data, err := b.fetch(ctx, from)
+	if apierrors.IsNotFound(err) && ptr.Deref(optional, false) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s %s/%s: %w", from.kind, b.pod.Namespace, from.name, err)
+	}
+	b.read[from] = data
+	return data, nil
+}
+
+func (b *builder) fetch(ctx context.Context, from source) (map[string]string, error) {
+	if from.kind == configMapKind {
+		configMap, err := b.objects.ConfigMap(ctx, b.pod.Namespace, from.name)
+		if err != nil {
+			return nil, err
+		}
+		return configMap.Data, nil
+	}
+	secret, err := b.objects.Secret(ctx, b.pod.Namespace, from.name)
+	if err != nil {
+		return nil, err
+	}
+	data := make(map[string]string, len(secret.Data))
+	for key, value := range secret.Data {
+		data[key] = string(value)
+	}
+	return data, nil
+}

@@ -1,0 +1,180 @@
+package logs
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"syscall"
+)
+
+// file is an open log file, which may still grow or be renamed.
+type file struct {
+	handle   *os.File
+	identity fs.FileInfo
+	reader   *bufio.Reader
+	// offset is where the last whole line ended, and pending is what has been read past it.
+	offset  int64
+	pending []byte
+}
+
+func open(path string) (*file, error) {
+	handle, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	identity, err := handle.Stat()
+	if err != nil {
+		return nil, errors.Join(err, handle.Close())
+	}
+	return &file{handle: handle, identity: identity, reader: bufio.NewReader(handle)}, nil
+}
+
+func closeAll(files []*file) {
+	for _, f := range files {
+		_ = f.handle.Close() // It was only read.
+	}
+}
+
+func (f *file) is(other *file) bool { return os.SameFile(f.identity, other.identity) }
+
+func (f *file) deleted() bool {
+	info, err := f.handle.Stat()
+	return err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0
+}
+
+func (f *file) seek(offset int64) error {
+	_, err := f.handle.Seek(offset, io.SeekStart)
+	f.reader.Reset(f.handle)
+	f.offset, f.pending = offset, nil
+	return err
+}
+
+// each visits the records that have been written whole since the last call.
+// It passes over lines that are not records, such as a power cut leaves.
+func (f *file) each(ctx context.Context, visit func(record) error) error {
+	for ctx.Err() == nil {
+		chunk, err := f.reader.ReadSlice('\n')
+		f.pending = append(f.pending, chunk...)
+		switch {
+		case errors.Is(err, bufio.ErrBufferFull):
+			continue
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		}
+		line := f.pending
+		f.offset, f.pending = f.offset+int64(len(line)), line[:0]
+		if r, ok := parse(line); ok {
+			if err := visit(r); err != nil {
+				return err
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+// openAll opens the log's files, oldest first, with no gap between them.
+func openAll(path string) ([]*file, error) {
+	for {
+		files, err := tryOpenAll(path)
+		if err == nil {
+			return files, nil
+		}
+		closeAll(files)
+		if !errors.Is(err, errMoved) {
+			return nil, err
+		}
+	}
+}
+
+var errMoved = errors.New("a rotation moved the file")
+
+func tryOpenAll(path string) (files []*file, err error) {
+	// The live file is opened first, so that if it is rotated meanwhile, the listing shows it.
+	live, err := open(path)
+	if unlessMissing(err) != nil {
+		return nil, err
+	}
+	if live != nil {
+		defer func() {
+			if slices.ContainsFunc(files, live.is) {
+				closeAll([]*file{live})
+			} else {
+				files = append(files, live)
+			}
+		}()
+	}
+	numbers, err := rotations(path)
+	for _, n := range numbers {
+		f, err := open(rotated(path, n))
+		if err != nil {
+			if _, err := os.Lstat(rotated(path, n)); errors.Is(err, fs.ErrNotExist) {
+				return files, errMoved
+			}
+			return files, err
+		}
+		files = append(files, f)
+	}
+	return files, err
+}
+
+// openAfter opens the log's files that are newer than last.
+func openAfter(path string, last *file) ([]*file, error) {
+	if live, err := os.Stat(path); err == nil && os.SameFile(live, last.identity) {
+		return nil, nil
+	}
+	// Files are deleted oldest first, so all that outlive last are newer.
+	deleted := last.deleted()
+	files, err := openAll(path)
+	if err != nil || deleted {
+		return files, err
+	}
+	i := slices.IndexFunc(files, last.is)
+	if i < 0 {
+		closeAll(files)
+		if last.deleted() {
+			return openAll(path)
+		}
+		return nil, nil // It is being renamed.
+	}
+	closeAll(files[:i+1])
+	return files[i+1:], nil
+}
+
+// seekTail positions the files at the start of their last n lines, and returns
+// how many files lie wholly before that.
+func seekTail(ctx context.Context, files []*file, n int64) (skipped int, err error) {
+	sawLast := false
+	for i, f := range slices.Backward(files) {
+		var ends []int64 // where this file's last n+1 lines end
+		unfinished := false
+		err := f.each(ctx, func(r record) error {
+			if unfinished = r.partial; !r.partial {
+				if ends = append(ends, f.offset); int64(len(ends))-1 > n {
+					ends = ends[1:]
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return 0, err
+		}
+		if unfinished && !sawLast {
+			ends = append(ends, f.offset)
+		}
+		sawLast = sawLast || len(ends) > 0
+		if lines := int64(len(ends)); lines > n {
+			return i, f.seek(ends[lines-n-1])
+		}
+		n -= int64(len(ends))
+		if err := f.seek(0); err != nil {
+			return 0, err
+		}
+	}
+	return 0, nil
+}

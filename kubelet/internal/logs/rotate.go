@@ -1,0 +1,100 @@
+// Package logs rotates and reads the log files that a CRI runtime writes.
+// It never writes a line of its own to one.
+//
+// The live file is at the path that the runtime was given. Rotated files add a
+// number to it, and a higher number is newer.
+package logs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Rotate sets the file at path aside once it holds maxBytes, has the runtime
+// reopen path, and removes all but the newest keep rotated files. If reopen
+// fails, the file is put back. Calls for one path must not overlap.
+func Rotate(ctx context.Context, path string, maxBytes int64, keep int, reopen func(context.Context) error) error {
+	live, err := os.Stat(path)
+	missing := errors.Is(err, fs.ErrNotExist)
+	if !missing && (err != nil || live.Size() < maxBytes) {
+		return err
+	}
+	numbers, err := rotations(path)
+	if err != nil || missing && len(numbers) == 0 {
+		return err
+	}
+	newest := 0
+	if len(numbers) > 0 {
+		newest = numbers[len(numbers)-1]
+	}
+	// With no live file, a rotation was cut short, and the runtime still writes to the newest.
+	if !missing {
+		newest++
+		numbers = append(numbers, newest)
+		if err := os.Rename(path, rotated(path, newest)); err != nil {
+			return err
+		}
+	}
+	if err := reopen(ctx); err != nil {
+		// A reopen that timed out may have made a new file all the same.
+		undo := unix.Renameat2(unix.AT_FDCWD, rotated(path, newest), unix.AT_FDCWD, path, unix.RENAME_NOREPLACE)
+		if errors.Is(undo, unix.EEXIST) {
+			undo = nil
+		}
+		return fmt.Errorf("reopen %s: %w", path, errors.Join(err, undo))
+	}
+	return removeRotated(path, numbers[:max(len(numbers)-max(keep, 0), 0)])
+}
+
+// Remove deletes the log at path, with its rotated files, if there is one.
+func Remove(path string) error {
+	numbers, err := rotations(path)
+	if err != nil {
+		return err
+	}
+	if err := removeRotated(path, numbers); err != nil {
+		return err
+	}
+	return unlessMissing(os.Remove(path))
+}
+
+// removeRotated goes oldest first, which readers rely on.
+func removeRotated(path string, numbers []int) error {
+	for _, n := range numbers {
+		if err := unlessMissing(os.Remove(rotated(path, n))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func rotated(path string, n int) string { return path + "." + strconv.Itoa(n) }
+
+// rotations returns the numbers of path's rotated files, oldest first.
+func rotations(path string) (numbers []int, err error) {
+	entries, err := os.ReadDir(filepath.Dir(path))
+	for _, entry := range entries {
+		suffix, ours := strings.CutPrefix(entry.Name(), filepath.Base(path)+".")
+		if n, err := strconv.Atoi(suffix); ours && err == nil && strconv.Itoa(n) == suffix {
+			numbers = append(numbers, n)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers, unlessMissing(err)
+}
+
+func unlessMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

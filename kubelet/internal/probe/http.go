@@ -1,0 +1,98 @@
+package probe
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	maxRedirects = 10
+	maxBody      = 10 << 10
+)
+
+func (t Target) checkHTTP(ctx context.Context, action *corev1.HTTPGetAction) error {
+	status, err := t.get(ctx, action, probeAgent)
+	if err == nil && (status < http.StatusOK || status >= http.StatusBadRequest) {
+		// The body stays out of the message, which ends up in the pod's status.
+		return fmt.Errorf("HTTP probe failed with statuscode: %d", status)
+	}
+	return err
+}
+
+func (t Target) get(ctx context.Context, action *corev1.HTTPGetAction, agent string) (status int, err error) {
+	request, err := t.request(ctx, action, agent)
+	if err != nil {
+		return 0, err
+	}
+	client := http.Client{
+		Transport: &http.Transport{
+			// The transport would let a dial outlive its request.
+			DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
+				return t.dial(ctx, network, address)
+			},
+			// Kubernetes does not verify a pod's certificate.
+			TLSClientConfig:    &tls.Config{InsecureSkipVerify: true},
+			DisableKeepAlives:  true,
+			DisableCompression: true,
+		},
+		CheckRedirect: stayOnHost,
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	_, err = io.Copy(io.Discard, io.LimitReader(response.Body, maxBody))
+	return response.StatusCode, err
+}
+
+func (t Target) request(ctx context.Context, action *corev1.HTTPGetAction, agent string) (*http.Request, error) {
+	address, err := t.address(action.Host, action.Port)
+	if err != nil {
+		return nil, err
+	}
+	location, err := url.Parse(action.Path)
+	if err != nil {
+		location = &url.URL{Path: action.Path}
+	}
+	location.Scheme = strings.ToLower(string(cmp.Or(action.Scheme, corev1.URISchemeHTTP)))
+	location.Host, location.Opaque = address, ""
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, location.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	header := request.Header
+	for _, h := range action.HTTPHeaders {
+		header.Add(h.Name, h.Value)
+	}
+	if header["User-Agent"] == nil {
+		header.Set("User-Agent", agent)
+	}
+	if header["Accept"] == nil {
+		header.Set("Accept", "*/*")
+	} else if header.Get("Accept") == "" {
+		header.Del("Accept")
+	}
+	request.Host = header.Get("Host")
+	return request, nil
+}
+
+// stayOnHost takes a redirect to another host as the final reply, which passes.
+func stayOnHost(next *http.Request, via []*http.Request) error {
+	if next.URL.Hostname() != via[0].URL.Hostname() {
+		return http.ErrUseLastResponse
+	}
+	if len(via) >= maxRedirects {
+		return fmt.Errorf("stopped after %d redirects", maxRedirects)
+	}
+	return nil
+}

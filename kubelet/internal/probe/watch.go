@@ -1,0 +1,150 @@
+package probe
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Kind names a probe whose failure ends a container.
+type Kind string
+
+// The kinds of Failure.
+const (
+	Startup  Kind = "startup"
+	Liveness Kind = "liveness"
+)
+
+// Failure says why a container must be stopped.
+type Failure struct {
+	Probe   Kind
+	Message string
+	// TerminationGracePeriodSeconds, if set, replaces the pod's.
+	TerminationGracePeriodSeconds *int64
+}
+
+// State is what the probes say of a container. One that has Failed is not
+// Ready, and never changes again.
+type State struct {
+	Started, Ready bool
+	Failed         *Failure
+}
+
+// Watch probes the container until ctx ends, and reports each change from
+// initial, one at a time and never after it returns. A container with no
+// startup probe is Started at once, and with no readiness probe is Ready once
+// Started. Initial delays count from startedAt.
+func Watch(ctx context.Context, target Target, startedAt time.Time, initial State, report func(State)) {
+	if initial.Failed == nil {
+		probing, stop := context.WithCancel(ctx)
+		defer stop()
+		w := &watch{target: target, startedAt: startedAt, state: initial, report: report, stop: stop}
+		w.run(probing)
+	}
+	<-ctx.Done()
+}
+
+type watch struct {
+	target    Target
+	startedAt time.Time
+	report    func(State)
+	stop      context.CancelFunc
+
+	mu    sync.Mutex
+	state State
+}
+
+func (w *watch) run(ctx context.Context) {
+	container := w.target.Container
+	if probe := container.StartupProbe; probe != nil && !w.state.Started {
+		started := false
+		w.repeat(ctx, probe, func(err error) bool {
+			if started = err == nil; !started {
+				w.fail(Startup, probe, err)
+			}
+			return false
+		})
+		if !started {
+			return
+		}
+	}
+	w.update(func(s *State) { s.Started, s.Ready = true, s.Ready || container.ReadinessProbe == nil })
+
+	var readiness sync.WaitGroup
+	defer readiness.Wait()
+	if probe := container.ReadinessProbe; probe != nil {
+		readiness.Go(func() {
+			w.repeat(ctx, probe, func(err error) bool {
+				w.update(func(s *State) { s.Ready = err == nil })
+				return true
+			})
+		})
+	}
+	if probe := container.LivenessProbe; probe != nil {
+		w.repeat(ctx, probe, func(err error) bool {
+			if err != nil {
+				w.fail(Liveness, probe, err)
+			}
+			return err == nil
+		})
+	}
+}
+
+// repeat runs the probe on its schedule. It passes verdict each result that
+// meets its threshold, until verdict returns false or ctx ends.
+func (w *watch) repeat(ctx context.Context, probe *corev1.Probe, verdict func(error) (again bool)) {
+	delay := seconds(probe.InitialDelaySeconds)
+	// A start time in the future means that the clock was set back.
+	if sleep(ctx, min(delay, time.Until(w.startedAt.Add(delay)))) != nil {
+		return
+	}
+	period := time.NewTicker(seconds(cmp.Or(max(probe.PeriodSeconds, 0), 10)))
+	defer period.Stop()
+	var successes, failures int32
+	for {
+		err := Check(ctx, w.target, probe)
+		settled := false
+		switch {
+		case ctx.Err() != nil:
+			return
+		case errors.Is(err, ErrUnavailable):
+		case err == nil:
+			successes, failures = successes+1, 0
+			settled = successes >= cmp.Or(probe.SuccessThreshold, 1)
+		default:
+			successes, failures = 0, failures+1
+			settled = failures >= cmp.Or(probe.FailureThreshold, 3)
+		}
+		if settled && !verdict(err) {
+			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-period.C:
+		}
+	}
+}
+
+func (w *watch) fail(kind Kind, probe *corev1.Probe, err error) {
+	w.update(func(s *State) {
+		s.Ready = false
+		s.Failed = &Failure{Probe: kind, Message: err.Error(), TerminationGracePeriodSeconds: probe.TerminationGracePeriodSeconds}
+	})
+	w.stop()
+}
+
+func (w *watch) update(change func(*State)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	next := w.state
+	change(&next)
+	if w.state.Failed == nil && next != w.state {
+		w.state = next
+		w.report(next)
+	}
+}

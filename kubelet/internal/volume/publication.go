@@ -1,0 +1,221 @@
+package volume
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/kubelet/internal/mounts"
+)
+
+const (
+	recordVersion = 1
+
+	// The files beside a claim's mount point. None is synced: a power cut that
+	// loses one takes the mounts that it describes too.
+	recordFile = "vol_data.json"
+	draftFile  = recordFile + ".new"
+	// publishedFile holds the ID of the boot in which the driver last published.
+	publishedFile = "published"
+	// groupedFile exists once fsGroup has been applied to that mount.
+	groupedFile = "grouped"
+)
+
+// volumeID is a volume's identity, whichever PersistentVolume names it.
+type volumeID struct {
+	Driver string `json:"driverName"`
+	Handle string `json:"volumeHandle"`
+}
+
+// record is written before a driver is first called for a pod's claim, and
+// removed after the last call, so it covers whatever the driver may have done.
+type record struct {
+	Version int `json:"version"`
+	volumeID
+	Claim    string `json:"claimName"`
+	Block    bool   `json:"block,omitempty"`
+	Staged   bool   `json:"staged,omitempty"`
+	ReadOnly bool   `json:"readOnly,omitempty"`
+	// SetGroup says that applying fsGroup is the kubelet's job.
+	SetGroup bool `json:"setGroup,omitempty"`
+}
+
+// publication is one pod's use of one PersistentVolume.
+type publication struct {
+	record
+	kubeletDir string
+	pod        types.UID
+	// name is the PersistentVolume's.
+	name string
+	// damage is why the record could not be read.
+	damage error
+}
+
+// publications returns what the pod's directory says of its claims.
+func (m *Manager) publications(uid types.UID) ([]publication, error) {
+	names, err := subdirectories(filepath.Join(m.PodDir(uid), claimsDir))
+	found := make([]publication, len(names))
+	for i, name := range names {
+		found[i] = publication{kubeletDir: m.config.KubeletDir, pod: uid, name: name}
+		found[i].record, found[i].damage = readRecord(found[i].file(recordFile))
+	}
+	return found, err
+}
+
+var errOtherVersion = errors.New("another version of berth, or another kubelet, wrote it")
+
+func readRecord(path string) (record, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return record{}, err
+	}
+	var r record
+	if err = json.Unmarshal(data, &r); err == nil && r.Version != recordVersion {
+		err = errOtherVersion
+	}
+	if err != nil {
+		return record{}, fmt.Errorf("read %s: %w", path, err)
+	}
+	return r, nil
+}
+
+// begin records the publication as not yet made.
+func (p publication) begin() error {
+	data, err := json.Marshal(p.record)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.MkdirAll(p.dir(), 0o750), p.forgetProgress()); err != nil {
+		return err
+	}
+	if err := os.WriteFile(p.file(draftFile), data, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(p.file(draftFile), p.file(recordFile))
+}
+
+func (p publication) forgetProgress() error {
+	return removeEach(p.file(publishedFile), p.file(groupedFile))
+}
+
+func (p publication) dir() string {
+	return filepath.Join(p.kubeletDir, podsDir, string(p.pod), claimsDir, p.name)
+}
+
+func (p publication) file(name string) string { return filepath.Join(p.dir(), name) }
+
+// target is where the driver publishes the volume.
+func (p publication) target() string {
+	if p.Block {
+		return filepath.Join(p.kubeletDir, blockDir, "publish", p.name, string(p.pod))
+	}
+	return p.file("mount")
+}
+
+// deviceLink points at a block volume's target.
+func (p publication) deviceLink() string {
+	return filepath.Join(p.kubeletDir, podsDir, string(p.pod), devicesDir, p.name)
+}
+
+// stagingPath is empty for a driver that does not stage.
+func (p publication) stagingPath() string {
+	switch {
+	case !p.Staged:
+		return ""
+	case p.Block:
+		return filepath.Join(p.kubeletDir, blockDir, "staging", p.name)
+	}
+	return filepath.Join(p.kubeletDir, stagingDir, p.Driver, fmt.Sprintf("%x", sha256.Sum256([]byte(p.Handle))), "globalmount")
+}
+
+// present reports whether the target is a mount or a device, as the case needs.
+func (p publication) present() (bool, error) {
+	if !p.Block {
+		return mounts.IsMounted(p.target())
+	}
+	info, err := os.Stat(p.target())
+	return err == nil && info.Mode().Type() == fs.ModeDevice, unlessMissing(err)
+}
+
+// mayBePresent is present for a record too damaged to say which kind it is.
+func (p publication) mayBePresent() bool {
+	for _, p.Block = range []bool{false, true} {
+		if present, err := p.present(); present || err != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// published reports whether the driver has finished publishing in this boot,
+// and its work is still there. A device node from an earlier boot may now be
+// another disk.
+func (m *Manager) published(p publication) (bool, error) {
+	boot, err := m.bootID()
+	if err != nil {
+		return false, err
+	}
+	then, err := os.ReadFile(p.file(publishedFile))
+	if err != nil || !bytes.Equal(then, boot) {
+		return false, unlessMissing(err)
+	}
+	return p.present()
+}
+
+func (m *Manager) markPublished(p publication) error {
+	boot, err := m.bootID()
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(p.file(publishedFile), boot, 0o600)
+}
+
+// needsGroup reports whether fsGroup has yet to be applied in full.
+func (p publication) needsGroup() bool {
+	if !p.SetGroup {
+		return false
+	}
+	_, err := os.Lstat(p.file(groupedFile))
+	return err != nil
+}
+
+// publicationOf returns the pod's publication of claim, or nil.
+func (m *Manager) publicationOf(uid types.UID, claim string) (*publication, error) {
+	all, err := m.publications(uid)
+	for i := range all {
+		if all[i].Claim == claim {
+			return &all[i], err
+		}
+	}
+	return nil, err
+}
+
+// otherUsers returns the other publications of p's volume, whose lock must be held.
+func (m *Manager) otherUsers(p publication) (users []publication, err error) {
+	uids, err := m.Pods()
+	if err != nil {
+		return nil, err
+	}
+	for _, uid := range uids {
+		all, err := m.publications(uid)
+		if err != nil {
+			return nil, err
+		}
+		for _, other := range all {
+			if other.damage != nil && other.name == p.name && other.mayBePresent() {
+				other.record = p.record
+			}
+			if other.volumeID == p.volumeID && other.dir() != p.dir() {
+				users = append(users, other)
+			}
+		}
+	}
+	return users, nil
+}
