@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 
@@ -16,6 +15,7 @@ import (
 
 	"berth.io/berth/internal/program"
 	"berth.io/berth/internal/sharedmount"
+	"berth.io/berth/internal/thread"
 )
 
 // inside is where containerd sees its directory. Version 1.6 hard-codes this
@@ -50,17 +50,12 @@ func (d *Daemon) launch() (int, error) {
 	// Its own session keeps a Ctrl-C from reaching it before the pods have stopped.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 
-	started := make(chan error)
-	go func() {
-		// The thread is never unlocked, so it ends with this goroutine.
-		runtime.LockOSThread()
-		err := d.enterNamespace()
-		if err == nil {
-			err = cmd.Start()
+	if err := thread.Disposable(func() error {
+		if err := d.enterNamespace(); err != nil {
+			return err
 		}
-		started <- err
-	}()
-	if err := <-started; err != nil {
+		return cmd.Start()
+	}); err != nil {
 		return 0, err
 	}
 	go func() { _ = cmd.Wait() }() // Reaps it. The exit itself is seen through a pidfd.

@@ -1,0 +1,42 @@
+package checkpoint
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/testing/protocmp"
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+)
+
+func FuzzWhatIsReadCanBeWrittenBack(f *testing.F) {
+	dir := f.TempDir()
+	err := Write(dir, []Grant{
+		{"p", "app", "example.com/disk", DevicesPerNUMA{0: {"a"}, 1: {"a", "b"}}, &pluginapi.ContainerAllocateResponse{Envs: map[string]string{"A": "1"}}},
+		{"q", "app", "example.com/disk", DevicesPerNUMA{NoNUMANode: {"c"}}, new(pluginapi.ContainerAllocateResponse)},
+	})
+	if err != nil {
+		f.Fatal(err)
+	}
+	seed, _ := os.ReadFile(filepath.Join(dir, FileName))
+	if grants, err := decode(seed); err != nil || len(grants) != 2 {
+		f.Fatalf("read back %v, %v", grants, err)
+	}
+	f.Add(seed)
+	f.Add([]byte(`{"Data":{"PodDeviceEntries":[{}]},"Checksum":1}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		want, err := decode(data)
+		if err != nil {
+			return
+		}
+		dir := t.TempDir()
+		if err := Write(dir, want); err != nil {
+			t.Fatal(err)
+		}
+		got, err := Read(dir)
+		if diff := cmp.Diff(want, got, protocmp.Transform()); err != nil || diff != "" {
+			t.Fatal(err, diff)
+		}
+	})
+}

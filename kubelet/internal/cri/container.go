@@ -1,0 +1,93 @@
+package cri
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"path/filepath"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// ContainerSpec is what one run of a container is made from.
+type ContainerSpec struct {
+	Sandbox       SandboxSpec
+	SandboxID     string
+	Container     *corev1.Container
+	Attempt       uint32
+	Image         Image
+	Command, Args []string
+	Env           []*runtimeapi.KeyValue
+	Mounts        []*runtimeapi.Mount
+	Devices       []*runtimeapi.Device
+	CDIDevices    []*runtimeapi.CDIDevice
+	Annotations   map[string]string
+	// SeccompDir holds the profiles that a pod may name.
+	SeccompDir string
+}
+
+// LogFile is where a run's log lies, below its pod's log directory.
+func LogFile(container string, attempt uint32) string {
+	return filepath.Join(container, fmt.Sprintf("%d.log", attempt))
+}
+
+// ConfigError means that the container's spec cannot be honoured with its image.
+type ConfigError struct{ error }
+
+// CreateContainer prepares a run, and returns its id.
+func (r *Runtime) CreateContainer(ctx context.Context, spec ContainerSpec) (string, error) {
+	pod, c := spec.Sandbox.Pod, spec.Container
+	security, err := containerSecurity(pod, c, spec.Image, spec.SeccompDir)
+	if err != nil {
+		return "", ConfigError{err}
+	}
+	config := &runtimeapi.ContainerConfig{
+		Metadata: &runtimeapi.ContainerMetadata{Name: c.Name, Attempt: spec.Attempt},
+		Image:    &runtimeapi.ImageSpec{Image: spec.Image.id, UserSpecifiedImage: c.Image},
+		Command:  spec.Command, Args: spec.Args, WorkingDir: c.WorkingDir, Envs: spec.Env,
+		Mounts: spec.Mounts, Devices: spec.Devices, CDIDevices: spec.CDIDevices,
+		Labels: r.labels(pod), Annotations: map[string]string{},
+		LogPath: LogFile(c.Name, spec.Attempt),
+		Stdin:   c.Stdin, StdinOnce: c.StdinOnce, Tty: c.TTY,
+		Linux: &runtimeapi.LinuxContainerConfig{SecurityContext: security},
+	}
+	config.Labels[labelContainerName] = c.Name
+	maps.Copy(config.Annotations, spec.Annotations)
+	config.Annotations[annotationImage] = c.Image
+	reply, err := change(ctx, r.runtime.CreateContainer, &runtimeapi.CreateContainerRequest{
+		PodSandboxId: spec.SandboxID, SandboxConfig: r.sandboxConfig(spec.Sandbox), Config: config,
+	})
+	return reply.GetContainerId(), err
+}
+
+// StartContainer starts a run. One that fails to start has exited.
+func (r *Runtime) StartContainer(ctx context.Context, id string) error {
+	_, err := change(ctx, r.runtime.StartContainer, &runtimeapi.StartContainerRequest{ContainerId: id})
+	return err
+}
+
+// StopContainer sends the stop signal, and kills the run if it outlasts grace.
+// Cancelling ctx abandons the wait, and the kill with it.
+func (r *Runtime) StopContainer(ctx context.Context, id string, grace time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, grace+callTimeout)
+	defer cancel()
+	_, err := r.runtime.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: id, Timeout: wholeSeconds(grace)})
+	return ignoreGone(plain(err))
+}
+
+// RemoveContainer removes a run that is not running.
+func (r *Runtime) RemoveContainer(ctx context.Context, id string) error {
+	_, err := change(ctx, r.runtime.RemoveContainer, &runtimeapi.RemoveContainerRequest{ContainerId: id})
+	return ignoreGone(err)
+}
+
+// ReopenLog makes a run write to a new file at its log path.
+func (r *Runtime) ReopenLog(ctx context.Context, id string) error {
+	_, err := change(ctx, r.runtime.ReopenContainerLog, &runtimeapi.ReopenContainerLogRequest{ContainerId: id})
+	return err
+}
+
+func wholeSeconds(d time.Duration) int64 { return int64(math.Ceil(d.Seconds())) }

@@ -1,0 +1,74 @@
+package cri
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"berth.io/berth/internal/pidfd"
+)
+
+// liveness is one look at a container or sandbox.
+type liveness struct {
+	alive bool
+	pid   int
+}
+
+// AwaitExit returns nil once the runtime reports that the run has ended, or the
+// error of ctx.
+func (r *Runtime) AwaitExit(ctx context.Context, id string) error {
+	return await(ctx, func() (liveness, error) {
+		reply, err := call(ctx, r.runtime.ContainerStatus, &runtimeapi.ContainerStatusRequest{ContainerId: id, Verbose: true})
+		return liveness{reply.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_RUNNING, pidOf(reply.GetInfo())}, err
+	})
+}
+
+// AwaitSandboxExit is AwaitExit for a sandbox.
+func (r *Runtime) AwaitSandboxExit(ctx context.Context, id string) error {
+	return await(ctx, func() (liveness, error) { return r.lookAtSandbox(ctx, id) })
+}
+
+// SandboxPID returns the process that holds a sandbox's namespaces.
+func (r *Runtime) SandboxPID(ctx context.Context, id string) (int, error) {
+	look, err := r.lookAtSandbox(ctx, id)
+	return look.pid, err
+}
+
+func (r *Runtime) lookAtSandbox(ctx context.Context, id string) (liveness, error) {
+	reply, err := call(ctx, r.runtime.PodSandboxStatus, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: id, Verbose: true})
+	return liveness{reply.GetStatus().GetState() == runtimeapi.PodSandboxState_SANDBOX_READY, pidOf(reply.GetInfo())}, err
+}
+
+// await sleeps on the process, since containerd 1.6 has no CRI events. It polls
+// only while the runtime catches up with an exit, is down, or names no process.
+func await(ctx context.Context, look func() (liveness, error)) error {
+	watched := false
+	for pause := time.Millisecond; ; pause = min(pause*3/2, time.Second) {
+		now, err := look()
+		if hasCode(err, codes.NotFound) || err == nil && !now.alive {
+			return nil
+		}
+		if err == nil && !watched {
+			if process, err := pidfd.Open(now.pid); err == nil {
+				watched, pause = process.Wait(ctx) == nil, time.Millisecond
+				_ = process.Close()
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+func pidOf(info map[string]string) int {
+	var verbose struct {
+		PID int `json:"pid"`
+	}
+	_ = json.Unmarshal([]byte(info["info"]), &verbose) // Zero leads to polling.
+	return verbose.PID
+}

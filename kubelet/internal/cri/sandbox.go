@@ -1,0 +1,87 @@
+package cri
+
+import (
+	"context"
+	"maps"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"berth.io/berth/kubelet/internal/lifecycle"
+)
+
+// SandboxSpec is what a sandbox is made from.
+type SandboxSpec struct {
+	Pod      *corev1.Pod
+	Attempt  uint32
+	Hostname string
+	DNS      *runtimeapi.DNSConfig
+	LogDir   string
+}
+
+// RunSandbox makes the pod's namespaces and connects its network.
+func (r *Runtime) RunSandbox(ctx context.Context, spec SandboxSpec) error {
+	_, err := change(ctx, r.runtime.RunPodSandbox, &runtimeapi.RunPodSandboxRequest{Config: r.sandboxConfig(spec)})
+	return err
+}
+
+// StopSandbox kills what still runs in a sandbox, and disconnects its network.
+func (r *Runtime) StopSandbox(ctx context.Context, id string) error {
+	_, err := change(ctx, r.runtime.StopPodSandbox, &runtimeapi.StopPodSandboxRequest{PodSandboxId: id})
+	return ignoreGone(err)
+}
+
+// RemoveSandbox removes a stopped sandbox with its containers.
+func (r *Runtime) RemoveSandbox(ctx context.Context, id string) error {
+	_, err := change(ctx, r.runtime.RemovePodSandbox, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: id})
+	return ignoreGone(err)
+}
+
+func (r *Runtime) labels(pod *corev1.Pod) map[string]string {
+	return map[string]string{labelKubelet: r.owner, labelPodName: pod.Name, labelPodNamespace: pod.Namespace, labelPodUID: string(pod.UID)}
+}
+
+func (r *Runtime) sandboxConfig(spec SandboxSpec) *runtimeapi.PodSandboxConfig {
+	pod := spec.Pod
+	config := &runtimeapi.PodSandboxConfig{
+		Metadata:     &runtimeapi.PodSandboxMetadata{Name: pod.Name, Namespace: pod.Namespace, Uid: string(pod.UID), Attempt: spec.Attempt},
+		LogDirectory: spec.LogDir,
+		DnsConfig:    spec.DNS,
+		Labels:       map[string]string{},
+		Annotations:  pod.Annotations,
+		Linux:        &runtimeapi.LinuxPodSandboxConfig{SecurityContext: sandboxSecurity(pod), Sysctls: sysctls(pod)},
+	}
+	maps.Copy(config.Labels, pod.Labels)
+	maps.Copy(config.Labels, r.labels(pod))
+	if pod.Spec.HostNetwork {
+		return config
+	}
+	config.Hostname = spec.Hostname
+	for c := range lifecycle.Containers(pod) {
+		for _, port := range c.Ports {
+			if port.HostPort != 0 {
+				config.PortMappings = append(config.PortMappings, &runtimeapi.PortMapping{
+					Protocol: runtimeapi.Protocol(runtimeapi.Protocol_value[string(port.Protocol)]),
+					HostIp:   port.HostIP, HostPort: port.HostPort, ContainerPort: port.ContainerPort,
+				})
+			}
+		}
+	}
+	return config
+}
+
+func sysctls(pod *corev1.Pod) map[string]string {
+	if pod.Spec.SecurityContext == nil {
+		return nil
+	}
+	values := map[string]string{}
+	for _, s := range pod.Spec.SecurityContext.Sysctls {
+		name := s.Name
+		if i := strings.IndexAny(name, "./"); i >= 0 && name[i] == '/' {
+			name = strings.NewReplacer("/", ".", ".", "/").Replace(name)
+		}
+		values[name] = s.Value
+	}
+	return values
+}

@@ -1,0 +1,143 @@
+package cri
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"berth.io/berth/kubelet/internal/lifecycle"
+)
+
+func namespaces(pod *corev1.Pod) *runtimeapi.NamespaceOption {
+	options := &runtimeapi.NamespaceOption{Pid: runtimeapi.NamespaceMode_CONTAINER}
+	if pod.Spec.HostNetwork {
+		options.Network = runtimeapi.NamespaceMode_NODE
+	}
+	if pod.Spec.HostIPC {
+		options.Ipc = runtimeapi.NamespaceMode_NODE
+	}
+	return options
+}
+
+func sandboxSecurity(pod *corev1.Pod) *runtimeapi.LinuxSandboxSecurityContext {
+	security := &runtimeapi.LinuxSandboxSecurityContext{
+		NamespaceOptions: namespaces(pod),
+		Seccomp:          &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault},
+	}
+	for c := range lifecycle.Containers(pod) {
+		if c.SecurityContext != nil && ptr.Deref(c.SecurityContext.Privileged, false) {
+			security.Privileged = true
+		}
+	}
+	return security
+}
+
+// containerSecurity merges the pod's security context into the container's.
+func containerSecurity(pod *corev1.Pod, c *corev1.Container, image Image, seccompDir string) (*runtimeapi.LinuxContainerSecurityContext, error) {
+	shared := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{})
+	own := ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
+	security := &runtimeapi.LinuxContainerSecurityContext{
+		NamespaceOptions:   namespaces(pod),
+		Privileged:         ptr.Deref(own.Privileged, false),
+		ReadonlyRootfs:     ptr.Deref(own.ReadOnlyRootFilesystem, false),
+		NoNewPrivs:         !ptr.Deref(own.AllowPrivilegeEscalation, true),
+		Capabilities:       capabilities(own.Capabilities),
+		SupplementalGroups: slices.Clone(shared.SupplementalGroups),
+		Seccomp:            seccomp(cmp.Or(own.SeccompProfile, shared.SeccompProfile), seccompDir),
+		Apparmor:           appArmor(cmp.Or(own.AppArmorProfile, annotatedAppArmor(pod, c), shared.AppArmorProfile)),
+		MaskedPaths: []string{
+			"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys", "/proc/latency_stats", "/proc/sched_debug",
+			"/proc/scsi", "/proc/timer_list", "/proc/timer_stats", "/sys/devices/virtual/powercap", "/sys/firmware",
+		},
+		ReadonlyPaths: []string{"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"},
+	}
+	if shared.FSGroup != nil {
+		security.SupplementalGroups = append(security.SupplementalGroups, *shared.FSGroup)
+	}
+	if group := cmp.Or(own.RunAsGroup, shared.RunAsGroup); group != nil {
+		security.RunAsGroup = &runtimeapi.Int64Value{Value: *group}
+	}
+	switch user := cmp.Or(own.RunAsUser, shared.RunAsUser, image.uid); {
+	case user != nil:
+		security.RunAsUser = &runtimeapi.Int64Value{Value: *user}
+	case image.username != "":
+		security.RunAsUsername = image.username
+	default:
+		security.RunAsUser = &runtimeapi.Int64Value{}
+	}
+	if ptr.Deref(cmp.Or(own.RunAsNonRoot, shared.RunAsNonRoot), false) {
+		if security.RunAsUser == nil {
+			return nil, fmt.Errorf("runAsNonRoot is set, and the image's user %q is not a number, so it may be root: set runAsUser", image.username)
+		}
+		if security.RunAsUser.Value == 0 {
+			return nil, errors.New("runAsNonRoot is set, and the container would run as root: set runAsUser")
+		}
+	}
+	return security, nil
+}
+
+// capabilities always drops MKNOD: with no cgroup, nothing else keeps a
+// container from making a node for any of the machine's disks.
+func capabilities(asked *corev1.Capabilities) *runtimeapi.Capability {
+	result := &runtimeapi.Capability{DropCapabilities: []string{"MKNOD"}}
+	if asked == nil {
+		return result
+	}
+	// The runtime adds the prefix, and would ignore a name that has it twice.
+	name := func(c corev1.Capability) string { return strings.TrimPrefix(strings.ToUpper(string(c)), "CAP_") }
+	for _, c := range asked.Add {
+		result.AddCapabilities = append(result.AddCapabilities, name(c))
+	}
+	for _, c := range asked.Drop {
+		result.DropCapabilities = append(result.DropCapabilities, name(c))
+	}
+	return result
+}
+
+func seccomp(profile *corev1.SeccompProfile, dir string) *runtimeapi.SecurityProfile {
+	switch {
+	case profile == nil || profile.Type == corev1.SeccompProfileTypeUnconfined:
+		return &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Unconfined}
+	case profile.Type == corev1.SeccompProfileTypeLocalhost:
+		path := filepath.Join(dir, filepath.Join("/", ptr.Deref(profile.LocalhostProfile, "")))
+		return &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Localhost, LocalhostRef: path}
+	default:
+		return &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault}
+	}
+}
+
+func appArmor(profile *corev1.AppArmorProfile) *runtimeapi.SecurityProfile {
+	switch {
+	case profile == nil:
+		return nil
+	case profile.Type == corev1.AppArmorProfileTypeUnconfined:
+		return &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Unconfined}
+	case profile.Type == corev1.AppArmorProfileTypeLocalhost:
+		return &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Localhost, LocalhostRef: ptr.Deref(profile.LocalhostProfile, "")}
+	default:
+		return &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault}
+	}
+}
+
+// annotatedAppArmor reads the annotation that came before the appArmorProfile field.
+func annotatedAppArmor(pod *corev1.Pod, c *corev1.Container) *corev1.AppArmorProfile {
+	value := pod.Annotations[corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix+c.Name]
+	if name, ok := strings.CutPrefix(value, corev1.DeprecatedAppArmorBetaProfileNamePrefix); ok {
+		return &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeLocalhost, LocalhostProfile: &name}
+	}
+	switch value {
+	case "":
+		return nil
+	case corev1.DeprecatedAppArmorBetaProfileNameUnconfined:
+		return &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeUnconfined}
+	default:
+		return &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeRuntimeDefault}
+	}
+}

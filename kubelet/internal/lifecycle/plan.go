@@ -1,0 +1,139 @@
+package lifecycle
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Plan is the next step for a pod. At most one of its parts is set, since each
+// changes the State from which the following step is decided.
+type Plan struct {
+	// Outcome is Succeeded or Failed once nothing will start again.
+	Outcome corev1.PodPhase
+	// Stop lists runs to end.
+	Stop []*Run
+	// NewSandbox asks for the old sandboxes to be stopped, and a new one made.
+	NewSandbox bool
+	// Start lists containers to run, in order, subject to back-off.
+	Start []*corev1.Container
+}
+
+// Next decides what to do for a pod that should run.
+func Next(pod *corev1.Pod, s State) Plan {
+	if outcome := Outcome(pod, s); outcome != "" {
+		return Plan{Outcome: outcome}
+	}
+	if stop := unwanted(pod, s); len(stop) > 0 {
+		return Plan{Stop: stop}
+	}
+	if _, ok := s.Sandbox(); !ok {
+		if pod.Spec.RestartPolicy == corev1.RestartPolicyNever && len(s.Runs) > 0 {
+			// A new sandbox would run the init containers a second time.
+			return Plan{Outcome: corev1.PodFailed}
+		}
+		return Plan{NewSandbox: true}
+	}
+	var plan Plan
+	passed := initPassed(pod, s)
+	for i := range pod.Spec.InitContainers {
+		c := &pod.Spec.InitContainers[i]
+		if (i == passed || i < passed && IsSidecar(c)) && !s.current(c.Name).running() {
+			plan.Start = append(plan.Start, c)
+		}
+	}
+	if passed < len(pod.Spec.InitContainers) {
+		return plan
+	}
+	for i := range pod.Spec.Containers {
+		c := &pod.Spec.Containers[i]
+		if run := s.Last(c.Name); run == nil || run.exited() && restarts(pod, run) {
+			plan.Start = append(plan.Start, c)
+		}
+	}
+	return plan
+}
+
+// Outcome returns Succeeded or Failed if the pod's containers have come to
+// their end, and otherwise "". Sidecars do not count.
+func Outcome(pod *corev1.Pod, s State) corev1.PodPhase {
+	for i := range pod.Spec.InitContainers {
+		c := &pod.Spec.InitContainers[i]
+		if run := s.Last(c.Name); !IsSidecar(c) && run.exited() && !run.succeeded() && !restarts(pod, run) {
+			return corev1.PodFailed
+		}
+	}
+	outcome := corev1.PodSucceeded
+	for _, c := range pod.Spec.Containers {
+		run := s.Last(c.Name)
+		if !run.exited() || restarts(pod, run) {
+			return ""
+		}
+		if !run.succeeded() {
+			outcome = corev1.PodFailed
+		}
+	}
+	return outcome
+}
+
+// restarts reports whether an exited run is followed by another.
+func restarts(pod *corev1.Pod, run *Run) bool {
+	switch pod.Spec.RestartPolicy {
+	case corev1.RestartPolicyNever:
+		return false
+	case corev1.RestartPolicyOnFailure:
+		return run.ExitCode != 0 || run.Unhealthy
+	default:
+		return true
+	}
+}
+
+func unwanted(pod *corev1.Pod, s State) (stop []*Run) {
+	sandbox, _ := s.Sandbox()
+	for c := range Containers(pod) {
+		for i, run := range s.Runs[c.Name] {
+			if run.running() && (i > 0 || run.SandboxID != sandbox.ID || run.Unhealthy || run.Image != c.Image) {
+				stop = append(stop, run)
+			}
+		}
+	}
+	return stop
+}
+
+// initPassed counts the init containers that no longer hold the pod back in its
+// newest sandbox. A later container having run proves all before it, so that
+// neither a crashed sidecar nor a pruned run starts them over.
+func initPassed(pod *corev1.Pod, s State) int {
+	inits := pod.Spec.InitContainers
+	if slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return s.current(c.Name) != nil }) {
+		return len(inits)
+	}
+	for i := len(inits) - 1; i >= 0; i-- {
+		run := s.current(inits[i].Name)
+		switch sidecar := IsSidecar(&inits[i]); {
+		case run == nil:
+		case sidecar && run.running() && run.Started, !sidecar && run.succeeded():
+			return i + 1
+		default:
+			return i
+		}
+	}
+	return 0
+}
+
+// StopOrder groups runs so that each group ends before the next is told to:
+// first all but the sidecars, then the sidecars from last to first.
+func StopOrder(pod *corev1.Pod, runs []*Run) [][]*Run {
+	rest := slices.Clone(runs)
+	var order [][]*Run
+	for i := range pod.Spec.InitContainers {
+		if c := &pod.Spec.InitContainers[i]; IsSidecar(c) {
+			mine := func(run *Run) bool { return run.Container == c.Name }
+			order = append(order, slices.DeleteFunc(slices.Clone(rest), func(run *Run) bool { return !mine(run) }))
+			rest = slices.DeleteFunc(rest, mine)
+		}
+	}
+	order = append(order, rest)
+	slices.Reverse(order)
+	return slices.DeleteFunc(order, func(group []*Run) bool { return len(group) == 0 })
+}
