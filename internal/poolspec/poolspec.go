@@ -1,0 +1,148 @@
+// Package poolspec defaults and validates Pools. It judges a Pool's text alone,
+// and never looks at a machine.
+package poolspec
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"berth.io/berth/api/v1alpha1"
+)
+
+const (
+	maxPaths = 1024
+	// maxPathBytes leaves room under PATH_MAX for a volume's file name.
+	maxPathBytes = 3072
+)
+
+// Default fills in what a Pool leaves unset.
+func Default(p *v1alpha1.Pool) {
+	if whole := p.Spec.Whole; whole != nil && len(whole.Via) == 0 {
+		whole.Via = []v1alpha1.Door{v1alpha1.DoorCSI}
+	}
+}
+
+// Validate returns all that is wrong with a Pool, defaulted or not.
+func Validate(p *v1alpha1.Pool) (errs field.ErrorList) {
+	// The name ends a resource name, which holds 63 characters.
+	name := field.NewPath("metadata", "name")
+	if p.Name == "" {
+		errs = append(errs, field.Required(name, "a StorageClass names the Pool by it"))
+	} else {
+		for _, problem := range validation.IsDNS1123Label(p.Name) {
+			errs = append(errs, field.Invalid(name, p.Name, problem))
+		}
+	}
+	spec := field.NewPath("spec")
+	errs = append(errs, metavalidation.ValidateLabelSelector(p.Spec.NodeSelector, metavalidation.LabelSelectorValidationOptions{}, spec.Child("nodeSelector"))...)
+	switch file, whole := p.Spec.File, p.Spec.Whole; {
+	case file == nil && whole == nil:
+		errs = append(errs, field.Required(spec, "set exactly one of file and whole"))
+	case file != nil && whole != nil:
+		errs = append(errs, field.Forbidden(spec.Child("whole"), "set exactly one of file and whole"))
+	case file != nil:
+		if p.Spec.Disks != nil {
+			errs = append(errs, field.Forbidden(spec.Child("disks"), "a file pool uses a directory, not disks"))
+		}
+		errs = append(errs, validatePath(file.Directory, spec.Child("file", "directory"))...)
+		errs = append(errs, validateSize(file.Size, spec.Child("file", "size"))...)
+	default:
+		errs = append(errs, validateDisks(p.Spec.Disks, spec.Child("disks"))...)
+		errs = append(errs, validateWhole(*whole, spec.Child("whole"))...)
+	}
+	return errs
+}
+
+// ValidateUpdate is Validate, and also refuses the edits that would strand volumes.
+func ValidateUpdate(old, updated *v1alpha1.Pool) field.ErrorList {
+	errs := Validate(updated)
+	spec := field.NewPath("spec")
+	switch was, now := old.Spec.File, updated.Spec.File; {
+	case len(errs) > 0:
+	case (was == nil) != (now == nil):
+		errs = append(errs, field.Forbidden(spec, "a Pool cannot change between file and whole: add another Pool"))
+	case was != nil && path.Clean(was.Directory) != path.Clean(now.Directory):
+		errs = append(errs, field.Invalid(spec.Child("file", "directory"), now.Directory,
+			"cannot change from "+was.Directory+", which holds its volumes: add another Pool"))
+	}
+	return errs
+}
+
+func validateWhole(whole v1alpha1.WholePool, at *field.Path) (errs field.ErrorList) {
+	doors := []v1alpha1.Door{v1alpha1.DoorCSI, v1alpha1.DoorDevicePlugin}
+	for i, door := range whole.Via {
+		if !slices.Contains(doors, door) {
+			errs = append(errs, field.NotSupported(at.Child("via").Index(i), door, doors))
+		} else if slices.Contains(whole.Via[:i], door) {
+			errs = append(errs, field.Duplicate(at.Child("via").Index(i), door))
+		}
+	}
+	choices := []v1alpha1.AfterUse{v1alpha1.AfterUseWipe, v1alpha1.AfterUseKeep}
+	switch {
+	case whole.AfterUse == "" && slices.Contains(whole.Via, v1alpha1.DoorDevicePlugin):
+		errs = append(errs, field.Required(at.Child("afterUse"), "say whether a disk is erased between pods (Wipe) or not (Keep)"))
+	case whole.AfterUse != "" && !slices.Contains(choices, whole.AfterUse):
+		errs = append(errs, field.NotSupported(at.Child("afterUse"), whole.AfterUse, choices))
+	}
+	return errs
+}
+
+func validateDisks(s *v1alpha1.DiskSelector, at *field.Path) (errs field.ErrorList) {
+	if s == nil || len(s.Paths) == 0 && s.Type == "" && s.MinSize == nil && s.MaxSize == nil && s.Model == "" && s.Serial == "" {
+		return field.ErrorList{field.Required(at, "select disks by paths, type, minSize, maxSize, model or serial")}
+	}
+	if len(s.Paths) > maxPaths {
+		return field.ErrorList{field.TooMany(at.Child("paths"), len(s.Paths), maxPaths)}
+	}
+	for i, pattern := range s.Paths {
+		errs = append(errs, validatePath(pattern, at.Child("paths").Index(i))...)
+		errs = append(errs, validateGlob(pattern, at.Child("paths").Index(i))...)
+	}
+	types := []v1alpha1.DiskType{v1alpha1.DiskNVMe, v1alpha1.DiskSSD, v1alpha1.DiskHDD}
+	if s.Type != "" && !slices.Contains(types, s.Type) {
+		errs = append(errs, field.NotSupported(at.Child("type"), s.Type, types))
+	}
+	errs = slices.Concat(errs,
+		validateSize(s.MinSize, at.Child("minSize")), validateSize(s.MaxSize, at.Child("maxSize")),
+		validateGlob(s.Model, at.Child("model")), validateGlob(s.Serial, at.Child("serial")))
+	if s.MinSize != nil && s.MaxSize != nil && s.MinSize.Cmp(*s.MaxSize) > 0 {
+		errs = append(errs, field.Invalid(at.Child("maxSize"), s.MaxSize.String(), "must not be below minSize"))
+	}
+	return errs
+}
+
+func validatePath(text string, at *field.Path) field.ErrorList {
+	switch {
+	case text == "":
+		return field.ErrorList{field.Required(at, "give an absolute path")}
+	case len(text) > maxPathBytes:
+		return field.ErrorList{field.TooLong(at, text, maxPathBytes)}
+	case !path.IsAbs(text):
+		return field.ErrorList{field.Invalid(at, text, "must be an absolute path")}
+	case slices.Contains(strings.Split(text, "/"), ".."):
+		return field.ErrorList{field.Invalid(at, text, "must not contain '..'")}
+	case strings.ContainsAny(text, "\x00\n"):
+		return field.ErrorList{field.Invalid(at, text, "must not contain a line break or NUL")}
+	}
+	return nil
+}
+
+func validateGlob(pattern string, at *field.Path) field.ErrorList {
+	if _, err := path.Match(pattern, ""); err != nil {
+		return field.ErrorList{field.Invalid(at, pattern, "is not a valid glob")}
+	}
+	return nil
+}
+
+func validateSize(size *resource.Quantity, at *field.Path) field.ErrorList {
+	if size != nil && size.Sign() <= 0 {
+		return field.ErrorList{field.Invalid(at, size.String(), "must be greater than zero")}
+	}
+	return nil
+}
