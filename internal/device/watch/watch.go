@@ -17,7 +17,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Watcher follows a set of absolute globs.
+// maxLinks ends a chain of links that loops.
+const maxLinks = 8
+
+// Watcher follows a set of absolute globs, and the targets of links that match.
 type Watcher struct {
 	notify  *fsnotify.Watcher
 	changed chan struct{}
@@ -49,7 +52,7 @@ func (w *Watcher) Follow(globs ...string) error {
 	next := map[string][]string{}
 	var errs []error
 	for _, glob := range globs {
-		errs = append(errs, w.descend(next, "/", strings.Split(filepath.Clean(glob), "/")[1:]))
+		errs = append(errs, w.descend(next, "/", components(glob), maxLinks))
 	}
 	w.mu.Lock()
 	last := w.names
@@ -63,11 +66,14 @@ func (w *Watcher) Follow(globs ...string) error {
 	return errors.Join(errs...)
 }
 
+func components(glob string) []string { return strings.Split(filepath.Clean(glob), "/")[1:] }
+
 // descend watches dir before it reads it, so that no entry can slip in between.
-func (w *Watcher) descend(next map[string][]string, dir string, patterns []string) error {
+// Where a match is a link, it watches the way to the target too, links times at most.
+func (w *Watcher) descend(next map[string][]string, dir string, patterns []string, links int) error {
 	// inotify knows a directory by one name, however many links lead to it.
 	dir, err := filepath.EvalSymlinks(dir)
-	if err != nil || len(patterns) == 0 {
+	if err != nil {
 		return unlessGone(err)
 	}
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
@@ -86,12 +92,16 @@ func (w *Watcher) descend(next map[string][]string, dir string, patterns []strin
 			return fmt.Errorf("watch %s: %w", dir, err)
 		}
 	}
-	if len(patterns) == 1 {
-		return nil
-	}
 	matches, err := filepath.Glob(filepath.Join(Literal(dir), patterns[0]))
 	for _, match := range matches {
-		err = errors.Join(err, w.descend(next, match, patterns[1:]))
+		if len(patterns) > 1 {
+			err = errors.Join(err, w.descend(next, match, patterns[1:], links))
+		} else if target, notLink := os.Readlink(match); notLink == nil && links > 0 {
+			if !filepath.IsAbs(target) {
+				target = filepath.Join(dir, target)
+			}
+			err = errors.Join(err, w.descend(next, "/", components(Literal(target)), links-1))
+		}
 	}
 	return err
 }
