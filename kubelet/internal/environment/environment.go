@@ -17,8 +17,11 @@ import (
 	"berth.io/berth/kubelet/internal/downward"
 )
 
-// maxVariable is the kernel's limit on one NAME=value string of a new process.
-const maxVariable = 128 << 10
+// The kernel's limits on one argument or NAME=value string of a new process, and on them all.
+const (
+	maxString  = 128 << 10
+	maxStrings = 6 << 20
+)
 
 // Objects reads what variables refer to. A missing object is a NotFound error.
 type Objects interface {
@@ -40,11 +43,6 @@ func Build(ctx context.Context, objects Objects, pod *corev1.Pod, container *cor
 			return Variables{}, fmt.Errorf("env %s: %w", env.Name, err)
 		}
 	}
-	for _, name := range b.variables.names {
-		if strings.ContainsRune(b.variables.values[name], 0) {
-			return Variables{}, fmt.Errorf("env %s: the value holds a NUL byte; mount it as a file instead", name)
-		}
-	}
 	return b.variables, nil
 }
 
@@ -63,6 +61,7 @@ type builder struct {
 	// read makes all of a container's variables see one version of an object.
 	read      map[source]map[string]string
 	variables Variables
+	size      int
 }
 
 func (b *builder) addAll(ctx context.Context, from corev1.EnvFromSource) (err error) {
@@ -74,7 +73,9 @@ func (b *builder) addAll(ctx context.Context, from corev1.EnvFromSource) (err er
 		data, err = b.data(ctx, source{secretKind, from.SecretRef.Name}, from.SecretRef.Optional)
 	}
 	for _, key := range slices.Sorted(maps.Keys(data)) {
-		b.variables.set(from.Prefix+key, data[key])
+		if err := b.set(from.Prefix+key, data[key]); err != nil {
+			return fmt.Errorf("key %s: %w", key, err)
+		}
 	}
 	return err
 }
@@ -83,7 +84,7 @@ func (b *builder) add(ctx context.Context, env corev1.EnvVar) (err error) {
 	value, defined := "", true
 	switch from := env.ValueFrom; {
 	case env.Value != "" || from == nil:
-		value, err = b.expand(env.Value)
+		value = Expand(env.Value, b.variables.lookup)
 	case from.FieldRef != nil:
 		value, err = downward.Field(b.pod, from.FieldRef.FieldPath)
 	case from.ResourceFieldRef != nil:
@@ -97,25 +98,26 @@ func (b *builder) add(ctx context.Context, env corev1.EnvVar) (err error) {
 	default:
 		err = errors.New("valueFrom needs one of fieldRef, resourceFieldRef, configMapKeyRef and secretKeyRef")
 	}
-	if err == nil && defined {
-		b.variables.set(env.Name, value)
+	if err != nil || !defined {
+		return err
 	}
-	return err
+	return b.set(env.Name, value)
 }
 
-// expand stops substituting at the limit, since a few variables that each
-// repeat the last would otherwise fill the node's memory.
-func (b *builder) expand(text string) (string, error) {
-	substituted := 0
-	value := Expand(text, func(name string) (string, bool) {
-		value, defined := b.variables.lookup(name)
-		substituted += len(value)
-		return value, defined && substituted <= maxVariable
-	})
-	if substituted > maxVariable {
-		return "", fmt.Errorf("the value expands past the limit of %d bytes", maxVariable)
+// set refuses what no process could be given.
+func (b *builder) set(name, value string) error {
+	size := len(name) + len("=") + len(value)
+	b.size += size
+	switch {
+	case strings.ContainsRune(value, 0):
+		return errors.New("the value holds a NUL byte; mount it as a file instead")
+	case size >= maxString:
+		return fmt.Errorf("the variable passes the limit of %d bytes; mount it as a file instead", maxString)
+	case b.size > maxStrings:
+		return fmt.Errorf("the container's variables pass the limit of %d bytes", maxStrings)
 	}
-	return value, nil
+	b.variables.set(name, value)
+	return nil
 }
 
 func (b *builder) key(ctx context.Context, from source, key string, optional *bool) (value string, found bool, err error) {

@@ -3,6 +3,7 @@ package environment
 import (
 	"maps"
 
+	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -45,10 +46,25 @@ func (v Variables) Map() map[string]string {
 }
 
 // Expand returns a command or its arguments with their references replaced.
+// Substitution stops once they are too long for the kernel to run.
 func (v Variables) Expand(words []string) []string {
 	var expanded []string
+	size := 0
 	for _, word := range words {
-		expanded = append(expanded, Expand(word, v.lookup))
+		if size <= maxStrings {
+			word = Expand(word, v.lookup)
+		}
+		expanded, size = append(expanded, word), size+len(word)
 	}
 	return expanded
+}
+
+// Literal returns the container's env as written, which is all that Kubernetes
+// gives a probe's command. A variable with valueFrom is empty.
+func Literal(container *corev1.Container) Variables {
+	var v Variables
+	for _, env := range container.Env {
+		v.set(env.Name, env.Value)
+	}
+	return v
 }

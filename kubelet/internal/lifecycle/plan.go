@@ -28,7 +28,7 @@ func Next(pod *corev1.Pod, s State) Plan {
 		return Plan{Stop: stop}
 	}
 	if _, ok := s.Sandbox(); !ok {
-		if pod.Spec.RestartPolicy == corev1.RestartPolicyNever && len(s.Runs) > 0 {
+		if pod.Spec.RestartPolicy == corev1.RestartPolicyNever && s.anyRan(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)) {
 			// A new sandbox would run the init containers a second time.
 			return Plan{Outcome: corev1.PodFailed}
 		}
@@ -47,7 +47,7 @@ func Next(pod *corev1.Pod, s State) Plan {
 	}
 	for i := range pod.Spec.Containers {
 		c := &pod.Spec.Containers[i]
-		if run := s.Last(c.Name); run == nil || run.exited() && restarts(pod, run) {
+		if run := s.Last(c.Name); !run.ran() || run.exited() && appRestarts(pod, c, run) {
 			plan.Start = append(plan.Start, c)
 		}
 	}
@@ -59,14 +59,15 @@ func Next(pod *corev1.Pod, s State) Plan {
 func Outcome(pod *corev1.Pod, s State) corev1.PodPhase {
 	for i := range pod.Spec.InitContainers {
 		c := &pod.Spec.InitContainers[i]
-		if run := s.Last(c.Name); !IsSidecar(c) && run.exited() && !run.succeeded() && !restarts(pod, run) {
+		if run := s.Last(c.Name); !IsSidecar(c) && run.exited() && !run.succeeded() && !restarts(pod, c, run) {
 			return corev1.PodFailed
 		}
 	}
 	outcome := corev1.PodSucceeded
-	for _, c := range pod.Spec.Containers {
+	for i := range pod.Spec.Containers {
+		c := &pod.Spec.Containers[i]
 		run := s.Last(c.Name)
-		if !run.exited() || restarts(pod, run) {
+		if !run.exited() || appRestarts(pod, c, run) {
 			return ""
 		}
 		if !run.succeeded() {
@@ -76,9 +77,25 @@ func Outcome(pod *corev1.Pod, s State) corev1.PodPhase {
 	return outcome
 }
 
-// restarts reports whether an exited run is followed by another.
-func restarts(pod *corev1.Pod, run *Run) bool {
-	switch pod.Spec.RestartPolicy {
+// appRestarts is restarts for an app container, which a new image replaces under any policy.
+func appRestarts(pod *corev1.Pod, c *corev1.Container, run *Run) bool {
+	return run.Image != c.Image || restarts(pod, c, run)
+}
+
+// restarts reports whether an exited run is followed by another. The container's
+// rules come first, then its own policy, then the pod's.
+func restarts(pod *corev1.Pod, c *corev1.Container, run *Run) bool {
+	for _, rule := range c.RestartPolicyRules {
+		if codes := rule.ExitCodes; codes != nil && rule.Action == corev1.ContainerRestartRuleActionRestart &&
+			slices.Contains(codes.Values, run.ExitCode) == (codes.Operator == corev1.ContainerRestartRuleOnExitCodesOpIn) {
+			return true
+		}
+	}
+	policy := pod.Spec.RestartPolicy
+	if c.RestartPolicy != nil {
+		policy = corev1.RestartPolicy(*c.RestartPolicy)
+	}
+	switch policy {
 	case corev1.RestartPolicyNever:
 		return false
 	case corev1.RestartPolicyOnFailure:
@@ -91,8 +108,10 @@ func restarts(pod *corev1.Pod, run *Run) bool {
 func unwanted(pod *corev1.Pod, s State) (stop []*Run) {
 	sandbox, _ := s.Sandbox()
 	for c := range Containers(pod) {
+		// An init container that was told to stop could exit with 0, and pass with its work half done.
+		replaceable := IsSidecar(c) || !slices.ContainsFunc(pod.Spec.InitContainers, func(init corev1.Container) bool { return init.Name == c.Name })
 		for i, run := range s.Runs[c.Name] {
-			if run.running() && (i > 0 || run.SandboxID != sandbox.ID || run.Unhealthy || run.Image != c.Image) {
+			if run.running() && (i > 0 || run.SandboxID != sandbox.ID || run.Unhealthy || replaceable && run.Image != c.Image) {
 				stop = append(stop, run)
 			}
 		}

@@ -4,6 +4,7 @@ package lifecycle
 
 import (
 	"iter"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -92,6 +93,16 @@ func (s State) current(container string) *Run {
 	return nil
 }
 
+// anyRan reports whether one of the containers has ever been started.
+func (s State) anyRan(containers []corev1.Container) bool {
+	return slices.ContainsFunc(containers, func(c corev1.Container) bool { return s.hasRun(c.Name) })
+}
+
+func (s State) hasRun(container string) bool {
+	return slices.ContainsFunc(s.Runs[container], (*Run).ran)
+}
+
+func (r *Run) ran() bool       { return r != nil && r.Stage != Created }
 func (r *Run) running() bool   { return r != nil && r.Stage == Running }
 func (r *Run) exited() bool    { return r != nil && r.Stage == Exited }
 func (r *Run) succeeded() bool { return r.exited() && r.ExitCode == 0 }

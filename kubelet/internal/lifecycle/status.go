@@ -1,8 +1,8 @@
 package lifecycle
 
 import (
-	"fmt"
-	"strings"
+	"cmp"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,75 +32,51 @@ func Status(pod *corev1.Pod, s State, p Progress, now time.Time) corev1.PodStatu
 	status := corev1.PodStatus{
 		Phase: p.Phase, Reason: p.Cause.Reason, Message: p.Cause.Message,
 		StartTime: pod.Status.StartTime, QOSClass: qosClass(pod),
-		HostIP: p.HostIP, HostIPs: []corev1.HostIP{{IP: p.HostIP}},
+		HostIP: p.HostIP, PodIPs: podIPs(pod, s, p), ObservedGeneration: pod.Generation,
 	}
 	if status.StartTime == nil {
 		status.StartTime = new(seconds(now))
 	}
-	sandbox, hasSandbox := s.Sandbox()
-	if pod.Spec.HostNetwork {
-		sandbox.IPs = []string{p.HostIP}
+	if p.HostIP != "" {
+		status.HostIPs = []corev1.HostIP{{IP: p.HostIP}}
 	}
-	for _, ip := range sandbox.IPs {
-		status.PodIP = sandbox.IPs[0]
-		status.PodIPs = append(status.PodIPs, corev1.PodIP{IP: ip})
+	if len(status.PodIPs) > 0 {
+		status.PodIP = status.PodIPs[0].IP
 	}
-
-	var unready []string
 	for i := range pod.Spec.InitContainers {
 		c := &pod.Spec.InitContainers[i]
 		cs := containerStatus(pod, c, s, p)
 		if !IsSidecar(c) {
-			cs.Ready = s.Last(c.Name).succeeded()
-		} else if !cs.Ready {
-			unready = append(unready, c.Name)
+			cs.Ready = cs.State.Terminated != nil && cs.State.Terminated.ExitCode == 0
 		}
 		status.InitContainerStatuses = append(status.InitContainerStatuses, cs)
 	}
-	allRan := true
+	phase := corev1.PodRunning
 	for i := range pod.Spec.Containers {
 		c := &pod.Spec.Containers[i]
-		cs := containerStatus(pod, c, s, p)
-		if !cs.Ready {
-			unready = append(unready, c.Name)
+		if !s.hasRun(c.Name) {
+			phase = corev1.PodPending
 		}
-		allRan = allRan && s.Last(c.Name) != nil
-		status.ContainerStatuses = append(status.ContainerStatuses, cs)
+		status.ContainerStatuses = append(status.ContainerStatuses, containerStatus(pod, c, s, p))
 	}
-	switch {
-	case status.Phase != "":
-	case allRan:
-		status.Phase = corev1.PodRunning
-	default:
-		status.Phase = corev1.PodPending
-	}
-
-	notReady := Cause{"ContainersNotReady", fmt.Sprintf("containers with unready status: [%s]", strings.Join(unready, " "))}
-	if status.Phase == corev1.PodSucceeded {
-		notReady = Cause{Reason: "PodCompleted"}
-	}
-	initialized := initPassed(pod, s) == len(pod.Spec.InitContainers)
-	status.Conditions = []corev1.PodCondition{
-		condition(pod, corev1.PodReadyToStartContainers, hasSandbox, Cause{}, now),
-		condition(pod, corev1.PodInitialized, initialized, Cause{Reason: "ContainersNotInitialized"}, now),
-		condition(pod, corev1.PodReady, len(unready) == 0, notReady, now),
-		condition(pod, corev1.ContainersReady, len(unready) == 0, notReady, now),
-		condition(pod, corev1.PodScheduled, true, Cause{}, now),
-	}
+	status.Phase = cmp.Or(p.Phase, phase)
+	status.Conditions = conditions(pod, s, status, now)
 	return status
 }
 
-func condition(pod *corev1.Pod, kind corev1.PodConditionType, holds bool, otherwise Cause, now time.Time) corev1.PodCondition {
-	c := corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue, LastTransitionTime: seconds(now)}
-	if !holds {
-		c.Status, c.Reason, c.Message = corev1.ConditionFalse, otherwise.Reason, otherwise.Message
+// podIPs keeps the last addresses of a pod that is ending or has ended.
+func podIPs(pod *corev1.Pod, s State, p Progress) (ips []corev1.PodIP) {
+	if pod.Spec.HostNetwork && p.HostIP != "" {
+		return []corev1.PodIP{{IP: p.HostIP}}
 	}
-	for _, old := range pod.Status.Conditions {
-		if old.Type == kind && old.Status == c.Status {
-			c.LastTransitionTime = old.LastTransitionTime
-		}
+	sandbox, ready := s.Sandbox()
+	if !ready && (p.Stopping || p.Phase != "") {
+		return pod.Status.PodIPs
 	}
-	return c
+	for _, ip := range sandbox.IPs {
+		ips = append(ips, corev1.PodIP{IP: ip})
+	}
+	return ips
 }
 
 func containerStatus(pod *corev1.Pod, c *corev1.Container, s State, p Progress) corev1.ContainerStatus {
@@ -115,23 +91,29 @@ func containerStatus(pod *corev1.Pod, c *corev1.Container, s State, p Progress) 
 	status.State.Waiting = &corev1.ContainerStateWaiting{Reason: waiting.Reason, Message: waiting.Message}
 	runs := s.Runs[c.Name]
 	if len(runs) == 0 {
+		// A pod that has ended keeps its results once the runtime has forgotten them.
+		for _, last := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+			if p.Phase != "" && last.Name == c.Name && last.State.Terminated != nil {
+				return last
+			}
+		}
 		return status
 	}
 	run := runs[0]
 	status.ContainerID, status.ImageID, status.RestartCount = p.Runtime+"://"+run.ID, run.ImageID, int32(run.Attempt)
-	if run.exited() && held && !p.Stopping {
-		status.LastTerminationState = terminated(run, p)
-		return status
-	}
+	status.Image = cmp.Or(run.Image, c.Image)
 	if len(runs) > 1 && runs[1].exited() {
 		status.LastTerminationState = terminated(runs[1], p)
 	}
-	if run.exited() {
+	switch {
+	case run.exited() && held && !p.Stopping && p.Phase == "":
+		status.LastTerminationState = terminated(run, p)
+	case run.exited():
 		status.State = terminated(run, p)
-		return status
+	case run.running():
+		status.State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: seconds(run.StartedAt)}}
+		status.Started, status.Ready = new(run.Started), run.Started && run.Ready && !run.Unhealthy && !p.Stopping
 	}
-	status.State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: seconds(run.StartedAt)}}
-	status.Started, status.Ready = new(run.Started), run.Started && run.Ready && !p.Stopping
 	return status
 }
 
@@ -146,10 +128,17 @@ func terminated(run *Run, p Progress) corev1.ContainerState {
 func seconds(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
 
 func qosClass(pod *corev1.Pod) corev1.PodQOSClass {
-	asks, guaranteed := false, true
+	var all []corev1.ResourceRequirements
 	for c := range Containers(pod) {
+		all = append(all, c.Resources)
+	}
+	if whole := pod.Spec.Resources; whole != nil && len(whole.Requests)+len(whole.Limits) > 0 {
+		all = []corev1.ResourceRequirements{*whole}
+	}
+	asks, guaranteed := false, true
+	for _, resources := range all {
 		for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-			request, limit := c.Resources.Requests[name], c.Resources.Limits[name]
+			request, limit := resources.Requests[name], resources.Limits[name]
 			asks = asks || !request.IsZero() || !limit.IsZero()
 			guaranteed = guaranteed && !limit.IsZero() && request.Equal(limit)
 		}

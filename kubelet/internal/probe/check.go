@@ -31,6 +31,9 @@ const (
 // asked. The probe then counts as neither success nor failure.
 var ErrUnavailable = errors.New("the container runtime is unavailable")
 
+// errNoAddress also counts as neither, so that a misnamed port does not kill a healthy container.
+var errNoAddress = errors.New("there is no address to call")
+
 // Target is a running container.
 type Target struct {
 	// Exec runs argv in the container, and fails unless it exits with 0.
@@ -47,7 +50,7 @@ func Check(ctx context.Context, target Target, probe *corev1.Probe) error {
 	timeout := seconds(cmp.Or(probe.TimeoutSeconds, 1))
 	if probe.Exec != nil {
 		// The runtime keeps the time, so that it also ends the command.
-		return target.Exec(ctx, target.expand(probe.Exec.Command), timeout)
+		return target.Exec(ctx, environment.Literal(target.Container).Expand(probe.Exec.Command), timeout)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -87,28 +90,10 @@ func sleep(ctx context.Context, d time.Duration) error {
 	return ctx.Err()
 }
 
-// expand knows only the variables whose values the pod spells out.
-func (t Target) expand(command []string) []string {
-	literal := map[string]string{}
-	for _, env := range t.Container.Env {
-		if env.ValueFrom == nil {
-			literal[env.Name] = env.Value
-		}
-	}
-	argv := make([]string, len(command))
-	for i, word := range command {
-		argv[i] = environment.Expand(word, func(name string) (string, bool) {
-			value, defined := literal[name]
-			return value, defined
-		})
-	}
-	return argv
-}
-
 func (t Target) address(host string, port intstr.IntOrString) (string, error) {
 	// An empty host would reach the node's own ports.
 	if host = cmp.Or(host, t.PodIP); host == "" {
-		return "", errors.New("the pod has no IP address")
+		return "", fmt.Errorf("%w: the pod has no IP address", errNoAddress)
 	}
 	number := port.IntValue()
 	for _, declared := range t.Container.Ports {
@@ -117,7 +102,7 @@ func (t Target) address(host string, port intstr.IntOrString) (string, error) {
 		}
 	}
 	if number < 1 || number > 65535 {
-		return "", fmt.Errorf("port %q is neither a port number nor one of the container's named ports", port.String())
+		return "", fmt.Errorf("%w: port %q is neither a port number nor one of the container's named ports", errNoAddress, port.String())
 	}
 	return net.JoinHostPort(host, strconv.Itoa(number)), nil
 }

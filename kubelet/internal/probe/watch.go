@@ -111,7 +111,7 @@ func (w *watch) repeat(ctx context.Context, probe *corev1.Probe, verdict func(er
 		switch {
 		case ctx.Err() != nil:
 			return
-		case errors.Is(err, ErrUnavailable):
+		case errors.Is(err, ErrUnavailable), errors.Is(err, errNoAddress):
 		case err == nil:
 			successes, failures = successes+1, 0
 			settled = successes >= cmp.Or(probe.SuccessThreshold, 1)
