@@ -72,6 +72,16 @@ func claim(node Node, access Access) (*os.File, error) {
 	if number, ok := NumberAt(node.Path); !ok || number != node.Number {
 		return nil, fmt.Errorf("%s is not block device %v, so it is %w", node.Path, node.Number, ErrChanged)
 	}
+	// Look before claiming: a claim on a disk that has since taken this name
+	// would fail its owner's mount. While this is open, the name cannot move.
+	pin, err := os.OpenFile(node.Path, unix.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer pin.Close()
+	if err := verify(pin, node); err != nil {
+		return nil, err
+	}
 	// Others' claims can be fleeting: udev's helpers, or a child between fork and exec.
 	for pause := 2 * time.Millisecond; ; pause *= 2 {
 		file, err := os.OpenFile(node.Path, int(access)|unix.O_EXCL|unix.O_DIRECT, 0)

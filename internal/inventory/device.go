@@ -103,7 +103,7 @@ func (r *reader) readPartition(a *attributes, d *device, dir string, index int64
 
 func (r *reader) readWhole(a *attributes, d *device, dir string) bool {
 	seq := a.count(dir, "diskseq")
-	d.NUMANode, d.Type = NoNUMANode, v1alpha1.DiskSSD
+	d.NUMANode, d.Type, d.Removable = NoNUMANode, v1alpha1.DiskSSD, a.flag(dir, "removable")
 	if a.flag(dir, "queue/rotational") {
 		d.Type = v1alpha1.DiskHDD
 	}
@@ -122,7 +122,10 @@ func (r *reader) readWhole(a *attributes, d *device, dir string) bool {
 	default:
 		r.readDrive(a, d, dir)
 	}
-	d.Seq, d.Removable = uint64(seq), a.flag(dir, "removable")
+	if a.text(dir, "queue/zoned") == "host-managed" {
+		d.Fault = "it is a host-managed zoned disk, which cannot be written at random"
+	}
+	d.Seq = uint64(seq)
 	d.SectorBytes = cmp.Or(a.count(dir, "queue/logical_block_size"), sysfsSector)
 	return ok
 }
@@ -159,18 +162,26 @@ func (r *reader) readMultipath(a *attributes, d *device, dir string) bool {
 	} else if rest, ok := strings.CutPrefix(wwid, "2"); ok {
 		wwid = "eui." + rest
 	}
-	d.ID, d.Identity, d.Kind, d.Fabric, d.Fault = firmwareID("wwid:", wwid), ByWWID, Drive, true, "it has no path left"
-	var paths []blockdev.Node
-	fabric := false
+	var paths []device
 	for _, name := range a.list(dir + "/slaves") {
 		if path, ok := r.device(name); ok {
-			paths, fabric = append(paths, path.Node), fabric || path.Fabric
-			if d.Fault != "" {
-				*d = path
-			}
-			d.Fabric = fabric
+			paths = append(paths, path)
 		}
 	}
-	d.Multipath, d.OtherPaths = true, paths
+	d.Kind, d.Identity, d.Fault = Drive, BySlot, "it has no path left"
+	if i := slices.IndexFunc(paths, func(path device) bool { return path.Fault == "" }); i >= 0 {
+		*d = paths[i]
+	}
+	// A dead path may report no identity, and then only the map remembers it.
+	if d.Identity == BySlot {
+		d.ID, d.Identity = firmwareID("wwid:", wwid), ByWWID
+	}
+	d.Multipath, d.OtherPaths, d.Fabric = true, nil, len(paths) == 0
+	for _, path := range paths {
+		d.OtherPaths, d.Fabric = append(d.OtherPaths, path.Node), d.Fabric || path.Fabric
+		if path.Fault == "" && path.Identity != BySlot && path.ID != d.ID {
+			d.Ambiguous, d.Fault = true, "its paths lead to different disks: "+path.Path+" is "+string(path.ID)
+		}
+	}
 	return true
 }

@@ -48,7 +48,8 @@ func (r *reader) readDrive(a *attributes, d *device, dir string) {
 		// Other forms are made of model and serial, and are as easily repeated.
 		form, _, _ := strings.Cut(wwid, ".")
 		d.manyPorts = !singlePort && (form == "naa" || form == "eui" || form == "uuid")
-	case meaningful(d.Serial):
+	// The serial of a card reader stays when the card changes.
+	case meaningful(d.Serial) && !d.Removable:
 		d.ID, d.Identity = firmwareID("serial:", strings.TrimPrefix(d.Model+":", ":")+d.Serial+unit), BySerial
 	default:
 		d.ID, d.Identity = firmwareID("slot:", slot(route)+unit), BySlot

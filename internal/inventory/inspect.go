@@ -23,6 +23,9 @@ const edgeBytes = 1 << 20
 // inspect holds the disk exclusively while it looks, so that nobody can mount
 // or assemble it halfway through.
 func (inv *Inventory) inspect(ctx context.Context, d Disk) Verdict {
+	if err := inv.Verify(d); err != nil {
+		return failed(err)
+	}
 	// Whoever has it mounted would also fail the open, but only after its retries.
 	if reason := inv.knownUse(d); reason != "" {
 		return Verdict{Foreign, InUse, reason}

@@ -78,6 +78,10 @@ func (inv *Inventory) open(d Disk, access blockdev.Access) (*blockdev.Device, er
 	if d.Ambiguous {
 		return nil, fmt.Errorf("%s is left alone: %s", d.Path, d.Fault)
 	}
+	// Before as well as after, so that another disk is not claimed even briefly.
+	if err := inv.Verify(d); err != nil {
+		return nil, err
+	}
 	device, err := blockdev.Open(d.Node, access, d.entrances()[1:]...)
 	if err != nil {
 		return nil, err

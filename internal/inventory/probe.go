@@ -4,13 +4,17 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 )
 
-// parallelProbes bounds the processes and buffers of one ProbeAll.
-const parallelProbes = 8
+const (
+	// parallelProbes bounds the processes and buffers of one ProbeAll.
+	parallelProbes = 8
+	// slowProbe is when a probe stops counting towards that bound, so that a
+	// shelf of dead disks does not keep the others waiting.
+	slowProbe = 2 * time.Second
+)
 
 type runningProbe struct {
 	deadline time.Time
@@ -47,15 +51,18 @@ func (inv *Inventory) Probe(ctx context.Context, d Disk) Verdict {
 // ProbeAll probes several disks side by side, and returns verdicts in their order.
 func (inv *Inventory) ProbeAll(ctx context.Context, disks []Disk) []Verdict {
 	verdicts := make([]Verdict, len(disks))
-	var group errgroup.Group
-	group.SetLimit(parallelProbes)
+	var probing sync.WaitGroup
+	slots := make(chan struct{}, parallelProbes)
 	for i, d := range disks {
-		group.Go(func() error {
+		slots <- struct{}{}
+		probing.Go(func() {
+			release := sync.OnceFunc(func() { <-slots })
+			defer release()
+			defer time.AfterFunc(slowProbe, release).Stop()
 			verdicts[i] = inv.Probe(ctx, d)
-			return nil
 		})
 	}
-	_ = group.Wait() // none fails
+	probing.Wait()
 	return verdicts
 }
 

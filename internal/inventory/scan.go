@@ -97,16 +97,17 @@ func flagOverlaps(devices []*device) {
 // merge makes one disk of all the paths to it, and flags the devices that share
 // an ID without being such paths.
 func merge(devices []*device) []Disk {
-	byID, mapped := map[DiskID][]*device{}, map[string]bool{}
+	byID, mapped := map[DiskID][]*device{}, map[string]DiskID{}
 	for _, d := range devices {
 		for _, path := range d.OtherPaths {
-			mapped[path.Name] = true
+			mapped[path.Name] = d.ID
 		}
 	}
 	for _, d := range devices {
 		// A partition of one path of a map cannot be opened.
-		if d.Kind != Partition || !mapped[d.below[0]] {
-			byID[d.ID] = append(byID[d.ID], d)
+		if d.Kind != Partition || mapped[d.below[0]] == "" {
+			id := cmp.Or(mapped[d.Name], d.ID)
+			byID[id] = append(byID[id], d)
 		}
 	}
 	var disks []Disk
@@ -131,7 +132,7 @@ func merge(devices []*device) []Disk {
 	return disks
 }
 
-func mergeGroup(group []*device, mapped map[string]bool) []Disk {
+func mergeGroup(group []*device, mapped map[string]DiskID) []Disk {
 	// The oldest working path leads, so that a new one changes nothing.
 	slices.SortStableFunc(group, func(a, b *device) int {
 		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.Seq, b.Seq))
@@ -140,7 +141,7 @@ func mergeGroup(group []*device, mapped map[string]bool) []Disk {
 	disk := first.Disk
 	disk.OtherPaths = nil
 	for _, d := range group[1:] {
-		inMap := first.Multipath && mapped[d.Name]
+		inMap := first.Multipath && mapped[d.Name] != ""
 		if !inMap && (!first.manyPorts || !d.manyPorts || d.Serial != first.Serial || d.SizeBytes != first.SizeBytes) {
 			return twins(group)
 		}

@@ -3,12 +3,9 @@ package inventory
 import (
 	"errors"
 	"fmt"
-	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
-	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/blockdev"
 )
 
@@ -36,6 +33,9 @@ func newSnapshot(dev string, disks []Disk) *Snapshot {
 		s.byID[d.ID] = i
 		for _, node := range d.nodes() {
 			s.byPath[node.Path], s.byNumber[node.Number] = i, i
+		}
+		for _, link := range d.Links {
+			s.byPath[link] = i
 		}
 	}
 	return s
@@ -70,27 +70,6 @@ func (s *Snapshot) Lookup(name string) (Disk, error) {
 	return Disk{}, fmt.Errorf("%s: %w", name, ErrNotFound)
 }
 
-// Select returns the disks that the selector matches, whatever their state. It
-// follows paths in the filesystem, so links and nodes outside /dev work too.
-func (s *Snapshot) Select(selector v1alpha1.DiskSelector) []Disk {
-	named := map[int]bool{}
-	for _, pattern := range selector.Paths {
-		paths, _ := filepath.Glob(s.rooted(pattern)) // a malformed pattern matches nothing
-		for _, path := range paths {
-			if i, ok := s.resolve(path); ok {
-				named[i] = true
-			}
-		}
-	}
-	var disks []Disk
-	for i, d := range s.Disks {
-		if named[i] && fits(selector, d) || Matches(selector, d) {
-			disks = append(disks, d)
-		}
-	}
-	return disks
-}
-
 // rooted moves a path under /dev to where this Inventory finds /dev.
 func (s *Snapshot) rooted(path string) string {
 	if rest, ok := strings.CutPrefix(path, "/dev/"); ok && !strings.HasPrefix(path, s.dev+"/") {
@@ -110,36 +89,4 @@ func (s *Snapshot) resolve(path string) (int, bool) {
 	}
 	i, ok := s.byPath[path]
 	return i, ok
-}
-
-// Matches says whether the disk satisfies every field that the selector sets,
-// going by the paths and links in d alone. An empty selector matches nothing,
-// and one without paths matches only a Drive that is not on a fabric.
-func Matches(selector v1alpha1.DiskSelector, d Disk) bool {
-	if len(selector.Paths) == 0 {
-		empty := selector.Type == "" && selector.MinSize == nil && selector.MaxSize == nil && selector.Model == "" && selector.Serial == ""
-		return !empty && d.Kind == Drive && !d.Fabric && fits(selector, d)
-	}
-	return fits(selector, d) && slices.ContainsFunc(d.names(), func(name string) bool {
-		return slices.ContainsFunc(selector.Paths, func(pattern string) bool {
-			matched, _ := path.Match(pattern, name)
-			return matched
-		})
-	})
-}
-
-func fits(selector v1alpha1.DiskSelector, d Disk) bool {
-	return (selector.Type == "" || selector.Type == d.Type) &&
-		(selector.MinSize == nil || selector.MinSize.CmpInt64(d.SizeBytes) <= 0) &&
-		(selector.MaxSize == nil || selector.MaxSize.CmpInt64(d.SizeBytes) >= 0) &&
-		textMatches(selector.Model, d.Model) && textMatches(selector.Serial, d.Serial)
-}
-
-// textMatches is a glob in which a slash is a character like any other.
-func textMatches(pattern, text string) bool {
-	if pattern == "" {
-		return true
-	}
-	matched, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x00"), strings.ReplaceAll(text, "/", "\x00"))
-	return matched && text != ""
 }
