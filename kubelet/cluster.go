@@ -1,0 +1,27 @@
+package kubelet
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+)
+
+// Cluster is all that a kubelet knows of the world beyond its node. Its methods
+// are called concurrently. A missing object is a NotFound error, and neither side
+// changes an object that it has given or been given.
+type Cluster interface {
+	ConfigMap(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error)
+	Secret(ctx context.Context, namespace, name string) (*corev1.Secret, error)
+	PersistentVolumeClaim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error)
+	PersistentVolume(ctx context.Context, name string) (*corev1.PersistentVolume, error)
+	CSIDriver(ctx context.Context, name string) (*storagev1.CSIDriver, error)
+
+	// UpdatePodStatus records pod.Status. It is called again after an error.
+	UpdatePodStatus(ctx context.Context, pod *corev1.Pod) error
+	// PodRemoved says that the node holds nothing more of a pod that was deleted.
+	PodRemoved(pod *corev1.Pod)
+	// RecordEvent notes something that happened to a pod. The kind is
+	// corev1.EventTypeNormal or corev1.EventTypeWarning. It must not block.
+	RecordEvent(pod *corev1.Pod, kind, reason, message string)
+}

@@ -1,0 +1,40 @@
+package kubelet
+
+import (
+	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"berth.io/berth/kubelet/internal/lifecycle"
+)
+
+// holdings tells PodResources who holds what. It reports no CPUs or memory,
+// because none are pinned.
+type holdings struct{ *Kubelet }
+
+func (h holdings) PodResources() (pods []*podresourcesapi.PodResources) {
+	for _, w := range h.snapshot() {
+		pod := w.Pod()
+		if w.Vacated() || pod.Name == "" {
+			continue
+		}
+		held := &podresourcesapi.PodResources{Name: pod.Name, Namespace: pod.Namespace}
+		add := func(container string) {
+			held.Containers = append(held.Containers, &podresourcesapi.ContainerResources{
+				Name: container, Devices: h.node.Devices.ContainerDevices(pod.UID, container),
+			})
+		}
+		for i := range pod.Spec.InitContainers {
+			if c := &pod.Spec.InitContainers[i]; lifecycle.IsSidecar(c) {
+				add(c.Name)
+			}
+		}
+		for _, c := range pod.Spec.Containers {
+			add(c.Name)
+		}
+		pods = append(pods, held)
+	}
+	return pods
+}
+
+func (h holdings) AllocatableResources() *podresourcesapi.AllocatableResourcesResponse {
+	return &podresourcesapi.AllocatableResourcesResponse{Devices: h.node.Devices.Allocatable()}
+}

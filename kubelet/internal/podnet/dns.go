@@ -1,0 +1,105 @@
+// Package podnet works out a pod's names and resolvers, and dials into its
+// network. It never changes a network: the runtime's CNI plugins do.
+package podnet
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// maxNameservers is the most that resolvers read.
+const maxNameservers = 3
+
+// HostFiles is the machine's filesystem.
+func HostFiles() fs.FS { return os.DirFS("/") }
+
+// DNS returns the pod's resolver configuration: the machine's, unless its
+// dnsPolicy is None, and then its own dnsConfig.
+func DNS(pod *corev1.Pod, host fs.FS) (*runtimeapi.DNSConfig, error) {
+	config := new(runtimeapi.DNSConfig)
+	if pod.Spec.DNSPolicy != corev1.DNSNone {
+		var err error
+		if config, err = hostDNS(host, pod.Spec.HostNetwork); err != nil {
+			return nil, err
+		}
+	}
+	if own := pod.Spec.DNSConfig; own != nil {
+		config.Servers = union(config.Servers, own.Nameservers)
+		config.Searches = union(config.Searches, own.Searches)
+		for _, option := range own.Options {
+			config.Options = slices.DeleteFunc(config.Options, func(old string) bool {
+				name, _, _ := strings.Cut(old, ":")
+				return name == option.Name
+			})
+			if option.Value != nil && *option.Value != "" {
+				option.Name += ":" + *option.Value
+			}
+			config.Options = append(config.Options, option.Name)
+		}
+	}
+	config.Servers = config.Servers[:min(len(config.Servers), maxNameservers)]
+	return config, nil
+}
+
+// hostDNS leaves out the servers on the machine's loopback, which a pod with a
+// network of its own cannot reach. systemd-resolved lists its upstreams apart.
+func hostDNS(host fs.FS, hostNetwork bool) (*runtimeapi.DNSConfig, error) {
+	config, err := readResolvConf(host, "etc/resolv.conf")
+	if err != nil || hostNetwork {
+		return config, err
+	}
+	if config.Servers = slices.DeleteFunc(config.Servers, isLoopback); len(config.Servers) > 0 {
+		return config, nil
+	}
+	upstream, err := readResolvConf(host, "run/systemd/resolve/resolv.conf")
+	config.Servers = slices.DeleteFunc(upstream.GetServers(), isLoopback)
+	return config, err
+}
+
+func isLoopback(server string) bool {
+	ip, err := netip.ParseAddr(server)
+	return err == nil && ip.IsLoopback()
+}
+
+func readResolvConf(host fs.FS, path string) (*runtimeapi.DNSConfig, error) {
+	data, err := fs.ReadFile(host, path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("read the machine's resolvers: %w", err)
+	}
+	config := new(runtimeapi.DNSConfig)
+	for line := range strings.Lines(string(data)) {
+		if comment := strings.IndexAny(line, "#;"); comment >= 0 {
+			line = line[:comment]
+		}
+		words := strings.Fields(line)
+		if len(words) < 2 {
+			continue
+		}
+		switch words[0] {
+		case "nameserver":
+			config.Servers = union(config.Servers, words[1:2])
+		case "search", "domain":
+			config.Searches = slices.DeleteFunc(words[1:], func(domain string) bool { return domain == "." })
+		case "options":
+			config.Options = union(config.Options, words[1:])
+		}
+	}
+	return config, nil
+}
+
+func union(list, more []string) []string {
+	for _, item := range more {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}

@@ -1,0 +1,55 @@
+package podnet
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
+)
+
+const clusterDomain = "cluster.local"
+
+// Hostname returns the name that the pod's kernel reports.
+func Hostname(pod *corev1.Pod) string {
+	names := hostnames(pod)
+	if ptr.Deref(pod.Spec.SetHostnameAsFQDN, false) {
+		return names[0]
+	}
+	return names[len(names)-1]
+}
+
+// hostnames returns the pod's full name, if it has a subdomain, and its short one.
+func hostnames(pod *corev1.Pod) []string {
+	short := cmp.Or(pod.Spec.Hostname, pod.Name)
+	short = strings.TrimRight(short[:min(len(short), validation.DNS1123LabelMaxLength)], "-.")
+	if pod.Spec.Subdomain == "" {
+		return []string{short}
+	}
+	return []string{strings.Join([]string{short, pod.Spec.Subdomain, pod.Namespace, "svc", clusterDomain}, "."), short}
+}
+
+// Hosts returns the pod's /etc/hosts. Its status must hold its addresses.
+func Hosts(pod *corev1.Pod, host fs.FS) ([]byte, error) {
+	text := []byte("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")
+	if pod.Spec.HostNetwork {
+		machine, err := fs.ReadFile(host, "etc/hosts")
+		if err == nil {
+			text = append(machine, '\n')
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("read the machine's hosts: %w", err)
+		}
+	} else {
+		for _, address := range pod.Status.PodIPs {
+			text = fmt.Appendf(text, "%s\t%s\n", address.IP, strings.Join(hostnames(pod), "\t"))
+		}
+	}
+	for _, alias := range pod.Spec.HostAliases {
+		text = fmt.Appendf(text, "%s\t%s\n", alias.IP, strings.Join(alias.Hostnames, "\t"))
+	}
+	return text, nil
+}

@@ -1,0 +1,80 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"berth.io/berth/internal/podspec"
+	"berth.io/berth/kubelet/internal/lifecycle"
+)
+
+// obstacle is an error with the reason under which statuses and events show it.
+type obstacle struct {
+	reason string
+	error
+}
+
+func (o obstacle) Unwrap() error { return o.error }
+
+// because gives err a reason, unless it is nil or has one.
+func because(reason string, err error) error {
+	if _, has := errors.AsType[obstacle](err); err == nil || has {
+		return err
+	}
+	return obstacle{reason, err}
+}
+
+func causeOf(err error) lifecycle.Cause {
+	if o, ok := errors.AsType[obstacle](err); ok {
+		return lifecycle.Cause{Reason: o.reason, Message: o.Error()}
+	}
+	return lifecycle.Cause{Reason: "FailedSync", Message: err.Error()}
+}
+
+// warn records a step's error as an event, unless the last step had it too.
+func (w *Worker) warn(err error) {
+	var cause lifecycle.Cause
+	if err != nil {
+		cause = causeOf(err)
+	}
+	if err != nil && cause != w.warned {
+		w.node.Cluster.RecordEvent(w.pod, corev1.EventTypeWarning, cause.Reason, cause.Message)
+	}
+	w.warned = cause
+}
+
+func (w *Worker) note(reason, format string, names ...any) {
+	w.node.Cluster.RecordEvent(w.pod, corev1.EventTypeNormal, reason, fmt.Sprintf(format, names...))
+}
+
+// withStatus returns the pod with the status that state gives it.
+func (w *Worker) withStatus(state lifecycle.State) *corev1.Pod {
+	pod := *w.pod
+	pod.Status = lifecycle.Status(w.pod, state, w.progress, time.Now())
+	return &pod
+}
+
+// report tells the cluster of a changed status. The status of a pod that has
+// ended is final.
+func (w *Worker) report(ctx context.Context, state lifecycle.State) error {
+	if podspec.Ended(w.pod) {
+		return nil
+	}
+	pod := w.withStatus(state)
+	if equality.Semantic.DeepEqual(pod.Status, w.pod.Status) {
+		return nil
+	}
+	if err := w.node.Cluster.UpdatePodStatus(ctx, pod); err != nil {
+		return fmt.Errorf("report the status: %w", err)
+	}
+	if w.pod.Status.StartTime == nil && pod.Spec.ActiveDeadlineSeconds != nil {
+		w.Wake() // The deadline is known only now.
+	}
+	w.pod = pod
+	return nil
+}

@@ -1,0 +1,121 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"berth.io/berth/kubelet/internal/cri"
+	"berth.io/berth/kubelet/internal/environment"
+	"berth.io/berth/kubelet/internal/lifecycle"
+	"berth.io/berth/kubelet/internal/probe"
+)
+
+const configError = "CreateContainerConfigError"
+
+// start runs a container unless it is backing off, and reports whether a new
+// run exists.
+func (w *Worker) start(ctx context.Context, c *corev1.Container, state lifecycle.State) (bool, error) {
+	last, backOff := state.Last(c.Name), w.starts[c.Name]
+	attempt := uint32(0)
+	if last != nil {
+		attempt, backOff = last.Attempt+1, backOff.After(last)
+		if due := backOff.Due(last.FinishedAt); time.Now().Before(due) {
+			w.progress.Waiting[c.Name] = lifecycle.Cause{Reason: "CrashLoopBackOff", Message: fmt.Sprintf("waiting %v to restart container %s", backOff, c.Name)}
+			w.retryAt(due)
+			return false, nil
+		}
+	}
+	id, err := w.create(ctx, c, attempt, state)
+	if err != nil {
+		if ctx.Err() == nil {
+			w.progress.Waiting[c.Name] = causeOf(err)
+		}
+		return false, err
+	}
+	delete(w.progress.Waiting, c.Name)
+	if last != nil {
+		w.starts[c.Name] = backOff.Longer()
+	}
+	if err := w.node.Runtime.StartContainer(ctx, id); err != nil {
+		// Whether it left an exited run or none, the next step follows a pause.
+		return false, because("RunContainerError", fmt.Errorf("start container %s: %w", c.Name, err))
+	}
+	w.note("Started", "started container %s", c.Name)
+	if c.Lifecycle != nil && c.Lifecycle.PostStart != nil {
+		w.postStart(ctx, c, id, state)
+	}
+	return true, nil
+}
+
+// postStart condemns the run if its hook fails.
+func (w *Worker) postStart(ctx context.Context, c *corev1.Container, id string, state lifecycle.State) {
+	err := probe.Hook(ctx, w.target(c, id, state), c.Lifecycle.PostStart)
+	if err == nil || ctx.Err() != nil {
+		return
+	}
+	w.mu.Lock()
+	w.watchOf(id).verdict.Failed = &probe.Failure{Message: err.Error()}
+	w.mu.Unlock()
+	w.warn(because("FailedPostStartHook", fmt.Errorf("container %s: %w", c.Name, err)))
+}
+
+func (w *Worker) create(ctx context.Context, c *corev1.Container, attempt uint32, state lifecycle.State) (string, error) {
+	image, err := w.image(ctx, c, state)
+	if err != nil {
+		return "", err
+	}
+	spec, err := w.containerSpec(ctx, c, attempt, state)
+	if err != nil {
+		return "", because(configError, fmt.Errorf("container %s: %w", c.Name, err))
+	}
+	spec.Image = image
+	id, err := w.node.Runtime.CreateContainer(ctx, spec)
+	if err == nil {
+		return id, nil
+	}
+	reason := "CreateContainerError"
+	if _, bad := errors.AsType[cri.ConfigError](err); bad {
+		reason = configError
+	}
+	return "", because(reason, fmt.Errorf("container %s: %w", c.Name, err))
+}
+
+func (w *Worker) containerSpec(ctx context.Context, c *corev1.Container, attempt uint32, state lifecycle.State) (cri.ContainerSpec, error) {
+	sandbox, _ := state.Sandbox()
+	pod := w.withStatus(state)
+	variables, err := environment.Build(ctx, w.node.Cluster, pod, c, w.node.Allocatable)
+	if err != nil {
+		return cri.ContainerSpec{}, err
+	}
+	mounts, blockDevices, err := w.node.Volumes.Mounts(pod, c, variables.Map())
+	if err != nil {
+		return cri.ContainerSpec{}, err
+	}
+	files, err := w.containerFiles(pod, c, attempt)
+	if err != nil {
+		return cri.ContainerSpec{}, err
+	}
+	files = slices.DeleteFunc(files, func(file *runtimeapi.Mount) bool {
+		return slices.ContainsFunc(mounts, func(m *runtimeapi.Mount) bool { return filepath.Clean(m.ContainerPath) == file.ContainerPath })
+	})
+	edits, err := w.node.Devices.Prepare(ctx, pod, c)
+	if err != nil {
+		return cri.ContainerSpec{}, because("WaitingForDevices", fmt.Errorf("container %s: %w", c.Name, err))
+	}
+	sandboxSpec, err := w.sandboxSpec(sandbox.Attempt)
+	return cri.ContainerSpec{
+		Sandbox: sandboxSpec, SandboxID: sandbox.ID, Container: c, Attempt: attempt,
+		Command: variables.Expand(c.Command), Args: variables.Expand(c.Args),
+		Env:     slices.Concat(edits.Envs, variables.CRI()),
+		Mounts:  slices.Concat(edits.Mounts, mounts, files),
+		Devices: slices.Concat(edits.Devices, blockDevices), CDIDevices: edits.CDIDevices,
+		Annotations: edits.Annotations, SeccompDir: filepath.Join(w.node.Dir, "seccomp"),
+	}, err
+}

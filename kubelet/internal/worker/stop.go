@@ -1,0 +1,179 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"berth.io/berth/kubelet/internal/lifecycle"
+	"berth.io/berth/kubelet/internal/probe"
+)
+
+// leastGrace is what a container gets after its stop signal, even if its hook
+// or the containers before it used up the grace period.
+const leastGrace = 2 * time.Second
+
+// GracePeriod returns how long the pod's containers get to stop.
+func GracePeriod(pod *corev1.Pod) time.Duration {
+	seconds := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+	return duration(ptr.Deref(pod.DeletionGracePeriodSeconds, seconds))
+}
+
+// duration saturates at a span that time's arithmetic can still add to.
+func duration(seconds int64) time.Duration { return time.Duration(min(seconds, 1<<31)) * time.Second }
+
+// finish ends a pod for good. Its runs and logs stay until it is removed.
+func (w *Worker) finish(ctx context.Context, phase corev1.PodPhase, cause lifecycle.Cause) error {
+	if w.Vacated() {
+		return nil
+	}
+	// A retry must not take the runs that halt stops for ones that finished.
+	w.fate, w.progress.Cause = phase, cause
+	state, _, err := w.halt(ctx)
+	if err != nil {
+		return err
+	}
+	w.progress.Phase = phase
+	if err := w.report(ctx, state); err != nil {
+		return err
+	}
+	return w.vacate(ctx)
+}
+
+func (w *Worker) suspend(ctx context.Context) error {
+	state, err := w.observe(ctx)
+	if err != nil {
+		return err
+	}
+	if phase, cause := w.ending(state); phase != "" {
+		return w.finish(ctx, phase, cause)
+	}
+	if w.pod.Spec.RestartPolicy == corev1.RestartPolicyNever && len(state.Runs) > 0 {
+		return w.finish(ctx, corev1.PodFailed, lifecycle.Cause{Reason: "Terminated", Message: "the node was stopped"})
+	}
+	state, interrupted, err := w.halt(ctx)
+	if w.pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure {
+		// A run that obeys its stop signal exits with 0, and would pass for a success.
+		for _, run := range interrupted {
+			err = errors.Join(err, w.node.Runtime.RemoveContainer(ctx, run.ID))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return w.report(ctx, state)
+}
+
+func (w *Worker) remove(ctx context.Context) error {
+	state, _, err := w.halt(ctx)
+	if err != nil {
+		return err
+	}
+	for _, sandbox := range state.Sandboxes {
+		if err := w.node.Runtime.RemoveSandbox(ctx, sandbox.ID); err != nil {
+			return fmt.Errorf("remove the sandbox: %w", err)
+		}
+	}
+	if err := w.vacate(ctx); err != nil {
+		return err
+	}
+	return os.RemoveAll(w.logDir())
+}
+
+// halt stops the pod's containers and sandboxes, and unmounts its volumes. It
+// returns the state afterwards, and the runs that it stopped.
+func (w *Worker) halt(ctx context.Context) (state lifecycle.State, stopped []*lifecycle.Run, err error) {
+	w.progress.Stopping = true
+	if state, err = w.observe(ctx); err != nil {
+		return state, nil, err
+	}
+	stopped = slices.DeleteFunc(slices.Collect(state.All()), func(run *lifecycle.Run) bool { return run.Stage != lifecycle.Running })
+	if len(stopped) > 0 {
+		_ = w.report(ctx, state) // A cluster that is away must not keep a pod from stopping.
+	}
+	if err := w.stopRuns(ctx, stopped); err != nil {
+		return state, nil, err
+	}
+	if err := w.stopSandboxes(ctx, state); err != nil {
+		return state, stopped, err
+	}
+	if state, err = w.observe(ctx); err != nil {
+		return state, stopped, err
+	}
+	return state, stopped, because("FailedUnmount", w.node.Volumes.Unmount(ctx, w.uid))
+}
+
+// vacate frees what a halted pod holds. The directory goes first, since plugins
+// take that as the sign that its disks may go to another pod.
+func (w *Worker) vacate(ctx context.Context) error {
+	if err := w.node.Volumes.TearDown(ctx, w.uid); err != nil {
+		return because("FailedUnmount", err)
+	}
+	if err := w.node.Devices.Release(w.uid); err != nil {
+		return err
+	}
+	w.mu.Lock()
+	w.vacated = true
+	w.mu.Unlock()
+	w.node.Vacated()
+	return nil
+}
+
+func (w *Worker) stopSandboxes(ctx context.Context, state lifecycle.State) error {
+	// One that is not ready may still hold its address and host ports.
+	for _, sandbox := range state.Sandboxes {
+		if err := w.node.Runtime.StopSandbox(ctx, sandbox.ID); err != nil {
+			return fmt.Errorf("stop the sandbox: %w", err)
+		}
+	}
+	return nil
+}
+
+// stopRuns ends runs in Kubernetes' order, within one grace period.
+func (w *Worker) stopRuns(ctx context.Context, runs []*lifecycle.Run) error {
+	began := time.Now()
+	for _, group := range lifecycle.StopOrder(w.pod, runs) {
+		var stops errgroup.Group
+		for _, run := range group {
+			stops.Go(func() error { return w.stopRun(ctx, run, began) })
+		}
+		if err := stops.Wait(); err != nil {
+			return because("FailedKillPod", err)
+		}
+	}
+	return nil
+}
+
+func (w *Worker) stopRun(ctx context.Context, run *lifecycle.Run, began time.Time) error {
+	w.mu.Lock()
+	failure, state := w.watchOf(run.ID).verdict.Failed, w.seen
+	w.mu.Unlock()
+	grace, why := GracePeriod(w.pod), ""
+	if failure != nil && !w.progress.Stopping {
+		why = ": " + failure.Message
+		if failure.TerminationGracePeriodSeconds != nil {
+			grace = duration(*failure.TerminationGracePeriodSeconds)
+		}
+	}
+	w.note("Killing", "stopping container %s%s", run.Container, why)
+	deadline := began.Add(grace)
+	if c := lifecycle.Container(w.pod, run.Container); grace > 0 && c != nil && c.Lifecycle != nil && c.Lifecycle.PreStop != nil {
+		hookCtx, cancel := context.WithDeadline(ctx, deadline)
+		err := probe.Hook(hookCtx, w.target(c, run.ID, state), c.Lifecycle.PreStop)
+		cancel()
+		if err != nil && ctx.Err() == nil {
+			w.node.Cluster.RecordEvent(w.pod, corev1.EventTypeWarning, "FailedPreStopHook", fmt.Sprintf("container %s: %v", c.Name, err))
+		}
+	}
+	if err := w.node.Runtime.StopContainer(ctx, run.ID, max(time.Until(deadline), min(grace, leastGrace))); err != nil {
+		return fmt.Errorf("stop container %s: %w", run.Container, err)
+	}
+	return nil
+}

@@ -1,0 +1,161 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"berth.io/berth/internal/podspec"
+	"berth.io/berth/kubelet/internal/cri"
+	"berth.io/berth/kubelet/internal/lifecycle"
+	"berth.io/berth/kubelet/internal/podnet"
+)
+
+// keptRuns is how many runs of a container stay, for its status and logs.
+const keptRuns = 2
+
+// sync follows lifecycle's plans until one changes nothing.
+func (w *Worker) sync(ctx context.Context) error {
+	for prepared := false; ; {
+		state, err := w.observe(ctx)
+		if err != nil {
+			return err
+		}
+		if phase, cause := w.ending(state); phase != "" {
+			return w.finish(ctx, phase, cause)
+		}
+		plan := lifecycle.Next(w.pod, state)
+		if plan.Outcome != "" {
+			return w.finish(ctx, plan.Outcome, lifecycle.Cause{})
+		}
+		if !prepared && len(plan.Stop) == 0 {
+			if err := w.prepare(ctx, state); err != nil {
+				return errors.Join(err, w.report(ctx, state))
+			}
+			prepared = true
+		}
+		changed, err := w.follow(ctx, plan, state)
+		if !changed {
+			return errors.Join(err, w.prune(ctx, state), w.report(ctx, state))
+		}
+	}
+}
+
+// ending returns the phase of a pod that has come to its end, or must.
+func (w *Worker) ending(state lifecycle.State) (corev1.PodPhase, lifecycle.Cause) {
+	if podspec.Ended(w.pod) {
+		return w.pod.Status.Phase, lifecycle.Cause{}
+	}
+	if w.fate != "" {
+		return w.fate, w.progress.Cause
+	}
+	if outcome := lifecycle.Outcome(w.pod, state); outcome != "" {
+		return outcome, lifecycle.Cause{}
+	}
+	if refused := podspec.Unsupported(&w.pod.Spec, field.NewPath("spec")); len(refused) > 0 && len(state.Runs) == 0 {
+		return corev1.PodFailed, lifecycle.Cause{Reason: "UnsupportedField", Message: refused.ToAggregate().Error()}
+	}
+	if seconds, start := w.pod.Spec.ActiveDeadlineSeconds, w.pod.Status.StartTime; seconds != nil && start != nil {
+		deadline := start.Add(duration(*seconds))
+		if !time.Now().Before(deadline) {
+			return corev1.PodFailed, lifecycle.Cause{Reason: "DeadlineExceeded", Message: "the pod was active for longer than activeDeadlineSeconds"}
+		}
+		w.retryAt(deadline)
+	}
+	return "", lifecycle.Cause{}
+}
+
+// prepare gets the pod its place, devices and volumes, and refreshes their files.
+func (w *Worker) prepare(ctx context.Context, state lifecycle.State) error {
+	err := w.admit(ctx, state)
+	if err == nil {
+		err = because("FailedMount", w.node.Volumes.SetUp(ctx, w.pod))
+	}
+	w.progress.Cause = lifecycle.Cause{}
+	if err != nil && ctx.Err() == nil {
+		w.progress.Cause = causeOf(err)
+	}
+	return err
+}
+
+func (w *Worker) admit(ctx context.Context, state lifecycle.State) error {
+	if w.admitted {
+		return nil
+	}
+	if _, adopted := state.Sandbox(); !adopted {
+		if err := w.node.Admit(w); err != nil {
+			return because("WaitingForPod", err)
+		}
+	}
+	if err := w.node.Devices.Allocate(ctx, w.pod); err != nil {
+		return because("WaitingForDevices", err)
+	}
+	w.admitted = true
+	return nil
+}
+
+// follow carries out a plan, and reports whether the runtime's state changed.
+func (w *Worker) follow(ctx context.Context, plan lifecycle.Plan, state lifecycle.State) (changed bool, err error) {
+	switch {
+	case len(plan.Stop) > 0:
+		err = w.stopRuns(ctx, plan.Stop)
+		return err == nil, err
+	case plan.NewSandbox:
+		err = because("FailedCreatePodSandBox", w.newSandbox(ctx, state))
+		if err != nil && ctx.Err() == nil {
+			w.progress.Cause = causeOf(err)
+		}
+		return err == nil, err
+	}
+	for _, c := range plan.Start {
+		started, failure := w.start(ctx, c, state)
+		changed, err = changed || started, errors.Join(err, failure)
+	}
+	return changed, err
+}
+
+func (w *Worker) newSandbox(ctx context.Context, state lifecycle.State) error {
+	if err := w.stopSandboxes(ctx, state); err != nil {
+		return err
+	}
+	attempt := uint32(0)
+	if len(state.Sandboxes) > 0 {
+		attempt = state.Sandboxes[0].Attempt + 1
+	}
+	spec, err := w.sandboxSpec(attempt)
+	if err != nil {
+		return err
+	}
+	if err := w.savePod(); err != nil {
+		return err
+	}
+	return w.node.Runtime.RunSandbox(ctx, spec)
+}
+
+func (w *Worker) sandboxSpec(attempt uint32) (cri.SandboxSpec, error) {
+	dns, err := podnet.DNS(w.pod, podnet.HostFiles())
+	return cri.SandboxSpec{Pod: w.pod, Attempt: attempt, Hostname: podnet.Hostname(w.pod), DNS: dns, LogDir: w.logDir()}, err
+}
+
+// prune removes the runs that no status shows, and the sandboxes left empty.
+func (w *Worker) prune(ctx context.Context, state lifecycle.State) (err error) {
+	used := map[string]bool{}
+	for _, runs := range state.Runs {
+		for i, run := range runs {
+			if i < keptRuns || run.Stage != lifecycle.Exited {
+				used[run.SandboxID] = true
+			} else {
+				err = errors.Join(err, w.removeRun(ctx, run))
+			}
+		}
+	}
+	for i, sandbox := range state.Sandboxes {
+		if i > 0 && !sandbox.Ready && !used[sandbox.ID] {
+			err = errors.Join(err, w.node.Runtime.RemoveSandbox(ctx, sandbox.ID))
+		}
+	}
+	return err
+}

@@ -1,0 +1,164 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/kubelet/internal/lifecycle"
+	"berth.io/berth/kubelet/internal/logs"
+	"berth.io/berth/kubelet/internal/podnet"
+	"berth.io/berth/kubelet/internal/probe"
+)
+
+const (
+	maxLogBytes = 10 << 20
+	rotatedLogs = 4
+	rotateEvery = 10 * time.Second
+)
+
+// watch is what the worker knows of a run or sandbox beyond the runtime's record.
+type watch struct {
+	begun   bool
+	verdict probe.State
+	// exited is closed once a watched run has ended.
+	exited chan struct{}
+	// message is an exited run's termination message, once it has been read.
+	message *string
+}
+
+// watchOf needs w.mu.
+func (w *Worker) watchOf(id string) *watch {
+	if w.watches[id] == nil {
+		w.watches[id] = &watch{exited: make(chan struct{})}
+	}
+	return w.watches[id]
+}
+
+// observe returns the pod's state with its probes' verdicts, and watches all
+// that runs.
+func (w *Worker) observe(ctx context.Context) (lifecycle.State, error) {
+	state, err := w.node.Runtime.Observe(ctx, w.uid)
+	if err != nil {
+		return state, err
+	}
+	for run := range state.All() {
+		if run.Stage == lifecycle.Created {
+			if err := w.removeRun(ctx, run); err != nil {
+				return state, err
+			}
+			return w.observe(ctx)
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	current := map[string]*watch{}
+	if sandbox, ok := state.Sandbox(); ok {
+		current[sandbox.ID] = w.watchSandbox(sandbox.ID)
+	}
+	for run := range state.All() {
+		known := w.watchOf(run.ID)
+		current[run.ID] = known
+		if run.Stage == lifecycle.Running && !known.begun {
+			w.watchRun(known, *run, state)
+		}
+		if run.Stage == lifecycle.Exited && known.message == nil {
+			known.message = new(w.terminationMessage(ctx, run))
+		}
+		if known.message != nil {
+			run.Message = *known.message
+		}
+		run.Started, run.Ready = known.verdict.Started, known.verdict.Ready
+		run.Unhealthy = run.Unhealthy || known.verdict.Failed != nil
+	}
+	w.watches, w.seen = current, state
+	return state, nil
+}
+
+func (w *Worker) watchSandbox(id string) *watch {
+	known := w.watchOf(id)
+	if !known.begun {
+		known.begun = true
+		w.watchers.Go(func() {
+			_ = w.node.Runtime.AwaitSandboxExit(w.life, id) // It fails only when the worker ends.
+			w.Wake()
+		})
+	}
+	return known
+}
+
+// watchRun probes a run and rotates its log, until it exits.
+func (w *Worker) watchRun(known *watch, run lifecycle.Run, state lifecycle.State) {
+	known.begun = true
+	ctx, cancel := context.WithCancel(w.life)
+	var chores sync.WaitGroup
+	chores.Go(func() { w.rotateLog(ctx, &run) })
+	if c := lifecycle.Container(w.pod, run.Container); c != nil && known.verdict.Failed == nil {
+		known.verdict.Started = c.StartupProbe == nil
+		known.verdict.Ready = known.verdict.Started && c.ReadinessProbe == nil
+		target, initial := w.target(c, run.ID, state), known.verdict
+		chores.Go(func() {
+			probe.Watch(ctx, target, run.StartedAt, initial, func(verdict probe.State) {
+				w.mu.Lock()
+				defer w.mu.Unlock()
+				known.verdict = verdict
+				w.Wake()
+			})
+		})
+	}
+	w.watchers.Go(func() {
+		_ = w.node.Runtime.AwaitExit(ctx, run.ID) // It fails only when the worker ends.
+		close(known.exited)
+		w.Wake()
+		cancel()
+		chores.Wait()
+	})
+}
+
+func (w *Worker) rotateLog(ctx context.Context, run *lifecycle.Run) {
+	reopen := func(ctx context.Context) error { return w.node.Runtime.ReopenLog(ctx, run.ID) }
+	for tick := time.Tick(rotateEvery); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		if err := logs.Rotate(ctx, w.logFile(run.Container, run.Attempt), maxLogBytes, rotatedLogs, reopen); err != nil && ctx.Err() == nil {
+			w.node.Log.Warn("cannot rotate a log", "pod", w.Pod().Name, "container", run.Container, "error", err)
+		}
+	}
+}
+
+// target says how probes and hooks reach a run.
+func (w *Worker) target(c *corev1.Container, id string, state lifecycle.State) probe.Target {
+	target := probe.Target{
+		Container: c, PodIP: w.node.HostIP,
+		Exec: func(ctx context.Context, argv []string, timeout time.Duration) error {
+			return w.node.Runtime.ExecSync(ctx, id, argv, timeout)
+		},
+	}
+	if w.pod.Spec.HostNetwork {
+		return target
+	}
+	sandbox, _ := state.Sandbox()
+	target.PodIP = "127.0.0.1"
+	if len(sandbox.IPs) > 0 {
+		target.PodIP = sandbox.IPs[0]
+	}
+	if ip, err := netip.ParseAddr(target.PodIP); err != nil || ip.IsLoopback() {
+		// From outside the pod, that address would be the machine's own.
+		target.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+			pid, err := w.node.Runtime.SandboxPID(ctx, sandbox.ID)
+			if err != nil {
+				return nil, fmt.Errorf("%w: %w", probe.ErrUnavailable, err)
+			}
+			return podnet.DialInside(ctx, pid, network, address)
+		}
+	}
+	return target
+}

@@ -1,0 +1,181 @@
+// Package kubelet is a light kubelet: it runs pods on a CRI runtime, with volumes
+// from any CSI driver and devices from any device plugin. It meets plugins only
+// over their sockets, and changes no cgroup or kernel setting.
+package kubelet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+	registerapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/socket"
+	"berth.io/berth/kubelet/internal/cri"
+	"berth.io/berth/kubelet/internal/csiclient"
+	"berth.io/berth/kubelet/internal/devices"
+	"berth.io/berth/kubelet/internal/podnet"
+	"berth.io/berth/kubelet/internal/registry"
+	"berth.io/berth/kubelet/internal/server"
+	"berth.io/berth/kubelet/internal/volume"
+	"berth.io/berth/kubelet/internal/worker"
+	"berth.io/berth/podresources"
+)
+
+// Options says where a kubelet runs, and where its pods come from.
+type Options struct {
+	// Kubeconfig is for joining a cluster, which this version cannot do: New
+	// refuses it.
+	Kubeconfig string
+	// Nodename is given to pods that name no node. The default is the host name.
+	Nodename string
+	// KubeletDir holds pods' volumes and logs, and the sockets of plugins. Mounts
+	// made under it must show in the runtime's mount namespace.
+	KubeletDir string
+	// RuntimeEndpoint is the path of the CRI socket.
+	RuntimeEndpoint string
+	Cluster         Cluster
+	// Updates carries the pods to run. None starts before the first SET, after
+	// which pods that an earlier kubelet left and no source names are removed.
+	Updates <-chan PodUpdate
+	// Dormant pods are left as an earlier kubelet left them.
+	Dormant []types.UID
+	// StopPodsOnExit makes Run stop its pods gracefully and unmount their volumes
+	// before it returns. Otherwise they keep running, for the next kubelet.
+	StopPodsOnExit bool
+	// Logger defaults to slog's.
+	Logger *slog.Logger
+}
+
+// Kubelet runs the pods of one node. It is the SyncHandler of its own SyncLoop.
+type Kubelet struct {
+	options Options
+	node    *worker.Node
+	drivers *csiclient.Drivers
+	// life ends the workers. It outlasts the loop while pods are being stopped.
+	life    context.Context
+	end     context.CancelFunc
+	working sync.WaitGroup
+	// started holds the workers back until orphans have theirs. start closes it, once.
+	started chan struct{}
+	start   func()
+
+	mu sync.Mutex
+	// workers has those of orphans first, and then the rest as they came.
+	workers []*worker.Worker
+}
+
+// Run makes a kubelet and runs it.
+func Run(ctx context.Context, options Options) error {
+	k, err := New(ctx, options)
+	if err != nil {
+		return err
+	}
+	return k.Run(ctx)
+}
+
+// New returns a kubelet that is connected to its runtime. It refuses a
+// directory that a live kubelet serves.
+func New(ctx context.Context, options Options) (*Kubelet, error) {
+	if err := options.complete(); err != nil {
+		return nil, err
+	}
+	dir := kubeletdir.Dir(options.KubeletDir)
+	if socket.Live(ctx, dir.DevicePluginSocket()) {
+		return nil, fmt.Errorf("another kubelet serves %s", dir)
+	}
+	k := &Kubelet{options: options, started: make(chan struct{})}
+	k.start = sync.OnceFunc(func() { close(k.started) })
+	k.drivers = csiclient.NewDrivers(k.wakeWaiting)
+	k.node = &worker.Node{
+		Dir: options.KubeletDir, HostIP: podnet.HostIP(), Allocatable: machineResources(options.KubeletDir),
+		Cluster: options.Cluster, Admit: k.admit, Vacated: k.wakeWaiting, Log: options.Logger,
+	}
+	k.node.Volumes = volume.New(volume.Config{
+		KubeletDir: options.KubeletDir, Objects: options.Cluster, Drivers: k.drivers, Allocatable: k.node.Allocatable, Log: options.Logger,
+	})
+	var err error
+	if k.node.Devices, err = devices.New(devices.Config{Dir: dir.DevicePlugins(), OnChange: k.wakeWaiting, Log: options.Logger}); err != nil {
+		return nil, err
+	}
+	if k.node.Runtime, err = cri.Dial(options.RuntimeEndpoint, options.KubeletDir); err != nil {
+		return nil, err
+	}
+	if k.node.RuntimeName, err = k.node.Runtime.Name(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("no container runtime answers at %s: %w", options.RuntimeEndpoint, err), k.node.Runtime.Close())
+	}
+	k.life, k.end = context.WithCancel(context.WithoutCancel(ctx))
+	return k, nil
+}
+
+func (o *Options) complete() (err error) {
+	switch {
+	case o.Kubeconfig != "":
+		return errors.New("this version cannot join a cluster: leave Kubeconfig empty, and set Cluster and Updates")
+	case o.KubeletDir == "" || o.RuntimeEndpoint == "" || o.Cluster == nil:
+		return errors.New("a kubelet needs a KubeletDir, a RuntimeEndpoint and a Cluster")
+	}
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.RuntimeEndpoint = strings.TrimPrefix(o.RuntimeEndpoint, "unix://")
+	if o.Nodename == "" {
+		if o.Nodename, err = os.Hostname(); err != nil {
+			return err
+		}
+	}
+	if o.KubeletDir, err = filepath.Abs(o.KubeletDir); err != nil {
+		return err
+	}
+	return os.MkdirAll(o.KubeletDir, 0o750)
+}
+
+func machineResources(dir string) corev1.ResourceList {
+	resources := corev1.ResourceList{corev1.ResourceCPU: *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI)}
+	if info := new(unix.Sysinfo_t); unix.Sysinfo(info) == nil {
+		resources[corev1.ResourceMemory] = *resource.NewQuantity(int64(info.Totalram)*int64(info.Unit), resource.BinarySI)
+	}
+	if stat := new(unix.Statfs_t); unix.Statfs(dir, stat) == nil {
+		resources[corev1.ResourceEphemeralStorage] = *resource.NewQuantity(int64(stat.Blocks)*stat.Bsize, resource.BinarySI)
+	}
+	return resources
+}
+
+// Run serves plugins, PodResources, logs and exec, and runs SyncLoop, until ctx
+// ends or Options.Updates is closed. It can be called once.
+func (k *Kubelet) Run(ctx context.Context) error {
+	defer k.node.Runtime.Close()
+	defer k.drivers.Close()
+	dir := kubeletdir.Dir(k.options.KubeletDir)
+	services, serving := errgroup.WithContext(k.life)
+	services.Go(func() error { return k.node.Devices.Run(serving) })
+	services.Go(func() error {
+		return registry.Watch(serving, dir.PluginRegistry(), map[string]registry.Handler{registerapi.CSIPlugin: k.drivers}, k.options.Logger)
+	})
+	services.Go(func() error { return podresources.NewServer(holdings{k}).Serve(serving, dir.PodResourcesSocket()) })
+	services.Go(func() error { return socket.ServeHTTP(serving, dir.APISocket(), server.New(k.runs, k.node.Runtime)) })
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(serving, cancel)()
+	k.SyncLoop(ctx, k.options.Updates, k)
+
+	var err error
+	if k.options.StopPodsOnExit && serving.Err() == nil {
+		err = k.stopPods()
+	}
+	k.end()
+	k.working.Wait()
+	return errors.Join(err, services.Wait())
+}

@@ -1,0 +1,229 @@
+package kubelet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/kubelet/internal/podnet"
+	"berth.io/berth/kubelet/internal/worker"
+)
+
+// stopMargin is how long pods get to stop and unmount, beyond their grace period.
+const stopMargin = time.Minute
+
+// HandlePodAdditions starts a worker for each pod. One that is still being
+// removed under the same UID is left to go.
+func (k *Kubelet) HandlePodAdditions(pods []*corev1.Pod) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, pod := range pods {
+		if !plainName(string(pod.UID)) {
+			k.options.Logger.Error("ignoring a pod whose UID cannot name a directory", "pod", pod.Name, "uid", pod.UID)
+		} else if k.workerOf(pod.UID) == nil {
+			k.workers = append(k.workers, k.launch(worker.New(k.node, k.bound(pod))))
+		}
+	}
+}
+
+func plainName(name string) bool {
+	return name != "" && name != "." && name != ".." && !strings.ContainsRune(name, '/')
+}
+
+// HandlePodUpdates gives each pod to its worker.
+func (k *Kubelet) HandlePodUpdates(pods []*corev1.Pod) {
+	k.each(pods, func(w *worker.Worker, pod *corev1.Pod) { w.Update(k.bound(pod)) })
+}
+
+// HandlePodRemoves stops the pods gracefully, and removes all that the node holds of them.
+func (k *Kubelet) HandlePodRemoves(pods []*corev1.Pod) {
+	k.each(pods, func(w *worker.Worker, pod *corev1.Pod) {
+		if pod.DeletionGracePeriodSeconds != nil {
+			hurried := *w.Pod()
+			hurried.DeletionGracePeriodSeconds = pod.DeletionGracePeriodSeconds
+			w.Update(&hurried)
+		}
+		w.Remove()
+	})
+}
+
+// HandlePodReconcile is HandlePodSyncs: a worker looks at everything whenever it wakes.
+func (k *Kubelet) HandlePodReconcile(pods []*corev1.Pod) { k.HandlePodSyncs(pods) }
+
+// HandlePodSyncs wakes the pods' workers.
+func (k *Kubelet) HandlePodSyncs(pods []*corev1.Pod) {
+	k.each(pods, func(w *worker.Worker, _ *corev1.Pod) { w.Wake() })
+}
+
+// HandlePodCleanups removes the pods that have containers, a directory or devices
+// on the node, and no worker.
+func (k *Kubelet) HandlePodCleanups(ctx context.Context) error {
+	before := k.snapshot()
+	remains, err := k.remains(ctx)
+	if err != nil {
+		return err
+	}
+	for _, w := range before {
+		delete(remains, w.UID())
+	}
+	k.mu.Lock()
+	for uid, pod := range remains {
+		if k.workerOf(uid) != nil || slices.Contains(k.options.Dormant, uid) || !plainName(string(uid)) {
+			continue
+		}
+		if saved, ok := k.node.SavedPod(uid); ok {
+			pod = saved
+		}
+		orphan := worker.New(k.node, pod)
+		orphan.Remove()
+		k.workers = slices.Insert(k.workers, 0, k.launch(orphan))
+	}
+	k.mu.Unlock()
+	k.start()
+	return nil
+}
+
+func (k *Kubelet) remains(ctx context.Context) (map[types.UID]*corev1.Pod, error) {
+	pods, err := k.node.Runtime.Pods(ctx)
+	if err != nil {
+		return nil, err
+	}
+	uids, err := k.node.Volumes.Pods()
+	if err != nil {
+		return nil, err
+	}
+	logDirs, err := os.ReadDir(k.node.LogRoot())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	for _, dir := range logDirs {
+		uids = append(uids, types.UID(dir.Name()))
+	}
+	for _, uid := range append(uids, k.node.Devices.Pods()...) {
+		if pods[uid] == nil {
+			pods[uid] = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}}
+		}
+	}
+	return pods, nil
+}
+
+func (k *Kubelet) bound(pod *corev1.Pod) *corev1.Pod {
+	if pod.Spec.NodeName != "" {
+		return pod
+	}
+	named := *pod
+	named.Spec.NodeName = k.options.Nodename
+	return &named
+}
+
+func (k *Kubelet) launch(w *worker.Worker) *worker.Worker {
+	k.working.Go(func() {
+		select {
+		case <-k.started:
+		case <-k.life.Done():
+			return
+		}
+		removed := w.Run(k.life)
+		k.mu.Lock()
+		k.workers = slices.DeleteFunc(k.workers, func(other *worker.Worker) bool { return other == w })
+		k.mu.Unlock()
+		if removed {
+			k.wakeWaiting()
+			k.options.Cluster.PodRemoved(w.Pod())
+		}
+	})
+	return w
+}
+
+// workerOf needs k.mu.
+func (k *Kubelet) workerOf(uid types.UID) *worker.Worker {
+	if i := slices.IndexFunc(k.workers, func(w *worker.Worker) bool { return w.UID() == uid }); i >= 0 {
+		return k.workers[i]
+	}
+	return nil
+}
+
+func (k *Kubelet) each(pods []*corev1.Pod, do func(*worker.Worker, *corev1.Pod)) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, pod := range pods {
+		if w := k.workerOf(pod.UID); w != nil {
+			do(w, pod)
+		}
+	}
+}
+
+func (k *Kubelet) snapshot() []*worker.Worker {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return slices.Clone(k.workers)
+}
+
+// wakeWaiting wakes the pods that have something to wait for.
+func (k *Kubelet) wakeWaiting() {
+	for _, w := range k.snapshot() {
+		w.Retry()
+	}
+}
+
+// admit makes a pod wait for the earlier ones that have its name or one of its host ports.
+func (k *Kubelet) admit(w *worker.Worker) error {
+	pod := w.Pod()
+	for _, other := range k.snapshot() {
+		if other == w {
+			break
+		}
+		earlier := other.Pod()
+		if earlier.Name == pod.Name && earlier.Namespace == pod.Namespace {
+			return errors.New("an earlier pod of the same name is still stopping")
+		}
+		if port, shared := podnet.SharedHostPort(pod, earlier); shared && !other.Vacated() {
+			return fmt.Errorf("pod %s/%s has host port %d", earlier.Namespace, earlier.Name, port)
+		}
+	}
+	return nil
+}
+
+// runs finds a container of the newest pod of that name.
+func (k *Kubelet) runs(namespace, name, container string) ([]worker.Run, error) {
+	for _, w := range slices.Backward(k.snapshot()) {
+		if pod := w.Pod(); pod.Namespace == namespace && pod.Name == name {
+			return w.Runs(container)
+		}
+	}
+	return nil, fmt.Errorf("pod %s has not started yet", name)
+}
+
+// stopPods suspends every pod, and gives up on those that outlast the longest grace period by stopMargin.
+func (k *Kubelet) stopPods() error {
+	k.start()
+	var longest time.Duration
+	for _, w := range k.snapshot() {
+		w.Suspend()
+		longest = max(longest, worker.GracePeriod(w.Pod()))
+	}
+	var stuck []string
+	done := make(chan struct{})
+	timer := time.AfterFunc(longest+stopMargin, func() {
+		defer close(done)
+		for _, w := range k.snapshot() {
+			stuck = append(stuck, w.Pod().Namespace+"/"+w.Pod().Name)
+		}
+		k.end()
+	})
+	k.working.Wait()
+	if timer.Stop() {
+		return nil
+	}
+	<-done
+	return fmt.Errorf("these pods could not be stopped and unmounted: %s", strings.Join(stuck, ", "))
+}
