@@ -1,0 +1,41 @@
+// Package failpoint lets a test kill the process between two steps of a change.
+// It does nothing unless the environment names a step.
+package failpoint
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Variable is the environment variable that names the Point to die at.
+const Variable = "BERTH_FAILPOINT"
+
+// Point is a moment just after a step.
+type Point string
+
+// The points.
+const (
+	CreateReserved  Point = "create-reserved"
+	CreateOpened    Point = "create-opened"
+	CreateFormatted Point = "create-formatted"
+	CreateAllocated Point = "create-allocated"
+	CreateLabelled  Point = "create-labelled"
+	CreateMade      Point = "create-made"
+	CreateCommitted Point = "create-committed"
+	DeleteRecorded  Point = "delete-recorded"
+	DeleteUnlinked  Point = "delete-unlinked"
+	DeleteErased    Point = "delete-erased"
+	WipeRecorded    Point = "wipe-recorded"
+	WipeAdvanced    Point = "wipe-advanced"
+	WipeZeroed      Point = "wipe-zeroed"
+	WipeCommitted   Point = "wipe-committed"
+)
+
+// Reach kills the process with SIGKILL if Variable names p.
+func (p Point) Reach() {
+	if os.Getenv(Variable) == string(p) {
+		_ = unix.Kill(os.Getpid(), unix.SIGKILL) // A process may always signal itself.
+		select {}
+	}
+}

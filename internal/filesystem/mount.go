@@ -1,0 +1,127 @@
+package filesystem
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/blockdev"
+)
+
+// genericOptions are those that the kernel takes as flags, not as text.
+var genericOptions = map[string]uintptr{
+	"defaults": 0, "rw": 0, "async": 0, "atime": 0, "diratime": 0, "dev": 0, "exec": 0, "suid": 0,
+	"ro": unix.MS_RDONLY, "nosuid": unix.MS_NOSUID, "nodev": unix.MS_NODEV, "noexec": unix.MS_NOEXEC,
+	"sync": unix.MS_SYNCHRONOUS, "dirsync": unix.MS_DIRSYNC, "lazytime": unix.MS_LAZYTIME,
+	"noatime": unix.MS_NOATIME, "nodiratime": unix.MS_NODIRATIME, "relatime": unix.MS_RELATIME, "strictatime": unix.MS_STRICTATIME,
+}
+
+// Mount mounts a device. The options go to the kernel, never to a program.
+func Mount(device, target, fsType string, options []string) error {
+	var flags uintptr
+	var data []string
+	for option := range strings.SplitSeq(strings.Join(options, ","), ",") {
+		if flag, generic := genericOptions[option]; generic {
+			flags |= flag
+		} else if option != "" {
+			data = append(data, option)
+		}
+	}
+	if err := unix.Mount(device, target, fsType, flags, strings.Join(data, ",")); err != nil {
+		return fmt.Errorf("mount %s (%s, options %q) at %s: %w", device, fsType, options, target, err)
+	}
+	return nil
+}
+
+// Bind shows a directory or a device node at target.
+func Bind(source, target string) error {
+	if err := unix.Mount(source, target, "", unix.MS_BIND, ""); err != nil {
+		return fmt.Errorf("bind %s at %s: %w", source, target, err)
+	}
+	return nil
+}
+
+// BindReadOnly shows a directory at target. The mount is read-only before it is
+// attached there, since a later change would not reach other mount namespaces.
+// It is prepared on scratch, an empty directory.
+func BindReadOnly(source, target, scratch string) error {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(source, &stat); err != nil {
+		return &fs.PathError{Op: "statfs", Path: source, Err: err}
+	}
+	if err := Bind(source, scratch); err != nil {
+		return err
+	}
+	kept := uintptr(stat.Flags) & (unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC)
+	err := unix.Mount("", scratch, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|kept, "")
+	if err != nil {
+		err = fmt.Errorf("make %s read-only: %w", target, err)
+	} else {
+		err = Bind(scratch, target)
+	}
+	return errors.Join(err, Unmount(scratch))
+}
+
+// Unmount removes every mount at path, if there is any.
+func Unmount(path string) error {
+	for {
+		switch err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); {
+		case errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOENT):
+			return nil
+		case err != nil:
+			return &fs.PathError{Op: "unmount", Path: path, Err: err}
+		}
+	}
+}
+
+// Mounted is what is mounted at a path.
+type Mounted struct {
+	// Device holds the filesystem, or is the bound node if Block is set.
+	Device   blockdev.Number
+	Block    bool
+	ReadOnly bool
+}
+
+// At returns what is mounted at path, or nil if it is no mount point or is missing.
+func At(path string) (*Mounted, error) {
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE, &stat)
+	switch {
+	case errors.Is(err, unix.ENOENT), err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0:
+		return nil, nil
+	case err != nil:
+		return nil, &fs.PathError{Op: "stat", Path: path, Err: err}
+	case stat.Mode&unix.S_IFMT == unix.S_IFBLK:
+		return &Mounted{Device: blockdev.Number{Major: stat.Rdev_major, Minor: stat.Rdev_minor}, Block: true}, nil
+	}
+	var info unix.Statfs_t
+	if err := unix.Statfs(path, &info); err != nil {
+		return nil, &fs.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	return &Mounted{Device: blockdev.Number{Major: stat.Dev_major, Minor: stat.Dev_minor}, ReadOnly: info.Flags&unix.ST_RDONLY != 0}, nil
+}
+
+// Table is this namespace's mounts at one moment.
+type Table []*mountinfo.Info
+
+// ReadTable reads the mount table.
+func ReadTable() (Table, error) { return mountinfo.GetMounts(nil) }
+
+// Of returns where the device's filesystem is mounted, or its node is bound.
+func (t Table) Of(device blockdev.Node) (paths []string) {
+	for _, m := range t {
+		number := blockdev.Number{Major: uint32(m.Major), Minor: uint32(m.Minor)}
+		if number != device.Number && filepath.Base(m.Root) == filepath.Base(device.Path) && m.Mountpoint != device.Path {
+			number, _ = blockdev.NumberAt(m.Mountpoint)
+		}
+		if number == device.Number {
+			paths = append(paths, m.Mountpoint)
+		}
+	}
+	return paths
+}

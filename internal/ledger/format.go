@@ -1,0 +1,136 @@
+package ledger
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"go.etcd.io/bbolt"
+)
+
+// Version is the format that this build reads and writes.
+const Version = 1
+
+const (
+	metaBucket    = "meta"
+	headerKey     = "header"
+	volumesBucket = "volumes"
+	disksBucket   = "disks"
+)
+
+type header struct {
+	Version    int    `json:"version"`
+	Generation uint64 `json:"generation"`
+	Digest     string `json:"digest"`
+}
+
+// digest is the exclusive or of every record's SHA-256. bbolt has no checksum
+// over its data, and a lost record would make a held disk look free.
+type digest [sha256.Size]byte
+
+// toggle adds a record, or takes it out again.
+func (d *digest) toggle(record []byte) {
+	sum := sha256.Sum256(record)
+	subtle.XORBytes(d[:], d[:], sum[:])
+}
+
+func (d digest) String() string { return hex.EncodeToString(d[:]) }
+
+func store(tx *bbolt.Tx, old, next State, sum *digest) error {
+	if err := errors.Join(
+		storeRecords(tx, volumesBucket, old.Volumes, next.Volumes, sum),
+		storeRecords(tx, disksBucket, old.Disks, next.Disks, sum),
+	); err != nil {
+		return err
+	}
+	meta, err := tx.CreateBucketIfNotExists([]byte(metaBucket))
+	if err != nil {
+		return err
+	}
+	text, err := json.Marshal(header{Version: Version, Generation: next.Generation, Digest: sum.String()})
+	if err != nil {
+		return err
+	}
+	return meta.Put([]byte(headerKey), text)
+}
+
+func storeRecords[K ~string, V comparable](tx *bbolt.Tx, name string, old, next map[K]V, sum *digest) error {
+	bucket, err := tx.CreateBucketIfNotExists([]byte(name))
+	if err != nil {
+		return err
+	}
+	for key, record := range old {
+		if now, kept := next[key]; !kept || now != record {
+			sum.toggle(bucket.Get([]byte(key)))
+			if err := bucket.Delete([]byte(key)); err != nil {
+				return err
+			}
+		}
+	}
+	for key, record := range next {
+		if was, known := old[key]; known && was == record {
+			continue
+		}
+		text, err := json.Marshal(record)
+		if err != nil {
+			return err
+		}
+		sum.toggle(text)
+		if err := bucket.Put([]byte(key), text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func loadHeader(tx *bbolt.Tx) (h header, err error) {
+	meta := tx.Bucket([]byte(metaBucket))
+	if meta == nil {
+		return h, errors.New("it has no header")
+	}
+	if err := json.Unmarshal(meta.Get([]byte(headerKey)), &h); err != nil {
+		return h, fmt.Errorf("its header: %w", err)
+	}
+	if h.Version > Version {
+		return h, fmt.Errorf("%w (format %d; this one reads %d)", ErrNewer, h.Version, Version)
+	}
+	if h.Version < 1 {
+		return h, errors.New("its header has no version")
+	}
+	return h, nil
+}
+
+func load(tx *bbolt.Tx) (State, digest, error) {
+	state, sum := NewState(), digest{}
+	h, err := loadHeader(tx)
+	if err != nil {
+		return state, sum, err
+	}
+	state.Generation = h.Generation
+	if err := errors.Join(loadRecords(tx, volumesBucket, state.Volumes, &sum), loadRecords(tx, disksBucket, state.Disks, &sum)); err != nil {
+		return state, sum, err
+	}
+	if sum.String() != h.Digest {
+		return state, sum, errors.New("its records do not match their checksum")
+	}
+	return state, sum, state.Validate()
+}
+
+func loadRecords[K ~string, V Volume | Disk](tx *bbolt.Tx, name string, into map[K]V, sum *digest) error {
+	bucket := tx.Bucket([]byte(name))
+	if bucket == nil {
+		return fmt.Errorf("it has no list of %s", name)
+	}
+	return bucket.ForEach(func(key, text []byte) error {
+		var record V
+		if err := json.Unmarshal(text, &record); err != nil {
+			return fmt.Errorf("a record of its %s: %w", name, err)
+		}
+		sum.toggle(text)
+		into[K(key)] = record
+		return nil
+	})
+}

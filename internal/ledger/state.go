@@ -1,0 +1,162 @@
+package ledger
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/placement"
+)
+
+// Phase is how far a volume's life has come.
+type Phase string
+
+// The phases. Only a Reserved volume is ever formatted, and nobody has used one.
+const (
+	Reserved Phase = "Reserved"
+	Ready    Phase = "Ready"
+	Deleting Phase = "Deleting"
+)
+
+// Volume is the record of one volume.
+type Volume struct {
+	// Name is the PersistentVolume's, and the CSI handle.
+	Name           string         `json:"name"`
+	ClaimNamespace string         `json:"claimNamespace,omitempty"`
+	ClaimName      string         `json:"claimName,omitempty"`
+	Class          string         `json:"class,omitempty"`
+	Pool           string         `json:"pool"`
+	Kind           placement.Kind `json:"kind"`
+	SizeBytes      int64          `json:"sizeBytes"`
+	// FSType is empty for a raw block volume.
+	FSType string `json:"fsType,omitempty"`
+	Phase  Phase  `json:"phase"`
+	// Directory is where a file volume lives, and Disk where a whole one does.
+	Directory string           `json:"directory,omitempty"`
+	Disk      inventory.DiskID `json:"disk,omitempty"`
+	// Rebuilt says that the record came from a label or the mirror.
+	Rebuilt bool `json:"rebuilt,omitempty"`
+}
+
+// Owner is who has a disk. The zero Owner is nobody.
+type Owner struct {
+	Door v1alpha1.Door `json:"door,omitempty"`
+	// Volume names the holder behind the CSI door.
+	Volume string `json:"volume,omitempty"`
+	// UID is the holder behind any other: a pod or a ResourceClaim. It is empty
+	// while the door has the disk for a holder that it cannot name yet.
+	UID types.UID `json:"uid,omitempty"`
+}
+
+// Named says whether there is a holder, who may have written to the disk.
+func (o Owner) Named() bool { return o.Volume != "" || o.UID != "" }
+
+func (o Owner) String() string {
+	switch {
+	case o.Volume != "":
+		return "volume " + o.Volume
+	case o.Door == "":
+		return "nobody"
+	case o.UID == "":
+		return "a pod that is starting"
+	}
+	return "pod " + string(o.UID)
+}
+
+// Content is what a disk holds.
+type Content string
+
+// The contents.
+const (
+	Blank  Content = "Blank"
+	Used   Content = "Used"
+	Wiping Content = "Wiping"
+)
+
+// Disk is the record of a whole disk that has an owner, or has not been wiped
+// since it had one. A blank disk that nobody owns has no record.
+type Disk struct {
+	ID        inventory.DiskID `json:"id"`
+	Pool      string           `json:"pool,omitempty"`
+	SizeBytes int64            `json:"sizeBytes"`
+	Owner     Owner            `json:"owner,omitzero"`
+	// PodDirectory is the kubelet's directory for the pod that holds the disk.
+	PodDirectory string `json:"podDirectory,omitempty"`
+	// ReservedAt is the Unix time in nanoseconds at which the owner's door last
+	// promised the disk to a holder that has not come for it yet, or zero.
+	ReservedAt int64 `json:"reservedAt,omitempty"`
+	// AfterUse is the Pool's at the time of the grant, for when the Pool is gone.
+	AfterUse v1alpha1.AfterUse `json:"afterUse,omitempty"`
+	Content  Content           `json:"content"`
+	// WipedBytes is where a wipe resumes.
+	WipedBytes int64 `json:"wipedBytes,omitempty"`
+	// Attachment names the boot and the plugging-in, for a disk known only by its slot.
+	Attachment string `json:"attachment,omitempty"`
+	// SetAside says why only an operator may decide about the disk.
+	SetAside string `json:"setAside,omitempty"`
+}
+
+// State is the whole ledger at one moment.
+type State struct {
+	// Generation counts the commits.
+	Generation uint64
+	Volumes    map[string]Volume
+	Disks      map[inventory.DiskID]Disk
+}
+
+// NewState returns an empty State.
+func NewState() State {
+	return State{Volumes: map[string]Volume{}, Disks: map[inventory.DiskID]Disk{}}
+}
+
+// PutDisk stores d, or drops its record if that has nothing left to say.
+func (s State) PutDisk(d Disk) {
+	if d.Owner == (Owner{}) && d.Content == Blank && d.SetAside == "" {
+		delete(s.Disks, d.ID)
+		return
+	}
+	s.Disks[d.ID] = d
+}
+
+// SortedVolumes returns the volumes by name.
+func (s State) SortedVolumes() []Volume { return sorted(s.Volumes) }
+
+// SortedDisks returns the disks by ID.
+func (s State) SortedDisks() []Disk { return sorted(s.Disks) }
+
+func sorted[K ~string, V any](records map[K]V) []V {
+	values := make([]V, 0, len(records))
+	for _, key := range slices.Sorted(maps.Keys(records)) {
+		values = append(values, records[key])
+	}
+	return values
+}
+
+// Validate checks the rules that hold after every commit: a disk has one owner,
+// a volume and its disk name each other, and no held disk is being wiped.
+func (s State) Validate() error {
+	for name, v := range s.Volumes {
+		switch {
+		case name != v.Name || v.SizeBytes <= 0 || !slices.Contains([]Phase{Reserved, Ready, Deleting}, v.Phase):
+			return fmt.Errorf("the record of volume %q is malformed", name)
+		case v.Kind == placement.File && v.Directory != "":
+		case v.Kind != placement.Whole || s.Disks[v.Disk].Owner != Owner{Door: v1alpha1.DoorCSI, Volume: name}:
+			return fmt.Errorf("volume %q has no storage of its own", name)
+		}
+	}
+	for id, d := range s.Disks {
+		switch {
+		case id != d.ID || !slices.Contains([]Content{Blank, Used, Wiping}, d.Content):
+			return fmt.Errorf("the record of disk %s is malformed", id)
+		case d.Owner.Named() && d.Content != Used:
+			return fmt.Errorf("disk %s is held by %s, yet is %s", id, d.Owner, d.Content)
+		case d.Owner.Volume != "" && s.Volumes[d.Owner.Volume].Disk != id:
+			return fmt.Errorf("disk %s is held by %s, which is not on it", id, d.Owner)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+package file
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/placement"
+)
+
+const (
+	labelVersion  = 1
+	maxLabelBytes = 64 << 10
+)
+
+// label is all that rebuilding a volume's record takes. It is outside the
+// image, where no tenant can write.
+type label struct {
+	Version        int    `json:"berthLabel"`
+	Name           string `json:"name"`
+	ClaimNamespace string `json:"claimNamespace,omitempty"`
+	ClaimName      string `json:"claimName,omitempty"`
+	Class          string `json:"class,omitempty"`
+	Pool           string `json:"pool"`
+	SizeBytes      int64  `json:"sizeBytes"`
+	FSType         string `json:"fsType,omitempty"`
+}
+
+func labelOf(v ledger.Volume) label {
+	return label{labelVersion, v.Name, v.ClaimNamespace, v.ClaimName, v.Class, v.Pool, v.SizeBytes, v.FSType}
+}
+
+func writeLabel(v ledger.Volume) error {
+	text, err := json.MarshalIndent(labelOf(v), "", "  ")
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(path(v, labelSuffix), append(text, '\n'), 0o600)
+}
+
+func readLabel(directory, name string) (l label, err error) {
+	f, err := os.OpenFile(filepath.Join(directory, name+labelSuffix), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return l, err
+	}
+	defer f.Close()
+	switch err := json.NewDecoder(io.LimitReader(f, maxLabelBytes)).Decode(&l); {
+	case l.Version > labelVersion:
+		return l, fmt.Errorf("%s was %w", f.Name(), ledger.ErrNewer)
+	case err != nil:
+		return l, fmt.Errorf("%s is not a label: %w", f.Name(), err)
+	case l.Version < 1 || l.Name != name || l.Pool == "" || l.SizeBytes <= 0 || l.SizeBytes > placement.MaxBytes ||
+		!slices.Contains([]string{"", placement.Ext4, placement.XFS}, l.FSType):
+		return l, fmt.Errorf("%s is not a label of volume %q", f.Name(), name)
+	}
+	return l, nil
+}
+
+func checkLabel(v ledger.Volume) error {
+	l, err := readLabel(v.Directory, v.Name)
+	if err == nil && l != labelOf(v) {
+		err = fmt.Errorf("%s disagrees with the ledger", path(v, labelSuffix))
+	}
+	return err
+}
+
+func split(file string) (name, suffix string) {
+	suffix = filepath.Ext(file)
+	return strings.TrimSuffix(file, suffix), suffix
+}
+
+// Discover looks through a directory for volumes that are not among known. It
+// returns those that labels describe, and an error for each image or draft that
+// none does. It changes nothing, and takes a missing directory for an empty one.
+func Discover(directory string, known map[string]ledger.Volume) (found []ledger.Volume, strays []error, err error) {
+	entries, err := os.ReadDir(directory)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, err
+	}
+	for _, entry := range entries {
+		name, suffix := split(entry.Name())
+		record, recorded := known[name]
+		if record.Directory == directory || !slices.Contains([]string{imageSuffix, draftSuffix, labelSuffix}, suffix) {
+			continue
+		}
+		file := filepath.Join(directory, entry.Name())
+		l, err := readLabel(directory, name)
+		v := ledger.Volume{
+			Name: name, ClaimNamespace: l.ClaimNamespace, ClaimName: l.ClaimName, Class: l.Class, Pool: l.Pool, Kind: placement.File,
+			SizeBytes: l.SizeBytes, FSType: l.FSType, Phase: ledger.Ready, Directory: directory, Rebuilt: true,
+		}
+		switch {
+		case suffix == draftSuffix:
+			strays = append(strays, fmt.Errorf("%s is a volume that was never finished, and can be removed", file))
+		case suffix == imageSuffix && err != nil:
+			strays = append(strays, fmt.Errorf("%s is left alone, because nothing says whose it is: %w", file, err))
+		case suffix == imageSuffix && recorded:
+			strays = append(strays, fmt.Errorf("%s is left alone, because another volume has its name", file))
+		case suffix == labelSuffix && err == nil && !recorded && (exists(path(v, imageSuffix)) || !exists(path(v, draftSuffix))):
+			found = append(found, v)
+		}
+	}
+	return found, strays, nil
+}
+
+// Check returns what is wrong with a Ready volume whose image is there.
+func Check(v ledger.Volume) (problems []error) {
+	if err := checkLabel(v); err != nil {
+		problems = append(problems, fmt.Errorf("its label is unusable: %w", err))
+	}
+	if holes := unallocated(v); holes > 0 {
+		problems = append(problems, fmt.Errorf("%d bytes of its backing file are not allocated", holes))
+	}
+	return problems
+}
+
+// Relabel writes a Ready volume's label again if it is gone and the image is not.
+func Relabel(v ledger.Volume) error {
+	if exists(path(v, labelSuffix)) || !exists(path(v, imageSuffix)) {
+		return nil
+	}
+	return writeLabel(v)
+}

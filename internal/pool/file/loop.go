@@ -1,0 +1,175 @@
+package file
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/pool"
+)
+
+const (
+	sysBlock = "/sys/block"
+	// sectorBytes is fixed, so that a volume's geometry survives a move to another disk.
+	sectorBytes = 512
+	// attachAttempts bounds the races lost to others who want a free loop device.
+	attachAttempts = 200
+)
+
+// Attach implements pool.Backend. The device of a filesystem goes away with its
+// last mount, even if berth has died by then. That of a raw volume waits for Detach.
+func (b Backend) Attach(v ledger.Volume) (*os.File, error) {
+	image, err := b.Locate(v)
+	if err != nil {
+		return nil, err
+	}
+	// A second device on one image would have its own cache, and corrupt it.
+	device, status, err := findLoop(image)
+	if errors.Is(err, pool.ErrDetached) {
+		return attachLoop(image, v.FSType != "")
+	}
+	if err == nil && v.FSType == "" && status.Flags&unix.LO_FLAGS_AUTOCLEAR != 0 {
+		// It was detached while a process had it open, and must not vanish when that ends.
+		status.Flags &^= unix.LO_FLAGS_AUTOCLEAR
+		if err := unix.IoctlLoopSetStatus64(int(device.Fd()), status); err != nil {
+			return nil, errors.Join(fmt.Errorf("keep %s attached: %w", device.Name(), err), device.Close())
+		}
+	}
+	return device, err
+}
+
+// Device implements pool.Backend.
+func (Backend) Device(v ledger.Volume) (blockdev.Node, error) {
+	device, _, err := findLoop(path(v, imageSuffix))
+	if err != nil {
+		return blockdev.Node{}, err
+	}
+	defer device.Close()
+	number, _ := blockdev.NumberAt(device.Name())
+	return blockdev.Node{Name: filepath.Base(device.Name()), Path: device.Name(), Number: number}, nil
+}
+
+// Detach implements pool.Backend. A device that is still open goes when it is closed.
+func (Backend) Detach(v ledger.Volume) error {
+	device, _, err := findLoop(path(v, imageSuffix))
+	if errors.Is(err, pool.ErrDetached) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	if err := unix.IoctlSetInt(int(device.Fd()), unix.LOOP_CLR_FD, 0); err != nil && !errors.Is(err, unix.ENXIO) {
+		return fmt.Errorf("detach %s: %w", device.Name(), err)
+	}
+	return nil
+}
+
+// findLoop opens the image's loop device. The path that sysfs shows depends on
+// the mount namespace that attached it, so the inode decides.
+func findLoop(image string) (*os.File, *unix.LoopInfo64, error) {
+	var want unix.Stat_t
+	statErr := unix.Stat(image, &want)
+	entries, err := os.ReadDir(sysBlock)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, entry := range entries {
+		text, _ := os.ReadFile(filepath.Join(sysBlock, entry.Name(), "loop/backing_file"))
+		backing := strings.TrimSuffix(string(text), "\n")
+		deleted := statErr != nil && backing == image+" (deleted)"
+		if !deleted && filepath.Base(backing) != filepath.Base(image) {
+			continue
+		}
+		device, err := openLoop(entry.Name(), os.O_RDONLY)
+		if errors.Is(err, unix.ENXIO) {
+			continue
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		status, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
+		if err == nil && (deleted || status.Device == want.Dev && status.Inode == want.Ino) {
+			return device, status, nil
+		}
+		if err = errors.Join(err, device.Close()); err != nil && !errors.Is(err, unix.ENXIO) {
+			return nil, nil, fmt.Errorf("examine %s: %w", device.Name(), err)
+		}
+	}
+	return nil, nil, pool.ErrDetached
+}
+
+func attachLoop(image string, autoclear bool) (*os.File, error) {
+	backing, err := os.OpenFile(image, os.O_RDWR|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer backing.Close()
+	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
+	if err != nil {
+		return nil, fmt.Errorf("a file pool needs loop devices: %w", err)
+	}
+	defer control.Close()
+	// The kernel drops direct I/O where the filesystem cannot do it.
+	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Size: sectorBytes, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_DIRECT_IO}}
+	copy(config.Info.File_name[:unix.LO_NAME_SIZE-1], image)
+	if autoclear {
+		config.Info.Flags |= unix.LO_FLAGS_AUTOCLEAR
+	}
+	for attempt := 1; ; attempt++ {
+		device, err := configureFreeLoop(control, &config)
+		if err == nil {
+			return device, nil
+		}
+		if attempt == attachAttempts || !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) {
+			return nil, fmt.Errorf("attach %s to a loop device: %w", image, err)
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+func configureFreeLoop(control *os.File, config *unix.LoopConfig) (*os.File, error) {
+	index, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+	if err != nil {
+		return nil, err
+	}
+	device, err := openLoop(fmt.Sprintf("loop%d", index), os.O_RDWR)
+	if err != nil {
+		return nil, err
+	}
+	defer device.Close()
+	if err := unix.IoctlLoopConfigure(int(device.Fd()), config); err != nil {
+		return nil, err
+	}
+	// Some kernels refuse to mount a device that is open for writing.
+	return os.Open(device.Name())
+}
+
+// openLoop makes the node if it has to: a container's /dev is often a static copy.
+func openLoop(name string, access int) (*os.File, error) {
+	node := filepath.Join("/dev", name)
+	device, err := os.OpenFile(node, access, 0)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return device, err
+	}
+	text, err := os.ReadFile(filepath.Join(sysBlock, name, "dev"))
+	if err != nil {
+		return nil, err
+	}
+	number, err := blockdev.ParseNumber(string(text))
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Mknod(node, unix.S_IFBLK|0o600, int(unix.Mkdev(number.Major, number.Minor))); err != nil && !errors.Is(err, unix.EEXIST) {
+		return nil, &fs.PathError{Op: "mknod", Path: node, Err: err}
+	}
+	return os.OpenFile(node, access, 0)
+}

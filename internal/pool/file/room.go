@@ -1,0 +1,127 @@
+package file
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/units"
+)
+
+// headroom stays free on a pool's filesystem, which often holds the ledger too.
+const headroom = 32 * units.Mi
+
+// Room measures a file pool. Room that a volume was promised and does not hold,
+// because it is not made yet or was trimmed, counts as taken. A directory that
+// does not exist yet is measured by its nearest parent.
+func Room(p v1alpha1.Pool, volumes map[string]ledger.Volume) placement.Pool {
+	room := placement.Pool{Name: p.Name, Kind: placement.File}
+	directory := filepath.Clean(p.Spec.File.Directory)
+	nearest, device, err := filesystemOf(directory)
+	if err != nil {
+		room.Problem = err.Error()
+		return room
+	}
+	var used, owed int64
+	shares := map[string]bool{}
+	for _, v := range volumes {
+		if v.Kind != placement.File {
+			continue
+		}
+		if _, seen := shares[v.Directory]; !seen {
+			_, other, _ := filesystemOf(v.Directory)
+			shares[v.Directory] = other == device
+		}
+		if v.Pool == p.Name {
+			used += v.SizeBytes
+		}
+		if shares[v.Directory] {
+			owed += owedTo(v)
+		}
+	}
+	if _, holds := shares[directory]; holds && nearest != directory {
+		room.Problem = fmt.Sprintf("its directory %s holds volumes, and is missing", directory)
+		return room
+	}
+	// Measured last, so that a volume being allocated is never counted as free.
+	bytes, _, err := filesystem.Usage(nearest)
+	if err != nil {
+		room.Problem = err.Error()
+		return room
+	}
+	room.Filesystem = strconv.FormatUint(device, 16)
+	room.FilesystemBytes = max(0, bytes.Available-owed-headroom)
+	quota := max(bytes.Total, room.FilesystemBytes+used)
+	if size := p.Spec.File.Size; size != nil {
+		quota = placement.Quantity(*size)
+	}
+	room.QuotaBytes, room.CapacityBytes = max(0, quota-used), min(quota, room.FilesystemBytes+used)
+	return room
+}
+
+func filesystemOf(directory string) (nearest string, device uint64, err error) {
+	for nearest = directory; ; nearest = filepath.Dir(nearest) {
+		var stat unix.Stat_t
+		switch err := unix.Stat(nearest, &stat); {
+		case err == nil && stat.Mode&unix.S_IFMT != unix.S_IFDIR:
+			return "", 0, fmt.Errorf("%s is not a directory", nearest)
+		case err == nil:
+			return nearest, stat.Dev, nil
+		case nearest == filepath.Dir(nearest) || !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EACCES):
+			return "", 0, &fs.PathError{Op: "stat", Path: nearest, Err: err}
+		}
+	}
+}
+
+func owedTo(v ledger.Volume) int64 {
+	switch v.Phase {
+	case ledger.Reserved:
+		return unallocated(v) + placement.FileOverhead
+	case ledger.Ready:
+		return unallocated(v)
+	}
+	return 0
+}
+
+func unallocated(v ledger.Volume) int64 {
+	var stat unix.Stat_t
+	if v.Phase == ledger.Reserved && unix.Lstat(path(v, draftSuffix), &stat) == nil || unix.Lstat(path(v, imageSuffix), &stat) == nil {
+		return max(0, v.SizeBytes-stat.Blocks*512)
+	}
+	return v.SizeBytes
+}
+
+// Refill allocates again the holes that a discard has punched in a Ready
+// volume's image. It changes no data, so the volume may be in use.
+func Refill(v ledger.Volume) error {
+	if unallocated(v) == 0 {
+		return nil
+	}
+	f, err := os.OpenFile(path(v, imageSuffix), os.O_RDWR|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return allocate(f, v.SizeBytes)
+}
+
+// allocate keeps the size, so that an image that was cut short stays noticed.
+func allocate(f *os.File, size int64) error {
+	for {
+		switch err := unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, size); {
+		case err == nil:
+			return nil
+		case !errors.Is(err, unix.EINTR):
+			return &fs.PathError{Op: "preallocate", Path: f.Name(), Err: err}
+		}
+	}
+}

@@ -1,0 +1,140 @@
+// Package whole works on disks that are handed out undivided: it finds the disk
+// behind a record, formats it, tells whether it is idle, and wipes it. It never
+// trusts a kernel name, nor anything that is written on a disk.
+package whole
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/pool"
+)
+
+// ErrUnconfirmed means that a disk is in the recorded slot, and may be another.
+var ErrUnconfirmed = errors.New("is known only by its slot, and was unplugged or rebooted since berth took it")
+
+// Backend implements pool.Backend.
+type Backend struct {
+	Inventory *inventory.Inventory
+	// Record returns the ledger's record of a disk.
+	Record func(inventory.DiskID) ledger.Disk
+	// Snapshot returns a recent scan, which is only a hint.
+	Snapshot func() *inventory.Snapshot
+}
+
+// Attachment returns what must stay the same for a disk that is known only by
+// its slot to be the same disk. It is empty for any other.
+func Attachment(d inventory.Disk) string {
+	if d.Identity != inventory.BySlot {
+		return ""
+	}
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return fmt.Sprintf("%s/%d", strings.TrimSpace(string(boot)), d.Seq)
+}
+
+// Identify returns the disk of a snapshot that a record is about.
+func Identify(snapshot *inventory.Snapshot, record ledger.Disk) (inventory.Disk, error) {
+	d, err := snapshot.Find(record.ID)
+	switch {
+	case errors.Is(err, inventory.ErrNotFound):
+		return d, fmt.Errorf("disk %s is %w", record.ID, pool.ErrMissing)
+	case err != nil:
+		return d, err
+	case Attachment(d) != record.Attachment:
+		return d, fmt.Errorf("disk %s %w", record.ID, ErrUnconfirmed)
+	}
+	return d, nil
+}
+
+// Find returns the disk that a record is about, as it is attached now.
+func (b Backend) Find(record ledger.Disk) (inventory.Disk, error) {
+	if d, err := Identify(b.Snapshot(), record); err == nil && b.Inventory.Verify(d) == nil {
+		return d, nil
+	}
+	return b.findAfresh(record)
+}
+
+func (b Backend) findAfresh(record ledger.Disk) (inventory.Disk, error) {
+	snapshot, err := b.Inventory.Scan()
+	if err != nil {
+		return inventory.Disk{}, err
+	}
+	return Identify(snapshot, record)
+}
+
+// Create implements pool.Backend.
+func (b Backend) Create(ctx context.Context, v ledger.Volume) error {
+	device, err := b.Attach(v)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	failpoint.CreateOpened.Reach()
+	if v.FSType != "" {
+		err = filesystem.Format(ctx, v.FSType, device.Name())
+	}
+	failpoint.CreateFormatted.Reach()
+	return err
+}
+
+// Locate implements pool.Backend.
+func (b Backend) Locate(v ledger.Volume) (string, error) {
+	d, err := b.Find(b.Record(v.Disk))
+	return d.Path, err
+}
+
+// Attach implements pool.Backend. The kernel gives an open device's number to no other disk.
+func (b Backend) Attach(v ledger.Volume) (*os.File, error) {
+	d, err := b.findAfresh(b.Record(v.Disk))
+	if err != nil {
+		return nil, err
+	}
+	if d.SizeBytes < v.SizeBytes {
+		return nil, fmt.Errorf("part of disk %s is %w: it has %d bytes, and had %d", d.ID, pool.ErrMissing, d.SizeBytes, v.SizeBytes)
+	}
+	if number, _ := blockdev.NumberAt(d.Path); number != d.Number {
+		return nil, fmt.Errorf("%s is not the node of disk %s", d.Path, d.ID)
+	}
+	device, err := os.Open(d.Path)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.Inventory.Verify(d); err != nil {
+		return nil, errors.Join(err, device.Close())
+	}
+	return device, nil
+}
+
+// Device implements pool.Backend.
+func (b Backend) Device(v ledger.Volume) (blockdev.Node, error) {
+	d, err := b.Find(b.Record(v.Disk))
+	return d.Node, err
+}
+
+// Detach implements pool.Backend. A disk is its own block device, so there is nothing to undo.
+func (Backend) Detach(ledger.Volume) error { return nil }
+
+// Idle implements pool.Backend. A disk that is away counts as idle: its record
+// waits for it, and the wipe checks again.
+func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
+	d, err := b.Find(b.Record(v.Disk))
+	if errors.Is(err, pool.ErrMissing) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return b.Unused(ctx, d)
+}
+
+// Erase implements pool.Backend. The disk's record outlives the volume's, and
+// keeps it from everyone until Wipe has run.
+func (Backend) Erase(ledger.Volume) error { return nil }
