@@ -32,11 +32,11 @@ type file struct {
 
 // id must stay as generic-device-plugin has it: kubelets remember IDs.
 func (b bundle) id(replica int) string {
-	text := strconv.Itoa(replica)
+	text := []byte(strconv.Itoa(replica))
 	for _, f := range b.files {
-		text += f.hostPath
+		text = append(text, f.hostPath...)
 	}
-	sum := sha1.Sum([]byte(text))
+	sum := sha1.Sum(text)
 	return hex.EncodeToString(sum[:])
 }
 
