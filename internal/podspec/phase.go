@@ -6,3 +6,25 @@ import corev1 "k8s.io/api/core/v1"
 func Ended(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
+
+// Ready reports whether the pod's status says that it can serve.
+func Ready(pod *corev1.Pod) bool {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReady {
+			return c.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}
+
+// ClaimNames returns the names of the claims that a pod uses, ephemeral ones included.
+func ClaimNames(pod *corev1.Pod) (names []string) {
+	for _, v := range pod.Spec.Volumes {
+		if v.PersistentVolumeClaim != nil {
+			names = append(names, v.PersistentVolumeClaim.ClaimName)
+		} else if v.Ephemeral != nil {
+			names = append(names, pod.Name+"-"+v.Name)
+		}
+	}
+	return names
+}
