@@ -132,7 +132,8 @@ func slot(route []string) string {
 	for _, step := range route {
 		switch {
 		case numbered(step, "virtio"), numbered(step, "host"), numbered(step, "nvme"), strings.HasPrefix(step, "target"):
-		case strings.Count(step, ":") == 3: // SCSI's host:channel:target:unit
+		// SCSI's host:channel:target:unit, and SAS's names, which also start with the host.
+		case strings.Count(step, ":") == 3, strings.HasPrefix(step, "port-"), strings.HasPrefix(step, "expander-"), strings.HasPrefix(step, "end_device-"):
 			_, address, _ := strings.Cut(step, ":")
 			steps = append(steps, address)
 		default:
