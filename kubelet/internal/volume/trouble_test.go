@@ -2,10 +2,13 @@ package volume_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -122,5 +125,43 @@ func TestNamesThatWouldLeaveThePodsDirectoryAreRefused(t *testing.T) {
 	pod := podWith("a", emptyDir(""))
 	pod.Spec.Volumes[0].Name, pod.Spec.Containers[0].VolumeMounts[0].Name = "../v", "../v"
 	refused(t, n.setUp(pod), "cannot name a directory")
+	n.finish()
+}
+
+func TestDeadFUSEMountDoesNotStopTearDown(t *testing.T) {
+	n := newNode(t)
+	inside := n.start(podWith("a", emptyDir(""))).HostPath + "/inside"
+	must(t, os.Mkdir(inside, 0o700))
+	server, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
+	must(t, err)
+	must(t, unix.Mount("dead", inside, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", server.Fd())))
+	must(t, server.Close())
+	n.finish()
+}
+
+func TestClaimFromAnEarlierBootIsPublishedAgain(t *testing.T) {
+	n, d := withClaim(t)
+	pod := claiming("a", "data")
+	write(t, filepath.Dir(n.start(pod).HostPath)+"/published", "an earlier boot's ID")
+	refused(t, n.mountsError(pod), "not set up")
+	n.start(pod)
+	equal(t, d.history(), "stage publish stage publish")
+	n.finish()
+}
+
+func TestPodsComeAndGoTogetherOnOneClaim(t *testing.T) {
+	n, _ := withClaim(t)
+	var pods errgroup.Group
+	for i := range 8 {
+		pods.Go(func() (err error) {
+			pod := claiming(fmt.Sprint("pod-", i), "data")
+			for range 5 {
+				err = errors.Join(err, n.setUp(pod), os.Chmod(n.PodDir(pod.UID)+"/volumes/kubernetes.io~csi/pv-data/mount/lost+found", 0o700))
+				err = errors.Join(err, n.TearDown(t.Context(), pod.UID))
+			}
+			return err
+		})
+	}
+	must(t, pods.Wait())
 	n.finish()
 }
