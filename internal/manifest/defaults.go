@@ -3,7 +3,6 @@ package manifest
 import (
 	"cmp"
 	"maps"
-	"math"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -131,9 +130,6 @@ func defaultJob(job *batchv1.Job) {
 		spec.Completions = new(int32(1))
 	}
 	spec.Parallelism = cmp.Or(spec.Parallelism, new(int32(1)))
-	if spec.BackoffLimitPerIndex != nil {
-		spec.BackoffLimit = cmp.Or(spec.BackoffLimit, new(int32(math.MaxInt32)))
-	}
 	spec.BackoffLimit = cmp.Or(spec.BackoffLimit, new(int32(6)))
 	spec.CompletionMode = cmp.Or(spec.CompletionMode, new(batchv1.NonIndexedCompletion))
 	spec.Suspend = cmp.Or(spec.Suspend, new(false))

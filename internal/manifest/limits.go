@@ -12,6 +12,7 @@ const (
 	maxDocumentBytes = 3 << 20
 	maxDepth         = 100
 	maxItems         = 10000
+	maxReplicas      = 1000
 	maxProblems      = 100
 )
 

@@ -18,7 +18,9 @@ import (
 // safely ignore. It accepts a spec with or without its defaults.
 func Unsupported(spec *corev1.PodSpec, path *field.Path) field.ErrorList {
 	errs := refusedFields(reflect.ValueOf(spec), path)
+	errs = append(errs, machineSysctls(spec.SecurityContext, path.Child("securityContext"))...)
 	for c, at := range Containers(spec, path) {
+		errs = append(errs, refusedCapabilities(c.SecurityContext, at.Child("securityContext"))...)
 		errs = append(errs, hugePages(c.Resources.Limits, at.Child("resources", "limits"))...)
 		errs = append(errs, hugePages(c.Resources.Requests, at.Child("resources", "requests"))...)
 	}
@@ -35,11 +37,6 @@ func Unsupported(spec *corev1.PodSpec, path *field.Path) field.ErrorList {
 		}
 	}
 	return errs
-}
-
-// UnsupportedClaim is Unsupported for a PersistentVolumeClaim or its template.
-func UnsupportedClaim(spec *corev1.PersistentVolumeClaimSpec, path *field.Path) field.ErrorList {
-	return refusedFields(reflect.ValueOf(spec), path)
 }
 
 // Refuse reports a field that Kubernetes accepts and berth does not. Advice is

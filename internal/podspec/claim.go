@@ -1,0 +1,51 @@
+package podspec
+
+import (
+	"reflect"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+
+	"berth.io/berth/internal/podspec/check"
+)
+
+// ValidateClaim is Validate for a PersistentVolumeClaim or its template.
+func ValidateClaim(spec *corev1.PersistentVolumeClaimSpec, path *field.Path) field.ErrorList {
+	v := validator{List: check.List{Errs: refusedFields(reflect.ValueOf(spec), path)}}
+	v.claim(spec, path)
+	return v.Errs
+}
+
+func (v *validator) claim(spec *corev1.PersistentVolumeClaimSpec, path *field.Path) {
+	modes := path.Child("accessModes")
+	v.Require(modes, len(spec.AccessModes) > 0, "use [ReadWriteOnce]")
+	for i := range spec.AccessModes {
+		check.OneOf(&v.List, modes.Index(i), &spec.AccessModes[i], corev1.ReadWriteOnce, corev1.ReadWriteOncePod, corev1.ReadOnlyMany, corev1.ReadWriteMany)
+	}
+	shared := slices.ContainsFunc(spec.AccessModes, func(m corev1.PersistentVolumeAccessMode) bool { return m != corev1.ReadWriteOncePod })
+	v.Forbid(modes, shared && slices.Contains(spec.AccessModes, corev1.ReadWriteOncePod), "ReadWriteOncePod cannot be set together with another mode; keep one")
+	size, ok := spec.Resources.Requests[corev1.ResourceStorage]
+	if at := path.Child("resources", "requests").Key("storage"); v.Require(at, ok, "give a size such as 10Gi") {
+		v.Forbid(at, size.Sign() <= 0, "must be more than zero")
+	}
+	v.Optional(path.Child("storageClassName"), ptr.Deref(spec.StorageClassName, ""), content.IsDNS1123Subdomain)
+	check.OneOf(&v.List, path.Child("volumeMode"), spec.VolumeMode, corev1.PersistentVolumeFilesystem, corev1.PersistentVolumeBlock)
+}
+
+func (v *validator) ephemeral(volume corev1.Volume, path *field.Path) {
+	template, at := volume.Ephemeral.VolumeClaimTemplate, path.Child("ephemeral", "volumeClaimTemplate")
+	if !v.Require(at, template != nil, "") {
+		return
+	}
+	v.templateMeta(&template.ObjectMeta, at.Child("metadata"))
+	for f, value := range reflect.ValueOf(template.ObjectMeta).Fields() {
+		name := jsonName(f)
+		v.Forbid(at.Child("metadata", name), !isUnset(value) && !lists("labels annotations", name), "the template takes only labels and annotations; remove it")
+	}
+	v.claim(&template.Spec, at.Child("spec"))
+	v.Forbid(path.Child("name"), len(v.podName+"-"+volume.Name) > content.DNS1123SubdomainMaxLength,
+		"the claim is named POD-VOLUME, which would be over 253 characters; shorten a name")
+}

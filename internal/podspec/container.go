@@ -1,0 +1,119 @@
+package podspec
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+
+	"berth.io/berth/internal/podspec/check"
+)
+
+func (v *validator) containers(path *field.Path) {
+	v.Require(path.Child("containers"), len(v.spec.Containers) > 0, "add a container")
+	names, hostPorts := map[string]bool{}, map[string]bool{}
+	for i := range v.spec.Containers {
+		c, at := &v.spec.Containers[i], path.Child("containers").Index(i)
+		v.container(c, at, names)
+		v.ports(c.Ports, at.Child("ports"), hostPorts, v.spec.HostNetwork)
+		v.probesAndHooks(c, at)
+	}
+	for i := range v.spec.InitContainers {
+		c, at := &v.spec.InitContainers[i], path.Child("initContainers").Index(i)
+		v.container(c, at, names)
+		v.ports(c.Ports, at.Child("ports"), map[string]bool{}, false)
+		if ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
+			v.probesAndHooks(c, at)
+			continue
+		}
+		const why = "an init container runs to its end; remove it, or set restartPolicy: Always for a sidecar"
+		v.Forbid(at.Child("lifecycle"), c.Lifecycle != nil, why)
+		v.Forbid(at.Child("startupProbe"), c.StartupProbe != nil, why)
+		v.Forbid(at.Child("livenessProbe"), c.LivenessProbe != nil, why)
+		v.Forbid(at.Child("readinessProbe"), c.ReadinessProbe != nil, why)
+	}
+}
+
+func (v *validator) container(c *corev1.Container, path *field.Path, names map[string]bool) {
+	v.Name(path.Child("name"), c.Name, content.IsDNS1123Label)
+	v.Unique(path.Child("name"), c.Name, names)
+	v.Require(path.Child("image"), c.Image != "", "")
+	// Kubernetes finds this in a template only once it makes a pod.
+	v.Forbid(path.Child("image"), c.Image != strings.TrimSpace(c.Image), "the name begins or ends with white space; remove that")
+	check.OneOf(&v.List, path.Child("imagePullPolicy"), &c.ImagePullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
+	check.OneOf(&v.List, path.Child("terminationMessagePolicy"), &c.TerminationMessagePolicy,
+		corev1.TerminationMessageReadFile, corev1.TerminationMessageFallbackToLogsOnError)
+	v.environment(c, path)
+	v.mounts(c, path)
+	v.resources(c.Resources, path.Child("resources"))
+	if c.SecurityContext != nil {
+		v.containerSecurity(c.SecurityContext, path.Child("securityContext"))
+	}
+}
+
+func (v *validator) ports(ports []corev1.ContainerPort, path *field.Path, hostPorts map[string]bool, hostNetwork bool) {
+	names := map[string]bool{}
+	for i, port := range ports {
+		at := path.Index(i)
+		v.Optional(at.Child("name"), port.Name, validation.IsValidPortName)
+		v.Unique(at.Child("name"), port.Name, names)
+		check.Between(&v.List, at.Child("containerPort"), &port.ContainerPort, 1, math.MaxUint16)
+		check.OneOf(&v.List, at.Child("protocol"), &port.Protocol, corev1.ProtocolTCP, corev1.ProtocolUDP, corev1.ProtocolSCTP)
+		if port.HostPort != 0 {
+			check.Between(&v.List, at.Child("hostPort"), &port.HostPort, 1, math.MaxUint16)
+			v.Unique(at.Child("hostPort"), fmt.Sprintf("%s:%d/%s", port.HostIP, port.HostPort, port.Protocol), hostPorts)
+			v.Forbid(at.Child("hostPort"), hostNetwork && port.HostPort != port.ContainerPort, "with hostNetwork it must equal containerPort; remove it")
+		}
+	}
+}
+
+func (v *validator) resources(r corev1.ResourceRequirements, path *field.Path) {
+	limits, requests := path.Child("limits"), path.Child("requests")
+	for _, name := range slices.Sorted(maps.Keys(r.Limits)) {
+		v.amount(string(name), r.Limits[name], limits.Key(string(name)))
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Requests)) {
+		request, at := r.Requests[name], requests.Key(string(name))
+		limit, limited := r.Limits[name]
+		// A request that was copied from a limit has been reported there.
+		if limited && request.Cmp(limit) == 0 {
+			continue
+		}
+		v.amount(string(name), request, at)
+		switch {
+		case !isExtended(string(name)):
+			v.Forbid(at, limited && request.Cmp(limit) > 0, fmt.Sprintf("the request of %s is over the limit of %s", &request, &limit))
+		case limited:
+			v.Add(field.Forbidden(at, fmt.Sprintf("a device's request must equal its limit of %s; remove the request", &limit)))
+		default:
+			v.Add(field.Required(limits.Key(string(name)), "a device is asked for under limits"))
+		}
+	}
+}
+
+func isExtended(name string) bool {
+	return strings.Contains(name, "/") && !strings.Contains(name, corev1.ResourceDefaultNamespacePrefix)
+}
+
+func (v *validator) amount(name string, amount resource.Quantity, path *field.Path) {
+	switch {
+	case isExtended(name):
+		v.Format(path, name, content.IsLabelKey)
+		v.Forbid(path, strings.HasPrefix(name, corev1.DefaultResourceRequestsPrefix), `a resource's name cannot begin with "requests."`)
+		v.Forbid(path, amount.MilliValue()%1000 != 0, "devices are counted in whole numbers")
+	case strings.Contains(name, "/") || strings.HasPrefix(name, corev1.ResourceHugePagesPrefix):
+		v.Format(path, name, content.IsLabelKey)
+	default:
+		v.Forbid(path, !slices.Contains([]string{"cpu", "memory", "ephemeral-storage"}, name),
+			"unknown resource; use cpu, memory, ephemeral-storage, or a device such as berth.io/fuse")
+	}
+	v.Forbid(path, amount.Sign() < 0, "must not be negative")
+}
