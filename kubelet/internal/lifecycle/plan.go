@@ -127,7 +127,7 @@ func initPassed(pod *corev1.Pod, s State) int {
 	if slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return s.current(c.Name) != nil }) {
 		return len(inits)
 	}
-	for i := len(inits) - 1; i >= 0; i-- {
+	for i := range slices.Backward(inits) {
 		run := s.current(inits[i].Name)
 		switch sidecar := IsSidecar(&inits[i]); {
 		case run == nil:

@@ -150,14 +150,14 @@ func TestContainersOwnRulesOutrankThePodsPolicy(t *testing.T) {
 
 func TestSidecarsStopLastInReverse(t *testing.T) {
 	runs := []*run{new(ready("side")), new(ready("app")), new(ready("side3")), new(ready("app2"))}
-	got := ""
+	var order []string
 	for _, group := range lifecycle.StopOrder(podOf(always, "side side2 side3 app app2"), runs) {
 		for _, r := range group {
-			got += r.Container + " "
+			order = append(order, r.Container)
 		}
-		got += "| "
+		order = append(order, "|")
 	}
-	if want := "app app2 | side3 | side | "; got != want {
+	if got, want := strings.Join(order, " "), "app app2 | side3 | side |"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

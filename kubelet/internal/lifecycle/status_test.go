@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -24,22 +25,27 @@ func condition(status corev1.PodStatus, kind corev1.PodConditionType) corev1.Pod
 // summary gives the phase, the Initialized and Ready conditions, and each container.
 func summary(status corev1.PodStatus) string {
 	ready := condition(status, corev1.PodReady)
-	text := fmt.Sprintf("%s %s %s/%s", status.Phase, condition(status, corev1.PodInitialized).Status, ready.Status, ready.Reason)
+	parts := []string{fmt.Sprintf("%s %s %s/%s", status.Phase, condition(status, corev1.PodInitialized).Status, ready.Status, ready.Reason)}
 	for _, cs := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
-		switch state := cs.State; {
-		case state.Waiting != nil:
-			text += "; " + state.Waiting.Reason
-		case state.Running != nil:
-			text += "; running"
-		default:
-			text += fmt.Sprint("; exit ", state.Terminated.ExitCode)
-		}
-		if cs.Ready {
-			text += " ready"
-		}
-		if last := cs.LastTerminationState.Terminated; last != nil {
-			text += fmt.Sprintf(" after %d, %d restarts", last.ExitCode, cs.RestartCount)
-		}
+		parts = append(parts, containerSummary(cs))
+	}
+	return strings.Join(parts, "; ")
+}
+
+func containerSummary(cs corev1.ContainerStatus) (text string) {
+	switch state := cs.State; {
+	case state.Waiting != nil:
+		text = state.Waiting.Reason
+	case state.Running != nil:
+		text = "running"
+	default:
+		text = fmt.Sprint("exit ", state.Terminated.ExitCode)
+	}
+	if cs.Ready {
+		text += " ready"
+	}
+	if last := cs.LastTerminationState.Terminated; last != nil {
+		text += fmt.Sprintf(" after %d, %d restarts", last.ExitCode, cs.RestartCount)
 	}
 	return text
 }

@@ -27,7 +27,7 @@ const (
 	hookAgent  = "kube-lifecycle/1.37"
 )
 
-// ErrUnavailable, wrapped by Target.Exec, says that the runtime could not be
+// ErrUnavailable is wrapped by Target.Exec when the runtime could not be
 // asked. The probe then counts as neither success nor failure.
 var ErrUnavailable = errors.New("the container runtime is unavailable")
 
