@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"syscall"
 	"time"
 	"unsafe"
 
@@ -30,30 +29,36 @@ const (
 // Device is a block device that is open exclusively: nothing can mount it,
 // stack on it or open it exclusively. Plain opens still succeed.
 type Device struct {
-	file   *os.File
-	others []*os.File
-	size   int64
-	sector int64
+	file *os.File
+	// paths has file first.
+	paths   []*os.File
+	witness witness
+	size    int64
+	sector  int64
 }
 
 // Open claims the device, and any other paths to the same medium, which it never
 // writes through. It fails with ErrBusy or ErrChanged, among other errors.
 func Open(node Node, access Access, otherPaths ...Node) (*Device, error) {
-	file, err := claim(node, access)
+	witness, err := newWitness()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("open %s: %w", node.Path, err)
 	}
-	d := &Device{file: file}
-	for _, other := range otherPaths {
-		file, err := claim(other, ReadOnly)
+	d := &Device{witness: witness}
+	for _, path := range append([]Node{node}, otherPaths...) {
+		file, err := claim(path, access)
+		if err == nil {
+			file, err = witness.cover(file)
+		}
 		if err != nil {
 			return nil, errors.Join(err, d.Close())
 		}
-		d.others = append(d.others, file)
+		d.paths, access = append(d.paths, file), ReadOnly
 	}
+	d.file = d.paths[0]
 	var size uint64
 	var sector int32
-	if err := errors.Join(ioctl(file, unix.BLKGETSIZE64, &size), ioctl(file, unix.BLKSSZGET, &sector)); err != nil {
+	if err := errors.Join(ioctl(d.file, unix.BLKGETSIZE64, &size), ioctl(d.file, unix.BLKSSZGET, &sector)); err != nil {
 		return nil, errors.Join(fmt.Errorf("measure %s: %w", node.Path, err), d.Close())
 	}
 	if size == 0 {
@@ -124,23 +129,19 @@ func verify(file *os.File, node Node) error {
 // SizeBytes is the size that the device had when it was opened.
 func (d *Device) SizeBytes() int64 { return d.size }
 
-// Close gives up the claim.
+// Close gives up the claim. A mount or mkfs may follow at once.
 func (d *Device) Close() error {
-	err := d.file.Close()
-	for _, other := range d.others {
-		err = errors.Join(err, other.Close())
+	var err error
+	for _, file := range d.paths {
+		err = errors.Join(err, file.Close())
 	}
-	// A child that is being forked shares the claim until it execs. Wait for it,
-	// or the mkfs or mount that comes next would find the device busy.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	return err
+	return errors.Join(err, d.witness.wait())
 }
 
 // RereadPartitions makes the kernel forget partitions that the disk no longer
 // has. On a device whose table the kernel does not scan, it drops them all.
 func (d *Device) RereadPartitions() error {
-	for _, file := range append([]*os.File{d.file}, d.others...) {
+	for _, file := range d.paths {
 		err := ioctl[byte](file, unix.BLKRRPART, nil)
 		if errors.Is(err, unix.EINVAL) {
 			err = dropPartitions(file)

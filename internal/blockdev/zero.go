@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -38,7 +37,7 @@ func (d *Device) Zero(ctx context.Context, from, chunk int64, progress func(offs
 		}
 	}
 	// Each path has a page cache of its own, which a reader may have filled meanwhile.
-	for _, file := range append([]*os.File{d.file}, d.others...) {
+	for _, file := range d.paths {
 		if err := ioctl[byte](file, unix.BLKFLSBUF, nil); err != nil {
 			return fmt.Errorf("drop the cached pages of %s: %w", file.Name(), err)
 		}
