@@ -47,9 +47,6 @@ func Open(node Node, access Access, otherPaths ...Node) (*Device, error) {
 	d := &Device{witness: witness}
 	for _, path := range append([]Node{node}, otherPaths...) {
 		file, err := claim(path, access)
-		if err == nil {
-			file, err = witness.cover(file)
-		}
 		if err != nil {
 			return nil, errors.Join(err, d.Close())
 		}
@@ -130,13 +127,7 @@ func verify(file *os.File, node Node) error {
 func (d *Device) SizeBytes() int64 { return d.size }
 
 // Close gives up the claim. A mount or mkfs may follow at once.
-func (d *Device) Close() error {
-	var err error
-	for _, file := range d.paths {
-		err = errors.Join(err, file.Close())
-	}
-	return errors.Join(err, d.witness.wait())
-}
+func (d *Device) Close() error { return d.witness.closeLast(d.paths) }
 
 // RereadPartitions makes the kernel forget partitions that the disk no longer
 // has. On a device whose table the kernel does not scan, it drops them all.

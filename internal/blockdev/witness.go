@@ -4,45 +4,54 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// execPatience bounds the wait for a child that is stuck before its exec.
-const execPatience = 10 * time.Second
+const (
+	// headroom leaves free descriptors below the witness for the claims.
+	headroom = 256
+	// forkPause bounds how long closing a dying disk keeps programs from starting.
+	forkPause = 5 * time.Second
+)
 
-// witness tells when a closed claim is really gone. A child that any goroutine
-// forks shares every descriptor until late in its exec, after syscall.ForkLock
-// is free again, and a mount or mkfs meanwhile would find the device busy.
+// witness makes sure that a closed claim is really gone. A child that any
+// goroutine forks shares every descriptor until late in its exec, after
+// syscall.ForkLock is free again, and a mount meanwhile would find the device busy.
 //
 // The witness is a pipe that is older than the claims, so each such child has it
-// too. The kernel releases a child's files from the highest descriptor down, so
-// once the pipe ends, the claims above it have gone.
+// too. Exec closes descriptors from the lowest up, so once the pipe ends, no
+// child has a claim below it.
 type witness struct{ read, write *os.File }
 
 func newWitness() (witness, error) {
-	read, write, err := os.Pipe()
-	return witness{read, write}, err
-}
-
-// cover takes the file, and returns it under a descriptor above the witness's.
-func (w witness) cover(file *os.File) (*os.File, error) {
-	if file.Fd() > w.write.Fd() {
-		return file, nil
-	}
-	defer file.Close()
-	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, int(w.write.Fd()))
+	read, low, err := os.Pipe()
 	if err != nil {
-		return nil, fmt.Errorf("duplicate the descriptor of %s: %w", file.Name(), err)
+		return witness{}, err
 	}
-	return os.NewFile(uintptr(fd), file.Name()), nil
+	defer low.Close()
+	high, err := unix.FcntlInt(low.Fd(), unix.F_DUPFD_CLOEXEC, int(low.Fd())+headroom)
+	if err != nil {
+		return witness{}, errors.Join(fmt.Errorf("duplicate a descriptor: %w", err), read.Close())
+	}
+	return witness{read, os.NewFile(uintptr(high), "witness")}, nil
 }
 
-// wait returns once no child has the covered files, which the caller has closed.
-func (w witness) wait() error {
-	if err := errors.Join(w.write.Close(), w.read.SetReadDeadline(time.Now().Add(execPatience))); err == nil {
+// closeLast closes the witness, and then the claims once no child shares them.
+func (w witness) closeLast(claims []*os.File) error {
+	syscall.ForkLock.RLock()
+	unlock := sync.OnceFunc(syscall.ForkLock.RUnlock)
+	defer unlock()
+	defer time.AfterFunc(forkPause, unlock).Stop()
+	err := errors.Join(w.write.Close(), w.read.SetReadDeadline(time.Now().Add(forkPause)))
+	if err == nil {
 		_, _ = w.read.Read(make([]byte, 1)) // nothing is ever written
 	}
-	return w.read.Close()
+	for _, file := range claims {
+		err = errors.Join(err, file.Close())
+	}
+	return errors.Join(err, w.read.Close())
 }
