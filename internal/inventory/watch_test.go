@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -152,4 +153,19 @@ func TestEveryPathOfADiskIsClaimed(t *testing.T) {
 	if usage, err := inv.Users(t.Context(), d); err != nil || len(usage.Processes) != 1 {
 		t.Errorf("got users %v: %v", usage, err)
 	}
+}
+
+// BenchmarkArrival times a disk from before losetup starts until Watch reports it.
+func BenchmarkArrival(b *testing.B) {
+	ch := watch(b, inventory.New(inventory.Options{RescanPeriod: time.Hour}))
+	var times []time.Duration
+	for b.Loop() {
+		start := time.Now()
+		disk := testbed.NewDisk(b, mib)
+		ch.size(b, inventory.DiskID("loop:"+disk.File), mib)
+		times = append(times, time.Since(start))
+		disk.Detach(b)
+	}
+	slices.Sort(times)
+	b.ReportMetric(times[len(times)*99/100].Seconds()*1000, "p99-ms")
 }
