@@ -1,0 +1,106 @@
+// Package agent wires one node's storage core to its doors. It knows no API
+// server, and decides nothing about a disk itself.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+
+	"berth.io/berth/deviceplugin"
+	"berth.io/berth/internal/csi"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/storage"
+)
+
+// Config configures an Agent.
+type Config struct {
+	// Root holds the ledger and the Pools in force.
+	Root string
+	// KubeletDir is the kubelet's directory.
+	KubeletDir string
+	// PluginDir is the kubelet's device plugin directory. The default is
+	// device-plugins in KubeletDir.
+	PluginDir string
+	// NodeID is this node's value for the topology key.
+	NodeID string
+	// Fuse is how many shares of /dev/fuse to offer. Zero offers none.
+	Fuse int
+	// OnChange is called while Run runs, one call at a time: at its start, and
+	// after a volume, a disk, a Pool or the room has changed. Calls are merged.
+	OnChange func()
+	// Mirror keeps the owners of whole disks. The default is owners.json in Root.
+	Mirror ledger.Mirror
+	// Inventory defaults to this machine's.
+	Inventory *inventory.Inventory
+	// Log defaults to slog's default.
+	Log *slog.Logger
+}
+
+// Agent is a node's storage with its doors. The Core's SetPools, Room, Reserve,
+// Create and Delete work from Open on, and its Close comes after Run has returned.
+type Agent struct {
+	*storage.Core
+	config Config
+}
+
+// Open opens the storage under the root, as storage.Open does.
+func Open(ctx context.Context, config Config) (*Agent, error) {
+	if config.KubeletDir == "" || config.NodeID == "" {
+		return nil, errors.New("an agent needs the kubelet's directory and the node's ID")
+	}
+	config.PluginDir = cmp.Or(config.PluginDir, filepath.Join(config.KubeletDir, "device-plugins"))
+	config.Log = cmp.Or(config.Log, slog.Default())
+	core, err := storage.Open(ctx, storage.Config{
+		Root: config.Root, NodeID: config.NodeID, KubeletDir: config.KubeletDir, PluginDir: config.PluginDir,
+		Mirror: config.Mirror, Inventory: config.Inventory, Log: config.Log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Agent{Core: core, config: config}, nil
+}
+
+// Run serves the doors to the kubelet and tends the storage until ctx ends, and
+// then returns nil. Staged volumes stay mounted, so end it after the kubelet.
+func (a *Agent) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return a.Core.Run(ctx) })
+	group.Go(func() error { return csi.Serve(ctx, a.Core, a.config.KubeletDir, a.config.Log) })
+	if a.config.Fuse != 0 {
+		fuse := deviceplugin.NewFuseDevicePlugin(a.config.Fuse,
+			deviceplugin.WithPluginDirectory(a.config.PluginDir), deviceplugin.WithLogger(a.config.Log))
+		group.Go(func() error { return serve(ctx, fuse) })
+	}
+	if a.config.OnChange != nil {
+		group.Go(func() error {
+			a.report(ctx)
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func serve(ctx context.Context, plugin deviceplugin.DevicePlugin) error {
+	if err := plugin.Serve(); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return plugin.Stop()
+}
+
+func (a *Agent) report(ctx context.Context) {
+	for ctx.Err() == nil {
+		changed := a.Changed()
+		a.config.OnChange()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}

@@ -1,0 +1,140 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/pool/whole"
+)
+
+// Finding is one thing that an operator should look at.
+type Finding struct {
+	// Subject is such as "volume pvc-1", "disk wwid:naa.5" or "pool fast".
+	Subject string `json:"subject"`
+	Problem string `json:"problem"`
+}
+
+func (f Finding) String() string { return f.Subject + ": " + f.Problem }
+
+type findings []Finding
+
+func (f *findings) add(subject string, problems ...error) {
+	for _, problem := range problems {
+		if problem != nil {
+			*f = append(*f, Finding{subject, problem.Error()})
+		}
+	}
+}
+
+// Check compares the ledger with the machine and with the mirror, and returns
+// where they differ. A change that is under way may show too.
+func (v *View) Check(ctx context.Context) ([]Finding, error) {
+	found := findings{}
+	found.add("ledger", v.state.Validate(), v.checkMirror(ctx))
+	for _, record := range v.state.SortedVolumes() {
+		found.add("volume "+record.Name, v.checkVolume(record)...)
+	}
+	for _, record := range v.state.SortedDisks() {
+		if _, err := whole.Identify(v.snapshot, record); record.Owner.Volume == "" {
+			found.add("disk "+string(record.ID), err)
+		}
+		if record.SetAside != "" {
+			found.add("disk "+string(record.ID), errors.New("it is set aside: "+record.SetAside))
+		}
+	}
+	directories := map[string]string{}
+	for _, record := range v.state.Volumes {
+		if record.Kind == placement.File {
+			directories[record.Directory] = record.Pool
+		}
+	}
+	for _, p := range v.pools {
+		if p.Spec.File != nil {
+			directories[filepath.Clean(p.Spec.File.Directory)] = p.Name
+		}
+	}
+	for _, directory := range slices.Sorted(maps.Keys(directories)) {
+		_, strays, err := file.Discover(directory, v.state.Volumes)
+		found.add("pool "+directories[directory], append(strays, err)...)
+	}
+	return found, ctx.Err()
+}
+
+func (v *View) checkMirror(ctx context.Context) error {
+	if v.rebuilt {
+		if len(v.state.Volumes)+len(v.state.Disks) == 0 {
+			return nil
+		}
+		return errors.New("it is missing or out of date; the next start rebuilds it")
+	}
+	want := v.state.Owners()
+	if v.core != nil {
+		// It is written just after the ledger, so give a change under way its turn.
+		v.core.mirroring.Lock()
+		defer v.core.mirroring.Unlock()
+	}
+	switch owners, err := v.config.Mirror.Load(ctx); {
+	case errors.Is(err, fs.ErrNotExist):
+		return errors.New("it has no mirror")
+	case err != nil:
+		return fmt.Errorf("its mirror cannot be read: %w", err)
+	case owners.Generation > want.Generation:
+		return nil
+	default:
+		for _, d := range want.Disks {
+			inUse := d.Owner.UID != "" || v.state.Volumes[d.Owner.Volume].Phase == ledger.Ready
+			if inUse && !slices.ContainsFunc(owners.Disks, func(m ledger.Disk) bool { return m.ID == d.ID && m.Owner == d.Owner }) {
+				return fmt.Errorf("its mirror does not say that %s holds disk %s", d.Owner, d.ID)
+			}
+		}
+		return nil
+	}
+}
+
+func (v *View) checkVolume(record ledger.Volume) (problems []error) {
+	switch record.Phase {
+	case ledger.Reserved:
+		return nil
+	case ledger.Deleting:
+		return []error{errors.New("its deletion is unfinished")}
+	}
+	path, err := backend(record, v.whole()).Locate(record)
+	if err != nil {
+		return []error{err}
+	}
+	if record.FSType != "" {
+		_, err := filesystem.UsedAtRest(record.FSType, path)
+		problems = append(problems, err)
+	}
+	if record.Kind == placement.File {
+		problems = append(problems, file.Check(record)...)
+	}
+	return problems
+}
+
+// PoolFindings says which Pools can give nothing, and which select another's
+// disks. It goes by the probes that the View has.
+func (v *View) PoolFindings() []Finding {
+	found := findings{}
+	for _, room := range v.Room().Pools {
+		if room.Problem != "" {
+			found.add("pool "+room.Name, errors.New(room.Problem))
+			continue
+		}
+		for _, d := range v.snapshot.Disks {
+			if rival := v.rival(room.Name, d); rival != "" {
+				found.add("pool "+room.Name, fmt.Errorf("it selects %s, but %s", d.Path, rival))
+			}
+		}
+	}
+	return found
+}

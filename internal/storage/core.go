@@ -1,0 +1,236 @@
+// Package storage is one node's inventory, ledger and pools, with no door. Every
+// door reaches a disk or a volume through its Core. It knows no API server, and
+// erases data only for Delete, WipeDisk and a Pool's afterUse.
+//
+// Every change is recorded before it is carried out, and is finished or undone
+// after a crash.
+package storage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/pool"
+	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/pool/whole"
+)
+
+// Config configures a Core. Only Root is required.
+type Config struct {
+	// Root holds the ledger, the Pools in force and the links to disks.
+	Root string
+	// NodeID is this node's value for the topology key.
+	NodeID string
+	// KubeletDir holds the kubelet's pods directory. Without it no disk is granted to a pod.
+	KubeletDir string
+	// PluginDir holds the kubelet's device checkpoint. The default is device-plugins in KubeletDir.
+	PluginDir string
+	// Mirror keeps the owners of whole disks. The default is owners.json in Root.
+	Mirror ledger.Mirror
+	// ReservationGrace is how long a reserved disk waits for a pod that the
+	// kubelet has not recorded. The default is a minute.
+	ReservationGrace time.Duration
+	// Inventory defaults to this machine's.
+	Inventory *inventory.Inventory
+	// Log defaults to slog's default.
+	Log *slog.Logger
+}
+
+func (c Config) withDefaults() (_ Config, err error) {
+	if c.Root == "" {
+		return c, errors.New("no root directory was given")
+	}
+	if c.KubeletDir != "" {
+		c.PluginDir = cmp.Or(c.PluginDir, filepath.Join(c.KubeletDir, "device-plugins"))
+	}
+	for _, path := range []*string{&c.Root, &c.KubeletDir, &c.PluginDir} {
+		if *path != "" && err == nil {
+			*path, err = filepath.Abs(*path)
+		}
+	}
+	c.Log = cmp.Or(c.Log, slog.Default())
+	c.ReservationGrace = cmp.Or(c.ReservationGrace, time.Minute)
+	if c.Mirror == nil {
+		c.Mirror = ledger.FileMirror(filepath.Join(c.Root, "owners.json"))
+	}
+	if c.Inventory == nil {
+		c.Inventory = inventory.New(inventory.Options{Log: c.Log})
+	}
+	return c, err
+}
+
+func (c Config) stateDir() string   { return filepath.Join(c.Root, "storage") }
+func (c Config) ledgerPath() string { return filepath.Join(c.stateDir(), "ledger.db") }
+func (c Config) poolsPath() string  { return filepath.Join(c.stateDir(), "pools.json") }
+func (c Config) linkDir() string    { return filepath.Join(c.Root, "disks") }
+
+// Core owns a node's storage. It is safe for concurrent use.
+type Core struct {
+	config Config
+	lock   *os.File
+	ledger *ledger.Ledger
+	whole  whole.Backend
+
+	// life ends at Close, which waits for tasks.
+	life  context.Context
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+
+	// A volume's lock comes before a disk's. Nothing probes, grants or releases
+	// a disk without its lock.
+	volumeLocks locks[string]
+	diskLocks   locks[inventory.DiskID]
+	configuring sync.Mutex
+	surveying   sync.Mutex
+	linking     sync.Mutex
+
+	mirroring sync.Mutex
+	mirrored  ledger.Owners
+
+	mu       sync.Mutex
+	survey   survey
+	verdicts map[inventory.DiskID]inventory.Verdict
+	// obstacles says why a disk's release or wipe is waiting.
+	obstacles map[inventory.DiskID]error
+	wiping    map[inventory.DiskID]bool
+	changed   chan struct{}
+}
+
+// Open takes charge of the storage under a root, with the Pools that were last
+// in force. It rebuilds a missing ledger, and finishes what a crash interrupted.
+// A corrupt or newer ledger is an error, and then nothing is written. It fails
+// with durable.ErrLocked if another Core has the root.
+func Open(ctx context.Context, config Config) (*Core, error) {
+	config, err := config.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	c := &Core{
+		config:    config,
+		verdicts:  map[inventory.DiskID]inventory.Verdict{},
+		obstacles: map[inventory.DiskID]error{},
+		wiping:    map[inventory.DiskID]bool{},
+		changed:   make(chan struct{}),
+	}
+	c.whole = whole.Backend{
+		Inventory: config.Inventory,
+		Record:    func(id inventory.DiskID) ledger.Disk { return c.ledger.State().Disks[id] },
+		Snapshot:  func() *inventory.Snapshot { return c.surveyed().snapshot },
+	}
+	if c.lock, err = lockRoot(config); err != nil {
+		return nil, err
+	}
+	c.life, c.stop = context.WithCancel(context.WithoutCancel(ctx))
+	if err := c.start(ctx); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+func lockRoot(config Config) (*os.File, error) {
+	if err := os.MkdirAll(config.Root, 0o755); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(os.MkdirAll(config.stateDir(), 0o700), durable.SyncDir(config.Root)); err != nil {
+		return nil, err
+	}
+	// A child that the last holder was forking keeps the lock until it execs or dies.
+	for pause := time.Millisecond; ; pause *= 2 {
+		lock, err := durable.Lock(filepath.Join(config.stateDir(), "lock"))
+		if !errors.Is(err, durable.ErrLocked) {
+			return lock, err
+		}
+		if pause > time.Second/2 {
+			return nil, fmt.Errorf("the storage under %s is %w", config.Root, durable.ErrLocked)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Close stops the wipes, which resume later, and lets go of the root. Call it
+// once Run has returned. Staged volumes stay as they are.
+func (c *Core) Close() (err error) {
+	c.mu.Lock()
+	c.stop()
+	c.mu.Unlock()
+	c.tasks.Wait()
+	if c.ledger != nil {
+		err = c.ledger.Close()
+	}
+	return errors.Join(err, c.lock.Close())
+}
+
+// spawn starts a task that Close waits for, unless Close has begun.
+func (c *Core) spawn(task func()) (started bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.life.Err() != nil {
+		return false
+	}
+	c.tasks.Go(task)
+	return true
+}
+
+// Changed returns a channel that is closed at the next change of a volume, a
+// disk, a Pool or the room. Call it before reading what it is to watch.
+func (c *Core) Changed() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.changed
+}
+
+func (c *Core) announce() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	close(c.changed)
+	c.changed = make(chan struct{})
+}
+
+func (c *Core) commit(change func(ledger.State) error) error {
+	changed, err := c.ledger.Update(change)
+	if changed {
+		c.announce()
+	}
+	return err
+}
+
+// mirror brings the mirror up to date. It comes before any use or wipe of a whole disk.
+func (c *Core) mirror(ctx context.Context) error {
+	c.mirroring.Lock()
+	defer c.mirroring.Unlock()
+	owners := c.ledger.State().Owners()
+	if c.mirrored.Version != 0 && owners.Same(c.mirrored) {
+		return nil
+	}
+	c.mirrored = ledger.Owners{} // A save that fails may still take effect.
+	if err := c.config.Mirror.Save(ctx, owners); err != nil {
+		return fmt.Errorf("mirror the owners of whole disks: %w", err)
+	}
+	c.mirrored = owners
+	return nil
+}
+
+func backend(v ledger.Volume, disks whole.Backend) pool.Backend {
+	if v.Kind == placement.Whole {
+		return disks
+	}
+	return file.Backend{}
+}
+
+// NodeID is this node's value for the topology key.
+func (c *Core) NodeID() string { return c.config.NodeID }
+
+// Pools returns the Pools in force. They are shared, so nobody changes them.
+func (c *Core) Pools() []v1alpha1.Pool { return c.surveyed().pools }

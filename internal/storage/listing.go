@@ -1,0 +1,116 @@
+package storage
+
+import (
+	"fmt"
+	"os"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/ledger"
+)
+
+// VolumeState is what can be done with a volume.
+type VolumeState string
+
+// The states of a volume.
+const (
+	VolumeReserved = VolumeState(ledger.Reserved)
+	VolumeReady    = VolumeState(ledger.Ready)
+	VolumeDeleting = VolumeState(ledger.Deleting)
+	// VolumeInUse is ready, and mounted. Only a listing says so.
+	VolumeInUse VolumeState = "InUse"
+	// VolumeMissing is ready, but its file or disk is away. Only a listing says so.
+	VolumeMissing VolumeState = "Missing"
+)
+
+// Volume is one volume, as people and doors see it.
+type Volume struct {
+	// Name is the PersistentVolume's, and the CSI handle.
+	Name           string `json:"name"`
+	ClaimNamespace string `json:"claimNamespace,omitempty"`
+	ClaimName      string `json:"claimName,omitempty"`
+	Class          string `json:"class,omitempty"`
+	Pool           string `json:"pool"`
+	Node           string `json:"node,omitempty"`
+	SizeBytes      int64  `json:"sizeBytes"`
+	// UsedBytes is set only in a listing, and is zero for a raw block volume.
+	UsedBytes int64 `json:"usedBytes"`
+	// FSType is empty for a raw block volume.
+	FSType string      `json:"fsType,omitempty"`
+	State  VolumeState `json:"state"`
+	// Reason says why a volume is Missing.
+	Reason string `json:"reason,omitempty"`
+	// Disk is the identity of a whole pool's disk.
+	Disk string `json:"disk,omitempty"`
+	// Rebuilt says that the volume was found again after the ledger was lost.
+	// A PersistentVolume that is made for it must be Retain.
+	Rebuilt bool `json:"rebuilt,omitempty"`
+}
+
+func volumeOf(v ledger.Volume, node string) Volume {
+	return Volume{
+		Name: v.Name, ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class, Pool: v.Pool, Node: node,
+		SizeBytes: v.SizeBytes, FSType: v.FSType, State: VolumeState(v.Phase), Disk: string(v.Disk), Rebuilt: v.Rebuilt,
+	}
+}
+
+// Source returns what a PersistentVolume needs in order to refer to the volume.
+func (v Volume) Source() corev1.PersistentVolumeSource {
+	return corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
+		Driver:           v1alpha1.CSIDriverName,
+		VolumeHandle:     v.Name,
+		FSType:           v.FSType,
+		VolumeAttributes: map[string]string{v1alpha1.PoolParameter: v.Pool},
+	}}
+}
+
+// Volume returns one volume as the ledger has it, or ErrNotFound.
+func (c *Core) Volume(name string) (Volume, error) {
+	v, exists := c.ledger.State().Volumes[name]
+	if !exists {
+		return Volume{}, fmt.Errorf("volume %q: %w", name, ErrNotFound)
+	}
+	return volumeOf(v, c.config.NodeID), nil
+}
+
+// Volumes lists the volumes by name, with their use.
+func (v *View) Volumes() ([]Volume, error) {
+	mounts, err := filesystem.ReadTable()
+	if err != nil {
+		return nil, err
+	}
+	volumes := []Volume{}
+	for _, record := range v.state.SortedVolumes() {
+		volume := volumeOf(record, v.config.NodeID)
+		if record.Phase == ledger.Ready {
+			v.measure(&volume, record, mounts)
+		}
+		volumes = append(volumes, volume)
+	}
+	return volumes, nil
+}
+
+func (v *View) measure(volume *Volume, record ledger.Volume, mounts filesystem.Table) {
+	pool := backend(record, v.whole())
+	path, err := pool.Locate(record)
+	if err != nil {
+		volume.State, volume.Reason = VolumeMissing, err.Error()
+		return
+	}
+	if device, err := pool.Device(record); err == nil {
+		for _, mount := range mounts.Of(device) {
+			volume.State = VolumeInUse
+			if info, err := os.Stat(mount); err == nil && info.IsDir() {
+				bytes, _, _ := filesystem.Usage(mount)
+				volume.UsedBytes = bytes.Used
+				return
+			}
+		}
+	}
+	if record.FSType != "" {
+		used, _ := filesystem.UsedAtRest(record.FSType, path) // Check reports a failure.
+		volume.UsedBytes = min(max(0, used), record.SizeBytes)
+	}
+}

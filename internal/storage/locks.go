@@ -1,0 +1,61 @@
+package storage
+
+import (
+	"context"
+	"slices"
+	"sync"
+)
+
+// locks is a lock for each key. Its zero value is ready.
+type locks[K ~string] struct {
+	mu   sync.Mutex
+	held map[K]chan struct{}
+}
+
+// take waits for all the keys at once, so that two callers cannot deadlock.
+func (l *locks[K]) take(ctx context.Context, keys ...K) (release func(), err error) {
+	for {
+		release, busy := l.try(keys...)
+		if busy == nil {
+			return release, nil
+		}
+		select {
+		case <-busy:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// try takes all the keys, or returns a channel that closes when one that is held is released.
+func (l *locks[K]) try(keys ...K) (release func(), busy <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if i := slices.IndexFunc(keys, func(key K) bool { return l.held[key] != nil }); i >= 0 {
+		return nil, l.held[keys[i]]
+	}
+	if l.held == nil {
+		l.held = map[K]chan struct{}{}
+	}
+	done := make(chan struct{})
+	for _, key := range keys {
+		l.held[key] = done
+	}
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for _, key := range keys {
+			delete(l.held, key)
+		}
+		close(done)
+	}, nil
+}
+
+// together runs n copies of work, and waits for them.
+func together(n int, work func()) {
+	var group sync.WaitGroup
+	for range n {
+		group.Go(work)
+	}
+	group.Wait()
+}

@@ -1,0 +1,126 @@
+package storage
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/poolspec"
+)
+
+// ErrInvalid means that a request is malformed, so repeating it cannot help.
+var ErrInvalid = errors.New("invalid")
+
+// storedPools is the file of the Pools in force, the most senior first.
+type storedPools struct {
+	Version int             `json:"version"`
+	Pools   []v1alpha1.Pool `json:"pools"`
+}
+
+// SetPools puts these Pools in force, in place of all others, and returns once
+// their disks are probed. The caller has applied their node selectors. If any is
+// invalid it fails with ErrInvalid, and nothing changes. Volumes and held disks
+// stay as they are, whatever becomes of their Pool.
+func (c *Core) SetPools(ctx context.Context, pools []v1alpha1.Pool) error {
+	if err := c.configure(pools); err != nil {
+		return err
+	}
+	if err := c.probe(nil).wait(ctx); err != nil {
+		return err
+	}
+	for _, finding := range c.View().PoolFindings() {
+		c.config.Log.Warn(finding.Problem, "subject", finding.Subject)
+	}
+	return nil
+}
+
+func (c *Core) configure(wanted []v1alpha1.Pool) error {
+	c.configuring.Lock()
+	defer c.configuring.Unlock()
+	old := c.Pools()
+	pools, err := succeed(old, wanted)
+	if err != nil {
+		return err
+	}
+	if err := c.adopt(pools); err != nil {
+		return err
+	}
+	if !equality.Semantic.DeepEqual(old, pools) {
+		text, err := json.MarshalIndent(storedPools{ledger.Version, pools}, "", "  ")
+		if err != nil {
+			return err
+		}
+		if err := durable.WriteFile(c.config.poolsPath(), append(text, '\n'), 0o600); err != nil {
+			return err
+		}
+	}
+	return c.resurvey(func(survey) (survey, error) { return takeSurvey(c.config.Inventory, pools) })
+}
+
+// succeed checks and defaults the Pools that are to replace old. Those whose
+// selector is unchanged keep their seniority, so no edit takes another's disks.
+func succeed(old, wanted []v1alpha1.Pool) ([]v1alpha1.Pool, error) {
+	var pools []v1alpha1.Pool
+	names, directories, rank := map[string]bool{}, map[string]string{}, map[string]int{}
+	for _, given := range wanted {
+		p := v1alpha1.Pool{Spec: *given.Spec.DeepCopy()}
+		p.Name = given.Name
+		poolspec.Default(&p)
+		problems := poolspec.Validate(&p)
+		rank[p.Name] = len(old)
+		if i := slices.IndexFunc(old, func(was v1alpha1.Pool) bool { return was.Name == p.Name }); i >= 0 {
+			problems = poolspec.ValidateUpdate(&old[i], &p)
+			if equality.Semantic.DeepEqual(old[i].Spec.Disks, p.Spec.Disks) {
+				rank[p.Name] = i
+			}
+		}
+		if len(problems) > 0 {
+			return nil, fmt.Errorf("%w Pool %q: %w", ErrInvalid, p.Name, problems.ToAggregate())
+		}
+		if names[p.Name] {
+			return nil, fmt.Errorf("%w Pool %q: it is given twice", ErrInvalid, p.Name)
+		}
+		if p.Spec.File != nil {
+			directory := filepath.Clean(p.Spec.File.Directory)
+			if other, taken := directories[directory]; taken {
+				return nil, fmt.Errorf("%w Pool %q: spec.file.directory: %s belongs to Pool %q", ErrInvalid, p.Name, directory, other)
+			}
+			directories[directory] = p.Name
+		}
+		names[p.Name], pools = true, append(pools, p)
+	}
+	slices.SortStableFunc(pools, func(a, b v1alpha1.Pool) int { return rank[a.Name] - rank[b.Name] })
+	return pools, nil
+}
+
+func loadPools(config Config) ([]v1alpha1.Pool, error) {
+	text, err := os.ReadFile(config.poolsPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var stored storedPools
+	err = json.Unmarshal(text, &stored)
+	if stored.Version > ledger.Version {
+		return nil, fmt.Errorf("%s was %w", config.poolsPath(), ledger.ErrNewer)
+	}
+	if err == nil {
+		stored.Pools, err = succeed(nil, stored.Pools)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s is %w: %w; move it away and apply the Pools again", config.poolsPath(), ledger.ErrCorrupt, err)
+	}
+	return stored.Pools, nil
+}

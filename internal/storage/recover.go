@@ -1,0 +1,157 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/pool/whole"
+)
+
+func (c *Core) start(ctx context.Context) error {
+	pools, err := loadPools(c.config)
+	if err != nil {
+		return err
+	}
+	if c.survey, err = takeSurvey(c.config.Inventory, pools); err != nil {
+		return err
+	}
+	state, rebuilt, err := recall(ctx, c.config, c.survey)
+	if err != nil {
+		return err
+	}
+	if rebuilt {
+		if err := ledger.Create(c.config.ledgerPath(), state); err != nil {
+			return err
+		}
+	}
+	if c.ledger, err = ledger.Open(c.config.ledgerPath()); err != nil {
+		return err
+	}
+	if err := errors.Join(c.adopt(pools), c.mirror(ctx)); err != nil {
+		return err
+	}
+	for _, v := range c.ledger.State().SortedVolumes() {
+		if err := c.finish(ctx, v); err != nil {
+			c.config.Log.Error("cannot finish an interrupted change", "volume", v.Name, "phase", v.Phase, "error", err)
+		}
+	}
+	c.relink()
+	return c.probe(nil).wait(ctx)
+}
+
+func (c *Core) finish(ctx context.Context, v ledger.Volume) error {
+	switch {
+	case v.Phase == ledger.Reserved:
+		return c.build(ctx, v)
+	case v.Phase == ledger.Deleting:
+		return c.erase(ctx, v)
+	case v.Kind == placement.File:
+		return file.Relabel(v)
+	}
+	return nil
+}
+
+// recall returns the ledger's state. If the ledger is missing, or older than the
+// mirror, it returns the state that should replace it. It writes nothing.
+func recall(ctx context.Context, config Config, s survey) (state ledger.State, rebuilt bool, err error) {
+	state, err = ledger.Read(config.ledgerPath())
+	lost := errors.Is(err, fs.ErrNotExist)
+	if lost {
+		state = ledger.NewState()
+	} else if err != nil {
+		return state, false, err
+	}
+	owners, err := config.Mirror.Load(ctx)
+	switch {
+	case err == nil && (lost || owners.Generation > state.Generation):
+		restore(&state, owners)
+		if err := state.Validate(); err != nil {
+			return state, false, fmt.Errorf("the mirror of whole disks' owners is %w: %w", ledger.ErrCorrupt, err)
+		}
+		return state, true, nil
+	case errors.Is(err, fs.ErrNotExist) && lost:
+		// Pools are stored only once both exist, so on a new root there are none.
+		for _, d := range s.snapshot.Disks {
+			if selectors := s.selectors[d.ID]; len(selectors) > 0 {
+				state.PutDisk(ledger.Disk{
+					ID: d.ID, Pool: selectors[0], SizeBytes: d.SizeBytes, Content: ledger.Used, Attachment: whole.Attachment(d),
+					SetAside: "the ledger and its mirror were both lost, so nothing says whose it is",
+				})
+			}
+		}
+		return state, true, nil
+	case errors.Is(err, ledger.ErrNewer), err != nil && lost:
+		return state, false, fmt.Errorf("cannot read the mirror of whole disks' owners: %w", err)
+	}
+	return state, false, nil
+}
+
+// restore replaces all that state says of whole disks. The mirror is written
+// before a disk is used, so it proves who holds one. It may lag behind anything
+// else, so no wipe or format is taken from it.
+func restore(state *ledger.State, owners ledger.Owners) {
+	state.Generation = owners.Generation + 1
+	clear(state.Disks)
+	maps.DeleteFunc(state.Volumes, func(_ string, v ledger.Volume) bool { return v.Kind == placement.Whole })
+	for name, v := range state.Volumes {
+		// An old copy of the ledger says nothing of what has happened since.
+		if _, err := (file.Backend{}).Locate(v); v.Phase == ledger.Deleting && err == nil {
+			v.Phase = ledger.Ready
+			state.Volumes[name] = v
+		}
+	}
+	for _, v := range owners.Volumes {
+		if v.Phase == ledger.Ready {
+			v.Rebuilt = true
+			state.Volumes[v.Name] = v
+		}
+	}
+	for _, d := range owners.Disks {
+		_, ready := state.Volumes[d.Owner.Volume]
+		if d.Content != ledger.Used || d.Owner.Volume != "" && !ready {
+			d.Owner, d.ReservedAt, d.Content = ledger.Owner{}, 0, ledger.Used
+			d.SetAside = "it was changing hands when the ledger was lost"
+		}
+		state.PutDisk(d)
+	}
+}
+
+// adopt makes the file pools' directories, and records the volumes that their
+// labels describe and the ledger lacks.
+func (c *Core) adopt(pools []v1alpha1.Pool) error {
+	return c.commit(func(state ledger.State) error {
+		for _, p := range pools {
+			if p.Spec.File != nil && file.Room(p, state.Volumes).Problem == "" {
+				_ = os.MkdirAll(p.Spec.File.Directory, 0o700) // The pool's room reports a failure.
+			}
+		}
+		for _, v := range discover(state, pools) {
+			c.config.Log.Warn("found a volume that the ledger lacked", "volume", v.Name, "directory", v.Directory)
+		}
+		return nil
+	})
+}
+
+// discover adds to state the volumes that only labels describe, and returns them.
+func discover(state ledger.State, pools []v1alpha1.Pool) (added []ledger.Volume) {
+	for _, p := range pools {
+		if p.Spec.File == nil {
+			continue
+		}
+		found, _, _ := file.Discover(filepath.Clean(p.Spec.File.Directory), state.Volumes) // Check reports the rest.
+		for _, v := range found {
+			state.Volumes[v.Name] = v
+		}
+		added = append(added, found...)
+	}
+	return added
+}

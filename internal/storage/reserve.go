@@ -1,0 +1,164 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/pool/whole"
+)
+
+// ErrConflict means that a volume of that name exists, and is not what was asked for.
+var ErrConflict = errors.New("already exists")
+
+// errReplan means that the disks which were probed are no longer the ones to take.
+var errReplan = errors.New("the room has changed")
+
+// volumeName keeps a name fit to be a file's.
+var volumeName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,199}$`)
+
+// Reserve sets room aside for all the demands or for none, durably, and returns
+// their volumes in the same order. A demand whose volume exists takes no more
+// room. It fails with a *placement.Misfit, ErrConflict or ErrInvalid, among
+// other errors. Create makes a reserved volume, and Delete gives its room back.
+func (c *Core) Reserve(ctx context.Context, demands []placement.Demand) ([]Volume, error) {
+	records, err := c.reserve(ctx, demands)
+	if err != nil {
+		return nil, err
+	}
+	volumes := make([]Volume, len(records))
+	for i, record := range records {
+		volumes[i] = volumeOf(record, c.config.NodeID)
+	}
+	return volumes, nil
+}
+
+func (c *Core) reserve(ctx context.Context, demands []placement.Demand) (records []ledger.Volume, err error) {
+	for _, d := range demands {
+		if err := checkDemand(d); err != nil {
+			return nil, fmt.Errorf("%w volume %q: %w", ErrInvalid, d.Name, err)
+		}
+	}
+	// The first pass holds no disk, and only learns which to probe.
+	var disks []inventory.DiskID
+	for err = errReplan; errors.Is(err, errReplan); {
+		err = c.take(ctx, disks, func(view *View) (err error) {
+			probed := disks
+			if disks, err = view.place(demands); err != nil {
+				return err
+			}
+			if slices.ContainsFunc(disks, func(id inventory.DiskID) bool { return !slices.Contains(probed, id) }) {
+				return errReplan
+			}
+			for _, d := range demands {
+				records = append(records, view.state.Volumes[d.Name])
+			}
+			return nil
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	failpoint.CreateReserved.Reach()
+	return records, nil
+}
+
+func checkDemand(d placement.Demand) error {
+	if !volumeName.MatchString(d.Name) {
+		return errors.New("a name is at most 200 letters, digits, '.', '_' and '-', and starts with a letter or digit")
+	}
+	if !slices.Contains([]string{"", placement.Ext4, placement.XFS}, d.FSType) {
+		return fmt.Errorf("unsupported filesystem %q", d.FSType)
+	}
+	return d.CheckSize()
+}
+
+// take locks the disks, probes those that have no record, and lets change edit
+// the ledger through a View that has those verdicts.
+func (c *Core) take(ctx context.Context, disks []inventory.DiskID, change func(*View) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	release, err := c.diskLocks.take(ctx, disks...)
+	if err != nil {
+		return err
+	}
+	defer release()
+	for _, id := range disks {
+		if d, err := c.surveyed().snapshot.Find(id); err == nil {
+			c.probeLocked(ctx, d)
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return c.commit(func(state ledger.State) error {
+		view := c.View()
+		view.state = state
+		return change(view)
+	})
+}
+
+// place adds the demands' volumes to v's state, and returns the disks that they take.
+func (v *View) place(demands []placement.Demand) (disks []inventory.DiskID, err error) {
+	var request placement.Request
+	for _, d := range demands {
+		switch record, exists := v.state.Volumes[d.Name]; {
+		case !exists:
+			request.Claims = append(request.Claims, d)
+		case record.Phase == ledger.Deleting:
+			return nil, fmt.Errorf("volume %q %w, and is being deleted", d.Name, ErrConflict)
+		case record.Pool != d.Pool || record.FSType != d.FSType || !d.Accepts(record.SizeBytes):
+			return nil, fmt.Errorf("volume %q %w, with %d bytes in pool %q and the filesystem %q", d.Name, ErrConflict, record.SizeBytes, record.Pool, record.FSType)
+		}
+	}
+	if len(request.Claims) == 0 {
+		return nil, nil
+	}
+	plan, err := placement.Fit(v.Room(), request)
+	if err != nil {
+		return nil, err
+	}
+	for _, planned := range plan.Volumes {
+		record := ledger.Volume{
+			Name: planned.Name, ClaimNamespace: planned.ClaimNamespace, ClaimName: planned.ClaimName, Class: planned.Class,
+			Pool: planned.Pool, SizeBytes: planned.SizeBytes, FSType: planned.FSType, Phase: ledger.Reserved,
+		}
+		if p := v.pool(planned.Pool); p.Spec.File != nil {
+			record.Kind, record.Directory = placement.File, filepath.Clean(p.Spec.File.Directory)
+			if err := file.Vacant(record); err != nil {
+				return nil, fmt.Errorf("volume %q %w: %w", record.Name, ErrConflict, err)
+			}
+		} else {
+			record.Kind, record.Disk = placement.Whole, inventory.DiskID(planned.Disk)
+			disk := v.record(record.Disk)
+			disk.Owner, disk.Content = ledger.Owner{Door: v1alpha1.DoorCSI, Volume: record.Name}, ledger.Used
+			v.state.PutDisk(disk)
+			disks = append(disks, record.Disk)
+		}
+		v.state.Volumes[record.Name] = record
+	}
+	return disks, nil
+}
+
+// record returns a spare or recorded disk's record, which is new if it has none.
+func (v *View) record(id inventory.DiskID) ledger.Disk {
+	if record, recorded := v.state.Disks[id]; recorded {
+		return record
+	}
+	d, _ := v.snapshot.Find(id)
+	record := ledger.Disk{ID: id, SizeBytes: d.SizeBytes, Content: ledger.Blank, Attachment: whole.Attachment(d)}
+	if p := v.poolOf(id); p != nil {
+		record.Pool, record.AfterUse = p.Name, p.Spec.Whole.AfterUse
+	}
+	return record
+}

@@ -1,0 +1,97 @@
+package storage
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/pool/whole"
+)
+
+// namedDisks is how many disks one message names.
+const namedDisks = 4
+
+// Room returns what each Pool can still give. Reservations count as taken.
+func (c *Core) Room() placement.Node { return c.View().Room() }
+
+// Room returns what each Pool can still give, by name.
+func (v *View) Room() placement.Node {
+	node := placement.Node{ID: v.config.NodeID}
+	for _, p := range v.pools {
+		if p.Spec.File != nil {
+			node.Pools = append(node.Pools, file.Room(p, v.state.Volumes))
+		} else {
+			node.Pools = append(node.Pools, v.wholeRoom(p))
+		}
+	}
+	slices.SortFunc(node.Pools, func(a, b placement.Pool) int { return cmp.Compare(a.Name, b.Name) })
+	return node
+}
+
+func (v *View) wholeRoom(p v1alpha1.Pool) placement.Pool {
+	room := placement.Pool{Name: p.Name, Kind: placement.Whole, Via: p.Spec.Whole.Via}
+	for _, d := range v.snapshot.Disks {
+		record := v.state.Disks[d.ID]
+		switch spare := v.spare(p.Name, d); {
+		case spare && record.Content == ledger.Wiping:
+			room.Wiping++
+		case spare:
+			room.Disks = append(room.Disks, placement.Disk{ID: string(d.ID), Bytes: d.SizeBytes, Kept: record.Content == ledger.Used})
+		case record.Pool != p.Name || record.SetAside != "":
+			continue
+		case record.Owner.UID != "" && record.ReservedAt == 0 && gone(record.PodDirectory):
+			room.Wiping++
+		}
+		room.CapacityBytes += d.SizeBytes
+	}
+	if room.CapacityBytes == 0 {
+		room.Problem = v.whyEmpty(p.Name)
+	}
+	return room
+}
+
+// spare says whether the disk is the Pool's to give, now or after its wipe.
+func (v *View) spare(pool string, d inventory.Disk) bool {
+	if p := v.poolOf(d.ID); p == nil || p.Name != pool {
+		return false
+	}
+	record, recorded := v.state.Disks[d.ID]
+	if !recorded {
+		return v.takeable(d)
+	}
+	_, err := whole.Identify(v.snapshot, record)
+	return err == nil && d.Fault == "" && record.Pool == pool && record.Owner == ledger.Owner{} && record.SetAside == ""
+}
+
+func (v *View) whyEmpty(pool string) string {
+	var reasons []string
+	for _, d := range v.snapshot.Disks {
+		if slices.Contains(v.selectors[d.ID], pool) {
+			reasons = append(reasons, d.Path+": "+cmp.Or(v.rival(pool, d), v.describe(d).Reason))
+		}
+	}
+	if len(reasons) == 0 {
+		return "it selects no disk on this node"
+	}
+	if more := len(reasons) - namedDisks; more > 0 {
+		reasons = append(reasons[:namedDisks], fmt.Sprintf("and %d more", more))
+	}
+	return "it can take none of the disks that it selects (" + strings.Join(reasons, "; ") + ")"
+}
+
+// rival says which other Pool has a disk that this one selects, if one does.
+func (v *View) rival(pool string, d inventory.Disk) string {
+	if !slices.Contains(v.selectors[d.ID], pool) {
+		return ""
+	}
+	if owner := cmp.Or(v.state.Disks[d.ID].Pool, v.selectors[d.ID][0]); owner != pool {
+		return fmt.Sprintf("it belongs to Pool %q", owner)
+	}
+	return ""
+}

@@ -1,0 +1,88 @@
+package storage
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/placement"
+)
+
+const (
+	// settlePeriod is how often Run looks for pods that have gone.
+	settlePeriod = 500 * time.Millisecond
+	// tendPeriod is how often Run looks at the file pools, which others can fill.
+	tendPeriod = 5 * time.Second
+)
+
+// Run follows disks as they come and go, releases those whose pods have gone,
+// resumes wipes and keeps file volumes allocated, until ctx ends. It then returns nil.
+func (c *Core) Run(ctx context.Context) error {
+	c.startWipes()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return c.config.Inventory.Watch(ctx, c.follow) })
+	group.Go(func() error {
+		every(ctx, settlePeriod, func() { c.settle(ctx) })
+		return nil
+	})
+	group.Go(func() error {
+		var last []int64
+		every(ctx, tendPeriod, func() {
+			c.tend(ctx)
+			if free := freeBytes(c.Room()); !slices.Equal(free, last) {
+				last = free
+				c.announce()
+			}
+		})
+		return nil
+	})
+	return group.Wait()
+}
+
+func every(ctx context.Context, period time.Duration, do func()) {
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		do()
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// follow scans again, because the update's snapshot may be older than the survey.
+func (c *Core) follow(update inventory.Update) {
+	if err := c.rescan(); err != nil {
+		c.config.Log.Error("cannot scan disks", "error", err)
+		return
+	}
+	c.relink()
+	c.probe(update.Stale)
+}
+
+func (c *Core) tend(ctx context.Context) {
+	for name := range c.ledger.State().Volumes {
+		if release, busy := c.volumeLocks.try(name); busy == nil {
+			c.refill(c.ledger.State().Volumes[name])
+			release()
+		}
+	}
+	// A pool's filesystem may be mounted after berth has started.
+	if err := c.adopt(c.Pools()); err != nil {
+		c.config.Log.Error("cannot record volumes that were found", "error", err)
+	}
+	if err := c.mirror(ctx); err != nil && ctx.Err() == nil {
+		c.config.Log.Warn("the mirror is behind the ledger", "error", err)
+	}
+}
+
+func freeBytes(room placement.Node) (free []int64) {
+	for _, p := range room.Pools {
+		free = append(free, p.FreeBytes())
+	}
+	return free
+}

@@ -1,0 +1,153 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/pool/whole"
+)
+
+// View is a node's storage at one moment. Nothing in it writes.
+type View struct {
+	survey
+	config    Config
+	state     ledger.State
+	verdicts  map[inventory.DiskID]inventory.Verdict
+	obstacles map[inventory.DiskID]error
+	// core is nil in a View from Look.
+	core *Core
+	// rebuilt says that state is not the ledger's, but what would replace it.
+	rebuilt bool
+}
+
+// View returns the present state.
+func (c *Core) View() *View {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return &View{
+		survey: c.survey, config: c.config, state: c.ledger.State(), core: c,
+		verdicts: maps.Clone(c.verdicts), obstacles: maps.Clone(c.obstacles),
+	}
+}
+
+// Look returns the View that Open would start from, and changes nothing. It
+// needs no daemon, works beside one, and takes a missing root for an empty one.
+// It probes no disk, so Room and Offers need a Preview.
+func Look(ctx context.Context, config Config) (*View, error) {
+	config, err := config.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	pools, err := loadPools(config)
+	if err != nil {
+		return nil, err
+	}
+	v := &View{config: config}
+	if v.survey, err = takeSurvey(config.Inventory, pools); err != nil {
+		return nil, err
+	}
+	// A running agent may write the mirror between the two reads of recall.
+	for range 2 {
+		if v.state, v.rebuilt, err = recall(ctx, config, v.survey); err != nil {
+			return nil, err
+		} else if !v.rebuilt {
+			break
+		}
+	}
+	discover(v.state, pools)
+	return v, nil
+}
+
+// LookOrEmpty is Look, but takes a root that the caller may not read for an empty one.
+func LookOrEmpty(ctx context.Context, config Config) (*View, error) {
+	v, err := Look(ctx, config)
+	if !errors.Is(err, fs.ErrPermission) {
+		return v, err
+	}
+	v = &View{state: ledger.NewState()}
+	if v.config, err = config.withDefaults(); err != nil {
+		return nil, err
+	}
+	v.survey, err = takeSurvey(v.config.Inventory, nil)
+	return v, err
+}
+
+// Preview returns the View that applying these Pools, beside those in force,
+// would give. It probes the disks that they select, and changes nothing.
+func (v *View) Preview(ctx context.Context, pools []v1alpha1.Pool) (*View, error) {
+	kept := slices.DeleteFunc(slices.Clone(v.pools), func(old v1alpha1.Pool) bool {
+		return slices.ContainsFunc(pools, func(p v1alpha1.Pool) bool { return p.Name == old.Name })
+	})
+	pools, err := succeed(v.pools, append(kept, pools...))
+	if err != nil {
+		return nil, err
+	}
+	next := *v
+	if next.survey, err = takeSurvey(v.config.Inventory, pools); err != nil {
+		return nil, err
+	}
+	next.state.Volumes = maps.Clone(v.state.Volumes)
+	discover(next.state, pools)
+	next.examine(ctx, slices.DeleteFunc(slices.Clone(next.snapshot.Disks), func(d inventory.Disk) bool { return next.poolOf(d.ID) == nil }))
+	return &next, ctx.Err()
+}
+
+// examine gives v fresh verdicts, of its own, on those of the disks that are unowned.
+func (v *View) examine(ctx context.Context, disks []inventory.Disk) {
+	due := make(chan int, len(disks))
+	for i, d := range disks {
+		if unowned(v.state, d) {
+			due <- i
+		}
+	}
+	close(due)
+	verdicts := make([]inventory.Verdict, len(disks))
+	together(parallelProbes, func() {
+		for i := range due {
+			verdicts[i] = v.probe(ctx, disks[i])
+		}
+	})
+	fresh := map[inventory.DiskID]inventory.Verdict{}
+	maps.Copy(fresh, v.verdicts)
+	for i, verdict := range verdicts {
+		if verdict.State != "" {
+			fresh[disks[i].ID] = verdict
+		}
+	}
+	v.verdicts = fresh
+}
+
+// probe keeps out of the way of a grant, whose mkfs would find the disk busy.
+func (v *View) probe(ctx context.Context, d inventory.Disk) (verdict inventory.Verdict) {
+	if v.core != nil {
+		release, err := v.core.diskLocks.take(ctx, d.ID)
+		if err != nil {
+			return verdict
+		}
+		defer release()
+		if !unowned(v.core.ledger.State(), d) {
+			return verdict
+		}
+	}
+	return v.config.Inventory.Probe(ctx, d)
+}
+
+// takeable says whether the disk's Pool may take it, going by the last probe.
+func (v *View) takeable(d inventory.Disk) bool {
+	p := v.poolOf(d.ID)
+	return p != nil && d.Fault == "" && unowned(v.state, d) && v.verdicts[d.ID].Takeable(p.Spec.Disks.AllowUnrecognizedData)
+}
+
+func (v *View) whole() whole.Backend {
+	return whole.Backend{
+		Inventory: v.config.Inventory,
+		Record:    func(id inventory.DiskID) ledger.Disk { return v.state.Disks[id] },
+		Snapshot:  func() *inventory.Snapshot { return v.snapshot },
+	}
+}

@@ -1,0 +1,206 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/pool"
+	"berth.io/berth/internal/pool/file"
+)
+
+// buildTimeout bounds mkfs, which goes on when an impatient caller gives up.
+const buildTimeout = 30 * time.Minute
+
+var (
+	// ErrNotFound means that the ledger has no such volume ready.
+	ErrNotFound = errors.New("not found")
+	// ErrInUse means that a volume or disk is mounted, attached, open or held.
+	ErrInUse = pool.ErrInUse
+	// ErrMissing means that a volume's file or disk is not there.
+	ErrMissing = pool.ErrMissing
+	// ErrDetached means that a volume is not staged.
+	ErrDetached = pool.ErrDetached
+)
+
+// Create reserves the volume unless that is done, and makes and formats it
+// unless that is done. If it cannot be made, its reservation ends too. It fails
+// as Reserve does, among other errors.
+func (c *Core) Create(ctx context.Context, demand placement.Demand) (Volume, error) {
+	release, err := c.volumeLocks.take(ctx, demand.Name)
+	if err != nil {
+		return Volume{}, err
+	}
+	defer release()
+	records, err := c.reserve(ctx, []placement.Demand{demand})
+	if err != nil {
+		return Volume{}, err
+	}
+	v := records[0]
+	if v.Phase == ledger.Reserved {
+		err = c.build(ctx, v)
+	}
+	if err == nil && v.Kind == placement.Whole {
+		err = c.mirror(ctx)
+	}
+	if err != nil {
+		return Volume{}, fmt.Errorf("create volume %q: %w", v.Name, err)
+	}
+	v.Phase = ledger.Ready
+	return volumeOf(v, c.config.NodeID), nil
+}
+
+func (c *Core) build(ctx context.Context, v ledger.Volume) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), buildTimeout)
+	defer cancel()
+	if v.Kind == placement.Whole {
+		if err := c.mirror(ctx); err != nil {
+			return err
+		}
+	}
+	switch err := backend(v, c.whole).Create(ctx, v); {
+	case errors.Is(err, fs.ErrExist):
+		return errors.Join(err, c.forget(v))
+	case err != nil && v.Kind == placement.File && file.Vacant(v) != nil:
+		return err // The image is finished, and only needs syncing again.
+	case err != nil:
+		return errors.Join(err, c.remove(ctx, v))
+	}
+	failpoint.CreateMade.Reach()
+	if err := c.setPhase(v, ledger.Ready); err != nil {
+		return err
+	}
+	failpoint.CreateCommitted.Reach()
+	if v.Kind == placement.Whole {
+		return c.mirror(ctx)
+	}
+	return nil
+}
+
+func (c *Core) setPhase(v ledger.Volume, phase ledger.Phase) error {
+	v.Phase = phase
+	return c.commit(func(state ledger.State) error {
+		state.Volumes[v.Name] = v
+		return nil
+	})
+}
+
+// Delete erases a volume, or ends its reservation. A whole disk is then wiped in
+// the background. A volume that does not exist is no error; a staged one is ErrInUse.
+func (c *Core) Delete(ctx context.Context, name string) error {
+	release, err := c.volumeLocks.take(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer release()
+	v, exists := c.ledger.State().Volumes[name]
+	if !exists {
+		return nil
+	}
+	if v.Phase == ledger.Ready {
+		err = backend(v, c.whole).Idle(ctx, v)
+	}
+	if err == nil {
+		err = c.remove(ctx, v)
+	}
+	if err != nil {
+		return fmt.Errorf("delete volume %q: %w", name, err)
+	}
+	return nil
+}
+
+func (c *Core) remove(ctx context.Context, v ledger.Volume) error {
+	if err := c.setPhase(v, ledger.Deleting); err != nil {
+		return err
+	}
+	failpoint.DeleteRecorded.Reach()
+	return c.erase(ctx, v)
+}
+
+func (c *Core) erase(ctx context.Context, v ledger.Volume) error {
+	if err := backend(v, c.whole).Erase(v); err != nil {
+		return err
+	}
+	failpoint.DeleteErased.Reach()
+	if err := c.forget(v); err != nil || v.Kind != placement.Whole {
+		return err
+	}
+	c.startWipes()
+	return c.mirror(ctx)
+}
+
+// forget drops a volume's record, and sends its disk to be wiped.
+func (c *Core) forget(v ledger.Volume) error {
+	return c.commit(func(state ledger.State) error {
+		delete(state.Volumes, v.Name)
+		if v.Kind == placement.Whole {
+			d := state.Disks[v.Disk]
+			d.Owner, d.Content = ledger.Owner{}, ledger.Wiping
+			state.PutDisk(d)
+		}
+		return nil
+	})
+}
+
+// Lease is the sole use of a ready volume, which nothing can delete meanwhile.
+type Lease struct {
+	Volume
+	record  ledger.Volume
+	core    *Core
+	release func()
+}
+
+// Lease waits for the volume's turn. It fails with ErrNotFound.
+func (c *Core) Lease(ctx context.Context, name string) (*Lease, error) {
+	release, err := c.volumeLocks.take(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	v := c.ledger.State().Volumes[name]
+	if v.Phase != ledger.Ready {
+		release()
+		return nil, fmt.Errorf("volume %q: %w", name, ErrNotFound)
+	}
+	return &Lease{Volume: volumeOf(v, c.config.NodeID), record: v, core: c, release: release}, nil
+}
+
+// End ends the lease.
+func (l *Lease) End() { l.release() }
+
+// Attach gives the volume a block device, and returns it open. Mount it before
+// closing it. It fails with ErrMissing.
+func (l *Lease) Attach(ctx context.Context) (*os.File, error) {
+	if l.record.Kind == placement.Whole {
+		if err := l.core.mirror(ctx); err != nil {
+			return nil, err
+		}
+	}
+	l.core.refill(l.record)
+	return backend(l.record, l.core.whole).Attach(l.record)
+}
+
+// Device returns the volume's block device. It fails with ErrDetached or ErrMissing.
+func (l *Lease) Device() (blockdev.Node, error) {
+	return backend(l.record, l.core.whole).Device(l.record)
+}
+
+// Detach undoes Attach.
+func (l *Lease) Detach() error {
+	defer l.core.refill(l.record)
+	return backend(l.record, l.core.whole).Detach(l.record)
+}
+
+// refill gives a file volume back the room that a discard took. A failure stops
+// nobody from reading their data: Check reports it, and the room stays counted.
+func (c *Core) refill(v ledger.Volume) {
+	if v.Kind == placement.File && v.Phase == ledger.Ready {
+		_ = file.Refill(v)
+	}
+}
