@@ -7,6 +7,9 @@ import (
 	"log/slog"
 
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/storage"
 )
 
 // DevicePlugin offers devices to the kubelet between Serve and Stop.
@@ -26,10 +29,13 @@ type Option func(*options)
 type options struct {
 	pluginDirectory string
 	log             *slog.Logger
+	root            string
+	pool            *v1alpha1.Pool
+	ledger          Ledger
 }
 
 func newOptions(opts []Option) options {
-	o := options{pluginDirectory: pluginapi.DevicePluginPath, log: slog.Default()}
+	o := options{pluginDirectory: pluginapi.DevicePluginPath, log: slog.Default(), root: storage.DefaultRoot}
 	for _, apply := range opts {
 		apply(&o)
 	}
@@ -37,7 +43,8 @@ func newOptions(opts []Option) options {
 }
 
 // WithPluginDirectory names the directory that holds the kubelet's
-// kubelet.sock. The default is /var/lib/kubelet/device-plugins.
+// kubelet.sock. The default is /var/lib/kubelet/device-plugins. The block
+// device plugin takes its parent for the kubelet's directory.
 func WithPluginDirectory(dir string) Option {
 	return func(o *options) { o.pluginDirectory = dir }
 }
@@ -45,4 +52,23 @@ func WithPluginDirectory(dir string) Option {
 // WithLogger replaces slog's default logger.
 func WithLogger(log *slog.Logger) Option {
 	return func(o *options) { o.log = log }
+}
+
+// WithRoot names the directory that holds the block device plugin's ledger and
+// the Pools in force. The default is /var/lib/berth. Containers get their disks
+// through links in it, so the container runtime must see it at the same path.
+func WithRoot(dir string) Option {
+	return func(o *options) { o.root = dir }
+}
+
+// WithPool has the block device plugin put this Pool in force when it starts,
+// beside the root's others, and offer only its disks. Its node selector is not read.
+func WithPool(pool v1alpha1.Pool) Option {
+	return func(o *options) { o.pool = pool.DeepCopy() }
+}
+
+// WithLedger has the block device plugin use a ledger that its process has open
+// already and shares with other doors. WithRoot and WithPool then do not apply.
+func WithLedger(ledger Ledger) Option {
+	return func(o *options) { o.ledger = ledger }
 }

@@ -17,20 +17,18 @@ import (
 // guard finds the bundles through which a container could reach a Pool's disk.
 type guard struct {
 	host
-	// owner names the Pool that owns a block device, if one does.
-	owner func(blockdev.Number) (pool string)
+	// owned says whether a Pool owns a block device.
+	owned func(blockdev.Number) bool
 }
 
 func (g guard) check(b bundle) error {
-	if g.owner == nil {
+	if g.owned == nil {
 		return nil
 	}
 	for _, f := range b.files {
 		for _, node := range g.nodes(f) {
-			for _, number := range g.reach(node) {
-				if pool := g.owner(number); pool != "" {
-					return fmt.Errorf("%s leads to a disk of Pool %q", node, pool)
-				}
+			if slices.ContainsFunc(g.reach(node), g.owned) {
+				return fmt.Errorf("%s leads to a disk that a Pool owns", node)
 			}
 		}
 	}

@@ -20,11 +20,9 @@ type pool struct {
 	number atomic.Pointer[blockdev.Number]
 }
 
-func (p *pool) owner(number blockdev.Number) string {
-	if owned := p.number.Load(); owned != nil && *owned == number {
-		return "raw"
-	}
-	return ""
+func (p *pool) owns(number blockdev.Number) bool {
+	owned := p.number.Load()
+	return owned != nil && *owned == number
 }
 
 func (p *pool) take(t *testing.T, path string) {
@@ -46,13 +44,13 @@ func TestAPoolsDiskIsNeverOfferedUnderAnyName(t *testing.T) {
 	mknod(t, dir+"/directory/deep/copy", unix.S_IFBLK, number.Major, number.Minor)
 	write(t, dir, "disk->"+disk.Path, "p1->"+disk.Path+"p1", "p2->"+disk.Path+"p2", "other->"+other.Path)
 	var raw pool
-	n := start(t, generic.Options{Owner: raw.owner, Source: groups("{paths: [{path: '%s/*'}]}", dir)})
+	n := start(t, generic.Options{Owned: raw.owns, Source: groups("{paths: [{path: '%s/*'}]}", dir)})
 	n.assertOffers("directory", "disk", "other", "p1", "p2")
 
 	raw.take(t, disk.Path)
 	n.set.Refresh()
 	n.assertOffers("other")
-	n.awaitLog("p1 leads to a disk of Pool")
+	n.awaitLog("p1 leads to a disk that a Pool owns")
 
 	raw.take(t, disk.Path+"p1")
 	n.set.Refresh()
@@ -63,14 +61,14 @@ func TestAGrantedPathThatComesToMeanAPoolsDiskFailsTheStart(t *testing.T) {
 	for _, kind := range []string{"Device", "Mount"} {
 		disk := testbed.NewDisk(t, 8<<20)
 		var raw pool
-		n := start(t, generic.Options{Owner: raw.owner, Source: groups("{paths: [{path: %s, type: %s}]}", disk.Path, kind)})
+		n := start(t, generic.Options{Owned: raw.owns, Source: groups("{paths: [{path: %s, type: %s}]}", disk.Path, kind)})
 		ids := n.Await(thing, 1, 0)
 		raw.take(t, disk.Path)
 		if _, err := n.Allocate(thing, ids...); err == nil {
 			t.Errorf("%s: the disk was allocated", kind)
 		}
 		_, err := n.Client(thing).PreStartContainer(t.Context(), &pluginapi.PreStartContainerRequest{DevicesIds: ids})
-		if err == nil || !strings.Contains(err.Error(), `Pool "raw"`) {
+		if err == nil || !strings.Contains(err.Error(), "a Pool owns") {
 			t.Errorf("%s: got %v", kind, err)
 		}
 	}
@@ -92,7 +90,7 @@ func TestNodesThatCommandOrRestOnAPoolsDiskAreNotOffered(t *testing.T) {
 		mknod(t, dev+"/"+filepath.Base(c[0]), unix.S_IFCHR, 240, uint32(minor))
 	}
 	var raw pool
-	n := start(t, generic.Options{Sys: sys, Dev: dev, Owner: raw.owner, Source: groups("{paths: [{path: '%s/*'}]}", dev)})
+	n := start(t, generic.Options{Sys: sys, Dev: dev, Owned: raw.owns, Source: groups("{paths: [{path: '%s/*'}]}", dev)})
 	for minor, want := range map[uint32][]string{
 		0: {"ng0n1", "nvme0", "nvme1", "tty0"},
 		1: {"1-1", "dm-0", "nvme1", "sg0", "tty0"},

@@ -23,10 +23,10 @@ type Options struct {
 	Source Source
 	// PluginDirectory is --plugin-directory. The default is a stock kubelet's.
 	PluginDirectory string
-	// Owner, if set, names the Pool that owns a block device, or returns "". Such
-	// a device is never offered, nor its partitions, nor what contains it or is
-	// built on it. Calls are concurrent. Call Set.Refresh when the answers change.
-	Owner func(blockdev.Number) (pool string)
+	// Owned, if set, says whether a Pool owns a block device. Such a device is
+	// never offered, nor its partitions, nor what contains it or is built on it.
+	// Calls are concurrent. Call Set.Refresh when the answers change.
+	Owned func(blockdev.Number) bool
 	// Sys and Dev default to /sys and /dev.
 	Sys, Dev string
 	Log      *slog.Logger
@@ -60,7 +60,7 @@ func New(o Options) (*Set, error) {
 	return &Set{
 		source:  o.Source,
 		dir:     cmp.Or(o.PluginDirectory, pluginapi.DevicePluginPath),
-		guard:   guard{host{cmp.Or(o.Sys, "/sys"), cmp.Or(o.Dev, "/dev")}, o.Owner},
+		guard:   guard{host{cmp.Or(o.Sys, "/sys"), cmp.Or(o.Dev, "/dev")}, o.Owned},
 		log:     cmp.Or(o.Log, slog.Default()),
 		refresh: make(chan struct{}, 1),
 		config:  c,

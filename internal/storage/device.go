@@ -1,0 +1,33 @@
+package storage
+
+import (
+	"slices"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/inventory"
+)
+
+// DefaultRoot is the root of a node that names none.
+const DefaultRoot = "/var/lib/berth"
+
+// Pools returns the Pools in force. They are shared, so nobody changes them.
+func (v *View) Pools() []v1alpha1.Pool { return v.pools }
+
+// OwnsDevice is View.Owns for the disk that has this number now, by any of its
+// paths, even if Run has yet to notice it. When in doubt it says yes.
+func (c *Core) OwnsDevice(number blockdev.Number) bool {
+	numbered := func(d inventory.Disk) bool {
+		return d.Number == number || slices.ContainsFunc(d.OtherPaths, func(n blockdev.Node) bool { return n.Number == number })
+	}
+	view := c.View()
+	i := slices.IndexFunc(view.snapshot.Disks, numbered)
+	if i < 0 || c.config.Inventory.Verify(view.snapshot.Disks[i]) != nil {
+		var err error
+		if view.survey, err = takeSurvey(c.config.Inventory, view.pools); err != nil {
+			return true
+		}
+		i = slices.IndexFunc(view.snapshot.Disks, numbered)
+	}
+	return i >= 0 && view.Owns(view.snapshot.Disks[i])
+}
