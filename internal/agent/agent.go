@@ -13,6 +13,7 @@ import (
 
 	"berth.io/berth/deviceplugin"
 	"berth.io/berth/internal/csi"
+	"berth.io/berth/internal/device/generic"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/storage"
@@ -31,6 +32,9 @@ type Config struct {
 	NodeID string
 	// Fuse is how many shares of /dev/fuse to offer. Zero offers none.
 	Fuse int
+	// Devices describes the devices to offer by path or USB id. Run fails if its
+	// Check does.
+	Devices generic.Source
 	// OnChange is called while Run runs, one call at a time: at its start, and
 	// after a volume, a disk, a Pool or the room has changed. Calls are merged.
 	OnChange func()
@@ -72,6 +76,8 @@ func (a *Agent) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.Core.Run(ctx) })
 	group.Go(func() error { return csi.Serve(ctx, a.Core, a.config.KubeletDir, a.config.Log) })
+	group.Go(func() error { return a.serveDisks(ctx) })
+	group.Go(func() error { return a.serveDevices(ctx) })
 	if a.config.Fuse != 0 {
 		fuse := deviceplugin.NewFuseDevicePlugin(a.config.Fuse,
 			deviceplugin.WithPluginDirectory(a.config.PluginDir), deviceplugin.WithLogger(a.config.Log))

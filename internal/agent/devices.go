@@ -1,0 +1,45 @@
+package agent
+
+import (
+	"context"
+
+	"golang.org/x/sync/errgroup"
+
+	"berth.io/berth/deviceplugin"
+	"berth.io/berth/internal/device/disks"
+	"berth.io/berth/internal/device/generic"
+)
+
+// serveDisks offers the Pools that have the device plugin door, as they come and go.
+func (a *Agent) serveDisks(ctx context.Context) error {
+	plugin, err := deviceplugin.NewBlockDevicePlugin(deviceplugin.WithLedger(disks.Ledger{Core: a.Core}),
+		deviceplugin.WithPluginDirectory(a.config.PluginDir), deviceplugin.WithLogger(a.config.Log))
+	if err != nil {
+		return err
+	}
+	return serve(ctx, plugin)
+}
+
+// serveDevices offers the devices by path and USB id, less those that a Pool owns.
+func (a *Agent) serveDevices(ctx context.Context) error {
+	source := a.config.Devices
+	if source.File == "" && len(source.Devices) == 0 {
+		return nil
+	}
+	changed := a.Changed()
+	set, err := generic.New(generic.Options{Source: source, PluginDirectory: a.config.PluginDir, Owned: a.OwnsDevice, Log: a.config.Log})
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return set.Run(ctx) })
+	for {
+		select {
+		case <-changed:
+			changed = a.Changed()
+			set.Refresh()
+		case <-ctx.Done():
+			return group.Wait()
+		}
+	}
+}
