@@ -48,7 +48,7 @@ func (c *Core) configure(wanted []v1alpha1.Pool) error {
 	c.configuring.Lock()
 	defer c.configuring.Unlock()
 	old := c.Pools()
-	pools, err := succeed(old, wanted)
+	pools, err := succeed(c.ledger.State(), old, wanted)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (c *Core) configure(wanted []v1alpha1.Pool) error {
 
 // succeed checks and defaults the Pools that are to replace old. Those whose
 // selector is unchanged keep their seniority, so no edit takes another's disks.
-func succeed(old, wanted []v1alpha1.Pool) ([]v1alpha1.Pool, error) {
+func succeed(state ledger.State, old, wanted []v1alpha1.Pool) ([]v1alpha1.Pool, error) {
 	var pools []v1alpha1.Pool
 	names, directories, rank := map[string]bool{}, map[string]string{}, map[string]int{}
 	for _, given := range wanted {
@@ -79,7 +79,9 @@ func succeed(old, wanted []v1alpha1.Pool) ([]v1alpha1.Pool, error) {
 		problems := poolspec.Validate(&p)
 		rank[p.Name] = len(old)
 		if i := slices.IndexFunc(old, func(was v1alpha1.Pool) bool { return was.Name == p.Name }); i >= 0 {
-			problems = poolspec.ValidateUpdate(&old[i], &p)
+			if inUse(state, p.Name) {
+				problems = poolspec.ValidateUpdate(&old[i], &p)
+			}
 			if equality.Semantic.DeepEqual(old[i].Spec.Disks, p.Spec.Disks) {
 				rank[p.Name] = i
 			}
@@ -103,6 +105,11 @@ func succeed(old, wanted []v1alpha1.Pool) ([]v1alpha1.Pool, error) {
 	return pools, nil
 }
 
+func inUse(state ledger.State, pool string) bool {
+	return slices.ContainsFunc(state.SortedVolumes(), func(v ledger.Volume) bool { return v.Pool == pool }) ||
+		slices.ContainsFunc(state.SortedDisks(), func(d ledger.Disk) bool { return d.Pool == pool })
+}
+
 func loadPools(config Config) ([]v1alpha1.Pool, error) {
 	text, err := os.ReadFile(config.poolsPath())
 	if errors.Is(err, fs.ErrNotExist) {
@@ -117,7 +124,7 @@ func loadPools(config Config) ([]v1alpha1.Pool, error) {
 		return nil, fmt.Errorf("%s was %w", config.poolsPath(), ledger.ErrNewer)
 	}
 	if err == nil {
-		stored.Pools, err = succeed(nil, stored.Pools)
+		stored.Pools, err = succeed(ledger.State{}, nil, stored.Pools)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s is %w: %w; move it away and apply the Pools again", config.poolsPath(), ledger.ErrCorrupt, err)

@@ -89,7 +89,7 @@ func recall(ctx context.Context, config Config, s survey) (state ledger.State, r
 			}
 		}
 		return state, true, nil
-	case errors.Is(err, ledger.ErrNewer), err != nil && lost:
+	case err != nil && (lost || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ledger.ErrCorrupt)):
 		return state, false, fmt.Errorf("cannot read the mirror of whole disks' owners: %w", err)
 	}
 	return state, false, nil

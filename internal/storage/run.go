@@ -71,6 +71,12 @@ func (c *Core) tend(ctx context.Context) {
 			release()
 		}
 	}
+	// No uevent says that a program has closed a disk which it only read.
+	busy := map[inventory.DiskID]bool{}
+	for id, verdict := range c.View().verdicts {
+		busy[id] = verdict.Cause == inventory.InUse
+	}
+	c.probe(busy)
 	// A pool's filesystem may be mounted after berth has started.
 	if err := c.adopt(c.Pools()); err != nil {
 		c.config.Log.Error("cannot record volumes that were found", "error", err)

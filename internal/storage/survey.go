@@ -119,8 +119,8 @@ func (r round) wait(ctx context.Context) error {
 	}
 }
 
-// probe starts probing the selected, unowned disks that are stale or are not
-// known to be takeable. Each verdict counts as soon as it is in.
+// probe starts probing the selected, unowned disks that are new or stale. With
+// a nil stale, all that are not takeable are. Each verdict counts as soon as it is in.
 func (c *Core) probe(stale map[inventory.DiskID]bool) round {
 	view, done := c.View(), make(round)
 	due := make(chan inventory.Disk, len(view.snapshot.Disks))

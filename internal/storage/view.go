@@ -84,7 +84,7 @@ func (v *View) Preview(ctx context.Context, pools []v1alpha1.Pool) (*View, error
 	kept := slices.DeleteFunc(slices.Clone(v.pools), func(old v1alpha1.Pool) bool {
 		return slices.ContainsFunc(pools, func(p v1alpha1.Pool) bool { return p.Name == old.Name })
 	})
-	pools, err := succeed(v.pools, append(kept, pools...))
+	pools, err := succeed(v.state, v.pools, append(kept, pools...))
 	if err != nil {
 		return nil, err
 	}

@@ -37,11 +37,20 @@ func NewDisk(t testing.TB, size int64) *Disk {
 func (d *Disk) Attach(t testing.TB) {
 	t.Helper()
 	d.Path = strings.TrimSpace(Command(t, "losetup", "--find", "--show", d.File))
+	_ = os.Remove(d.Link()) // Symlink reports a failure.
+	if err := os.Symlink(d.Path, d.Link()); err != nil {
+		t.Fatal(err)
+	}
 }
+
+// Link leads to the disk while it is attached. A Pool that outlasts a Detach
+// selects by it, since Path may by then be another test's device.
+func (d *Disk) Link() string { return d.File + ".link" }
 
 // Detach pulls the disk out.
 func (d *Disk) Detach(t testing.TB) {
 	t.Helper()
+	_ = os.Remove(d.Link()) // It is gone already if the disk is detached.
 	if err := detachLoops(filepath.Dir(d.File)); err != nil {
 		t.Error(err)
 	}

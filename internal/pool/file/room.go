@@ -31,6 +31,10 @@ func Room(p v1alpha1.Pool, volumes map[string]ledger.Volume) placement.Pool {
 		room.Problem = err.Error()
 		return room
 	}
+	if err := unix.Access(nearest, unix.W_OK); errors.Is(err, unix.EROFS) {
+		room.Problem = nearest + " is on a read-only filesystem"
+		return room
+	}
 	var used, owed int64
 	shares := map[string]bool{}
 	for _, v := range volumes {

@@ -126,7 +126,7 @@ func (Backend) Detach(ledger.Volume) error { return nil }
 // waits for it, and the wipe checks again.
 func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 	d, err := b.Find(b.Record(v.Disk))
-	if errors.Is(err, pool.ErrMissing) {
+	if errors.Is(err, pool.ErrMissing) || errors.Is(err, ErrUnconfirmed) {
 		return nil
 	}
 	if err != nil {

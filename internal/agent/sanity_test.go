@@ -1,0 +1,59 @@
+package agent_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"path/filepath"
+	"testing"
+
+	"github.com/kubernetes-csi/csi-test/v5/pkg/sanity"
+	"github.com/onsi/ginkgo/v2"
+	"github.com/onsi/gomega"
+	"google.golang.org/grpc"
+
+	"berth.io/berth/internal/csi"
+	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/units"
+)
+
+func TestCSISanityPassesOnEveryPool(t *testing.T) {
+	const size = 16 * units.Mi
+	disks := []*testbed.Disk{testbed.NewDisk(t, size), testbed.NewDisk(t, size), testbed.NewDisk(t, size)}
+	files, whole := newNode(t), newNode(t)
+	files.filePool("1Gi")
+	whole.wholePool(disks...)
+
+	for name, n := range map[string]*node{"file": files, "whole": whole} {
+		for _, access := range []string{"mount", "block"} {
+			config := sanity.NewTestConfig()
+			config.Address = "passthrough:///localhost"
+			config.DialOptions = append(config.DialOptions, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+				return socket.Dial(ctx, csi.Socket(n.config.KubeletDir))
+			}))
+			config.TargetPath, config.StagingPath = filepath.Join(n.dir, "target"), filepath.Join(n.dir, "staging")
+			config.TestVolumeSize, config.TestVolumeAccessType, config.IdempotentCount = size, access, 2
+			config.TestVolumeParameters = map[string]string{"pool": "p"}
+			ginkgo.Describe(name+" "+access, func() {
+				ginkgo.BeforeEach(func() { whole.awaitFree(len(disks)) })
+				t.Cleanup(sanity.GinkgoTest(&config).Finalize)
+			})
+		}
+	}
+	gomega.RegisterFailHandler(ginkgo.Fail)
+	suite, reporter := ginkgo.GinkgoConfiguration()
+	suite.RandomSeed, reporter.NoColor = 1, true
+	ginkgo.RunSpecs(t, "csi-sanity", suite, reporter)
+	whole.awaitFree(len(disks))
+}
+
+// awaitFree waits for the wipes that deleting whole volumes has started.
+func (n *node) awaitFree(disks int) {
+	testbed.Eventually(n.t, func() error {
+		if room, _ := n.Room().Pool("p"); len(room.Disks) != disks {
+			return fmt.Errorf("the room is %+v, want %d free disks", room, disks)
+		}
+		return nil
+	})
+}
