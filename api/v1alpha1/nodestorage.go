@@ -1,0 +1,156 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// The types of condition.
+const (
+	// ConditionReady says that a node's agent is at work, or that a volume can be used.
+	ConditionReady = "Ready"
+	// ConditionPoolsAccepted says that every Pool which selects a node is in force there.
+	ConditionPoolsAccepted = "PoolsAccepted"
+)
+
+// HeirAnnotation, on a NodeStorage or a Volume, names the node that has
+// inherited its node ID. Only the controller sets it.
+const HeirAnnotation = "berth.io/heir"
+
+// NodeStorage is one node's disks and room. Its name is the node's ID: the
+// node's label berth.io/node-id, or else its name.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=berth
+// +kubebuilder:metadata:annotations={"helm.sh/resource-policy=keep","argocd.argoproj.io/sync-options=Prune=false,Delete=false"}
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name=Free,type=string,JSONPath=`.status.summary`
+// +kubebuilder:printcolumn:name=Node,type=string,JSONPath=`.status.nodeName`,priority=1
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+type NodeStorage struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec   NodeStorageSpec   `json:"spec,omitzero,omitempty"`
+	Status NodeStorageStatus `json:"status,omitzero,omitempty"`
+}
+
+// NodeStorageSpec holds an operator's requests to the agent.
+type NodeStorageSpec struct {
+	// Wipes are the disks to erase. Each request is tried once.
+	//
+	// +listType=map
+	// +listMapKey=id
+	// +kubebuilder:validation:MaxItems=256
+	Wipes []WipeRequest `json:"wipes,omitempty"`
+}
+
+// WipeRequest asks for a disk that nobody holds to be zeroed.
+type WipeRequest struct {
+	// ID tells this request from all others.
+	//
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=64
+	ID string `json:"id"`
+	// Disk is the disk's identity.
+	//
+	// +kubebuilder:validation:MinLength=1
+	Disk string `json:"disk"`
+	// StorageUID is the UID of the NodeStorage, so that a copy restored from a backup wipes nothing.
+	StorageUID types.UID `json:"storageUID"`
+}
+
+// NodeStorageStatus is what the agent last reported.
+type NodeStorageStatus struct {
+	// NodeName is the node on which the agent runs.
+	NodeName string `json:"nodeName,omitempty"`
+	// Conditions are Ready and PoolsAccepted. A node that is not Ready has no room.
+	//
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	// Pools is the room in each Pool.
+	Pools []PoolRoom `json:"pools,omitempty"`
+	// Summary is Pools in one line, for people.
+	Summary string `json:"summary,omitempty"`
+	// Counted says which volumes Pools already allows for: the first eight bytes
+	// of the SHA-256 of each one's name, sorted.
+	Counted []byte `json:"counted,omitempty"`
+	// Disks are the node's disks.
+	Disks []DiskStatus `json:"disks,omitempty"`
+	// Wipes answers the requests in the spec.
+	Wipes []WipeStatus `json:"wipes,omitempty"`
+	// Owners is the agent's record of who has each whole disk, from which it
+	// rebuilds a lost ledger.
+	Owners string `json:"owners,omitempty"`
+}
+
+// PoolRoom is the room in one Pool on one node.
+type PoolRoom struct {
+	Name string `json:"name"`
+	// Kind is "file" or "whole".
+	Kind string `json:"kind"`
+	// Problem says why the pool can give nothing at all.
+	Problem string `json:"problem,omitempty"`
+	// CapacityBytes is what the pool would have free with no volumes.
+	CapacityBytes int64 `json:"capacityBytes,omitempty"`
+	// QuotaBytes is what a file pool's own size still allows.
+	QuotaBytes int64 `json:"quotaBytes,omitempty"`
+	// Filesystem is equal in the file pools that draw on one filesystem.
+	Filesystem string `json:"filesystem,omitempty"`
+	// FilesystemBytes is what those pools have left between them.
+	FilesystemBytes int64 `json:"filesystemBytes,omitempty"`
+	// Via lists the doors of a whole pool.
+	Via []Door `json:"via,omitempty"`
+	// Disks are a whole pool's free disks.
+	Disks []FreeDisk `json:"disks,omitempty"`
+	// Wiping counts the disks that will be free once they are wiped.
+	Wiping int `json:"wiping,omitempty"`
+}
+
+// FreeDisk is a disk that a whole pool can give.
+type FreeDisk struct {
+	ID    string `json:"id"`
+	Bytes int64  `json:"bytes"`
+	// Kept means that it holds its last tenant's data, so no claim gets it.
+	Kept bool `json:"kept,omitempty"`
+}
+
+// DiskStatus is one disk of a node.
+type DiskStatus struct {
+	ID string `json:"id"`
+	// Path is empty for a disk that is not attached.
+	Path      string `json:"path,omitempty"`
+	SizeBytes int64  `json:"sizeBytes"`
+	// State is as "berth disks" shows it.
+	State  string   `json:"state"`
+	Reason string   `json:"reason,omitempty"`
+	Pool   string   `json:"pool,omitempty"`
+	Type   DiskType `json:"type,omitempty"`
+	Model  string   `json:"model,omitempty"`
+	Serial string   `json:"serial,omitempty"`
+	// Door is the one through which the disk is held.
+	Door Door `json:"door,omitempty"`
+	// Volume is the holder behind the CSI door.
+	Volume string `json:"volume,omitempty"`
+	// HolderUID is the holder behind any other door, once it is known.
+	HolderUID types.UID `json:"holderUID,omitempty"`
+}
+
+// WipeState is how far a WipeRequest has come.
+type WipeState string
+
+// The states of a wipe. The disk's own state shows the progress of one that has Started.
+const (
+	WipeStarted WipeState = "Started"
+	WipeDone    WipeState = "Done"
+	WipeFailed  WipeState = "Failed"
+)
+
+// WipeStatus answers the WipeRequest with that ID.
+type WipeStatus struct {
+	ID      string    `json:"id"`
+	State   WipeState `json:"state"`
+	Message string    `json:"message,omitempty"`
+}

@@ -1,0 +1,136 @@
+package v1alpha1
+
+import (
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// VolumeNodeField is the selectable field that holds a Volume's node ID.
+const VolumeNodeField = "spec.node"
+
+// Volume is one volume on one node, named as its PersistentVolume is. The
+// controller writes the spec, and the node's agent the status. Deleting the
+// object erases nothing.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=berth,shortName=bvol
+// +kubebuilder:metadata:annotations={"helm.sh/resource-policy=keep","argocd.argoproj.io/sync-options=Prune=false,Delete=false"}
+// +kubebuilder:subresource:status
+// +kubebuilder:selectablefield:JSONPath=`.spec.node`
+// +kubebuilder:selectablefield:JSONPath=`.spec.pool`
+// +kubebuilder:printcolumn:name=Node,type=string,JSONPath=`.spec.node`
+// +kubebuilder:printcolumn:name=Pool,type=string,JSONPath=`.spec.pool`
+// +kubebuilder:printcolumn:name=Size,type=string,JSONPath=`.status.size`
+// +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name=Namespace,type=string,JSONPath=`.spec.claimNamespace`
+// +kubebuilder:printcolumn:name=Claim,type=string,JSONPath=`.spec.claimName`
+// +kubebuilder:printcolumn:name=Disk,type=string,JSONPath=`.status.disk`,priority=1
+// +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+type Volume struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec   VolumeSpec   `json:"spec"`
+	Status VolumeStatus `json:"status,omitzero,omitempty"`
+}
+
+// VolumeSpec is what was asked for.
+//
+// +kubebuilder:validation:XValidation:rule=`self.?fsType == oldSelf.?fsType`,message="fsType cannot change"
+// +kubebuilder:validation:XValidation:rule=`self.?published.orValue(false) || !oldSelf.?published.orValue(false)`,message="a published volume stays published"
+// +kubebuilder:validation:XValidation:rule=`self.?erase.orValue(false) || !oldSelf.?erase.orValue(false)`,message="erase cannot be withdrawn"
+type VolumeSpec struct {
+	// Node is the ID of the node that holds the volume.
+	//
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:XValidation:rule=`self == oldSelf`,message="a volume cannot change node"
+	Node string `json:"node"`
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:XValidation:rule=`self == oldSelf`,message="a volume cannot change pool"
+	Pool string `json:"pool"`
+	// Bytes is the least size, before rounding.
+	//
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:XValidation:rule=`self == oldSelf`,message="a volume cannot change size"
+	Bytes int64 `json:"bytes"`
+	// LimitBytes is the greatest size, if there is one.
+	//
+	// +kubebuilder:validation:Minimum=0
+	LimitBytes int64 `json:"limitBytes,omitempty"`
+	// FSType is unset for a raw block volume.
+	//
+	// +kubebuilder:validation:Enum=ext4;xfs
+	FSType string `json:"fsType,omitempty"`
+
+	ClaimNamespace string `json:"claimNamespace,omitempty"`
+	ClaimName      string `json:"claimName,omitempty"`
+	Class          string `json:"class,omitempty"`
+	// Group ties together the Volumes of one pod, which get room all or none.
+	Group *VolumeGroup `json:"group,omitempty"`
+
+	// Published means that Kubernetes has been told of the volume, so it may hold
+	// data. It is then never made afresh, and never collected as a leftover.
+	Published bool `json:"published,omitempty"`
+	// Erase tells the agent to destroy the data. Nothing else does.
+	Erase bool `json:"erase,omitempty"`
+	// Forgotten means that an operator has given the volume up with its hardware.
+	// If that returns, its data is set aside.
+	Forgotten bool `json:"forgotten,omitempty"`
+}
+
+// VolumeGroup is the same in all Volumes that are admitted together.
+type VolumeGroup struct {
+	ID string `json:"id"`
+	// Size is how many they are.
+	//
+	// +kubebuilder:validation:Minimum=2
+	Size int `json:"size"`
+}
+
+// VolumePhase is how far a volume's life has come.
+//
+// +kubebuilder:validation:Enum=Pending;Ready;Refused;Lost;Erased;SetAside
+type VolumePhase string
+
+// The phases. A Volume that no agent has answered has none.
+const (
+	// VolumePending has not been made yet.
+	VolumePending VolumePhase = "Pending"
+	// VolumeReady is in its node's ledger. The condition says whether its storage is there.
+	VolumeReady VolumePhase = "Ready"
+	// VolumeRefused holds nothing on its node, and never will.
+	VolumeRefused VolumePhase = "Refused"
+	// VolumeLost was once ready, and its node has no record of it now.
+	VolumeLost VolumePhase = "Lost"
+	// VolumeErased has been destroyed, as its spec asked.
+	VolumeErased VolumePhase = "Erased"
+	// VolumeSetAside was forgotten, and its node has taken note.
+	VolumeSetAside VolumePhase = "SetAside"
+)
+
+// Reasons of a Volume's Ready condition, on which the controller acts.
+const (
+	// ReasonNoRoom is a refusal that another node might not give.
+	ReasonNoRoom = "NoRoom"
+	// ReasonInUse means that the volume cannot be erased while it is staged.
+	ReasonInUse = "InUse"
+)
+
+// VolumeStatus is what the node's agent has done.
+type VolumeStatus struct {
+	Phase VolumePhase `json:"phase,omitempty"`
+	// Size is the size that the volume has.
+	Size *resource.Quantity `json:"size,omitempty"`
+	// UsedBytes is how much of a filesystem is used. It is brought up to date rarely.
+	UsedBytes int64 `json:"usedBytes,omitempty"`
+	// Disk is the identity of its disk, in a whole pool.
+	Disk string `json:"disk,omitempty"`
+	// Conditions holds Ready.
+	//
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
