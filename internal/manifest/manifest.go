@@ -59,19 +59,28 @@ func (r *reader) result() (*Set, error) {
 }
 
 func (r *reader) directory(dir string) {
-	entries, err := os.ReadDir(dir)
+	files, err := Files(dir)
 	if err != nil {
 		r.unreadable(dir, err)
 	}
+	for _, path := range files {
+		r.file(path)
+	}
+}
+
+// Files returns the paths that Read reads for a directory.
+func Files(dir string) (paths []string, err error) {
+	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		name, path := entry.Name(), filepath.Join(dir, entry.Name())
 		if strings.HasPrefix(name, ".") || !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))) {
 			continue
 		}
 		if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {
-			r.file(path)
+			paths = append(paths, path)
 		}
 	}
+	return paths, err
 }
 
 func (r *reader) file(path string) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,6 +23,8 @@ func forgetCluster(object Object) (notices []string) {
 			notices = forgetNodeAndToken(&object.Spec)
 		case *corev1.PersistentVolumeClaim:
 			notices = forgetBinding(object)
+		case *appsv1.DaemonSet:
+			delete(object.Annotations, appsv1.DeprecatedTemplateGeneration)
 		case *batchv1.Job:
 			forgetJobSelector(object)
 		}
