@@ -116,7 +116,18 @@ func (r *reader) admit(d *decoder, node *yaml.Node, k kind) {
 	for _, notice := range forgetCluster(object) {
 		r.notice(d.file, node.Line, KeyOf(object).String()+": "+notice)
 	}
+	locateStringData(d.lines)
 	setDefaults(object)
 	d.problems = document.problems(validate(object))
 	r.set.Documents = append(r.set.Documents, document)
+}
+
+// locateStringData lets an error about a Secret's data find a key that was
+// written under stringData, and folded in.
+func locateStringData(lines map[string]int) {
+	for path, line := range lines {
+		if key, ok := strings.CutPrefix(path, "stringData"); ok {
+			lines["data"+key] = line
+		}
+	}
 }

@@ -107,7 +107,7 @@ func setInteger(node *yaml.Node, target reflect.Value) error {
 	if node.Decode(&number) != nil || number != math.Trunc(number) {
 		return errors.New("expected a whole number, found a fraction")
 	}
-	if math.Abs(number) > math.MaxInt64 || node.Decode(target.Addr().Interface()) != nil {
+	if node.ShortTag() == "!!float" && math.Abs(number) >= math.MaxInt64 || node.Decode(target.Addr().Interface()) != nil {
 		return fmt.Errorf("the number does not fit in %d bits", target.Type().Bits())
 	}
 	return nil

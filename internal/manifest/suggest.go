@@ -67,7 +67,7 @@ func unknownFieldAdvice(name string, parent, root reflect.Type, path *field.Path
 func homeOf(name string, root reflect.Type, path *field.Path) (string, bool) {
 	var here []string
 	if path != nil {
-		here = slices.DeleteFunc(strings.Split(dotted(path.String()), "."), func(s string) bool { return s[0] >= '0' && s[0] <= '9' })
+		here = slices.DeleteFunc(strings.Split(dotted(path.String()), "."), func(s string) bool { return strings.Trim(s, "0123456789") == "" })
 	}
 	var best []string
 	least := 3

@@ -1,6 +1,10 @@
 package podspec
 
-import corev1 "k8s.io/api/core/v1"
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
 
 // Ended reports whether none of the pod's containers will run again.
 func Ended(pod *corev1.Pod) bool {
@@ -27,4 +31,9 @@ func ClaimNames(pod *corev1.Pod) (names []string) {
 		}
 	}
 	return names
+}
+
+// ContainerStatuses returns the statuses of the init containers, and then of the rest.
+func ContainerStatuses(pod *corev1.Pod) []corev1.ContainerStatus {
+	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 }
