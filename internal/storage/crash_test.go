@@ -1,0 +1,179 @@
+package storage_test
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/testbed"
+)
+
+// victimVariable makes the test binary a process that is to be killed.
+const victimVariable = "BERTH_TEST_VICTIM"
+
+func victim(dir string, args []string) {
+	ctx := context.Background()
+	core := must(storage.Open(ctx, configIn(dir)))
+	switch args[0] {
+	case "create":
+		must(core.Create(ctx, demand("v")))
+	case "delete":
+		must(0, core.Delete(ctx, "v"))
+		time.Sleep(time.Minute) // A wipe may be going on.
+	case "wipe":
+		must(0, core.WipeDisk(ctx, args[1], func(_, _ int64) {}))
+	}
+	os.Exit(0)
+}
+
+// crash has another process do something on the node's root, and die at a point.
+func (n *node) crash(at failpoint.Point, args ...string) {
+	n.t.Helper()
+	n.close()
+	cmd := exec.Command(must(os.Executable()), args...)
+	cmd.Env = append(os.Environ(), victimVariable+"="+n.dir, failpoint.Variable+"="+string(at))
+	out, _ := cmd.CombinedOutput()
+	if cmd.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGKILL {
+		n.t.Fatalf("%v was not killed at %s: %s\n%s", args, at, cmd.ProcessState, out)
+	}
+}
+
+// eachPoint runs a test with a file pool or a whole pool, which has a neighbour
+// that must come through unharmed. The disk is nil for a file pool.
+func eachPoint(t *testing.T, kind string, points []failpoint.Point, test func(*node, failpoint.Point, *testbed.Disk)) {
+	for _, point := range points {
+		t.Run(kind+"-"+string(point), func(t *testing.T) {
+			var disk *testbed.Disk
+			pool := filePool("p", t.TempDir(), "1Gi")
+			if kind == "whole" {
+				disk = testbed.NewDisk(t, diskBytes)
+				pool = wholePool("p", v1alpha1.AfterUseWipe, disk)
+			}
+			beside := filePool("beside", t.TempDir(), "")
+			n := newNode(t, pool, beside)
+			neighbour := demand("neighbour")
+			neighbour.Pool = beside.Name
+			must(n.Create(t.Context(), neighbour))
+			scribble(t, filepath.Join(beside.Spec.File.Directory, "neighbour.img"))
+			test(n, point, disk)
+			wantData(t, filepath.Join(beside.Spec.File.Directory, "neighbour.img"))
+		})
+	}
+}
+
+func (n *node) poolDir() string {
+	for _, p := range n.Pools() {
+		if p.Name == "p" {
+			return p.Spec.File.Directory
+		}
+	}
+	return ""
+}
+
+func (n *node) storageOf(disk *testbed.Disk) string {
+	if disk != nil {
+		return disk.Path
+	}
+	return filepath.Join(n.poolDir(), "v.img")
+}
+
+func TestAKilledCreateIsFinishedAtTheNextStart(t *testing.T) {
+	test := func(n *node, point failpoint.Point, disk *testbed.Disk) {
+		n.crash(point, "create")
+		n.open()
+		if v := must(n.Volume("v")); v.State != storage.VolumeReady {
+			n.t.Errorf("the volume is %s", v.State)
+		}
+		testbed.Command(n.t, "e2fsck", "-fn", n.storageOf(disk))
+		scribble(n.t, n.storageOf(disk))
+		must(n.Create(n.t.Context(), demand("v")))
+		wantData(n.t, n.storageOf(disk))
+	}
+	both := []failpoint.Point{failpoint.CreateReserved, failpoint.CreateOpened, failpoint.CreateFormatted, failpoint.CreateMade, failpoint.CreateCommitted}
+	eachPoint(t, "file", append(both, failpoint.CreateAllocated, failpoint.CreateLabelled), test)
+	eachPoint(t, "whole", both, test)
+}
+
+func TestAKilledDeleteOrWipeIsFinishedAtTheNextStart(t *testing.T) {
+	test := func(n *node, point failpoint.Point, disk *testbed.Disk) {
+		must(n.Create(n.t.Context(), demand("v")))
+		scribble(n.t, n.storageOf(disk))
+		n.crash(point, "delete")
+		n.open()
+		_, err := n.Volume("v")
+		wantError(n.t, err, storage.ErrNotFound)
+		if disk == nil {
+			if left := must(os.ReadDir(n.poolDir())); len(left) > 0 {
+				n.t.Errorf("it left %v", left)
+			}
+			return
+		}
+		n.run()
+		n.await(disk, storage.DiskPooled)
+		wantZeros(n.t, disk.Path)
+	}
+	eachPoint(t, "file", []failpoint.Point{failpoint.DeleteRecorded, failpoint.DeleteUnlinked, failpoint.DeleteErased}, test)
+	eachPoint(t, "whole", []failpoint.Point{
+		failpoint.DeleteRecorded, failpoint.DeleteErased, failpoint.WipeRecorded, failpoint.WipeAdvanced, failpoint.WipeZeroed, failpoint.WipeCommitted,
+	}, test)
+}
+
+func TestAHalfWipedDiskShowsItsProgressAndGoesToNoClaim(t *testing.T) {
+	disk := testbed.NewDisk(t, diskBytes)
+	writeAt(t, disk.Path, 0)
+	scribble(t, disk.Path)
+	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, disk))
+	n.crash(failpoint.WipeAdvanced, "wipe", disk.Path)
+	n.open()
+	if d := n.disk(disk); d.State != storage.DiskWiping || d.WipedBytes != diskBytes/4 || !strings.Contains(d.Reason, "25%") {
+		t.Errorf("the disk is listed as %+v", d)
+	}
+	_, err := n.Create(t.Context(), demand("v"))
+	if wantMisfit(t, err); n.Room().Pools[0].Wiping != 1 {
+		t.Errorf("the room is %+v", n.Room())
+	}
+	n.start("pod", disk)
+	wantZeros(t, disk.Path)
+}
+
+func TestAnInterruptedWipeDoesNotResumeOverNewData(t *testing.T) {
+	disk := testbed.NewDisk(t, diskBytes)
+	n := newNode(t)
+	n.crash(failpoint.WipeAdvanced, "wipe", disk.Path)
+	writeAt(t, disk.Path, 0)
+	scribble(t, disk.Path)
+	n.open()
+	n.run()
+	n.await(disk, storage.DiskSetAside)
+	if count := strings.Count(string(must(os.ReadFile(disk.Path))), "precious"); count != 2 {
+		t.Errorf("%d of 2 writes are left", count)
+	}
+	check(t, n.WipeDisk(t.Context(), disk.Path, func(_, _ int64) {}))
+}
+
+func TestADiskThatWasChangingHandsWhenTheLedgerWasLostIsSetAside(t *testing.T) {
+	eachPoint(t, "whole", []failpoint.Point{failpoint.CreateFormatted, failpoint.WipeAdvanced}, func(n *node, point failpoint.Point, disk *testbed.Disk) {
+		if point == failpoint.CreateFormatted {
+			n.crash(point, "create")
+		} else {
+			n.crash(point, "wipe", disk.Path)
+		}
+		scribble(n.t, disk.Path)
+		check(n.t, os.Remove(n.ledgerPath()))
+		n.open()
+		n.run()
+		_, err := n.Create(n.t.Context(), demand("v"))
+		wantMisfit(n.t, err)
+		n.await(disk, storage.DiskSetAside)
+		wantData(n.t, disk.Path)
+		check(n.t, n.WipeDisk(n.t.Context(), disk.Path, func(_, _ int64) {}))
+	})
+}

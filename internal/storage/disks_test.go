@@ -1,0 +1,193 @@
+package storage_test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/testbed"
+)
+
+func TestADiskThatHoldsAnythingIsNeverWritten(t *testing.T) {
+	for reason, spoil := range map[string]func(*testing.T, string){
+		"filesystem": func(t *testing.T, path string) { testbed.Command(t, "mkfs.ext4", "-q", path) },
+		"swap":       func(t *testing.T, path string) { testbed.Command(t, "mkswap", path) },
+		"last MiB":   func(t *testing.T, path string) { writeAt(t, path, diskBytes-512) },
+		"exclusive": func(t *testing.T, path string) {
+			f := must(os.OpenFile(path, os.O_RDONLY|unix.O_EXCL, 0))
+			t.Cleanup(func() { check(t, f.Close()) })
+		},
+	} {
+		// Late, the disk is spoiled after the Pool has found it blank.
+		for _, late := range []bool{false, true} {
+			t.Run(fmt.Sprint(reason, late), func(t *testing.T) {
+				byClaim, byLimit := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
+				pool := wholePool("p", v1alpha1.AfterUseWipe, byClaim, byLimit)
+				n := newNode(t, pool)
+				if !late {
+					n.setPools()
+				}
+				spoil(t, byClaim.Path)
+				spoil(t, byLimit.Path)
+				before := must(os.ReadFile(byClaim.File))
+				if !late {
+					n.setPools(pool)
+				}
+				wantError(t, n.ReserveDisks(t.Context(), plugin, "p", ids(byLimit)), storage.ErrUnavailable)
+				_, err := n.Create(t.Context(), demand("v"))
+				wantMisfit(t, err)
+				if d := n.disk(byClaim); d.State != storage.DiskForeign || !strings.Contains(d.Reason, reason) || !strings.Contains(fmt.Sprint(err), reason) {
+					t.Errorf("it is listed as %+v, and a claim is told %v", d, err)
+				}
+				if !bytes.Equal(before, must(os.ReadFile(byClaim.File))) {
+					t.Error("it was written to")
+				}
+			})
+		}
+	}
+}
+
+func TestUnrecognizedDataIsTakenOnlyWhenAllowed(t *testing.T) {
+	disk := testbed.NewDisk(t, diskBytes)
+	writeAt(t, disk.Path, 0)
+	pool := wholePool("p", v1alpha1.AfterUseWipe, disk)
+	pool.Spec.Disks.AllowUnrecognizedData = true
+	must(newNode(t, pool).Create(t.Context(), demand("v")))
+}
+
+func TestAPoolNeverTakesTheLoopDeviceOfAVolume(t *testing.T) {
+	files := filePool("files", t.TempDir(), "")
+	n := newNode(t, files)
+	must(n.Create(t.Context(), placement.Demand{Name: "raw", Pool: "files", Bytes: diskBytes}))
+	lease := must(n.Lease(t.Context(), "raw"))
+	defer lease.End()
+	device := must(lease.Attach(t.Context()))
+	check(t, device.Close())
+
+	pool := wholePool("p", v1alpha1.AfterUseWipe)
+	pool.Spec.Disks.Paths = []string{device.Name()}
+	n.setPools(files, pool)
+	_, err := n.Create(t.Context(), demand("v"))
+	wantMisfit(t, err)
+	wantError(t, n.WipeDisk(t.Context(), device.Name(), nil), storage.ErrInUse)
+	n.setPools(files)
+	check(t, lease.Detach())
+}
+
+func TestAPoolSaysWhenItSelectsNothingOrAnothersDisks(t *testing.T) {
+	shared, own := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
+	senior := wholePool("senior", v1alpha1.AfterUseWipe, shared)
+	n := newNode(t, senior)
+	n.setPools(wholePool("junior", v1alpha1.AfterUseWipe, shared, own), wholePool("empty", v1alpha1.AfterUseWipe, &testbed.Disk{File: "/absent"}), senior)
+	n.close()
+	n.open()
+	want := []storage.Finding{
+		{Subject: "pool empty", Problem: "it selects no disk on this node"},
+		{Subject: "pool junior", Problem: "it selects " + shared.Path + `, but it belongs to Pool "senior"`},
+	}
+	if got := n.View().PoolFindings(); !slices.Equal(got, want) || n.disk(shared).Pool != "senior" || n.disk(own).Pool != "junior" {
+		t.Errorf("got %v, want %v; the disks are %+v and %+v", got, want, n.disk(shared), n.disk(own))
+	}
+}
+
+func TestABadEditLeavesTheLastGoodPoolsInForce(t *testing.T) {
+	good := filePool("p", t.TempDir(), "64Mi")
+	n := newNode(t, good)
+	must(n.Create(t.Context(), demand("v")))
+	for says, pools := range map[string][]v1alpha1.Pool{
+		"absolute":        {filePool("p", "relative", "")},
+		"cannot change":   {filePool("p", t.TempDir(), "")},
+		"twice":           {good, good},
+		"belongs to Pool": {good, filePool("q", good.Spec.File.Directory+"/", "")},
+		"spec.disks":      {filePool("p", good.Spec.File.Directory, "1Gi"), wholePool("q", v1alpha1.AfterUseWipe)},
+	} {
+		err := n.SetPools(t.Context(), pools)
+		if wantError(t, err, storage.ErrInvalid); !strings.Contains(fmt.Sprint(err), says) {
+			t.Errorf("got %v, want it to say %q", err, says)
+		}
+	}
+	n.close()
+	n.open()
+	if room := n.Room(); len(room.Pools) != 1 || room.Pools[0].FreeBytes() != 3*diskBytes {
+		t.Errorf("the room is %+v", room)
+	}
+}
+
+func TestShrinkingOrDeletingAPoolTakesNothingFromItsHolders(t *testing.T) {
+	claimed, limited := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
+	files := filePool("files", t.TempDir(), "1Gi")
+	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, claimed, limited), files)
+	n.run()
+	n.start("pod", limited)
+	must(n.Create(t.Context(), placement.Demand{Name: "raw", Pool: "p"}))
+	must(n.Create(t.Context(), placement.Demand{Name: "file", Pool: "files", Bytes: diskBytes}))
+	scribble(t, claimed.Path)
+	scribble(t, limited.Path)
+
+	for _, pools := range [][]v1alpha1.Pool{
+		{wholePool("p", v1alpha1.AfterUseWipe, claimed), filePool("files", files.Spec.File.Directory, "1Mi")},
+		nil,
+		{wholePool("other", v1alpha1.AfterUseWipe, claimed, limited)},
+	} {
+		n.setPools(pools...)
+		_, err := n.Create(t.Context(), placement.Demand{Name: "v", Pool: "other"})
+		wantMisfit(t, err)
+		n.start("pod", limited)
+		wantData(t, n.link())
+		for _, name := range []string{"raw", "file"} {
+			lease := must(n.Lease(t.Context(), name))
+			check(t, must(lease.Attach(t.Context())).Close())
+			check(t, lease.Detach())
+			lease.End()
+		}
+		wantData(t, claimed.Path)
+	}
+	n.end("pod")
+	n.await(limited, storage.DiskPooled)
+	wantZeros(t, limited.Path)
+}
+
+func TestAnOperatorWipesOnlyWhatNobodyUses(t *testing.T) {
+	held, foreign := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
+	testbed.Command(t, "mkfs.ext4", "-q", foreign.Path)
+	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, held, foreign))
+	must(n.Create(t.Context(), demand("v")))
+	wantError(t, n.WipeDisk(t.Context(), held.Path, nil), storage.ErrInUse)
+
+	mount := t.TempDir()
+	check(t, unix.Mount(foreign.Path, mount, "ext4", 0, ""))
+	wantError(t, n.WipeDisk(t.Context(), foreign.Path, nil), storage.ErrInUse)
+	check(t, unix.Unmount(mount, 0))
+	testbed.Command(t, "e2fsck", "-fn", foreign.Path)
+
+	var steps []int64
+	check(t, n.WipeDisk(t.Context(), foreign.Link(), func(wiped, _ int64) { steps = append(steps, wiped) }))
+	wantZeros(t, foreign.Path)
+	if !slices.IsSorted(steps) || steps[len(steps)-1] != diskBytes || n.disk(foreign).State != storage.DiskPooled {
+		t.Errorf("progress went %v, and the disk is %+v", steps, n.disk(foreign))
+	}
+}
+
+func TestAPreviewOfAPoolChangesNothing(t *testing.T) {
+	blank, used, other := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
+	writeAt(t, used.Path, 0)
+	config := configIn(filepath.Join(t.TempDir(), "absent"))
+	view := must(must(storage.Look(t.Context(), config)).Preview(t.Context(), []v1alpha1.Pool{wholePool("p", v1alpha1.AfterUseWipe, blank, used)}))
+	var states []storage.DiskState
+	for _, d := range must(view.Disks(t.Context(), blank.Path, used.Path, other.Path)) {
+		states = append(states, d.State)
+	}
+	if _, err := os.Lstat(config.Root); err == nil || !slices.Equal(states, []storage.DiskState{storage.DiskPooled, storage.DiskForeign, storage.DiskFree}) {
+		t.Errorf("the root gives %v, and the states are %v", err, states)
+	}
+	wantZeros(t, blank.Path)
+}

@@ -1,0 +1,201 @@
+package storage_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/testbed"
+)
+
+func nodeWithDisk(t *testing.T, afterUse v1alpha1.AfterUse) (*node, *testbed.Disk) {
+	disk := testbed.NewDisk(t, diskBytes)
+	return newNode(t, wholePool("p", afterUse, disk)), disk
+}
+
+func (n *node) link() string { return n.View().Offers(plugin)[0].Link }
+
+func TestTheNextTenantReadsZeros(t *testing.T) {
+	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
+	n.start("first", disk)
+	scribble(t, n.link())
+	n.end("first")
+	n.start("second", disk)
+	wantZeros(t, n.link())
+
+	link := n.link()
+	scribble(t, link)
+	n.run()
+	n.end("second")
+	n.await(disk, storage.DiskPooled)
+	wantZeros(t, disk.Path)
+	if _, err := os.Lstat(link); err == nil {
+		t.Error("a released disk still has its link")
+	}
+}
+
+func TestKeptDataGoesToTheNextPodAndToNoClaim(t *testing.T) {
+	n, disk := nodeWithDisk(t, v1alpha1.AfterUseKeep)
+	n.run()
+	n.start("first", disk)
+	scribble(t, n.link())
+	n.end("first")
+	n.await(disk, storage.DiskKept)
+	_, err := n.Create(t.Context(), demand("v"))
+	wantMisfit(t, err)
+	n.start("second", disk)
+	wantData(t, n.link())
+	n.end("second")
+	n.await(disk, storage.DiskKept)
+
+	n.setPools(wholePool("p", v1alpha1.AfterUseWipe, disk))
+	wantData(t, disk.Path)
+	n.start("third", disk)
+	wantZeros(t, n.link())
+}
+
+func TestAPodKeepsItsDiskThroughRestartsRenamesAndALostLedger(t *testing.T) {
+	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
+	n.start("pod", disk)
+	link := n.link()
+	scribble(t, link)
+	n.start("pod", disk)
+	wantData(t, link)
+
+	n.close()
+	disk.Detach(t)
+	testbed.AssertNoLeaks(t, filepath.Dir(disk.File))
+	testbed.NewDisk(t, diskBytes) // It is likely to get the old name.
+	check(t, os.Remove(n.ledgerPath()))
+	n.open()
+	n.run()
+	if _, err := os.Lstat(link); err == nil || n.link() != link || n.disk(disk).State != storage.DiskMissing {
+		t.Errorf("while the disk is away its link gives %v, and it is %+v", err, n.disk(disk))
+	}
+	n.wantRefused("pod", disk, storage.ErrMissing)
+
+	disk.Attach(t)
+	check(t, n.BindDisks(t.Context(), "pod", "p", ids(disk)))
+	wantData(t, link)
+}
+
+func TestADiskIsNeitherWipedNorGrantedWhileItsLastPodLingers(t *testing.T) {
+	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
+	n.run()
+	n.start("first", disk)
+	scribble(t, n.link())
+	writer := must(os.OpenFile(n.link(), os.O_WRONLY, 0))
+
+	check(t, n.ReserveDisks(t.Context(), plugin, "p", ids(disk)))
+	n.wantRefused("second", disk, storage.ErrInUse)
+	n.end("first")
+	n.wantRefused("second", disk, storage.ErrInUse)
+	wantError(t, n.WipeDisk(t.Context(), disk.Path, nil), storage.ErrInUse)
+	if d := n.disk(disk); d.Owner.UID != "first" || !strings.Contains(d.Reason, fmt.Sprintf("process %d", os.Getpid())) {
+		t.Errorf("the disk is listed as %+v", d)
+	}
+	wantData(t, disk.Path)
+
+	check(t, writer.Close())
+	check(t, n.BindDisks(t.Context(), "second", "p", ids(disk)))
+	wantZeros(t, n.link())
+}
+
+func TestNothingIsWipedOnDoubtfulEvidence(t *testing.T) {
+	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
+	if err := n.BindDisks(t.Context(), "unseen", "p", ids(disk)); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("binding a pod that has no directory: %v", err)
+	}
+	n.start("pod", disk)
+	scribble(t, n.link())
+
+	// The kubelet's whole directory is away, as before its filesystem is mounted.
+	pods := filepath.Dir(n.podDir("pod"))
+	check(t, os.RemoveAll(pods))
+	wantError(t, n.WipeDisk(t.Context(), disk.Path, nil), storage.ErrInUse)
+
+	record := filepath.Join(n.config.KubeletDir, "device-plugins", checkpoint.FileName)
+	check(t, errors.Join(os.WriteFile(record, []byte("{"), 0o600), os.Mkdir(pods, 0o700)))
+	n.run()
+	testbed.Eventually(t, func() error {
+		if d := n.disk(disk); !strings.Contains(d.Reason, "checkpoint cannot be read") {
+			return fmt.Errorf("the disk is listed as %+v", d)
+		}
+		return nil
+	})
+	wantData(t, disk.Path)
+	check(t, os.Remove(record))
+	n.await(disk, storage.DiskPooled)
+}
+
+func TestAReservationLapsesOnlyIfNoPodWasGivenIt(t *testing.T) {
+	given, unused := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
+	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, given, unused))
+	check(t, n.ReserveDisks(t.Context(), plugin, "p", ids(given, unused)))
+	check(t, os.MkdirAll(n.podDir("pulling"), 0o700))
+	check(t, checkpoint.Write(filepath.Join(n.config.KubeletDir, "device-plugins"), []checkpoint.Grant{{
+		Pod: "pulling", Container: "c", Resource: "disk.berth.io/p", Response: &pluginapi.ContainerAllocateResponse{},
+		Devices: checkpoint.DevicesPerNUMA{checkpoint.NoNUMANode: {ids(given)[0].Short()}},
+	}}))
+	n.close()
+	n.config.ReservationGrace = time.Nanosecond
+	n.open()
+	n.run()
+	n.await(unused, storage.DiskPooled)
+	n.close()
+	n.open()
+	if d := n.disk(given); d.State != storage.DiskHeld {
+		t.Errorf("a disk whose pod is still starting is %+v", d)
+	}
+	n.run()
+	n.end("pulling")
+	n.await(given, storage.DiskPooled)
+}
+
+func TestDoorsThatRaceForTheLastDiskHaveOneWinner(t *testing.T) {
+	for range 5 {
+		n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
+		changed := n.Changed()
+		var errs [3]error
+		var race sync.WaitGroup
+		race.Go(func() { _, errs[0] = n.Create(t.Context(), demand("a")) })
+		race.Go(func() { errs[1] = n.ReserveDisks(t.Context(), plugin, "p", ids(disk)) })
+		race.Go(func() { _, errs[2] = n.Create(t.Context(), demand("b")) })
+		race.Wait()
+		<-changed
+		winners := 0
+		for i, err := range errs {
+			switch {
+			case err == nil:
+				winners++
+			case i != 1:
+				wantMisfit(t, err)
+			case !errors.Is(err, storage.ErrUnavailable) || !strings.Contains(err.Error(), "held by volume"):
+				t.Errorf("the plugin was told %v", err)
+			}
+		}
+		if offered := len(n.View().Offers(plugin)) > 0; winners != 1 || offered != (errs[1] == nil) || len(n.Room().Pools[0].Disks) > 0 {
+			t.Errorf("answers %v; offered by limit: %v; room %+v", errs, offered, n.Room())
+		}
+	}
+}
+
+func TestDisksAreReservedTogetherOrNotAtAll(t *testing.T) {
+	a, b := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, 2*diskBytes)
+	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, a, b))
+	must(n.Create(t.Context(), demand("v")))
+	wantError(t, n.ReserveDisks(t.Context(), plugin, "p", ids(b, a)), storage.ErrUnavailable)
+	if d := n.disk(b); d.State != storage.DiskPooled {
+		t.Errorf("the other disk is %+v", d)
+	}
+}
