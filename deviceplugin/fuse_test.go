@@ -25,8 +25,6 @@ import (
 
 const fuse = "berth.io/fuse"
 
-func TestMain(m *testing.M) { testbed.Main(m) }
-
 func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {

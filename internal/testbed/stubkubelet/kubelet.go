@@ -109,17 +109,23 @@ func (k *Kubelet) Await(resource string, healthy, unhealthy int) []string {
 		if list == nil {
 			return fmt.Errorf("no plugin lists %s", resource)
 		}
-		ids = nil
-		for _, d := range list.Devices {
-			if d.Health == pluginapi.Healthy {
-				ids = append(ids, d.ID)
-			}
-		}
-		if len(ids) != healthy || len(list.Devices) != healthy+unhealthy {
+		if ids = healthyIDs(list); len(ids) != healthy || len(list.Devices) != healthy+unhealthy {
 			return fmt.Errorf("%s has %d healthy devices of %d, want %d of %d", resource, len(ids), len(list.Devices), healthy, healthy+unhealthy)
 		}
 		return nil
 	})
+	return ids
+}
+
+// Healthy returns the healthy IDs that resource lists now.
+func (k *Kubelet) Healthy(resource string) []string { return healthyIDs(k.plugin(resource).list) }
+
+func healthyIDs(list *pluginapi.ListAndWatchResponse) (ids []string) {
+	for _, d := range list.GetDevices() {
+		if d.Health == pluginapi.Healthy {
+			ids = append(ids, d.ID)
+		}
+	}
 	return ids
 }
 
