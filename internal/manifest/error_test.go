@@ -63,6 +63,9 @@ func TestBadInputNamesTheLineFieldAndFix(t *testing.T) {
 		"indented first line":  {" " + pod, "f.yaml:2: not valid YAML: "},
 		"open quote":           {pod + "      workingDir: \"/a\n      tty: true\n", "f.yaml:9: not valid YAML: found unexpected end of stream; close the quote"},
 		"template":             {pod + "  {{- if .Values.a }}\n", "f.yaml:9: not valid YAML: the line holds a template"},
+		"no-break space":       {"apiVersion:\u00a0v1\nkind: Pod\n", "f.yaml:1: not valid YAML: the line holds a no-break space"},
+		"C comment":            {"// saved\n{\n\"kind\": \"Pod\"}", "f.yaml:1: not valid YAML: a comment begins with #"},
+		"Pool name":            {"{apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: A}, spec: {file: {directory: /srv/a}}}", "f.yaml:1: metadata.name: invalid value"},
 		"JSON comma":           {"{\n\"kind\": \"Pod\"\n\"a\": 1}", "f.yaml:3: not valid JSON: "},
 		"JSON cut short":       {"{\n\"kind\": \"Pod\",\n\"spec\": {", "f.yaml:3: not valid JSON: unexpected end"},
 		"Latin-1":              {pod + "# caf\xe9", "f.yaml:9: the line is not UTF-8 text; save the file as UTF-8"},
@@ -113,16 +116,19 @@ func TestInputPastALimitIsRefused(t *testing.T) {
 	}
 	huge := strings.Repeat("x", 3<<20)
 	for name, test := range map[string]struct{ text, want string }{
-		"large YAML":     {pod + "---\na: " + huge, "f.yaml:10: the document is over 3 MiB"},
-		"large JSON":     {"\n" + `{"a": "` + huge + `"}`, "f.yaml:2: the document is over 3 MiB"},
-		"large values":   {configMap("a") + "data: {a: " + huge[:1<<20+1] + "}", "f.yaml:4: data: the values come to over 1 MiB"},
-		"deep YAML":      {"a: " + strings.Repeat("[", 101) + strings.Repeat("]", 101), "f.yaml:1: nested more than 100 levels"},
-		"endless YAML":   {"a: " + strings.Repeat("[", 1<<20), "f.yaml:1: nested more than 100 levels"},
-		"deep JSON":      {strings.Repeat(`{"a":`, 101) + "1" + strings.Repeat("}", 101), "f.yaml:1: nested more than 100 levels"},
-		"endless JSON":   {strings.Repeat(`{"a":`, 1<<18), "f.yaml:1: nested more than 100 levels"},
-		"alias bomb":     {bomb.String(), "f.yaml:1: aliases expand the document to over 3 MiB"},
-		"circular alias": {"a: &a {<<: *a}", "f.yaml:1: nested more than 100 levels"},
-		"long list":      {pod + "      args: [" + strings.Repeat("a,", 10001) + "]", "f.yaml:9: spec.containers[0].args: the list has over 10000 items"},
+		"large YAML":       {pod + "---\na: " + huge, "f.yaml:10: the document is over 3 MiB"},
+		"large JSON":       {"\n" + `{"a": "` + huge + `"}`, "f.yaml:2: the document is over 3 MiB"},
+		"large values":     {configMap("a") + "data: {a: " + huge[:1<<20+1] + "}", "f.yaml:4: data: the values come to over 1 MiB"},
+		"deep YAML":        {"a: " + strings.Repeat("[", 101) + strings.Repeat("]", 101), "f.yaml:1: nested more than 100 levels"},
+		"endless YAML":     {"a: " + strings.Repeat("[", 1<<20), "f.yaml:1: nested more than 100 levels"},
+		"deep JSON":        {strings.Repeat(`{"a":`, 101) + "1" + strings.Repeat("}", 101), "f.yaml:1: nested more than 100 levels"},
+		"endless JSON":     {strings.Repeat(`{"a":`, 1<<18), "f.yaml:1: nested more than 100 levels"},
+		"alias bomb":       {bomb.String(), "f.yaml:1: the document has over 300000 keys and values"},
+		"large aliases":    {"a: &a " + huge[:1<<20] + "\nb: [*a, *a, *a]", "f.yaml:1: aliases expand the document to over 3 MiB"},
+		"circular alias":   {"a: &a {<<: *a}", "f.yaml:1: nested more than 100 levels"},
+		"many documents":   {strings.Repeat("---\n", 10001), "f.yaml:10001: the file has over 10000 YAML documents"},
+		"many JSON values": {`{"a": [` + strings.Repeat("1,", 300000) + "1]}", "f.yaml:1: the document has over 300000 keys and values"},
+		"long list":        {pod + "      args: [" + strings.Repeat("a,", 10001) + "]", "f.yaml:9: spec.containers[0].args: the list has over 10000 items"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := manifest.Parse("f.yaml", []byte(test.text))

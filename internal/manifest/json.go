@@ -26,6 +26,7 @@ func (p part) parseJSON() (roots []*yaml.Node, _ *fault) {
 		if len(value) > maxDocumentBytes {
 			return roots, tooLarge(tree.lineAt(int(values.InputOffset()) - len(value)))
 		}
+		tree.values = 0
 		root, fault := tree.node(1)
 		if fault != nil {
 			return roots, fault
@@ -39,6 +40,8 @@ type jsonTree struct {
 	tokens *json.Decoder
 	// counted is the offset up to which newlines have been added to line.
 	counted int
+	// values counts the nodes of the present document.
+	values int
 }
 
 // lineAt must be given offsets that never decrease.
@@ -71,6 +74,9 @@ func (t *jsonTree) node(depth int) (*yaml.Node, *fault) {
 	}
 	if depth > maxDepth {
 		return nil, tooDeep(node.Line)
+	}
+	if t.values++; t.values > maxDocumentValues {
+		return nil, tooManyValues(node.Line)
 	}
 	switch token := token.(type) {
 	case json.Delim:

@@ -12,12 +12,19 @@ const (
 	maxDocumentBytes = 3 << 20
 	maxDepth         = 100
 	maxItems         = 10000
-	maxReplicas      = 1000
-	maxProblems      = 100
+	// The counts bound memory, which short values and aliases would multiply.
+	maxDocumentValues = 300_000
+	maxFileDocuments  = 10_000
+	maxSetFields      = 1_000_000
+	maxProblems       = 100
 )
 
 func tooLarge(line int) *fault {
 	return &fault{line, fmt.Sprintf("the document is over %d MiB; keep large data in a volume, or split a List into documents", maxDocumentBytes>>20)}
+}
+
+func tooManyValues(line int) *fault {
+	return &fault{line, fmt.Sprintf("the document has over %d keys and values, counting those behind aliases; split it", maxDocumentValues)}
 }
 
 func tooDeep(line int) *fault {
@@ -27,7 +34,7 @@ func tooDeep(line int) *fault {
 // checkExpansion refuses a document that is too deep or too large once its
 // aliases are followed. It stops at the limit, so later walks need no guard.
 func checkExpansion(root *yaml.Node) *fault {
-	size := 0
+	size, values := 0, 0
 	var walk func(node *yaml.Node, depth int) *fault
 	walk = func(node *yaml.Node, depth int) *fault {
 		if depth > maxDepth {
@@ -36,6 +43,9 @@ func checkExpansion(root *yaml.Node) *fault {
 		node = resolve(node)
 		if size += 1 + len(node.Value); size > maxDocumentBytes {
 			return &fault{root.Line, fmt.Sprintf("aliases expand the document to over %d MiB; use fewer of them", maxDocumentBytes>>20)}
+		}
+		if values++; values > maxDocumentValues {
+			return tooManyValues(root.Line)
 		}
 		for _, child := range node.Content {
 			if fault := walk(child, depth+1); fault != nil {

@@ -49,7 +49,12 @@ func Parse(name string, data []byte) (*Set, error) {
 type reader struct {
 	set      Set
 	problems []Problem
+	// fields counts those of all the objects so far.
+	fields int
 }
+
+// exhausted reports whether a limit has been passed, so that reading stops.
+func (r *reader) exhausted() bool { return len(r.problems) > maxProblems || r.fields > maxSetFields }
 
 func (r *reader) result() (*Set, error) {
 	if err := asError(r.problems); err != nil {
@@ -119,7 +124,12 @@ func (r *reader) parse(name string, data []byte) {
 		r.problems = append(r.problems, fault.in(name))
 		return
 	}
+	count := 0
 	for part := range split(text) {
+		if count++; count > maxFileDocuments {
+			r.problems = append(r.problems, Problem{File: name, Line: part.line, Cause: fmt.Sprintf("the file has over %d YAML documents; split it", maxFileDocuments)})
+			return
+		}
 		roots, fault := part.parse()
 		for _, root := range roots {
 			r.object(name, root, typeMeta{})
@@ -127,7 +137,7 @@ func (r *reader) parse(name string, data []byte) {
 		if fault != nil {
 			r.problems = append(r.problems, fault.in(name))
 		}
-		if len(r.problems) > maxProblems {
+		if r.exhausted() {
 			return
 		}
 	}

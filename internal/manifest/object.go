@@ -17,7 +17,7 @@ type typeMeta struct{ apiVersion, kind string }
 // a PodList, may leave their type implied.
 func (r *reader) object(file string, node *yaml.Node, implied typeMeta) {
 	node = resolve(node)
-	if isNull(node) || len(r.problems) > maxProblems {
+	if isNull(node) || r.exhausted() {
 		return
 	}
 	d := &decoder{file: file, lines: map[string]int{}}
@@ -102,6 +102,9 @@ func (r *reader) admit(d *decoder, node *yaml.Node, k kind) {
 	gvk := object.GetObjectKind().GroupVersionKind()
 	d.root = reflect.TypeOf(object)
 	d.decode(node, reflect.ValueOf(object).Elem(), nil)
+	if r.fields += len(d.lines); r.fields > maxSetFields {
+		d.fail(node, nil, "the manifests have over %d fields in all; apply them in parts", maxSetFields)
+	}
 	if len(d.problems) > 0 {
 		// Validation would only report the same mistakes again, as missing fields.
 		return

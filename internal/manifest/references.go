@@ -50,8 +50,8 @@ func (s *Set) check(n need, target Object, found bool) field.ErrorList {
 	}
 	var errs field.ErrorList
 	for _, key := range n.keys {
-		if have := keysOf(target, n.textOnly); !slices.Contains(have, key.name) {
-			advice := didYouMean(key.name, have, "add it, or set optional: true")
+		if len(errs) <= maxProblems && !hasKey(target, key.name, n.textOnly) {
+			advice := didYouMean(key.name, keysOf(target), "add it, or set optional: true")
 			errs = append(errs, field.Forbidden(key.path, fmt.Sprintf("%s has no key %q; %s", n.target, key.name, advice)))
 		}
 	}
@@ -67,7 +67,7 @@ func (s *Set) adviseOn(missing Key) string {
 			names = append(names, key.Name)
 		case key.Kind == missing.Kind && key.Name == missing.Name:
 			return fmt.Sprintf("the one in namespace %q cannot be used from another", key.Namespace)
-		case key.Name == missing.Name && keysOf(d.Object, false) != nil:
+		case key.Name == missing.Name && holdsKeys(key) && holdsKeys(missing) && key.Kind != missing.Kind:
 			advice += ", or refer to the " + key.Kind + " of that name"
 		}
 	}
@@ -92,16 +92,23 @@ func (s *Set) makesClaim(claim Key) bool {
 	return false
 }
 
-func keysOf(object Object, textOnly bool) []string {
+func holdsKeys(key Key) bool { return key.Kind == "ConfigMap" || key.Kind == "Secret" }
+
+func hasKey(object Object, key string, textOnly bool) (found bool) {
 	switch object := object.(type) {
 	case *corev1.ConfigMap:
-		keys := slices.Sorted(maps.Keys(object.Data))
-		if textOnly {
-			return keys
+		if _, found = object.Data[key]; !found && !textOnly {
+			_, found = object.BinaryData[key]
 		}
-		return append(keys, slices.Sorted(maps.Keys(object.BinaryData))...)
 	case *corev1.Secret:
-		return slices.Sorted(maps.Keys(object.Data))
+		_, found = object.Data[key]
 	}
-	return nil
+	return found
+}
+
+func keysOf(object Object) []string {
+	if secret, ok := object.(*corev1.Secret); ok {
+		return slices.Sorted(maps.Keys(secret.Data))
+	}
+	return slices.Sorted(maps.Keys(object.(*corev1.ConfigMap).Data))
 }

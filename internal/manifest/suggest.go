@@ -6,12 +6,17 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
 // didYouMean suggests the candidate that word most likely misspells, or else
 // returns the other advice.
 func didYouMean(word string, candidates []string, otherwise string) string {
+	// No name is longer, and comparing takes the square of the length.
+	if len(word) > content.DNS1123SubdomainMaxLength {
+		return otherwise
+	}
 	best, least := "", min(len(word)/4+1, 3)+1
 	for _, candidate := range candidates {
 		if max(len(word)-len(candidate), len(candidate)-len(word)) >= least {

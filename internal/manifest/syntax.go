@@ -87,16 +87,25 @@ func (p part) syntaxFault(err error) *fault {
 		})
 	}
 	index := min(max(line, 1), len(lines)) - 1
+	// These two read as plain text, and fail only on a later line.
+	if index > 0 && strings.Contains(lines[index-1], ":\u00a0") {
+		index--
+	}
+	if strings.HasPrefix(p.text, "//") {
+		index = 0
+	}
 	return &fault{p.line + index, "not valid YAML: " + explainSyntax(message, lines[index])}
 }
 
 func explainSyntax(message, line string) string {
-	indent := line[:len(line)-len(strings.TrimLeft(line, " \t\u00a0"))]
+	indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]
 	switch {
 	case strings.Contains(indent, "\t"):
 		return "the line is indented with a tab; use spaces"
-	case strings.Contains(indent, "\u00a0"):
-		return "the line is indented with no-break spaces; use plain spaces"
+	case strings.Contains(line, "\u00a0"):
+		return "the line holds a no-break space; use plain spaces"
+	case strings.HasPrefix(line[len(indent):], "//"):
+		return "a comment begins with #, not //"
 	case strings.HasPrefix(line, "```"):
 		return "the line is a Markdown fence; remove it"
 	case strings.Contains(line, "{{"):

@@ -35,7 +35,7 @@ func validate(object Object) field.ErrorList {
 	case *corev1.Secret:
 		v.secret(object)
 	case *corev1.PersistentVolumeClaim:
-		v.Add(podspec.ValidateClaim(&object.Spec, spec)...)
+		v.Add(podspec.ValidateClaim(object, nil)...)
 	case *storagev1.StorageClass:
 		v.storageClass(object)
 	case *v1alpha1.Pool:
@@ -43,7 +43,7 @@ func validate(object Object) field.ErrorList {
 	case *appsv1.Deployment:
 		v.deployment(&object.Spec, spec)
 	case *appsv1.ReplicaSet:
-		v.replicas(object.Spec.Replicas, spec.Child("replicas"))
+		check.AtLeast(&v.List, spec.Child("replicas"), object.Spec.Replicas, 0)
 		v.lastingPods(object.Spec.Selector, &object.Spec.Template, object.Spec.MinReadySeconds, nil)
 	case *appsv1.StatefulSet:
 		v.statefulSet(object, spec)
@@ -62,6 +62,9 @@ func (v *validator) metadata(object Object) {
 		return
 	}
 	for _, err := range apivalidation.ValidateObjectMetaAccessor(object, object.GetNamespace() != "", apivalidation.NameIsDNSSubdomain, path) {
+		if _, isPool := object.(*v1alpha1.Pool); isPool && err.Field == "metadata.name" {
+			continue // A Pool's own rule is stricter.
+		}
 		if err.Type == field.ErrorTypeRequired {
 			err.Detail = "" // It would recommend generateName.
 		}

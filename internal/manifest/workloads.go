@@ -27,11 +27,6 @@ func (v *validator) refuse(path *field.Path, set bool, advice string) {
 	}
 }
 
-func (v *validator) replicas(count *int32, path *field.Path) {
-	check.AtLeast(&v.List, path, count, 0)
-	v.refuse(path, ptr.Deref(count, 0) > maxReplicas, fmt.Sprintf("one machine runs at most %d pods of a workload; ask for fewer", maxReplicas))
-}
-
 // lastingPods checks what the workloads share whose pods never finish.
 func (v *validator) lastingPods(selector *metav1.LabelSelector, template *corev1.PodTemplateSpec, minReady int32, claims []corev1.PersistentVolumeClaim) {
 	spec := field.NewPath("spec")
@@ -75,7 +70,7 @@ const (
 )
 
 func (v *validator) deployment(d *appsv1.DeploymentSpec, spec *field.Path) {
-	v.replicas(d.Replicas, spec.Child("replicas"))
+	check.AtLeast(&v.List, spec.Child("replicas"), d.Replicas, 0)
 	v.lastingPods(d.Selector, &d.Template, d.MinReadySeconds, nil)
 	check.AtLeast(&v.List, spec.Child("revisionHistoryLimit"), d.RevisionHistoryLimit, 0)
 	v.Forbid(spec.Child("progressDeadlineSeconds"), *d.ProgressDeadlineSeconds <= max(d.MinReadySeconds, 0), "must be more than minReadySeconds")
@@ -106,7 +101,7 @@ func (v *validator) statefulSet(set *appsv1.StatefulSet, spec *field.Path) {
 	if content.IsDNS1123Subdomain(set.Name) == nil {
 		v.Format(field.NewPath("metadata", "name"), set.Name, content.IsDNS1123Label)
 	}
-	v.replicas(s.Replicas, spec.Child("replicas"))
+	check.AtLeast(&v.List, spec.Child("replicas"), s.Replicas, 0)
 	v.lastingPods(s.Selector, &s.Template, s.MinReadySeconds, s.VolumeClaimTemplates)
 	v.Optional(spec.Child("serviceName"), s.ServiceName, content.IsDNS1123Label)
 	check.OneOf(&v.List, spec.Child("podManagementPolicy"), &s.PodManagementPolicy, appsv1.OrderedReadyPodManagement, appsv1.ParallelPodManagement)
@@ -128,7 +123,7 @@ func (v *validator) statefulSet(set *appsv1.StatefulSet, spec *field.Path) {
 		claim, at := &s.VolumeClaimTemplates[i], spec.Child("volumeClaimTemplates").Index(i)
 		v.Name(at.Child("metadata", "name"), claim.Name, content.IsDNS1123Label)
 		v.Unique(at.Child("metadata", "name"), claim.Name, names)
-		v.Add(podspec.ValidateClaim(&claim.Spec, at.Child("spec"))...)
+		v.Add(podspec.ValidateClaim(claim, at)...)
 	}
 }
 
@@ -142,7 +137,7 @@ func (v *validator) retention(policy appsv1.PersistentVolumeClaimRetentionPolicy
 
 func (v *validator) job(job *batchv1.Job, spec *field.Path) {
 	j := &job.Spec
-	v.replicas(j.Parallelism, spec.Child("parallelism"))
+	check.AtLeast(&v.List, spec.Child("parallelism"), j.Parallelism, 0)
 	check.AtLeast(&v.List, spec.Child("completions"), j.Completions, 0)
 	check.AtLeast(&v.List, spec.Child("activeDeadlineSeconds"), j.ActiveDeadlineSeconds, 0)
 	check.AtLeast(&v.List, spec.Child("backoffLimit"), j.BackoffLimit, 0)

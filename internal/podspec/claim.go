@@ -12,14 +12,19 @@ import (
 	"berth.io/berth/internal/podspec/check"
 )
 
-// ValidateClaim is Validate for a PersistentVolumeClaim or its template.
-func ValidateClaim(spec *corev1.PersistentVolumeClaimSpec, path *field.Path) field.ErrorList {
-	v := validator{List: check.List{Errs: refusedFields(reflect.ValueOf(spec), path)}}
-	v.claim(spec, path)
+// ValidateClaim is Validate for a PersistentVolumeClaim or its template, at root.
+func ValidateClaim(claim *corev1.PersistentVolumeClaim, root *field.Path) field.ErrorList {
+	var v validator
+	v.Add(refusedFields(reflect.ValueOf(claim.Spec), root.Child("spec"))...)
+	v.claim(claim.Annotations, &claim.Spec, root)
 	return v.Errs
 }
 
-func (v *validator) claim(spec *corev1.PersistentVolumeClaimSpec, path *field.Path) {
+func (v *validator) claim(annotations map[string]string, spec *corev1.PersistentVolumeClaimSpec, root *field.Path) {
+	if class, ok := annotations[corev1.BetaStorageClassAnnotation]; ok && class != ptr.Deref(spec.StorageClassName, "") {
+		v.Add(Refuse(root.Child("metadata", "annotations").Key(corev1.BetaStorageClassAnnotation), "the annotation chooses no class; set spec.storageClassName"))
+	}
+	path := root.Child("spec")
 	modes := path.Child("accessModes")
 	v.Require(modes, len(spec.AccessModes) > 0, "use [ReadWriteOnce]")
 	for i := range spec.AccessModes {
@@ -45,7 +50,7 @@ func (v *validator) ephemeral(volume corev1.Volume, path *field.Path) {
 		name := jsonName(f)
 		v.Forbid(at.Child("metadata", name), !isUnset(value) && !lists("labels annotations", name), "the template takes only labels and annotations; remove it")
 	}
-	v.claim(&template.Spec, at.Child("spec"))
+	v.claim(template.Annotations, &template.Spec, at)
 	v.Forbid(path.Child("name"), len(v.podName+"-"+volume.Name) > content.DNS1123SubdomainMaxLength,
 		"the claim is named POD-VOLUME, which would be over 253 characters; shorten a name")
 }
