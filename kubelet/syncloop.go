@@ -125,9 +125,8 @@ func (s sources) dispatch(update PodUpdate, handler SyncHandler) {
 		switch {
 		case known && old.source != update.Source:
 		case update.Op == DELETE || update.Op == REMOVE:
-			if known {
-				removed = append(removed, pod)
-			}
+			// One that is no longer known may still be stopping, and can be hurried.
+			removed = append(removed, pod)
 		case update.Op == RECONCILE:
 			if known {
 				reconciled = append(reconciled, old.pod)

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
@@ -62,6 +63,13 @@ func Start(ctx context.Context, cfg Config) (*Daemon, error) {
 		return nil, errors.Join(err, d.Stop())
 	}
 	return d, nil
+}
+
+// InUse reports whether containers, or a containerd, are running from dir.
+func InUse(ctx context.Context, dir string) bool {
+	shims, _ := os.ReadDir(filepath.Join(dir, "s")) // It is missing until the first pod.
+	return socket.Live(ctx, (&Daemon{Config: Config{Dir: dir}}).Socket()) ||
+		slices.ContainsFunc(shims, func(shim os.DirEntry) bool { return socket.Live(ctx, filepath.Join(dir, "s", shim.Name())) })
 }
 
 // Socket is the path of the CRI endpoint.

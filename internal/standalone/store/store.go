@@ -14,6 +14,7 @@ import (
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/manifest"
@@ -61,8 +62,8 @@ func Open(path string, lasting func(manifest.Key) bool) (*Store, error) {
 	return s, nil
 }
 
-// Load reads the store at path, which nobody may have open, and changes nothing.
-// A missing one is empty.
+// Load reads the store at path, and changes nothing. A missing one is empty, and
+// one that is open is durable.ErrLocked.
 func Load(path string) (objects Objects, err error) {
 	objects = Objects{}
 	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
@@ -78,7 +79,9 @@ func Load(path string) (objects Objects, err error) {
 		}
 	}()
 	db, err := bolt.Open(path, 0, &bolt.Options{ReadOnly: true, Timeout: time.Second})
-	if err != nil {
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return nil, durable.ErrLocked
+	} else if err != nil {
 		return nil, err
 	}
 	defer db.Close()

@@ -41,7 +41,7 @@ type tally struct {
 func count(pods []*corev1.Pod) tally {
 	t := tally{taken: map[string]bool{}}
 	for _, pod := range pods {
-		statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+		statuses := podspec.ContainerStatuses(pod)
 		switch pod.Status.Phase {
 		case corev1.PodFailed:
 			t.failed++

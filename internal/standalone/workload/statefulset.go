@@ -8,13 +8,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/podspec"
 )
 
 // statefulSet starts pods from the lowest ordinal, each once those before it are
 // ready, and replaces outdated ones from the highest, one at a time.
 func statefulSet(set *appsv1.StatefulSet, pods []*corev1.Pod, atOnce bool) (plan Plan) {
-	first := int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
 	atOnce = atOnce || set.Spec.PodManagementPolicy == appsv1.ParallelPodManagement
 	// settled is whether every pod so far is ready, or outdated: a broken template
 	// must not block its own fix.
@@ -22,12 +22,12 @@ func statefulSet(set *appsv1.StatefulSet, pods []*corev1.Pod, atOnce bool) (plan
 	outdated := -1
 	var replacement *corev1.Pod
 	for i := range int(ptr.Deref(set.Spec.Replicas, 1)) {
-		fresh, claims := statefulPod(set, first+i)
+		fresh, claims := statefulPod(set, firstOrdinal(set)+i)
 		pod := keep(pods, fresh, true)
 		if pod == fresh && !atOnce && !allReady {
 			continue
 		}
-		stale := pod.Labels[revisionLabel] != fresh.Labels[revisionLabel] && rolls(set, i)
+		stale := Outdated(set, pod)
 		if stale {
 			outdated, replacement = len(plan.Pods), fresh
 		}
@@ -64,4 +64,20 @@ func statefulPod(set *appsv1.StatefulSet, ordinal int) (*corev1.Pod, []*corev1.P
 		})
 	}
 	return pod, claims
+}
+
+// Outdated reports whether a workload has yet to replace one of its pods. Only a
+// StatefulSet takes its time over that.
+func Outdated(object manifest.Object, pod *corev1.Pod) bool {
+	set, ok := object.(*appsv1.StatefulSet)
+	if !ok {
+		return false
+	}
+	ordinal, _ := strconv.Atoi(pod.Labels[appsv1.PodIndexLabel])
+	fresh, _ := statefulPod(set, ordinal)
+	return pod.Labels[revisionLabel] != fresh.Labels[revisionLabel] && rolls(set, ordinal-firstOrdinal(set))
+}
+
+func firstOrdinal(set *appsv1.StatefulSet) int {
+	return int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
 }

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -40,16 +42,39 @@ func Is(kind string) bool {
 	return slices.Contains([]string{"Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job"}, kind)
 }
 
+// Names reports whether a workload can have a pod of the same name as other, which
+// is a pod or a workload of its namespace.
+func Names(owner, other manifest.Key) bool {
+	number, prefixed := strings.CutPrefix(other.Name, owner.Name+"-")
+	_, err := strconv.ParseUint(number, 10, 31)
+	return Is(owner.Kind) && (Is(other.Kind) && other.Name == owner.Name || other.Kind == "Pod" && prefixed && err == nil)
+}
+
+// Size returns the most pods that an object runs at once.
+func Size(object manifest.Object) int32 {
+	switch o := object.(type) {
+	case *appsv1.Deployment:
+		return ptr.Deref(o.Spec.Replicas, 1)
+	case *appsv1.ReplicaSet:
+		return ptr.Deref(o.Spec.Replicas, 1)
+	case *appsv1.StatefulSet:
+		return ptr.Deref(o.Spec.Replicas, 1)
+	case *batchv1.Job:
+		return wanted(o, tally{})
+	}
+	return 1
+}
+
 // Next returns the plan for an object that has these pods. It is empty for one
 // that is no workload.
 func Next(object manifest.Object, pods []*corev1.Pod, now time.Time) Plan {
 	switch o := object.(type) {
 	case *appsv1.Deployment:
-		return replicas(o, &o.Spec.Template, ptr.Deref(o.Spec.Replicas, 1), pods, o.Spec.Paused)
+		return replicas(o, &o.Spec.Template, pods, o.Spec.Paused)
 	case *appsv1.ReplicaSet:
-		return replicas(o, &o.Spec.Template, ptr.Deref(o.Spec.Replicas, 1), pods, true)
+		return replicas(o, &o.Spec.Template, pods, true)
 	case *appsv1.DaemonSet:
-		return replicas(o, &o.Spec.Template, 1, pods, o.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType)
+		return replicas(o, &o.Spec.Template, pods, o.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType)
 	case *appsv1.StatefulSet:
 		return statefulSet(o, pods, false)
 	case *batchv1.Job:
@@ -68,8 +93,8 @@ func Full(object manifest.Object) Plan {
 
 // replicas keeps a pod's name when it replaces the pod, so the kubelet stops the
 // old one first, and two never share a claim.
-func replicas(owner manifest.Object, template *corev1.PodTemplateSpec, count int32, pods []*corev1.Pod, keepOutdated bool) (plan Plan) {
-	for i := range count {
+func replicas(owner manifest.Object, template *corev1.PodTemplateSpec, pods []*corev1.Pod, keepOutdated bool) (plan Plan) {
+	for i := range Size(owner) {
 		plan.Pods = append(plan.Pods, keep(pods, newPod(owner, template, int(i)), keepOutdated))
 	}
 	return plan

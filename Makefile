@@ -1,0 +1,52 @@
+export CGO_ENABLED := 0
+
+# ROOT holds the quickstart's state, and so its claim.
+ROOT ?= /var/lib/berth
+BENCH ?= node
+
+# Every module, each of which is tested, vetted and linted.
+MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod ./cmd/*/go.mod ./test/upstream/go.mod))
+
+# FILE=PACKAGE, for scripts/install-packages.
+RUN_NEEDS := containerd=containerd crun=crun catatonit=catatonit mkfs.ext4=e2fsprogs \
+	$(or $(wildcard /opt/cni/bin/bridge /usr/libexec/cni/bridge),/usr/lib/cni/bridge)=containernetworking-plugins \
+	busybox=busybox-static bindfs=bindfs
+TEST_NEEDS := iptables=iptables ip=iproute2 mmdebstrap=mmdebstrap mkfs.xfs=xfsprogs mkfs.btrfs=btrfs-progs \
+	lvm=lvm2 mdadm=mdadm cryptsetup=cryptsetup-bin sfdisk=fdisk sgdisk=gdisk
+
+.PHONY: build run test test-deps bench lint vet generate packages test-packages
+.DELETE_ON_ERROR:
+
+build:
+	go build -o bin/berth ./cmd/berth
+
+run: build bin/example.tar
+	bin/berth run --root '$(ROOT)' --network none --image-archive bin/example.tar examples/quickstart.yaml
+
+test: test-deps
+	set -e; for module in $(MODULES); do go -C $$module test -timeout 30m ./...; done
+
+bench: test-deps
+	if [ -d test/bench/$(BENCH) ]; then go run ./test/bench/$(BENCH); else go -C test/upstream run ./bench/$(BENCH); fi
+
+vet:
+	set -e; for module in $(MODULES); do go -C $$module vet ./...; done
+
+GOLANGCI_LINT ?= $(CURDIR)/bin/tools/golangci-lint
+lint: $(GOLANGCI_LINT)
+	set -e; for module in $(MODULES); do (cd $$module && $(GOLANGCI_LINT) run ./...); done
+
+generate:
+	go generate ./...
+
+packages:
+	@scripts/install-packages $(RUN_NEEDS)
+
+test-packages:
+	@scripts/install-packages $(RUN_NEEDS) $(TEST_NEEDS)
+
+bin/example.tar: examples/image/main.go | packages
+	@mkdir -p bin
+	go run ./examples/image > $@
+
+include test/deps.mk

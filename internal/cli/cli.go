@@ -1,0 +1,156 @@
+// Package cli holds berth's commands: flags in, tables and exit statuses out. It
+// decides nothing about pods or disks itself.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/manifest"
+)
+
+// The exit statuses.
+const (
+	exitDone     = 0
+	exitFailed   = 1
+	exitBadInput = 2
+)
+
+const defaultRoot = "/var/lib/berth"
+
+// exitStatus is an error that ends the program with no message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// app is what every command shares.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	// root is absolute and free of symbolic links, once a command runs.
+	root    string
+	verbose bool
+	// insisted delivers each interrupt after the one that ends a command's context.
+	insisted <-chan os.Signal
+}
+
+// Main runs the command line args, whose first is the program's name, and
+// returns the exit status.
+func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
+	ctx, stop := a.catchSignals()
+	defer stop()
+	root := a.commands(filepath.Base(args[0]))
+	root.SetArgs(args[1:])
+	// Whatever cobra refuses before this runs is a fault of the command line.
+	begun := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
+			return err
+		}
+		a.root, err = resolve(a.root)
+		begun = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err != nil && !begun {
+		fmt.Fprintf(stderr, "berth: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())
+		return exitBadInput
+	}
+	return a.conclude(err)
+}
+
+func (a *app) commands(program string) *cobra.Command {
+	root := &cobra.Command{
+		Use:          "berth",
+		Short:        "Give pods a node's own volumes, disks and devices",
+		SilenceUsage: true, SilenceErrors: true,
+	}
+	if program == "kubectl-berth" {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl berth"}
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.PersistentFlags().StringVar(&a.root, "root", cmp.Or(os.Getenv("BERTH_ROOT"), defaultRoot), "the `directory` that holds all state and sockets; also $BERTH_ROOT")
+	root.PersistentFlags().BoolVarP(&a.verbose, "verbose", "v", false, "log every detail")
+	root.AddCommand(
+		a.runCommand(), a.nodeCommand(),
+		a.applyCommand(), a.deleteCommand(), a.podsCommand(), a.logsCommand(), a.execCommand(),
+		a.volumesCommand(), a.checkCommand(), a.doctorCommand(), a.versionCommand(),
+	)
+	return root
+}
+
+func (a *app) conclude(err error) int {
+	if err == nil {
+		return exitDone
+	}
+	if status, silent := errors.AsType[exitStatus](err); silent {
+		return int(status)
+	}
+	if _, located := errors.AsType[*manifest.Error](err); located {
+		fmt.Fprintln(a.stderr, err)
+		return exitBadInput
+	}
+	fmt.Fprintln(a.stderr, "berth:", err)
+	if _, bad := errors.AsType[control.InputError](err); bad {
+		return exitBadInput
+	}
+	return exitFailed
+}
+
+func (a *app) catchSignals() (context.Context, func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	signals, later := make(chan os.Signal, 2), make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	a.insisted = later
+	go func() {
+		defer close(later)
+		<-signals
+		cancel()
+		for s := range signals {
+			select {
+			case later <- s:
+			default:
+			}
+		}
+	}()
+	return ctx, func() {
+		signal.Stop(signals)
+		close(signals)
+	}
+}
+
+// resolve makes a path absolute and free of symbolic links, as far as it exists.
+func resolve(path string) (string, error) {
+	if path == "" {
+		return "", errors.New("a directory's name cannot be empty")
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	target, err := filepath.EvalSymlinks(path)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		target, err = resolve(filepath.Dir(path))
+		target = filepath.Join(target, filepath.Base(path))
+	}
+	return target, err
+}
+
+func badInput(format string, args ...any) error { return control.BadInput(fmt.Errorf(format, args...)) }

@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+
+	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/standalone"
+	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/units"
+)
+
+func (a *app) dryRun(ctx context.Context, machine standalone.Machine, set *manifest.Set, output format) error {
+	volumes, err := rehearse(ctx, machine, set)
+	if err != nil {
+		return err
+	}
+	if !output.isTable() {
+		return list(a.stdout, output, itemsOf(set))
+	}
+	for _, key := range keysOf(set) {
+		fmt.Fprintln(a.stdout, key, "is valid")
+	}
+	for _, v := range volumes {
+		fmt.Fprintf(a.stdout, "claim %s/%s would get %s of pool %q\n", v.ClaimNamespace, v.ClaimName, units.Bytes(v.SizeBytes), v.Pool)
+	}
+	return nil
+}
+
+// rehearse admits and places what berth run would run, and changes nothing.
+func rehearse(ctx context.Context, machine standalone.Machine, set *manifest.Set) ([]placement.Volume, error) {
+	stored, err := storedObjects(ctx, machine.Root)
+	if err != nil && !errors.Is(err, fs.ErrPermission) {
+		return nil, err
+	}
+	maps.DeleteFunc(stored, func(key manifest.Key, _ manifest.Object) bool { return standalone.Runs(key.Kind) })
+	if err := machine.Admit(set, stored); err != nil {
+		return nil, err
+	}
+	return machine.Place(ctx, set, stored)
+}
+
+// storedObjects asks the node of a root, or else reads its store.
+func storedObjects(ctx context.Context, root string) (store.Objects, error) {
+	state, err := control.State.Call(ctx, root, control.Nothing{})
+	if errors.Is(err, control.ErrNotRunning) {
+		return standalone.Stored(root)
+	}
+	return state.Objects.Objects(), err
+}

@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"berth.io/berth/internal/containerd"
+	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/doctor"
+	"berth.io/berth/internal/standalone"
+)
+
+func (a *app) nodeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "node",
+		Short: "Run this machine's pods until stopped",
+		Long: `Run the pods that were applied to this machine, until stopped.
+
+SIGTERM or Ctrl-C stops the pods gracefully and unmounts their volumes. They start
+again with the node. If the node is killed, they keep running, and it adopts them.`,
+		Args: cobra.NoArgs,
+	}
+	config := nodeFlags(cmd)
+	cmd.Flags().StringVar(&config.Manifests, "manifests", "", "keep the manifests in this `directory` applied")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := a.complete(config); err != nil {
+			return err
+		}
+		config.Log = a.daemonLog()
+		return a.withNode(cmd.Context(), config, func(node *standalone.Node) error {
+			return node.Run(cmd.Context(), func(ctx context.Context) error {
+				config.Log.Info("the node is ready", "name", config.Name, "root", a.root)
+				<-ctx.Done()
+				config.Log.Info("stopping the node")
+				return nil
+			})
+		})
+	}
+	return cmd
+}
+
+// nodeFlags adds the flags that berth run and berth node share.
+func nodeFlags(cmd *cobra.Command) *standalone.Config {
+	config := &standalone.Config{Network: containerd.Bridge}
+	flags := cmd.Flags()
+	flags.StringVar(&config.Name, "node-name", "", "the node's `name` (default: the host name)")
+	flags.StringToStringVar(&config.Labels, "node-labels", nil, "the node's labels, as `key=value,...`")
+	flags.StringArrayVar(&config.ImageArchives, "image-archive", nil, "load the images of this OCI or \"docker save\" `archive`; repeatable")
+	flags.StringVar(&config.Agent.KubeletDir, "kubelet-dir", "", "the `directory` for pods' files and plugins' sockets (default: kubelet under the root)")
+	choiceFlag(cmd, &config.Network, "network", "", "what pods are connected to", containerd.Bridge, containerd.None)
+	deviceFlags(cmd, &config.Agent)
+	return config
+}
+
+// complete checks what nodeFlags read, and fills in the rest.
+func (a *app) complete(config *standalone.Config) (err error) {
+	config.Root = a.root
+	if config.Name, err = nodeName(config.Name); err != nil {
+		return err
+	}
+	if errs := metavalidation.ValidateLabels(config.Labels, field.NewPath("--node-labels")); len(errs) > 0 {
+		return control.BadInput(errs.ToAggregate())
+	}
+	for _, archive := range config.ImageArchives {
+		if _, err := os.Stat(archive); err != nil {
+			return badInput("--image-archive: %w", err)
+		}
+	}
+	for _, dir := range []*string{&config.Agent.KubeletDir, &config.Manifests} {
+		if *dir != "" {
+			if *dir, err = resolve(*dir); err != nil {
+				return control.BadInput(err)
+			}
+		}
+	}
+	if _, err := os.ReadDir(config.Manifests); config.Manifests != "" && err != nil {
+		return badInput("--manifests: %w", err)
+	}
+	return checkDeviceFlags(config.Agent)
+}
+
+func nodeName(flag string) (string, error) {
+	name := flag
+	if name == "" {
+		host, err := os.Hostname()
+		if err != nil {
+			return "", err
+		}
+		name = strings.ToLower(host)
+	}
+	if faults := validation.IsDNS1123Subdomain(name); len(faults) > 0 {
+		return "", badInput("%q cannot name a node; give --node-name in lower-case letters, digits, '-' and '.'", name)
+	}
+	return name, nil
+}
+
+// withNode checks the machine, and holds the root while use runs.
+func (a *app) withNode(ctx context.Context, config *standalone.Config, use func(*standalone.Node) error) error {
+	purposes := []doctor.Purpose{doctor.Pods}
+	if config.Network == containerd.Bridge {
+		purposes = append(purposes, doctor.Bridge)
+	}
+	if err := doctor.Require(doctor.Examine(a.root), purposes...); err != nil {
+		return err
+	}
+	// A closed pipe must not end berth before it has unmounted.
+	broken := make(chan os.Signal, 1)
+	signal.Notify(broken, syscall.SIGPIPE)
+	defer signal.Stop(broken)
+	node, err := standalone.Open(ctx, *config)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(node), node.Close())
+}

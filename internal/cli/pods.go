@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/standalone/store"
+)
+
+func namespaceFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().StringP("namespace", "n", metav1.NamespaceDefault, "the `namespace`")
+}
+
+func (a *app) podsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "pods [NAME...]", Short: "List the running node's pods, and why any is held up"}
+	output := outputFlag(cmd)
+	namespace := cmd.Flags().StringP("namespace", "n", "", "list only this `namespace`")
+	cmd.ValidArgsFunction = a.completePods(namespace)
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		state, err := control.State.Call(cmd.Context(), a.root, control.Nothing{})
+		if err != nil {
+			return err
+		}
+		pods := slices.DeleteFunc(append(state.Leaving, store.List[*corev1.Pod](state.Objects.Objects())...), func(pod *corev1.Pod) bool {
+			return *namespace != "" && pod.Namespace != *namespace || len(names) > 0 && !slices.Contains(names, pod.Name)
+		})
+		for _, name := range names {
+			if !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == name }) {
+				return fmt.Errorf("there is no pod %q", name)
+			}
+		}
+		type c = column[*corev1.Pod]
+		return list(a.stdout, *output, pods,
+			c{title: "NAMESPACE", cell: func(p *corev1.Pod) string { return p.Namespace }},
+			c{title: "NAME", cell: func(p *corev1.Pod) string { return p.Name }},
+			c{title: "READY", cell: readyCount},
+			c{title: "STATUS", cell: func(p *corev1.Pod) string { status, _ := describe(p); return status }},
+			c{title: "RESTARTS", cell: restartCount},
+			c{title: "AGE", cell: func(p *corev1.Pod) string { return duration.HumanDuration(time.Since(p.CreationTimestamp.Time)) }},
+			c{title: "IP", cell: func(p *corev1.Pod) string { return p.Status.PodIP }, wide: true},
+			c{title: "MESSAGE", cell: func(p *corev1.Pod) string { _, message := describe(p); return message }},
+		)
+	}
+	return cmd
+}
+
+func readyCount(pod *corev1.Pod) string {
+	ready := 0
+	for _, s := range pod.Status.ContainerStatuses {
+		if s.Ready && pod.DeletionTimestamp == nil {
+			ready++
+		}
+	}
+	return fmt.Sprintf("%d/%d", ready, len(pod.Spec.Containers))
+}
+
+func restartCount(pod *corev1.Pod) string {
+	restarts := 0
+	for _, s := range podspec.ContainerStatuses(pod) {
+		restarts += int(s.RestartCount)
+	}
+	return strconv.Itoa(restarts)
+}
+
+// describe returns the most telling word for a pod's state, and what is behind it.
+func describe(pod *corev1.Pod) (status, message string) {
+	switch {
+	case pod.DeletionTimestamp != nil:
+		return "Terminating", ""
+	case pod.Status.Reason != "":
+		return pod.Status.Reason, pod.Status.Message
+	case pod.Status.Phase == corev1.PodSucceeded:
+		return "Completed", ""
+	}
+	for _, s := range podspec.ContainerStatuses(pod) {
+		if w := s.State.Waiting; w != nil && w.Message != "" {
+			return w.Reason, w.Message
+		}
+		if t := s.State.Terminated; t != nil && t.ExitCode != 0 {
+			return cmp.Or(t.Reason, "Error"), cmp.Or(t.Message, fmt.Sprintf("container %s exited with %d", s.Name, t.ExitCode))
+		}
+	}
+	return string(pod.Status.Phase), ""
+}
+
+func (a *app) completePods(namespace *string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
+		return a.completeNames(cmd.Context(), manifest.Key{Kind: "Pod", Namespace: *namespace})
+	}
+}
+
+// completeNames offers the names of the objects that have a key's kind and namespace.
+func (a *app) completeNames(ctx context.Context, like ...manifest.Key) (names []string, _ cobra.ShellCompDirective) {
+	state, _ := control.State.Call(ctx, a.root, control.Nothing{}) // With no node there is nothing to offer.
+	for key := range state.Objects.Objects() {
+		if slices.ContainsFunc(like, func(l manifest.Key) bool {
+			return l.Kind == key.Kind && cmp.Or(l.Namespace, key.Namespace) == key.Namespace
+		}) {
+			names = append(names, key.Name)
+		}
+	}
+	slices.Sort(names)
+	return names, cobra.ShellCompDirectiveNoFileComp
+}

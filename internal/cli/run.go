@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/standalone"
+	"berth.io/berth/internal/standalone/store"
+)
+
+func (a *app) runCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run FILE...",
+		Short: "Run manifests' pods in the foreground",
+		Long: `Run the pods of these manifests afresh, and stream their logs. A FILE may be a
+directory, or - for standard input.
+
+It ends when the pods do, with status 0 only if all succeeded. Ctrl-C stops them
+gracefully, and a second one kills them. Claims, StorageClasses and Pools stay.`,
+		Example: "  berth run --image-archive bin/example.tar examples/quickstart.yaml",
+		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: manifestFiles,
+	}
+	config, output := nodeFlags(cmd), outputFlag(cmd)
+	dry := cmd.Flags().Bool("dry-run", false, "validate and place, changing nothing; -o prints the defaulted objects")
+	cmd.RunE = func(cmd *cobra.Command, files []string) error {
+		if *output != "" && !*dry {
+			return badInput("--output needs --dry-run")
+		}
+		if err := a.complete(config); err != nil {
+			return err
+		}
+		set, err := a.read(files)
+		if err != nil {
+			return err
+		}
+		if *dry {
+			return a.dryRun(cmd.Context(), config.Machine, set, *output)
+		}
+		if !slices.ContainsFunc(keysOf(set), func(key manifest.Key) bool { return standalone.Runs(key.Kind) }) {
+			return badInput("the manifests hold no Pod or workload, so there is nothing to run")
+		}
+		if _, err := rehearse(cmd.Context(), config.Machine, set); err != nil {
+			return err
+		}
+		config.Transient, config.Log = true, a.progressLog()
+		return a.withNode(cmd.Context(), config, func(node *standalone.Node) error { return a.run(cmd.Context(), node, set) })
+	}
+	return cmd
+}
+
+func (a *app) run(ctx context.Context, node *standalone.Node, set *manifest.Set) error {
+	logs := newLogStreams(a.stdout, node, set)
+	defer logs.wait()
+	go func() {
+		for range a.insisted {
+			node.Hurry()
+		}
+	}()
+	err := node.Run(ctx, func(ctx context.Context) error {
+		if _, err := node.Apply(ctx, itemsOf(set)); err != nil {
+			return err
+		}
+		defer logs.follow(ctx)()
+		err := node.Await(ctx, keysOf(set), standalone.Ended)
+		if ctx.Err() != nil {
+			fmt.Fprintln(a.stderr, "berth: stopping the pods; interrupt again to kill them")
+			return nil
+		}
+		return err
+	})
+	if err == nil && ctx.Err() != nil {
+		return errors.New("interrupted")
+	}
+	return err
+}
+
+// read reads manifests, and tells the user what it left out.
+func (a *app) read(files []string) (*manifest.Set, error) {
+	set, err := manifest.Read(files, a.stdin)
+	if err != nil {
+		return nil, err
+	}
+	for _, notice := range set.Notices {
+		fmt.Fprintln(a.stderr, notice)
+	}
+	return set, nil
+}
+
+func itemsOf(set *manifest.Set) (items store.Items) {
+	for _, d := range set.Documents {
+		items = append(items, d.Object)
+	}
+	return items
+}
+
+func keysOf(set *manifest.Set) (keys []manifest.Key) {
+	for _, d := range set.Documents {
+		keys = append(keys, manifest.KeyOf(d.Object))
+	}
+	return keys
+}
+
+func manifestFiles(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	return []string{"yaml", "yml", "json"}, cobra.ShellCompDirectiveFilterFileExt
+}

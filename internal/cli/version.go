@@ -1,0 +1,28 @@
+package cli
+
+import (
+	"fmt"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"berth.io/berth/internal/version"
+)
+
+func (a *app) versionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs}
+	output := outputFlag(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		build := struct {
+			Version  string `json:"version"`
+			Go       string `json:"go"`
+			Platform string `json:"platform"`
+		}{version.String(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+		if !output.isTable() {
+			return encode(a.stdout, *output, build)
+		}
+		_, err := fmt.Fprintln(a.stdout, "berth", build.Version, build.Go, build.Platform)
+		return err
+	}
+	return cmd
+}

@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"cmp"
+	"path"
+
+	"github.com/spf13/cobra"
+
+	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/units"
+)
+
+func (a *app) volumesCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "volumes", Short: "List volumes, with their use", Args: cobra.NoArgs}
+	output := outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		volumes, err := agent.Volumes(cmd.Context(), a.root)
+		if err != nil {
+			return err
+		}
+		return a.listVolumes(*output, volumes)
+	}
+	return cmd
+}
+
+func (a *app) listVolumes(output format, volumes []agent.Volume) error {
+	type c = column[agent.Volume]
+	return list(a.stdout, output, volumes,
+		c{title: "CLAIM", cell: func(v agent.Volume) string { return path.Join(v.ClaimNamespace, v.ClaimName) }},
+		c{title: "POOL", cell: func(v agent.Volume) string { return v.Pool }},
+		c{title: "SIZE", cell: func(v agent.Volume) string { return units.Bytes(v.SizeBytes) }},
+		c{title: "USED", cell: usedBytes},
+		c{title: "TYPE", cell: func(v agent.Volume) string { return cmp.Or(v.FSType, "block") }},
+		c{title: "STATE", cell: func(v agent.Volume) string { return string(v.State) }},
+		c{title: "VOLUME", cell: func(v agent.Volume) string { return v.Name }},
+		c{title: "NODE", cell: func(v agent.Volume) string { return v.Node }, wide: true},
+		c{title: "CLASS", cell: func(v agent.Volume) string { return v.Class }, wide: true},
+		c{title: "DISK", cell: func(v agent.Volume) string { return v.Disk }, wide: true},
+		c{title: "REASON", cell: func(v agent.Volume) string { return v.Reason }, wide: true},
+	)
+}
+
+func usedBytes(v agent.Volume) string {
+	if v.UsedBytes == 0 {
+		return ""
+	}
+	return units.Bytes(v.UsedBytes)
+}

@@ -1,0 +1,102 @@
+// Package control is the command line's private API to a running berth: JSON over
+// HTTP, on a socket that only root can reach. It promises other programs nothing.
+package control
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"berth.io/berth/internal/socket"
+)
+
+// ErrNotRunning means that no berth serves the root.
+var ErrNotRunning = errors.New("no berth is running")
+
+// Socket returns where the berth of a root listens.
+func Socket(root string) string { return filepath.Join(root, "control.sock") }
+
+// InputError is a fault of what the user asked for. It crosses the socket as such.
+type InputError struct{ error }
+
+func (e InputError) Unwrap() error { return e.error }
+
+// BadInput marks err, unless it is nil, as an InputError.
+func BadInput(err error) error {
+	if err == nil {
+		return nil
+	}
+	return InputError{err}
+}
+
+// Route is one call, by its path.
+type Route[Request, Reply any] string
+
+// Handle makes mux answer the route with serve.
+func (route Route[Request, Reply]) Handle(mux *http.ServeMux, serve func(context.Context, Request) (Reply, error)) {
+	mux.HandleFunc("POST "+string(route), func(w http.ResponseWriter, r *http.Request) {
+		var request Request
+		var reply Reply
+		body, err := io.ReadAll(r.Body)
+		if err == nil {
+			err = json.Unmarshal(body, &request)
+		}
+		if err == nil {
+			reply, err = serve(r.Context(), request)
+		}
+		if _, bad := errors.AsType[InputError](err); bad {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+		} else if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		} else {
+			_ = json.NewEncoder(w).Encode(reply) // It fails only if the caller has gone.
+		}
+	})
+}
+
+// Call asks the berth that serves root.
+func (route Route[Request, Reply]) Call(ctx context.Context, root string, request Request) (reply Reply, err error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return reply, err
+	}
+	post, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://berth"+string(route), bytes.NewReader(body))
+	if err != nil {
+		return reply, err
+	}
+	response, err := socket.HTTPTransport(Socket(root)).RoundTrip(post)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED):
+		return reply, fmt.Errorf("%w on %s; start berth node, or give its --root", ErrNotRunning, root)
+	case errors.Is(err, fs.ErrPermission):
+		return reply, fmt.Errorf("only root may use the berth on %s: %w", root, fs.ErrPermission)
+	case err != nil:
+		return reply, fmt.Errorf("ask the berth on %s: %w", root, err)
+	}
+	defer response.Body.Close()
+	if err := Refusal(response); err != nil {
+		return reply, err
+	}
+	return reply, json.NewDecoder(response.Body).Decode(&reply)
+}
+
+// Refusal returns the error that a response carries, if it carries one.
+func Refusal(response *http.Response) error {
+	if response.StatusCode == http.StatusOK {
+		return nil
+	}
+	text, _ := io.ReadAll(response.Body) // What was read is the best account there is.
+	err := errors.New(strings.TrimSpace(string(text)))
+	if response.StatusCode == http.StatusBadRequest {
+		return BadInput(err)
+	}
+	return err
+}

@@ -1,0 +1,60 @@
+package control
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/standalone/store"
+)
+
+// The routes of a standalone node.
+const (
+	State       Route[Nothing, NodeState]   = "/state"
+	Apply       Route[store.Items, Applied] = "/apply"
+	Await       Route[Wait, Nothing]        = "/await"
+	Delete      Route[Deletion, []Outcome]  = "/delete"
+	EraseVolume Route[string, Nothing]      = "/erase-volume"
+)
+
+// Nothing is an empty request or reply.
+type Nothing struct{}
+
+// NodeState is a standalone node at one moment.
+type NodeState struct {
+	Name       string
+	Labels     map[string]string
+	KubeletDir string
+	Objects    store.Items
+	// Leaving holds the pods that were deleted, and are still stopping.
+	Leaving []*corev1.Pod
+}
+
+// Applied is the reply to Apply.
+type Applied struct {
+	Outcomes []Outcome
+	Warnings []string
+}
+
+// Wait asks for an answer once these objects' pods are ready, or have ended.
+type Wait struct{ Keys []manifest.Key }
+
+// Deletion asks for objects to be deleted.
+type Deletion struct {
+	Keys []manifest.Key
+	// GraceSeconds, if set, replaces the pods' own grace periods.
+	GraceSeconds *int64
+	// Erase allows the claims among Keys to go, with their data.
+	Erase bool
+}
+
+// Outcome is what became of one object.
+type Outcome struct {
+	Key manifest.Key
+	// Done is such as "created".
+	Done string
+}
+
+// NotFound is the outcome of deleting what does not exist.
+const NotFound = "not found"
+
+func (o Outcome) String() string { return o.Key.String() + " " + o.Done }

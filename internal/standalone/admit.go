@@ -1,0 +1,92 @@
+package standalone
+
+import (
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/standalone/workload"
+)
+
+// maxPods is what the bridge's subnet has addresses for.
+const maxPods = 250
+
+// Admit returns a *manifest.Error if the set cannot be applied over the stored objects.
+func (m Machine) Admit(set *manifest.Set, stored store.Objects) error {
+	if err := set.CheckReferences(m.withDefaults(stored).Lookup); err != nil {
+		return err
+	}
+	var problems problems
+	all := overlay(stored, set)
+	for _, d := range set.Documents {
+		problems.add(d.Locate(conflicts(d.Object, stored, all)))
+	}
+	return problems.err()
+}
+
+// overlay returns the stored objects with the set's on top. A bound claim stays bound.
+func overlay(stored store.Objects, set *manifest.Set) store.Objects {
+	all := stored.Clone()
+	for _, d := range set.Documents {
+		if claim, ok := all[manifest.KeyOf(d.Object)].(*corev1.PersistentVolumeClaim); !ok || claim.Spec.VolumeName == "" {
+			all.Put(d.Object)
+		}
+	}
+	return all
+}
+
+// conflicts says why an object cannot replace its stored version, or stand beside all the rest.
+func conflicts(object manifest.Object, stored, all store.Objects) (errs field.ErrorList) {
+	key, name := manifest.KeyOf(object), field.NewPath("metadata", "name")
+	if old, ok := stored[key]; ok {
+		errs = changeErrors(old, object)
+	}
+	if !Runs(key.Kind) {
+		return errs
+	}
+	if workload.Size(object) > maxPods {
+		return append(errs, field.Forbidden(field.NewPath("spec"), fmt.Sprintf("one machine runs at most %d pods; ask for fewer", maxPods)))
+	}
+	for other := range all {
+		if other != key && other.Namespace == key.Namespace && (workload.Names(key, other) || workload.Names(other, key)) &&
+			metav1.GetControllerOf(all[other]) == nil {
+			errs = append(errs, field.Forbidden(name, fmt.Sprintf("%s and %s would have a pod of the same name; rename one", key, other)))
+		}
+	}
+	return errs
+}
+
+func changeErrors(old, next manifest.Object) field.ErrorList {
+	was, isClaim := old.(*corev1.PersistentVolumeClaim)
+	switch {
+	case isClaim && was.DeletionTimestamp != nil:
+		return field.ErrorList{field.Forbidden(field.NewPath("metadata", "name"), "a claim of this name is being erased; apply it again once that is done")}
+	case isClaim && was.Spec.VolumeName == "":
+		return nil // It holds no data yet, so it can be corrected.
+	case isClaim && next.(*corev1.PersistentVolumeClaim).Spec.Resources.Requests.Storage().Cmp(*was.Status.Capacity.Storage()) > 0:
+		path := field.NewPath("spec", "resources", "requests").Key("storage")
+		return field.ErrorList{field.Forbidden(path, "this version cannot grow a volume; ask for "+was.Spec.Resources.Requests.Storage().String())}
+	}
+	return manifest.ValidateUpdate(old, next)
+}
+
+// problems joins the located errors of several documents.
+type problems []manifest.Problem
+
+func (p *problems) add(err error) {
+	if located, ok := errors.AsType[*manifest.Error](err); ok {
+		*p = append(*p, located.Problems...)
+	}
+}
+
+func (p problems) err() error {
+	if len(p) == 0 {
+		return nil
+	}
+	return &manifest.Error{Problems: p}
+}

@@ -1,0 +1,167 @@
+package standalone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/units"
+)
+
+// place binds all of a pod's claims or none, and says why the pod cannot start here.
+func (n *Node) place(ctx context.Context, pod *corev1.Pod) error {
+	if err := n.suits(pod); err != nil {
+		return err
+	}
+	objects := n.store.Snapshot()
+	var unbound []*corev1.PersistentVolumeClaim
+	for _, name := range podspec.ClaimNames(pod) {
+		claim, ok := store.Get[*corev1.PersistentVolumeClaim](objects, pod.Namespace, name)
+		switch {
+		case !ok:
+			return fmt.Errorf("claim %q does not exist", name)
+		case claim.DeletionTimestamp != nil:
+			return fmt.Errorf("claim %q is being erased", name)
+		case claim.OwnerReferences != nil && !metav1.IsControlledBy(claim, pod):
+			return fmt.Errorf("claim %q is another pod's ephemeral volume", name)
+		case claim.Spec.VolumeName == "" && !slices.Contains(unbound, claim):
+			unbound = append(unbound, claim)
+		}
+	}
+	return n.bind(ctx, unbound, placement.DisksByLimit(pod))
+}
+
+// bindImmediateClaims binds the claims that no pod uses, and whose class does not wait for one.
+func (n *Node) bindImmediateClaims(ctx context.Context) (err error) {
+	objects := n.store.Snapshot()
+	pods := store.List[*corev1.Pod](objects)
+	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
+		if claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil || claim.OwnerReferences != nil || len(usersOf(claim, pods)) > 0 {
+			continue
+		}
+		if class, _ := n.classOf(claim, objects); class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingImmediate {
+			err = errors.Join(err, n.bind(ctx, []*corev1.PersistentVolumeClaim{claim}, nil))
+		}
+	}
+	return err
+}
+
+// bind makes volumes for all the claims or none, provided that the disks fit too.
+func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim, disks map[string]int) error {
+	if len(claims) == 0 {
+		return nil
+	}
+	objects := n.store.Snapshot()
+	demands, classes := make([]placement.Demand, len(claims)), make([]*storagev1.StorageClass, len(claims))
+	fresh := placement.Request{Disks: disks}
+	for i, claim := range claims {
+		var err error
+		if demands[i], classes[i], err = n.demandOf(claim, objects); err != nil {
+			return err
+		}
+		if name, ok := n.unclaimed[manifest.KeyOf(claim)]; ok && claim.OwnerReferences == nil {
+			demands[i].Name = name
+		}
+		if _, err := n.agent.Volume(demands[i].Name); err != nil {
+			fresh.Claims = append(fresh.Claims, demands[i])
+		}
+	}
+	if len(disks) > 0 && len(fresh.Claims) > 0 {
+		if _, err := placement.Fit(n.agent.Room(), fresh); err != nil {
+			return err
+		}
+	}
+	if len(demands) > 1 {
+		if _, err := n.agent.Reserve(ctx, demands); err != nil {
+			return err
+		}
+	}
+	var bound []manifest.Object
+	for i, demand := range demands {
+		n.log.Info(fmt.Sprintf("preparing %s of pool %q", units.Bytes(demand.Size()), demand.Pool), "claim", claims[i].Namespace+"/"+claims[i].Name)
+		volume, err := n.agent.Create(ctx, demand)
+		if err != nil {
+			return err
+		}
+		claim, persistent := bindTo(claims[i], classes[i], volume)
+		bound = append(bound, claim, persistent)
+	}
+	return n.store.Update(func(objects store.Objects) error {
+		for _, object := range bound {
+			objects.Put(object)
+		}
+		return nil
+	})
+}
+
+func bindTo(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, volume storage.Volume) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
+	capacity := corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(volume.SizeBytes, resource.BinarySI)}
+	claim = claim.DeepCopy()
+	claim.Spec.VolumeName, claim.Spec.StorageClassName = volume.Name, &class.Name
+	claim.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: claim.Spec.AccessModes, Capacity: capacity}
+	return claim, stamp(&corev1.PersistentVolume{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
+		ObjectMeta: metav1.ObjectMeta{Name: volume.Name},
+		Spec: corev1.PersistentVolumeSpec{
+			Capacity: capacity, PersistentVolumeSource: volume.Source(),
+			AccessModes: claim.Spec.AccessModes, VolumeMode: claim.Spec.VolumeMode,
+			ClaimRef:         &corev1.ObjectReference{Kind: claim.Kind, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
+			StorageClassName: class.Name, MountOptions: class.MountOptions,
+			PersistentVolumeReclaimPolicy: ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete),
+		},
+		Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound},
+	})
+}
+
+// unclaimed names the volumes that no stored claim is bound to, by the claim that
+// each was made for. A new claim of that name gets the volume back, so a lost
+// store or a retained volume never leaves a pod with an empty one.
+func unclaimed(volumes []storage.Volume, objects store.Objects) map[manifest.Key]string {
+	names := map[manifest.Key]string{}
+	for _, v := range volumes {
+		if _, bound := store.Get[*corev1.PersistentVolume](objects, "", v.Name); !bound && v.State != storage.VolumeDeleting {
+			names[store.KeyFor[*corev1.PersistentVolumeClaim](v.ClaimNamespace, v.ClaimName)] = v.Name
+		}
+	}
+	return names
+}
+
+func (n *Node) findUnclaimed(ctx context.Context) error {
+	volumes, err := n.agent.Volumes(ctx)
+	if err == nil {
+		n.unclaimed = unclaimed(volumes, n.store.Snapshot())
+	}
+	return err
+}
+
+// usersOf returns the pods that have not ended, and use the claim.
+func usersOf(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) []*corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
+		return pod.Namespace != claim.Namespace || podspec.Ended(pod) || !slices.Contains(podspec.ClaimNames(pod), claim.Name)
+	})
+}
+
+// LostVolumes returns a finding for each bound claim whose volume is not among volumes.
+func LostVolumes(volumes []storage.Volume, objects store.Objects) (findings []storage.Finding) {
+	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
+		name := claim.Spec.VolumeName
+		if name != "" && claim.DeletionTimestamp == nil && !slices.ContainsFunc(volumes, func(v storage.Volume) bool { return v.Name == name }) {
+			findings = append(findings, storage.Finding{
+				Subject: "claim " + claim.Namespace + "/" + claim.Name, Problem: "its volume " + name + " is not in the ledger",
+			})
+		}
+	}
+	return findings
+}

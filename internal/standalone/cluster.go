@@ -1,0 +1,124 @@
+package standalone
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/standalone/store"
+)
+
+// cluster shows the store to the kubelet.
+type cluster struct {
+	store *store.Store
+	log   *slog.Logger
+
+	mu sync.Mutex
+	// leaving holds the pods that are out of the store, and still on the node.
+	leaving map[types.UID]*corev1.Pod
+	// left is closed and replaced when one of them has gone.
+	left chan struct{}
+}
+
+func get[T manifest.Object](c *cluster, namespace, name string) (T, error) {
+	object, ok := store.Get[T](c.store.Snapshot(), namespace, name)
+	if !ok {
+		return object, apierrors.NewNotFound(schema.GroupResource{Resource: store.KeyFor[T](namespace, name).Kind}, name)
+	}
+	return object, nil
+}
+
+func (c *cluster) ConfigMap(_ context.Context, namespace, name string) (*corev1.ConfigMap, error) {
+	return get[*corev1.ConfigMap](c, namespace, name)
+}
+
+func (c *cluster) Secret(_ context.Context, namespace, name string) (*corev1.Secret, error) {
+	return get[*corev1.Secret](c, namespace, name)
+}
+
+func (c *cluster) PersistentVolumeClaim(_ context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {
+	return get[*corev1.PersistentVolumeClaim](c, namespace, name)
+}
+
+func (c *cluster) PersistentVolume(_ context.Context, name string) (*corev1.PersistentVolume, error) {
+	return get[*corev1.PersistentVolume](c, "", name)
+}
+
+func (c *cluster) CSIDriver(_ context.Context, name string) (*storagev1.CSIDriver, error) {
+	if name != v1alpha1.CSIDriverName {
+		return get[*storagev1.CSIDriver](c, "", name)
+	}
+	return &storagev1.CSIDriver{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false), FSGroupPolicy: new(storagev1.FileFSGroupPolicy)},
+	}, nil
+}
+
+// UpdatePodStatus syncs only what a restart could not find out again: that a pod
+// has ended, and when its deadline began.
+func (c *cluster) UpdatePodStatus(_ context.Context, reported *corev1.Pod) error {
+	update := c.store.Note
+	if old, ok := store.Get[*corev1.Pod](c.store.Snapshot(), reported.Namespace, reported.Name); ok &&
+		(podspec.Ended(reported) || old.Spec.ActiveDeadlineSeconds != nil && old.Status.StartTime == nil) {
+		update = c.store.Update
+	}
+	return update(func(objects store.Objects) error {
+		setStatus(objects, reported, reported.Status)
+		return nil
+	})
+}
+
+// setStatus does nothing if another pod has taken the name.
+func setStatus(objects store.Objects, of *corev1.Pod, status corev1.PodStatus) {
+	if old, ok := store.Get[*corev1.Pod](objects, of.Namespace, of.Name); ok && old.UID == of.UID {
+		pod := *old
+		pod.Status = status
+		objects.Put(&pod)
+	}
+}
+
+func (c *cluster) RecordEvent(pod *corev1.Pod, kind, reason, message string) {
+	level := slog.LevelInfo
+	if kind == corev1.EventTypeWarning {
+		level = slog.LevelWarn
+	}
+	c.log.Log(context.Background(), level, message, "pod", pod.Namespace+"/"+pod.Name, "reason", reason)
+}
+
+func (c *cluster) PodRemoved(pod *corev1.Pod) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.leaving, pod.UID)
+	close(c.left)
+	c.left = make(chan struct{})
+}
+
+// leave notes that the kubelet is about to be told to remove a pod.
+func (c *cluster) leave(pod *corev1.Pod) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	going := *pod
+	going.DeletionTimestamp = new(metav1.Now())
+	c.leaving[pod.UID] = &going
+}
+
+// departures returns the pods that are leaving, and a channel that is closed
+// when one has left.
+func (c *cluster) departures() (pods []*corev1.Pod, left <-chan struct{}) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, pod := range c.leaving {
+		pods = append(pods, pod)
+	}
+	return pods, c.left
+}

@@ -1,0 +1,106 @@
+package standalone
+
+import (
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/utils/ptr"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/standalone/store"
+)
+
+// defaultName is that of the Pool and the StorageClass which exist unasked.
+const defaultName = "default"
+
+const defaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
+
+// Machine is the one node, as manifests see it.
+type Machine struct {
+	Root string `json:"root"`
+	Name string `json:"name"`
+	// Labels adds to those that every node has.
+	Labels map[string]string `json:"labels,omitempty"`
+}
+
+func (m Machine) node() *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name, Labels: labels.Merge(labels.Set{
+		corev1.LabelHostname: m.Name, corev1.LabelOSStable: runtime.GOOS, corev1.LabelArchStable: runtime.GOARCH, v1alpha1.TopologyKey: m.Name,
+	}, m.Labels)}}
+}
+
+// suits says why a pod's node name, selector or affinity rules this machine out.
+func (m Machine) suits(pod *corev1.Pod) error {
+	if name := pod.Spec.NodeName; name != "" && name != m.Name {
+		return fmt.Errorf("the pod is for node %q, and this is %q; remove nodeName, or use --node-name", name, m.Name)
+	}
+	node := m.node()
+	matches, err := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
+	if err == nil && !matches {
+		err = fmt.Errorf("the pod's nodeSelector or affinity does not match this node's labels (%s); remove it, or use --node-labels", labels.Set(node.Labels))
+	}
+	return err
+}
+
+// withDefaults adds the default Pool and StorageClass, unless others have their names.
+func (m Machine) withDefaults(objects store.Objects) store.Objects {
+	all := store.Items{
+		&v1alpha1.Pool{
+			TypeMeta:   metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Pool"},
+			ObjectMeta: metav1.ObjectMeta{Name: defaultName},
+			Spec:       v1alpha1.PoolSpec{File: &v1alpha1.FilePool{Directory: filepath.Join(m.Root, "pool")}},
+		},
+		&storagev1.StorageClass{
+			ObjectMeta:  metav1.ObjectMeta{Name: defaultName},
+			Provisioner: v1alpha1.CSIDriverName, Parameters: map[string]string{v1alpha1.PoolParameter: defaultName},
+			VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+		},
+	}.Objects()
+	for _, object := range objects {
+		all.Put(object)
+	}
+	return all
+}
+
+// pools returns the Pools among objects that apply to the machine. The default
+// one gives way to any that has its directory.
+func (m Machine) pools(objects store.Objects) (pools []v1alpha1.Pool) {
+	node := labels.Set(m.node().Labels)
+	for _, pool := range store.List[*v1alpha1.Pool](m.withDefaults(objects)) {
+		if selector, err := metav1.LabelSelectorAsSelector(pool.Spec.NodeSelector); pool.Spec.NodeSelector == nil || err == nil && selector.Matches(node) {
+			pools = append(pools, *pool)
+		}
+	}
+	if _, own := store.Get[*v1alpha1.Pool](objects, "", defaultName); !own && slices.ContainsFunc(pools, func(p v1alpha1.Pool) bool {
+		return p.Name != defaultName && p.Spec.File != nil && filepath.Clean(p.Spec.File.Directory) == filepath.Join(m.Root, "pool")
+	}) {
+		pools = slices.DeleteFunc(pools, func(p v1alpha1.Pool) bool { return p.Name == defaultName })
+	}
+	return pools
+}
+
+// classOf returns the class that a claim names, or else the newest that is marked
+// as the default, or else berth's own.
+func (m Machine) classOf(claim *corev1.PersistentVolumeClaim, objects store.Objects) (*storagev1.StorageClass, error) {
+	name := ptr.Deref(claim.Spec.StorageClassName, "")
+	if name == "" {
+		name = defaultName
+		for _, class := range store.List[*storagev1.StorageClass](objects) {
+			if class.Annotations[defaultClassAnnotation] == "true" {
+				name = class.Name
+			}
+		}
+	}
+	class, ok := store.Get[*storagev1.StorageClass](m.withDefaults(objects), "", name)
+	if !ok {
+		return nil, fmt.Errorf("claim %q: StorageClass %q does not exist", claim.Name, name)
+	}
+	return class, nil
+}

@@ -1,0 +1,165 @@
+package standalone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/kubelet"
+)
+
+// Delete removes objects, all or none, and returns once their pods have left the
+// node. It keeps claims, unless the request says to erase them.
+func (n *Node) Delete(ctx context.Context, request control.Deletion) ([]control.Outcome, error) {
+	outcomes, going, err := n.unstore(ctx, request)
+	for err == nil {
+		leaving, left := n.cluster.departures()
+		if !slices.ContainsFunc(leaving, func(pod *corev1.Pod) bool { return slices.Contains(going, pod) }) {
+			n.changing.Lock()
+			defer n.changing.Unlock()
+			return outcomes, n.eraseClaims(ctx)
+		}
+		select {
+		case <-left:
+		case <-n.kubeletGone:
+			err = errors.New("the node stopped before the pods had gone")
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	return nil, err
+}
+
+// unstore returns the pods that must leave because of the request.
+func (n *Node) unstore(ctx context.Context, request control.Deletion) (outcomes []control.Outcome, going []*corev1.Pod, err error) {
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	before, _ := n.cluster.departures()
+	err = n.store.Update(func(objects store.Objects) error {
+		for _, key := range request.Keys {
+			done, err := n.drop(objects, key, request.Erase, before)
+			if err != nil {
+				return err
+			}
+			outcomes = append(outcomes, control.Outcome{Key: key, Done: done})
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	n.reconcile(ctx)
+	after, _ := n.cluster.departures()
+	going = slices.DeleteFunc(after, func(pod *corev1.Pod) bool {
+		return slices.Contains(before, pod) && !slices.Contains(request.Keys, manifest.KeyOf(pod))
+	})
+	if request.GraceSeconds != nil {
+		n.hurry(going, *request.GraceSeconds)
+	}
+	return outcomes, going, nil
+}
+
+// Hurry kills the pods that were deleted, and are stopping gracefully.
+func (n *Node) Hurry() {
+	leaving, _ := n.cluster.departures()
+	n.hurry(leaving, 0)
+}
+
+func (n *Node) hurry(leaving []*corev1.Pod, graceSeconds int64) {
+	for _, pod := range leaving {
+		pod = pod.DeepCopy()
+		pod.DeletionGracePeriodSeconds = &graceSeconds
+		n.tell(kubelet.DELETE, []*corev1.Pod{pod})
+	}
+}
+
+func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving []*corev1.Pod) (string, error) {
+	object, exists := objects[key]
+	claim, isClaim := object.(*corev1.PersistentVolumeClaim)
+	switch {
+	case !exists && slices.ContainsFunc(leaving, func(pod *corev1.Pod) bool { return manifest.KeyOf(pod) == key }):
+		return "deleted", nil
+	case !exists:
+		return control.NotFound, nil
+	case !isClaim:
+		delete(objects, key)
+		return "deleted", nil
+	case !erase:
+		return fmt.Sprintf("kept; to erase it, run: berth delete pvc %s -n %s --yes", key.Name, key.Namespace), nil
+	}
+	if users := usersOf(claim, slices.Concat(store.List[*corev1.Pod](objects), leaving, n.dormant)); len(users) > 0 {
+		return "", fmt.Errorf("pod %s uses claim %s; delete the pod, or its workload, first", users[0].Name, claim.Name)
+	}
+	doom(objects, claim)
+	if retained(objects, claim) {
+		return fmt.Sprintf("deleted, and its volume retained; to erase that, run: berth delete volume %s --yes", claim.Spec.VolumeName), nil
+	}
+	return "erased", nil
+}
+
+// doom records the intent to erase a claim, which outlasts a crash.
+func doom(objects store.Objects, claim *corev1.PersistentVolumeClaim) {
+	doomed := *claim
+	doomed.DeletionTimestamp = new(metav1.Now())
+	objects.Put(&doomed)
+}
+
+func retained(objects store.Objects, claim *corev1.PersistentVolumeClaim) bool {
+	volume, bound := store.Get[*corev1.PersistentVolume](objects, "", claim.Spec.VolumeName)
+	return bound && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+}
+
+// eraseClaims erases the doomed claims, and the ephemeral ones whose pod has gone.
+func (n *Node) eraseClaims(ctx context.Context) (err error) {
+	objects := n.store.Snapshot()
+	leaving, _ := n.cluster.departures()
+	pods := slices.Concat(store.List[*corev1.Pod](objects), leaving, n.dormant)
+	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
+		ownerGone := claim.OwnerReferences != nil && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(claim, pod) })
+		if claim.DeletionTimestamp != nil || ownerGone {
+			err = errors.Join(err, n.erase(ctx, claim, retained(objects, claim)))
+		}
+	}
+	return err
+}
+
+func (n *Node) erase(ctx context.Context, claim *corev1.PersistentVolumeClaim, retain bool) error {
+	// An unbound claim may have a volume too, if binding it was interrupted.
+	name := claim.Spec.VolumeName
+	if name == "" {
+		name = "pvc-" + string(claim.UID)
+	}
+	if !retain {
+		if err := n.agent.Delete(ctx, name); err != nil {
+			return fmt.Errorf("erase claim %s: %w", claim.Name, err)
+		}
+	}
+	err := n.store.Update(func(objects store.Objects) error {
+		delete(objects, manifest.KeyOf(claim))
+		delete(objects, store.KeyFor[*corev1.PersistentVolume]("", name))
+		return nil
+	})
+	return errors.Join(err, n.findUnclaimed(ctx))
+}
+
+// EraseVolume erases a volume that no claim is bound to.
+func (n *Node) EraseVolume(ctx context.Context, name string) error {
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	if volume, bound := store.Get[*corev1.PersistentVolume](n.store.Snapshot(), "", name); bound {
+		claim := volume.Spec.ClaimRef
+		return fmt.Errorf("volume %s belongs to a claim; run: berth delete pvc %s -n %s --yes", name, claim.Name, claim.Namespace)
+	}
+	if _, err := n.agent.Volume(name); errors.Is(err, storage.ErrNotFound) {
+		return err
+	}
+	return errors.Join(n.agent.Delete(ctx, name), n.findUnclaimed(ctx))
+}

@@ -1,0 +1,171 @@
+package standalone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/standalone/store"
+)
+
+// fileAnnotation names the file that keeps an object applied.
+const fileAnnotation = "berth.io/manifest"
+
+const (
+	// settle is how long a directory must be quiet before it is read.
+	settle = 200 * time.Millisecond
+	// absence is how long an object must be missing before it is deleted. An editor
+	// that saves by renaming takes far less.
+	absence = 5 * time.Second
+)
+
+// follower keeps a directory's manifests applied.
+type follower struct {
+	*Node
+	dir          string
+	missingSince map[manifest.Key]time.Time
+	// said holds what the last look logged, so that it is not logged again.
+	said, saying []string
+}
+
+func (n *Node) follow(ctx context.Context, dir string) error {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		return err
+	}
+	defer watcher.Close()
+	f := follower{Node: n, dir: dir}
+	for due := time.After(0); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-watcher.Events:
+			due = time.After(settle)
+		case <-watcher.Errors:
+			due = time.After(settle)
+		case <-due:
+			// Adding it each time follows a directory that was replaced.
+			pause := resync
+			if watched := watcher.Add(dir) == nil; !f.look(ctx) || !watched {
+				pause = time.Second
+			}
+			due = time.After(pause)
+		}
+	}
+}
+
+func (f *follower) say(message string) {
+	if f.saying = append(f.saying, message); !slices.Contains(f.said, message) {
+		f.log.Warn(message)
+	}
+}
+
+// look applies the directory once, and reports whether nothing is left to wait for.
+func (f *follower) look(ctx context.Context) (settled bool) {
+	f.said, f.saying = f.saying, nil
+	files, err := manifest.Files(f.dir)
+	if err != nil {
+		f.say(fmt.Sprintf("leaving the pods as they are: %v", err))
+		return false
+	}
+	settled = !slices.ContainsFunc(files, beingWritten)
+	set, doubtful := f.read(files)
+	var items store.Items
+	for _, d := range set.Documents {
+		annotations := d.Object.GetAnnotations()
+		if annotations == nil {
+			annotations = map[string]string{}
+		}
+		annotations[fileAnnotation] = d.File
+		d.Object.SetAnnotations(annotations)
+		items = append(items, d.Object)
+	}
+	outcomes, err := f.Apply(ctx, items)
+	if err == nil {
+		var removed []control.Outcome
+		removed, _, err = f.unstore(ctx, control.Deletion{Keys: f.abandoned(items.Objects(), doubtful)})
+		outcomes = append(outcomes, removed...)
+	}
+	if err != nil {
+		f.say(fmt.Sprintf("cannot apply %s: %v", f.dir, err))
+	}
+	for _, outcome := range outcomes {
+		if outcome.Done != unchanged {
+			f.log.Info(outcome.String())
+		}
+	}
+	return settled && err == nil && len(f.missingSince) == 0
+}
+
+// read returns what the sound files hold, and the names of the others.
+func (f *follower) read(files []string) (set *manifest.Set, doubtful []string) {
+	set = new(manifest.Set)
+	for _, file := range files {
+		part, err := manifest.Read([]string{file}, nil)
+		if unfinished := beingWritten(file); unfinished || err != nil {
+			doubtful = append(doubtful, file)
+			if !unfinished {
+				f.say(fmt.Sprintf("leaving a file's objects as they are: %v", err))
+			}
+			continue
+		}
+		set.Documents = append(set.Documents, part.Documents...)
+		for _, notice := range part.Notices {
+			f.say(notice)
+		}
+	}
+	for {
+		located, bad := errors.AsType[*manifest.Error](f.Admit(set, f.store.Snapshot()))
+		if !bad {
+			return set, doubtful
+		}
+		f.say(fmt.Sprintf("leaving a file's objects as they are: %v", located))
+		file := located.Problems[0].File
+		doubtful = append(doubtful, file)
+		set.Documents = slices.DeleteFunc(set.Documents, func(d manifest.Document) bool { return d.File == file })
+	}
+}
+
+// beingWritten asks the kernel for a read lease, which it refuses while any process
+// has the file open for writing.
+func beingWritten(path string) bool {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	_, err = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	return errors.Is(err, unix.EAGAIN)
+}
+
+// abandoned returns the directory's objects that no file has held for a while.
+// While any file is in doubt there are none, since an object may have moved to it.
+func (f *follower) abandoned(present store.Objects, doubtful []string) (keys []manifest.Key) {
+	missing := map[manifest.Key]time.Time{}
+	for key, object := range f.store.Snapshot() {
+		file := object.GetAnnotations()[fileAnnotation]
+		if len(doubtful) > 0 || present[key] != nil || filepath.Dir(file) != f.dir || key.Kind == "PersistentVolumeClaim" {
+			continue
+		}
+		since, known := f.missingSince[key]
+		switch {
+		case !known:
+			missing[key] = time.Now()
+		case time.Since(since) < absence:
+			missing[key] = since
+		default:
+			keys = append(keys, key)
+		}
+	}
+	f.missingSince = missing
+	return keys
+}

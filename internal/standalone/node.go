@@ -1,0 +1,177 @@
+// Package standalone does a cluster's part on one machine: it stores objects,
+// binds claims, turns workloads into pods, and runs containerd, the agent and the
+// kubelet beside each other. It erases a claim only when asked for that by name,
+// or when it is a departed pod's ephemeral volume.
+package standalone
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/containerd"
+	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/standalone/workload"
+	"berth.io/berth/kubelet"
+)
+
+// Config says how to run a node.
+type Config struct {
+	Machine
+	// Agent's Root, NodeID, OnChange and Log are set by Open. Its KubeletDir
+	// defaults to one under the root.
+	Agent         agent.Config
+	Network       containerd.Network
+	ImageArchives []string
+	// Manifests, if set, is a directory whose files are kept applied.
+	Manifests string
+	// Transient keeps pods, workloads, ConfigMaps and Secrets in memory only, and
+	// leaves the stored pods dormant.
+	Transient bool
+	Log       *slog.Logger
+}
+
+// Node is one machine's stand-in for a cluster.
+type Node struct {
+	Machine
+	config  Config
+	log     *slog.Logger
+	store   *store.Store
+	cluster *cluster
+	agent   *agent.Agent
+	closers []io.Closer
+	dormant []*corev1.Pod
+
+	updates     chan kubelet.PodUpdate
+	roomChanged chan struct{}
+	// kubeletGone is closed once the kubelet has stopped.
+	kubeletGone chan struct{}
+
+	// changing makes changes take turns, and guards the rest.
+	changing sync.Mutex
+	// These are what the agent and the kubelet were last told.
+	inForce   []v1alpha1.Pool
+	given     map[types.UID]*corev1.Pod
+	mountable []manifest.Object
+	// unclaimed is as unclaimed returns it.
+	unclaimed   map[manifest.Key]string
+	lastTrouble string
+}
+
+const storeFile = "objects.db"
+
+// Stored returns the objects of a root whose node is not running.
+func Stored(root string) (store.Objects, error) {
+	objects, err := store.Load(filepath.Join(root, storeFile))
+	if errors.Is(err, durable.ErrLocked) {
+		err = taken(root)
+	}
+	return objects, err
+}
+
+func taken(root string) error {
+	return fmt.Errorf("%s is %w: another berth runs there; use berth apply, or another --root", root, durable.ErrLocked)
+}
+
+// Open takes charge of a root, and starts nothing. A root that another berth has
+// is durable.ErrLocked.
+func Open(ctx context.Context, config Config) (*Node, error) {
+	n := &Node{
+		Machine: config.Machine, config: config, log: config.Log,
+		updates: make(chan kubelet.PodUpdate), roomChanged: make(chan struct{}, 1), kubeletGone: make(chan struct{}),
+	}
+	if err := n.open(ctx); err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	return n, nil
+}
+
+func (n *Node) open(ctx context.Context) (err error) {
+	if err := os.MkdirAll(n.Root, 0o750); err != nil {
+		return err
+	}
+	lock, err := durable.Lock(filepath.Join(n.Root, "node.lock"))
+	if errors.Is(err, durable.ErrLocked) {
+		return taken(n.Root)
+	} else if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, lock)
+	if n.store, err = store.Open(filepath.Join(n.Root, storeFile), n.lasting); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.store)
+	n.cluster = &cluster{store: n.store, log: n.log, leaving: map[types.UID]*corev1.Pod{}, left: make(chan struct{})}
+	if err := n.store.Note(n.resume); err != nil {
+		return err
+	}
+
+	settings := &n.config.Agent
+	settings.Root, settings.NodeID, settings.Log = n.Root, n.Name, n.log
+	settings.KubeletDir = cmp.Or(settings.KubeletDir, filepath.Join(n.Root, "kubelet"))
+	settings.OnChange = func() {
+		select {
+		case n.roomChanged <- struct{}{}:
+		default:
+		}
+	}
+	if n.agent, err = agent.Open(ctx, *settings); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.agent)
+	return n.findUnclaimed(ctx)
+}
+
+// Runs reports whether objects of a kind are pods or make them.
+func Runs(kind string) bool { return kind == "Pod" || workload.Is(kind) }
+
+func (n *Node) lasting(key manifest.Key) bool {
+	return !n.config.Transient || !Runs(key.Kind) && key.Kind != "ConfigMap" && key.Kind != "Secret"
+}
+
+// resume forgets the statuses that the kubelet will find out afresh, and sets
+// aside the stored pods of a transient node.
+func (n *Node) resume(objects store.Objects) error {
+	for _, pod := range store.List[*corev1.Pod](objects) {
+		if n.config.Transient {
+			n.dormant = append(n.dormant, pod)
+		} else if !podspec.Ended(pod) {
+			setStatus(objects, pod, corev1.PodStatus{Phase: corev1.PodPending, StartTime: pod.Status.StartTime})
+		}
+	}
+	for key := range objects {
+		if n.config.Transient && Runs(key.Kind) {
+			delete(objects, key)
+		}
+	}
+	return nil
+}
+
+// Watch returns the objects, and a channel that is closed when they change.
+func (n *Node) Watch() (store.Objects, <-chan struct{}) { return n.store.Watch() }
+
+// KubeletDir returns the kubelet's directory.
+func (n *Node) KubeletDir() string { return n.config.Agent.KubeletDir }
+
+// Close lets go of the root, after Run has returned.
+func (n *Node) Close() (err error) {
+	for _, closer := range slices.Backward(n.closers) {
+		err = errors.Join(err, closer.Close())
+	}
+	return err
+}

@@ -1,0 +1,188 @@
+package standalone
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/standalone/workload"
+	"berth.io/berth/kubelet"
+)
+
+const (
+	source = "standalone"
+	// resync also notices room that a filesystem has gained.
+	resync = 30 * time.Second
+	retry  = 2 * time.Second
+)
+
+// keepReconciling reconciles whenever the store, the room or the node's pods change.
+func (n *Node) keepReconciling(ctx context.Context) {
+	for {
+		_, outdated := n.store.Watch()
+		_, left := n.cluster.departures()
+		n.changing.Lock()
+		due := n.reconcile(ctx)
+		n.changing.Unlock()
+		select {
+		case <-ctx.Done():
+			return
+		case <-outdated:
+		case <-left:
+		case <-n.roomChanged:
+		case <-time.After(time.Until(due)):
+		}
+	}
+}
+
+// reconcile does the cluster's part once, and returns when it is next due.
+// It needs n.changing.
+func (n *Node) reconcile(ctx context.Context) time.Time {
+	due, err := n.expandWorkloads()
+	err = errors.Join(err, n.setPools(ctx, n.store.Snapshot()), n.schedule(ctx), n.eraseClaims(ctx), n.bindImmediateClaims(ctx))
+	if err == nil || ctx.Err() != nil {
+		n.lastTrouble = ""
+		return due
+	}
+	if err.Error() != n.lastTrouble {
+		n.lastTrouble = err.Error()
+		n.log.Error("cannot carry out the manifests", "error", err)
+	}
+	return time.Now().Add(retry)
+}
+
+func (n *Node) setPools(ctx context.Context, objects store.Objects) error {
+	pools := n.pools(objects)
+	if n.inForce != nil && equality.Semantic.DeepEqual(pools, n.inForce) {
+		return nil
+	}
+	if err := n.agent.SetPools(ctx, pools); err != nil {
+		return err
+	}
+	n.inForce = pools
+	return nil
+}
+
+// expandWorkloads gives each workload its pods and claims, and deletes the pods
+// that no workload wants.
+func (n *Node) expandWorkloads() (due time.Time, err error) {
+	now := time.Now()
+	due = now.Add(resync)
+	err = n.store.Update(func(objects store.Objects) error {
+		owned := map[types.UID][]*corev1.Pod{}
+		for _, pod := range store.List[*corev1.Pod](objects) {
+			if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+				owned[owner.UID] = append(owned[owner.UID], pod)
+				delete(objects, manifest.KeyOf(pod))
+			}
+		}
+		for _, object := range store.List[manifest.Object](objects) {
+			plan := workload.Next(object, owned[object.GetUID()], now)
+			adopt(objects, plan)
+			if !plan.Recheck.IsZero() && plan.Recheck.Before(due) {
+				due = plan.Recheck
+			}
+		}
+		for _, pod := range store.List[*corev1.Pod](objects) {
+			if !podspec.Ended(pod) {
+				adopt(objects, workload.Plan{Claims: workload.EphemeralClaims(pod)})
+			}
+		}
+		return nil
+	})
+	return due, err
+}
+
+func adopt(objects store.Objects, plan workload.Plan) {
+	if plan.Job != nil {
+		objects.Put(plan.Job)
+	}
+	for _, pod := range plan.Pods {
+		if pod.UID == "" {
+			stamp(pod)
+		}
+		objects.Put(pod)
+	}
+	for _, claim := range plan.Claims {
+		if _, exists := objects[manifest.KeyOf(claim)]; !exists {
+			objects.Put(stamp(claim))
+		}
+	}
+}
+
+// schedule gives the kubelet every pod that suits the machine and has its claims.
+func (n *Node) schedule(ctx context.Context) error {
+	objects := n.store.Snapshot()
+	next := map[types.UID]*corev1.Pod{}
+	var pods []*corev1.Pod
+	var err error
+	for _, pod := range store.List[*corev1.Pod](objects) {
+		given, known := n.given[pod.UID]
+		if !known && !podspec.Ended(pod) {
+			if why := n.place(ctx, pod); why != nil {
+				err = errors.Join(err, n.markUnschedulable(pod, why))
+				continue
+			}
+		}
+		if !known || given.Generation != pod.Generation {
+			given = pod
+		}
+		next[pod.UID], pods = given, append(pods, given)
+	}
+	if n.given == nil || !maps.Equal(next, n.given) {
+		for uid, pod := range n.given {
+			if next[uid] == nil {
+				n.cluster.leave(pod)
+			}
+		}
+		n.given = next
+		n.tell(kubelet.SET, pods)
+	}
+	if files := mountable(objects); !slices.Equal(files, n.mountable) {
+		n.mountable = files
+		n.tell(kubelet.RECONCILE, pods)
+	}
+	return err
+}
+
+// mountable lists the objects whose changes must reach running pods' files.
+func mountable(objects store.Objects) []manifest.Object {
+	return slices.DeleteFunc(store.List[manifest.Object](objects), func(object manifest.Object) bool {
+		kind := manifest.KeyOf(object).Kind
+		return kind != "ConfigMap" && kind != "Secret"
+	})
+}
+
+func (n *Node) tell(op kubelet.PodOperation, pods []*corev1.Pod) {
+	select {
+	case n.updates <- kubelet.PodUpdate{Op: op, Pods: pods, Source: source}:
+	case <-n.kubeletGone:
+	}
+}
+
+func (n *Node) markUnschedulable(pod *corev1.Pod, why error) error {
+	if pod.Status.Reason == corev1.PodReasonUnschedulable && pod.Status.Message == why.Error() {
+		return nil
+	}
+	n.cluster.RecordEvent(pod, corev1.EventTypeWarning, "FailedScheduling", why.Error())
+	return n.store.Note(func(objects store.Objects) error {
+		setStatus(objects, pod, corev1.PodStatus{
+			Phase: corev1.PodPending, Reason: corev1.PodReasonUnschedulable, Message: why.Error(),
+			Conditions: []corev1.PodCondition{{
+				Type: corev1.PodScheduled, Status: corev1.ConditionFalse, LastTransitionTime: metav1.Now(),
+				Reason: corev1.PodReasonUnschedulable, Message: why.Error(),
+			}},
+		})
+		return nil
+	})
+}

@@ -1,0 +1,60 @@
+package standalone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/standalone/store"
+)
+
+func (n *Node) routes() http.Handler {
+	mux := http.NewServeMux()
+	control.State.Handle(mux, func(context.Context, control.Nothing) (control.NodeState, error) { return n.state(), nil })
+	control.Apply.Handle(mux, func(ctx context.Context, items store.Items) (control.Applied, error) {
+		if n.config.Transient {
+			return control.Applied{}, errors.New("berth run has this root, and keeps nothing; use berth node")
+		}
+		outcomes, err := n.Apply(ctx, items)
+		return control.Applied{Outcomes: outcomes, Warnings: n.unschedulable(outcomes)}, err
+	})
+	control.Await.Handle(mux, func(ctx context.Context, request control.Wait) (control.Nothing, error) {
+		return control.Nothing{}, n.Await(ctx, request.Keys, Ready)
+	})
+	control.Delete.Handle(mux, n.Delete)
+	control.EraseVolume.Handle(mux, func(ctx context.Context, name string) (control.Nothing, error) {
+		return control.Nothing{}, n.EraseVolume(ctx, name)
+	})
+	return mux
+}
+
+// state returns what commands need to know of the node.
+func (n *Node) state() control.NodeState {
+	leaving, _ := n.cluster.departures()
+	return control.NodeState{
+		Name: n.Name, Labels: n.Labels, KubeletDir: n.KubeletDir(),
+		Objects: slices.Collect(maps.Values(n.store.Snapshot())), Leaving: leaving,
+	}
+}
+
+// unschedulable says which pods of these objects the kubelet has not been given, and why.
+func (n *Node) unschedulable(outcomes []control.Outcome) (warnings []string) {
+	var keys []manifest.Key
+	for _, outcome := range outcomes {
+		keys = append(keys, outcome.Key)
+	}
+	pods, _, _ := survey(n.store.Snapshot(), keys, Ready)
+	for _, pod := range pods {
+		if pod.Status.Reason == corev1.PodReasonUnschedulable {
+			warnings = append(warnings, fmt.Sprintf("pod %s is pending: %s", pod.Name, pod.Status.Message))
+		}
+	}
+	return warnings
+}

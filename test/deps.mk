@@ -1,0 +1,26 @@
+# What the tests and benchmarks run, besides berth: built from pinned modules and
+# Debian's packages, and kept under bin/.
+
+TOOLS := etcd kube-apiserver containerd2/containerd
+
+test-deps: test-packages build bin/example.tar bin/postgres.tar $(addprefix bin/tools/,$(TOOLS))
+
+# upstream builds a program of the module in test/upstream.
+upstream = go -C test/upstream build -ldflags=-s -o $(CURDIR)/$@
+
+bin/tools/etcd: | test/upstream/go.mod
+	$(upstream) go.etcd.io/etcd/server/v3
+
+bin/tools/kube-apiserver: | test/upstream/go.mod
+	$(upstream) k8s.io/kubernetes/cmd/kube-apiserver
+
+bin/tools/containerd2/containerd: test/containerd2/go.mod
+	go -C test/containerd2 build -ldflags=-s -tags no_btrfs,no_devmapper,no_zfs,no_tracing -o $(CURDIR)/$(@D)/ tool
+
+$(CURDIR)/bin/tools/golangci-lint:
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+bin/postgres.tar: scripts/postgres-tree | test-packages
+	scripts/postgres-tree $@.tree
+	go run ./examples/image -name localhost/berth-postgres:1 -rootfs $@.tree > $@
+	rm $@.tree
