@@ -75,6 +75,7 @@ func TestUpstreamGivesDisksToOnePodAfterAnother(t *testing.T) {
 	check(t, err)
 	serve(t, plugin)
 	k := startKubelet(t)
+	k.await(raw, 3)
 	first := newPod("first", raw, 2)
 	first.Spec.InitContainers = newPod("", raw, 1).Spec.Containers
 	first.Spec.InitContainers[0].Name = "init"
