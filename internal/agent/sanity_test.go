@@ -43,7 +43,7 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 	}
 	gomega.RegisterFailHandler(ginkgo.Fail)
 	suite, reporter := ginkgo.GinkgoConfiguration()
-	suite.RandomSeed, reporter.NoColor = 1, true
+	suite.RandomSeed, suite.FailFast, reporter.NoColor = 1, true, true
 	ginkgo.RunSpecs(t, "csi-sanity", suite, reporter)
 	whole.awaitFree(len(disks))
 }

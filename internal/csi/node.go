@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"sync"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -18,6 +19,8 @@ import (
 type node struct {
 	spec.UnimplementedNodeServer
 	core *storage.Core
+	// soleTargets has the target of each volume that is published for a single writer.
+	soleTargets *sync.Map
 }
 
 func (n node) NodeGetInfo(context.Context, *spec.NodeGetInfoRequest) (*spec.NodeGetInfoResponse, error) {

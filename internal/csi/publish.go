@@ -35,12 +35,29 @@ func (n node) NodePublishVolume(ctx context.Context, r *spec.NodePublishVolumeRe
 	if err := checkFit(lease.Volume, capability); err != nil {
 		return nil, err
 	}
+	if capability.GetAccessMode().GetMode() == spec.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER {
+		if err := n.claimSoleTarget(lease, target); err != nil {
+			return nil, err
+		}
+	}
 	if lease.FSType == "" {
 		err = publishDevice(lease, target)
 	} else {
 		err = publishDirectory(lease, staging, target, readOnly)
 	}
 	return &spec.NodePublishVolumeResponse{}, err
+}
+
+// claimSoleTarget backs up the kubelet's own check of ReadWriteOncePod. It goes
+// by memory, because the mount table can show one target under several paths.
+func (n node) claimSoleTarget(lease *storage.Lease, target string) error {
+	if other, known := n.soleTargets.Load(lease.Name); known && other != target {
+		if mounted, _ := holds(lease, other.(string)); mounted != nil {
+			return status.Errorf(codes.FailedPrecondition, "volume %q is for one pod, and is published at %s", lease.Name, other)
+		}
+	}
+	n.soleTargets.Store(lease.Name, target)
+	return nil
 }
 
 func publishDevice(lease *storage.Lease, target string) error {
@@ -89,11 +106,15 @@ func publishDirectory(lease *storage.Lease, staging, target string, readOnly boo
 }
 
 // NodeUnpublishVolume needs neither the ledger nor the disk, so a pod can always end.
-func (node) NodeUnpublishVolume(_ context.Context, r *spec.NodeUnpublishVolumeRequest) (*spec.NodeUnpublishVolumeResponse, error) {
+func (n node) NodeUnpublishVolume(_ context.Context, r *spec.NodeUnpublishVolumeRequest) (*spec.NodeUnpublishVolumeResponse, error) {
 	if err := checkPath("target path", r.GetTargetPath()); err != nil {
 		return nil, err
 	}
-	return &spec.NodeUnpublishVolumeResponse{}, errors.Join(unpublish(r.GetTargetPath()), unpublish(r.GetTargetPath()+scratchSuffix))
+	if err := errors.Join(unpublish(r.GetTargetPath()), unpublish(r.GetTargetPath()+scratchSuffix)); err != nil {
+		return nil, err
+	}
+	n.soleTargets.CompareAndDelete(r.GetVolumeId(), r.GetTargetPath())
+	return &spec.NodeUnpublishVolumeResponse{}, nil
 }
 
 func unpublish(path string) error {

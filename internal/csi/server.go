@@ -10,6 +10,7 @@ import (
 	"net"
 	"path/filepath"
 	"runtime/debug"
+	"sync"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sync/errgroup"
@@ -43,7 +44,7 @@ func Serve(ctx context.Context, core *storage.Core, kubeletDir string, log *slog
 		return err
 	}
 	services := NewServer(local{core})
-	spec.RegisterNodeServer(services, node{core: core})
+	spec.RegisterNodeServer(services, node{core: core, soleTargets: new(sync.Map)})
 	registrar := grpc.NewServer()
 	registration.RegisterRegistrationServer(registrar, registrant{endpoint: endpoint, log: log})
 
