@@ -52,13 +52,18 @@ func (m FileMirror) Load(context.Context) (owners Owners, err error) {
 	if err != nil {
 		return owners, err
 	}
+	return ParseOwners(string(m), text)
+}
+
+// ParseOwners reads Owners from JSON. Its errors name the source.
+func ParseOwners(source string, text []byte) (owners Owners, _ error) {
 	switch err := json.Unmarshal(text, &owners); {
 	case owners.Version > Version:
-		return Owners{}, fmt.Errorf("%s was %w", m, ErrNewer)
+		return Owners{}, fmt.Errorf("%s was %w", source, ErrNewer)
 	case err != nil:
-		return Owners{}, fmt.Errorf("%s is %w: %w", m, ErrCorrupt, err)
+		return Owners{}, fmt.Errorf("%s is %w: %w", source, ErrCorrupt, err)
 	case owners.Version < 1:
-		return Owners{}, fmt.Errorf("%s is %w: it has no version", m, ErrCorrupt)
+		return Owners{}, fmt.Errorf("%s is %w: it has no version", source, ErrCorrupt)
 	}
 	return owners, nil
 }

@@ -1,0 +1,63 @@
+package clusteragent
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/storage"
+)
+
+// statusDelay merges a burst of changes into one write. Readers subtract what
+// is not counted yet, so the delay overfills nothing.
+const statusDelay = 500 * time.Millisecond
+
+// publish brings the node's room and disks in its NodeStorage up to date.
+func (a *adapter) publish(ctx context.Context, id string) error {
+	view := a.core.View()
+	disks, err := view.Disks(ctx)
+	if err != nil {
+		return err
+	}
+	var fresh v1alpha1.NodeStorageStatus
+	clusterroom.Publish(&fresh, view.Room(), view.VolumeNames())
+	for _, d := range disks {
+		fresh.Disks = append(fresh.Disks, diskStatus(d))
+	}
+	a.report.observe(a.storage.Get(id))
+	return a.report.write(ctx, func(object *v1alpha1.NodeStorage) {
+		status := &object.Status
+		if !bytes.Equal(status.Counted, fresh.Counted) || !slices.EqualFunc(status.Pools, fresh.Pools, alike) {
+			status.Pools, status.Counted, status.Summary = fresh.Pools, fresh.Counted, fresh.Summary
+		}
+		status.Disks = fresh.Disks
+		meta.SetStatusCondition(&status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Running"})
+	})
+}
+
+// alike overlooks the drift of a filesystem that others write to, up to a
+// hundredth of its room, so that an idle node writes nothing.
+func alike(published, now v1alpha1.PoolRoom) bool {
+	near := func(a, b int64) bool { return max(a, b)-min(a, b) <= min(a, b)/100 }
+	if near(published.FilesystemBytes, now.FilesystemBytes) {
+		drift := now.FilesystemBytes - published.FilesystemBytes
+		if now.FilesystemBytes = published.FilesystemBytes; now.CapacityBytes-published.CapacityBytes == drift {
+			now.CapacityBytes = published.CapacityBytes
+		}
+	}
+	return equality.Semantic.DeepEqual(published, now)
+}
+
+func diskStatus(d storage.Disk) v1alpha1.DiskStatus {
+	return v1alpha1.DiskStatus{
+		ID: string(d.ID), Path: d.Path, SizeBytes: d.SizeBytes, State: string(d.State), Reason: d.Reason, Pool: d.Pool,
+		Type: d.Type, Model: d.Model, Serial: d.Serial, Door: d.Owner.Door, Volume: d.Owner.Volume, HolderUID: d.Owner.UID,
+	}
+}

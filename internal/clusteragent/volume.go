@@ -1,0 +1,137 @@
+package clusteragent
+
+import (
+	"context"
+	"errors"
+	"syscall"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/storage"
+)
+
+func (a *adapter) volumeChanged(old, v *v1alpha1.Volume) {
+	if old != nil && (v == nil || v.UID != old.UID) {
+		a.admission.waiting.Delete(old.UID)
+	}
+	if v == nil {
+		return
+	}
+	a.volumeWork.Add(v.Name)
+	for _, group := range groupOf(v) {
+		for _, member := range a.volumes.Indexed(group) {
+			a.volumeWork.Add(member.Name)
+		}
+	}
+}
+
+// wasReady says whether a Volume may ever have held data.
+func wasReady(v *v1alpha1.Volume) bool {
+	return v.Spec.Published || v.Status.Phase == v1alpha1.VolumeReady || v.Status.Phase == v1alpha1.VolumeLost
+}
+
+// reconcile takes a Volume one step on, and records the outcome in its status.
+func (a *adapter) reconcile(ctx context.Context, name string) error {
+	seen := a.volumes.Get(name)
+	if seen == nil {
+		return nil
+	}
+	v := seen.DeepCopy()
+	var err error
+	switch {
+	case v.Status.Phase == v1alpha1.VolumeErased, v.Status.Phase == v1alpha1.VolumeRefused && !v.Spec.Erase:
+	case v.Spec.Erase:
+		err = a.erase(ctx, v)
+	case v.Spec.Forgotten:
+		if err = a.core.Disown(ctx, name); err == nil {
+			setPhase(v, v1alpha1.VolumeSetAside, "Forgotten", "an operator forgot it, and its data is kept")
+		}
+	case wasReady(v):
+		a.confirm(v)
+	default:
+		err = a.create(ctx, v)
+	}
+	return errors.Join(err, a.record(ctx, seen, v))
+}
+
+func (a *adapter) record(ctx context.Context, seen, v *v1alpha1.Volume) error {
+	if equality.Semantic.DeepEqual(seen.Status, v.Status) {
+		return nil
+	}
+	_, err := a.Client.Volumes.UpdateStatus(ctx, v)
+	if err == nil {
+		// The next step must not start from the status that this one replaced.
+		_, err = a.volumes.Await(ctx, v.Name, func(now *v1alpha1.Volume) bool { return now == nil || now.ResourceVersion != seen.ResourceVersion })
+	}
+	return kube.IgnoreNotFound(err)
+}
+
+func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
+	var made storage.Volume
+	err := a.admit(ctx, v)
+	if err == nil {
+		made, err = a.core.Create(ctx, clusterroom.Demand(v))
+		if errors.Is(err, syscall.ENOSPC) && !a.recorded(v) {
+			a.admission.refused.Store(v.UID, err)
+		}
+	}
+	switch {
+	case err == nil:
+		setReady(v, made)
+	case errors.Is(err, errIncomplete):
+		a.volumeWork.AddAfter(v.Name, time.Second)
+	case a.admission.refusal(v.UID) == nil:
+		setPhase(v, v1alpha1.VolumePending, "Failed", err.Error())
+		return err
+	case noRoom(err) || errors.Is(err, syscall.ENOSPC):
+		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonNoRoom, err.Error())
+	default:
+		setPhase(v, v1alpha1.VolumeRefused, "Invalid", err.Error())
+	}
+	return nil
+}
+
+// confirm looks for a volume that was once ready, and never makes it.
+func (a *adapter) confirm(v *v1alpha1.Volume) {
+	if found, err := a.core.Volume(v.Name); err != nil || found.State != storage.VolumeReady {
+		setPhase(v, v1alpha1.VolumeLost, "NotInLedger", "the node has no record of it, and it is never made again empty")
+	} else if v.Status.Phase != v1alpha1.VolumeReady {
+		setReady(v, found)
+	}
+}
+
+func (a *adapter) erase(ctx context.Context, v *v1alpha1.Volume) error {
+	// An admission that read the Volume before its spec changed ends first.
+	a.admission.Lock()
+	a.admission.refused.Store(v.UID, errAbandoned)
+	a.admission.Unlock()
+	err := a.core.Delete(ctx, v.Name)
+	switch {
+	case err == nil:
+		setPhase(v, v1alpha1.VolumeErased, "Erased", "")
+	case errors.Is(err, storage.ErrInUse):
+		setPhase(v, v.Status.Phase, v1alpha1.ReasonInUse, err.Error())
+	default:
+		setPhase(v, v.Status.Phase, "EraseFailed", err.Error())
+	}
+	return err
+}
+
+func setReady(v *v1alpha1.Volume, made storage.Volume) {
+	v.Status.Phase, v.Status.Disk = v1alpha1.VolumeReady, made.Disk
+	v.Status.Size = resource.NewQuantity(made.SizeBytes, resource.BinarySI)
+	meta.SetStatusCondition(&v.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Present"})
+}
+
+// setPhase records that a Volume is not ready for use, and why.
+func setPhase(v *v1alpha1.Volume, phase v1alpha1.VolumePhase, reason, message string) {
+	v.Status.Phase = phase
+	meta.SetStatusCondition(&v.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: reason, Message: message})
+}

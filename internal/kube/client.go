@@ -1,0 +1,102 @@
+// Package kube is berth's client of the Kubernetes API: typed calls, caches and
+// work queues for the few kinds that it uses. It decides nothing. It leaves out
+// client-go's clientset, whose scheme every berth process would pay for in memory.
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"berth.io/berth/api/v1alpha1"
+)
+
+// Client reaches one API server. A namespaced Resource spans all namespaces until In narrows it.
+type Client struct {
+	Pools             Resource[*v1alpha1.Pool]
+	NodeStorages      Resource[*v1alpha1.NodeStorage]
+	Volumes           Resource[*v1alpha1.Volume]
+	Nodes             Resource[*corev1.Node]
+	Pods              Resource[*corev1.Pod]
+	Claims            Resource[*corev1.PersistentVolumeClaim]
+	PersistentVolumes Resource[*corev1.PersistentVolume]
+	Events            Resource[*corev1.Event]
+	Classes           Resource[*storagev1.StorageClass]
+	Capacities        Resource[*storagev1.CSIStorageCapacity]
+	Leases            Resource[*coordinationv1.Lease]
+}
+
+// Load reads a kubeconfig file. With no path it looks where kubectl does, and
+// then at the pod's service account. It returns the default namespace too.
+func Load(path, context string) (config *rest.Config, namespace string, err error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = path
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context})
+	if config, err = loader.ClientConfig(); clientcmd.IsEmptyConfig(err) {
+		return nil, "", errors.New("no cluster is configured: give --kubeconfig, or set KUBECONFIG")
+	}
+	if err == nil {
+		namespace, _, err = loader.Namespace()
+	}
+	if err != nil {
+		return nil, "", fmt.Errorf("read the kubeconfig: %w", err)
+	}
+	return config, namespace, nil
+}
+
+// New returns a client. It makes no call. Unless config sets a rate, it leaves
+// throttling to the server's priority and fairness.
+func New(config *rest.Config) (*Client, error) {
+	scheme := runtime.NewScheme()
+	kinds := runtime.NewSchemeBuilder(v1alpha1.AddToScheme, corev1.AddToScheme, storagev1.AddToScheme, coordinationv1.AddToScheme)
+	if err := kinds.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	config = rest.CopyConfig(config)
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	if config.QPS == 0 {
+		config.QPS = -1
+	}
+	if err := rest.SetKubernetesDefaults(config); err != nil {
+		return nil, err
+	}
+	transport, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	berth, err1 := group(*config, transport, v1alpha1.GroupVersion, runtime.ContentTypeJSON)
+	core, err2 := group(*config, transport, corev1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
+	storage, err3 := group(*config, transport, storagev1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
+	coordination, err4 := group(*config, transport, coordinationv1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
+	return &Client{
+		Pools:             resource[v1alpha1.Pool](berth, v1alpha1.PoolResource),
+		NodeStorages:      resource[v1alpha1.NodeStorage](berth, v1alpha1.NodeStorageResource),
+		Volumes:           resource[v1alpha1.Volume](berth, v1alpha1.VolumeResource),
+		Nodes:             resource[corev1.Node](core, "nodes"),
+		Pods:              resource[corev1.Pod](core, "pods"),
+		Claims:            resource[corev1.PersistentVolumeClaim](core, "persistentvolumeclaims"),
+		PersistentVolumes: resource[corev1.PersistentVolume](core, "persistentvolumes"),
+		Events:            resource[corev1.Event](core, "events"),
+		Classes:           resource[storagev1.StorageClass](storage, "storageclasses"),
+		Capacities:        resource[storagev1.CSIStorageCapacity](storage, "csistoragecapacities"),
+		Leases:            resource[coordinationv1.Lease](coordination, "leases"),
+	}, errors.Join(err1, err2, err3, err4)
+}
+
+func group(config rest.Config, transport *http.Client, version schema.GroupVersion, contentType string) (*rest.RESTClient, error) {
+	config.GroupVersion, config.APIPath = &version, "/apis"
+	config.ContentType, config.AcceptContentTypes = contentType, contentType+","+runtime.ContentTypeJSON
+	if version.Group == "" {
+		config.APIPath = "/api"
+	}
+	return rest.RESTClientForConfigAndClient(&config, transport)
+}
