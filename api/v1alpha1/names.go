@@ -8,6 +8,8 @@ const (
 	PoolParameter = "pool"
 	// TopologyKey is the node label that pins a volume to its node.
 	TopologyKey = "berth.io/node-id"
+	// SpreadAnnotation, with one value on several claims of a pod, asks for a different disk for each.
+	SpreadAnnotation = "berth.io/spread"
 	// FuseResource is the resource limit that gives a container /dev/fuse.
 	FuseResource = "berth.io/fuse"
 	// DiskResourcePrefix, followed by a Pool's name, is the resource limit that

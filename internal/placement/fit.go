@@ -3,7 +3,6 @@ package placement
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -17,6 +16,8 @@ type Request struct {
 	Claims []Demand
 	// Disks counts the whole disks that it asks for by limit, by Pool.
 	Disks map[string]int
+	// Apart are its claims, bound or not, that must not share a disk.
+	Apart []Apart
 }
 
 // Plan is how a request fits a node.
@@ -56,22 +57,9 @@ func (m *Misfit) Error() string { return m.reason }
 // Fit places all of a request on a node, or returns a *Misfit. It does not
 // change its arguments.
 func Fit(node Node, request Request) (Plan, error) {
-	plan := Plan{Score: 100, Left: Node{ID: node.ID, Pools: slices.Clone(node.Pools)}}
-	claims := request.byPool()
-	names := slices.Sorted(maps.Keys(claims))
-	for _, name := range names {
-		if misfit := plan.fill(name, claims[name], request.Disks[name]); misfit != nil {
-			misfit.Pool = name
-			return Plan{}, misfit
-		}
-	}
-	if len(names) > 0 {
-		var shares float64
-		for _, name := range names {
-			pool, _ := plan.Left.Pool(name)
-			shares += pool.freeShare()
-		}
-		plan.Score = int(100 * shares / float64(len(names)))
+	var plan Plan
+	if err := request.Query().Fit(node, &plan); err != nil {
+		return Plan{}, err
 	}
 	return plan, nil
 }
@@ -160,7 +148,8 @@ func (plan *Plan) carve(pool *Pool, claims []Demand) *Misfit {
 // pack gives each claim the smallest disk that will do. Serving the tightest
 // limit first finds a disk for every claim whenever any assignment does.
 func (plan *Plan) pack(pool *Pool, claims []Demand, byLimit int) *Misfit {
-	free := slices.SortedFunc(slices.Values(pool.Disks), func(a, b Disk) int {
+	free, claims := slices.Clone(pool.Disks), slices.Clone(claims)
+	slices.SortFunc(free, func(a, b Disk) int {
 		return cmp.Or(cmp.Compare(a.Bytes, b.Bytes), cmp.Compare(a.ID, b.ID))
 	})
 	slices.SortStableFunc(claims, func(a, b Demand) int {
