@@ -68,7 +68,7 @@ func (s *Set) adviseOn(missing Key) string {
 		case key.Kind == missing.Kind && key.Name == missing.Name:
 			return fmt.Sprintf("the one in namespace %q cannot be used from another", key.Namespace)
 		case key.Name == missing.Name && holdsKeys(key) && holdsKeys(missing) && key.Kind != missing.Kind:
-			advice += ", or refer to the " + key.Kind + " of that name"
+			advice = "add it to the manifests, or refer to the " + key.Kind + " of that name"
 		}
 	}
 	return didYouMean(missing.Name, names, advice)

@@ -58,8 +58,8 @@ func DefaultClaim(spec *corev1.PersistentVolumeClaimSpec) {
 }
 
 func defaultSpec(spec *corev1.PodSpec) {
-	setIfZero(&spec.ServiceAccountName, spec.DeprecatedServiceAccount) //nolint:staticcheck // Manifests still use the alias.
-	spec.DeprecatedServiceAccount = spec.ServiceAccountName            //nolint:staticcheck // The server keeps the two equal.
+	setIfZero(&spec.ServiceAccountName, spec.DeprecatedServiceAccount)
+	spec.DeprecatedServiceAccount = spec.ServiceAccountName
 	setIfZero(&spec.DNSPolicy, corev1.DNSClusterFirst)
 	setIfZero(&spec.RestartPolicy, corev1.RestartPolicyAlways)
 	setIfZero(&spec.SchedulerName, corev1.DefaultSchedulerName)

@@ -76,11 +76,12 @@ func (v *validator) action(exec *corev1.ExecAction, get *corev1.HTTPGetAction, p
 }
 
 func (v *validator) port(port intstr.IntOrString, path *field.Path) {
-	if port.Type == intstr.Int {
+	switch {
+	case port.Type == intstr.Int:
 		check.Between(&v.List, path, &port.IntVal, 1, math.MaxUint16)
-	} else if port.IntValue() > 0 {
+	case port.IntValue() > 0:
 		v.Add(field.Invalid(path, port.StrVal, "a port in quotes is a name; remove the quotes"))
-	} else {
+	default:
 		v.Format(path, port.StrVal, validation.IsValidPortName)
 	}
 }
