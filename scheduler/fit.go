@@ -1,0 +1,116 @@
+package scheduler
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/units"
+)
+
+// afterWaiting is the free share of a node where the pod would have to wait for a disk.
+const afterWaiting = -1
+
+var (
+	errClaimsUnsettled = errors.New("waits until the whole disks that claims were promised on the node have been taken")
+	errLimitsUnsettled = errors.New("waits until the whole disks that pods were promised by limit on the node have been taken")
+)
+
+// plans spares each node's Filter an allocation.
+var plans = sync.Pool{New: func() any { return new(placement.Plan) }}
+
+// fit returns the percentage of its pools that the part leaves free on a node.
+func (p *part) fit(node string, v *view) (free int, err error) {
+	for _, pin := range p.pins {
+		if pin.node != node {
+			return 0, fmt.Errorf("claim %q is being provisioned on node %q", pin.claim, pin.node)
+		}
+	}
+	if !p.wantsRoom() {
+		return 100, nil
+	}
+	if v.silence != "" {
+		return 0, errors.New(v.silence)
+	}
+	plan := plans.Get().(*placement.Plan)
+	defer plans.Put(plan)
+	if err = p.query.Fit(v.room, plan); err == nil {
+		free = plan.Score
+	} else if p.fitsReturning(v) {
+		free = afterWaiting
+	} else {
+		return 0, v.explain(err)
+	}
+	return free, p.awaitDoors(v)
+}
+
+// fitsReturning says whether the part fits if the pod waits on the node for the
+// disks by limit that are on their way back.
+func (p *part) fitsReturning(v *view) bool {
+	if len(p.request.Disks) == 0 || len(v.returning)+len(p.freed) == 0 {
+		return false
+	}
+	rest := p.request
+	rest.Disks = maps.Clone(rest.Disks)
+	for name := range rest.Disks {
+		if pool, _ := v.room.Pool(name); pool.Problem == "" && slices.Contains(pool.Via, v1alpha1.DoorDevicePlugin) {
+			rest.Disks[name] -= min(rest.Disks[name], max(0, v.returning[name]+p.freed[name]))
+		}
+	}
+	_, err := placement.Fit(v.room, rest)
+	return err == nil
+}
+
+// awaitDoors lets one door at a time have unsettled whole disks on a node. The
+// agent and the kubelet each choose disks, and could choose the same.
+func (p *part) awaitDoors(v *view) error {
+	if v.claimsUnsettled && len(p.request.Disks) > 0 {
+		return errClaimsUnsettled
+	}
+	if v.limitsUnsettled && slices.ContainsFunc(p.request.Claims, func(d placement.Demand) bool {
+		pool, _ := v.room.Pool(d.Pool)
+		return pool.Kind == placement.Whole
+	}) {
+		return errLimitsUnsettled
+	}
+	return nil
+}
+
+// explain says where room that the node still reports as free has gone.
+func (v *view) explain(err error) error {
+	if misfit, ok := errors.AsType[*placement.Misfit](err); ok && misfit.MissingBytes > 0 && v.promised[misfit.Pool] > 0 {
+		return fmt.Errorf("%w; %s is reserved for other claims", err, units.Bytes(v.promised[misfit.Pool]))
+	}
+	return err
+}
+
+// reachable refuses a node that is not the one of each volume.
+func reachable(volumes []*corev1.PersistentVolume, node *corev1.Node) error {
+	for _, pv := range volumes {
+		if home := homeOf(pv); home != "" && home != clusterroom.NodeID(node) {
+			return fmt.Errorf("volume %q is on node %q", pv.Name, home)
+		}
+	}
+	return nil
+}
+
+// homeOf returns the node ID in a volume's affinity, if that is as berth writes it.
+func homeOf(pv *corev1.PersistentVolume) string {
+	affinity := pv.Spec.NodeAffinity
+	if affinity == nil || affinity.Required == nil || len(affinity.Required.NodeSelectorTerms) != 1 {
+		return ""
+	}
+	for _, e := range affinity.Required.NodeSelectorTerms[0].MatchExpressions {
+		if e.Key == v1alpha1.TopologyKey && e.Operator == corev1.NodeSelectorOpIn && len(e.Values) == 1 {
+			return e.Values[0]
+		}
+	}
+	return ""
+}

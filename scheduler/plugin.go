@@ -1,0 +1,162 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/klog/v2"
+	"k8s.io/kube-scheduler/framework"
+
+	"berth.io/berth/internal/placement"
+)
+
+// Name is the plugin's name in a scheduler's configuration.
+const Name = "Berth"
+
+// readTimeout bounds how long Unreserve waits for the API server.
+const readTimeout = 10 * time.Second
+
+// Plugin adapts a Scheduler to kube-scheduler. It works beside VolumeBinding,
+// which has the claims provisioned on the node that is chosen.
+type Plugin struct {
+	scheduler *Scheduler
+	strategy  Strategy
+	feed      *feed
+	handle    framework.Handle
+	pods      corelisters.PodLister
+	log       klog.Logger
+}
+
+var _ interface {
+	framework.PreFilterPlugin
+	framework.FilterPlugin
+	framework.PreScorePlugin
+	framework.ScorePlugin
+	framework.ReservePlugin
+	framework.EnqueueExtensions
+	framework.SignPlugin
+} = (*Plugin)(nil)
+
+// New is the plugin's factory. Its one argument is "strategy", Spread or Pack.
+// The profiles of one scheduler share a Book.
+func New(ctx context.Context, arguments runtime.Object, handle framework.Handle) (framework.Plugin, error) {
+	parsed, err := parseArgs(arguments)
+	if err != nil {
+		return nil, fmt.Errorf("the args of %s: %w", Name, err)
+	}
+	factory := handle.SharedInformerFactory()
+	feed, err := follow(factory, handle.KubeConfig())
+	if err != nil {
+		return nil, err
+	}
+	return &Plugin{NewScheduler(feed.book), parsed.Strategy, feed, handle, factory.Core().V1().Pods().Lister(), klog.FromContext(ctx)}, nil
+}
+
+// Name returns [Name].
+func (*Plugin) Name() string { return Name }
+
+// cycle is a pod's Needs in its CycleState.
+type cycle struct{ Needs }
+
+func (c *cycle) Clone() framework.StateData { return &cycle{c.Needs} }
+
+// cycleOf returns nil for a pod that wants nothing of berth.
+func cycleOf(state framework.CycleState) *cycle {
+	data, _ := state.Read(Name)
+	c, _ := data.(*cycle)
+	return c
+}
+
+// PreFilter works out what the pod needs, and skips one that needs nothing.
+func (p *Plugin) PreFilter(ctx context.Context, state framework.CycleState, pod *corev1.Pod, _ []framework.NodeInfo) (*framework.PreFilterResult, *framework.Status) {
+	// A pod that has a node is here only to be resized.
+	if pod.Spec.NodeName != "" || !usesStorage(pod) {
+		return nil, framework.NewStatus(framework.Skip)
+	}
+	if err := p.feed.await(ctx); err != nil {
+		return nil, framework.AsStatus(err)
+	}
+	needs, err := p.feed.book.await(pod, p.wake)
+	// The book may have seen the pod go just before it began to wait.
+	if now, _ := p.pods.Pods(pod.Namespace).Get(pod.Name); now == nil || now.UID != pod.UID {
+		p.feed.book.Forget(pod)
+	}
+	if err != nil {
+		return nil, framework.NewStatus(framework.UnschedulableAndUnresolvable, err.Error())
+	}
+	if len(needs.Existing) == 0 && needs.Unbound.empty() {
+		return nil, framework.NewStatus(framework.Skip)
+	}
+	state.Write(Name, &cycle{needs})
+	return nil, nil
+}
+
+// Filter refuses a node with placement's reason. It makes no API call and takes no lock.
+func (p *Plugin) Filter(_ context.Context, state framework.CycleState, _ *corev1.Pod, node framework.NodeInfo) *framework.Status {
+	c := cycleOf(state)
+	if c == nil {
+		return framework.AsStatus(errors.New(Name + " must be enabled at preFilter too"))
+	}
+	err := p.scheduler.Filter(c.Needs, node.Node())
+	if err == nil {
+		return nil
+	}
+	// Preempting a pod frees its disks by limit, but never its volumes.
+	if misfit, ok := errors.AsType[*placement.Misfit](err); ok && misfit.MissingDisks > 0 && misfit.MissingBytes == 0 {
+		return framework.NewStatus(framework.Unschedulable, err.Error())
+	}
+	return framework.NewStatus(framework.UnschedulableAndUnresolvable, err.Error())
+}
+
+// PreScore skips a pod that needs no room.
+func (*Plugin) PreScore(_ context.Context, state framework.CycleState, _ *corev1.Pod, _ []framework.NodeInfo) *framework.Status {
+	if c := cycleOf(state); c == nil || c.Unbound.empty() {
+		return framework.NewStatus(framework.Skip)
+	}
+	return nil
+}
+
+// Score rates a node by the configured Strategy.
+func (p *Plugin) Score(_ context.Context, state framework.CycleState, _ *corev1.Pod, node framework.NodeInfo) (int64, *framework.Status) {
+	if c := cycleOf(state); c != nil {
+		return int64(p.scheduler.Score(c.Needs, node.Node(), p.strategy)), nil
+	}
+	return 0, nil
+}
+
+// ScoreExtensions returns nil, since scores need no normalizing.
+func (*Plugin) ScoreExtensions() framework.ScoreExtensions { return nil }
+
+// Reserve sets the pod's room aside.
+func (p *Plugin) Reserve(_ context.Context, state framework.CycleState, _ *corev1.Pod, nodeName string) *framework.Status {
+	if c := cycleOf(state); c != nil {
+		// The room has just gone. An error, unlike a rejection, has the other nodes tried again.
+		return framework.AsStatus(p.scheduler.Reserve(c.Needs, nodeName))
+	}
+	return nil
+}
+
+// Unreserve gives the room back, but for claims that are already being provisioned.
+func (p *Plugin) Unreserve(ctx context.Context, state framework.CycleState, _ *corev1.Pod, nodeName string) {
+	c := cycleOf(state)
+	if c == nil {
+		return
+	}
+	// VolumeBinding may have written the node to a claim, and the watch not shown it yet.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
+	defer cancel()
+	for _, key := range p.feed.book.heldBy(c.Unbound) {
+		if claim, err := p.handle.ClientSet().CoreV1().PersistentVolumeClaims(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{}); err == nil {
+			p.feed.book.catchUp(claim)
+		} else {
+			p.log.V(2).Info("Releasing a claim that could not be read", "claim", key, "err", err)
+		}
+	}
+	p.scheduler.Unreserve(c.Needs, nodeName)
+}

@@ -1,0 +1,66 @@
+package scheduler
+
+import corev1 "k8s.io/api/core/v1"
+
+// Scheduler places all of a pod's storage on one node, or none of it.
+type Scheduler struct {
+	book  *Book
+	kinds []VolumeScheduler
+}
+
+// NewScheduler returns a scheduler of every kind of pool in a book.
+func NewScheduler(book *Book) *Scheduler {
+	return &Scheduler{book, []VolumeScheduler{NewLVMVolumeScheduler(book), NewDiskVolumeScheduler(book)}}
+}
+
+// Filter returns nil if the node can take the pod, and else the reason, in bytes
+// and disks. It takes no lock.
+func (s *Scheduler) Filter(needs Needs, node *corev1.Node) error {
+	for _, kind := range s.kinds {
+		if err := kind.Filter(needs.Existing, needs.Unbound, node); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Score rates a node from 0 to 100, by how much of its pools the pod would leave
+// free. A node where it does not fit, or would wait for a wipe, gets 0.
+func (s *Scheduler) Score(needs Needs, node *corev1.Node, strategy Strategy) int {
+	v, sum, count := s.book.view(node.Name), 0, 0
+	for i := range needs.Unbound.parts {
+		if p := &needs.Unbound.parts[i]; p.wantsRoom() {
+			free, err := p.fit(node.Name, v)
+			if err != nil || free == afterWaiting {
+				return 0
+			}
+			sum, count = sum+free, count+1
+		}
+	}
+	if count == 0 {
+		return 0
+	}
+	if strategy == Pack {
+		return 100 - sum/count
+	}
+	return sum / count
+}
+
+// Reserve sets the pod's room aside on a node, until its agent has counted it.
+// It checks the room again, and leaves nothing reserved if it fails.
+func (s *Scheduler) Reserve(needs Needs, nodeName string) error {
+	for _, kind := range s.kinds {
+		if err := kind.Reserve(needs.Unbound, nodeName); err != nil {
+			s.Unreserve(needs, nodeName)
+			return err
+		}
+	}
+	return nil
+}
+
+// Unreserve undoes Reserve, if there was one.
+func (s *Scheduler) Unreserve(needs Needs, nodeName string) {
+	for _, kind := range s.kinds {
+		kind.Unreserve(needs.Unbound, nodeName)
+	}
+}

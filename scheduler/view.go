@@ -1,0 +1,97 @@
+package scheduler
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/placement"
+)
+
+// view is one node's room after all that is promised. It never changes.
+type view struct {
+	room placement.Node
+	// silence says why the node takes nothing new.
+	silence string
+	// claimsUnsettled and limitsUnsettled say which doors have been promised
+	// whole disks that the agent has not reported as taken.
+	claimsUnsettled, limitsUnsettled bool
+	// returning counts, by pool, the disks that are not free but that the kubelet
+	// would give by limit: their last pod has ended, or they are being wiped.
+	returning map[string]int
+	// promised is, by pool, the bytes that were taken from the published room.
+	promised map[string]int64
+}
+
+// unreported is the view of a node that the book knows nothing of.
+var unreported = &view{silence: clusterroom.Silence(nil)}
+
+func survey(name string, n *node, s *site) *view {
+	if s == nil || s.storage == nil {
+		return unreported
+	}
+	v := &view{silence: clusterroom.Silence(s.storage)}
+	if owner := s.storage.Status.NodeName; owner != "" && owner != name {
+		v.silence = fmt.Sprintf("the storage of node ID %q is on node %q", n.id, owner)
+	}
+	outstanding, reserved := n.uncounted(s)
+	v.room = clusterroom.Subtract(clusterroom.Room(s.storage, outstanding), reserved)
+	for _, volume := range outstanding {
+		v.promise(clusterroom.Demand(volume))
+	}
+	for _, d := range reserved {
+		v.promise(d)
+	}
+	for i := range v.room.Pools {
+		if pool := &v.room.Pools[i]; pool.Kind == placement.Whole {
+			v.chargeTenants(pool, s.storage.Status.Disks, n.tenants)
+		}
+	}
+	return v
+}
+
+// uncounted returns what the published room does not allow for yet: Volumes, and
+// the claims that no Volume stands for.
+func (n *node) uncounted(s *site) (outstanding []*v1alpha1.Volume, reserved []placement.Demand) {
+	for _, volume := range s.volumes {
+		if clusterroom.Outstanding(s.storage, volume) {
+			outstanding = append(outstanding, volume)
+		}
+	}
+	for _, c := range n.claims {
+		// An unbound claim whose Volume has failed is tried again, so it keeps its room.
+		volume := s.volumes[c.demand.Name]
+		if (volume == nil || !c.bound() && !clusterroom.Holds(volume)) && !clusterroom.Counted(s.storage, c.demand.Name) {
+			reserved = append(reserved, c.demand)
+		}
+	}
+	slices.SortFunc(outstanding, func(a, b *v1alpha1.Volume) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(reserved, func(a, b placement.Demand) int { return cmp.Compare(a.Name, b.Name) })
+	return outstanding, reserved
+}
+
+func (v *view) promise(d placement.Demand) {
+	if pool, _ := v.room.Pool(d.Pool); pool.Kind == placement.Whole {
+		v.claimsUnsettled = true
+	}
+	if v.promised == nil {
+		v.promised = map[string]int64{}
+	}
+	v.promised[d.Pool] = min(v.promised[d.Pool]+d.Size(), 1<<62)
+}
+
+// within says that nothing can fit v which did not fit old. It may miss that.
+func (v *view) within(old *view) bool {
+	return v.silence == old.silence && maps.Equal(v.returning, old.returning) &&
+		(v.claimsUnsettled || !old.claimsUnsettled) && (v.limitsUnsettled || !old.limitsUnsettled) &&
+		slices.EqualFunc(v.room.Pools, old.room.Pools, poolWithin)
+}
+
+func poolWithin(p, old placement.Pool) bool {
+	return p.Name == old.Name && p.Kind == old.Kind && p.Problem == old.Problem && p.Filesystem == old.Filesystem &&
+		p.QuotaBytes <= old.QuotaBytes && p.FilesystemBytes <= old.FilesystemBytes && slices.Equal(p.Via, old.Via) &&
+		!slices.ContainsFunc(p.Disks, func(d placement.Disk) bool { return !slices.Contains(old.Disks, d) })
+}

@@ -1,0 +1,123 @@
+package scheduler
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"berth.io/berth/internal/clusterroom"
+)
+
+// waiter is a pod that has been looked at, and has no node yet. It never changes.
+type waiter struct {
+	pod *corev1.Pod
+	// needs has no Unbound if a claim is the obstacle.
+	needs Needs
+	wake  func(*corev1.Pod)
+}
+
+// waitingRoom finds the pods that a change to the book may have made schedulable.
+type waitingRoom struct {
+	pods    map[types.UID]*waiter
+	byClaim map[types.NamespacedName]sets.Set[*waiter]
+	due     alarms
+}
+
+// alarms is the waking that is left to do once the book is unlocked.
+type alarms struct {
+	certain []*waiter
+	// candidates wake if one of the growths lets them fit.
+	candidates []*waiter
+	growths    []growth
+}
+
+type growth struct {
+	node     string
+	old, now *view
+}
+
+func newWaitingRoom() waitingRoom {
+	return waitingRoom{pods: map[types.UID]*waiter{}, byClaim: map[types.NamespacedName]sets.Set[*waiter]{}}
+}
+
+// await is Needs, and calls wake whenever a later change may let the pod fit,
+// until it is reserved, assigned or forgotten.
+func (b *Book) await(pod *corev1.Pod, wake func(*corev1.Pod)) (Needs, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	needs, err := b.needs(pod)
+	b.waiting.leave(pod.UID)
+	if err != nil || !needs.Unbound.empty() {
+		b.waiting.enter(&waiter{pod, needs, wake})
+	}
+	return needs, err
+}
+
+func (r *waitingRoom) enter(w *waiter) {
+	r.pods[w.pod.UID] = w
+	for _, name := range clusterroom.ClaimNames(w.pod) {
+		key := types.NamespacedName{Namespace: w.pod.Namespace, Name: name}
+		if r.byClaim[key] == nil {
+			r.byClaim[key] = sets.New[*waiter]()
+		}
+		r.byClaim[key].Insert(w)
+	}
+}
+
+func (r *waitingRoom) leave(pod types.UID) {
+	w := r.pods[pod]
+	if w == nil {
+		return
+	}
+	delete(r.pods, pod)
+	for _, name := range clusterroom.ClaimNames(w.pod) {
+		key := types.NamespacedName{Namespace: w.pod.Namespace, Name: name}
+		if len(r.byClaim[key].Delete(w)) == 0 {
+			delete(r.byClaim, key)
+		}
+	}
+}
+
+func (r *waitingRoom) claimChanged(key types.NamespacedName) {
+	r.due.certain = slices.AppendSeq(r.due.certain, maps.Keys(r.byClaim[key]))
+}
+
+func (r *waitingRoom) roomChanged(node string, old, now *view) {
+	if len(r.pods) > 0 && !now.within(old) {
+		r.due.growths = append(r.due.growths, growth{node, old, now})
+	}
+}
+
+func (r *waitingRoom) take() alarms {
+	due := r.due
+	if r.due = (alarms{}); len(due.growths) > 0 {
+		due.candidates = slices.Collect(maps.Values(r.pods))
+	}
+	return due
+}
+
+func (a alarms) ring() {
+	for _, w := range a.certain {
+		w.wake(w.pod)
+	}
+	for _, w := range a.candidates {
+		if slices.ContainsFunc(a.growths, func(g growth) bool { return w.fits(g.node, g.now) && !w.fits(g.node, g.old) }) {
+			w.wake(w.pod)
+		}
+	}
+}
+
+func (w *waiter) fits(node string, v *view) bool {
+	if w.needs.Unbound == nil {
+		return false
+	}
+	for i := range w.needs.Unbound.parts {
+		if _, err := w.needs.Unbound.parts[i].fit(node, v); err != nil {
+			return false
+		}
+	}
+	return true
+}
