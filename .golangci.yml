@@ -80,7 +80,7 @@ linters:
             - {pkg: berth.io/berth/internal/agent, desc: the kubelet meets doors over their sockets}
             - {pkg: berth.io/berth/internal/ledger, desc: only the agent opens the ledger}
         the-agent-core-knows-no-api-server:
-          files: ["**/internal/agent/*.go", "**/internal/ledger/**", "**/internal/pool/**", "**/internal/inventory/**"]
+          files: ["**/internal/agent/*.go", "**/internal/storage/**", "**/internal/ledger/**", "**/internal/pool/**", "**/internal/inventory/**"]
           deny:
             - {pkg: k8s.io/client-go, desc: the agent's core works without an API server}
         the-product-stays-light:

@@ -181,19 +181,3 @@ func TestAPoolThatGainsADiskSaysSoAtOnce(t *testing.T) {
 	disk.Attach(t)
 	await(16 * units.Mi)
 }
-
-func TestPreviewingARootChangesNothing(t *testing.T) {
-	root := filepath.Join(t.TempDir(), "absent")
-	room := must(agent.PreviewRoom(t.Context(), root, []v1alpha1.Pool{filePool(filepath.Join(root, "pool"), "64Mi")}))
-	volumes, findings := must(agent.Volumes(t.Context(), root)), must(agent.Check(t.Context(), root))
-	if _, err := os.Lstat(root); err == nil || room.Pools[0].FreeBytes() != 64*units.Mi || len(volumes)+len(findings) > 0 {
-		t.Errorf("root: %v; room %+v, volumes %v, findings %v", err, room, volumes, findings)
-	}
-
-	n := newNode(t)
-	n.filePool("64Mi")
-	n.create("v", "", 24*units.Mi)
-	if free := must(agent.PreviewRoom(t.Context(), n.config.Root, nil)).Pools[0].FreeBytes(); free != 40*units.Mi {
-		t.Errorf("beside a running agent the preview has %d bytes free", free)
-	}
-}

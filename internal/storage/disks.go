@@ -124,6 +124,8 @@ func (v *View) describe(d inventory.Disk) Disk {
 	switch verdict, whole := v.verdicts[d.ID], partOf(v.state, d); {
 	case whole != "":
 		out.State, out.Reason = DiskHeld, "it is part of "+whole
+	case v.mayBe(d) != "":
+		out.State, out.Reason = DiskSetAside, fmt.Sprintf("it is known only by its slot, and may be disk %s, moved", v.mayBe(d))
 	case v.takeable(d):
 		out.State, out.Reason = DiskPooled, fmt.Sprintf("Pool %q can give it out", out.Pool)
 	default:

@@ -74,12 +74,15 @@ func TestAPoolNeverTakesTheLoopDeviceOfAVolume(t *testing.T) {
 	check(t, device.Close())
 
 	pool := wholePool("p", v1alpha1.AfterUseWipe)
-	pool.Spec.Disks.Paths = []string{device.Name()}
+	// A kubelet puts a loop device of its own on a raw volume.
+	stacked := strings.TrimSpace(testbed.Command(t, "losetup", "--find", "--show", device.Name()))
+	pool.Spec.Disks.Paths = []string{device.Name(), stacked}
 	n.setPools(files, pool)
 	_, err := n.Create(t.Context(), demand("v"))
 	wantMisfit(t, err)
 	wantError(t, n.WipeDisk(t.Context(), device.Name(), nil), storage.ErrInUse)
 	n.setPools(files)
+	testbed.Command(t, "losetup", "--detach", stacked)
 	check(t, lease.Detach())
 }
 

@@ -64,11 +64,12 @@ func (s survey) poolOf(id inventory.DiskID) *v1alpha1.Pool {
 
 // partOf names the volume or recorded disk that d is only a part or a face of.
 func partOf(state ledger.State, d inventory.Disk) string {
-	if v := state.Volumes[file.Backs(d.BackingFile)]; v.Kind == placement.File {
-		return "volume " + v.Name
-	}
-	for _, id := range d.Beneath {
-		if _, recorded := state.Disks[id]; recorded {
+	for _, id := range append([]inventory.DiskID{d.ID}, d.Beneath...) {
+		// A loop device's ID ends in the path of its backing file.
+		if v := state.Volumes[file.Backs(string(id))]; v.Kind == placement.File {
+			return "volume " + v.Name
+		}
+		if _, recorded := state.Disks[id]; recorded && id != d.ID {
 			return "disk " + string(id)
 		}
 	}

@@ -141,7 +141,21 @@ func (v *View) probe(ctx context.Context, d inventory.Disk) (verdict inventory.V
 // takeable says whether the disk's Pool may take it, going by the last probe.
 func (v *View) takeable(d inventory.Disk) bool {
 	p := v.poolOf(d.ID)
-	return p != nil && d.Fault == "" && unowned(v.state, d) && v.verdicts[d.ID].Takeable(p.Spec.Disks.AllowUnrecognizedData)
+	return p != nil && d.Fault == "" && unowned(v.state, d) && v.mayBe(d) == "" &&
+		v.verdicts[d.ID].Takeable(p.Spec.Disks.AllowUnrecognizedData)
+}
+
+// mayBe returns a recorded disk that could have moved to the slot of d.
+func (v *View) mayBe(d inventory.Disk) inventory.DiskID {
+	if d.Identity != inventory.BySlot {
+		return ""
+	}
+	for _, record := range v.state.SortedDisks() {
+		if _, err := whole.Identify(v.snapshot, record); err != nil && record.Attachment != "" && record.SizeBytes == d.SizeBytes {
+			return record.ID
+		}
+	}
+	return ""
 }
 
 func (v *View) whole() whole.Backend {

@@ -1,0 +1,108 @@
+package storage_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/testbed/sysfstree"
+)
+
+func blank(context.Context, inventory.Disk) inventory.Verdict {
+	return inventory.Verdict{State: inventory.Free}
+}
+
+// simulatedNode has the tree's disks, and no Pool yet.
+func simulatedNode(t *testing.T, tree *sysfstree.Tree, inspect func(context.Context, inventory.Disk) inventory.Verdict) *node {
+	n := newNode(t)
+	n.close()
+	n.config.Inventory = inventory.New(inventory.Options{Sys: tree.Sys, Dev: tree.Dev, Proc: tree.Proc, Inspect: inspect})
+	n.open()
+	return n
+}
+
+func everyDisk() v1alpha1.Pool {
+	p := wholePool("p", v1alpha1.AfterUseWipe)
+	p.Spec.Disks.Paths = []string{"/dev/[sv]d?"}
+	return p
+}
+
+func (n *node) wantStates(want ...storage.DiskState) {
+	n.t.Helper()
+	disks := must(n.View().Disks(n.t.Context()))
+	if !slices.EqualFunc(disks, want, func(d storage.Disk, state storage.DiskState) bool { return d.State == state }) {
+		n.t.Errorf("the disks are %+v, want %v", disks, want)
+	}
+}
+
+func TestTwinsAreLeftAloneAndTwoPathsCountOnce(t *testing.T) {
+	tree := sysfstree.New(t)
+	tree.Virtio(sysfstree.Disk{Name: "vda", Serial: "same", Slot: 1})
+	tree.Virtio(sysfstree.Disk{Name: "vdb", Serial: "same", Slot: 2})
+	tree.SAS(sysfstree.Disk{Name: "sda", WWID: "naa.5000c500a1b2c3d4", Serial: "s", Slot: 3})
+	tree.SAS(sysfstree.Disk{Name: "sdb", WWID: "naa.5000c500a1b2c3d4", Serial: "s", Slot: 4})
+	n := simulatedNode(t, tree, blank)
+	n.setPools(everyDisk())
+	if disks := n.Room().Pools[0].Disks; len(disks) != 1 || disks[0].ID != "wwid:naa.5000c500a1b2c3d4" {
+		t.Errorf("the free disks are %v", disks)
+	}
+	if err := n.WipeDisk(t.Context(), "/dev/vda", nil); err == nil {
+		t.Error("a twin was wiped")
+	}
+}
+
+func TestADiskWhoseProbeHangsOrFailsHoldsUpNoOther(t *testing.T) {
+	tree := sysfstree.New(t)
+	for slot, name := range []string{"vda", "vdb", "vdc"} {
+		tree.Virtio(sysfstree.Disk{Name: name, Serial: name, Slot: slot})
+	}
+	answer := make(chan struct{})
+	n := simulatedNode(t, tree, func(ctx context.Context, d inventory.Disk) inventory.Verdict {
+		if d.Name == "vdc" {
+			return blank(ctx, d)
+		}
+		if d.Name == "vda" {
+			<-answer
+		}
+		return inventory.Verdict{State: inventory.Unknown, Cause: inventory.ProbeFailed}
+	})
+	set := make(chan error)
+	go func() { set <- n.SetPools(t.Context(), []v1alpha1.Pool{everyDisk()}) }()
+	testbed.Eventually(t, func() error {
+		if offers := n.View().Offers(plugin); len(offers) != 1 {
+			return fmt.Errorf("the offers are %v", offers)
+		}
+		return nil
+	})
+	must(n.Reserve(t.Context(), []placement.Demand{demand("v")}))
+	close(answer)
+	check(t, <-set)
+	n.wantStates(storage.DiskUnknown, storage.DiskUnknown, storage.DiskHeld)
+}
+
+func TestADiskKnownOnlyByItsSlotIsSetAsideUntilConfirmed(t *testing.T) {
+	tree := sysfstree.New(t)
+	tree.Virtio(sysfstree.Disk{Name: "vda", Slot: 1})
+	n := simulatedNode(t, tree, blank)
+	n.setPools(everyDisk())
+	id := n.View().Offers(plugin)[0].ID
+	check(t, n.ReserveDisks(t.Context(), plugin, "p", []inventory.DiskID{id}))
+
+	move := func(slot int) {
+		tree.Remove("vda")
+		tree.Virtio(sysfstree.Disk{Name: "vda", Slot: slot})
+		n.setPools(everyDisk())
+	}
+	move(2)
+	n.wantStates(storage.DiskSetAside, storage.DiskMissing)
+	move(1)
+	n.wantStates(storage.DiskSetAside)
+	check(t, n.ConfirmDisk(t.Context(), "/dev/vda"))
+	n.wantStates(storage.DiskHeld)
+}
