@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 
@@ -100,7 +101,7 @@ func (k *Kubelet) plugin(resource string) plugin {
 	return plugin{}
 }
 
-// Await waits until resource lists so many devices, and returns the healthy IDs.
+// Await waits until resource lists so many devices, and returns the healthy IDs, sorted.
 func (k *Kubelet) Await(resource string, healthy, unhealthy int) []string {
 	k.t.Helper()
 	var ids []string
@@ -117,7 +118,7 @@ func (k *Kubelet) Await(resource string, healthy, unhealthy int) []string {
 	return ids
 }
 
-// Healthy returns the healthy IDs that resource lists now.
+// Healthy returns the healthy IDs that resource lists now, sorted.
 func (k *Kubelet) Healthy(resource string) []string { return healthyIDs(k.plugin(resource).list) }
 
 func healthyIDs(list *pluginapi.ListAndWatchResponse) (ids []string) {
@@ -126,6 +127,7 @@ func healthyIDs(list *pluginapi.ListAndWatchResponse) (ids []string) {
 			ids = append(ids, d.ID)
 		}
 	}
+	slices.Sort(ids)
 	return ids
 }
 
