@@ -180,7 +180,8 @@ func (m *machine) diskAt(t *testing.T, path string) *testbed.Disk {
 			return d
 		}
 	}
-	t.Fatalf("%s is none of the test's disks", path)
+	target, err := filepath.EvalSymlinks(path)
+	t.Fatalf("%s leads to %q (%v), which is none of the test's disks", path, target, err)
 	return nil
 }
 

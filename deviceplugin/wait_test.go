@@ -56,7 +56,7 @@ func TestAReservationEndsOnlyIfNoPodWasGivenTheDisk(t *testing.T) {
 	plugin, err := m.newPlugin(deviceplugin.WithLedger(disks.Ledger{Core: core}))
 	check(t, err)
 	check(t, plugin.Serve())
-	defer plugin.Stop()
+	defer func() { check(t, plugin.Stop()) }()
 	ids := m.Await(raw, 2, 0)
 	pulling := m.mustAdmit("pulling-its-image", 1)
 	_, err = m.Allocate(raw, ids[1]) // This pod's admission then fails.
