@@ -69,27 +69,27 @@ func TestCommitsAreReadBackBesideTheWriter(t *testing.T) {
 func TestAChangeThatBreaksARuleChangesNothing(t *testing.T) {
 	l, path := sample(t)
 	before := l.State()
-	editDisk := func(edit func(*ledger.Disk)) func(ledger.State) error {
-		return func(s ledger.State) error {
+	editDisk := func(edit func(*ledger.Disk)) func(ledger.State) {
+		return func(s ledger.State) {
 			d := s.Disks["wwid:a"]
 			edit(&d)
 			s.PutDisk(d)
-			return nil
 		}
 	}
-	for name, change := range map[string]func(ledger.State) error{
-		"a second volume on a disk": func(s ledger.State) error {
+	for name, edit := range map[string]func(ledger.State){
+		"a second volume on a disk": func(s ledger.State) {
 			s.Volumes["w"] = ledger.Volume{Name: "w", Kind: placement.Whole, Disk: "wwid:a", SizeBytes: 1, Phase: ledger.Ready}
-			return nil
 		},
 		"a pod on a volume's disk": editDisk(func(d *ledger.Disk) { d.Owner = ledger.Owner{Door: v1alpha1.DoorDevicePlugin, UID: "pod"} }),
 		"wiping a held disk":       editDisk(func(d *ledger.Disk) { d.Content = ledger.Wiping }),
-		"a disk with no volume":    func(s ledger.State) error { delete(s.Volumes, "v"); return nil },
-		"a change that fails":      func(s ledger.State) error { delete(s.Volumes, "file-1"); return errors.New("halfway") },
+		"a disk with no volume":    func(s ledger.State) { delete(s.Volumes, "v") },
 	} {
-		if _, err := l.Update(change); err == nil {
+		if _, err := l.Update(func(s ledger.State) error { edit(s); return nil }); err == nil {
 			t.Errorf("%s was accepted", name)
 		}
+	}
+	if _, err := l.Update(func(s ledger.State) error { delete(s.Volumes, "file-1"); return errors.New("halfway") }); err == nil {
+		t.Error("a change that failed halfway was accepted")
 	}
 	stored, err := ledger.Read(path)
 	if check(t, err); !same(before, stored) || !same(before, l.State()) || len(before.Volumes) != 61 {
