@@ -24,7 +24,7 @@ run: build bin/example.tar
 	bin/berth run --root '$(ROOT)' --network none --image-archive bin/example.tar examples/quickstart.yaml
 
 test: test-deps
-	set -e; for module in $(MODULES); do go -C $$module test -timeout 30m ./...; done
+	set -e; for module in $(MODULES); do go -C $$module test -count=1 -timeout 30m ./...; done
 
 bench: test-deps
 	if [ -d test/bench/$(BENCH) ]; then go run ./test/bench/$(BENCH); else go -C test/upstream run ./bench/$(BENCH); fi

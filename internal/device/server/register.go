@@ -82,7 +82,7 @@ func startKeeper(s *Server) (*keeper, error) {
 		time.Sleep(pause)
 	}
 	if k.kubelet == nil {
-		s.log.Info("Waiting for a kubelet", "directory", s.config.Dir)
+		s.log.Debug("Waiting for a kubelet", "directory", s.config.Dir)
 	}
 	k.done.Go(func() { k.run(ctx, err) })
 	return k, nil

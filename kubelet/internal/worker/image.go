@@ -64,10 +64,10 @@ func (w *Worker) pull(ctx context.Context, name string) (cri.Image, error) {
 	if err != nil {
 		return cri.Image{}, err
 	}
-	w.note("Pulling", "pulling image %q", name)
+	w.note("Pulling", "pulling image "+name)
 	image, err := w.node.Runtime.PullImage(ctx, name, credentials)
 	if err == nil {
-		w.note("Pulled", "pulled image %q", name)
+		w.note("Pulled", "pulled image "+name)
 	}
 	return image, err
 }

@@ -36,20 +36,28 @@ func causeOf(err error) lifecycle.Cause {
 	return lifecycle.Cause{Reason: "FailedSync", Message: err.Error()}
 }
 
-// warn records a step's error as an event, unless the last step had it too.
-func (w *Worker) warn(err error) {
-	var cause lifecycle.Cause
-	if err != nil {
-		cause = causeOf(err)
+// complain records a step's error as an event, once. It keeps quiet about what
+// passes within a moment, such as a plugin that is about to register.
+func (w *Worker) complain(err error) {
+	if err == nil {
+		w.failingSince, w.complaint = time.Time{}, lifecycle.Cause{}
+		return
 	}
-	if err != nil && cause != w.warned {
-		w.node.Cluster.RecordEvent(w.pod, corev1.EventTypeWarning, cause.Reason, cause.Message)
+	if w.failingSince.IsZero() {
+		w.failingSince = time.Now()
 	}
-	w.warned = cause
+	if cause := causeOf(err); cause != w.complaint && time.Since(w.failingSince) >= time.Second {
+		w.complaint = cause
+		w.warn(cause.Reason, cause.Message)
+	}
 }
 
-func (w *Worker) note(reason, format string, names ...any) {
-	w.node.Cluster.RecordEvent(w.pod, corev1.EventTypeNormal, reason, fmt.Sprintf(format, names...))
+func (w *Worker) warn(reason, message string) {
+	w.node.Cluster.RecordEvent(w.pod, corev1.EventTypeWarning, reason, message)
+}
+
+func (w *Worker) note(reason, message string) {
+	w.node.Cluster.RecordEvent(w.pod, corev1.EventTypeNormal, reason, message)
 }
 
 // withStatus returns the pod with the status that state gives it.

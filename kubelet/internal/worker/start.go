@@ -47,7 +47,7 @@ func (w *Worker) start(ctx context.Context, c *corev1.Container, state lifecycle
 		// Whether it left an exited run or none, the next step follows a pause.
 		return false, because("RunContainerError", fmt.Errorf("start container %s: %w", c.Name, err))
 	}
-	w.note("Started", "started container %s", c.Name)
+	w.note("Started", "started container "+c.Name)
 	if c.Lifecycle != nil && c.Lifecycle.PostStart != nil {
 		w.postStart(ctx, c, id, state)
 	}
@@ -63,7 +63,7 @@ func (w *Worker) postStart(ctx context.Context, c *corev1.Container, id string, 
 	w.mu.Lock()
 	w.watchOf(id).verdict.Failed = &probe.Failure{Message: err.Error()}
 	w.mu.Unlock()
-	w.warn(because("FailedPostStartHook", fmt.Errorf("container %s: %w", c.Name, err)))
+	w.warn("FailedPostStartHook", fmt.Sprintf("container %s: %v", c.Name, err))
 }
 
 func (w *Worker) create(ctx context.Context, c *corev1.Container, attempt uint32, state lifecycle.State) (string, error) {

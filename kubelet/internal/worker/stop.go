@@ -162,14 +162,14 @@ func (w *Worker) stopRun(ctx context.Context, run *lifecycle.Run, began time.Tim
 			grace = duration(*failure.TerminationGracePeriodSeconds)
 		}
 	}
-	w.note("Killing", "stopping container %s%s", run.Container, why)
+	w.note("Killing", "stopping container "+run.Container+why)
 	deadline := began.Add(grace)
 	if c := lifecycle.Container(w.pod, run.Container); grace > 0 && c != nil && c.Lifecycle != nil && c.Lifecycle.PreStop != nil {
 		hookCtx, cancel := context.WithDeadline(ctx, deadline)
 		err := probe.Hook(hookCtx, w.target(c, run.ID, state), c.Lifecycle.PreStop)
 		cancel()
 		if err != nil && ctx.Err() == nil {
-			w.node.Cluster.RecordEvent(w.pod, corev1.EventTypeWarning, "FailedPreStopHook", fmt.Sprintf("container %s: %v", c.Name, err))
+			w.warn("FailedPreStopHook", fmt.Sprintf("container %s: %v", c.Name, err))
 		}
 	}
 	if err := w.node.Runtime.StopContainer(ctx, run.ID, max(time.Until(deadline), min(grace, leastGrace))); err != nil {

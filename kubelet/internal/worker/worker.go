@@ -77,16 +77,17 @@ type Worker struct {
 	vacated   bool
 
 	// Only Run's goroutine touches the rest.
-	life     context.Context // It ends with Run, and so do the watchers.
-	pod      *corev1.Pod     // The spec at the start of this step, with the last status reported.
-	progress lifecycle.Progress
-	admitted bool
-	fate     corev1.PodPhase // The phase in which the pod is ending.
-	due      time.Time
-	starts   map[string]lifecycle.BackOff
-	pulls    map[string]pullFailure
-	warned   lifecycle.Cause
-	watchers sync.WaitGroup
+	life         context.Context // It ends with Run, and so do the watchers.
+	pod          *corev1.Pod     // The spec at the start of this step, with the last status reported.
+	progress     lifecycle.Progress
+	admitted     bool
+	fate         corev1.PodPhase // The phase in which the pod is ending.
+	due          time.Time
+	starts       map[string]lifecycle.BackOff
+	pulls        map[string]pullFailure
+	failingSince time.Time
+	complaint    lifecycle.Cause
+	watchers     sync.WaitGroup
 }
 
 // New returns the worker of a pod, which it never changes.
@@ -222,7 +223,7 @@ func (w *Worker) step() (g goal, err error) {
 		err = w.remove(ctx)
 	}
 	if ctx.Err() == nil {
-		w.warn(err)
+		w.complain(err)
 	}
 	return g, err
 }
