@@ -6,16 +6,21 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"net"
 	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/deviceplugin"
+	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/csi"
 	"berth.io/berth/internal/device/generic"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/storage"
 )
 
@@ -35,6 +40,11 @@ type Config struct {
 	// Devices describes the devices to offer by path or USB id. Run fails if its
 	// Check does.
 	Devices generic.Source
+	// Listen is the TCP address of the metrics and health endpoints. Empty serves none.
+	Listen string
+	// Pods, if set, lists this node's pods. PodResources says nothing of
+	// PersistentVolumeClaims, so only these tie a volume to a container.
+	Pods func(context.Context) ([]*corev1.Pod, error)
 	// OnChange is called while Run runs, one call at a time: at its start, and
 	// after a volume, a disk, a Pool or the room has changed. Calls are merged.
 	OnChange func()
@@ -51,6 +61,8 @@ type Config struct {
 type Agent struct {
 	*storage.Core
 	config Config
+	// listener is nil unless Config.Listen is set.
+	listener net.Listener
 }
 
 // Open opens the storage under the root, as storage.Open does.
@@ -67,7 +79,21 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Agent{Core: core, config: config}, nil
+	a := &Agent{Core: core, config: config}
+	if config.Listen != "" {
+		if a.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", config.Listen); err != nil {
+			return nil, errors.Join(fmt.Errorf("serve metrics: %w", err), core.Close())
+		}
+	}
+	return a, nil
+}
+
+// Close lets go of the root and the address, after Run has returned.
+func (a *Agent) Close() error {
+	if a.listener != nil {
+		_ = a.listener.Close() // If Run has served it, it is closed already.
+	}
+	return a.Core.Close()
 }
 
 // Run serves the doors to the kubelet and tends the storage until ctx ends, and
@@ -78,6 +104,11 @@ func (a *Agent) Run(ctx context.Context) error {
 	group.Go(func() error { return csi.Serve(ctx, a.Core, a.config.KubeletDir, a.config.Log) })
 	group.Go(func() error { return a.serveDisks(ctx) })
 	group.Go(func() error { return a.serveDevices(ctx) })
+	group.Go(func() error { return socket.ServeHTTP(ctx, control.AgentSocket(a.config.Root), a.routes()) })
+	if a.listener != nil {
+		a.config.Log.Info("serving metrics", "address", a.listener.Addr())
+		group.Go(func() error { return socket.Serve(ctx, a.listener, a.endpoints()) })
+	}
 	if a.config.Fuse != 0 {
 		fuse := deviceplugin.NewFuseDevicePlugin(a.config.Fuse,
 			deviceplugin.WithPluginDirectory(a.config.PluginDir), deviceplugin.WithLogger(a.config.Log))

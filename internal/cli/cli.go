@@ -86,7 +86,8 @@ func (a *app) commands(program string) *cobra.Command {
 	root.PersistentFlags().StringVar(&a.root, "root", cmp.Or(os.Getenv("BERTH_ROOT"), defaultRoot), "the `directory` that holds all state and sockets; also $BERTH_ROOT")
 	root.PersistentFlags().BoolVarP(&a.verbose, "verbose", "v", false, "log every detail")
 	root.AddCommand(
-		a.runCommand(), a.nodeCommand(),
+		a.runCommand(), a.nodeCommand(), a.agentCommand(),
+		a.disksCommand(), a.diskCommand(), a.whoCommand(),
 		a.applyCommand(), a.deleteCommand(), a.podsCommand(), a.logsCommand(), a.execCommand(),
 		a.volumesCommand(), a.checkCommand(), a.doctorCommand(), a.versionCommand(),
 	)

@@ -44,6 +44,8 @@ func (p progress) Handle(_ context.Context, record slog.Record) error {
 		switch attr.Key {
 		case "pod", "claim":
 			line = fmt.Sprintf("%s %s: %s", attr.Key, attr.Value, line)
+		case "subject":
+			line = fmt.Sprintf("%s: %s", attr.Value, line)
 		case "error":
 			line += ": " + attr.Value.String()
 		case "reason":

@@ -30,6 +30,7 @@ again with the node. If the node is killed, they keep running, and it adopts the
 		Args: cobra.NoArgs,
 	}
 	config := nodeFlags(cmd)
+	listenFlag(cmd, &config.Agent)
 	cmd.Flags().StringVar(&config.Manifests, "manifests", "", "keep the manifests in this `directory` applied")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := a.complete(config); err != nil {

@@ -64,28 +64,41 @@ func (route Route[Request, Reply]) Handle(mux *http.ServeMux, serve func(context
 
 // Call asks the berth that serves root.
 func (route Route[Request, Reply]) Call(ctx context.Context, root string, request Request) (reply Reply, err error) {
+	answer, err := post(ctx, root, string(route), request)
+	if err != nil {
+		return reply, err
+	}
+	defer answer.Close()
+	return reply, json.NewDecoder(answer).Decode(&reply)
+}
+
+func post[Request any](ctx context.Context, root, route string, request Request) (io.ReadCloser, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
-		return reply, err
+		return nil, err
 	}
-	post, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://berth"+string(route), bytes.NewReader(body))
+	call, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://berth"+route, bytes.NewReader(body))
 	if err != nil {
-		return reply, err
+		return nil, err
 	}
-	response, err := socket.HTTPTransport(Socket(root)).RoundTrip(post)
+	path := Socket(root)
+	if strings.HasPrefix(route, agentRoutes) {
+		path = AgentSocket(root)
+	}
+	response, err := socket.HTTPTransport(path).RoundTrip(call)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED):
-		return reply, fmt.Errorf("%w on %s; start berth node, or give its --root", ErrNotRunning, root)
+		return nil, fmt.Errorf("%w on %s; start berth node, or give its --root", ErrNotRunning, root)
 	case errors.Is(err, fs.ErrPermission):
-		return reply, fmt.Errorf("only root may use the berth on %s: %w", root, fs.ErrPermission)
+		return nil, fmt.Errorf("only root may use the berth on %s: %w", root, fs.ErrPermission)
 	case err != nil:
-		return reply, fmt.Errorf("ask the berth on %s: %w", root, err)
+		return nil, fmt.Errorf("ask the berth on %s: %w", root, err)
 	}
-	defer response.Body.Close()
 	if err := Refusal(response); err != nil {
-		return reply, err
+		_ = response.Body.Close() // It has been read to its end.
+		return nil, err
 	}
-	return reply, json.NewDecoder(response.Body).Decode(&reply)
+	return response.Body, nil
 }
 
 // Refusal returns the error that a response carries, if it carries one.

@@ -69,12 +69,17 @@ func (m Machine) withDefaults(objects store.Objects) store.Objects {
 	return all
 }
 
+// Selected says whether the Pool applies to the machine.
+func (m Machine) Selected(pool *v1alpha1.Pool) bool {
+	selector, err := metav1.LabelSelectorAsSelector(pool.Spec.NodeSelector)
+	return pool.Spec.NodeSelector == nil || err == nil && selector.Matches(labels.Set(m.node().Labels))
+}
+
 // pools returns the Pools among objects that apply to the machine. The default
 // one gives way to any that has its directory.
 func (m Machine) pools(objects store.Objects) (pools []v1alpha1.Pool) {
-	node := labels.Set(m.node().Labels)
 	for _, pool := range store.List[*v1alpha1.Pool](m.withDefaults(objects)) {
-		if selector, err := metav1.LabelSelectorAsSelector(pool.Spec.NodeSelector); pool.Spec.NodeSelector == nil || err == nil && selector.Matches(node) {
+		if m.Selected(pool) {
 			pools = append(pools, *pool)
 		}
 	}

@@ -124,6 +124,10 @@ func (n *Node) open(ctx context.Context) (err error) {
 	settings := &n.config.Agent
 	settings.Root, settings.NodeID, settings.Log = n.Root, n.Name, n.log
 	settings.KubeletDir = cmp.Or(settings.KubeletDir, filepath.Join(n.Root, "kubelet"))
+	settings.Pods = func(context.Context) ([]*corev1.Pod, error) {
+		leaving, _ := n.cluster.departures()
+		return append(leaving, store.List[*corev1.Pod](n.store.Snapshot())...), nil
+	}
 	settings.OnChange = func() {
 		select {
 		case n.roomChanged <- struct{}{}:

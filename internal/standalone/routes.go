@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/standalone/store"
@@ -23,7 +24,7 @@ func (n *Node) routes() http.Handler {
 			return control.Applied{}, errors.New("berth run has this root, and keeps nothing; use berth node")
 		}
 		outcomes, err := n.Apply(ctx, items)
-		return control.Applied{Outcomes: outcomes, Warnings: n.unschedulable(outcomes)}, err
+		return control.Applied{Outcomes: outcomes, Warnings: append(n.idlePools(items), n.unschedulable(outcomes)...)}, err
 	})
 	control.Await.Handle(mux, func(ctx context.Context, request control.Wait) (control.Nothing, error) {
 		return control.Nothing{}, n.Await(ctx, request.Keys, Ready)
@@ -42,6 +43,17 @@ func (n *Node) state() control.NodeState {
 		Name: n.Name, Labels: n.Labels, KubeletDir: n.KubeletDir(),
 		Objects: slices.Collect(maps.Values(n.store.Snapshot())), Leaving: leaving,
 	}
+}
+
+// idlePools says which of the Pools among items can give nothing, or select another's disks.
+func (n *Node) idlePools(items store.Items) (warnings []string) {
+	var names []string
+	for _, pool := range store.List[*v1alpha1.Pool](items.Objects()) {
+		if names = append(names, pool.Name); !n.Selected(pool) {
+			warnings = append(warnings, fmt.Sprintf("pool %s: its nodeSelector does not match this node", pool.Name))
+		}
+	}
+	return append(warnings, n.agent.View().PoolWarnings(names...)...)
 }
 
 // unschedulable says which pods of these objects the kubelet has not been given, and why.

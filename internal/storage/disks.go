@@ -67,9 +67,13 @@ func (v *View) Disks(ctx context.Context, names ...string) ([]Disk, error) {
 	}
 	probed := *v
 	probed.examine(ctx, slices.DeleteFunc(slices.Clone(attached), func(d inventory.Disk) bool { return v.verdicts[d.ID].State != "" }))
+	return probed.describeAll(attached, missing), ctx.Err()
+}
+
+func (v *View) describeAll(attached []inventory.Disk, missing []ledger.Disk) []Disk {
 	disks := []Disk{}
 	for _, d := range attached {
-		disks = append(disks, probed.describe(d))
+		disks = append(disks, v.describe(d))
 	}
 	for _, record := range missing {
 		disks = append(disks, Disk{
@@ -77,7 +81,7 @@ func (v *View) Disks(ctx context.Context, names ...string) ([]Disk, error) {
 			State: DiskMissing, Reason: "it is not attached; it is kept for " + record.Owner.String(),
 		})
 	}
-	return disks, ctx.Err()
+	return disks
 }
 
 func (v *View) lookUp(names []string) (attached []inventory.Disk, missing []ledger.Disk, err error) {

@@ -1,0 +1,136 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/units"
+)
+
+func (a *app) diskCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "disk", Short: "Wipe or confirm a disk", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return badInput("say what to do with a disk: wipe or confirm") },
+	}
+	cmd.AddCommand(a.wipeCommand(), a.confirmCommand())
+	return cmd
+}
+
+func (a *app) wipeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "wipe DEVICE",
+		Short: "Erase a disk, so that a Pool may take it",
+		Long: `Write zeros over a whole disk, whatever is on it. It refuses one that a claim or
+pod holds, or that anything has open or mounted. Without --yes it only says what
+it would destroy.
+
+The berth that runs on the root does the work, or else this command does. An
+interrupted wipe resumes when either runs again.`,
+		Example: "  berth disk wipe /dev/sdb --yes",
+		Args:    cobra.ExactArgs(1),
+	}
+	yes := cmd.Flags().Bool("yes", false, "destroy the disk's data")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		d, err := a.attachedDisk(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		if d.Owner.Volume != "" {
+			return fmt.Errorf("%s is not wiped: %s; delete the claim to erase it", d.Path, d.Reason)
+		}
+		fmt.Fprintf(a.stderr, "Wiping destroys everything on %s.\nIt is %s: %s.\n", nameDisk(d), d.State, printable(d.Reason))
+		if !*yes {
+			return badInput("this erases data for good; add --yes to go ahead")
+		}
+		// By ID, so that what is wiped is what was named, even if the path has moved on.
+		err = agent.WipeDisk(cmd.Context(), storage.Config{Root: a.root, Log: a.progressLog()}, string(d.ID), a.wipeProgress(d))
+		if errors.Is(err, context.Canceled) {
+			return fmt.Errorf("interrupted; a wipe that has begun goes on whenever berth runs on %s", a.root)
+		} else if err != nil {
+			return err
+		}
+		fmt.Fprintln(a.stdout, "disk", d.Path, "wiped")
+		return nil
+	}
+	return cmd
+}
+
+// wipeProgress prints a line for each percent at most.
+func (a *app) wipeProgress(d storage.Disk) func(control.WipeProgress) {
+	last := int64(-1)
+	return func(p control.WipeProgress) {
+		if percent := p.WipedBytes * 100 / max(1, p.SizeBytes); percent != last {
+			last = percent
+			fmt.Fprintf(a.stderr, "berth: wiping %s: %d%% of %s\n", d.Path, percent, units.Bytes(p.SizeBytes))
+		}
+	}
+}
+
+func (a *app) confirmCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "confirm DEVICE",
+		Short: "Vouch for a disk that is known only by its slot",
+		Long: `A disk with no WWID or serial is set aside after a reboot or a replug, because
+another could have taken its slot. Confirm it if it is the same disk: its holder
+gets it back, and a wipe that is due goes ahead. Without --yes this only says what
+it would vouch for.`,
+		Args: cobra.ExactArgs(1),
+	}
+	yes := cmd.Flags().Bool("yes", false, "vouch that it is the same disk")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		d, err := a.attachedDisk(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		if d.State != storage.DiskSetAside {
+			return badInput("%s is not set aside, so there is nothing to confirm; it is %s: %s", d.Path, d.State, printable(d.Reason))
+		}
+		fmt.Fprintf(a.stderr, "Confirming says that %s is the disk that berth kept for %s.\n", nameDisk(d), d.Owner)
+		if !*yes {
+			return badInput("if it is another disk, its data can be overwritten or wiped; add --yes to go ahead")
+		}
+		if err := agent.ConfirmDisk(cmd.Context(), storage.Config{Root: a.root, Log: a.progressLog()}, string(d.ID)); err != nil {
+			return err
+		}
+		if d, err = a.attachedDisk(cmd.Context(), args); err != nil {
+			return err
+		} else if d.State == storage.DiskSetAside {
+			return fmt.Errorf("%s stays set aside: %s; copy what you need from it, and use berth disk wipe", d.Path, printable(d.Reason))
+		}
+		fmt.Fprintln(a.stdout, "disk", d.Path, "confirmed")
+		return nil
+	}
+	return cmd
+}
+
+// attachedDisk finds the one disk that args names.
+func (a *app) attachedDisk(ctx context.Context, args []string) (storage.Disk, error) {
+	names, err := diskNames(args)
+	if err != nil {
+		return storage.Disk{}, err
+	}
+	report, err := agent.Disks(ctx, a.root, control.DiskQuery{Names: names})
+	if err != nil {
+		return storage.Disk{}, err
+	}
+	d := report.Disks[0]
+	if d.State == storage.DiskMissing {
+		return d, fmt.Errorf("%s: %s", d.ID, d.Reason)
+	}
+	return d, nil
+}
+
+func nameDisk(d storage.Disk) string {
+	details := []string{units.Bytes(d.SizeBytes), string(d.ID)}
+	if d.Model != "" {
+		details = append(details, d.Model)
+	}
+	return printable(fmt.Sprintf("%s (%s)", d.Path, strings.Join(details, ", ")))
+}

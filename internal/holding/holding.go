@@ -1,0 +1,150 @@
+// Package holding says which container holds what, by joining a kubelet's
+// PodResources with the ledger. It does no I/O, and nothing is ever released on its word.
+package holding
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/storage"
+)
+
+// Kind is what sort of thing is held.
+type Kind string
+
+// The kinds.
+const (
+	// Disk is one whole disk, held by limit.
+	Disk Kind = "Disk"
+	// Claim is a PersistentVolumeClaim's volume, which may be a whole disk.
+	Claim Kind = "Claim"
+	// Device is all that a container has of one device plugin's resource.
+	Device Kind = "Device"
+	// ResourceClaim is the devices of one ResourceClaim.
+	ResourceClaim Kind = "ResourceClaim"
+	// CPU is the CPUs that a container has to itself.
+	CPU Kind = "CPU"
+)
+
+// Holder is a container. What is not known of it is empty.
+type Holder struct {
+	Namespace string `json:"namespace"`
+	Pod       string `json:"pod"`
+	Container string `json:"container"`
+}
+
+// Holding is one thing that a container holds, or that the ledger keeps for one.
+type Holding struct {
+	Holder
+	Kind Kind `json:"kind"`
+	// Resource is the name of the limit or the claim.
+	Resource string `json:"resource"`
+	// IDs are the kubelet's names for the devices or CPUs, or the volume's name.
+	IDs []string `json:"ids"`
+	// Disk is the identity of a whole disk, and Path its node while it is attached.
+	Disk      inventory.DiskID `json:"disk,omitempty"`
+	Path      string           `json:"path,omitempty"`
+	Pool      string           `json:"pool,omitempty"`
+	SizeBytes int64            `json:"sizeBytes,omitempty"`
+	// PodUID is the ledger's name for the holder of a Disk.
+	PodUID types.UID `json:"podUID,omitempty"`
+}
+
+// Facts is what is known of one node. Any part may be missing.
+type Facts struct {
+	Resources []*podresourcesapi.PodResources
+	Disks     []storage.Disk
+	Volumes   []storage.Volume
+	Pods      []*corev1.Pod
+}
+
+// Join lists the holdings by holder. Every volume and held disk is among them.
+func (f Facts) Join() []Holding {
+	all := slices.Concat(f.byLimit(), f.byClaim())
+	slices.SortStableFunc(all, func(a, b Holding) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.Container, b.Container),
+			cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Disk, b.Disk))
+	})
+	return all
+}
+
+func (f Facts) byLimit() (all []Holding) {
+	disks, listed := map[string]storage.Disk{}, map[inventory.DiskID]bool{}
+	for _, d := range f.Disks {
+		disks[d.ID.Short()] = d
+	}
+	for _, pod := range f.Resources {
+		for _, c := range pod.GetContainers() {
+			holder := Holder{pod.GetNamespace(), pod.GetName(), c.GetName()}
+			all = append(append(all, devices(holder, c, disks)...), others(holder, c)...)
+		}
+	}
+	for _, h := range all {
+		listed[h.Disk] = true
+	}
+	// PodResources leaves out init containers, and pods that are on their way out.
+	for _, d := range f.Disks {
+		if d.Owner.UID != "" && !listed[d.ID] {
+			var holder Holder
+			if i := slices.IndexFunc(f.Pods, func(pod *corev1.Pod) bool { return pod.UID == d.Owner.UID }); i >= 0 {
+				holder = Holder{Namespace: f.Pods[i].Namespace, Pod: f.Pods[i].Name}
+			}
+			all = append(all, ofDisk(holder, v1alpha1.DiskResourcePrefix+d.Pool, d))
+		}
+	}
+	return all
+}
+
+func ofDisk(holder Holder, resource string, d storage.Disk) Holding {
+	return Holding{
+		Holder: holder, Kind: Disk, Resource: resource, IDs: []string{d.ID.Short()},
+		Disk: d.ID, Path: d.Path, Pool: d.Pool, SizeBytes: d.SizeBytes, PodUID: d.Owner.UID,
+	}
+}
+
+// devices merges a container's entries: upstream makes one for each device and NUMA node.
+func devices(holder Holder, c *podresourcesapi.ContainerResources, disks map[string]storage.Disk) (all []Holding) {
+	ids := map[string][]string{}
+	for _, entry := range c.GetDevices() {
+		ids[entry.GetResourceName()] = append(ids[entry.GetResourceName()], entry.GetDeviceIds()...)
+	}
+	for resource, held := range ids {
+		rest := Holding{Holder: holder, Kind: Device, Resource: resource}
+		for _, id := range slices.Compact(slices.Sorted(slices.Values(held))) {
+			if d, ours := disks[id]; ours {
+				all = append(all, ofDisk(holder, resource, d))
+			} else {
+				rest.IDs = append(rest.IDs, id)
+			}
+		}
+		if len(rest.IDs) > 0 {
+			all = append(all, rest)
+		}
+	}
+	return all
+}
+
+func others(holder Holder, c *podresourcesapi.ContainerResources) (all []Holding) {
+	if len(c.GetCpuIds()) > 0 {
+		cpus := Holding{Holder: holder, Kind: CPU, Resource: string(corev1.ResourceCPU)}
+		for _, id := range slices.Sorted(slices.Values(c.GetCpuIds())) {
+			cpus.IDs = append(cpus.IDs, strconv.FormatInt(id, 10))
+		}
+		all = append(all, cpus)
+	}
+	for _, claim := range c.GetDynamicResources() {
+		held := Holding{Holder: holder, Kind: ResourceClaim, Resource: claim.GetClaimName(), IDs: []string{}}
+		for _, r := range claim.GetClaimResources() {
+			held.IDs = append(held.IDs, r.GetDriverName()+"/"+r.GetPoolName()+"/"+r.GetDeviceName())
+		}
+		all = append(all, held)
+	}
+	return all
+}
