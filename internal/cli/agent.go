@@ -4,12 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/poolfile"
+	"berth.io/berth/internal/standalone"
+	"berth.io/berth/internal/storage"
 )
 
 func (a *app) agentCommand() *cobra.Command {
@@ -27,13 +33,15 @@ Pods keep what they hold while it is down.`,
 	flags.StringVar(&config.KubeletDir, "kubelet-dir", string(kubeletdir.Stock), "the kubelet's `directory`")
 	flags.StringVar(&config.PluginDir, "plugin-directory", "", "the `directory` of device plugins' sockets (default: device-plugins in the kubelet's)")
 	flags.StringVar(&config.NodeID, "node-name", "", "the node's `name` (default: the host name)")
+	pools := flags.String("pools", "", "keep the Pools of this manifest `file` or directory in force (default: those that were last)")
+	labels := flags.StringToString("node-labels", nil, "the labels for those Pools' nodeSelectors, as `key=value,...`")
 	deviceFlags(cmd, &config)
 	listenFlag(cmd, &config)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := a.completeAgent(&config); err != nil {
 			return err
 		}
-		err := runAgent(cmd.Context(), config)
+		err := runAgent(cmd.Context(), config, *pools, *labels)
 		if errors.Is(err, durable.ErrLocked) {
 			return fmt.Errorf("%w: another berth runs there; stop it, or use another --root", err)
 		}
@@ -55,11 +63,36 @@ func (a *app) completeAgent(config *agent.Config) (err error) {
 }
 
 // runAgent runs an agent that has no API server.
-func runAgent(ctx context.Context, config agent.Config) error {
+func runAgent(ctx context.Context, config agent.Config, poolPath string, labels map[string]string) (err error) {
+	if err := checkLabels(labels); err != nil {
+		return err
+	}
+	source := poolfile.Source{Selected: standalone.Machine{Name: config.NodeID, Labels: labels}.Selected, Log: config.Log}
+	var pools []v1alpha1.Pool
+	if poolPath != "" {
+		if source.Path, err = filepath.Abs(poolPath); err != nil {
+			return err
+		}
+		if pools, err = source.Read(); err != nil {
+			return err
+		}
+	}
 	running, err := agent.Open(ctx, config)
 	if err != nil {
 		return err
 	}
+	defer func() { err = errors.Join(err, running.Close()) }()
+	group, ctx := errgroup.WithContext(ctx)
+	if poolPath != "" {
+		// Before any door opens, so that none offers a disk by the Pools of the last run.
+		if err := running.SetPools(ctx, pools); errors.Is(err, storage.ErrInvalid) {
+			return badInput("%s: %w", poolPath, err)
+		} else if err != nil {
+			return err
+		}
+		group.Go(func() error { return source.Follow(ctx, pools, running.SetPools) })
+	}
 	config.Log.Info("the agent is ready", "name", config.NodeID, "root", config.Root, "kubelet", config.KubeletDir)
-	return errors.Join(running.Run(ctx), running.Close())
+	group.Go(func() error { return running.Run(ctx) })
+	return group.Wait()
 }

@@ -68,8 +68,8 @@ func (a *app) complete(config *standalone.Config) (err error) {
 	if config.Name, err = nodeName(config.Name); err != nil {
 		return err
 	}
-	if errs := metavalidation.ValidateLabels(config.Labels, field.NewPath("--node-labels")); len(errs) > 0 {
-		return control.BadInput(errs.ToAggregate())
+	if err := checkLabels(config.Labels); err != nil {
+		return err
 	}
 	for _, archive := range config.ImageArchives {
 		if _, err := os.Stat(archive); err != nil {
@@ -87,6 +87,13 @@ func (a *app) complete(config *standalone.Config) (err error) {
 		return badInput("--manifests: %w", err)
 	}
 	return checkDeviceFlags(config.Agent)
+}
+
+func checkLabels(labels map[string]string) error {
+	if errs := metavalidation.ValidateLabels(labels, field.NewPath("--node-labels")); len(errs) > 0 {
+		return control.BadInput(errs.ToAggregate())
+	}
+	return nil
 }
 
 func nodeName(flag string) (string, error) {

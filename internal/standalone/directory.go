@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
-	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
@@ -77,7 +75,7 @@ func (f *follower) look(ctx context.Context) (settled bool) {
 		f.say(fmt.Sprintf("leaving the pods as they are: %v", err))
 		return false
 	}
-	settled = !slices.ContainsFunc(files, beingWritten)
+	settled = !slices.ContainsFunc(files, manifest.BeingWritten)
 	set, doubtful := f.read(files)
 	var items store.Items
 	for _, d := range set.Documents {
@@ -111,7 +109,7 @@ func (f *follower) read(files []string) (set *manifest.Set, doubtful []string) {
 	set = new(manifest.Set)
 	for _, file := range files {
 		part, err := manifest.Read([]string{file}, nil)
-		if unfinished := beingWritten(file); unfinished || err != nil {
+		if unfinished := manifest.BeingWritten(file); unfinished || err != nil {
 			doubtful = append(doubtful, file)
 			if !unfinished {
 				f.say(fmt.Sprintf("leaving a file's objects as they are: %v", err))
@@ -133,18 +131,6 @@ func (f *follower) read(files []string) (set *manifest.Set, doubtful []string) {
 		doubtful = append(doubtful, file)
 		set.Documents = slices.DeleteFunc(set.Documents, func(d manifest.Document) bool { return d.File == file })
 	}
-}
-
-// beingWritten asks the kernel for a read lease, which it refuses while any process
-// has the file open for writing.
-func beingWritten(path string) bool {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	_, err = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
-	return errors.Is(err, unix.EAGAIN)
 }
 
 // abandoned returns the directory's objects that no file has held for a while.

@@ -131,7 +131,11 @@ func (b *Berth) StartDaemon(args ...string) *Berth {
 			b.t.Fatalf("berth %q ended: %v", args, daemon.ProcessState)
 		default:
 		}
-		conn, err := socket.Dial(b.t.Context(), control.Socket(b.Root))
+		path := control.Socket(b.Root)
+		if args[0] == "agent" {
+			path = control.AgentSocket(b.Root)
+		}
+		conn, err := socket.Dial(b.t.Context(), path)
 		if err == nil {
 			err = conn.Close()
 		}
