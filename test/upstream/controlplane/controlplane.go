@@ -32,16 +32,16 @@ type ControlPlane struct {
 // creates pods makes it, or passes --disable-admission-plugins=ServiceAccount.
 func Start(t testing.TB, flags ...string) *ControlPlane {
 	t.Helper()
-	dir, ports := t.TempDir(), freePorts(t, 3)
+	dir, ports := t.TempDir(), FreePorts(t, 3)
 	plane := &ControlPlane{url: "https://127.0.0.1:" + ports[2], authority: newAuthority(t)}
 	client, peer := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1]
-	etcd := start(t, "etcd",
+	etcd := Launch(t, "tools/etcd",
 		"--data-dir="+filepath.Join(dir, "etcd"), "--unsafe-no-fsync", "--log-level=warn",
 		"--listen-client-urls="+client, "--advertise-client-urls="+client,
 		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer)
 
 	serving, signingKey := plane.authority.server(t), write(t, dir, "signing.key", encodeKey(t, newKey(t)))
-	server := start(t, "kube-apiserver", append([]string{
+	server := Launch(t, "tools/kube-apiserver", append([]string{
 		"--etcd-servers=" + client,
 		"--bind-address=127.0.0.1", "--secure-port=" + ports[2],
 		// The test bed has no other address, and Endpoints may not hold this one.
@@ -105,8 +105,8 @@ func Kubeconfig(t testing.TB, config *rest.Config) string {
 	return write(t, t.TempDir(), "kubeconfig", data)
 }
 
-// freePorts holds each port until it has them all, so that they differ.
-func freePorts(t testing.TB, count int) (ports []string) {
+// FreePorts returns that many different ports that nothing listens on.
+func FreePorts(t testing.TB, count int) (ports []string) {
 	t.Helper()
 	for range count {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")

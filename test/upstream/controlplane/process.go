@@ -9,38 +9,52 @@ import (
 	"berth.io/berth/internal/testbed"
 )
 
-type process struct {
-	name  string
-	ended chan struct{}
+// Process is a program that a test runs.
+type Process struct {
+	name, log string
+	cmd       *exec.Cmd
+	ended     chan struct{}
+	killed    bool
 }
 
-// start runs a program of bin/tools until the test ends, and shows the end of
-// its log if it stopped before that.
-func start(t testing.TB, name string, args ...string) *process {
+// Launch runs a program under bin, such as "tools/etcd", until the test ends, and
+// shows the end of its log if it stopped before that.
+func Launch(t testing.TB, name string, args ...string) *Process {
 	t.Helper()
-	log, err := os.Create(filepath.Join(t.TempDir(), name+".log"))
+	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	must(t, err)
 	defer log.Close()
-	cmd := exec.Command(testbed.Built(t, "tools/"+name), args...)
+	cmd := exec.Command(testbed.Built(t, name), args...)
 	cmd.Stdout, cmd.Stderr = log, log
 	must(t, cmd.Start())
-	p := &process{name: name, ended: make(chan struct{})}
+	p := &Process{name: name, log: log.Name(), cmd: cmd, ended: make(chan struct{})}
 	go func() {
 		_ = cmd.Wait() // It only ever ends by failing, or by being killed.
 		close(p.ended)
 	}()
 	t.Cleanup(func() {
-		if !p.running() {
-			text, _ := os.ReadFile(log.Name())
-			t.Errorf("%s ended early, with %v:\n%s", name, cmd.ProcessState, text[max(len(text)-4096, 0):])
+		if !p.running() && !p.killed {
+			t.Errorf("%s ended early, with %v:\n%s", name, cmd.ProcessState, p.Log())
 		}
-		_ = cmd.Process.Kill()
-		<-p.ended
+		p.Kill()
 	})
 	return p
 }
 
-func (p *process) running() bool {
+// Kill ends the program as a crash would.
+func (p *Process) Kill() {
+	p.killed = true
+	_ = p.cmd.Process.Kill()
+	<-p.ended
+}
+
+// Log returns the end of the program's output.
+func (p *Process) Log() string {
+	text, _ := os.ReadFile(p.log)
+	return string(text[max(len(text)-4096, 0):])
+}
+
+func (p *Process) running() bool {
 	select {
 	case <-p.ended:
 		return false
@@ -49,7 +63,7 @@ func (p *process) running() bool {
 	}
 }
 
-func (p *process) mustBeRunning(t testing.TB) {
+func (p *Process) mustBeRunning(t testing.TB) {
 	t.Helper()
 	if !p.running() {
 		t.Fatalf("%s did not start", p.name)
