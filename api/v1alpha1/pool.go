@@ -5,7 +5,7 @@
 // +groupName=berth.io
 package v1alpha1
 
-//go:generate go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0 object paths=./...
+//go:generate go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0 object crd paths=./... output:crd:dir=../../charts/berth/templates/crds
 
 import (
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -20,6 +20,15 @@ var GroupVersion = schema.GroupVersion{Group: "berth.io", Version: "v1alpha1"}
 // A StorageClass names one with the parameter "pool".
 //
 // +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=berth
+// +kubebuilder:metadata:annotations={"helm.sh/resource-policy=keep","argocd.argoproj.io/sync-options=Prune=false,Delete=false"}
+// +kubebuilder:validation:XValidation:rule=`!format.dns1123Label().validate(self.metadata.name).hasValue()`,message="metadata.name must be at most 63 lower-case letters, digits and '-'"
+// +kubebuilder:printcolumn:name=Directory,type=string,JSONPath=`.spec.file.directory`
+// +kubebuilder:printcolumn:name=Size,type=string,JSONPath=`.spec.file.size`
+// +kubebuilder:printcolumn:name=Disks,type=string,JSONPath=`.spec.disks`
+// +kubebuilder:printcolumn:name=Via,type=string,JSONPath=`.spec.whole.via`
+// +kubebuilder:printcolumn:name=Nodes,type=string,JSONPath=`.spec.nodeSelector`,priority=1
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type Pool struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -28,8 +37,15 @@ type Pool struct {
 }
 
 // PoolSpec sets exactly one of File and Whole.
+//
+// +kubebuilder:validation:XValidation:rule=`has(self.file) != has(self.whole)`,message="set exactly one of file and whole"
+// +kubebuilder:validation:XValidation:rule=`!has(self.file) || !has(self.disks)`,message="a file pool uses a directory, not disks"
+// +kubebuilder:validation:XValidation:rule=`!has(self.whole) || has(self.disks)`,message="select disks by paths, type, minSize, maxSize, model or serial"
+// +kubebuilder:validation:XValidation:rule=`has(self.file) == has(oldSelf.file)`,message="a Pool cannot change between file and whole: add another Pool"
 type PoolSpec struct {
 	// NodeSelector limits the Pool to matching nodes. Unset, it applies to all.
+	//
+	// +kubebuilder:validation:XValidation:rule=`!has(self.matchExpressions) || self.matchExpressions.all(e, has(e.values) && size(e.values) > 0 ? e.operator in ['In', 'NotIn'] : e.operator in ['Exists', 'DoesNotExist'])`,message="the operators are In and NotIn, with values, and Exists and DoesNotExist, without"
 	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
 	// Disks selects the disks of a whole pool.
 	Disks *DiskSelector `json:"disks,omitempty"`
@@ -41,19 +57,37 @@ type PoolSpec struct {
 
 // DiskSelector matches the disks that satisfy every field that is set.
 // An empty selector is refused.
+//
+// +kubebuilder:validation:XValidation:rule=`has(self.paths) && size(self.paths) > 0 || has(self.type) || has(self.minSize) || has(self.maxSize) || self.?model.orValue('') != '' || self.?serial.orValue('') != ''`,message="select disks by paths, type, minSize, maxSize, model or serial"
+// +kubebuilder:validation:XValidation:rule=`!has(self.minSize) || !has(self.maxSize) || !quantity(string(self.minSize)).isGreaterThan(quantity(string(self.maxSize)))`,message="maxSize must not be below minSize"
 type DiskSelector struct {
 	// Paths are globs over device nodes and their links. Loop devices,
 	// partitions and fabric-attached disks match only by path.
+	//
+	// +kubebuilder:validation:MaxItems=1024
+	// +kubebuilder:validation:items:MaxLength=3072
+	// +kubebuilder:validation:items:Pattern=`^([^\\\[]|\\[\s\S]|\[(\^([^\\\]-]|\\[\s\S])|([^\\\]^-]|\\[\s\S]))(-([^\\\]-]|\\[\s\S]))?(([^\\\]-]|\\[\s\S])(-([^\\\]-]|\\[\s\S]))?)*\])*$`
+	// +kubebuilder:validation:items:XValidation:rule=`self.startsWith('/')`,message="must be an absolute path"
+	// +kubebuilder:validation:items:XValidation:rule=`!self.contains('/../') && !self.endsWith('/..')`,message="must not contain '..'"
+	// +kubebuilder:validation:items:XValidation:rule=`!self.contains('\n') && !self.contains('\x00')`,message="must not contain a line break or NUL"
 	Paths []string `json:"paths,omitempty"`
 	// Type is the kind of medium.
 	Type DiskType `json:"type,omitempty"`
 	// MinSize is the smallest disk that matches.
+	//
+	// +kubebuilder:validation:XValidation:rule=`quantity(string(self)).isGreaterThan(quantity('0'))`,message="must be greater than zero"
 	MinSize *resource.Quantity `json:"minSize,omitempty"`
 	// MaxSize is the largest disk that matches.
+	//
+	// +kubebuilder:validation:XValidation:rule=`quantity(string(self)).isGreaterThan(quantity('0'))`,message="must be greater than zero"
 	MaxSize *resource.Quantity `json:"maxSize,omitempty"`
 	// Model is a glob over the model that the disk reports.
+	//
+	// +kubebuilder:validation:Pattern=`^([^\\\[]|\\[\s\S]|\[(\^([^\\\]-]|\\[\s\S])|([^\\\]^-]|\\[\s\S]))(-([^\\\]-]|\\[\s\S]))?(([^\\\]-]|\\[\s\S])(-([^\\\]-]|\\[\s\S]))?)*\])*$`
 	Model string `json:"model,omitempty"`
 	// Serial is a glob over the serial number that the disk reports.
+	//
+	// +kubebuilder:validation:Pattern=`^([^\\\[]|\\[\s\S]|\[(\^([^\\\]-]|\\[\s\S])|([^\\\]^-]|\\[\s\S]))(-([^\\\]-]|\\[\s\S]))?(([^\\\]-]|\\[\s\S])(-([^\\\]-]|\\[\s\S]))?)*\])*$`
 	Serial string `json:"serial,omitempty"`
 	// AllowUnrecognizedData takes a disk whose first or last MiB is not zeros,
 	// as wipefs leaves it. A disk with a known signature is still left alone.
@@ -61,6 +95,8 @@ type DiskSelector struct {
 }
 
 // DiskType is a kind of medium.
+//
+// +kubebuilder:validation:Enum=NVMe;SSD;HDD
 type DiskType string
 
 // The kinds of medium that a DiskSelector can ask for.
@@ -73,15 +109,29 @@ const (
 // FilePool keeps each volume in a preallocated file, so it needs no spare disk.
 type FilePool struct {
 	// Directory is the absolute path that holds the files.
+	//
+	// +kubebuilder:validation:MaxLength=3072
+	// +kubebuilder:validation:XValidation:rule=`self.startsWith('/')`,message="must be an absolute path"
+	// +kubebuilder:validation:XValidation:rule=`!(self + '/').contains('/../')`,message="must not contain '..'"
+	// +kubebuilder:validation:XValidation:rule=`!self.matches(r'[\x00\n]')`,message="must not contain a line break or NUL"
+	// +kubebuilder:validation:XValidation:rule=`self.split('/').filter(s, s != '' && s != '.') == oldSelf.split('/').filter(s, s != '' && s != '.')`,message="cannot change, because it holds the volumes: add another Pool"
 	Directory string `json:"directory"`
 	// Size caps the sum of the volumes. Unset, only the free space of the
 	// filesystem under Directory does.
+	//
+	// +kubebuilder:validation:XValidation:rule=`quantity(string(self)).isGreaterThan(quantity('0'))`,message="must be greater than zero"
 	Size *resource.Quantity `json:"size,omitempty"`
 }
 
 // WholePool gives each disk to one owner at a time.
+//
+// +kubebuilder:validation:XValidation:rule=`has(self.afterUse) || self.via.all(door, door == 'CSI')`,message="afterUse must say whether a disk is erased between pods (Wipe) or not (Keep)"
 type WholePool struct {
 	// Via lists the APIs through which pods may ask. The default is [CSI].
+	//
+	// +listType=set
+	// +kubebuilder:default={CSI}
+	// +kubebuilder:validation:MaxItems=8
 	Via []Door `json:"via,omitempty"`
 	// AfterUse says what happens to a disk between two pods that asked by
 	// resource limit. It is required unless Via is just CSI. The disk of a
@@ -90,6 +140,8 @@ type WholePool struct {
 }
 
 // Door is a Kubernetes API through which a pod asks for a disk.
+//
+// +kubebuilder:validation:Enum=CSI;DevicePlugin
 type Door string
 
 // The doors.
@@ -99,6 +151,8 @@ const (
 )
 
 // AfterUse says what the next tenant of a disk finds on it.
+//
+// +kubebuilder:validation:Enum=Wipe;Keep
 type AfterUse string
 
 // The choices for AfterUse.

@@ -21,9 +21,6 @@ import (
 	"berth.io/berth/internal/kube"
 )
 
-// DefaultSilence is how long a node may go without a heartbeat before it gets no new volumes.
-const DefaultSilence = 2 * time.Minute
-
 // volumeWorkers bounds how many volumes are made or erased at once.
 const volumeWorkers = 4
 
@@ -34,7 +31,7 @@ type Config struct {
 	NodeName string
 	// Namespace is the controller's, and holds the heartbeat Leases.
 	Namespace string
-	// Silence defaults to DefaultSilence.
+	// Silence defaults to clusterroom.DefaultSilence.
 	Silence time.Duration
 	// Agent configures the node's agent, but for its NodeID, Mirror and OnChange.
 	Agent agent.Config
@@ -59,7 +56,7 @@ type adapter struct {
 // Run opens the node's agent once the API server answers, and runs it until ctx
 // ends. It then returns nil. Later outages of the server only delay its work.
 func Run(ctx context.Context, config Config) error {
-	config.Silence, config.Agent.Log = cmp.Or(config.Silence, DefaultSilence), cmp.Or(config.Agent.Log, slog.Default())
+	config.Silence, config.Agent.Log = cmp.Or(config.Silence, clusterroom.DefaultSilence), cmp.Or(config.Agent.Log, slog.Default())
 	a := &adapter{Config: config, log: config.Agent.Log}
 	err := a.identify(ctx)
 	if err == nil {

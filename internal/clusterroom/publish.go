@@ -7,11 +7,15 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"time"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/units"
 )
+
+// DefaultSilence is how long a node may go without a heartbeat before it gets no new volumes.
+const DefaultSilence = 2 * time.Minute
 
 const digestBytes = 8
 
@@ -79,3 +83,6 @@ func poolOf(room v1alpha1.PoolRoom) placement.Pool {
 	}
 	return p
 }
+
+// LeaseName names the Lease that holds the heartbeat of a node's agent.
+func LeaseName(nodeName string) string { return "agent." + nodeName }

@@ -104,6 +104,17 @@ func Demand(v *v1alpha1.Volume) placement.Demand {
 	}
 }
 
+// VolumeName is the name that the provisioner gives a claim's volume.
+func VolumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
+
+// Apart returns what a claim in that pool adds to a request's Apart.
+func Apart(claim *corev1.PersistentVolumeClaim, pool string) []placement.Apart {
+	if group := claim.Annotations[v1alpha1.SpreadAnnotation]; group != "" {
+		return []placement.Apart{{Group: group, ClaimName: claim.Name, Pool: pool}}
+	}
+	return nil
+}
+
 // ClaimNames returns the names of a pod's claims, each once, with those of its
 // generic ephemeral volumes.
 func ClaimNames(pod *corev1.Pod) (names []string) {

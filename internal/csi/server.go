@@ -29,8 +29,8 @@ func Socket(kubeletDir string) string {
 
 // NewServer returns a server of the identity service, and of the controller
 // service over volumes. It answers Aborted for a volume that another call is changing.
-func NewServer(volumes Volumes) *grpc.Server {
-	server := grpc.NewServer(grpc.ChainUnaryInterceptor(classify, new(inFlight).guard))
+func NewServer(volumes Volumes, options ...grpc.ServerOption) *grpc.Server {
+	server := grpc.NewServer(append(options, grpc.ChainUnaryInterceptor(classify, new(inFlight).guard))...)
 	spec.RegisterIdentityServer(server, identity{})
 	spec.RegisterControllerServer(server, controller{volumes: volumes})
 	return server

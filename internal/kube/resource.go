@@ -99,6 +99,16 @@ func (r Resource[T]) List(ctx context.Context) (objects []T, err error) {
 	return objects, err
 }
 
+// Map is List, by Key.
+func (r Resource[T]) Map(ctx context.Context) (map[string]T, error) {
+	objects, err := r.List(ctx)
+	byKey := make(map[string]T, len(objects))
+	for _, object := range objects {
+		byKey[Key(object)] = object
+	}
+	return byKey, err
+}
+
 func (r Resource[T]) page(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 	// Version 0 would allow a replica's old cache to undo what was seen before a restart.
 	if options.ResourceVersion == "0" {

@@ -1,0 +1,66 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: berth-controller
+  namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-controller
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  - {apiGroups: [berth.io], resources: [volumes], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [berth.io], resources: [nodestorages], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [berth.io], resources: [nodestorages/status], verbs: [update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-controller}
+subjects:
+  - {kind: ServiceAccount, name: berth-controller, namespace: {{ .Release.Namespace | quote }} }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-controller
+  namespace: {{ .Release.Namespace | quote }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-controller], verbs: [get, update]}
+  - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch, create, update, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth-controller
+  namespace: {{ .Release.Namespace | quote }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-controller}
+subjects:
+  - {kind: ServiceAccount, name: berth-controller, namespace: {{ .Release.Namespace | quote }} }
+---
+# For upstream's provisioner, which runs in the controller's pod.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-provisioner
+rules:
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-provisioner
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-provisioner}
+subjects:
+  - {kind: ServiceAccount, name: berth-controller, namespace: {{ .Release.Namespace | quote }} }

@@ -1,0 +1,315 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+  name: nodestorages.berth.io
+spec:
+  group: berth.io
+  names:
+    categories:
+    - berth
+    kind: NodeStorage
+    listKind: NodeStorageList
+    plural: nodestorages
+    singular: nodestorage
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.summary
+      name: Free
+      type: string
+    - jsonPath: .status.nodeName
+      name: Node
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          NodeStorage is one node's disks and room. Its name is the node's ID: the
+          node's label berth.io/node-id, or else its name.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: NodeStorageSpec holds an operator's requests to the agent.
+            properties:
+              wipes:
+                description: Wipes are the disks to erase. Each request is tried once.
+                items:
+                  description: WipeRequest asks for a disk that nobody holds to be
+                    zeroed.
+                  properties:
+                    disk:
+                      description: Disk is the disk's identity.
+                      minLength: 1
+                      type: string
+                    id:
+                      description: ID tells this request from all others.
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                    storageUID:
+                      description: StorageUID is the UID of the NodeStorage, so that
+                        a copy restored from a backup wipes nothing.
+                      type: string
+                  required:
+                  - disk
+                  - id
+                  - storageUID
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-map-keys:
+                - id
+                x-kubernetes-list-type: map
+            type: object
+          status:
+            description: NodeStorageStatus is what the agent last reported.
+            properties:
+              conditions:
+                description: Conditions are Ready and PoolsAccepted. A node that is
+                  not Ready has no room.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              counted:
+                description: |-
+                  Counted says which volumes Pools already allows for: the first eight bytes
+                  of the SHA-256 of each one's name, sorted.
+                format: byte
+                type: string
+              disks:
+                description: Disks are the node's disks.
+                items:
+                  description: DiskStatus is one disk of a node.
+                  properties:
+                    door:
+                      description: Door is the one through which the disk is held.
+                      enum:
+                      - CSI
+                      - DevicePlugin
+                      type: string
+                    holderUID:
+                      description: HolderUID is the holder behind any other door,
+                        once it is known.
+                      type: string
+                    id:
+                      type: string
+                    model:
+                      type: string
+                    path:
+                      description: Path is empty for a disk that is not attached.
+                      type: string
+                    pool:
+                      type: string
+                    reason:
+                      type: string
+                    serial:
+                      type: string
+                    sizeBytes:
+                      format: int64
+                      type: integer
+                    state:
+                      description: State is as "berth disks" shows it.
+                      type: string
+                    type:
+                      description: DiskType is a kind of medium.
+                      enum:
+                      - NVMe
+                      - SSD
+                      - HDD
+                      type: string
+                    volume:
+                      description: Volume is the holder behind the CSI door.
+                      type: string
+                  required:
+                  - id
+                  - sizeBytes
+                  - state
+                  type: object
+                type: array
+              nodeName:
+                description: NodeName is the node on which the agent runs.
+                type: string
+              owners:
+                description: |-
+                  Owners is the agent's record of who has each whole disk, from which it
+                  rebuilds a lost ledger.
+                type: string
+              pools:
+                description: Pools is the room in each Pool.
+                items:
+                  description: PoolRoom is the room in one Pool on one node.
+                  properties:
+                    capacityBytes:
+                      description: CapacityBytes is what the pool would have free
+                        with no volumes.
+                      format: int64
+                      type: integer
+                    disks:
+                      description: Disks are a whole pool's free disks.
+                      items:
+                        description: FreeDisk is a disk that a whole pool can give.
+                        properties:
+                          bytes:
+                            format: int64
+                            type: integer
+                          id:
+                            type: string
+                          kept:
+                            description: Kept means that it holds its last tenant's
+                              data, so no claim gets it.
+                            type: boolean
+                        required:
+                        - bytes
+                        - id
+                        type: object
+                      type: array
+                    filesystem:
+                      description: Filesystem is equal in the file pools that draw
+                        on one filesystem.
+                      type: string
+                    filesystemBytes:
+                      description: FilesystemBytes is what those pools have left between
+                        them.
+                      format: int64
+                      type: integer
+                    kind:
+                      description: Kind is "file" or "whole".
+                      type: string
+                    name:
+                      type: string
+                    problem:
+                      description: Problem says why the pool can give nothing at all.
+                      type: string
+                    quotaBytes:
+                      description: QuotaBytes is what a file pool's own size still
+                        allows.
+                      format: int64
+                      type: integer
+                    via:
+                      description: Via lists the doors of a whole pool.
+                      items:
+                        description: Door is a Kubernetes API through which a pod
+                          asks for a disk.
+                        enum:
+                        - CSI
+                        - DevicePlugin
+                        type: string
+                      type: array
+                    wiping:
+                      description: Wiping counts the disks that will be free once
+                        they are wiped.
+                      type: integer
+                  required:
+                  - kind
+                  - name
+                  type: object
+                type: array
+              summary:
+                description: Summary is Pools in one line, for people.
+                type: string
+              wipes:
+                description: Wipes answers the requests in the spec.
+                items:
+                  description: WipeStatus answers the WipeRequest with that ID.
+                  properties:
+                    id:
+                      type: string
+                    message:
+                      type: string
+                    state:
+                      description: WipeState is how far a WipeRequest has come.
+                      type: string
+                  required:
+                  - id
+                  - state
+                  type: object
+                type: array
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,259 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+  name: volumes.berth.io
+spec:
+  group: berth.io
+  names:
+    categories:
+    - berth
+    kind: Volume
+    listKind: VolumeList
+    plural: volumes
+    shortNames:
+    - bvol
+    singular: volume
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.node
+      name: Node
+      type: string
+    - jsonPath: .spec.pool
+      name: Pool
+      type: string
+    - jsonPath: .status.size
+      name: Size
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.claimNamespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.claimName
+      name: Claim
+      type: string
+    - jsonPath: .status.disk
+      name: Disk
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          Volume is one volume on one node, named as its PersistentVolume is. The
+          controller writes the spec, and the node's agent the status. Deleting the
+          object erases nothing.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: VolumeSpec is what was asked for.
+            properties:
+              bytes:
+                description: Bytes is the least size, before rounding.
+                format: int64
+                minimum: 0
+                type: integer
+                x-kubernetes-validations:
+                - message: a volume cannot change size
+                  rule: self == oldSelf
+              claimName:
+                type: string
+              claimNamespace:
+                type: string
+              class:
+                type: string
+              erase:
+                description: Erase tells the agent to destroy the data. Nothing else
+                  does.
+                type: boolean
+              forgotten:
+                description: |-
+                  Forgotten means that an operator has given the volume up with its hardware.
+                  If that returns, its data is set aside.
+                type: boolean
+              fsType:
+                description: FSType is unset for a raw block volume.
+                enum:
+                - ext4
+                - xfs
+                type: string
+              group:
+                description: Group ties together the Volumes of one pod, which get
+                  room all or none.
+                properties:
+                  id:
+                    type: string
+                  size:
+                    description: Size is how many they are.
+                    minimum: 2
+                    type: integer
+                required:
+                - id
+                - size
+                type: object
+              limitBytes:
+                description: LimitBytes is the greatest size, if there is one.
+                format: int64
+                minimum: 0
+                type: integer
+              node:
+                description: Node is the ID of the node that holds the volume.
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: a volume cannot change node
+                  rule: self == oldSelf
+              pool:
+                maxLength: 63
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: a volume cannot change pool
+                  rule: self == oldSelf
+              published:
+                description: |-
+                  Published means that Kubernetes has been told of the volume, so it may hold
+                  data. It is then never made afresh, and never collected as a leftover.
+                type: boolean
+            required:
+            - bytes
+            - node
+            - pool
+            type: object
+            x-kubernetes-validations:
+            - message: fsType cannot change
+              rule: self.?fsType == oldSelf.?fsType
+            - message: a published volume stays published
+              rule: self.?published.orValue(false) || !oldSelf.?published.orValue(false)
+            - message: erase cannot be withdrawn
+              rule: self.?erase.orValue(false) || !oldSelf.?erase.orValue(false)
+          status:
+            description: VolumeStatus is what the node's agent has done.
+            properties:
+              conditions:
+                description: Conditions holds Ready.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              disk:
+                description: Disk is the identity of its disk, in a whole pool.
+                type: string
+              phase:
+                description: VolumePhase is how far a volume's life has come.
+                enum:
+                - Pending
+                - Ready
+                - Refused
+                - Lost
+                - Erased
+                - SetAside
+                type: string
+              size:
+                anyOf:
+                - type: integer
+                - type: string
+                description: Size is the size that the volume has.
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
+              usedBytes:
+                description: UsedBytes is how much of a filesystem is used. It is
+                  brought up to date rarely.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    selectableFields:
+    - jsonPath: .spec.node
+    - jsonPath: .spec.pool
+    served: true
+    storage: true
+    subresources:
+      status: {}

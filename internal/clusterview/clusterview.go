@@ -1,0 +1,53 @@
+// Package clusterview lists a cluster's volumes and disks for people, in the
+// terms that one node's listings use. It only reads.
+package clusterview
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/storage"
+)
+
+// Volume describes a Volume object.
+func Volume(v *v1alpha1.Volume) storage.Volume {
+	out := storage.Volume{
+		Name: v.Name, ClaimNamespace: v.Spec.ClaimNamespace, ClaimName: v.Spec.ClaimName, Class: v.Spec.Class, Pool: v.Spec.Pool,
+		Node: v.Spec.Node, SizeBytes: clusterroom.Demand(v).Size(), UsedBytes: v.Status.UsedBytes, FSType: v.Spec.FSType, Disk: v.Status.Disk,
+		State: storage.VolumeState(cmp.Or(v.Status.Phase, v1alpha1.VolumePending)),
+	}
+	if v.Status.Size != nil {
+		out.SizeBytes = v.Status.Size.Value()
+	}
+	if ready := meta.FindStatusCondition(v.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Status != metav1.ConditionTrue {
+		if out.Reason = ready.Message; v.Status.Phase == v1alpha1.VolumeReady {
+			out.State = storage.VolumeMissing
+		}
+	}
+	switch {
+	case v.Spec.Erase:
+		out.State = storage.VolumeDeleting
+	case v.Spec.Forgotten:
+		out.State = "Forgotten"
+	}
+	return out
+}
+
+// Volumes lists the cluster's volumes, by claim.
+func Volumes(ctx context.Context, client *kube.Client) (volumes []storage.Volume, _ error) {
+	objects, err := client.Volumes.List(ctx)
+	for _, v := range objects {
+		volumes = append(volumes, Volume(v))
+	}
+	slices.SortStableFunc(volumes, func(a, b storage.Volume) int {
+		return cmp.Or(cmp.Compare(a.ClaimNamespace, b.ClaimNamespace), cmp.Compare(a.ClaimName, b.ClaimName))
+	})
+	return volumes, err
+}

@@ -1,0 +1,189 @@
+package controller
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/clusterview"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/storage"
+)
+
+// volumes is csi.Volumes over the cluster's Volume objects.
+type volumes struct{ *controller }
+
+// objectName returns the name of the Volume, and so the CSI handle, for a name that a caller chose.
+func objectName(name string) string {
+	const longest = 128 // The CSI specification's limit on a handle.
+	if len(name) <= longest && len(validation.IsDNS1123Subdomain(name)) == 0 {
+		return name
+	}
+	return fmt.Sprintf("volume-%.16x", sha256.Sum256([]byte(name)))
+}
+
+// Create returns a volume that exists even if it is on none of the nodes. It was
+// admitted with the rest of its pod's, and the scheduler then follows it.
+func (c volumes) Create(ctx context.Context, demand placement.Demand, nodes []string) (storage.Volume, error) {
+	demand.Name = objectName(demand.Name)
+	v := c.volumes.Get(demand.Name)
+	var err error
+	if v != nil && (v.Status.Phase == v1alpha1.VolumeErased || v.Status.Phase == v1alpha1.VolumeRefused && !slices.Contains(nodes, v.Spec.Node)) {
+		v, err = nil, c.discard(ctx, v)
+	}
+	if v == nil && err == nil {
+		err = c.admit(ctx, demand, nodes)
+	}
+	for err == nil {
+		if v, err = c.awaitAnswer(ctx, demand); err != nil {
+			break
+		}
+		if err = c.publish(ctx, v, demand); err == nil {
+			return clusterview.Volume(v), nil
+		}
+		if apierrors.IsConflict(err) {
+			err = c.awaitChange(ctx, v)
+		}
+	}
+	return storage.Volume{}, unavailable(err)
+}
+
+// awaitAnswer returns the Volume once it is ready for the demand.
+func (c volumes) awaitAnswer(ctx context.Context, demand placement.Demand) (*v1alpha1.Volume, error) {
+	v, err := c.volumes.Await(ctx, demand.Name, func(v *v1alpha1.Volume) bool {
+		return v == nil || !clusterroom.Holds(v) || v.Status.Phase == v1alpha1.VolumeReady || cause(v) != ""
+	})
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("the agent of node %q has not made the volume yet: %w", v.Spec.Node, err)
+	case v == nil || v.Spec.Erase || v.Spec.Forgotten:
+		return nil, status.Errorf(codes.Aborted, "volume %q is being deleted", demand.Name)
+	case v.Status.Phase == v1alpha1.VolumeRefused:
+		return nil, c.refuse(ctx, v)
+	case v.Status.Phase != v1alpha1.VolumeReady || v.Status.Size == nil:
+		return nil, status.Errorf(codes.Unavailable, "node %q: %s", v.Spec.Node, cause(v))
+	case v.Spec.Pool != demand.Pool || v.Spec.FSType != demand.FSType || !demand.Accepts(v.Status.Size.Value()):
+		return nil, fmt.Errorf("volume %q %w, with %s in pool %q and the filesystem %q", v.Name, storage.ErrConflict, v.Status.Size, v.Spec.Pool, v.Spec.FSType)
+	}
+	return v, nil
+}
+
+// refuse passes an agent's refusal on, once its Volume is gone: the provisioner
+// takes ResourceExhausted to mean that the claim is free to go elsewhere.
+func (c volumes) refuse(ctx context.Context, v *v1alpha1.Volume) error {
+	if err := c.discard(ctx, v); err != nil {
+		return err
+	}
+	code := codes.InvalidArgument
+	if reason(v) == v1alpha1.ReasonNoRoom {
+		code = codes.ResourceExhausted
+	}
+	return status.Errorf(code, "node %q: %s", v.Spec.Node, cause(v))
+}
+
+// publish records that the volume is about to be handed out. It conflicts with
+// any collection of the volume as a leftover, so only one of them happens.
+func (c volumes) publish(ctx context.Context, v *v1alpha1.Volume, demand placement.Demand) error {
+	if v.Spec.Published {
+		return nil
+	}
+	if _, err := c.claimOf(ctx, demand); err != nil {
+		return err
+	}
+	v = v.DeepCopy()
+	v.Spec.Published = true
+	_, err := c.Client.Volumes.Update(ctx, v)
+	return err
+}
+
+// Delete returns once the agent has erased the volume.
+func (c volumes) Delete(ctx context.Context, name string) error {
+	v, err := c.condemn(ctx, name)
+	if err != nil || v == nil {
+		return unavailable(err)
+	}
+	if _, err := c.volumes.Await(ctx, name, func(now *v1alpha1.Volume) bool {
+		return now == nil || now.UID != v.UID || now.Spec.Erase && now.ResourceVersion != v.ResourceVersion && reason(now) == v1alpha1.ReasonInUse
+	}); err != nil {
+		return fmt.Errorf("the agent of node %q has not erased the volume yet: %w", v.Spec.Node, err)
+	}
+	// The cache may be behind in either direction.
+	now, err := c.Client.Volumes.Find(ctx, name)
+	switch {
+	case err != nil || now == nil || now.UID != v.UID:
+		return unavailable(err)
+	case reason(now) == v1alpha1.ReasonInUse:
+		return status.Errorf(codes.FailedPrecondition, "node %q: %s", now.Spec.Node, cause(now))
+	}
+	return status.Errorf(codes.Unavailable, "the agent of node %q has not erased the volume yet", now.Spec.Node)
+}
+
+// condemn asks for a volume to be erased, and returns it. It returns nil if
+// there is nothing to erase, as when an operator has forgotten the volume.
+func (c volumes) condemn(ctx context.Context, name string) (*v1alpha1.Volume, error) {
+	if name != objectName(name) {
+		return nil, nil
+	}
+	for {
+		v, err := c.Client.Volumes.Find(ctx, name)
+		if err != nil || v == nil || v.Spec.Forgotten {
+			return nil, err
+		}
+		if v.Spec.Erase {
+			return v, nil
+		}
+		v.Spec.Erase = true
+		if v, err = c.Client.Volumes.Update(ctx, v); !apierrors.IsConflict(err) {
+			return v, err
+		}
+	}
+}
+
+func (c volumes) Get(_ context.Context, name string) (storage.Volume, error) {
+	if v := c.volumes.Get(name); v != nil && v.Status.Phase == v1alpha1.VolumeReady {
+		return clusterview.Volume(v), nil
+	}
+	return storage.Volume{}, fmt.Errorf("volume %q: %w", name, storage.ErrNotFound)
+}
+
+func (c volumes) Room(_ context.Context, node string) (rooms []placement.Node, _ error) {
+	if node != "" {
+		return []placement.Node{c.room(node)}, nil
+	}
+	for _, id := range c.nodeIDs() {
+		rooms = append(rooms, c.room(id))
+	}
+	return rooms, nil
+}
+
+// discard deletes the object of a volume that holds nothing, and waits for the cache to agree.
+func (c *controller) discard(ctx context.Context, v *v1alpha1.Volume) error {
+	if err := c.Client.Volumes.Delete(ctx, v); err != nil {
+		return err
+	}
+	_, err := c.volumes.Await(ctx, v.Name, func(now *v1alpha1.Volume) bool { return now == nil || now.UID != v.UID })
+	return err
+}
+
+func (c *controller) awaitChange(ctx context.Context, v *v1alpha1.Volume) error {
+	_, err := c.volumes.Await(ctx, v.Name, func(now *v1alpha1.Volume) bool { return now == nil || now.ResourceVersion != v.ResourceVersion })
+	return err
+}
+
+func reason(v *v1alpha1.Volume) string {
+	if ready := meta.FindStatusCondition(v.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
+		return ready.Reason
+	}
+	return ""
+}
+
+func cause(v *v1alpha1.Volume) string { return clusterview.Volume(v).Reason }
