@@ -112,7 +112,7 @@ func (k *kubelet) start(pod *corev1.Pod) (*devicemanager.DeviceRunContainerOptio
 }
 
 func (k *kubelet) ids(pod *corev1.Pod, name string) []string {
-	return sets.List(sets.KeySet(k.ManagerImpl.GetDevices(string(pod.UID), "app")[name]))
+	return sets.List(sets.KeySet(k.GetDevices(string(pod.UID), "app")[name]))
 }
 
 // newPod has one container, "app". Its UID is its name.
