@@ -37,7 +37,7 @@ type Volume struct {
 
 // VolumeSpec is what was asked for.
 //
-// +kubebuilder:validation:XValidation:rule=`self.?fsType == oldSelf.?fsType`,message="fsType cannot change"
+// +kubebuilder:validation:XValidation:rule=`has(self.fsType) == has(oldSelf.fsType) && (!has(self.fsType) || self.fsType == oldSelf.fsType)`,message="fsType cannot change"
 // +kubebuilder:validation:XValidation:rule=`self.?published.orValue(false) || !oldSelf.?published.orValue(false)`,message="a published volume stays published"
 // +kubebuilder:validation:XValidation:rule=`self.?erase.orValue(false) || !oldSelf.?erase.orValue(false)`,message="erase cannot be withdrawn"
 type VolumeSpec struct {
