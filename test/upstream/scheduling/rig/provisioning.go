@@ -1,0 +1,58 @@
+package rig
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"berth.io/berth/internal/controller"
+	"berth.io/berth/test/upstream/controlplane"
+)
+
+// Provisioning is berth's controller, in this process, with Kubernetes' provisioner.
+type Provisioning struct {
+	rig            *Rig
+	qps            int
+	port           string
+	stopController func()
+	provisioner    *controlplane.Process
+}
+
+// StartProvisioning starts those two, and the volume controllers of
+// kube-controller-manager. Kubernetes' programs may each make that many calls a second.
+func (r *Rig) StartProvisioning(qps int) *Provisioning {
+	p := &Provisioning{rig: r, qps: qps}
+	p.launch("tools/kube-controller-manager", "--leader-elect=false", "--secure-port=0",
+		"--controllers=persistentvolume-binder-controller,persistentvolumeclaim-protection-controller,persistentvolume-protection-controller,ephemeral-volume-controller")
+	p.Start()
+	return p
+}
+
+func (p *Provisioning) launch(name string, flags ...string) *controlplane.Process {
+	return controlplane.Launch(p.rig.t, name, append(flags,
+		"--kubeconfig="+p.rig.kubeconfig, fmt.Sprint("--kube-api-qps=", p.qps), fmt.Sprint("--kube-api-burst=", 2*p.qps))...)
+}
+
+// Stop ends the provisioner as a crash would, and then the controller.
+func (p *Provisioning) Stop() {
+	p.provisioner.Kill()
+	p.stopController()
+}
+
+// Start undoes Stop.
+func (p *Provisioning) Start() {
+	r := p.rig
+	config := controller.Config{Client: r.Berth, Namespace: Namespace, Socket: filepath.Join(r.shortDir(), "csi.sock"), Capacity: r.capacity, Log: quiet()}
+	p.stopController = r.Background(func(ctx context.Context) error { return controller.Run(ctx, config) })
+	p.port = controlplane.FreePorts(r.t, 1)[0]
+	p.provisioner = p.launch("tools/csi-provisioner", "--csi-address="+config.Socket, "--http-endpoint=127.0.0.1:"+p.port,
+		"--extra-create-metadata", "--strict-topology", "--immediate-topology=false", "--timeout=5m")
+	r.awaitServing("http://127.0.0.1:" + p.port + "/metrics")
+}
+
+// Failures returns how many CreateVolume calls have failed since Start.
+func (p *Provisioning) Failures() int {
+	const calls, create = "csi_sidecar_operations_seconds_count", `method_name="/csi.v1.Controller/CreateVolume"`
+	metrics := p.rig.scrape("http://127.0.0.1:" + p.port)
+	return int(metrics.Sum(calls, create) - metrics.Sum(calls, create, `grpc_status_code="OK"`))
+}
