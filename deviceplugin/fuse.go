@@ -24,9 +24,9 @@ const (
 
 	fuseSocket = "berth-fuse.sock"
 	fuseDevice = "/dev/fuse"
-	// maxFuseDevices is the longest list that fits server.MaxListSize while
+	// MaxFuseDevices is the longest list that fits server.MaxListSize while
 	// Unhealthy, the longer of the two words.
-	maxFuseDevices = 165_592
+	MaxFuseDevices = 165_592
 )
 
 // FuseDevicePlugin offers /dev/fuse as the resource berth.io/fuse. Every
@@ -73,8 +73,8 @@ func checkFuse() error {
 }
 
 func (p *FuseDevicePlugin) list(fault error) error {
-	if p.number < 1 || p.number > maxFuseDevices {
-		return fmt.Errorf("cannot offer %d of %s: the count must be from 1 to %d", p.number, v1alpha1.FuseResource, maxFuseDevices)
+	if p.number < 1 || p.number > MaxFuseDevices {
+		return fmt.Errorf("cannot offer %d of %s: the count must be from 1 to %d", p.number, v1alpha1.FuseResource, MaxFuseDevices)
 	}
 	health := pluginapi.Healthy
 	if fault != nil {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"berth.io/berth/deviceplugin"
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/device/generic"
@@ -27,8 +28,8 @@ func listenFlag(cmd *cobra.Command, config *agent.Config) {
 }
 
 func checkDeviceFlags(config agent.Config) error {
-	if config.Fuse < 0 {
-		return badInput("--fuse cannot be negative")
+	if config.Fuse < 0 || config.Fuse > deviceplugin.MaxFuseDevices {
+		return badInput("--fuse cannot be negative, or above %d", deviceplugin.MaxFuseDevices)
 	}
 	if config.Listen != "" {
 		_, port, err := net.SplitHostPort(config.Listen)

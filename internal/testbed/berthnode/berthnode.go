@@ -109,8 +109,8 @@ func (b *Berth) Start(args ...string) *Berth {
 	return b.StartDaemon(append([]string{"node", "--network", "none", "--image-archive", testbed.Built(b.t, "example.tar")}, args...)...)
 }
 
-// StartDaemon runs a command that lasts, and returns once it answers on the root's socket.
-func (b *Berth) StartDaemon(args ...string) *Berth {
+// Launch runs a command that lasts, and returns at once.
+func (b *Berth) Launch(args ...string) {
 	b.t.Helper()
 	log, err := os.OpenFile(b.log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
@@ -124,6 +124,13 @@ func (b *Berth) StartDaemon(args ...string) *Berth {
 	}
 	go func() { _ = daemon.Wait(); close(exited) }() // Stop reads the status.
 	b.daemon, b.exited = daemon, exited
+}
+
+// StartDaemon is Launch, but returns once the command answers on the root's socket.
+func (b *Berth) StartDaemon(args ...string) *Berth {
+	b.t.Helper()
+	b.Launch(args...)
+	daemon, exited := b.daemon, b.exited
 	testbed.Eventually(b.t, func() error {
 		select {
 		case <-exited:
