@@ -1,7 +1,7 @@
 # What the tests and benchmarks run, besides berth: built from pinned modules and
 # Debian's packages, and kept under bin/.
 
-TOOLS := etcd kube-apiserver containerd2/containerd
+TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler csi-provisioner helm
 
 test-deps: test-packages build bin/example.tar bin/postgres.tar $(addprefix bin/tools/,$(TOOLS))
 
@@ -13,6 +13,18 @@ bin/tools/etcd: | test/upstream/go.mod
 
 bin/tools/kube-apiserver: | test/upstream/go.mod
 	$(upstream) k8s.io/kubernetes/cmd/kube-apiserver
+
+bin/tools/kube-controller-manager: | test/upstream/go.mod
+	$(upstream) k8s.io/kubernetes/cmd/kube-controller-manager
+
+bin/tools/kube-scheduler: | test/upstream/go.mod
+	$(upstream) k8s.io/kubernetes/cmd/kube-scheduler
+
+bin/tools/csi-provisioner: | test/tools/go.mod
+	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner
+
+bin/tools/helm: | test/tools/go.mod
+	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ helm.sh/helm/v4/cmd/helm
 
 bin/tools/containerd2/containerd: test/containerd2/go.mod
 	go -C test/containerd2 build -ldflags=-s -tags no_btrfs,no_devmapper,no_zfs,no_tracing -o $(CURDIR)/$(@D)/ tool

@@ -24,7 +24,10 @@ func (a *app) agentCommand() *cobra.Command {
 		Short: "Offer this machine's disks and devices to a kubelet",
 		Long: `Offer /dev/fuse, devices and Pools to the kubelet of this machine, until stopped.
 It waits for a kubelet that is not there yet, and registers again when one restarts.
-Pods keep what they hold while it is down.`,
+Pods keep what they hold while it is down.
+
+With --cluster or --kubeconfig it takes its Pools and Volumes from the API server,
+and reports its disks there.`,
 		Example: `  berth agent --device '{"name": "kvm", "groups": [{"count": 100, "paths": [{"path": "/dev/kvm"}]}]}'`,
 		Args:    cobra.NoArgs,
 	}
@@ -37,11 +40,17 @@ Pods keep what they hold while it is down.`,
 	labels := flags.StringToString("node-labels", nil, "the labels for those Pools' nodeSelectors, as `key=value,...`")
 	deviceFlags(cmd, &config)
 	listenFlag(cmd, &config)
+	join := joinFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := a.completeAgent(&config); err != nil {
 			return err
 		}
-		err := runAgent(cmd.Context(), config, *pools, *labels)
+		var err error
+		if join.wanted(cmd) {
+			err = join.run(cmd, config)
+		} else {
+			err = runAgent(cmd.Context(), config, *pools, *labels)
+		}
 		if errors.Is(err, durable.ErrLocked) {
 			return fmt.Errorf("%w: another berth runs there; stop it, or use another --root", err)
 		}

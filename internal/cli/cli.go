@@ -88,6 +88,7 @@ func (a *app) commands(program string) *cobra.Command {
 	root.AddCommand(
 		a.runCommand(), a.nodeCommand(), a.agentCommand(),
 		a.disksCommand(), a.diskCommand(), a.whoCommand(),
+		a.controllerCommand(), a.whyCommand(), a.forgetCommand(),
 		a.applyCommand(), a.deleteCommand(), a.podsCommand(), a.logsCommand(), a.execCommand(),
 		a.volumesCommand(), a.checkCommand(), a.doctorCommand(), a.versionCommand(),
 	)

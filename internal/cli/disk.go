@@ -59,6 +59,7 @@ interrupted wipe resumes when either runs again.`,
 		fmt.Fprintln(a.stdout, "disk", d.Path, "wiped")
 		return nil
 	}
+	a.wipeInCluster(cmd, yes)
 	return cmd
 }
 

@@ -45,6 +45,7 @@ they would have if the Pools were applied.`,
 		}
 		return a.listDisks(*output, report.Disks)
 	}
+	a.disksOfCluster(cmd, output)
 	return cmd
 }
 

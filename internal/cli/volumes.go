@@ -18,12 +18,13 @@ func (a *app) volumesCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.listVolumes(*output, volumes)
+		return a.listVolumes(*output, volumes, false)
 	}
+	a.volumesOfCluster(cmd, output)
 	return cmd
 }
 
-func (a *app) listVolumes(output format, volumes []agent.Volume) error {
+func (a *app) listVolumes(output format, volumes []agent.Volume, manyNodes bool) error {
 	type c = column[agent.Volume]
 	return list(a.stdout, output, volumes,
 		c{title: "CLAIM", cell: func(v agent.Volume) string { return path.Join(v.ClaimNamespace, v.ClaimName) }},
@@ -33,7 +34,7 @@ func (a *app) listVolumes(output format, volumes []agent.Volume) error {
 		c{title: "TYPE", cell: func(v agent.Volume) string { return cmp.Or(v.FSType, "block") }},
 		c{title: "STATE", cell: func(v agent.Volume) string { return string(v.State) }},
 		c{title: "VOLUME", cell: func(v agent.Volume) string { return v.Name }},
-		c{title: "NODE", cell: func(v agent.Volume) string { return v.Node }, wide: true},
+		c{title: "NODE", cell: func(v agent.Volume) string { return v.Node }, wide: !manyNodes},
 		c{title: "CLASS", cell: func(v agent.Volume) string { return v.Class }, wide: true},
 		c{title: "DISK", cell: func(v agent.Volume) string { return v.Disk }, wide: true},
 		c{title: "REASON", cell: func(v agent.Volume) string { return v.Reason }, wide: true},

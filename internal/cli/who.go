@@ -47,6 +47,7 @@ exits with 1.`,
 		}
 		return fmt.Errorf("this is not the whole list: %s", holdings.Gap)
 	}
+	a.whoInCluster(cmd, output, namespace)
 	return cmd
 }
 

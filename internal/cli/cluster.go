@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/klog/v2"
+
+	"berth.io/berth/internal/clusteradmin"
+	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/kube"
+)
+
+// clusterAccess is what the flags say about reaching a cluster.
+type clusterAccess struct {
+	kubeconfig, context string
+	asked               bool
+}
+
+// accessFlags adds the flags of a command that only works on a cluster.
+func accessFlags(cmd *cobra.Command) *clusterAccess {
+	access := &clusterAccess{}
+	cmd.Flags().StringVar(&access.kubeconfig, "kubeconfig", "", "use the cluster of this `file` (default: kubectl's, or else the pod's)")
+	cmd.Flags().StringVar(&access.context, "context", "", "use the kubeconfig's context of this `name`")
+	return access
+}
+
+// clusterFlags adds the flags of a command that works on this machine unless it is told otherwise.
+func clusterFlags(cmd *cobra.Command) *clusterAccess {
+	access := accessFlags(cmd)
+	cmd.Flags().BoolVar(&access.asked, "cluster", false, "work with a cluster; implied by --kubeconfig, --context and kubectl berth")
+	return access
+}
+
+func (c *clusterAccess) wanted(cmd *cobra.Command) bool {
+	_, plugin := cmd.Root().Annotations[cobra.CommandDisplayNameAnnotation]
+	return plugin || c.asked || c.kubeconfig != "" || c.context != ""
+}
+
+// connect returns a client, and the namespace that its configuration names.
+func (c *clusterAccess) connect(log *slog.Logger) (*kube.Client, string, error) {
+	klog.SetSlogLogger(log)
+	config, namespace, err := kube.Load(c.kubeconfig, c.context)
+	if err != nil {
+		return nil, "", control.BadInput(err)
+	}
+	client, err := kube.New(config)
+	return client, namespace, control.BadInput(err)
+}
+
+// clusterRun is the body of a command that works on a cluster.
+type clusterRun func(ctx context.Context, client *kube.Client, namespace string, args []string) error
+
+func (a *app) onCluster(access *clusterAccess, run clusterRun) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		client, namespace, err := access.connect(a.progressLog())
+		if err == nil {
+			err = run(cmd.Context(), client, namespace, args)
+		}
+		if apierrors.IsNotFound(err) || errors.Is(err, inventory.ErrNotFound) || errors.Is(err, clusteradmin.ErrUnknownNode) {
+			return control.BadInput(err)
+		}
+		return err
+	}
+}
+
+// orOnCluster makes a command for this machine do run when a cluster is wanted.
+// The named flags then make no sense, and are refused.
+func (a *app) orOnCluster(cmd *cobra.Command, run clusterRun, localFlags ...string) {
+	access, local := clusterFlags(cmd), cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if !access.wanted(cmd) {
+			if node := cmd.Flags().Lookup("node"); node != nil && node.Changed {
+				return badInput("--node needs --cluster or --kubeconfig")
+			}
+			return local(cmd, args)
+		}
+		if err := refuseInCluster(cmd, localFlags...); err != nil {
+			return err
+		}
+		return a.onCluster(access, run)(cmd, args)
+	}
+}
+
+func refuseInCluster(cmd *cobra.Command, flags ...string) error {
+	for _, name := range flags {
+		if cmd.Flags().Changed(name) {
+			return badInput("--%s cannot be used with a cluster", name)
+		}
+	}
+	return nil
+}
+
+func nodeFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("node", "", "in a cluster, look only at the node with this `ID`")
+}

@@ -1,0 +1,119 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/clusterview"
+	"berth.io/berth/internal/explain"
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/units"
+)
+
+func (a *app) disksOfCluster(cmd *cobra.Command, output *format) {
+	node := nodeFlag(cmd)
+	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, names []string) error {
+		disks, err := clusterview.Disks(ctx, client, *node, names...)
+		if err != nil {
+			return err
+		}
+		type disk = clusterview.Disk
+		type c = column[disk]
+		return list(a.stdout, *output, disks,
+			c{title: "NODE", cell: func(d disk) string { return d.Node }},
+			c{title: "PATH", cell: func(d disk) string { return d.Path }},
+			c{title: "SIZE", cell: func(d disk) string { return units.Bytes(d.SizeBytes) }},
+			c{title: "STATE", cell: func(d disk) string { return d.State }},
+			c{title: "POOL", cell: func(d disk) string { return d.Pool }},
+			c{title: "ID", cell: func(d disk) string { return d.ID }},
+			c{title: "TYPE", cell: func(d disk) string { return string(d.Type) }, wide: true},
+			c{title: "MODEL", cell: func(d disk) string { return d.Model }, wide: true},
+			c{title: "SERIAL", cell: func(d disk) string { return d.Serial }, wide: true},
+			c{title: "REASON", cell: func(d disk) string { return strings.TrimSuffix(d.Reason+"; "+d.Silence, "; ") }},
+		)
+	}, "filename")
+}
+
+func (a *app) volumesOfCluster(cmd *cobra.Command, output *format) {
+	node := nodeFlag(cmd)
+	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, _ []string) error {
+		volumes, err := clusterview.Volumes(ctx, client)
+		if err != nil {
+			return err
+		}
+		return a.listVolumes(*output, slices.DeleteFunc(volumes, func(v agent.Volume) bool { return *node != "" && v.Node != *node }), true)
+	})
+}
+
+func (a *app) whoInCluster(cmd *cobra.Command, output *format, namespace *string) {
+	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, _ []string) error {
+		holdings, err := clusterview.Who(ctx, client)
+		if err != nil {
+			return err
+		}
+		type held = clusterview.Holding
+		type c = column[held]
+		return list(a.stdout, *output, slices.DeleteFunc(holdings, func(h held) bool { return *namespace != "" && h.Namespace != *namespace }),
+			c{title: "NODE", cell: func(h held) string { return h.Node }},
+			c{title: "NAMESPACE", cell: func(h held) string { return h.Namespace }},
+			c{title: "POD", cell: func(h held) string { return h.Pod }},
+			c{title: "RESOURCE", cell: func(h held) string { return h.Resource }},
+			c{title: "HOLDS", cell: func(h held) string { return cmp.Or(h.Path, h.Disk, h.Volume) }},
+			c{title: "VOLUME", cell: func(h held) string { return h.Volume }, wide: true},
+			c{title: "DISK", cell: func(h held) string { return h.Disk }, wide: true},
+		)
+	}, "kubelet-dir")
+}
+
+func (a *app) whyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "why POD",
+		Short: "Say why a cluster's pod is pending, node by node",
+		Long: `Say what storage a pending pod needs, how far each node falls short in bytes and
+disks, and what would make room. The nearest misses come first.`,
+		Args: cobra.ExactArgs(1),
+	}
+	output := outputFlag(cmd)
+	chosen := cmd.Flags().StringP("namespace", "n", "", "the pod's `namespace` (default: the kubeconfig's)")
+	cmd.RunE = a.onCluster(accessFlags(cmd), func(ctx context.Context, client *kube.Client, namespace string, args []string) error {
+		report, err := clusterview.Why(ctx, client, cmp.Or(*chosen, namespace), args[0])
+		if err != nil {
+			return err
+		}
+		if !output.isTable() {
+			return encode(a.stdout, *output, report)
+		}
+		if fmt.Fprintln(a.stdout, printable(report.Summary)); len(report.Nodes) == 0 {
+			return nil
+		}
+		type c = column[explain.Verdict]
+		return list(a.stdout, *output, report.Nodes,
+			c{title: "NODE", cell: func(v explain.Verdict) string { return v.Node }},
+			c{title: "FREE", cell: freeBytes},
+			c{title: "SHORT BY", cell: explain.Verdict.Shortfall},
+			c{title: "NOTE", cell: func(v explain.Verdict) string { return note(v, *output == formatWide) }},
+		)
+	})
+	return cmd
+}
+
+func freeBytes(v explain.Verdict) string {
+	if v.FreeBytes == nil {
+		return ""
+	}
+	return units.Bytes(*v.FreeBytes)
+}
+
+// note leaves out a reason that only repeats the other columns.
+func note(v explain.Verdict, wide bool) string {
+	if v.Reason == "" || !wide && v.MissingBytes > 0 && v.MissingDisks == 0 {
+		return strings.Join(v.Notes, "; ")
+	}
+	return strings.Join(append([]string{v.Reason}, v.Notes...), "; ")
+}

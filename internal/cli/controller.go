@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/clusteragent"
+	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/controller"
+)
+
+func (a *app) controllerCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "controller",
+		Short: "Provision a cluster's volumes until stopped",
+		Long: `Serve the CSI controller service to Kubernetes' external-provisioner, publish
+capacity, notice silent nodes and explain pending pods, until stopped. Of several
+replicas one leads, and the others keep their provisioners waiting.`,
+		Args: cobra.NoArgs,
+	}
+	var config controller.Config
+	access := accessFlags(cmd)
+	installationFlag(cmd, &config.Namespace)
+	cmd.Flags().StringVar(&config.Socket, "csi-address", "/run/csi/socket", "serve the provisioner at this `socket`")
+	cmd.Flags().BoolVar(&config.Capacity, "capacity", true, "publish CSIStorageCapacity; it must match the CSIDriver's storageCapacity")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		config.Log = a.daemonLog()
+		client, namespace, err := access.connect(config.Log)
+		if err != nil {
+			return err
+		}
+		config.Client, config.Namespace = client, cmp.Or(config.Namespace, namespace)
+		return controller.Run(cmd.Context(), config)
+	}
+	return cmd
+}
+
+func installationFlag(cmd *cobra.Command, namespace *string) {
+	cmd.Flags().StringVar(namespace, "namespace", "", "the `namespace` in which berth is installed (default: the kubeconfig's or the pod's)")
+}
+
+// joining is how berth agent joins a cluster.
+type joining struct {
+	*clusterAccess
+	config clusteragent.Config
+}
+
+func joinFlags(cmd *cobra.Command) *joining {
+	j := &joining{clusterAccess: clusterFlags(cmd)}
+	installationFlag(cmd, &j.config.Namespace)
+	cmd.Flags().DurationVar(&j.config.Silence, "silence", clusterroom.DefaultSilence, "how long the node may go unheard before it gets no new volumes")
+	return j
+}
+
+func (j *joining) run(cmd *cobra.Command, config agent.Config) error {
+	if err := refuseInCluster(cmd, "pools", "node-labels"); err != nil {
+		return err
+	}
+	if j.config.Silence < time.Second {
+		return badInput("--silence must be at least 1s")
+	}
+	client, namespace, err := j.connect(config.Log)
+	if err != nil {
+		return err
+	}
+	j.config.Client, j.config.Namespace = client, cmp.Or(j.config.Namespace, namespace)
+	j.config.NodeName, j.config.Agent = config.NodeID, config
+	return clusteragent.Run(cmd.Context(), j.config)
+}

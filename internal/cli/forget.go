@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"berth.io/berth/internal/clusteradmin"
+	"berth.io/berth/internal/clusterview"
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/units"
+)
+
+func (a *app) forgetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "forget",
+		Short: "Give up on a cluster's dead disk or node",
+		Long: `List the claims that are lost with a disk or node. With --yes, delete them and
+their pods, so that those start elsewhere with empty volumes. It needs no agent and
+erases nothing: if the hardware returns, its data is set aside.`,
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return badInput("say what to forget: disk or node") },
+	}
+	disk := &cobra.Command{Use: "disk DEVICE", Short: "Give up the claims on a dead disk", Long: cmd.Long, Args: cobra.ExactArgs(1)}
+	on := nodeFlag(disk)
+	a.forgets(disk, func(ctx context.Context, client *kube.Client, name string) (clusteradmin.Plan, error) {
+		d, err := oneDisk(ctx, client, *on, name)
+		if err != nil {
+			return clusteradmin.Plan{}, err
+		}
+		return clusteradmin.ForgetDisk(ctx, client, d)
+	})
+	node := &cobra.Command{Use: "node ID", Short: "Give up the claims on a dead node", Long: cmd.Long, Args: cobra.ExactArgs(1)}
+	a.forgets(node, clusteradmin.ForgetNode)
+	cmd.AddCommand(disk, node)
+	return cmd
+}
+
+func (a *app) forgets(cmd *cobra.Command, plan func(context.Context, *kube.Client, string) (clusteradmin.Plan, error)) {
+	yes := cmd.Flags().Bool("yes", false, "delete the claims and their pods")
+	cmd.RunE = a.onCluster(accessFlags(cmd), func(ctx context.Context, client *kube.Client, _ string, args []string) error {
+		plan, err := plan(ctx, client, args[0])
+		if err != nil {
+			return err
+		}
+		type loss = clusteradmin.Loss
+		type c = column[loss]
+		if err := list(a.stdout, "", plan.Losses,
+			c{title: "LOST CLAIM", cell: lostClaim},
+			c{title: "SIZE", cell: func(l loss) string { return units.Bytes(clusterview.Volume(l.Volume).SizeBytes) }},
+			c{title: "PODS", cell: lostPods},
+			c{title: "VOLUME", cell: func(l loss) string { return l.Volume.Name }},
+		); err != nil {
+			return err
+		}
+		if !*yes {
+			return badInput("this deletes these claims and their pods; add --yes to go ahead")
+		}
+		if err := plan.Forget(ctx, client); err != nil {
+			return err
+		}
+		fmt.Fprintln(a.stdout, cmd.Name(), printable(args[0]), "forgotten")
+		return nil
+	})
+}
+
+func lostClaim(l clusteradmin.Loss) string {
+	if l.Claim == nil {
+		return ""
+	}
+	return path.Join(l.Claim.Namespace, l.Claim.Name)
+}
+
+func lostPods(l clusteradmin.Loss) string {
+	var names []string
+	for _, pod := range l.Pods {
+		names = append(names, pod.Name)
+	}
+	return strings.Join(names, ",")
+}
+
+// oneDisk finds the only disk of that name. A path means another disk on each node, so it needs one.
+func oneDisk(ctx context.Context, client *kube.Client, node, name string) (clusterview.Disk, error) {
+	if node == "" && strings.HasPrefix(name, "/") {
+		return clusterview.Disk{}, badInput("give --node with a path, or name the disk by its ID")
+	}
+	disks, err := clusterview.Disks(ctx, client, node, name)
+	if err != nil {
+		return clusterview.Disk{}, err
+	}
+	if len(disks) > 1 {
+		return clusterview.Disk{}, badInput("%q names both %s and %s; give --node", name, disks[0], disks[1])
+	}
+	return disks[0], nil
+}
+
+func (a *app) wipeInCluster(cmd *cobra.Command, yes *bool) {
+	node := nodeFlag(cmd)
+	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, args []string) error {
+		d, err := oneDisk(ctx, client, *node, args[0])
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(a.stderr, "Wiping destroys everything on %s.\nIt is %s: %s.\n", printable(d.String()), printable(d.State), printable(d.Reason))
+		if !*yes {
+			return badInput("this erases data for good; add --yes to go ahead")
+		}
+		if err := clusteradmin.Wipe(ctx, client, d, func(state string) { fmt.Fprintln(a.stderr, "berth:", printable(state)) }); err != nil {
+			return err
+		}
+		fmt.Fprintln(a.stdout, "disk", printable(d.Path), "wiped")
+		return nil
+	})
+}
