@@ -30,7 +30,7 @@ bench: test-deps
 	if [ -d test/bench/$(BENCH) ]; then go run ./test/bench/$(BENCH); else go -C test/upstream run ./bench/$(BENCH); fi
 
 vet:
-	set -e; for module in $(MODULES); do go -C $$module vet ./...; done
+	set -e; for module in $(MODULES); do go -C $$module vet -tags vm ./...; done
 
 GOLANGCI_LINT ?= $(CURDIR)/bin/tools/golangci-lint
 lint: $(GOLANGCI_LINT)
@@ -49,4 +49,4 @@ bin/example.tar: examples/image/main.go | packages
 	@mkdir -p bin
 	go run ./examples/image > $@
 
-include test/deps.mk
+include test/deps.mk test/vm.mk

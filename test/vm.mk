@@ -1,0 +1,34 @@
+# The guest lane: tests that need device-mapper, hot-plug, cgroup v2 or a power cut.
+# Their files carry the build tag vm.
+
+# INSIDE are the packages whose tests run in the guest. Those of test/vm drive it from outside.
+INSIDE ?= ./test/vm/kernel
+VM_TEST := go test -tags vm -count=1 -p 1 -timeout 2h $(TESTFLAGS)
+
+.PHONY: test-vm test-vm-inside test-vm-outside guest guest-packages
+
+test-vm: test-vm-inside test-vm-outside
+
+test-vm-inside: guest build bin/example.tar
+	$(VM_TEST) -exec $(CURDIR)/bin/guest/run $(INSIDE)
+
+test-vm-outside: guest build bin/example.tar
+	$(VM_TEST) ./test/vm
+
+guest: bin/guest/initrd bin/guest/run
+
+guest-packages:
+	@scripts/install-packages qemu-system-x86_64=qemu-system-x86 mmdebstrap=mmdebstrap depmod=kmod cpio=cpio unxz=xz-utils mkfs.ext4=e2fsprogs
+
+bin/guest/root.img: scripts/guest-tree | guest-packages
+	scripts/guest-tree $(@D)
+
+GUEST_SOURCE := $(wildcard internal/testbed/guest/*.go internal/testbed/guest/*/*.go)
+
+bin/guest/initrd: bin/guest/root.img $(GUEST_SOURCE)
+	GOARCH=amd64 go build -ldflags=-s -o $(@D)/initramfs/init ./internal/testbed/guest/init
+	cd $(@D)/initramfs && find . | cpio --quiet -o -H newc > ../initrd.tmp
+	mv $@.tmp $@
+
+bin/guest/run: $(GUEST_SOURCE) $(wildcard internal/testbed/*.go)
+	go build -o $@ ./internal/testbed/guest/run
