@@ -2,7 +2,7 @@
 # Their files carry the build tag vm.
 
 # INSIDE are the packages whose tests run in the guest. Those of test/vm drive it from outside.
-INSIDE ?= ./test/vm/kernel
+INSIDE ?= ./internal/blockdev
 VM_TEST := go test -tags vm -count=1 -p 1 -timeout 2h $(TESTFLAGS)
 
 .PHONY: test-vm test-vm-inside test-vm-outside guest guest-packages

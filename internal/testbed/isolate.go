@@ -14,6 +14,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/testbed/guest/wire"
 )
 
 // stageVariable tells a re-executed test binary which part it plays.
@@ -23,6 +25,7 @@ const stageVariable = "BERTH_TESTBED_STAGE"
 // runs the tests in private mount, PID and network namespaces, where /run is
 // empty and /sys/fs/cgroup and /proc/sys (but for its net directory) are
 // read-only. A mount, loop device or process that outlives the tests fails them.
+// In the test guest, cgroups stay writable.
 func Main(m *testing.M) { Run(m.Run) }
 
 // Run is Main for a program that is not a test. It never returns.
@@ -43,6 +46,9 @@ func Run(body func() int) {
 	}
 	os.Exit(status)
 }
+
+// Isolated reports whether this process runs inside the test bed.
+func Isolated() bool { return os.Getenv(stageVariable) == "test" }
 
 func again(stage string) (*exec.Cmd, error) {
 	self, err := os.Executable()
@@ -129,6 +135,9 @@ func shield() error {
 		if err := unix.Mount(m.source, m.target, m.fstype, m.flags, ""); err != nil {
 			return fmt.Errorf("mount %s: %w", m.target, err)
 		}
+	}
+	if wire.InGuest() {
+		return nil
 	}
 	cgroups, err := mountinfo.GetMounts(mountinfo.PrefixFilter("/sys/fs/cgroup"))
 	if err != nil {

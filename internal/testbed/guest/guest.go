@@ -1,0 +1,188 @@
+// Package guest runs a Debian virtual machine under QEMU's software emulation,
+// for tests that need device-mapper, hot-plug, cgroup v2 or a power cut. Its
+// callers run inside the test bed, so the guest's network reaches only theirs.
+// A guest is always stopped from outside, and only one runs at a time.
+//
+// The guest sees the checkout read-only at its own path. Its root filesystem is
+// fresh at each boot; StateDir and the plugged disks last.
+package guest
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/testbed/guest/wire"
+)
+
+const (
+	// StateDir is a directory of the guest that outlasts a power cut.
+	StateDir = wire.StateDir
+	// Host is the address at which the guest reaches the test bed's loopback interface.
+	Host = wire.Gateway
+
+	bootTime = 15 * time.Minute
+)
+
+// Guest is one virtual machine, on or off.
+type Guest struct {
+	dir      string
+	lock     *os.File
+	disks    []*Disk
+	forwards []string
+
+	qemu    *exec.Cmd
+	exited  chan struct{}
+	monitor *monitor
+
+	consoleMu sync.Mutex
+	console   strings.Builder
+}
+
+func built(name string) string { return filepath.Join(testbed.Checkout(), "bin", "guest", name) }
+
+// New returns a guest that is off, with its files in dir. It waits until no
+// other guest of this checkout exists.
+func New(dir string) (*Guest, error) {
+	if !testbed.Isolated() {
+		return nil, errors.New("a guest starts only inside the test bed: call testbed.Main")
+	}
+	if _, err := os.Stat(built("initrd")); err != nil {
+		return nil, fmt.Errorf("%w: run make guest", err)
+	}
+	lock, err := os.OpenFile(built("lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	g := &Guest{dir: dir, lock: lock}
+	if unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
+		fmt.Fprintln(os.Stderr, "guest: waiting for another guest to stop")
+		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
+	}
+	if err = errors.Join(err, os.Mkdir(g.path("shared"), 0o755), makeStateDisk(g.path("state.img"))); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return g, nil
+}
+
+func (g *Guest) path(name string) string { return filepath.Join(g.dir, name) }
+
+// Boot turns the guest on, and returns once it takes commands.
+func (g *Guest) Boot() error {
+	qemu := exec.Command("nice", append([]string{"-n", "2", "qemu-system-x86_64"}, g.arguments()...)...)
+	console, writer := io.Pipe()
+	qemu.Stdout, qemu.Stderr = writer, writer
+	if err := qemu.Start(); err != nil {
+		return err
+	}
+	exited, ready := make(chan struct{}), make(chan bool, 1)
+	g.qemu, g.exited = qemu, exited
+	go func() { writer.CloseWithError(qemu.Wait()) }()
+	go func() { g.record(console, ready); close(exited) }()
+	select {
+	case ok := <-ready:
+		if ok {
+			var err error
+			g.monitor, err = dialMonitor(g.path("qmp"))
+			return err
+		}
+	case <-exited:
+	case <-time.After(bootTime):
+	}
+	g.CutPower()
+	return fmt.Errorf("the guest did not boot:\n%s", g.Console())
+}
+
+// record keeps the console's lines, and says whether the boot succeeded.
+func (g *Guest) record(console io.Reader, ready chan<- bool) {
+	for lines := bufio.NewScanner(console); lines.Scan(); {
+		line := lines.Text()
+		g.consoleMu.Lock()
+		g.console.WriteString(line + "\n")
+		g.consoleMu.Unlock()
+		if ok := strings.Contains(line, wire.Ready); ok || strings.Contains(line, wire.Failed) || strings.Contains(line, "Kernel panic") {
+			select {
+			case ready <- ok:
+			default:
+			}
+		}
+	}
+}
+
+// Console returns what the kernel, init and QEMU have printed, over all boots.
+func (g *Guest) Console() string {
+	g.consoleMu.Lock()
+	defer g.consoleMu.Unlock()
+	return g.console.String()
+}
+
+// CutPower kills QEMU, so that whatever the guest had not sent to a disk is lost.
+func (g *Guest) CutPower() {
+	if g.qemu == nil {
+		return
+	}
+	_ = g.qemu.Process.Kill() // It may have ended already.
+	<-g.exited
+	if g.monitor != nil {
+		g.monitor.conn.Close()
+	}
+	g.qemu, g.monitor = nil, nil
+}
+
+// Close cuts the power, and lets the next guest start.
+func (g *Guest) Close() error {
+	g.CutPower()
+	return g.lock.Close()
+}
+
+// Share copies a file of the host to the guest, and returns its path there.
+func (g *Guest) Share(path string) (string, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	name := filepath.Base(path)
+	return filepath.Join(wire.SharedDir, name), os.WriteFile(filepath.Join(g.path("shared"), name), data, 0o755)
+}
+
+// Forward makes a TCP port of the running guest answer at the same port of the
+// test bed's loopback interface, from now on.
+func (g *Guest) Forward(port int) error {
+	g.forwards = append(g.forwards, forward(port))
+	return g.monitor.human("hostfwd_add net " + forward(port))
+}
+
+func forward(port int) string { return fmt.Sprintf("tcp:127.0.0.1:%d-:%d", port, port) }
+
+func (g *Guest) arguments() []string {
+	network := "user,id=net,ipv6=off,hostfwd=" + strings.Join(append([]string{forward(wire.Port)}, g.forwards...), ",hostfwd=")
+	args := strings.Fields(`-nodefaults -no-user-config -no-reboot -display none -serial stdio
+		-machine pc -accel tcg,thread=multi,tb-size=256 -cpu Westmere -smp 2,sockets=2 -m 2G
+		-object memory-backend-ram,id=ram0,size=1G -numa node,nodeid=0,cpus=0,memdev=ram0
+		-object memory-backend-ram,id=ram1,size=1G -numa node,nodeid=1,cpus=1,memdev=ram1
+		-device virtio-net-pci,netdev=net,romfile= -device virtio-scsi-pci,id=scsi`)
+	args = append(args,
+		"-kernel", built("kernel"), "-initrd", built("initrd"),
+		"-append", "console=ttyS0 loglevel=4 mitigations=off init_on_alloc=0 cryptomgr.notests audit=0 nosoftlockup no_timer_check tsc=reliable "+
+			wire.Marker+" "+wire.CheckoutParameter+testbed.Checkout(),
+		"-qmp", "unix:"+g.path("qmp")+",server=on,wait=off", "-netdev", network,
+		"-drive", "if=virtio,format=raw,snapshot=on,file="+built("root.img"),
+		"-drive", "if=virtio,format=raw,file="+g.path("state.img"),
+		"-virtfs", "local,mount_tag=checkout,security_model=none,readonly=on,path="+testbed.Checkout(),
+		"-virtfs", "local,mount_tag=shared,security_model=none,path="+g.path("shared"),
+	)
+	for _, d := range g.disks {
+		args = append(args, "-blockdev", encode(d.backend()), "-device", encode(d.device()))
+	}
+	return args
+}

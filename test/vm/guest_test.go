@@ -1,0 +1,61 @@
+//go:build vm
+
+// Package vm tests what only a machine's outside can do: plug disks and cut the power.
+package vm
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/testbed/guest"
+)
+
+func TestMain(m *testing.M) { testbed.Main(m) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestTheGuestPlugsDisksForwardsPortsAndLosesOnlyUnsyncedWrites(t *testing.T) {
+	g := guest.Start(t)
+	awaitDisks := func(want string) {
+		testbed.Eventually(t, func() error {
+			got, err := g.Output(t.Context(), "sh", "-c", "echo $(ls /sys/block | grep -E '^(sd|nvme)')")
+			if got = strings.TrimSpace(got); got != want {
+				return errors.Join(fmt.Errorf("the disks are %q, want %q", got, want), err)
+			}
+			return err
+		})
+	}
+	scsi, err := g.NewDisk(guest.SCSI, "one", 64<<20)
+	must(t, err)
+	nvme, err := g.NewDisk(guest.NVMe, "two", 64<<20)
+	must(t, err)
+	awaitDisks("nvme0n1 sda")
+	must(t, errors.Join(g.Unplug(scsi), g.Unplug(nvme)))
+	awaitDisks("")
+	must(t, g.Plug(scsi))
+
+	g.Must(t, "sh", "-c", "cd /state; echo kept >synced; sync; echo lost >unsynced")
+	g.CutPower()
+	must(t, g.Boot())
+	awaitDisks("sda")
+	g.Must(t, "test", "!", "-s", "/state/unsynced")
+
+	must(t, g.Forward(8080))
+	g.Must(t, "busybox", "httpd", "-p", "8080", "-h", guest.StateDir)
+	reply, err := http.Get("http://127.0.0.1:8080/synced")
+	must(t, err)
+	defer reply.Body.Close()
+	if got, err := io.ReadAll(reply.Body); string(got) != "kept\n" {
+		t.Errorf("the synced file holds %q (%v)", got, err)
+	}
+}
