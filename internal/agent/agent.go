@@ -18,6 +18,7 @@ import (
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/csi"
 	"berth.io/berth/internal/device/generic"
+	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/socket"
@@ -76,7 +77,9 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 		Root: config.Root, NodeID: config.NodeID, KubeletDir: config.KubeletDir, PluginDir: config.PluginDir,
 		Mirror: config.Mirror, Inventory: config.Inventory, Log: config.Log,
 	})
-	if err != nil {
+	if errors.Is(err, durable.ErrLocked) {
+		return nil, fmt.Errorf("%w: another berth runs there; stop it, or use another --root", err)
+	} else if err != nil {
 		return nil, err
 	}
 	a := &Agent{Core: core, config: config}

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -11,7 +10,6 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/kubeletdir"
 	"berth.io/berth/internal/poolfile"
 	"berth.io/berth/internal/standalone"
@@ -45,16 +43,10 @@ and reports its disks there.`,
 		if err := a.completeAgent(&config); err != nil {
 			return err
 		}
-		var err error
 		if join.wanted(cmd) {
-			err = join.run(cmd, config)
-		} else {
-			err = runAgent(cmd.Context(), config, *pools, *labels)
+			return join.run(cmd, config)
 		}
-		if errors.Is(err, durable.ErrLocked) {
-			return fmt.Errorf("%w: another berth runs there; stop it, or use another --root", err)
-		}
-		return err
+		return runAgent(cmd.Context(), config, *pools, *labels)
 	}
 	return cmd
 }

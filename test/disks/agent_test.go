@@ -20,7 +20,6 @@ import (
 const rawResource = v1alpha1.DiskResourcePrefix + "raw"
 
 func TestAnAgentNeedsNoAPIServerAndWaitsForItsKubelet(t *testing.T) {
-	t.Parallel()
 	plugins := t.TempDir()
 	b := startAgent(berthnode.New(t), t.TempDir(), "--plugin-directory", plugins, "--fuse", "3", "--config", example("device/devices.yaml"))
 	kubelet := stubkubelet.Start(t, plugins)
@@ -36,7 +35,6 @@ func TestAnAgentNeedsNoAPIServerAndWaitsForItsKubelet(t *testing.T) {
 func TestAnAgentFollowsItsPoolsAndKeepsThemThroughABadEdit(t *testing.T) {
 	for name, watched := range map[string]string{"a file": "raw.yaml", "a directory": ""} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
 			one, two := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
 			dir, pools := t.TempDir(), t.TempDir()
 			file := write(t, filepath.Join(pools, "raw.yaml"), pool("raw", "Wipe", one))
@@ -65,7 +63,6 @@ func TestAnAgentFollowsItsPoolsAndKeepsThemThroughABadEdit(t *testing.T) {
 }
 
 func TestARecordThatCannotBeTrustedStopsTheAgent(t *testing.T) {
-	t.Parallel()
 	disk, dir := formatted(t), t.TempDir()
 	before, b := read(t, disk.Path), berthnode.New(t)
 	startAgent(b, dir, "--pools", write(t, filepath.Join(t.TempDir(), "pool.yaml"), pool("raw", "Wipe", disk))).Stop()

@@ -15,7 +15,6 @@ import (
 
 // withAndWithoutADaemon runs a test both ways.
 func withAndWithoutADaemon(t *testing.T, test func(t *testing.T, start func() *berthnode.Berth)) {
-	t.Parallel()
 	t.Run("alone", func(t *testing.T) { test(t, func() *berthnode.Berth { return berthnode.New(t) }) })
 	t.Run("beside an agent", func(t *testing.T) {
 		test(t, func() *berthnode.Berth { return startAgent(berthnode.New(t), t.TempDir()) })
@@ -47,7 +46,6 @@ func TestAPreviewSaysWhatAPoolWouldTakeAndChangesNothing(t *testing.T) {
 }
 
 func TestListingDisksMakesNoRoot(t *testing.T) {
-	t.Parallel()
 	disk, b := testbed.NewDisk(t, diskBytes), berthnode.New(t)
 	b.MustWith(pool("raw", "Wipe", disk), "disks", "-f", "-")
 	ends(t, b.Run("", "disk", "wipe", disk.Path), 2)
@@ -83,7 +81,6 @@ func TestAWipeNamesItsVictimAndNeedsConsent(t *testing.T) {
 }
 
 func TestADiskOfUnknownOwnershipStaysSetAsideUntilItIsWiped(t *testing.T) {
-	t.Parallel()
 	disk, kubelet := testbed.NewDisk(t, diskBytes), t.TempDir()
 	b := berthnode.New(t)
 	startAgent(b, kubelet, "--pools", write(t, filepath.Join(t.TempDir(), "pool.yaml"), pool("raw", "Wipe", disk)))
@@ -104,7 +101,6 @@ func TestADiskOfUnknownOwnershipStaysSetAsideUntilItIsWiped(t *testing.T) {
 }
 
 func TestBadInputIsNamedAndEndsWithTwo(t *testing.T) {
-	t.Parallel()
 	b, dir := berthnode.New(t), t.TempDir()
 	file := write(t, filepath.Join(dir, "file"), "precious")
 	typo := write(t, filepath.Join(dir, "typo.yaml"), strings.Replace(pool("raw", "Wipe", &testbed.Disk{File: file}), "afterUse", "afterUes", 1))

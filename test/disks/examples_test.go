@@ -13,7 +13,6 @@ import (
 )
 
 func TestTheDisksExampleRunsAndWhoNamesItsThreeDisks(t *testing.T) {
-	t.Parallel()
 	dir := t.TempDir()
 	var paths []string
 	for _, name := range []string{"a", "b", "c"} {
@@ -54,14 +53,12 @@ func TestTheDisksExampleRunsAndWhoNamesItsThreeDisks(t *testing.T) {
 }
 
 func TestTheDeviceExampleReachesItsContainer(t *testing.T) {
-	t.Parallel()
 	log := berthnode.New(t).Must("run", "--network", "none", "--image-archive", testbed.Built(t, "example.tar"),
 		"--config", example("device/devices.yaml"), example("device/pod.yaml"))
 	contains(t, log, "1,   9", "/dev/dice", "read 16 bytes")
 }
 
 func TestWhoKeepsThousandsOfSharesToOneLine(t *testing.T) {
-	t.Parallel()
 	b := berthnode.New(t).Start("--domain", "example.com", "--device", `{name: zero, groups: [{paths: [{path: /dev/zero, mountPath: /dev/nought}]}]}`)
 	b.Apply(tenant("greedy", "berth.io/fuse: 2000, example.com/zero: 1"))
 	if got := b.Shell("greedy", "head -c 5 /dev/nought | wc -c"); got != "5" {
@@ -78,9 +75,8 @@ func TestWhoKeepsThousandsOfSharesToOneLine(t *testing.T) {
 }
 
 func TestRunWarnsOfAPoolThatSelectsNothing(t *testing.T) {
-	t.Parallel()
 	away := &testbed.Disk{File: filepath.Join(t.TempDir(), "away")}
-	manifests := pool("spare", "Wipe", away) + strings.Replace(string(read(t, example("device/pod.yaml"))), "example.com/random", "example.org/random", 1)
+	manifests := pool("spare", "Wipe", away) + "---\n" + strings.Replace(string(read(t, example("device/pod.yaml"))), "example.com/random", "example.org/random", 1)
 	result := berthnode.New(t).Run(manifests, "run", "--network", "none", "--image-archive", testbed.Built(t, "example.tar"),
 		"--config", example("device/devices.yaml"), "--domain", "example.org", "-")
 	ends(t, result, 0, "pool spare: it selects no disk")

@@ -69,7 +69,6 @@ spec: {storageClassName: raw, accessModes: [ReadWriteOnce], resources: {requests
 `
 
 func TestMetricsTellRoomAndWhoseIOItIs(t *testing.T) {
-	t.Parallel()
 	disks := []*testbed.Disk{testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes), formatted(t)}
 	b := berthnode.New(t).Start("--listen", "127.0.0.1:0")
 	b.Apply(pool("raw", "Wipe", disks...) + claimant + tenant("scratch", oneDisk) + tenant("db", "") +
@@ -117,7 +116,6 @@ func TestMetricsTellRoomAndWhoseIOItIs(t *testing.T) {
 }
 
 func TestAnAgentIsAliveWithoutItsKubeletAndReadyWithIt(t *testing.T) {
-	t.Parallel()
 	dir := t.TempDir()
 	address := endpoint(t, startAgent(berthnode.New(t), dir, "--listen", "127.0.0.1:0"))
 	expect := func(path string, want int) string {

@@ -12,7 +12,6 @@ import (
 func TestTheNextTenantReadsZerosUnlessThePoolKeeps(t *testing.T) {
 	for afterUse, want := range map[string]string{"Wipe": "", "Keep": "secret"} {
 		t.Run(afterUse, func(t *testing.T) {
-			t.Parallel()
 			disk := testbed.NewDisk(t, diskBytes)
 			b := berthnode.New(t).Start()
 			b.Apply(pool("raw", afterUse, disk) + tenant("first", oneDisk))
@@ -27,7 +26,6 @@ func TestTheNextTenantReadsZerosUnlessThePoolKeeps(t *testing.T) {
 }
 
 func TestAPodKeepsItsDiskThroughEveryRestart(t *testing.T) {
-	t.Parallel()
 	disk := testbed.NewDisk(t, diskBytes)
 	b := berthnode.New(t).Start()
 	b.Apply(pool("raw", "Wipe", disk) + tenant("db", oneDisk))
@@ -73,7 +71,6 @@ func running(pod *corev1.Pod) bool {
 }
 
 func TestAHeldDiskIsNeitherWipedNorTakenWithItsPool(t *testing.T) {
-	t.Parallel()
 	disk := testbed.NewDisk(t, diskBytes)
 	b := berthnode.New(t).Start()
 	b.Apply(pool("raw", "Wipe", disk) + tenant("db", oneDisk))
