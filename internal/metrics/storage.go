@@ -37,10 +37,10 @@ func (s sink) volumes(volumes []storage.Volume) {
 
 func (s sink) disks(disks []storage.Disk, holdings []holding.Holding, counters func(inventory.DiskID) (inventory.Counters, error)) {
 	// A disk that containers share counts once, for the first of them, so that sums are right.
-	holders := map[inventory.DiskID]holding.Holder{}
+	holders := map[inventory.DiskID]holding.Holding{}
 	for _, h := range holdings {
 		if _, taken := holders[h.Disk]; !taken {
-			holders[h.Disk] = h.Holder
+			holders[h.Disk] = h
 		}
 	}
 	for _, d := range disks {
@@ -51,7 +51,11 @@ func (s sink) disks(disks []storage.Disk, holdings []holding.Holding, counters f
 			s.gauge("disk_wiped_bytes", "How far the disk's wipe has come.", float64(d.WipedBytes), labels)
 		}
 		if io, err := counters(d.ID); err == nil { // A disk that is away has none.
-			s.io(io, with(labels, holderLabels(holders[d.ID])))
+			h := holders[d.ID]
+			if labels["persistentvolumeclaim"] = ""; h.Kind == holding.Claim {
+				labels["persistentvolumeclaim"] = h.Resource
+			}
+			s.io(io, with(labels, holderLabels(h.Holder)))
 		}
 	}
 }

@@ -85,7 +85,7 @@ func TestMetricsTellRoomAndWhoseIOItIs(t *testing.T) {
 	if got := grew("berth_disk_written_bytes_total", `namespace="default"`, `pod="scratch"`, `container="main"`); got != 3<<20 {
 		t.Errorf("the disk by limit took %v bytes", got)
 	}
-	if got := grew("berth_disk_written_bytes_total", `namespace="default"`, `pod="db"`, `container="main"`); got < 2<<20 {
+	if got := grew("berth_disk_written_bytes_total", `namespace="default"`, `pod="db"`, `persistentvolumeclaim="data"`, `container="main"`); got < 2<<20 {
 		t.Errorf("the claim's disk took %v bytes", got)
 	}
 	if got := grew("berth_volume_used_bytes", `persistentvolumeclaim="data"`); got < 2<<20 {

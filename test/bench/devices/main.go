@@ -26,7 +26,7 @@ const (
 	diskResource = v1alpha1.DiskResourcePrefix + "raw"
 	pathResource = "example.com/plug"
 	// idleWindow spans every timer of the agent but its rescan.
-	idleWindow = 11 * time.Second
+	idleWindow = 6 * time.Second
 )
 
 // The test bed's helpers report to a testing.T, so the benchmark runs as one test.
