@@ -59,10 +59,13 @@ disabled_plugins = [
 
 // runtimeWrapper runs crun with no cgroup. "kill --all" would then signal
 // nothing, so it signals the container's first process, which takes the rest of
-// its PID namespace with it.
+// its PID namespace with it. Debian 12's crun refuses the version number that
+// containerd 1.7 and later put on a bundle, though it reads the bundle.
 const runtimeWrapper = `#!/bin/sh
 for arg; do
 	shift
+	[ "${last-}" != --bundle ] || sed -i '1s/^{"ociVersion":"1\.[1-9][^"]*"/{"ociVersion":"1.0.2"/' "$arg/config.json"
+	last=$arg
 	[ "$arg" = --all ] || set -- "$@" "$arg"
 done
 exec /run/containerd/bin/crun.real --cgroup-manager=disabled "$@"

@@ -7,6 +7,7 @@ import (
 	"sort"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -14,12 +15,13 @@ import (
 // parse returns the part's documents, with the file's line numbers. Only JSON
 // can hold more than one.
 func (p part) parse() ([]*yaml.Node, *fault) {
-	if !strings.HasPrefix(strings.TrimSpace(p.text), "{") {
+	// A bare first key shows YAML's flow style, whose faults must not be put in JSON's terms.
+	if inside, braced := strings.CutPrefix(strings.TrimSpace(p.text), "{"); !braced || strings.IndexFunc(strings.TrimSpace(inside), unicode.IsLetter) == 0 {
 		return p.parseYAML()
 	}
 	roots, fault := p.parseJSON()
 	if fault != nil {
-		// YAML's flow style begins with a brace too.
+		// YAML's flow style may begin just like JSON.
 		if flow, notYAML := p.parseYAML(); notYAML == nil {
 			return flow, nil
 		}

@@ -70,17 +70,20 @@ func failureOf(pod *corev1.Pod) string {
 // Await returns once the pods and workloads among keys have reached the goal,
 // with their failures. It gives up on a pod that will not start without help.
 func (n *Node) Await(ctx context.Context, keys []manifest.Key, goal Goal) error {
+	var giveUp <-chan time.Time
 	for {
 		objects, outdated := n.store.Watch()
 		waiting, reached, failures := survey(objects, keys, goal)
 		if reached {
 			return failures
 		}
-		var giveUp <-chan time.Time
 		obstacle, hopeless := obstacleOf(waiting)
-		if hopeless {
+		switch {
+		case hopeless:
 			return errors.Join(failures, obstacle)
-		} else if obstacle != nil {
+		case obstacle == nil:
+			giveUp = nil
+		case giveUp == nil:
 			giveUp = time.After(patience)
 		}
 		select {
@@ -91,6 +94,7 @@ func (n *Node) Await(ctx context.Context, keys []manifest.Key, goal Goal) error 
 			if !n.busy() {
 				return errors.Join(failures, obstacle)
 			}
+			giveUp = nil
 		}
 	}
 }

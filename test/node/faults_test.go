@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,7 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"berth.io/berth/internal/device/server"
 	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
@@ -89,6 +92,30 @@ func TestContainerdIsRestartedAndPodsGoOn(t *testing.T) {
 	undisturbed(t, b, before)
 	b.Run("", "exec", "brief", "--", "touch", "/tmp/go")
 	b.AwaitPod("brief", inPhase(corev1.PodSucceeded))
+}
+
+func TestAPluginThatHangsHoldsUpOnlyItsOwnPods(t *testing.T) {
+	b := berthnode.New(t).Start()
+	asked, answer := make(chan struct{}, 100), make(chan struct{})
+	plugin := server.New(server.Config{
+		Resource: "example.com/slow", Dir: filepath.Join(b.Root, "kubelet", "device-plugins"), Socket: "slow.sock", Log: slog.New(slog.DiscardHandler),
+		Allocate: func(ctx context.Context, _ []string) (*pluginapi.ContainerAllocateResponse, error) {
+			asked <- struct{}{}
+			select {
+			case <-answer:
+			case <-ctx.Done():
+			}
+			return &pluginapi.ContainerAllocateResponse{Envs: map[string]string{"SLOW": "at last"}}, ctx.Err()
+		},
+	})
+	check(t, errors.Join(plugin.SetDevices([]*pluginapi.Device{{ID: "a", Health: pluginapi.Healthy}}), plugin.Serve()))
+	defer func() { check(t, plugin.Stop()) }()
+	b.MustWith(pod("held", only(idle, "resources: {limits: {example.com/slow: 1}}")), "apply", "-f", "-")
+	<-asked
+	b.Apply(pod("free", only(idle, fuse)))
+	close(answer)
+	b.AwaitPod("held", podspec.Ready)
+	equal(t, "the plugin's variable", b.Shell("held", "echo $SLOW"), "at last")
 }
 
 func TestALostSandboxIsReplaced(t *testing.T) {

@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
+	"sync"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -14,11 +17,38 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"golang.org/x/net/dns/dnsmessage"
 
 	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
+
+// serveDNS answers for one name at an address of the test bed, until stop is called.
+func serveDNS(t *testing.T, at, name string, address [4]byte) (stop func()) {
+	conn, err := net.ListenPacket("udp", at+":53")
+	check(t, err)
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		for packet := make([]byte, 512); ; {
+			n, from, err := conn.ReadFrom(packet)
+			var m dnsmessage.Message
+			if err != nil || m.Unpack(packet[:n]) != nil {
+				return
+			}
+			if m.Response = true; m.Questions[0].Name.String() == name {
+				header := dnsmessage.ResourceHeader{Name: m.Questions[0].Name, Class: dnsmessage.ClassINET}
+				m.Answers = []dnsmessage.Resource{{Header: header, Body: &dnsmessage.AResource{A: address}}}
+			}
+			reply, _ := m.Pack()
+			_, _ = conn.WriteTo(reply, from)
+		}
+	})
+	return func() {
+		conn.Close()
+		serving.Wait()
+	}
+}
 
 func TestPodsOnTheBridge(t *testing.T) {
 	b := berthnode.New(t).Start("--network", "bridge")
@@ -41,9 +71,10 @@ func TestPodsOnTheBridge(t *testing.T) {
 	hostPortAnswers("first")
 	ip := b.AwaitPod("first", podspec.Ready).Status.PodIP
 
-	b.Apply(pod("client", "dnsPolicy: None, dnsConfig: {nameservers: ["+ip+"], searches: [lab.test]}", only(idle)))
+	gateway := ip[:strings.LastIndex(ip, ".")] + ".1"
+	defer serveDNS(t, gateway, "db.lab.test.", [4]byte{192, 0, 2, 9})()
+	b.Apply(pod("client", "dnsPolicy: None, dnsConfig: {nameservers: ["+gateway+"], searches: [lab.test]}", only(idle)))
 	equal(t, "the reply", b.Shell("client", "wget -Y off -qO- http://"+ip), "first")
-	b.Must("exec", "first", "--", "sh", "-c", "echo 'db.lab.test 192.0.2.9' > /tmp/zone; dnsd -d -c /tmp/zone")
 	eventuallyPrints(t, b, []string{"exec", "client", "--", "nslookup", "-type=a", "db"}, "192.0.2.9")
 
 	b.MustWith(server("second"), "apply", "-f", "-")

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -69,8 +70,9 @@ func Load(path string) (objects Objects, err error) {
 	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
 		return objects, nil
 	}
+	// bbolt panics on a damaged page, and faults on a missing one.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
-		// bbolt panics on a damaged page.
 		if damage := recover(); damage != nil {
 			err = fmt.Errorf("it is damaged: %v", damage)
 		}

@@ -1,0 +1,96 @@
+package store_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	bolt "go.etcd.io/bbolt"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/standalone/store"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func put(name string, outcome error) func(store.Objects) error {
+	return func(objects store.Objects) error {
+		objects.Put(&corev1.ConfigMap{TypeMeta: metav1.TypeMeta{Kind: "ConfigMap"}, ObjectMeta: metav1.ObjectMeta{Name: name}})
+		return outcome
+	}
+}
+
+func names(objects store.Objects) string {
+	var names []string
+	for _, object := range store.List[*corev1.ConfigMap](objects) {
+		names = append(names, object.Name)
+	}
+	return strings.Join(names, " ")
+}
+
+func open(t *testing.T) (*store.Store, string) {
+	path := filepath.Join(t.TempDir(), "objects.db")
+	s, err := store.Open(path, func(key manifest.Key) bool { return key.Name != "fleeting" })
+	check(t, err)
+	return s, path
+}
+
+func TestOnlyLastingUpdatesThatSucceedAreKept(t *testing.T) {
+	s, path := open(t)
+	before, outdated := s.Watch()
+	refused := errors.New("refused")
+	if err := s.Update(put("failed", refused)); !errors.Is(err, refused) {
+		t.Errorf("got %v", err)
+	}
+	check(t, errors.Join(s.Update(put("kept", nil)), s.Update(put("gone", nil)), s.Update(put("fleeting", nil)), s.Note(put("noted", nil))))
+	check(t, s.Update(func(objects store.Objects) error {
+		delete(objects, store.KeyFor[*corev1.ConfigMap]("", "gone"))
+		return nil
+	}))
+	<-outdated
+	if now := names(s.Snapshot()); len(before) > 0 || now != "kept noted fleeting" {
+		t.Errorf("the old snapshot has %q, and the new one %q", names(before), now)
+	}
+	if _, err := store.Load(path); !errors.Is(err, durable.ErrLocked) {
+		t.Errorf("loading an open store gave %v", err)
+	}
+	check(t, s.Close())
+	if stored, err := store.Load(path); err != nil || names(stored) != "kept" {
+		t.Errorf("the file has %q (%v)", names(stored), err)
+	}
+}
+
+func TestAFileThatCannotBeTrustedIsRefusedAndLeftAlone(t *testing.T) {
+	for want, spoil := range map[string]func(path string) error{
+		"a newer one": func(path string) error {
+			db, err := bolt.Open(path, 0, nil)
+			check(t, err)
+			return errors.Join(db.Update(func(tx *bolt.Tx) error { return tx.Bucket([]byte("meta")).Put([]byte("format"), []byte("2")) }), db.Close())
+		},
+		"damaged": func(path string) error {
+			data, err := os.ReadFile(path)
+			check(t, err)
+			clear(data[2*os.Getpagesize():])
+			return os.WriteFile(path, data, 0)
+		},
+		"objects.db": func(path string) error { return os.Truncate(path, int64(2*os.Getpagesize())) },
+	} {
+		s, path := open(t)
+		check(t, errors.Join(s.Update(put("a", nil)), s.Close(), spoil(path)))
+		before, _ := os.ReadFile(path)
+		_, err := store.Open(path, nil)
+		if after, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), want) || string(before) != string(after) {
+			t.Errorf("want %q and no change, got %v", want, err)
+		}
+	}
+}

@@ -1,0 +1,56 @@
+package keyring_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/kubelet/internal/keyring"
+)
+
+func secret(config string) []*corev1.Secret {
+	return []*corev1.Secret{{Type: corev1.SecretTypeDockerConfigJson, Data: map[string][]byte{corev1.DockerConfigJsonKey: []byte(config)}}}
+}
+
+func TestCredentialsGoOnlyWhereTheyWereWrittenFor(t *testing.T) {
+	for _, c := range []struct {
+		key, image string
+		want       bool
+	}{
+		{"r.example", "r.example/app", true},
+		{"https://r.example/v2/", "r.example/team/app:1", true},
+		{"https://" + name.DefaultRegistry + "/v1/", "busybox", true},
+		{"*.example", "r.example/app", true},
+		{"r.example/team", "r.example/team/app", true},
+		{"[::1]:5000", "[::1]:5000/app", true},
+		{"r.example/team", "r.example/teammate/app", false},
+		{"*.example", "a.r.example/app", false},
+		{"*.example", "r.example:5000/app", false},
+		{"r.example", "r.example.test/app", false},
+		{"r.example:5000", "r.example/app", false},
+		{"", "busybox", false},
+	} {
+		found, err := keyring.Lookup(c.image, secret(fmt.Sprintf(`{"auths": {%q: {"auth": "dTpwOnE="}}}`, c.key)))
+		if err != nil || (len(found) == 1) != c.want || c.want && (found[0].Username != "u" || found[0].Password != "p:q") {
+			t.Errorf("%q for %s: got %v, %v", c.key, c.image, found, err)
+		}
+	}
+}
+
+func TestTheMostSpecificCredentialsComeFirst(t *testing.T) {
+	found, err := keyring.Lookup("r.example/team/app", secret(`{"auths": {"r.example": {"username": "any"}, "r.example/team": {"username": "team"}}}`))
+	if err != nil || len(found) != 2 || found[0].Username != "team" {
+		t.Errorf("got %v, %v", found, err)
+	}
+}
+
+func TestABrokenSecretIsNeverQuoted(t *testing.T) {
+	for _, config := range []string{`hunter2`, `{"auths": {"r.example": {"auth": "hunter2"}}}`} {
+		if _, err := keyring.Lookup("r.example/app", secret(config)); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: got %v", config, err)
+		}
+	}
+}
