@@ -18,3 +18,11 @@ pools: []
 #     mountOptions: []
 #     default: false
 storageClasses: []
+
+# berth-scheduler, for the pods that set "schedulerName: berth-scheduler".
+scheduler:
+  enabled: true
+  # Spread prefers the emptiest node that has room, and Pack the fullest.
+  strategy: Spread
+  # Calls a second to the API server. Each pod with one claim takes about three.
+  qps: 50

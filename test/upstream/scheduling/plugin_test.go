@@ -30,7 +30,7 @@ func (c cluster) addNode(name string, pool placement.Pool) *v1alpha1.NodeStorage
 
 func TestWithNoConfigurationItLeadsUnderItsOwnName(t *testing.T) {
 	c := start(t)
-	c.StartScheduler(rig.Berth)
+	c.StartScheduler(rig.Berth, "--leader-elect-resource-namespace="+rig.Namespace)
 	c.submit("db", rig.Claim("data", units.Gi))
 	c.Must(c.AddNode(t.Context(), "bare"))
 	c.refused("db", "no berth agent has reported from the node")
@@ -38,7 +38,7 @@ func TestWithNoConfigurationItLeadsUnderItsOwnName(t *testing.T) {
 	if node := c.awaitSelections(1)["data"]; node != "a" {
 		t.Errorf("the claim went to %q", node)
 	}
-	leases := c.Berth.Leases.In(metav1.NamespaceSystem)
+	leases := c.Berth.Leases.In(rig.Namespace)
 	c.Must(rig.Err(leases.Get(t.Context(), "berth-scheduler")))
 	if stock, err := leases.Find(t.Context(), "kube-scheduler"); stock != nil || err != nil {
 		t.Errorf("the stock scheduler's lease: %v, %v", stock, err)
@@ -48,6 +48,17 @@ func TestWithNoConfigurationItLeadsUnderItsOwnName(t *testing.T) {
 	many.Spec.AccessModes[0] = corev1.ReadWriteMany
 	c.submit("shared", many)
 	c.refused("shared", "the access mode ReadWriteMany is not supported")
+}
+
+func TestTheChartsConfigurationSetsTheStrategy(t *testing.T) {
+	c := start(t)
+	c.addNode("empty", rig.Room(100*units.Gi, 100*units.Gi))
+	c.addNode("full", rig.Room(100*units.Gi, 20*units.Gi))
+	c.StartScheduler(rig.Berth, c.ChartConfig("scheduler.strategy=Pack"))
+	c.submit("db", rig.Claim("data", 10*units.Gi))
+	if node := c.awaitSelections(1)["data"]; node != "full" {
+		t.Errorf("the claim went to %q", node)
+	}
 }
 
 func TestProfilesSpreadOrPackOutOfOneBook(t *testing.T) {
@@ -66,6 +77,7 @@ func TestProfilesSpreadOrPackOutOfOneBook(t *testing.T) {
 		t.Errorf("the claims went to %v", nodes)
 	}
 	c.submit("first", rig.Claim("first", 60*units.Gi))
+	c.awaitSelections(3)
 	c.Must(c.Submit(t.Context(), "second", packer, rig.Claim("second", 60*units.Gi)))
 	c.refused("second", "which has 30Gi free")
 }

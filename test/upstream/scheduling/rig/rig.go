@@ -7,8 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -37,10 +35,11 @@ type Rig struct {
 	Client kubernetes.Interface
 	Berth  *kube.Client
 
-	t          testing.TB
-	plane      *controlplane.ControlPlane
-	kubeconfig string
-	capacity   bool
+	t     testing.TB
+	plane *controlplane.ControlPlane
+	// kubeconfig is an administrator's, and schedulerKubeconfig has the chart's rights.
+	kubeconfig, schedulerKubeconfig string
+	capacity                        bool
 }
 
 // Start starts the API server. With capacity, schedulers heed CSIStorageCapacity.
@@ -50,14 +49,19 @@ func Start(t testing.TB, capacity bool) *Rig {
 	r.plane = controlplane.Start(t, "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition")
 	config := r.plane.Admin(t)
 	r.kubeconfig = controlplane.Kubeconfig(t, config)
+	r.schedulerKubeconfig = controlplane.Kubeconfig(t, r.plane.User(t, "system:serviceaccount:"+Namespace+":berth-scheduler"))
 	var err error
 	r.Berth, err = kube.New(config)
 	r.Must(err)
 	config.ContentType = runtime.ContentTypeProtobuf
 	r.Client = kubernetes.NewForConfigOrDie(config)
 
-	r.installKinds()
+	r.install("crds/*")
+	r.install("scheduler-rbac.yaml")
 	ctx, storage := t.Context(), r.Client.StorageV1()
+	testbed.Eventually(t, func() error {
+		return errors.Join(Err(r.Berth.Pools.List(ctx)), Err(r.Berth.NodeStorages.List(ctx)), Err(r.Berth.Volumes.List(ctx)))
+	})
 	r.Must(Err(storage.CSIDrivers().Create(ctx, &storagev1.CSIDriver{
 		ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.CSIDriverName},
 		Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false), StorageCapacity: &capacity},
@@ -67,21 +71,6 @@ func Start(t testing.TB, capacity bool) *Rig {
 		Parameters: map[string]string{v1alpha1.PoolParameter: Pool}, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 	}, metav1.CreateOptions{})))
 	return r
-}
-
-func (r *Rig) installKinds() {
-	ctx := r.t.Context()
-	files, err := filepath.Glob(filepath.Join(testbed.Checkout(), "charts/berth/templates/crds/*.yaml"))
-	r.Must(err)
-	for _, file := range files {
-		text, err := os.ReadFile(file)
-		r.Must(err)
-		r.Must(r.Client.Discovery().RESTClient().Post().AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").
-			SetHeader("Content-Type", "application/yaml").Body(text).Do(ctx).Error())
-	}
-	testbed.Eventually(r.t, func() error {
-		return errors.Join(Err(r.Berth.Pools.List(ctx)), Err(r.Berth.NodeStorages.List(ctx)), Err(r.Berth.Volumes.List(ctx)))
-	})
 }
 
 // Must fails the test on an error.

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	configv1 "k8s.io/kube-scheduler/config/v1"
+	"sigs.k8s.io/yaml"
 
 	"berth.io/berth/test/upstream/controlplane"
 )
@@ -36,7 +38,7 @@ type Scheduler struct {
 func (r *Rig) StartScheduler(kind Kind, flags ...string) *Scheduler {
 	port := controlplane.FreePorts(r.t, 1)[0]
 	process := controlplane.Launch(r.t, kind.program, append([]string{
-		"--kubeconfig=" + r.kubeconfig, "--bind-address=127.0.0.1", "--secure-port=" + port,
+		"--kubeconfig=" + r.schedulerKubeconfig, "--bind-address=127.0.0.1", "--secure-port=" + port,
 		"--authorization-always-allow-paths=/readyz,/metrics,/debug/pprof/*",
 	}, flags...)...)
 	s := &Scheduler{process, r, "https://127.0.0.1:" + port}
@@ -54,11 +56,16 @@ func Alone(qps int) []string {
 	return []string{"--leader-elect=false", fmt.Sprint("--kube-api-qps=", qps), fmt.Sprint("--kube-api-burst=", 2*qps)}
 }
 
-// Config returns the flag for a configuration file with those top-level fields.
-func (r *Rig) Config(fields string) string {
+// Config returns the flag for a configuration file, to which it adds the way to the API server.
+func (r *Rig) Config(text string) string {
+	var config configv1.KubeSchedulerConfiguration
+	r.Must(yaml.UnmarshalStrict([]byte(text), &config))
+	config.SetGroupVersionKind(configv1.SchemeGroupVersion.WithKind("KubeSchedulerConfiguration"))
+	config.ClientConnection.Kubeconfig = r.schedulerKubeconfig
+	data, err := yaml.Marshal(config)
+	r.Must(err)
 	path := filepath.Join(r.t.TempDir(), "config.yaml")
-	r.Must(os.WriteFile(path, fmt.Appendf(nil,
-		"apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\nclientConnection: {kubeconfig: %q}\n%s", r.kubeconfig, fields), 0o600))
+	r.Must(os.WriteFile(path, data, 0o600))
 	return "--config=" + path
 }
 

@@ -34,16 +34,16 @@ func (r *Rig) shortDir() string {
 }
 
 // StartAgents adds that many nodes, each with a real agent in this process and
-// a file pool of that size. Their files share one directory, so call it once.
+// a file pool of that size.
 func (r *Rig) StartAgents(nodes int, poolBytes int64) {
 	dir, machine := r.shortDir(), sysfstree.New(r.t)
 	r.Must(Err(r.Berth.Pools.Create(r.t.Context(), &v1alpha1.Pool{
 		ObjectMeta: metav1.ObjectMeta{Name: Pool},
-		Spec:       v1alpha1.PoolSpec{File: &v1alpha1.FilePool{Directory: filepath.Join(dir, "pool"), Size: resource.NewQuantity(poolBytes, resource.BinarySI)}},
+		Spec:       v1alpha1.PoolSpec{File: &v1alpha1.FilePool{Directory: filepath.Join(dir, anyNode, "pool"), Size: resource.NewQuantity(poolBytes, resource.BinarySI)}},
 	})))
 	r.Each(nodes, func(ctx context.Context, i int) error { return r.AddNode(ctx, NodeName(i)) })
 	for i := range nodes {
-		config := clusteragent.Config{Client: r.Berth, NodeName: NodeName(i), Namespace: Namespace, Agent: agent.Config{
+		config := clusteragent.Config{Client: r.agentClient(NodeName(i)), NodeName: NodeName(i), Namespace: Namespace, Agent: agent.Config{
 			Root: filepath.Join(dir, NodeName(i)), KubeletDir: filepath.Join(dir, NodeName(i), "kubelet"), Log: quiet(),
 			Inventory: inventory.New(inventory.Options{Sys: machine.Sys, Dev: machine.Dev, Proc: machine.Proc, Log: quiet()}),
 		}}
