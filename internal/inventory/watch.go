@@ -29,8 +29,8 @@ type Update struct {
 	Stale map[DiskID]bool
 }
 
-// Watch calls onUpdate with a first snapshot, then whenever a disk comes, goes
-// or changes, and at every rescan. Calls come from the caller's goroutine, and
+// Watch calls onUpdate with a first snapshot, then at each uevent, several times
+// after it, and at every rescan. Calls come from the caller's goroutine, and
 // what happens during one is gathered into the next. It returns nil when ctx
 // ends, and an error only if the first scan fails.
 func (inv *Inventory) Watch(ctx context.Context, onUpdate func(Update)) error {
@@ -82,10 +82,8 @@ func (inv *Inventory) Watch(ctx context.Context, onUpdate func(Update)) error {
 			everything = true
 			continue
 		}
-		everything = everything || lost
-		if update := compare(last, now, names, everything); everything || len(update.Stale) > 0 || len(now.Disks) != len(last.Disks) {
-			onUpdate(update)
-		}
+		// Even if nothing differs: a Pool may select by a link that no snapshot lists.
+		onUpdate(compare(last, now, names, everything || lost))
 		last, everything = now, false
 	}
 }

@@ -80,6 +80,18 @@ func TestUeventsBringArrivalsResizesAndRemovalsWithoutAProbe(t *testing.T) {
 	}
 }
 
+func TestAnArrivalIsReportedAgainForLinksThatComeLater(t *testing.T) {
+	ch := watch(t, inventory.New(inventory.Options{RescanPeriod: time.Hour}))
+	disk := testbed.NewDisk(t, mib)
+	ch.size(t, inventory.DiskID("loop:"+disk.File), mib)
+	link := t.TempDir() + "/bay-1"
+	must(t, os.Symlink(disk.Path, link))
+	ch.until(t, "an update in which nothing has changed", func(u inventory.Update) bool {
+		_, err := u.Snapshot.Lookup(link)
+		return err == nil && !u.Stale[inventory.DiskID("loop:"+disk.File)]
+	})
+}
+
 func TestRescansFindWhatNoUeventAnnounces(t *testing.T) {
 	tree := sysfstree.New(t)
 	tree.Virtio(spec{Name: "vda", Serial: "steady"})
