@@ -117,7 +117,8 @@ func TestMetricsTellRoomAndWhoseIOItIs(t *testing.T) {
 
 func TestAnAgentIsAliveWithoutItsKubeletAndReadyWithIt(t *testing.T) {
 	dir := t.TempDir()
-	address := endpoint(t, startAgent(berthnode.New(t), dir, "--listen", "127.0.0.1:0"))
+	b := startAgent(berthnode.New(t), dir, "--listen", "127.0.0.1:0")
+	address := endpoint(t, b)
 	expect := func(path string, want int) string {
 		t.Helper()
 		status, body := get(t, address, path)
@@ -134,5 +135,5 @@ func TestAnAgentIsAliveWithoutItsKubeletAndReadyWithIt(t *testing.T) {
 	}
 	stubkubelet.Start(t, kubeletdir.Dir(dir).DevicePlugins())
 	expect("/readyz", http.StatusOK)
-	ends(t, berthnode.New(t).Run("", "agent", "--kubelet-dir", t.TempDir(), "--listen", address), 1, "address already in use")
+	ends(t, b.Run("", "agent", "--root", t.TempDir(), "--kubelet-dir", t.TempDir(), "--listen", address), 1, "address already in use")
 }

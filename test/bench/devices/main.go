@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -25,6 +26,11 @@ const (
 	fuseShares   = 5000
 	diskResource = v1alpha1.DiskResourcePrefix + "raw"
 	pathResource = "example.com/plug"
+	// address is free, since the test bed has a network of its own.
+	address = "127.0.0.1:8080"
+	// patience is less than the rescan period, so a missed event fails the run
+	// instead of hiding above the 99th percentile.
+	patience = 20 * time.Second
 	// idleWindow spans every timer of the agent but its rescan.
 	idleWindow = 6 * time.Second
 )
@@ -78,9 +84,9 @@ func p99(once func() time.Duration) float64 {
 // await polls closely, where testbed.Eventually would back off and add to the figure.
 func await(t *testing.T, kubelet *stubkubelet.Kubelet, resource string, healthy int) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); len(kubelet.Healthy(resource)) != healthy; time.Sleep(500 * time.Microsecond) {
+	for deadline := time.Now().Add(patience); len(kubelet.Healthy(resource)) != healthy; time.Sleep(500 * time.Microsecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("%s never had %d healthy devices", resource, healthy)
+			t.Fatalf("%s has not come to %d healthy devices", resource, healthy)
 		}
 	}
 }
@@ -111,7 +117,7 @@ func newRig(t *testing.T) *rig {
 	must(t, os.Symlink(testbed.NewDisk(t, 16<<20).Link(), filepath.Join(r.bay, "disk-0")))
 	must(t, os.Symlink("/dev/null", filepath.Join(r.bay, "plug-0")))
 	r.kubelet = stubkubelet.Start(t, r.plugins)
-	r.berth = berthnode.New(t).StartDaemon("agent", "--kubelet-dir", dir, "--listen", "127.0.0.1:0",
+	r.berth = berthnode.New(t).StartDaemon("agent", "--kubelet-dir", dir, "--listen", address,
 		"--pools", poolFile(t, r.bay+"/disk-*"),
 		"--domain", "example.com", "--device", fmt.Sprintf("{name: plug, groups: [{paths: [{path: %q}]}]}", r.bay+"/plug-*"))
 	r.awaitAll()
@@ -134,10 +140,13 @@ func (r *rig) idle() (residentMiB, faults float64) {
 		must(r.t, err)
 		return float64(stat.CMinFlt)
 	}
+	page, err := http.Get("http://" + address + "/metrics") // An idle agent is still scraped.
+	must(r.t, err)
+	must(r.t, page.Body.Close())
 	time.Sleep(time.Second) // The first scan's probes end.
 	before := childFaults()
 	time.Sleep(idleWindow)
-	residentMiB, err := bench.ResidentMiB(r.berth.PID())
+	residentMiB, err = bench.ResidentMiB(r.berth.PID())
 	must(r.t, err)
 	return residentMiB, childFaults() - before
 }
