@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 
 	"berth.io/berth/internal/csi"
+	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/units"
@@ -22,7 +23,7 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 	const size = 16 * units.Mi
 	disks := []*testbed.Disk{testbed.NewDisk(t, size), testbed.NewDisk(t, size), testbed.NewDisk(t, size)}
 	files, whole := newNode(t), newNode(t)
-	files.filePool("1Gi")
+	files.filePool("2Gi")
 	whole.wholePool(disks...)
 
 	for name, n := range map[string]*node{"file": files, "whole": whole} {
@@ -34,7 +35,12 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 			}))
 			config.TargetPath, config.StagingPath = filepath.Join(n.dir, "target"), filepath.Join(n.dir, "staging")
 			config.TestVolumeSize, config.TestVolumeAccessType, config.IdempotentCount = size, access, 2
+			config.TestVolumeExpandSize = 2 * size
 			config.TestVolumeParameters = map[string]string{"pool": "p"}
+			if name == "file" { // Not every machine lets root grow ext4 online.
+				config.TestVolumeParameters[placement.FSTypeParameter] = placement.Btrfs
+				config.TestVolumeSize, config.TestVolumeExpandSize = 128*units.Mi, 192*units.Mi
+			}
 			ginkgo.Describe(name+" "+access, func() {
 				ginkgo.BeforeEach(func() { whole.awaitFree(len(disks)) })
 				t.Cleanup(sanity.GinkgoTest(&config).Finalize)
@@ -44,6 +50,8 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 	gomega.RegisterFailHandler(ginkgo.Fail)
 	suite, reporter := ginkgo.GinkgoConfiguration()
 	suite.RandomSeed, suite.FailFast, reporter.NoColor = 1, true, true
+	// One driver offers them, and a whole disk can be neither copied nor grown.
+	suite.SkipStrings = []string{`^(csi-sanity )?whole .*([sS]napshot|existing source volume|ExpandVolume.* should work)`}
 	ginkgo.RunSpecs(t, "csi-sanity", suite, reporter)
 	whole.awaitFree(len(disks))
 }

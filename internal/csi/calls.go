@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 )
@@ -22,10 +23,14 @@ type inFlight struct{ volumes sync.Map }
 func (f *inFlight) guard(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 	var volume string
 	switch r := request.(type) {
-	case *spec.NodeGetVolumeStatsRequest, *spec.ValidateVolumeCapabilitiesRequest:
+	case *spec.NodeGetVolumeStatsRequest, *spec.NodeGetVolumeHealthRequest, *spec.ValidateVolumeCapabilitiesRequest:
 		return handle(ctx, request)
 	case *spec.CreateVolumeRequest:
 		volume = r.GetName()
+	case *spec.CreateSnapshotRequest:
+		volume = r.GetName()
+	case *spec.DeleteSnapshotRequest:
+		volume = r.GetSnapshotId()
 	case interface{ GetVolumeId() string }:
 		volume = r.GetVolumeId()
 	default:
@@ -52,7 +57,10 @@ func classify(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle 
 
 func codeOf(err error) codes.Code {
 	_, misfit := errors.AsType[*placement.Misfit](err)
+	_, tooSmall := errors.AsType[*placement.TooSmall](err)
 	switch {
+	case tooSmall, errors.Is(err, storage.ErrOutOfRange):
+		return codes.OutOfRange
 	case misfit:
 		return codes.ResourceExhausted
 	case errors.Is(err, storage.ErrInvalid):
@@ -61,7 +69,8 @@ func codeOf(err error) codes.Code {
 		return codes.AlreadyExists
 	case errors.Is(err, storage.ErrNotFound):
 		return codes.NotFound
-	case errors.Is(err, storage.ErrInUse), errors.Is(err, storage.ErrDetached), errors.Is(err, syscall.EBUSY):
+	case errors.Is(err, storage.ErrInUse), errors.Is(err, storage.ErrDetached), errors.Is(err, syscall.EBUSY),
+		errors.Is(err, filesystem.ErrOfflineOnly), errors.Is(err, filesystem.ErrUnmounted):
 		return codes.FailedPrecondition
 	case errors.Is(err, storage.ErrMissing):
 		return codes.Unavailable
@@ -85,6 +94,9 @@ func checkCapability(c *spec.VolumeCapability) error {
 	}
 	if c.GetAccessType() == nil {
 		return invalid("a volume capability must ask for a mount or a block device")
+	}
+	if err := filesystem.CheckOptions(c.GetMount().GetMountFlags()); err != nil {
+		return invalid("%v", err)
 	}
 	if mode := c.GetAccessMode().GetMode(); !slices.Contains(modes, mode) {
 		return invalid("the access mode %s is not supported, because a volume lives on one node: use ReadWriteOnce or ReadWriteOncePod", mode)

@@ -63,13 +63,18 @@ type controller struct {
 	volumes Volumes
 }
 
-func (controller) ControllerGetCapabilities(context.Context, *spec.ControllerGetCapabilitiesRequest) (*spec.ControllerGetCapabilitiesResponse, error) {
+func (c controller) ControllerGetCapabilities(context.Context, *spec.ControllerGetCapabilitiesRequest) (*spec.ControllerGetCapabilitiesResponse, error) {
 	response := &spec.ControllerGetCapabilitiesResponse{}
-	for _, kind := range []spec.ControllerServiceCapability_RPC_Type{
+	kinds := []spec.ControllerServiceCapability_RPC_Type{
 		spec.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
 		spec.ControllerServiceCapability_RPC_GET_CAPACITY,
 		spec.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
-	} {
+	}
+	if _, ok := c.volumes.(Lifecycle); ok {
+		kinds = append(kinds, spec.ControllerServiceCapability_RPC_EXPAND_VOLUME,
+			spec.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT, spec.ControllerServiceCapability_RPC_CLONE_VOLUME)
+	}
+	for _, kind := range kinds {
 		response.Capabilities = append(response.Capabilities, &spec.ControllerServiceCapability{
 			Type: &spec.ControllerServiceCapability_Rpc{Rpc: &spec.ControllerServiceCapability_RPC{Type: kind}},
 		})
@@ -82,6 +87,9 @@ func (c controller) CreateVolume(ctx context.Context, r *spec.CreateVolumeReques
 	if err != nil {
 		return nil, err
 	}
+	if demand, err = c.withSource(ctx, demand, r.GetVolumeContentSource()); err != nil {
+		return nil, err
+	}
 	var nodes []string
 	for _, t := range slices.Concat(r.GetAccessibilityRequirements().GetPreferred(), r.GetAccessibilityRequirements().GetRequisite()) {
 		nodes = append(nodes, t.GetSegments()[v1alpha1.TopologyKey])
@@ -92,7 +100,7 @@ func (c controller) CreateVolume(ctx context.Context, r *spec.CreateVolumeReques
 	}
 	source := v.Source().CSI
 	return &spec.CreateVolumeResponse{Volume: &spec.Volume{
-		VolumeId: source.VolumeHandle, VolumeContext: source.VolumeAttributes,
+		VolumeId: source.VolumeHandle, VolumeContext: source.VolumeAttributes, ContentSource: r.GetVolumeContentSource(),
 		CapacityBytes: v.SizeBytes, AccessibleTopology: []*spec.Topology{topology(v.Node)},
 	}}, nil
 }
@@ -105,8 +113,6 @@ func demandOf(r *spec.CreateVolumeRequest) (d placement.Demand, err error) {
 	switch {
 	case len(r.GetVolumeCapabilities()) == 0:
 		return d, invalid("the request has no volume capabilities")
-	case r.GetVolumeContentSource() != nil:
-		return d, invalid("a data source is not supported")
 	case len(r.GetMutableParameters()) > 0:
 		return d, invalid("a VolumeAttributesClass is not supported")
 	}
@@ -131,7 +137,7 @@ func demandOf(r *spec.CreateVolumeRequest) (d placement.Demand, err error) {
 }
 
 func (c controller) DeleteVolume(ctx context.Context, r *spec.DeleteVolumeRequest) (*spec.DeleteVolumeResponse, error) {
-	return &spec.DeleteVolumeResponse{}, c.volumes.Delete(ctx, r.GetVolumeId())
+	return &spec.DeleteVolumeResponse{}, c.erase(ctx, r.GetVolumeId(), false)
 }
 
 func (c controller) ValidateVolumeCapabilities(ctx context.Context, r *spec.ValidateVolumeCapabilitiesRequest) (*spec.ValidateVolumeCapabilitiesResponse, error) {

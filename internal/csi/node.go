@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"sync"
 
@@ -13,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/luks"
 	"berth.io/berth/internal/storage"
 )
 
@@ -32,6 +32,8 @@ func (node) NodeGetCapabilities(context.Context, *spec.NodeGetCapabilitiesReques
 	for _, kind := range []spec.NodeServiceCapability_RPC_Type{
 		spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME,
 		spec.NodeServiceCapability_RPC_GET_VOLUME_STATS,
+		spec.NodeServiceCapability_RPC_GET_VOLUME_HEALTH,
+		spec.NodeServiceCapability_RPC_EXPAND_VOLUME,
 		spec.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
 	} {
 		response.Capabilities = append(response.Capabilities, &spec.NodeServiceCapability{
@@ -63,7 +65,7 @@ func holds(lease *storage.Lease, path string) (*filesystem.Mounted, error) {
 	return mounted, nil
 }
 
-// NodeStageVolume attaches the volume, and mounts it unless it is raw. It never formats.
+// NodeStageVolume attaches the volume, and mounts it unless it is raw.
 func (n node) NodeStageVolume(ctx context.Context, r *spec.NodeStageVolumeRequest) (*spec.NodeStageVolumeResponse, error) {
 	if err := cmp.Or(checkPath("staging path", r.GetStagingTargetPath()), checkCapability(r.GetVolumeCapability())); err != nil {
 		return nil, err
@@ -76,25 +78,12 @@ func (n node) NodeStageVolume(ctx context.Context, r *spec.NodeStageVolumeReques
 	if err := checkFit(lease.Volume, r.GetVolumeCapability()); err != nil {
 		return nil, err
 	}
-	return &spec.NodeStageVolumeResponse{}, stage(ctx, lease, r.GetStagingTargetPath(), r.GetVolumeCapability().GetMount().GetMountFlags())
-}
-
-func stage(ctx context.Context, lease *storage.Lease, path string, options []string) error {
-	if mounted, err := holds(lease, path); mounted != nil || err != nil {
-		return err
+	if mounted, err := holds(lease, r.GetStagingTargetPath()); mounted != nil || err != nil {
+		return &spec.NodeStageVolumeResponse{}, err
 	}
-	device, err := lease.Attach(ctx)
-	if err != nil {
-		return err
-	}
-	defer device.Close()
-	if lease.FSType == "" {
-		return nil
-	}
-	if err := os.MkdirAll(path, 0o750); err != nil {
-		return err
-	}
-	return filesystem.Mount(device.Name(), path, lease.FSType, options)
+	return &spec.NodeStageVolumeResponse{}, lease.Stage(ctx, storage.Staging{
+		Path: r.GetStagingTargetPath(), Options: r.GetVolumeCapability().GetMount().GetMountFlags(), Key: luks.Key(r.GetSecrets()[storage.KeyField]),
+	})
 }
 
 // NodeUnstageVolume unmounts even a volume that the ledger has lost, or whose
@@ -103,12 +92,9 @@ func (n node) NodeUnstageVolume(ctx context.Context, r *spec.NodeUnstageVolumeRe
 	if err := checkPath("staging path", r.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
-	if err := filesystem.Unmount(r.GetStagingTargetPath()); err != nil {
-		return nil, err
-	}
 	lease, err := n.core.Lease(ctx, r.GetVolumeId())
 	if errors.Is(err, storage.ErrNotFound) {
-		return &spec.NodeUnstageVolumeResponse{}, nil
+		return &spec.NodeUnstageVolumeResponse{}, filesystem.Unmount(r.GetStagingTargetPath())
 	}
 	if err != nil {
 		return nil, err
@@ -120,7 +106,11 @@ func (n node) NodeUnstageVolume(ctx context.Context, r *spec.NodeUnstageVolumeRe
 			return nil, err
 		}
 	}
-	return &spec.NodeUnstageVolumeResponse{}, lease.Detach()
+	lease.Unlimit()
+	if err := filesystem.Unmount(r.GetStagingTargetPath()); err != nil {
+		return nil, err
+	}
+	return &spec.NodeUnstageVolumeResponse{}, lease.Detach(ctx)
 }
 
 func checkUnpublished(lease *storage.Lease) error {
@@ -139,28 +129,4 @@ func checkUnpublished(lease *storage.Lease) error {
 		return status.Errorf(codes.FailedPrecondition, "volume %q is still published at %s", lease.Name, paths[0])
 	}
 	return nil
-}
-
-func (n node) NodeGetVolumeStats(ctx context.Context, r *spec.NodeGetVolumeStatsRequest) (*spec.NodeGetVolumeStatsResponse, error) {
-	if r.GetVolumeId() == "" || r.GetVolumePath() == "" {
-		return nil, invalid("the request needs a volume and its path")
-	}
-	lease, err := n.core.Lease(ctx, r.GetVolumeId())
-	if err != nil {
-		return nil, err
-	}
-	defer lease.End()
-	switch mounted, err := holds(lease, r.GetVolumePath()); {
-	case err != nil && status.Code(err) != codes.AlreadyExists:
-		return nil, err
-	case mounted == nil:
-		return nil, status.Errorf(codes.NotFound, "volume %q is not at %s", lease.Name, r.GetVolumePath())
-	case mounted.Block:
-		return &spec.NodeGetVolumeStatsResponse{Usage: []*spec.VolumeUsage{{Unit: spec.VolumeUsage_BYTES, Total: lease.SizeBytes}}}, nil
-	}
-	bytes, inodes, err := filesystem.Usage(r.GetVolumePath())
-	return &spec.NodeGetVolumeStatsResponse{Usage: []*spec.VolumeUsage{
-		{Unit: spec.VolumeUsage_BYTES, Total: bytes.Total, Used: bytes.Used, Available: bytes.Available},
-		{Unit: spec.VolumeUsage_INODES, Total: inodes.Total, Used: inodes.Used, Available: inodes.Available},
-	}}, err
 }

@@ -113,6 +113,9 @@ func (identity) GetPluginCapabilities(context.Context, *spec.GetPluginCapabiliti
 			Type: &spec.PluginCapability_Service_{Service: &spec.PluginCapability_Service{Type: kind}},
 		})
 	}
+	response.Capabilities = append(response.Capabilities, &spec.PluginCapability{Type: &spec.PluginCapability_VolumeExpansion_{
+		VolumeExpansion: &spec.PluginCapability_VolumeExpansion{Type: spec.PluginCapability_VolumeExpansion_ONLINE},
+	}})
 	return response, nil
 }
 

@@ -1,5 +1,5 @@
-// Package filesystem makes, mounts and measures ext4 and XFS filesystems. It
-// never decides whether a device may be formatted.
+// Package filesystem makes, mounts, grows, freezes and measures ext4, XFS and
+// btrfs filesystems. It never decides whether a device may be formatted.
 package filesystem
 
 import (
@@ -41,6 +41,22 @@ func Format(ctx context.Context, fsType, path string) error {
 		}
 		_, err := program.Run(ctx, "mkfs.xfs", append(args, path)...)
 		return err
+	case placement.Btrfs:
+		args := []string{"-q", "-f", "-s", "4096"}
+		if known, _ := program.Run(ctx, "mkfs.btrfs", "-O", "list-all"); strings.Contains(string(known), "block-group-tree") {
+			args = append(args, "-O", "^block-group-tree")
+		}
+		_, err := program.Run(ctx, "mkfs.btrfs", append(args, path)...)
+		return err
 	}
 	return fmt.Errorf("unsupported filesystem %q", fsType)
+}
+
+// RenewIdentity lets an unmounted copy be mounted beside its source. Only btrfs
+// needs it: ext4 does not mind, and Mount tells XFS not to.
+func RenewIdentity(ctx context.Context, fsType, device string) (err error) {
+	if fsType == placement.Btrfs {
+		_, err = program.Run(ctx, "btrfstune", "-f", "-m", device)
+	}
+	return err
 }

@@ -4,13 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/placement"
 )
 
 // genericOptions are those that the kernel takes as flags, not as text.
@@ -21,10 +24,34 @@ var genericOptions = map[string]uintptr{
 	"noatime": unix.MS_NOATIME, "nodiratime": unix.MS_NODIRATIME, "relatime": unix.MS_RELATIME, "strictatime": unix.MS_STRICTATIME,
 }
 
+// ownOptions come before the user's. A clone has its source's UUID, and btrfs
+// would discard unasked, which punches holes in a backing file.
+var ownOptions = map[string][]string{placement.XFS: {"nouuid"}, placement.Btrfs: {"nodiscard"}}
+
+// foreignOptions would bring in a device that is not the volume's.
+var foreignOptions = []string{"device", "logdev", "rtdev", "journal_dev", "journal_path", "source"}
+
+// maxOptionBytes is less than the page after which the kernel cuts options off.
+const maxOptionBytes = 4000
+
+// CheckOptions refuses mount options that no volume may have.
+func CheckOptions(options []string) error {
+	all := strings.Join(options, ",")
+	if len(all) > maxOptionBytes || strings.Contains(all, "\x00") {
+		return fmt.Errorf("mount options are text of at most %d bytes", maxOptionBytes)
+	}
+	for option := range strings.SplitSeq(all, ",") {
+		if name, _, _ := strings.Cut(option, "="); slices.Contains(foreignOptions, name) {
+			return fmt.Errorf("the mount option %q names another device", option)
+		}
+	}
+	return nil
+}
+
 // Mount mounts a device. The options go to the kernel, never to a program.
 func Mount(device, target, fsType string, options []string) error {
 	var flags uintptr
-	var data []string
+	data := slices.Clone(ownOptions[fsType])
 	for option := range strings.SplitSeq(strings.Join(options, ","), ",") {
 		if flag, generic := genericOptions[option]; generic {
 			flags |= flag
@@ -103,7 +130,17 @@ func At(path string) (*Mounted, error) {
 	if err := unix.Statfs(path, &info); err != nil {
 		return nil, &fs.PathError{Op: "statfs", Path: path, Err: err}
 	}
-	return &Mounted{Device: blockdev.Number{Major: stat.Dev_major, Minor: stat.Dev_minor}, ReadOnly: info.Flags&unix.ST_RDONLY != 0}, nil
+	mounted := &Mounted{Device: blockdev.Number{Major: stat.Dev_major, Minor: stat.Dev_minor}, ReadOnly: info.Flags&unix.ST_RDONLY != 0}
+	if uint32(info.Type) == unix.BTRFS_SUPER_MAGIC {
+		root, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer root.Close()
+		mounted.Device, err = deviceOf(root)
+		return mounted, err
+	}
+	return mounted, nil
 }
 
 // Table is this namespace's mounts at one moment.
@@ -116,6 +153,9 @@ func ReadTable() (Table, error) { return mountinfo.GetMounts(nil) }
 func (t Table) Of(device blockdev.Node) (paths []string) {
 	for _, m := range t {
 		number := blockdev.Number{Major: uint32(m.Major), Minor: uint32(m.Minor)}
+		if m.FSType == placement.Btrfs { // Its own number is no device's.
+			number, _ = blockdev.NumberAt(m.Source)
+		}
 		if number != device.Number && filepath.Base(m.Root) == filepath.Base(device.Path) && m.Mountpoint != device.Path {
 			number, _ = blockdev.NumberAt(m.Mountpoint)
 		}

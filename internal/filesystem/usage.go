@@ -2,12 +2,17 @@ package filesystem
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/placement"
 )
 
@@ -34,7 +39,11 @@ func UsedAtRest(fsType, path string) (int64, error) {
 	}
 	defer f.Close()
 	var head [2048]byte
-	if _, err := f.ReadAt(head[:], 0); err != nil {
+	var offset int64
+	if fsType == placement.Btrfs {
+		offset = 64 << 10
+	}
+	if _, err := f.ReadAt(head[:], offset); err != nil {
 		return 0, err
 	}
 	le, be, ext := binary.LittleEndian, binary.BigEndian, head[1024:]
@@ -46,6 +55,36 @@ func UsedAtRest(fsType, path string) (int64, error) {
 	case fsType == placement.XFS && string(head[:4]) == "XFSB":
 		total, free, log := int64(be.Uint64(head[8:])), int64(be.Uint64(head[144:])), int64(be.Uint32(head[96:]))
 		return (total - free - log) * int64(be.Uint32(head[4:])), nil
+	case fsType == placement.Btrfs && string(head[0x40:0x48]) == "_BHRfS_M":
+		return int64(le.Uint64(head[0x78:])), nil
 	}
 	return 0, fmt.Errorf("%s holds no %s filesystem", path, fsType)
+}
+
+// Fault says whether the kernel has found errors in a device's mounted
+// filesystem, or has shut it down.
+func Fault(device blockdev.Node) error {
+	if text, err := os.ReadFile(filepath.Join("/sys/fs/ext4", device.Name, "errors_count")); err == nil {
+		if count := strings.TrimSpace(string(text)); count != "0" {
+			return fmt.Errorf("its filesystem has had %s errors since it was last checked", count)
+		}
+	}
+	table, err := ReadTable()
+	if err != nil {
+		return err
+	}
+	paths := table.Of(device)
+	for _, m := range table {
+		if !slices.Contains(paths, m.Mountpoint) {
+			continue
+		}
+		if _, err := os.Stat(m.Mountpoint); errors.Is(err, unix.EIO) {
+			return errors.New("the kernel has shut its filesystem down")
+		}
+		whole := strings.Split(m.VFSOptions, ",")
+		if strings.HasPrefix(m.Options, "rw") && (whole[0] == "ro" || slices.Contains(whole, "emergency_ro") || slices.Contains(whole, "shutdown")) {
+			return errors.New("the kernel has stopped writing to its filesystem")
+		}
+	}
+	return nil
 }

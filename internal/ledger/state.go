@@ -15,7 +15,7 @@ import (
 // Phase is how far a volume's life has come.
 type Phase string
 
-// The phases. Only a Reserved volume is ever formatted, and nobody has used one.
+// The phases. Nobody has used a Reserved volume. No other is ever formatted, unless that is Due.
 const (
 	Reserved Phase = "Reserved"
 	Ready    Phase = "Ready"
@@ -40,7 +40,31 @@ type Volume struct {
 	Disk      inventory.DiskID `json:"disk,omitempty"`
 	// Rebuilt says that the record came from a label or the mirror.
 	Rebuilt bool `json:"rebuilt,omitempty"`
+
+	Encrypted bool               `json:"encrypted,omitempty"`
+	Limits    placement.IOLimits `json:"limits,omitzero"`
+	// Source is what it began as a copy of, which may be gone since.
+	Source string `json:"source,omitempty"`
+	// SnapshotAt is the Unix time in nanoseconds at which a snapshot was asked
+	// for. It is zero for any other volume. A snapshot is never staged.
+	SnapshotAt int64 `json:"snapshotAt,omitempty"`
+	// GrowBytes is the size that it is growing to, or zero. That room is taken.
+	GrowBytes int64 `json:"growBytes,omitempty"`
+	Due       Due   `json:"due,omitzero"`
 }
+
+// Due is the work inside a volume that waits for it to be staged.
+type Due struct {
+	// Format means that an encrypted volume has never been given its key.
+	Format bool `json:"format,omitempty"`
+	// Identity means that its filesystem may have its source's UUID.
+	Identity bool `json:"identity,omitempty"`
+	// Fill means that its filesystem may be smaller than it is.
+	Fill bool `json:"fill,omitempty"`
+}
+
+// PromisedBytes is the room that the volume has or is about to get.
+func (v Volume) PromisedBytes() int64 { return max(v.SizeBytes, v.GrowBytes) }
 
 // Owner is who has a disk. The zero Owner is nobody.
 type Owner struct {
@@ -141,7 +165,7 @@ func sorted[K ~string, V any](records map[K]V) []V {
 func (s State) Validate() error {
 	for name, v := range s.Volumes {
 		switch {
-		case name != v.Name || v.SizeBytes <= 0 || !slices.Contains([]Phase{Reserved, Ready, Deleting}, v.Phase):
+		case name != v.Name || v.SizeBytes <= 0 || v.GrowBytes != 0 && v.GrowBytes <= v.SizeBytes || !slices.Contains([]Phase{Reserved, Ready, Deleting}, v.Phase):
 			return fmt.Errorf("the record of volume %q is malformed", name)
 		case v.Kind == placement.File && v.Directory != "":
 		case v.Kind != placement.Whole || s.Disks[v.Disk].Owner != Owner{Door: v1alpha1.DoorCSI, Volume: name}:

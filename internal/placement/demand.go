@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -21,17 +20,21 @@ import (
 
 // The filesystems that a volume can have.
 const (
-	Ext4 = "ext4"
-	XFS  = "xfs"
+	Ext4  = "ext4"
+	XFS   = "xfs"
+	Btrfs = "btrfs"
 )
 
-// The parameters that Kubernetes' provisioner reads or adds.
-const (
-	FSTypeParameter         = "csi.storage.k8s.io/fstype"
-	ClaimNameParameter      = "csi.storage.k8s.io/pvc/name"
-	ClaimNamespaceParameter = "csi.storage.k8s.io/pvc/namespace"
-	VolumeNameParameter     = "csi.storage.k8s.io/pv/name"
-)
+// CheckFilesystem refuses a type that no volume can have. An empty one is a raw block volume's.
+func CheckFilesystem(fsType string) error {
+	if !slices.Contains([]string{"", Ext4, XFS, Btrfs}, fsType) {
+		return fmt.Errorf("unsupported filesystem %q: use %s, %s or %s", fsType, Ext4, XFS, Btrfs)
+	}
+	return nil
+}
+
+// LUKSHeaderBytes is how much of an encrypted volume its header takes.
+const LUKSHeaderBytes = 16 * units.Mi
 
 // MaxBytes is the largest volume. It keeps sums of sizes from overflowing.
 const MaxBytes = 1024 * units.Ti
@@ -49,6 +52,15 @@ type Demand struct {
 	LimitBytes int64
 	// FSType is empty for a raw block volume.
 	FSType string
+	// Encrypted puts LUKS beneath the filesystem or raw device.
+	Encrypted bool
+	Limits    IOLimits
+	// Source names the volume or snapshot that it starts as a copy of. See From.
+	Source string
+	// SourceNode, if set, is the only node that it fits.
+	SourceNode string
+	// Snapshot says that it is only kept to restore from, and is never staged.
+	Snapshot bool
 }
 
 // Size is Bytes as a pool that carves by size allocates it: whole mebibytes,
@@ -60,6 +72,11 @@ func (d Demand) Size() int64 {
 		least = 16 * units.Mi
 	case XFS:
 		least = 300 * units.Mi
+	case Btrfs:
+		least = 128 * units.Mi
+	}
+	if d.Encrypted {
+		least += LUKSHeaderBytes
 	}
 	return max(least, (min(d.Bytes, MaxBytes)+units.Mi-1)/units.Mi*units.Mi)
 }
@@ -82,41 +99,18 @@ func (d Demand) CheckSize() error {
 	return nil
 }
 
-// FromParameters returns the demand, less its name and size, that a
-// StorageClass's parameters describe. A non-empty fsType outranks theirs.
-func FromParameters(parameters map[string]string, block bool, fsType string) (Demand, error) {
-	known := []string{v1alpha1.PoolParameter, FSTypeParameter, ClaimNameParameter, ClaimNamespaceParameter, VolumeNameParameter}
-	for _, key := range slices.Sorted(maps.Keys(parameters)) {
-		if !slices.Contains(known, key) {
-			return Demand{}, fmt.Errorf("unknown parameter %q: the parameters are %q and %q", key, v1alpha1.PoolParameter, FSTypeParameter)
-		}
-	}
-	d := Demand{
-		Pool:           parameters[v1alpha1.PoolParameter],
-		ClaimNamespace: parameters[ClaimNamespaceParameter],
-		ClaimName:      parameters[ClaimNameParameter],
-		FSType:         cmp.Or(fsType, parameters[FSTypeParameter], Ext4),
-	}
-	if d.Pool == "" {
-		return Demand{}, fmt.Errorf("the parameter %q must name a Pool", v1alpha1.PoolParameter)
-	}
-	if d.FSType != Ext4 && d.FSType != XFS {
-		return Demand{}, fmt.Errorf("unsupported filesystem %q: use %s or %s", d.FSType, Ext4, XFS)
-	}
-	if block {
-		d.FSType = ""
-	}
-	return d, nil
-}
-
 // FromClaim returns what an unbound claim of one of berth's classes demands.
 // Its name is "pvc-" and the claim's UID, as Kubernetes' provisioner has it.
-func FromClaim(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (Demand, error) {
+// Without sources, a claim that has a data source is refused.
+func FromClaim(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, sources ...Sources) (Demand, error) {
 	if class.Provisioner != v1alpha1.CSIDriverName {
 		return Demand{}, fmt.Errorf("StorageClass %q: the provisioner is %q, not %s", class.Name, class.Provisioner, v1alpha1.CSIDriverName)
 	}
 	block := claim.Spec.VolumeMode != nil && *claim.Spec.VolumeMode == corev1.PersistentVolumeBlock
 	d, err := FromParameters(class.Parameters, block, "")
+	if err == nil && d.Encrypted && (class.Parameters[SecretNameParameter] == "" || class.Parameters[SecretNamespaceParameter] == "") {
+		err = fmt.Errorf("the parameter %q needs %q and %q", EncryptedParameter, SecretNameParameter, SecretNamespaceParameter)
+	}
 	if err != nil {
 		return Demand{}, fmt.Errorf("StorageClass %q: %w", class.Name, err)
 	}
@@ -125,7 +119,10 @@ func FromClaim(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClas
 	d.ClaimNamespace, d.ClaimName, d.Class = claim.Namespace, claim.Name, class.Name
 	d.Bytes = Quantity(*claim.Spec.Resources.Requests.Storage())
 	d.LimitBytes = Quantity(*claim.Spec.Resources.Limits.Storage())
-	if err := cmp.Or(checkClaim(claim), d.CheckSize()); err != nil {
+	if err = cmp.Or(checkClaim(claim), d.CheckSize()); err == nil {
+		d, err = d.fromDataSource(claim, sources)
+	}
+	if err != nil {
 		return Demand{}, fmt.Errorf("claim %q: %w", claim.Name, err)
 	}
 	return d, nil
@@ -136,9 +133,6 @@ func checkClaim(claim *corev1.PersistentVolumeClaim) error {
 		if mode != corev1.ReadWriteOnce && mode != corev1.ReadWriteOncePod {
 			return fmt.Errorf("the access mode %s is not supported, because a volume lives on one node: use ReadWriteOnce or ReadWriteOncePod", mode)
 		}
-	}
-	if claim.Spec.DataSource != nil || claim.Spec.DataSourceRef != nil {
-		return errors.New("a data source is not supported")
 	}
 	return nil
 }

@@ -97,6 +97,9 @@ func (plan *Plan) fill(name string, claims []Demand, disks int) *Misfit {
 		return &Misfit{Unknown: true, reason: fmt.Sprintf("there is no pool %q%s", name, plan.Left.poolNames())}
 	}
 	pool := &plan.Left.Pools[i]
+	if misfit := checkCopies(plan.Left.ID, *pool, claims); misfit != nil {
+		return misfit
+	}
 	switch {
 	case pool.Problem != "":
 		return &Misfit{reason: fmt.Sprintf("pool %q is unavailable: %s", name, pool.Problem)}

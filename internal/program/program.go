@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -30,13 +31,29 @@ func Find(name string) (string, error) {
 // Run runs the program to its end and returns its standard output, also when it
 // fails. The error quotes its standard error. The program dies with this process.
 func Run(ctx context.Context, name string, args ...string) ([]byte, error) {
+	return Call{}.Run(ctx, name, args...)
+}
+
+// Call is what a program gets besides its arguments.
+type Call struct {
+	// Input is its standard input, which no other user can read, unlike its arguments.
+	Input []byte
+	// Env adds to this process's environment.
+	Env []string
+}
+
+// Run is the function Run, with c's input and environment.
+func (c Call) Run(ctx context.Context, name string, args ...string) ([]byte, error) {
 	path, err := Find(name)
 	if err != nil {
 		return nil, err
 	}
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Env = append(os.Environ(), "LC_ALL=C")
+	cmd.Env = slices.Concat(os.Environ(), c.Env, []string{"LC_ALL=C"})
+	if len(c.Input) > 0 {
+		cmd.Stdin = bytes.NewReader(c.Input)
+	}
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	cmd.WaitDelay = time.Second
 	// An orphaned mkfs would go on writing beside the next process's recovery.

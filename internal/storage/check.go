@@ -111,9 +111,15 @@ func (v *View) checkVolume(record ledger.Volume) (problems []error) {
 	if err != nil {
 		return []error{err}
 	}
-	if record.FSType != "" {
+	if record.FSType != "" && !record.Encrypted {
 		_, err := filesystem.UsedAtRest(record.FSType, path)
 		problems = append(problems, err)
+	}
+	if record.GrowBytes != 0 {
+		problems = append(problems, errors.New("its growth is unfinished"))
+	}
+	if device, err := deviceOf(backend(record, v.whole()), record); err == nil {
+		problems = append(problems, checkLimits(record, device))
 	}
 	if record.Kind == placement.File {
 		problems = append(problems, file.Check(record)...)

@@ -6,12 +6,39 @@ import (
 	"maps"
 	"slices"
 
+	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/placement"
 )
 
 // VolumeNames returns the names of the volumes that Room allows for.
 func (v *View) VolumeNames() []string { return slices.Sorted(maps.Keys(v.state.Volumes)) }
+
+// Unselected returns the disks that Known leaves out, but for loop devices and
+// partitions, which are seldom meant for a Pool.
+func (v *View) Unselected() []inventory.Disk {
+	return slices.DeleteFunc(slices.Clone(v.snapshot.Disks), func(d inventory.Disk) bool {
+		return v.Owns(d) || d.Kind == inventory.Loop || d.Kind == inventory.Partition
+	})
+}
+
+// Worldwide says whether a disk's ID would mean the same disk on another machine.
+func (v *View) Worldwide(id inventory.DiskID) bool {
+	d, err := v.snapshot.Find(id)
+	return err == nil && (d.Identity == inventory.ByWWID || d.Fabric && d.Identity == inventory.BySerial)
+}
+
+// Withhold keeps Pools from taking these disks, each for its reason, in place of
+// those withheld before. A disk that already has a holder keeps it.
+func (c *Core) Withhold(reasons map[inventory.DiskID]string) {
+	c.mu.Lock()
+	same := maps.Equal(c.withheld, reasons)
+	c.withheld = maps.Clone(reasons)
+	c.mu.Unlock()
+	if !same {
+		c.announce()
+	}
+}
 
 // Disown takes note that an operator has given a volume up, and erases nothing.
 // A whole disk loses its holder and is set aside, unless it is staged, which is

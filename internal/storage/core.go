@@ -104,8 +104,12 @@ type Core struct {
 	verdicts map[inventory.DiskID]inventory.Verdict
 	// obstacles says why a disk's release or wipe is waiting.
 	obstacles map[inventory.DiskID]error
-	wiping    map[inventory.DiskID]bool
-	changed   chan struct{}
+	// withheld is replaced, never changed.
+	withheld map[inventory.DiskID]string
+	wiping   map[inventory.DiskID]bool
+	changed  chan struct{}
+	// copies can each end a copy that is under way.
+	copies map[string]context.CancelFunc
 }
 
 // Open takes charge of the storage under a root, with the Pools that were last
@@ -123,6 +127,7 @@ func Open(ctx context.Context, config Config) (*Core, error) {
 		obstacles: map[inventory.DiskID]error{},
 		wiping:    map[inventory.DiskID]bool{},
 		changed:   make(chan struct{}),
+		copies:    map[string]context.CancelFunc{},
 	}
 	c.whole = whole.Backend{
 		Inventory: config.Inventory,

@@ -28,6 +28,12 @@ func victim(dir string, args []string) {
 	case "delete":
 		must(0, core.Delete(ctx, "v"))
 		time.Sleep(time.Minute) // A wipe may be going on.
+	case "snapshot":
+		must(core.Snapshot(ctx, storage.SnapshotRequest{Name: "copy", Source: "v"}))
+	case "grow":
+		must(core.Expand(ctx, "v", 2*must(core.Volume("v")).SizeBytes, 0))
+	case "stage":
+		must(0, must(core.Lease(ctx, args[1])).Stage(ctx, storage.Staging{Path: filepath.Join(dir, args[1])}))
 	case "wipe":
 		must(0, core.WipeDisk(ctx, args[1], func(_, _ int64) {}))
 	}

@@ -130,6 +130,8 @@ func (v *View) describe(d inventory.Disk) Disk {
 		out.State, out.Reason = DiskHeld, "it is part of "+whole
 	case v.mayBe(d) != "":
 		out.State, out.Reason = DiskSetAside, fmt.Sprintf("it is known only by its slot, and may be disk %s, moved", v.mayBe(d))
+	case v.withheld[d.ID] != "":
+		out.State, out.Reason = DiskSetAside, v.withheld[d.ID]
 	case v.takeable(d):
 		out.State, out.Reason = DiskPooled, fmt.Sprintf("Pool %q can give it out", out.Pool)
 	default:

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
@@ -70,20 +71,20 @@ func TestAPoolNeverTakesTheLoopDeviceOfAVolume(t *testing.T) {
 	must(n.Create(t.Context(), placement.Demand{Name: "raw", Pool: "files", Bytes: diskBytes}))
 	lease := must(n.Lease(t.Context(), "raw"))
 	defer lease.End()
-	device := must(lease.Attach(t.Context()))
-	check(t, device.Close())
+	check(t, lease.Stage(t.Context(), storage.Staging{}))
+	device := must(lease.Device())
 
 	pool := wholePool("p", v1alpha1.AfterUseWipe)
 	// A kubelet puts a loop device of its own on a raw volume.
-	stacked := strings.TrimSpace(testbed.Command(t, "losetup", "--find", "--show", device.Name()))
-	pool.Spec.Disks.Paths = []string{device.Name(), stacked}
+	stacked := strings.TrimSpace(testbed.Command(t, "losetup", "--find", "--show", device.Path))
+	pool.Spec.Disks.Paths = []string{device.Path, stacked}
 	n.setPools(files, pool)
 	_, err := n.Create(t.Context(), demand("v"))
 	wantMisfit(t, err)
-	wantError(t, n.WipeDisk(t.Context(), device.Name(), nil), storage.ErrInUse)
+	wantError(t, n.WipeDisk(t.Context(), device.Path, nil), storage.ErrInUse)
 	n.setPools(files)
 	testbed.Command(t, "losetup", "--detach", stacked)
-	check(t, lease.Detach())
+	check(t, lease.Detach(t.Context()))
 }
 
 func TestAPoolSaysWhenItSelectsNothingOrAnothersDisks(t *testing.T) {
@@ -148,8 +149,10 @@ func TestShrinkingOrDeletingAPoolTakesNothingFromItsHolders(t *testing.T) {
 		wantData(t, n.link())
 		for _, name := range []string{"raw", "file"} {
 			lease := must(n.Lease(t.Context(), name))
-			check(t, must(lease.Attach(t.Context())).Close())
-			check(t, lease.Detach())
+			staging := filepath.Join(n.dir, "staging")
+			check(t, lease.Stage(t.Context(), storage.Staging{Path: staging}))
+			check(t, filesystem.Unmount(staging))
+			check(t, lease.Detach(t.Context()))
 			lease.End()
 		}
 		wantData(t, claimed.Path)

@@ -3,12 +3,14 @@ package storage
 import (
 	"fmt"
 	"os"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/placement"
 )
 
 // VolumeState is what can be done with a volume.
@@ -40,20 +42,40 @@ type Volume struct {
 	// FSType is empty for a raw block volume.
 	FSType string      `json:"fsType,omitempty"`
 	State  VolumeState `json:"state"`
-	// Reason says why a volume is Missing.
+	// Reason says why a volume is Missing, or what is wrong with one that is InUse.
 	Reason string `json:"reason,omitempty"`
 	// Disk is the identity of a whole pool's disk.
 	Disk string `json:"disk,omitempty"`
 	// Rebuilt says that the volume was found again after the ledger was lost.
 	// A PersistentVolume that is made for it must be Retain.
 	Rebuilt bool `json:"rebuilt,omitempty"`
+
+	Encrypted bool               `json:"encrypted,omitempty"`
+	Limits    placement.IOLimits `json:"limits,omitzero"`
+	// CopyOf is the volume or snapshot that it began as a copy of.
+	CopyOf string `json:"copyOf,omitempty"`
+	// SnapshotTime is set only in a snapshot, whose ClaimName is its VolumeSnapshot's.
+	SnapshotTime time.Time `json:"snapshotTime,omitzero"`
 }
 
 func volumeOf(v ledger.Volume, node string) Volume {
-	return Volume{
+	volume := Volume{
 		Name: v.Name, ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class, Pool: v.Pool, Node: node,
 		SizeBytes: v.SizeBytes, FSType: v.FSType, State: VolumeState(v.Phase), Disk: string(v.Disk), Rebuilt: v.Rebuilt,
+		Encrypted: v.Encrypted, Limits: v.Limits, CopyOf: v.Source,
 	}
+	if v.SnapshotAt != 0 {
+		volume.SnapshotTime = time.Unix(0, v.SnapshotAt).UTC()
+	}
+	return volume
+}
+
+// IsSnapshot says whether it is only kept to restore from.
+func (v Volume) IsSnapshot() bool { return !v.SnapshotTime.IsZero() }
+
+// Origin returns what placing a copy of it takes.
+func (v Volume) Origin() placement.Origin {
+	return placement.Origin{Name: v.Name, Node: v.Node, Pool: v.Pool, SizeBytes: v.SizeBytes, FSType: v.FSType, Encrypted: v.Encrypted}
 }
 
 // Source returns what a PersistentVolume needs in order to refer to the volume.
@@ -99,7 +121,10 @@ func (v *View) measure(volume *Volume, record ledger.Volume, mounts filesystem.T
 		volume.State, volume.Reason = VolumeMissing, err.Error()
 		return
 	}
-	if device, err := pool.Device(record); err == nil {
+	if device, err := deviceOf(pool, record); err == nil {
+		if err := checkLimits(record, device); err != nil {
+			volume.Reason = err.Error()
+		}
 		for _, mount := range mounts.Of(device) {
 			volume.State = VolumeInUse
 			if info, err := os.Stat(mount); err == nil && info.IsDir() {
@@ -109,7 +134,7 @@ func (v *View) measure(volume *Volume, record ledger.Volume, mounts filesystem.T
 			}
 		}
 	}
-	if record.FSType != "" {
+	if record.FSType != "" && !record.Encrypted {
 		used, _ := filesystem.UsedAtRest(record.FSType, path) // Check reports a failure.
 		volume.UsedBytes = min(max(0, used), record.SizeBytes)
 	}

@@ -50,10 +50,14 @@ func (c *Core) start(ctx context.Context) error {
 
 func (c *Core) finish(ctx context.Context, v ledger.Volume) error {
 	switch {
+	case v.Phase == ledger.Reserved && v.Source != "":
+		return c.recoverCopy(ctx, v)
 	case v.Phase == ledger.Reserved:
 		return c.build(ctx, v)
 	case v.Phase == ledger.Deleting:
 		return c.erase(ctx, v)
+	case v.GrowBytes != 0:
+		return c.grow(ctx, v)
 	case v.Kind == placement.File:
 		return file.Relabel(v)
 	}

@@ -1,12 +1,14 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"time"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/failpoint"
@@ -76,10 +78,7 @@ func checkDemand(d placement.Demand) error {
 	if !volumeName.MatchString(d.Name) {
 		return errors.New("a name is at most 200 letters, digits, '.', '_' and '-', and starts with a letter or digit")
 	}
-	if !slices.Contains([]string{"", placement.Ext4, placement.XFS}, d.FSType) {
-		return fmt.Errorf("unsupported filesystem %q", d.FSType)
-	}
-	return d.CheckSize()
+	return cmp.Or(placement.CheckFilesystem(d.FSType), d.CheckSize())
 }
 
 // take locks the disks, probes those that have no record, and lets change edit
@@ -114,9 +113,14 @@ func (v *View) place(demands []placement.Demand) (disks []inventory.DiskID, err 
 	for _, d := range demands {
 		switch record, exists := v.state.Volumes[d.Name]; {
 		case !exists:
+			if err := v.checkSource(d); err != nil {
+				return nil, err
+			}
 			request.Claims = append(request.Claims, d)
 		case record.Phase == ledger.Deleting:
 			return nil, fmt.Errorf("volume %q %w, and is being deleted", d.Name, ErrConflict)
+		case record.Source != d.Source || record.Encrypted != d.Encrypted || (record.SnapshotAt != 0) != d.Snapshot:
+			return nil, fmt.Errorf("volume %q %w, with another source or other encryption", d.Name, ErrConflict)
 		case record.Pool != d.Pool || record.FSType != d.FSType || !d.Accepts(record.SizeBytes):
 			return nil, fmt.Errorf("volume %q %w, with %d bytes in pool %q and the filesystem %q", d.Name, ErrConflict, record.SizeBytes, record.Pool, record.FSType)
 		}
@@ -132,6 +136,10 @@ func (v *View) place(demands []placement.Demand) (disks []inventory.DiskID, err 
 		record := ledger.Volume{
 			Name: planned.Name, ClaimNamespace: planned.ClaimNamespace, ClaimName: planned.ClaimName, Class: planned.Class,
 			Pool: planned.Pool, SizeBytes: planned.SizeBytes, FSType: planned.FSType, Phase: ledger.Reserved,
+			Encrypted: planned.Encrypted, Limits: planned.Limits, Source: planned.Source, Due: ledger.Due{Format: planned.Encrypted},
+		}
+		if planned.Snapshot {
+			record.SnapshotAt = time.Now().UnixNano()
 		}
 		if p := v.pool(planned.Pool); p.Spec.File != nil {
 			record.Kind, record.Directory = placement.File, filepath.Clean(p.Spec.File.Directory)

@@ -21,6 +21,7 @@ const (
 // Run follows disks as they come and go, releases those whose pods have gone,
 // resumes wipes and keeps file volumes allocated, until ctx ends. It then returns nil.
 func (c *Core) Run(ctx context.Context) error {
+	defer c.abandonCopies()
 	c.startWipes()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.config.Inventory.Watch(ctx, c.follow) })
@@ -68,6 +69,7 @@ func (c *Core) tend(ctx context.Context) {
 	for name := range c.ledger.State().Volumes {
 		if release, busy := c.volumeLocks.try(name); busy == nil {
 			c.refill(c.ledger.State().Volumes[name])
+			c.keepLimits(c.ledger.State().Volumes[name])
 			release()
 		}
 	}

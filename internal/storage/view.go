@@ -20,6 +20,7 @@ type View struct {
 	state     ledger.State
 	verdicts  map[inventory.DiskID]inventory.Verdict
 	obstacles map[inventory.DiskID]error
+	withheld  map[inventory.DiskID]string
 	// core is nil in a View from Look.
 	core *Core
 	// rebuilt says that state is not the ledger's, but what would replace it.
@@ -32,7 +33,7 @@ func (c *Core) View() *View {
 	defer c.mu.Unlock()
 	return &View{
 		survey: c.survey, config: c.config, state: c.ledger.State(), core: c,
-		verdicts: maps.Clone(c.verdicts), obstacles: maps.Clone(c.obstacles),
+		verdicts: maps.Clone(c.verdicts), obstacles: maps.Clone(c.obstacles), withheld: c.withheld,
 	}
 }
 
@@ -141,7 +142,7 @@ func (v *View) probe(ctx context.Context, d inventory.Disk) (verdict inventory.V
 // takeable says whether the disk's Pool may take it, going by the last probe.
 func (v *View) takeable(d inventory.Disk) bool {
 	p := v.poolOf(d.ID)
-	return p != nil && d.Fault == "" && unowned(v.state, d) && v.mayBe(d) == "" &&
+	return p != nil && d.Fault == "" && unowned(v.state, d) && v.mayBe(d) == "" && v.withheld[d.ID] == "" &&
 		v.verdicts[d.ID].Takeable(p.Spec.Disks.AllowUnrecognizedData)
 }
 

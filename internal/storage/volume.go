@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"time"
 
-	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/placement"
@@ -30,15 +28,24 @@ var (
 	ErrDetached = pool.ErrDetached
 )
 
-// Create reserves the volume unless that is done, and makes and formats it
-// unless that is done. If it cannot be made, its reservation ends too. It fails
+// Create reserves the volume unless that is done, and formats it or copies its
+// source unless that is done. If it cannot be made, its reservation ends too. It fails
 // as Reserve does, among other errors.
 func (c *Core) Create(ctx context.Context, demand placement.Demand) (Volume, error) {
-	release, err := c.volumeLocks.take(ctx, demand.Name)
+	names := []string{demand.Name}
+	if demand.Source != "" {
+		names = append(names, demand.Source)
+	}
+	release, err := c.volumeLocks.take(ctx, names...)
 	if err != nil {
 		return Volume{}, err
 	}
 	defer release()
+	return c.create(ctx, demand)
+}
+
+// create needs the locks of the volume and of its source.
+func (c *Core) create(ctx context.Context, demand placement.Demand) (Volume, error) {
 	records, err := c.reserve(ctx, []placement.Demand{demand})
 	if err != nil {
 		return Volume{}, err
@@ -65,7 +72,7 @@ func (c *Core) build(ctx context.Context, v ledger.Volume) error {
 			return err
 		}
 	}
-	switch err := backend(v, c.whole).Create(ctx, v); {
+	switch err := c.materialize(ctx, &v); {
 	case errors.Is(err, fs.ErrExist):
 		return errors.Join(err, c.forget(v))
 	case err != nil && v.Kind == placement.File && file.Vacant(v) != nil:
@@ -84,6 +91,13 @@ func (c *Core) build(ctx context.Context, v ledger.Volume) error {
 	return nil
 }
 
+func (c *Core) materialize(ctx context.Context, v *ledger.Volume) error {
+	if v.Source != "" {
+		return c.copy(v)
+	}
+	return backend(*v, c.whole).Create(ctx, *v)
+}
+
 func (c *Core) setPhase(v ledger.Volume, phase ledger.Phase) error {
 	v.Phase = phase
 	return c.commit(func(state ledger.State) error {
@@ -92,7 +106,7 @@ func (c *Core) setPhase(v ledger.Volume, phase ledger.Phase) error {
 	})
 }
 
-// Delete erases a volume, or ends its reservation. A whole disk is then wiped in
+// Delete erases a volume or a snapshot, or ends its reservation. A whole disk is then wiped in
 // the background. A volume that does not exist is no error; a staged one is ErrInUse.
 func (c *Core) Delete(ctx context.Context, name string) error {
 	release, err := c.volumeLocks.take(ctx, name)
@@ -104,7 +118,7 @@ func (c *Core) Delete(ctx context.Context, name string) error {
 	if !exists {
 		return nil
 	}
-	if v.Phase == ledger.Ready {
+	if err = checkUncopied(c.ledger.State(), name); err == nil && v.Phase == ledger.Ready {
 		err = backend(v, c.whole).Idle(ctx, v)
 	}
 	if err == nil {
@@ -147,54 +161,6 @@ func (c *Core) forget(v ledger.Volume) error {
 		}
 		return nil
 	})
-}
-
-// Lease is the sole use of a ready volume, which nothing can delete meanwhile.
-type Lease struct {
-	Volume
-	record  ledger.Volume
-	core    *Core
-	release func()
-}
-
-// Lease waits for the volume's turn. It fails with ErrNotFound.
-func (c *Core) Lease(ctx context.Context, name string) (*Lease, error) {
-	release, err := c.volumeLocks.take(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	v := c.ledger.State().Volumes[name]
-	if v.Phase != ledger.Ready {
-		release()
-		return nil, fmt.Errorf("volume %q: %w", name, ErrNotFound)
-	}
-	return &Lease{Volume: volumeOf(v, c.config.NodeID), record: v, core: c, release: release}, nil
-}
-
-// End ends the lease.
-func (l *Lease) End() { l.release() }
-
-// Attach gives the volume a block device, and returns it open. Mount it before
-// closing it. It fails with ErrMissing.
-func (l *Lease) Attach(ctx context.Context) (*os.File, error) {
-	if l.record.Kind == placement.Whole {
-		if err := l.core.mirror(ctx); err != nil {
-			return nil, err
-		}
-	}
-	l.core.refill(l.record)
-	return backend(l.record, l.core.whole).Attach(l.record)
-}
-
-// Device returns the volume's block device. It fails with ErrDetached or ErrMissing.
-func (l *Lease) Device() (blockdev.Node, error) {
-	return backend(l.record, l.core.whole).Device(l.record)
-}
-
-// Detach undoes Attach.
-func (l *Lease) Detach() error {
-	defer l.core.refill(l.record)
-	return backend(l.record, l.core.whole).Detach(l.record)
 }
 
 // refill gives a file volume back the room that a discard took. A failure stops

@@ -16,7 +16,6 @@ import (
 
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/pool"
 )
@@ -32,7 +31,7 @@ const (
 // detachPatience is how long the kernel gets to free a loop device after its last user.
 const detachPatience = 2 * time.Second
 
-// Backend implements pool.Backend.
+// Backend implements pool.Carver.
 type Backend struct{}
 
 func path(v ledger.Volume, suffix string) string { return filepath.Join(v.Directory, v.Name+suffix) }
@@ -62,13 +61,17 @@ func Backs(backingFile string) string {
 
 // Create implements pool.Backend. It fails with fs.ErrExist if another image has the name.
 func (Backend) Create(ctx context.Context, v ledger.Volume) error {
+	return create(v, func(draft *os.File) error { return pool.Format(ctx, v, draft.Name()) })
+}
+
+func create(v ledger.Volume, fill func(draft *os.File) error) error {
 	if err := Vacant(v); err != nil {
 		if checkLabel(v) != nil {
 			return err
 		}
 		return durable.SyncDir(v.Directory)
 	}
-	if err := draft(ctx, v); err != nil {
+	if err := draft(v, fill); err != nil {
 		return err
 	}
 	failpoint.CreateAllocated.Reach()
@@ -82,7 +85,7 @@ func (Backend) Create(ctx context.Context, v ledger.Volume) error {
 	return durable.SyncDir(v.Directory)
 }
 
-func draft(ctx context.Context, v ledger.Volume) error {
+func draft(v ledger.Volume, fill func(*os.File) error) error {
 	f, err := os.OpenFile(path(v, draftSuffix), os.O_RDWR|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o600)
 	if err != nil {
 		return err
@@ -93,10 +96,8 @@ func draft(ctx context.Context, v ledger.Volume) error {
 	}
 	failpoint.CreateOpened.Reach()
 	// Allocation comes second, because mkfs discards, which punches holes.
-	if v.FSType != "" {
-		if err := filesystem.Format(ctx, v.FSType, f.Name()); err != nil {
-			return err
-		}
+	if err := fill(f); err != nil {
+		return err
 	}
 	failpoint.CreateFormatted.Reach()
 	if err := allocate(f, v.SizeBytes); err != nil {

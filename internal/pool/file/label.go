@@ -16,6 +16,7 @@ import (
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/pool"
 )
 
 const (
@@ -34,10 +35,15 @@ type label struct {
 	Pool           string `json:"pool"`
 	SizeBytes      int64  `json:"sizeBytes"`
 	FSType         string `json:"fsType,omitempty"`
+
+	Encrypted  bool               `json:"encrypted,omitempty"`
+	Limits     placement.IOLimits `json:"limits,omitzero"`
+	Source     string             `json:"source,omitempty"`
+	SnapshotAt int64              `json:"snapshotAt,omitempty"`
 }
 
 func labelOf(v ledger.Volume) label {
-	return label{labelVersion, v.Name, v.ClaimNamespace, v.ClaimName, v.Class, v.Pool, v.SizeBytes, v.FSType}
+	return label{labelVersion, v.Name, v.ClaimNamespace, v.ClaimName, v.Class, v.Pool, v.SizeBytes, v.FSType, v.Encrypted, v.Limits, v.Source, v.SnapshotAt}
 }
 
 func writeLabel(v ledger.Volume) error {
@@ -60,7 +66,7 @@ func readLabel(directory, name string) (l label, err error) {
 	case err != nil:
 		return l, fmt.Errorf("%s is not a label: %w", f.Name(), err)
 	case l.Version < 1 || l.Name != name || l.Pool == "" || l.SizeBytes <= 0 || l.SizeBytes > placement.MaxBytes ||
-		!slices.Contains([]string{"", placement.Ext4, placement.XFS}, l.FSType):
+		placement.CheckFilesystem(l.FSType) != nil:
 		return l, fmt.Errorf("%s is not a label of volume %q", f.Name(), name)
 	}
 	return l, nil
@@ -98,6 +104,7 @@ func Discover(directory string, known map[string]ledger.Volume) (found []ledger.
 		v := ledger.Volume{
 			Name: name, ClaimNamespace: l.ClaimNamespace, ClaimName: l.ClaimName, Class: l.Class, Pool: l.Pool, Kind: placement.File,
 			SizeBytes: l.SizeBytes, FSType: l.FSType, Phase: ledger.Ready, Directory: directory, Rebuilt: true,
+			Encrypted: l.Encrypted, Limits: l.Limits, Source: l.Source, SnapshotAt: l.SnapshotAt,
 		}
 		switch {
 		case suffix == draftSuffix:
@@ -107,6 +114,7 @@ func Discover(directory string, known map[string]ledger.Volume) (found []ledger.
 		case suffix == imageSuffix && recorded:
 			strays = append(strays, fmt.Errorf("%s is left alone, because another volume has its name", file))
 		case suffix == labelSuffix && err == nil && !recorded && (exists(path(v, imageSuffix)) || !exists(path(v, draftSuffix))):
+			v.Due = pool.Rediscover(v, path(v, imageSuffix))
 			found = append(found, v)
 		}
 	}

@@ -46,7 +46,7 @@ func Room(p v1alpha1.Pool, volumes map[string]ledger.Volume) placement.Pool {
 			shares[v.Directory] = other == device
 		}
 		if v.Pool == p.Name {
-			used += v.SizeBytes
+			used += v.PromisedBytes()
 		}
 		if shares[v.Directory] {
 			owed += owedTo(v)
@@ -89,8 +89,12 @@ func filesystemOf(directory string) (nearest string, device uint64, err error) {
 func owedTo(v ledger.Volume) int64 {
 	switch v.Phase {
 	case ledger.Reserved:
+		if v.Source != "" { // Its draft may count blocks that are still its source's.
+			return v.SizeBytes + placement.FileOverhead
+		}
 		return unallocated(v) + placement.FileOverhead
 	case ledger.Ready:
+		v.SizeBytes = v.PromisedBytes()
 		return unallocated(v)
 	}
 	return 0
@@ -119,9 +123,11 @@ func Refill(v ledger.Volume) error {
 }
 
 // allocate keeps the size, so that an image that was cut short stays noticed.
-func allocate(f *os.File, size int64) error {
+func allocate(f *os.File, size int64) error { return fallocate(f, unix.FALLOC_FL_KEEP_SIZE, 0, size) }
+
+func fallocate(f *os.File, mode uint32, offset, length int64) error {
 	for {
-		switch err := unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, size); {
+		switch err := unix.Fallocate(int(f.Fd()), mode, offset, length); {
 		case err == nil:
 			return nil
 		case !errors.Is(err, unix.EINTR):

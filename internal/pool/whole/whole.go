@@ -12,7 +12,6 @@ import (
 
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/pool"
@@ -78,9 +77,7 @@ func (b Backend) Create(ctx context.Context, v ledger.Volume) error {
 	}
 	defer device.Close()
 	failpoint.CreateOpened.Reach()
-	if v.FSType != "" {
-		err = filesystem.Format(ctx, v.FSType, device.Name())
-	}
+	err = pool.Format(ctx, v, device.Name())
 	failpoint.CreateFormatted.Reach()
 	return err
 }

@@ -1,0 +1,98 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/pool"
+	"berth.io/berth/internal/units"
+)
+
+// ErrOutOfRange means that a volume cannot have the size that was asked for.
+var ErrOutOfRange = errors.New("cannot have that size")
+
+// Expand makes a volume at least that large, and no larger than a limit that is
+// not zero. Its filesystem follows at Lease.Fill, or when it is next staged. It
+// fails with ErrNotFound, or with ErrOutOfRange, and then nothing has changed.
+func (c *Core) Expand(ctx context.Context, name string, bytes, limitBytes int64) (Volume, error) {
+	lease, err := c.Lease(ctx, name)
+	if err != nil {
+		return Volume{}, err
+	}
+	defer lease.End()
+	err = c.commit(func(state ledger.State) error {
+		view := c.View()
+		view.state = state
+		return view.planGrowth(lease.record, bytes, limitBytes)
+	})
+	if v := c.ledger.State().Volumes[name]; err == nil && v.GrowBytes != 0 {
+		failpoint.GrowRecorded.Reach()
+		err = c.grow(ctx, v)
+	}
+	if err != nil {
+		return Volume{}, fmt.Errorf("volume %q %w", name, err)
+	}
+	return c.Volume(name)
+}
+
+// planGrowth records in v's state the size that a volume is to grow to, if any.
+func (v *View) planGrowth(record ledger.Volume, bytes, limitBytes int64) error {
+	d := placement.Demand{
+		Name: record.Name, ClaimName: record.ClaimName, Pool: record.Pool, FSType: record.FSType, Encrypted: record.Encrypted,
+		Bytes: bytes, LimitBytes: limitBytes,
+	}
+	has := record.PromisedBytes()
+	_, carved := backend(record, v.whole()).(pool.Carver)
+	err := d.CheckSize()
+	switch {
+	case limitBytes > 0 && limitBytes < has:
+		err = fmt.Errorf("it has %s, and never shrinks", units.Exact(has))
+	case err != nil:
+	case bytes <= has:
+		return nil
+	case !carved:
+		err = fmt.Errorf("it is a whole disk of %s", units.Exact(has))
+	default:
+		_, err = placement.Grow(v.Room(), d, has)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrOutOfRange, err)
+	}
+	if _, err := backend(record, v.whole()).Locate(record); err != nil {
+		return fmt.Errorf("cannot grow: %w", err)
+	}
+	record.GrowBytes = d.Size()
+	v.state.Volumes[record.Name] = record
+	return nil
+}
+
+func (c *Core) grow(ctx context.Context, v ledger.Volume) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), buildTimeout)
+	defer cancel()
+	carver, carved := backend(v, c.whole).(pool.Carver)
+	if !carved {
+		return fmt.Errorf("%w: it is a whole disk", ErrOutOfRange)
+	}
+	switch err := carver.Grow(ctx, v); {
+	case errors.Is(err, pool.ErrUnchanged):
+		return errors.Join(fmt.Errorf("%w: %w", ErrOutOfRange, err), c.editVolume(v.Name, func(v *ledger.Volume) { v.GrowBytes = 0 }))
+	case err != nil:
+		return fmt.Errorf("has not finished growing: %w", err)
+	}
+	failpoint.GrowMade.Reach()
+	defer failpoint.GrowCommitted.Reach()
+	return c.editVolume(v.Name, func(v *ledger.Volume) { v.SizeBytes, v.GrowBytes, v.Due.Fill = v.GrowBytes, 0, true })
+}
+
+func (c *Core) editVolume(name string, edit func(*ledger.Volume)) error {
+	return c.commit(func(state ledger.State) error {
+		record := state.Volumes[name]
+		edit(&record)
+		state.Volumes[name] = record
+		return nil
+	})
+}

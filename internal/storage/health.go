@@ -1,0 +1,45 @@
+package storage
+
+import (
+	"fmt"
+
+	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/units"
+)
+
+// Ailment is one thing that is wrong with a volume.
+type Ailment struct {
+	// Reason is one word, for programs.
+	Reason, Message string
+	// Inaccessible says that the data cannot be reached at all.
+	Inaccessible bool
+}
+
+// Health returns what is wrong with a volume, or ErrNotFound. It waits for no change that is under way.
+func (c *Core) Health(name string) (ailments []Ailment, _ error) {
+	v := c.ledger.State().Volumes[name]
+	if v.Phase != ledger.Ready {
+		return nil, fmt.Errorf("volume %q: %w", name, ErrNotFound)
+	}
+	if _, err := backend(v, c.whole).Locate(v); err != nil {
+		return []Ailment{{Reason: "Missing", Message: err.Error(), Inaccessible: true}}, nil
+	}
+	device, err := deviceOf(backend(v, c.whole), v)
+	if err != nil || !inUseAt(device) {
+		return nil, nil
+	}
+	if err := checkLimits(v, device); err != nil {
+		ailments = append(ailments, Ailment{Reason: "LimitsNotEnforced", Message: err.Error()})
+	}
+	if v.FSType == "" {
+		return ailments, nil
+	}
+	if err := filesystem.Fault(device); err != nil {
+		ailments = append(ailments, Ailment{Reason: "FilesystemErrors", Message: err.Error()})
+	}
+	if v.Due.Fill && !v.Rebuilt {
+		ailments = append(ailments, Ailment{Reason: "FilesystemNotGrown", Message: "its filesystem has yet to grow to " + units.Exact(v.SizeBytes)})
+	}
+	return ailments, nil
+}

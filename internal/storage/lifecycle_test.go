@@ -1,0 +1,118 @@
+package storage_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/units"
+)
+
+// mount stages a volume until the test ends, and returns the path of a file in it.
+func (n *node) mount(name string) string {
+	n.t.Helper()
+	lease, path := must(n.Lease(n.t.Context(), name)), filepath.Join(n.dir, name)
+	defer lease.End()
+	if must(filesystem.At(path)) == nil {
+		check(n.t, lease.Stage(n.t.Context(), storage.Staging{Path: path}))
+	}
+	check(n.t, lease.Fill(n.t.Context()))
+	n.t.Cleanup(func() { check(n.t, filesystem.Unmount(path)) })
+	return filepath.Join(path, "data")
+}
+
+// fill makes the volume "v", and leaves it mounted with data in a file.
+func (n *node) fill(fsType string) (file string) {
+	must(n.Create(n.t.Context(), placement.Demand{Name: "v", Pool: "p", FSType: fsType}))
+	file = n.mount("v")
+	check(n.t, os.WriteFile(file, []byte("precious"), 0o600))
+	return file
+}
+
+func (n *node) restore(from storage.Volume, bytes int64) {
+	must(n.Create(n.t.Context(), placement.Demand{Name: "restored", Pool: "p", FSType: from.FSType, Source: from.Name, Bytes: bytes}))
+}
+
+func wantSize(t *testing.T, file string, least int64) {
+	t.Helper()
+	if bytes, _, err := filesystem.Usage(file); err != nil || bytes.Total < least {
+		t.Errorf("the filesystem has %d bytes, want %d: %v", bytes.Total, least, err)
+	}
+}
+
+func TestAKilledSnapshotLeavesNothingFrozenOrHalfMade(t *testing.T) {
+	eachPoint(t, "file", []failpoint.Point{
+		failpoint.CreateReserved, failpoint.CreateOpened, failpoint.CopyFrozen, failpoint.CopyCaptured, failpoint.CopyThawed,
+		failpoint.CreateFormatted, failpoint.CreateAllocated, failpoint.CreateLabelled, failpoint.CreateMade, failpoint.CreateCommitted,
+	}, func(n *node, point failpoint.Point, _ *testbed.Disk) {
+		file := n.fill(placement.Ext4)
+		n.crash(point, "snapshot")
+		// This would block for ever on a frozen filesystem, and berth is not running.
+		check(n.t, os.WriteFile(file+"2", nil, 0o600))
+		n.open()
+		n.wantSound()
+		_, undone := n.Volume("copy")
+		if files := must(filepath.Glob(filepath.Join(n.poolDir(), "copy*"))); (undone != nil) != (len(files) == 0) {
+			n.t.Errorf("the pool has %v, and the ledger says %v", files, undone)
+		}
+		n.restore(must(n.Snapshot(n.t.Context(), storage.SnapshotRequest{Name: "copy", Source: "v"})), 0)
+		wantData(n.t, n.mount("restored"))
+	})
+}
+
+func TestTheNextStartThawsASourceWhoseGuardDiedToo(t *testing.T) {
+	n := newNode(t, filePool("p", t.TempDir(), "1Gi"))
+	n.fill(placement.Ext4)
+	lease := must(n.Lease(t.Context(), "v"))
+	root := must(filesystem.OpenRoot(must(lease.Device())))
+	defer root.Close()
+	lease.End()
+	n.crash(failpoint.CreateOpened, "snapshot")
+	if err := root.Frozen(func() error { n.open(); return nil }); err == nil {
+		t.Error("the filesystem was still frozen after the start")
+	}
+}
+
+func TestAKilledGrowthIsFinishedAtTheNextStart(t *testing.T) {
+	eachPoint(t, "file", []failpoint.Point{
+		failpoint.GrowRecorded, failpoint.GrowAllocated, failpoint.GrowExtended, failpoint.GrowMade, failpoint.GrowCommitted,
+	}, func(n *node, point failpoint.Point, _ *testbed.Disk) {
+		n.fill(placement.Btrfs)
+		n.crash(point, "grow")
+		n.open()
+		if size := must(n.Volume("v")).SizeBytes; size != 256*units.Mi {
+			n.t.Errorf("it has %d bytes", size)
+		}
+		wantSize(n.t, n.mount("v"), 256*units.Mi)
+		wantData(n.t, n.mount("v"))
+	})
+}
+
+func TestAKilledFirstStageOfACopyIsFinishedByTheNext(t *testing.T) {
+	for _, fsType := range []string{placement.Ext4, placement.Btrfs} {
+		eachPoint(t, fsType, []failpoint.Point{failpoint.StageRenewed, failpoint.StageFilled}, func(n *node, point failpoint.Point, _ *testbed.Disk) {
+			n.fill(fsType)
+			n.restore(must(n.Volume("v")), 256*units.Mi)
+			n.crash(point, "stage", "restored")
+			n.open()
+			wantSize(n.t, n.mount("restored"), 230*units.Mi)
+			wantData(n.t, n.mount("restored"))
+		})
+	}
+}
+
+func TestASourceIsKeptForACopyThatIsReserved(t *testing.T) {
+	n := newNode(t, filePool("p", t.TempDir(), "1Gi"))
+	must(n.Create(t.Context(), demand("v")))
+	clone := demand("clone")
+	clone.Source = "v"
+	must(n.Reserve(t.Context(), []placement.Demand{clone}))
+	wantError(t, n.Delete(t.Context(), "v"), storage.ErrInUse)
+	must(n.Create(t.Context(), clone))
+	check(t, n.Delete(t.Context(), "v"))
+}

@@ -1,0 +1,191 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/iolimit"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/luks"
+	"berth.io/berth/internal/placement"
+)
+
+// KeyField is the entry of a Secret that holds a volume's passphrase.
+const KeyField = "passphrase"
+
+// Staging says how a volume is to be staged.
+type Staging struct {
+	// Path and Options are for mounting, and mean nothing to a raw volume.
+	Path    string
+	Options []string
+	// Key opens an encrypted volume. The first one that it is staged with becomes its own.
+	Key luks.Key
+}
+
+// Stage gives the volume a block device, does what is due inside it, and mounts
+// it unless it is raw. It fails with ErrInvalid or ErrMissing, among other errors.
+func (l *Lease) Stage(ctx context.Context, s Staging) error {
+	err := filesystem.CheckOptions(s.Options)
+	if l.Encrypted && s.Key == "" {
+		err = fmt.Errorf("it is encrypted, and its node-stage Secret has no %q", KeyField)
+	}
+	if err != nil {
+		return fmt.Errorf("%w request to stage volume %q: %w", ErrInvalid, l.Name, err)
+	}
+	// Neither mkfs nor resize2fs is stopped for an impatient caller.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), buildTimeout)
+	defer cancel()
+	_, absent := l.Device()
+	if err = l.stage(ctx, s); err != nil && errors.Is(absent, ErrDetached) {
+		err = errors.Join(err, l.Detach(ctx))
+	}
+	if errors.Is(err, luks.ErrWrongKey) {
+		return fmt.Errorf("%w key for volume %q: %w", ErrInvalid, l.Name, err)
+	}
+	return err
+}
+
+func (l *Lease) stage(ctx context.Context, s Staging) error {
+	if l.record.Kind == placement.Whole {
+		if err := l.core.mirror(ctx); err != nil {
+			return err
+		}
+	}
+	l.core.refill(l.record)
+	attached, err := l.backend().Attach(l.record)
+	if err != nil {
+		return err
+	}
+	defer attached.Close()
+	device := blockdev.Node{Path: attached.Name()}
+	device.Number, _ = blockdev.NumberAt(device.Path)
+	if l.Encrypted {
+		if device, err = l.unlock(ctx, device, s.Key); err != nil {
+			return err
+		}
+	}
+	if l.FSType != "" {
+		if err := l.mount(ctx, device, s); err != nil {
+			return err
+		}
+	}
+	if err := iolimit.Host.Set(device.Number, l.Limits); err != nil {
+		l.core.config.Log.Warn("a volume's I/O limits are not enforced", "volume", l.Name, "error", err)
+	}
+	return nil
+}
+
+// unlock formats only if the ledger and the device agree that nobody has used it.
+func (l *Lease) unlock(ctx context.Context, device blockdev.Node, key luks.Key) (blockdev.Node, error) {
+	if l.record.Due.Format && luks.Virgin(device.Path) {
+		if err := l.encrypt(ctx, device, key); err != nil {
+			return device, err
+		}
+	}
+	plain, err := luks.Open(ctx, device, key)
+	if err != nil {
+		return plain, err
+	}
+	return plain, l.done(ctx, func(due *ledger.Due) { due.Format = false })
+}
+
+func (l *Lease) encrypt(ctx context.Context, device blockdev.Node, key luks.Key) error {
+	if err := luks.Close(ctx, device); err != nil {
+		return err
+	}
+	if err := luks.Format(ctx, device, key); err != nil {
+		return err
+	}
+	failpoint.StageEncrypted.Reach()
+	if l.FSType != "" {
+		plain, err := luks.Open(ctx, device, key)
+		if err != nil {
+			return err
+		}
+		if err := filesystem.Format(ctx, l.FSType, plain.Path); err != nil {
+			return err
+		}
+	}
+	failpoint.StageFormatted.Reach()
+	defer failpoint.StageSealed.Reach()
+	return luks.Seal(ctx, device)
+}
+
+// mount keeps nobody from their data because a step that can wait has failed.
+func (l *Lease) mount(ctx context.Context, device blockdev.Node, s Staging) error {
+	idle := !inUseAt(device)
+	if l.record.Due.Identity && idle {
+		if err := filesystem.RenewIdentity(ctx, l.FSType, device.Path); err != nil {
+			l.core.config.Log.Warn("a copy keeps its source's UUID for now", "volume", l.Name, "error", err)
+		} else {
+			failpoint.StageRenewed.Reach()
+			if err := l.done(ctx, func(due *ledger.Due) { due.Identity = false }); err != nil {
+				return err
+			}
+		}
+	}
+	if l.record.Due.Fill && idle && !filesystem.GrowsOnline(l.FSType) {
+		if err := filesystem.GrowOffline(ctx, device.Path); err != nil {
+			return err
+		}
+		if err := l.filled(ctx); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(s.Path, 0o750); err != nil {
+		return err
+	}
+	if err := filesystem.Mount(device.Path, s.Path, l.FSType, s.Options); err != nil {
+		return err
+	}
+	if err := l.Fill(ctx); err != nil {
+		l.core.config.Log.Warn("a filesystem is smaller than its volume", "volume", l.Name, "error", err)
+	}
+	return nil
+}
+
+// Fill grows what is inside a staged volume to the volume's size. It fails with
+// ErrDetached or filesystem.ErrOfflineOnly, among other errors.
+func (l *Lease) Fill(ctx context.Context) error {
+	if !l.record.Due.Fill {
+		return nil
+	}
+	if _, err := l.Device(); err != nil {
+		return err
+	}
+	if device, err := l.backend().Device(l.record); err == nil && l.Encrypted {
+		if err := luks.Resize(ctx, device); err != nil {
+			return err
+		}
+	}
+	if l.FSType != "" {
+		root, err := l.core.openRoot(l.record)
+		if err != nil {
+			return err
+		}
+		defer root.Close()
+		if err := root.Grow(ctx, l.FSType); err != nil {
+			return err
+		}
+	}
+	return l.filled(ctx)
+}
+
+func (l *Lease) filled(ctx context.Context) error {
+	failpoint.StageFilled.Reach()
+	return l.done(ctx, func(due *ledger.Due) { due.Fill = false })
+}
+
+// done records that something is no longer due.
+func (l *Lease) done(ctx context.Context, edit func(*ledger.Due)) error {
+	edit(&l.record.Due)
+	if err := l.core.editVolume(l.Name, func(v *ledger.Volume) { v.Due = l.record.Due }); err != nil || l.record.Kind != placement.Whole {
+		return err
+	}
+	return l.core.mirror(ctx)
+}
