@@ -36,7 +36,7 @@ type NodeStorage struct {
 	Status NodeStorageStatus `json:"status,omitzero,omitempty"`
 }
 
-// NodeStorageSpec holds an operator's requests to the agent.
+// NodeStorageSpec holds requests to the agent.
 type NodeStorageSpec struct {
 	// Wipes are the disks to erase. Each request is tried once.
 	//
@@ -44,6 +44,17 @@ type NodeStorageSpec struct {
 	// +listMapKey=id
 	// +kubebuilder:validation:MaxItems=256
 	Wipes []WipeRequest `json:"wipes,omitempty"`
+	// Contested are the disks that other nodes' Pools select too, and that no
+	// Pool may therefore take. The controller writes it.
+	Contested []ContestedDisk `json:"contested,omitempty"`
+}
+
+// ContestedDisk is a disk that several nodes can reach.
+type ContestedDisk struct {
+	// Disk is the disk's identity.
+	Disk string `json:"disk"`
+	// Node is the ID of another node that selects it.
+	Node string `json:"node"`
 }
 
 // WipeRequest asks for a disk that nobody holds to be zeroed.
@@ -65,6 +76,8 @@ type WipeRequest struct {
 type NodeStorageStatus struct {
 	// NodeName is the node on which the agent runs.
 	NodeName string `json:"nodeName,omitempty"`
+	// BootID names the running kernel, which nodes in containers share.
+	BootID string `json:"bootID,omitempty"`
 	// Conditions are Ready and PoolsAccepted. A node that is not Ready has no room.
 	//
 	// +listType=map
@@ -120,6 +133,9 @@ type FreeDisk struct {
 // DiskStatus is one disk of a node.
 type DiskStatus struct {
 	ID string `json:"id"`
+	// Worldwide says that the ID means the same disk on any machine. Otherwise it
+	// does only among the nodes that have one BootID.
+	Worldwide bool `json:"worldwide,omitempty"`
 	// Path is empty for a disk that is not attached.
 	Path      string `json:"path,omitempty"`
 	SizeBytes int64  `json:"sizeBytes"`

@@ -50,6 +50,7 @@ type adapter struct {
 	// Each of the first three queues has one key, the node's ID.
 	poolWork, statusWork, wipeWork, volumeWork kube.Queue
 	admission                                  admission
+	unselected                                 unselected
 	tasks                                      sync.WaitGroup
 }
 
@@ -85,9 +86,11 @@ func (a *adapter) run(ctx context.Context) (err error) {
 	id := a.Agent.NodeID
 	a.Agent.Mirror = a.report
 	a.Agent.OnChange = func() { a.statusWork.AddAfter(id, statusDelay) }
+	spec := a.report.last.Spec
 	if a.core, err = agent.Open(ctx, a.Agent); err != nil {
 		return err
 	}
+	a.withhold(spec)
 	a.poolWork, a.statusWork, a.wipeWork, a.volumeWork = kube.NewQueue("pools"), kube.NewQueue("status"), kube.NewQueue("wipes"), kube.NewQueue("volume")
 	ctx, stop := context.WithCancel(ctx)
 	a.tasks.Go(func() { a.serve(ctx) })
@@ -108,7 +111,10 @@ func (a *adapter) serve(ctx context.Context) {
 	})
 	a.pools = a.Client.Pools.Cache(kube.CacheOptions[*v1alpha1.Pool]{OnChange: func(_, _ *v1alpha1.Pool) { a.poolWork.Add(id) }})
 	a.storage = a.Client.NodeStorages.Where(metav1.ObjectNameField, id).Cache(kube.CacheOptions[*v1alpha1.NodeStorage]{
-		OnChange: func(_, _ *v1alpha1.NodeStorage) {
+		OnChange: func(_, current *v1alpha1.NodeStorage) {
+			if current != nil {
+				a.withhold(current.Spec)
+			}
 			a.statusWork.AddAfter(id, statusDelay)
 			a.wipeWork.Add(id)
 		},

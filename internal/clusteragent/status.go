@@ -12,7 +12,6 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
-	"berth.io/berth/internal/storage"
 )
 
 // statusDelay merges a burst of changes into one write. Readers subtract what
@@ -22,14 +21,14 @@ const statusDelay = 500 * time.Millisecond
 // publish brings the node's room and disks in its NodeStorage up to date.
 func (a *adapter) publish(ctx context.Context, id string) error {
 	view := a.core.View()
-	disks, err := view.Disks(ctx)
+	unselected, err := a.unselected.describe(ctx, view)
 	if err != nil {
 		return err
 	}
 	var fresh v1alpha1.NodeStorageStatus
 	clusterroom.Publish(&fresh, view.Room(), view.VolumeNames())
-	for _, d := range disks {
-		fresh.Disks = append(fresh.Disks, diskStatus(d))
+	for _, d := range slices.Concat(view.Known(), unselected) {
+		fresh.Disks = append(fresh.Disks, diskStatus(d, view.Worldwide(d.ID)))
 	}
 	a.report.observe(a.storage.Get(id))
 	return a.report.write(ctx, func(object *v1alpha1.NodeStorage) {
@@ -37,7 +36,7 @@ func (a *adapter) publish(ctx context.Context, id string) error {
 		if !bytes.Equal(status.Counted, fresh.Counted) || !slices.EqualFunc(status.Pools, fresh.Pools, alike) {
 			status.Pools, status.Counted, status.Summary = fresh.Pools, fresh.Counted, fresh.Summary
 		}
-		status.Disks = fresh.Disks
+		status.Disks, status.BootID = fresh.Disks, bootID()
 		meta.SetStatusCondition(&status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Running"})
 	})
 }
@@ -53,11 +52,4 @@ func alike(published, now v1alpha1.PoolRoom) bool {
 		}
 	}
 	return equality.Semantic.DeepEqual(published, now)
-}
-
-func diskStatus(d storage.Disk) v1alpha1.DiskStatus {
-	return v1alpha1.DiskStatus{
-		ID: string(d.ID), Path: d.Path, SizeBytes: d.SizeBytes, State: string(d.State), Reason: d.Reason, Pool: d.Pool,
-		Type: d.Type, Model: d.Model, Serial: d.Serial, Door: d.Owner.Door, Volume: d.Owner.Volume, HolderUID: d.Owner.UID,
-	}
 }

@@ -15,6 +15,7 @@ import (
 
 // caches is the controller's view of the cluster.
 type caches struct {
+	// storages is indexed by the disks that Pools select.
 	storages *kube.Cache[*v1alpha1.NodeStorage]
 	// volumes, nodes and capacities are indexed by node ID.
 	volumes    *kube.Cache[*v1alpha1.Volume]
@@ -30,6 +31,7 @@ type caches struct {
 func (c *controller) makeCaches() []kube.Follower {
 	c.storages = c.Client.NodeStorages.Cache(kube.CacheOptions[*v1alpha1.NodeStorage]{
 		Trim:     func(s *v1alpha1.NodeStorage) { s.Status.Owners = "" },
+		Index:    selectedDisks,
 		OnChange: c.storageChanged,
 	})
 	c.volumes = c.Client.Volumes.Cache(kube.CacheOptions[*v1alpha1.Volume]{
@@ -70,6 +72,7 @@ func (c *caches) nodeIDs() (ids []string) {
 func (c *controller) storageChanged(old, current *v1alpha1.NodeStorage) {
 	id := kube.Either(old, current).Name
 	c.capacityWork.AddAfter(id, capacityDelay)
+	c.disksChanged(old, current)
 	if clusterroom.Silence(old) != "" && clusterroom.Silence(current) == "" {
 		c.hear(current.Status.NodeName)
 		c.livenessWork.Add(id)

@@ -45,7 +45,7 @@ type controller struct {
 	// leading is set once this replica leads and its caches are full.
 	leading atomic.Bool
 
-	leftovers, capacityWork, livenessWork, heirWork, podWork kube.Queue
+	leftovers, capacityWork, livenessWork, heirWork, diskWork, podWork kube.Queue
 
 	nodeLocks  sync.Map // a node's ID to *sync.Mutex
 	heartbeats sync.Map // a node's name to the time.Time at which it was last heard
@@ -102,6 +102,7 @@ func (c *controller) lead(ctx context.Context) {
 		{&c.capacityWork, "node", workers, c.publishCapacity},
 		{&c.livenessWork, "node", workers, c.checkLiveness},
 		{&c.heirWork, "node", 1, c.nameHeir},
+		{&c.diskWork, "node", 1, c.contest},
 		{&c.podWork, "pod", 1, c.explain},
 	}
 	for _, loop := range loops {

@@ -15,7 +15,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [berth.io], resources: [volumes], verbs: [get, list, watch, create, update, patch, delete]}
-  - {apiGroups: [berth.io], resources: [nodestorages], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [berth.io], resources: [nodestorages], verbs: [get, list, watch, create, update, patch]}
   - {apiGroups: [berth.io], resources: [nodestorages/status], verbs: [update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

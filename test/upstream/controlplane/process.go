@@ -4,6 +4,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 
 	"berth.io/berth/internal/testbed"
@@ -21,10 +23,26 @@ type Process struct {
 // shows the end of its log if it stopped before that.
 func Launch(t testing.TB, name string, args ...string) *Process {
 	t.Helper()
+	return Run(t, exec.Command(Program(t, name), args...))
+}
+
+// Program returns the path of a program under bin. If $BERTH_CONTROL_PLANE names
+// a directory, etcd and Kubernetes' own programs come from there instead.
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	if dir := os.Getenv("BERTH_CONTROL_PLANE"); dir != "" && (name == "tools/etcd" || strings.HasPrefix(name, "tools/kube-")) {
+		return filepath.Join(dir, filepath.Base(name))
+	}
+	return testbed.Built(t, name)
+}
+
+// Run is Launch for a command that is prepared, but for its output.
+func Run(t testing.TB, cmd *exec.Cmd) *Process {
+	t.Helper()
+	name := filepath.Base(cmd.Path)
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	must(t, err)
 	defer log.Close()
-	cmd := exec.Command(testbed.Built(t, name), args...)
 	cmd.Stdout, cmd.Stderr = log, log
 	must(t, cmd.Start())
 	p := &Process{name: name, log: log.Name(), cmd: cmd, ended: make(chan struct{})}
@@ -46,6 +64,19 @@ func (p *Process) Kill() {
 	p.killed = true
 	_ = p.cmd.Process.Kill()
 	<-p.ended
+}
+
+// Stop asks the program to end, and returns its exit status.
+func (p *Process) Stop() int {
+	_ = p.cmd.Process.Signal(syscall.SIGTERM) // It may have ended already.
+	return p.Wait()
+}
+
+// Wait returns the exit status of a program that is expected to end, or -1 after a signal.
+func (p *Process) Wait() int {
+	p.killed = true
+	<-p.ended
+	return p.cmd.ProcessState.ExitCode()
 }
 
 // Log returns the end of the program's output.

@@ -57,8 +57,26 @@ spec:
           metadata:
             type: object
           spec:
-            description: NodeStorageSpec holds an operator's requests to the agent.
+            description: NodeStorageSpec holds requests to the agent.
             properties:
+              contested:
+                description: |-
+                  Contested are the disks that other nodes' Pools select too, and that no
+                  Pool may therefore take. The controller writes it.
+                items:
+                  description: ContestedDisk is a disk that several nodes can reach.
+                  properties:
+                    disk:
+                      description: Disk is the disk's identity.
+                      type: string
+                    node:
+                      description: Node is the ID of another node that selects it.
+                      type: string
+                  required:
+                  - disk
+                  - node
+                  type: object
+                type: array
               wipes:
                 description: Wipes are the disks to erase. Each request is tried once.
                 items:
@@ -92,6 +110,10 @@ spec:
           status:
             description: NodeStorageStatus is what the agent last reported.
             properties:
+              bootID:
+                description: BootID names the running kernel, which nodes in containers
+                  share.
+                type: string
               conditions:
                 description: Conditions are Ready and PoolsAccepted. A node that is
                   not Ready has no room.
@@ -203,6 +225,11 @@ spec:
                     volume:
                       description: Volume is the holder behind the CSI door.
                       type: string
+                    worldwide:
+                      description: |-
+                        Worldwide says that the ID means the same disk on any machine. Otherwise it
+                        does only among the nodes that have one BootID.
+                      type: boolean
                   required:
                   - id
                   - sizeBytes

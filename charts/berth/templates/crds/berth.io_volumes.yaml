@@ -153,7 +153,8 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: fsType cannot change
-              rule: has(self.fsType) == has(oldSelf.fsType) && (!has(self.fsType) || self.fsType == oldSelf.fsType)
+              rule: has(self.fsType) == has(oldSelf.fsType) && (!has(self.fsType)
+                || self.fsType == oldSelf.fsType)
             - message: a published volume stays published
               rule: self.?published.orValue(false) || !oldSelf.?published.orValue(false)
             - message: erase cannot be withdrawn
