@@ -53,9 +53,9 @@ type Options struct {
 	Updates <-chan PodUpdate
 	// Dormant pods are left as an earlier kubelet left them.
 	Dormant []types.UID
-	// StopPodsOnExit makes Run stop its pods gracefully and unmount their volumes
-	// before it returns. Otherwise they keep running, for the next kubelet.
-	StopPodsOnExit bool
+	// StopPodsOnExit, if set, is asked as Run ends whether to stop the pods gracefully
+	// and unmount their volumes. Otherwise they keep running, for the next kubelet.
+	StopPodsOnExit func() bool
 	// Logger defaults to slog's.
 	Logger *slog.Logger
 }
@@ -172,7 +172,7 @@ func (k *Kubelet) Run(ctx context.Context) error {
 	k.SyncLoop(ctx, k.options.Updates, k)
 
 	var err error
-	if k.options.StopPodsOnExit && serving.Err() == nil {
+	if stop := k.options.StopPodsOnExit; stop != nil && stop() && serving.Err() == nil {
 		err = k.stopPods()
 	}
 	k.end()

@@ -66,7 +66,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			c{title: "RESULT", cell: func(d doctor.Check) string { return map[bool]string{true: "ok", false: "MISSING"}[d.OK] }},
 			c{title: "DETAIL", cell: func(d doctor.Check) string { return d.Detail }},
 		)
-		if err == nil && doctor.Require(checks, doctor.Pods, doctor.Volumes) != nil {
+		if err == nil && doctor.Require(checks, doctor.Pods, doctor.Containerd, doctor.Volumes) != nil {
 			return exitStatus(exitFailed)
 		}
 		return err

@@ -18,6 +18,7 @@ import (
 
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/storage"
 )
 
 // The exit statuses.
@@ -26,8 +27,6 @@ const (
 	exitFailed   = 1
 	exitBadInput = 2
 )
-
-const defaultRoot = "/var/lib/berth"
 
 // exitStatus is an error that ends the program with no message.
 type exitStatus int
@@ -83,7 +82,7 @@ func (a *app) commands(program string) *cobra.Command {
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
-	root.PersistentFlags().StringVar(&a.root, "root", cmp.Or(os.Getenv("BERTH_ROOT"), defaultRoot), "the `directory` that holds all state and sockets; also $BERTH_ROOT")
+	root.PersistentFlags().StringVar(&a.root, "root", cmp.Or(os.Getenv("BERTH_ROOT"), storage.DefaultRoot), "the `directory` that holds all state and sockets; also $BERTH_ROOT")
 	root.PersistentFlags().BoolVarP(&a.verbose, "verbose", "v", false, "log every detail")
 	root.AddCommand(
 		a.runCommand(), a.nodeCommand(), a.agentCommand(),

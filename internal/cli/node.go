@@ -13,9 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"berth.io/berth/internal/containerd"
 	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/doctor"
 	"berth.io/berth/internal/standalone"
 )
 
@@ -26,7 +24,8 @@ func (a *app) nodeCommand() *cobra.Command {
 		Long: `Run the pods that were applied to this machine, until stopped.
 
 SIGTERM or Ctrl-C stops the pods gracefully and unmounts their volumes. They start
-again with the node. If the node is killed, they keep running, and it adopts them.`,
+again with the node. After SIGUSR2, or if the node is killed, they keep running, and
+the next node adopts them.`,
 		Args: cobra.NoArgs,
 	}
 	config := nodeFlags(cmd)
@@ -37,11 +36,13 @@ again with the node. If the node is killed, they keep running, and it adopts the
 			return err
 		}
 		config.Log = a.daemonLog()
-		return a.withNode(cmd.Context(), config, func(node *standalone.Node) error {
-			return node.Run(cmd.Context(), func(ctx context.Context) error {
+		ctx, release := detachable(cmd.Context())
+		defer release()
+		return a.withNode(ctx, config, func(node *standalone.Node) error {
+			return node.Run(ctx, func(ctx context.Context) error {
 				config.Log.Info("the node is ready", "name", config.Name, "root", a.root)
 				<-ctx.Done()
-				config.Log.Info("stopping the node")
+				config.Log.Info("stopping the node", "cause", context.Cause(ctx))
 				return nil
 			})
 		})
@@ -51,13 +52,12 @@ again with the node. If the node is killed, they keep running, and it adopts the
 
 // nodeFlags adds the flags that berth run and berth node share.
 func nodeFlags(cmd *cobra.Command) *standalone.Config {
-	config := &standalone.Config{Network: containerd.Bridge}
+	config := new(standalone.Config)
 	flags := cmd.Flags()
 	flags.StringVar(&config.Name, "node-name", "", "the node's `name` (default: the host name)")
 	flags.StringToStringVar(&config.Labels, "node-labels", nil, "the node's labels, as `key=value,...`")
-	flags.StringArrayVar(&config.ImageArchives, "image-archive", nil, "load the images of this OCI or \"docker save\" `archive`; repeatable")
 	flags.StringVar(&config.Agent.KubeletDir, "kubelet-dir", "", "the `directory` for pods' files and plugins' sockets (default: kubelet under the root)")
-	choiceFlag(cmd, &config.Network, "network", "", "what pods are connected to", containerd.Bridge, containerd.None)
+	runtimeFlags(cmd, &config.Runtime)
 	deviceFlags(cmd, &config.Agent)
 	return config
 }
@@ -71,10 +71,8 @@ func (a *app) complete(config *standalone.Config) (err error) {
 	if err := checkLabels(config.Labels); err != nil {
 		return err
 	}
-	for _, archive := range config.ImageArchives {
-		if _, err := os.Stat(archive); err != nil {
-			return badInput("--image-archive: %w", err)
-		}
+	if err := checkRuntimeFlags(config.Runtime); err != nil {
+		return err
 	}
 	for _, dir := range []*string{&config.Agent.KubeletDir, &config.Manifests} {
 		if *dir != "" {
@@ -113,11 +111,7 @@ func nodeName(flag string) (string, error) {
 
 // withNode checks the machine, and holds the root while use runs.
 func (a *app) withNode(ctx context.Context, config *standalone.Config, use func(*standalone.Node) error) error {
-	purposes := []doctor.Purpose{doctor.Pods}
-	if config.Network == containerd.Bridge {
-		purposes = append(purposes, doctor.Bridge)
-	}
-	if err := doctor.Require(doctor.Examine(a.root), purposes...); err != nil {
+	if err := a.requireRuntime(config.Runtime); err != nil {
 		return err
 	}
 	// A closed pipe must not end berth before it has unmounted.

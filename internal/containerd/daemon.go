@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,7 +33,9 @@ type Config struct {
 	// Dir holds everything. It is absolute and free of symbolic links.
 	Dir     string
 	Network Network
-	Log     *slog.Logger
+	// Subnet is the bridge's. The default is a /24 of 10.213.0.0/16, chosen by Dir.
+	Subnet netip.Prefix
+	Log    *slog.Logger
 }
 
 // Daemon is a running containerd. It outlives a crash of this process, and so
@@ -53,6 +56,9 @@ func Start(ctx context.Context, cfg Config) (*Daemon, error) {
 		return nil, errors.Join(err, sharedmount.Unshare(d.Dir))
 	}
 	err := d.configure()
+	if err == nil && d.Network == Bridge {
+		err = d.allowForwarding(ctx)
+	}
 	if err == nil {
 		err = d.ensureRunning(ctx)
 	}
@@ -114,7 +120,7 @@ func (d *Daemon) Stop() error {
 	if err := sharedmount.Unshare(d.Dir); err != nil {
 		return err
 	}
-	return d.removeBridge()
+	return errors.Join(d.removeBridge(), d.removeForwarding())
 }
 
 func (d *Daemon) ensureRunning(ctx context.Context) error {

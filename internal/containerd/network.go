@@ -1,10 +1,12 @@
 package containerd
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -66,9 +68,15 @@ type cniCapabilities struct {
 
 // bridge derives a name and a subnet from the directory, so that several roots
 // can run on one machine.
-func (d *Daemon) bridge() (name, subnet string) {
-	sum := sha256.Sum256([]byte(d.Dir))
-	return fmt.Sprintf("berth%x", sum[:3]), fmt.Sprintf("10.213.%d.0/24", sum[0])
+func (c Config) bridge() (name string, subnet netip.Prefix) {
+	sum := sha256.Sum256([]byte(c.Dir))
+	return fmt.Sprintf("berth%x", sum[:3]), cmp.Or(c.Subnet, netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 213, sum[0], 0}), 24))
+}
+
+// Gateway returns the machine's address on the bridge, which it has once a pod has started.
+func (c Config) Gateway() netip.Addr {
+	_, subnet := c.bridge()
+	return subnet.Addr().Next()
 }
 
 func (d *Daemon) networkConfig() ([]byte, error) {
@@ -79,7 +87,7 @@ func (d *Daemon) networkConfig() ([]byte, error) {
 		list.Plugins = []cniPlugin{
 			{
 				Type: "bridge", Bridge: name, IsDefaultGateway: true, Masquerade: true, Hairpin: true,
-				IPAM: &cniIPAM{Type: "host-local", Subnet: subnet, DataDir: inside + "/addresses"},
+				IPAM: &cniIPAM{Type: "host-local", Subnet: subnet.String(), DataDir: inside + "/addresses"},
 			},
 			{Type: "portmap", Capabilities: &cniCapabilities{PortMappings: true}},
 		}

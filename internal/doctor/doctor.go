@@ -22,14 +22,15 @@ import (
 // Purpose is what a prerequisite is needed for.
 type Purpose string
 
-// The purposes. Without what Pods need, a standalone node cannot start.
+// The purposes. A node needs those of Containerd unless it is given a runtime.
 const (
-	Pods    Purpose = "pods"
-	Bridge  Purpose = "--network bridge"
-	Volumes Purpose = "volumes"
-	XFS     Purpose = "XFS volumes"
-	Disks   Purpose = "whole disks"
-	FUSE    Purpose = "FUSE"
+	Pods       Purpose = "pods"
+	Containerd Purpose = "berth's own containerd"
+	Bridge     Purpose = "--network bridge"
+	Volumes    Purpose = "volumes"
+	XFS        Purpose = "XFS volumes"
+	Disks      Purpose = "whole disks"
+	FUSE       Purpose = "FUSE"
 )
 
 // Check is one prerequisite.
@@ -62,12 +63,12 @@ func Examine(root string) (checks []Check) {
 	add("user", Pods, superuser)
 	add("kernel", Pods, kernel)
 	add("root directory", Pods, func() (string, error) { return filesystem(root) })
-	installed("containerd", Pods, "containerd")
-	installed("containerd-shim-runc-v2", Pods, "containerd")
-	installed("ctr", Pods, "containerd")
-	installed("crun", Pods, "crun")
-	installed("catatonit", Pods, "catatonit")
-	add("CNI plugins", Pods, containerd.PluginDirectory)
+	installed("containerd", Containerd, "containerd")
+	installed("containerd-shim-runc-v2", Containerd, "containerd")
+	installed("ctr", Containerd, "containerd")
+	installed("crun", Containerd, "crun")
+	installed("catatonit", Containerd, "catatonit")
+	add("CNI plugins", Containerd, containerd.PluginDirectory)
 	installed("iptables", Bridge, "iptables")
 	add("loop devices", Volumes, func() (string, error) { return device("/dev/loop-control", "loop") })
 	installed("mkfs.ext4", Volumes, "e2fsprogs")

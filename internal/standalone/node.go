@@ -21,9 +21,9 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/containerd"
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/nodestack"
 	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/standalone/workload"
@@ -35,9 +35,8 @@ type Config struct {
 	Machine
 	// Agent's Root, NodeID, OnChange and Log are set by Open. Its KubeletDir
 	// defaults to one under the root.
-	Agent         agent.Config
-	Network       containerd.Network
-	ImageArchives []string
+	Agent   agent.Config
+	Runtime nodestack.Runtime
 	// Manifests, if set, is a directory whose files are kept applied.
 	Manifests string
 	// Transient keeps pods, workloads, ConfigMaps and Secrets in memory only, and

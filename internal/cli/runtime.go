@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"context"
+	"net/netip"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"berth.io/berth/internal/containerd"
+	"berth.io/berth/internal/doctor"
+	"berth.io/berth/internal/nodestack"
+)
+
+// runtimeFlags adds the flags of every command that runs pods.
+func runtimeFlags(cmd *cobra.Command, runtime *nodestack.Runtime) {
+	flags := cmd.Flags()
+	runtime.Network = containerd.Bridge
+	choiceFlag(cmd, &runtime.Network, "network", "", "what pods are connected to", containerd.Bridge, containerd.None)
+	flags.TextVar(&runtime.Subnet, "subnet", netip.Prefix{}, "the bridge's IPv4 `CIDR` (default: a /24 of 10.213.0.0/16)")
+	flags.StringArrayVar(&runtime.ImageArchives, "image-archive", nil, "load the images of this OCI or \"docker save\" `archive`; repeatable")
+	flags.StringVar(&runtime.Socket, "cri-socket", "", "use the container runtime at this `socket`, with its own images and network, and start no containerd")
+	for _, own := range []string{"network", "subnet", "image-archive"} {
+		cmd.MarkFlagsMutuallyExclusive("cri-socket", own)
+	}
+}
+
+func checkRuntimeFlags(runtime nodestack.Runtime) error {
+	if s := runtime.Subnet; s.IsValid() && (!s.Addr().Is4() || s.Bits() > 29 || s != s.Masked()) {
+		return badInput("--subnet takes an IPv4 network of /29 or more addresses, such as 10.88.0.0/24, not %s", s)
+	}
+	for _, archive := range runtime.ImageArchives {
+		if _, err := os.Stat(archive); err != nil {
+			return badInput("--image-archive: %w", err)
+		}
+	}
+	return nil
+}
+
+// requireRuntime says what the machine lacks for running pods in that way.
+func (a *app) requireRuntime(runtime nodestack.Runtime) error {
+	purposes := []doctor.Purpose{doctor.Pods}
+	if runtime.Socket == "" {
+		purposes = append(purposes, doctor.Containerd)
+		if runtime.Network == containerd.Bridge {
+			purposes = append(purposes, doctor.Bridge)
+		}
+	}
+	return doctor.Require(doctor.Examine(a.root), purposes...)
+}
+
+// detachable returns a context that SIGUSR2 ends with nodestack.ErrDetach.
+func detachable(ctx context.Context) (_ context.Context, release func()) {
+	signalled, stop := signal.NotifyContext(context.Background(), syscall.SIGUSR2)
+	ctx, cancel := context.WithCancelCause(ctx)
+	forget := context.AfterFunc(signalled, func() { cancel(nodestack.ErrDetach) })
+	return ctx, func() {
+		forget()
+		stop()
+		cancel(nil)
+	}
+}

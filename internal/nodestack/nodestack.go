@@ -1,0 +1,112 @@
+// Package nodestack runs a node's container runtime, agent and kubelet in one
+// process, and takes them down in the order that lets each finish. It never
+// knows where pods come from.
+package nodestack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+
+	"berth.io/berth/internal/containerd"
+	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/sharedmount"
+	"berth.io/berth/internal/socket"
+	"berth.io/berth/kubelet"
+)
+
+// ErrDetach, as the cause that ends Run's context, leaves pods and containerd
+// running for the next berth to adopt.
+var ErrDetach = errors.New("leaving the pods running")
+
+// Runtime says which container runtime a node uses.
+type Runtime struct {
+	// Socket is that of a CRI runtime which is running already. If it is empty,
+	// berth runs containerd, and the other fields apply.
+	Socket string
+	containerd.Config
+	ImageArchives []string
+}
+
+// Stack is the parts of one node.
+type Stack struct {
+	Root    string
+	Runtime Runtime
+	// Agent serves the kubelet until its context ends.
+	Agent func(context.Context) error
+	// Kubelet's RuntimeEndpoint and StopPodsOnExit are set by Run.
+	Kubelet kubelet.Options
+	// KubeletStopped, if set, is called once the kubelet has returned.
+	KubeletStopped func()
+	Log            *slog.Logger
+}
+
+// RuntimeDir returns the directory of the containerd that berth runs for a root.
+func RuntimeDir(root string) string { return filepath.Join(root, "containerd") }
+
+// Run runs the node while body does. It then stops the pods gracefully, unmounts
+// their volumes and stops containerd. The context of body ends with ctx, or when
+// a part of the node fails.
+func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err error) {
+	dir := s.Kubelet.KubeletDir
+	if socket.Live(ctx, kubeletdir.Dir(dir).DevicePluginSocket()) {
+		return fmt.Errorf("another kubelet serves %s; use another --kubelet-dir", dir)
+	}
+	s.Kubelet.StopPodsOnExit = func() bool { return !errors.Is(context.Cause(ctx), ErrDetach) }
+	unlessDetached := func(undo func() error) {
+		if s.Kubelet.StopPodsOnExit() {
+			err = errors.Join(err, undo())
+		}
+	}
+	if err := sharedmount.Share(dir); err != nil {
+		return err
+	}
+	defer unlessDetached(func() error { return sharedmount.Unshare(dir) })
+	if s.Kubelet.RuntimeEndpoint = s.Runtime.Socket; s.Runtime.Socket != "" {
+		return s.runParts(ctx, body)
+	}
+
+	s.Log.Info("starting containerd; it enforces no CPU or memory limit, because berth leaves cgroups alone")
+	s.Runtime.Dir, s.Runtime.Log = RuntimeDir(s.Root), s.Log
+	daemon, err := containerd.Start(ctx, s.Runtime.Config)
+	if err != nil {
+		return err
+	}
+	defer unlessDetached(daemon.Stop)
+	for _, archive := range s.Runtime.ImageArchives {
+		s.Log.Info("loading images", "archive", archive)
+		if err := daemon.Import(ctx, archive); err != nil {
+			return err
+		}
+	}
+	s.Kubelet.RuntimeEndpoint = daemon.Socket()
+	supervise := func(ctx context.Context) error { daemon.Supervise(ctx); return nil }
+	return beneath(ctx, supervise, func(ctx context.Context) error { return s.runParts(ctx, body) })
+}
+
+func (s Stack) runParts(ctx context.Context, body func(context.Context) error) error {
+	runKubelet := func(ctx context.Context) error {
+		if s.KubeletStopped != nil {
+			defer s.KubeletStopped()
+		}
+		return kubelet.Run(ctx, s.Kubelet)
+	}
+	return beneath(ctx, s.Agent, func(ctx context.Context) error { return beneath(ctx, runKubelet, body) })
+}
+
+// beneath runs service until above has returned, even if ctx ends before that,
+// since above needs it in order to stop. If service ends first, so does above's context.
+func beneath(ctx context.Context, service, above func(context.Context) error) error {
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	ctx, fail := context.WithCancel(ctx)
+	ended := make(chan error, 1)
+	go func() {
+		defer fail()
+		ended <- service(serving)
+	}()
+	err := above(ctx)
+	stop()
+	return errors.Join(err, <-ended)
+}
