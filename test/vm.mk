@@ -32,3 +32,9 @@ bin/guest/initrd: bin/guest/root.img $(GUEST_SOURCE)
 
 bin/guest/run: $(GUEST_SOURCE) $(wildcard internal/testbed/*.go)
 	go build -o $@ ./internal/testbed/guest/run
+
+# Upstream kubelet retunes the kernel that it starts on, so only the guest's copy is executable.
+bin/guest/kubelet: | test/upstream/go.mod
+	go -C test/upstream build -ldflags=-s -o $(CURDIR)/$@.tmp k8s.io/kubernetes/cmd/kubelet
+	chmod a-x $@.tmp
+	mv $@.tmp $@
