@@ -1,7 +1,7 @@
 # What the tests and benchmarks run, besides berth: built from pinned modules and
 # Debian's packages, and kept under bin/.
 
-TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler csi-provisioner helm
+TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler kubectl csi-provisioner helm
 
 test-deps: test-packages build bin/example.tar bin/postgres.tar $(addprefix bin/tools/,$(TOOLS))
 
@@ -19,6 +19,9 @@ bin/tools/kube-controller-manager: | test/upstream/go.mod
 
 bin/tools/kube-scheduler: | test/upstream/go.mod
 	$(upstream) k8s.io/kubernetes/cmd/kube-scheduler
+
+bin/tools/kubectl: | test/upstream/go.mod
+	$(upstream) k8s.io/kubernetes/cmd/kubectl
 
 bin/tools/csi-provisioner: | test/tools/go.mod
 	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner
