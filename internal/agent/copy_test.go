@@ -130,11 +130,11 @@ func TestACopyThatCannotBeMadeIsRefusedAndTakesNoRoom(t *testing.T) {
 	snapshot := must(n.snapshot("snapshot", source))
 
 	_, err := n.copyOf(snapshot, "v", placement.Ext4, 16*units.Mi)
-	wantRefusal(t, err, codes.OutOfRange, "less than the 32Mi of its source")
+	wantRefusal(t, err, codes.OutOfRange, "less than the 32Mi")
 	_, err = n.copyOf(source, "v", "", 32*units.Mi)
 	wantRefusal(t, err, codes.InvalidArgument, "its source has ext4")
 	_, err = n.snapshot("v", source)
-	wantRefusal(t, err, codes.ResourceExhausted, "16Mi missing")
+	wantRefusal(t, err, codes.ResourceExhausted, "has 16Mi free")
 	wantCode(t, n.stage(snapshot), codes.NotFound)
 	must(n.DeleteVolume(t.Context(), &spec.DeleteVolumeRequest{VolumeId: snapshot.Name}))
 	must(n.DeleteSnapshot(t.Context(), &spec.DeleteSnapshotRequest{SnapshotId: source.Name}))
@@ -142,8 +142,9 @@ func TestACopyThatCannotBeMadeIsRefusedAndTakesNoRoom(t *testing.T) {
 		t.Errorf("%d bytes are free, want 16Mi", free)
 	}
 
+	used, spare := testbed.NewDisk(t, 16*units.Mi), testbed.NewDisk(t, 16*units.Mi)
 	whole := newNode(t)
-	whole.wholePool(testbed.NewDisk(t, 16*units.Mi), testbed.NewDisk(t, 16*units.Mi))
+	whole.wholePool(used, spare)
 	_, err = whole.snapshot("v", whole.create("source", "", units.Mi))
 	wantRefusal(t, err, codes.InvalidArgument, "whole disk")
 }

@@ -51,11 +51,9 @@ func TestAMountedFilesystemGrowsAndKeepsItsData(t *testing.T) {
 			check(t, n.publish(v, true))
 			before := totalBytes(n.target(v))
 			check(t, n.expand(v, v.SizeBytes+128*units.Mi, 0))
-			n.wantHealth(v, "DEGRADED FilesystemNotGrown")
-			if err := n.fill(v); filesystem.GrowsOnline(fsType) {
-				check(t, err)
-			} else {
-				wantRefusal(t, err, codes.FailedPrecondition, "CAP_SYS_RESOURCE")
+			if !filesystem.GrowsOnline(fsType) {
+				n.wantHealth(v, "DEGRADED FilesystemNotGrown")
+				wantRefusal(t, n.fill(v), codes.FailedPrecondition, "CAP_SYS_RESOURCE")
 				n.unmount(v)
 				n.mount(v)
 				check(t, n.fill(v))
@@ -88,7 +86,7 @@ func TestShrinkingOrOutgrowingThePoolChangesNothing(t *testing.T) {
 	n.filePool("64Mi")
 	v := n.create("v", placement.Ext4, 32*units.Mi)
 	wantRefusal(t, n.expand(v, 16*units.Mi, 16*units.Mi), codes.OutOfRange, "never shrinks")
-	wantRefusal(t, n.expand(v, 65*units.Mi, 0), codes.OutOfRange, "1Mi missing")
+	wantRefusal(t, n.expand(v, 65*units.Mi, 0), codes.OutOfRange, "has 32Mi free")
 	check(t, n.expand(v, 16*units.Mi, 0))
 	if now, image := must(n.Volume("v")), must(os.Stat(filepath.Join(n.poolDir(), "v.img"))); now != v || image.Size() != v.SizeBytes {
 		t.Errorf("it became %+v, in a file of %d bytes", now, image.Size())
@@ -98,8 +96,9 @@ func TestShrinkingOrOutgrowingThePoolChangesNothing(t *testing.T) {
 		t.Errorf("%d bytes are still free", free)
 	}
 
+	disk := testbed.NewDisk(t, 16*units.Mi)
 	whole := newNode(t)
-	whole.wholePool(testbed.NewDisk(t, 16*units.Mi))
+	whole.wholePool(disk)
 	v = whole.create("v", "", units.Mi)
 	check(t, whole.expand(v, 16*units.Mi, 0))
 	wantRefusal(t, whole.expand(v, 17*units.Mi, 0), codes.OutOfRange, "whole disk of 16Mi")

@@ -23,7 +23,7 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 	const size = 16 * units.Mi
 	disks := []*testbed.Disk{testbed.NewDisk(t, size), testbed.NewDisk(t, size), testbed.NewDisk(t, size)}
 	files, whole := newNode(t), newNode(t)
-	files.filePool("2Gi")
+	files.filePool("4Gi")
 	whole.wholePool(disks...)
 
 	for name, n := range map[string]*node{"file": files, "whole": whole} {
@@ -39,7 +39,7 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 			config.TestVolumeParameters = map[string]string{"pool": "p"}
 			if name == "file" { // Not every machine lets root grow ext4 online.
 				config.TestVolumeParameters[placement.FSTypeParameter] = placement.Btrfs
-				config.TestVolumeSize, config.TestVolumeExpandSize = 128*units.Mi, 192*units.Mi
+				config.TestVolumeSize, config.TestVolumeExpandSize = 256*units.Mi, 300*units.Mi
 			}
 			ginkgo.Describe(name+" "+access, func() {
 				ginkgo.BeforeEach(func() { whole.awaitFree(len(disks)) })

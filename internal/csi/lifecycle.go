@@ -70,7 +70,7 @@ func (c controller) ControllerExpandVolume(ctx context.Context, r *spec.Controll
 		return nil, invalid("the request has no capacity range")
 	}
 	v, err := c.volumes.(Lifecycle).Expand(ctx, r.GetVolumeId(), r.GetCapacityRange().GetRequiredBytes(), r.GetCapacityRange().GetLimitBytes())
-	return &spec.ControllerExpandVolumeResponse{CapacityBytes: v.SizeBytes, NodeExpansionRequired: v.FSType != "" || v.Encrypted}, err
+	return &spec.ControllerExpandVolumeResponse{CapacityBytes: v.SizeBytes, NodeExpansionRequired: v.Reason != ""}, err
 }
 
 func (c controller) CreateSnapshot(ctx context.Context, r *spec.CreateSnapshotRequest) (*spec.CreateSnapshotResponse, error) {

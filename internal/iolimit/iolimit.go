@@ -22,7 +22,7 @@ type Tree string
 const Host Tree = "/sys/fs/cgroup"
 
 // podParents are the cgroups that kubelets keep their pods under.
-var podParents = []string{"kubepods.slice", "kubepods", "kubelet.slice/kubelet-kubepods.slice", "berth"}
+var podParents = []string{"kubepods.slice", "kubepods", "kubelet.slice/kubelet-kubepods.slice"}
 
 // files returns the io.max of each kubelet's pods.
 func (t Tree) files() (files []string, _ error) {

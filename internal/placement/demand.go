@@ -73,7 +73,7 @@ func (d Demand) Size() int64 {
 	case XFS:
 		least = 300 * units.Mi
 	case Btrfs:
-		least = 128 * units.Mi
+		least = 256 * units.Mi // The kernel resizes to nothing less.
 	}
 	if d.Encrypted {
 		least += LUKSHeaderBytes

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool"
@@ -16,8 +17,9 @@ import (
 var ErrOutOfRange = errors.New("cannot have that size")
 
 // Expand makes a volume at least that large, and no larger than a limit that is
-// not zero. Its filesystem follows at Lease.Fill, or when it is next staged. It
-// fails with ErrNotFound, or with ErrOutOfRange, and then nothing has changed.
+// not zero. What is inside follows at once if it is staged, or else when it next
+// is. The Reason is set if a mounted filesystem must wait for that.
+// It fails with ErrNotFound, or with ErrOutOfRange, and then nothing has changed.
 func (c *Core) Expand(ctx context.Context, name string, bytes, limitBytes int64) (Volume, error) {
 	lease, err := c.Lease(ctx, name)
 	if err != nil {
@@ -36,7 +38,15 @@ func (c *Core) Expand(ctx context.Context, name string, bytes, limitBytes int64)
 	if err != nil {
 		return Volume{}, fmt.Errorf("volume %q %w", name, err)
 	}
-	return c.Volume(name)
+	lease.record = c.ledger.State().Volumes[name]
+	grown := volumeOf(lease.record, c.config.NodeID)
+	switch err := lease.Fill(context.WithoutCancel(ctx)); {
+	case errors.Is(err, filesystem.ErrOfflineOnly):
+		grown.Reason = err.Error()
+	case err != nil && !errors.Is(err, ErrDetached) && !errors.Is(err, filesystem.ErrUnmounted):
+		return Volume{}, fmt.Errorf("volume %q has grown, and its filesystem has not: %w", name, err)
+	}
+	return grown, nil
 }
 
 // planGrowth records in v's state the size that a volume is to grow to, if any.

@@ -80,15 +80,15 @@ func TestTheNextStartThawsASourceWhoseGuardDiedToo(t *testing.T) {
 
 func TestAKilledGrowthIsFinishedAtTheNextStart(t *testing.T) {
 	eachPoint(t, "file", []failpoint.Point{
-		failpoint.GrowRecorded, failpoint.GrowAllocated, failpoint.GrowExtended, failpoint.GrowMade, failpoint.GrowCommitted,
+		failpoint.GrowRecorded, failpoint.GrowAllocated, failpoint.GrowExtended, failpoint.GrowMade, failpoint.GrowCommitted, failpoint.StageFilled,
 	}, func(n *node, point failpoint.Point, _ *testbed.Disk) {
 		n.fill(placement.Btrfs)
 		n.crash(point, "grow")
 		n.open()
-		if size := must(n.Volume("v")).SizeBytes; size != 256*units.Mi {
+		if size := must(n.Volume("v")).SizeBytes; size != 512*units.Mi {
 			n.t.Errorf("it has %d bytes", size)
 		}
-		wantSize(n.t, n.mount("v"), 256*units.Mi)
+		wantSize(n.t, n.mount("v"), 512*units.Mi)
 		wantData(n.t, n.mount("v"))
 	})
 }
@@ -97,10 +97,10 @@ func TestAKilledFirstStageOfACopyIsFinishedByTheNext(t *testing.T) {
 	for _, fsType := range []string{placement.Ext4, placement.Btrfs} {
 		eachPoint(t, fsType, []failpoint.Point{failpoint.StageRenewed, failpoint.StageFilled}, func(n *node, point failpoint.Point, _ *testbed.Disk) {
 			n.fill(fsType)
-			n.restore(must(n.Volume("v")), 256*units.Mi)
+			n.restore(must(n.Volume("v")), 320*units.Mi)
 			n.crash(point, "stage", "restored")
 			n.open()
-			wantSize(n.t, n.mount("restored"), 230*units.Mi)
+			wantSize(n.t, n.mount("restored"), 280*units.Mi)
 			wantData(n.t, n.mount("restored"))
 		})
 	}
