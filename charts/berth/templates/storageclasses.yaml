@@ -12,6 +12,12 @@ provisioner: csi.berth.io
 parameters:
   pool: {{ required "each of storageClasses needs a pool" .pool | quote }}
   csi.storage.k8s.io/fstype: {{ .fsType | default "ext4" | quote }}
+  {{- range $key, $value := .parameters }}
+  {{- if has $key (list "pool" "csi.storage.k8s.io/fstype") }}
+  {{- fail (print "storageClasses: set pool and fsType beside parameters, not " $key " in them") }}
+  {{- end }}
+  {{ quote $key }}: {{ quote $value }}
+  {{- end }}
 reclaimPolicy: {{ .reclaimPolicy | default "Delete" | quote }}
 volumeBindingMode: {{ .volumeBindingMode | default "WaitForFirstConsumer" | quote }}
 {{- with .mountOptions }}

@@ -15,7 +15,7 @@ import (
 
 // render returns some of the chart's templates. Each setting is KEY=VALUE.
 func (r *Rig) render(templates string, settings ...string) string {
-	args := []string{"template", "berth", filepath.Join(testbed.Checkout(), "charts/berth"), "--namespace=" + Namespace, "--show-only=templates/" + templates}
+	args := []string{"template", "berth", filepath.Join(testbed.Checkout(), "charts/berth"), "--namespace=" + Namespace, "--set=image=berth", "--show-only=templates/" + templates}
 	for _, setting := range settings {
 		args = append(args, "--set="+setting)
 	}

@@ -1,0 +1,52 @@
+apiVersion: apps/v1
+kind: Deployment
+{{ include "berth.workload" (list . "controller") }}
+      {{- include "berth.unprivilegedPod" "controller" | nindent 6 }}
+      volumes:
+        - {name: socket, emptyDir: {medium: Memory, sizeLimit: 1Mi} }
+      containers:
+        # It has no probe: it exits when it loses the lead, and a standby is as it should be.
+        - name: controller
+          {{- include "berth.controllerContainer" . | nindent 10 }}
+          command: [berth, controller]
+          args:
+            - --csi-address=/run/csi/socket
+            - --namespace={{ .Release.Namespace }}
+            - --capacity={{ .Values.capacityTracking }}
+            {{- range .Values.controller.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          resources: {{ toJson .Values.controller.resources }}
+        {{- include "berth.sidecar" (list . "provisioner" 9809) | nindent 8 }}
+            - --extra-create-metadata
+            - --strict-topology
+            - --immediate-topology=false
+            - --default-fstype=ext4
+
+{{- define "berth.controllerContainer" -}}
+{{ include "berth.container" . }}
+{{ include "berth.unprivilegedContainer" . }}
+volumeMounts:
+  - {name: socket, mountPath: /run/csi}
+{{- end }}
+
+{{- /*
+One of upstream's sidecars, down to its common arguments. It waits until the controller
+beside it leads, so it holds no election. Takes (list $ NAME PORT).
+*/}}
+{{- define "berth.sidecar" -}}
+{{- $ := index . 0 -}}
+- name: {{ index . 1 }}
+  {{- include "berth.controllerContainer" $ | nindent 2 }}
+  resources: {{ toJson $.Values.controller.sidecarResources }}
+  ports:
+    - {name: {{ index . 1 }}, containerPort: {{ index . 2 }} }
+  command: [csi-{{ index . 1 }}]
+  args:
+    - --csi-address=/run/csi/socket
+    - --http-endpoint=:{{ index . 2 }}
+    - --timeout=5m
+    - --retry-interval-max=30s
+    - --kube-api-qps={{ int $.Values.controller.qps }}
+    - --kube-api-burst={{ mul 2 $.Values.controller.qps }}
+{{- end }}
