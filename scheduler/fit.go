@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -23,9 +22,6 @@ var (
 	errLimitsUnsettled = errors.New("waits until the whole disks that pods were promised by limit on the node have been taken")
 )
 
-// plans spares each node's Filter an allocation.
-var plans = sync.Pool{New: func() any { return new(placement.Plan) }}
-
 // fit returns the percentage of its pools that the part leaves free on a node.
 func (p *part) fit(node string, v *view) (free int, err error) {
 	for _, pin := range p.pins {
@@ -39,14 +35,11 @@ func (p *part) fit(node string, v *view) (free int, err error) {
 	if v.silence != "" {
 		return 0, errors.New(v.silence)
 	}
-	plan := plans.Get().(*placement.Plan)
-	defer plans.Put(plan)
-	if err = p.query.Fit(v.room, plan); err == nil {
-		free = plan.Score
-	} else if p.fitsReturning(v) {
+	if free, err = p.query.Score(v.room); err != nil {
+		if !p.fitsReturning(v) {
+			return 0, v.explain(err)
+		}
 		free = afterWaiting
-	} else {
-		return 0, v.explain(err)
 	}
 	return free, p.awaitDoors(v)
 }

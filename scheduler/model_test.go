@@ -164,7 +164,7 @@ func (m *model) drain(t *rapid.T) {
 		m.Forget(nodeOf(node))
 		m.Forget(storageOf(node, nil))
 	}
-	if left := len(m.Book.nodes) + len(m.sites) + len(m.claims) + len(m.volumes); left > 0 {
+	if left := len(*m.Book.nodes.Load()) + len(m.sites) + len(m.claims) + len(m.volumes); left > 0 {
 		t.Fatalf("the book of an empty cluster has %d entries", left)
 	}
 }

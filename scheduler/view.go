@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"unique"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
@@ -19,6 +20,8 @@ type view struct {
 	// claimsUnsettled and limitsUnsettled say which doors have been promised
 	// whole disks that the agent has not reported as taken.
 	claimsUnsettled, limitsUnsettled bool
+	// firstPool backs room.Pools on a node with one pool. Filter's cost is its cache misses.
+	firstPool [1]placement.Pool
 	// returning counts, by pool, the disks that are not free but that the kubelet
 	// would give by limit: their last pod has ended, or they are being wiped.
 	returning map[string]int
@@ -45,8 +48,12 @@ func survey(name string, n *node, s *site) *view {
 	for _, d := range reserved {
 		v.promise(d)
 	}
+	v.room.Pools = append(v.firstPool[:0], v.room.Pools...)
 	for i := range v.room.Pools {
-		if pool := &v.room.Pools[i]; pool.Kind == placement.Whole {
+		pool := &v.room.Pools[i]
+		// One copy of each, for all nodes, stays in the cache.
+		pool.Name, pool.Kind = unique.Make(pool.Name).Value(), unique.Make(pool.Kind).Value()
+		if pool.Kind == placement.Whole {
 			v.chargeTenants(pool, s.storage.Status.Disks, n.tenants)
 		}
 	}

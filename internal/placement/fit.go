@@ -57,11 +57,8 @@ func (m *Misfit) Error() string { return m.reason }
 // Fit places all of a request on a node, or returns a *Misfit. It does not
 // change its arguments.
 func Fit(node Node, request Request) (Plan, error) {
-	var plan Plan
-	if err := request.Query().Fit(node, &plan); err != nil {
-		return Plan{}, err
-	}
-	return plan, nil
+	query := request.Query()
+	return query.fit(node)
 }
 
 // byPool has an entry for each pool that the request uses, with each claim once.
@@ -88,10 +85,13 @@ func (p Pool) freeShare() float64 {
 			free += d.Bytes
 		}
 	}
-	return min(1, float64(free)/float64(max(1, p.CapacityBytes)))
+	return fraction(free, p.CapacityBytes)
 }
 
-func (plan *Plan) fill(name string, claims []Demand, disks int) *Misfit {
+func fraction(free, capacity int64) float64 { return min(1, float64(free)/float64(max(1, capacity))) }
+
+func (plan *Plan) fill(s share) *Misfit {
+	name, claims, disks := s.pool, s.claims, s.disks
 	i := plan.Left.index(name)
 	if i < 0 {
 		return &Misfit{Unknown: true, reason: fmt.Sprintf("there is no pool %q%s", name, plan.Left.poolNames())}
@@ -106,7 +106,7 @@ func (plan *Plan) fill(name string, claims []Demand, disks int) *Misfit {
 	case disks > 0 && !slices.Contains(pool.Via, v1alpha1.DoorDevicePlugin):
 		return &Misfit{Unknown: true, reason: fmt.Sprintf("pool %q gives no disks by resource limit: that needs DevicePlugin in whole.via", name)}
 	case pool.Kind == File:
-		return plan.carve(pool, claims)
+		return plan.carve(pool, s)
 	case len(claims) > 0 && !slices.Contains(pool.Via, v1alpha1.DoorCSI):
 		return &Misfit{Unknown: true, reason: fmt.Sprintf("pool %q serves no claims: that needs CSI in whole.via", name)}
 	}
@@ -124,14 +124,12 @@ func (n Node) poolNames() string {
 	return " (the pools are: " + strings.Join(names, ", ") + ")"
 }
 
-func (plan *Plan) carve(pool *Pool, claims []Demand) *Misfit {
-	var need int64
+func (plan *Plan) carve(pool *Pool, s share) *Misfit {
+	claims, need, overhead := s.claims, s.bytes, s.overhead()
 	for _, d := range claims {
-		need = min(need+d.Size(), 1<<62)
 		plan.Volumes = append(plan.Volumes, Volume{Demand: d, SizeBytes: d.Size()})
 	}
-	overhead := int64(len(claims)) * FileOverhead
-	if free := min(pool.QuotaBytes, pool.FilesystemBytes-overhead); need > free {
+	if free := carvable(pool.QuotaBytes, pool.FilesystemBytes, overhead); need > free {
 		where := ""
 		if free < pool.QuotaBytes {
 			where = " on its filesystem"

@@ -26,32 +26,54 @@ type share struct {
 	pool   string
 	claims []Demand
 	disks  int
+	// bytes is what the claims take of a pool that carves by size.
+	bytes int64
 }
+
+func (s *share) overhead() int64 { return int64(len(s.claims)) * FileOverhead }
 
 // Query prepares the request.
 func (r Request) Query() Query {
 	query, claims := Query{apart: r.Apart}, r.byPool()
 	for _, pool := range slices.Sorted(maps.Keys(claims)) {
-		query.shares = append(query.shares, share{pool, claims[pool], r.Disks[pool]})
+		s := share{pool: pool, claims: claims[pool], disks: r.Disks[pool]}
+		for _, d := range s.claims {
+			s.bytes = min(s.bytes+d.Size(), 1<<62)
+		}
+		query.shares = append(query.shares, s)
 	}
 	return query
 }
 
-// Fit is the function Fit, but writes over a plan and reuses its memory. The
-// plan means nothing after an error.
-func (q Query) Fit(node Node, plan *Plan) error {
-	plan.Volumes, plan.Score = plan.Volumes[:0], 100
-	plan.Left = Node{ID: node.ID, Pools: append(plan.Left.Pools[:0], node.Pools...)}
+// Score is the Score of the Plan that Fit would return. In the usual case, of
+// claims that fit one file pool, it copies and allocates nothing.
+func (q *Query) Score(node Node) (int, error) {
+	if len(q.shares) == 1 && len(q.apart) == 0 {
+		s := &q.shares[0]
+		if i := node.index(s.pool); i >= 0 && s.disks == 0 {
+			pool, overhead := &node.Pools[i], s.overhead()
+			if pool.Kind == File && pool.Problem == "" && s.bytes <= carvable(pool.QuotaBytes, pool.FilesystemBytes, overhead) {
+				left := largestFile(pool.QuotaBytes-s.bytes, pool.FilesystemBytes-s.bytes-overhead)
+				return int(100 * fraction(left, pool.CapacityBytes)), nil
+			}
+		}
+	}
+	plan, err := q.fit(node)
+	return plan.Score, err
+}
+
+func (q *Query) fit(node Node) (Plan, error) {
+	plan := Plan{Score: 100, Left: Node{ID: node.ID, Pools: slices.Clone(node.Pools)}}
 	if len(q.shares) == 0 {
-		return nil
+		return plan, nil
 	}
 	if misfit := q.separate(node); misfit != nil {
-		return misfit
+		return Plan{}, misfit
 	}
 	for _, s := range q.shares {
-		if misfit := plan.fill(s.pool, s.claims, s.disks); misfit != nil {
+		if misfit := plan.fill(s); misfit != nil {
 			misfit.Pool = s.pool
-			return misfit
+			return Plan{}, misfit
 		}
 	}
 	var free float64
@@ -59,12 +81,12 @@ func (q Query) Fit(node Node, plan *Plan) error {
 		free += plan.Left.Pools[plan.Left.index(s.pool)].freeShare()
 	}
 	plan.Score = int(100 * free / float64(len(q.shares)))
-	return nil
+	return plan, nil
 }
 
 // separate refuses two claims of a group on one filesystem. In a whole pool
 // each claim has its own disk anyway.
-func (q Query) separate(node Node) *Misfit {
+func (q *Query) separate(node Node) *Misfit {
 	for i, a := range q.apart {
 		for _, b := range q.apart[:i] {
 			if a.Group == b.Group && node.oneFilesystem(a.Pool, b.Pool) {

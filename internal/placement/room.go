@@ -73,12 +73,19 @@ func (p Pool) FreeBytes() (free int64) {
 // LargestBytes is the size of the largest volume that fits.
 func (p Pool) LargestBytes() (largest int64) {
 	if p.Kind == File && p.Problem == "" {
-		return max(0, min(p.QuotaBytes, p.FilesystemBytes-FileOverhead)) / units.Mi * units.Mi
+		return largestFile(p.QuotaBytes, p.FilesystemBytes)
 	}
 	for _, d := range p.claimable() {
 		largest = max(largest, d.Bytes)
 	}
 	return largest
+}
+
+// carvable is how many bytes a file pool can give to volumes with that overhead.
+func carvable(quota, filesystem, overhead int64) int64 { return min(quota, filesystem-overhead) }
+
+func largestFile(quota, filesystem int64) int64 {
+	return max(0, carvable(quota, filesystem, FileOverhead)) / units.Mi * units.Mi
 }
 
 func (p Pool) claimable() []Disk {
@@ -97,5 +104,11 @@ func (n Node) Pool(name string) (Pool, bool) {
 }
 
 func (n Node) index(name string) int {
-	return slices.IndexFunc(n.Pools, func(p Pool) bool { return p.Name == name })
+	// slices.IndexFunc would copy each pool, for each node that a scheduler tries.
+	for i := range n.Pools {
+		if n.Pools[i].Name == name {
+			return i
+		}
+	}
+	return -1
 }
