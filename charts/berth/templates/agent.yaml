@@ -1,3 +1,7 @@
+{{- /* Chart.yaml's kubeVersion would also refuse a server built from source, which reports 0.0.0. */}}
+{{- if semverCompare ">=1.0.0-0 <1.34.0-0" .Capabilities.KubeVersion.Version }}
+{{- fail (print "berth needs Kubernetes 1.34 or later, not " .Capabilities.KubeVersion.Version) }}
+{{- end }}
 {{- $root := clean .Values.agent.root }}
 {{- $kubelet := clean .Values.kubeletDir }}
 {{- $plugins := clean .Values.devicePluginDir }}

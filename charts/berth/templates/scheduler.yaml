@@ -15,7 +15,7 @@ kind: Deployment
             # Scrapers present tokens, so it needs no right to read kube-system's client CA.
             - --authentication-skip-lookup
             {{- /* A scheduler may not be newer than its API server. */}}
-            {{- if semverCompare "<1.37.0-0" .Capabilities.KubeVersion.Version }}
+            {{- if semverCompare ">=1.34.0-0 <1.37.0-0" .Capabilities.KubeVersion.Version }}
             - --emulated-version=1.{{ (semver .Capabilities.KubeVersion.Version).Minor }}
             {{- end }}
             {{- range .Values.scheduler.extraArgs }}

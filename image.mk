@@ -1,0 +1,20 @@
+# The image that the chart runs, for this machine's architecture.
+
+IMAGE ?= localhost/berth:dev
+SIDECARS := csi-provisioner
+IMAGE_PROGRAMS := bin/berth bin/berth-scheduler $(addprefix bin/tools/,$(SIDECARS))
+
+.PHONY: image push image-packages
+
+image: build bin/image-tree.tar $(filter-out bin/berth,$(IMAGE_PROGRAMS))
+	go run ./cmd/berth-image build bin/image.tar '$(IMAGE)' bin/image-tree.tar $(IMAGE_PROGRAMS)
+
+push: image
+	go run ./cmd/berth-image push bin/image.tar '$(IMAGE)'
+
+image-packages:
+	@scripts/install-packages mmdebstrap=mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
+
+bin/image-tree.tar: scripts/image-tree | image-packages
+	@mkdir -p bin
+	scripts/image-tree $@
