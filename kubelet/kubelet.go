@@ -51,6 +51,9 @@ type Options struct {
 	// Updates carries the pods to run. None starts before the first SET, after
 	// which pods that an earlier kubelet left and no source names are removed.
 	Updates <-chan PodUpdate
+	// ClusterDNS holds the addresses of the resolvers that know Services. Without
+	// them, every pod uses the machine's.
+	ClusterDNS []string
 	// Dormant pods are left as an earlier kubelet left them.
 	Dormant []types.UID
 	// StopPodsOnExit, if set, is asked as Run ends whether to stop the pods gracefully
@@ -102,7 +105,8 @@ func New(ctx context.Context, options Options) (*Kubelet, error) {
 	k.drivers = csiclient.NewDrivers(k.wakeWaiting)
 	k.node = &worker.Node{
 		Dir: options.KubeletDir, HostIP: podnet.HostIP(), Allocatable: machineResources(options.KubeletDir),
-		Cluster: options.Cluster, Admit: k.admit, Vacated: k.wakeWaiting, Log: options.Logger,
+		ClusterDNS: options.ClusterDNS,
+		Cluster:    options.Cluster, Admit: k.admit, Vacated: k.wakeWaiting, Log: options.Logger,
 	}
 	k.node.Volumes = volume.New(volume.Config{
 		KubeletDir: options.KubeletDir, Objects: options.Cluster, Drivers: k.drivers, Allocatable: k.node.Allocatable, Log: options.Logger,

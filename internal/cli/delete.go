@@ -37,6 +37,7 @@ func deletables() []deletable {
 		{"StatefulSet", []string{"statefulset", "sts"}, true},
 		{"DaemonSet", []string{"daemonset", "ds"}, true},
 		{"Job", []string{"job"}, true},
+		{"Service", []string{"service", "svc"}, true},
 		{"ConfigMap", []string{"configmap", "cm"}, true},
 		{"Secret", []string{"secret"}, true},
 		{claimKind, []string{"pvc", "claim"}, true},

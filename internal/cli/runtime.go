@@ -12,6 +12,7 @@ import (
 	"berth.io/berth/internal/containerd"
 	"berth.io/berth/internal/doctor"
 	"berth.io/berth/internal/nodestack"
+	"berth.io/berth/internal/services"
 )
 
 // runtimeFlags adds the flags of every command that runs pods.
@@ -30,6 +31,9 @@ func runtimeFlags(cmd *cobra.Command, runtime *nodestack.Runtime) {
 func checkRuntimeFlags(runtime nodestack.Runtime) error {
 	if s := runtime.Subnet; s.IsValid() && (!s.Addr().Is4() || s.Bits() > 29 || s != s.Masked()) {
 		return badInput("--subnet takes an IPv4 network of /29 or more addresses, such as 10.88.0.0/24, not %s", s)
+	}
+	if runtime.Subnet.Overlaps(services.Range()) {
+		return badInput("--subnet overlaps %s, where Services have their addresses", services.Range())
 	}
 	for _, archive := range runtime.ImageArchives {
 		if _, err := os.Stat(archive); err != nil {

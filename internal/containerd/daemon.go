@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"berth.io/berth/internal/iptables"
 	"berth.io/berth/internal/pidfd"
 	"berth.io/berth/internal/sharedmount"
 	"berth.io/berth/internal/socket"
@@ -56,7 +57,7 @@ func Start(ctx context.Context, cfg Config) (*Daemon, error) {
 		return nil, errors.Join(err, sharedmount.Unshare(d.Dir))
 	}
 	err := d.configure()
-	if err == nil && d.Network == Bridge {
+	if err == nil {
 		err = d.allowForwarding(ctx)
 	}
 	if err == nil {
@@ -120,7 +121,7 @@ func (d *Daemon) Stop() error {
 	if err := sharedmount.Unshare(d.Dir); err != nil {
 		return err
 	}
-	return errors.Join(d.removeBridge(), d.removeForwarding())
+	return errors.Join(d.removeBridge(), iptables.Remove(context.Background(), d.forwardRules()...))
 }
 
 func (d *Daemon) ensureRunning(ctx context.Context) error {

@@ -66,21 +66,15 @@ type cniCapabilities struct {
 	PortMappings bool `json:"portMappings"`
 }
 
-// bridge derives a name and a subnet from the directory, so that several roots
+// Bridge derives a name and a subnet from the directory, so that several roots
 // can run on one machine.
-func (c Config) bridge() (name string, subnet netip.Prefix) {
+func (c Config) Bridge() (name string, subnet netip.Prefix) {
 	sum := sha256.Sum256([]byte(c.Dir))
 	return fmt.Sprintf("berth%x", sum[:3]), cmp.Or(c.Subnet, netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 213, sum[0], 0}), 24))
 }
 
-// Gateway returns the machine's address on the bridge, which it has once a pod has started.
-func (c Config) Gateway() netip.Addr {
-	_, subnet := c.bridge()
-	return subnet.Addr().Next()
-}
-
 func (d *Daemon) networkConfig() ([]byte, error) {
-	name, subnet := d.bridge()
+	name, subnet := d.Bridge()
 	list := cniList{Version: "1.0.0", Name: name}
 	switch d.Network {
 	case Bridge:
@@ -101,7 +95,7 @@ func (d *Daemon) networkConfig() ([]byte, error) {
 }
 
 func (d *Daemon) removeBridge() error {
-	name, _ := d.bridge()
+	name, _ := d.Bridge()
 	link, err := netlink.LinkByName(name)
 	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
 		return nil

@@ -44,6 +44,8 @@ func setDefaults(object Object) {
 		podspec.Default(object)
 	case *corev1.Secret:
 		defaultSecret(object)
+	case *corev1.Service:
+		defaultService(&object.Spec)
 	case *corev1.PersistentVolumeClaim:
 		podspec.DefaultClaim(&object.Spec)
 	case *storagev1.StorageClass:

@@ -50,7 +50,7 @@ func TestBadInputNamesTheLineFieldAndFix(t *testing.T) {
 		"bad stringData key":   {"apiVersion: v1\nkind: Secret\nmetadata: {name: a}\nstringData:\n  a/b: c", `f.yaml:5: data[a/b]: invalid value: "a/b"`},
 		"bad Pool":             {"apiVersion: berth.io/v1alpha1\nkind: Pool\nmetadata: {name: a}\nspec:\n  file:\n    directory: pool", "f.yaml:6: spec.file.directory: "},
 		"misspelt kind":        {"apiVersion: apps/v1\nkind: Deploymnet", `f.yaml:2: kind: unknown kind "Deploymnet"; did you mean "Deployment"?`},
-		"misspelt skipped":     {"kind: service", `f.yaml:1: kind: unknown kind "service"; did you mean "Service"?`},
+		"misspelt skipped":     {"kind: ingress", `f.yaml:1: kind: unknown kind "ingress"; did you mean "Ingress"?`},
 		"kind with pods":       {"kind: CronJob", "f.yaml:1: kind: not supported by berth: "},
 		"no kind":              {"\nservices: {}", "f.yaml:2: kind: required value"},
 		"capital Kind":         {"apiVersion: v1\nKind: Pod", `f.yaml:2: Kind: unknown field; did you mean "kind"?`},

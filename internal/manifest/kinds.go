@@ -57,6 +57,7 @@ func kinds() []kind {
 		{"Pod", "v1", true, (*corev1.Pod)(nil)},
 		{"ConfigMap", "v1", true, (*corev1.ConfigMap)(nil)},
 		{"Secret", "v1", true, (*corev1.Secret)(nil)},
+		{"Service", "v1", true, (*corev1.Service)(nil)},
 		{"PersistentVolumeClaim", "v1", true, (*corev1.PersistentVolumeClaim)(nil)},
 		{"StorageClass", "storage.k8s.io/v1", false, (*storagev1.StorageClass)(nil)},
 		{"Pool", v1alpha1.GroupVersion.String(), false, (*v1alpha1.Pool)(nil)},
@@ -91,7 +92,7 @@ func New(kind string) (Object, bool) {
 
 // clusterKinds do nothing on one machine, and are skipped.
 const clusterKinds = `Namespace ServiceAccount Role RoleBinding ClusterRole ClusterRoleBinding
-	Service Endpoints EndpointSlice Ingress IngressClass NetworkPolicy Gateway GatewayClass HTTPRoute GRPCRoute
+	Endpoints EndpointSlice Ingress IngressClass NetworkPolicy Gateway GatewayClass HTTPRoute GRPCRoute
 	HorizontalPodAutoscaler PodDisruptionBudget PriorityClass ResourceQuota LimitRange RuntimeClass PodSecurityPolicy
 	CustomResourceDefinition APIService MutatingWebhookConfiguration ValidatingWebhookConfiguration
 	ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding MutatingAdmissionPolicy MutatingAdmissionPolicyBinding

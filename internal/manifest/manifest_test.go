@@ -138,10 +138,10 @@ func TestDirectoriesAndStdinAreRead(t *testing.T) {
 }
 
 func TestClusterKindsAreSkippedWithANotice(t *testing.T) {
-	set := parse(t, "apiVersion: v1\nkind: Service\nmetadata: {name: web}\nspec: {ports: [{port: 80}]}\n---\nkind: NetworkPolicy\nmetadata: {name: deny}\n")
+	set := parse(t, "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: web}\nsecrets: []\n---\nkind: NetworkPolicy\nmetadata: {name: deny}\n")
 	equal(t, len(set.Documents), 0)
 	equal(t, set.Notices, []string{
-		`f.yaml:1: skipped Service "web": only a cluster needs it`,
+		`f.yaml:1: skipped ServiceAccount "web": only a cluster needs it`,
 		`f.yaml:6: skipped NetworkPolicy "deny": berth does not filter traffic, so the policy is not enforced`,
 	})
 }

@@ -34,6 +34,8 @@ func validate(object Object) field.ErrorList {
 		v.configMap(object)
 	case *corev1.Secret:
 		v.secret(object)
+	case *corev1.Service:
+		v.service(object, spec)
 	case *corev1.PersistentVolumeClaim:
 		v.Add(podspec.ValidateClaim(object, nil)...)
 	case *storagev1.StorageClass:

@@ -21,6 +21,9 @@ import (
 // running for the next berth to adopt.
 var ErrDetach = errors.New("leaving the pods running")
 
+// Detached reports whether ErrDetach has ended ctx.
+func Detached(ctx context.Context) bool { return errors.Is(context.Cause(ctx), ErrDetach) }
+
 // Runtime says which container runtime a node uses.
 type Runtime struct {
 	// Socket is that of a CRI runtime which is running already. If it is empty,
@@ -54,9 +57,9 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 	if socket.Live(ctx, kubeletdir.Dir(dir).DevicePluginSocket()) {
 		return fmt.Errorf("another kubelet serves %s; use another --kubelet-dir", dir)
 	}
-	s.Kubelet.StopPodsOnExit = func() bool { return !errors.Is(context.Cause(ctx), ErrDetach) }
+	s.Kubelet.StopPodsOnExit = func() bool { return !Detached(ctx) }
 	unlessDetached := func(undo func() error) {
-		if s.Kubelet.StopPodsOnExit() {
+		if !Detached(ctx) {
 			err = errors.Join(err, undo())
 		}
 	}

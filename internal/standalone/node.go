@@ -24,7 +24,7 @@ import (
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/nodestack"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/services"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/standalone/workload"
 	"berth.io/berth/kubelet"
@@ -39,8 +39,8 @@ type Config struct {
 	Runtime nodestack.Runtime
 	// Manifests, if set, is a directory whose files are kept applied.
 	Manifests string
-	// Transient keeps pods, workloads, ConfigMaps and Secrets in memory only, and
-	// leaves the stored pods dormant.
+	// Transient keeps pods, workloads, Services, ConfigMaps and Secrets in memory only,
+	// and leaves the stored pods dormant.
 	Transient bool
 	Log       *slog.Logger
 }
@@ -55,6 +55,8 @@ type Node struct {
 	agent   *agent.Agent
 	closers []io.Closer
 	dormant []*corev1.Pod
+	// services is nil unless pods are on berth's own bridge.
+	services *services.Services
 
 	updates     chan kubelet.PodUpdate
 	roomChanged chan struct{}
@@ -68,8 +70,9 @@ type Node struct {
 	given     map[types.UID]*corev1.Pod
 	mountable []manifest.Object
 	// unclaimed is as unclaimed returns it.
-	unclaimed   map[manifest.Key]string
-	lastTrouble string
+	unclaimed        map[manifest.Key]string
+	lastTrouble      string
+	warnedOfServices bool
 }
 
 const storeFile = "objects.db"
@@ -116,7 +119,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	}
 	n.closers = append(n.closers, n.store)
 	n.cluster = &cluster{store: n.store, log: n.log, leaving: map[types.UID]*corev1.Pod{}, left: make(chan struct{})}
-	if err := n.store.Note(n.resume); err != nil {
+	if err := n.resume(ctx); err != nil {
 		return err
 	}
 
@@ -144,25 +147,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 func Runs(kind string) bool { return kind == "Pod" || workload.Is(kind) }
 
 func (n *Node) lasting(key manifest.Key) bool {
-	return !n.config.Transient || !Runs(key.Kind) && key.Kind != "ConfigMap" && key.Kind != "Secret"
-}
-
-// resume forgets the statuses that the kubelet will find out afresh, and sets
-// aside the stored pods of a transient node.
-func (n *Node) resume(objects store.Objects) error {
-	for _, pod := range store.List[*corev1.Pod](objects) {
-		if n.config.Transient {
-			n.dormant = append(n.dormant, pod)
-		} else if !podspec.Ended(pod) {
-			setStatus(objects, pod, corev1.PodStatus{Phase: corev1.PodPending, StartTime: pod.Status.StartTime})
-		}
-	}
-	for key := range objects {
-		if n.config.Transient && Runs(key.Kind) {
-			delete(objects, key)
-		}
-	}
-	return nil
+	return !n.config.Transient || !Runs(key.Kind) && key.Kind != "ConfigMap" && key.Kind != "Secret" && key.Kind != "Service"
 }
 
 // Watch returns the objects, and a channel that is closed when they change.

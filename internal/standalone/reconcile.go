@@ -49,7 +49,7 @@ func (n *Node) keepReconciling(ctx context.Context) {
 // It needs n.changing.
 func (n *Node) reconcile(ctx context.Context) time.Time {
 	due, err := n.expandWorkloads()
-	err = errors.Join(err, n.setPools(ctx, n.store.Snapshot()), n.schedule(ctx), n.eraseClaims(ctx), n.bindImmediateClaims(ctx))
+	err = errors.Join(err, n.setPools(ctx, n.store.Snapshot()), n.updateServices(ctx), n.schedule(ctx), n.eraseClaims(ctx), n.bindImmediateClaims(ctx))
 	if err == nil || ctx.Err() != nil {
 		n.lastTrouble = ""
 		return due
@@ -135,7 +135,7 @@ func (n *Node) schedule(ctx context.Context) error {
 			}
 		}
 		if !known || given.Generation != pod.Generation {
-			given = pod
+			given = offBridge(pod)
 		}
 		next[pod.UID], pods = given, append(pods, given)
 	}

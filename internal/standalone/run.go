@@ -27,7 +27,14 @@ func (n *Node) Run(ctx context.Context, body func(context.Context) error) error 
 	for _, pod := range n.dormant {
 		stack.Kubelet.Dormant = append(stack.Kubelet.Dormant, pod.UID)
 	}
-	return stack.Run(ctx, func(ctx context.Context) error { return n.serve(ctx, body) })
+	err := n.withServices(ctx, func(clusterDNS []string) error {
+		stack.Kubelet.ClusterDNS = clusterDNS
+		return stack.Run(ctx, func(ctx context.Context) error { return n.serve(ctx, body) })
+	})
+	if nodestack.Detached(ctx) {
+		err = errors.Join(err, n.handOver())
+	}
+	return err
 }
 
 func (n *Node) serve(ctx context.Context, body func(context.Context) error) error {

@@ -21,15 +21,20 @@ const maxNameservers = 3
 // HostFiles is the machine's filesystem.
 func HostFiles() fs.FS { return os.DirFS("/") }
 
-// DNS returns the pod's resolver configuration: the machine's, unless its
-// dnsPolicy is None, and then its own dnsConfig.
-func DNS(pod *corev1.Pod, host fs.FS) (*runtimeapi.DNSConfig, error) {
+// DNS returns the pod's resolver configuration: the cluster's servers, the machine's
+// or none, as its dnsPolicy says, and then its own dnsConfig.
+func DNS(pod *corev1.Pod, host fs.FS, clusterDNS ...string) (*runtimeapi.DNSConfig, error) {
 	config := new(runtimeapi.DNSConfig)
 	if pod.Spec.DNSPolicy != corev1.DNSNone {
 		var err error
 		if config, err = hostDNS(host, pod.Spec.HostNetwork); err != nil {
 			return nil, err
 		}
+	}
+	policy := pod.Spec.DNSPolicy
+	if len(clusterDNS) > 0 && (policy == corev1.DNSClusterFirstWithHostNet || policy == corev1.DNSClusterFirst && !pod.Spec.HostNetwork) {
+		searches := []string{pod.Namespace + ".svc." + clusterDomain, "svc." + clusterDomain, clusterDomain}
+		config = &runtimeapi.DNSConfig{Servers: slices.Clone(clusterDNS), Searches: union(searches, config.Searches), Options: []string{"ndots:5"}}
 	}
 	if own := pod.Spec.DNSConfig; own != nil {
 		config.Servers = union(config.Servers, own.Nameservers)

@@ -136,7 +136,7 @@ func (w *Worker) newSandbox(ctx context.Context, state lifecycle.State) error {
 }
 
 func (w *Worker) sandboxSpec(attempt uint32) (cri.SandboxSpec, error) {
-	dns, err := podnet.DNS(w.pod, podnet.HostFiles())
+	dns, err := podnet.DNS(w.pod, podnet.HostFiles(), w.node.ClusterDNS...)
 	return cri.SandboxSpec{Pod: w.pod, Attempt: attempt, Hostname: podnet.Hostname(w.pod), DNS: dns, LogDir: w.logDir()}, err
 }
 

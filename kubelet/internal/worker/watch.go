@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/internal/podspec"
 	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/logs"
 	"berth.io/berth/kubelet/internal/podnet"
@@ -99,8 +101,7 @@ func (w *Worker) watchRun(known *watch, run lifecycle.Run, state lifecycle.State
 	var chores sync.WaitGroup
 	chores.Go(func() { w.rotateLog(ctx, &run) })
 	if c := lifecycle.Container(w.pod, run.Container); c != nil && known.verdict.Failed == nil {
-		known.verdict.Started = c.StartupProbe == nil
-		known.verdict.Ready = known.verdict.Started && c.ReadinessProbe == nil
+		known.verdict = w.firstVerdict(c, run.ID)
 		target, initial := w.target(c, run.ID, state), known.verdict
 		chores.Go(func() {
 			probe.Watch(ctx, target, run.StartedAt, initial, func(verdict probe.State) {
@@ -118,6 +119,19 @@ func (w *Worker) watchRun(known *watch, run lifecycle.Run, state lifecycle.State
 		cancel()
 		chores.Wait()
 	})
+}
+
+// firstVerdict is what holds of a run until its probes have spoken: for one that
+// was adopted, what the last status said.
+func (w *Worker) firstVerdict(c *corev1.Container, id string) probe.State {
+	verdict := probe.State{Started: c.StartupProbe == nil}
+	for _, last := range podspec.ContainerStatuses(w.pod) {
+		if strings.HasSuffix(last.ContainerID, "://"+id) && last.Started != nil && *last.Started {
+			verdict = probe.State{Started: true, Ready: last.Ready}
+		}
+	}
+	verdict.Ready = verdict.Ready || verdict.Started && c.ReadinessProbe == nil
+	return verdict
 }
 
 func (w *Worker) rotateLog(ctx context.Context, run *lifecycle.Run) {

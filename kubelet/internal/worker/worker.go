@@ -37,6 +37,7 @@ type Node struct {
 	// Dir is the kubelet's directory.
 	Dir         string
 	HostIP      string
+	ClusterDNS  []string
 	Allocatable corev1.ResourceList
 	Runtime     *cri.Runtime
 	RuntimeName string
