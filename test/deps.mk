@@ -1,7 +1,7 @@
 # What the tests and benchmarks run, besides berth: built from pinned modules and
 # Debian's packages, and kept under bin/.
 
-TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler kubectl csi-provisioner helm
+TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler kubectl csi-provisioner csi-resizer csi-snapshotter snapshot-controller helm
 
 test-deps: test-packages build bin/example.tar bin/postgres.tar $(addprefix bin/tools/,$(TOOLS))
 
@@ -25,6 +25,12 @@ bin/tools/kubectl: | test/upstream/go.mod
 
 bin/tools/csi-provisioner: | test/tools/go.mod
 	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner
+
+bin/tools/csi-resizer: | test/tools/go.mod
+	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ github.com/kubernetes-csi/external-resizer/v2/cmd/csi-resizer
+
+bin/tools/csi-snapshotter bin/tools/snapshot-controller: | test/tools/go.mod
+	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ github.com/kubernetes-csi/external-snapshotter/v8/cmd/$(@F)
 
 bin/tools/helm: | test/tools/go.mod
 	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ helm.sh/helm/v4/cmd/helm
