@@ -20,6 +20,11 @@ TEST_NEEDS := iptables=iptables ip=iproute2 mmdebstrap=mmdebstrap mkfs.xfs=xfspr
 build:
 	go build -o bin/berth ./cmd/berth
 
+# Go decides whether it is up to date.
+.PHONY: bin/berth-scheduler
+bin/berth-scheduler:
+	go -C cmd/berth-scheduler build -ldflags=-s -o $(CURDIR)/$@
+
 run: build bin/example.tar
 	bin/berth run --root '$(ROOT)' --network none --image-archive bin/example.tar examples/quickstart.yaml
 
@@ -49,4 +54,4 @@ bin/example.tar: examples/image/main.go | packages
 	@mkdir -p bin
 	go run ./examples/image > $@
 
-include test/deps.mk test/vm.mk
+include image.mk test/deps.mk test/vm.mk
