@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/placement"
 )
@@ -76,9 +75,7 @@ func (b *Book) needs(pod *corev1.Pod) (Needs, error) {
 		case c.demand.Name != "":
 			parts[carved].claims = append(parts[carved].claims, c)
 		}
-		if group := c.object.Annotations[v1alpha1.SpreadAnnotation]; group != "" {
-			parts[carved].request.Apart = append(parts[carved].request.Apart, placement.Apart{Group: group, ClaimName: name, Pool: c.demand.Pool})
-		}
+		parts[carved].request.Apart = append(parts[carved].request.Apart, placement.ApartIn(pod, c.object, c.demand.Pool)...)
 	}
 	parts[whole].request.Disks = placement.DisksByLimit(pod)
 	for i := range parts {

@@ -2,17 +2,42 @@ package placement
 
 import (
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/api/v1alpha1"
 )
 
 // Apart is a claim that needs another disk than the rest of its group.
 type Apart struct {
-	// Group is the value of the claim's berth.io/spread annotation.
+	// Group is equal in the claims of one pod that share a berth.io/spread annotation.
 	Group           string
 	ClaimName, Pool string
+}
+
+// ApartIn returns what a pod's claim in that pool adds to a request's Apart.
+func ApartIn(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim, pool string) []Apart {
+	value := claim.Annotations[v1alpha1.SpreadAnnotation]
+	if value == "" {
+		return nil
+	}
+	// Short, since each disk's room lists the groups that are on it.
+	group := crc32.ChecksumIEEE([]byte(pod.Namespace + "/" + pod.Name + "/" + value))
+	return []Apart{{Group: fmt.Sprintf("%08x", group), ClaimName: claim.Name, Pool: pool}}
+}
+
+// Spread returns the claims, each with its group from Apart.
+func (r Request) Spread() []Demand {
+	claims := slices.Clone(r.Claims)
+	for _, a := range r.Apart {
+		if i := slices.IndexFunc(claims, func(d Demand) bool { return d.ClaimName == a.ClaimName }); i >= 0 {
+			claims[i].Spread = a.Group
+		}
+	}
+	return claims
 }
 
 // Query is a Request that is sorted once, to be put to many nodes at a time.
@@ -28,6 +53,8 @@ type share struct {
 	disks  int
 	// bytes is what the claims take of a pool that carves by size.
 	bytes int64
+	// pinned means that a claim is a copy, which only one node can make.
+	pinned bool
 }
 
 func (s *share) overhead() int64 { return int64(len(s.claims)) * FileOverhead }
@@ -38,7 +65,7 @@ func (r Request) Query() Query {
 	for _, pool := range slices.Sorted(maps.Keys(claims)) {
 		s := share{pool: pool, claims: claims[pool], disks: r.Disks[pool]}
 		for _, d := range s.claims {
-			s.bytes = min(s.bytes+d.Size(), 1<<62)
+			s.bytes, s.pinned = min(s.bytes+d.Size(), 1<<62), s.pinned || d.SourceNode != ""
 		}
 		query.shares = append(query.shares, s)
 	}
@@ -50,7 +77,7 @@ func (r Request) Query() Query {
 func (q *Query) Score(node Node) (int, error) {
 	if len(q.shares) == 1 && len(q.apart) == 0 {
 		s := &q.shares[0]
-		if i := node.index(s.pool); i >= 0 && s.disks == 0 {
+		if i := node.index(s.pool); i >= 0 && s.disks == 0 && !s.pinned {
 			pool, overhead := &node.Pools[i], s.overhead()
 			if pool.Kind == File && pool.Problem == "" && s.bytes <= carvable(pool.QuotaBytes, pool.FilesystemBytes, overhead) {
 				left := largestFile(pool.QuotaBytes-s.bytes, pool.FilesystemBytes-s.bytes-overhead)
@@ -85,7 +112,7 @@ func (q *Query) fit(node Node) (Plan, error) {
 }
 
 // separate refuses two claims of a group on one filesystem. In a whole pool
-// each claim has its own disk anyway.
+// each claim has its own disk anyway, and an lvm pool goes by Spread.
 func (q *Query) separate(node Node) *Misfit {
 	for i, a := range q.apart {
 		for _, b := range q.apart[:i] {

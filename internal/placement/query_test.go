@@ -21,7 +21,8 @@ func TestScoreAgreesWithFit(t *testing.T) {
 		}}}
 		request := placement.Request{Disks: map[string]int{"fast": random.IntN(8) / 7}}
 		for i := range random.IntN(4) {
-			request.Claims = append(request.Claims, placement.Demand{Name: fmt.Sprint(i), Pool: "fast", Bytes: size(3)})
+			source := []string{"", "", "", "", "elsewhere"}[random.IntN(5)]
+			request.Claims = append(request.Claims, placement.Demand{Name: fmt.Sprint(i), Pool: "fast", Bytes: size(3), Source: source, SourceNode: source})
 		}
 		query := request.Query()
 		score, err := query.Score(node)
