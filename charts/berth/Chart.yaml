@@ -4,4 +4,3 @@ description: A node's own volumes, disks and devices for Kubernetes pods
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.34.0-0"

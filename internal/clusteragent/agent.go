@@ -19,6 +19,7 @@ import (
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/storage"
 )
 
 // volumeWorkers bounds how many volumes are made or erased at once.
@@ -84,7 +85,7 @@ func (a *adapter) identify(ctx context.Context) error {
 
 func (a *adapter) run(ctx context.Context) (err error) {
 	id := a.Agent.NodeID
-	a.Agent.Mirror = a.report
+	a.Agent.Mirror = mirror{a.report, storage.DefaultMirror(a.Agent.Root)}
 	a.Agent.OnChange = func() { a.statusWork.AddAfter(id, statusDelay) }
 	spec := a.report.last.Spec
 	if a.core, err = agent.Open(ctx, a.Agent); err != nil {

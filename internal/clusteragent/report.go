@@ -2,9 +2,7 @@ package clusteragent
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"slices"
 	"sync"
@@ -18,13 +16,12 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/ledger"
 )
 
 // signOffTimeout bounds the last write of an agent that is stopping.
 const signOffTimeout = 2 * time.Second
 
-// report is the one writer of the node's NodeStorage, and the ledger's Mirror.
+// report is the one writer of the node's NodeStorage.
 type report struct {
 	storages     kube.Resource[*v1alpha1.NodeStorage]
 	id, nodeName string
@@ -113,26 +110,4 @@ func (r *report) signOff(ctx context.Context, log *slog.Logger) {
 	if err != nil {
 		log.Warn("cannot report that the agent has stopped", "error", err)
 	}
-}
-
-// Load implements ledger.Mirror.
-func (r *report) Load(context.Context) (ledger.Owners, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.owners == "" {
-		return ledger.Owners{}, fs.ErrNotExist
-	}
-	return ledger.ParseOwners(fmt.Sprintf("status.owners of NodeStorage %q", r.id), []byte(r.owners))
-}
-
-// Save implements ledger.Mirror.
-func (r *report) Save(ctx context.Context, owners ledger.Owners) error {
-	text, err := json.Marshal(owners)
-	if err != nil {
-		return err
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.owners = string(text)
-	return r.writeLocked(ctx, func(*v1alpha1.NodeStorage) {})
 }

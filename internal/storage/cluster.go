@@ -4,12 +4,18 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/placement"
 )
+
+// DefaultMirror is the mirror of a root whose Config names none.
+func DefaultMirror(root string) ledger.Mirror {
+	return ledger.FileMirror(filepath.Join(root, "owners.json"))
+}
 
 // VolumeNames returns the names of the volumes that Room allows for.
 func (v *View) VolumeNames() []string { return slices.Sorted(maps.Keys(v.state.Volumes)) }
