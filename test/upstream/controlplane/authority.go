@@ -36,7 +36,8 @@ func newAuthority(t testing.TB) authority {
 func (a authority) server(t testing.TB) identity {
 	t.Helper()
 	return a.issue(t, &x509.Certificate{
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		// Pods know the server by the second, that of the Service kubernetes.
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv4(10, 96, 0, 1)},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	})
 }

@@ -1,0 +1,95 @@
+//go:build vm
+
+package chart_test
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"berth.io/berth/internal/imagearchive"
+	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/testbed/guest"
+	"berth.io/berth/test/upstream/controlplane"
+)
+
+const (
+	nodeName = "guest"
+	// server is the address of the Service kubernetes.
+	server = "10.96.0.1"
+	// patience allows for emulation on a busy machine.
+	patience = 15 * time.Minute
+)
+
+// machine is a guest that is a node of the cluster.
+type machine struct {
+	*guest.Guest
+	t *testing.T
+}
+
+// joinGuest boots a guest, and starts containerd and upstream kubelet in it. The
+// kubelet has its own directory, as under k0s, and the chart's image at hand.
+func (c *cluster) joinGuest(t *testing.T, kubeletDir string) machine {
+	m := machine{guest.Start(t), t}
+	t.Cleanup(func() {
+		if t.Failed() {
+			logs, err := m.Output(context.Background(), "sh", "-c", "cd /var/log; tail -n 40 containerd kubelet pods/*/*/*; cat /proc/mounts")
+			t.Log(logs, err)
+		}
+	})
+	identity := c.plane.User(t, "system:node:"+nodeName, "system:nodes")
+	port := must(url.Parse(identity.Host)).Port()
+	identity.Host = "https://" + server
+	kubeconfig := must(m.Share(controlplane.Kubeconfig(t, identity)))
+	m.Must(t, "sh", "-e", inCheckout("test/upstream/chart/testdata/join.sh"), testbed.Checkout(), server, guest.Host+":"+port,
+		kubeconfig, kubeletDir, must(m.Share(sandboxImage(t))), testbed.Built(t, "example.tar"), testbed.Built(t, "image.tar"))
+	return m
+}
+
+// sandboxImage writes an image that only waits.
+func sandboxImage(t *testing.T) string {
+	var layer, archive bytes.Buffer
+	files := tar.NewWriter(&layer)
+	check(t, errors.Join(imagearchive.AddFile(files, "busybox", 0o755, must(os.ReadFile(must(program.Find("busybox"))))), files.Close()))
+	sandbox := imagearchive.Image{Name: "localhost/sandbox:1", Entrypoint: []string{"/busybox", "sleep", "86400"}}
+	path := filepath.Join(t.TempDir(), "sandbox.tar")
+	check(t, imagearchive.Write(&archive, sandbox, &layer, int64(layer.Len())))
+	check(t, os.WriteFile(path, archive.Bytes(), 0o600))
+	return path
+}
+
+// await is testbed.Eventually at the guest's pace.
+func (m machine) await(what string, condition func() error) {
+	m.t.Helper()
+	m.t.Log(time.Now().Format(time.TimeOnly), "waiting for", what)
+	var last error
+	if wait.PollUntilContextTimeout(m.t.Context(), 2*time.Second, patience, true, func(context.Context) (bool, error) {
+		last = condition()
+		return last == nil, nil
+	}) != nil {
+		m.t.Fatalf("waiting for %s: %v", what, last)
+	}
+}
+
+// awaitSilence waits until a script prints nothing.
+func (m machine) awaitSilence(what, script string) {
+	m.t.Helper()
+	m.await(what, func() error {
+		out, err := m.Output(m.t.Context(), "sh", "-c", script+" || true")
+		if out = strings.TrimSpace(out); out != "" {
+			return fmt.Errorf("%s prints:\n%s", script, out)
+		}
+		return err
+	})
+}
