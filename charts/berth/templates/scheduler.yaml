@@ -15,8 +15,9 @@ kind: Deployment
             # Scrapers present tokens, so it needs no right to read kube-system's client CA.
             - --authentication-skip-lookup
             {{- /* A scheduler may not be newer than its API server. */}}
-            {{- if semverCompare ">=1.34.0-0 <1.37.0-0" .Capabilities.KubeVersion.Version }}
-            - --emulated-version=1.{{ (semver .Capabilities.KubeVersion.Version).Minor }}
+            {{- $minor := regexFind "^[0-9]+" .Capabilities.KubeVersion.Minor | int }}
+            {{- if and (ge $minor 34) (lt $minor 37) }}
+            - --emulated-version=1.{{ $minor }}
             {{- end }}
             {{- range .Values.scheduler.extraArgs }}
             - {{ quote . }}

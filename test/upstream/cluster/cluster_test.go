@@ -111,7 +111,7 @@ func (c *cluster) helm(t *testing.T, args ...string) {
 // install installs or upgrades the chart, with a Pool that selects no node and a class for it.
 func (c *cluster) install(t *testing.T, flags ...string) {
 	t.Helper()
-	c.helm(t, append([]string{"upgrade", "--install", "--create-namespace", "berth", filepath.Join(testbed.Checkout(), "charts", "berth"),
+	c.helm(t, append([]string{"upgrade", "--install", "--create-namespace", "--set=image=berth", "berth", filepath.Join(testbed.Checkout(), "charts", "berth"),
 		"--set-json", `pools=[{"name": "charted", "spec": {"nodeSelector": {"matchLabels": {"no": "node"}}, "file": {"directory": "/nowhere"}}}]`,
 		"--set-json", `storageClasses=[{"name": "charted", "pool": "charted"}]`}, flags...)...)
 }
