@@ -44,9 +44,18 @@ type NodeStorageSpec struct {
 	// +listMapKey=id
 	// +kubebuilder:validation:MaxItems=256
 	Wipes []WipeRequest `json:"wipes,omitempty"`
+	// Drains are the disks to empty. Each request is tried once.
+	//
+	// +listType=map
+	// +listMapKey=id
+	// +kubebuilder:validation:MaxItems=256
+	Drains []DrainRequest `json:"drains,omitempty"`
 	// Contested are the disks that other nodes' Pools select too, and that no
 	// Pool may therefore take. The controller writes it.
 	Contested []ContestedDisk `json:"contested,omitempty"`
+	// Allocated names the devices that ResourceClaims have been allocated, which
+	// the other doors then leave alone. The controller writes it.
+	Allocated []string `json:"allocated,omitempty"`
 }
 
 // ContestedDisk is a disk that several nodes can reach.
@@ -94,6 +103,9 @@ type NodeStorageStatus struct {
 	Disks []DiskStatus `json:"disks,omitempty"`
 	// Wipes answers the requests in the spec.
 	Wipes []WipeStatus `json:"wipes,omitempty"`
+	// Drains answers the requests in the spec. Done means that the drain has been
+	// accepted: the disk's own state shows its progress.
+	Drains []WipeStatus `json:"drains,omitempty"`
 	// Owners is the agent's record of who has each whole disk, from which it
 	// rebuilds a lost ledger.
 	Owners string `json:"owners,omitempty"`
@@ -102,10 +114,12 @@ type NodeStorageStatus struct {
 // PoolRoom is the room in one Pool on one node.
 type PoolRoom struct {
 	Name string `json:"name"`
-	// Kind is "file" or "whole".
+	// Kind is "file", "whole" or "lvm".
 	Kind string `json:"kind"`
 	// Problem says why the pool can give nothing at all.
 	Problem string `json:"problem,omitempty"`
+	// Warning says why it gives less than it might.
+	Warning string `json:"warning,omitempty"`
 	// CapacityBytes is what the pool would have free with no volumes.
 	CapacityBytes int64 `json:"capacityBytes,omitempty"`
 	// QuotaBytes is what a file pool's own size still allows.
@@ -116,18 +130,22 @@ type PoolRoom struct {
 	FilesystemBytes int64 `json:"filesystemBytes,omitempty"`
 	// Via lists the doors of a whole pool.
 	Via []Door `json:"via,omitempty"`
-	// Disks are a whole pool's free disks.
+	// LVM is set in an lvm pool.
+	LVM LVMLayout `json:"lvm,omitzero,omitempty"`
+	// Disks are a whole pool's free disks, or the room on each of an lvm pool's.
 	Disks []FreeDisk `json:"disks,omitempty"`
-	// Wiping counts the disks that will be free once they are wiped.
+	// Wiping counts the disks, or deleted volumes, that will be free once they are wiped.
 	Wiping int `json:"wiping,omitempty"`
 }
 
-// FreeDisk is a disk that a whole pool can give.
+// FreeDisk is a disk that a whole pool can give, or the room on one of an lvm pool.
 type FreeDisk struct {
 	ID    string `json:"id"`
 	Bytes int64  `json:"bytes"`
 	// Kept means that it holds its last tenant's data, so no claim gets it.
 	Kept bool `json:"kept,omitempty"`
+	// Spread lists, separated by spaces, the keys of the spread claims that are on it.
+	Spread string `json:"spread,omitempty"`
 }
 
 // DiskStatus is one disk of a node.

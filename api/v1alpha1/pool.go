@@ -22,7 +22,7 @@ var GroupVersion = schema.GroupVersion{Group: "berth.io", Version: "v1alpha1"}
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=berth
 // +kubebuilder:metadata:annotations={"helm.sh/resource-policy=keep","argocd.argoproj.io/sync-options=Prune=false,Delete=false"}
-// +kubebuilder:validation:XValidation:rule=`!format.dns1123Label().validate(self.metadata.name).hasValue()`,message="metadata.name must be at most 63 lower-case letters, digits and '-'"
+// +kubebuilder:validation:XValidation:rule=`size(self.metadata.name) <= 63 && !self.metadata.name.contains('.')`,message="metadata.name must be at most 63 lower-case letters, digits and '-'"
 // +kubebuilder:printcolumn:name=Directory,type=string,JSONPath=`.spec.file.directory`
 // +kubebuilder:printcolumn:name=Size,type=string,JSONPath=`.spec.file.size`
 // +kubebuilder:printcolumn:name=Disks,type=string,JSONPath=`.spec.disks`
@@ -36,29 +36,32 @@ type Pool struct {
 	Spec PoolSpec `json:"spec"`
 }
 
-// PoolSpec sets exactly one of File and Whole.
+// PoolSpec sets exactly one of File, Whole and LVM.
 //
-// +kubebuilder:validation:XValidation:rule=`has(self.file) != has(self.whole)`,message="set exactly one of file and whole"
+// +kubebuilder:validation:XValidation:rule=`[has(self.file), has(self.whole), has(self.lvm)].exists_one(set, set)`,message="set exactly one of file, whole and lvm"
 // +kubebuilder:validation:XValidation:rule=`!has(self.file) || !has(self.disks)`,message="a file pool uses a directory, not disks"
 // +kubebuilder:validation:XValidation:rule=`!has(self.whole) || has(self.disks)`,message="select disks by paths, type, minSize, maxSize, model or serial"
-// +kubebuilder:validation:XValidation:rule=`has(self.file) == has(oldSelf.file)`,message="a Pool cannot change between file and whole: add another Pool"
+// +kubebuilder:validation:XValidation:rule=`!has(self.lvm) || has(self.disks) != has(self.lvm.volumeGroup)`,message="set exactly one of disks and lvm.volumeGroup"
+// +kubebuilder:validation:XValidation:rule=`has(self.file) == has(oldSelf.file) && has(self.lvm) == has(oldSelf.lvm)`,message="a Pool cannot change between file, whole and lvm: add another Pool"
 type PoolSpec struct {
 	// NodeSelector limits the Pool to matching nodes. Unset, it applies to all.
 	//
 	// +kubebuilder:validation:XValidation:rule=`!has(self.matchExpressions) || self.matchExpressions.all(e, has(e.values) && size(e.values) > 0 ? e.operator in ['In', 'NotIn'] : e.operator in ['Exists', 'DoesNotExist'])`,message="the operators are In and NotIn, with values, and Exists and DoesNotExist, without"
 	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
-	// Disks selects the disks of a whole pool.
+	// Disks selects the disks of a whole or lvm pool.
 	Disks *DiskSelector `json:"disks,omitempty"`
 	// File carves volumes out of a directory, as loop-backed files.
 	File *FilePool `json:"file,omitempty"`
 	// Whole hands out each disk undivided.
 	Whole *WholePool `json:"whole,omitempty"`
+	// LVM carves volumes out of the disks, or of an existing volume group.
+	LVM *LVMPool `json:"lvm,omitempty"`
 }
 
 // DiskSelector matches the disks that satisfy every field that is set.
 // An empty selector is refused.
 //
-// +kubebuilder:validation:XValidation:rule=`has(self.paths) && size(self.paths) > 0 || has(self.type) || has(self.minSize) || has(self.maxSize) || self.?model.orValue('') != '' || self.?serial.orValue('') != ''`,message="select disks by paths, type, minSize, maxSize, model or serial"
+// +kubebuilder:validation:XValidation:rule=`has(self.paths) && size(self.paths) > 0 || has(self.type) || has(self.minSize) || has(self.maxSize) || self.?model.orValue("") != "" || self.?serial.orValue("") != ""`,message="select disks by paths, type, minSize, maxSize, model or serial"
 // +kubebuilder:validation:XValidation:rule=`!has(self.minSize) || !has(self.maxSize) || !quantity(string(self.minSize)).isGreaterThan(quantity(string(self.maxSize)))`,message="maxSize must not be below minSize"
 type DiskSelector struct {
 	// Paths are globs over device nodes and their links. Loop devices,
@@ -134,20 +137,21 @@ type WholePool struct {
 	// +kubebuilder:validation:MaxItems=8
 	Via []Door `json:"via,omitempty"`
 	// AfterUse says what happens to a disk between two pods that asked by
-	// resource limit. It is required unless Via is just CSI. The disk of a
-	// deleted claim is always wiped.
+	// resource limit or ResourceClaim. It is required unless Via is just CSI. The
+	// disk of a deleted PersistentVolumeClaim is always wiped.
 	AfterUse AfterUse `json:"afterUse,omitempty"`
 }
 
 // Door is a Kubernetes API through which a pod asks for a disk.
 //
-// +kubebuilder:validation:Enum=CSI;DevicePlugin
+// +kubebuilder:validation:Enum=CSI;DevicePlugin;DRA
 type Door string
 
 // The doors.
 const (
 	DoorCSI          Door = "CSI"
 	DoorDevicePlugin Door = "DevicePlugin"
+	DoorDRA          Door = "DRA"
 )
 
 // AfterUse says what the next tenant of a disk finds on it.

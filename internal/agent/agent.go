@@ -18,6 +18,7 @@ import (
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/csi"
 	"berth.io/berth/internal/device/generic"
+	"berth.io/berth/internal/dra/driver"
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
@@ -41,6 +42,8 @@ type Config struct {
 	// Devices describes the devices to offer by path or USB id. Run fails if its
 	// Check does.
 	Devices generic.Source
+	// DRA configures the DRA door. Without its Objects, the door stays shut.
+	DRA driver.Options
 	// Listen is the TCP address of the metrics and health endpoints. Empty serves none.
 	Listen string
 	// Pods, if set, lists this node's pods. PodResources says nothing of
@@ -61,6 +64,8 @@ type Config struct {
 // Create and Delete work from Open on, and its Close comes after Run has returned.
 type Agent struct {
 	*storage.Core
+	// DRA is the DRA door.
+	DRA    *driver.Driver
 	config Config
 	// listener is nil unless Config.Listen is set.
 	listener net.Listener
@@ -82,7 +87,7 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	a := &Agent{Core: core, config: config}
+	a := &Agent{Core: core, config: config, DRA: driver.New(core, config.KubeletDir, config.DRA, config.Log)}
 	if config.Listen != "" {
 		if a.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", config.Listen); err != nil {
 			return nil, errors.Join(fmt.Errorf("serve metrics: %w", err), core.Close())
@@ -108,6 +113,9 @@ func (a *Agent) Run(ctx context.Context) error {
 	group.Go(func() error { return a.serveDisks(ctx) })
 	group.Go(func() error { return a.serveDevices(ctx) })
 	group.Go(func() error { return socket.ServeHTTP(ctx, control.AgentSocket(a.config.Root), a.routes()) })
+	if a.config.DRA.Objects != nil {
+		group.Go(func() error { return a.DRA.Serve(ctx) })
+	}
 	if a.listener != nil {
 		a.config.Log.Info("serving metrics", "address", a.listener.Addr())
 		group.Go(func() error { return socket.Serve(ctx, a.listener, a.endpoints()) })

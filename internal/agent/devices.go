@@ -27,7 +27,9 @@ func (a *Agent) serveDevices(ctx context.Context) error {
 		return nil
 	}
 	changed := a.Changed()
-	set, err := generic.New(generic.Options{Source: source, PluginDirectory: a.config.PluginDir, Owned: a.OwnsDevice, Log: a.config.Log})
+	set, err := generic.New(generic.Options{
+		Source: source, PluginDirectory: a.config.PluginDir, Owned: a.OwnsDevice, OnClaimable: a.DRA.SetConfigured, Log: a.config.Log,
+	})
 	if err != nil {
 		return err
 	}

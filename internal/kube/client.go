@@ -8,8 +8,12 @@ import (
 	"fmt"
 	"net/http"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -33,6 +37,20 @@ type Client struct {
 	Classes           Resource[*storagev1.StorageClass]
 	Capacities        Resource[*storagev1.CSIStorageCapacity]
 	Leases            Resource[*coordinationv1.Lease]
+	DeviceClasses     Resource[*resourceapi.DeviceClass]
+	ResourceSlices    Resource[*resourceapi.ResourceSlice]
+	ResourceClaims    Resource[*resourceapi.ResourceClaim]
+	ConfigMaps        Resource[*corev1.ConfigMap]
+	Secrets           Resource[*corev1.Secret]
+	Services          Resource[*corev1.Service]
+	CSIDrivers        Resource[*storagev1.CSIDriver]
+	CSINodes          Resource[*storagev1.CSINode]
+	Attachments       Resource[*storagev1.VolumeAttachment]
+	SigningRequests   Resource[*certificatesv1.CertificateSigningRequest]
+	TokenReviews      Resource[*authenticationv1.TokenReview]
+	AccessReviews     Resource[*authorizationv1.SubjectAccessReview]
+
+	tokens Resource[*authenticationv1.TokenRequest]
 }
 
 // Load reads a kubeconfig file. With no path it looks where kubectl does, and
@@ -57,7 +75,8 @@ func Load(path, context string) (config *rest.Config, namespace string, err erro
 // throttling to the server's priority and fairness.
 func New(config *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
-	kinds := runtime.NewSchemeBuilder(v1alpha1.AddToScheme, corev1.AddToScheme, storagev1.AddToScheme, coordinationv1.AddToScheme)
+	kinds := runtime.NewSchemeBuilder(v1alpha1.AddToScheme, corev1.AddToScheme, storagev1.AddToScheme, coordinationv1.AddToScheme, resourceapi.AddToScheme,
+		authenticationv1.AddToScheme, authorizationv1.AddToScheme, certificatesv1.AddToScheme)
 	if err := kinds.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
@@ -77,6 +96,10 @@ func New(config *rest.Config) (*Client, error) {
 	core, err2 := group(*config, transport, corev1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
 	storage, err3 := group(*config, transport, storagev1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
 	coordination, err4 := group(*config, transport, coordinationv1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
+	authentication, errAuthn := group(*config, transport, authenticationv1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
+	authorization, errAuthz := group(*config, transport, authorizationv1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
+	certificates, errCerts := group(*config, transport, certificatesv1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
+	devices, errDevices := group(*config, transport, resourceapi.SchemeGroupVersion, runtime.ContentTypeProtobuf)
 	return &Client{
 		Pools:             resource[v1alpha1.Pool](berth, v1alpha1.PoolResource),
 		NodeStorages:      resource[v1alpha1.NodeStorage](berth, v1alpha1.NodeStorageResource),
@@ -89,7 +112,20 @@ func New(config *rest.Config) (*Client, error) {
 		Classes:           resource[storagev1.StorageClass](storage, "storageclasses"),
 		Capacities:        resource[storagev1.CSIStorageCapacity](storage, "csistoragecapacities"),
 		Leases:            resource[coordinationv1.Lease](coordination, "leases"),
-	}, errors.Join(err1, err2, err3, err4)
+		DeviceClasses:     resource[resourceapi.DeviceClass](devices, "deviceclasses"),
+		ResourceSlices:    resource[resourceapi.ResourceSlice](devices, "resourceslices"),
+		ResourceClaims:    resource[resourceapi.ResourceClaim](devices, "resourceclaims"),
+		ConfigMaps:        resource[corev1.ConfigMap](core, "configmaps"),
+		Secrets:           resource[corev1.Secret](core, "secrets"),
+		Services:          resource[corev1.Service](core, "services"),
+		CSIDrivers:        resource[storagev1.CSIDriver](storage, "csidrivers"),
+		CSINodes:          resource[storagev1.CSINode](storage, "csinodes"),
+		Attachments:       resource[storagev1.VolumeAttachment](storage, "volumeattachments"),
+		SigningRequests:   resource[certificatesv1.CertificateSigningRequest](certificates, "certificatesigningrequests"),
+		TokenReviews:      resource[authenticationv1.TokenReview](authentication, "tokenreviews"),
+		AccessReviews:     resource[authorizationv1.SubjectAccessReview](authorization, "subjectaccessreviews"),
+		tokens:            resource[authenticationv1.TokenRequest](core, "serviceaccounts"),
+	}, errors.Join(errDevices, errAuthn, errAuthz, errCerts, err1, err2, err3, err4)
 }
 
 func group(config rest.Config, transport *http.Client, version schema.GroupVersion, contentType string) (*rest.RESTClient, error) {

@@ -24,5 +24,8 @@ func (d Dir) PodResourcesSocket() string {
 	return filepath.Join(string(d), "pod-resources", "kubelet.sock")
 }
 
+// CDI holds CDI specifications that only berth's kubelet reads.
+func (d Dir) CDI() string { return filepath.Join(string(d), "cdi") }
+
 // APISocket is where berth's kubelet serves logs and exec.
 func (d Dir) APISocket() string { return filepath.Join(string(d), "api.sock") }

@@ -35,7 +35,8 @@ type Volume struct {
 	// FSType is empty for a raw block volume.
 	FSType string `json:"fsType,omitempty"`
 	Phase  Phase  `json:"phase"`
-	// Directory is where a file volume lives, and Disk where a whole one does.
+	// Directory is where a file volume lives, and Disk where a whole one does,
+	// or a logical one that lies on just one.
 	Directory string           `json:"directory,omitempty"`
 	Disk      inventory.DiskID `json:"disk,omitempty"`
 	// Rebuilt says that the record came from a label or the mirror.
@@ -51,6 +52,10 @@ type Volume struct {
 	// GrowBytes is the size that it is growing to, or zero. That room is taken.
 	GrowBytes int64 `json:"growBytes,omitempty"`
 	Due       Due   `json:"due,omitzero"`
+
+	// Spread is equal in the volumes that must not share a disk.
+	Spread string  `json:"spread,omitempty"`
+	LVM    Logical `json:"lvm,omitzero"`
 }
 
 // Due is the work inside a volume that waits for it to be staged.
@@ -74,19 +79,25 @@ type Owner struct {
 	// UID is the holder behind any other: a pod or a ResourceClaim. It is empty
 	// while the door has the disk for a holder that it cannot name yet.
 	UID types.UID `json:"uid,omitempty"`
+	// Group names the volume group that has the disk, behind no door.
+	Group string `json:"group,omitempty"`
 }
 
 // Named says whether there is a holder, who may have written to the disk.
-func (o Owner) Named() bool { return o.Volume != "" || o.UID != "" }
+func (o Owner) Named() bool { return o.Volume != "" || o.UID != "" || o.Group != "" }
 
 func (o Owner) String() string {
 	switch {
 	case o.Volume != "":
 		return "volume " + o.Volume
+	case o.Group != "":
+		return "volume group " + o.Group
 	case o.Door == "":
 		return "nobody"
 	case o.UID == "":
 		return "a pod that is starting"
+	case o.Door == v1alpha1.DoorDRA:
+		return "ResourceClaim " + string(o.UID)
 	}
 	return "pod " + string(o.UID)
 }
@@ -101,7 +112,7 @@ const (
 	Wiping Content = "Wiping"
 )
 
-// Disk is the record of a whole disk that has an owner, or has not been wiped
+// Disk is the record of a disk that has an owner, or has not been wiped
 // since it had one. A blank disk that nobody owns has no record.
 type Disk struct {
 	ID        inventory.DiskID `json:"id"`
@@ -110,6 +121,8 @@ type Disk struct {
 	Owner     Owner            `json:"owner,omitzero"`
 	// PodDirectory is the kubelet's directory for the pod that holds the disk.
 	PodDirectory string `json:"podDirectory,omitempty"`
+	// Tenancy describes the holder behind the DRA door.
+	Tenancy Tenancy `json:"tenancy,omitzero"`
 	// ReservedAt is the Unix time in nanoseconds at which the owner's door last
 	// promised the disk to a holder that has not come for it yet, or zero.
 	ReservedAt int64 `json:"reservedAt,omitempty"`
@@ -122,6 +135,10 @@ type Disk struct {
 	Attachment string `json:"attachment,omitempty"`
 	// SetAside says why only an operator may decide about the disk.
 	SetAside string `json:"setAside,omitempty"`
+	// Member is set while a volume group has the disk.
+	Member Member `json:"member,omitzero"`
+	// Drained keeps a disk that has left its volume group from joining again.
+	Drained bool `json:"drained,omitempty"`
 }
 
 // State is the whole ledger at one moment.
@@ -139,7 +156,7 @@ func NewState() State {
 
 // PutDisk stores d, or drops its record if that has nothing left to say.
 func (s State) PutDisk(d Disk) {
-	if d.Owner == (Owner{}) && d.Content == Blank && d.SetAside == "" {
+	if d.Owner == (Owner{}) && d.Content == Blank && d.SetAside == "" && !d.Drained {
 		delete(s.Disks, d.ID)
 		return
 	}
@@ -168,6 +185,7 @@ func (s State) Validate() error {
 		case name != v.Name || v.SizeBytes <= 0 || v.GrowBytes != 0 && v.GrowBytes <= v.SizeBytes || !slices.Contains([]Phase{Reserved, Ready, Deleting}, v.Phase):
 			return fmt.Errorf("the record of volume %q is malformed", name)
 		case v.Kind == placement.File && v.Directory != "":
+		case v.Kind == placement.LVM && v.LVM.Group != "" && v.LVM.Name != "":
 		case v.Kind != placement.Whole || s.Disks[v.Disk].Owner != Owner{Door: v1alpha1.DoorCSI, Volume: name}:
 			return fmt.Errorf("volume %q has no storage of its own", name)
 		}

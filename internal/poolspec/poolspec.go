@@ -16,6 +16,7 @@ import (
 )
 
 const (
+	oneKind  = "set exactly one of file, whole and lvm"
 	maxPaths = 1024
 	// maxPathBytes leaves room under PATH_MAX for a volume's file name.
 	maxPathBytes = 3072
@@ -23,6 +24,7 @@ const (
 
 // Default fills in what a Pool leaves unset.
 func Default(p *v1alpha1.Pool) {
+	defaultLVM(p.Spec.LVM)
 	if whole := p.Spec.Whole; whole != nil && len(whole.Via) == 0 {
 		whole.Via = []v1alpha1.Door{v1alpha1.DoorCSI}
 	}
@@ -42,10 +44,14 @@ func Validate(p *v1alpha1.Pool) (errs field.ErrorList) {
 	spec := field.NewPath("spec")
 	errs = append(errs, metavalidation.ValidateLabelSelector(p.Spec.NodeSelector, metavalidation.LabelSelectorValidationOptions{}, spec.Child("nodeSelector"))...)
 	switch file, whole := p.Spec.File, p.Spec.Whole; {
-	case file == nil && whole == nil:
-		errs = append(errs, field.Required(spec, "set exactly one of file and whole"))
+	case file == nil && whole == nil && p.Spec.LVM == nil:
+		errs = append(errs, field.Required(spec, oneKind))
 	case file != nil && whole != nil:
-		errs = append(errs, field.Forbidden(spec.Child("whole"), "set exactly one of file and whole"))
+		errs = append(errs, field.Forbidden(spec.Child("whole"), oneKind))
+	case p.Spec.LVM != nil && (file != nil || whole != nil):
+		errs = append(errs, field.Forbidden(spec.Child("lvm"), oneKind))
+	case p.Spec.LVM != nil:
+		errs = append(errs, validateLVM(p.Spec, spec)...)
 	case file != nil:
 		if p.Spec.Disks != nil {
 			errs = append(errs, field.Forbidden(spec.Child("disks"), "a file pool uses a directory, not disks"))
@@ -65,8 +71,10 @@ func ValidateUpdate(old, updated *v1alpha1.Pool) field.ErrorList {
 	spec := field.NewPath("spec")
 	switch was, now := old.Spec.File, updated.Spec.File; {
 	case len(errs) > 0:
-	case (was == nil) != (now == nil):
-		errs = append(errs, field.Forbidden(spec, "a Pool cannot change between file and whole: add another Pool"))
+	case (was == nil) != (now == nil), (old.Spec.LVM == nil) != (updated.Spec.LVM == nil):
+		errs = append(errs, field.Forbidden(spec, "a Pool cannot change between file, whole and lvm: add another Pool"))
+	case old.Spec.LVM != nil && !sameLayout(*old.Spec.LVM, *updated.Spec.LVM):
+		errs = append(errs, field.Forbidden(spec.Child("lvm"), "only thin.overcommit and thin.fillLimit can change: add another Pool"))
 	case was != nil && path.Clean(was.Directory) != path.Clean(now.Directory):
 		errs = append(errs, field.Invalid(spec.Child("file", "directory"), now.Directory,
 			"cannot change from "+was.Directory+", which holds its volumes: add another Pool"))
@@ -75,7 +83,7 @@ func ValidateUpdate(old, updated *v1alpha1.Pool) field.ErrorList {
 }
 
 func validateWhole(whole v1alpha1.WholePool, at *field.Path) (errs field.ErrorList) {
-	doors := []v1alpha1.Door{v1alpha1.DoorCSI, v1alpha1.DoorDevicePlugin}
+	doors := []v1alpha1.Door{v1alpha1.DoorCSI, v1alpha1.DoorDevicePlugin, v1alpha1.DoorDRA}
 	for i, door := range whole.Via {
 		if !slices.Contains(doors, door) {
 			errs = append(errs, field.NotSupported(at.Child("via").Index(i), door, doors))
@@ -85,7 +93,7 @@ func validateWhole(whole v1alpha1.WholePool, at *field.Path) (errs field.ErrorLi
 	}
 	choices := []v1alpha1.AfterUse{v1alpha1.AfterUseWipe, v1alpha1.AfterUseKeep}
 	switch {
-	case whole.AfterUse == "" && slices.Contains(whole.Via, v1alpha1.DoorDevicePlugin):
+	case whole.AfterUse == "" && (slices.Contains(whole.Via, v1alpha1.DoorDevicePlugin) || slices.Contains(whole.Via, v1alpha1.DoorDRA)):
 		errs = append(errs, field.Required(at.Child("afterUse"), "say whether a disk is erased between pods (Wipe) or not (Keep)"))
 	case whole.AfterUse != "" && !slices.Contains(choices, whole.AfterUse):
 		errs = append(errs, field.NotSupported(at.Child("afterUse"), whole.AfterUse, choices))

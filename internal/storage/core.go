@@ -17,6 +17,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
@@ -63,7 +65,7 @@ func (c Config) withDefaults() (_ Config, err error) {
 	c.Log = cmp.Or(c.Log, slog.Default())
 	c.ReservationGrace = cmp.Or(c.ReservationGrace, time.Minute)
 	if c.Mirror == nil {
-		c.Mirror = ledger.FileMirror(filepath.Join(c.Root, "owners.json"))
+		c.Mirror = DefaultMirror(c.Root)
 	}
 	if c.Inventory == nil {
 		c.Inventory = inventory.New(inventory.Options{Log: c.Log})
@@ -108,6 +110,8 @@ type Core struct {
 	withheld map[inventory.DiskID]string
 	wiping   map[inventory.DiskID]bool
 	changed  chan struct{}
+	// allocated is replaced, never changed.
+	allocated sets.Set[string]
 	// copies can each end a copy that is under way.
 	copies map[string]context.CancelFunc
 }

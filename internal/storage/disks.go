@@ -53,6 +53,8 @@ type Disk struct {
 	Serial    string            `json:"serial,omitempty"`
 	// NUMANode is inventory.NoNUMANode if the disk is near none.
 	NUMANode int `json:"numaNode"`
+	// Tenancy describes an owner that is a ResourceClaim.
+	Tenancy ledger.Tenancy `json:"tenancy,omitzero"`
 	// WipedBytes is how far a wipe has come.
 	WipedBytes int64 `json:"wipedBytes,omitempty"`
 }
@@ -77,7 +79,7 @@ func (v *View) describeAll(attached []inventory.Disk, missing []ledger.Disk) []D
 	}
 	for _, record := range missing {
 		disks = append(disks, Disk{
-			ID: record.ID, SizeBytes: record.SizeBytes, Pool: record.Pool, Owner: record.Owner, NUMANode: inventory.NoNUMANode,
+			ID: record.ID, SizeBytes: record.SizeBytes, Pool: record.Pool, Owner: record.Owner, Tenancy: record.Tenancy, NUMANode: inventory.NoNUMANode,
 			State: DiskMissing, Reason: "it is not attached; it is kept for " + record.Owner.String(),
 		})
 	}
@@ -115,7 +117,7 @@ func (v *View) Owns(d inventory.Disk) bool {
 func (v *View) describe(d inventory.Disk) Disk {
 	out := Disk{Path: d.Path, ID: d.ID, SizeBytes: d.SizeBytes, Type: d.Type, Model: d.Model, Serial: d.Serial, NUMANode: d.NUMANode}
 	if record, recorded := v.state.Disks[d.ID]; recorded {
-		out.Pool, out.Owner, out.WipedBytes = record.Pool, record.Owner, record.WipedBytes
+		out.Pool, out.Owner, out.Tenancy, out.WipedBytes = record.Pool, record.Owner, record.Tenancy, record.WipedBytes
 		out.State, out.Reason = v.describeRecord(record)
 		if obstacle := v.obstacles[d.ID]; obstacle != nil {
 			out.Reason += "; waiting: " + obstacle.Error()
@@ -132,6 +134,8 @@ func (v *View) describe(d inventory.Disk) Disk {
 		out.State, out.Reason = DiskSetAside, fmt.Sprintf("it is known only by its slot, and may be disk %s, moved", v.mayBe(d))
 	case v.withheld[d.ID] != "":
 		out.State, out.Reason = DiskSetAside, v.withheld[d.ID]
+	case v.takeable(d) && v.isAllocated(d.ID):
+		out.State, out.Reason = DiskPooled, "a ResourceClaim has been allocated it"
 	case v.takeable(d):
 		out.State, out.Reason = DiskPooled, fmt.Sprintf("Pool %q can give it out", out.Pool)
 	default:
@@ -150,6 +154,9 @@ func (v *View) describeRecord(record ledger.Disk) (DiskState, string) {
 		return DiskWiping, fmt.Sprintf("it is being wiped (%d%%)", min(100, record.WipedBytes/max(1, record.SizeBytes/100)))
 	case record.Owner == ledger.Owner{}:
 		return DiskKept, "it keeps its last tenant's data"
+	}
+	if t := record.Tenancy; t.Name != "" {
+		return DiskHeld, fmt.Sprintf("it is held by ResourceClaim %s/%s", t.Namespace, t.Name)
 	}
 	reason := "it is held by " + record.Owner.String()
 	if volume := v.state.Volumes[record.Owner.Volume]; volume.ClaimName != "" {

@@ -169,6 +169,7 @@ func (v *View) hand(record *ledger.Disk, owner ledger.Owner, directory string) e
 		}
 		return fmt.Errorf("disk %s is %w: %d of %d bytes are done", record.ID, ErrWiping, record.WipedBytes, record.SizeBytes)
 	}
+	record.Tenancy = ledger.Tenancy{}
 	record.Owner, record.PodDirectory, record.Content, record.AfterUse, record.ReservedAt = owner, directory, ledger.Used, afterUse, 0
 	return nil
 }

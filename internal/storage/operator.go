@@ -69,7 +69,7 @@ func (c *Core) condemn(ctx context.Context, d inventory.Disk) error {
 		return fmt.Errorf("%s is left alone: %s", d.Path, c.config.Inventory.Probe(ctx, d).Reason)
 	case part != "":
 		return fmt.Errorf("%s is %w as part of %s", d.Path, ErrInUse, part)
-	case record.Owner.Volume != "", record.Owner.UID != "" && !gone(record.PodDirectory):
+	case record.Owner.Volume != "", record.Owner.UID != "" && !gone(record.PodDirectory) && record.Tenancy.Stay != ledger.Ended:
 		return fmt.Errorf("%s is %w: %s", d.Path, ErrInUse, view.describe(d).Reason)
 	case record.Content == ledger.Wiping && record.Attachment == whole.Attachment(d):
 		return nil
@@ -81,6 +81,7 @@ func (c *Core) condemn(ctx context.Context, d inventory.Disk) error {
 	}
 	c.obstruct(d.ID, nil)
 	record = view.record(d.ID)
+	record.Tenancy = ledger.Tenancy{}
 	record.Owner, record.PodDirectory, record.ReservedAt, record.SetAside = ledger.Owner{}, "", 0, ""
 	record.Content, record.WipedBytes, record.SizeBytes, record.Attachment = ledger.Wiping, 0, d.SizeBytes, whole.Attachment(d)
 	if err := c.commit(func(state ledger.State) error { state.PutDisk(record); return nil }); err != nil {

@@ -120,6 +120,7 @@ func restore(state *ledger.State, owners ledger.Owners) {
 		}
 	}
 	for _, d := range owners.Disks {
+		d.Tenancy.Unformatted = false
 		_, ready := state.Volumes[d.Owner.Volume]
 		if d.Content != ledger.Used || d.Owner.Volume != "" && !ready {
 			d.Owner, d.ReservedAt, d.Content = ledger.Owner{}, 0, ledger.Used

@@ -43,9 +43,10 @@ func (v *View) wholeRoom(p v1alpha1.Pool) placement.Pool {
 			room.Wiping++
 		case spare:
 			room.Disks = append(room.Disks, placement.Disk{ID: string(d.ID), Bytes: d.SizeBytes, Kept: record.Content == ledger.Used})
+		case v.unallocated().spare(p.Name, d):
 		case record.Pool != p.Name || record.SetAside != "":
 			continue
-		case record.Owner.UID != "" && record.ReservedAt == 0 && gone(record.PodDirectory):
+		case record.Owner.UID != "" && record.ReservedAt == 0 && gone(record.PodDirectory), record.Tenancy.Stay == ledger.Ended:
 			room.Wiping++
 		}
 		room.CapacityBytes += d.SizeBytes
@@ -58,7 +59,7 @@ func (v *View) wholeRoom(p v1alpha1.Pool) placement.Pool {
 
 // spare says whether the disk is the Pool's to give, now or after its wipe.
 func (v *View) spare(pool string, d inventory.Disk) bool {
-	if p := v.poolOf(d.ID); p == nil || p.Name != pool {
+	if p := v.poolOf(d.ID); p == nil || p.Name != pool || v.isAllocated(d.ID) {
 		return false
 	}
 	record, recorded := v.state.Disks[d.ID]

@@ -26,7 +26,7 @@ func (c *Core) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.config.Inventory.Watch(ctx, c.follow) })
 	group.Go(func() error {
-		every(ctx, settlePeriod, func() { c.settle(ctx) })
+		every(ctx, settlePeriod, func() { c.settle(ctx); c.settleClaims(ctx) })
 		return nil
 	})
 	group.Go(func() error {

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
@@ -21,6 +23,7 @@ type View struct {
 	verdicts  map[inventory.DiskID]inventory.Verdict
 	obstacles map[inventory.DiskID]error
 	withheld  map[inventory.DiskID]string
+	allocated sets.Set[string]
 	// core is nil in a View from Look.
 	core *Core
 	// rebuilt says that state is not the ledger's, but what would replace it.
@@ -33,7 +36,7 @@ func (c *Core) View() *View {
 	defer c.mu.Unlock()
 	return &View{
 		survey: c.survey, config: c.config, state: c.ledger.State(), core: c,
-		verdicts: maps.Clone(c.verdicts), obstacles: maps.Clone(c.obstacles), withheld: c.withheld,
+		verdicts: maps.Clone(c.verdicts), obstacles: maps.Clone(c.obstacles), withheld: c.withheld, allocated: c.allocated,
 	}
 }
 

@@ -61,6 +61,8 @@ type config struct {
 type spec struct {
 	name   string
 	groups []group
+	// claimed offers it through DRA, and not as a resource limit.
+	claimed bool
 }
 
 // group describes host files that a container gets together. It has paths or usb.

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"berth.io/berth/api/v1alpha1"
 )
 
 func parseFile(name string, text []byte) (config, error) {
@@ -65,6 +67,12 @@ func readSpec(v value) (s spec) {
 		"name": func(v value) {
 			if s.name = v.text(); len(validation.IsDNS1123Label(s.name)) > 0 {
 				v.failf("%q must be at most 63 lower-case letters, digits and inner dashes", s.name)
+			}
+		},
+		"via": func(v value) {
+			door := v1alpha1.Door(v.text())
+			if s.claimed = door == v1alpha1.DoorDRA; !s.claimed && door != v1alpha1.DoorDevicePlugin {
+				v.failf("%q must be DevicePlugin or DRA", door)
 			}
 		},
 		"groups": func(v value) { v.list(func(v value) { s.groups = append(s.groups, readGroup(v)) }) },

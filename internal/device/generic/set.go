@@ -27,6 +27,9 @@ type Options struct {
 	// never offered, nor its partitions, nor what contains it or is built on it.
 	// Calls are concurrent. Call Set.Refresh when the answers change.
 	Owned func(blockdev.Number) bool
+	// OnClaimable, if set, is given the devices that are offered through DRA,
+	// whenever they may have changed. It must not block.
+	OnClaimable func([]Claimable)
 	// Sys and Dev default to /sys and /dev.
 	Sys, Dev string
 	Log      *slog.Logger
@@ -39,6 +42,7 @@ type Set struct {
 	guard   guard
 	log     *slog.Logger
 	refresh chan struct{}
+	offer   func([]Claimable)
 
 	config config
 	// rejected is the fault of the file, if it has one, as last logged.
@@ -63,6 +67,7 @@ func New(o Options) (*Set, error) {
 		guard:   guard{host{cmp.Or(o.Sys, "/sys"), cmp.Or(o.Dev, "/dev")}, o.Owned},
 		log:     cmp.Or(o.Log, slog.Default()),
 		refresh: make(chan struct{}, 1),
+		offer:   o.OnClaimable,
 		config:  c,
 		plugins: map[string]*plugin{},
 	}, nil
@@ -120,8 +125,14 @@ func (s *Set) reconcile(watcher *watch.Watcher) error {
 	if s.reload(); !slices.Equal(followed, s.globs()) {
 		err = watcher.Follow(s.globs()...)
 	}
+	if s.offer != nil {
+		s.offer(s.claimables())
+	}
 	wanted := map[string]bool{}
 	for _, d := range s.config.devices {
+		if d.claimed {
+			continue
+		}
 		resource := s.config.resource(d)
 		if wanted[resource] = true; s.plugins[resource] == nil {
 			s.plugins[resource] = newPlugin(resource, s.dir, s.guard, s.log)

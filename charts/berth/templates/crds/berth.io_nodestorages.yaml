@@ -59,6 +59,13 @@ spec:
           spec:
             description: NodeStorageSpec holds requests to the agent.
             properties:
+              allocated:
+                description: |-
+                  Allocated names the devices that ResourceClaims have been allocated, which
+                  the other doors then leave alone. The controller writes it.
+                items:
+                  type: string
+                type: array
               contested:
                 description: |-
                   Contested are the disks that other nodes' Pools select too, and that no
@@ -77,6 +84,40 @@ spec:
                   - node
                   type: object
                 type: array
+              drains:
+                description: Drains are the disks to empty. Each request is tried
+                  once.
+                items:
+                  description: DrainRequest asks for a disk of an lvm pool to be emptied,
+                    taken out of the pool and zeroed.
+                  properties:
+                    cancel:
+                      description: Cancel asks instead for a drain to stop, and for
+                        the disk to take volumes again.
+                      type: boolean
+                    disk:
+                      description: Disk is the disk's identity.
+                      minLength: 1
+                      type: string
+                    id:
+                      description: ID tells this request from all others.
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                    storageUID:
+                      description: StorageUID is the UID of the NodeStorage, so that
+                        a copy restored from a backup drains nothing.
+                      type: string
+                  required:
+                  - disk
+                  - id
+                  - storageUID
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-map-keys:
+                - id
+                x-kubernetes-list-type: map
               wipes:
                 description: Wipes are the disks to erase. Each request is tried once.
                 items:
@@ -191,6 +232,7 @@ spec:
                       enum:
                       - CSI
                       - DevicePlugin
+                      - DRA
                       type: string
                     holderUID:
                       description: HolderUID is the holder behind any other door,
@@ -236,6 +278,25 @@ spec:
                   - state
                   type: object
                 type: array
+              drains:
+                description: |-
+                  Drains answers the requests in the spec. Done means that the drain has been
+                  accepted: the disk's own state shows its progress.
+                items:
+                  description: WipeStatus answers the WipeRequest with that ID.
+                  properties:
+                    id:
+                      type: string
+                    message:
+                      type: string
+                    state:
+                      description: WipeState is how far a WipeRequest has come.
+                      type: string
+                  required:
+                  - id
+                  - state
+                  type: object
+                type: array
               nodeName:
                 description: NodeName is the node on which the agent runs.
                 type: string
@@ -255,9 +316,11 @@ spec:
                       format: int64
                       type: integer
                     disks:
-                      description: Disks are a whole pool's free disks.
+                      description: Disks are a whole pool's free disks, or the room
+                        on each of an lvm pool's.
                       items:
-                        description: FreeDisk is a disk that a whole pool can give.
+                        description: FreeDisk is a disk that a whole pool can give,
+                          or the room on one of an lvm pool.
                         properties:
                           bytes:
                             format: int64
@@ -268,6 +331,10 @@ spec:
                             description: Kept means that it holds its last tenant's
                               data, so no claim gets it.
                             type: boolean
+                          spread:
+                            description: Spread lists, separated by spaces, the keys
+                              of the spread claims that are on it.
+                            type: string
                         required:
                         - bytes
                         - id
@@ -283,8 +350,27 @@ spec:
                       format: int64
                       type: integer
                     kind:
-                      description: Kind is "file" or "whole".
+                      description: Kind is "file", "whole" or "lvm".
                       type: string
+                    lvm:
+                      description: LVM is set in an lvm pool.
+                      properties:
+                        span:
+                          description: Span lets a volume take what it needs of several
+                            disks.
+                          type: boolean
+                        stripes:
+                          description: Stripes is the number of disks that each volume
+                            takes an equal part of, or zero.
+                          type: integer
+                        unitBytes:
+                          description: UnitBytes is what every size is rounded up
+                            to a multiple of.
+                          format: int64
+                          type: integer
+                      required:
+                      - unitBytes
+                      type: object
                     name:
                       type: string
                     problem:
@@ -303,11 +389,15 @@ spec:
                         enum:
                         - CSI
                         - DevicePlugin
+                        - DRA
                         type: string
                       type: array
+                    warning:
+                      description: Warning says why it gives less than it might.
+                      type: string
                     wiping:
-                      description: Wiping counts the disks that will be free once
-                        they are wiped.
+                      description: Wiping counts the disks, or deleted volumes, that
+                        will be free once they are wiped.
                       type: integer
                   required:
                   - kind

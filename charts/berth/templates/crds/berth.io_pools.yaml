@@ -63,10 +63,10 @@ spec:
           metadata:
             type: object
           spec:
-            description: PoolSpec sets exactly one of File and Whole.
+            description: PoolSpec sets exactly one of File, Whole and LVM.
             properties:
               disks:
-                description: Disks selects the disks of a whole pool.
+                description: Disks selects the disks of a whole or lvm pool.
                 properties:
                   allowUnrecognizedData:
                     description: |-
@@ -131,8 +131,8 @@ spec:
                 - message: select disks by paths, type, minSize, maxSize, model or
                     serial
                   rule: has(self.paths) && size(self.paths) > 0 || has(self.type)
-                    || has(self.minSize) || has(self.maxSize) || self.?model.orValue('')
-                    != '' || self.?serial.orValue('') != ''
+                    || has(self.minSize) || has(self.maxSize) || self.?model.orValue("")
+                    != "" || self.?serial.orValue("") != ""
                 - message: maxSize must not be below minSize
                   rule: '!has(self.minSize) || !has(self.maxSize) || !quantity(string(self.minSize)).isGreaterThan(quantity(string(self.maxSize)))'
               file:
@@ -169,6 +169,61 @@ spec:
                 required:
                 - directory
                 type: object
+              lvm:
+                description: LVM carves volumes out of the disks, or of an existing
+                  volume group.
+                properties:
+                  span:
+                    description: Span lets a volume go on from one disk to the next.
+                    type: boolean
+                  stripes:
+                    description: Stripes spreads each volume evenly over that many
+                      disks.
+                    maximum: 64
+                    minimum: 2
+                    type: integer
+                  thin:
+                    description: Thin gives volumes their blocks as they are written,
+                      and makes snapshots instant.
+                    properties:
+                      fillLimit:
+                        description: |-
+                          FillLimit is the percentage of written blocks at which an overcommitted
+                          disk takes no new volume, and its volumes are reported. The default is 85.
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                      overcommit:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: |-
+                          Overcommit is how many times its disks' size the volumes and snapshots may
+                          add up to, from 1 to 100. The default is 1. Quote a fraction: "1.5".
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be from 1 to 100
+                          rule: '!quantity(string(self)).isLessThan(quantity(''1''))
+                            && !quantity(string(self)).isGreaterThan(quantity(''100''))'
+                    type: object
+                  volumeGroup:
+                    description: |-
+                      VolumeGroup names an existing group to use in place of disks. berth never
+                      extends or removes it, and leaves its other volumes alone.
+                    maxLength: 32
+                    pattern: ^[a-zA-Z0-9+_][a-zA-Z0-9+_.-]*$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: set at most one of span and stripes
+                  rule: '!has(self.stripes) || !self.?span.orValue(false)'
+                - message: 'only thin.overcommit and thin.fillLimit can change: add
+                    another Pool'
+                  rule: self.?volumeGroup.orValue("") == oldSelf.?volumeGroup.orValue("")
+                    && has(self.thin) == has(oldSelf.thin) && self.?stripes.orValue(0)
+                    == oldSelf.?stripes.orValue(0) && self.?span.orValue(false) ==
+                    oldSelf.?span.orValue(false)
               nodeSelector:
                 description: NodeSelector limits the Pool to matching nodes. Unset,
                   it applies to all.
@@ -228,8 +283,8 @@ spec:
                   afterUse:
                     description: |-
                       AfterUse says what happens to a disk between two pods that asked by
-                      resource limit. It is required unless Via is just CSI. The disk of a
-                      deleted claim is always wiped.
+                      resource limit or ResourceClaim. It is required unless Via is just CSI. The
+                      disk of a deleted PersistentVolumeClaim is always wiped.
                     enum:
                     - Wipe
                     - Keep
@@ -245,6 +300,7 @@ spec:
                       enum:
                       - CSI
                       - DevicePlugin
+                      - DRA
                       type: string
                     maxItems: 8
                     type: array
@@ -256,21 +312,25 @@ spec:
                   rule: has(self.afterUse) || self.via.all(door, door == 'CSI')
             type: object
             x-kubernetes-validations:
-            - message: set exactly one of file and whole
-              rule: has(self.file) != has(self.whole)
+            - message: set exactly one of file, whole and lvm
+              rule: '[has(self.file), has(self.whole), has(self.lvm)].exists_one(set,
+                set)'
             - message: a file pool uses a directory, not disks
               rule: '!has(self.file) || !has(self.disks)'
             - message: select disks by paths, type, minSize, maxSize, model or serial
               rule: '!has(self.whole) || has(self.disks)'
-            - message: 'a Pool cannot change between file and whole: add another Pool'
-              rule: has(self.file) == has(oldSelf.file)
+            - message: set exactly one of disks and lvm.volumeGroup
+              rule: '!has(self.lvm) || has(self.disks) != has(self.lvm.volumeGroup)'
+            - message: 'a Pool cannot change between file, whole and lvm: add another
+                Pool'
+              rule: has(self.file) == has(oldSelf.file) && has(self.lvm) == has(oldSelf.lvm)
         required:
         - spec
         type: object
         x-kubernetes-validations:
         - message: metadata.name must be at most 63 lower-case letters, digits and
             '-'
-          rule: '!format.dns1123Label().validate(self.metadata.name).hasValue()'
+          rule: size(self.metadata.name) <= 63 && !self.metadata.name.contains('.')
     served: true
     storage: true
     subresources: {}

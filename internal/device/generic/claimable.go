@@ -1,0 +1,62 @@
+package generic
+
+import (
+	"strings"
+)
+
+// maxClaimables bounds the devices that a node publishes in ResourceSlices.
+const maxClaimables = 4096
+
+// Claimable is one share of a device that is offered through DRA.
+type Claimable struct {
+	// Name is a DNS label that lasts as long as the device's paths do.
+	Name string
+	// Resource is the name that the configuration gives the device.
+	Resource string
+	Files    []File
+	// Check says why a container cannot be given it now.
+	Check func() error
+}
+
+// File is a device node or mount that a container gets.
+type File struct {
+	HostPath, ContainerPath string
+	// Permissions are a device node's.
+	Permissions     string
+	Mount, ReadOnly bool
+}
+
+func (s *Set) claimables() (all []Claimable) {
+	for _, d := range s.config.devices {
+		if !d.claimed {
+			continue
+		}
+		named := map[string]bool{}
+		for _, b := range s.guard.discover(d) {
+			if s.guard.check(b) != nil {
+				continue
+			}
+			share := s.claimable(d, b)
+			for replica := range min(b.count, maxClaimables-len(all)) {
+				share.Name = strings.TrimRight(d.name[:min(len(d.name), 40)], "-") + "-" + b.id(replica)[:20]
+				if !named[share.Name] {
+					all, named[share.Name] = append(all, share), true
+				}
+			}
+		}
+	}
+	return all
+}
+
+func (s *Set) claimable(d spec, b bundle) Claimable {
+	c := Claimable{Resource: d.name, Check: func() error {
+		if err := s.guard.check(b); err != nil {
+			return err
+		}
+		return b.fault()
+	}}
+	for _, f := range b.files {
+		c.Files = append(c.Files, File{f.hostPath, f.containerPath(), f.permissions, f.mount, f.readOnly})
+	}
+	return c
+}

@@ -1,0 +1,139 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	draapi "k8s.io/kubelet/pkg/apis/dra/v1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/storage"
+)
+
+const (
+	// patience is how long one call waits for a disk that is on its way back.
+	patience = 5 * time.Second
+	// reviewPeriod is how often idle claims are looked up, unless something has changed.
+	reviewPeriod = 30 * time.Second
+	// reviewPause keeps a burst of changes from becoming a burst of look-ups.
+	reviewPause = time.Second
+)
+
+func (d *Driver) prepare(ctx context.Context, ref *draapi.Claim) (devices []*draapi.Device, _ error) {
+	claim, err := d.options.Objects.ResourceClaim(ctx, ref.GetNamespace(), ref.GetName())
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("read the claim: %w", err)
+	case string(claim.UID) != ref.GetUid():
+		return nil, errors.New("the claim has been replaced by another of its name")
+	case claim.Status.Allocation == nil:
+		return nil, errors.New("the claim is not allocated")
+	}
+	parts, err := d.plan(ctx, claim)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.grant(ctx, claim, parts); err != nil {
+		return nil, err
+	}
+	for _, p := range parts {
+		if p.fsType != "" {
+			if err := d.mount(claim.UID, p); err != nil {
+				return nil, fmt.Errorf("mount disk %s: %w", p.disk.ID, err)
+			}
+		}
+		devices = append(devices, &draapi.Device{
+			RequestNames: []string{p.request}, PoolName: d.options.NodeName, DeviceName: p.name,
+			CdiDeviceIds: []string{cdiKind + "=" + cdiName(claim.UID, p.name)},
+		})
+	}
+	return devices, d.describe(claim.UID, parts)
+}
+
+func (d *Driver) grant(ctx context.Context, claim *resourceapi.ResourceClaim, parts []part) error {
+	request := storage.ResourceClaim{
+		UID: claim.UID, Namespace: claim.Namespace, Name: claim.Name, Disks: map[inventory.DiskID]string{},
+		Lasting: claim.Annotations[v1alpha1.AllocateAnnotation] == v1alpha1.AllocateImmediately,
+	}
+	for _, consumer := range claim.Status.ReservedFor {
+		if consumer.Resource == "pods" {
+			request.Pods = append(request.Pods, consumer.UID)
+		}
+	}
+	for _, p := range parts {
+		if p.disk != nil {
+			request.Disks[p.disk.ID] = p.fsType
+		}
+	}
+	for giveUp := time.After(patience); ; {
+		changed := d.core.Changed()
+		// A caller that gives up must not leave a filesystem half made, again and again.
+		err := d.core.GrantClaim(context.WithoutCancel(ctx), request)
+		if !errors.Is(err, storage.ErrInUse) && !errors.Is(err, storage.ErrWiping) {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-giveUp:
+			return err
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
+
+// unprepare needs neither the claim nor its disks, so a pod can always end.
+func (d *Driver) unprepare(ctx context.Context, ref *draapi.Claim) error {
+	uid := types.UID(ref.GetUid())
+	if err := errors.Join(d.forget(uid), unmount(mountDir(string(d.kubelet), uid))); err != nil {
+		return err
+	}
+	return d.core.VacateClaim(ctx, uid)
+}
+
+// keepEnding lets go of the disks of idle claims that are no longer allocated them.
+func (d *Driver) keepEnding(ctx context.Context) {
+	for ctx.Err() == nil {
+		changed := d.core.Changed()
+		var due <-chan time.Time
+		for _, disk := range d.core.View().Claimables() {
+			if disk.Tenancy.Stay != ledger.Idle {
+				continue
+			}
+			due = time.After(reviewPeriod)
+			if err := d.review(ctx, disk); err != nil && ctx.Err() == nil {
+				d.log.Warn("cannot tell whether a claim has ended", "claim", disk.Tenancy.Namespace+"/"+disk.Tenancy.Name, "error", err)
+			}
+		}
+		for _, wait := range []struct {
+			changed <-chan struct{}
+			due     <-chan time.Time
+		}{{nil, time.After(reviewPause)}, {changed, due}} {
+			select {
+			case <-wait.changed:
+			case <-wait.due:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (d *Driver) review(ctx context.Context, disk storage.Claimable) error {
+	claim, err := d.options.Objects.ResourceClaim(ctx, disk.Tenancy.Namespace, disk.Tenancy.Name)
+	if err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	if err == nil && claim.UID == disk.Owner.UID && claim.Status.Allocation != nil &&
+		slices.ContainsFunc(claim.Status.Allocation.Devices.Results, func(r resourceapi.DeviceRequestAllocationResult) bool { return r.Device == disk.ID.Short() }) {
+		return nil
+	}
+	return d.core.EndClaim(ctx, disk.Owner.UID)
+}

@@ -1,0 +1,30 @@
+package ledger
+
+// Stay is how far a ResourceClaim's hold on a disk has come.
+type Stay string
+
+// The stays.
+const (
+	// Prepared means that pods may be using the disk.
+	Prepared Stay = "Prepared"
+	// Idle means that no pod is, and that the disk waits for the claim's next one.
+	Idle Stay = "Idle"
+	// Ended means that the disk is released as soon as the claim's pods have gone.
+	Ended Stay = "Ended"
+)
+
+// Tenancy is what is known of the ResourceClaim that holds a disk. On a disk
+// that keeps a claim's data, only FSType remains.
+type Tenancy struct {
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+	Stay      Stay   `json:"stay,omitempty"`
+	// Lasting means that the claim keeps the disk between pods.
+	Lasting bool `json:"lasting,omitempty"`
+	// Pods has the UIDs of the pods that the disk was prepared for, with spaces between.
+	Pods string `json:"pods,omitempty"`
+	// FSType is the filesystem that berth gave the disk. It is empty once anyone has had it raw.
+	FSType string `json:"fsType,omitempty"`
+	// Unformatted means that the filesystem has never been made.
+	Unformatted bool `json:"unformatted,omitempty"`
+}

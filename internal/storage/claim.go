@@ -1,0 +1,149 @@
+package storage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/units"
+)
+
+// ResourceClaim is a request for the disks that a ResourceClaim was allocated.
+type ResourceClaim struct {
+	UID             types.UID
+	Namespace, Name string
+	// Pods are those that it is reserved for.
+	Pods []types.UID
+	// Lasting keeps the disks after VacateClaim, until EndClaim.
+	Lasting bool
+	// Disks has the filesystem of each disk, which is empty for a raw one.
+	Disks map[inventory.DiskID]string
+}
+
+func claimOwner(uid types.UID) ledger.Owner { return ledger.Owner{Door: v1alpha1.DoorDRA, UID: uid} }
+
+// claimLock is a key of volumeLocks that no volume can have.
+func claimLock(uid types.UID) string { return "/" + string(uid) }
+
+// GrantClaim makes a ResourceClaim the only holder of all its disks or none,
+// durably, formats those that need it, and points their links at them. Granting
+// again keeps the data. It fails with ErrInUse or ErrWiping while a disk is on
+// its way back from an earlier claim, and with ErrUnavailable, ErrInvalid or ErrMissing.
+func (c *Core) GrantClaim(ctx context.Context, claim ResourceClaim) error {
+	unlock, err := c.volumeLocks.take(ctx, claimLock(claim.UID))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	var ids []inventory.DiskID
+	for id := range claim.Disks {
+		ids = append(ids, id)
+	}
+	err = c.take(ctx, ids, func(view *View) error {
+		for _, id := range ids {
+			record, err := view.lease(claim, id)
+			if err != nil {
+				return err
+			}
+			view.state.PutDisk(record)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	failpoint.CreateReserved.Reach()
+	for _, id := range ids {
+		if err := c.formatClaimed(ctx, id); err != nil {
+			return err
+		}
+	}
+	if err := c.mirror(ctx); err != nil {
+		return err
+	}
+	for _, id := range ids {
+		err = errors.Join(err, c.link(id))
+	}
+	return err
+}
+
+// lease returns a disk's record as it is once the claim has it.
+func (v *View) lease(claim ResourceClaim, id inventory.DiskID) (ledger.Disk, error) {
+	record, fsType := v.record(id), claim.Disks[id]
+	if record.Owner != claimOwner(claim.UID) {
+		if err := v.checkLeasable(record, fsType); err != nil {
+			return record, err
+		}
+		record.Tenancy = ledger.Tenancy{FSType: fsType, Unformatted: fsType != "" && record.Content == ledger.Blank}
+		record.Owner, record.Content, record.AfterUse = claimOwner(claim.UID), ledger.Used, v.afterUse(record)
+	} else if record.Tenancy.FSType != fsType {
+		return record, fmt.Errorf("%w parameters: the claim has disk %s as %s, and that cannot change", ErrInvalid, id, cmp.Or(record.Tenancy.FSType, "a raw device"))
+	}
+	pods := slices.DeleteFunc(strings.Fields(record.Tenancy.Pods), v.config.podGone)
+	for _, pod := range claim.Pods {
+		if volumeName.MatchString(string(pod)) && !slices.Contains(pods, string(pod)) {
+			pods = append(pods, string(pod))
+		}
+	}
+	slices.Sort(pods)
+	t := &record.Tenancy
+	t.Namespace, t.Name, t.Stay, t.Lasting, t.Pods = claim.Namespace, claim.Name, ledger.Prepared, claim.Lasting, strings.Join(pods, " ")
+	return record, nil
+}
+
+func (v *View) checkLeasable(record ledger.Disk, fsType string) error {
+	d, err := v.snapshot.Find(record.ID)
+	switch least := (placement.Demand{FSType: fsType}).Size(); {
+	case err != nil:
+		return fmt.Errorf("disk %s is %w: %w", record.ID, ErrUnavailable, err)
+	case record.Owner.Door == v1alpha1.DoorDRA:
+		return fmt.Errorf("%s is %w: %s", d.Path, ErrInUse, v.describe(d).Reason)
+	case !v.opens(v1alpha1.DoorDRA, record.Pool) || !v.unallocated().spare(record.Pool, d):
+		return fmt.Errorf("%s is %w by DRA: %s", d.Path, ErrUnavailable, v.describe(d).Reason)
+	case record.Content == ledger.Wiping:
+		return fmt.Errorf("disk %s is %w: %d of %d bytes are done", record.ID, ErrWiping, record.WipedBytes, record.SizeBytes)
+	case fsType != "" && d.SizeBytes < least:
+		return fmt.Errorf("%w parameters: %s needs %s, and %s has %s", ErrInvalid, fsType, units.Bytes(least), d.Path, units.Bytes(d.SizeBytes))
+	case fsType != "" && record.Content == ledger.Used && record.Tenancy.FSType != fsType:
+		// What a tenant wrote raw is neither formatted over nor handed to the kernel to mount.
+		return fmt.Errorf("%s is %w as %s: it keeps its last tenant's data, in another form", d.Path, ErrUnavailable, fsType)
+	}
+	return nil
+}
+
+func (c *Core) formatClaimed(ctx context.Context, id inventory.DiskID) error {
+	unlock, err := c.diskLocks.take(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	record := c.ledger.State().Disks[id]
+	if !record.Tenancy.Unformatted {
+		return nil
+	}
+	if err := c.whole.Create(ctx, ledger.Volume{Disk: id, SizeBytes: record.SizeBytes, FSType: record.Tenancy.FSType}); err != nil {
+		return fmt.Errorf("format disk %s: %w", id, err)
+	}
+	return c.editDisk(id, func(d *ledger.Disk) { d.Tenancy.Unformatted = false })
+}
+
+// UseClaimed calls use with the device of a disk that a claim holds. Until it
+// returns, that path leads to no other disk.
+func (c *Core) UseClaimed(id inventory.DiskID, use func(path string) error) error {
+	device, err := c.whole.Attach(ledger.Volume{Disk: id})
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	return use(device.Name())
+}

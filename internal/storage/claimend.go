@@ -1,0 +1,97 @@
+package storage
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/ledger"
+)
+
+// VacateClaim records that the kubelet is done with a ResourceClaim. Unless it is
+// Lasting, each of its disks is released once its pods' directories are gone and
+// nothing has the disk open. A claim that holds nothing is no error.
+func (c *Core) VacateClaim(ctx context.Context, uid types.UID) error {
+	return c.moveOn(ctx, uid, func(t *ledger.Tenancy) {
+		if t.Stay = ledger.Ended; t.Lasting {
+			t.Stay = ledger.Idle
+		}
+	})
+}
+
+// EndClaim lets go of the disks that a Lasting claim has kept since VacateClaim.
+func (c *Core) EndClaim(ctx context.Context, uid types.UID) error {
+	return c.moveOn(ctx, uid, func(t *ledger.Tenancy) {
+		if t.Stay == ledger.Idle {
+			t.Stay, t.Lasting = ledger.Ended, false
+		}
+	})
+}
+
+func (c *Core) moveOn(ctx context.Context, uid types.UID, edit func(*ledger.Tenancy)) error {
+	unlock, err := c.volumeLocks.take(ctx, claimLock(uid))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return c.commit(func(state ledger.State) error {
+		for _, record := range state.Disks {
+			if record.Owner == claimOwner(uid) {
+				edit(&record.Tenancy)
+				state.PutDisk(record)
+			}
+		}
+		return nil
+	})
+}
+
+func (c Config) podGone(uid string) bool {
+	return c.KubeletDir != "" && gone(filepath.Join(c.KubeletDir, "pods", uid))
+}
+
+// settleClaims releases the disks of the claims that have ended.
+func (c *Core) settleClaims(ctx context.Context) {
+	for id, record := range c.ledger.State().Disks {
+		if record.Tenancy.Stay != ledger.Ended {
+			continue
+		}
+		if unlock, busy := c.volumeLocks.try(claimLock(record.Owner.UID)); busy == nil {
+			c.obstruct(id, c.releaseClaimed(ctx, id, record.Owner))
+			unlock()
+		}
+	}
+}
+
+func (c *Core) releaseClaimed(ctx context.Context, id inventory.DiskID, owner ledger.Owner) error {
+	unlock, err := c.diskLocks.take(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	record := c.ledger.State().Disks[id]
+	if record.Owner != owner || record.Tenancy.Stay != ledger.Ended {
+		return nil
+	}
+	if pods := slices.DeleteFunc(strings.Fields(record.Tenancy.Pods), c.config.podGone); len(pods) > 0 {
+		return fmt.Errorf("the kubelet still has the directory of pod %s", pods[0])
+	}
+	if _, err := c.whole.Vacate(ctx, record); err != nil {
+		return err
+	}
+	// A disk that was never formatted was blank, so there is nothing to keep.
+	if c.View().afterUse(record) == v1alpha1.AfterUseWipe || record.Tenancy.Unformatted {
+		record.Content, record.Tenancy.FSType = ledger.Wiping, ""
+	}
+	record.Owner, record.Tenancy = ledger.Owner{}, ledger.Tenancy{FSType: record.Tenancy.FSType}
+	if err := c.commit(func(state ledger.State) error { state.PutDisk(record); return nil }); err != nil {
+		return err
+	}
+	c.startWipes()
+	return c.link(id)
+}
