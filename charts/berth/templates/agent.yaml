@@ -1,5 +1,6 @@
 {{- /* Chart.yaml's kubeVersion would also refuse a server built from source, which reports 0.0.0. */}}
-{{- if semverCompare ">=1.0.0-0 <1.34.0-0" .Capabilities.KubeVersion.Version }}
+{{- $minor := regexFind "^[0-9]+" .Capabilities.KubeVersion.Minor | int }}
+{{- if and (gt $minor 0) (lt $minor 34) }}
 {{- fail (print "berth needs Kubernetes 1.34 or later, not " .Capabilities.KubeVersion.Version) }}
 {{- end }}
 {{- $root := clean .Values.agent.root }}
