@@ -16,6 +16,11 @@ type Cluster interface {
 	PersistentVolumeClaim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error)
 	PersistentVolume(ctx context.Context, name string) (*corev1.PersistentVolume, error)
 	CSIDriver(ctx context.Context, name string) (*storagev1.CSIDriver, error)
+	// Services returns those whose addresses the pod's containers get as variables.
+	Services(ctx context.Context, pod *corev1.Pod) ([]*corev1.Service, error)
+	// Token returns a current token of the pod's service account. It is called
+	// about once a minute for each projection.
+	Token(ctx context.Context, pod *corev1.Pod, projection *corev1.ServiceAccountTokenProjection) (string, error)
 
 	// UpdatePodStatus records pod.Status. It is called again after an error.
 	UpdatePodStatus(ctx context.Context, pod *corev1.Pod) error

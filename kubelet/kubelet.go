@@ -54,6 +54,8 @@ type Options struct {
 	// ClusterDNS holds the addresses of the resolvers that know Services. Without
 	// them, every pod uses the machine's.
 	ClusterDNS []string
+	// ClusterDomain defaults to cluster.local.
+	ClusterDomain string
 	// Dormant pods are left as an earlier kubelet left them.
 	Dormant []types.UID
 	// StopPodsOnExit, if set, is asked as Run ends whether to stop the pods gracefully
@@ -105,11 +107,11 @@ func New(ctx context.Context, options Options) (*Kubelet, error) {
 	k.drivers = csiclient.NewDrivers(k.wakeWaiting)
 	k.node = &worker.Node{
 		Dir: options.KubeletDir, HostIP: podnet.HostIP(), Allocatable: machineResources(options.KubeletDir),
-		ClusterDNS: options.ClusterDNS,
-		Cluster:    options.Cluster, Admit: k.admit, Vacated: k.wakeWaiting, Log: options.Logger,
+		Names:   podnet.Names{Servers: options.ClusterDNS, Domain: options.ClusterDomain},
+		Cluster: options.Cluster, Admit: k.admit, Vacated: k.wakeWaiting, Log: options.Logger,
 	}
 	k.node.Volumes = volume.New(volume.Config{
-		KubeletDir: options.KubeletDir, Objects: options.Cluster, Drivers: k.drivers, Allocatable: k.node.Allocatable, Log: options.Logger,
+		KubeletDir: options.KubeletDir, Objects: options.Cluster, Token: options.Cluster.Token, Drivers: k.drivers, Allocatable: k.node.Allocatable, Log: options.Logger,
 	})
 	var err error
 	if k.node.Devices, err = devices.New(devices.Config{Dir: dir.DevicePlugins(), OnChange: k.wakeWaiting, Log: options.Logger}); err != nil {
@@ -133,6 +135,7 @@ func (o *Options) complete() (err error) {
 		return errors.New("a kubelet needs a KubeletDir, a RuntimeEndpoint and a Cluster")
 	}
 	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.ClusterDomain = cmp.Or(o.ClusterDomain, "cluster.local")
 	o.RuntimeEndpoint = strings.TrimPrefix(o.RuntimeEndpoint, "unix://")
 	if o.Nodename == "" {
 		if o.Nodename, err = os.Hostname(); err != nil {

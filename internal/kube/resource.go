@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -170,6 +171,11 @@ func (r Resource[T]) delete(ctx context.Context, object T, grace *int64) error {
 		return nil
 	}
 	return IgnoreNotFound(err)
+}
+
+// Token asks for a token of a service account.
+func (c *Client) Token(ctx context.Context, namespace, account string, spec authenticationv1.TokenRequestSpec) (*authenticationv1.TokenRequest, error) {
+	return c.tokens.do(ctx, c.tokens.In(namespace).request("POST").Name(account).SubResource("token").Body(&authenticationv1.TokenRequest{Spec: spec}))
 }
 
 // IgnoreNotFound returns err, unless it says that an object does not exist.

@@ -9,13 +9,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/podspec/check"
 )
 
 // ValidateClaim is Validate for a PersistentVolumeClaim or its template, at root.
 func ValidateClaim(claim *corev1.PersistentVolumeClaim, root *field.Path) field.ErrorList {
 	var v validator
-	v.Add(refusedFields(reflect.ValueOf(claim.Spec), root.Child("spec"))...)
+	v.Add(refusedFields(reflect.ValueOf(claim.Spec), root.Child("spec"), classify)...)
 	v.claim(claim.Annotations, &claim.Spec, root)
 	return v.Errs
 }
@@ -38,6 +39,20 @@ func (v *validator) claim(annotations map[string]string, spec *corev1.Persistent
 	}
 	v.Optional(path.Child("storageClassName"), ptr.Deref(spec.StorageClassName, ""), content.IsDNS1123Subdomain)
 	check.OneOf(&v.List, path.Child("volumeMode"), spec.VolumeMode, corev1.PersistentVolumeFilesystem, corev1.PersistentVolumeBlock)
+	v.dataSource(spec, path)
+}
+
+func (v *validator) dataSource(spec *corev1.PersistentVolumeClaimSpec, path *field.Path) {
+	at := path.Child("dataSource")
+	if local, ref := spec.DataSource, spec.DataSourceRef; ref != nil {
+		at = path.Child("dataSourceRef")
+		v.Forbid(at, local != nil && (local.Kind != ref.Kind || local.Name != ref.Name), "it differs from dataSource; keep one")
+	}
+	if source, err := placement.DataSourceOf(&corev1.PersistentVolumeClaim{Spec: *spec}); err != nil {
+		v.Add(Refuse(at, err.Error()))
+	} else if source != nil {
+		v.Require(at.Child("name"), source.Name != "", "")
+	}
 }
 
 func (v *validator) ephemeral(volume corev1.Volume, path *field.Path) {

@@ -87,12 +87,15 @@ func containerClasses(name string) (classes, bool) {
 	switch name {
 	case "Container":
 		return classes{
-			implemented: `name image command args workingDir ports envFrom env resources restartPolicy volumeMounts
-				volumeDevices livenessProbe readinessProbe startupProbe lifecycle terminationMessagePath
+			implemented: `name image command args workingDir ports envFrom env resources restartPolicy restartPolicyRules
+				volumeMounts volumeDevices livenessProbe readinessProbe startupProbe lifecycle terminationMessagePath
 				terminationMessagePolicy imagePullPolicy securityContext stdin stdinOnce tty`,
 			ignored: "resizePolicy",
-			refused: refusals{"restartPolicyRules": {"", "restarts do not depend on the exit code; use the pod's restartPolicy"}},
 		}, true
+	case "ContainerRestartRule":
+		return classes{implemented: "exitCodes", refused: refusals{"action": {"Restart", "a rule restarts only its own container; use Restart"}}}, true
+	case "ContainerRestartRuleOnExitCodes":
+		return implemented("operator values")
 	case "ContainerPort":
 		return implemented("name hostPort containerPort protocol hostIP")
 	case "EnvVar":
@@ -246,17 +249,18 @@ func volumeClasses(name string) (classes, bool) {
 	case "PersistentVolumeClaimTemplate":
 		return implemented("metadata spec")
 	case "PersistentVolumeClaimSpec":
-		source := refusal{"", "this version cannot clone or restore, so the volume would start empty; remove it"}
 		return classes{
-			implemented: "accessModes resources storageClassName volumeMode",
+			implemented: "accessModes resources storageClassName volumeMode dataSource dataSourceRef",
 			refused: refusals{
-				"dataSource":                source,
-				"dataSourceRef":             source,
 				"selector":                  {"{}", "a claim gets a new volume, never an existing one; remove it"},
 				"volumeName":                {"", "a claim gets a new volume, never an existing one; remove it"},
 				"volumeAttributesClassName": {"", "volumes have no attributes to change; remove it"},
 			},
 		}, true
+	case "TypedLocalObjectReference":
+		return implemented("apiGroup kind name")
+	case "TypedObjectReference":
+		return classes{implemented: "apiGroup kind name", refused: refusals{"namespace": {"", "a data source is in its claim's namespace; remove it"}}}, true
 	case "VolumeResourceRequirements":
 		return implemented("requests limits")
 	}

@@ -70,7 +70,7 @@ func TestEveryRefusedFieldIsRefusedByNameWithAFix(t *testing.T) {
 			if rule.except == "true" {
 				value.FieldByIndex(f.Index).Elem().SetBool(false)
 			}
-			errs := refusedFields(value, nil)
+			errs := refusedFields(value, nil, classify)
 			if len(errs) != 1 || errs[0].Field != jsonName(f) || !strings.Contains(rule.advice, "; ") {
 				t.Errorf("%s.%s: got %v, want one refusal with a reason and a fix", typ, f.Name, errs)
 			}

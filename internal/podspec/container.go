@@ -42,6 +42,22 @@ func (v *validator) containers(path *field.Path) {
 	}
 }
 
+func (v *validator) restarts(c *corev1.Container, path *field.Path) {
+	check.OneOf(&v.List, path.Child("restartPolicy"), c.RestartPolicy,
+		corev1.ContainerRestartPolicyAlways, corev1.ContainerRestartPolicyOnFailure, corev1.ContainerRestartPolicyNever)
+	v.Require(path.Child("restartPolicy"), c.RestartPolicy != nil || len(c.RestartPolicyRules) == 0, "restartPolicyRules need a policy to fall back on")
+	v.Forbid(path.Child("restartPolicyRules"), len(c.RestartPolicyRules) > 20, "at most 20 rules are allowed")
+	for i, rule := range c.RestartPolicyRules {
+		at := path.Child("restartPolicyRules").Index(i)
+		v.Require(at.Child("action"), rule.Action != "", "use Restart")
+		if v.Require(at.Child("exitCodes"), rule.ExitCodes != nil, "") {
+			check.OneOf(&v.List, at.Child("exitCodes", "operator"), &rule.ExitCodes.Operator,
+				corev1.ContainerRestartRuleOnExitCodesOpIn, corev1.ContainerRestartRuleOnExitCodesOpNotIn)
+			v.Forbid(at.Child("exitCodes", "values"), len(rule.ExitCodes.Values) > 255, "at most 255 exit codes are allowed")
+		}
+	}
+}
+
 func (v *validator) container(c *corev1.Container, path *field.Path, names map[string]bool) {
 	v.Name(path.Child("name"), c.Name, content.IsDNS1123Label)
 	v.Unique(path.Child("name"), c.Name, names)
@@ -51,6 +67,7 @@ func (v *validator) container(c *corev1.Container, path *field.Path, names map[s
 	check.OneOf(&v.List, path.Child("imagePullPolicy"), &c.ImagePullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
 	check.OneOf(&v.List, path.Child("terminationMessagePolicy"), &c.TerminationMessagePolicy,
 		corev1.TerminationMessageReadFile, corev1.TerminationMessageFallbackToLogsOnError)
+	v.restarts(c, path)
 	v.environment(c, path)
 	v.mounts(c, path)
 	v.resources(c.Resources, path.Child("resources"))

@@ -17,24 +17,16 @@ import (
 // Unsupported names every field of spec that berth can neither honour nor
 // safely ignore. It accepts a spec with or without its defaults.
 func Unsupported(spec *corev1.PodSpec, path *field.Path) field.ErrorList {
-	errs := refusedFields(reflect.ValueOf(spec), path)
+	return unsupported(spec, path, classify)
+}
+
+func unsupported(spec *corev1.PodSpec, path *field.Path, classify func(reflect.Type) classes) field.ErrorList {
+	errs := refusedFields(reflect.ValueOf(spec), path, classify)
 	errs = append(errs, machineSysctls(spec.SecurityContext, path.Child("securityContext"))...)
 	for c, at := range Containers(spec, path) {
 		errs = append(errs, refusedCapabilities(c.SecurityContext, at.Child("securityContext"))...)
 		errs = append(errs, hugePages(c.Resources.Limits, at.Child("resources", "limits"))...)
 		errs = append(errs, hugePages(c.Resources.Requests, at.Child("resources", "requests"))...)
-	}
-	for i, c := range spec.InitContainers {
-		if c.RestartPolicy != nil && *c.RestartPolicy != corev1.ContainerRestartPolicyAlways {
-			errs = append(errs, Refuse(path.Child("initContainers").Index(i).Child("restartPolicy"),
-				"an init container follows the pod's policy; remove it, or use Always for a sidecar"))
-		}
-	}
-	for i, c := range spec.Containers {
-		if c.RestartPolicy != nil {
-			errs = append(errs, Refuse(path.Child("containers").Index(i).Child("restartPolicy"),
-				"app containers share one policy; set restartPolicy on the pod"))
-		}
 	}
 	return errs
 }
@@ -56,11 +48,11 @@ func hugePages(list corev1.ResourceList, path *field.Path) (errs field.ErrorList
 
 // refusedFields walks the implemented fields under v. A field that classify
 // does not know is refused, so a new one can never be dropped silently.
-func refusedFields(v reflect.Value, path *field.Path) (errs field.ErrorList) {
+func refusedFields(v reflect.Value, path *field.Path, classify func(reflect.Type) classes) (errs field.ErrorList) {
 	v = reflect.Indirect(v)
 	if v.Kind() == reflect.Slice {
 		for i := range v.Len() {
-			errs = append(errs, refusedFields(v.Index(i), path.Index(i))...)
+			errs = append(errs, refusedFields(v.Index(i), path.Index(i), classify)...)
 		}
 		return errs
 	}
@@ -72,10 +64,10 @@ func refusedFields(v reflect.Value, path *field.Path) (errs field.ErrorList) {
 		name := jsonName(f)
 		switch rule, refused := class.refused[name]; {
 		case f.Anonymous && name == "":
-			errs = append(errs, refusedFields(value, path)...)
+			errs = append(errs, refusedFields(value, path, classify)...)
 		case isUnset(value) || lists(class.ignored, name):
 		case lists(class.implemented, name):
-			errs = append(errs, refusedFields(value, path.Child(name))...)
+			errs = append(errs, refusedFields(value, path.Child(name), classify)...)
 		case !refused:
 			errs = append(errs, Refuse(path.Child(name), "the field is newer than this version; remove it"))
 		case !lists(rule.except, spelling(value)):

@@ -2,6 +2,7 @@ package standalone
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 
@@ -62,6 +63,13 @@ func (c *cluster) CSIDriver(_ context.Context, name string) (*storagev1.CSIDrive
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false), FSGroupPolicy: new(storagev1.FileFSGroupPolicy)},
 	}, nil
+}
+
+// Services returns none: pods find them by name.
+func (c *cluster) Services(context.Context, *corev1.Pod) ([]*corev1.Service, error) { return nil, nil }
+
+func (c *cluster) Token(context.Context, *corev1.Pod, *corev1.ServiceAccountTokenProjection) (string, error) {
+	return "", errors.New("no API server issues tokens")
 }
 
 // UpdatePodStatus syncs only what a restart could not find out again: that a pod

@@ -14,8 +14,10 @@ import (
 
 // ContainerSpec is what one run of a container is made from.
 type ContainerSpec struct {
-	Sandbox       SandboxSpec
-	SandboxID     string
+	Sandbox   SandboxSpec
+	SandboxID string
+	// TargetID, if set, is the run whose PID namespace this one joins.
+	TargetID      string
 	Container     *corev1.Container
 	Attempt       uint32
 	Image         Image
@@ -43,6 +45,9 @@ func (r *Runtime) CreateContainer(ctx context.Context, spec ContainerSpec) (stri
 	security, err := containerSecurity(pod, c, spec.Image, spec.SeccompDir)
 	if err != nil {
 		return "", ConfigError{err}
+	}
+	if spec.TargetID != "" {
+		security.NamespaceOptions.Pid, security.NamespaceOptions.TargetId = runtimeapi.NamespaceMode_TARGET, spec.TargetID
 	}
 	config := &runtimeapi.ContainerConfig{
 		Metadata: &runtimeapi.ContainerMetadata{Name: c.Name, Attempt: spec.Attempt},

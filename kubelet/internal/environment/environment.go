@@ -29,10 +29,13 @@ type Objects interface {
 	Secret(ctx context.Context, namespace, name string) (*corev1.Secret, error)
 }
 
-// Build returns the container's variables: envFrom, then env, the later
-// winning. The pod's status must already hold its own and its node's addresses.
-func Build(ctx context.Context, objects Objects, pod *corev1.Pod, container *corev1.Container, allocatable corev1.ResourceList) (Variables, error) {
+// Build returns the container's variables: those of the services, envFrom, then
+// env, the later winning. The pod's status must already hold its own and its node's addresses.
+func Build(ctx context.Context, objects Objects, pod *corev1.Pod, container *corev1.Container, allocatable corev1.ResourceList, services ...*corev1.Service) (Variables, error) {
 	b := builder{objects: objects, pod: pod, container: container, allocatable: allocatable, read: map[source]map[string]string{}}
+	for _, service := range services {
+		b.variables.link(service)
+	}
 	for i, from := range container.EnvFrom {
 		if err := b.addAll(ctx, from); err != nil {
 			return Variables{}, fmt.Errorf("envFrom[%d]: %w", i, err)

@@ -9,23 +9,24 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// conditions returns the kubelet's conditions for status, then those that others have set.
+// conditions returns the kubelet's conditions for status.
 func conditions(pod *corev1.Pod, s State, status corev1.PodStatus, now time.Time) []corev1.PodCondition {
 	_, hasSandbox := s.Sandbox()
 	containers := containersReady(pod, status)
-	all := []corev1.PodCondition{
+	return []corev1.PodCondition{
 		verdict{holds: hasSandbox}.condition(pod, corev1.PodReadyToStartContainers, now),
 		initialized(pod, s, status).condition(pod, corev1.PodInitialized, now),
 		gated(pod, containers).condition(pod, corev1.PodReady, now),
 		containers.condition(pod, corev1.ContainersReady, now),
 		verdict{holds: true}.condition(pod, corev1.PodScheduled, now),
 	}
-	for _, old := range pod.Status.Conditions {
-		if _, ours := find(all, old.Type); !ours {
-			all = append(all, old)
-		}
-	}
-	return all
+}
+
+// kubelets reports whether a condition is one that conditions returns.
+func kubelets(c corev1.PodCondition) bool {
+	return slices.Contains([]corev1.PodConditionType{
+		corev1.PodReadyToStartContainers, corev1.PodInitialized, corev1.PodReady, corev1.ContainersReady, corev1.PodScheduled,
+	}, c.Type)
 }
 
 type verdict struct {

@@ -34,7 +34,8 @@ func Next(pod *corev1.Pod, s State) Plan {
 		}
 		return Plan{NewSandbox: true}
 	}
-	var plan Plan
+	// An ephemeral container runs once, even beside an init container that is stuck.
+	plan := Plan{Start: slices.DeleteFunc(ephemeral(pod), func(c *corev1.Container) bool { return s.hasRun(c.Name) })}
 	passed := initPassed(pod, s)
 	for i := range pod.Spec.InitContainers {
 		c := &pod.Spec.InitContainers[i]
@@ -75,6 +76,14 @@ func Outcome(pod *corev1.Pod, s State) corev1.PodPhase {
 		}
 	}
 	return outcome
+}
+
+// Interrupted returns the last phase of a pod that was stopped for good.
+func Interrupted(pod *corev1.Pod, s State) corev1.PodPhase {
+	if slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return !s.Last(c.Name).succeeded() }) {
+		return corev1.PodFailed
+	}
+	return corev1.PodSucceeded
 }
 
 // appRestarts is restarts for an app container, which a new image replaces under any policy.

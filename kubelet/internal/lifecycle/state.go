@@ -112,14 +112,26 @@ func IsSidecar(c *corev1.Container) bool {
 	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
 }
 
-// Container finds an init or app container by name, or returns nil.
+// Container finds a container of any kind by name, or returns nil.
 func Container(pod *corev1.Pod, name string) *corev1.Container {
 	for c := range Containers(pod) {
 		if c.Name == name {
 			return c
 		}
 	}
+	for _, c := range ephemeral(pod) {
+		if c.Name == name {
+			return c
+		}
+	}
 	return nil
+}
+
+func ephemeral(pod *corev1.Pod) (containers []*corev1.Container) {
+	for i := range pod.Spec.EphemeralContainers {
+		containers = append(containers, (*corev1.Container)(&pod.Spec.EphemeralContainers[i].EphemeralContainerCommon))
+	}
+	return containers
 }
 
 // Containers yields the init containers, then the app containers.

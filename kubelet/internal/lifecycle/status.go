@@ -59,9 +59,27 @@ func Status(pod *corev1.Pod, s State, p Progress, now time.Time) corev1.PodStatu
 		}
 		status.ContainerStatuses = append(status.ContainerStatuses, containerStatus(pod, c, s, p))
 	}
+	for _, c := range ephemeral(pod) {
+		cs := containerStatus(pod, c, s, p)
+		cs.Ready, cs.Started = false, nil
+		status.EphemeralContainerStatuses = append(status.EphemeralContainerStatuses, cs)
+	}
 	status.Phase = cmp.Or(p.Phase, phase)
 	status.Conditions = conditions(pod, s, status, now)
-	return status
+	return WithOthers(status, pod.Status)
+}
+
+// WithOthers returns the kubelet's own status with what others have written in
+// the stored one. A stored status that has ended is final.
+func WithOthers(own, stored corev1.PodStatus) corev1.PodStatus {
+	if stored.Phase == corev1.PodSucceeded || stored.Phase == corev1.PodFailed {
+		own.Phase = stored.Phase
+	}
+	own.ResourceClaimStatuses, own.ExtendedResourceClaimStatus = stored.ResourceClaimStatuses, stored.ExtendedResourceClaimStatus
+	own.Conditions = slices.Concat(
+		slices.DeleteFunc(slices.Clone(own.Conditions), func(c corev1.PodCondition) bool { return !kubelets(c) }),
+		slices.DeleteFunc(slices.Clone(stored.Conditions), kubelets))
+	return own
 }
 
 // podIPs keeps the last addresses of a pod that is ending or has ended.

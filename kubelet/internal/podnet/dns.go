@@ -21,9 +21,16 @@ const maxNameservers = 3
 // HostFiles is the machine's filesystem.
 func HostFiles() fs.FS { return os.DirFS("/") }
 
+// Names is how a cluster names its pods and Services.
+type Names struct {
+	// Servers resolve the cluster's names. With none, pods use the machine's resolvers.
+	Servers []string
+	Domain  string
+}
+
 // DNS returns the pod's resolver configuration: the cluster's servers, the machine's
 // or none, as its dnsPolicy says, and then its own dnsConfig.
-func DNS(pod *corev1.Pod, host fs.FS, clusterDNS ...string) (*runtimeapi.DNSConfig, error) {
+func (n Names) DNS(pod *corev1.Pod, host fs.FS) (*runtimeapi.DNSConfig, error) {
 	config := new(runtimeapi.DNSConfig)
 	if pod.Spec.DNSPolicy != corev1.DNSNone {
 		var err error
@@ -32,9 +39,9 @@ func DNS(pod *corev1.Pod, host fs.FS, clusterDNS ...string) (*runtimeapi.DNSConf
 		}
 	}
 	policy := pod.Spec.DNSPolicy
-	if len(clusterDNS) > 0 && (policy == corev1.DNSClusterFirstWithHostNet || policy == corev1.DNSClusterFirst && !pod.Spec.HostNetwork) {
-		searches := []string{pod.Namespace + ".svc." + clusterDomain, "svc." + clusterDomain, clusterDomain}
-		config = &runtimeapi.DNSConfig{Servers: slices.Clone(clusterDNS), Searches: union(searches, config.Searches), Options: []string{"ndots:5"}}
+	if len(n.Servers) > 0 && (policy == corev1.DNSClusterFirstWithHostNet || policy == corev1.DNSClusterFirst && !pod.Spec.HostNetwork) {
+		searches := []string{pod.Namespace + ".svc." + n.Domain, "svc." + n.Domain, n.Domain}
+		config = &runtimeapi.DNSConfig{Servers: slices.Clone(n.Servers), Searches: union(searches, config.Searches), Options: []string{"ndots:5"}}
 	}
 	if own := pod.Spec.DNSConfig; own != nil {
 		config.Servers = union(config.Servers, own.Nameservers)

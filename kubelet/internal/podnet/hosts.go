@@ -12,11 +12,9 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-const clusterDomain = "cluster.local"
-
 // Hostname returns the name that the pod's kernel reports.
-func Hostname(pod *corev1.Pod) string {
-	names := hostnames(pod)
+func (n Names) Hostname(pod *corev1.Pod) string {
+	names := n.hostnames(pod)
 	if ptr.Deref(pod.Spec.SetHostnameAsFQDN, false) {
 		return names[0]
 	}
@@ -24,17 +22,17 @@ func Hostname(pod *corev1.Pod) string {
 }
 
 // hostnames returns the pod's full name, if it has a subdomain, and its short one.
-func hostnames(pod *corev1.Pod) []string {
+func (n Names) hostnames(pod *corev1.Pod) []string {
 	short := cmp.Or(pod.Spec.Hostname, pod.Name)
 	short = strings.TrimRight(short[:min(len(short), validation.DNS1123LabelMaxLength)], "-.")
 	if pod.Spec.Subdomain == "" {
 		return []string{short}
 	}
-	return []string{strings.Join([]string{short, pod.Spec.Subdomain, pod.Namespace, "svc", clusterDomain}, "."), short}
+	return []string{strings.Join([]string{short, pod.Spec.Subdomain, pod.Namespace, "svc", n.Domain}, "."), short}
 }
 
 // Hosts returns the pod's /etc/hosts. Its status must hold its addresses.
-func Hosts(pod *corev1.Pod, host fs.FS) ([]byte, error) {
+func (n Names) Hosts(pod *corev1.Pod, host fs.FS) ([]byte, error) {
 	text := []byte("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")
 	if pod.Spec.HostNetwork {
 		machine, err := fs.ReadFile(host, "etc/hosts")
@@ -45,7 +43,7 @@ func Hosts(pod *corev1.Pod, host fs.FS) ([]byte, error) {
 		}
 	} else {
 		for _, address := range pod.Status.PodIPs {
-			text = fmt.Appendf(text, "%s\t%s\n", address.IP, strings.Join(hostnames(pod), "\t"))
+			text = fmt.Appendf(text, "%s\t%s\n", address.IP, strings.Join(n.hostnames(pod), "\t"))
 		}
 	}
 	for _, alias := range pod.Spec.HostAliases {

@@ -12,6 +12,8 @@ import (
 	"berth.io/berth/kubelet/internal/podnet"
 )
 
+var names = podnet.Names{Domain: "cluster.local"}
+
 func host(resolvConf string) fstest.MapFS {
 	return fstest.MapFS{
 		"etc/resolv.conf":                 {Data: []byte(resolvConf)},
@@ -37,7 +39,7 @@ func TestResolvers(t *testing.T) {
 		"behind a stub":            {stub, corev1.PodSpec{}, "[192.0.2.53] [a] []"},
 		"a stub that is reachable": {stub, corev1.PodSpec{HostNetwork: true}, "[127.0.0.53] [a] []"},
 	} {
-		config, err := podnet.DNS(&corev1.Pod{Spec: c.spec}, host(c.file))
+		config, err := names.DNS(&corev1.Pod{Spec: c.spec}, host(c.file))
 		if got := fmt.Sprint(config.GetServers(), config.GetSearches(), config.GetOptions()); err != nil || got != c.want {
 			t.Errorf("%s: got %s, %v; want %s", name, got, err, c.want)
 		}
@@ -47,7 +49,7 @@ func TestResolvers(t *testing.T) {
 func FuzzResolvConf(f *testing.F) {
 	f.Add("nameserver ::1\nnameserver 192.0.2.1\nsearch a b\noptions x:1 # y")
 	f.Fuzz(func(t *testing.T, file string) {
-		config, err := podnet.DNS(new(corev1.Pod), host(file))
+		config, err := names.DNS(new(corev1.Pod), host(file))
 		if err != nil || len(config.Servers) == 0 || len(config.Servers) > 3 || strings.ContainsAny(strings.Join(config.Searches, ""), "\n #") {
 			t.Errorf("got %v, %v", config, err)
 		}
@@ -59,16 +61,16 @@ func TestNames(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: strings.Repeat("a", 62) + "-tail"},
 		Status:     corev1.PodStatus{PodIPs: []corev1.PodIP{{IP: "192.0.2.9"}}},
 	}
-	if got := podnet.Hostname(pod); got != strings.Repeat("a", 62) {
+	if got := names.Hostname(pod); got != strings.Repeat("a", 62) {
 		t.Errorf("a long name gives %q", got)
 	}
 	pod.Spec = corev1.PodSpec{Hostname: "db", Subdomain: "set", SetHostnameAsFQDN: new(true)}
-	hosts, err := podnet.Hosts(pod, host(""))
-	if full := podnet.Hostname(pod); err != nil || full != "db.set.ns.svc.cluster.local" || !strings.HasSuffix(string(hosts), "192.0.2.9\t"+full+"\tdb\n") {
+	hosts, err := names.Hosts(pod, host(""))
+	if full := names.Hostname(pod); err != nil || full != "db.set.ns.svc.cluster.local" || !strings.HasSuffix(string(hosts), "192.0.2.9\t"+full+"\tdb\n") {
 		t.Errorf("got %q and %q, %v", full, hosts, err)
 	}
 	pod.Spec = corev1.PodSpec{HostNetwork: true, HostAliases: []corev1.HostAlias{{IP: "192.0.2.2", Hostnames: []string{"x"}}}}
-	if hosts, err := podnet.Hosts(pod, host("")); err != nil || string(hosts) != "192.0.2.1 machine\n192.0.2.2\tx\n" {
+	if hosts, err := names.Hosts(pod, host("")); err != nil || string(hosts) != "192.0.2.1 machine\n192.0.2.2\tx\n" {
 		t.Errorf("on the host's network: got %q, %v", hosts, err)
 	}
 }

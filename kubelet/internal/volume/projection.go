@@ -71,8 +71,12 @@ func (m *Manager) files(ctx context.Context, pod *corev1.Pod, volume *corev1.Pro
 			err = p.addSecret(ctx, m.config.Objects, pod.Namespace, source.Secret)
 		case source.DownwardAPI != nil:
 			err = p.addFields(pod, source.DownwardAPI.Items, m.config.Allocatable)
+		case source.ServiceAccountToken != nil && m.config.Token != nil:
+			var token string
+			token, err = m.config.Token(ctx, pod, source.ServiceAccountToken)
+			p.add(source.ServiceAccountToken.Path, []byte(token), nil)
 		case source != corev1.VolumeProjection{}:
-			err = errors.New("only configMap, secret and downwardAPI sources can be projected")
+			err = errors.New("only configMap, secret, downwardAPI and serviceAccountToken sources can be projected")
 		}
 		if err != nil {
 			return nil, err

@@ -36,6 +36,8 @@ type Config struct {
 	KubeletDir string
 	Objects    Objects
 	Drivers    *csiclient.Drivers
+	// Token, if set, returns a current token of the pod's service account.
+	Token func(context.Context, *corev1.Pod, *corev1.ServiceAccountTokenProjection) (string, error)
 	// Allocatable stands in for the limits that a pod does not set.
 	Allocatable corev1.ResourceList
 	Log         *slog.Logger

@@ -65,7 +65,7 @@ func (n *Node) SavedPod(uid types.UID) (*corev1.Pod, bool) {
 // returns their mounts.
 func (w *Worker) containerFiles(pod *corev1.Pod, c *corev1.Container, attempt uint32) ([]*runtimeapi.Mount, error) {
 	hosts, message := filepath.Join(w.node.Volumes.PodDir(w.uid), "etc-hosts"), w.messageFile(c.Name, attempt)
-	content, err := podnet.Hosts(pod, podnet.HostFiles())
+	content, err := w.node.Names.Hosts(pod, podnet.HostFiles())
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,14 @@ type Run struct {
 	Exited <-chan struct{}
 }
 
+// State returns what the runtime held of the pod when the worker last looked.
+// Nobody may change it.
+func (w *Worker) State() lifecycle.State {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.seen
+}
+
 // Runs returns the runs of a container that still exist, the newest first.
 func (w *Worker) Runs(container string) ([]Run, error) {
 	w.mu.Lock()

@@ -67,6 +67,10 @@ func (w *Worker) postStart(ctx context.Context, c *corev1.Container, id string, 
 }
 
 func (w *Worker) create(ctx context.Context, c *corev1.Container, attempt uint32, state lifecycle.State) (string, error) {
+	target, err := w.debugTarget(c, state)
+	if err != nil {
+		return "", err
+	}
 	image, err := w.image(ctx, c, state)
 	if err != nil {
 		return "", err
@@ -75,7 +79,7 @@ func (w *Worker) create(ctx context.Context, c *corev1.Container, attempt uint32
 	if err != nil {
 		return "", because(configError, fmt.Errorf("container %s: %w", c.Name, err))
 	}
-	spec.Image = image
+	spec.Image, spec.TargetID = image, target
 	id, err := w.node.Runtime.CreateContainer(ctx, spec)
 	if err == nil {
 		return id, nil
@@ -90,7 +94,11 @@ func (w *Worker) create(ctx context.Context, c *corev1.Container, attempt uint32
 func (w *Worker) containerSpec(ctx context.Context, c *corev1.Container, attempt uint32, state lifecycle.State) (cri.ContainerSpec, error) {
 	sandbox, _ := state.Sandbox()
 	pod := w.withStatus(state)
-	variables, err := environment.Build(ctx, w.node.Cluster, pod, c, w.node.Allocatable)
+	services, err := w.node.Cluster.Services(ctx, pod)
+	if err != nil {
+		return cri.ContainerSpec{}, fmt.Errorf("read the Services: %w", err)
+	}
+	variables, err := environment.Build(ctx, w.node.Cluster, pod, c, w.node.Allocatable, services...)
 	if err != nil {
 		return cri.ContainerSpec{}, err
 	}

@@ -1,9 +1,11 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"time"
@@ -63,6 +65,8 @@ func (w *Worker) suspend(ctx context.Context) error {
 		// A run that obeys its stop signal exits with 0, and would pass for a success.
 		for _, run := range interrupted {
 			err = errors.Join(err, w.node.Runtime.RemoveContainer(ctx, run.ID))
+			state.Runs = maps.Clone(state.Runs)
+			delete(state.Runs, run.Container)
 		}
 	}
 	if err != nil {
@@ -74,6 +78,10 @@ func (w *Worker) suspend(ctx context.Context) error {
 func (w *Worker) remove(ctx context.Context) error {
 	state, _, err := w.halt(ctx)
 	if err != nil {
+		return err
+	}
+	w.progress.Phase = cmp.Or(w.fate, lifecycle.Interrupted(w.pod, state))
+	if err := w.report(ctx, state); err != nil {
 		return err
 	}
 	for _, sandbox := range state.Sandboxes {

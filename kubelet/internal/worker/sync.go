@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.io/berth/internal/podspec"
 	"berth.io/berth/kubelet/internal/cri"
@@ -55,7 +54,7 @@ func (w *Worker) ending(state lifecycle.State) (corev1.PodPhase, lifecycle.Cause
 	if outcome := lifecycle.Outcome(w.pod, state); outcome != "" {
 		return outcome, lifecycle.Cause{}
 	}
-	if refused := podspec.Unsupported(&w.pod.Spec, field.NewPath("spec")); len(refused) > 0 && len(state.Runs) == 0 {
+	if refused := w.unsupported(nil); len(refused) > 0 && len(state.Runs) == 0 {
 		return corev1.PodFailed, lifecycle.Cause{Reason: "UnsupportedField", Message: refused.ToAggregate().Error()}
 	}
 	if seconds, start := w.pod.Spec.ActiveDeadlineSeconds, w.pod.Status.StartTime; seconds != nil && start != nil {
@@ -136,8 +135,8 @@ func (w *Worker) newSandbox(ctx context.Context, state lifecycle.State) error {
 }
 
 func (w *Worker) sandboxSpec(attempt uint32) (cri.SandboxSpec, error) {
-	dns, err := podnet.DNS(w.pod, podnet.HostFiles(), w.node.ClusterDNS...)
-	return cri.SandboxSpec{Pod: w.pod, Attempt: attempt, Hostname: podnet.Hostname(w.pod), DNS: dns, LogDir: w.logDir()}, err
+	dns, err := w.node.Names.DNS(w.pod, podnet.HostFiles())
+	return cri.SandboxSpec{Pod: w.pod, Attempt: attempt, Hostname: w.node.Names.Hostname(w.pod), DNS: dns, LogDir: w.logDir()}, err
 }
 
 // prune removes the runs that no status shows, and the sandboxes left empty.

@@ -15,6 +15,7 @@ import (
 	"berth.io/berth/kubelet/internal/cri"
 	"berth.io/berth/kubelet/internal/devices"
 	"berth.io/berth/kubelet/internal/lifecycle"
+	"berth.io/berth/kubelet/internal/podnet"
 	"berth.io/berth/kubelet/internal/volume"
 )
 
@@ -28,6 +29,7 @@ const (
 // Cluster is the part of the kubelet's cluster that a worker uses.
 type Cluster interface {
 	volume.Objects
+	Services(ctx context.Context, pod *corev1.Pod) ([]*corev1.Service, error)
 	UpdatePodStatus(ctx context.Context, pod *corev1.Pod) error
 	RecordEvent(pod *corev1.Pod, kind, reason, message string)
 }
@@ -37,7 +39,7 @@ type Node struct {
 	// Dir is the kubelet's directory.
 	Dir         string
 	HostIP      string
-	ClusterDNS  []string
+	Names       podnet.Names
 	Allocatable corev1.ResourceList
 	Runtime     *cri.Runtime
 	RuntimeName string
@@ -212,7 +214,7 @@ func (w *Worker) step() (g goal, err error) {
 	pod := *w.spec
 	g, w.interrupt = w.goal, cancel
 	w.mu.Unlock()
-	pod.Status = w.pod.Status
+	pod.Status = lifecycle.WithOthers(w.pod.Status, pod.Status)
 	w.pod, w.due = &pod, time.Now().Add(idle)
 
 	switch g {

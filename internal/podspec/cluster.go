@@ -1,0 +1,43 @@
+package podspec
+
+import (
+	"reflect"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// UnsupportedInCluster is Unsupported for a pod whose node has an API server.
+func UnsupportedInCluster(spec *corev1.PodSpec, path *field.Path) field.ErrorList {
+	errs := unsupported(spec, path, classifyInCluster)
+	for i, c := range spec.EphemeralContainers {
+		errs = append(errs, refusedCapabilities(c.SecurityContext, path.Child("ephemeralContainers").Index(i).Child("securityContext"))...)
+	}
+	return errs
+}
+
+// classifyInCluster adds what an API server gives a node. What it ignores is
+// the control plane's to carry out.
+func classifyInCluster(t reflect.Type) classes {
+	class := classify(t)
+	switch t.Name() {
+	case "PodSpec":
+		class.implemented += " ephemeralContainers readinessGates"
+		class.ignored += " schedulingGates schedulingGroup evictionResponders"
+	case "PodReadinessGate":
+		class.implemented = "conditionType"
+	case "EphemeralContainer":
+		class.implemented = "targetContainerName"
+	case "EphemeralContainerCommon":
+		return classify(reflect.TypeFor[corev1.Container]())
+	case "EphemeralVolumeSource":
+		class.ignored = "volumeClaimTemplate"
+	case "VolumeProjection":
+		class.implemented += " serviceAccountToken"
+		class.refused["clusterTrustBundle"] = refusal{"", "trust bundles are not read; mount a ConfigMap"}
+		class.refused["podCertificate"] = refusal{"", "certificates are not requested for pods; mount a Secret"}
+	case "ServiceAccountTokenProjection":
+		return classes{implemented: "audience expirationSeconds path", refused: refusals{"user": classify(reflect.TypeFor[corev1.KeyToPath]()).refused["user"]}}
+	}
+	return class
+}
