@@ -30,6 +30,7 @@ the next node adopts them.`,
 	}
 	config := nodeFlags(cmd)
 	listenFlag(cmd, &config.Agent)
+	sendPodFlags(cmd, &config.SendPod)
 	cmd.Flags().StringVar(&config.Manifests, "manifests", "", "keep the manifests in this `directory` applied")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := a.complete(config); err != nil {
@@ -71,7 +72,7 @@ func (a *app) complete(config *standalone.Config) (err error) {
 	if err := checkLabels(config.Labels); err != nil {
 		return err
 	}
-	if err := checkRuntimeFlags(config.Runtime); err != nil {
+	if err := errors.Join(checkRuntimeFlags(config.Runtime), control.BadInput(config.SendPod.Check())); err != nil {
 		return err
 	}
 	for _, dir := range []*string{&config.Agent.KubeletDir, &config.Manifests} {

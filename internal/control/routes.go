@@ -43,6 +43,8 @@ type Deletion struct {
 	Keys []manifest.Key
 	// GraceSeconds, if set, replaces the pods' own grace periods.
 	GraceSeconds *int64
+	// Source, if set, is the one that asks, and may not delete another's objects.
+	Source string
 	// Erase allows the claims among Keys to go, with their data.
 	Erase bool
 }

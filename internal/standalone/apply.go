@@ -2,6 +2,7 @@ package standalone
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
 )
 
@@ -27,6 +29,9 @@ func (n *Node) Apply(ctx context.Context, items store.Items) ([]control.Outcome,
 	var changed []manifest.Object
 	for _, object := range items {
 		key := manifest.KeyOf(object)
+		if err := checkOwner(stored[key], sourceOf(object)); err != nil {
+			return nil, err
+		}
 		next, verb := merge(stored[key], object)
 		outcomes = append(outcomes, control.Outcome{Key: key, Done: verb})
 		if verb != unchanged {
@@ -43,6 +48,9 @@ func (n *Node) Apply(ctx context.Context, items store.Items) ([]control.Outcome,
 	if err := n.setPools(ctx, all); err != nil {
 		return nil, control.BadInput(err)
 	}
+	if err := n.checkStorage(changed, all); err != nil {
+		return nil, errors.Join(control.BadInput(err), n.setPools(ctx, stored))
+	}
 	err := n.store.Update(func(objects store.Objects) error {
 		for _, object := range changed {
 			if old, ok := objects[manifest.KeyOf(object)].(*corev1.Pod); ok && old.UID == object.GetUID() {
@@ -54,6 +62,18 @@ func (n *Node) Apply(ctx context.Context, items store.Items) ([]control.Outcome,
 	})
 	n.reconcile(ctx)
 	return outcomes, err
+}
+
+// checkStorage refuses a growth, a snapshot or a copy that cannot be carried out.
+// A new claim may wait for room.
+func (n *Node) checkStorage(changed []manifest.Object, all store.Objects) error {
+	p := placer{machine: n.Machine, objects: all, room: n.agent.Room(), find: n.agent.Volume}
+	for _, object := range changed {
+		if errs := p.placeChange(object); len(errs) > 0 {
+			return fmt.Errorf("%s: %w", manifest.KeyOf(object), errs.ToAggregate())
+		}
+	}
+	return nil
 }
 
 const (
@@ -90,6 +110,8 @@ func merge(old, next manifest.Object) (manifest.Object, string) {
 			next.Spec.StorageClassName = was.Spec.StorageClassName
 		}
 		next.Spec.VolumeName = was.Spec.VolumeName
+	case *snapshot.VolumeSnapshot:
+		next.Status = old.(*snapshot.VolumeSnapshot).Status
 	}
 	next.SetUID(old.GetUID())
 	next.SetCreationTimestamp(old.GetCreationTimestamp())
@@ -111,6 +133,8 @@ func stamp[T manifest.Object](object T) T {
 		object.Status = corev1.PodStatus{Phase: corev1.PodPending}
 	case *corev1.PersistentVolumeClaim:
 		object.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending}
+	case *snapshot.VolumeSnapshot:
+		object.Status = snapshot.Status{}
 	case *batchv1.Job:
 		object.Status = batchv1.JobStatus{}
 	}

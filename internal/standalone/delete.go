@@ -11,13 +11,14 @@ import (
 
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/kubelet"
 )
 
 // Delete removes objects, all or none, and returns once their pods have left the
-// node. It keeps claims, unless the request says to erase them.
+// node. It keeps claims and snapshots, unless the request says to erase them.
 func (n *Node) Delete(ctx context.Context, request control.Deletion) ([]control.Outcome, error) {
 	outcomes, going, err := n.unstore(ctx, request)
 	for err == nil {
@@ -25,7 +26,7 @@ func (n *Node) Delete(ctx context.Context, request control.Deletion) ([]control.
 		if !slices.ContainsFunc(leaving, func(pod *corev1.Pod) bool { return slices.Contains(going, pod) }) {
 			n.changing.Lock()
 			defer n.changing.Unlock()
-			return outcomes, n.eraseClaims(ctx)
+			return outcomes, errors.Join(n.eraseClaims(ctx), n.eraseSnapshots(ctx))
 		}
 		select {
 		case <-left:
@@ -45,6 +46,9 @@ func (n *Node) unstore(ctx context.Context, request control.Deletion) (outcomes 
 	before, _ := n.cluster.departures()
 	err = n.store.Update(func(objects store.Objects) error {
 		for _, key := range request.Keys {
+			if err := checkOwner(objects[key], request.Source); err != nil {
+				return err
+			}
 			done, err := n.drop(objects, key, request.Erase, before)
 			if err != nil {
 				return err
@@ -83,6 +87,9 @@ func (n *Node) hurry(leaving []*corev1.Pod, graceSeconds int64) {
 
 func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving []*corev1.Pod) (string, error) {
 	object, exists := objects[key]
+	if s, ok := object.(*snapshot.VolumeSnapshot); ok {
+		return dropSnapshot(objects, s, erase), nil
+	}
 	claim, isClaim := object.(*corev1.PersistentVolumeClaim)
 	switch {
 	case !exists && slices.ContainsFunc(leaving, func(pod *corev1.Pod) bool { return manifest.KeyOf(pod) == key }):
@@ -157,6 +164,9 @@ func (n *Node) EraseVolume(ctx context.Context, name string) error {
 	if volume, bound := store.Get[*corev1.PersistentVolume](n.store.Snapshot(), "", name); bound {
 		claim := volume.Spec.ClaimRef
 		return fmt.Errorf("volume %s belongs to a claim; run: berth delete pvc %s -n %s --yes", name, claim.Name, claim.Namespace)
+	}
+	if s := holderOf(name, n.store.Snapshot()); s != nil {
+		return fmt.Errorf("volume %s is a VolumeSnapshot's; run: berth delete volumesnapshot %s -n %s --yes", name, s.Name, s.Namespace)
 	}
 	if _, err := n.agent.Volume(name); errors.Is(err, storage.ErrNotFound) {
 		return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -14,9 +15,6 @@ import (
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/standalone/store"
 )
-
-// fileAnnotation names the file that keeps an object applied.
-const fileAnnotation = "berth.io/manifest"
 
 const (
 	// settle is how long a directory must be quiet before it is read.
@@ -77,20 +75,11 @@ func (f *follower) look(ctx context.Context) (settled bool) {
 	}
 	settled = !slices.ContainsFunc(files, manifest.BeingWritten)
 	set, doubtful := f.read(files)
-	var items store.Items
-	for _, d := range set.Documents {
-		annotations := d.Object.GetAnnotations()
-		if annotations == nil {
-			annotations = map[string]string{}
-		}
-		annotations[fileAnnotation] = d.File
-		d.Object.SetAnnotations(annotations)
-		items = append(items, d.Object)
-	}
+	items := sourced(set, func(d manifest.Document) string { return fileSource + d.File })
 	outcomes, err := f.Apply(ctx, items)
 	if err == nil {
 		var removed []control.Outcome
-		removed, _, err = f.unstore(ctx, control.Deletion{Keys: f.abandoned(items.Objects(), doubtful)})
+		removed, _, err = f.unstore(ctx, control.Deletion{Keys: f.abandoned(items.Objects(), doubtful), Source: fileSource})
 		outcomes = append(outcomes, removed...)
 	}
 	if err != nil {
@@ -138,8 +127,8 @@ func (f *follower) read(files []string) (set *manifest.Set, doubtful []string) {
 func (f *follower) abandoned(present store.Objects, doubtful []string) (keys []manifest.Key) {
 	missing := map[manifest.Key]time.Time{}
 	for key, object := range f.store.Snapshot() {
-		file := object.GetAnnotations()[fileAnnotation]
-		if len(doubtful) > 0 || present[key] != nil || filepath.Dir(file) != f.dir || key.Kind == "PersistentVolumeClaim" {
+		file, filed := strings.CutPrefix(sourceOf(object), fileSource)
+		if len(doubtful) > 0 || present[key] != nil || !filed || filepath.Dir(file) != f.dir || object.GetOwnerReferences() != nil || holdsData(key.Kind) {
 			continue
 		}
 		since, known := f.missingSince[key]

@@ -24,6 +24,7 @@ import (
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/nodestack"
+	"berth.io/berth/internal/sendpod"
 	"berth.io/berth/internal/services"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/standalone/workload"
@@ -39,6 +40,8 @@ type Config struct {
 	Runtime nodestack.Runtime
 	// Manifests, if set, is a directory whose files are kept applied.
 	Manifests string
+	// SendPod is served on TCP if this says so, and on a socket under the root unless Transient.
+	SendPod sendpod.TCP
 	// Transient keeps pods, workloads, Services, ConfigMaps and Secrets in memory only,
 	// and leaves the stored pods dormant.
 	Transient bool
@@ -63,6 +66,8 @@ type Node struct {
 	// kubeletGone is closed once the kubelet has stopped.
 	kubeletGone chan struct{}
 
+	// sending comes before changing.
+	sending sync.Mutex
 	// changing makes changes take turns, and guards the rest.
 	changing sync.Mutex
 	// These are what the agent and the kubelet were last told.
@@ -71,6 +76,7 @@ type Node struct {
 	mountable []manifest.Object
 	// unclaimed is as unclaimed returns it.
 	unclaimed        map[manifest.Key]string
+	failedCopies     map[string]failure
 	lastTrouble      string
 	warnedOfServices bool
 }
@@ -94,7 +100,7 @@ func taken(root string) error {
 // is durable.ErrLocked.
 func Open(ctx context.Context, config Config) (*Node, error) {
 	n := &Node{
-		Machine: config.Machine, config: config, log: config.Log,
+		Machine: config.Machine, config: config, log: config.Log, failedCopies: map[string]failure{},
 		updates: make(chan kubelet.PodUpdate), roomChanged: make(chan struct{}, 1), kubeletGone: make(chan struct{}),
 	}
 	if err := n.open(ctx); err != nil {

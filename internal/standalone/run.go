@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
 
 	"berth.io/berth/internal/containerd"
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/nodestack"
+	"berth.io/berth/internal/sendpod"
 	"berth.io/berth/internal/socket"
 	"berth.io/berth/kubelet"
 )
@@ -43,6 +45,11 @@ func (n *Node) serve(ctx context.Context, body func(context.Context) error) erro
 	parts, ctx := errgroup.WithContext(ctx)
 	parts.Go(func() error { n.keepReconciling(ctx); return nil })
 	parts.Go(func() error { return socket.ServeHTTP(ctx, control.Socket(n.Root), n.routes()) })
+	if !n.config.Transient {
+		parts.Go(func() error {
+			return sendpod.Serve(ctx, filepath.Join(n.Root, "sendpod.sock"), n.config.SendPod, n.sendPod)
+		})
+	}
 	if n.config.Manifests != "" {
 		parts.Go(func() error { return n.follow(ctx, n.config.Manifests) })
 	}

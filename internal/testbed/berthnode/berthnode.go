@@ -155,9 +155,14 @@ func (b *Berth) StartDaemon(args ...string) *Berth {
 func (b *Berth) PID() int { return b.daemon.Process.Pid }
 
 // Stop ends the daemon with SIGTERM, which it must obey cleanly.
-func (b *Berth) Stop() {
+func (b *Berth) Stop() { b.t.Helper(); b.ask(syscall.SIGTERM) }
+
+// Detach ends the daemon with SIGUSR2, which leaves its pods running.
+func (b *Berth) Detach() { b.t.Helper(); b.ask(syscall.SIGUSR2) }
+
+func (b *Berth) ask(signal syscall.Signal) {
 	b.t.Helper()
-	if state := b.end(syscall.SIGTERM); !state.Success() {
+	if state := b.end(signal); !state.Success() {
 		b.t.Errorf("the daemon ended with %v", state)
 	}
 }
