@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -13,13 +14,14 @@ import (
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/units"
 )
 
 const (
-	claimKind  = "PersistentVolumeClaim"
-	volumeKind = "PersistentVolume"
+	claimKind    = "PersistentVolumeClaim"
+	volumeKind   = "PersistentVolume"
+	snapshotKind = "VolumeSnapshot"
 )
 
 // deletable is a kind, with the words for it besides its own name.
@@ -42,6 +44,8 @@ func deletables() []deletable {
 		{"Secret", []string{"secret"}, true},
 		{claimKind, []string{"pvc", "claim"}, true},
 		{volumeKind, []string{"volume", "pv"}, false},
+		{snapshotKind, []string{"volumesnapshot", "snapshot", "vs"}, true},
+		{"VolumeSnapshotClass", []string{"volumesnapshotclass", "vsclass", "volumesnapshotclasses"}, false},
 		{"StorageClass", []string{"storageclass", "sc", "storageclasses"}, false},
 		{"Pool", []string{"pool"}, false},
 	}
@@ -60,12 +64,12 @@ func (a *app) deleteCommand() *cobra.Command {
 		Short: "Delete objects from the running node",
 		Long: `Delete objects from the running node, and wait until their pods have stopped.
 
-Deleting by file keeps claims and their data. Only "pvc NAME --yes" erases a claim,
-and "volume NAME --yes" a volume that no claim is bound to.`,
+Deleting by file keeps claims, snapshots and their data. Only "pvc NAME --yes" erases a
+claim, "volumesnapshot NAME --yes" a snapshot, and "volume NAME --yes" what neither is bound to.`,
 		Example: "  berth delete -f app.yaml\n  berth delete pvc data-db-0 --yes",
 	}
 	files, namespace := filesFlag(cmd), namespaceFlag(cmd)
-	yes := cmd.Flags().Bool("yes", false, "erase the data of the claims or volumes that are named")
+	yes := cmd.Flags().Bool("yes", false, "erase the data of the claims, snapshots or volumes that are named")
 	grace := cmd.Flags().Int64("grace-period", -1, "the `seconds` that pods get to stop, in place of their own")
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 		if len(args) == 0 {
@@ -123,7 +127,7 @@ func parseKeys(args []string, namespace string) (keys []manifest.Key, err error)
 
 func (a *app) deleteNamed(ctx context.Context, request control.Deletion, yes bool) error {
 	kind := request.Keys[0].Kind
-	if kind == claimKind || kind == volumeKind {
+	if kind == claimKind || kind == volumeKind || kind == snapshotKind {
 		if err := a.confirmErasure(ctx, request.Keys, yes); err != nil {
 			return err
 		}
@@ -161,10 +165,17 @@ func (a *app) confirmErasure(ctx context.Context, keys []manifest.Key, yes bool)
 	}
 	for _, key := range keys {
 		name := key.Name
-		if claim, ok := store.Get[*corev1.PersistentVolumeClaim](state.Objects.Objects(), key.Namespace, key.Name); ok {
-			name = claim.Spec.VolumeName
+		switch object := state.Objects.Objects()[key].(type) {
+		case *corev1.PersistentVolumeClaim:
+			name = object.Spec.VolumeName
+		case *snapshot.VolumeSnapshot:
+			name = object.Status.BoundVolumeSnapshotContentName
 		}
-		if i := slices.IndexFunc(volumes, func(v agent.Volume) bool { return v.Name == name }); i >= 0 {
+		if i := slices.IndexFunc(volumes, func(v agent.Volume) bool { return v.Name == name }); i >= 0 && volumes[i].IsSnapshot() {
+			v := volumes[i]
+			fmt.Fprintf(a.stderr, "Snapshot %s/%s is volume %s in pool %q: %s, taken at %s.\n",
+				v.ClaimNamespace, v.ClaimName, v.Name, v.Pool, units.Bytes(v.SizeBytes), v.SnapshotTime.Format(time.RFC3339))
+		} else if i >= 0 {
 			v := volumes[i]
 			fmt.Fprintf(a.stderr, "Claim %s/%s has volume %s in pool %q: %s, of which %s is used.\n",
 				v.ClaimNamespace, v.ClaimName, v.Name, v.Pool, units.Bytes(v.SizeBytes), units.Bytes(v.UsedBytes))

@@ -11,7 +11,7 @@ import (
 )
 
 func (a *app) volumesCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "volumes", Short: "List volumes, with their use", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "volumes", Short: "List volumes and snapshots, with their use", Args: cobra.NoArgs}
 	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		volumes, err := agent.Volumes(cmd.Context(), a.root)
@@ -31,11 +31,12 @@ func (a *app) listVolumes(output format, volumes []agent.Volume, manyNodes bool)
 		c{title: "POOL", cell: func(v agent.Volume) string { return v.Pool }},
 		c{title: "SIZE", cell: func(v agent.Volume) string { return units.Bytes(v.SizeBytes) }},
 		c{title: "USED", cell: usedBytes},
-		c{title: "TYPE", cell: func(v agent.Volume) string { return cmp.Or(v.FSType, "block") }},
+		c{title: "TYPE", cell: volumeType},
 		c{title: "STATE", cell: func(v agent.Volume) string { return string(v.State) }},
 		c{title: "VOLUME", cell: func(v agent.Volume) string { return v.Name }},
 		c{title: "NODE", cell: func(v agent.Volume) string { return v.Node }, wide: !manyNodes},
 		c{title: "CLASS", cell: func(v agent.Volume) string { return v.Class }, wide: true},
+		c{title: "SOURCE", cell: func(v agent.Volume) string { return v.CopyOf }, wide: true},
 		c{title: "DISK", cell: func(v agent.Volume) string { return v.Disk }, wide: true},
 		c{title: "REASON", cell: func(v agent.Volume) string { return v.Reason }, wide: true},
 	)
@@ -46,4 +47,15 @@ func usedBytes(v agent.Volume) string {
 		return ""
 	}
 	return units.Bytes(v.UsedBytes)
+}
+
+func volumeType(v agent.Volume) string {
+	text := cmp.Or(v.FSType, "block")
+	if v.Encrypted {
+		text += "+luks"
+	}
+	if v.IsSnapshot() {
+		text += "-snapshot"
+	}
+	return text
 }

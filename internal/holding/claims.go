@@ -16,6 +16,9 @@ func (f Facts) byClaim() (all []Holding) {
 	}
 	users := claimUsers(f.Pods)
 	for _, v := range f.Volumes {
+		if v.IsSnapshot() {
+			continue
+		}
 		holders := users[types.NamespacedName{Namespace: v.ClaimNamespace, Name: v.ClaimName}]
 		if len(holders) == 0 {
 			holders = []Holder{{Namespace: v.ClaimNamespace}}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/snapshot"
 )
 
 // Object is a pointer to one of the kinds that New knows, with its TypeMeta set.
@@ -23,7 +24,7 @@ type Object interface {
 	runtime.Object
 }
 
-// Key identifies an object. Namespace is empty for a StorageClass or Pool.
+// Key identifies an object. Namespace is empty for a class or Pool.
 type Key struct {
 	Kind, Namespace, Name string
 }
@@ -60,6 +61,8 @@ func kinds() []kind {
 		{"Service", "v1", true, (*corev1.Service)(nil)},
 		{"PersistentVolumeClaim", "v1", true, (*corev1.PersistentVolumeClaim)(nil)},
 		{"StorageClass", "storage.k8s.io/v1", false, (*storagev1.StorageClass)(nil)},
+		{"VolumeSnapshot", snapshot.APIVersion, true, (*snapshot.VolumeSnapshot)(nil)},
+		{"VolumeSnapshotClass", snapshot.APIVersion, false, (*snapshot.VolumeSnapshotClass)(nil)},
 		{"Pool", v1alpha1.GroupVersion.String(), false, (*v1alpha1.Pool)(nil)},
 		{"Deployment", "apps/v1", true, (*appsv1.Deployment)(nil)},
 		{"ReplicaSet", "apps/v1", true, (*appsv1.ReplicaSet)(nil)},
@@ -97,7 +100,7 @@ const clusterKinds = `Namespace ServiceAccount Role RoleBinding ClusterRole Clus
 	CustomResourceDefinition APIService MutatingWebhookConfiguration ValidatingWebhookConfiguration
 	ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding MutatingAdmissionPolicy MutatingAdmissionPolicyBinding
 	FlowSchema PriorityLevelConfiguration CertificateSigningRequest Lease Event Node ControllerRevision PodTemplate
-	CSIDriver CSINode CSIStorageCapacity VolumeAttachment VolumeSnapshotClass
+	CSIDriver CSINode CSIStorageCapacity VolumeAttachment
 	ServiceMonitor PodMonitor PrometheusRule`
 
 func onlyClustersNeed(kind string) bool { return slices.Contains(strings.Fields(clusterKinds), kind) }
@@ -113,8 +116,8 @@ func unreadKind(name string) string {
 		return refused + "the kind is superseded; use a Deployment"
 	case "PersistentVolume":
 		return refused + "a claim gets a new volume from a Pool; use a hostPath volume for data that exists"
-	case "VolumeSnapshot", "VolumeSnapshotContent":
-		return refused + "this version takes no snapshots; remove it"
+	case "VolumeSnapshotContent":
+		return refused + "a snapshot lives in its volume's Pool; use a VolumeSnapshot"
 	case "ResourceClaim", "ResourceClaimTemplate", "DeviceClass", "ResourceSlice":
 		return refused + "this version has no DRA; ask for devices in resources.limits"
 	case "Kustomization":

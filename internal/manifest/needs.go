@@ -13,6 +13,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/snapshot"
 )
 
 // need is a reference to an object that must exist.
@@ -45,6 +46,10 @@ func needsOf(object Object) []need {
 	case *storagev1.StorageClass:
 		if pool := object.Parameters[v1alpha1.PoolParameter]; pool != "" && object.Provisioner == v1alpha1.CSIDriverName {
 			n.global("Pool", pool, field.NewPath("parameters").Key(v1alpha1.PoolParameter))
+		}
+	case *snapshot.VolumeSnapshot:
+		if class := object.Spec.VolumeSnapshotClassName; class != "" {
+			n.global("VolumeSnapshotClass", class, spec.Child("volumeSnapshotClassName"))
 		}
 	case *appsv1.StatefulSet:
 		claimTemplates = object.Spec.VolumeClaimTemplates

@@ -10,6 +10,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/poolspec"
+	"berth.io/berth/internal/snapshot"
 )
 
 // ValidateUpdate names the fields in which next may not differ from the stored
@@ -37,6 +38,9 @@ func ValidateUpdate(old, next Object) field.ErrorList {
 			pair{field.NewPath("parameters"), old.Parameters, next.Parameters},
 			pair{field.NewPath("reclaimPolicy"), old.ReclaimPolicy, next.ReclaimPolicy},
 			pair{field.NewPath("volumeBindingMode"), old.VolumeBindingMode, next.VolumeBindingMode})
+	case *snapshot.VolumeSnapshot:
+		return changed("a snapshot is taken once; restore the field, or use a new name",
+			pair{field.NewPath("spec", "source"), old.(*snapshot.VolumeSnapshot).Spec.Source, next.Spec.Source})
 	case *v1alpha1.Pool:
 		return poolspec.ValidateUpdate(old.(*v1alpha1.Pool), next)
 	case *appsv1.Deployment:
@@ -90,6 +94,10 @@ func claimUpdate(old, next *corev1.PersistentVolumeClaimSpec) field.ErrorList {
 		{spec.Child("accessModes"), old.AccessModes, next.AccessModes},
 		{spec.Child("volumeMode"), old.VolumeMode, next.VolumeMode},
 		{spec.Child("resources", "limits"), old.Resources.Limits, next.Resources.Limits},
+	}
+	// Leaving it out changes no data, and frees the manifest of a source that is gone.
+	if next.DataSource != nil || next.DataSourceRef != nil {
+		pairs = append(pairs, pair{spec.Child("dataSource"), old.DataSource, next.DataSource}, pair{spec.Child("dataSourceRef"), old.DataSourceRef, next.DataSourceRef})
 	}
 	if next.StorageClassName != nil {
 		pairs = append(pairs, pair{spec.Child("storageClassName"), old.StorageClassName, next.StorageClassName})

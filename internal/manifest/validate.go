@@ -19,6 +19,7 @@ import (
 	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/podspec/check"
 	"berth.io/berth/internal/poolspec"
+	"berth.io/berth/internal/snapshot"
 )
 
 type validator struct{ check.List }
@@ -40,6 +41,12 @@ func validate(object Object) field.ErrorList {
 		v.Add(podspec.ValidateClaim(object, nil)...)
 	case *storagev1.StorageClass:
 		v.storageClass(object)
+	case *snapshot.VolumeSnapshot:
+		source := object.Spec.Source
+		v.Forbid(spec.Child("source"), (source.PersistentVolumeClaimName == "") == (source.VolumeSnapshotContentName == ""),
+			"set either persistentVolumeClaimName or volumeSnapshotContentName")
+	case *snapshot.VolumeSnapshotClass:
+		v.snapshotClass(object)
 	case *v1alpha1.Pool:
 		v.Add(poolspec.Validate(object)...)
 	case *appsv1.Deployment:
@@ -137,4 +144,10 @@ func (v *validator) storageClass(c *storagev1.StorageClass) {
 	v.Forbid(field.NewPath("parameters"), len(c.Parameters) > 512 || size > 256<<10, "at most 512 parameters, of 256 KiB in all, are allowed")
 	check.OneOf(&v.List, field.NewPath("reclaimPolicy"), c.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
 	check.OneOf(&v.List, field.NewPath("volumeBindingMode"), c.VolumeBindingMode, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
+}
+
+func (v *validator) snapshotClass(c *snapshot.VolumeSnapshotClass) {
+	v.Require(field.NewPath("driver"), c.Driver != "", "use "+v1alpha1.CSIDriverName)
+	v.Forbid(field.NewPath("parameters"), c.Driver == v1alpha1.CSIDriverName && len(c.Parameters) > 0, "berth's snapshots have no parameters; remove them")
+	check.OneOf(&v.List, field.NewPath("deletionPolicy"), &c.DeletionPolicy, snapshot.Delete, snapshot.Retain)
 }

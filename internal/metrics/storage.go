@@ -27,9 +27,12 @@ func (s sink) pools(room placement.Node) {
 func (s sink) volumes(volumes []storage.Volume) {
 	for _, v := range volumes {
 		labels := prometheus.Labels{"volume": v.Name, "pool": v.Pool, "namespace": v.ClaimNamespace, "persistentvolumeclaim": v.ClaimName}
+		if v.IsSnapshot() {
+			labels["persistentvolumeclaim"] = ""
+		}
 		s.gauge("volume_size_bytes", "The volume's size.", float64(v.SizeBytes), labels)
 		s.gauge("volume_state", "1, for the volume's present state.", 1, with(labels, prometheus.Labels{"state": string(v.State)}))
-		if v.FSType != "" && v.State != storage.VolumeMissing {
+		if v.FSType != "" && !v.IsSnapshot() && v.State != storage.VolumeMissing {
 			s.gauge("volume_used_bytes", "What the volume's filesystem uses.", float64(v.UsedBytes), labels)
 		}
 	}

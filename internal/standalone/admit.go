@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/standalone/workload"
 )
@@ -29,13 +30,16 @@ func (m Machine) Admit(set *manifest.Set, stored store.Objects) error {
 	return problems.err()
 }
 
-// overlay returns the stored objects with the set's on top. A bound claim stays bound.
+// overlay returns the stored objects with the set's on top. A bound claim or snapshot stays bound.
 func overlay(stored store.Objects, set *manifest.Set) store.Objects {
 	all := stored.Clone()
 	for _, d := range set.Documents {
-		if claim, ok := all[manifest.KeyOf(d.Object)].(*corev1.PersistentVolumeClaim); !ok || claim.Spec.VolumeName == "" {
-			all.Put(d.Object)
+		object := d.Object
+		switch old := all[manifest.KeyOf(object)].(type) {
+		case *corev1.PersistentVolumeClaim, *snapshot.VolumeSnapshot:
+			object, _ = merge(old, object)
 		}
+		all.Put(object)
 	}
 	return all
 }
@@ -45,6 +49,11 @@ func conflicts(object manifest.Object, stored, all store.Objects) (errs field.Er
 	key, name := manifest.KeyOf(object), field.NewPath("metadata", "name")
 	if old, ok := stored[key]; ok {
 		errs = changeErrors(old, object)
+	}
+	if s, ok := object.(*snapshot.VolumeSnapshot); ok {
+		if err := checkSnapshot(s, all); err != nil {
+			errs = append(errs, field.Forbidden(field.NewPath("spec", "volumeSnapshotClassName"), err.Error()))
+		}
 	}
 	if !Runs(key.Kind) {
 		return errs
@@ -64,13 +73,10 @@ func conflicts(object manifest.Object, stored, all store.Objects) (errs field.Er
 func changeErrors(old, next manifest.Object) field.ErrorList {
 	was, isClaim := old.(*corev1.PersistentVolumeClaim)
 	switch {
-	case isClaim && was.DeletionTimestamp != nil:
-		return field.ErrorList{field.Forbidden(field.NewPath("metadata", "name"), "a claim of this name is being erased; apply it again once that is done")}
+	case old.GetDeletionTimestamp() != nil && !Runs(manifest.KeyOf(old).Kind):
+		return field.ErrorList{field.Forbidden(field.NewPath("metadata", "name"), "one of this name is being erased; apply it again once that is done")}
 	case isClaim && was.Spec.VolumeName == "":
 		return nil // It holds no data yet, so it can be corrected.
-	case isClaim && next.(*corev1.PersistentVolumeClaim).Spec.Resources.Requests.Storage().Cmp(*was.Status.Capacity.Storage()) > 0:
-		path := field.NewPath("spec", "resources", "requests").Key("storage")
-		return field.ErrorList{field.Forbidden(path, "this version cannot grow a volume; ask for "+was.Spec.Resources.Requests.Storage().String())}
 	}
 	return manifest.ValidateUpdate(old, next)
 }

@@ -1,14 +1,15 @@
 package standalone
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -68,11 +69,13 @@ func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim,
 	fresh := placement.Request{Disks: disks}
 	for i, claim := range claims {
 		var err error
-		if demands[i], classes[i], err = n.demandOf(claim, objects); err != nil {
+		if demands[i], classes[i], err = n.demandOf(claim, objects, n.agent.Volume); err != nil {
 			return err
 		}
 		if name, ok := n.unclaimed[manifest.KeyOf(claim)]; ok && claim.OwnerReferences == nil {
-			demands[i].Name = name
+			if demands[i], err = n.reclaim(demands[i], name); err != nil {
+				return err
+			}
 		}
 		if _, err := n.agent.Volume(demands[i].Name); err != nil {
 			fresh.Claims = append(fresh.Claims, demands[i])
@@ -84,14 +87,18 @@ func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim,
 		}
 	}
 	if len(demands) > 1 {
+		for _, demand := range demands {
+			if last := n.failedCopies[demand.Name]; last.recent() {
+				return last.err
+			}
+		}
 		if _, err := n.agent.Reserve(ctx, demands); err != nil {
 			return err
 		}
 	}
 	var bound []manifest.Object
 	for i, demand := range demands {
-		n.log.Info(fmt.Sprintf("preparing %s of pool %q", units.Bytes(demand.Size()), demand.Pool), "claim", claims[i].Namespace+"/"+claims[i].Name)
-		volume, err := n.agent.Create(ctx, demand)
+		volume, err := n.create(ctx, demand)
 		if err != nil {
 			return err
 		}
@@ -106,16 +113,50 @@ func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim,
 	})
 }
 
+// reclaim turns a demand into one for the volume that an earlier claim of its name left.
+func (n *Node) reclaim(demand placement.Demand, name string) (placement.Demand, error) {
+	if demand.Source != "" && demand.Name != name {
+		return demand, fmt.Errorf("claim %q has a data source, and volume %s is kept for a claim of that name; "+
+			"remove the data source to get it back, or run: berth delete volume %[2]s --yes", demand.ClaimName, name)
+	}
+	volume, _ := n.agent.Volume(name) // If it is gone, it is made afresh.
+	demand.Name, demand.Source = name, cmp.Or(demand.Source, volume.CopyOf)
+	return demand, nil
+}
+
+func (n *Node) create(ctx context.Context, demand placement.Demand) (storage.Volume, error) {
+	try := func() (storage.Volume, error) {
+		n.log.Info(fmt.Sprintf("preparing %s of pool %q", units.Bytes(demand.Size()), demand.Pool), "claim", demand.ClaimNamespace+"/"+demand.ClaimName)
+		return n.agent.Create(ctx, demand)
+	}
+	if demand.Source == "" {
+		return try()
+	}
+	return n.copyPatiently(demand.Name, try)
+}
+
+// keySecret returns the Secret that a class names for a claim's volume, or nil.
+func keySecret(class *storagev1.StorageClass, claim *corev1.PersistentVolumeClaim) *corev1.SecretReference {
+	name, namespace := class.Parameters[placement.SecretNameParameter], class.Parameters[placement.SecretNamespaceParameter]
+	if name == "" {
+		return nil
+	}
+	fill := strings.NewReplacer("${pvc.name}", claim.Name, "${pvc.namespace}", claim.Namespace, "${pv.name}", claim.Spec.VolumeName).Replace
+	return &corev1.SecretReference{Name: fill(name), Namespace: fill(namespace)}
+}
+
 func bindTo(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, volume storage.Volume) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
-	capacity := corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(volume.SizeBytes, resource.BinarySI)}
+	capacity := capacityOf(volume)
 	claim = claim.DeepCopy()
 	claim.Spec.VolumeName, claim.Spec.StorageClassName = volume.Name, &class.Name
 	claim.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: claim.Spec.AccessModes, Capacity: capacity}
+	source := volume.Source()
+	source.CSI.NodeStageSecretRef = keySecret(class, claim)
 	return claim, stamp(&corev1.PersistentVolume{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
 		ObjectMeta: metav1.ObjectMeta{Name: volume.Name},
 		Spec: corev1.PersistentVolumeSpec{
-			Capacity: capacity, PersistentVolumeSource: volume.Source(),
+			Capacity: capacity, PersistentVolumeSource: source,
 			AccessModes: claim.Spec.AccessModes, VolumeMode: claim.Spec.VolumeMode,
 			ClaimRef:         &corev1.ObjectReference{Kind: claim.Kind, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
 			StorageClassName: class.Name, MountOptions: class.MountOptions,
@@ -131,7 +172,7 @@ func bindTo(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, 
 func unclaimed(volumes []storage.Volume, objects store.Objects) map[manifest.Key]string {
 	names := map[manifest.Key]string{}
 	for _, v := range volumes {
-		if _, bound := store.Get[*corev1.PersistentVolume](objects, "", v.Name); !bound && v.State != storage.VolumeDeleting {
+		if _, bound := store.Get[*corev1.PersistentVolume](objects, "", v.Name); !bound && !v.IsSnapshot() && v.State != storage.VolumeDeleting {
 			names[store.KeyFor[*corev1.PersistentVolumeClaim](v.ClaimNamespace, v.ClaimName)] = v.Name
 		}
 	}

@@ -60,7 +60,7 @@ func (m Machine) withDefaults(objects store.Objects) store.Objects {
 		&storagev1.StorageClass{
 			ObjectMeta:  metav1.ObjectMeta{Name: defaultName},
 			Provisioner: v1alpha1.CSIDriverName, Parameters: map[string]string{v1alpha1.PoolParameter: defaultName},
-			VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+			VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer), AllowVolumeExpansion: new(true),
 		},
 	}.Objects()
 	for _, object := range objects {

@@ -3,6 +3,8 @@ package standalone
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -11,6 +13,7 @@ import (
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/standalone/workload"
 	"berth.io/berth/internal/storage"
@@ -35,9 +38,19 @@ func (m Machine) Place(ctx context.Context, set *manifest.Set, stored store.Obje
 		return nil, err
 	}
 	p.room, p.unclaimed = view.Room(), unclaimed(volumes, stored)
+	p.find = func(name string) (storage.Volume, error) {
+		if i := slices.IndexFunc(volumes, func(v storage.Volume) bool { return v.Name == name }); i >= 0 {
+			return volumes[i], nil
+		}
+		return storage.Volume{}, fmt.Errorf("volume %q: %w", name, storage.ErrNotFound)
+	}
 	var problems problems
 	for _, d := range set.Documents {
-		problems.add(d.Locate(p.placeClaims(d.Object)))
+		errs := p.placeChange(p.objects[manifest.KeyOf(d.Object)])
+		if len(errs) == 0 {
+			errs = p.placeClaims(d.Object)
+		}
+		problems.add(d.Locate(errs))
 	}
 	for _, d := range set.Documents {
 		problems.add(d.Locate(p.placePods(d.Object)))
@@ -50,8 +63,48 @@ type placer struct {
 	objects store.Objects
 	room    placement.Node
 	volumes []placement.Volume
+	find    volumeFinder
 	// unclaimed volumes go back to their claims, which then need no room.
 	unclaimed map[manifest.Key]string
+}
+
+// placeChange checks what an object, as it will be stored, asks of volumes that exist.
+func (p *placer) placeChange(object manifest.Object) field.ErrorList {
+	var err error
+	path := field.NewPath("spec")
+	switch object := object.(type) {
+	case *snapshot.VolumeSnapshot:
+		path, err = path.Child("source"), p.placeSnapshot(object)
+	case *corev1.PersistentVolumeClaim:
+		if source, _ := placement.DataSourceOf(object); source == nil || object.Spec.VolumeName != "" {
+			path = path.Child("resources", "requests").Key("storage")
+			p.room, err = p.machine.fitGrowth(p.room, object, p.objects, p.find)
+		} else if _, _, err = p.machine.demandOf(object, p.objects, p.find); errors.Is(err, placement.ErrSourcePending) {
+			err = nil
+		}
+	}
+	if err != nil {
+		return field.ErrorList{field.Forbidden(path, err.Error())}
+	}
+	return nil
+}
+
+func (p *placer) placeSnapshot(s *snapshot.VolumeSnapshot) error {
+	source := placement.DataSource{Namespace: s.Namespace, Name: s.Spec.Source.PersistentVolumeClaimName}
+	if s.Status.ReadyToUse || source.Name == "" {
+		return nil
+	}
+	origin, err := p.find.sources(p.objects)(source)
+	if errors.Is(err, placement.ErrSourcePending) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("%s %w", source, err)
+	}
+	plan, err := placement.Fit(p.room, placement.Request{Claims: []placement.Demand{placement.SnapshotOf(origin, s.Name)}})
+	if err == nil {
+		p.room = plan.Left
+	}
+	return err
 }
 
 // placeClaims places a claim, or those that a workload or pod makes from templates.
@@ -68,8 +121,10 @@ func (p *placer) placeClaims(object manifest.Object) field.ErrorList {
 		if old, ok := p.objects[manifest.KeyOf(claim)].(*corev1.PersistentVolumeClaim); ok && old.Spec.VolumeName != "" || p.unclaimed[manifest.KeyOf(claim)] != "" {
 			continue
 		}
-		demand, _, err := p.machine.demandOf(claim, p.objects)
-		if err != nil {
+		demand, _, err := p.machine.demandOf(claim, p.objects, p.find)
+		if errors.Is(err, placement.ErrSourcePending) {
+			continue
+		} else if err != nil {
 			return field.ErrorList{field.Forbidden(field.NewPath("spec"), err.Error())}
 		}
 		request.Claims = append(request.Claims, demand)
@@ -114,11 +169,11 @@ func PodsOf(object manifest.Object) []*corev1.Pod {
 	return workload.Full(object).Pods
 }
 
-func (m Machine) demandOf(claim *corev1.PersistentVolumeClaim, objects store.Objects) (placement.Demand, *storagev1.StorageClass, error) {
+func (m Machine) demandOf(claim *corev1.PersistentVolumeClaim, objects store.Objects, find volumeFinder) (placement.Demand, *storagev1.StorageClass, error) {
 	class, err := m.classOf(claim, objects)
 	if err != nil {
 		return placement.Demand{}, nil, err
 	}
-	demand, err := placement.FromClaim(claim, class)
+	demand, err := placement.FromClaim(claim, class, find.sources(objects))
 	return demand, class, err
 }

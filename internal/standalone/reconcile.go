@@ -49,7 +49,8 @@ func (n *Node) keepReconciling(ctx context.Context) {
 // It needs n.changing.
 func (n *Node) reconcile(ctx context.Context) time.Time {
 	due, err := n.expandWorkloads()
-	err = errors.Join(err, n.setPools(ctx, n.store.Snapshot()), n.updateServices(ctx), n.schedule(ctx), n.eraseClaims(ctx), n.bindImmediateClaims(ctx))
+	err = errors.Join(err, n.setPools(ctx, n.store.Snapshot()), n.updateServices(ctx), n.growClaims(ctx), n.eraseSnapshots(ctx), n.takeSnapshots(ctx),
+		n.schedule(ctx), n.eraseClaims(ctx), n.bindImmediateClaims(ctx))
 	if err == nil || ctx.Err() != nil {
 		n.lastTrouble = ""
 		return due

@@ -24,7 +24,7 @@ func (n *Node) routes() http.Handler {
 			return control.Applied{}, errors.New("berth run has this root, and keeps nothing; use berth node")
 		}
 		outcomes, err := n.Apply(ctx, items)
-		return control.Applied{Outcomes: outcomes, Warnings: append(n.idlePools(items), n.unschedulable(outcomes)...)}, err
+		return control.Applied{Outcomes: outcomes, Warnings: slices.Concat(n.idlePools(items), n.storageWarnings(items), n.unschedulable(outcomes))}, err
 	})
 	control.Await.Handle(mux, func(ctx context.Context, request control.Wait) (control.Nothing, error) {
 		return control.Nothing{}, n.Await(ctx, request.Keys, Ready)

@@ -39,7 +39,7 @@ func (c *Core) Health(name string) (ailments []Ailment, _ error) {
 		ailments = append(ailments, Ailment{Reason: "FilesystemErrors", Message: err.Error()})
 	}
 	if v.Due.Fill && !v.Rebuilt {
-		ailments = append(ailments, Ailment{Reason: "FilesystemNotGrown", Message: "its filesystem has yet to grow to " + units.Exact(v.SizeBytes)})
+		ailments = append(ailments, Ailment{Reason: "FilesystemNotGrown", Message: "its filesystem grows to " + units.Bytes(v.SizeBytes) + " when it is next mounted"})
 	}
 	return ailments, nil
 }

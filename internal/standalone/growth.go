@@ -1,0 +1,107 @@
+package standalone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/utils/ptr"
+
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/units"
+)
+
+// outgrown says whether a claim asks for more than its volume has.
+func outgrown(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Spec.VolumeName != "" && claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0
+}
+
+// fitGrowth returns the room that is left once a bound claim has the size that it asks for.
+func (m Machine) fitGrowth(room placement.Node, claim *corev1.PersistentVolumeClaim, objects store.Objects, find volumeFinder) (placement.Node, error) {
+	if !outgrown(claim) {
+		return room, nil
+	}
+	if class, err := m.classOf(claim, objects); err != nil {
+		return room, err
+	} else if !ptr.Deref(class.AllowVolumeExpansion, false) {
+		return room, fmt.Errorf("StorageClass %q does not let claims grow; give it allowVolumeExpansion: true", class.Name)
+	}
+	volume, err := find(claim.Spec.VolumeName)
+	if err != nil {
+		return room, err
+	}
+	demand := placement.Demand{
+		Name: volume.Name, ClaimName: claim.Name, Pool: volume.Pool,
+		Bytes: placement.Quantity(*claim.Spec.Resources.Requests.Storage()), LimitBytes: placement.Quantity(*claim.Spec.Resources.Limits.Storage()),
+	}
+	if err := demand.CheckSize(); err != nil {
+		return room, err
+	}
+	return placement.Grow(room, demand, volume.SizeBytes)
+}
+
+// growClaims grows the volumes that their claims have outgrown.
+func (n *Node) growClaims(ctx context.Context) (err error) {
+	for _, claim := range store.List[*corev1.PersistentVolumeClaim](n.store.Snapshot()) {
+		if outgrown(claim) && claim.DeletionTimestamp == nil {
+			err = errors.Join(err, n.grow(ctx, claim))
+		}
+	}
+	return err
+}
+
+func (n *Node) grow(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	volume, err := n.agent.Expand(ctx, claim.Spec.VolumeName, placement.Quantity(*claim.Spec.Resources.Requests.Storage()), 0)
+	if err != nil {
+		return fmt.Errorf("grow claim %s: %w", claim.Name, err)
+	}
+	n.log.Info("grew a volume to "+units.Bytes(volume.SizeBytes), "claim", claim.Namespace+"/"+claim.Name)
+	return n.store.Update(func(objects store.Objects) error {
+		claim = claim.DeepCopy()
+		claim.Status.Capacity = capacityOf(volume)
+		objects.Put(claim)
+		if persistent, ok := store.Get[*corev1.PersistentVolume](objects, "", volume.Name); ok {
+			persistent = persistent.DeepCopy()
+			persistent.Spec.Capacity = capacityOf(volume)
+			objects.Put(persistent)
+		}
+		return nil
+	})
+}
+
+func capacityOf(volume storage.Volume) corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(volume.SizeBytes, resource.BinarySI)}
+}
+
+// storageWarnings says what is amiss with the claims and snapshots among items.
+func (n *Node) storageWarnings(items store.Items) (warnings []string) {
+	objects := n.store.Snapshot()
+	for key := range items.Objects() {
+		switch object := objects[key].(type) {
+		case *snapshot.VolumeSnapshot:
+			if !object.Status.ReadyToUse {
+				warnings = append(warnings, fmt.Sprintf("snapshot %s is not taken yet: %s", key.Name, object.Status.Error.Message))
+			}
+		case *corev1.PersistentVolumeClaim:
+			if outgrown(object) {
+				warnings = append(warnings, fmt.Sprintf("claim %s has not grown yet: %s", key.Name, n.trouble()))
+			}
+			ailments, _ := n.agent.Health(object.Spec.VolumeName) // An unbound claim has none.
+			for _, ailment := range ailments {
+				warnings = append(warnings, fmt.Sprintf("claim %s: %s", key.Name, ailment.Message))
+			}
+		}
+	}
+	return warnings
+}
+
+func (n *Node) trouble() string {
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	return n.lastTrouble
+}
