@@ -1,7 +1,7 @@
 # The image that the chart runs, for this machine's architecture.
 
 IMAGE ?= localhost/berth:dev
-SIDECARS := csi-provisioner
+SIDECARS := csi-provisioner csi-resizer csi-snapshotter snapshot-controller
 IMAGE_PROGRAMS := bin/berth bin/berth-scheduler $(addprefix bin/tools/,$(SIDECARS))
 
 .PHONY: image push image-packages

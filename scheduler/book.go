@@ -35,8 +35,10 @@ type Book struct {
 
 	mu sync.Mutex
 	// sites are by node ID.
-	sites     map[string]*site
-	volumes   map[string]*v1alpha1.Volume
+	sites   map[string]*site
+	volumes map[string]*v1alpha1.Volume
+	// copies are the unbound claims that have a data source.
+	copies    sets.Set[*claim]
 	claims    map[types.NamespacedName]*claim
 	classes   map[string]*storagev1.StorageClass
 	persisted map[string]*corev1.PersistentVolume
@@ -66,7 +68,7 @@ type site struct {
 // NewBook returns a book of an empty cluster.
 func NewBook() *Book {
 	b := &Book{
-		sites: map[string]*site{}, volumes: map[string]*v1alpha1.Volume{},
+		sites: map[string]*site{}, copies: sets.New[*claim](), volumes: map[string]*v1alpha1.Volume{},
 		claims: map[types.NamespacedName]*claim{}, classes: map[string]*storagev1.StorageClass{},
 		persisted: map[string]*corev1.PersistentVolume{}, tenants: map[types.UID]*tenant{},
 		whole: map[string]bool{}, waiting: newWaitingRoom(),
@@ -158,6 +160,9 @@ func (b *Book) recordVolume(volume *v1alpha1.Volume, exists bool) {
 	}
 	keep(b.site(volume.Spec.Node).volumes, volume.Name, volume, exists)
 	b.refreshSite(volume.Spec.Node)
+	for c := range b.copies {
+		b.review(c)
+	}
 }
 
 func (b *Book) node(name string) *node {

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"fmt"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/placement"
 )
 
@@ -49,6 +51,7 @@ func (b *Book) recordClaim(object *corev1.PersistentVolumeClaim, exists bool) {
 	c := b.claims[key]
 	if c != nil && (!exists || c.object.UID != object.UID) {
 		delete(b.claims, key)
+		b.copies.Delete(c)
 		b.amend(c, terms{})
 		c = nil
 	}
@@ -69,7 +72,11 @@ func (b *Book) recordClaim(object *corev1.PersistentVolumeClaim, exists bool) {
 		c.object.Annotations[v1alpha1.SpreadAnnotation] != object.Annotations[v1alpha1.SpreadAnnotation] {
 		b.waiting.claimChanged(key)
 	}
-	c.object = object
+	if c.object = object; clusterroom.IsCopy(object) && !c.bound() {
+		b.copies.Insert(c)
+	} else {
+		b.copies.Delete(c)
+	}
 	b.review(c)
 }
 
@@ -106,7 +113,7 @@ func (b *Book) review(c *claim) {
 		now.problem = fmt.Sprintf("claim %q: there is no StorageClass %q", c.object.Name, name)
 	case class != nil && class.Provisioner == v1alpha1.CSIDriverName:
 		var err error
-		if now.demand, err = placement.FromClaim(c.object, class); err != nil {
+		if now.demand, err = clusterroom.Sources(maps.Values(b.volumes)).Demand(c.object, class); err != nil {
 			now.problem = err.Error()
 		}
 	}

@@ -8,7 +8,7 @@ import (
 // VolumeNodeField is the selectable field that holds a Volume's node ID.
 const VolumeNodeField = "spec.node"
 
-// Volume is one volume on one node, named as its PersistentVolume is. The
+// Volume is one volume or snapshot on one node, named by its CSI handle. The
 // controller writes the spec, and the node's agent the status. Deleting the
 // object erases nothing.
 //
@@ -38,6 +38,8 @@ type Volume struct {
 // VolumeSpec is what was asked for.
 //
 // +kubebuilder:validation:XValidation:rule=`has(self.fsType) == has(oldSelf.fsType) && (!has(self.fsType) || self.fsType == oldSelf.fsType)`,message="fsType cannot change"
+// +kubebuilder:validation:XValidation:rule=`self.?source == oldSelf.?source && has(self.snapshot) == has(oldSelf.snapshot)`,message="a volume cannot change its source, or whether it is a snapshot"
+// +kubebuilder:validation:XValidation:rule=`self.?encrypted == oldSelf.?encrypted`,message="encrypted cannot change"
 // +kubebuilder:validation:XValidation:rule=`self.?published.orValue(false) || !oldSelf.?published.orValue(false)`,message="a published volume stays published"
 // +kubebuilder:validation:XValidation:rule=`self.?erase.orValue(false) || !oldSelf.?erase.orValue(false)`,message="erase cannot be withdrawn"
 type VolumeSpec struct {
@@ -51,7 +53,7 @@ type VolumeSpec struct {
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:XValidation:rule=`self == oldSelf`,message="a volume cannot change pool"
 	Pool string `json:"pool"`
-	// Bytes is the least size, before rounding.
+	// Bytes is the least size that it is made with, before rounding.
 	//
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:XValidation:rule=`self == oldSelf`,message="a volume cannot change size"
@@ -62,12 +64,28 @@ type VolumeSpec struct {
 	LimitBytes int64 `json:"limitBytes,omitempty"`
 	// FSType is unset for a raw block volume.
 	//
-	// +kubebuilder:validation:Enum=ext4;xfs
+	// +kubebuilder:validation:Enum=ext4;xfs;btrfs
 	FSType string `json:"fsType,omitempty"`
+	// Encrypted puts LUKS beneath the filesystem or raw device.
+	Encrypted bool     `json:"encrypted,omitempty"`
+	Limits    IOLimits `json:"limits,omitzero,omitempty"`
+	// Source is the Volume, on the same node, that it starts as a copy of.
+	Source string `json:"source,omitempty"`
+	// Snapshot is set if it is only kept to restore from.
+	Snapshot *SnapshotObject `json:"snapshot,omitempty"`
+	// GrowBytes asks the agent for at least that size. It is unset again once
+	// the status has the answer.
+	//
+	// +kubebuilder:validation:Minimum=0
+	GrowBytes int64 `json:"growBytes,omitempty"`
 
 	ClaimNamespace string `json:"claimNamespace,omitempty"`
 	ClaimName      string `json:"claimName,omitempty"`
 	Class          string `json:"class,omitempty"`
+	// Spread is equal in the Volumes that must not share a disk.
+	//
+	// +kubebuilder:validation:Pattern=`^[0-9a-f]{8}$`
+	Spread string `json:"spread,omitempty"`
 	// Group ties together the Volumes of one pod, which get room all or none.
 	Group *VolumeGroup `json:"group,omitempty"`
 
@@ -79,6 +97,24 @@ type VolumeSpec struct {
 	// Forgotten means that an operator has given the volume up with its hardware.
 	// If that returns, its data is set aside.
 	Forgotten bool `json:"forgotten,omitempty"`
+}
+
+// SnapshotObject names the VolumeSnapshot for which a snapshot was taken.
+type SnapshotObject struct {
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+}
+
+// Growth is an agent's answer to GrowBytes.
+type Growth struct {
+	// Generation is that of the spec which it answers.
+	Generation int64 `json:"generation"`
+	// Failure says why the volume has not grown.
+	Failure string `json:"failure,omitempty"`
+	// Refused says that it cannot have that size, and that nothing changed.
+	Refused bool `json:"refused,omitempty"`
+	// Deferred says why its filesystem grows only when it is next mounted.
+	Deferred string `json:"deferred,omitempty"`
 }
 
 // VolumeGroup is the same in all Volumes that are admitted together.
@@ -115,7 +151,7 @@ const (
 const (
 	// ReasonNoRoom is a refusal that another node might not give.
 	ReasonNoRoom = "NoRoom"
-	// ReasonInUse means that the volume cannot be erased while it is staged.
+	// ReasonInUse means that the volume cannot be erased, or copied, while it is staged.
 	ReasonInUse = "InUse"
 )
 
@@ -126,8 +162,11 @@ type VolumeStatus struct {
 	Size *resource.Quantity `json:"size,omitempty"`
 	// UsedBytes is how much of a filesystem is used. It is brought up to date rarely.
 	UsedBytes int64 `json:"usedBytes,omitempty"`
-	// Disk is the identity of its disk, in a whole pool.
+	// Disk is the identity of its disk, if it lies on just one.
 	Disk string `json:"disk,omitempty"`
+	// SnapshotTime is when a snapshot was taken.
+	SnapshotTime *metav1.MicroTime `json:"snapshotTime,omitempty"`
+	Growth       *Growth           `json:"growth,omitempty"`
 	// Conditions holds Ready.
 	//
 	// +listType=map

@@ -13,6 +13,13 @@ devicePluginDir: /var/lib/kubelet/device-plugins
 # Turn it off only if every pod with a berth claim uses berth-scheduler.
 capacityTracking: true
 
+snapshots:
+  # Install the VolumeSnapshot CRDs and upstream's snapshot controller. A cluster has one of
+  # each, so leave this off if yours has them: berth then finds them when the chart is installed.
+  install: false
+  # Serve snapshots even if the chart cannot see those CRDs, as under "helm template".
+  assumeInstalled: false
+
 # Pools, each a name and a spec:
 #   - name: fast
 #     spec:

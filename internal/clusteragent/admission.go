@@ -66,7 +66,7 @@ func (a *adapter) admit(ctx context.Context, v *v1alpha1.Volume) error {
 		}
 		_, err = a.core.Reserve(ctx, demands)
 	}
-	if noRoom(err) || errors.Is(err, storage.ErrInvalid) || errors.Is(err, storage.ErrConflict) {
+	if noRoom(err) || errors.Is(err, storage.ErrInvalid) || errors.Is(err, storage.ErrConflict) || errors.Is(err, storage.ErrNotFound) {
 		for _, member := range members {
 			if !a.recorded(member) {
 				a.admission.refused.Store(member.UID, err)

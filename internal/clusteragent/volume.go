@@ -55,6 +55,7 @@ func (a *adapter) reconcile(ctx context.Context, name string) error {
 		}
 	case wasReady(v):
 		a.confirm(v)
+		a.grow(ctx, v)
 	default:
 		err = a.create(ctx, v)
 	}
@@ -78,7 +79,8 @@ func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
 	err := a.admit(ctx, v)
 	if err == nil {
 		made, err = a.core.Create(ctx, clusterroom.Demand(v))
-		if errors.Is(err, syscall.ENOSPC) && !a.recorded(v) {
+		// Each try at a copy may freeze its source, so the sidecar decides about another.
+		if (errors.Is(err, syscall.ENOSPC) || err != nil && v.Spec.Source != "") && !a.recorded(v) {
 			a.admission.refused.Store(v.UID, err)
 		}
 	}
@@ -92,6 +94,8 @@ func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
 		return err
 	case noRoom(err) || errors.Is(err, syscall.ENOSPC):
 		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonNoRoom, err.Error())
+	case errors.Is(err, storage.ErrInUse):
+		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonInUse, err.Error())
 	default:
 		setPhase(v, v1alpha1.VolumeRefused, "Invalid", err.Error())
 	}
@@ -105,6 +109,24 @@ func (a *adapter) confirm(v *v1alpha1.Volume) {
 	} else if v.Status.Phase != v1alpha1.VolumeReady {
 		setReady(v, found)
 	}
+}
+
+// grow answers a request to grow, once.
+func (a *adapter) grow(ctx context.Context, v *v1alpha1.Volume) {
+	if v.Spec.GrowBytes == 0 {
+		v.Status.Growth = nil
+		return
+	}
+	if v.Status.Growth != nil && v.Status.Growth.Generation == v.Generation {
+		return
+	}
+	grown, err := a.core.Expand(ctx, v.Name, v.Spec.GrowBytes, 0)
+	v.Status.Growth = &v1alpha1.Growth{Generation: v.Generation, Refused: errors.Is(err, storage.ErrOutOfRange), Deferred: grown.Reason}
+	if err != nil {
+		v.Status.Growth.Failure = err.Error()
+		return
+	}
+	setReady(v, grown)
 }
 
 func (a *adapter) erase(ctx context.Context, v *v1alpha1.Volume) error {
@@ -127,6 +149,9 @@ func (a *adapter) erase(ctx context.Context, v *v1alpha1.Volume) error {
 func setReady(v *v1alpha1.Volume, made storage.Volume) {
 	v.Status.Phase, v.Status.Disk = v1alpha1.VolumeReady, made.Disk
 	v.Status.Size = resource.NewQuantity(made.SizeBytes, resource.BinarySI)
+	if made.IsSnapshot() {
+		v.Status.SnapshotTime = &metav1.MicroTime{Time: made.SnapshotTime.Truncate(time.Microsecond)}
+	}
 	meta.SetStatusCondition(&v.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Present"})
 }
 

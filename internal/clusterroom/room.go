@@ -50,9 +50,9 @@ func Room(storage *v1alpha1.NodeStorage, volumes []*v1alpha1.Volume) placement.N
 	}
 	var unplaced []placement.Demand
 	for _, v := range volumes {
-		switch {
+		switch pool, _ := node.Pool(v.Spec.Pool); {
 		case !Outstanding(storage, v):
-		case v.Status.Disk == "":
+		case v.Status.Disk == "" || pool.Kind == placement.LVM:
 			unplaced = append(unplaced, Demand(v))
 		default:
 			for i := range node.Pools {
@@ -98,22 +98,19 @@ func Outstanding(storage *v1alpha1.NodeStorage, v *v1alpha1.Volume) bool {
 
 // Demand returns what a Volume asks for.
 func Demand(v *v1alpha1.Volume) placement.Demand {
-	return placement.Demand{
+	d := placement.Demand{
 		Name: v.Name, ClaimNamespace: v.Spec.ClaimNamespace, ClaimName: v.Spec.ClaimName, Class: v.Spec.Class,
-		Pool: v.Spec.Pool, Bytes: v.Spec.Bytes, LimitBytes: v.Spec.LimitBytes, FSType: v.Spec.FSType,
+		Pool: v.Spec.Pool, Bytes: v.Spec.Bytes, LimitBytes: v.Spec.LimitBytes, FSType: v.Spec.FSType, Spread: v.Spec.Spread,
+		Encrypted: v.Spec.Encrypted, Limits: v.Spec.Limits, Source: v.Spec.Source,
 	}
+	if s := v.Spec.Snapshot; s != nil {
+		d.Snapshot, d.ClaimNamespace, d.ClaimName = true, s.Namespace, s.Name
+	}
+	return d
 }
 
 // VolumeName is the name that the provisioner gives a claim's volume.
 func VolumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
-
-// Apart returns what a claim in that pool adds to a request's Apart.
-func Apart(claim *corev1.PersistentVolumeClaim, pool string) []placement.Apart {
-	if group := claim.Annotations[v1alpha1.SpreadAnnotation]; group != "" {
-		return []placement.Apart{{Group: group, ClaimName: claim.Name, Pool: pool}}
-	}
-	return nil
-}
 
 // ClaimNames returns the names of a pod's claims, each once, with those of its
 // generic ephemeral volumes.

@@ -23,6 +23,13 @@ func Volume(v *v1alpha1.Volume) storage.Volume {
 		Node: v.Spec.Node, SizeBytes: clusterroom.Demand(v).Size(), UsedBytes: v.Status.UsedBytes, FSType: v.Spec.FSType, Disk: v.Status.Disk,
 		State: storage.VolumeState(cmp.Or(v.Status.Phase, v1alpha1.VolumePending)),
 	}
+	out.Encrypted, out.Limits, out.CopyOf = v.Spec.Encrypted, v.Spec.Limits, v.Spec.Source
+	if s := v.Spec.Snapshot; s != nil {
+		out.ClaimNamespace, out.ClaimName, out.SnapshotTime = s.Namespace, s.Name, v.CreationTimestamp.UTC()
+	}
+	if v.Status.SnapshotTime != nil {
+		out.SnapshotTime = v.Status.SnapshotTime.UTC()
+	}
 	if v.Status.Size != nil {
 		out.SizeBytes = v.Status.Size.Value()
 	}

@@ -3,6 +3,8 @@ package clusterview
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -57,6 +59,7 @@ func look(ctx context.Context, client *kube.Client, namespace string) (explain.C
 	}
 	return explain.Cluster{
 		Nodes:   func() []*corev1.Node { return nodes },
+		Volumes: func() []*v1alpha1.Volume { return slices.Collect(maps.Values(volumes)) },
 		Storage: lookUp(storages), VolumesOn: lookUp(byNode), Volume: lookUp(volumes), Claim: lookUp(claims), Class: lookUp(classes),
 	}, err
 }

@@ -34,6 +34,9 @@ func (c *controller) admit(ctx context.Context, demand placement.Demand, nodes [
 		demand.Class = *claim.Spec.StorageClassName
 		c.awaitPod(ctx, claim)
 	}
+	if id := c.anchor(demand); id != "" {
+		nodes = []string{id}
+	}
 	if slices.Contains(nodes, "") {
 		return status.Errorf(codes.InvalidArgument, "a StorageClass that binds at once can limit its topology only by %s", v1alpha1.TopologyKey)
 	}
@@ -83,6 +86,9 @@ func (c *controller) admitOn(ctx context.Context, id string, demand placement.De
 		return nil // Another claim of its pod brought it in.
 	}
 	groups, storage := c.groups(demand, id), c.storages.Get(id)
+	if groups[0].torn {
+		return status.Error(codes.Aborted, "an interrupted admission of the pod's other claims has to end first")
+	}
 	demands, err := firstFit(clusterroom.Room(storage, c.volumes.Indexed(id)), groups)
 	if err != nil && onlyChoice && id == objectName(id) {
 		if storage, err = c.Client.NodeStorages.Find(ctx, id); err != nil {
@@ -102,7 +108,7 @@ func firstFit(room placement.Node, groups []group) (_ []placement.Demand, refusa
 	for _, g := range groups {
 		_, err := placement.Fit(room, g.Request)
 		if err == nil {
-			return g.Claims, nil
+			return g.Spread(), nil
 		}
 		refusal = cmp.Or(refusal, err)
 	}
@@ -120,10 +126,20 @@ func (c *controller) write(ctx context.Context, storage *v1alpha1.NodeStorage, d
 	for _, d := range demands {
 		v := &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: d.Name}, Spec: v1alpha1.VolumeSpec{
 			Node: storage.Name, Pool: d.Pool, Bytes: d.Bytes, LimitBytes: d.LimitBytes, FSType: d.FSType,
-			ClaimNamespace: d.ClaimNamespace, ClaimName: d.ClaimName, Class: d.Class, Group: together,
+			ClaimNamespace: d.ClaimNamespace, ClaimName: d.ClaimName, Class: d.Class, Spread: d.Spread, Group: together,
+			Encrypted: d.Encrypted, Limits: d.Limits, Source: d.Source,
 		}}
+		if d.Snapshot {
+			v.Spec.Snapshot = &v1alpha1.SnapshotObject{Namespace: d.ClaimNamespace, Name: d.ClaimName}
+			v.Spec.ClaimNamespace, v.Spec.ClaimName = "", ""
+		}
 		if heir := storage.Annotations[v1alpha1.HeirAnnotation]; heir != "" {
 			v.Annotations = map[string]string{v1alpha1.HeirAnnotation: heir}
+		}
+		if old := c.volumes.Get(d.Name); old != nil && spent(old) {
+			if err := c.discard(ctx, old); err != nil {
+				return err
+			}
 		}
 		if _, err := c.Client.Volumes.Create(ctx, v); err != nil {
 			return err

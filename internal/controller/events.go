@@ -61,7 +61,7 @@ func (c *controller) explain(ctx context.Context, key string) error {
 	began := time.Now()
 	report := explain.Pod(pod, explain.Cluster{
 		Nodes: c.nodes.List, Storage: c.storages.Get, VolumesOn: c.volumes.Indexed,
-		Volume: c.volumes.Get, Claim: c.claims.Get, Class: c.classes.Get,
+		Volumes: c.volumes.List, Volume: c.volumes.Get, Claim: c.claims.Get, Class: c.classes.Get,
 	})
 	if err := kube.Sleep(ctx, explainRest*time.Since(began)); err != nil || !report.Blocked {
 		return err

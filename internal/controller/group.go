@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/placement"
@@ -25,7 +26,7 @@ const cachePatience = 2 * time.Second
 // claimOf returns the claim that a demand names, or nil if it names none. One
 // that has been deleted is an error, on which the provisioner gives up.
 func (c *controller) claimOf(ctx context.Context, d placement.Demand) (*corev1.PersistentVolumeClaim, error) {
-	if d.ClaimName == "" {
+	if d.ClaimName == "" || d.Snapshot {
 		return nil, nil
 	}
 	if claim := c.claims.Get(d.ClaimNamespace + "/" + d.ClaimName); claim != nil && clusterroom.VolumeName(claim) == d.Name {
@@ -76,23 +77,30 @@ type group struct {
 	pod string
 	// unmarked counts the claims for which no node has been chosen yet.
 	unmarked int
+	// torn means that another of the claims has a Volume whose group was never
+	// written in full. Its agent is about to refuse it.
+	torn bool
 }
 
 func (c *caches) groupOf(pod *corev1.Pod, demand placement.Demand, id string) group {
 	g := group{Request: placement.Request{Claims: []placement.Demand{demand}}, pod: pod.Name}
+	anchored := demand.SourceNode != "" || c.anchorOf(pod) == id
 	for _, key := range claimKeys(pod) {
 		claim := c.claims.Get(key)
 		if claim == nil || c.classOf(claim) == nil {
 			continue
 		}
 		class, node := c.classOf(claim), c.nodes.Get(claim.Annotations[selectedNode])
-		d, err := placement.FromClaim(claim, class)
+		d, err := placement.FromClaim(claim, class, nil)
 		if err != nil {
 			continue
 		}
-		g.Apart = append(g.Apart, clusterroom.Apart(claim, d.Pool)...)
-		settled := d.Name == demand.Name || claim.Spec.VolumeName != "" || c.volumes.Get(d.Name) != nil
-		if settled || !waitsForPod(class) || node != nil && clusterroom.NodeID(node) != id {
+		g.Apart = append(g.Apart, placement.ApartIn(pod, claim, d.Pool)...)
+		v := c.volumes.Get(d.Name)
+		g.torn = g.torn || c.torn(v)
+		settled := d.Name == demand.Name || claim.Spec.VolumeName != "" || v != nil && !spent(v)
+		// Only the provisioner knows what a copy is to be made from.
+		if settled || clusterroom.IsCopy(claim) || !waitsForPod(class) || !anchored && node != nil && clusterroom.NodeID(node) != id {
 			continue
 		}
 		if g.Claims = append(g.Claims, d); node == nil {
@@ -100,6 +108,48 @@ func (c *caches) groupOf(pod *corev1.Pod, demand placement.Demand, id string) gr
 		}
 	}
 	return g
+}
+
+// anchor returns the node that a demand must go to, whichever a scheduler chose,
+// because it or another claim of its pod is a copy of something there. The stock
+// scheduler knows nothing of that, but follows a bound volume.
+func (c *caches) anchor(demand placement.Demand) (id string) {
+	id = demand.SourceNode
+	for _, pod := range c.pods.Indexed(demand.ClaimNamespace + "/" + demand.ClaimName) {
+		id = cmp.Or(id, c.anchorOf(pod))
+	}
+	return id
+}
+
+func (c *caches) anchorOf(pod *corev1.Pod) string {
+	for _, key := range claimKeys(pod) {
+		claim := c.claims.Get(key)
+		if claim == nil || !clusterroom.IsCopy(claim) || c.classOf(claim) == nil {
+			continue
+		}
+		if v := c.volumes.Get(clusterroom.VolumeName(claim)); v != nil {
+			return v.Spec.Node
+		}
+		if d, err := clusterroom.Sources(slices.Values(c.volumes.List())).Demand(claim, c.classOf(claim)); err == nil && d.SourceNode != "" {
+			return d.SourceNode
+		}
+	}
+	return ""
+}
+
+// spent says whether a Volume holds nothing and never will, so that another may take its name.
+func spent(v *v1alpha1.Volume) bool {
+	return v.Status.Phase == v1alpha1.VolumeRefused || v.Status.Phase == v1alpha1.VolumeErased
+}
+
+func (c *caches) torn(v *v1alpha1.Volume) bool {
+	if v == nil || v.Spec.Group == nil || v.Status.Phase != "" {
+		return false
+	}
+	members := slices.DeleteFunc(c.volumes.Indexed(v.Spec.Node), func(other *v1alpha1.Volume) bool {
+		return other.Spec.Group == nil || other.Spec.Group.ID != v.Spec.Group.ID
+	})
+	return len(members) < v.Spec.Group.Size
 }
 
 func (c *caches) classOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageClass {

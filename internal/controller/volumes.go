@@ -71,6 +71,8 @@ func (c volumes) awaitAnswer(ctx context.Context, demand placement.Demand) (*v1a
 		return nil, c.refuse(ctx, v)
 	case v.Status.Phase != v1alpha1.VolumeReady || v.Status.Size == nil:
 		return nil, status.Errorf(codes.Unavailable, "node %q: %s", v.Spec.Node, cause(v))
+	case v.Spec.Source != demand.Source || v.Spec.Encrypted != demand.Encrypted || (v.Spec.Snapshot != nil) != demand.Snapshot:
+		return nil, fmt.Errorf("volume %q %w, with another source or other encryption", v.Name, storage.ErrConflict)
 	case v.Spec.Pool != demand.Pool || v.Spec.FSType != demand.FSType || !demand.Accepts(v.Status.Size.Value()):
 		return nil, fmt.Errorf("volume %q %w, with %s in pool %q and the filesystem %q", v.Name, storage.ErrConflict, v.Status.Size, v.Spec.Pool, v.Spec.FSType)
 	}
@@ -84,8 +86,11 @@ func (c volumes) refuse(ctx context.Context, v *v1alpha1.Volume) error {
 		return err
 	}
 	code := codes.InvalidArgument
-	if reason(v) == v1alpha1.ReasonNoRoom {
+	switch reason(v) {
+	case v1alpha1.ReasonNoRoom:
 		code = codes.ResourceExhausted
+	case v1alpha1.ReasonInUse:
+		code = codes.FailedPrecondition
 	}
 	return status.Errorf(code, "node %q: %s", v.Spec.Node, cause(v))
 }
@@ -149,7 +154,7 @@ func (c volumes) condemn(ctx context.Context, name string) (*v1alpha1.Volume, er
 }
 
 func (c volumes) Get(_ context.Context, name string) (storage.Volume, error) {
-	if v := c.volumes.Get(name); v != nil && v.Status.Phase == v1alpha1.VolumeReady {
+	if v := c.volumes.Get(objectName(name)); v != nil && v.Status.Phase == v1alpha1.VolumeReady {
 		return clusterview.Volume(v), nil
 	}
 	return storage.Volume{}, fmt.Errorf("volume %q: %w", name, storage.ErrNotFound)

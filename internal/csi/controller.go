@@ -25,7 +25,10 @@ type Volumes interface {
 	Create(ctx context.Context, demand placement.Demand, nodes []string) (storage.Volume, error)
 	// Delete erases a volume, if there is one.
 	Delete(ctx context.Context, name string) error
-	// Get returns a volume, or storage.ErrNotFound.
+	// Expand and Snapshot are storage.Core's.
+	Expand(ctx context.Context, name string, bytes, limitBytes int64) (storage.Volume, error)
+	Snapshot(ctx context.Context, request storage.SnapshotRequest) (storage.Volume, error)
+	// Get returns a volume or a snapshot, or storage.ErrNotFound.
 	Get(ctx context.Context, name string) (storage.Volume, error)
 	// Room returns the room on the named node, or on each if the name is empty.
 	Room(ctx context.Context, node string) ([]placement.Node, error)
@@ -63,18 +66,16 @@ type controller struct {
 	volumes Volumes
 }
 
-func (c controller) ControllerGetCapabilities(context.Context, *spec.ControllerGetCapabilitiesRequest) (*spec.ControllerGetCapabilitiesResponse, error) {
+func (controller) ControllerGetCapabilities(context.Context, *spec.ControllerGetCapabilitiesRequest) (*spec.ControllerGetCapabilitiesResponse, error) {
 	response := &spec.ControllerGetCapabilitiesResponse{}
-	kinds := []spec.ControllerServiceCapability_RPC_Type{
+	for _, kind := range []spec.ControllerServiceCapability_RPC_Type{
 		spec.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
 		spec.ControllerServiceCapability_RPC_GET_CAPACITY,
 		spec.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
-	}
-	if _, ok := c.volumes.(Lifecycle); ok {
-		kinds = append(kinds, spec.ControllerServiceCapability_RPC_EXPAND_VOLUME,
-			spec.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT, spec.ControllerServiceCapability_RPC_CLONE_VOLUME)
-	}
-	for _, kind := range kinds {
+		spec.ControllerServiceCapability_RPC_EXPAND_VOLUME,
+		spec.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
+		spec.ControllerServiceCapability_RPC_CLONE_VOLUME,
+	} {
 		response.Capabilities = append(response.Capabilities, &spec.ControllerServiceCapability{
 			Type: &spec.ControllerServiceCapability_Rpc{Rpc: &spec.ControllerServiceCapability_RPC{Type: kind}},
 		})

@@ -20,12 +20,6 @@ const (
 	snapshotNamespaceParameter = "csi.storage.k8s.io/volumesnapshot/namespace"
 )
 
-// Lifecycle is Volumes that can be grown and copied, as by storage.Core.
-type Lifecycle interface {
-	Expand(ctx context.Context, name string, bytes, limitBytes int64) (storage.Volume, error)
-	Snapshot(ctx context.Context, request storage.SnapshotRequest) (storage.Volume, error)
-}
-
 func (l local) Expand(ctx context.Context, name string, bytes, limitBytes int64) (storage.Volume, error) {
 	return l.core.Expand(ctx, name, bytes, limitBytes)
 }
@@ -36,9 +30,6 @@ func (l local) Snapshot(ctx context.Context, request storage.SnapshotRequest) (s
 
 // withSource makes the demand a copy of the source, if there is one.
 func (c controller) withSource(ctx context.Context, d placement.Demand, source *spec.VolumeContentSource) (placement.Demand, error) {
-	if _, ok := c.volumes.(Lifecycle); !ok && (source != nil || d.Encrypted) {
-		return d, invalid("a data source or encryption is not supported")
-	}
 	if source == nil {
 		return d, nil
 	}
@@ -69,7 +60,7 @@ func (c controller) ControllerExpandVolume(ctx context.Context, r *spec.Controll
 	if r.GetCapacityRange() == nil {
 		return nil, invalid("the request has no capacity range")
 	}
-	v, err := c.volumes.(Lifecycle).Expand(ctx, r.GetVolumeId(), r.GetCapacityRange().GetRequiredBytes(), r.GetCapacityRange().GetLimitBytes())
+	v, err := c.volumes.Expand(ctx, r.GetVolumeId(), r.GetCapacityRange().GetRequiredBytes(), r.GetCapacityRange().GetLimitBytes())
 	return &spec.ControllerExpandVolumeResponse{CapacityBytes: v.SizeBytes, NodeExpansionRequired: v.Reason != ""}, err
 }
 
@@ -82,7 +73,7 @@ func (c controller) CreateSnapshot(ctx context.Context, r *spec.CreateSnapshotRe
 			return nil, invalid("unknown parameter %q: a VolumeSnapshotClass of berth's has none", key)
 		}
 	}
-	v, err := c.volumes.(Lifecycle).Snapshot(ctx, storage.SnapshotRequest{
+	v, err := c.volumes.Snapshot(ctx, storage.SnapshotRequest{
 		Name: r.GetName(), Source: r.GetSourceVolumeId(),
 		ObjectNamespace: r.GetParameters()[snapshotNamespaceParameter], ObjectName: r.GetParameters()[snapshotNameParameter],
 	})

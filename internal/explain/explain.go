@@ -26,6 +26,8 @@ type Cluster struct {
 	Storage   func(id string) *v1alpha1.NodeStorage
 	VolumesOn func(id string) []*v1alpha1.Volume
 	Volume    func(name string) *v1alpha1.Volume
+	// Volumes is called only for a claim that has a data source.
+	Volumes func() []*v1alpha1.Volume
 	// Claim takes a namespace, a slash and a name.
 	Claim func(key string) *corev1.PersistentVolumeClaim
 	Class func(name string) *storagev1.StorageClass

@@ -40,7 +40,7 @@ func needsOf(pod *corev1.Pod, cluster Cluster) (n needs, _ error) {
 		}
 		if v := cluster.Volume(cmp.Or(claim.Spec.VolumeName, clusterroom.VolumeName(claim))); v != nil && (claim.Spec.VolumeName != "" || clusterroom.Holds(v)) {
 			n.volumes = append(n.volumes, v)
-			n.request.Apart = append(n.request.Apart, clusterroom.Apart(claim, v.Spec.Pool)...)
+			n.request.Apart = append(n.request.Apart, placement.ApartIn(pod, claim, v.Spec.Pool)...)
 			continue
 		}
 		if claim.Spec.VolumeName != "" || claim.Spec.StorageClassName == nil || *claim.Spec.StorageClassName == "" {
@@ -51,12 +51,16 @@ func needsOf(pod *corev1.Pod, cluster Cluster) (n needs, _ error) {
 			return n, fmt.Errorf("claim %q: StorageClass %q %w", name, *claim.Spec.StorageClassName, errNoSuchObject)
 		}
 		if class.Provisioner == v1alpha1.CSIDriverName {
-			demand, err := placement.FromClaim(claim, class)
+			var sources []*v1alpha1.Volume
+			if clusterroom.IsCopy(claim) {
+				sources = cluster.Volumes()
+			}
+			demand, err := clusterroom.Sources(slices.Values(sources)).Demand(claim, class)
 			if err != nil {
 				return n, err
 			}
 			n.request.Claims = append(n.request.Claims, demand)
-			n.request.Apart = append(n.request.Apart, clusterroom.Apart(claim, demand.Pool)...)
+			n.request.Apart = append(n.request.Apart, placement.ApartIn(pod, claim, demand.Pool)...)
 		}
 	}
 	return n, nil

@@ -61,6 +61,10 @@ type Demand struct {
 	SourceNode string
 	// Snapshot says that it is only kept to restore from, and is never staged.
 	Snapshot bool
+	// Spread is equal in the volumes that must not share a disk. See Request.Spread.
+	Spread string
+	// On lists, separated by spaces, the only disks of an lvm pool that it fits.
+	On string
 }
 
 // Size is Bytes as a pool that carves by size allocates it: whole mebibytes,
@@ -101,8 +105,8 @@ func (d Demand) CheckSize() error {
 
 // FromClaim returns what an unbound claim of one of berth's classes demands.
 // Its name is "pvc-" and the claim's UID, as Kubernetes' provisioner has it.
-// Without sources, a claim that has a data source is refused.
-func FromClaim(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, sources ...Sources) (Demand, error) {
+// With nil sources it leaves out the data source, and is then only fit to weigh.
+func FromClaim(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, sources Sources) (Demand, error) {
 	if class.Provisioner != v1alpha1.CSIDriverName {
 		return Demand{}, fmt.Errorf("StorageClass %q: the provisioner is %q, not %s", class.Name, class.Provisioner, v1alpha1.CSIDriverName)
 	}

@@ -54,16 +54,43 @@ func TestAClaimBecomesADemandOrSaysWhyNot(t *testing.T) {
 		{small, map[string]string{"pool": "fast", "fsType": "xfs"}, `unknown parameter "fsType"`},
 		{small, map[string]string{"pool": "fast", placement.FSTypeParameter: "vfat"}, "unsupported filesystem"},
 		{small + ", accessModes: [ReadWriteMany]", fast, "ReadWriteMany is not supported"},
-		{small + ", dataSource: {kind: PersistentVolumeClaim, name: other}", fast, "data source"},
+		{small + ", dataSource: {kind: PersistentVolumeClaim, name: other}", fast, "ext4 <nil>"},
+		{small + ", dataSource: {kind: PersistentVolumeClaim, name: later}", fast, "is not ready"},
+		{small + ", dataSource: {kind: VolumeSnapshot, name: other}", fast, "apiGroup snapshot.storage.k8s.io"},
+		{small + ", dataSourceRef: {kind: PersistentVolumeClaim, name: other, namespace: theirs}", fast, "another namespace"},
+		{small, map[string]string{"pool": "fast", "encrypted": "yes"}, `"true" or "false"`},
+		{small, map[string]string{"pool": "fast", "encrypted": "true"}, "needs \"csi.storage.k8s.io/node-stage-secret-name"},
+		{small, map[string]string{"pool": "fast", "readIOPS": "1"}, "must be a number from 2"},
+		{small, map[string]string{"pool": "fast", "writeBytesPerSecond": "1e999999999"}, "must be a number from 2"},
 		{"resources: {requests: {storage: 1e30}}", fast, "above the largest volume"},
 		{"resources: {requests: {storage: -1}}", fast, "negative"},
 		{"resources: {requests: {storage: 1G}, limits: {storage: 1G}}", fast, "rounds up"},
 	} {
 		pvc := parse[corev1.PersistentVolumeClaim](t, "{metadata: {name: data, uid: u}, spec: {"+c.spec+"}}")
-		d, err := placement.FromClaim(pvc, &storagev1.StorageClass{Provisioner: v1alpha1.CSIDriverName, Parameters: c.parameters})
+		d, err := placement.FromClaim(pvc, &storagev1.StorageClass{Provisioner: v1alpha1.CSIDriverName, Parameters: c.parameters}, sources)
 		if got := fmt.Sprintln(d.Name, d.Pool, d.Bytes, d.FSType, err); !strings.Contains(got, c.want) {
 			t.Errorf("{%s} with %v gives %q, want %q", c.spec, c.parameters, got, c.want)
 		}
+	}
+}
+
+func sources(source placement.DataSource) (placement.Origin, error) {
+	if source.Name == "later" {
+		return placement.Origin{}, placement.ErrSourcePending
+	}
+	return placement.Origin{Name: "pvc-other", Node: "b", Pool: "fast", SizeBytes: 1 << 30, FSType: placement.Ext4}, nil
+}
+
+func TestACopyFitsOnlyItsSourcesNodeAndTakesItsFullSize(t *testing.T) {
+	origin, _ := sources(placement.DataSource{})
+	request := placement.Request{Claims: []placement.Demand{placement.SnapshotOf(origin, "s")}}
+	node := placement.Node{ID: "a", Pools: []placement.Pool{{Name: "fast", Kind: placement.File, QuotaBytes: 3 << 30, FilesystemBytes: 1 << 40}}}
+	if _, err := placement.Fit(node, request); err == nil || !strings.Contains(err.Error(), `on node "b"`) {
+		t.Errorf("on another node: %v", err)
+	}
+	node.ID = "b"
+	if plan, err := placement.Fit(node, request); err != nil || plan.Left.Pools[0].FreeBytes() != 2<<30 {
+		t.Errorf("on its own node: %+v, %v", plan, err)
 	}
 }
 

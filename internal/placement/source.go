@@ -23,6 +23,8 @@ type Origin struct {
 	SizeBytes        int64
 	FSType           string
 	Encrypted        bool
+	// UnitBytes is what its pool rounded its size up to a multiple of, or zero.
+	UnitBytes int64
 }
 
 // DataSource is what a claim asks to start as a copy of, in its own namespace.
@@ -62,15 +64,12 @@ func DataSourceOf(claim *corev1.PersistentVolumeClaim) (*DataSource, error) {
 	return source, nil
 }
 
-func (d Demand) fromDataSource(claim *corev1.PersistentVolumeClaim, sources []Sources) (Demand, error) {
+func (d Demand) fromDataSource(claim *corev1.PersistentVolumeClaim, sources Sources) (Demand, error) {
 	source, err := DataSourceOf(claim)
-	if source == nil {
+	if source == nil || sources == nil {
 		return d, err
 	}
-	if len(sources) == 0 {
-		return d, errors.New("a data source is not supported")
-	}
-	origin, err := sources[0](*source)
+	origin, err := sources(*source)
 	if err != nil {
 		return d, fmt.Errorf("its data source, %s, %w", source, err)
 	}
@@ -81,6 +80,9 @@ func (d Demand) fromDataSource(claim *corev1.PersistentVolumeClaim, sources []So
 // one that could not hold that copy.
 func (d Demand) From(origin Origin) (Demand, error) {
 	d.Source, d.SourceNode = origin.Name, origin.Node
+	if d.Size() < origin.SizeBytes && roundUp(d.Size(), origin.UnitBytes) == origin.SizeBytes {
+		d.Bytes = origin.SizeBytes // It asks for what its source asked for.
+	}
 	switch {
 	case d.FSType != origin.FSType:
 		return d, fmt.Errorf("it asks for %s, and its source has %s", content(d.FSType), content(origin.FSType))

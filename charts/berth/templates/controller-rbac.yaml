@@ -64,3 +64,22 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-provisioner}
 subjects:
   - {kind: ServiceAccount, name: berth-controller, namespace: {{ .Release.Namespace | quote }} }
+---
+# For its resizer, likewise.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-resizer
+rules:
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattributesclasses], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-resizer
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-resizer}
+subjects:
+  - {kind: ServiceAccount, name: berth-controller, namespace: {{ .Release.Namespace | quote }} }

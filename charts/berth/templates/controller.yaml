@@ -22,6 +22,23 @@ kind: Deployment
             - --strict-topology
             - --immediate-topology=false
             - --default-fstype=ext4
+        {{- include "berth.sidecar" (list . "resizer" 9810) | nindent 8 }}
+            - --handle-volume-inuse-error=false
+        {{- if include "berth.snapshots" . }}
+        {{- include "berth.sidecar" (list . "snapshotter" 9811) | nindent 8 }}
+            - --extra-create-metadata
+            - --feature-gates=CSIVolumeGroupSnapshot=false
+        {{- end }}
+        {{- if .Values.snapshots.install }}
+        - name: snapshot-controller
+          {{- include "berth.controllerContainer" . | nindent 10 }}
+          resources: {{ toJson .Values.controller.sidecarResources }}
+          command: [snapshot-controller]
+          args:
+            - --leader-election
+            - --leader-election-namespace={{ .Release.Namespace }}
+            - --feature-gates=CSIVolumeGroupSnapshot=false
+        {{- end }}
 
 {{- define "berth.controllerContainer" -}}
 {{ include "berth.container" . }}

@@ -18,6 +18,7 @@ parameters:
   {{- end }}
   {{ quote $key }}: {{ quote $value }}
   {{- end }}
+allowVolumeExpansion: true
 reclaimPolicy: {{ .reclaimPolicy | default "Delete" | quote }}
 volumeBindingMode: {{ .volumeBindingMode | default "WaitForFirstConsumer" | quote }}
 {{- with .mountOptions }}

@@ -139,7 +139,7 @@ func csiSanityPasses(s *scene) {
 		config.ControllerDialOptions = append(config.ControllerDialOptions, dial(s.leader.socket))
 		config.TargetPath, config.StagingPath = filepath.Join(s.a.dir, "sanity-target"), filepath.Join(s.a.dir, "sanity-staging")
 		config.TestVolumeSize, config.TestVolumeAccessType, config.IdempotentCount = 16<<20, access, 2
-		config.TestVolumeExpandSize = config.TestVolumeSize // The cluster's controller offers no expansion.
+		config.TestVolumeExpandSize = 2 * config.TestVolumeSize
 		config.TestVolumeParameters = map[string]string{"pool": s.name}
 		ginkgo.Describe(access, func() { s.Cleanup(sanity.GinkgoTest(&config).Finalize) })
 	}

@@ -54,7 +54,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          Volume is one volume on one node, named as its PersistentVolume is. The
+          Volume is one volume or snapshot on one node, named by its CSI handle. The
           controller writes the spec, and the node's agent the status. Deleting the
           object erases nothing.
         properties:
@@ -79,7 +79,8 @@ spec:
             description: VolumeSpec is what was asked for.
             properties:
               bytes:
-                description: Bytes is the least size, before rounding.
+                description: Bytes is the least size that it is made with, before
+                  rounding.
                 format: int64
                 minimum: 0
                 type: integer
@@ -92,6 +93,9 @@ spec:
                 type: string
               class:
                 type: string
+              encrypted:
+                description: Encrypted puts LUKS beneath the filesystem or raw device.
+                type: boolean
               erase:
                 description: Erase tells the agent to destroy the data. Nothing else
                   does.
@@ -106,6 +110,7 @@ spec:
                 enum:
                 - ext4
                 - xfs
+                - btrfs
                 type: string
               group:
                 description: Group ties together the Volumes of one pod, which get
@@ -121,11 +126,35 @@ spec:
                 - id
                 - size
                 type: object
+              growBytes:
+                description: |-
+                  GrowBytes asks the agent for at least that size. It is unset again once
+                  the status has the answer.
+                format: int64
+                minimum: 0
+                type: integer
               limitBytes:
                 description: LimitBytes is the greatest size, if there is one.
                 format: int64
                 minimum: 0
                 type: integer
+              limits:
+                description: IOLimits caps what all pods together do to one volume.
+                  Zero is no limit.
+                properties:
+                  readBytesPerSecond:
+                    format: int64
+                    type: integer
+                  readIOPS:
+                    format: int64
+                    type: integer
+                  writeBytesPerSecond:
+                    format: int64
+                    type: integer
+                  writeIOPS:
+                    format: int64
+                    type: integer
+                type: object
               node:
                 description: Node is the ID of the node that holds the volume.
                 maxLength: 253
@@ -146,6 +175,23 @@ spec:
                   Published means that Kubernetes has been told of the volume, so it may hold
                   data. It is then never made afresh, and never collected as a leftover.
                 type: boolean
+              snapshot:
+                description: Snapshot is set if it is only kept to restore from.
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                type: object
+              source:
+                description: Source is the Volume, on the same node, that it starts
+                  as a copy of.
+                type: string
+              spread:
+                description: Spread is equal in the Volumes that must not share a
+                  disk.
+                pattern: ^[0-9a-f]{8}$
+                type: string
             required:
             - bytes
             - node
@@ -155,6 +201,10 @@ spec:
             - message: fsType cannot change
               rule: has(self.fsType) == has(oldSelf.fsType) && (!has(self.fsType)
                 || self.fsType == oldSelf.fsType)
+            - message: a volume cannot change its source, or whether it is a snapshot
+              rule: self.?source == oldSelf.?source && has(self.snapshot) == has(oldSelf.snapshot)
+            - message: encrypted cannot change
+              rule: self.?encrypted == oldSelf.?encrypted
             - message: a published volume stays published
               rule: self.?published.orValue(false) || !oldSelf.?published.orValue(false)
             - message: erase cannot be withdrawn
@@ -223,8 +273,30 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               disk:
-                description: Disk is the identity of its disk, in a whole pool.
+                description: Disk is the identity of its disk, if it lies on just
+                  one.
                 type: string
+              growth:
+                description: Growth is an agent's answer to GrowBytes.
+                properties:
+                  deferred:
+                    description: Deferred says why its filesystem grows only when
+                      it is next mounted.
+                    type: string
+                  failure:
+                    description: Failure says why the volume has not grown.
+                    type: string
+                  generation:
+                    description: Generation is that of the spec which it answers.
+                    format: int64
+                    type: integer
+                  refused:
+                    description: Refused says that it cannot have that size, and that
+                      nothing changed.
+                    type: boolean
+                required:
+                - generation
+                type: object
               phase:
                 description: VolumePhase is how far a volume's life has come.
                 enum:
@@ -242,6 +314,10 @@ spec:
                 description: Size is the size that the volume has.
                 pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                 x-kubernetes-int-or-string: true
+              snapshotTime:
+                description: SnapshotTime is when a snapshot was taken.
+                format: date-time
+                type: string
               usedBytes:
                 description: UsedBytes is how much of a filesystem is used. It is
                   brought up to date rarely.

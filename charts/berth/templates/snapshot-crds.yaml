@@ -1,0 +1,96 @@
+{{- /*
+Kubernetes' snapshot API, in short: the snapshot controller checks what these schemas leave
+open. Upstream's own CRDs can be applied over them. They outlast the chart.
+Takes (list KIND PLURAL SHORT-NAME SCOPE).
+*/}}
+{{- define "berth.snapshotCRD" -}}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: {{ index . 1 }}.snapshot.storage.k8s.io
+  annotations:
+    api-approved.kubernetes.io: unapproved, an abridged schema from berth's chart
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: snapshot.storage.k8s.io
+  names: {kind: {{ index . 0 }}, plural: {{ index . 1 }}, shortNames: [{{ index . 2 }}]}
+  scope: {{ index . 3 }}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+{{- end }}
+
+{{- if .Values.snapshots.install }}
+{{ include "berth.snapshotCRD" (list "VolumeSnapshotClass" "volumesnapshotclasses" "vsclass" "Cluster") }}
+      additionalPrinterColumns:
+        - {name: Driver, type: string, jsonPath: .driver}
+        - {name: DeletionPolicy, type: string, jsonPath: .deletionPolicy}
+      schema:
+        openAPIV3Schema:
+          type: object
+          required: [driver, deletionPolicy]
+          properties:
+            driver: {type: string}
+            deletionPolicy: {type: string, enum: [Delete, Retain]}
+            parameters: {type: object, additionalProperties: {type: string} }
+---
+{{ include "berth.snapshotCRD" (list "VolumeSnapshot" "volumesnapshots" "vs" "Namespaced") }}
+      subresources: {status: {} }
+      additionalPrinterColumns:
+        - {name: ReadyToUse, type: boolean, jsonPath: .status.readyToUse}
+        - {name: SourcePVC, type: string, jsonPath: .spec.source.persistentVolumeClaimName}
+        - {name: RestoreSize, type: string, jsonPath: .status.restoreSize}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [source]
+              properties:
+                volumeSnapshotClassName: {type: string, minLength: 1}
+                source:
+                  type: object
+                  minProperties: 1
+                  maxProperties: 1
+                  x-kubernetes-validations: [{rule: self == oldSelf, message: the source cannot change}]
+                  properties:
+                    persistentVolumeClaimName: {type: string}
+                    volumeSnapshotContentName: {type: string}
+            status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+---
+{{ include "berth.snapshotCRD" (list "VolumeSnapshotContent" "volumesnapshotcontents" "vsc" "Cluster") }}
+      subresources: {status: {} }
+      additionalPrinterColumns:
+        - {name: ReadyToUse, type: boolean, jsonPath: .status.readyToUse}
+        - {name: Driver, type: string, jsonPath: .spec.driver}
+        - {name: Namespace, type: string, jsonPath: .spec.volumeSnapshotRef.namespace}
+        - {name: VolumeSnapshot, type: string, jsonPath: .spec.volumeSnapshotRef.name}
+      schema:
+        openAPIV3Schema:
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [driver, deletionPolicy, source, volumeSnapshotRef]
+              properties:
+                driver: {type: string}
+                deletionPolicy: {type: string, enum: [Delete, Retain]}
+                sourceVolumeMode: {type: string}
+                volumeSnapshotClassName: {type: string}
+                volumeSnapshotRef: {type: object, additionalProperties: {type: string} }
+                source:
+                  type: object
+                  minProperties: 1
+                  maxProperties: 1
+                  x-kubernetes-validations: [{rule: self == oldSelf, message: the source cannot change}]
+                  properties:
+                    volumeHandle: {type: string}
+                    snapshotHandle: {type: string}
+            status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+{{- end }}
