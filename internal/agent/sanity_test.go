@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc"
 
 	"berth.io/berth/internal/csi"
-	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/units"
@@ -23,7 +22,7 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 	const size = 16 * units.Mi
 	disks := []*testbed.Disk{testbed.NewDisk(t, size), testbed.NewDisk(t, size), testbed.NewDisk(t, size)}
 	files, whole := newNode(t), newNode(t)
-	files.filePool("4Gi")
+	files.filePool("1Gi")
 	whole.wholePool(disks...)
 
 	for name, n := range map[string]*node{"file": files, "whole": whole} {
@@ -37,10 +36,6 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 			config.TestVolumeSize, config.TestVolumeAccessType, config.IdempotentCount = size, access, 2
 			config.TestVolumeExpandSize = 2 * size
 			config.TestVolumeParameters = map[string]string{"pool": "p"}
-			if name == "file" { // Not every machine lets root grow ext4 online.
-				config.TestVolumeParameters[placement.FSTypeParameter] = placement.Btrfs
-				config.TestVolumeSize, config.TestVolumeExpandSize = 256*units.Mi, 300*units.Mi
-			}
 			ginkgo.Describe(name+" "+access, func() {
 				ginkgo.BeforeEach(func() { whole.awaitFree(len(disks)) })
 				t.Cleanup(sanity.GinkgoTest(&config).Finalize)

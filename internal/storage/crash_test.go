@@ -33,7 +33,7 @@ func victim(dir string, args []string) {
 	case "grow":
 		must(core.Expand(ctx, "v", 2*must(core.Volume("v")).SizeBytes, 0))
 	case "stage":
-		must(0, must(core.Lease(ctx, args[1])).Stage(ctx, storage.Staging{Path: filepath.Join(dir, args[1])}))
+		must(0, must(core.Lease(ctx, args[1])).Stage(ctx, storage.Staging{Path: filepath.Join(dir, args[1]), Key: "key"}))
 	case "wipe":
 		must(0, core.WipeDisk(ctx, args[1], func(_, _ int64) {}))
 	}

@@ -1,0 +1,40 @@
+//go:build vm
+
+package storage_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/testbed"
+)
+
+func TestAKilledEncryptionIsFinishedAndNeverRepeatedOverData(t *testing.T) {
+	eachPoint(t, "file", []failpoint.Point{failpoint.StageEncrypted, failpoint.StageFormatted, failpoint.StageSealed}, func(n *node, point failpoint.Point, _ *testbed.Disk) {
+		t, path := n.t, filepath.Join(n.dir, "v")
+		use := func(do func()) {
+			lease := must(n.Lease(t.Context(), "v"))
+			defer lease.End()
+			check(t, lease.Stage(t.Context(), storage.Staging{Path: path, Key: "key"}))
+			do()
+			check(t, filesystem.Unmount(path))
+			check(t, lease.Detach(t.Context()))
+		}
+		must(n.Create(t.Context(), placement.Demand{Name: "v", Pool: "p", FSType: placement.Ext4, Encrypted: true}))
+		n.crash(point, "stage", "v")
+		unformatted := must(os.ReadFile(n.ledgerPath()))
+		n.open()
+		use(func() { check(t, os.WriteFile(path+"/data", []byte("precious"), 0o600)) })
+
+		// An old copy of the ledger says that it was never formatted.
+		n.close()
+		check(t, os.WriteFile(n.ledgerPath(), unformatted, 0o600))
+		n.open()
+		use(func() { wantData(t, path+"/data") })
+	})
+}
