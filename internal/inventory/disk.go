@@ -63,6 +63,8 @@ type Disk struct {
 
 	// Fault says why the disk must not be taken, whatever it holds, or is empty.
 	Fault string
+	// Failing says why it is thought to be failing, or is empty. It then has a Fault too.
+	Failing string
 	// Ambiguous says that another disk has the same ID, or overlaps this one.
 	// Fault names it. Neither may be taken, erased or given to the ID's owner.
 	Ambiguous bool

@@ -21,9 +21,11 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/smart"
 )
 
 // Options configure an Inventory. The zero value is this machine.
@@ -37,6 +39,8 @@ type Options struct {
 	// Inspect replaces the part of a probe that opens the device, for sysfs
 	// trees that have no devices behind them.
 	Inspect func(context.Context, Disk) Verdict
+	// SMART replaces smartctl, for such trees.
+	SMART func(context.Context, smart.Drive) (smart.Report, error)
 	// Log defaults to slog's default.
 	Log *slog.Logger
 }
@@ -46,6 +50,7 @@ type Options struct {
 type Inventory struct {
 	options Options
 	host    blockdev.Host
+	failing atomic.Pointer[map[DiskID]string]
 
 	mu     sync.Mutex
 	probes map[DiskID]*runningProbe

@@ -24,7 +24,7 @@ func (inv *Inventory) Scan() (*Snapshot, error) {
 	}
 	r.relate(devices)
 	flagOverlaps(devices)
-	return newSnapshot(inv.host.Dev, merge(devices)), nil
+	return newSnapshot(inv.host.Dev, inv.markFailing(merge(devices))), nil
 }
 
 // relate fills in what each device's neighbours and links say of it.
