@@ -29,6 +29,9 @@ const (
 	Bridge     Purpose = "--network bridge"
 	Volumes    Purpose = "volumes"
 	XFS        Purpose = "XFS volumes"
+	Btrfs      Purpose = "btrfs volumes"
+	Snapshots  Purpose = "snapshots"
+	Encryption Purpose = "encrypted volumes"
 	Disks      Purpose = "whole disks"
 	FUSE       Purpose = "FUSE"
 )
@@ -73,6 +76,9 @@ func Examine(root string) (checks []Check) {
 	add("loop devices", Volumes, func() (string, error) { return device("/dev/loop-control", "loop") })
 	installed("mkfs.ext4", Volumes, "e2fsprogs")
 	installed("mkfs.xfs", XFS, "xfsprogs")
+	installed("mkfs.btrfs", Btrfs, "btrfs-progs")
+	installed("fsfreeze", Snapshots, "util-linux")
+	installed("cryptsetup", Encryption, "cryptsetup-bin")
 	installed("wipefs", Disks, "util-linux")
 	add("FUSE", FUSE, func() (string, error) { return device("/dev/fuse", "fuse") })
 	return checks
