@@ -57,7 +57,7 @@ func TestBadInputNamesTheLineFieldAndFix(t *testing.T) {
 		"old apiVersion":       {"kind: Deployment\napiVersion: extensions/v1beta1", `f.yaml:2: apiVersion: a Deployment needs apiVersion apps/v1, found "extensions/v1beta1"`},
 		"misspelt items":       {"kind: List\nitem: []", `f.yaml:2: item: unknown field; did you mean "items"?`},
 		"bare list":            {"- kind: Pod", "f.yaml:1: expected an object with apiVersion and kind, found a list"},
-		"no marker":            {"kind: Service\nkind: Pod", `f.yaml:2: kind: duplicate key, first set on line 1; put a line of "---" between two objects`},
+		"no marker":            {"kind: Ingress\nkind: Pod", `f.yaml:2: kind: duplicate key, first set on line 1; put a line of "---" between two objects`},
 		"tab":                  {pod + "\ttty: true", "f.yaml:9: not valid YAML: the line is indented with a tab; use spaces"},
 		"uneven indentation":   {pod + "     tty: true\n  hostIPC: true", "f.yaml:9: not valid YAML: "},
 		"indented first line":  {" " + pod, "f.yaml:2: not valid YAML: "},

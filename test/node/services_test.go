@@ -52,6 +52,7 @@ func TestAnAppFindsItsDatabaseByName(t *testing.T) {
 	}
 	everyName()
 	reaches("db-0", "http://db", "served by db-0")
+	testbed.Command(t, "ip", "route", "add", "default", "via", "10.99.0.254")
 	reaches("app", "http://empty", "refused")
 	for _, name := range []string{"outside.test", "alias.default.svc.cluster.local"} {
 		eventuallyPrints(t, b, []string{"exec", "app", "--", "nslookup", "-type=a", name}, "192.0.2.9")
