@@ -52,6 +52,7 @@ type adapter struct {
 	poolWork, statusWork, wipeWork, volumeWork kube.Queue
 	admission                                  admission
 	unselected                                 unselected
+	wipesBegun                                 map[string]bool
 	tasks                                      sync.WaitGroup
 }
 
@@ -59,7 +60,7 @@ type adapter struct {
 // ends. It then returns nil. Later outages of the server only delay its work.
 func Run(ctx context.Context, config Config) error {
 	config.Silence, config.Agent.Log = cmp.Or(config.Silence, clusterroom.DefaultSilence), cmp.Or(config.Agent.Log, slog.Default())
-	a := &adapter{Config: config, log: config.Agent.Log}
+	a := &adapter{Config: config, log: config.Agent.Log, wipesBegun: map[string]bool{}}
 	err := a.identify(ctx)
 	if err == nil {
 		err = a.run(ctx)

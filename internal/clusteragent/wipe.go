@@ -24,7 +24,9 @@ func (a *adapter) startWipes(ctx context.Context, id string) error {
 		for _, request := range object.Spec.Wipes {
 			answer := v1alpha1.WipeStatus{ID: request.ID, State: v1alpha1.WipeStarted}
 			if i := answerTo(request, object); i >= 0 {
-				answer = object.Status.Wipes[i]
+				if answer = object.Status.Wipes[i]; answer.State == v1alpha1.WipeStarted && !a.wipesBegun[request.ID] {
+					answer.State, answer.Message = v1alpha1.WipeFailed, "the agent was interrupted; if the disk is Wiping, the wipe goes on"
+				}
 			} else if request.StorageUID != object.UID {
 				answer.State, answer.Message = v1alpha1.WipeFailed, "storageUID is not this NodeStorage's UID"
 			} else {
@@ -38,6 +40,7 @@ func (a *adapter) startWipes(ctx context.Context, id string) error {
 		return err
 	}
 	for _, request := range begun {
+		a.wipesBegun[request.ID] = true
 		a.tasks.Go(func() { a.wipe(ctx, request) })
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/testbed"
 	"berth.io/berth/test/upstream/controlplane"
 )
 
@@ -167,9 +168,10 @@ func dataOutlivesTheChartTheCRDsAndTheNode(s *scene) {
 	file, whole := s.bound("file").write("in a file"), s.bound("disk").write("on a disk")
 	objects := []*v1alpha1.Volume{file.object(), whole.object()}
 
+	const crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/"
 	// The agents are still at work when their objects go.
 	for _, resource := range []string{"volumes", "pools", "nodestorages"} {
-		crd := "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/" + resource + ".berth.io"
+		crd := crds + resource + ".berth.io"
 		s.check(s.admin.RESTClient().Delete().AbsPath(crd).Do(s.ctx).Error())
 		s.eventually(func() error {
 			if s.admin.RESTClient().Get().AbsPath(crd).Do(s.ctx).Error() == nil {
@@ -180,6 +182,11 @@ func dataOutlivesTheChartTheCRDsAndTheNode(s *scene) {
 	}
 	s.a.unregister(s.T)
 	file.wantData("in a file")
+	// Helm cannot upgrade a release whose Pool is of an unknown kind.
+	for _, crd := range must(filepath.Glob(filepath.Join(testbed.Checkout(), "charts/berth/templates/crds/*"))) {
+		s.check(s.admin.RESTClient().Post().AbsPath(crds).SetHeader("Content-Type", "application/yaml").Body(must(os.ReadFile(crd))).Do(s.ctx).Error())
+	}
+	s.eventually(func() error { return second(s.api.Pools.List(s.ctx)) })
 	s.install(s.T)
 	s.leader.stop(s.T)
 	for _, n := range s.nodes {

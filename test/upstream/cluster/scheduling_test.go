@@ -28,9 +28,7 @@ func aNodeWithRoomForOneOfTwoClaimsGetsNeither(s *scene) {
 	s.check(s.hasVolumes(0))
 	s.resizePool("32Mi")
 	s.nodeOf("db")
-	if data, wal := s.bound("data").object().Spec.Group, s.bound("wal").object().Spec.Group; data == nil || wal == nil || *data != *wal {
-		s.Errorf("the claims were admitted as %v and %v", data, wal)
-	}
+	s.wantAdmittedTogether("data", "wal")
 }
 
 // The controller's view can be behind, so the ledger has the last word.
@@ -51,6 +49,25 @@ func anAgentAdmitsAGroupWholeOrNotAtAll(s *scene) {
 	}
 	if out, _ := run(s.a.command("volumes", "-o", "json")); !hasAll(out, `"items": []`) {
 		s.Errorf("the ledger holds %s", out)
+	}
+}
+
+func halfAGroupIsAdmittedAfresh(s *scene) {
+	s.filePool("32Mi", s.a)
+	data := s.claim("data", "16Mi")
+	s.claim("wal", "16Mi")
+	// A controller died between the two writes.
+	must(s.api.Volumes.Create(s.ctx, &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: "pvc-" + string(data.UID)}, Spec: v1alpha1.VolumeSpec{
+		Node: s.a.id, Pool: s.name, Bytes: 16 << 20, FSType: "ext4", ClaimNamespace: s.name, ClaimName: "data", Group: &v1alpha1.VolumeGroup{ID: "torn", Size: 2},
+	}}))
+	s.pod("db", "data", "wal")
+	s.wantAdmittedTogether("data", "wal")
+}
+
+func (s *scene) wantAdmittedTogether(one, other string) {
+	s.Helper()
+	if a, b := s.bound(one).object().Spec.Group, s.bound(other).object().Spec.Group; a == nil || b == nil || *a != *b {
+		s.Errorf("the claims were admitted as %v and %v", a, b)
 	}
 }
 
