@@ -58,6 +58,7 @@ linters:
             - cmp
             - errors
             - fmt
+            - hash/crc32
             - iter
             - maps
             - math

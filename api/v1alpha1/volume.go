@@ -38,7 +38,7 @@ type Volume struct {
 // VolumeSpec is what was asked for.
 //
 // +kubebuilder:validation:XValidation:rule=`has(self.fsType) == has(oldSelf.fsType) && (!has(self.fsType) || self.fsType == oldSelf.fsType)`,message="fsType cannot change"
-// +kubebuilder:validation:XValidation:rule=`self.?source == oldSelf.?source && has(self.snapshot) == has(oldSelf.snapshot)`,message="a volume cannot change its source, or whether it is a snapshot"
+// +kubebuilder:validation:XValidation:rule=`has(self.source) == has(oldSelf.source) && (!has(self.source) || self.source == oldSelf.source) && has(self.snapshot) == has(oldSelf.snapshot)`,message="a volume cannot change its source, or whether it is a snapshot"
 // +kubebuilder:validation:XValidation:rule=`self.?encrypted == oldSelf.?encrypted`,message="encrypted cannot change"
 // +kubebuilder:validation:XValidation:rule=`self.?published.orValue(false) || !oldSelf.?published.orValue(false)`,message="a published volume stays published"
 // +kubebuilder:validation:XValidation:rule=`self.?erase.orValue(false) || !oldSelf.?erase.orValue(false)`,message="erase cannot be withdrawn"

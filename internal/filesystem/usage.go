@@ -88,3 +88,20 @@ func Fault(device blockdev.Node) error {
 	}
 	return nil
 }
+
+// Made says whether mkfs has run to its end on a device that held zeros.
+func Made(fsType, path string) bool {
+	if _, err := UsedAtRest(fsType, path); err != nil || fsType != placement.XFS {
+		return err == nil
+	}
+	// mkfs.xfs alone writes its superblock first, with a flag that it clears last.
+	const inProgress = 126
+	f, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	var flag [1]byte
+	_, err = f.ReadAt(flag[:], inProgress)
+	return err == nil && flag[0] == 0
+}

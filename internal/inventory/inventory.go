@@ -72,6 +72,9 @@ func New(o Options) *Inventory {
 	return inv
 }
 
+// Host says where this Inventory finds the kernel's filesystems.
+func (inv *Inventory) Host() blockdev.Host { return inv.host }
+
 // Open claims the disk, by all its paths, for writing. Once it is open, its
 // device number, sequence number and identity are checked against d. It fails
 // with blockdev.ErrBusy or blockdev.ErrChanged, and refuses an Ambiguous disk.

@@ -37,6 +37,8 @@ type Volume struct {
 	SizeBytes int64
 	// Disk is its disk's identity, in a whole pool.
 	Disk string
+	// Parts is where it lies, in an lvm pool.
+	Parts []Part
 }
 
 // Misfit says why a request does not fit a node.
@@ -69,7 +71,7 @@ func (r Request) byPool() map[string][]Demand {
 			claims[pool] = nil
 		}
 	}
-	for i, d := range r.Claims {
+	for i, d := range r.Spread() {
 		if !slices.ContainsFunc(r.Claims[:i], func(earlier Demand) bool { return earlier.Name == d.Name }) {
 			claims[d.Pool] = append(claims[d.Pool], d)
 		}
@@ -79,7 +81,7 @@ func (r Request) byPool() map[string][]Demand {
 
 func (p Pool) freeShare() float64 {
 	free := p.LargestBytes()
-	if p.Kind == Whole {
+	if p.Kind != File {
 		free = 0
 		for _, d := range p.Disks {
 			free += d.Bytes
@@ -107,6 +109,8 @@ func (plan *Plan) fill(s share) *Misfit {
 		return &Misfit{Unknown: true, reason: fmt.Sprintf("pool %q gives no disks by resource limit: that needs DevicePlugin in whole.via", name)}
 	case pool.Kind == File:
 		return plan.carve(pool, s)
+	case pool.Kind == LVM:
+		return plan.allot(pool, claims)
 	case len(claims) > 0 && !slices.Contains(pool.Via, v1alpha1.DoorCSI):
 		return &Misfit{Unknown: true, reason: fmt.Sprintf("pool %q serves no claims: that needs CSI in whole.via", name)}
 	}

@@ -21,6 +21,7 @@ type Kind string
 const (
 	File  Kind = "file"
 	Whole Kind = "whole"
+	LVM   Kind = "lvm"
 )
 
 // Pool is the room in one Pool on one node.
@@ -29,6 +30,8 @@ type Pool struct {
 	Kind Kind   `json:"kind"`
 	// Problem says why the pool can give nothing at all.
 	Problem string `json:"problem,omitempty"`
+	// Warning says why it gives less than it might.
+	Warning string `json:"warning,omitempty"`
 	// CapacityBytes is what the pool would have free with no volumes.
 	CapacityBytes int64 `json:"capacityBytes"`
 
@@ -41,18 +44,22 @@ type Pool struct {
 
 	// Via lists the doors of a whole pool.
 	Via []v1alpha1.Door `json:"via,omitempty"`
-	// Disks are a whole pool's free disks.
+	// LVM is set in an lvm pool.
+	LVM Layout `json:"lvm,omitzero"`
+	// Disks are a whole pool's free disks, or the room on each of an lvm pool's.
 	Disks []Disk `json:"disks,omitempty"`
-	// Wiping counts the disks that will be free once they are wiped.
+	// Wiping counts the disks, or deleted volumes, that will be free once they are wiped.
 	Wiping int `json:"wiping,omitempty"`
 }
 
-// Disk is a free disk of a whole pool.
+// Disk is a free disk of a whole pool, or the room on one of an lvm pool.
 type Disk struct {
 	ID    string `json:"id"`
 	Bytes int64  `json:"bytes"`
 	// Kept means that it holds its last tenant's data, so no claim gets it.
 	Kept bool `json:"kept,omitempty"`
+	// Spread lists, separated by spaces, the Spread of each volume that is on it.
+	Spread string `json:"spread,omitempty"`
 }
 
 // FileOverhead is what a volume of a file pool takes from the filesystem beyond
@@ -71,14 +78,17 @@ func (p Pool) FreeBytes() (free int64) {
 }
 
 // LargestBytes is the size of the largest volume that fits.
-func (p Pool) LargestBytes() (largest int64) {
+func (p Pool) LargestBytes() (bytes int64) {
+	if p.Kind == LVM {
+		return largest(p.LVM, Emptiest(p.claimable()))
+	}
 	if p.Kind == File && p.Problem == "" {
 		return largestFile(p.QuotaBytes, p.FilesystemBytes)
 	}
 	for _, d := range p.claimable() {
-		largest = max(largest, d.Bytes)
+		bytes = max(bytes, d.Bytes)
 	}
-	return largest
+	return bytes
 }
 
 // carvable is how many bytes a file pool can give to volumes with that overhead.
@@ -89,7 +99,7 @@ func largestFile(quota, filesystem int64) int64 {
 }
 
 func (p Pool) claimable() []Disk {
-	if p.Problem != "" || !slices.Contains(p.Via, v1alpha1.DoorCSI) {
+	if p.Problem != "" || p.Kind == Whole && !slices.Contains(p.Via, v1alpha1.DoorCSI) {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(p.Disks), func(d Disk) bool { return d.Kept })

@@ -44,12 +44,15 @@ func (v *View) Check(ctx context.Context) ([]Finding, error) {
 		found.add("volume "+record.Name, v.checkVolume(record)...)
 	}
 	for _, record := range v.state.SortedDisks() {
-		if _, err := whole.Identify(v.snapshot, record); record.Owner.Volume == "" {
+		if _, err := whole.Identify(v.snapshot, record); record.Owner.Volume == "" && !record.Drained {
 			found.add("disk "+string(record.ID), err)
 		}
-		if record.SetAside != "" {
+		if _, err := v.snapshot.Find(record.ID); record.SetAside != "" && (err == nil || !record.Drained) {
 			found.add("disk "+string(record.ID), errors.New("it is set aside: "+record.SetAside))
 		}
+	}
+	for _, name := range v.state.Groups() {
+		found.add("volume group "+name, v.group(name).Findings()...)
 	}
 	directories := map[string]string{}
 	for _, record := range v.state.Volumes {
@@ -107,19 +110,22 @@ func (v *View) checkVolume(record ledger.Volume) (problems []error) {
 	case ledger.Deleting:
 		return []error{errors.New("its deletion is unfinished")}
 	}
-	path, err := backend(record, v.whole()).Locate(record)
+	path, err := v.backend(record).Locate(record)
 	if err != nil {
 		return []error{err}
 	}
-	if record.FSType != "" && !record.Encrypted {
+	if record.FSType != "" && !record.Encrypted && path != "" {
 		_, err := filesystem.UsedAtRest(record.FSType, path)
 		problems = append(problems, err)
 	}
 	if record.GrowBytes != 0 {
 		problems = append(problems, errors.New("its growth is unfinished"))
 	}
-	if device, err := deviceOf(backend(record, v.whole()), record); err == nil {
+	if device, err := deviceOf(v.backend(record), record); err == nil {
 		problems = append(problems, checkLimits(record, device))
+	}
+	if record.Kind == placement.LVM {
+		problems = append(append(problems, v.risk(record)), v.group(record.LVM.Group).Check(record)...)
 	}
 	if record.Kind == placement.File {
 		problems = append(problems, file.Check(record)...)
@@ -135,6 +141,9 @@ func (v *View) PoolFindings() []Finding {
 		if room.Problem != "" {
 			found.add("pool "+room.Name, errors.New(room.Problem))
 			continue
+		}
+		if room.Warning != "" {
+			found.add("pool "+room.Name, errors.New(room.Warning))
 		}
 		for _, d := range v.snapshot.Disks {
 			if rival := v.rival(room.Name, d); rival != "" {

@@ -60,7 +60,7 @@ func (v *View) checkSource(d placement.Demand) error {
 		return fmt.Errorf("the source of %q, %q, is %w", d.Name, d.Source, ErrNotFound)
 	}
 	_, err := d.From(volumeOf(source, "").Origin())
-	if _, carved := backend(source, v.whole()).(pool.Carver); !carved {
+	if _, carved := v.backend(source).(pool.Carver); !carved {
 		err = fmt.Errorf("its source %q is a whole disk, which has no snapshots or clones", source.Name)
 	} else if target != nil && (target.Spec.File != nil) != (source.Kind == placement.File) {
 		err = fmt.Errorf("its source %q is in a %s pool, and pool %q is of another kind", source.Name, source.Kind, d.Pool)
@@ -96,7 +96,7 @@ func (c *Core) copy(v *ledger.Volume) error {
 	}()
 	source := c.ledger.State().Volumes[v.Source]
 	v.Due = ledger.Due{Format: source.Due.Format, Identity: true, Fill: source.Due.Fill || v.SizeBytes > source.SizeBytes}
-	carver, carved := backend(*v, c.whole).(pool.Carver)
+	carver, carved := c.backends.of(*v).(pool.Carver)
 	if !carved {
 		return fmt.Errorf("%w source: a %s pool makes no copies", ErrInvalid, v.Kind)
 	}
@@ -120,7 +120,7 @@ func (c *Core) abandonCopies() {
 
 // hold implements pool.Source.
 func (c *Core) hold(source ledger.Volume, capture func(live bool) error) error {
-	device, err := deviceOf(backend(source, c.whole), source)
+	device, err := deviceOf(c.backends.of(source), source)
 	if errors.Is(err, ErrDetached) {
 		return capture(false)
 	}
@@ -163,14 +163,14 @@ func (c *Core) recoverCopy(ctx context.Context, v ledger.Volume) error {
 			}
 		}
 	}
-	if v.Kind == placement.File && file.Vacant(v) == nil {
+	if v.Kind == placement.File && file.Vacant(v) == nil || v.Kind == placement.LVM && !c.backends.lvm.Finished(v) {
 		return c.remove(ctx, v)
 	}
 	return c.build(ctx, v)
 }
 
 func (c *Core) openRoot(v ledger.Volume) (*filesystem.Root, error) {
-	device, err := deviceOf(backend(v, c.whole), v)
+	device, err := deviceOf(c.backends.of(v), v)
 	if err != nil {
 		return nil, err
 	}

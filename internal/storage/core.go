@@ -23,9 +23,7 @@ import (
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool"
-	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/pool/lvm"
 	"berth.io/berth/internal/pool/whole"
 )
 
@@ -46,6 +44,8 @@ type Config struct {
 	ReservationGrace time.Duration
 	// Inventory defaults to this machine's.
 	Inventory *inventory.Inventory
+	// NoDeviceMapper has lvm change metadata alone, so that logical volumes have no devices. It is for tests.
+	NoDeviceMapper bool
 	// Log defaults to slog's default.
 	Log *slog.Logger
 }
@@ -85,6 +85,8 @@ type Core struct {
 	ledger *ledger.Ledger
 	whole  whole.Backend
 
+	backends backends
+
 	// life ends at Close, which waits for tasks.
 	life  context.Context
 	stop  context.CancelFunc
@@ -97,6 +99,11 @@ type Core struct {
 	configuring sync.Mutex
 	surveying   sync.Mutex
 	linking     sync.Mutex
+
+	chores   locks[string]
+	grouping sync.Mutex
+	// situation is the View's when the groups were last tended.
+	situation string
 
 	mirroring sync.Mutex
 	mirrored  ledger.Owners
@@ -142,6 +149,8 @@ func Open(ctx context.Context, config Config) (*Core, error) {
 		return nil, err
 	}
 	c.life, c.stop = context.WithCancel(context.WithoutCancel(ctx))
+	c.backends = newBackends(c.life, config, c.whole, func() ledger.State { return c.ledger.State() }, new(lvm.Reports))
+	c.backends.lvm.Changed = c.announce
 	if err := c.start(ctx); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -229,13 +238,6 @@ func (c *Core) mirror(ctx context.Context) error {
 	}
 	c.mirrored = owners
 	return nil
-}
-
-func backend(v ledger.Volume, disks whole.Backend) pool.Backend {
-	if v.Kind == placement.Whole {
-		return disks
-	}
-	return file.Backend{}
 }
 
 // NodeID is this node's value for the topology key.

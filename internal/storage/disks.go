@@ -32,6 +32,10 @@ const (
 	DiskHeld DiskState = "Held"
 	// DiskWiping is being zeroed, or is waiting to be.
 	DiskWiping DiskState = "Wiping"
+	// DiskDraining is being emptied, and takes no new volume.
+	DiskDraining DiskState = "Draining"
+	// DiskDrained has left its lvm pool, and can be pulled.
+	DiskDrained DiskState = "Drained"
 	// DiskSetAside waits for an operator to wipe or confirm it.
 	DiskSetAside DiskState = "SetAside"
 	// DiskMissing has a record, and is not attached.
@@ -82,6 +86,12 @@ func (v *View) describeAll(attached []inventory.Disk, missing []ledger.Disk) []D
 			ID: record.ID, SizeBytes: record.SizeBytes, Pool: record.Pool, Owner: record.Owner, Tenancy: record.Tenancy, NUMANode: inventory.NoNUMANode,
 			State: DiskMissing, Reason: "it is not attached; it is kept for " + record.Owner.String(),
 		})
+		switch d := &disks[len(disks)-1]; {
+		case record.Drained:
+			d.State, d.Reason = DiskDrained, "it has left its pool, and is not attached"
+		case v.obstacles[record.ID] != nil && record.Member.Leaving():
+			d.Reason += "; its drain is waiting: " + v.obstacles[record.ID].Error()
+		}
 	}
 	return disks
 }
@@ -92,7 +102,7 @@ func (v *View) lookUp(names []string) (attached []inventory.Disk, missing []ledg
 		return !errors.Is(err, inventory.ErrNotFound)
 	})
 	if len(names) == 0 {
-		return v.snapshot.Disks, away, nil
+		return v.snapshot.Disks, withoutDrained(away), nil
 	}
 	for _, name := range names {
 		if i := slices.IndexFunc(away, func(r ledger.Disk) bool { return name == string(r.ID) || name == r.ID.Short() }); i >= 0 {
@@ -136,6 +146,8 @@ func (v *View) describe(d inventory.Disk) Disk {
 		out.State, out.Reason = DiskSetAside, v.withheld[d.ID]
 	case v.takeable(d) && v.isAllocated(d.ID):
 		out.State, out.Reason = DiskPooled, "a ResourceClaim has been allocated it"
+	case v.takeable(d) && v.poolOf(d.ID).Spec.LVM != nil && v.obstacles[d.ID] != nil:
+		out.State, out.Reason = DiskPooled, "it cannot join its volume group: "+v.obstacles[d.ID].Error()
 	case v.takeable(d):
 		out.State, out.Reason = DiskPooled, fmt.Sprintf("Pool %q can give it out", out.Pool)
 	default:
@@ -152,6 +164,10 @@ func (v *View) describeRecord(record ledger.Disk) (DiskState, string) {
 		return DiskSetAside, record.SetAside
 	case record.Content == ledger.Wiping:
 		return DiskWiping, fmt.Sprintf("it is being wiped (%d%%)", min(100, record.WipedBytes/max(1, record.SizeBytes/100)))
+	case record.Drained:
+		return DiskDrained, "it is empty and zeroed, and can be pulled"
+	case record.Owner.Group != "":
+		return v.describeMember(record)
 	case record.Owner == ledger.Owner{}:
 		return DiskKept, "it keeps its last tenant's data"
 	}

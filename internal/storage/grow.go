@@ -56,7 +56,7 @@ func (v *View) planGrowth(record ledger.Volume, bytes, limitBytes int64) error {
 		Bytes: bytes, LimitBytes: limitBytes,
 	}
 	has := record.PromisedBytes()
-	_, carved := backend(record, v.whole()).(pool.Carver)
+	_, carved := v.backend(record).(pool.Carver)
 	err := d.CheckSize()
 	switch {
 	case limitBytes > 0 && limitBytes < has:
@@ -66,24 +66,34 @@ func (v *View) planGrowth(record ledger.Volume, bytes, limitBytes int64) error {
 		return nil
 	case !carved:
 		err = fmt.Errorf("it is a whole disk of %s", units.Exact(has))
+	case record.Kind == placement.LVM:
+		record, err = v.growLogical(record, d)
 	default:
 		_, err = placement.Grow(v.Room(), d, has)
+		record.GrowBytes = d.Size()
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrOutOfRange, err)
 	}
-	if _, err := backend(record, v.whole()).Locate(record); err != nil {
+	if _, err := v.backend(record).Locate(record); err != nil {
 		return fmt.Errorf("cannot grow: %w", err)
 	}
-	record.GrowBytes = d.Size()
 	v.state.Volumes[record.Name] = record
 	return nil
+}
+
+func (v *View) growLogical(record ledger.Volume, d placement.Demand) (ledger.Volume, error) {
+	p := v.pool(record.Pool)
+	if p == nil || p.Spec.LVM == nil {
+		return record, fmt.Errorf("there is no lvm pool %q", record.Pool)
+	}
+	return v.group(record.LVM.Group).Grow(record, *p, d)
 }
 
 func (c *Core) grow(ctx context.Context, v ledger.Volume) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), buildTimeout)
 	defer cancel()
-	carver, carved := backend(v, c.whole).(pool.Carver)
+	carver, carved := c.backends.of(v).(pool.Carver)
 	if !carved {
 		return fmt.Errorf("%w: it is a whole disk", ErrOutOfRange)
 	}

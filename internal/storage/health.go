@@ -22,12 +22,15 @@ func (c *Core) Health(name string) (ailments []Ailment, _ error) {
 	if v.Phase != ledger.Ready {
 		return nil, fmt.Errorf("volume %q: %w", name, ErrNotFound)
 	}
-	if _, err := backend(v, c.whole).Locate(v); err != nil {
+	if _, err := c.backends.of(v).Locate(v); err != nil {
 		return []Ailment{{Reason: "Missing", Message: err.Error(), Inaccessible: true}}, nil
 	}
-	device, err := deviceOf(backend(v, c.whole), v)
+	if risk := c.View().risk(v); risk != nil {
+		ailments = append(ailments, Ailment{Reason: "ThinPoolFilling", Message: risk.Error()})
+	}
+	device, err := deviceOf(c.backends.of(v), v)
 	if err != nil || !inUseAt(device) {
-		return nil, nil
+		return ailments, nil
 	}
 	if err := checkLimits(v, device); err != nil {
 		ailments = append(ailments, Ailment{Reason: "LimitsNotEnforced", Message: err.Error()})

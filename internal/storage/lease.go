@@ -39,7 +39,7 @@ func (c *Core) Lease(ctx context.Context, name string) (*Lease, error) {
 // End ends the lease.
 func (l *Lease) End() { l.release() }
 
-func (l *Lease) backend() pool.Backend { return backend(l.record, l.core.whole) }
+func (l *Lease) backend() pool.Backend { return l.core.backends.of(l.record) }
 
 // Device returns the block device that pods use. It fails with ErrDetached or ErrMissing.
 func (l *Lease) Device() (blockdev.Node, error) { return deviceOf(l.backend(), l.record) }
@@ -80,7 +80,7 @@ func (c *Core) keepLimits(v ledger.Volume) {
 	if v.Phase != ledger.Ready || v.Limits == (placement.IOLimits{}) {
 		return
 	}
-	if device, err := deviceOf(backend(v, c.whole), v); err == nil && inUseAt(device) {
+	if device, err := deviceOf(c.backends.of(v), v); err == nil && inUseAt(device) {
 		_ = iolimit.Host.Set(device.Number, v.Limits) // Listings and Check report a failure.
 	}
 }

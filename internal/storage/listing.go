@@ -44,11 +44,14 @@ type Volume struct {
 	State  VolumeState `json:"state"`
 	// Reason says why a volume is Missing, or what is wrong with one that is InUse.
 	Reason string `json:"reason,omitempty"`
-	// Disk is the identity of a whole pool's disk.
+	// Disk is the identity of its disk, if it lies on just one.
 	Disk string `json:"disk,omitempty"`
 	// Rebuilt says that the volume was found again after the ledger was lost.
 	// A PersistentVolume that is made for it must be Retain.
 	Rebuilt bool `json:"rebuilt,omitempty"`
+
+	// UnitBytes is what an lvm pool rounded its size up to a multiple of.
+	UnitBytes int64 `json:"-"`
 
 	Encrypted bool               `json:"encrypted,omitempty"`
 	Limits    placement.IOLimits `json:"limits,omitzero"`
@@ -62,7 +65,7 @@ func volumeOf(v ledger.Volume, node string) Volume {
 	volume := Volume{
 		Name: v.Name, ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class, Pool: v.Pool, Node: node,
 		SizeBytes: v.SizeBytes, FSType: v.FSType, State: VolumeState(v.Phase), Disk: string(v.Disk), Rebuilt: v.Rebuilt,
-		Encrypted: v.Encrypted, Limits: v.Limits, CopyOf: v.Source,
+		Encrypted: v.Encrypted, Limits: v.Limits, CopyOf: v.Source, UnitBytes: v.LVM.UnitBytes,
 	}
 	if v.SnapshotAt != 0 {
 		volume.SnapshotTime = time.Unix(0, v.SnapshotAt).UTC()
@@ -75,7 +78,7 @@ func (v Volume) IsSnapshot() bool { return !v.SnapshotTime.IsZero() }
 
 // Origin returns what placing a copy of it takes.
 func (v Volume) Origin() placement.Origin {
-	return placement.Origin{Name: v.Name, Node: v.Node, Pool: v.Pool, SizeBytes: v.SizeBytes, FSType: v.FSType, Encrypted: v.Encrypted}
+	return placement.Origin{Name: v.Name, Node: v.Node, Pool: v.Pool, SizeBytes: v.SizeBytes, FSType: v.FSType, Encrypted: v.Encrypted, UnitBytes: v.UnitBytes}
 }
 
 // Source returns what a PersistentVolume needs in order to refer to the volume.
@@ -115,11 +118,14 @@ func (v *View) Volumes() ([]Volume, error) {
 }
 
 func (v *View) measure(volume *Volume, record ledger.Volume, mounts filesystem.Table) {
-	pool := backend(record, v.whole())
+	pool := v.backend(record)
 	path, err := pool.Locate(record)
 	if err != nil {
 		volume.State, volume.Reason = VolumeMissing, err.Error()
 		return
+	}
+	if risk := v.risk(record); risk != nil {
+		volume.Reason = risk.Error()
 	}
 	if device, err := deviceOf(pool, record); err == nil {
 		if err := checkLimits(record, device); err != nil {

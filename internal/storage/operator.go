@@ -69,6 +69,8 @@ func (c *Core) condemn(ctx context.Context, d inventory.Disk) error {
 		return fmt.Errorf("%s is left alone: %s", d.Path, c.config.Inventory.Probe(ctx, d).Reason)
 	case part != "":
 		return fmt.Errorf("%s is %w as part of %s", d.Path, ErrInUse, part)
+	case record.Owner.Group != "":
+		return fmt.Errorf("%s is %w by %s: berth disk drain empties and zeroes it", d.Path, ErrInUse, record.Owner)
 	case record.Owner.Volume != "", record.Owner.UID != "" && !gone(record.PodDirectory) && record.Tenancy.Stay != ledger.Ended:
 		return fmt.Errorf("%s is %w: %s", d.Path, ErrInUse, view.describe(d).Reason)
 	case record.Content == ledger.Wiping && record.Attachment == whole.Attachment(d):
@@ -82,7 +84,7 @@ func (c *Core) condemn(ctx context.Context, d inventory.Disk) error {
 	c.obstruct(d.ID, nil)
 	record = view.record(d.ID)
 	record.Tenancy = ledger.Tenancy{}
-	record.Owner, record.PodDirectory, record.ReservedAt, record.SetAside = ledger.Owner{}, "", 0, ""
+	record.Owner, record.PodDirectory, record.ReservedAt, record.SetAside, record.Drained = ledger.Owner{}, "", 0, "", false
 	record.Content, record.WipedBytes, record.SizeBytes, record.Attachment = ledger.Wiping, 0, d.SizeBytes, whole.Attachment(d)
 	if err := c.commit(func(state ledger.State) error { state.PutDisk(record); return nil }); err != nil {
 		return err
@@ -111,6 +113,9 @@ func (c *Core) ConfirmDisk(ctx context.Context, name string) error {
 		record, recorded := view.state.Disks[d.ID]
 		if !recorded {
 			return fmt.Errorf("%w disk %s: berth has no record of it to confirm", ErrInvalid, d.Path)
+		}
+		if record.Owner.Group != "" {
+			return fmt.Errorf("%w disk %s: it lacks the label of %s, so it is another disk", ErrInvalid, d.Path, record.Owner)
 		}
 		record.Attachment = whole.Attachment(d)
 		view.state.PutDisk(record)

@@ -28,7 +28,8 @@ type storedPools struct {
 }
 
 // SetPools puts these Pools in force, in place of all others, and returns once
-// their disks are probed. The caller has applied their node selectors. If any is
+// their disks are probed, and have joined their volume groups.
+// The caller has applied their node selectors. If any is
 // invalid it fails with ErrInvalid, and nothing changes. Volumes and held disks
 // stay as they are, whatever becomes of their Pool.
 func (c *Core) SetPools(ctx context.Context, pools []v1alpha1.Pool) error {
@@ -38,6 +39,7 @@ func (c *Core) SetPools(ctx context.Context, pools []v1alpha1.Pool) error {
 	if err := c.probe(nil).wait(ctx); err != nil {
 		return err
 	}
+	c.regroup(ctx, false)
 	for _, finding := range c.View().PoolFindings() {
 		c.config.Log.Warn(finding.Problem, "subject", finding.Subject)
 	}
@@ -99,10 +101,21 @@ func succeed(state ledger.State, old, wanted []v1alpha1.Pool) ([]v1alpha1.Pool, 
 			}
 			directories[directory] = p.Name
 		}
+		if i := slices.IndexFunc(pools, func(other v1alpha1.Pool) bool { return borrows(other) != "" && borrows(other) == borrows(p) }); i >= 0 {
+			return nil, fmt.Errorf("%w Pool %q: spec.lvm.volumeGroup: %s belongs to Pool %q", ErrInvalid, p.Name, borrows(p), pools[i].Name)
+		}
 		names[p.Name], pools = true, append(pools, p)
 	}
 	slices.SortStableFunc(pools, func(a, b v1alpha1.Pool) int { return rank[a.Name] - rank[b.Name] })
 	return pools, nil
+}
+
+// borrows returns the name of the existing volume group that a Pool uses, or "".
+func borrows(p v1alpha1.Pool) string {
+	if p.Spec.LVM == nil {
+		return ""
+	}
+	return p.Spec.LVM.VolumeGroup
 }
 
 func inUse(state ledger.State, pool string) bool {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/ledger"
@@ -39,13 +40,20 @@ func (c *Core) start(ctx context.Context) error {
 	if err := errors.Join(c.adopt(pools), c.mirror(ctx)); err != nil {
 		return err
 	}
+	c.situation = c.View().situation()
+	c.mendGroups(ctx, c.ledger.State().Groups())
+	c.findGroups(ctx)
 	for _, v := range c.ledger.State().SortedVolumes() {
 		if err := c.finish(ctx, v); err != nil {
 			c.config.Log.Error("cannot finish an interrupted change", "volume", v.Name, "phase", v.Phase, "error", err)
 		}
 	}
 	c.relink()
-	return c.probe(nil).wait(ctx)
+	if err := c.probe(nil).wait(ctx); err != nil {
+		return err
+	}
+	c.regroup(ctx, slices.ContainsFunc(c.ledger.State().SortedDisks(), func(d ledger.Disk) bool { return d.Member.Standing == ledger.Joining }))
+	return ctx.Err()
 }
 
 func (c *Core) finish(ctx context.Context, v ledger.Volume) error {
@@ -85,7 +93,7 @@ func recall(ctx context.Context, config Config, s survey) (state ledger.State, r
 	case errors.Is(err, fs.ErrNotExist) && lost:
 		// Pools are stored only once both exist, so on a new root there are none.
 		for _, d := range s.snapshot.Disks {
-			if selectors := s.selectors[d.ID]; len(selectors) > 0 {
+			if selectors := s.selectors[d.ID]; len(selectors) > 0 && s.poolOf(d.ID).Spec.Whole != nil {
 				state.PutDisk(ledger.Disk{
 					ID: d.ID, Pool: selectors[0], SizeBytes: d.SizeBytes, Content: ledger.Used, Attachment: whole.Attachment(d),
 					SetAside: "the ledger and its mirror were both lost, so nothing says whose it is",
@@ -108,7 +116,7 @@ func restore(state *ledger.State, owners ledger.Owners) {
 	maps.DeleteFunc(state.Volumes, func(_ string, v ledger.Volume) bool { return v.Kind == placement.Whole })
 	for name, v := range state.Volumes {
 		// An old copy of the ledger says nothing of what has happened since.
-		if _, err := (file.Backend{}).Locate(v); v.Phase == ledger.Deleting && err == nil {
+		if _, err := (file.Backend{}).Locate(v); v.Kind == placement.File && v.Phase == ledger.Deleting && err == nil {
 			v.Phase = ledger.Ready
 			state.Volumes[name] = v
 		}
@@ -121,8 +129,9 @@ func restore(state *ledger.State, owners ledger.Owners) {
 	}
 	for _, d := range owners.Disks {
 		d.Tenancy.Unformatted = false
+		d.Member.Soiled = d.Owner.Group != ""
 		_, ready := state.Volumes[d.Owner.Volume]
-		if d.Content != ledger.Used || d.Owner.Volume != "" && !ready {
+		if d.Content != ledger.Used && (!d.Drained || d.Content != ledger.Blank) || d.Owner.Volume != "" && !ready {
 			d.Owner, d.ReservedAt, d.Content = ledger.Owner{}, 0, ledger.Used
 			d.SetAside = "it was changing hands when the ledger was lost"
 		}

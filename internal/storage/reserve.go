@@ -116,6 +116,9 @@ func (v *View) place(demands []placement.Demand) (disks []inventory.DiskID, err 
 			if err := v.checkSource(d); err != nil {
 				return nil, err
 			}
+			if p := v.pool(d.Pool); p != nil && p.Spec.LVM != nil && p.Spec.LVM.Thin != nil {
+				d.On = v.group(v.groupOf(*p)).Beside(v.state.Volumes[d.Source])
+			}
 			request.Claims = append(request.Claims, d)
 		case record.Phase == ledger.Deleting:
 			return nil, fmt.Errorf("volume %q %w, and is being deleted", d.Name, ErrConflict)
@@ -146,6 +149,9 @@ func (v *View) place(demands []placement.Demand) (disks []inventory.DiskID, err 
 			if err := file.Vacant(record); err != nil {
 				return nil, fmt.Errorf("volume %q %w: %w", record.Name, ErrConflict, err)
 			}
+		} else if p.Spec.LVM != nil {
+			record.Spread = planned.Spread
+			v.group(v.groupOf(*p)).Place(&record, *p.Spec.LVM, planned.Parts)
 		} else {
 			record.Kind, record.Disk = placement.Whole, inventory.DiskID(planned.Disk)
 			disk := v.record(record.Disk)
@@ -166,7 +172,9 @@ func (v *View) record(id inventory.DiskID) ledger.Disk {
 	d, _ := v.snapshot.Find(id)
 	record := ledger.Disk{ID: id, SizeBytes: d.SizeBytes, Content: ledger.Blank, Attachment: whole.Attachment(d)}
 	if p := v.poolOf(id); p != nil {
-		record.Pool, record.AfterUse = p.Name, p.Spec.Whole.AfterUse
+		if record.Pool = p.Name; p.Spec.Whole != nil {
+			record.AfterUse = p.Spec.Whole.AfterUse
+		}
 	}
 	return record
 }

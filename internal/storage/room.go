@@ -24,9 +24,12 @@ func (c *Core) Room() placement.Node { return c.View().Room() }
 func (v *View) Room() placement.Node {
 	node := placement.Node{ID: v.config.NodeID}
 	for _, p := range v.pools {
-		if p.Spec.File != nil {
+		switch {
+		case p.Spec.File != nil:
 			node.Pools = append(node.Pools, file.Room(p, v.state.Volumes))
-		} else {
+		case p.Spec.LVM != nil:
+			node.Pools = append(node.Pools, v.lvmRoom(p))
+		default:
 			node.Pools = append(node.Pools, v.wholeRoom(p))
 		}
 	}
@@ -44,7 +47,7 @@ func (v *View) wholeRoom(p v1alpha1.Pool) placement.Pool {
 		case spare:
 			room.Disks = append(room.Disks, placement.Disk{ID: string(d.ID), Bytes: d.SizeBytes, Kept: record.Content == ledger.Used})
 		case v.unallocated().spare(p.Name, d):
-		case record.Pool != p.Name || record.SetAside != "":
+		case record.Pool != p.Name || record.SetAside != "" || record.Drained || record.Owner.Group != "":
 			continue
 		case record.Owner.UID != "" && record.ReservedAt == 0 && gone(record.PodDirectory), record.Tenancy.Stay == ledger.Ended:
 			room.Wiping++
@@ -67,7 +70,7 @@ func (v *View) spare(pool string, d inventory.Disk) bool {
 		return v.takeable(d)
 	}
 	_, err := whole.Identify(v.snapshot, record)
-	return err == nil && d.Fault == "" && record.Pool == pool && record.Owner == ledger.Owner{} && record.SetAside == ""
+	return err == nil && d.Fault == "" && record.Pool == pool && record.Owner == ledger.Owner{} && record.SetAside == "" && !record.Drained
 }
 
 func (v *View) whyEmpty(pool string) string {

@@ -30,6 +30,10 @@ func (c *Core) Run(ctx context.Context) error {
 		return nil
 	})
 	group.Go(func() error {
+		c.keepGroups(ctx)
+		return nil
+	})
+	group.Go(func() error {
 		var last []int64
 		every(ctx, tendPeriod, func() {
 			c.tend(ctx)

@@ -26,7 +26,7 @@ type survey struct {
 func newSurvey(snapshot *inventory.Snapshot, pools []v1alpha1.Pool) survey {
 	s := survey{pools: pools, snapshot: snapshot, selectors: map[inventory.DiskID][]string{}}
 	for _, p := range pools {
-		if p.Spec.Whole == nil {
+		if p.Spec.Disks == nil {
 			continue
 		}
 		for _, d := range snapshot.Select(*p.Spec.Disks) {
@@ -54,7 +54,7 @@ func (s survey) pool(name string) *v1alpha1.Pool {
 	return nil
 }
 
-// poolOf returns the whole Pool that gets the disk, or nil.
+// poolOf returns the Pool that gets the disk, or nil.
 func (s survey) poolOf(id inventory.DiskID) *v1alpha1.Pool {
 	if names := s.selectors[id]; len(names) > 0 {
 		return s.pool(names[0])

@@ -12,6 +12,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/pool/lvm"
 	"berth.io/berth/internal/pool/whole"
 )
 
@@ -24,6 +25,9 @@ type View struct {
 	obstacles map[inventory.DiskID]error
 	withheld  map[inventory.DiskID]string
 	allocated sets.Set[string]
+	reports   *lvm.Reports
+	// foresees says that Room counts the blank disks which lvm pools would take.
+	foresees bool
 	// core is nil in a View from Look.
 	core *Core
 	// rebuilt says that state is not the ledger's, but what would replace it.
@@ -34,10 +38,12 @@ type View struct {
 func (c *Core) View() *View {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return &View{
-		survey: c.survey, config: c.config, state: c.ledger.State(), core: c,
+	v := &View{
+		survey: c.survey, config: c.config, core: c,
 		verdicts: maps.Clone(c.verdicts), obstacles: maps.Clone(c.obstacles), withheld: c.withheld, allocated: c.allocated,
 	}
+	v.reports = c.backends.lvm.Reports.Copy(func() { v.state = c.ledger.State() })
+	return v
 }
 
 // Look returns the View that Open would start from, and changes nothing. It
@@ -52,7 +58,7 @@ func Look(ctx context.Context, config Config) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &View{config: config}
+	v := &View{config: config, reports: new(lvm.Reports)}
 	if v.survey, err = takeSurvey(config.Inventory, pools); err != nil {
 		return nil, err
 	}
@@ -65,6 +71,7 @@ func Look(ctx context.Context, config Config) (*View, error) {
 		}
 	}
 	discover(v.state, pools)
+	v.readGroups(ctx, v.state.Groups())
 	return v, nil
 }
 
@@ -74,7 +81,7 @@ func LookOrEmpty(ctx context.Context, config Config) (*View, error) {
 	if !errors.Is(err, fs.ErrPermission) {
 		return v, err
 	}
-	v = &View{state: ledger.NewState()}
+	v = &View{state: ledger.NewState(), reports: new(lvm.Reports)}
 	if v.config, err = config.withDefaults(); err != nil {
 		return nil, err
 	}
@@ -96,9 +103,11 @@ func (v *View) Preview(ctx context.Context, pools []v1alpha1.Pool) (*View, error
 	if next.survey, err = takeSurvey(v.config.Inventory, pools); err != nil {
 		return nil, err
 	}
-	next.state.Volumes = maps.Clone(v.state.Volumes)
+	next.state.Volumes, next.state.Disks = maps.Clone(v.state.Volumes), maps.Clone(v.state.Disks)
+	next.reports, next.foresees = v.reports.Copy(func() {}), true
 	discover(next.state, pools)
 	next.examine(ctx, slices.DeleteFunc(slices.Clone(next.snapshot.Disks), func(d inventory.Disk) bool { return next.poolOf(d.ID) == nil }))
+	next.readGroups(ctx, nil)
 	return &next, ctx.Err()
 }
 
@@ -155,7 +164,7 @@ func (v *View) mayBe(d inventory.Disk) inventory.DiskID {
 		return ""
 	}
 	for _, record := range v.state.SortedDisks() {
-		if _, err := whole.Identify(v.snapshot, record); err != nil && record.Attachment != "" && record.SizeBytes == d.SizeBytes {
+		if _, err := whole.Identify(v.snapshot, record); err != nil && !record.Drained && record.Attachment != "" && record.SizeBytes == d.SizeBytes {
 			return record.ID
 		}
 	}

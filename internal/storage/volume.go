@@ -95,7 +95,7 @@ func (c *Core) materialize(ctx context.Context, v *ledger.Volume) error {
 	if v.Source != "" {
 		return c.copy(v)
 	}
-	return backend(*v, c.whole).Create(ctx, *v)
+	return c.backends.of(*v).Create(ctx, *v)
 }
 
 func (c *Core) setPhase(v ledger.Volume, phase ledger.Phase) error {
@@ -119,7 +119,7 @@ func (c *Core) Delete(ctx context.Context, name string) error {
 		return nil
 	}
 	if err = checkUncopied(c.ledger.State(), name); err == nil && v.Phase == ledger.Ready {
-		err = backend(v, c.whole).Idle(ctx, v)
+		err = c.backends.of(v).Idle(ctx, v)
 	}
 	if err == nil {
 		err = c.remove(ctx, v)
@@ -139,8 +139,12 @@ func (c *Core) remove(ctx context.Context, v ledger.Volume) error {
 }
 
 func (c *Core) erase(ctx context.Context, v ledger.Volume) error {
-	if err := backend(v, c.whole).Erase(v); err != nil {
+	if err := c.backends.of(v).Erase(v); v.Kind == placement.LVM && errors.Is(err, ErrMissing) {
+		return nil // Its record waits for its group to come back.
+	} else if err != nil {
 		return err
+	} else if v.Kind == placement.LVM {
+		defer c.startScrub(v.LVM.Group)
 	}
 	failpoint.DeleteErased.Reach()
 	if err := c.forget(v); err != nil || v.Kind != placement.Whole {

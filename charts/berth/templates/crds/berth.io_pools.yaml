@@ -220,10 +220,10 @@ spec:
                   rule: '!has(self.stripes) || !self.?span.orValue(false)'
                 - message: 'only thin.overcommit and thin.fillLimit can change: add
                     another Pool'
-                  rule: self.?volumeGroup.orValue("") == oldSelf.?volumeGroup.orValue("")
-                    && has(self.thin) == has(oldSelf.thin) && self.?stripes.orValue(0)
-                    == oldSelf.?stripes.orValue(0) && self.?span.orValue(false) ==
-                    oldSelf.?span.orValue(false)
+                  rule: has(self.volumeGroup) == has(oldSelf.volumeGroup) && (!has(self.volumeGroup)
+                    || self.volumeGroup == oldSelf.volumeGroup) && has(self.thin)
+                    == has(oldSelf.thin) && self.?stripes.orValue(0) == oldSelf.?stripes.orValue(0)
+                    && self.?span.orValue(false) == oldSelf.?span.orValue(false)
               nodeSelector:
                 description: NodeSelector limits the Pool to matching nodes. Unset,
                   it applies to all.

@@ -202,7 +202,8 @@ spec:
               rule: has(self.fsType) == has(oldSelf.fsType) && (!has(self.fsType)
                 || self.fsType == oldSelf.fsType)
             - message: a volume cannot change its source, or whether it is a snapshot
-              rule: self.?source == oldSelf.?source && has(self.snapshot) == has(oldSelf.snapshot)
+              rule: has(self.source) == has(oldSelf.source) && (!has(self.source)
+                || self.source == oldSelf.source) && has(self.snapshot) == has(oldSelf.snapshot)
             - message: encrypted cannot change
               rule: self.?encrypted == oldSelf.?encrypted
             - message: a published volume stays published

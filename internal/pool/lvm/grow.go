@@ -1,0 +1,78 @@
+package lvm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/ledger"
+	lvm2 "berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/pool"
+)
+
+// Grow implements pool.Carver.
+func (b Backend) Grow(ctx context.Context, v ledger.Volume) error {
+	err := b.grow(ctx, v)
+	if g := b.Group(v.LVM.Group); err != nil && g.Err == nil && g.Volumes[v.LVM.Name].SizeBytes < v.GrowBytes {
+		return fmt.Errorf("%w; %w", err, pool.ErrUnchanged)
+	}
+	failpoint.GrowExtended.Reach()
+	return err
+}
+
+func (b Backend) grow(ctx context.Context, v ledger.Volume) error {
+	g := b.Group(v.LVM.Group)
+	lv := g.Volumes[v.LVM.Name]
+	var zeroed lvm2.Space
+	if lv.SizeBytes < v.GrowBytes && !v.LVM.Thin && g.soiled(v.LVM.Promise.Parts()) {
+		var err error
+		if zeroed, err = b.zeroNext(ctx, v); err != nil {
+			return err
+		}
+	}
+	failpoint.GrowAllocated.Reach()
+	return b.change(b.Life, g.Name, func(s *session) (err error) {
+		ctx, space := b.Life, zeroed
+		switch {
+		case lv.SizeBytes >= v.GrowBytes && s.active(lv):
+			return s.tool.Refresh(ctx, s.Name, lv.Name) // lvm may have been killed before it told the kernel.
+		case lv.SizeBytes >= v.GrowBytes:
+			return nil
+		case v.LVM.Thin:
+			thin := s.Volumes[lv.ThinPool]
+			_, err = s.backThin(ctx, s.binOf(thin), shapeOf(thin), thin, v.GrowBytes-lv.SizeBytes)
+		case zeroed.From != nil:
+			err = s.tool.Remove(ctx, s.Name, lv.Name+scratchSuffix)
+		case s.soiled(v.LVM.Promise.Parts()):
+			err = errors.New("a drain has just begun: try again")
+		default:
+			space, err = s.space(ctx, v, false)
+		}
+		if space.Bytes = v.GrowBytes; err != nil {
+			return err
+		}
+		return s.tool.Extend(ctx, s.Name, lv.Name, space)
+	})
+}
+
+// zeroNext zeroes the extents that a volume is to get, in a logical volume of
+// their own, since a tenant could read them as soon as they were its.
+func (b Backend) zeroNext(ctx context.Context, v ledger.Volume) (space lvm2.Space, _ error) {
+	scratch := v.LVM.Name + scratchSuffix
+	err := b.change(ctx, v.LVM.Group, func(s *session) (err error) {
+		if _, exists := s.Volumes[scratch]; exists {
+			if err := s.tool.Remove(ctx, s.Name, scratch); err != nil {
+				return err
+			}
+		}
+		if space, err = s.space(ctx, v, true); err != nil {
+			return err
+		}
+		return s.tool.Create(ctx, s.Name, scratch, space, []string{scrapTag})
+	})
+	if err != nil {
+		return space, err
+	}
+	return space, b.zero(b.Life, v.LVM.Group, scratch)
+}
