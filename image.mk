@@ -1,13 +1,14 @@
 # The image that the chart runs, for this machine's architecture.
 
-IMAGE ?= localhost/berth:dev
+# IMAGE is the name to push to. The archive's own is fixed, and the tests and examples rely on it.
+IMAGE ?=
 SIDECARS := csi-provisioner csi-resizer csi-snapshotter snapshot-controller
 IMAGE_PROGRAMS := bin/berth bin/berth-scheduler $(addprefix bin/tools/,$(SIDECARS))
 
 .PHONY: image push image-packages
 
 image: build bin/image-tree.tar $(filter-out bin/berth,$(IMAGE_PROGRAMS))
-	go run ./cmd/berth-image build bin/image.tar '$(IMAGE)' bin/image-tree.tar $(IMAGE_PROGRAMS)
+	go run ./cmd/berth-image build bin/image.tar localhost/berth:dev bin/image-tree.tar $(IMAGE_PROGRAMS)
 
 push: image
 	go run ./cmd/berth-image push bin/image.tar '$(IMAGE)'

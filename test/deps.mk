@@ -3,7 +3,7 @@
 
 TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler kubectl csi-provisioner csi-resizer csi-snapshotter snapshot-controller helm
 
-test-deps: test-packages build bin/berth-scheduler bin/example.tar bin/postgres.tar $(addprefix bin/tools/,$(TOOLS))
+test-deps: test-packages build image bin/berth-scheduler bin/example.tar bin/postgres.tar $(addprefix bin/tools/,$(TOOLS))
 
 # upstream builds a program of the module in test/upstream.
 upstream = go -C test/upstream build -ldflags=-s -o $(CURDIR)/$@

@@ -5,15 +5,18 @@
 INSIDE ?= ./internal/blockdev
 VM_TEST := go test -tags vm -count=1 -p 1 -timeout 2h $(TESTFLAGS)
 
-.PHONY: test-vm test-vm-inside test-vm-outside guest guest-packages
+.PHONY: test-vm test-vm-inside test-vm-outside test-vm-chart guest guest-packages
 
-test-vm: test-vm-inside test-vm-outside
+test-vm: test-vm-inside test-vm-outside test-vm-chart
 
 test-vm-inside: guest build bin/example.tar
 	$(VM_TEST) -exec $(CURDIR)/bin/guest/run $(INSIDE)
 
 test-vm-outside: guest build bin/example.tar
 	$(VM_TEST) ./test/vm
+
+test-vm-chart: guest test-deps bin/guest/kubelet
+	cd test/upstream && $(VM_TEST) -run UpstreamKubelet ./chart
 
 guest: bin/guest/initrd bin/guest/run
 
