@@ -50,8 +50,11 @@ type Config struct {
 	// PersistentVolumeClaims, so only these tie a volume to a container.
 	Pods func(context.Context) ([]*corev1.Pod, error)
 	// OnChange is called while Run runs, one call at a time: at its start, and
-	// after a volume, a disk, a Pool or the room has changed. Calls are merged.
+	// after a volume, a disk, a DRA device, a Pool or the room has changed. Calls are merged.
 	OnChange func()
+	// OnAlarm, if set, is told of what puts data at risk, which is logged in any
+	// case. If it fails, it is told again.
+	OnAlarm func(context.Context, Alarm) error
 	// Mirror keeps the owners of whole disks. The default is owners.json in Root.
 	Mirror ledger.Mirror
 	// Inventory defaults to this machine's.
@@ -116,6 +119,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	if a.config.DRA.Objects != nil {
 		group.Go(func() error { return a.DRA.Serve(ctx) })
 	}
+	group.Go(func() error { a.raiseAlarms(ctx); return nil })
 	if a.listener != nil {
 		a.config.Log.Info("serving metrics", "address", a.listener.Addr())
 		group.Go(func() error { return socket.Serve(ctx, a.listener, a.endpoints()) })
@@ -127,7 +131,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	}
 	if a.config.OnChange != nil {
 		group.Go(func() error {
-			a.report(ctx)
+			a.DRA.Follow(ctx, a.config.OnChange)
 			return nil
 		})
 	}
@@ -140,15 +144,4 @@ func serve(ctx context.Context, plugin deviceplugin.DevicePlugin) error {
 	}
 	<-ctx.Done()
 	return plugin.Stop()
-}
-
-func (a *Agent) report(ctx context.Context) {
-	for ctx.Err() == nil {
-		changed := a.Changed()
-		a.config.OnChange()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-	}
 }

@@ -45,7 +45,7 @@ func read(path string) (State, digest, error) {
 	case errors.Is(err, ErrNewer):
 		err = fmt.Errorf("the ledger %s was %w: run that version, or a later one", path, err)
 	case err != nil:
-		err = fmt.Errorf("the ledger %s is %w: %w; no disk was touched; move the file away, and berth rebuilds it", path, ErrCorrupt, err)
+		err = fmt.Errorf("the ledger %s is %w: %w; no disk was touched; berth check --repair sets the file aside, and rebuilds it", path, ErrCorrupt, err)
 	}
 	return state, sum, err
 }

@@ -67,6 +67,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.volumes(volumes)
 	s.disks(facts.Disks, holdings, view.Counters)
 	s.holdings(holdings)
+	s.health(view, holdings)
 }
 
 // sink takes the samples of one scrape.

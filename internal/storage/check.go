@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"path/filepath"
 	"slices"
 
 	"berth.io/berth/internal/filesystem"
@@ -54,17 +53,12 @@ func (v *View) Check(ctx context.Context) ([]Finding, error) {
 	for _, name := range v.state.Groups() {
 		found.add("volume group "+name, v.group(name).Findings()...)
 	}
-	directories := map[string]string{}
-	for _, record := range v.state.Volumes {
-		if record.Kind == placement.File {
-			directories[record.Directory] = record.Pool
+	for _, d := range v.watched() {
+		if d.Failing != "" {
+			found.add("disk "+string(d.ID), errors.New("it is failing: "+d.Failing))
 		}
 	}
-	for _, p := range v.pools {
-		if p.Spec.File != nil {
-			directories[filepath.Clean(p.Spec.File.Directory)] = p.Name
-		}
-	}
+	directories := v.directories()
 	for _, directory := range slices.Sorted(maps.Keys(directories)) {
 		_, strays, err := file.Discover(directory, v.state.Volumes)
 		found.add("pool "+directories[directory], append(strays, err)...)

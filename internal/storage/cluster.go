@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 
 	"berth.io/berth/internal/inventory"
@@ -14,7 +13,7 @@ import (
 
 // DefaultMirror is the mirror of a root whose Config names none.
 func DefaultMirror(root string) ledger.Mirror {
-	return ledger.FileMirror(filepath.Join(root, "owners.json"))
+	return ledger.FileMirror(Config{Root: root}.mirrorPath())
 }
 
 // VolumeNames returns the names of the volumes that Room allows for.

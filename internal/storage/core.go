@@ -76,6 +76,7 @@ func (c Config) withDefaults() (_ Config, err error) {
 func (c Config) stateDir() string   { return filepath.Join(c.Root, "storage") }
 func (c Config) ledgerPath() string { return filepath.Join(c.stateDir(), "ledger.db") }
 func (c Config) poolsPath() string  { return filepath.Join(c.stateDir(), "pools.json") }
+func (c Config) mirrorPath() string { return filepath.Join(c.Root, "owners.json") }
 func (c Config) linkDir() string    { return filepath.Join(c.Root, "disks") }
 
 // Core owns a node's storage. It is safe for concurrent use.
@@ -104,6 +105,8 @@ type Core struct {
 	grouping sync.Mutex
 	// situation is the View's when the groups were last tended.
 	situation string
+
+	chart chart
 
 	mirroring sync.Mutex
 	mirrored  ledger.Owners

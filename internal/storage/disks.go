@@ -38,6 +38,8 @@ const (
 	DiskDrained DiskState = "Drained"
 	// DiskSetAside waits for an operator to wipe or confirm it.
 	DiskSetAside DiskState = "SetAside"
+	// DiskFailing is failing, and holds nothing of berth's.
+	DiskFailing DiskState = "Failing"
 	// DiskMissing has a record, and is not attached.
 	DiskMissing DiskState = "Missing"
 )
@@ -59,6 +61,8 @@ type Disk struct {
 	NUMANode int `json:"numaNode"`
 	// Tenancy describes an owner that is a ResourceClaim.
 	Tenancy ledger.Tenancy `json:"tenancy,omitzero"`
+	// Failing says why the disk is thought to be failing, whatever its state.
+	Failing string `json:"failing,omitempty"`
 	// WipedBytes is how far a wipe has come.
 	WipedBytes int64 `json:"wipedBytes,omitempty"`
 }
@@ -125,12 +129,15 @@ func (v *View) Owns(d inventory.Disk) bool {
 }
 
 func (v *View) describe(d inventory.Disk) Disk {
-	out := Disk{Path: d.Path, ID: d.ID, SizeBytes: d.SizeBytes, Type: d.Type, Model: d.Model, Serial: d.Serial, NUMANode: d.NUMANode}
+	out := Disk{Path: d.Path, ID: d.ID, SizeBytes: d.SizeBytes, Type: d.Type, Model: d.Model, Serial: d.Serial, NUMANode: d.NUMANode, Failing: d.Failing}
 	if record, recorded := v.state.Disks[d.ID]; recorded {
 		out.Pool, out.Owner, out.Tenancy, out.WipedBytes = record.Pool, record.Owner, record.Tenancy, record.WipedBytes
 		out.State, out.Reason = v.describeRecord(record)
 		if obstacle := v.obstacles[d.ID]; obstacle != nil {
 			out.Reason += "; waiting: " + obstacle.Error()
+		}
+		if d.Failing != "" {
+			out.Reason += "; it is failing: " + d.Failing
 		}
 		return out
 	}
@@ -140,6 +147,8 @@ func (v *View) describe(d inventory.Disk) Disk {
 	switch verdict, whole := v.verdicts[d.ID], partOf(v.state, d); {
 	case whole != "":
 		out.State, out.Reason = DiskHeld, "it is part of "+whole
+	case d.Failing != "":
+		out.State, out.Reason = DiskFailing, d.Failing
 	case v.mayBe(d) != "":
 		out.State, out.Reason = DiskSetAside, fmt.Sprintf("it is known only by its slot, and may be disk %s, moved", v.mayBe(d))
 	case v.withheld[d.ID] != "":

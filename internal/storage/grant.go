@@ -160,6 +160,8 @@ func (v *View) hand(record *ledger.Disk, owner ledger.Owner, directory string) e
 	case record.Owner == owner:
 	case record.Owner.Named():
 		return fmt.Errorf("disk %s is %w by %s", record.ID, ErrInUse, record.Owner)
+	case v.failing(record.ID) != "":
+		return fmt.Errorf("disk %s is %w: it is failing: %s", record.ID, ErrUnavailable, v.failing(record.ID))
 	case record.SetAside != "":
 		return fmt.Errorf("disk %s is %w: %s", record.ID, ErrUnavailable, record.SetAside)
 	case record.Content == ledger.Wiping, record.Content == ledger.Used && afterUse != v1alpha1.AfterUseKeep:

@@ -25,8 +25,10 @@ func (c *Core) Health(name string) (ailments []Ailment, _ error) {
 	if _, err := c.backends.of(v).Locate(v); err != nil {
 		return []Ailment{{Reason: "Missing", Message: err.Error(), Inaccessible: true}}, nil
 	}
-	if risk := c.View().risk(v); risk != nil {
-		ailments = append(ailments, Ailment{Reason: "ThinPoolFilling", Message: risk.Error()})
+	view := c.View()
+	ailments = view.diskAilments(v)
+	if risk := view.risk(v); risk != nil {
+		ailments = append(ailments, Ailment{Reason: string(CauseThinPoolFilling), Message: risk.Error()})
 	}
 	device, err := deviceOf(c.backends.of(v), v)
 	if err != nil || !inUseAt(device) {

@@ -58,11 +58,7 @@ func (c *Core) configure(wanted []v1alpha1.Pool) error {
 		return err
 	}
 	if !equality.Semantic.DeepEqual(old, pools) {
-		text, err := json.MarshalIndent(storedPools{ledger.Version, pools}, "", "  ")
-		if err != nil {
-			return err
-		}
-		if err := durable.WriteFile(c.config.poolsPath(), append(text, '\n'), 0o600); err != nil {
+		if err := savePools(c.config, pools); err != nil {
 			return err
 		}
 	}
@@ -121,6 +117,14 @@ func borrows(p v1alpha1.Pool) string {
 func inUse(state ledger.State, pool string) bool {
 	return slices.ContainsFunc(state.SortedVolumes(), func(v ledger.Volume) bool { return v.Pool == pool }) ||
 		slices.ContainsFunc(state.SortedDisks(), func(d ledger.Disk) bool { return d.Pool == pool })
+}
+
+func savePools(config Config, pools []v1alpha1.Pool) error {
+	text, err := json.MarshalIndent(storedPools{ledger.Version, pools}, "", "  ")
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(config.poolsPath(), append(text, '\n'), 0o600)
 }
 
 func loadPools(config Config) ([]v1alpha1.Pool, error) {

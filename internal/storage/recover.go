@@ -18,6 +18,7 @@ import (
 )
 
 func (c *Core) start(ctx context.Context) error {
+	c.chart.diagnoses = recallFailing(c.config)
 	pools, err := loadPools(c.config)
 	if err != nil {
 		return err

@@ -10,7 +10,6 @@ import (
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool/file"
 	"berth.io/berth/internal/pool/whole"
 )
 
@@ -26,7 +25,7 @@ func (v *View) Room() placement.Node {
 	for _, p := range v.pools {
 		switch {
 		case p.Spec.File != nil:
-			node.Pools = append(node.Pools, file.Room(p, v.state.Volumes))
+			node.Pools = append(node.Pools, v.fileRoom(p))
 		case p.Spec.LVM != nil:
 			node.Pools = append(node.Pools, v.lvmRoom(p))
 		default:

@@ -25,6 +25,8 @@ func (c *Core) Run(ctx context.Context) error {
 	c.startWipes()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.config.Inventory.Watch(ctx, c.follow) })
+	group.Go(func() error { c.watchErrors(ctx); return nil })
+	group.Go(func() error { c.watchSMART(ctx); return nil })
 	group.Go(func() error {
 		every(ctx, settlePeriod, func() { c.settle(ctx); c.settleClaims(ctx) })
 		return nil

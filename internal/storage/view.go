@@ -58,6 +58,7 @@ func Look(ctx context.Context, config Config) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
+	recallFailing(config)
 	v := &View{config: config, reports: new(lvm.Reports)}
 	if v.survey, err = takeSurvey(config.Inventory, pools); err != nil {
 		return nil, err

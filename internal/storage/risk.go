@@ -1,0 +1,179 @@
+package storage
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/units"
+)
+
+// Cause is what puts data at risk. It is an event's reason, and a metric's label.
+type Cause string
+
+// The causes.
+const (
+	CauseDiskFailing       Cause = "DiskFailing"
+	CauseDiskMissing       Cause = "DiskMissing"
+	CauseFilesystemFilling Cause = "FilesystemFilling"
+	CauseThinPoolFilling   Cause = "ThinPoolFilling"
+)
+
+// filling is the Fill at which a file pool's volumes are at risk.
+const filling = 0.9
+
+// Risk is one thing that an operator should see to before data is lost.
+type Risk struct {
+	Cause Cause
+	// Disk is set if a disk is at fault, and Path if that is attached.
+	Disk inventory.DiskID
+	Path string
+	// Pool is empty for a disk that only lies beneath a pool.
+	Pool    string
+	Message string
+	// Volumes names those that it threatens.
+	Volumes []string
+}
+
+// Risks lists what threatens the node's data. It opens no device and starts no process.
+func (v *View) Risks() (risks []Risk) {
+	for _, d := range v.watched() {
+		// A disk that is failing only because another beneath it is has the holder, so it is listed too.
+		if d.Failing != "" {
+			risks = append(risks, Risk{
+				Cause: CauseDiskFailing, Disk: d.ID, Path: d.Path, Pool: v.describe(d).Pool, Volumes: v.volumesOn(d.ID),
+				Message: fmt.Sprintf("disk %s (%s) is failing: %s", d.Path, d.ID, d.Failing),
+			})
+		}
+	}
+	_, away, _ := v.lookUp(nil) // Only a name can be unknown.
+	for _, d := range away {
+		if d.Owner.Named() {
+			risks = append(risks, Risk{
+				Cause: CauseDiskMissing, Disk: d.ID, Pool: d.Pool, Volumes: v.volumesOn(d.ID), Message: fmt.Sprintf("disk %s is not attached", d.ID),
+			})
+		}
+	}
+	for _, room := range v.Room().Pools {
+		if fill, measured := v.Fill(room); measured && fill >= filling {
+			risks = append(risks, Risk{
+				Cause: CauseFilesystemFilling, Pool: room.Name, Volumes: v.volumesWhere(func(record ledger.Volume) bool { return record.Pool == room.Name }),
+				Message: fmt.Sprintf("the filesystem under pool %q is %.0f%% full, with %s to spare", room.Name, 100*fill, units.Bytes(room.FilesystemBytes)),
+			})
+		}
+	}
+	return append(risks, v.thinRisks()...)
+}
+
+// thinRisks has one Risk for each Pool, however many of its thin pools are filling.
+func (v *View) thinRisks() (risks []Risk) {
+	for _, record := range v.state.SortedVolumes() {
+		err := v.risk(record)
+		if err == nil {
+			continue
+		}
+		i := slices.IndexFunc(risks, func(r Risk) bool { return r.Pool == record.Pool })
+		if i < 0 {
+			i, risks = len(risks), append(risks, Risk{Cause: CauseThinPoolFilling, Pool: record.Pool, Message: fmt.Sprintf("in pool %q", record.Pool)})
+		}
+		if risks[i].Volumes = append(risks[i].Volumes, record.Name); !strings.Contains(risks[i].Message, err.Error()) {
+			risks[i].Message += ", " + err.Error()
+		}
+	}
+	return risks
+}
+
+// Fill returns the part of the filesystem under a file pool that is used or promised, from 0 to 1.
+func (v *View) Fill(room placement.Pool) (fill float64, measured bool) {
+	p := v.pool(room.Name)
+	if p == nil || p.Spec.File == nil || room.Filesystem == "" {
+		return 0, false
+	}
+	bytes, _, err := filesystem.Usage(p.Spec.File.Directory)
+	if err != nil || bytes.Total <= 0 {
+		return 0, false
+	}
+	return 1 - float64(room.FilesystemBytes)/float64(bytes.Total), true
+}
+
+func (v *View) volumesWhere(matches func(ledger.Volume) bool) (names []string) {
+	for _, record := range v.state.SortedVolumes() {
+		if record.Phase == ledger.Ready && matches(record) {
+			names = append(names, record.Name)
+		}
+	}
+	return names
+}
+
+func (v *View) volumesOn(id inventory.DiskID) []string {
+	on := map[string]bool{}
+	for directory := range v.directories() {
+		on[directory] = slices.Contains(v.config.Inventory.Under(v.snapshot, directory), id)
+	}
+	return v.volumesWhere(func(record ledger.Volume) bool { return on[record.Directory] || slices.Contains(v.disksOf(record), id) })
+}
+
+// disksOf returns the recorded disks that a volume lies on.
+func (v *View) disksOf(record ledger.Volume) []inventory.DiskID {
+	if record.Kind == placement.LVM {
+		if ids := v.group(record.LVM.Group).DisksOf(record.LVM.Name); len(ids) > 0 {
+			return ids
+		}
+	}
+	return []inventory.DiskID{record.Disk}
+}
+
+// directories returns those of file pools and file volumes, each with its pool.
+func (v *View) directories() map[string]string {
+	directories := map[string]string{}
+	for _, record := range v.state.Volumes {
+		if record.Kind == placement.File {
+			directories[record.Directory] = record.Pool
+		}
+	}
+	for _, p := range v.pools {
+		if p.Spec.File != nil {
+			directories[filepath.Clean(p.Spec.File.Directory)] = p.Name
+		}
+	}
+	return directories
+}
+
+// failingAmong describes the first of these disks that is failing, if any is.
+func (v *View) failingAmong(ids []inventory.DiskID) string {
+	for _, id := range ids {
+		if reason := v.failing(id); reason != "" {
+			return fmt.Sprintf("its disk %s is failing: %s", id, reason)
+		}
+	}
+	return ""
+}
+
+// diskAilments says whether a volume lies on a failing disk.
+func (v *View) diskAilments(record ledger.Volume) []Ailment {
+	ids := v.disksOf(record)
+	if record.Kind == placement.File {
+		ids = v.config.Inventory.Under(v.snapshot, record.Directory)
+	}
+	if message := v.failingAmong(ids); message != "" {
+		return []Ailment{{Reason: string(CauseDiskFailing), Message: message}}
+	}
+	return nil
+}
+
+// fileRoom is file.Room, but has nothing to give on a failing disk.
+func (v *View) fileRoom(p v1alpha1.Pool) placement.Pool {
+	room := file.Room(p, v.state.Volumes)
+	if slices.ContainsFunc(v.snapshot.Disks, func(d inventory.Disk) bool { return d.Failing != "" }) {
+		room.Problem = cmp.Or(room.Problem, v.failingAmong(v.config.Inventory.Under(v.snapshot, p.Spec.File.Directory)))
+	}
+	return room
+}
