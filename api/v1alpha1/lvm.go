@@ -69,3 +69,10 @@ type DrainRequest struct {
 	// Cancel asks instead for a drain to stop, and for the disk to take volumes again.
 	Cancel bool `json:"cancel,omitempty"`
 }
+
+// DrainStatus answers the DrainRequest with that ID. The disk's own state shows how far its drain has come.
+type DrainStatus struct {
+	ID string `json:"id"`
+	// Refusal says why nothing was changed. It is empty if the request was accepted.
+	Refusal string `json:"refusal,omitempty"`
+}

@@ -13,8 +13,8 @@ const (
 	ConditionPoolsAccepted = "PoolsAccepted"
 )
 
-// HeirAnnotation, on a NodeStorage or a Volume, names the node that has
-// inherited its node ID. Only the controller sets it.
+// HeirAnnotation names the node that has inherited the node ID of a NodeStorage
+// or a Volume. Only the controller sets it.
 const HeirAnnotation = "berth.io/heir"
 
 // NodeStorage is one node's disks and room. Its name is the node's ID: the
@@ -103,9 +103,8 @@ type NodeStorageStatus struct {
 	Disks []DiskStatus `json:"disks,omitempty"`
 	// Wipes answers the requests in the spec.
 	Wipes []WipeStatus `json:"wipes,omitempty"`
-	// Drains answers the requests in the spec. Done means that the drain has been
-	// accepted: the disk's own state shows its progress.
-	Drains []WipeStatus `json:"drains,omitempty"`
+	// Drains answers the requests in the spec.
+	Drains []DrainStatus `json:"drains,omitempty"`
 	// Owners is the agent's record of who has each whole disk, from which it
 	// rebuilds a lost ledger.
 	Owners string `json:"owners,omitempty"`

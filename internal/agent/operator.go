@@ -29,6 +29,12 @@ func (a *Agent) routes() http.Handler {
 	control.WipeDisk.Handle(mux, func(ctx context.Context, name string, progress func(control.WipeProgress)) error {
 		return wipe(ctx, a.Core, name, progress)
 	})
+	control.DrainDisk.Handle(mux, func(ctx context.Context, name string, progress func(storage.Disk)) error {
+		return drain(ctx, a.Core, name, progress)
+	})
+	control.CancelDrain.Handle(mux, func(ctx context.Context, name string) (control.Nothing, error) {
+		return control.Nothing{}, classify(a.CancelDrain(ctx, name))
+	})
 	return mux
 }
 

@@ -16,10 +16,10 @@ import (
 
 func (a *app) diskCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "disk", Short: "Wipe or confirm a disk", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return badInput("say what to do with a disk: wipe or confirm") },
+		Use: "disk", Short: "Drain, wipe or confirm a disk", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return badInput("say what to do with a disk: drain, wipe or confirm") },
 	}
-	cmd.AddCommand(a.wipeCommand(), a.confirmCommand())
+	cmd.AddCommand(a.drainCommand(), a.wipeCommand(), a.confirmCommand())
 	return cmd
 }
 
@@ -44,6 +44,9 @@ interrupted wipe resumes when either runs again.`,
 		}
 		if d.Owner.Volume != "" {
 			return fmt.Errorf("%s is not wiped: %s; delete the claim to erase it", d.Path, d.Reason)
+		}
+		if d.Owner.Group != "" {
+			return fmt.Errorf("%s is not wiped: %s; berth disk drain empties and zeroes it", d.Path, d.Reason)
 		}
 		fmt.Fprintf(a.stderr, "Wiping destroys everything on %s.\nIt is %s: %s.\n", nameDisk(d), d.State, printable(d.Reason))
 		if !*yes {

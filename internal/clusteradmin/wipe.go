@@ -27,11 +27,11 @@ func Wipe(ctx context.Context, client *kube.Client, disk clusterview.Disk, progr
 	}
 	id := string(uuid.NewUUID())
 	defer func() {
-		err = errors.Join(err, editWipes(context.WithoutCancel(ctx), client, disk.Node, func(storage *v1alpha1.NodeStorage) {
+		err = errors.Join(err, editRequests(context.WithoutCancel(ctx), client, disk.Node, func(storage *v1alpha1.NodeStorage) {
 			storage.Spec.Wipes = slices.DeleteFunc(storage.Spec.Wipes, func(r v1alpha1.WipeRequest) bool { return r.ID == id })
 		}))
 	}()
-	err = editWipes(ctx, client, disk.Node, func(storage *v1alpha1.NodeStorage) {
+	err = editRequests(ctx, client, disk.Node, func(storage *v1alpha1.NodeStorage) {
 		storage.Spec.Wipes = append(storage.Spec.Wipes, v1alpha1.WipeRequest{ID: id, Disk: disk.ID, StorageUID: storage.UID})
 	})
 	if err != nil {
@@ -40,7 +40,7 @@ func Wipe(ctx context.Context, client *kube.Client, disk clusterview.Disk, progr
 	return awaitWipe(ctx, client, disk, id, progress)
 }
 
-func editWipes(ctx context.Context, client *kube.Client, node string, edit func(*v1alpha1.NodeStorage)) error {
+func editRequests(ctx context.Context, client *kube.Client, node string, edit func(*v1alpha1.NodeStorage)) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		storage, err := client.NodeStorages.Get(ctx, node)
 		if err == nil {

@@ -133,7 +133,11 @@ func (a *adapter) serve(ctx context.Context) {
 	}
 	a.tasks.Go(func() { a.poolWork.Work(ctx, a.log, 1, a.applyPools) })
 	a.tasks.Go(func() { a.statusWork.Work(ctx, a.log, 1, a.publish) })
-	a.tasks.Go(func() { a.wipeWork.Work(ctx, a.log, 1, a.startWipes) })
+	a.tasks.Go(func() {
+		a.wipeWork.Work(ctx, a.log, 1, func(ctx context.Context, id string) error {
+			return errors.Join(a.startWipes(ctx, id), a.answerDrains(ctx, id))
+		})
+	})
 	a.tasks.Go(func() { a.volumeWork.Work(ctx, a.log, volumeWorkers, a.reconcile) })
 	a.tasks.Go(func() { a.watchVolumes(ctx) })
 	a.beat(ctx)

@@ -19,6 +19,8 @@ const (
 	Who         Route[Nothing, Holdings]     = agentRoutes + "who"
 	ConfirmDisk Route[string, Nothing]       = agentRoutes + "confirm"
 	WipeDisk    Feed[string, WipeProgress]   = agentRoutes + "wipe"
+	DrainDisk   Feed[string, storage.Disk]   = agentRoutes + "drain"
+	CancelDrain Route[string, Nothing]       = agentRoutes + "undrain"
 )
 
 // DiskQuery asks about disks, and changes nothing.

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"berth.io/berth/internal/containerd"
+	"berth.io/berth/internal/lvm"
 	"berth.io/berth/internal/program"
 	"berth.io/berth/internal/units"
 )
@@ -33,6 +34,7 @@ const (
 	Snapshots  Purpose = "snapshots"
 	Encryption Purpose = "encrypted volumes"
 	Disks      Purpose = "whole disks"
+	LVM        Purpose = "lvm pools"
 	FUSE       Purpose = "FUSE"
 )
 
@@ -79,6 +81,9 @@ func Examine(root string) (checks []Check) {
 	installed("mkfs.btrfs", Btrfs, "btrfs-progs")
 	installed("fsfreeze", Snapshots, "util-linux")
 	installed("cryptsetup", Encryption, "cryptsetup-bin")
+	installed("lvm", LVM, "lvm2")
+	installed("thin_check", LVM, "thin-provisioning-tools")
+	add("device-mapper", LVM, func() (string, error) { return "present", lvm.Tool{}.CheckDriver() })
 	installed("wipefs", Disks, "util-linux")
 	add("FUSE", FUSE, func() (string, error) { return device("/dev/fuse", "fuse") })
 	return checks

@@ -28,6 +28,7 @@ func (n *Node) place(ctx context.Context, pod *corev1.Pod) error {
 	}
 	objects := n.store.Snapshot()
 	var unbound []*corev1.PersistentVolumeClaim
+	fresh := placement.Request{Disks: placement.DisksByLimit(pod)}
 	for _, name := range podspec.ClaimNames(pod) {
 		claim, ok := store.Get[*corev1.PersistentVolumeClaim](objects, pod.Namespace, name)
 		switch {
@@ -38,10 +39,13 @@ func (n *Node) place(ctx context.Context, pod *corev1.Pod) error {
 		case claim.OwnerReferences != nil && !metav1.IsControlledBy(claim, pod):
 			return fmt.Errorf("claim %q is another pod's ephemeral volume", name)
 		case claim.Spec.VolumeName == "" && !slices.Contains(unbound, claim):
-			unbound = append(unbound, claim)
+			unbound, fresh.Apart = append(unbound, claim), append(fresh.Apart, placement.ApartIn(pod, claim, "")...)
 		}
 	}
-	return n.bind(ctx, unbound, placement.DisksByLimit(pod))
+	if err := n.reserveDevices(ctx, pod); err != nil {
+		return err
+	}
+	return n.bind(ctx, unbound, fresh)
 }
 
 // bindImmediateClaims binds the claims that no pod uses, and whose class does not wait for one.
@@ -53,20 +57,19 @@ func (n *Node) bindImmediateClaims(ctx context.Context) (err error) {
 			continue
 		}
 		if class, _ := n.classOf(claim, objects); class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingImmediate {
-			err = errors.Join(err, n.bind(ctx, []*corev1.PersistentVolumeClaim{claim}, nil))
+			err = errors.Join(err, n.bind(ctx, []*corev1.PersistentVolumeClaim{claim}, placement.Request{}))
 		}
 	}
 	return err
 }
 
-// bind makes volumes for all the claims or none, provided that the disks fit too.
-func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim, disks map[string]int) error {
+// bind makes volumes for all the claims or none, provided that the rest of their pod's request fits too.
+func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim, fresh placement.Request) error {
 	if len(claims) == 0 {
 		return nil
 	}
 	objects := n.store.Snapshot()
 	demands, classes := make([]placement.Demand, len(claims)), make([]*storagev1.StorageClass, len(claims))
-	fresh := placement.Request{Disks: disks}
 	for i, claim := range claims {
 		var err error
 		if demands[i], classes[i], err = n.demandOf(claim, objects, n.agent.Volume); err != nil {
@@ -81,7 +84,8 @@ func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim,
 			fresh.Claims = append(fresh.Claims, demands[i])
 		}
 	}
-	if len(disks) > 0 && len(fresh.Claims) > 0 {
+	demands = placement.Request{Claims: demands, Apart: fresh.Apart}.Spread()
+	if len(fresh.Disks) > 0 && len(fresh.Claims) > 0 {
 		if _, err := placement.Fit(n.agent.Room(), fresh); err != nil {
 			return err
 		}

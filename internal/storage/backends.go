@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 
+	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool"
@@ -20,6 +21,7 @@ type backends struct {
 func newBackends(life context.Context, config Config, disks whole.Backend, state func() ledger.State, reports *lvm.Reports) backends {
 	return backends{disks, lvm.Backend{
 		Life: life, Host: config.Inventory.Host(), Reports: reports, NoDriver: config.NoDeviceMapper, State: state, Find: disks.Find,
+		Failing: func(id inventory.DiskID) bool { d, _ := disks.Snapshot().Find(id); return d.Failing != "" },
 	}}
 }
 

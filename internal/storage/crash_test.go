@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"sigs.k8s.io/yaml"
+
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/storage"
@@ -34,6 +36,13 @@ func victim(dir string, args []string) {
 		must(core.Expand(ctx, "v", 2*must(core.Volume("v")).SizeBytes, 0))
 	case "stage":
 		must(0, must(core.Lease(ctx, args[1])).Stage(ctx, storage.Staging{Path: filepath.Join(dir, args[1]), Key: "key"}))
+	case "pool":
+		pools := make([]v1alpha1.Pool, 1)
+		must(0, yaml.Unmarshal([]byte(args[1]), &pools[0]))
+		must(0, core.SetPools(ctx, pools))
+	case "drain":
+		must(0, core.Drain(ctx, args[1]))
+		must(0, core.FollowDrain(ctx, args[1], func(storage.Disk) {}))
 	case "wipe":
 		must(0, core.WipeDisk(ctx, args[1], func(_, _ int64) {}))
 	}

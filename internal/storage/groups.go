@@ -17,7 +17,7 @@ import (
 )
 
 // group returns what v knows of a volume group.
-func (v *View) group(name string) lvm.Group { return lvm.NewGroup(name, v.reports.All(), v.state) }
+func (v *View) group(name string) lvm.Group { return v.backends(context.Background()).lvm.Group(name) }
 
 // groupOf returns the name of the volume group that takes a Pool's new volumes, or "".
 func (v *View) groupOf(p v1alpha1.Pool) string {
@@ -90,7 +90,7 @@ func (v *View) suspects() (disks []inventory.Disk) {
 		record, p, cause := v.state.Disks[d.ID], v.poolOf(d.ID), v.verdicts[d.ID].Cause
 		moved := record.Owner.Group != "" && record.Attachment != whole.Attachment(d)
 		selected := p != nil && p.Spec.LVM != nil && (cause == inventory.Signature || cause == inventory.InUse)
-		if d.Fault == "" && v.withheld[d.ID] == "" && (moved || unowned(v.state, d) && (selected || anywhere && p == nil)) {
+		if (d.Fault == "" || d.Failing != "" && !d.Ambiguous) && v.withheld[d.ID] == "" && (moved || unowned(v.state, d) && (selected || anywhere && p == nil)) {
 			disks = append(disks, d)
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/testbed/guest/wire"
 	"berth.io/berth/internal/units"
 )
 
@@ -45,7 +46,9 @@ type node struct {
 }
 
 func configIn(dir string) storage.Config {
-	return storage.Config{Root: filepath.Join(dir, "root"), KubeletDir: filepath.Join(dir, "kubelet"), Log: slog.New(slog.DiscardHandler)}
+	return storage.Config{
+		Root: filepath.Join(dir, "root"), KubeletDir: filepath.Join(dir, "kubelet"), Log: slog.New(slog.DiscardHandler), NoDeviceMapper: !wire.InGuest(),
+	}
 }
 
 func newNode(t *testing.T, pools ...v1alpha1.Pool) *node {

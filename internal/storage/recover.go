@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/ledger"
@@ -53,7 +52,9 @@ func (c *Core) start(ctx context.Context) error {
 	if err := c.probe(nil).wait(ctx); err != nil {
 		return err
 	}
-	c.regroup(ctx, slices.ContainsFunc(c.ledger.State().SortedDisks(), func(d ledger.Disk) bool { return d.Member.Standing == ledger.Joining }))
+	// Only now do probes say which disks may hold a group. Blank ones wait for Run or SetPools.
+	c.finishJoins(ctx)
+	c.findGroups(ctx)
 	return ctx.Err()
 }
 

@@ -91,6 +91,7 @@ func (c *Core) regroup(ctx context.Context, due bool) bool {
 		return false
 	}
 	c.mendGroups(ctx, c.ledger.State().Groups())
+	c.finishJoins(ctx)
 	c.findGroups(ctx)
 	c.extendGroups(ctx)
 	for _, v := range c.ledger.State().SortedVolumes() {
@@ -138,13 +139,16 @@ func (c *Core) absorb(ctx context.Context) error {
 	})
 }
 
-// extendGroups finishes the joins that were interrupted, and begins those that are due.
-func (c *Core) extendGroups(ctx context.Context) {
+func (c *Core) finishJoins(ctx context.Context) {
 	for _, record := range c.ledger.State().SortedDisks() {
 		if record.Member.Standing == ledger.Joining {
 			c.obstruct(record.ID, c.join(ctx, record))
 		}
 	}
+}
+
+// extendGroups adds to each lvm pool the blank disks that it selects.
+func (c *Core) extendGroups(ctx context.Context) {
 	for _, p := range c.Pools() {
 		if p.Spec.LVM == nil || c.View().tool(nil).CheckDriver() != nil {
 			continue

@@ -36,11 +36,13 @@ type Group struct {
 	Report
 	State   ledger.State
 	Members []ledger.Disk
+	// Failing says which disks take no new extents, whatever their standing.
+	Failing func(inventory.DiskID) bool
 }
 
 // NewGroup returns the group of that name.
-func NewGroup(name string, reports map[string]Report, state ledger.State) Group {
-	g := Group{Report: reports[name], State: state, Members: state.Members(name)}
+func NewGroup(name string, reports map[string]Report, state ledger.State, failing func(inventory.DiskID) bool) Group {
+	g := Group{Report: reports[name], State: state, Members: state.Members(name), Failing: failing}
 	if g.Name = name; g.UUID == "" {
 		g.Err = cmp.Or(g.Err, fmt.Errorf("volume group %s is %w", name, pool.ErrMissing))
 	}

@@ -73,7 +73,8 @@ type Backend struct {
 	NoDriver bool
 	State    func() ledger.State
 	// Find returns the disk that a record is about, as it is attached now.
-	Find func(ledger.Disk) (inventory.Disk, error)
+	Find    func(ledger.Disk) (inventory.Disk, error)
+	Failing func(inventory.DiskID) bool
 	// Changed is called when a report has.
 	Changed func()
 }
@@ -83,7 +84,7 @@ func (b Backend) Group(name string) Group {
 	// Were the ledger older than the Report, a volume in the making would look like scrap.
 	var state ledger.State
 	reports := b.Reports.Copy(func() { state = b.State() })
-	return NewGroup(name, reports.All(), state)
+	return NewGroup(name, reports.All(), state, b.Failing)
 }
 
 // tool reads the group's disks that are attached, and no others.

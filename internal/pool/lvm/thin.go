@@ -140,7 +140,7 @@ func (g Group) thinRoom(room *placement.Pool, l ledger.Logical, spec v1alpha1.Th
 		var risk error
 		for _, pool := range g.thinPools() {
 			if g.binOf(pool) == bin.ID {
-				capacity, promised, risk = capacity+pool.SizeBytes, promised+g.virtual(pool.Name), cmp.Or(risk, g.risk(pool, spec.FillLimit))
+				capacity, promised, risk = capacity+pool.SizeBytes, promised+g.virtual(pool.Name), cmp.Or(risk, g.risk(pool, spec.FillLimit), g.unsettled(pool))
 			}
 		}
 		limit := capacity / g.ExtentBytes * spec.Overcommit.MilliValue() / 1000 * g.ExtentBytes
@@ -155,6 +155,16 @@ func (g Group) thinRoom(room *placement.Pool, l ledger.Logical, spec v1alpha1.Th
 		}
 	}
 	room.Warning = strings.Join(warnings, "; ")
+}
+
+// unsettled keeps new volumes out of a shared thin pool that lies on a disk which takes none.
+func (g Group) unsettled(pool lvm2.Volume) error {
+	for _, d := range g.Members {
+		if (d.Member.Leaving() || g.Failing(d.ID)) && slices.Contains(g.DisksOf(pool.Name), d.ID) {
+			return fmt.Errorf("its thin pool lies on disk %s, which is failing or being drained", d.ID)
+		}
+	}
+	return nil
 }
 
 // risk says why writes to a thin pool's volumes fail, or soon may.

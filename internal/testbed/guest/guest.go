@@ -173,7 +173,8 @@ func (g *Guest) arguments() []string {
 		-device virtio-net-pci,netdev=net,romfile= -device virtio-scsi-pci,id=scsi`)
 	args = append(args,
 		"-kernel", built("kernel"), "-initrd", built("initrd"),
-		"-append", "console=ttyS0 loglevel=4 mitigations=off init_on_alloc=0 cryptomgr.notests audit=0 nosoftlockup no_timer_check tsc=reliable "+
+		// With norandmaps, QEMU translates a program once, and not at each run.
+		"-append", "console=ttyS0 loglevel=4 norandmaps mitigations=off init_on_alloc=0 cryptomgr.notests audit=0 nosoftlockup no_timer_check tsc=reliable "+
 			wire.Marker+" "+wire.CheckoutParameter+testbed.Checkout(),
 		"-qmp", "unix:"+g.path("qmp")+",server=on,wait=off", "-netdev", network,
 		"-drive", "if=virtio,format=raw,snapshot=on,file="+built("root.img"),

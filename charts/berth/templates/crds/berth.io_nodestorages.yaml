@@ -279,22 +279,19 @@ spec:
                   type: object
                 type: array
               drains:
-                description: |-
-                  Drains answers the requests in the spec. Done means that the drain has been
-                  accepted: the disk's own state shows its progress.
+                description: Drains answers the requests in the spec.
                 items:
-                  description: WipeStatus answers the WipeRequest with that ID.
+                  description: DrainStatus answers the DrainRequest with that ID.
+                    The disk's own state shows how far its drain has come.
                   properties:
                     id:
                       type: string
-                    message:
-                      type: string
-                    state:
-                      description: WipeState is how far a WipeRequest has come.
+                    refusal:
+                      description: Refusal says why nothing was changed. It is empty
+                        if the request was accepted.
                       type: string
                   required:
                   - id
-                  - state
                   type: object
                 type: array
               nodeName:

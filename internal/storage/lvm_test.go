@@ -1,0 +1,265 @@
+package storage_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"sigs.k8s.io/yaml"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/testbed/guest/wire"
+	"berth.io/berth/internal/units"
+)
+
+// These run the real lvm in either lane. Outside the guest, its volumes have no devices.
+
+// lvmDisks returns disks that have that many MiB for volumes.
+func lvmDisks(t *testing.T, sizes ...int64) (disks []*testbed.Disk) {
+	for _, size := range sizes {
+		disks = append(disks, testbed.NewDisk(t, size*units.Mi+lvm.HeaderBytes))
+	}
+	t.Cleanup(func() { deactivate(t, disks) })
+	return disks
+}
+
+// deactivate does to the disks' volumes what a reboot would.
+func deactivate(t *testing.T, disks []*testbed.Disk) {
+	if paths := toolOn(disks).Devices; wire.InGuest() && len(paths) > 0 {
+		testbed.Command(t, "lvm", "vgchange", "-an", "--noudevsync", "--monitor", "n", "--devices", strings.Join(paths, ","))
+	}
+}
+
+func toolOn(disks []*testbed.Disk) lvm.Tool {
+	tool := lvm.Tool{NoDriver: !wire.InGuest()}
+	for _, d := range disks {
+		if d.Path != "" {
+			tool.Devices = append(tool.Devices, d.Path)
+		}
+	}
+	return tool
+}
+
+func lvmPool(spec string, disks ...*testbed.Disk) v1alpha1.Pool {
+	p := wholePool("p", "", disks...)
+	if p.Spec.Whole = nil; len(disks) == 0 {
+		p.Spec.Disks = nil
+	}
+	must(0, yaml.UnmarshalStrict([]byte("{"+spec+"}"), &p.Spec.LVM))
+	return p
+}
+
+func rawDemand(name string, mebibytes int64) placement.Demand {
+	return placement.Demand{Name: name, Pool: "p", Bytes: mebibytes * units.Mi, ClaimNamespace: "ns", ClaimName: name}
+}
+
+func (n *node) carve(name string, mebibytes int64) storage.Volume {
+	n.t.Helper()
+	v, err := n.Create(n.t.Context(), rawDemand(name, mebibytes))
+	check(n.t, err)
+	return v
+}
+
+func (n *node) room() placement.Pool {
+	room, _ := n.Room().Pool("p")
+	return room
+}
+
+func (n *node) awaitRoom(mebibytes int64) {
+	n.t.Helper()
+	testbed.Eventually(n.t, func() error {
+		if room := n.room(); room.FreeBytes() != mebibytes*units.Mi {
+			return fmt.Errorf("the room is %+v, want %d MiB free", room, mebibytes)
+		}
+		return nil
+	})
+}
+
+func wantMessage(t *testing.T, err error, part string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), part) {
+		t.Errorf("got %v, want an error with %q", err, part)
+	}
+}
+
+func TestLVMHasExactlyTheRoomThatPlacementPromises(t *testing.T) {
+	for _, spec := range []string{"", "span: true", "stripes: 2"} {
+		t.Run(spec, func(t *testing.T) {
+			disks := lvmDisks(t, 64, 96, 40)
+			n, random := newNode(t, lvmPool(spec, disks...)), rand.New(rand.NewPCG(1, 2))
+			for i := 0; n.room().LargestBytes() > 0; i++ {
+				d := rawDemand(fmt.Sprint("v", i), 0)
+				d.Bytes = n.room().LargestBytes() + 1
+				_, err := n.Create(t.Context(), d)
+				wantMisfit(t, err)
+
+				d.Bytes = min(d.Bytes-1, 1+random.Int64N(110*units.Mi))
+				plan := must(placement.Fit(n.Room(), placement.Request{Claims: []placement.Demand{d}}))
+				if v := must(n.Create(t.Context(), d)); v.SizeBytes != plan.Volumes[0].SizeBytes {
+					t.Errorf("%d bytes became %d, and placement said %d", d.Bytes, v.SizeBytes, plan.Volumes[0].SizeBytes)
+				}
+				for _, pv := range must(toolOn(disks).Report(t.Context()))[0].Disks {
+					id := ids(disks[slices.IndexFunc(disks, func(d *testbed.Disk) bool { return d.Path == pv.Path })])[0]
+					if want := (placement.Disk{ID: string(id), Bytes: pv.FreeBytes}); !slices.Contains(plan.Left.Pools[0].Disks, want) || !slices.Contains(n.room().Disks, want) {
+						t.Fatalf("lvm has %v; placement said %v, and the pool says %v", want, plan.Left.Pools[0].Disks, n.room().Disks)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestLVMPoolGrowsWhenAMatchingDiskAppears(t *testing.T) {
+	disks := lvmDisks(t, 32, 64, 32)
+	testbed.Command(t, "mkfs.ext4", "-q", disks[2].Path)
+	disks[1].Detach(t)
+	n := newNode(t)
+	preview := must(n.View().Preview(t.Context(), []v1alpha1.Pool{lvmPool("", disks...)}))
+	if room := preview.Room().Pools[0]; room.FreeBytes() != 32*units.Mi {
+		t.Errorf("the preview has the room %+v", room)
+	}
+	wantZeros(t, disks[0].Path)
+	n.setPools(lvmPool("", disks...))
+	n.run()
+	n.awaitRoom(32)
+	disks[1].Attach(t)
+	n.setPools(lvmPool("", disks...)) // The link came after the uevent.
+	n.awaitRoom(96)
+	testbed.Command(t, "e2fsck", "-fn", disks[2].Path)
+	wantError(t, n.WipeDisk(t.Context(), disks[0].Path, func(_, _ int64) {}), storage.ErrInUse)
+}
+
+func TestLVMKeepsSpreadClaimsOnDifferentDisks(t *testing.T) {
+	disks := lvmDisks(t, 200, 16)
+	n := newNode(t, lvmPool("", disks...))
+	data, wal, third := rawDemand("data", 8), rawDemand("wal", 8), rawDemand("third", 8)
+	data.Spread, wal.Spread, third.Spread = "db", "db", "db"
+	if both := must(n.Reserve(t.Context(), []placement.Demand{data, wal})); both[0].Disk == both[1].Disk {
+		t.Errorf("both are on %s", both[0].Disk)
+	}
+	must(n.Create(t.Context(), data))
+	must(n.Create(t.Context(), wal))
+	_, err := n.Create(t.Context(), third)
+	wantMessage(t, err, v1alpha1.SpreadAnnotation)
+	wantMessage(t, n.Drain(t.Context(), disks[1].Path), "no room for ns/wal")
+}
+
+func TestLVMVolumesReturnFromTheirTagsWhenTheRootIsLost(t *testing.T) {
+	disks := lvmDisks(t, 32, 32)
+	n := newNode(t, lvmPool("", disks...))
+	d := rawDemand("v_tmeta.--x", 5)
+	d.ClaimName, d.Class, d.Spread, d.Limits.ReadIOPS = "--yes, @é#41 /x", "fast", "db", 7
+	want := must(n.Create(t.Context(), d))
+	n.close()
+	check(t, os.RemoveAll(n.config.Root))
+
+	n.config.NodeID = "another"
+	n.open()
+	n.setPools(lvmPool("", disks...))
+	n.await(disks[0], storage.DiskForeign)
+	n.close()
+	n.config.NodeID = ""
+	n.open()
+	got := must(n.Volume(d.Name))
+	if want.Rebuilt = true; got != want {
+		t.Errorf("found %+v, want %+v", got, want)
+	}
+	n.awaitRoom(56)
+}
+
+func TestLVMLosesOnlyTheVolumesOfADeadDisk(t *testing.T) {
+	disks := lvmDisks(t, 64, 32)
+	n := newNode(t, lvmPool("", disks...))
+	n.carve("a", 48)
+	n.carve("b", 16)
+	restart := func(change func(testing.TB)) {
+		n.close()
+		deactivate(t, disks)
+		change(t)
+		n.open()
+	}
+	wantStates := func(want ...storage.VolumeState) {
+		t.Helper()
+		for i, v := range must(n.View().Volumes()) {
+			if v.State != want[i] {
+				t.Errorf("volume %s is %s (%s), want %s", v.Name, v.State, v.Reason, want[i])
+			}
+		}
+	}
+	dead := string(ids(disks[1])[0])
+	restart(disks[1].Detach)
+	wantStates(storage.VolumeReady, storage.VolumeMissing)
+	_, err := n.Create(t.Context(), rawDemand("c", 4))
+	wantMessage(t, err, dead+" is missing")
+	wantMessage(t, n.Drain(t.Context(), dead), "holds ns/b")
+
+	restart(disks[1].Attach)
+	wantStates(storage.VolumeReady, storage.VolumeReady)
+
+	restart(disks[1].Detach)
+	check(t, n.Delete(t.Context(), "b"))
+	check(t, n.Drain(t.Context(), dead))
+	check(t, n.FollowDrain(t.Context(), dead, func(storage.Disk) {}))
+	n.carve("c", 16)
+	disks[1].Attach(t)
+	check(t, n.Drain(t.Context(), dead))
+	n.await(disks[1], storage.DiskDrained)
+	wantZeros(t, disks[1].Path)
+}
+
+func TestLVMRefusesWhatItHasNoRoomFor(t *testing.T) {
+	disks := lvmDisks(t, 32, 32)
+	n := newNode(t, lvmPool("", disks...))
+	first := n.carve("a", 20)
+	n.carve("b", 20)
+	before := n.room()
+	err := n.Drain(t.Context(), first.Disk)
+	wantError(t, err, storage.ErrRefused)
+	wantMessage(t, err, "needs 20Mi, and the disks that may take it have 12Mi")
+	_, err = n.Expand(t.Context(), "a", 36*units.Mi, 0)
+	wantError(t, err, storage.ErrOutOfRange)
+	_, err = n.Create(t.Context(), placement.Demand{Name: "c", Pool: "p", Bytes: 5 * units.Mi, LimitBytes: 6 * units.Mi})
+	wantMessage(t, err, "up to 8Mi")
+	if now := n.room(); !slices.Equal(now.Disks, before.Disks) {
+		t.Errorf("the room went from %v to %v", before.Disks, now.Disks)
+	}
+	if v := must(n.Expand(t.Context(), "a", 29*units.Mi, 0)); v.SizeBytes != 32*units.Mi || v.Disk != first.Disk {
+		t.Errorf("it grew to %+v", v)
+	}
+}
+
+func TestLVMFinishesAKilledJoinOrDismissal(t *testing.T) {
+	for _, point := range []failpoint.Point{failpoint.JoinRecorded, failpoint.JoinMade} {
+		t.Run(string(point), func(t *testing.T) {
+			disks := lvmDisks(t, 32, 32)
+			n := newNode(t)
+			n.crash(point, "pool", string(must(yaml.Marshal(lvmPool("", disks...)))))
+			n.open()
+			n.run()
+			n.awaitRoom(64)
+		})
+	}
+	for _, point := range []failpoint.Point{failpoint.DrainRecorded, failpoint.DrainEmptied, failpoint.DrainReleased, failpoint.WipeAdvanced} {
+		t.Run(string(point), func(t *testing.T) {
+			disks := lvmDisks(t, 32)
+			n := newNode(t, lvmPool("", disks...))
+			n.crash(point, "drain", disks[0].Path)
+			n.open()
+			n.run()
+			n.await(disks[0], storage.DiskDrained)
+			wantZeros(t, disks[0].Path)
+			if point == failpoint.WipeAdvanced {
+				check(t, n.WipeDisk(t.Context(), disks[0].Path, func(_, _ int64) {}))
+				n.awaitRoom(32)
+			}
+		})
+	}
+}
