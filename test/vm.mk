@@ -5,12 +5,16 @@
 INSIDE ?= ./internal/blockdev
 VM_TEST := go test -tags vm -count=1 -p 1 -timeout 2h $(TESTFLAGS)
 
-.PHONY: test-vm test-vm-inside test-vm-outside test-vm-chart guest guest-packages
+.PHONY: test-vm test-vm-inside test-vm-volumes test-vm-outside test-vm-chart guest guest-packages
 
-test-vm: test-vm-inside test-vm-outside test-vm-chart
+test-vm: test-vm-inside test-vm-volumes test-vm-outside test-vm-chart
 
 test-vm-inside: guest build bin/example.tar
 	$(VM_TEST) -exec $(CURDIR)/bin/guest/run $(INSIDE)
+
+# The rest of these packages' tests need no guest.
+test-vm-volumes: guest
+	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run 'Encrypt|IOLimits|Ext4Grows|AMountedFilesystemGrows' ./internal/agent ./internal/storage
 
 test-vm-outside: guest build bin/example.tar
 	$(VM_TEST) ./test/vm
