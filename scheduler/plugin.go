@@ -31,6 +31,7 @@ type Plugin struct {
 	handle    framework.Handle
 	pods      corelisters.PodLister
 	log       klog.Logger
+	memo      memo
 }
 
 var _ interface {
@@ -55,23 +56,14 @@ func New(ctx context.Context, arguments runtime.Object, handle framework.Handle)
 	if err != nil {
 		return nil, err
 	}
-	return &Plugin{NewScheduler(feed.book), parsed.Strategy, feed, handle, factory.Core().V1().Pods().Lister(), klog.FromContext(ctx)}, nil
+	return &Plugin{
+		scheduler: NewScheduler(feed.book), strategy: parsed.Strategy, feed: feed, handle: handle,
+		pods: factory.Core().V1().Pods().Lister(), log: klog.FromContext(ctx),
+	}, nil
 }
 
 // Name returns [Name].
 func (*Plugin) Name() string { return Name }
-
-// cycle is a pod's Needs in its CycleState.
-type cycle struct{ Needs }
-
-func (c *cycle) Clone() framework.StateData { return &cycle{c.Needs} }
-
-// cycleOf returns nil for a pod that wants nothing of berth.
-func cycleOf(state framework.CycleState) *cycle {
-	data, _ := state.Read(Name)
-	c, _ := data.(*cycle)
-	return c
-}
 
 // PreFilter works out what the pod needs, and skips one that needs nothing.
 func (p *Plugin) PreFilter(ctx context.Context, state framework.CycleState, pod *corev1.Pod, _ []framework.NodeInfo) (*framework.PreFilterResult, *framework.Status) {
@@ -93,18 +85,21 @@ func (p *Plugin) PreFilter(ctx context.Context, state framework.CycleState, pod 
 	if len(needs.Existing) == 0 && needs.Unbound.empty() {
 		return nil, framework.NewStatus(framework.Skip)
 	}
-	state.Write(Name, &cycle{needs})
+	c := &cycle{needs, state}
+	state.Write(Name, c)
+	p.memo.latest.Store(c)
 	return nil, nil
 }
 
 // Filter refuses a node with placement's reason. It makes no API call and takes no lock.
 func (p *Plugin) Filter(_ context.Context, state framework.CycleState, _ *corev1.Pod, node framework.NodeInfo) *framework.Status {
-	c := cycleOf(state)
+	c := p.memo.cycleOf(state)
 	if c == nil {
 		return framework.AsStatus(errors.New(Name + " must be enabled at preFilter too"))
 	}
 	err := p.scheduler.Filter(c.Needs, node.Node())
 	if err == nil {
+		p.memo.note(node, p.scheduler.Score(c.Needs, node.Node(), p.strategy))
 		return nil
 	}
 	// Preempting a pod frees its disks by limit, but never its volumes.
@@ -124,6 +119,9 @@ func (*Plugin) PreScore(_ context.Context, state framework.CycleState, _ *corev1
 
 // Score rates a node by the configured Strategy.
 func (p *Plugin) Score(_ context.Context, state framework.CycleState, _ *corev1.Pod, node framework.NodeInfo) (int64, *framework.Status) {
+	if score, found := p.memo.score(node); found {
+		return score, nil
+	}
 	if c := cycleOf(state); c != nil {
 		return int64(p.scheduler.Score(c.Needs, node.Node(), p.strategy)), nil
 	}
