@@ -50,7 +50,10 @@ func (c *controller) awaitPod(ctx context.Context, claim *corev1.PersistentVolum
 	complete := func(pod *corev1.Pod) bool {
 		return !slices.ContainsFunc(claimKeys(pod), func(key string) bool { return c.claims.Get(key) == nil })
 	}
-	for !slices.ContainsFunc(c.pods.Indexed(kube.Key(claim)), complete) && kube.Sleep(ctx, cachePatience/100) == nil {
+	for !slices.ContainsFunc(c.pods.Indexed(kube.Key(claim)), complete) {
+		if kube.Sleep(ctx, cachePatience/100) != nil {
+			return
+		}
 	}
 }
 
