@@ -9,11 +9,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -30,6 +32,7 @@ import (
 	"berth.io/berth/kubelet/internal/podnet"
 	"berth.io/berth/kubelet/internal/registry"
 	"berth.io/berth/kubelet/internal/server"
+	"berth.io/berth/kubelet/internal/stats"
 	"berth.io/berth/kubelet/internal/volume"
 	"berth.io/berth/kubelet/internal/worker"
 	"berth.io/berth/podresources"
@@ -37,19 +40,26 @@ import (
 
 // Options says where a kubelet runs, and where its pods come from.
 type Options struct {
-	// Kubeconfig is for joining a cluster, which this version cannot do: New
-	// refuses it.
+	// Kubeconfig names a cluster to join, which then stands for Cluster. With a
+	// bootstrap token or the node's certificate, the kubelet renews its own.
 	Kubeconfig string
+	// NodeLabels are put on the Node of a kubelet that joins.
+	NodeLabels map[string]string
+	API        API
+	// NodeIP defaults to the machine's address on its default route.
+	NodeIP string
 	// Nodename is given to pods that name no node. The default is the host name.
 	Nodename string
 	// KubeletDir holds pods' volumes and logs, and the sockets of plugins. Mounts
-	// made under it must show in the runtime's mount namespace.
+	// made under it must show in the runtime's mount namespace. With a Kubeconfig,
+	// the default is /var/lib/kubelet.
 	KubeletDir string
-	// RuntimeEndpoint is the path of the CRI socket.
+	// RuntimeEndpoint is the path of the CRI socket. With a Kubeconfig, the default is containerd's.
 	RuntimeEndpoint string
 	Cluster         Cluster
 	// Updates carries the pods to run. None starts before the first SET, after
-	// which pods that an earlier kubelet left and no source names are removed.
+	// which pods that an earlier kubelet left and no source names are removed. With
+	// a Kubeconfig it may be nil, and its pods are static pods, each with a mirror pod.
 	Updates <-chan PodUpdate
 	// ClusterDNS holds the addresses of the resolvers that know Services. Without
 	// them, every pod uses the machine's.
@@ -70,6 +80,9 @@ type Kubelet struct {
 	options Options
 	node    *worker.Node
 	drivers *csiclient.Drivers
+	// membership is nil unless the kubelet has joined a cluster.
+	membership *membership
+	stopping   atomic.Bool
 	// life ends the workers. It outlasts the loop while pods are being stopped.
 	life    context.Context
 	end     context.CancelFunc
@@ -92,9 +105,9 @@ func Run(ctx context.Context, options Options) error {
 	return k.Run(ctx)
 }
 
-// New returns a kubelet that is connected to its runtime. It refuses a
-// directory that a live kubelet serves.
-func New(ctx context.Context, options Options) (*Kubelet, error) {
+// New returns a kubelet that is connected to its runtime, and has joined as Join
+// does if it has a Kubeconfig. It refuses a directory that a live kubelet serves.
+func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	if err := options.complete(); err != nil {
 		return nil, err
 	}
@@ -103,18 +116,29 @@ func New(ctx context.Context, options Options) (*Kubelet, error) {
 		return nil, fmt.Errorf("another kubelet serves %s", dir)
 	}
 	k := &Kubelet{options: options, started: make(chan struct{})}
+	if options.Kubeconfig != "" {
+		if k.membership, err = join(ctx, options); err != nil {
+			return nil, err
+		}
+		options.Cluster, k.options.Cluster = k.membership.Member, k.membership.Member
+		defer func() {
+			if err != nil {
+				k.membership.Close()
+				_ = k.membership.listener.Close() // It has served nobody.
+			}
+		}()
+	}
 	k.start = sync.OnceFunc(func() { close(k.started) })
-	k.drivers = csiclient.NewDrivers(k.wakeWaiting)
+	k.drivers = csiclient.NewDrivers(k.nodeChanged)
 	k.node = &worker.Node{
-		Dir: options.KubeletDir, HostIP: podnet.HostIP(), Allocatable: machineResources(options.KubeletDir),
+		Dir: options.KubeletDir, HostIP: options.NodeIP, Allocatable: machineResources(options.KubeletDir),
 		Names:   podnet.Names{Servers: options.ClusterDNS, Domain: options.ClusterDomain},
 		Cluster: options.Cluster, Admit: k.admit, Vacated: k.wakeWaiting, Log: options.Logger,
 	}
 	k.node.Volumes = volume.New(volume.Config{
 		KubeletDir: options.KubeletDir, Objects: options.Cluster, Token: options.Cluster.Token, Drivers: k.drivers, Allocatable: k.node.Allocatable, Log: options.Logger,
 	})
-	var err error
-	if k.node.Devices, err = devices.New(devices.Config{Dir: dir.DevicePlugins(), OnChange: k.wakeWaiting, Log: options.Logger}); err != nil {
+	if k.node.Devices, err = devices.New(devices.Config{Dir: dir.DevicePlugins(), OnChange: k.nodeChanged, Log: options.Logger}); err != nil {
 		return nil, err
 	}
 	if k.node.Runtime, err = cri.Dial(options.RuntimeEndpoint, options.KubeletDir); err != nil {
@@ -123,16 +147,25 @@ func New(ctx context.Context, options Options) (*Kubelet, error) {
 	if k.node.RuntimeName, err = k.node.Runtime.Name(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("no container runtime answers at %s: %w", options.RuntimeEndpoint, err), k.node.Runtime.Close())
 	}
+	if err := k.openClaims(ctx); err != nil {
+		return nil, errors.Join(err, k.node.Runtime.Close())
+	}
 	k.life, k.end = context.WithCancel(context.WithoutCancel(ctx))
 	return k, nil
 }
 
 func (o *Options) complete() (err error) {
 	switch {
+	case o.Kubeconfig != "" && o.Cluster != nil:
+		return errors.New("a kubelet takes a Kubeconfig or a Cluster, not both")
 	case o.Kubeconfig != "":
-		return errors.New("this version cannot join a cluster: leave Kubeconfig empty, and set Cluster and Updates")
+		o.KubeletDir = cmp.Or(o.KubeletDir, string(kubeletdir.Stock))
+		o.RuntimeEndpoint = cmp.Or(o.RuntimeEndpoint, "/run/containerd/containerd.sock")
 	case o.KubeletDir == "" || o.RuntimeEndpoint == "" || o.Cluster == nil:
-		return errors.New("a kubelet needs a KubeletDir, a RuntimeEndpoint and a Cluster")
+		return errors.New("a kubelet needs a Kubeconfig, or else a KubeletDir, a RuntimeEndpoint and a Cluster")
+	}
+	if o.NodeIP = cmp.Or(o.NodeIP, podnet.HostIP()); net.ParseIP(o.NodeIP) == nil {
+		return fmt.Errorf("NodeIP is %q, not an IP address", o.NodeIP)
 	}
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	o.ClusterDomain = cmp.Or(o.ClusterDomain, "cluster.local")
@@ -141,6 +174,7 @@ func (o *Options) complete() (err error) {
 		if o.Nodename, err = os.Hostname(); err != nil {
 			return err
 		}
+		o.Nodename = strings.ToLower(o.Nodename)
 	}
 	if o.KubeletDir, err = filepath.Abs(o.KubeletDir); err != nil {
 		return err
@@ -160,7 +194,7 @@ func machineResources(dir string) corev1.ResourceList {
 }
 
 // Run serves plugins, PodResources, logs and exec, and runs SyncLoop, until ctx
-// ends or Options.Updates is closed. It can be called once.
+// ends or, with no Kubeconfig, Options.Updates is closed. It can be called once.
 func (k *Kubelet) Run(ctx context.Context) error {
 	defer k.node.Runtime.Close()
 	defer k.drivers.Close()
@@ -168,18 +202,27 @@ func (k *Kubelet) Run(ctx context.Context) error {
 	services, serving := errgroup.WithContext(k.life)
 	services.Go(func() error { return k.node.Devices.Run(serving) })
 	services.Go(func() error {
-		return registry.Watch(serving, dir.PluginRegistry(), map[string]registry.Handler{registerapi.CSIPlugin: k.drivers}, k.options.Logger)
+		return registry.Watch(serving, dir.PluginRegistry(), map[string]registry.Handler{registerapi.CSIPlugin: k.drivers, registerapi.DRAPlugin: k.node.Claims}, k.options.Logger)
 	})
 	services.Go(func() error { return podresources.NewServer(holdings{k}).Serve(serving, dir.PodResourcesSocket()) })
-	services.Go(func() error { return socket.ServeHTTP(serving, dir.APISocket(), server.New(k.runs, k.node.Runtime)) })
+	api := server.New(k.snapshot, k.node.Runtime, &stats.Meter{Name: k.options.Nodename, Node: k.node, Workers: k.snapshot})
+	services.Go(func() error { return socket.ServeHTTP(serving, dir.APISocket(), api) })
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(serving, cancel)()
-	k.SyncLoop(ctx, k.options.Updates, k)
+	updates := k.options.Updates
+	if k.membership != nil {
+		cluster := joined{k, make(chan PodUpdate), ctx.Done()}
+		services.Go(func() error { return cluster.run(serving, api) })
+		updates = cluster.updates
+	}
+	k.SyncLoop(ctx, updates, k)
 
 	var err error
 	if stop := k.options.StopPodsOnExit; stop != nil && stop() && serving.Err() == nil {
+		k.stopping.Store(true)
+		k.nodeChanged()
 		err = k.stopPods()
 	}
 	k.end()

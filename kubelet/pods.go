@@ -108,7 +108,7 @@ func (k *Kubelet) remains(ctx context.Context) (map[types.UID]*corev1.Pod, error
 	for _, dir := range logDirs {
 		uids = append(uids, types.UID(dir.Name()))
 	}
-	for _, uid := range append(uids, k.node.Devices.Pods()...) {
+	for _, uid := range slices.Concat(uids, k.node.Devices.Pods(), k.node.Claims.Pods()) {
 		if pods[uid] == nil {
 			pods[uid] = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}}
 		}
@@ -191,16 +191,6 @@ func (k *Kubelet) admit(w *worker.Worker) error {
 		}
 	}
 	return nil
-}
-
-// runs finds a container of the newest pod of that name.
-func (k *Kubelet) runs(namespace, name, container string) ([]worker.Run, error) {
-	for _, w := range slices.Backward(k.snapshot()) {
-		if pod := w.Pod(); pod.Namespace == namespace && pod.Name == name {
-			return w.Runs(container)
-		}
-	}
-	return nil, fmt.Errorf("pod %s has not started yet", name)
 }
 
 // stopPods suspends every pod, and gives up on those that outlast the longest grace period by stopMargin.

@@ -187,3 +187,7 @@ type WipeStatus struct {
 	State   WipeState `json:"state"`
 	Message string    `json:"message,omitempty"`
 }
+
+// BuiltinAgentLabel marks a Node whose kubelet is berth's, and runs the agent too.
+// The chart starts no agent there, and the Node's own heartbeat stands for the agent's.
+const BuiltinAgentLabel = "berth.io/builtin-agent"

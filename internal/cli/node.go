@@ -21,7 +21,8 @@ func (a *app) nodeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "node",
 		Short: "Run this machine's pods until stopped",
-		Long: `Run the pods that were applied to this machine, until stopped.
+		Long: `Run the pods that were applied to this machine, until stopped. With --kubeconfig,
+join that cluster as a node and run the pods that it assigns.
 
 SIGTERM or Ctrl-C stops the pods gracefully and unmounts their volumes. They start
 again with the node. After SIGUSR2, or if the node is killed, they keep running, and
@@ -31,14 +32,18 @@ the next node adopts them.`,
 	config := nodeFlags(cmd)
 	listenFlag(cmd, &config.Agent)
 	sendPodFlags(cmd, &config.SendPod)
+	cluster := membershipFlags(cmd)
 	cmd.Flags().StringVar(&config.Manifests, "manifests", "", "keep the manifests in this `directory` applied")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := a.complete(config); err != nil {
+		if err := errors.Join(a.complete(config), cluster.check(cmd)); err != nil {
 			return err
 		}
 		config.Log = a.daemonLog()
 		ctx, release := detachable(cmd.Context())
 		defer release()
+		if cluster.wanted() {
+			return cluster.run(ctx, a, config)
+		}
 		return a.withNode(ctx, config, func(node *standalone.Node) error {
 			return node.Run(ctx, func(ctx context.Context) error {
 				config.Log.Info("the node is ready", "name", config.Name, "root", a.root)
@@ -57,7 +62,7 @@ func nodeFlags(cmd *cobra.Command) *standalone.Config {
 	flags := cmd.Flags()
 	flags.StringVar(&config.Name, "node-name", "", "the node's `name` (default: the host name)")
 	flags.StringToStringVar(&config.Labels, "node-labels", nil, "the node's labels, as `key=value,...`")
-	flags.StringVar(&config.Agent.KubeletDir, "kubelet-dir", "", "the `directory` for pods' files and plugins' sockets (default: kubelet under the root)")
+	flags.StringVar(&config.Agent.KubeletDir, "kubelet-dir", "", "the `directory` for pods' files and plugins' sockets (default: kubelet under the root, or /var/lib/kubelet in a cluster)")
 	runtimeFlags(cmd, &config.Runtime)
 	deviceFlags(cmd, &config.Agent)
 	return config
@@ -115,13 +120,17 @@ func (a *app) withNode(ctx context.Context, config *standalone.Config, use func(
 	if err := a.requireRuntime(config.Runtime); err != nil {
 		return err
 	}
-	// A closed pipe must not end berth before it has unmounted.
-	broken := make(chan os.Signal, 1)
-	signal.Notify(broken, syscall.SIGPIPE)
-	defer signal.Stop(broken)
+	defer surviveBrokenPipe()()
 	node, err := standalone.Open(ctx, *config)
 	if err != nil {
 		return err
 	}
 	return errors.Join(use(node), node.Close())
+}
+
+// surviveBrokenPipe keeps a closed pipe from ending berth before it has unmounted.
+func surviveBrokenPipe() (release func()) {
+	broken := make(chan os.Signal, 1)
+	signal.Notify(broken, syscall.SIGPIPE)
+	return func() { signal.Stop(broken) }
 }

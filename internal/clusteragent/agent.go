@@ -30,7 +30,8 @@ type Config struct {
 	Client *kube.Client
 	// NodeName is the name of this node's Node.
 	NodeName string
-	// Namespace is the controller's, and holds the heartbeat Leases.
+	// Namespace is the controller's, and holds the heartbeat Leases. It is empty
+	// on a Node with v1alpha1.BuiltinAgentLabel.
 	Namespace string
 	// Silence defaults to clusterroom.DefaultSilence.
 	Silence time.Duration

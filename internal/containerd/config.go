@@ -43,7 +43,7 @@ disabled_plugins = [
 
 [plugins."io.containerd.grpc.v1.cri".cni]
   bin_dir = %q
-  conf_dir = "/run/containerd/cni"
+  conf_dir = %q
 
 [plugins."io.containerd.grpc.v1.cri".registry]
   config_path = "/run/containerd/certs.d"
@@ -77,7 +77,7 @@ func (d *Daemon) configure() error {
 	if err != nil {
 		return err
 	}
-	plugins, err := PluginDirectory()
+	plugins, networks, err := d.cniDirectories()
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func (d *Daemon) configure() error {
 	}
 	link := filepath.Join(d.Dir, "bin", "crun.real")
 	err = errors.Join(
-		d.write("config.toml", fmt.Appendf(nil, configTemplate, sandboxImage, plugins), 0o600),
+		d.write("config.toml", fmt.Appendf(nil, configTemplate, sandboxImage, plugins, networks), 0o600),
 		d.write("cni/berth.conflist", network, 0o600),
 		d.write("bin/crun", []byte(runtimeWrapper), 0o700),
 	)

@@ -36,7 +36,9 @@ type Config struct {
 	Network Network
 	// Subnet is the bridge's. The default is a /24 of 10.213.0.0/16, chosen by Dir.
 	Subnet netip.Prefix
-	Log    *slog.Logger
+	// CNIConfig is the directory for the Machine network.
+	CNIConfig string
+	Log       *slog.Logger
 }
 
 // Daemon is a running containerd. It outlives a crash of this process, and so
@@ -153,7 +155,7 @@ func (d *Daemon) awaitReady(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		err := ready(ctx, runtimeapi.NewRuntimeServiceClient(conn))
+		err := d.ready(ctx, runtimeapi.NewRuntimeServiceClient(conn))
 		if err == nil {
 			return nil
 		}
@@ -169,13 +171,13 @@ func (d *Daemon) awaitReady(ctx context.Context) error {
 	}
 }
 
-func ready(ctx context.Context, client runtimeapi.RuntimeServiceClient) error {
+func (d *Daemon) ready(ctx context.Context, client runtimeapi.RuntimeServiceClient) error {
 	reply, err := client.Status(ctx, &runtimeapi.StatusRequest{})
 	if err != nil {
 		return err
 	}
 	for _, c := range reply.GetStatus().GetConditions() {
-		if (c.Type == runtimeapi.RuntimeReady || c.Type == runtimeapi.NetworkReady) && !c.Status {
+		if (c.Type == runtimeapi.RuntimeReady || c.Type == runtimeapi.NetworkReady && d.Network != Machine) && !c.Status {
 			return errors.New(c.Message)
 		}
 	}

@@ -22,6 +22,8 @@ const (
 	Bridge Network = "bridge"
 	// None gives each pod a loopback interface only, and leaves the machine's network alone.
 	None Network = "none"
+	// Machine connects pods as the files in Config.CNIConfig say, which may come later.
+	Machine Network = "machine"
 )
 
 // PluginDirectory returns the directory that holds the standard CNI plugins.
@@ -33,6 +35,16 @@ func PluginDirectory() (string, error) {
 		}
 	}
 	return "", fmt.Errorf("the CNI plugins are in none of %s: install containernetworking-plugins", strings.Join(dirs, ", "))
+}
+
+// cniDirectories returns where containerd finds plugins and their configuration.
+func (c Config) cniDirectories() (plugins, config string, err error) {
+	if c.Network != Machine {
+		plugins, err = PluginDirectory()
+		return plugins, inside + "/cni", err
+	}
+	// A cluster's network installs its plugins here.
+	return "/opt/cni/bin", c.CNIConfig, nil
 }
 
 type cniList struct {
@@ -88,6 +100,7 @@ func (d *Daemon) networkConfig() ([]byte, error) {
 	case None:
 		// containerd raises the loopback interface itself, but insists on being told an address.
 		list.Plugins = []cniPlugin{{Type: "static", IPAM: &cniIPAM{Type: "static", Addresses: []cniAddress{{"127.0.0.1/8"}}}}}
+	case Machine:
 	default:
 		return nil, fmt.Errorf("unknown network %q", d.Network)
 	}

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -37,6 +39,14 @@ func silenceOf(lease *coordinationv1.Lease) time.Duration {
 	return time.Duration(*lease.Spec.LeaseDurationSeconds) * time.Second
 }
 
+func hasBuiltinAgent(node *corev1.Node) bool {
+	return node != nil && node.Labels[v1alpha1.BuiltinAgentLabel] != ""
+}
+
+func unreachable(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeUnreachable })
+}
+
 // checkLiveness marks a node that has gone silent. Its agent takes the mark off again.
 func (c *controller) checkLiveness(ctx context.Context, id string) error {
 	seen := c.storages.Get(id)
@@ -45,6 +55,9 @@ func (c *controller) checkLiveness(ctx context.Context, id string) error {
 	}
 	nodeName := seen.Status.NodeName
 	limit := silenceOf(c.leases.Get(c.Namespace + "/" + clusterroom.LeaseName(nodeName)))
+	if node := c.nodes.Get(nodeName); hasBuiltinAgent(node) && !unreachable(node) {
+		c.hear(nodeName) // NodeRestriction lets it write no Lease but the Node's.
+	}
 	heard, _ := c.heartbeats.LoadOrStore(nodeName, time.Now())
 	if left := limit - time.Since(heard.(time.Time)); left > 0 {
 		c.livenessWork.AddAfter(id, left)

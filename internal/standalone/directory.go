@@ -9,19 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fsnotify/fsnotify"
-
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/standalone/store"
-)
-
-const (
-	// settle is how long a directory must be quiet before it is read.
-	settle = 200 * time.Millisecond
-	// absence is how long an object must be missing before it is deleted. An editor
-	// that saves by renaming takes far less.
-	absence = 5 * time.Second
 )
 
 // follower keeps a directory's manifests applied.
@@ -34,29 +24,8 @@ type follower struct {
 }
 
 func (n *Node) follow(ctx context.Context, dir string) error {
-	watcher, err := fsnotify.NewWatcher()
-	if err != nil {
-		return err
-	}
-	defer watcher.Close()
 	f := follower{Node: n, dir: dir}
-	for due := time.After(0); ; {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-watcher.Events:
-			due = time.After(settle)
-		case <-watcher.Errors:
-			due = time.After(settle)
-		case <-due:
-			// Adding it each time follows a directory that was replaced.
-			pause := resync
-			if watched := watcher.Add(dir) == nil; !f.look(ctx) || !watched {
-				pause = time.Second
-			}
-			due = time.After(pause)
-		}
-	}
+	return manifest.Watch(ctx, dir, resync, func() bool { return f.look(ctx) })
 }
 
 func (f *follower) say(message string) {
@@ -135,7 +104,7 @@ func (f *follower) abandoned(present store.Objects, doubtful []string) (keys []m
 		switch {
 		case !known:
 			missing[key] = time.Now()
-		case time.Since(since) < absence:
+		case time.Since(since) < manifest.Absence:
 			missing[key] = since
 		default:
 			keys = append(keys, key)

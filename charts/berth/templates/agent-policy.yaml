@@ -1,5 +1,6 @@
 # Every agent has the same service account. The token of a pod names its node,
-# and this policy lets it write only that node's objects.
+# and this policy lets it write only that node's objects. The agent within
+# "berth node" is known by the node's own name.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -12,10 +13,15 @@ spec:
       - {apiGroups: [coordination.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [leases]}
   matchConditions:
     - name: agent
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:berth-agent"
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:berth-agent" ||
+        request.resource.group == "berth.io" && "system:nodes" in request.userInfo.groups
   variables:
     - name: node
-      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+      expression: >-
+        request.userInfo.username.startsWith("system:node:")
+          ? request.userInfo.username.substring(size("system:node:"))
+          : request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
     # A write of the status can change neither the spec nor the annotations.
     - name: owner
       expression: >-

@@ -28,6 +28,12 @@
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "berth.workload" (list . "agent") }}
+      # A node that runs "berth node" has its agent already.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: berth.io/builtin-agent, operator: DoesNotExist}]
       # To see who has a disk open before erasing it.
       hostPID: true
       containers:

@@ -43,3 +43,15 @@ func (r *Runtime) ExecStream(ctx context.Context, request *runtimeapi.ExecReques
 	reply, err := call(ctx, r.runtime.Exec, request)
 	return reply.GetUrl(), err
 }
+
+// AttachStream is ExecStream for a run's first process.
+func (r *Runtime) AttachStream(ctx context.Context, request *runtimeapi.AttachRequest) (string, error) {
+	reply, err := call(ctx, r.runtime.Attach, request)
+	return reply.GetUrl(), err
+}
+
+// PortForwardStream is ExecStream for connections to a sandbox's ports.
+func (r *Runtime) PortForwardStream(ctx context.Context, request *runtimeapi.PortForwardRequest) (string, error) {
+	reply, err := call(ctx, r.runtime.PortForward, request)
+	return reply.GetUrl(), err
+}

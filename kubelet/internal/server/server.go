@@ -1,48 +1,88 @@
-// Package server answers the kubelet's HTTP API for logs and exec, at upstream's
-// paths. It never decides who may ask: that is up to whoever serves it.
+// Package server answers the kubelet's HTTP API, at upstream's paths. The API
+// itself never asks who is calling: it is served on a root-only socket, or behind a Guard.
 package server
 
 import (
-	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
-	"net/http/httputil"
 	"net/url"
 	"slices"
 	"strconv"
-	"time"
 
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/kubelet/internal/cri"
-	"berth.io/berth/kubelet/internal/logs"
+	"berth.io/berth/kubelet/internal/stats"
 	"berth.io/berth/kubelet/internal/worker"
 )
 
-// Finder returns the runs of a container, the newest first, and at least one.
-type Finder func(namespace, pod, container string) ([]worker.Run, error)
+type api struct {
+	// workers has the oldest first.
+	workers func() []*worker.Worker
+	runtime *cri.Runtime
+}
 
 // New returns the API's handler.
-func New(find Finder, runtime *cri.Runtime) http.Handler {
-	mux := http.NewServeMux()
-	route := func(pattern string, serve func(http.ResponseWriter, *http.Request, []worker.Run) error) {
-		mux.HandleFunc(pattern+"/{namespace}/{pod}/{container}", func(w http.ResponseWriter, r *http.Request) {
-			runs, err := find(r.PathValue("namespace"), r.PathValue("pod"), r.PathValue("container"))
-			if err != nil {
-				http.Error(w, err.Error(), http.StatusNotFound)
-			} else if err := serve(w, r, runs); err != nil {
-				http.Error(w, err.Error(), http.StatusBadRequest)
-			}
-		})
-	}
-	route("GET /containerLogs", serveLog)
-	route("/exec", func(w http.ResponseWriter, r *http.Request, runs []worker.Run) error {
-		return serveExec(w, r, runs[0], runtime)
+func New(workers func() []*worker.Worker, runtime *cri.Runtime, meter *stats.Meter) http.Handler {
+	a, mux := api{workers, runtime}, http.NewServeMux()
+	mux.HandleFunc("GET /containerLogs/{namespace}/{pod}/{container}", a.container(serveLog))
+	mux.HandleFunc("/exec/{namespace}/{pod}/{container}", a.container(a.serveExec))
+	mux.HandleFunc("/attach/{namespace}/{pod}/{container}", a.container(a.serveAttach))
+	mux.HandleFunc("/portForward/{namespace}/{pod}", a.pod(a.servePortForward))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok") })
+	mux.HandleFunc("GET /pods", a.servePods)
+	mux.HandleFunc("GET /pods/{$}", a.servePods)
+	mux.HandleFunc("GET /stats/summary", func(w http.ResponseWriter, r *http.Request) { writeJSON(w, meter.Summary(r.Context())) })
+	mux.HandleFunc("GET /metrics/resource", func(w http.ResponseWriter, r *http.Request) {
+		stats.Metrics(meter.Summary(r.Context())).ServeHTTP(w, r)
 	})
 	return mux
+}
+
+// pod finds the newest pod of the name in the path.
+func (a api) pod(serve func(http.ResponseWriter, *http.Request, *worker.Worker) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		for _, owner := range slices.Backward(a.workers()) {
+			if pod := owner.Pod(); pod.Namespace == r.PathValue("namespace") && pod.Name == r.PathValue("pod") {
+				if err := serve(w, r, owner); err != nil {
+					http.Error(w, err.Error(), http.StatusBadRequest)
+				}
+				return
+			}
+		}
+		http.Error(w, fmt.Sprintf("pod %s has not started yet", r.PathValue("pod")), http.StatusNotFound)
+	}
+}
+
+// container gives serve the runs of the container in the path: the newest first, and at least one.
+func (a api) container(serve func(http.ResponseWriter, *http.Request, []worker.Run) error) http.HandlerFunc {
+	return a.pod(func(w http.ResponseWriter, r *http.Request, owner *worker.Worker) error {
+		runs, err := owner.Runs(r.PathValue("container"))
+		if err != nil {
+			return err
+		}
+		return serve(w, r, runs)
+	})
+}
+
+func (a api) servePods(w http.ResponseWriter, _ *http.Request) {
+	list := corev1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}, Items: []corev1.Pod{}}
+	for _, owner := range a.workers() {
+		if pod := *owner.Pod(); pod.Name != "" {
+			pod.Status = owner.Status()
+			list.Items = append(list.Items, pod)
+		}
+	}
+	writeJSON(w, &list)
+}
+
+func writeJSON[T any](w http.ResponseWriter, value *T) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(value) // Only a client that has gone makes it fail.
 }
 
 // query reads a request's parameters, and remembers those that are malformed.
@@ -62,68 +102,4 @@ func (q *query) count(name string) *int64 {
 		q.err = errors.Join(q.err, fmt.Errorf("%s is %q, not a count", name, q.Get(name)))
 	}
 	return &n
-}
-
-// serveLog also takes the parameter "attempt", which names a run by its restart count.
-func serveLog(w http.ResponseWriter, r *http.Request, runs []worker.Run) error {
-	q := query{Values: r.URL.Query()}
-	options := logs.Options{Follow: q.flag("follow"), Timestamps: q.flag("timestamps"), TailLines: q.count("tailLines"), LimitBytes: q.count("limitBytes")}
-	if seconds := q.count("sinceSeconds"); seconds != nil {
-		options.Since = time.Unix(time.Now().Unix()-*seconds, 0)
-	}
-	i := 0
-	if attempt := q.count("attempt"); attempt != nil {
-		i = slices.IndexFunc(runs, func(run worker.Run) bool { return int64(run.Attempt) == *attempt })
-	} else if q.flag("previous") {
-		i = slices.IndexFunc(runs, func(run worker.Run) bool { return !run.Running })
-	}
-	if q.err != nil {
-		return q.err
-	}
-	if i < 0 {
-		return errors.New("the container has no such earlier run")
-	}
-	w.Header().Set("Content-Type", "text/plain")
-	out := flusher{w, http.NewResponseController(w)}
-	_ = out.control.Flush() // A client that has gone ends the request's context.
-	err := logs.Read(r.Context(), runs[i].LogFile, options, runs[i].Exited, out, out)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, context.Canceled) {
-		panic(http.ErrAbortHandler) // The status has been sent, so only a broken reply can say it.
-	}
-	return nil
-}
-
-type flusher struct {
-	io.Writer
-	control *http.ResponseController
-}
-
-func (f flusher) Write(p []byte) (int, error) {
-	n, err := f.Writer.Write(p)
-	return n, errors.Join(err, f.control.Flush())
-}
-
-// serveExec passes the connection on to the runtime's streaming server.
-func serveExec(w http.ResponseWriter, r *http.Request, run worker.Run, runtime *cri.Runtime) error {
-	if !run.Running {
-		return errors.New("the container is not running")
-	}
-	q := query{Values: r.URL.Query()}
-	location, err := runtime.ExecStream(r.Context(), &runtimeapi.ExecRequest{
-		ContainerId: run.ID, Cmd: q.Values["command"],
-		Stdin: q.flag("input"), Stdout: q.flag("output"), Stderr: q.flag("error") && !q.flag("tty"), Tty: q.flag("tty"),
-	})
-	if err != nil {
-		return err
-	}
-	target, err := url.Parse(location)
-	if err != nil {
-		return err
-	}
-	proxy := httputil.ReverseProxy{
-		Rewrite:   func(request *httputil.ProxyRequest) { request.Out.URL, request.Out.Host = target, "" },
-		Transport: &http.Transport{DisableKeepAlives: true},
-	}
-	proxy.ServeHTTP(w, r)
-	return nil
 }

@@ -64,6 +64,7 @@ func (w *Worker) note(reason, message string) {
 func (w *Worker) withStatus(state lifecycle.State) *corev1.Pod {
 	pod := *w.pod
 	pod.Status = lifecycle.Status(w.pod, state, w.progress, time.Now())
+	w.node.Claims.AddHealth(&pod)
 	return &pod
 }
 
@@ -83,6 +84,8 @@ func (w *Worker) report(ctx context.Context, state lifecycle.State) error {
 	if w.pod.Status.StartTime == nil && pod.Spec.ActiveDeadlineSeconds != nil {
 		w.Wake() // The deadline is known only now.
 	}
-	w.pod = pod
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.pod, w.reported = pod, &pod.Status
 	return nil
 }

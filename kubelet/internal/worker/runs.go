@@ -3,6 +3,8 @@ package worker
 import (
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 
@@ -14,6 +16,13 @@ type Run struct {
 	LogFile string
 	// Exited is closed once the run has ended.
 	Exited <-chan struct{}
+}
+
+// Status returns the pod's status as it was last reported.
+func (w *Worker) Status() corev1.PodStatus {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return *w.reported
 }
 
 // State returns what the runtime held of the pod when the worker last looked.

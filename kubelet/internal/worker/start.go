@@ -114,6 +114,10 @@ func (w *Worker) containerSpec(ctx context.Context, c *corev1.Container, attempt
 		return slices.ContainsFunc(mounts, func(m *runtimeapi.Mount) bool { return filepath.Clean(m.ContainerPath) == file.ContainerPath })
 	})
 	edits, err := w.node.Devices.Prepare(ctx, pod, c)
+	if err == nil {
+		edits.CDIDevices = append(edits.CDIDevices, w.node.Claims.CDIDevices(w.uid, c)...)
+		err = w.node.CDI.Resolve(&edits)
+	}
 	if err != nil {
 		return cri.ContainerSpec{}, because("WaitingForDevices", fmt.Errorf("container %s: %w", c.Name, err))
 	}

@@ -124,6 +124,9 @@ func (w *Worker) vacate(ctx context.Context) error {
 	if err := w.node.Volumes.TearDown(ctx, w.uid); err != nil {
 		return because("FailedUnmount", err)
 	}
+	if err := w.node.Claims.Release(ctx, w.uid); err != nil {
+		return because("FailedUnprepareDynamicResources", err)
+	}
 	if err := w.node.Devices.Release(w.uid); err != nil {
 		return err
 	}

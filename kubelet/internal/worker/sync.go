@@ -92,6 +92,10 @@ func (w *Worker) admit(ctx context.Context, state lifecycle.State) error {
 	if err := w.node.Devices.Allocate(ctx, w.pod); err != nil {
 		return because("WaitingForDevices", err)
 	}
+	// Only the pod as it was given has the names of the claims that templates made.
+	if err := w.node.Claims.Prepare(ctx, w.Pod()); err != nil {
+		return because("FailedPrepareDynamicResources", err)
+	}
 	w.admitted = true
 	return nil
 }

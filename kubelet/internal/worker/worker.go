@@ -12,8 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/kubelet/internal/cdi"
 	"berth.io/berth/kubelet/internal/cri"
 	"berth.io/berth/kubelet/internal/devices"
+	"berth.io/berth/kubelet/internal/dra"
 	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/podnet"
 	"berth.io/berth/kubelet/internal/volume"
@@ -45,6 +47,8 @@ type Node struct {
 	RuntimeName string
 	Volumes     *volume.Manager
 	Devices     *devices.Manager
+	Claims      *dra.Manager
+	CDI         cdi.Resolver
 	Cluster     Cluster
 	// Admit says why a pod must wait for another before it starts.
 	Admit func(*Worker) error
@@ -78,6 +82,7 @@ type Worker struct {
 	seen      lifecycle.State
 	watches   map[string]*watch
 	vacated   bool
+	reported  *corev1.PodStatus
 
 	// Only Run's goroutine touches the rest.
 	life         context.Context // It ends with Run, and so do the watchers.
@@ -96,7 +101,7 @@ type Worker struct {
 // New returns the worker of a pod, which it never changes.
 func New(node *Node, pod *corev1.Pod) *Worker {
 	w := &Worker{
-		node: node, uid: pod.UID, wake: make(chan struct{}, 1), pod: pod,
+		node: node, uid: pod.UID, wake: make(chan struct{}, 1), pod: pod, reported: &pod.Status,
 		interrupt: func() {}, watches: map[string]*watch{},
 		starts: map[string]lifecycle.BackOff{}, pulls: map[string]pullFailure{},
 		progress: lifecycle.Progress{Runtime: node.RuntimeName, HostIP: node.HostIP, Waiting: map[string]lifecycle.Cause{}},

@@ -18,6 +18,9 @@ import (
 	"berth.io/berth/internal/testbed"
 )
 
+// KubeletClient is the user as whom the API server calls kubelets.
+const KubeletClient = "kube-apiserver-kubelet-client"
+
 // ControlPlane is an API server with Node and RBAC authorization, which signs
 // service account tokens and admits privileged pods.
 type ControlPlane struct {
@@ -41,6 +44,7 @@ func Start(t testing.TB, flags ...string) *ControlPlane {
 		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer)
 
 	serving, signingKey := plane.authority.server(t), write(t, dir, "signing.key", encodeKey(t, newKey(t)))
+	toKubelets := plane.authority.client(t, KubeletClient, nil)
 	server := Launch(t, "tools/kube-apiserver", append([]string{
 		"--etcd-servers=" + client,
 		"--bind-address=127.0.0.1", "--secure-port=" + ports[2],
@@ -50,6 +54,8 @@ func Start(t testing.TB, flags ...string) *ControlPlane {
 		"--tls-cert-file=" + write(t, dir, "server.crt", serving.certificate),
 		"--tls-private-key-file=" + write(t, dir, "server.key", serving.key),
 		"--client-ca-file=" + write(t, dir, "ca.crt", plane.authority.pem),
+		"--kubelet-client-certificate=" + write(t, dir, "client.crt", toKubelets.certificate),
+		"--kubelet-client-key=" + write(t, dir, "client.key", toKubelets.key),
 		"--authorization-mode=Node,RBAC", "--allow-privileged",
 		"--service-account-issuer=" + plane.url,
 		"--service-account-key-file=" + signingKey, "--service-account-signing-key-file=" + signingKey,
@@ -67,6 +73,13 @@ func Start(t testing.TB, flags ...string) *ControlPlane {
 		return nil
 	})
 	return plane
+}
+
+// AuthorityFiles writes the certificate and key of the cluster's authority, and returns their paths.
+func (c *ControlPlane) AuthorityFiles(t testing.TB) (certificate, key string) {
+	t.Helper()
+	dir := t.TempDir()
+	return write(t, dir, "ca.crt", c.authority.pem), write(t, dir, "ca.key", encodeKey(t, c.authority.key))
 }
 
 // Admin is a client that may do anything.
@@ -94,7 +107,7 @@ func (c *ControlPlane) Bearer(token string) *rest.Config {
 func Kubeconfig(t testing.TB, config *rest.Config) string {
 	t.Helper()
 	data, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters: map[string]*clientcmdapi.Cluster{"test": {Server: config.Host, CertificateAuthorityData: config.CAData}},
+		Clusters: map[string]*clientcmdapi.Cluster{"test": {Server: config.Host, TLSServerName: config.ServerName, CertificateAuthorityData: config.CAData}},
 		AuthInfos: map[string]*clientcmdapi.AuthInfo{
 			"test": {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData, Token: config.BearerToken},
 		},

@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/netip"
+	"os"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"berth.io/berth/internal/containerd"
+	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/joined"
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/standalone"
+)
+
+// membership is how berth node joins a cluster.
+type membership struct {
+	config    joined.Config
+	cniConfig string
+}
+
+func membershipFlags(cmd *cobra.Command) *membership {
+	m := new(membership)
+	flags, options := cmd.Flags(), &m.config.Kubelet
+	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "join the cluster in this `file`, which holds a bootstrap token or the node's certificate")
+	flags.StringVar(&options.NodeIP, "node-ip", "", "the `address` at which the cluster reaches this node (default: that on the default route)")
+	flags.StringSliceVar(&options.ClusterDNS, "cluster-dns", nil, "the `addresses` of the cluster's name servers")
+	flags.StringVar(&options.ClusterDomain, "cluster-domain", "cluster.local", "the cluster's DNS `domain`")
+	flags.StringVar(&options.API.Address, "kubelet-address", ":10250", "serve the kubelet's HTTPS API at this `host:port`")
+	flags.StringVar(&options.API.ClientCA, "client-ca", "", "the `file` of authorities for that API's callers (default: the kubeconfig's)")
+	flags.BoolVar(&options.API.RequestCertificate, "request-serving-certificate", false, "have the cluster sign that API's certificate")
+	flags.StringVar(&m.cniConfig, "cni-config", "", "connect pods by the CNI configuration in this `directory`, such as /etc/cni/net.d")
+	for _, own := range []string{"cri-socket", "network", "subnet"} {
+		cmd.MarkFlagsMutuallyExclusive("cni-config", own)
+	}
+	return m
+}
+
+func (m *membership) wanted() bool { return m.config.Kubelet.Kubeconfig != "" }
+
+// check refuses the flags that do not suit the mode, and values that cannot work.
+func (m *membership) check(cmd *cobra.Command) error {
+	if !m.wanted() {
+		for _, name := range []string{"kubeconfig", "node-ip", "cluster-dns", "cluster-domain", "kubelet-address", "client-ca", "request-serving-certificate", "cni-config"} {
+			if cmd.Flags().Changed(name) {
+				return badInput("--%s is for a node that joins a cluster: give --kubeconfig a file", name)
+			}
+		}
+		return nil
+	}
+	options := m.config.Kubelet
+	if _, _, err := kube.Load(options.Kubeconfig, ""); err != nil {
+		return control.BadInput(err)
+	}
+	for _, address := range append([]string{cmp.Or(options.NodeIP, "::1")}, options.ClusterDNS...) {
+		if _, err := netip.ParseAddr(address); err != nil {
+			return badInput("--node-ip and --cluster-dns take IP addresses, not %q", address)
+		}
+	}
+	if _, _, err := net.SplitHostPort(options.API.Address); err != nil {
+		return badInput("--kubelet-address: %w", err)
+	}
+	if _, err := os.ReadFile(options.API.ClientCA); options.API.ClientCA != "" && err != nil {
+		return badInput("--client-ca: %w", err)
+	}
+	return refuseInCluster(cmd, "sendpod-listen")
+}
+
+// run is given what berth node's other flags have read.
+func (m *membership) run(ctx context.Context, a *app, node *standalone.Config) (err error) {
+	c := m.config
+	c.Root, c.Runtime, c.Manifests, c.Agent.Agent = node.Root, node.Runtime, node.Manifests, node.Agent
+	c.Kubelet.Nodename, c.Kubelet.NodeLabels, c.Kubelet.Logger = node.Name, node.Labels, node.Log
+	if c.Kubelet.KubeletDir, err = resolve(cmp.Or(node.Agent.KubeletDir, string(kubeletdir.Stock))); err != nil {
+		return control.BadInput(err)
+	}
+	if m.cniConfig != "" {
+		c.Runtime.Network = containerd.Machine
+		if c.Runtime.CNIConfig, err = resolve(m.cniConfig); err != nil {
+			return badInput("--cni-config: %w", err)
+		}
+	}
+	if err := a.requireRuntime(c.Runtime); err != nil {
+		return err
+	}
+	klog.SetSlogLogger(node.Log)
+	defer surviveBrokenPipe()()
+	return joined.Run(ctx, c)
+}

@@ -1,0 +1,135 @@
+package identity
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+
+	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/kube"
+)
+
+const (
+	// lastPoll is the longest pause between looks at a request, which a person may have to approve.
+	lastPoll = 5 * time.Second
+	// clockCheck bounds a sleep, since the clock may be set or the machine suspended.
+	clockCheck = time.Hour
+)
+
+// certificate is a certificate that shares one file with its key, and the way to the next.
+type certificate struct {
+	path    string
+	signer  string
+	usage   certificatesv1.KeyUsage
+	request x509.CertificateRequest
+	// seed, if set, serves unless the file has a later one.
+	seed *tls.Certificate
+	log  *slog.Logger
+}
+
+// load returns nil if there is no certificate that says what the request does.
+func (c *certificate) load() *tls.Certificate {
+	pair, err := tls.LoadX509KeyPair(c.path, c.path)
+	if err != nil || pair.Leaf.Subject.CommonName != c.request.Subject.CommonName || c.seed != nil && c.seed.Leaf.NotBefore.After(pair.Leaf.NotBefore) {
+		return c.seed
+	}
+	for _, ip := range c.request.IPAddresses {
+		if !slices.ContainsFunc(pair.Leaf.IPAddresses, ip.Equal) {
+			return c.seed
+		}
+	}
+	return &pair
+}
+
+// due lies between 70% and 90% of a certificate's life, so that nodes which
+// joined together do not renew together.
+func due(leaf *x509.Certificate) time.Time {
+	percent := 70 + time.Duration(leaf.Raw[len(leaf.Raw)-1])%21
+	return leaf.NotBefore.Add(leaf.NotAfter.Sub(leaf.NotBefore) / 100 * percent)
+}
+
+// keep renews the certificate whenever it is due or missing, until ctx ends.
+func (c *certificate) keep(ctx context.Context, credentials func() *rest.Config) {
+	for ctx.Err() == nil {
+		if current := c.load(); current != nil && time.Now().Before(due(current.Leaf)) {
+			_ = kube.Sleep(ctx, min(time.Until(due(current.Leaf)), clockCheck))
+			continue
+		}
+		_ = kube.Persist(ctx, c.log, func() error { return c.renew(ctx, credentials()) }) // Only ctx makes it fail.
+		// A signer backdates, so a short certificate can be due as it arrives.
+		if current := c.load(); current != nil {
+			_ = kube.Sleep(ctx, min(max(time.Until(current.Leaf.NotAfter)/10, time.Second), clockCheck))
+		}
+	}
+}
+
+// renew has a new key signed, and stores the two.
+func (c *certificate) renew(ctx context.Context, credentials *rest.Config) error {
+	client, err := kube.New(credentials)
+	if err != nil {
+		return err
+	}
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return err
+	}
+	request, err := cert.MakeCSRFromTemplate(key, &c.request)
+	if err != nil {
+		return err
+	}
+	signed, err := c.await(ctx, client, request)
+	if err != nil {
+		return fmt.Errorf("request a certificate from %s: %w", c.signer, err)
+	}
+	secret, err := keyutil.MarshalPrivateKeyToPEM(key)
+	if err != nil {
+		return err
+	}
+	pair, err := tls.X509KeyPair(signed, secret)
+	if err != nil {
+		return fmt.Errorf("the certificate from %s: %w", c.signer, err)
+	}
+	if err := os.MkdirAll(filepath.Dir(c.path), 0o700); err != nil {
+		return err
+	}
+	c.log.Info("got a certificate", "signer", c.signer, "expires", pair.Leaf.NotAfter)
+	return durable.WriteFile(c.path, slices.Concat(signed, []byte("\n"), secret), 0o600)
+}
+
+func (c *certificate) await(ctx context.Context, client *kube.Client, request []byte) ([]byte, error) {
+	object, err := client.SigningRequests.Create(ctx, &certificatesv1.CertificateSigningRequest{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "csr-"},
+		Spec: certificatesv1.CertificateSigningRequestSpec{
+			Request: request, SignerName: c.signer, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, c.usage},
+		},
+	})
+	for pause := 20 * time.Millisecond; err == nil; pause = min(pause*3/2, lastPoll) {
+		if len(object.Status.Certificate) > 0 {
+			return object.Status.Certificate, nil
+		}
+		for _, condition := range object.Status.Conditions {
+			if condition.Type == certificatesv1.CertificateDenied || condition.Type == certificatesv1.CertificateFailed {
+				return nil, fmt.Errorf("%s is %s: %s", object.Name, condition.Type, condition.Message)
+			}
+		}
+		if err = kube.Sleep(ctx, pause); err == nil {
+			object, err = client.SigningRequests.Get(ctx, object.Name)
+		}
+	}
+	return nil, err
+}

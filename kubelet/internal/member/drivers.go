@@ -1,0 +1,80 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/kubelet/internal/csiclient"
+)
+
+// reportDrivers labels the Node with its CSI drivers' topology, and then lists
+// them in the CSINode. One that has yet to register again after a restart stays listed.
+func (m *Member) reportDrivers(ctx context.Context, node *corev1.Node) error {
+	infos, failure := m.kubelet.Drivers(ctx)
+	labels := map[string]string{}
+	var drivers []storagev1.CSINodeDriver
+	for _, info := range infos {
+		if err := contradicts(info, node); err != nil {
+			failure = errors.Join(failure, err)
+			continue
+		}
+		maps.Copy(labels, info.Topology)
+		driver := storagev1.CSINodeDriver{Name: info.Name, NodeID: info.NodeID, TopologyKeys: slices.Sorted(maps.Keys(info.Topology))}
+		if info.MaxVolumes > 0 {
+			driver.Allocatable = &storagev1.VolumeNodeResources{Count: new(int32(min(info.MaxVolumes, 1<<31-1)))}
+		}
+		drivers, m.drivers[info.Name] = append(drivers, driver), true
+	}
+	if _, err := m.mark(ctx, node, labels, nil); err != nil {
+		return err
+	}
+	return errors.Join(failure, m.listDrivers(ctx, node, drivers))
+}
+
+// contradicts keeps a driver from moving a node, and with it the volumes pinned there.
+func contradicts(info csiclient.Info, node *corev1.Node) error {
+	for key, value := range info.Topology {
+		if has, labelled := node.Labels[key]; labelled && has != value {
+			return fmt.Errorf("CSI driver %s gives %s=%s, and the Node has %s", info.Name, key, value, has)
+		}
+	}
+	return nil
+}
+
+func (m *Member) listDrivers(ctx context.Context, node *corev1.Node, drivers []storagev1.CSINodeDriver) error {
+	stored, err := m.Client.CSINodes.Get(ctx, m.Name)
+	if apierrors.IsNotFound(err) {
+		_, err = m.Client.CSINodes.Create(ctx, &storagev1.CSINode{
+			ObjectMeta: metav1.ObjectMeta{Name: m.Name, OwnerReferences: kube.OwnedBy(node)}, Spec: storagev1.CSINodeSpec{Drivers: drivers},
+		})
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	in := func(list []storagev1.CSINodeDriver, d storagev1.CSINodeDriver) bool {
+		return slices.ContainsFunc(list, func(other storagev1.CSINodeDriver) bool { return equality.Semantic.DeepEqual(d, other) })
+	}
+	kept := slices.DeleteFunc(slices.Clone(stored.Spec.Drivers), func(d storagev1.CSINodeDriver) bool { return m.drivers[d.Name] && !in(drivers, d) })
+	added := slices.DeleteFunc(drivers, func(d storagev1.CSINodeDriver) bool { return in(kept, d) })
+	// An entry cannot be changed, only removed and then added.
+	for _, next := range [][]storagev1.CSINodeDriver{kept, slices.Concat(kept, added)} {
+		if len(next) != len(stored.Spec.Drivers) || !equality.Semantic.DeepEqual(stored.OwnerReferences, kube.OwnedBy(node)) {
+			stored.Spec.Drivers, stored.OwnerReferences = next, kube.OwnedBy(node)
+			if stored, err = m.Client.CSINodes.Update(ctx, stored); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

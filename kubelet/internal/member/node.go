@@ -1,0 +1,94 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	// heartbeat is how often the Lease is renewed and the node's status looked at.
+	heartbeat = 10 * time.Second
+	// statusLasts is how long a status that has not changed goes unwritten.
+	statusLasts = 5 * time.Minute
+
+	// The keys of nodeWork.
+	nodeKey    = "Node"
+	driversKey = "CSINode"
+)
+
+var errNodeDeleted = errors.New("the Node has been deleted; restart berth to register it again")
+
+// NodeChanged says that the status or the drivers may have changed. It never blocks.
+func (m *Member) NodeChanged() {
+	m.nodeWork.Add(nodeKey)
+	m.nodeWork.Add(driversKey)
+}
+
+func (m *Member) syncNode(ctx context.Context, key string) error {
+	node := m.nodes.Get(m.Name)
+	switch {
+	case node == nil:
+		return errNodeDeleted
+	case key == driversKey:
+		return m.reportDrivers(ctx, node)
+	}
+	m.nodeWork.AddAfter(nodeKey, heartbeat)
+	m.keep(put(m.copies, reference{nodeKind, "", m.Name}, fmt.Sprint(node.UID, node.Spec.PodCIDRs), node))
+	if !slices.Equal(m.podCIDRs, node.Spec.PodCIDRs) && m.kubelet.SetPodCIDRs(ctx, node.Spec.PodCIDRs) == nil {
+		m.podCIDRs = node.Spec.PodCIDRs
+	}
+	return m.reportNode(ctx, node)
+}
+
+func (m *Member) reportNode(ctx context.Context, node *corev1.Node) error {
+	next, now := *node, metav1.Now()
+	fresh := m.kubelet.NodeStatus(ctx)
+	next.Status = merged(*node.Status.DeepCopy(), fresh, now)
+	recent := func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && now.Sub(c.LastHeartbeatTime.Time) < statusLasts
+	}
+	if ctx.Err() != nil || equality.Semantic.DeepEqual(next.Status, node.Status) && slices.ContainsFunc(node.Status.Conditions, recent) {
+		return ctx.Err()
+	}
+	for _, c := range fresh.Conditions {
+		next.Status.Conditions[conditionIndex(next.Status, c.Type)].LastHeartbeatTime = now
+	}
+	_, err := m.Client.Nodes.UpdateStatus(ctx, &next)
+	return err
+}
+
+func conditionIndex(status corev1.NodeStatus, kind corev1.NodeConditionType) int {
+	return slices.IndexFunc(status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind })
+}
+
+// merged keeps what others have written: their conditions, attached volumes and extended resources.
+func merged(stored, fresh corev1.NodeStatus, now metav1.Time) corev1.NodeStatus {
+	for name, amount := range stored.Capacity {
+		if _, ours := fresh.Capacity[name]; !ours && strings.Contains(string(name), "/") {
+			fresh.Capacity[name], fresh.Allocatable[name] = amount, amount
+		}
+	}
+	stored.Capacity, stored.Allocatable, stored.Addresses = fresh.Capacity, fresh.Allocatable, fresh.Addresses
+	stored.DaemonEndpoints, stored.NodeInfo, stored.VolumesInUse = fresh.DaemonEndpoints, fresh.NodeInfo, fresh.VolumesInUse
+	for _, c := range fresh.Conditions {
+		c.LastTransitionTime = now
+		i := conditionIndex(stored, c.Type)
+		if i < 0 {
+			stored.Conditions = append(stored.Conditions, c)
+			continue
+		}
+		if c.LastHeartbeatTime = stored.Conditions[i].LastHeartbeatTime; c.Status == stored.Conditions[i].Status {
+			c.LastTransitionTime = stored.Conditions[i].LastTransitionTime
+		}
+		stored.Conditions[i] = c
+	}
+	return stored
+}

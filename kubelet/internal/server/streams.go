@@ -1,0 +1,86 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strconv"
+	"strings"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"berth.io/berth/kubelet/internal/worker"
+)
+
+var errNotRunning = errors.New("the container is not running")
+
+func (a api) serveExec(w http.ResponseWriter, r *http.Request, runs []worker.Run) error {
+	if !runs[0].Running {
+		return errNotRunning
+	}
+	q := query{Values: r.URL.Query()}
+	location, err := a.runtime.ExecStream(r.Context(), &runtimeapi.ExecRequest{
+		ContainerId: runs[0].ID, Cmd: q.Values["command"],
+		Stdin: q.flag("input"), Stdout: q.flag("output"), Stderr: q.flag("error") && !q.flag("tty"), Tty: q.flag("tty"),
+	})
+	if err != nil {
+		return err
+	}
+	return relay(w, r, location)
+}
+
+func (a api) serveAttach(w http.ResponseWriter, r *http.Request, runs []worker.Run) error {
+	if !runs[0].Running {
+		return errNotRunning
+	}
+	q := query{Values: r.URL.Query()}
+	location, err := a.runtime.AttachStream(r.Context(), &runtimeapi.AttachRequest{
+		ContainerId: runs[0].ID, Stdin: q.flag("input"), Stdout: q.flag("output"), Stderr: q.flag("error") && !q.flag("tty"), Tty: q.flag("tty"),
+	})
+	if err != nil {
+		return err
+	}
+	return relay(w, r, location)
+}
+
+// servePortForward is told the ports beforehand only by WebSocket clients.
+func (a api) servePortForward(w http.ResponseWriter, r *http.Request, owner *worker.Worker) error {
+	sandbox, running := owner.State().Sandbox()
+	if !running {
+		return errors.New("the pod is not running")
+	}
+	request := &runtimeapi.PortForwardRequest{PodSandboxId: sandbox.ID}
+	for _, list := range r.URL.Query()["port"] {
+		for text := range strings.SplitSeq(list, ",") {
+			port, err := strconv.ParseUint(text, 10, 16)
+			if err != nil || port == 0 {
+				return fmt.Errorf("port is %q, not from 1 to 65535", text)
+			}
+			request.Port = append(request.Port, int32(port))
+		}
+	}
+	location, err := a.runtime.PortForwardStream(r.Context(), request)
+	if err != nil {
+		return err
+	}
+	return relay(w, r, location)
+}
+
+// relay passes the connection on to the runtime's streaming server.
+func relay(w http.ResponseWriter, r *http.Request, location string) error {
+	target, err := url.Parse(location)
+	if err != nil {
+		return err
+	}
+	proxy := httputil.ReverseProxy{
+		Rewrite: func(request *httputil.ProxyRequest) {
+			request.Out.URL, request.Out.Host = target, ""
+			request.Out.Header.Del("Authorization")
+		},
+		Transport: &http.Transport{DisableKeepAlives: true},
+	}
+	proxy.ServeHTTP(w, r)
+	return nil
+}

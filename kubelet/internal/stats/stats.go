@@ -1,0 +1,112 @@
+// Package stats measures what a node and its containers use: through the runtime
+// where it has cgroups, and from procfs otherwise. What it cannot measure it leaves out.
+package stats
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+
+	"berth.io/berth/kubelet/internal/lifecycle"
+	"berth.io/berth/kubelet/internal/worker"
+)
+
+// Meter measures only when it is asked.
+type Meter struct {
+	Name    string
+	Node    *worker.Node
+	Workers func() []*worker.Worker
+
+	mu sync.Mutex
+	// last has the samples of the previous Summary: by run, and the node's under "".
+	last map[string]sample
+}
+
+// sample is one reading of a CPU clock, in nanoseconds.
+type sample struct {
+	at time.Time
+	// total never falls, as a reading does when a process that was exec'd ends.
+	reading, total uint64
+}
+
+// round is one Summary in the making.
+type round struct {
+	*Meter
+	now       metav1.Time
+	next      map[string]sample
+	measured  map[string]*runtimeapi.ContainerStats
+	processes func() processes
+}
+
+// Summary measures the node and every running container.
+func (m *Meter) Summary(ctx context.Context) *statsapi.Summary {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	r := round{Meter: m, now: metav1.Now(), next: map[string]sample{}, processes: sync.OnceValue(listProcesses)}
+	r.measured, _ = m.Node.Runtime.Usage(ctx) // procfs stands in.
+	summary := &statsapi.Summary{Node: r.node(), Pods: []statsapi.PodStats{}}
+	for _, w := range m.Workers() {
+		if pod := r.pod(ctx, w); len(pod.Containers) > 0 {
+			summary.Pods = append(summary.Pods, pod)
+		}
+	}
+	m.last = r.next
+	return summary
+}
+
+func (r round) cpu(key string, reading uint64) *statsapi.CPUStats {
+	now := sample{r.now.Time, reading, reading}
+	cpu := &statsapi.CPUStats{Time: r.now, UsageCoreNanoSeconds: &now.total}
+	if last, ok := r.last[key]; ok && now.at.After(last.at) {
+		used := reading - min(reading, last.reading)
+		now.total, cpu.UsageNanoCores = last.total+used, new(uint64(float64(used)/now.at.Sub(last.at).Seconds()))
+	}
+	r.next[key] = now
+	return cpu
+}
+
+func (r round) pod(ctx context.Context, w *worker.Worker) statsapi.PodStats {
+	pod, state := w.Pod(), w.State()
+	stats := statsapi.PodStats{PodRef: statsapi.PodReference{Name: pod.Name, Namespace: pod.Namespace, UID: string(pod.UID)}}
+	if start := w.Status().StartTime; start != nil {
+		stats.StartTime = *start
+	}
+	var cpu, memory uint64
+	whole := true
+	for name := range state.Runs {
+		if run := state.Last(name); run.Stage == lifecycle.Running {
+			c := r.container(ctx, run)
+			stats.Containers = append(stats.Containers, c)
+			if whole = whole && c.CPU != nil; whole {
+				cpu, memory = cpu+*c.CPU.UsageCoreNanoSeconds, memory+*c.Memory.WorkingSetBytes
+			}
+		}
+	}
+	if whole {
+		stats.CPU, stats.Memory = r.cpu(string(pod.UID), cpu), &statsapi.MemoryStats{Time: r.now, WorkingSetBytes: &memory}
+	}
+	for _, claim := range r.Node.Volumes.Filesystems(pod) {
+		if fs := r.filesystem(claim.Path); fs != nil {
+			stats.VolumeStats = append(stats.VolumeStats, statsapi.VolumeStats{
+				FsStats: *fs, Name: claim.Volume, PVCRef: &statsapi.PVCReference{Name: claim.Claim, Namespace: pod.Namespace},
+			})
+		}
+	}
+	return stats
+}
+
+// container has both CPU and memory, or neither.
+func (r round) container(ctx context.Context, run *lifecycle.Run) statsapi.ContainerStats {
+	stats := statsapi.ContainerStats{Name: run.Container, StartTime: metav1.NewTime(run.StartedAt)}
+	cpu, memory := r.measured[run.ID].GetCpu().GetUsageCoreNanoSeconds(), r.measured[run.ID].GetMemory().GetWorkingSetBytes()
+	if cpu != nil && memory.GetValue() > 0 {
+		stats.CPU, stats.Memory = r.cpu(run.ID, cpu.Value), &statsapi.MemoryStats{Time: r.now, WorkingSetBytes: &memory.Value}
+	} else if used, ok := r.processes().usage(r.Node.Runtime.PID(ctx, run.ID)); ok {
+		stats.CPU, stats.Memory = r.cpu(run.ID, used.cpu), &statsapi.MemoryStats{Time: r.now, WorkingSetBytes: &used.memory}
+	}
+	return stats
+}

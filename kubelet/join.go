@@ -1,0 +1,140 @@
+package kubelet
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/socket"
+	"berth.io/berth/kubelet/internal/identity"
+	"berth.io/berth/kubelet/internal/member"
+	"berth.io/berth/kubelet/internal/server"
+)
+
+// API says how a kubelet that has joined a cluster serves HTTPS.
+type API struct {
+	// Address defaults to ":10250".
+	Address string
+	// ClientCA is a file of the authorities that sign callers' certificates. The
+	// default is those by which the kubeconfig trusts the API server.
+	ClientCA string
+	// RequestCertificate asks the cluster to sign the serving certificate, which
+	// somebody must approve. Until then, and otherwise, it is self-signed.
+	RequestCertificate bool
+}
+
+// Join gets the node its credentials and registers it. New does that too, so Join
+// is for a program that needs the Node first, or calls the API server as the node.
+// A node that has joined before does not wait for the server, and gets its Node as it last was.
+func Join(ctx context.Context, options Options) (*rest.Config, *corev1.Node, error) {
+	if err := options.complete(); err != nil {
+		return nil, nil, err
+	}
+	id, registration, err := register(ctx, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	return id.Config, registration.Node, nil
+}
+
+func register(ctx context.Context, o Options) (*identity.Node, *member.Registration, error) {
+	given, _, err := kube.Load(o.Kubeconfig, "")
+	if err != nil {
+		return nil, nil, err
+	}
+	id, err := identity.Open(ctx, given, o.Nodename, filepath.Join(o.KubeletDir, "pki"), o.Logger)
+	if err != nil {
+		return nil, nil, err
+	}
+	client, err := kube.New(id.Config)
+	if err != nil {
+		return nil, nil, err
+	}
+	registration, err := member.Register(ctx, member.Config{
+		Client: client, Name: o.Nodename, Labels: o.NodeLabels, Dir: filepath.Join(o.KubeletDir, "cluster"), Log: o.Logger,
+	})
+	return id, registration, err
+}
+
+// membership is the part of a kubelet that has joined a cluster.
+type membership struct {
+	*member.Member
+	identity *identity.Node
+	serving  *identity.Serving
+	callers  *x509.CertPool
+	listener net.Listener
+}
+
+func join(ctx context.Context, o Options) (*membership, error) {
+	id, registration, err := register(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	m, authorities := &membership{identity: id, callers: x509.NewCertPool()}, id.Authority()
+	if o.API.ClientCA != "" {
+		if authorities, err = os.ReadFile(o.API.ClientCA); err != nil {
+			return nil, err
+		}
+	}
+	if !m.callers.AppendCertsFromPEM(authorities) && o.API.ClientCA != "" {
+		return nil, fmt.Errorf("%s holds no certificate", o.API.ClientCA)
+	}
+	if m.serving, err = id.Serving(net.ParseIP(o.NodeIP)); err != nil {
+		return nil, err
+	}
+	if m.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", cmp.Or(o.API.Address, ":10250")); err != nil {
+		return nil, fmt.Errorf("serve the kubelet's API: %w", err)
+	}
+	m.Member = member.New(registration)
+	return m, nil
+}
+
+// joined is a running kubelet as its Member sees it.
+type joined struct {
+	*Kubelet
+	// updates carries the node's pods to the SyncLoop, until that has ended.
+	updates chan PodUpdate
+	ended   <-chan struct{}
+}
+
+// run serves api to the cluster and follows it, until ctx ends.
+func (j joined) run(ctx context.Context, api http.Handler) error {
+	m := j.membership
+	defer m.Close()
+	ctx, cancel := context.WithCancel(ctx)
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	defer cancel()
+	tasks.Go(func() { m.identity.Rotate(ctx) })
+	if j.options.API.RequestCertificate {
+		tasks.Go(func() { m.serving.Rotate(ctx) })
+	}
+	static := &staticPods{member: m.Member, given: make(chan struct{})}
+	if j.options.Updates == nil {
+		close(static.given)
+	} else {
+		tasks.Go(func() { j.SyncLoop(ctx, j.options.Updates, static) })
+	}
+	tasks.Go(func() { m.Run(ctx, j, static.given) })
+	// The Guard verifies a certificate at each request, since it may expire between them.
+	settings := &tls.Config{GetCertificate: m.serving.Certificate, ClientAuth: tls.RequestClientCert, MinVersion: tls.VersionTLS12}
+	return socket.Serve(ctx, tls.NewListener(m.listener, settings), server.NewGuard(m.Client, m.Name, m.callers, api))
+}
+
+func (j joined) SetPods(pods []*corev1.Pod) {
+	select {
+	case j.updates <- PodUpdate{Op: SET, Source: "cluster", Pods: pods}:
+	case <-j.ended:
+	}
+}

@@ -1,0 +1,82 @@
+package kubelet
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"os"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"berth.io/berth/kubelet/internal/csiclient"
+)
+
+const (
+	// version is that of the Kubernetes API which the kubelet implements.
+	version = "v1.37.2+berth"
+	maxPods = 110
+)
+
+func (j joined) Drivers(ctx context.Context) ([]csiclient.Info, error) { return j.drivers.Infos(ctx) }
+
+func (j joined) SetPodCIDRs(ctx context.Context, cidrs []string) error {
+	return j.node.Runtime.SetPodCIDR(ctx, strings.Join(cidrs, ","))
+}
+
+func (j joined) NodeStatus(ctx context.Context) corev1.NodeStatus {
+	status := corev1.NodeStatus{
+		NodeInfo:  machineInfo(),
+		Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: j.node.HostIP}, {Type: corev1.NodeHostName, Address: j.options.Nodename}},
+	}
+	status.DaemonEndpoints.KubeletEndpoint.Port = int32(j.membership.listener.Addr().(*net.TCPAddr).Port)
+	status.Capacity, status.Allocatable = j.node.Devices.Capacity()
+	for _, list := range []corev1.ResourceList{status.Capacity, status.Allocatable} {
+		list[corev1.ResourcePods] = *resource.NewQuantity(maxPods, resource.DecimalSI)
+		maps.Copy(list, j.node.Allocatable)
+	}
+	var err error
+	status.NodeInfo.ContainerRuntimeVersion, err = j.node.Runtime.Health(ctx)
+	if j.stopping.Load() {
+		err = errors.New("the node is shutting down")
+	}
+	ready := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: "berth is ready to run pods"}
+	if err != nil {
+		ready.Status, ready.Reason, ready.Message = corev1.ConditionFalse, "KubeletNotReady", err.Error()
+	}
+	status.Conditions = append(status.Conditions, ready)
+	return status
+}
+
+// nodeChanged wakes whatever waits for a plugin, and has the node's status reported.
+func (k *Kubelet) nodeChanged() {
+	k.wakeWaiting()
+	if k.membership != nil {
+		k.membership.NodeChanged()
+	}
+}
+
+// machineInfo leaves empty what the machine does not tell.
+func machineInfo() corev1.NodeSystemInfo {
+	text := func(path string) string {
+		data, _ := os.ReadFile(path)
+		return strings.TrimSpace(string(data))
+	}
+	info := corev1.NodeSystemInfo{
+		MachineID: text("/etc/machine-id"), SystemUUID: text("/sys/class/dmi/id/product_uuid"), BootID: text("/proc/sys/kernel/random/boot_id"),
+		KubeletVersion: version, OperatingSystem: runtime.GOOS, Architecture: runtime.GOARCH,
+	}
+	if name := new(unix.Utsname); unix.Uname(name) == nil {
+		info.KernelVersion = unix.ByteSliceToString(name.Release[:])
+	}
+	for line := range strings.Lines(text("/etc/os-release")) {
+		if name, ok := strings.CutPrefix(line, "PRETTY_NAME="); ok {
+			info.OSImage = strings.Trim(name, "\"'\n")
+		}
+	}
+	return info
+}
