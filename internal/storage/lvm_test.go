@@ -223,7 +223,7 @@ func TestLVMRefusesWhatItHasNoRoomFor(t *testing.T) {
 	before := n.room()
 	err := n.Drain(t.Context(), first.Disk)
 	wantError(t, err, storage.ErrRefused)
-	wantMessage(t, err, "needs 20Mi, and the disks that may take it have 12Mi")
+	wantMessage(t, err, "no room for ns/a: that needs 20Mi")
 	_, err = n.Expand(t.Context(), "a", 36*units.Mi, 0)
 	wantError(t, err, storage.ErrOutOfRange)
 	_, err = n.Create(t.Context(), placement.Demand{Name: "c", Pool: "p", Bytes: 5 * units.Mi, LimitBytes: 6 * units.Mi})

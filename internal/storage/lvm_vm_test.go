@@ -1,0 +1,246 @@
+//go:build vm
+
+package storage_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/units"
+)
+
+// stageLogical returns a raw volume's device, or the directory where a volume is mounted until the test ends.
+func (n *node) stageLogical(name string) string {
+	n.t.Helper()
+	lease, path := must(n.Lease(n.t.Context(), name)), filepath.Join(n.dir, name)
+	defer lease.End()
+	check(n.t, lease.Stage(n.t.Context(), storage.Staging{Path: path}))
+	if lease.FSType == "" {
+		return must(lease.Device()).Path
+	}
+	n.t.Cleanup(func() { _ = unix.Unmount(path, 0) }) // The test may have done so.
+	return path
+}
+
+// cover writes a letter over the start of a file or device, durably.
+func cover(t *testing.T, path string, letter byte, mebibytes int64) {
+	t.Helper()
+	f := must(os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600))
+	must(f.Write(bytes.Repeat([]byte{letter}, int(mebibytes*units.Mi))))
+	check(t, errors.Join(f.Sync(), f.Close()))
+}
+
+// wantCovered expects what cover wrote, and then that many MiB of zeros.
+func wantCovered(t *testing.T, path string, letter byte, mebibytes, zeros int64) {
+	t.Helper()
+	want := append(bytes.Repeat([]byte{letter}, int(mebibytes*units.Mi)), make([]byte, zeros*units.Mi)...)
+	if got := must(os.ReadFile(path)); !bytes.Equal(got, want) {
+		t.Errorf("%s has %d bytes, %d of them zero; want %d MiB of %q and %d of zeros", path, len(got), bytes.Count(got, []byte{0}), mebibytes, letter, zeros)
+	}
+}
+
+func TestLVMVolumesGrowCopyAndLeaveNothingBehind(t *testing.T) {
+	for _, spec := range []string{"", "thin: {}"} {
+		t.Run(spec, func(t *testing.T) {
+			n := newNode(t, lvmPool(spec, lvmDisks(t, 72)...))
+			all := n.room().FreeBytes() / units.Mi
+			must(n.Create(t.Context(), demand("v")))
+			data := filepath.Join(n.stageLogical("v"), "data")
+			cover(t, data, 'a', 2)
+			snapshot := must(n.Snapshot(t.Context(), storage.SnapshotRequest{Name: "snapshot", Source: "v"}))
+			cover(t, data, 'b', 2)
+			must(n.Expand(t.Context(), "v", 24*units.Mi, 0))
+			wantError(t, n.Delete(t.Context(), "v"), storage.ErrInUse)
+
+			larger := demand("restored")
+			larger.Bytes = 20 * units.Mi
+			must(n.Create(t.Context(), must(larger.From(snapshot.Origin()))))
+			check(t, n.Delete(t.Context(), "snapshot"))
+			restored := n.stageLogical("restored")
+			wantCovered(t, filepath.Join(restored, "data"), 'a', 2, 0)
+			wantCovered(t, data, 'b', 2, 0)
+
+			check(t, errors.Join(unix.Unmount(restored, 0), unix.Unmount(filepath.Dir(data), 0)))
+			check(t, errors.Join(n.Delete(t.Context(), "v"), n.Delete(t.Context(), "restored")))
+			n.awaitRoom(all)
+			n.carve("next", all)
+			next := n.stageLogical("next")
+			writeAt(t, next, 0) // A thin pool hands out an old block.
+			if got := must(os.ReadFile(next)); bytes.Count(got, []byte{0}) != len(got)-len("precious") {
+				t.Error("the next volume shows old data")
+			}
+		})
+	}
+}
+
+func TestLVMUsesAnExistingGroupAndLeavesItsVolumesAlone(t *testing.T) {
+	disks := lvmDisks(t, 32)
+	cover(t, disks[0].Path, 'x', 40)
+	testbed.Command(t, "lvm", "vgcreate", "--devices", disks[0].Path, "theirs", disks[0].Path)
+	testbed.Command(t, "lvm", "lvcreate", "--devices", disks[0].Path, "--noudevsync", "-Zn", "-L8m", "-n", "own", "theirs")
+	n := newNode(t, lvmPool("volumeGroup: theirs"))
+	n.awaitRoom(28)
+	n.carve("v", 8)
+	cover(t, n.stageLogical("v"), 'a', 4)
+	n.crash(failpoint.WipeAdvanced, "grow")
+	n.open()
+	wantCovered(t, n.stageLogical("v"), 'a', 4, 12)
+	wantMessage(t, n.Drain(t.Context(), disks[0].Path), "not berth's")
+	check(t, n.Delete(t.Context(), "v"))
+	n.awaitRoom(28)
+	wantCovered(t, "/dev/mapper/theirs-own", 'x', 8, 0)
+}
+
+func TestLVMThinPoolThatFillsRefusesVolumesAndNamesThoseAtRisk(t *testing.T) {
+	disks := lvmDisks(t, 40, 128)
+	n := newNode(t, lvmPool("thin: {overcommit: 3, fillLimit: 70}", disks[0]))
+	n.run()
+	n.awaitRoom(96)
+	n.carve("v", 64)
+	n.awaitRoom(32)
+	cover(t, n.stageLogical("v"), 'a', 24)
+	n.awaitRoom(0)
+	_, err := n.Create(t.Context(), rawDemand("more", 4))
+	wantMessage(t, err, "75% full")
+	if ailments := must(n.Health("v")); len(ailments) != 1 || ailments[0].Reason != "ThinPoolFilling" {
+		t.Errorf("its ailments are %v", ailments)
+	}
+
+	// On a larger disk, its thin pool gets the extents that it lacked.
+	n.setPools(lvmPool("thin: {overcommit: 3, fillLimit: 70}", disks...))
+	n.drain(disks[0])
+	wantCovered(t, n.stageLogical("v"), 'a', 24, 40)
+	if ailments := must(n.Health("v")); len(ailments) > 0 {
+		t.Errorf("after the drain, its ailments are %v", ailments)
+	}
+}
+
+func (n *node) drain(d *testbed.Disk) {
+	n.t.Helper()
+	check(n.t, n.Drain(n.t.Context(), d.Path))
+	n.await(d, storage.DiskDrained)
+	wantZeros(n.t, d.Path)
+}
+
+func TestLVMDrainsVolumesThatLieOnSeveralDisks(t *testing.T) {
+	for spec, sizes := range map[string][]int64{"span: true": {16, 12, 12, 8}, "stripes: 2": {24, 20, 16}, "stripes: 2, thin: {}": {40, 36, 32}} {
+		t.Run(spec, func(t *testing.T) {
+			disks := lvmDisks(t, sizes...)
+			n := newNode(t, lvmPool(spec, disks[:2]...))
+			n.carve("v", 16)
+			must(n.Expand(t.Context(), "v", 24*units.Mi, 0))
+			cover(t, n.stageLogical("v"), 'a', 24)
+			n.setPools(lvmPool(spec, disks...))
+			n.crash(failpoint.DrainMoved, "drain", disks[0].Path)
+			n.open()
+			n.drain(disks[0])
+			wantCovered(t, n.stageLogical("v"), 'a', 24, 0)
+		})
+	}
+}
+
+func TestLVMFinishesOrUndoesAChangeKilledAtAnyStep(t *testing.T) {
+	steps := []struct {
+		verb   string
+		points []failpoint.Point
+	}{
+		{"create", []failpoint.Point{failpoint.CreateReserved, failpoint.CreateAllocated, failpoint.CreateOpened, failpoint.CreateFormatted, failpoint.CreateMade, failpoint.CreateCommitted}},
+		{"grow", []failpoint.Point{failpoint.GrowRecorded, failpoint.GrowAllocated, failpoint.GrowExtended, failpoint.GrowMade, failpoint.GrowCommitted}},
+		{"snapshot", []failpoint.Point{failpoint.CreateReserved, failpoint.CreateAllocated, failpoint.CopyFrozen, failpoint.CopyCaptured, failpoint.CopyThawed, failpoint.CreateLabelled, failpoint.CreateMade}},
+		{"delete", []failpoint.Point{failpoint.DeleteRecorded, failpoint.DeleteUnlinked, failpoint.DeleteErased, failpoint.WipeAdvanced, failpoint.WipeZeroed}},
+	}
+	thickOnly := []failpoint.Point{failpoint.CopyFrozen, failpoint.CopyCaptured, failpoint.CopyThawed, failpoint.WipeAdvanced, failpoint.WipeZeroed}
+	for kind, spec := range map[string]string{"thick": "", "thin": "thin: {}"} {
+		t.Run(kind, func(t *testing.T) {
+			disks := lvmDisks(t, 1100)
+			n := newNode(t, lvmPool(spec, disks...))
+			all := n.room().FreeBytes() / units.Mi
+			n.carve("neighbour", 4)
+			cover(t, n.stageLogical("neighbour"), 'n', 4)
+			for _, step := range steps {
+				for _, point := range step.points {
+					if kind == "thick" || !slices.Contains(thickOnly, point) && (step.verb != "snapshot" || point != failpoint.CreateAllocated) {
+						n.survive(step.verb, point)
+					}
+				}
+			}
+			n.awaitRoom(all - 4)
+			wantCovered(t, n.stageLogical("neighbour"), 'n', 4, 0)
+			for name, lv := range must(toolOn(disks).Report(t.Context()))[0].Volumes {
+				if !strings.Contains(name, "neighbour") && lv.MetadataBytes == 0 {
+					t.Errorf("%s is left", name)
+				}
+			}
+		})
+	}
+}
+
+// survive kills one change of the volume v, and checks what the next start makes of it.
+func (n *node) survive(verb string, point failpoint.Point) {
+	t, data := n.t, filepath.Join(n.dir, "v", "data")
+	t.Log(verb, point)
+	_ = unix.Unmount(filepath.Dir(data), 0) // It may not be mounted.
+	var before storage.Volume
+	switch _, err := n.Volume("v"); {
+	case verb == "create":
+		check(t, n.Delete(t.Context(), "v"))
+	case err != nil || verb == "snapshot" && must(n.Volume("v")).SizeBytes > diskBytes:
+		check(t, n.Delete(t.Context(), "v"))
+		must(n.Create(t.Context(), demand("v")))
+		fallthrough
+	default:
+		if before = must(n.Volume("v")); verb != "delete" {
+			cover(t, filepath.Join(n.stageLogical("v"), "data"), 'a', 1)
+		}
+	}
+	n.crash(point, verb)
+	n.open()
+	n.run()
+	v, err := n.Volume("v")
+	switch verb {
+	case "create":
+		testbed.Command(t, "e2fsck", "-fn", must(deviceOf(n, "v")))
+	case "grow":
+		if wantCovered(t, data, 'a', 1, 0); v.SizeBytes != 2*before.SizeBytes {
+			t.Errorf("killed at %s, it grew from %d to %d", point, before.SizeBytes, v.SizeBytes)
+		}
+	case "snapshot":
+		cover(t, data, 'b', 1) // It is not left frozen.
+		if copied, err := n.Volume("copy"); err == nil {
+			must(n.Create(t.Context(), must(placement.Demand{Name: "restored", Pool: "p", Bytes: diskBytes, FSType: placement.Ext4}.From(copied.Origin()))))
+			restored := n.stageLogical("restored")
+			wantCovered(t, filepath.Join(restored, "data"), 'a', 1, 0)
+			check(t, errors.Join(unix.Unmount(restored, 0), n.Delete(t.Context(), "restored"), n.Delete(t.Context(), "copy")))
+		}
+	case "delete":
+		wantError(t, err, storage.ErrNotFound)
+	}
+	testbed.Eventually(t, func() error {
+		if room := n.room(); room.Wiping > 0 {
+			return fmt.Errorf("the room is %+v", room)
+		}
+		return nil
+	})
+}
+
+func deviceOf(n *node, name string) (string, error) {
+	lease, err := n.Lease(n.t.Context(), name)
+	if err != nil {
+		return "", err
+	}
+	defer lease.End()
+	device, err := lease.Device()
+	return device.Path, err
+}
