@@ -12,9 +12,11 @@ import (
 	"github.com/onsi/gomega"
 	"google.golang.org/grpc"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/csi"
 	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/testbed/guest/wire"
 	"berth.io/berth/internal/units"
 )
 
@@ -24,8 +26,12 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 	files, whole := newNode(t), newNode(t)
 	files.filePool("1Gi")
 	whole.wholePool(disks...)
+	nodes := map[string]*node{"file": files, "whole": whole}
+	if wire.InGuest() {
+		nodes["thick"], nodes["thin"] = lvmNode(t, v1alpha1.LVMPool{}), lvmNode(t, v1alpha1.LVMPool{Thin: &v1alpha1.ThinProvisioning{}})
+	}
 
-	for name, n := range map[string]*node{"file": files, "whole": whole} {
+	for name, n := range nodes {
 		for _, access := range []string{"mount", "block"} {
 			config := sanity.NewTestConfig()
 			config.Address = "passthrough:///localhost"
@@ -49,6 +55,17 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 	suite.SkipStrings = []string{`^(csi-sanity )?whole .*([sS]napshot|existing source volume|ExpandVolume.* should work)`}
 	ginkgo.RunSpecs(t, "csi-sanity", suite, reporter)
 	whole.awaitFree(len(disks))
+}
+
+// lvmNode's one Pool is an lvm pool, which needs the guest's device-mapper.
+func lvmNode(t *testing.T, spec v1alpha1.LVMPool) *node {
+	disk := testbed.NewDisk(t, 4*units.Gi)
+	t.Cleanup(func() { testbed.Deactivate(t, disk) })
+	n := newNode(t)
+	pool := v1alpha1.Pool{Spec: v1alpha1.PoolSpec{Disks: &v1alpha1.DiskSelector{Paths: []string{disk.Link()}}, LVM: &spec}}
+	pool.Name = "p"
+	check(t, n.SetPools(t.Context(), []v1alpha1.Pool{pool}))
+	return n
 }
 
 // awaitFree waits for the wipes that deleting whole volumes has started.

@@ -27,15 +27,8 @@ func lvmDisks(t *testing.T, sizes ...int64) (disks []*testbed.Disk) {
 	for _, size := range sizes {
 		disks = append(disks, testbed.NewDisk(t, size*units.Mi+lvm.HeaderBytes))
 	}
-	t.Cleanup(func() { deactivate(t, disks) })
+	t.Cleanup(func() { testbed.Deactivate(t, disks...) })
 	return disks
-}
-
-// deactivate does to the disks' volumes what a reboot would.
-func deactivate(t *testing.T, disks []*testbed.Disk) {
-	if paths := toolOn(disks).Devices; wire.InGuest() && len(paths) > 0 {
-		testbed.Command(t, "lvm", "vgchange", "-an", "--noudevsync", "--monitor", "n", "--devices", strings.Join(paths, ","))
-	}
 }
 
 func toolOn(disks []*testbed.Disk) lvm.Tool {
@@ -182,7 +175,7 @@ func TestLVMLosesOnlyTheVolumesOfADeadDisk(t *testing.T) {
 	n.carve("b", 16)
 	restart := func(change func(testing.TB)) {
 		n.close()
-		deactivate(t, disks)
+		testbed.Deactivate(t, disks...)
 		change(t)
 		n.open()
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/testbed/guest/wire"
 )
 
 // Disk is a loop device that a test made.
@@ -55,6 +56,21 @@ func (d *Disk) Detach(t testing.TB) {
 		t.Error(err)
 	}
 	d.Path = ""
+}
+
+// Deactivate does to the logical volumes on the disks what a reboot would.
+// Outside the guest none is ever active.
+func Deactivate(t testing.TB, disks ...*Disk) {
+	t.Helper()
+	var paths []string
+	for _, d := range disks {
+		if d.Path != "" {
+			paths = append(paths, d.Path)
+		}
+	}
+	if wire.InGuest() && len(paths) > 0 {
+		Command(t, "lvm", "vgchange", "--activate", "n", "--noudevsync", "--monitor", "n", "--devices", strings.Join(paths, ","))
+	}
 }
 
 func detach(device string) error {

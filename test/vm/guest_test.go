@@ -7,15 +7,23 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/guest"
+	"berth.io/berth/internal/testbed/guest/wire"
 )
 
-func TestMain(m *testing.M) { testbed.Main(m) }
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == tenantCommand && wire.InGuest() {
+		log.Fatal(tenant(os.Args[2:]))
+	}
+	testbed.Main(m)
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()
