@@ -1,0 +1,34 @@
+package scheduler
+
+import (
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/placement"
+)
+
+func TestACopyIsPinnedToItsSourceOnceThatIsKnown(t *testing.T) {
+	for kind, group := range map[string]string{"PersistentVolumeClaim": "", "VolumeSnapshot": placement.SnapshotGroup} {
+		c := newCluster(t)
+		c.addNode("a", filePool("fast", 100))
+		c.addNode("b", filePool("fast", 25))
+		restored := claimOf("restored", "fast", 10)
+		restored.Spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: &group, Kind: kind, Name: "data"}
+		c.filters(c.pod("early", restored), "a", "")
+
+		source := volumeOf(claimOf("data", "fast", 10), "b")
+		source.Spec.FSType, source.Spec.ClaimName = placement.Ext4, "data"
+		if group != "" {
+			source.Spec.ClaimName, source.Spec.Snapshot = "", &v1alpha1.SnapshotObject{Name: "data"}
+		}
+		source.Status = v1alpha1.VolumeStatus{Phase: v1alpha1.VolumeReady, Size: new(resource.MustParse("10Gi"))}
+		c.Observe(source)
+		needs := c.needsOf(podOf("late", restored))
+		c.filters(needs, "a", `restored is a copy of pvc-data, which is on node "b"`)
+		c.mustReserve(needs, "b")
+		c.hasFree("b", 5)
+	}
+}
