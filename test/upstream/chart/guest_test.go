@@ -41,7 +41,9 @@ type machine struct {
 // joinGuest boots a guest, and starts containerd and upstream kubelet in it. The
 // kubelet has its own directory, as under k0s, and the chart's image at hand.
 func (c *cluster) joinGuest(t *testing.T, kubeletDir string) machine {
+	images := imageStore(t, sandboxImage(t), testbed.Built(t, "example.tar"), testbed.Built(t, "image.tar"))
 	m := machine{guest.Start(t), t}
+	check(t, m.Plug(&guest.Disk{Bus: guest.NVMe, Serial: "images", File: images}))
 	t.Cleanup(func() {
 		if t.Failed() {
 			logs, err := m.Output(context.Background(), "sh", "-c", "cd /var/log; tail -n 40 containerd kubelet pods/*/*/*; cat /proc/mounts")
@@ -52,9 +54,23 @@ func (c *cluster) joinGuest(t *testing.T, kubeletDir string) machine {
 	port := must(url.Parse(identity.Host)).Port()
 	identity.Host = "https://" + server
 	kubeconfig := must(m.Share(controlplane.Kubeconfig(t, identity)))
-	m.Must(t, "sh", "-e", inCheckout("test/upstream/chart/testdata/join.sh"), testbed.Checkout(), server, guest.Host+":"+port,
-		kubeconfig, kubeletDir, must(m.Share(sandboxImage(t))), testbed.Built(t, "example.tar"), testbed.Built(t, "image.tar"))
+	m.Must(t, "sh", "-e", inCheckout("test/upstream/chart/testdata/join.sh"), testbed.Checkout(), server, guest.Host+":"+port, kubeconfig, kubeletDir)
 	return m
+}
+
+// imageStore returns a filesystem for containerd's root, with the archives unpacked in
+// it. Unpacking them in the guest would take most of the test's time.
+func imageStore(t *testing.T, archives ...string) string {
+	dir := t.TempDir()
+	root, socket, store := filepath.Join(dir, "root"), "/run/images/socket", filepath.Join(dir, "store")
+	daemon := controlplane.Launch(t, "tools/containerd2/containerd", "--config=testdata/unpack.toml", "--root="+root, "--state=/run/images", "--address="+socket)
+	testbed.Eventually(t, func() error { _, err := os.Stat(socket); return err })
+	for _, archive := range archives {
+		testbed.Command(t, testbed.Built(t, "tools/containerd2/ctr"), "--address="+socket, "--namespace=k8s.io", "images", "import", "--local", archive)
+	}
+	daemon.Stop()
+	testbed.Command(t, "mkfs.ext4", "-q", "-O", "^has_journal", "-E", "lazy_itable_init=0", "-d", root, store, "2G")
+	return store
 }
 
 // sandboxImage writes an image that only waits.

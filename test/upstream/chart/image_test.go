@@ -63,7 +63,7 @@ func runsEachProgram(t *testing.T, node *berthnode.Berth) {
 // runsTheDeployments runs them unprivileged, with their own arguments, probes and accounts.
 func runsTheDeployments(t *testing.T, node *berthnode.Berth) {
 	c := startCluster(t)
-	c.install(t, "scheduler: {extraArgs: [--emulated-version=1.34]}")
+	c.install(t, "snapshots: {install: true}\nscheduler: {extraArgs: [--emulated-version=1.34]}")
 	c.runDeployments(t, node)
 	for _, deployment := range c.deployments(t) {
 		testbed.Eventually(t, func() error {

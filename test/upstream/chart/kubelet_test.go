@@ -50,6 +50,11 @@ func TestUpstreamKubeletRunsTheChartsAgentAndAPodWithAVolumeFUSEAndADisk(t *test
 	c.awaitTenant(m, "2 run(s)", "bytes, 0 used.", "tick")
 
 	c.deleteTenant(m)
+	must(m.NewDisk(guest.SCSI, "thin", 256<<20))
+	c.apply(t, string(must(os.ReadFile("testdata/thin.yaml"))))
+	c.awaitTenant(m, "Written to LVM-")
+
+	c.deleteTenant(m)
 	check(t, c.CoreV1().PersistentVolumeClaims("default").DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
 	m.await("the volumes to go", func() error {
 		if left := must(c.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})).Items; len(left) > 0 {

@@ -19,6 +19,7 @@ imagePullPolicy: Always
 imagePullSecrets: [{name: registry}]
 kubeletDir: /var/lib/k0s/kubelet/
 capacityTracking: false
+snapshots: {install: true}
 fuse: 165592
 deviceDomain: example.com
 devices: [{name: kvm, groups: [{count: 100, paths: [{path: /dev/kvm}]}]}]

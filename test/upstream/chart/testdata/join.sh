@@ -1,11 +1,10 @@
-# Makes the test guest a node: starts containerd, loads images, and starts upstream kubelet.
-# Arguments: CHECKOUT SERVICE_ADDRESS API_SERVER KUBECONFIG KUBELET_DIR ARCHIVE...
+# Makes the test guest a node: starts containerd, with its root on the NVMe disk, and upstream kubelet.
+# Arguments: CHECKOUT SERVICE_ADDRESS API_SERVER KUBECONFIG KUBELET_DIR
 set -eu
 grep -qw berth.testguest /proc/cmdline || { echo "this runs only in berth's test guest" >&2; exit 1; }
 checkout=$1 service=$2 server=$3 kubeconfig=$4 kubelet_dir=$5
-shift 5
 PATH=$checkout/bin/tools/containerd2:$PATH
-mkdir -p /var/log /etc/cni/net.d /etc/containerd
+mkdir -p /var/log /etc/cni/net.d /etc/containerd /var/lib/containerd
 echo 0123456789abcdef0123456789abcdef >/etc/machine-id
 
 # What kube-proxy would do.
@@ -26,13 +25,12 @@ bin_dirs = ['/usr/lib/cni']
 [plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc.options]
 BinaryName = '/usr/bin/crun'
 END
+until [ -b /dev/nvme0n1 ]; do sleep 1; done
+mount /dev/nvme0n1 /var/lib/containerd
 setsid containerd >/var/log/containerd 2>&1 </dev/null &
 until [ -S /run/containerd/containerd.sock ]; do
 	kill -0 $!
 	sleep 1
-done
-for archive; do
-	ctr --connect-timeout 5m --namespace k8s.io images import --local "$archive"
 done
 
 cat >/etc/kubelet.yaml <<END
