@@ -101,6 +101,8 @@ type NodeStorageStatus struct {
 	Counted []byte `json:"counted,omitempty"`
 	// Disks are the node's disks.
 	Disks []DiskStatus `json:"disks,omitempty"`
+	// Orphans are the volumes that have lost their Volume. "berth check --repair" makes it again.
+	Orphans []Orphan `json:"orphans,omitempty"`
 	// Wipes answers the requests in the spec.
 	Wipes []WipeStatus `json:"wipes,omitempty"`
 	// Drains answers the requests in the spec.
@@ -163,6 +165,8 @@ type DiskStatus struct {
 	Type   DiskType `json:"type,omitempty"`
 	Model  string   `json:"model,omitempty"`
 	Serial string   `json:"serial,omitempty"`
+	// Failing says that it takes nothing new. Reason says why.
+	Failing bool `json:"failing,omitempty"`
 	// Door is the one through which the disk is held.
 	Door Door `json:"door,omitempty"`
 	// Volume is the holder behind the CSI door.

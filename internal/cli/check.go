@@ -1,52 +1,66 @@
 package cli
 
 import (
-	"fmt"
+	"context"
 
 	"github.com/spf13/cobra"
 
 	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/clusteradmin"
 	"berth.io/berth/internal/doctor"
+	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/standalone"
 )
 
 func (a *app) checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
-		Short: "Compare the ledger with the machine",
-		Long:  "Compare the ledger with the machine and with the stored claims, and exit with 1 if\nthey differ. It changes nothing, and needs no running node.",
-		Args:  cobra.NoArgs,
+		Short: "Compare the ledger with the machine, and repair it",
+		Long: `Compare the ledger with the machine and with the stored claims, and exit with 1 if
+they differ. It needs no running node. In a cluster, compare what the agents report
+with the Volumes and PersistentVolumes.
+
+Only --repair changes anything. It rebuilds a lost or corrupt ledger from the disks,
+and keeps the corrupt one. In a cluster it also makes lost Volumes and
+PersistentVolumes again, as Retain. It deletes nothing, and says what it did.`,
+		Args: cobra.NoArgs,
 	}
 	output := outputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		findings, err := agent.Check(cmd.Context(), a.root)
-		if err != nil {
-			return err
+	repair := cmd.Flags().Bool("repair", false, "rebuild what is lost")
+	var machine standalone.Machine
+	cmd.Flags().StringVar(&machine.Name, "node-name", "", "for --repair, the `name` that the node runs under (default: the host name)")
+	cmd.Flags().StringToStringVar(&machine.Labels, "node-labels", nil, "for --repair, the labels that it runs with, as `key=value,...`")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		var result checkup
+		if *repair {
+			result.Repaired, err = a.repairRoot(cmd.Context(), machine)
 		}
-		objects, err := storedObjects(cmd.Context(), a.root)
-		if err != nil {
-			return err
+		if err == nil {
+			result.Items, err = a.checkRoot(cmd.Context())
 		}
-		volumes, err := agent.Volumes(cmd.Context(), a.root)
-		if err != nil {
-			return err
-		}
-		findings = append(findings, standalone.LostVolumes(volumes, objects)...)
-		if len(findings) == 0 && output.isTable() {
-			fmt.Fprintln(a.stdout, "The ledger and the machine agree.")
-			return nil
-		}
-		type c = column[agent.Finding]
-		err = list(a.stdout, *output, findings,
-			c{title: "SUBJECT", cell: func(f agent.Finding) string { return f.Subject }},
-			c{title: "PROBLEM", cell: func(f agent.Finding) string { return f.Problem }},
-		)
-		if err == nil && len(findings) > 0 {
-			return exitStatus(exitFailed)
-		}
-		return err
+		return a.printCheckup(*output, result, "The ledger and the machine agree.", err)
 	}
+	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, _ []string) error {
+		found, err := clusteradmin.Check(ctx, client, *repair)
+		return a.printCheckup(*output, checkup{found.Findings, found.Mends}, "The nodes and the cluster's objects agree.", err)
+	}, "node-name", "node-labels")
 	return cmd
+}
+
+func (a *app) checkRoot(ctx context.Context) ([]agent.Finding, error) {
+	findings, err := agent.Check(ctx, a.root)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := storedObjects(ctx, a.root)
+	if err != nil {
+		return nil, err
+	}
+	volumes, err := agent.Volumes(ctx, a.root)
+	if err != nil {
+		return nil, err
+	}
+	return append(findings, standalone.LostVolumes(volumes, objects)...), nil
 }
 
 func (a *app) doctorCommand() *cobra.Command {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -35,7 +36,7 @@ type Config struct {
 	Namespace string
 	// Silence defaults to clusterroom.DefaultSilence.
 	Silence time.Duration
-	// Agent configures the node's agent, but for its NodeID, Mirror and OnChange.
+	// Agent configures the node's agent, but for its NodeID, Mirror, Pods, OnAlarm and OnChange.
 	Agent agent.Config
 }
 
@@ -48,6 +49,8 @@ type adapter struct {
 	pools   *kube.Cache[*v1alpha1.Pool]
 	storage *kube.Cache[*v1alpha1.NodeStorage]
 	volumes *kube.Cache[*v1alpha1.Volume]
+	// pods is set once it is full.
+	pods atomic.Pointer[kube.Cache[*corev1.Pod]]
 
 	// Each of the first three queues has one key, the node's ID.
 	poolWork, statusWork, wipeWork, volumeWork kube.Queue
@@ -88,15 +91,18 @@ func (a *adapter) identify(ctx context.Context) error {
 func (a *adapter) run(ctx context.Context) (err error) {
 	id := a.Agent.NodeID
 	a.Agent.Mirror = mirror{a.report, storage.DefaultMirror(a.Agent.Root)}
+	a.Agent.DRA.Objects, a.Agent.DRA.NodeName = a.Client, a.NodeName
 	a.Agent.OnChange = func() { a.statusWork.AddAfter(id, statusDelay) }
+	a.Agent.Pods, a.Agent.OnAlarm = a.listPods, a.announce
 	spec := a.report.last.Spec
-	if a.core, err = agent.Open(ctx, a.Agent); err != nil {
+	if a.core, err = a.open(ctx); err != nil {
 		return err
 	}
 	a.withhold(spec)
 	a.poolWork, a.statusWork, a.wipeWork, a.volumeWork = kube.NewQueue("pools"), kube.NewQueue("status"), kube.NewQueue("wipes"), kube.NewQueue("volume")
 	ctx, stop := context.WithCancel(ctx)
 	a.tasks.Go(func() { a.serve(ctx) })
+	a.tasks.Go(func() { a.followPods(ctx) })
 	err = a.core.Run(ctx)
 	stop()
 	a.tasks.Wait()
@@ -141,5 +147,6 @@ func (a *adapter) serve(ctx context.Context) {
 	})
 	a.tasks.Go(func() { a.volumeWork.Work(ctx, a.log, volumeWorkers, a.reconcile) })
 	a.tasks.Go(func() { a.watchVolumes(ctx) })
+	a.tasks.Go(func() { a.publishSlices(ctx) })
 	a.beat(ctx)
 }

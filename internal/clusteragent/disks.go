@@ -43,13 +43,15 @@ func (u *unselected) describe(ctx context.Context, view *storage.View) ([]storag
 	return u.described, nil
 }
 
-// withhold keeps the node's Pools from the disks that other nodes select too.
+// withhold keeps the node's Pools from the disks that other nodes select too, and
+// its other doors from those that ResourceClaims have been allocated.
 func (a *adapter) withhold(spec v1alpha1.NodeStorageSpec) {
 	reasons := map[inventory.DiskID]string{}
 	for _, d := range spec.Contested {
 		reasons[inventory.DiskID(d.Disk)] = fmt.Sprintf("a Pool selects it on node %s too", d.Node)
 	}
 	a.core.Withhold(reasons)
+	a.core.SetAllocated(spec.Allocated)
 }
 
 func bootID() string {
@@ -60,6 +62,6 @@ func bootID() string {
 func diskStatus(d storage.Disk, worldwide bool) v1alpha1.DiskStatus {
 	return v1alpha1.DiskStatus{
 		ID: string(d.ID), Worldwide: worldwide, Path: d.Path, SizeBytes: d.SizeBytes, State: string(d.State), Reason: d.Reason, Pool: d.Pool,
-		Type: d.Type, Model: d.Model, Serial: d.Serial, Door: d.Owner.Door, Volume: d.Owner.Volume, HolderUID: d.Owner.UID,
+		Type: d.Type, Model: d.Model, Serial: d.Serial, Door: d.Owner.Door, Volume: d.Owner.Volume, HolderUID: d.Owner.UID, Failing: d.Failing != "",
 	}
 }

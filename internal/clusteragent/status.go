@@ -30,13 +30,14 @@ func (a *adapter) publish(ctx context.Context, id string) error {
 	for _, d := range slices.Concat(view.Known(), unselected) {
 		fresh.Disks = append(fresh.Disks, diskStatus(d, view.Worldwide(d.ID)))
 	}
+	fresh.Orphans = a.orphans(view)
 	a.report.observe(a.storage.Get(id))
 	return a.report.write(ctx, func(object *v1alpha1.NodeStorage) {
 		status := &object.Status
 		if !bytes.Equal(status.Counted, fresh.Counted) || !slices.EqualFunc(status.Pools, fresh.Pools, alike) {
 			status.Pools, status.Counted, status.Summary = fresh.Pools, fresh.Counted, fresh.Summary
 		}
-		status.Disks, status.BootID = fresh.Disks, bootID()
+		status.Disks, status.Orphans, status.BootID = fresh.Disks, fresh.Orphans, bootID()
 		meta.SetStatusCondition(&status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Running"})
 	})
 }

@@ -21,6 +21,9 @@ func (a *adapter) volumeChanged(old, v *v1alpha1.Volume) {
 	if old != nil && (v == nil || v.UID != old.UID) {
 		a.admission.waiting.Delete(old.UID)
 	}
+	if old == nil || v == nil {
+		a.statusWork.AddAfter(a.Agent.NodeID, statusDelay) // It may be an orphan now, or no longer.
+	}
 	if v == nil {
 		return
 	}

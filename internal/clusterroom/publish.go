@@ -38,6 +38,9 @@ func Publish(status *v1alpha1.NodeStorageStatus, room placement.Node, volumes []
 	status.Counted = slices.Concat(digests...)
 }
 
+// VolumeCount is how many volumes the room that a node has published allows for.
+func VolumeCount(storage *v1alpha1.NodeStorage) int { return len(storage.Status.Counted) / digestBytes }
+
 // Counted says whether the room that a node has published allows for the named volume.
 func Counted(storage *v1alpha1.NodeStorage, volume string) bool {
 	if storage == nil {

@@ -2,15 +2,12 @@ package controller
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/explain"
 	"berth.io/berth/internal/kube"
 )
@@ -25,8 +22,6 @@ const (
 	// explainRest is how many times longer than it worked the explainer rests.
 	// Each explanation visits every node, and provisioning comes first.
 	explainRest = 4
-	// longestMessage is the API's limit on an event's message.
-	longestMessage = 1024
 )
 
 // explanation is the last event that a pod was given.
@@ -66,19 +61,13 @@ func (c *controller) explain(ctx context.Context, key string) error {
 	if err := kube.Sleep(ctx, explainRest*time.Since(began)); err != nil || !report.Blocked {
 		return err
 	}
-	now := explanation{pod.UID, fmt.Sprintf("%.*s", longestMessage, report.Brief()), time.Now()}
+	now := explanation{pod.UID, report.Brief(), time.Now()}
 	if stored, ok := c.explained.Load(key); ok {
 		if last := stored.(explanation); last.pod == now.pod && last.message == now.message && time.Since(last.at) < repeatPeriod {
 			return nil
 		}
 	}
-	_, err := c.Client.Events.Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: pod.Namespace, GenerateName: pod.Name + "-"},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
-		Type:           corev1.EventTypeWarning, Reason: "StorageUnavailable", Message: now.message,
-		Source: corev1.EventSource{Component: v1alpha1.CSIDriverName},
-		Count:  1, FirstTimestamp: metav1.NewTime(now.at), LastTimestamp: metav1.NewTime(now.at),
-	})
+	err := c.Client.Warn(ctx, "Pod", pod, "StorageUnavailable", now.message)
 	if err == nil && c.pods.Get(key) != nil {
 		c.explained.Store(key, now)
 	}

@@ -35,6 +35,7 @@ const (
 	Encryption Purpose = "encrypted volumes"
 	Disks      Purpose = "whole disks"
 	LVM        Purpose = "lvm pools"
+	Health     Purpose = "SMART health"
 	FUSE       Purpose = "FUSE"
 )
 
@@ -85,6 +86,7 @@ func Examine(root string) (checks []Check) {
 	installed("thin_check", LVM, "thin-provisioning-tools")
 	add("device-mapper", LVM, func() (string, error) { return "present", lvm.Tool{}.CheckDriver() })
 	installed("wipefs", Disks, "util-linux")
+	installed("smartctl", Health, "smartmontools")
 	add("FUSE", FUSE, func() (string, error) { return device("/dev/fuse", "fuse") })
 	return checks
 }

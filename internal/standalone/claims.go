@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -139,23 +138,17 @@ func (n *Node) create(ctx context.Context, demand placement.Demand) (storage.Vol
 	return n.copyPatiently(demand.Name, try)
 }
 
-// keySecret returns the Secret that a class names for a claim's volume, or nil.
-func keySecret(class *storagev1.StorageClass, claim *corev1.PersistentVolumeClaim) *corev1.SecretReference {
-	name, namespace := class.Parameters[placement.SecretNameParameter], class.Parameters[placement.SecretNamespaceParameter]
-	if name == "" {
-		return nil
-	}
-	fill := strings.NewReplacer("${pvc.name}", claim.Name, "${pvc.namespace}", claim.Namespace, "${pv.name}", claim.Spec.VolumeName).Replace
-	return &corev1.SecretReference{Name: fill(name), Namespace: fill(namespace)}
-}
-
 func bindTo(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, volume storage.Volume) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 	capacity := capacityOf(volume)
 	claim = claim.DeepCopy()
 	claim.Spec.VolumeName, claim.Spec.StorageClassName = volume.Name, &class.Name
 	claim.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: claim.Spec.AccessModes, Capacity: capacity}
 	source := volume.Source()
-	source.CSI.NodeStageSecretRef = keySecret(class, claim)
+	source.CSI.NodeStageSecretRef = volume.KeySecret(class)
+	policy := ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
+	if volume.Rebuilt {
+		policy = corev1.PersistentVolumeReclaimRetain
+	}
 	return claim, stamp(&corev1.PersistentVolume{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
 		ObjectMeta: metav1.ObjectMeta{Name: volume.Name},
@@ -164,7 +157,7 @@ func bindTo(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, 
 			AccessModes: claim.Spec.AccessModes, VolumeMode: claim.Spec.VolumeMode,
 			ClaimRef:         &corev1.ObjectReference{Kind: claim.Kind, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
 			StorageClassName: class.Name, MountOptions: class.MountOptions,
-			PersistentVolumeReclaimPolicy: ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete),
+			PersistentVolumeReclaimPolicy: policy,
 		},
 		Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound},
 	})

@@ -89,7 +89,7 @@ func (v *View) suspects() (disks []inventory.Disk) {
 	for _, d := range v.snapshot.Disks {
 		record, p, cause := v.state.Disks[d.ID], v.poolOf(d.ID), v.verdicts[d.ID].Cause
 		moved := record.Owner.Group != "" && record.Attachment != whole.Attachment(d)
-		selected := p != nil && p.Spec.LVM != nil && (cause == inventory.Signature || cause == inventory.InUse)
+		selected := p != nil && p.Spec.LVM != nil && (cause == inventory.Signature || cause == inventory.InUse || d.Failing != "")
 		if (d.Fault == "" || d.Failing != "" && !d.Ambiguous) && v.withheld[d.ID] == "" && (moved || unowned(v.state, d) && (selected || anywhere && p == nil)) {
 			disks = append(disks, d)
 		}

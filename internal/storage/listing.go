@@ -3,9 +3,11 @@ package storage
 import (
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/filesystem"
@@ -89,6 +91,16 @@ func (v Volume) Source() corev1.PersistentVolumeSource {
 		FSType:           v.FSType,
 		VolumeAttributes: map[string]string{v1alpha1.PoolParameter: v.Pool},
 	}}
+}
+
+// KeySecret returns the Secret that a class names for the volume, or nil.
+func (v Volume) KeySecret(class *storagev1.StorageClass) *corev1.SecretReference {
+	name, namespace := class.Parameters[placement.SecretNameParameter], class.Parameters[placement.SecretNamespaceParameter]
+	if name == "" {
+		return nil
+	}
+	fill := strings.NewReplacer("${pvc.name}", v.ClaimName, "${pvc.namespace}", v.ClaimNamespace, "${pv.name}", v.Name).Replace
+	return &corev1.SecretReference{Name: fill(name), Namespace: fill(namespace)}
 }
 
 // Volume returns one volume as the ledger has it, or ErrNotFound.

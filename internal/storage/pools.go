@@ -144,7 +144,7 @@ func loadPools(config Config) ([]v1alpha1.Pool, error) {
 		stored.Pools, err = succeed(ledger.State{}, nil, stored.Pools)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s is %w: %w; move it away and apply the Pools again", config.poolsPath(), ledger.ErrCorrupt, err)
+		return nil, fmt.Errorf("%s is %w: %w; berth check --repair sets it aside", config.poolsPath(), ledger.ErrCorrupt, err)
 	}
 	return stored.Pools, nil
 }

@@ -11,6 +11,10 @@ metadata:
   name: berth-agent
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  # To name, and warn, the pods and claims on a failing disk.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [berth.io], resources: [pools, volumes], verbs: [list, watch]}
   - {apiGroups: [berth.io], resources: [nodestorages], verbs: [get, list, watch, create]}
   - {apiGroups: [berth.io], resources: [nodestorages/status, volumes/status], verbs: [update]}

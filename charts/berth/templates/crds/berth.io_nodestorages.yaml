@@ -234,6 +234,10 @@ spec:
                       - DevicePlugin
                       - DRA
                       type: string
+                    failing:
+                      description: Failing says that it takes nothing new. Reason
+                        says why.
+                      type: boolean
                     holderUID:
                       description: HolderUID is the holder behind any other door,
                         once it is known.
@@ -297,6 +301,62 @@ spec:
               nodeName:
                 description: NodeName is the node on which the agent runs.
                 type: string
+              orphans:
+                description: Orphans are the volumes that have lost their Volume.
+                  "berth check --repair" makes it again.
+                items:
+                  description: Orphan is a volume or snapshot that a node has, and
+                    no Volume describes.
+                  properties:
+                    claimName:
+                      type: string
+                    claimNamespace:
+                      type: string
+                    class:
+                      type: string
+                    encrypted:
+                      type: boolean
+                    fsType:
+                      description: FSType is unset for a raw block volume.
+                      type: string
+                    limits:
+                      description: IOLimits caps what all pods together do to one
+                        volume. Zero is no limit.
+                      properties:
+                        readBytesPerSecond:
+                          format: int64
+                          type: integer
+                        readIOPS:
+                          format: int64
+                          type: integer
+                        writeBytesPerSecond:
+                          format: int64
+                          type: integer
+                        writeIOPS:
+                          format: int64
+                          type: integer
+                      type: object
+                    name:
+                      type: string
+                    pool:
+                      type: string
+                    sizeBytes:
+                      format: int64
+                      type: integer
+                    snapshotTime:
+                      description: SnapshotTime is set only in a snapshot, whose ClaimName
+                        is its VolumeSnapshot's.
+                      format: date-time
+                      type: string
+                    source:
+                      description: Source is what it began as a copy of.
+                      type: string
+                  required:
+                  - name
+                  - pool
+                  - sizeBytes
+                  type: object
+                type: array
               owners:
                 description: |-
                   Owners is the agent's record of who has each whole disk, from which it

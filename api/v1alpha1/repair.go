@@ -1,0 +1,30 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+const (
+	// ReasonLedgerCorrupt, in a NodeStorage's Ready condition, says that the agent
+	// touches no disk until RepairAnnotation changes.
+	ReasonLedgerCorrupt = "LedgerCorrupt"
+	// RepairAnnotation, when it changes on such a NodeStorage, lets the agent set
+	// its ledger aside and rebuild it.
+	RepairAnnotation = "berth.io/repair"
+)
+
+// Orphan is a volume or snapshot that a node has, and no Volume describes.
+type Orphan struct {
+	Name      string `json:"name"`
+	Pool      string `json:"pool"`
+	SizeBytes int64  `json:"sizeBytes"`
+	// FSType is unset for a raw block volume.
+	FSType    string   `json:"fsType,omitempty"`
+	Encrypted bool     `json:"encrypted,omitempty"`
+	Limits    IOLimits `json:"limits,omitzero,omitempty"`
+	// Source is what it began as a copy of.
+	Source string `json:"source,omitempty"`
+	// SnapshotTime is set only in a snapshot, whose ClaimName is its VolumeSnapshot's.
+	SnapshotTime   *metav1.Time `json:"snapshotTime,omitempty"`
+	ClaimNamespace string       `json:"claimNamespace,omitempty"`
+	ClaimName      string       `json:"claimName,omitempty"`
+	Class          string       `json:"class,omitempty"`
+}

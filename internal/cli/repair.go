@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/standalone"
+	"berth.io/berth/internal/storage"
+)
+
+// repairRoot repairs the ledger of this machine.
+func (a *app) repairRoot(ctx context.Context, machine standalone.Machine) (mends []storage.Mend, err error) {
+	if _, err := os.Stat(a.root); err != nil {
+		return nil, badInput("there is no root to repair: %w", err)
+	}
+	if err := checkLabels(machine.Labels); err != nil {
+		return nil, err
+	}
+	machine.Root = a.root
+	if machine.Name, err = nodeName(machine.Name); err != nil {
+		return nil, err
+	}
+	mends, err = machine.Repair(ctx, a.progressLog())
+	if errors.Is(err, durable.ErrLocked) {
+		err = fmt.Errorf("a berth runs on %s: stop it first, or in a cluster run kubectl berth check --repair", a.root)
+	}
+	return mends, err
+}
+
+// checkup is what berth check prints as JSON or YAML.
+type checkup struct {
+	Items    []storage.Finding `json:"items"`
+	Repaired []storage.Mend    `json:"repaired,omitempty"`
+}
+
+// printCheckup says what was repaired and what is still wrong. It says the first
+// even if the check then failed, and passes that failure on.
+func (a *app) printCheckup(output format, result checkup, sound string, failure error) (err error) {
+	switch {
+	case failure != nil && len(result.Repaired) == 0:
+		return failure
+	case !output.isTable():
+		result.Items = append([]storage.Finding{}, result.Items...)
+		err = encode(a.stdout, output, result)
+	default:
+		for _, mend := range result.Repaired {
+			fmt.Fprintln(a.stdout, printable(mend.Subject+": "+mend.Done))
+		}
+		type c = column[storage.Finding]
+		if len(result.Items) > 0 {
+			err = list(a.stdout, output, result.Items,
+				c{title: "SUBJECT", cell: func(f storage.Finding) string { return f.Subject }},
+				c{title: "PROBLEM", cell: func(f storage.Finding) string { return f.Problem }},
+			)
+		} else if failure == nil {
+			fmt.Fprintln(a.stdout, sound)
+		}
+	}
+	if err = errors.Join(failure, err); err == nil && len(result.Items) > 0 {
+		return exitStatus(exitFailed)
+	}
+	return err
+}

@@ -1,0 +1,183 @@
+package clusteradmin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/util/retry"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/storage"
+)
+
+const (
+	// reportPatience is how long an agent is given to catch up with the Volumes,
+	// and rebuildPatience to rebuild its ledger.
+	reportPatience  = 15 * time.Second
+	rebuildPatience = 5 * time.Minute
+	reportPoll      = 250 * time.Millisecond
+)
+
+// Checkup is what Check found and left, and what it put right.
+type Checkup struct {
+	Findings []storage.Finding
+	Mends    []storage.Mend
+}
+
+type checker struct {
+	*kube.Client
+	repair bool
+	Checkup
+}
+
+// Check compares what the agents report with the cluster's Volumes and
+// PersistentVolumes. With repair it has corrupt ledgers rebuilt, and makes the
+// objects that are missing. It deletes nothing, and changes no Volume,
+// PersistentVolume or claim that exists. What it did is returned with any error.
+func Check(ctx context.Context, client *kube.Client, repair bool) (Checkup, error) {
+	c := &checker{Client: client, repair: repair}
+	nodes, err := client.NodeStorages.List(ctx)
+	if err != nil {
+		return c.Checkup, fmt.Errorf("list the NodeStorages (if their CRD is gone, install the chart again): %w", err)
+	}
+	for _, node := range nodes {
+		if err := c.checkNode(ctx, node); err != nil {
+			c.note("node "+node.Name, err.Error())
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return c.Checkup, err
+	}
+	err = c.checkPersistent(ctx)
+	return c.Checkup, err
+}
+
+func (c *checker) note(subject, problem string) {
+	c.Findings = append(c.Findings, storage.Finding{Subject: subject, Problem: problem})
+}
+
+// mend puts a problem right if that was asked for, and otherwise notes it.
+func (c *checker) mend(subject, problem, done string, do func() error) (mended bool) {
+	if !c.repair {
+		c.note(subject, problem+"; --repair can put that right")
+		return false
+	}
+	if err := do(); err != nil {
+		c.note(subject, problem+", and the repair failed: "+err.Error())
+		return false
+	}
+	c.Mends = append(c.Mends, storage.Mend{Subject: subject, Done: done})
+	return true
+}
+
+func corrupt(node *v1alpha1.NodeStorage) bool {
+	ready := meta.FindStatusCondition(node.Status.Conditions, v1alpha1.ConditionReady)
+	return ready != nil && ready.Reason == v1alpha1.ReasonLedgerCorrupt
+}
+
+func (c *checker) checkNode(ctx context.Context, node *v1alpha1.NodeStorage) error {
+	id := node.Name
+	if corrupt(node) && !c.mend("node "+id, "its ledger is corrupt", "its agent has set its corrupt files aside, and rebuilt its ledger", func() error {
+		return c.rebuildLedger(ctx, id)
+	}) {
+		return nil
+	}
+	var orphans []v1alpha1.Orphan
+	err := await(ctx, reportPatience, func() (err error) {
+		node, orphans, err = c.orphansOn(ctx, id)
+		return err
+	})
+	if node == nil {
+		return err
+	}
+	if silence := clusterroom.Silence(node); silence != "" {
+		return errors.New("it cannot be checked: " + silence)
+	}
+	for _, orphan := range orphans {
+		c.mend("volume "+orphan.Name, fmt.Sprintf("node %s has it, and it has no Volume", id), "made its Volume again, on node "+id, func() error {
+			_, err := c.Volumes.Create(ctx, volumeFor(id, orphan))
+			return err
+		})
+	}
+	for _, d := range node.Status.Disks {
+		if state := storage.DiskState(d.State); d.Failing || state == storage.DiskMissing || state == storage.DiskSetAside {
+			c.note("disk "+d.ID, fmt.Sprintf("on node %s it is %s: %s", id, d.State, d.Reason))
+		}
+	}
+	return err
+}
+
+func (c *checker) rebuildLedger(ctx context.Context, id string) error {
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		node, err := c.NodeStorages.Get(ctx, id)
+		if err != nil {
+			return err
+		}
+		return c.NodeStorages.Annotate(ctx, node, v1alpha1.RepairAnnotation, string(uuid.NewUUID()))
+	})
+	if err != nil {
+		return err
+	}
+	return await(ctx, rebuildPatience, func() error {
+		node, err := c.NodeStorages.Get(ctx, id)
+		if err == nil && clusterroom.Silence(node) != "" {
+			return errors.New("its agent has not come back: see its log")
+		}
+		return err
+	})
+}
+
+// orphansOn returns a node's volumes that have no Volume. It also fails if the
+// node's report leaves any undescribed, as it does just after one is deleted.
+func (c *checker) orphansOn(ctx context.Context, id string) (node *v1alpha1.NodeStorage, orphans []v1alpha1.Orphan, _ error) {
+	node, err1 := c.NodeStorages.Get(ctx, id)
+	volumes, err2 := c.Volumes.Where(v1alpha1.VolumeNodeField, id).Map(ctx)
+	if err := cmp.Or(err1, err2); err != nil {
+		return nil, nil, err
+	}
+	unknown := clusterroom.VolumeCount(node)
+	for name := range volumes {
+		if clusterroom.Counted(node, name) {
+			unknown--
+		}
+	}
+	for _, orphan := range node.Status.Orphans {
+		if volumes[orphan.Name] == nil {
+			unknown, orphans = unknown-1, append(orphans, orphan)
+		}
+	}
+	if unknown > 0 && clusterroom.Silence(node) == "" {
+		return node, orphans, fmt.Errorf("%d of its volumes have no Volume, and are unfinished or not yet described: run berth volumes in its agent's pod", unknown)
+	}
+	return node, orphans, nil
+}
+
+// await repeats try until it succeeds, and otherwise returns its last error.
+func await(ctx context.Context, patience time.Duration, try func() error) error {
+	for deadline := time.Now().Add(patience); ; {
+		if err := try(); err == nil || time.Now().After(deadline) || kube.Sleep(ctx, reportPoll) != nil {
+			return err
+		}
+	}
+}
+
+// volumeFor returns a Volume that is published, so that it is neither made afresh nor collected.
+func volumeFor(node string, o v1alpha1.Orphan) *v1alpha1.Volume {
+	v := &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: o.Name}, Spec: v1alpha1.VolumeSpec{
+		Node: node, Pool: o.Pool, Bytes: o.SizeBytes, FSType: o.FSType, Encrypted: o.Encrypted, Limits: o.Limits, Source: o.Source, Class: o.Class, Published: true,
+	}}
+	if o.SnapshotTime != nil {
+		v.Spec.Snapshot = &v1alpha1.SnapshotObject{Namespace: o.ClaimNamespace, Name: o.ClaimName}
+	} else {
+		v.Spec.ClaimNamespace, v.Spec.ClaimName = o.ClaimNamespace, o.ClaimName
+	}
+	return v
+}
