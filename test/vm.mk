@@ -14,7 +14,7 @@ test-vm-inside: guest build bin/example.tar
 
 # The rest of these packages' tests need no guest.
 test-vm-volumes: guest
-	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run 'Encrypt|IOLimits|Ext4Grows|AMountedFilesystemGrows' ./internal/agent ./internal/storage
+	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run 'LVM|CSISanity|Encrypt|IOLimits|Ext4Grows|AMountedFilesystemGrows' ./internal/agent ./internal/storage
 
 test-vm-outside: guest build bin/example.tar
 	$(VM_TEST) ./test/vm
@@ -22,10 +22,14 @@ test-vm-outside: guest build bin/example.tar
 test-vm-chart: guest test-deps bin/guest/kubelet
 	cd test/upstream && $(VM_TEST) -run UpstreamKubelet ./chart
 
+ifeq ($(BENCH),volumes)
+bench: guest
+endif
+
 guest: bin/guest/initrd bin/guest/run
 
 guest-packages:
-	@scripts/install-packages qemu-system-x86_64=qemu-system-x86 mmdebstrap=mmdebstrap depmod=kmod cpio=cpio unxz=xz-utils mkfs.ext4=e2fsprogs
+	@scripts/install-packages qemu-system-x86_64=qemu-system-x86 mmdebstrap=mmdebstrap depmod=kmod cpio=cpio unxz=xz-utils mkfs.ext4=e2fsprogs fio=fio
 
 bin/guest/root.img: scripts/guest-tree | guest-packages
 	scripts/guest-tree $(@D)

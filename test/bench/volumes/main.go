@@ -1,0 +1,75 @@
+// Command volumes measures how long a volume takes to make and mount, and how fast
+// it is, beside the same done by hand. It measures file and whole pools on this
+// machine's loop devices, and lvm pools in the test guest.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/testbed/bench"
+	"berth.io/berth/internal/testbed/guest"
+	"berth.io/berth/internal/testbed/guest/wire"
+)
+
+func main() {
+	testbed.Run(func() int {
+		if err := run(context.Background()); err != nil {
+			fmt.Fprintln(os.Stderr, "bench:", err)
+			return 1
+		}
+		return 0
+	})
+}
+
+func run(ctx context.Context) error {
+	if wire.InGuest() {
+		results, err := measure(ctx, thick, thin)
+		return errors.Join(err, json.NewEncoder(os.Stdout).Encode(results))
+	}
+	results, err := measure(ctx, file, whole)
+	if err != nil {
+		return err
+	}
+	more, err := inGuest(ctx)
+	load, _ := os.ReadFile("/proc/loadavg") // It is only a remark.
+	fmt.Printf("load average: %s", load)
+	return errors.Join(err, bench.Report(append(results, more...)))
+}
+
+func measure(ctx context.Context, pools ...func(*rig)) (results []bench.Result, _ error) {
+	for _, pool := range pools {
+		r := newRig(ctx)
+		pool(r)
+		if err := r.close(); err != nil {
+			return results, err
+		}
+		results = append(results, r.results...)
+	}
+	return results, nil
+}
+
+// inGuest runs this program again, in the guest.
+func inGuest(ctx context.Context) (results []bench.Result, _ error) {
+	g, err := guest.New(os.TempDir())
+	if err != nil {
+		return nil, err
+	}
+	defer g.Close()
+	self, err := os.Executable()
+	if err == nil {
+		self, err = g.Share(self)
+	}
+	if err == nil {
+		err = g.Boot()
+	}
+	if err != nil {
+		return nil, err
+	}
+	out, err := g.Output(ctx, self)
+	return results, errors.Join(err, json.Unmarshal([]byte(out), &results))
+}
