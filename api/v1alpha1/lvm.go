@@ -33,11 +33,13 @@ type ThinProvisioning struct {
 	// Overcommit is how many times its disks' size the volumes and snapshots may
 	// add up to, from 1 to 100. The default is 1. Quote a fraction: "1.5".
 	//
+	// +kubebuilder:default="1"
 	// +kubebuilder:validation:XValidation:rule=`!quantity(string(self)).isLessThan(quantity('1')) && !quantity(string(self)).isGreaterThan(quantity('100'))`,message="must be from 1 to 100"
 	Overcommit *resource.Quantity `json:"overcommit,omitempty"`
 	// FillLimit is the percentage of written blocks at which an overcommitted
 	// disk takes no new volume, and its volumes are reported. The default is 85.
 	//
+	// +kubebuilder:default=85
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
 	FillLimit int `json:"fillLimit,omitempty"`

@@ -70,6 +70,21 @@ func TestAnEditCannotStrandVolumes(t *testing.T) {
 	}
 }
 
+func TestOnlyAnLVMPoolsLimitsAndDisksCanChange(t *testing.T) {
+	old := pool(t, "p", `disks: {type: SSD}, lvm: {thin: {}}`)
+	for spec, allowed := range map[string]bool{
+		`disks: {type: HDD}, lvm: {thin: {overcommit: 3, fillLimit: 50}}`: true,
+		`disks: {type: SSD}, lvm: {}`:                                     false,
+		`disks: {type: SSD}, lvm: {thin: {}, span: true}`:                 false,
+		`disks: {type: SSD}, whole: {}`:                                   false,
+		`lvm: {thin: {}, volumeGroup: vg0}`:                               false,
+	} {
+		if errs := poolspec.ValidateUpdate(old, pool(t, "p", spec)); allowed != (len(errs) == 0) {
+			t.Errorf("{%s} gives %v", spec, errs)
+		}
+	}
+}
+
 func TestAWholePoolServesClaimsByDefault(t *testing.T) {
 	p := pool(t, "p", `disks: {type: SSD}, whole: {}`)
 	if poolspec.Default(p); !slices.Equal(p.Spec.Whole.Via, []v1alpha1.Door{v1alpha1.DoorCSI}) {

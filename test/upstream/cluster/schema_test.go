@@ -89,6 +89,16 @@ func theServerAndStandaloneJudgePoolsAlike(s *scene) {
 	} {
 		judge("p", spec, valid)
 	}
+	for lvm, valid := range map[string]bool{
+		``: true, `span: true`: true, `stripes: 2`: true, `stripes: 1`: false, `stripes: 65`: false, `stripes: 2, span: true`: false,
+		`thin: {}`: true, `thin: {overcommit: "1.5", fillLimit: 100}`: true, `thin: {overcommit: "0.9"}`: false, `thin: {overcommit: 101}`: false,
+		`thin: {fillLimit: 101}`: false, `volumeGroup: vg0`: false, `}, whole: {`: false,
+	} {
+		judge("p", `disks: {type: SSD}, lvm: {`+lvm+`}`, valid)
+	}
+	for group, valid := range map[string]bool{"vg_0.a-b": true, "": false, "--yes": false, "..": false, "a/b": false, strings.Repeat("a", 33): false} {
+		judge("p", `lvm: {volumeGroup: "`+group+`"}`, valid)
+	}
 	for glob, valid := range map[string]bool{
 		`sd*`: true, `sd[a-c]?`: true, `[^a]`: true, `[\]]`: true, `a]`: true, `\[`: true, `[a^]`: true,
 		`sd[`: false, `[]`: false, `[^]`: false, `[a-]`: false, `[-a]`: false, `a\`: false, `*[`: false,

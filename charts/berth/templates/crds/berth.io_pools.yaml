@@ -187,6 +187,7 @@ spec:
                       and makes snapshots instant.
                     properties:
                       fillLimit:
+                        default: 85
                         description: |-
                           FillLimit is the percentage of written blocks at which an overcommitted
                           disk takes no new volume, and its volumes are reported. The default is 85.
@@ -197,6 +198,7 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
+                        default: "1"
                         description: |-
                           Overcommit is how many times its disks' size the volumes and snapshots may
                           add up to, from 1 to 100. The default is 1. Quote a fraction: "1.5".
