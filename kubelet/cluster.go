@@ -4,6 +4,7 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 )
 
@@ -16,6 +17,7 @@ type Cluster interface {
 	PersistentVolumeClaim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error)
 	PersistentVolume(ctx context.Context, name string) (*corev1.PersistentVolume, error)
 	CSIDriver(ctx context.Context, name string) (*storagev1.CSIDriver, error)
+	ResourceClaim(ctx context.Context, namespace, name string) (*resourceapi.ResourceClaim, error)
 	// Services returns those whose addresses the pod's containers get as variables.
 	Services(ctx context.Context, pod *corev1.Pod) ([]*corev1.Service, error)
 	// Token returns a current token of the pod's service account. It is called

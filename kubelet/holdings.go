@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	corev1 "k8s.io/api/core/v1"
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"berth.io/berth/kubelet/internal/lifecycle"
@@ -17,18 +18,18 @@ func (h holdings) PodResources() (pods []*podresourcesapi.PodResources) {
 			continue
 		}
 		held := &podresourcesapi.PodResources{Name: pod.Name, Namespace: pod.Namespace}
-		add := func(container string) {
+		add := func(c *corev1.Container) {
 			held.Containers = append(held.Containers, &podresourcesapi.ContainerResources{
-				Name: container, Devices: h.node.Devices.ContainerDevices(pod.UID, container),
+				Name: c.Name, Devices: h.node.Devices.ContainerDevices(pod.UID, c.Name), DynamicResources: h.node.Claims.ContainerClaims(pod.UID, c),
 			})
 		}
 		for i := range pod.Spec.InitContainers {
 			if c := &pod.Spec.InitContainers[i]; lifecycle.IsSidecar(c) {
-				add(c.Name)
+				add(c)
 			}
 		}
 		for _, c := range pod.Spec.Containers {
-			add(c.Name)
+			add(&c)
 		}
 		pods = append(pods, held)
 	}

@@ -96,3 +96,7 @@ scheduler:
   nodeSelector: {}
   tolerations: []
   podAnnotations: {}
+
+dra:
+  # Lets the agents and the controller read any ConfigMap that DeviceParameters name.
+  configMaps: true

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 
+	"berth.io/berth/dra"
 	"berth.io/berth/internal/clusteradmin"
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/inventory"
@@ -50,6 +51,10 @@ func (c *clusterAccess) connect(log *slog.Logger) (*kube.Client, string, error) 
 	}
 	client, err := kube.New(config)
 	return client, namespace, control.BadInput(err)
+}
+
+func (c *clusterAccess) devices(log *slog.Logger) (*dra.Controller, error) {
+	return dra.New(c.kubeconfig, dra.WithContext(c.context), dra.WithLogger(log))
 }
 
 // clusterRun is the body of a command that works on a cluster.

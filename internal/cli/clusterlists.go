@@ -81,8 +81,13 @@ disks, and what would make room. The nearest misses come first.`,
 	}
 	output := outputFlag(cmd)
 	chosen := cmd.Flags().StringP("namespace", "n", "", "the pod's `namespace` (default: the kubeconfig's)")
-	cmd.RunE = a.onCluster(accessFlags(cmd), func(ctx context.Context, client *kube.Client, namespace string, args []string) error {
-		report, err := clusterview.Why(ctx, client, cmp.Or(*chosen, namespace), args[0])
+	access := accessFlags(cmd)
+	cmd.RunE = a.onCluster(access, func(ctx context.Context, client *kube.Client, namespace string, args []string) error {
+		devices, err := access.devices(a.progressLog())
+		if err != nil {
+			return err
+		}
+		report, err := clusterview.Why(ctx, client, devices, cmp.Or(*chosen, namespace), args[0])
 		if err != nil {
 			return err
 		}

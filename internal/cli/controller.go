@@ -17,8 +17,9 @@ func (a *app) controllerCommand() *cobra.Command {
 		Use:   "controller",
 		Short: "Provision a cluster's volumes until stopped",
 		Long: `Serve the CSI controller service to Kubernetes' external-provisioner, publish
-capacity, notice silent nodes and explain pending pods, until stopped. Of several
-replicas one leads, and the others keep their provisioners waiting.`,
+capacity, allocate the ResourceClaims that no scheduler will, notice silent nodes
+and explain pending pods, until stopped. Of several replicas one leads, and the
+others keep their provisioners waiting.`,
 		Args: cobra.NoArgs,
 	}
 	var config controller.Config
@@ -33,6 +34,9 @@ replicas one leads, and the others keep their provisioners waiting.`,
 			return err
 		}
 		config.Client, config.Namespace = client, cmp.Or(config.Namespace, namespace)
+		if config.Devices, err = access.devices(config.Log); err != nil {
+			return err
+		}
 		return controller.Run(cmd.Context(), config)
 	}
 	return cmd

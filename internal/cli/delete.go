@@ -48,6 +48,10 @@ func deletables() []deletable {
 		{"VolumeSnapshotClass", []string{"volumesnapshotclass", "vsclass", "volumesnapshotclasses"}, false},
 		{"StorageClass", []string{"storageclass", "sc", "storageclasses"}, false},
 		{"Pool", []string{"pool"}, false},
+		{"ResourceClaim", []string{"resourceclaim"}, true},
+		{"ResourceClaimTemplate", []string{"resourceclaimtemplate"}, true},
+		{"DeviceClass", []string{"deviceclass", "deviceclasses"}, false},
+		{"ResourceSlice", []string{"resourceslice"}, false},
 	}
 }
 

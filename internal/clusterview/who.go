@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
@@ -19,7 +20,7 @@ type Holding struct {
 	Namespace string `json:"namespace,omitempty"`
 	// Pod is a UID if the pod has been deleted, and its node has not let go yet.
 	Pod string `json:"pod"`
-	// Resource is "claim/NAME", or the name of a resource limit.
+	// Resource is "claim/NAME", "resourceclaim/NAME", or the name of a resource limit.
 	Resource string `json:"resource"`
 	Volume   string `json:"volume,omitempty"`
 	// Disk is the identity of a whole disk, and Path its device.
@@ -33,7 +34,8 @@ func Who(ctx context.Context, client *kube.Client) (holdings []Holding, _ error)
 	claims, err2 := client.Claims.Map(ctx)
 	volumes, err3 := client.Volumes.Map(ctx)
 	disks, err4 := Disks(ctx, client, "")
-	if err := cmp.Or(err1, err2, err3, err4); err != nil {
+	resourceClaims, err5 := client.ResourceClaims.List(ctx)
+	if err := cmp.Or(err1, err2, err3, err4, err5); err != nil {
 		return nil, err
 	}
 	paths, byUID := map[string]string{}, map[types.UID]*corev1.Pod{}
@@ -59,7 +61,9 @@ func Who(ctx context.Context, client *kube.Client) (holdings []Holding, _ error)
 		if pod := byUID[d.HolderUID]; pod != nil {
 			h.Node, h.Namespace, h.Pod = pod.Spec.NodeName, pod.Namespace, pod.Name
 		}
-		if d.HolderUID != "" {
+		if d.Door == v1alpha1.DoorDRA {
+			holdings = append(holdings, byResourceClaim(h, d.HolderUID, resourceClaims)...)
+		} else if d.HolderUID != "" {
 			holdings = append(holdings, h)
 		}
 	}
@@ -67,6 +71,22 @@ func Who(ctx context.Context, client *kube.Client) (holdings []Holding, _ error)
 		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pod, b.Pod))
 	})
 	return holdings, nil
+}
+
+// byResourceClaim returns a disk's holding for each pod of the claim that has it, or one with no pod.
+func byResourceClaim(h Holding, uid types.UID, claims []*resourceapi.ResourceClaim) (all []Holding) {
+	h.Pod, h.Resource = "", "resourceclaim/"+string(uid)
+	if i := slices.IndexFunc(claims, func(c *resourceapi.ResourceClaim) bool { return c.UID == uid }); i >= 0 {
+		h.Namespace, h.Resource = claims[i].Namespace, "resourceclaim/"+claims[i].Name
+		for _, user := range claims[i].Status.ReservedFor {
+			h.Pod = user.Name
+			all = append(all, h)
+		}
+	}
+	if len(all) == 0 {
+		return []Holding{h}
+	}
+	return all
 }
 
 func hasFuse(c corev1.Container) bool {

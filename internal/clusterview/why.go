@@ -11,25 +11,33 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/dra"
 	"berth.io/berth/internal/explain"
 	"berth.io/berth/internal/kube"
 )
 
 // Why explains how a pod's storage fits the cluster. If storage is not what holds
 // the pod back, the summary ends with the scheduler's own reason.
-func Why(ctx context.Context, client *kube.Client, namespace, name string) (explain.Report, error) {
+func Why(ctx context.Context, client *kube.Client, devices *dra.Controller, namespace, name string) (explain.Report, error) {
 	pod, err := client.Pods.In(namespace).Get(ctx, name)
 	if err != nil {
 		return explain.Report{}, err
 	}
 	if pod.Spec.NodeName != "" {
-		return explain.Report{Summary: fmt.Sprintf("%s has been given node %s, and is %s.", name, pod.Spec.NodeName, pod.Status.Phase), Nodes: []explain.Verdict{}}, nil
+		report := explain.Report{Summary: fmt.Sprintf("%s has been given node %s, and is %s.", name, pod.Spec.NodeName, pod.Status.Phase), Nodes: []explain.Verdict{}}
+		if pod.Status.Phase == corev1.PodPending {
+			err = whyDevices(ctx, client, devices, pod, &report)
+		}
+		return report, err
 	}
 	cluster, err := look(ctx, client, namespace)
 	if err != nil {
 		return explain.Report{}, err
 	}
 	report := explain.Pod(pod, cluster)
+	if err := whyDevices(ctx, client, devices, pod, &report); err != nil {
+		return report, err
+	}
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Message != "" && !report.Blocked {
 			report.Summary += " The scheduler says: " + c.Message

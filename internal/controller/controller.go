@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"berth.io/berth/dra"
 	"berth.io/berth/internal/csi"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/socket"
@@ -35,6 +36,8 @@ type Config struct {
 	Socket string
 	// Capacity publishes CSIStorageCapacity. Without it, those that were published are deleted.
 	Capacity bool
+	// Devices, if set, runs while this replica leads.
+	Devices *dra.Controller
 	// Log defaults to slog's default.
 	Log *slog.Logger
 }
@@ -115,6 +118,9 @@ func (c *controller) lead(ctx context.Context) {
 	}
 	for _, loop := range loops {
 		tasks.Go(func() { loop.queue.Work(ctx, c.Log, loop.workers, loop.do) })
+	}
+	if c.Devices != nil {
+		_ = c.Devices.Run(ctx, workers) // It fails only without workers.
 	}
 	tasks.Wait()
 }

@@ -49,6 +49,10 @@ const (
 	WipeAdvanced    Point = "wipe-advanced"
 	WipeZeroed      Point = "wipe-zeroed"
 	WipeCommitted   Point = "wipe-committed"
+
+	AllocateMarked     Point = "allocate-marked"
+	AllocateRecorded   Point = "allocate-recorded"
+	DeallocateRecorded Point = "deallocate-recorded"
 )
 
 // Reach kills the process with SIGKILL if Variable names p.

@@ -27,7 +27,7 @@ const (
 	Claim Kind = "Claim"
 	// Device is all that a container has of one device plugin's resource.
 	Device Kind = "Device"
-	// ResourceClaim is the devices of one ResourceClaim.
+	// ResourceClaim is one disk of a ResourceClaim, or all its other devices.
 	ResourceClaim Kind = "ResourceClaim"
 	// CPU is the CPUs that a container has to itself.
 	CPU Kind = "CPU"
@@ -83,7 +83,7 @@ func (f Facts) byLimit() (all []Holding) {
 	for _, pod := range f.Resources {
 		for _, c := range pod.GetContainers() {
 			holder := Holder{pod.GetNamespace(), pod.GetName(), c.GetName()}
-			all = append(append(all, devices(holder, c, disks)...), others(holder, c)...)
+			all = append(append(all, devices(holder, c, disks)...), others(holder, c, disks)...)
 		}
 	}
 	for _, h := range all {
@@ -91,7 +91,9 @@ func (f Facts) byLimit() (all []Holding) {
 	}
 	// PodResources leaves out init containers, and pods that are on their way out.
 	for _, d := range f.Disks {
-		if d.Owner.UID != "" && !listed[d.ID] {
+		if d.Owner.Door == v1alpha1.DoorDRA && !listed[d.ID] {
+			all = append(all, ofClaimedDisk(Holder{Namespace: d.Tenancy.Namespace}, d.Tenancy.Name, d))
+		} else if d.Owner.UID != "" && !listed[d.ID] {
 			var holder Holder
 			if i := slices.IndexFunc(f.Pods, func(pod *corev1.Pod) bool { return pod.UID == d.Owner.UID }); i >= 0 {
 				holder = Holder{Namespace: f.Pods[i].Namespace, Pod: f.Pods[i].Name}
@@ -107,6 +109,12 @@ func ofDisk(holder Holder, resource string, d storage.Disk) Holding {
 		Holder: holder, Kind: Disk, Resource: resource, IDs: []string{d.ID.Short()},
 		Disk: d.ID, Path: d.Path, Pool: d.Pool, SizeBytes: d.SizeBytes, PodUID: d.Owner.UID,
 	}
+}
+
+func ofClaimedDisk(holder Holder, claim string, d storage.Disk) Holding {
+	held := ofDisk(holder, claim, d)
+	held.Kind, held.PodUID = ResourceClaim, ""
+	return held
 }
 
 // devices merges a container's entries: upstream makes one for each device and NUMA node.
@@ -131,7 +139,7 @@ func devices(holder Holder, c *podresourcesapi.ContainerResources, disks map[str
 	return all
 }
 
-func others(holder Holder, c *podresourcesapi.ContainerResources) (all []Holding) {
+func others(holder Holder, c *podresourcesapi.ContainerResources, disks map[string]storage.Disk) (all []Holding) {
 	if len(c.GetCpuIds()) > 0 {
 		cpus := Holding{Holder: holder, Kind: CPU, Resource: string(corev1.ResourceCPU)}
 		for _, id := range slices.Sorted(slices.Values(c.GetCpuIds())) {
@@ -142,9 +150,15 @@ func others(holder Holder, c *podresourcesapi.ContainerResources) (all []Holding
 	for _, claim := range c.GetDynamicResources() {
 		held := Holding{Holder: holder, Kind: ResourceClaim, Resource: claim.GetClaimName(), IDs: []string{}}
 		for _, r := range claim.GetClaimResources() {
-			held.IDs = append(held.IDs, r.GetDriverName()+"/"+r.GetPoolName()+"/"+r.GetDeviceName())
+			if d, ours := disks[r.GetDeviceName()]; ours && r.GetDriverName() == v1alpha1.DRADriverName {
+				all = append(all, ofClaimedDisk(holder, claim.GetClaimName(), d))
+			} else {
+				held.IDs = append(held.IDs, r.GetDriverName()+"/"+r.GetPoolName()+"/"+r.GetDeviceName())
+			}
 		}
-		all = append(all, held)
+		if len(held.IDs) > 0 || len(claim.GetClaimResources()) == 0 {
+			all = append(all, held)
+		}
 	}
 	return all
 }

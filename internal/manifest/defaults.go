@@ -36,6 +36,7 @@ func templateOf(object Object) (*corev1.PodTemplateSpec, *field.Path) {
 }
 
 func setDefaults(object Object) {
+	defaultDevices(object)
 	if template, _ := templateOf(object); template != nil {
 		podspec.DefaultTemplate(template)
 	}

@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -64,6 +65,10 @@ func kinds() []kind {
 		{"VolumeSnapshot", snapshot.APIVersion, true, (*snapshot.VolumeSnapshot)(nil)},
 		{"VolumeSnapshotClass", snapshot.APIVersion, false, (*snapshot.VolumeSnapshotClass)(nil)},
 		{"Pool", v1alpha1.GroupVersion.String(), false, (*v1alpha1.Pool)(nil)},
+		{"ResourceClaim", "resource.k8s.io/v1", true, (*resourceapi.ResourceClaim)(nil)},
+		{"ResourceClaimTemplate", "resource.k8s.io/v1", true, (*resourceapi.ResourceClaimTemplate)(nil)},
+		{"DeviceClass", "resource.k8s.io/v1", false, (*resourceapi.DeviceClass)(nil)},
+		{"ResourceSlice", "resource.k8s.io/v1", false, (*resourceapi.ResourceSlice)(nil)},
 		{"Deployment", "apps/v1", true, (*appsv1.Deployment)(nil)},
 		{"ReplicaSet", "apps/v1", true, (*appsv1.ReplicaSet)(nil)},
 		{"StatefulSet", "apps/v1", true, (*appsv1.StatefulSet)(nil)},
@@ -118,8 +123,6 @@ func unreadKind(name string) string {
 		return refused + "a claim gets a new volume from a Pool; use a hostPath volume for data that exists"
 	case "VolumeSnapshotContent":
 		return refused + "a snapshot lives in its volume's Pool; use a VolumeSnapshot"
-	case "ResourceClaim", "ResourceClaimTemplate", "DeviceClass", "ResourceSlice":
-		return refused + "this version has no DRA; ask for devices in resources.limits"
 	case "Kustomization":
 		return refused + "kustomizations are not built; pipe in the output of kubectl kustomize"
 	}

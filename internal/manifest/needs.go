@@ -60,6 +60,7 @@ func needsOf(object Object) []need {
 	if template, path := templateOf(object); template != nil {
 		n.pod(&template.Spec, path.Child("spec"), claimTemplates)
 	}
+	n.devices(object)
 	return n.list
 }
 
@@ -88,6 +89,7 @@ func (n *needs) pod(spec *corev1.PodSpec, path *field.Path, claimTemplates []cor
 			n.volume(v.VolumeSource, path.Child("volumes").Index(i))
 		}
 	}
+	n.resourceClaims(spec, path)
 	for c, at := range podspec.Containers(spec, path) {
 		n.environment(c, at)
 		for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {

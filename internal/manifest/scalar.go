@@ -14,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
@@ -65,6 +66,8 @@ func setScalar(node *yaml.Node, target reflect.Value) error {
 	switch target := target.Addr().Interface().(type) {
 	case *resource.Quantity:
 		return setQuantity(node, target)
+	case *runtime.RawExtension:
+		return setOpaque(node, target)
 	case *intstr.IntOrString:
 		if found == aString {
 			*target = intstr.FromString(node.Value)

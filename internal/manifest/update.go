@@ -3,6 +3,7 @@ package manifest
 import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -41,6 +42,8 @@ func ValidateUpdate(old, next Object) field.ErrorList {
 	case *snapshot.VolumeSnapshot:
 		return changed("a snapshot is taken once; restore the field, or use a new name",
 			pair{field.NewPath("spec", "source"), old.(*snapshot.VolumeSnapshot).Spec.Source, next.Spec.Source})
+	case *resourceapi.ResourceClaim:
+		return changed(recreate, pair{field.NewPath("spec"), old.(*resourceapi.ResourceClaim).Spec, next.Spec})
 	case *v1alpha1.Pool:
 		return poolspec.ValidateUpdate(old.(*v1alpha1.Pool), next)
 	case *appsv1.Deployment:

@@ -28,6 +28,7 @@ type validator struct{ check.List }
 func validate(object Object) field.ErrorList {
 	var v validator
 	v.metadata(object)
+	v.devices(object)
 	switch spec := field.NewPath("spec"); object := object.(type) {
 	case *corev1.Pod:
 		v.Add(podspec.Validate(object)...)

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 
 	"berth.io/berth/internal/containerd"
+	"berth.io/berth/internal/dra/driver"
 	"berth.io/berth/internal/kubeletdir"
 	"berth.io/berth/internal/sharedmount"
 	"berth.io/berth/internal/socket"
@@ -67,6 +68,7 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 		return err
 	}
 	defer unlessDetached(func() error { return sharedmount.Unshare(dir) })
+	defer unlessDetached(func() error { return driver.UnmountAll(dir) })
 	if s.Kubelet.RuntimeEndpoint = s.Runtime.Socket; s.Runtime.Socket != "" {
 		return s.runParts(ctx, body)
 	}

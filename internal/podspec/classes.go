@@ -38,7 +38,7 @@ func podClasses(name string) (classes, bool) {
 		return classes{
 			implemented: `volumes initContainers containers restartPolicy terminationGracePeriodSeconds
 				activeDeadlineSeconds dnsPolicy dnsConfig nodeSelector nodeName affinity hostNetwork hostIPC
-				securityContext imagePullSecrets hostname subdomain setHostnameAsFQDN hostAliases os`,
+				securityContext imagePullSecrets hostname subdomain setHostnameAsFQDN hostAliases os resourceClaims`,
 			ignored: `serviceAccountName serviceAccount automountServiceAccountToken enableServiceLinks schedulerName
 				tolerations priorityClassName priority preemptionPolicy overhead topologySpreadConstraints`,
 			refused: refusals{
@@ -51,11 +51,12 @@ func podClasses(name string) (classes, bool) {
 				"schedulingGroup":       {"", "pods start one by one, not as a group; remove it"},
 				"evictionResponders":    {"", "nothing would call the responders; use a preStop hook"},
 				"runtimeClassName":      {"", "every pod runs on the default runtime; remove it"},
-				"resourceClaims":        {"", "this version has no DRA; ask for devices in resources.limits"},
 				"resources":             {"{}", "a pod has no resources of its own; set them on its containers"},
 				"hostnameOverride":      {"", "the host name comes from hostname and subdomain; use those"},
 			},
 		}, true
+	case "PodResourceClaim":
+		return implemented("name resourceClaimName resourceClaimTemplateName")
 	case "PodOS":
 		return classes{refused: refusals{"name": {"linux", "only Linux pods run; use linux"}}}, true
 	case "Affinity":
@@ -116,10 +117,9 @@ func containerClasses(name string) (classes, bool) {
 	case "ResourceFieldSelector":
 		return implemented("containerName resource divisor")
 	case "ResourceRequirements":
-		return classes{
-			implemented: "limits requests",
-			refused:     refusals{"claims": {"", "this version has no DRA; ask for devices in resources.limits"}},
-		}, true
+		return implemented("limits requests claims")
+	case "ResourceClaim":
+		return implemented("name request")
 	case "Probe":
 		return implemented(`initialDelaySeconds timeoutSeconds periodSeconds successThreshold failureThreshold
 			terminationGracePeriodSeconds`)

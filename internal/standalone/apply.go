@@ -8,6 +8,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
@@ -97,6 +98,8 @@ func merge(old, next manifest.Object) (manifest.Object, string) {
 			return stamp(next), replaced
 		}
 		next.Status = old.(*corev1.Pod).Status
+	case *resourceapi.ResourceClaim:
+		next.Status = old.(*resourceapi.ResourceClaim).Status
 	case *batchv1.Job:
 		was := old.(*batchv1.Job)
 		if !equality.Semantic.DeepEqual(was.Spec.Template, next.Spec.Template) {
@@ -135,6 +138,8 @@ func stamp[T manifest.Object](object T) T {
 		object.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending}
 	case *snapshot.VolumeSnapshot:
 		object.Status = snapshot.Status{}
+	case *resourceapi.ResourceClaim:
+		object.Status = resourceapi.ResourceClaimStatus{}
 	case *batchv1.Job:
 		object.Status = batchv1.JobStatus{}
 	}

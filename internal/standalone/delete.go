@@ -55,7 +55,7 @@ func (n *Node) unstore(ctx context.Context, request control.Deletion) (outcomes 
 			}
 			outcomes = append(outcomes, control.Outcome{Key: key, Done: done})
 		}
-		return nil
+		return checkUnreserved(n.store.Snapshot(), objects)
 	})
 	if err != nil {
 		return nil, nil, err

@@ -21,6 +21,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/dra/driver"
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/nodestack"
@@ -136,6 +137,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		leaving, _ := n.cluster.departures()
 		return append(leaving, store.List[*corev1.Pod](n.store.Snapshot())...), nil
 	}
+	settings.DRA = driver.Options{Objects: n.cluster, Unfenced: n.config.Runtime.Socket == ""}
 	settings.OnChange = func() {
 		select {
 		case n.roomChanged <- struct{}{}:
@@ -146,6 +148,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.closers = append(n.closers, n.agent)
+	n.setAllocated()
 	return n.findUnclaimed(ctx)
 }
 

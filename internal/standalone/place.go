@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/dra/driver"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/snapshot"
@@ -54,6 +55,11 @@ func (m Machine) Place(ctx context.Context, set *manifest.Set, stored store.Obje
 	}
 	for _, d := range set.Documents {
 		problems.add(d.Locate(p.placePods(d.Object)))
+		if pods := PodsOf(d.Object); len(pods) > 0 && len(pods[0].Spec.ResourceClaims) > 0 {
+			if err := m.checkDevices(ctx, pods[0], driver.Disks(view), p.objects); err != nil {
+				problems.add(d.Locate(field.ErrorList{field.Forbidden(field.NewPath("spec"), err.Error())}))
+			}
+		}
 	}
 	return p.volumes, problems.err()
 }

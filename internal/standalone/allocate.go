@@ -1,0 +1,155 @@
+package standalone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/dynamic-resource-allocation/resourceclaim"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/dra/allocator"
+	"berth.io/berth/internal/dra/driver"
+	"berth.io/berth/internal/dra/parameters"
+	"berth.io/berth/internal/dra/publish"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/standalone/store"
+)
+
+// allocate fills in the allocations that the claims lack, all or none, from the
+// devices and the stored ResourceSlices.
+func (m Machine) allocate(ctx context.Context, claims []*resourceapi.ResourceClaim, devices []driver.Device, objects store.Objects) error {
+	pending := slices.DeleteFunc(slices.Clone(claims), func(c *resourceapi.ResourceClaim) bool { return c.Status.Allocation != nil })
+	if len(pending) == 0 {
+		return nil
+	}
+	var offered []resourceapi.Device
+	for _, d := range devices {
+		if !d.Held && !d.Returning {
+			offered = append(offered, d.Device)
+		}
+	}
+	results, err := allocator.New(
+		append(store.List[*resourceapi.DeviceClass](objects), allocator.BuiltInClasses()...),
+		append(store.List[*resourceapi.ResourceSlice](objects), publish.Plan(m.Name, nil, offered)...),
+		store.List[*resourceapi.ResourceClaim](objects),
+	).Allocate(ctx, m.node(), pending)
+	if err != nil {
+		return err
+	}
+	read := parameters.ConfigMaps(func(_ context.Context, namespace, name string) (*corev1.ConfigMap, error) {
+		if object, ok := store.Get[*corev1.ConfigMap](objects, namespace, name); ok {
+			return object, nil
+		}
+		return nil, errors.New("it does not exist")
+	})
+	for i, claim := range pending {
+		claim.Status.Allocation = &results[i]
+		for _, result := range results[i].Devices.Results {
+			if _, err := read.Resolve(ctx, results[i].Devices.Config, claim.Namespace, result.Request); err != nil && result.Driver == v1alpha1.DRADriverName {
+				return fmt.Errorf("claim %q, %w", claim.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// reserveDevices allocates all of a pod's ResourceClaims or none, and reserves them for it.
+func (n *Node) reserveDevices(ctx context.Context, pod *corev1.Pod) error {
+	objects := n.store.Snapshot()
+	claims, err := resourceClaimsOf(pod, objects)
+	if err != nil {
+		return err
+	}
+	claims = slices.DeleteFunc(claims, func(c *resourceapi.ResourceClaim) bool { return resourceclaim.IsReservedForPod(pod, c, false) })
+	if len(claims) == 0 {
+		return nil
+	}
+	if err := n.allocate(ctx, claims, n.agent.DRA.Devices(), objects); err != nil {
+		return err
+	}
+	for _, claim := range claims {
+		claim.Status.ReservedFor = append(claim.Status.ReservedFor, resourceapi.ResourceClaimConsumerReference{Resource: "pods", Name: pod.Name, UID: pod.UID})
+	}
+	if err := n.fitBeside(pod, claims); err != nil {
+		return err
+	}
+	return n.putResourceClaims(claims)
+}
+
+// fitBeside says why the pod's volumes and disks by limit would not fit once the
+// claims had their disks, so that a pod which must wait holds none.
+func (n *Node) fitBeside(pod *corev1.Pod, claims []*resourceapi.ResourceClaim) error {
+	objects, room := n.store.Snapshot(), n.agent.Room()
+	for i := range room.Pools {
+		room.Pools[i].Disks = slices.DeleteFunc(room.Pools[i].Disks, func(d placement.Disk) bool {
+			return slices.ContainsFunc(claims, func(claim *resourceapi.ResourceClaim) bool {
+				return slices.ContainsFunc(allocator.Results(claim), func(r resourceapi.DeviceRequestAllocationResult) bool {
+					return r.Device == inventory.DiskID(d.ID).Short()
+				})
+			})
+		})
+	}
+	request := placement.Request{Disks: placement.DisksByLimit(pod)}
+	for _, name := range podspec.ClaimNames(pod) {
+		if claim, ok := store.Get[*corev1.PersistentVolumeClaim](objects, pod.Namespace, name); ok && claim.Spec.VolumeName == "" && n.unclaimed[manifest.KeyOf(claim)] == "" {
+			demand, _, err := n.demandOf(claim, objects, n.agent.Volume)
+			if err != nil {
+				return err
+			}
+			request.Claims = append(request.Claims, demand)
+		}
+	}
+	_, err := placement.Fit(room, request)
+	return err
+}
+
+func (n *Node) putResourceClaims(claims []*resourceapi.ResourceClaim) error {
+	defer n.setAllocated()
+	return n.store.Update(func(objects store.Objects) error {
+		for _, claim := range claims {
+			objects.Put(claim)
+		}
+		return nil
+	})
+}
+
+// allocateImmediateClaims allocates the ResourceClaims that do not wait for a pod.
+func (n *Node) allocateImmediateClaims(ctx context.Context) (err error) {
+	for _, claim := range store.List[*resourceapi.ResourceClaim](n.store.Snapshot()) {
+		if claim.Status.Allocation == nil && allocator.Immediate(claim) {
+			claims := []*resourceapi.ResourceClaim{claim.DeepCopy()}
+			failure := n.allocate(ctx, claims, n.agent.DRA.Devices(), n.store.Snapshot())
+			if failure == nil {
+				failure = n.putResourceClaims(claims)
+			}
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+// checkDevices says why a pod could not have its ResourceClaims even if every disk
+// were free. Only a running agent knows its configured devices, so claims of other classes pass.
+func (m Machine) checkDevices(ctx context.Context, pod *corev1.Pod, disks []driver.Device, objects store.Objects) error {
+	claims, err := resourceClaimsOf(pod, objects)
+	if err != nil || len(claims) == 0 {
+		return err
+	}
+	claims = slices.DeleteFunc(claims, func(claim *resourceapi.ResourceClaim) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Values(allocator.ClassNames(claim))), func(class string) bool { return class != v1alpha1.DiskClass })
+	})
+	objects, disks = objects.Clone(), slices.Clone(disks)
+	maps.DeleteFunc(objects, func(key manifest.Key, _ manifest.Object) bool { return key.Kind == "ResourceClaim" })
+	for i := range disks {
+		disks[i].Held, disks[i].Returning = false, false
+	}
+	return m.allocate(ctx, claims, disks, objects)
+}

@@ -1,0 +1,108 @@
+package dra
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	healthapi "k8s.io/kubelet/pkg/apis/dra-health/v1"
+	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
+)
+
+// given returns the pod's use of a claim, with only the devices that the container asks for.
+func (m *Manager) given(pod types.UID, wanted corev1.ResourceClaim) (use, bool) {
+	for _, u := range slices.Backward(m.usesOf(pod)) {
+		if u.Alias == wanted.Name {
+			u.Devices = slices.DeleteFunc(slices.Clone(u.Devices), func(d device) bool {
+				return wanted.Request != "" && len(d.requests) > 0 && !slices.ContainsFunc(d.requests, func(request string) bool {
+					parent, _, _ := strings.Cut(request, "/")
+					return parent == wanted.Request
+				})
+			})
+			return u, true
+		}
+	}
+	return use{}, false
+}
+
+// CDIDevices returns those of one container. Call it after Prepare.
+func (m *Manager) CDIDevices(pod types.UID, c *corev1.Container) (all []*runtimeapi.CDIDevice) {
+	for _, claim := range m.ContainerClaims(pod, c) {
+		for _, resource := range claim.ClaimResources {
+			for _, d := range resource.CdiDevices {
+				all = append(all, &runtimeapi.CDIDevice{Name: d.Name})
+			}
+		}
+	}
+	return all
+}
+
+// ContainerClaims lists what one container holds, for PodResources.
+func (m *Manager) ContainerClaims(pod types.UID, c *corev1.Container) (all []*podresourcesapi.DynamicResource) {
+	for _, wanted := range c.Resources.Claims {
+		u, _ := m.given(pod, wanted)
+		claim := &podresourcesapi.DynamicResource{ClaimName: u.Name, ClaimNamespace: u.Namespace}
+		for _, d := range u.Devices {
+			resource := &podresourcesapi.ClaimResource{DriverName: d.driver, PoolName: d.pool, DeviceName: d.name}
+			for _, name := range d.cdi {
+				resource.CdiDevices = append(resource.CdiDevices, &podresourcesapi.CDIDevice{Name: name})
+			}
+			claim.ClaimResources = append(claim.ClaimResources, resource)
+		}
+		if len(u.Devices) > 0 {
+			all = append(all, claim)
+		}
+	}
+	return all
+}
+
+// AddHealth puts the health of their claims' devices in the statuses of a pod's containers.
+func (m *Manager) AddHealth(pod *corev1.Pod) {
+	for i := range pod.Status.ContainerStatuses {
+		status := &pod.Status.ContainerStatuses[i]
+		for _, c := range pod.Spec.Containers {
+			if c.Name == status.Name && len(c.Resources.Claims) > 0 {
+				status.AllocatedResourcesStatus = m.health(pod.UID, c.Resources.Claims)
+			}
+		}
+	}
+}
+
+func (m *Manager) health(pod types.UID, claims []corev1.ResourceClaim) (all []corev1.ResourceStatus) {
+	for _, wanted := range claims {
+		u, _ := m.given(pod, wanted)
+		status := corev1.ResourceStatus{Name: corev1.ResourceName(strings.TrimSuffix("claim:"+wanted.Name+"/"+wanted.Request, "/"))}
+		for _, d := range u.Devices {
+			status.Resources = append(status.Resources, m.healthOf(d))
+		}
+		if len(status.Resources) > 0 {
+			all = append(all, status)
+		}
+	}
+	return all
+}
+
+func (m *Manager) healthOf(d device) corev1.ResourceHealth {
+	health := corev1.ResourceHealth{ResourceID: corev1.ResourceID(d.driver + "/" + d.pool + "/" + d.name), Health: corev1.ResourceHealthStatusUnknown}
+	if len(d.cdi) > 0 {
+		health.ResourceID = corev1.ResourceID(d.cdi[0])
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var reported condition
+	if driver := m.named(d.driver); driver != nil {
+		reported = driver.health[[2]string{d.pool, d.name}]
+	}
+	switch reported.status {
+	case healthapi.HealthStatus_HEALTHY:
+		health.Health = corev1.ResourceHealthStatusHealthy
+	case healthapi.HealthStatus_UNHEALTHY:
+		health.Health = corev1.ResourceHealthStatusUnhealthy
+	}
+	if text := reported.message; text != "" {
+		health.Message = new(strings.ToValidUTF8(text[:min(len(text), corev1.ResourceHealthMessageMaxLength)], ""))
+	}
+	return health
+}
