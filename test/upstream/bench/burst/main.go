@@ -18,7 +18,7 @@ import (
 
 var (
 	sizes    = flag.String("sizes", "10x1000,100x10000", "the clusters to fill, each as NODESxPODS")
-	qps      = flag.Int("qps", 500, "calls a second for the scheduler, the provisioner and the controller manager")
+	qps      = flag.Int("qps", 100, "calls a second for the scheduler, the provisioner and the controller manager")
 	patience = flag.Duration("patience", 2*time.Minute, "how long no pod may be bound before the rest count as stuck")
 	limit    = flag.Duration("limit", 30*time.Minute, "when the rest count as stuck in any case")
 )
