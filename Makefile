@@ -12,7 +12,7 @@ RUN_NEEDS := containerd=containerd crun=crun catatonit=catatonit mkfs.ext4=e2fsp
 	$(or $(wildcard /opt/cni/bin/bridge /usr/libexec/cni/bridge),/usr/lib/cni/bridge)=containernetworking-plugins \
 	busybox=busybox-static bindfs=bindfs
 TEST_NEEDS := iptables=iptables ip=iproute2 mmdebstrap=mmdebstrap mkfs.xfs=xfsprogs mkfs.btrfs=btrfs-progs \
-	lvm=lvm2 mdadm=mdadm cryptsetup=cryptsetup-bin sfdisk=fdisk sgdisk=gdisk
+	lvm=lvm2 mdadm=mdadm cryptsetup=cryptsetup-bin sfdisk=fdisk sgdisk=gdisk smartctl=smartmontools
 
 .PHONY: build run test test-deps bench lint vet generate packages test-packages
 .DELETE_ON_ERROR:

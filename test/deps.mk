@@ -1,7 +1,7 @@
 # What the tests and benchmarks run, besides berth: built from pinned modules and
 # Debian's packages, and kept under bin/.
 
-TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler kubectl csi-provisioner csi-resizer csi-snapshotter snapshot-controller helm
+TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler kubectl csi-provisioner csi-resizer csi-snapshotter snapshot-controller helm promtool
 
 test-deps: test-packages build image bin/berth-scheduler bin/example.tar bin/postgres.tar $(addprefix bin/tools/,$(TOOLS))
 
@@ -34,6 +34,13 @@ bin/tools/csi-snapshotter bin/tools/snapshot-controller: | test/tools/go.mod
 
 bin/tools/helm: | test/tools/go.mod
 	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ helm.sh/helm/v4/cmd/helm
+
+# Only unpacked: Debian 12 has it in the package of the server, which installing would start.
+bin/tools/promtool:
+	mkdir -p $@.tmp
+	cd $@.tmp && (apt-get download promtool 2>/dev/null || apt-get download prometheus) && dpkg-deb -x *.deb .
+	mv $@.tmp/usr/bin/promtool $@
+	rm -r $@.tmp
 
 bin/tools/containerd2/containerd: test/containerd2/go.mod
 	go -C test/containerd2 build -ldflags=-s -tags no_btrfs,no_devmapper,no_zfs,no_tracing -o $(CURDIR)/$(@D)/ tool

@@ -49,6 +49,15 @@ fuse: 5000
 devices: []
 deviceDomain: squat.ai
 
+monitoring:
+  # A PodMonitor for the agents, and a PrometheusRule. Both need the Prometheus Operator's CRDs.
+  podMonitor: false
+  alerts: false
+  # The labels by which your Prometheus selects those two.
+  labels: {}
+  # A ConfigMap that Grafana's dashboard sidecar loads.
+  dashboard: false
+
 agent:
   # The directory of the ledger on each node. Changing it leaves the ledger behind.
   root: /var/lib/berth
