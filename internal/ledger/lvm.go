@@ -20,6 +20,8 @@ type Logical struct {
 	Span    bool `json:"span,omitempty"`
 	// UnitBytes is what its size is a multiple of.
 	UnitBytes int64 `json:"unitBytes"`
+	// Forgotten means that an operator has given it up with its disk.
+	Forgotten bool `json:"forgotten,omitempty"`
 	// Promise is the room that its making or its latest growth was given.
 	Promise Promise `json:"promise,omitempty"`
 }

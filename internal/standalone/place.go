@@ -161,7 +161,7 @@ func (p *placer) placePods(object manifest.Object) field.ErrorList {
 
 func (p *placer) fit(request placement.Request) (placement.Plan, error) {
 	plan, err := placement.Fit(p.room, request)
-	if misfit, ok := errors.AsType[*placement.Misfit](err); ok && misfit.MissingDisks > 0 && misfit.MissingDisks <= misfit.Wiping {
+	if misfit, ok := errors.AsType[*placement.Misfit](err); ok && misfit.Wiping > 0 && misfit.MissingDisks <= misfit.Wiping {
 		return placement.Plan{Left: p.room}, nil
 	}
 	return plan, err

@@ -47,7 +47,7 @@ func (c *Core) Withhold(reasons map[inventory.DiskID]string) {
 
 // Disown takes note that an operator has given a volume up, and erases nothing.
 // A whole disk loses its holder and is set aside, unless it is staged, which is
-// ErrInUse. A file stays a volume until it is deleted.
+// ErrInUse. Any other stays a volume until it is deleted, or its missing disk is drained.
 func (c *Core) Disown(ctx context.Context, name string) error {
 	release, err := c.volumeLocks.take(ctx, name)
 	if err != nil {
@@ -55,6 +55,9 @@ func (c *Core) Disown(ctx context.Context, name string) error {
 	}
 	defer release()
 	v, exists := c.ledger.State().Volumes[name]
+	if v.Kind == placement.LVM {
+		return c.editVolume(name, func(v *ledger.Volume) { v.LVM.Forgotten = true })
+	}
 	if !exists || v.Kind != placement.Whole {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/pool/lvm"
 	"berth.io/berth/internal/units"
 )
 
@@ -22,7 +23,9 @@ func (c *Core) Drain(ctx context.Context, name string) error {
 	if err != nil || record.Drained {
 		return err
 	}
-	c.backends.lvm.Reload(ctx, record.Owner.Group)
+	if err := c.dropForgotten(ctx, c.backends.lvm.Reload(ctx, record.Owner.Group), record); err != nil {
+		return err
+	}
 	err = c.take(ctx, nil, func(view *View) error {
 		if record = view.state.Disks[record.ID]; record.Member.Standing != ledger.Joined {
 			return nil
@@ -42,6 +45,23 @@ func (c *Core) Drain(ctx context.Context, name string) error {
 	c.startWipes()
 	c.startDrain(record.Owner.Group)
 	return nil
+}
+
+// dropForgotten deletes the volumes of a disk that is not attached, if an operator
+// has given them all up. Their data stays on it, since it is set aside.
+func (c *Core) dropForgotten(ctx context.Context, g lvm.Group, d ledger.Disk) error {
+	names := g.On(d.ID)
+	kept := func(name string) bool { return !g.State.Volumes[name].LVM.Forgotten }
+	if _, err := c.whole.Find(d); !errors.Is(err, ErrMissing) || len(names) == 0 || slices.ContainsFunc(names, kept) {
+		return nil
+	}
+	err := c.editDisk(d.ID, func(d *ledger.Disk) { d.SetAside = "it holds volumes that an operator forgot" })
+	for _, name := range names {
+		if err == nil {
+			err = c.Delete(ctx, name)
+		}
+	}
+	return err
 }
 
 // member returns the record of a disk that is berth's to drain, or has been drained.

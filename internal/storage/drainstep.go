@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -174,8 +175,8 @@ func (c *Core) abandon(ctx context.Context, g lvm.Group, d ledger.Disk) error {
 func (c *Core) retire(ctx context.Context, d ledger.Disk, setAside string) error {
 	c.obstruct(d.ID, nil)
 	group := d.Owner.Group
-	d.Owner, d.Member, d.Drained, d.SetAside = ledger.Owner{}, ledger.Member{}, true, setAside
-	if setAside == "" {
+	d.Owner, d.Member, d.Drained, d.SetAside = ledger.Owner{}, ledger.Member{}, true, cmp.Or(d.SetAside, setAside)
+	if d.SetAside == "" {
 		d.Content = ledger.Wiping
 	}
 	err := c.commit(func(state ledger.State) error {

@@ -49,6 +49,19 @@ func (v *View) lvmRoom(p v1alpha1.Pool) placement.Pool {
 	return room
 }
 
+// pin ties a copy to the thin pool whose blocks it is to share, or returns a *placement.Misfit.
+func (v *View) pin(d placement.Demand) (placement.Demand, error) {
+	p, source := v.pool(d.Pool), v.state.Volumes[d.Source]
+	if p == nil || p.Spec.LVM == nil || p.Spec.LVM.Thin == nil || !source.LVM.Thin {
+		return d, nil
+	}
+	g := v.group(v.groupOf(*p))
+	d.On = g.Beside(source)
+	room := placement.Node{ID: v.config.NodeID, Pools: []placement.Pool{g.RoomBeside(source, *p)}}
+	_, err := placement.Fit(room, placement.Request{Claims: []placement.Demand{d}})
+	return d, err
+}
+
 // foresee returns the View in which a Pool's group, which it names, has taken its blank disks.
 func (v *View) foresee(p v1alpha1.Pool, name string) (*View, string) {
 	next := *v

@@ -208,6 +208,24 @@ func TestLVMLosesOnlyTheVolumesOfADeadDisk(t *testing.T) {
 	wantZeros(t, disks[1].Path)
 }
 
+func TestLVMSetsAsideADiskThatWasForgottenAndReturns(t *testing.T) {
+	disks := lvmDisks(t, 32, 16)
+	n := newNode(t, lvmPool("", disks...))
+	dead := n.carve("v", 32).Disk
+	testbed.Deactivate(t, disks...)
+	writeAt(t, disks[0].Path, 20*units.Mi)
+	disks[0].Detach(t)
+	check(t, n.Disown(t.Context(), "v"))
+	check(t, n.Drain(t.Context(), dead))
+	n.awaitRoom(16)
+	check(t, n.FollowDrain(t.Context(), dead, func(storage.Disk) {}))
+	disks[0].Attach(t)
+	n.setPools(lvmPool("", disks...))
+	n.await(disks[0], storage.DiskSetAside)
+	wantData(t, disks[0].Path)
+	disks[0].Detach(t)
+}
+
 func TestLVMRefusesWhatItHasNoRoomFor(t *testing.T) {
 	disks := lvmDisks(t, 32, 32)
 	n := newNode(t, lvmPool("", disks...))

@@ -116,8 +116,8 @@ func (v *View) place(demands []placement.Demand) (disks []inventory.DiskID, err 
 			if err := v.checkSource(d); err != nil {
 				return nil, err
 			}
-			if p := v.pool(d.Pool); p != nil && p.Spec.LVM != nil && p.Spec.LVM.Thin != nil {
-				d.On = v.group(v.groupOf(*p)).Beside(v.state.Volumes[d.Source])
+			if d, err = v.pin(d); err != nil {
+				return nil, err
 			}
 			request.Claims = append(request.Claims, d)
 		case record.Phase == ledger.Deleting:

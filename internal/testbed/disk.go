@@ -69,7 +69,7 @@ func Deactivate(t testing.TB, disks ...*Disk) {
 		}
 	}
 	if wire.InGuest() && len(paths) > 0 {
-		Command(t, "lvm", "vgchange", "--activate", "n", "--noudevsync", "--monitor", "n", "--devices", strings.Join(paths, ","))
+		Command(t, "lvm", "vgchange", "--activate", "n", "--noudevsync", "--config", "activation/monitoring=0", "--devices", strings.Join(paths, ","))
 	}
 }
 

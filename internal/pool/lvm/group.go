@@ -38,6 +38,8 @@ type Group struct {
 	Members []ledger.Disk
 	// Failing says which disks take no new extents, whatever their standing.
 	Failing func(inventory.DiskID) bool
+	// focus is the thin pool that its disk's room is to be for, if it matters.
+	focus string
 }
 
 // NewGroup returns the group of that name.
@@ -112,7 +114,7 @@ func (g Group) Scrap() (names []string) {
 // On returns, sorted, the names of the volumes that have any part on a disk.
 func (g Group) On(id inventory.DiskID) (names []string) {
 	for name, v := range g.records() {
-		if slices.Contains(g.DisksOf(name), id) || g.leaves(g.Volumes[name], g.State.Disks[id]) {
+		if g.UUID == "" && v.Disk == id || slices.Contains(g.DisksOf(name), id) || g.leaves(g.Volumes[name], g.State.Disks[id]) {
 			names = append(names, v.Name)
 		}
 	}

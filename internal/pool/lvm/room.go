@@ -112,6 +112,12 @@ func (g Group) Beside(source ledger.Volume) string {
 	return g.binOf(g.Volumes[g.Volumes[source.LVM.Name].ThinPool])
 }
 
+// RoomBeside is Room, for what must share a volume's thin pool.
+func (g Group) RoomBeside(v ledger.Volume, p v1alpha1.Pool) placement.Pool {
+	g.focus = g.Volumes[v.LVM.Name].ThinPool
+	return g.Room(p)
+}
+
 // Grow returns the record of a volume that is promised the room to reach that
 // size in its Pool, or a *placement.Misfit.
 func (g Group) Grow(v ledger.Volume, p v1alpha1.Pool, want placement.Demand) (ledger.Volume, error) {
@@ -121,7 +127,7 @@ func (g Group) Grow(v ledger.Volume, p v1alpha1.Pool, want placement.Demand) (le
 	if l := shape(*p.Spec.LVM); l.Thin != v.LVM.Thin || l.Stripes != v.LVM.Stripes || l.Span != v.LVM.Span {
 		return v, fmt.Errorf("pool %q has another layout than when the volume was made", p.Name)
 	}
-	room := g.Room(p)
+	room := g.RoomBeside(v, p)
 	more := placement.Demand{Name: v.Name, ClaimName: "growing it", Pool: p.Name, Bytes: want.Size() - v.SizeBytes, On: g.Beside(v)}
 	if want.LimitBytes > 0 {
 		more.LimitBytes = want.LimitBytes - v.SizeBytes

@@ -114,14 +114,20 @@ func (g Group) roundUp(bytes int64) int64 {
 	return (bytes + g.ExtentBytes - 1) / g.ExtentBytes * g.ExtentBytes
 }
 
-// poolIn returns the thin pool that takes a bin's new volumes, which is zero if there is none yet.
-func (g Group) poolIn(bin string) lvm2.Volume {
+// poolIn returns the thin pool that takes a bin's next volume, which is zero if
+// there is none yet. A drain can leave several on one disk.
+func (g Group) poolIn(bin string) (best lvm2.Volume) {
+	slack := func(pool lvm2.Volume) int64 { return pool.SizeBytes - g.virtual(pool.Name) }
 	for _, pool := range g.thinPools() {
-		if g.binOf(pool) == bin {
+		switch {
+		case g.binOf(pool) != bin:
+		case pool.Name == g.focus:
 			return pool
+		case best.Name == "" || slack(pool) > slack(best):
+			best = pool
 		}
 	}
-	return lvm2.Volume{}
+	return best
 }
 
 func (g Group) thinRoom(room *placement.Pool, l ledger.Logical, spec v1alpha1.ThinProvisioning, free []placement.Disk) {
@@ -135,16 +141,8 @@ func (g Group) thinRoom(room *placement.Pool, l ledger.Logical, spec v1alpha1.Th
 	}
 	var warnings []string
 	for _, bin := range bins {
-		capacity := sum(slices.Concat(g.back(bin.ID, l, g.poolIn(bin.ID), free, placement.MaxBytes).data...))
-		var promised int64
-		var risk error
-		for _, pool := range g.thinPools() {
-			if g.binOf(pool) == bin.ID {
-				capacity, promised, risk = capacity+pool.SizeBytes, promised+g.virtual(pool.Name), cmp.Or(risk, g.risk(pool, spec.FillLimit), g.unsettled(pool))
-			}
-		}
-		limit := capacity / g.ExtentBytes * spec.Overcommit.MilliValue() / 1000 * g.ExtentBytes
-		if bin.Bytes = max(0, limit-promised); risk != nil {
+		limit, risk := g.measureBin(&bin, l, spec, free)
+		if risk != nil {
 			bin.Bytes, warnings = 0, append(warnings, risk.Error())
 		}
 		room.Disks, room.CapacityBytes = append(room.Disks, bin), room.CapacityBytes+limit
@@ -155,6 +153,27 @@ func (g Group) thinRoom(room *placement.Pool, l ledger.Logical, spec v1alpha1.Th
 		}
 	}
 	room.Warning = strings.Join(warnings, "; ")
+}
+
+// measureBin sets a bin's room, and returns what it may promise in all. One thin
+// pool cannot use another's spare blocks, but must leave it the extents that it is owed.
+func (g Group) measureBin(bin *placement.Disk, l ledger.Logical, spec v1alpha1.ThinProvisioning, free []placement.Disk) (limit int64, risk error) {
+	allowed := func(bytes int64) int64 {
+		return bytes / g.ExtentBytes * spec.Overcommit.MilliValue() / 1000 * g.ExtentBytes
+	}
+	next := g.poolIn(bin.ID)
+	limit = allowed(next.SizeBytes + sum(slices.Concat(g.back(bin.ID, l, next, free, placement.MaxBytes).data...)))
+	bytes := limit - g.virtual(next.Name)
+	for _, pool := range g.thinPools() {
+		if g.binOf(pool) != bin.ID {
+			continue
+		}
+		if risk = cmp.Or(risk, g.risk(pool, spec.FillLimit), g.unsettled(pool)); pool.Name != next.Name {
+			limit, bytes = limit+allowed(pool.SizeBytes), bytes-max(0, g.virtual(pool.Name)-allowed(pool.SizeBytes))
+		}
+	}
+	bin.Bytes = max(0, bytes)
+	return limit, risk
 }
 
 // unsettled keeps new volumes out of a shared thin pool that lies on a disk which takes none.
