@@ -160,6 +160,8 @@ type VolumeStatus struct {
 	Phase VolumePhase `json:"phase,omitempty"`
 	// Size is the size that the volume has.
 	Size *resource.Quantity `json:"size,omitempty"`
+	// UnitBytes is what an lvm pool rounded that up to a multiple of.
+	UnitBytes int64 `json:"unitBytes,omitempty"`
 	// UsedBytes is how much of a filesystem is used. It is brought up to date rarely.
 	UsedBytes int64 `json:"usedBytes,omitempty"`
 	// Disk is the identity of its disk, if it lies on just one.

@@ -46,6 +46,7 @@ func (s Sources) find(source placement.DataSource) (placement.Origin, error) {
 func Origin(v *v1alpha1.Volume) placement.Origin {
 	return placement.Origin{
 		Name: v.Name, Node: v.Spec.Node, Pool: v.Spec.Pool, SizeBytes: v.Status.Size.Value(), FSType: v.Spec.FSType, Encrypted: v.Spec.Encrypted,
+		UnitBytes: v.Status.UnitBytes,
 	}
 }
 

@@ -319,6 +319,11 @@ spec:
                 description: SnapshotTime is when a snapshot was taken.
                 format: date-time
                 type: string
+              unitBytes:
+                description: UnitBytes is what an lvm pool rounded that up to a multiple
+                  of.
+                format: int64
+                type: integer
               usedBytes:
                 description: UsedBytes is how much of a filesystem is used. It is
                   brought up to date rarely.
