@@ -88,8 +88,11 @@ func (c *controller) standBy(ctx context.Context, request any, _ *grpc.UnaryServ
 	if c.leading.Load() {
 		return handle(ctx, request)
 	}
-	if _, probe := request.(*spec.ProbeRequest); probe {
+	switch request.(type) {
+	case *spec.ProbeRequest:
 		return &spec.ProbeResponse{Ready: wrapperspb.Bool(false)}, nil
+	case *spec.GetPluginInfoRequest: // The snapshotter asks before it probes, and exits on an error.
+		return handle(ctx, request)
 	}
 	return nil, status.Error(codes.Unavailable, "this controller is not the leader")
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/internal/testbed/stubkubelet"
@@ -60,28 +62,41 @@ func runsEachProgram(t *testing.T, node *berthnode.Berth) {
 	}
 }
 
-// runsTheDeployments runs them unprivileged, with their own arguments, probes and accounts.
+// runsTheDeployments runs them unprivileged, with their own arguments, probes and
+// accounts. As in an upgrade, the controller's pod first stands by for another.
 func runsTheDeployments(t *testing.T, node *berthnode.Berth) {
 	c := startCluster(t)
 	c.install(t, "snapshots: {install: true}\nscheduler: {extraArgs: [--emulated-version=1.34]}")
-	c.runDeployments(t, node)
-	for _, deployment := range c.deployments(t) {
+	awaitLease := func(name string) {
 		testbed.Eventually(t, func() error {
-			_, err := c.CoordinationV1().Leases(installation).Get(t.Context(), deployment.Name, metav1.GetOptions{})
+			_, err := c.CoordinationV1().Leases(installation).Get(t.Context(), name, metav1.GetOptions{})
 			return err
 		})
-		for _, container := range deployment.Spec.Template.Spec.Containers {
-			// A sidecar serves its metrics only once the controller has told it that it leads.
-			if strings.HasPrefix(container.Command[0], "csi-") {
-				awaitPage(t, fmt.Sprint("http://127.0.0.1:", container.Ports[0].ContainerPort, "/metrics"), "csi_sidecar_operations_seconds")
-			}
-			if log := node.Must("logs", deployment.Name, "--container", container.Name); strings.Contains(log, "forbidden") {
-				t.Errorf("%s lacks a right:\n%s", container.Name, log)
-			}
-		}
-		for _, status := range node.AwaitPod(deployment.Name, func(*corev1.Pod) bool { return true }).Status.ContainerStatuses {
-			if status.RestartCount != 0 || !status.Ready {
-				t.Errorf("%s did not keep running: %s", status.Name, asJSON(status))
+	}
+	former := controlplane.Run(t, exec.Command(berthnode.Binary(t), "controller", "--namespace="+installation,
+		"--kubeconfig="+c.kubeconfig, "--csi-address="+filepath.Join(t.TempDir(), "socket")))
+	awaitLease("berth-controller")
+	c.runDeployments(t, node)
+	awaitLease("berth-scheduler")
+	awaitLease("snapshot-controller-leader")
+
+	log := func(pod, container string) string { return node.Must("logs", pod, "--container", container) }
+	sidecars := slices.DeleteFunc(c.deployments(t)[0].Spec.Template.Spec.Containers, func(c corev1.Container) bool { return !strings.HasPrefix(c.Command[0], "csi-") })
+	if len(sidecars) != 3 {
+		t.Fatalf("the sidecars are %s", asJSON(sidecars))
+	}
+	for _, sidecar := range sidecars {
+		testbed.Eventually(t, func() error { return lacking(log("berth-controller", sidecar.Name), "CSI driver is not ready") })
+	}
+	former.Stop()
+	for _, sidecar := range sidecars {
+		awaitPage(t, fmt.Sprint("http://127.0.0.1:", sidecar.Ports[0].ContainerPort, "/metrics"), "ControllerGetCapabilities")
+	}
+
+	for _, deployment := range c.deployments(t) {
+		for _, status := range node.AwaitPod(deployment.Name, podspec.Ready).Status.ContainerStatuses {
+			if text := log(deployment.Name, status.Name); status.RestartCount != 0 || strings.Contains(text, "forbidden") {
+				t.Errorf("%s has restarted, or lacks a right: %s\n%s", status.Name, asJSON(status), text)
 			}
 		}
 	}
