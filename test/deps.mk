@@ -1,7 +1,8 @@
 # What the tests and benchmarks run, besides berth: built from pinned modules and
 # Debian's packages, and kept under bin/.
 
-TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler kubectl csi-provisioner csi-resizer csi-snapshotter snapshot-controller helm promtool
+TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler kubectl csi-provisioner csi-resizer csi-snapshotter snapshot-controller helm promtool \
+	generic-device-plugin spiffe-csi-driver csi-node-driver-registrar
 
 test-deps: test-packages build image bin/berth-scheduler bin/example.tar bin/postgres.tar $(addprefix bin/tools/,$(TOOLS))
 
@@ -31,6 +32,15 @@ bin/tools/csi-resizer: | test/tools/go.mod
 
 bin/tools/csi-snapshotter bin/tools/snapshot-controller: | test/tools/go.mod
 	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ github.com/kubernetes-csi/external-snapshotter/v8/cmd/$(@F)
+
+bin/tools/generic-device-plugin: | test/tools/go.mod
+	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ github.com/squat/generic-device-plugin
+
+bin/tools/spiffe-csi-driver: | test/tools/go.mod
+	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ github.com/spiffe/spiffe-csi/cmd/spiffe-csi-driver
+
+bin/tools/csi-node-driver-registrar: | test/tools/go.mod
+	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ github.com/kubernetes-csi/node-driver-registrar/cmd/csi-node-driver-registrar
 
 bin/tools/helm: | test/tools/go.mod
 	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ helm.sh/helm/v4/cmd/helm
