@@ -45,7 +45,6 @@ type Client struct {
 	Services          Resource[*corev1.Service]
 	CSIDrivers        Resource[*storagev1.CSIDriver]
 	CSINodes          Resource[*storagev1.CSINode]
-	Attachments       Resource[*storagev1.VolumeAttachment]
 	SigningRequests   Resource[*certificatesv1.CertificateSigningRequest]
 	TokenReviews      Resource[*authenticationv1.TokenReview]
 	AccessReviews     Resource[*authorizationv1.SubjectAccessReview]
@@ -120,7 +119,6 @@ func New(config *rest.Config) (*Client, error) {
 		Services:          resource[corev1.Service](core, "services"),
 		CSIDrivers:        resource[storagev1.CSIDriver](storage, "csidrivers"),
 		CSINodes:          resource[storagev1.CSINode](storage, "csinodes"),
-		Attachments:       resource[storagev1.VolumeAttachment](storage, "volumeattachments"),
 		SigningRequests:   resource[certificatesv1.CertificateSigningRequest](certificates, "certificatesigningrequests"),
 		TokenReviews:      resource[authenticationv1.TokenReview](authentication, "tokenreviews"),
 		AccessReviews:     resource[authorizationv1.SubjectAccessReview](authorization, "subjectaccessreviews"),

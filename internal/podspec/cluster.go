@@ -32,6 +32,10 @@ func classifyInCluster(t reflect.Type) classes {
 		return classify(reflect.TypeFor[corev1.Container]())
 	case "EphemeralVolumeSource":
 		class.ignored = "volumeClaimTemplate"
+	case "VolumeSource":
+		class.implemented += " csi"
+	case "CSIVolumeSource":
+		class.implemented = "driver readOnly fsType volumeAttributes nodePublishSecretRef"
 	case "VolumeProjection":
 		class.implemented += " serviceAccountToken"
 		class.refused["clusterTrustBundle"] = refusal{"", "trust bundles are not read; mount a ConfigMap"}

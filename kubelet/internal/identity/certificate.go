@@ -73,7 +73,7 @@ func (c *certificate) keep(ctx context.Context, credentials func() *rest.Config)
 		_ = kube.Persist(ctx, c.log, func() error { return c.renew(ctx, credentials()) }) // Only ctx makes it fail.
 		// A signer backdates, so a short certificate can be due as it arrives.
 		if current := c.load(); current != nil {
-			_ = kube.Sleep(ctx, min(max(time.Until(current.Leaf.NotAfter)/10, time.Second), clockCheck))
+			_ = kube.Sleep(ctx, min(max(time.Until(current.Leaf.NotAfter)/2, time.Second), clockCheck))
 		}
 	}
 }

@@ -35,7 +35,7 @@ func (m *Member) reportDrivers(ctx context.Context, node *corev1.Node) error {
 		}
 		drivers, m.drivers[info.Name] = append(drivers, driver), true
 	}
-	if _, err := m.mark(ctx, node, labels, nil); err != nil {
+	if _, err := m.mark(ctx, node, labels); err != nil {
 		return err
 	}
 	return errors.Join(failure, m.listDrivers(ctx, node, drivers))

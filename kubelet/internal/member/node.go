@@ -69,7 +69,7 @@ func conditionIndex(status corev1.NodeStatus, kind corev1.NodeConditionType) int
 	return slices.IndexFunc(status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind })
 }
 
-// merged keeps what others have written: their conditions, attached volumes and extended resources.
+// merged keeps what others have written: their conditions and extended resources.
 func merged(stored, fresh corev1.NodeStatus, now metav1.Time) corev1.NodeStatus {
 	for name, amount := range stored.Capacity {
 		if _, ours := fresh.Capacity[name]; !ours && strings.Contains(string(name), "/") {
@@ -77,7 +77,7 @@ func merged(stored, fresh corev1.NodeStatus, now metav1.Time) corev1.NodeStatus 
 		}
 	}
 	stored.Capacity, stored.Allocatable, stored.Addresses = fresh.Capacity, fresh.Allocatable, fresh.Addresses
-	stored.DaemonEndpoints, stored.NodeInfo, stored.VolumesInUse = fresh.DaemonEndpoints, fresh.NodeInfo, fresh.VolumesInUse
+	stored.DaemonEndpoints, stored.NodeInfo = fresh.DaemonEndpoints, fresh.NodeInfo
 	for _, c := range fresh.Conditions {
 		c.LastTransitionTime = now
 		i := conditionIndex(stored, c.Type)

@@ -67,6 +67,8 @@ func (r references) addVolume(pod *corev1.Pod, v *corev1.Volume) {
 		r[reference{configMapKind, pod.Namespace, v.ConfigMap.Name}] = true
 	} else if v.Secret != nil {
 		r[reference{secretKind, pod.Namespace, v.Secret.SecretName}] = true
+	} else if v.CSI != nil && v.CSI.NodePublishSecretRef != nil {
+		r[reference{secretKind, pod.Namespace, v.CSI.NodePublishSecretRef.Name}] = true
 	}
 	for _, source := range ptr.Deref(v.Projected, corev1.ProjectedVolumeSource{}).Sources {
 		switch {

@@ -63,19 +63,16 @@ func (c Config) register(ctx context.Context) (*corev1.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.mark(ctx, node, labels, nil)
+	return c.mark(ctx, node, labels)
 }
 
-// mark gives the Node these labels and annotations, besides those that it has.
-func (c Config) mark(ctx context.Context, node *corev1.Node, labels, annotations map[string]string) (*corev1.Node, error) {
+// mark gives the Node these labels, besides those that it has.
+func (c Config) mark(ctx context.Context, node *corev1.Node, labels map[string]string) (*corev1.Node, error) {
 	next := node.DeepCopy()
 	for key, value := range labels {
 		metav1.SetMetaDataLabel(&next.ObjectMeta, key, value)
 	}
-	for key, value := range annotations {
-		metav1.SetMetaDataAnnotation(&next.ObjectMeta, key, value)
-	}
-	if maps.Equal(next.Labels, node.Labels) && maps.Equal(next.Annotations, node.Annotations) {
+	if maps.Equal(next.Labels, node.Labels) {
 		return node, nil
 	}
 	return c.Client.Nodes.Update(ctx, next)

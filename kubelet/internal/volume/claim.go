@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -15,19 +16,21 @@ import (
 	"berth.io/berth/kubelet/internal/csiclient"
 )
 
-// claimName is empty for a volume that is not a claim.
+// claimName is empty for a volume that no CSI driver serves.
 func claimName(pod *corev1.Pod, v *corev1.Volume) string {
 	switch {
 	case v.PersistentVolumeClaim != nil:
 		return v.PersistentVolumeClaim.ClaimName
 	case v.Ephemeral != nil:
 		return pod.Name + "-" + v.Name
+	case v.CSI != nil:
+		return inlineName(v)
 	}
 	return ""
 }
 
 func asksReadOnly(v *corev1.Volume) bool {
-	return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ReadOnly
+	return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ReadOnly || v.CSI != nil && ptr.Deref(v.CSI.ReadOnly, false)
 }
 
 // onlyReads reports whether each of the pod's volumes that names claim is read-only.
@@ -61,6 +64,9 @@ func (m *Manager) plan(ctx context.Context, pod *corev1.Pod, v *corev1.Volume, c
 	} else if !apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("read CSIDriver %s: %w", source.Driver, err)
 	}
+	if err := checkDriver(source.Driver, spec, v); err != nil {
+		return nil, err
+	}
 
 	p := &plan{driver: driver, exclusive: slices.Contains(pv.Spec.AccessModes, corev1.ReadWriteOncePod)}
 	p.publication = publication{kubeletDir: m.config.KubeletDir, pod: pod.UID, name: pv.Name, record: record{
@@ -68,7 +74,7 @@ func (m *Manager) plan(ctx context.Context, pod *corev1.Pod, v *corev1.Volume, c
 		volumeID: volumeID{Driver: source.Driver, Handle: source.VolumeHandle},
 		Claim:    claim,
 		Block:    ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock,
-		Staged:   driver.Stages(),
+		Staged:   driver.Stages() && v.CSI == nil,
 		ReadOnly: source.ReadOnly || onlyReads(pod, claim),
 	}}
 	p.SetGroup = fsGroup(pod) != nil && !p.Block && !p.ReadOnly && !driver.SetsGroup() && allowsGroup(spec, pv)
@@ -82,7 +88,7 @@ func (m *Manager) plan(ctx context.Context, pod *corev1.Pod, v *corev1.Volume, c
 	}
 	p.publish = p.stage
 	if ptr.Deref(spec.PodInfoOnMount, false) {
-		p.publish.Context = withPodInfo(source.VolumeAttributes, pod)
+		p.publish.Context = withPodInfo(source.VolumeAttributes, pod, v.CSI != nil)
 	}
 	if p.Staged {
 		if p.stage.Secrets, err = m.secrets(ctx, source.NodeStageSecretRef); err != nil {
@@ -95,6 +101,9 @@ func (m *Manager) plan(ctx context.Context, pod *corev1.Pod, v *corev1.Volume, c
 
 // boundVolume returns the CSI volume that is bound to the claim, both ways.
 func (m *Manager) boundVolume(ctx context.Context, pod *corev1.Pod, v *corev1.Volume, name string) (*corev1.PersistentVolume, error) {
+	if v.CSI != nil {
+		return inlineVolume(pod, v), checkName("volume", v.Name)
+	}
 	id := pod.Namespace + "/" + name
 	claim, err := m.config.Objects.PersistentVolumeClaim(ctx, pod.Namespace, name)
 	switch {
@@ -133,7 +142,7 @@ func allowsGroup(driver storagev1.CSIDriverSpec, pv *corev1.PersistentVolume) bo
 	}
 }
 
-func withPodInfo(attributes map[string]string, pod *corev1.Pod) map[string]string {
+func withPodInfo(attributes map[string]string, pod *corev1.Pod, inline bool) map[string]string {
 	const prefix = "csi.storage.k8s.io/"
 	all := map[string]string{}
 	maps.Copy(all, attributes)
@@ -141,7 +150,7 @@ func withPodInfo(attributes map[string]string, pod *corev1.Pod) map[string]strin
 	all[prefix+"pod.namespace"] = pod.Namespace
 	all[prefix+"pod.uid"] = string(pod.UID)
 	all[prefix+"serviceAccount.name"] = pod.Spec.ServiceAccountName
-	all[prefix+"ephemeral"] = "false" // True is for inline CSI volumes only.
+	all[prefix+"ephemeral"] = strconv.FormatBool(inline)
 	return all
 }
 

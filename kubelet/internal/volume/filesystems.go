@@ -13,7 +13,7 @@ func (m *Manager) Filesystems(pod *corev1.Pod) (mounted []Filesystem) {
 			continue
 		}
 		for i := range pod.Spec.Volumes {
-			if v := &pod.Spec.Volumes[i]; claimName(pod, v) == p.Claim {
+			if v := &pod.Spec.Volumes[i]; claimName(pod, v) == p.Claim && v.CSI == nil {
 				mounted = append(mounted, Filesystem{v.Name, p.Claim, p.target()})
 			}
 		}

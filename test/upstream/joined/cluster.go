@@ -36,7 +36,7 @@ const (
 var controllers = []string{
 	"certificatesigningrequest-approving", "certificatesigningrequest-signing", "root-ca-certificate-publisher", "serviceaccount", "namespace",
 	"node-ipam", "node-lifecycle", "taint-eviction", "garbage-collector", "pod-garbage-collector", "job", "statefulset", "resourceclaim",
-	"persistentvolume-binder", "persistentvolumeclaim-protection", "persistentvolume-protection", "ephemeral-volume", "persistentvolume-attach-detach",
+	"persistentvolume-binder", "persistentvolumeclaim-protection", "persistentvolume-protection", "ephemeral-volume",
 }
 
 // Cluster is a control plane with the Node authorizer, NodeRestriction, the stock

@@ -26,7 +26,18 @@ func TestMain(m *testing.M) { testbed.Main(m) }
 func TestJoined(t *testing.T) {
 	s := newStage(t)
 	for _, play := range []func(*scene){
+		aNodeRegistersAndMayWriteOnlyItsOwn,
 		kubectlReachesAPod,
+		aPodGetsWhatAClusterGives,
+		aPullUsesThePodsSecret,
+		whatBerthLacksIsRejectedByName,
+		aDeletedPodStopsGracefullyAndEnds,
+		aStaticPodHasAMirror,
+		onlyThoseAllowedReachTheKubeletsAPI,
+		othersPluginsWorkUnchanged,
+		podsRunOnWithoutTheAPIServer,
+		aStatefulSetHasVolumesFuseAndADiskAndIsDrained,
+		jobsRaceForDisks,
 	} {
 		name := strings.TrimPrefix(filepath.Ext(runtime.FuncForPC(reflect.ValueOf(play).Pointer()).Name()), ".")
 		t.Run(name, func(t *testing.T) { play(s.newScene(t)) })

@@ -1,0 +1,160 @@
+package joined_test
+
+import (
+	"crypto/tls"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/podspec"
+	"berth.io/berth/test/upstream/joined"
+)
+
+func aNodeRegistersAndMayWriteOnlyItsOwn(s *scene) {
+	s.awaitOutput([]string{"describe", "node", s.a.Name}, "rack=one", v1alpha1.TopologyKey+"=node-a", "berth.io/fuse", "containerd://", s.a.IP, "HolderIdentity:  node-a")
+	s.awaitOutput([]string{"get", "csinode", s.a.Name, "--output=jsonpath={.spec.drivers}"}, v1alpha1.CSIDriverName, v1alpha1.TopologyKey)
+
+	own := must(kube.New(s.Plane.User(s, "system:node:node-a", "system:nodes")))
+	s.eventually(func() error {
+		other, err := s.API.NodeStorages.Get(s.Context(), s.b.Name)
+		if err == nil {
+			_, err = own.NodeStorages.UpdateStatus(s.Context(), other)
+		}
+		if !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "only the objects of that node") {
+			return fmt.Errorf("node-a's write of node-b's storage gave: %w", err)
+		}
+		return nil
+	})
+}
+
+func aStaticPodHasAMirror(s *scene) {
+	const name = "static-node-a"
+	file := filepath.Join(s.manifests, "static.yaml")
+	say := func(word string) *corev1.Pod {
+		s.write(file, s.expand(`{apiVersion: v1, kind: Pod, metadata: {name: static, namespace: SCENE},
+  spec: {containers: [{name: c, IMAGE, command: [sh, -c, 'echo `+word+`; IDLE']}]}}`))
+		s.awaitOutput([]string{"logs", name}, word)
+		return s.awaitReady(name)
+	}
+	first := say("one")
+	s.check(s.API.Pods.Delete(s.Context(), first))
+	again := s.await(name, func(pod *corev1.Pod) bool { return pod.UID != first.UID && podspec.Ready(pod) })
+	if containerOf(again) != containerOf(first) {
+		s.Error("deleting the mirror pod restarted the static pod")
+	}
+	say("two")
+	s.check(os.Remove(file))
+	s.awaitGone(name)
+}
+
+func containerOf(pod *corev1.Pod) string { return pod.Status.ContainerStatuses[0].ContainerID }
+
+func (s *scene) awaitGone(name string) {
+	s.Helper()
+	s.eventually(func() error {
+		if pod := must(s.API.Pods.In(s.name).Find(s.Context(), name)); pod != nil {
+			return fmt.Errorf("pod %s is still there: %+v", name, pod.Status)
+		}
+		return nil
+	})
+}
+
+func podsRunOnWithoutTheAPIServer(s *scene) {
+	s.filePool()
+	s.apply(`{apiVersion: v1, kind: Secret, metadata: {name: key}, stringData: {word: sesame}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: SCENE, accessModes: [ReadWriteOnce], resources: {requests: {storage: 32Mi}}}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: db}, spec: {nodeSelector: {kubernetes.io/hostname: node-a},
+  containers: [{name: c, IMAGE, envFrom: [{secretRef: {name: key}}, {configMapRef: {name: absent, optional: true}}], resources: {limits: {berth.io/fuse: 1}},
+    volumeMounts: [{name: data, mountPath: /data}, {name: host, mountPath: /host}],
+    command: [sh, -c, 'echo $word >> /data/runs; cp /data/runs /host/db; IDLE']}],
+  volumes: [{name: data, persistentVolumeClaim: {claimName: data}}, {name: host, hostPath: {path: ` + s.a.Dir + `}}]}}`)
+	s.pod("once", s.a, `restartPolicy: Never, volumes: [{name: host, hostPath: {path: `+s.a.Dir+`}}], containers: [{name: c, IMAGE,
+  volumeMounts: [{name: host, mountPath: /host}], command: [sh, -c, 'echo ran >> /host/once; IDLE']}]`)
+	s.pod("doomed", s.a, `containers: [{name: c, IMAGE, command: [sh, -c, 'IDLE']}]`)
+	awaitFile := func(name, want string) {
+		s.Helper()
+		s.eventually(func() error {
+			if got, _ := os.ReadFile(filepath.Join(s.a.Dir, name)); string(got) != want {
+				return fmt.Errorf("%s holds %q, want %q", name, got, want)
+			}
+			return nil
+		})
+	}
+	s.awaitReady("db")
+	s.awaitReady("once")
+	doomed := s.awaitReady("doomed")
+	awaitFile("db", "sesame\n")
+
+	mend := s.a.Cut(s)
+	s.check(s.API.Pods.ForceDelete(s.Context(), doomed))
+	s.a.Kill()
+	s.a.Start()
+	s.eventually(func() error {
+		if !strings.Contains(s.a.Log(), "running the pods that this node had") {
+			return fmt.Errorf("berth logs:\n%s", s.a.Log())
+		}
+		return nil
+	})
+	if status := s.a.Stop(); status != 0 {
+		s.Errorf("berth ended with %d:\n%s", status, s.a.Log())
+	}
+	awaitFile("db", "sesame\n")
+	s.a.Start()
+	awaitFile("db", "sesame\nsesame\n")
+
+	mend()
+	s.await("db", func(pod *corev1.Pod) bool {
+		return podspec.Ready(pod) && pod.Status.ContainerStatuses[0].RestartCount == 1
+	})
+	s.await("once", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodFailed })
+	awaitFile("once", "ran\n")
+	s.a.AwaitReady(s)
+	s.kubectl("delete", "pods", "--all")
+	s.eventually(func() error {
+		if kept := must(filepath.Glob(filepath.Join(s.a.KubeletDir(), "cluster", "[pst]*", "*", "*"))); len(kept) > 0 {
+			return fmt.Errorf("the node keeps %q", kept)
+		}
+		return nil
+	})
+}
+
+// filePool makes a Pool on both nodes, and a class of the scene's name.
+func (s *scene) filePool() {
+	s.Helper()
+	s.pool(`file: {directory: HERE/SCENE, size: 256Mi}`)
+}
+
+func (s *scene) pool(spec string) {
+	s.Helper()
+	s.apply(`{apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: SCENE}, spec: {` + spec + `}}
+---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: SCENE}, provisioner: csi.berth.io, volumeBindingMode: WaitForFirstConsumer, parameters: {pool: SCENE}}`)
+}
+
+func TestANodeOutlivesItsFirstCertificate(t *testing.T) {
+	c := joined.Start(t, "--cluster-signing-duration=20s")
+	node := c.Join("node-a")
+	node.AwaitReady(t)
+	file := filepath.Join(node.KubeletDir(), "pki", "kubelet-client-current.pem")
+	time.Sleep(time.Until(must(tls.LoadX509KeyPair(file, file)).Leaf.NotAfter))
+
+	s := (&stage{Cluster: c, root: t, a: node, b: node}).newScene(t)
+	s.pod("late", node, `containers: [{name: c, IMAGE, command: [sh, -c, 'IDLE']}]`)
+	s.awaitReady("late")
+	s.filePool()
+	s.awaitOutput([]string{"get", "nodestorage", node.Name, "--output=jsonpath={.status.pools[*].name}"}, s.name)
+	if askers := strings.Fields(s.kubectl("get", "csr", "--output=jsonpath={.items[*].spec.username}")); !slices.Contains(askers, "system:node:node-a") {
+		t.Errorf("certificates were requested by %q, and never by the node itself", askers)
+	}
+}
