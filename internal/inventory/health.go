@@ -52,7 +52,7 @@ func (inv *Inventory) SMART(ctx context.Context, d Disk) (smart.Report, error) {
 	if d.Multipath && len(d.OtherPaths) > 0 {
 		node = d.OtherPaths[0]
 	}
-	hardware := follow(filepath.Join(inv.host.Sys, "class/block", node.Name), "device")
+	hardware, _ := filepath.EvalSymlinks(filepath.Join(inv.host.Sys, "class/block", node.Name, "device")) // A loop device has none.
 	text := func(name string) string {
 		content, _ := os.ReadFile(filepath.Join(hardware, name)) // Not every bus has each.
 		return strings.TrimSpace(string(content))

@@ -68,17 +68,13 @@ func TestADiskWithIOErrorsTakesNothingNewAndKeepsItsHolder(t *testing.T) {
 func TestAFilePoolOnAFailingDiskTakesNoVolumeAndNamesThoseItHas(t *testing.T) {
 	disk, dir := testbed.NewDisk(t, 256*units.Mi), t.TempDir()
 	testbed.Command(t, "mkfs.ext4", "-q", "-E", "lazy_itable_init=0,lazy_journal_init=0", disk.Path)
-	testbed.Command(t, "mount", disk.Path, dir)
+	testbed.Command(t, "mount", "-o", "noatime", disk.Path, dir)
 	t.Cleanup(func() { testbed.Command(t, "umount", dir) })
 	n := newNode(t, filePool("p", filepath.Join(dir, "pool"), ""))
 	must(n.Create(t.Context(), demand("old")))
-	// The filesystem must not be the one whose write fails.
-	testbed.Command(t, "fsfreeze", "-f", dir)
-	thaw := sync.OnceFunc(func() { testbed.Command(t, "fsfreeze", "-u", dir) })
-	defer thaw()
+	testbed.Command(t, "sync", "-f", dir) // So that no write of the filesystem's own fails.
 	n.run()
 	n.fail(disk)
-	thaw()
 
 	_, err := n.Create(t.Context(), demand("new"))
 	wantMisfit(t, err)
