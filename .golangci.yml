@@ -74,11 +74,17 @@ linters:
           files: ["**/deviceplugin/**", "!$test"]
           deny:
             - {pkg: berth.io/berth/internal/csi, desc: doors never import each other}
+        the-dra-door-stands-alone:
+          files: ["**/dra/**", "!**/kubelet/**", "!**/test/**", "!$test"]
+          deny:
+            - {pkg: berth.io/berth/deviceplugin, desc: doors never import each other}
+            - {pkg: berth.io/berth/internal/csi, desc: doors never import each other}
         the-kubelet-imports-no-door:
           files: ["**/kubelet/**", "!$test"]
           deny:
             - {pkg: berth.io/berth/deviceplugin, desc: the kubelet meets doors over their sockets}
             - {pkg: berth.io/berth/internal/csi, desc: the kubelet meets doors over their sockets}
+            - {pkg: berth.io/berth/internal/dra, desc: the kubelet meets doors over their sockets}
             - {pkg: berth.io/berth/internal/agent, desc: the kubelet meets doors over their sockets}
             - {pkg: berth.io/berth/internal/ledger, desc: only the agent opens the ledger}
         the-agent-core-knows-no-api-server:

@@ -20,6 +20,7 @@ import (
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/dra/driver"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/stubkubelet"
 )
@@ -47,7 +48,7 @@ type machine struct {
 func agentConfig(dir string) agent.Config {
 	return agent.Config{
 		Root: dir + "/a root", KubeletDir: dir + "/kubelet", PluginDir: dir + "/kubelet/device-plugins",
-		NodeID: "node-a", Log: slog.New(slog.DiscardHandler),
+		DRA: driver.Options{Objects: claimFiles(dir)}, NodeID: "node-a", Log: slog.New(slog.DiscardHandler),
 	}
 }
 
@@ -66,7 +67,7 @@ func newMachine(t *testing.T, disks int) *machine {
 	return m
 }
 
-// newAgent is a machine whose agent offers all its disks through both doors.
+// newAgent is a machine whose agent offers all its disks through every door.
 func newAgent(t *testing.T, disks int, afterUse v1alpha1.AfterUse) *machine {
 	m := newMachine(t, disks)
 	m.startAgent()
@@ -82,7 +83,7 @@ func (m *machine) pool(name string, afterUse v1alpha1.AfterUse, disks ...*testbe
 	}
 	return v1alpha1.Pool{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.PoolSpec{
 		Disks: selector,
-		Whole: &v1alpha1.WholePool{Via: []v1alpha1.Door{v1alpha1.DoorCSI, v1alpha1.DoorDevicePlugin}, AfterUse: afterUse},
+		Whole: &v1alpha1.WholePool{Via: []v1alpha1.Door{v1alpha1.DoorCSI, v1alpha1.DoorDevicePlugin, v1alpha1.DoorDRA}, AfterUse: afterUse},
 	}}
 }
 

@@ -12,10 +12,12 @@ import (
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"k8s.io/apimachinery/pkg/types"
+	draapi "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/csi"
 	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/dra/driver"
 	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/testbed"
 )
@@ -25,6 +27,7 @@ type model struct {
 	*machine
 	controller spec.ControllerClient
 	node       spec.NodeClient
+	dra        draapi.DRAPluginClient
 	holders    sync.Map
 	progress   chan struct{}
 }
@@ -51,12 +54,16 @@ func runModel(t *testing.T, seed uint64) {
 	check(t, err)
 	defer conn.Close()
 	m.controller, m.node = spec.NewControllerClient(conn), spec.NewNodeClient(conn)
+	claims, err := socket.GRPC(driver.Socket(m.config.KubeletDir))
+	check(t, err)
+	defer claims.Close()
+	m.dra = draapi.NewDRAPluginClient(claims)
 
 	ctx, calm := context.WithCancel(t.Context())
 	crashes := make(chan int)
 	go func() { crashes <- m.keepCrashing(ctx, rand.New(rand.NewPCG(seed, 0)), m.progress) }()
 	var workers sync.WaitGroup
-	for i, live := range []func(tenant){tenant.pod, tenant.claim, tenant.pod, tenant.claim, tenant.pod} {
+	for i, live := range []func(tenant){tenant.pod, tenant.claim, tenant.resourceClaim, tenant.pod, tenant.claim, tenant.resourceClaim} {
 		workers.Go(func() {
 			t.Run(fmt.Sprint("worker", i), func(t *testing.T) {
 				random := rand.New(rand.NewPCG(seed, uint64(i+1)))

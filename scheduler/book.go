@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -46,6 +47,7 @@ type Book struct {
 	// whole says of each pool that some node has reported whether it gives whole disks.
 	whole   map[string]bool
 	waiting waitingRoom
+	devices deviceBook
 }
 
 // node is what is promised on the node of one name.
@@ -71,13 +73,13 @@ func NewBook() *Book {
 		sites: map[string]*site{}, copies: sets.New[*claim](), volumes: map[string]*v1alpha1.Volume{},
 		claims: map[types.NamespacedName]*claim{}, classes: map[string]*storagev1.StorageClass{},
 		persisted: map[string]*corev1.PersistentVolume{}, tenants: map[types.UID]*tenant{},
-		whole: map[string]bool{}, waiting: newWaitingRoom(),
+		whole: map[string]bool{}, waiting: newWaitingRoom(), devices: newDeviceBook(),
 	}
 	b.nodes.Store(&map[string]*node{})
 	return b
 }
 
-// Observe takes note of a new or changed Node, NodeStorage, Volume, Pod,
+// Observe takes note of a new or changed Node, NodeStorage, Volume, Pod, ResourceClaim,
 // StorageClass, PersistentVolume or PersistentVolumeClaim. It ignores other kinds.
 func (b *Book) Observe(object runtime.Object) { b.record(object, true) }
 
@@ -98,6 +100,8 @@ func (b *Book) record(object runtime.Object, exists bool) {
 		b.recordPod(o, exists)
 	case *corev1.PersistentVolumeClaim:
 		b.recordClaim(o, exists)
+	case *resourceapi.ResourceClaim:
+		b.recordResourceClaim(o, exists)
 	case *storagev1.StorageClass:
 		b.recordClass(o, exists)
 	case *corev1.PersistentVolume:
@@ -203,6 +207,9 @@ func (b *Book) refreshSite(id string) {
 func (b *Book) refresh(name string) {
 	n := b.node(name)
 	now := survey(name, n, b.sites[n.id])
+	if now != unreported {
+		b.devices.mark(now, name, b.sites[n.id].storage)
+	}
 	b.waiting.roomChanged(name, n.view.Swap(now), now)
 	if n.id == "" && len(n.claims) == 0 && len(n.tenants) == 0 {
 		b.list(name, nil)

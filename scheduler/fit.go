@@ -29,8 +29,8 @@ func (p *part) fit(node string, v *view) (free int, err error) {
 			return 0, fmt.Errorf("claim %q is being provisioned on node %q", pin.claim, pin.node)
 		}
 	}
-	if !p.wantsRoom() {
-		return 100, nil
+	if err := p.awaitOtherDoors(v); err != nil || !p.wantsRoom() {
+		return 100, err
 	}
 	if v.silence != "" {
 		return 0, errors.New(v.silence)
@@ -67,11 +67,15 @@ func (p *part) awaitDoors(v *view) error {
 	if v.claimsUnsettled && len(p.request.Disks) > 0 {
 		return errClaimsUnsettled
 	}
-	if v.limitsUnsettled && slices.ContainsFunc(p.request.Claims, func(d placement.Demand) bool {
+	wantsWhole := func(d placement.Demand) bool {
 		pool, _ := v.room.Pool(d.Pool)
 		return pool.Kind == placement.Whole
-	}) {
+	}
+	if v.limitsUnsettled && slices.ContainsFunc(p.request.Claims, wantsWhole) {
 		return errLimitsUnsettled
+	}
+	if v.devicesUnsettled && (len(p.request.Disks) > 0 || slices.ContainsFunc(p.request.Claims, wantsWhole)) {
+		return errDevicesUnsettled
 	}
 	return nil
 }

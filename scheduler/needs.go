@@ -42,6 +42,8 @@ type part struct {
 	// request is the rest.
 	request placement.Request
 	query   placement.Query
+	// deviceClaims are its ResourceClaims that are not allocated yet.
+	deviceClaims []types.NamespacedName
 	// freed counts, by pool, the disks by limit that a preemption would give back.
 	freed map[string]int
 }
@@ -77,7 +79,7 @@ func (b *Book) needs(pod *corev1.Pod) (Needs, error) {
 		}
 		parts[carved].request.Apart = append(parts[carved].request.Apart, placement.ApartIn(pod, c.object, c.demand.Pool)...)
 	}
-	parts[whole].request.Disks = placement.DisksByLimit(pod)
+	parts[whole].request.Disks, parts[whole].deviceClaims = placement.DisksByLimit(pod), b.devices.unallocated(pod)
 	for i := range parts {
 		parts[i].pod = pod.UID
 		parts[i] = parts[i].current()
@@ -99,7 +101,7 @@ func (p part) current() part {
 	return p
 }
 
-func (p *part) empty() bool { return len(p.claims) == 0 && len(p.request.Disks) == 0 }
+func (p *part) empty() bool { return len(p.claims)+len(p.request.Disks)+len(p.deviceClaims) == 0 }
 
 func (p *part) wantsRoom() bool { return len(p.request.Claims) > 0 || len(p.request.Disks) > 0 }
 

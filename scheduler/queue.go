@@ -66,5 +66,5 @@ func (*Plugin) SignPod(_ context.Context, pod *corev1.Pod) ([]framework.SignFrag
 
 func usesStorage(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }) ||
-		len(placement.DisksByLimit(pod)) > 0
+		len(placement.DisksByLimit(pod)) > 0 || len(pod.Spec.ResourceClaims) > 0
 }

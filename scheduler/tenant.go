@@ -29,6 +29,7 @@ func (b *Book) recordPod(pod *corev1.Pod, exists bool) {
 	case !exists || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed:
 		b.waiting.leave(pod.UID)
 		b.evict(pod.UID)
+		b.dismiss(pod.UID)
 	case pod.Spec.NodeName != "":
 		b.waiting.leave(pod.UID)
 		if t := b.tenants[pod.UID]; t == nil || !t.assigned {

@@ -17,9 +17,11 @@ type view struct {
 	room placement.Node
 	// silence says why the node takes nothing new.
 	silence string
-	// claimsUnsettled and limitsUnsettled say which doors have been promised
-	// whole disks that the agent has not reported as taken.
-	claimsUnsettled, limitsUnsettled bool
+	// These say which doors have been promised whole disks that the agent has not
+	// reported as taken.
+	claimsUnsettled, limitsUnsettled, devicesUnsettled bool
+	// sharesDisks says that a pool has the DRA door and another.
+	sharesDisks bool
 	// firstPool backs room.Pools on a node with one pool. Filter's cost is its cache misses.
 	firstPool [1]placement.Pool
 	// returning counts, by pool, the disks that are not free but that the kubelet
@@ -94,6 +96,7 @@ func (v *view) promise(d placement.Demand) {
 func (v *view) within(old *view) bool {
 	return v.silence == old.silence && maps.Equal(v.returning, old.returning) &&
 		(v.claimsUnsettled || !old.claimsUnsettled) && (v.limitsUnsettled || !old.limitsUnsettled) &&
+		(v.devicesUnsettled || !old.devicesUnsettled) && v.sharesDisks == old.sharesDisks &&
 		slices.EqualFunc(v.room.Pools, old.room.Pools, poolWithin)
 }
 

@@ -81,6 +81,7 @@ func (s *bookView) Reserve(unboundPVCs *Claims, nodeName string) error {
 		}
 	}
 	b.lodge(p.pod, &tenant{node: nodeName, holder: p.pod, disks: p.request.Disks})
+	b.expect(p.pod, nodeName, p.deviceClaims)
 	return nil
 }
 
@@ -91,6 +92,9 @@ func (s *bookView) Unreserve(unboundPVCs *Claims, nodeName string) {
 	defer b.unlock()
 	for _, c := range p.claims {
 		b.release(c, p.pod, nodeName)
+	}
+	if len(p.deviceClaims) > 0 && b.devices.claimants[p.pod].node == nodeName {
+		b.dismiss(p.pod)
 	}
 	if t := b.tenants[p.pod]; len(p.request.Disks) > 0 && t != nil && !t.assigned && t.node == nodeName {
 		b.evict(p.pod)

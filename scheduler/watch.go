@@ -54,6 +54,7 @@ func follow(factory informers.SharedInformerFactory, config *rest.Config) (*feed
 	for _, informer := range []cache.SharedIndexInformer{
 		f, volumes, core.Nodes().Informer(), core.Pods().Informer(), core.PersistentVolumes().Informer(),
 		core.PersistentVolumeClaims().Informer(), factory.Storage().V1().StorageClasses().Informer(),
+		factory.Resource().V1().ResourceClaims().Informer(),
 	} {
 		handler, err := informer.AddEventHandler(f)
 		if err != nil {

@@ -12,6 +12,7 @@ import (
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/kubeletdir"
 	"berth.io/berth/internal/poolfile"
+	"berth.io/berth/internal/resident"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/storage"
 )
@@ -29,6 +30,7 @@ and reports its disks there.`,
 		Example: `  berth agent --device '{"name": "kvm", "groups": [{"count": 100, "paths": [{"path": "/dev/kvm"}]}]}'`,
 		Args:    cobra.NoArgs,
 	}
+	cmd.PreRun = func(*cobra.Command, []string) { resident.Shed() }
 	var config agent.Config
 	flags := cmd.Flags()
 	flags.StringVar(&config.KubeletDir, "kubelet-dir", string(kubeletdir.Stock), "the kubelet's `directory`")

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/resident"
 	"berth.io/berth/internal/standalone"
 )
 
@@ -29,6 +30,7 @@ again with the node. After SIGUSR2, or if the node is killed, they keep running,
 the next node adopts them.`,
 		Args: cobra.NoArgs,
 	}
+	cmd.PreRun = func(*cobra.Command, []string) { resident.Shed() }
 	config := nodeFlags(cmd)
 	listenFlag(cmd, &config.Agent)
 	sendPodFlags(cmd, &config.SendPod)

@@ -22,8 +22,7 @@ type Claimable struct {
 	// Owner and Tenancy are zero unless a claim holds it.
 	Owner   ledger.Owner
 	Tenancy ledger.Tenancy
-	// Kept says that it holds its last tenant's data, and Wiping that it soon will not.
-	Kept, Wiping bool
+	Wiping  bool
 }
 
 // Claimables lists, by ID, the disks that ResourceClaims hold, and those that they
@@ -33,8 +32,6 @@ func (v *View) Claimables() (all []Claimable) {
 		c := Claimable{Disk: d, Pool: record.Pool, Link: v.config.link(d.ID), Owner: record.Owner, Wiping: record.Content == ledger.Wiping}
 		if record.Owner.Named() {
 			c.Tenancy = record.Tenancy
-		} else {
-			c.Kept = record.Content == ledger.Used
 		}
 		all = append(all, c)
 	}

@@ -62,6 +62,17 @@ func (d *Driver) Devices() []Device {
 	return devices
 }
 
+// Published lists the Devices that belong in ResourceSlices. One that is Returning
+// is left out, so that no pod is sent to wait for a long wipe.
+func (d *Driver) Published() (devices []resourceapi.Device) {
+	for _, device := range d.Devices() {
+		if !device.Returning {
+			devices = append(devices, device.Device)
+		}
+	}
+	return devices
+}
+
 // Disks lists the disks among Devices.
 func Disks(view *storage.View) (devices []Device) {
 	for _, c := range view.Claimables() {

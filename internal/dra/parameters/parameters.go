@@ -80,7 +80,7 @@ func checkPath(field, text string) error {
 	case text == "":
 	case len(text) > maxPath:
 		return fmt.Errorf("%s: a path has at most %d bytes", field, maxPath)
-	case !path.IsAbs(text) || strings.TrimSuffix(text, "/") != clean || strings.ContainsAny(text, "\x00\n,"):
+	case !path.IsAbs(text) || clean == "/" || strings.TrimSuffix(text, "/") != clean || strings.ContainsAny(text, "\x00\n,"):
 		return fmt.Errorf("%s: %q must be an absolute path below /, with no '..', '.', '//', comma or line break", field, text)
 	case top == "proc" || top == "sys" || text == "/dev":
 		return fmt.Errorf("%s: %q belongs to the container's runtime", field, text)
