@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -69,9 +67,8 @@ func (r *Root) ioctl(op string, request uint) error {
 // postGuard starts a process that waits for a lock which this one holds, and
 // then thaws the filesystem. The kernel frees the lock however this one ends.
 func (r *Root) postGuard() (dismiss func(), err error) {
-	flock, noFlock := program.Find("flock")
-	fsfreeze, noFsfreeze := program.Find("fsfreeze")
-	if err := errors.Join(noFlock, noFsfreeze); err != nil {
+	fsfreeze, err := program.Find("fsfreeze")
+	if err != nil {
 		return nil, err
 	}
 	fd, err := unix.MemfdCreate("frozen", unix.MFD_CLOEXEC)
@@ -85,18 +82,15 @@ func (r *Root) postGuard() (dismiss func(), err error) {
 		return nil, errors.Join(err, lock.Close())
 	}
 	defer same.Close()
-	guard := &exec.Cmd{
-		Path: flock, Args: []string{flock, "/proc/self/fd/3", fsfreeze, "--unfreeze", "/proc/self/fd/4"},
-		ExtraFiles: []*os.File{same, r.directory}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}
+	var kill func()
 	if err = unix.Flock(fd, unix.LOCK_EX); err == nil {
-		err = guard.Start()
+		kill, err = program.Detach([]*os.File{same, r.directory}, "flock", "/proc/self/fd/3", fsfreeze, "--unfreeze", "/proc/self/fd/4")
 	}
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return func() {
-		_, _ = guard.Process.Kill(), guard.Wait() // It is meant to die.
-		_ = lock.Close()
+		kill()
+		_ = lock.Close() // It was never written.
 	}, nil
 }

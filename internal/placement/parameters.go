@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -83,11 +83,9 @@ const (
 	maxIOPS = 1_000_000_000
 )
 
-// plainRate keeps out exponents, which can take ParseQuantity for ever.
-var plainRate = regexp.MustCompile(`^[0-9]{1,16}(\.[0-9]{1,3})?(k|[MGT]|[KMGT]i)?$`)
-
 func parseRate(key, value string, most int64) (int64, error) {
-	if plainRate.MatchString(value) {
+	// An exponent can take ParseQuantity for ever.
+	if len(value) <= 20 && !strings.ContainsAny(value, "eE") {
 		if q, err := resource.ParseQuantity(value); err == nil && Quantity(q) >= minRate && Quantity(q) <= most {
 			return Quantity(q), nil
 		}

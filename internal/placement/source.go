@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"berth.io/berth/internal/units"
 )
@@ -53,12 +52,12 @@ func DataSourceOf(claim *corev1.PersistentVolumeClaim) (*DataSource, error) {
 	if ref == nil {
 		return nil, nil
 	}
-	group := ptr.Deref(ref.APIGroup, "")
+	group := *cmp.Or(ref.APIGroup, new(""))
 	source := &DataSource{Namespace: claim.Namespace, Name: ref.Name, Snapshot: group == SnapshotGroup && ref.Kind == "VolumeSnapshot"}
 	switch {
 	case !source.Snapshot && (group != "" || ref.Kind != "PersistentVolumeClaim"):
 		return nil, fmt.Errorf("a data source must be a PersistentVolumeClaim, or a VolumeSnapshot of the apiGroup %s", SnapshotGroup)
-	case cmp.Or(ptr.Deref(ref.Namespace, ""), claim.Namespace) != claim.Namespace:
+	case ref.Namespace != nil && *ref.Namespace != "" && *ref.Namespace != claim.Namespace:
 		return nil, errors.New("a data source in another namespace is not supported")
 	}
 	return source, nil

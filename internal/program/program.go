@@ -67,6 +67,20 @@ func (c Call) Run(ctx context.Context, name string, args ...string) ([]byte, err
 	return stdout.Bytes(), nil
 }
 
+// Detach starts a program that outlives this process, with files as its
+// descriptors from 3 on. kill ends it, and waits for that.
+func Detach(files []*os.File, name string, args ...string) (kill func(), err error) {
+	path, err := Find(name)
+	if err != nil {
+		return nil, err
+	}
+	cmd := &exec.Cmd{Path: path, Args: append([]string{path}, args...), ExtraFiles: files, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	return func() { _, _ = cmd.Process.Kill(), cmd.Wait() }, nil // It is meant to die.
+}
+
 // onOwnThread keeps the calling thread alive while run does, because the kernel
 // sends Pdeathsig when the parent thread ends.
 func onOwnThread(run func() error) error {

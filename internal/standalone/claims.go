@@ -89,15 +89,8 @@ func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim,
 			return err
 		}
 	}
-	if len(demands) > 1 {
-		for _, demand := range demands {
-			if last := n.failedCopies[demand.Name]; last.recent() {
-				return last.err
-			}
-		}
-		if _, err := n.agent.Reserve(ctx, demands); err != nil {
-			return err
-		}
+	if err := n.reserveTogether(ctx, demands); err != nil {
+		return err
 	}
 	var bound []manifest.Object
 	for i, demand := range demands {
@@ -114,6 +107,19 @@ func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim,
 		}
 		return nil
 	})
+}
+
+func (n *Node) reserveTogether(ctx context.Context, demands []placement.Demand) error {
+	if len(demands) == 1 {
+		return nil
+	}
+	for _, demand := range demands {
+		if last := n.failedCopies[demand.Name]; last.recent() {
+			return last.err
+		}
+	}
+	_, err := n.agent.Reserve(ctx, demands)
+	return err
 }
 
 // reclaim turns a demand into one for the volume that an earlier claim of its name left.
