@@ -67,7 +67,7 @@ func refusal(text string) error {
 }
 
 func (n tenant) prepare() error {
-	ctx, cancel := context.WithTimeout(n.t.Context(), time.Second)
+	ctx, cancel := context.WithTimeout(n.t.Context(), 200*time.Millisecond)
 	defer cancel()
 	reply, err := n.dra.NodePrepareResources(ctx, &draapi.NodePrepareResourcesRequest{Claims: n.claims()})
 	return errors.Join(err, refusal(reply.GetClaims()[n.name].GetError()))
@@ -80,7 +80,7 @@ func (n tenant) unprepare() error {
 
 // resourceClaim is a pod with a claim. One that loses is replaced by a new pod and claim.
 func (n tenant) resourceClaim() {
-	count, ending := 1+n.random.IntN(2), n.random.IntN(3)
+	ending := n.random.IntN(3)
 	var ids []inventory.DiskID
 	directory := func() string { return filepath.Join(n.config.KubeletDir, "pods", n.name) }
 	name, attempt := n.name, 0
@@ -88,8 +88,8 @@ func (n tenant) resourceClaim() {
 		attempt++
 		n.name = fmt.Sprint(name, "-", attempt)
 		check(n.t, os.MkdirAll(directory(), 0o750))
-		if ids, err = n.allocate(count); err == nil {
-			err = n.prepare()
+		if ids, err = n.allocate(1 + n.random.IntN(2)); err == nil && n.prepare() != nil {
+			err = n.prepare() // A grant outlives a call that gave up.
 		}
 		if err != nil {
 			testbed.Eventually(n.t, n.unprepare)

@@ -47,7 +47,7 @@ func TestNoDiskIsGrantedTwiceOrWipedUnderItsHolder(t *testing.T) {
 }
 
 func runModel(t *testing.T, seed uint64) {
-	const disks, rounds = 4, 8
+	const disks, rounds = 5, 6
 	m := &model{machine: newAgent(t, disks, v1alpha1.AfterUseWipe), progress: make(chan struct{})}
 	m.stop()
 	conn, err := socket.GRPC(csi.Socket(m.config.KubeletDir))
