@@ -21,14 +21,14 @@ import (
 	"berth.io/berth/internal/units"
 )
 
-// fail makes a disk fail writes until the running node has noticed.
-func (n *node) fail(d *testbed.Disk) {
+// fail makes a disk fail writes to path until the running node has noticed.
+func (n *node) fail(d *testbed.Disk, path string) {
 	n.t.Helper()
 	testbed.Eventually(n.t, func() error {
 		if n.disk(d).Failing != "" {
 			return nil
 		}
-		d.FailWrite(n.t)
+		d.FailWrite(n.t, path)
 		return errors.New("the disk is not failing")
 	})
 }
@@ -46,8 +46,8 @@ func TestADiskWithIOErrorsTakesNothingNewAndKeepsItsHolder(t *testing.T) {
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseKeep, held, spare))
 	n.start("pod", held)
 	n.run()
-	n.fail(held)
-	n.fail(spare)
+	n.fail(held, held.Path)
+	n.fail(spare, spare.Path)
 	n.close()
 	n.open()
 
@@ -67,14 +67,15 @@ func TestADiskWithIOErrorsTakesNothingNewAndKeepsItsHolder(t *testing.T) {
 
 func TestAFilePoolOnAFailingDiskTakesNoVolumeAndNamesThoseItHas(t *testing.T) {
 	disk, dir := testbed.NewDisk(t, 256*units.Mi), t.TempDir()
-	testbed.Command(t, "mkfs.ext4", "-q", "-E", "lazy_itable_init=0,lazy_journal_init=0", disk.Path)
+	testbed.Command(t, "mkfs.ext4", "-q", "-b4096", "-O", "^has_journal", "-e", "continue", disk.Path)
 	testbed.Command(t, "mount", "-o", "noatime", disk.Path, dir)
 	t.Cleanup(func() { testbed.Command(t, "umount", dir) })
 	n := newNode(t, filePool("p", filepath.Join(dir, "pool"), ""))
 	must(n.Create(t.Context(), demand("old")))
-	testbed.Command(t, "sync", "-f", dir) // So that no write of the filesystem's own fails.
+	check(t, os.WriteFile(filepath.Join(dir, "file"), make([]byte, 4096), 0o600))
+	testbed.Command(t, "sync", "-f", dir)
 	n.run()
-	n.fail(disk)
+	n.fail(disk, filepath.Join(dir, "file"))
 
 	_, err := n.Create(t.Context(), demand("new"))
 	wantMisfit(t, err)

@@ -55,6 +55,8 @@ func TestCluster(t *testing.T) {
 		aSilentNodeGetsNoVolumesUntilItIsHeardAgain,
 		aVolumeThatWasReadyIsNeverMadeAgainEmpty,
 		aReimagedNodeGetsEveryVolumeBack,
+		repairRebuildsACorruptLedgerAndLostObjects,
+		aFailingOrMissingDiskIsReportedToItsClaimAndPod,
 		aReplacementNodeInheritsAnID,
 		listingsSpanTheCluster,
 		aDiskIsWipedOnlyOnRequest,

@@ -166,7 +166,7 @@ func dataOutlivesTheChartTheCRDsAndTheNode(s *scene) {
 	s.claim("file", "16Mi", marked(s.a))
 	s.claim("disk", "16Mi", marked(s.a), ofClass("outlives"), raw)
 	file, whole := s.bound("file").write("in a file"), s.bound("disk").write("on a disk")
-	objects := []*v1alpha1.Volume{file.object(), whole.object()}
+	object := file.object()
 
 	const crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/"
 	// The agents are still at work when their objects go.
@@ -192,13 +192,12 @@ func dataOutlivesTheChartTheCRDsAndTheNode(s *scene) {
 	for _, n := range s.nodes {
 		n.stop(s.T)
 	}
-	for _, object := range objects {
-		s.eventually(func() error {
-			return second(s.api.Volumes.Create(s.ctx, &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: object.Name}, Spec: object.Spec}))
-		})
-	}
+	// A backup brings one Volume back, and a repair the other.
+	s.eventually(func() error {
+		return second(s.api.Volumes.Create(s.ctx, &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: object.Name}, Spec: object.Spec}))
+	})
 	s.helm(s.T, "uninstall", "berth")
-	s.check(s.hasVolumes(2))
+	s.check(s.hasVolumes(1))
 
 	s.install(s.T)
 	s.leader = s.startReplica()
@@ -210,6 +209,8 @@ func dataOutlivesTheChartTheCRDsAndTheNode(s *scene) {
 		n.start(s.T)
 	}
 	s.awaitDisk(s.a, disk, "Held")
+	s.wantOutput("check --repair", 0, whole.handle+": made its Volume again")
+	whole.awaitPhase(v1alpha1.VolumeReady)
 	file.awaitPhase(v1alpha1.VolumeReady)
 	file.wantData("in a file")
 	whole.wantData("on a disk")
