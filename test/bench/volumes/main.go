@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 
@@ -27,6 +28,8 @@ func main() {
 }
 
 func run(ctx context.Context) error {
+	lvm := flag.Bool("lvm", true, "also measure lvm pools, in the guest")
+	flag.Parse()
 	if wire.InGuest() {
 		results, err := measure(ctx, thick, thin)
 		return errors.Join(err, json.NewEncoder(os.Stdout).Encode(results))
@@ -35,7 +38,10 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	more, err := inGuest(ctx)
+	var more []bench.Result
+	if *lvm {
+		more, err = inGuest(ctx)
+	}
 	load, _ := os.ReadFile("/proc/loadavg") // It is only a remark.
 	fmt.Printf("load average: %s", load)
 	return errors.Join(err, bench.Report(append(results, more...)))
