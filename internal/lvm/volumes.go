@@ -25,7 +25,8 @@ func (c *command) space(s Space) *command {
 
 // Create makes and activates a thick volume. It writes nothing to its extents.
 func (t Tool) Create(ctx context.Context, group, name string, space Space, tags []string) error {
-	return t.change(ctx, newVolume(name, tags).with("--zero", "n", "--wipesignatures", "n").space(space).name(group).ranges(space.From))
+	return t.change(ctx, newVolume(name, tags).with("--zero", "n", "--wipesignatures", "n", "--setautoactivation", "n").
+		space(space).name(group).ranges(space.From))
 }
 
 // CreateThin makes and activates a volume in a thin pool.
@@ -41,12 +42,12 @@ func (t Tool) Snapshot(ctx context.Context, group, name, origin string, tags []s
 
 // CreateThinPool makes a thin pool that zeroes each block before its first use.
 func (t Tool) CreateThinPool(ctx context.Context, group, name string, space Space, metadataBytes, chunkBytes int64, tags []string) error {
-	return t.change(ctx, newCommand("lvcreate", "--name").name(name).tags("--addtag", tags).with("--type", "thin-pool", "--zero", "y", "--poolmetadataspare", "n", "--yes").
+	return t.change(ctx, newVolume(name, tags).with("--type", "thin-pool", "--zero", "y", "--poolmetadataspare", "n", "--yes").
 		bytes("--poolmetadatasize", metadataBytes).bytes("--chunksize", chunkBytes).space(space).name(group).ranges(space.From))
 }
 
 func newVolume(name string, tags []string) *command {
-	return newCommand("lvcreate", "--setautoactivation", "n", "--name").name(name).tags("--addtag", tags)
+	return newCommand("lvcreate", "--name").name(name).tags("--addtag", tags)
 }
 
 // Extend grows a volume or a thin pool to space.Bytes. A thin volume's space comes From nowhere.
