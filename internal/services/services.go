@@ -99,6 +99,8 @@ func (s *Services) hooks() []iptables.Rule {
 		{Table: "nat", Chain: "PREROUTING", Spec: []string{"-i", bridge, "-d", addresses, "-j", s.chain()}},
 		{Table: "nat", Chain: "POSTROUTING", Spec: []string{"-o", bridge, "-m", "conntrack", "--ctorigdst", addresses, "-j", "MASQUERADE"}},
 		{Table: "filter", Chain: "FORWARD", Spec: []string{"-i", bridge, "-d", addresses, "-j", "REJECT"}, First: true},
+		// The kernel limits how often it answers by ICMP, and not by reset.
+		{Table: "filter", Chain: "FORWARD", Spec: []string{"-i", bridge, "-d", addresses, "-p", "tcp", "-j", "REJECT", "--reject-with", "tcp-reset"}, First: true},
 	}
 }
 

@@ -52,7 +52,9 @@ func TestAnAppFindsItsDatabaseByName(t *testing.T) {
 	}
 	everyName()
 	reaches("db-0", "http://db", "served by db-0")
-	testbed.Command(t, "ip", "route", "add", "default", "via", "10.99.0.254")
+	testbed.Command(t, "ip", "link", "add", "uplink", "up", "type", "bridge")
+	defer testbed.Command(t, "ip", "link", "delete", "uplink")
+	testbed.Command(t, "ip", "route", "add", "default", "dev", "uplink")
 	reaches("app", "http://empty", "refused")
 	for _, name := range []string{"outside.test", "alias.default.svc.cluster.local"} {
 		eventuallyPrints(t, b, []string{"exec", "app", "--", "nslookup", "-type=a", name}, "192.0.2.9")
