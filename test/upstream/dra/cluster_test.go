@@ -53,7 +53,8 @@ func TestDRA(t *testing.T) {
 }
 
 // In 1.34 taints, health, binding conditions and consumable capacity are alpha, and off.
-func TestDRAWithTheGatesOfTheOldestVersion(t *testing.T) {
+// A longer name would make the kubelet's socket paths too long.
+func TestAlphaGatesOff(t *testing.T) {
 	c := startCluster(t, "--emulated-version=1.34")
 	c.taints = false
 	c.play(t, theSchedulerAllocatesAndUpstreamsKubeletPrepares, aDiskThatFailsIsUnhealthyAndTaintedOrWithdrawn, aPodWithANodeNameGetsItsClaimFromTheController)
