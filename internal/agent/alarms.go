@@ -95,7 +95,7 @@ func (a *Agent) raise(ctx context.Context, view *storage.View, risk storage.Risk
 	// The ledger alone, since measuring a volume would read the disk that is failing.
 	facts := holding.Facts{Disks: view.Known()}
 	for _, name := range risk.Volumes {
-		if v, err := a.Volume(name); err == nil && !v.IsSnapshot() {
+		if v, err := a.Volume(name); err == nil {
 			facts.Volumes = append(facts.Volumes, v)
 		}
 	}

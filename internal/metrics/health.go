@@ -4,10 +4,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"berth.io/berth/internal/holding"
+	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 )
 
-func (s sink) health(view *storage.View, holdings []holding.Holding) {
+func (s sink) health(view *storage.View, node placement.Node, holdings []holding.Holding) {
 	for _, d := range view.Watched() {
 		labels, vitals := prometheus.Labels{"disk": string(d.ID), "device": d.Path, "pool": d.Pool}, view.Vitals(d.ID)
 		s.gauge("disk_failing", "Whether SMART or an I/O error says that the disk is failing.", truth(d.Failing != ""), labels)
@@ -20,7 +21,7 @@ func (s sink) health(view *storage.View, holdings []holding.Holding) {
 			given(s, "disk_uncorrected_errors", "The errors that the drive could not correct, over its life.", r.Uncorrected, labels)
 		}
 	}
-	for _, room := range view.Room().Pools {
+	for _, room := range node.Pools {
 		if fill, measured := view.Fill(room); measured {
 			s.gauge("pool_filesystem_fill_ratio", "The part of a file pool's filesystem that is used or promised.", fill,
 				prometheus.Labels{"pool": room.Name, "kind": string(room.Kind)})

@@ -39,7 +39,7 @@ type Risk struct {
 	// Pool is empty for a disk that only lies beneath a pool.
 	Pool    string
 	Message string
-	// Volumes names those that it threatens.
+	// Volumes names those that it threatens, but for snapshots.
 	Volumes []string
 }
 
@@ -62,7 +62,11 @@ func (v *View) Risks() (risks []Risk) {
 			})
 		}
 	}
-	for _, room := range v.Room().Pools {
+	for _, p := range v.pools {
+		if p.Spec.File == nil {
+			continue
+		}
+		room := file.Room(p, v.state.Volumes)
 		if fill, measured := v.Fill(room); measured && fill >= filling {
 			risks = append(risks, Risk{
 				Cause: CauseFilesystemFilling, Pool: room.Name, Volumes: v.volumesWhere(func(record ledger.Volume) bool { return record.Pool == room.Name }),
@@ -84,7 +88,10 @@ func (v *View) thinRisks() (risks []Risk) {
 		if i < 0 {
 			i, risks = len(risks), append(risks, Risk{Cause: CauseThinPoolFilling, Pool: record.Pool, Message: fmt.Sprintf("in pool %q", record.Pool)})
 		}
-		if risks[i].Volumes = append(risks[i].Volumes, record.Name); !strings.Contains(risks[i].Message, err.Error()) {
+		if record.SnapshotAt == 0 {
+			risks[i].Volumes = append(risks[i].Volumes, record.Name)
+		}
+		if !strings.Contains(risks[i].Message, err.Error()) {
 			risks[i].Message += ", " + err.Error()
 		}
 	}
@@ -106,7 +113,7 @@ func (v *View) Fill(room placement.Pool) (fill float64, measured bool) {
 
 func (v *View) volumesWhere(matches func(ledger.Volume) bool) (names []string) {
 	for _, record := range v.state.SortedVolumes() {
-		if record.Phase == ledger.Ready && matches(record) {
+		if record.Phase == ledger.Ready && record.SnapshotAt == 0 && matches(record) {
 			names = append(names, record.Name)
 		}
 	}
