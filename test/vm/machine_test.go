@@ -53,12 +53,12 @@ func newMachine(t *testing.T, pools ...string) *machine {
 	must(t, err)
 	m.berth, err = m.Share(berthnode.Binary(t))
 	must(t, err)
-	var manifests string
+	var manifests strings.Builder
 	for _, pool := range pools {
-		manifests += fmt.Sprintf("---\n{apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: %s}, spec: {disks: {serial: '%[1]s-*'}, lvm: {%s}}}\n",
+		fmt.Fprintf(&manifests, "---\n{apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: %s}, spec: {disks: {serial: '%[1]s-*'}, lvm: {%s}}}\n",
 			pool, map[string]string{"thin": "thin: {}"}[pool])
 	}
-	m.Must(t, "sh", "-c", `printf %s "$0" >"$1"; sync`, manifests, poolsFile)
+	m.Must(t, "sh", "-c", `printf %s "$0" >"$1"; sync`, manifests.String(), poolsFile)
 	return m
 }
 

@@ -96,16 +96,16 @@ func (g group) populate() {
 	g.run(g.lvm("vgcfgbackup", "--file", backup, g.name)...)
 	text, err := os.ReadFile(backup)
 	const section = "logical_volumes {\n"
-	volumes := section
+	var volumes strings.Builder
 	for i := range crowd {
-		volumes += fmt.Sprintf(`berth-pvc-%036[1]d {
+		fmt.Fprintf(&volumes, `berth-pvc-%036[1]d {
 			id = "%032[1]d" status = ["READ", "WRITE", "VISIBLE"] segment_count = 1
 			tags = ["berth.volume=pvc-%036[1]d", "berth.pool=p", "berth.class=fast", "berth.namespace=default", "berth.claim=data-%[1]d"]
 			segment1 { start_extent = 0 extent_count = 1 type = "striped" stripe_count = 1 stripes = ["pv0", %[2]d] }
 		}
 		`, i, 2000+i)
 	}
-	g.err = errors.Join(g.err, err, os.WriteFile(backup, []byte(strings.Replace(string(text), section, volumes, 1)), 0o600))
+	g.err = errors.Join(g.err, err, os.WriteFile(backup, []byte(strings.Replace(string(text), section, section+volumes.String(), 1)), 0o600))
 	g.run(g.lvm("vgcfgrestore", "--yes", "--file", backup, g.name)...)
 	if g.open(g.spec); g.err == nil && len(g.core.View().VolumeNames()) < crowd {
 		g.err = errors.New("berth has not found the crowd")

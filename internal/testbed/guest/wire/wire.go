@@ -11,7 +11,7 @@ import (
 const (
 	// Marker is on the kernel command line of the test guest, and of no other machine.
 	Marker = "berth.testguest"
-	// CheckoutParameter, on the kernel command line, says where the source tree is mounted.
+	// CheckoutParameter says on the kernel command line where the source tree is mounted.
 	CheckoutParameter = "berth.checkout="
 	// Ready is the line that init prints on the console once it takes commands.
 	Ready = "guest: ready"
