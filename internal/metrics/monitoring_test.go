@@ -1,6 +1,7 @@
 package metrics_test
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -169,15 +170,16 @@ func TestPrometheusFiresEachAlertAndAnswersEachPanel(t *testing.T) {
 	filling := samples[slices.IndexFunc(samples, func(s string) bool { return strings.Contains(s, string(storage.CauseFilesystemFilling)) })]
 	samples = append(samples, strings.Replace(filling, string(storage.CauseFilesystemFilling), string(storage.CauseThinPoolFilling), 1))
 
-	script := fmt.Sprintf("rule_files: [%q]\ntests:\n- interval: 1m\n  input_series:\n", shipped("alerts.yaml"))
+	script := new(bytes.Buffer)
+	fmt.Fprintf(script, "rule_files: [%q]\ntests:\n- interval: 1m\n  input_series:\n", shipped("alerts.yaml"))
 	for _, sample := range samples {
 		cut := strings.LastIndexByte(sample, ' ')
 		series := strings.Replace(regexp.MustCompile(`\w+="",?`).ReplaceAllString(sample[:cut], ""), "{", `{instance="a",`, 1)
-		script += fmt.Sprintf("  - {series: %q, values: %q}\n", series, strings.TrimSpace(strings.Repeat(sample[cut:], 11)))
+		fmt.Fprintf(script, "  - {series: %q, values: %q}\n", series, strings.TrimSpace(strings.Repeat(sample[cut:], 11)))
 	}
-	script += "  promql_expr_test:\n"
+	script.WriteString("  promql_expr_test:\n")
 	wantSome := func(expr string) {
-		script += fmt.Sprintf("  - {expr: %q, eval_time: 10m, exp_samples: [{value: 1}]}\n", "group("+expr+")")
+		fmt.Fprintf(script, "  - {expr: %q, eval_time: 10m, exp_samples: [{value: 1}]}\n", "group("+expr+")")
 	}
 	for _, q := range dashboardQueries() {
 		wantSome(strings.NewReplacer("$instance", "a", "$__rate_interval", "5m").Replace(q.Expr))
@@ -189,7 +191,7 @@ func TestPrometheusFiresEachAlertAndAnswersEachPanel(t *testing.T) {
 		wantSome(fmt.Sprintf(`ALERTS{alertname=%q,namespace="shop",persistentvolumeclaim=%q,pod="db"}`, alert, claim))
 	}
 	device := captures(`berth_disk_failing{device="(.*?)"`, strings.Join(samples, "\n"))[0]
-	script += fmt.Sprintf(`  alert_rule_test:
+	fmt.Fprintf(script, `  alert_rule_test:
   - eval_time: 10m
     alertname: BerthDiskFailing
     exp_alerts:
@@ -199,6 +201,6 @@ func TestPrometheusFiresEachAlertAndAnswersEachPanel(t *testing.T) {
         description: Disk %[1]s (wwid:eui.0123456789abcdef) on a is failing. It holds claim shop/failing. Pod shop/db uses it.
 `, device)
 	path := filepath.Join(t.TempDir(), "test.yaml")
-	check(t, os.WriteFile(path, []byte(script), 0o600))
+	check(t, os.WriteFile(path, script.Bytes(), 0o600))
 	testbed.Command(t, testbed.Built(t, "tools/promtool"), "test", "rules", path)
 }

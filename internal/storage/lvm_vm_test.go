@@ -117,6 +117,9 @@ func TestLVMThinPoolThatFillsRefusesVolumesAndNamesThoseAtRisk(t *testing.T) {
 	if ailments := must(n.Health("v")); len(ailments) != 1 || ailments[0].Reason != "ThinPoolFilling" {
 		t.Errorf("its ailments are %v", ailments)
 	}
+	if risks := n.View().Risks(); len(risks) != 1 || risks[0].Cause != storage.CauseThinPoolFilling || len(risks[0].Volumes) != 1 {
+		t.Errorf("the risks are %+v", risks)
+	}
 
 	// On a larger disk, its thin pool gets the extents that it lacked.
 	n.setPools(lvmPool("thin: {overcommit: 3, fillLimit: 70}", disks...))
