@@ -2,9 +2,9 @@
 // ResourceClaims can have, and prepares them for a kubelet through the ledger and
 // CDI. It knows no API server, and never allocates.
 //
-// It speaks the kubelet's protocols itself. Upstream's kubeletplugin needs
-// client-go's whole clientset, which a standalone node has no server for, and
-// which every berth process would pay for in memory.
+// It speaks the kubelet's protocols itself, so that one adapter serves a cluster
+// and a standalone node. Upstream's kubeletplugin needs an API server, and would
+// add a quarter to the binary.
 package driver
 
 import (
