@@ -14,7 +14,7 @@ RUN_NEEDS := containerd=containerd crun=crun catatonit=catatonit mkfs.ext4=e2fsp
 TEST_NEEDS := iptables=iptables ip=iproute2 mmdebstrap=mmdebstrap mkfs.xfs=xfsprogs mkfs.btrfs=btrfs-progs \
 	lvm=lvm2 mdadm=mdadm cryptsetup=cryptsetup-bin sfdisk=fdisk sgdisk=gdisk smartctl=smartmontools
 
-.PHONY: build run test test-deps bench lint vet generate packages test-packages
+.PHONY: race build run test test-deps bench lint vet generate packages test-packages
 .DELETE_ON_ERROR:
 
 build:
@@ -30,6 +30,9 @@ run: build bin/example.tar
 
 test: test-deps
 	set -e; for module in $(MODULES); do go -C $$module test -count=1 -timeout 30m ./...; done
+
+race: test-deps
+	go -C test/upstream test -count=1 -timeout 60m -v ./joined -run TestJoined/jobsRace -args -jobs=300 -disks=30
 
 bench: test-deps
 	if [ -d test/bench/$(BENCH) ]; then go run ./test/bench/$(BENCH); else go -C test/upstream run ./bench/$(BENCH); fi

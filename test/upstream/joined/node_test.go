@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -96,7 +97,8 @@ func podsRunOnWithoutTheAPIServer(s *scene) {
 	doomed := s.awaitReady("doomed")
 	awaitFile("db", "sesame\n")
 
-	mend := s.a.Cut(s)
+	mend := sync.OnceFunc(s.a.Cut(s))
+	defer mend()
 	s.check(s.API.Pods.ForceDelete(s.Context(), doomed))
 	s.a.Kill()
 	s.a.Start()
