@@ -36,8 +36,8 @@ bin/tools/csi-snapshotter bin/tools/snapshot-controller: | test/tools/go.mod
 bin/tools/generic-device-plugin: | test/tools/go.mod
 	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ github.com/squat/generic-device-plugin
 
-bin/tools/spiffe-csi-driver: | test/tools/go.mod
-	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ github.com/spiffe/spiffe-csi/cmd/spiffe-csi-driver
+bin/tools/spiffe-csi-driver: | test/spiffe/go.mod
+	go -C test/spiffe build -ldflags=-s -o $(CURDIR)/$@ github.com/spiffe/spiffe-csi/cmd/spiffe-csi-driver
 
 bin/tools/csi-node-driver-registrar: | test/tools/go.mod
 	go -C test/tools build -ldflags=-s -o $(CURDIR)/$@ github.com/kubernetes-csi/node-driver-registrar/cmd/csi-node-driver-registrar

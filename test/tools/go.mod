@@ -103,7 +103,6 @@ tool (
 	github.com/kubernetes-csi/external-snapshotter/v8/cmd/csi-snapshotter
 	github.com/kubernetes-csi/external-snapshotter/v8/cmd/snapshot-controller
 	github.com/kubernetes-csi/node-driver-registrar/cmd/csi-node-driver-registrar
-	github.com/spiffe/spiffe-csi/cmd/spiffe-csi-driver
 	github.com/squat/generic-device-plugin
 	helm.sh/helm/v4/cmd/helm
 )
@@ -229,7 +228,6 @@ require (
 	github.com/spf13/cobra v1.10.2 // indirect
 	github.com/spf13/pflag v1.1.0 // indirect
 	github.com/spf13/viper v1.21.0 // indirect
-	github.com/spiffe/spiffe-csi v0.2.13 // indirect
 	github.com/squat/generic-device-plugin v0.0.0-20260515115838-2cc50b05d4d2 // indirect
 	github.com/subosito/gotenv v1.6.0 // indirect
 	github.com/tetratelabs/wabin v0.0.0-20230304001439-f6f874872834 // indirect
