@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -44,7 +45,7 @@ func (s *Server) Register(ctx context.Context, kubeletEndpoint, resourceName str
 	defer cancel()
 	_, err = pluginapi.NewRegistrationClient(conn).Register(ctx, &pluginapi.RegisterRequest{
 		Version:      pluginapi.Version,
-		Endpoint:     s.config.Socket,
+		Endpoint:     s.socketName(),
 		ResourceName: resourceName,
 		Options:      s.options(),
 	})
@@ -116,7 +117,7 @@ func (k *keeper) run(ctx context.Context, failure error) {
 			name := filepath.Base(event.Name)
 			if name == kubeletSocket {
 				pause = firstRetry
-			} else if name != k.server.config.Socket && event.Name != filepath.Clean(k.server.config.Dir) {
+			} else if name != k.server.socketName() && event.Name != filepath.Clean(k.server.config.Dir) {
 				continue
 			}
 		case <-k.watcher.Errors: // Events were lost, and reconcile needs none.
@@ -174,6 +175,12 @@ func (k *keeper) register(ctx context.Context) error {
 	k.forgetKubelet()
 	if err := s.Register(ctx, path, s.config.Resource); err != nil {
 		_ = kubelet.Close()
+		// Once upstream's kubelet has said this of a socket, it says so until it restarts.
+		// It takes only a registration that timed out here, and was repeated.
+		if strings.Contains(err.Error(), "already connected") {
+			s.hangUp()
+			s.spare.Store(new(SocketName(s.config.Resource + "-" + rand.Text())))
+		}
 		return err
 	}
 	k.kubelet = kubelet

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
@@ -46,6 +47,9 @@ type Server struct {
 	pluginapi.UnimplementedDevicePluginServer
 	config Config
 	log    *slog.Logger
+
+	// spare replaces Config.Socket once a kubelet has refused that name.
+	spare atomic.Pointer[string]
 
 	listMu sync.Mutex
 	list   *list
@@ -118,7 +122,14 @@ type endpoint struct {
 	done sync.WaitGroup
 }
 
-func (s *Server) socketPath() string { return filepath.Join(s.config.Dir, s.config.Socket) }
+func (s *Server) socketName() string {
+	if spare := s.spare.Load(); spare != nil {
+		return *spare
+	}
+	return s.config.Socket
+}
+
+func (s *Server) socketPath() string { return filepath.Join(s.config.Dir, s.socketName()) }
 
 // listen replaces the endpoint. Old connections end first, because upstream's
 // kubelet refuses a socket that it is still connected to.

@@ -64,6 +64,7 @@ func TestUpstreamKubeletRunsTheChartsAgentAndAPodWithAVolumeFUSEAndADisk(t *test
 	})
 	m.awaitSilence("nothing to be left", "grep csi /proc/mounts; losetup; find /state/files -name 'pvc-*'; ls /dev | grep termination")
 	m.inAgent("berth check")
+	c.awaitAgent(m, first) // It fails if the agent has restarted.
 }
 
 func (c *cluster) startControllers(t *testing.T) {

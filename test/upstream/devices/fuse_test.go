@@ -2,8 +2,11 @@ package devices_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"testing"
+
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/deviceplugin"
 	"berth.io/berth/internal/device/generic"
@@ -47,6 +50,24 @@ func TestUpstreamKeepsGrantingFuseAcrossRestartsOfEitherSide(t *testing.T) {
 		if k.admit(newPod("q", fuse, 2)) == nil {
 			t.Fatalf("round %d: four of three devices were granted", round)
 		}
+	}
+}
+
+func TestUpstreamGrantsFuseAgainAfterARepeatedRegistration(t *testing.T) {
+	stockPaths(t)
+	k := startKubelet(t)
+	plugin := serve(t, deviceplugin.NewFuseDevicePlugin(3))
+	k.await(fuse, 3)
+	if plugin.(*deviceplugin.FuseDevicePlugin).Register(pluginapi.KubeletSocket, fuse) == nil {
+		t.Fatal("upstream accepts a repeated registration, so this test proves nothing")
+	}
+	for count := 4; count < 7; count++ {
+		check(t, plugin.Stop())
+		plugin = serve(t, deviceplugin.NewFuseDevicePlugin(count))
+		k.await(fuse, count)
+		pod := newPod(fmt.Sprint("p", count), fuse, int64(count))
+		check(t, k.admit(pod))
+		k.remove(pod)
 	}
 }
 
