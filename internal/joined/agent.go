@@ -25,6 +25,7 @@ func runAgent(ctx context.Context, config clusteragent.Config) error {
 		return err
 	}
 	if ask() != nil && ctx.Err() == nil {
+		config.Agent.DRA.Objects, config.Agent.DRA.NodeName = config.Client, config.NodeName
 		away, back := context.WithCancel(ctx)
 		asked := make(chan struct{})
 		go func() {
@@ -52,6 +53,9 @@ func runAlone(ctx context.Context, config agent.Config) error {
 // frozen lets no disk change hands, since the cluster's record could not follow.
 type frozen struct{ ledger.Mirror }
 
-func (frozen) Save(context.Context, ledger.Owners) error {
+func (f frozen) Save(ctx context.Context, owners ledger.Owners) error {
+	if last, err := f.Load(ctx); err == nil && last.Same(owners) {
+		return nil
+	}
 	return errors.New("the API server is away, and keeps the owners of disks")
 }
