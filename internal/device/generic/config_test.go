@@ -29,8 +29,8 @@ devices:
 func TestAFileReadsTheSameInEveryEncoding(t *testing.T) {
 	tty := []pathSpec{{glob: "/dev/ttyUSB*", mountPath: "/dev/serial/", permissions: "mrw", optional: true, limit: 3}}
 	want := config{domain: "example.com", devices: []spec{
-		{"serial", []group{{count: 2, paths: tty}, {count: 1, paths: tty}, {count: 1, usb: []usbSpec{{0x403, 0x6001, "0001"}}}}},
-		{"firmware", []group{{count: 1, paths: []pathSpec{{glob: "/lib/firmware", permissions: "mrw", mount: true, readOnly: true, limit: 1}}}}},
+		{"serial", []group{{count: 2, paths: tty}, {count: 1, paths: tty}, {count: 1, usb: []usbSpec{{0x403, 0x6001, "0001"}}}}, false},
+		{"firmware", []group{{count: 1, paths: []pathSpec{{glob: "/lib/firmware", permissions: "mrw", mount: true, readOnly: true, limit: 1}}}}, false},
 	}}
 	var wide []byte
 	for _, unit := range utf16.Encode([]rune("\ufeff" + example)) {
