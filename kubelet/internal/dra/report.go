@@ -12,7 +12,7 @@ import (
 )
 
 // given returns the pod's use of a claim, with only the devices that the container asks for.
-func (m *Manager) given(pod types.UID, wanted corev1.ResourceClaim) (use, bool) {
+func (m *Manager) given(pod types.UID, wanted corev1.ResourceClaim) use {
 	for _, u := range slices.Backward(m.usesOf(pod)) {
 		if u.Alias == wanted.Name {
 			u.Devices = slices.DeleteFunc(slices.Clone(u.Devices), func(d device) bool {
@@ -21,10 +21,10 @@ func (m *Manager) given(pod types.UID, wanted corev1.ResourceClaim) (use, bool) 
 					return parent == wanted.Request
 				})
 			})
-			return u, true
+			return u
 		}
 	}
-	return use{}, false
+	return use{}
 }
 
 // CDIDevices returns those of one container. Call it after Prepare.
@@ -42,7 +42,7 @@ func (m *Manager) CDIDevices(pod types.UID, c *corev1.Container) (all []*runtime
 // ContainerClaims lists what one container holds, for PodResources.
 func (m *Manager) ContainerClaims(pod types.UID, c *corev1.Container) (all []*podresourcesapi.DynamicResource) {
 	for _, wanted := range c.Resources.Claims {
-		u, _ := m.given(pod, wanted)
+		u := m.given(pod, wanted)
 		claim := &podresourcesapi.DynamicResource{ClaimName: u.Name, ClaimNamespace: u.Namespace}
 		for _, d := range u.Devices {
 			resource := &podresourcesapi.ClaimResource{DriverName: d.driver, PoolName: d.pool, DeviceName: d.name}
@@ -72,7 +72,7 @@ func (m *Manager) AddHealth(pod *corev1.Pod) {
 
 func (m *Manager) health(pod types.UID, claims []corev1.ResourceClaim) (all []corev1.ResourceStatus) {
 	for _, wanted := range claims {
-		u, _ := m.given(pod, wanted)
+		u := m.given(pod, wanted)
 		status := corev1.ResourceStatus{Name: corev1.ResourceName(strings.TrimSuffix("claim:"+wanted.Name+"/"+wanted.Request, "/"))}
 		for _, d := range u.Devices {
 			status.Resources = append(status.Resources, m.healthOf(d))
