@@ -5,6 +5,7 @@ import (
 
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/test/upstream/controlplane"
+	"berth.io/berth/test/upstream/joined"
 )
 
 // othersPluginsWorkUnchanged runs generic-device-plugin, and SPIFFE's CSI driver with Kubernetes' registrar.
@@ -15,7 +16,8 @@ func othersPluginsWorkUnchanged(s *scene) {
 	run := func(tool string, args ...string) *controlplane.Process {
 		return controlplane.Run(s, s.b.Command(testbed.Built(s, "tools/"+tool), args...))
 	}
-	run("generic-device-plugin", "--plugin-directory="+filepath.Join(dir, "device-plugins"), "--listen=127.0.0.1:0", "--domain=example.com",
+	// Its socket has a long name, so it needs a short way to the directory.
+	run("generic-device-plugin", "--plugin-directory="+filepath.Join(joined.Here, "kubelet", "device-plugins"), "--listen=127.0.0.1:0", "--domain=example.com",
 		`--device={"name": "zero", "groups": [{"count": 3, "paths": [{"path": "/dev/zero", "mountPath": "/dev/given"}]}]}`)
 	run("spiffe-csi-driver", "-node-id=node-b", "-csi-socket-path="+socket, "-workload-api-socket-dir="+shared)
 	registrar := run("csi-node-driver-registrar", "--csi-address="+socket, "--kubelet-registration-path="+socket, "--timeout=1m",
