@@ -92,9 +92,9 @@ linters:
           deny:
             - {pkg: k8s.io/client-go, desc: the agent's core works without an API server}
         the-product-stays-light:
-          files: ["!$test", "!**/test/**", "!**/internal/testbed/**"]
+          files: ["!$test", "!**/test/**", "!**/internal/testbed/**", "!**/cmd/berth-scheduler/**"]
           deny:
-            - {pkg: k8s.io/kubernetes, desc: only test modules may import it}
+            - {pkg: k8s.io/kubernetes, desc: only berth-scheduler and test modules may import it}
             - {pkg: berth.io/berth/internal/testbed, desc: it is for tests}
         programs-have-one-entry-point:
           files: ["!$test", "!**/test/**", "!**/internal/testbed/**", "!**/internal/program/**", "!**/internal/containerd/**"]

@@ -77,7 +77,7 @@ func (n *Node) Await(ctx context.Context, keys []manifest.Key, goal Goal) error 
 		if reached {
 			return failures
 		}
-		obstacle, hopeless := obstacleOf(waiting)
+		hopeless, obstacle := obstacleOf(waiting)
 		switch {
 		case hopeless:
 			return errors.Join(failures, obstacle)
@@ -117,8 +117,8 @@ func survey(objects store.Objects, keys []manifest.Key, goal Goal) (waiting []*c
 	return waiting, reached, failures
 }
 
-// obstacleOf returns what holds one of the pods up, and whether waiting is no use.
-func obstacleOf(pods []*corev1.Pod) (obstacle error, hopeless bool) {
+// obstacleOf returns whether waiting is no use, and what holds one of the pods up.
+func obstacleOf(pods []*corev1.Pod) (hopeless bool, obstacle error) {
 	for _, pod := range slices.DeleteFunc(pods, podspec.Ended) {
 		if pod.Status.Reason != "" {
 			obstacle = fmt.Errorf("pod %s cannot start: %s", pod.Name, pod.Status.Message)
@@ -130,13 +130,13 @@ func obstacleOf(pods []*corev1.Pod) (obstacle error, hopeless bool) {
 			cause := fmt.Errorf("pod %s cannot start: %s", pod.Name, s.State.Waiting.Message)
 			switch s.State.Waiting.Reason {
 			case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "CreateContainerConfigError":
-				return cause, true
+				return true, cause
 			case "CreateContainerError", "ImageInspectError", "WaitingForDevices":
 				obstacle = cause
 			}
 		}
 	}
-	return obstacle, false
+	return false, obstacle
 }
 
 // busy reports whether something is under way that may free a port, device or disk.
