@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
@@ -136,5 +137,28 @@ func (j joined) SetPods(pods []*corev1.Pod) {
 	select {
 	case j.updates <- PodUpdate{Op: SET, Source: "cluster", Pods: pods}:
 	case <-j.ended:
+	}
+}
+
+// untilStoppable returns a context that ends after ctx. A node that is to stop
+// its pods first waits to be given them, or it would leave them running.
+func (k *Kubelet) untilStoppable(ctx context.Context) (context.Context, context.CancelFunc) {
+	if k.membership == nil || k.options.StopPodsOnExit == nil {
+		return context.WithCancel(ctx)
+	}
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	forget := context.AfterFunc(ctx, func() {
+		defer cancel()
+		if k.options.StopPodsOnExit() {
+			select {
+			case <-k.started:
+			case <-longer.Done():
+			case <-time.After(stopMargin):
+			}
+		}
+	})
+	return longer, func() {
+		forget()
+		cancel()
 	}
 }

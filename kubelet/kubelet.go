@@ -208,7 +208,7 @@ func (k *Kubelet) Run(ctx context.Context) error {
 	api := server.New(k.snapshot, k.node.Runtime, &stats.Meter{Name: k.options.Nodename, Node: k.node, Workers: k.snapshot})
 	services.Go(func() error { return socket.ServeHTTP(serving, dir.APISocket(), api) })
 
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := k.untilStoppable(ctx)
 	defer cancel()
 	defer context.AfterFunc(serving, cancel)()
 	updates := k.options.Updates

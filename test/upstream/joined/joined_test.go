@@ -1,6 +1,7 @@
 package joined_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -92,7 +93,7 @@ func (s *scene) strike() {
 	}
 	s.kubectl("delete", "statefulsets,jobs,pods,pvc", "--all", "--wait=false")
 	s.eventually(func() error {
-		ctx := s.root.Context()
+		ctx := context.Background() // The test's has ended.
 		pods, volumes := must(s.API.Pods.In(s.name).List(ctx)), must(s.API.Volumes.List(ctx))
 		if dirs := must(filepath.Glob(filepath.Join(filepath.Dir(s.a.Dir), "*", "kubelet", "pods", "*"))); len(pods)+len(volumes)+len(dirs) > 0 {
 			return fmt.Errorf("%d pods, %d Volumes and the directories %q are left", len(pods), len(volumes), dirs)
