@@ -18,7 +18,6 @@ import (
 
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/testbed"
-	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/test/upstream/controlplane"
 )
 
@@ -104,17 +103,13 @@ func bootstrap() string {
 }
 
 func (c *Cluster) launch(program, kubeconfig string, flags ...string) {
-	c.logged(program, controlplane.Launch(c.t, program, append(flags,
-		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400", "--kubeconfig="+kubeconfig)...))
-}
-
-func (c *Cluster) logged(name string, p *controlplane.Process) *controlplane.Process {
+	p := controlplane.Launch(c.t, program, append(flags,
+		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400", "--kubeconfig="+kubeconfig)...)
 	c.t.Cleanup(func() {
 		if c.t.Failed() {
-			c.t.Logf("%s:\n%s", name, p.Log())
+			c.t.Logf("%s:\n%s", program, p.Log())
 		}
 	})
-	return p
 }
 
 // account returns a kubeconfig of one of the chart's service accounts.
@@ -127,19 +122,6 @@ func (c *Cluster) account(name string) string {
 
 // StartScheduler runs berth-scheduler.
 func (c *Cluster) StartScheduler() { c.launch("berth-scheduler", c.account("berth-scheduler")) }
-
-// StartController runs berth's controller with its provisioner, and returns what kills the two.
-func (c *Cluster) StartController() (kill func()) {
-	common := []string{"--csi-address=" + filepath.Join(c.t.TempDir(), "csi.sock"), "--kubeconfig=" + c.account("berth-controller")}
-	controller := controlplane.Run(c.t, exec.Command(berthnode.Binary(c.t), append([]string{"controller", "--namespace=" + Namespace}, common...)...))
-	provisioner := controlplane.Launch(c.t, "tools/csi-provisioner", append(common, "--extra-create-metadata", "--strict-topology",
-		"--immediate-topology=false", "--timeout=5m", "--retry-interval-max=2s", "--kube-api-qps=200", "--kube-api-burst=400")...)
-	c.logged("the controller", controller)
-	return func() {
-		provisioner.Kill()
-		controller.Kill()
-	}
-}
 
 // Command returns a command of kubectl, as the administrator.
 func (c *Cluster) Command(args ...string) *exec.Cmd {

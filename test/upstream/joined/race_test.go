@@ -65,7 +65,7 @@ func jobsRaceForDisks(s *scene) {
 	victims := []func(){
 		func() { s.a.Kill(); s.a.Start() },
 		func() { s.b.Kill(); s.b.Start() },
-		func() { s.killController(); s.killController = s.StartController() },
+		s.killController,
 	}
 	tenancies, kills := map[types.UID]tenancy{}, 0
 	// Kills follow progress, not time, so that a slow machine still gets on.
