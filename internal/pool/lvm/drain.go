@@ -172,12 +172,25 @@ func (g Group) Awaited(id inventory.DiskID) error {
 func (b Backend) Move(ctx context.Context, group string, move *Move) (err error) {
 	g := b.Group(group)
 	if move == nil {
-		err = b.tool(g).ResumeMove(ctx)
+		err = b.resumeMove(ctx, g)
 	} else {
 		err = b.startMove(ctx, g, *move)
 	}
 	// A move that ctx has ended may have been killed with a device suspended.
 	return errors.Join(err, b.Mend(context.WithoutCancel(ctx), group))
+}
+
+// resumeMove first activates what is moving: after a reboot, lvm moves nothing until then.
+func (b Backend) resumeMove(ctx context.Context, g Group) error {
+	tool := b.tool(g)
+	for name, lv := range g.Volumes {
+		if lv.Moving {
+			if err := tool.Activate(ctx, g.Name, name); err != nil {
+				return err
+			}
+		}
+	}
+	return tool.ResumeMove(ctx)
 }
 
 func (b Backend) startMove(ctx context.Context, g Group, move Move) error {
