@@ -63,11 +63,12 @@ func (r references) addVariables(namespace string, sources []corev1.EnvFromSourc
 }
 
 func (r references) addVolume(pod *corev1.Pod, v *corev1.Volume) {
-	if v.ConfigMap != nil {
+	switch {
+	case v.ConfigMap != nil:
 		r[reference{configMapKind, pod.Namespace, v.ConfigMap.Name}] = true
-	} else if v.Secret != nil {
+	case v.Secret != nil:
 		r[reference{secretKind, pod.Namespace, v.Secret.SecretName}] = true
-	} else if v.CSI != nil && v.CSI.NodePublishSecretRef != nil {
+	case v.CSI != nil && v.CSI.NodePublishSecretRef != nil:
 		r[reference{secretKind, pod.Namespace, v.CSI.NodePublishSecretRef.Name}] = true
 	}
 	for _, source := range ptr.Deref(v.Projected, corev1.ProjectedVolumeSource{}).Sources {
