@@ -32,6 +32,8 @@ linters:
     presets: [std-error-handling]
     rules:
       - {path: _test\.go, linters: [gocognit]}
+      # A receive that only waits. staticcheck refuses the assignment that errcheck wants.
+      - {linters: [errcheck], text: "^Error return value is not checked$", source: "(case|;) <-"}
   settings:
     gocognit:
       min-complexity: 25

@@ -10,9 +10,9 @@ import (
 	"berth.io/berth/internal/storage"
 )
 
-// reportHeld reports free disks, and one held by limit for each holder.
-func (c cluster) reportHeld(node string, free int, holders ...types.UID) {
-	report := storageOf(node, nil, rawPool(free))
+// reportHeld reports the free disks of node a, and one held by limit for each holder.
+func (c cluster) reportHeld(free int, holders ...types.UID) {
+	report := storageOf("a", nil, rawPool(free))
 	for _, holder := range holders {
 		report.Status.Disks = append(report.Status.Disks, v1alpha1.DiskStatus{Pool: "raw", Door: v1alpha1.DoorDevicePlugin, HolderUID: holder})
 	}
@@ -36,9 +36,9 @@ func TestDisksByLimitAreCountedOnceFromReserveToTheirGrant(t *testing.T) {
 	c.Observe(podByLimit("db", "a", 2))
 	c.Unreserve(needs, "a")
 	oneIsLeft()
-	c.reportHeld("a", 1, "", "")
+	c.reportHeld(1, "", "")
 	oneIsLeft()
-	c.reportHeld("a", 1, "db", "db")
+	c.reportHeld(1, "db", "db")
 	oneIsLeft()
 }
 
@@ -55,7 +55,7 @@ func TestOnlyOneDoorHasUnsettledDisksOnANode(t *testing.T) {
 	c.filters(c.pod("second", claimOf("second", "raw", 5)), "a", "promised by limit")
 	c.filters(c.pod("file", claimOf("file", "fast", 5)), "a", "")
 	c.Forget(claimOf("disk", "raw", 5))
-	c.reportHeld("a", 2, "")
+	c.reportHeld(2, "")
 	c.filters(c.pod("second", claimOf("second", "raw", 5)), "a", "")
 }
 
@@ -65,7 +65,7 @@ func TestAStaticPodsDiskIsSettledUnderTheKubeletsUID(t *testing.T) {
 	mirror := podByLimit("static", "a", 1)
 	mirror.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "hash"}
 	c.Observe(mirror)
-	c.reportHeld("a", 1, "hash")
+	c.reportHeld(1, "hash")
 	c.filters(c.pod("db", claimOf("disk", "raw", 5)), "a", "")
 }
 
@@ -74,7 +74,7 @@ func TestADiskOnItsWayBackServesALimitButNoClaim(t *testing.T) {
 	c.addNode("a", rawPool(0))
 	holder := podByLimit("holder", "a", 1)
 	c.Observe(holder)
-	c.reportHeld("a", 0, "holder")
+	c.reportHeld(0, "holder")
 	next := c.needsOf(podByLimit("next", "", 1))
 	c.filters(next, "a", "1 disk missing")
 	c.filters(Needs{Unbound: next.Unbound.freeing(holder, 1)}, "a", "")

@@ -95,7 +95,7 @@ func (p *Plugin) PreFilter(ctx context.Context, state framework.CycleState, pod 
 func (p *Plugin) Filter(_ context.Context, state framework.CycleState, _ *corev1.Pod, node framework.NodeInfo) *framework.Status {
 	c := p.memo.cycleOf(state)
 	if c == nil {
-		return framework.AsStatus(errors.New(Name + " must be enabled at preFilter too"))
+		return framework.AsStatus(errors.New("the plugin " + Name + " must be enabled at preFilter too"))
 	}
 	err := p.scheduler.Filter(c.Needs, node.Node())
 	if err == nil {

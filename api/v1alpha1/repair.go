@@ -3,10 +3,10 @@ package v1alpha1
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 const (
-	// ReasonLedgerCorrupt, in a NodeStorage's Ready condition, says that the agent
+	// ReasonLedgerCorrupt is the reason in a NodeStorage's Ready condition while the agent
 	// touches no disk until RepairAnnotation changes.
 	ReasonLedgerCorrupt = "LedgerCorrupt"
-	// RepairAnnotation, when it changes on such a NodeStorage, lets the agent set
+	// RepairAnnotation is changed on such a NodeStorage to let the agent set
 	// its ledger aside and rebuild it.
 	RepairAnnotation = "berth.io/repair"
 )

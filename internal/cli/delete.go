@@ -114,7 +114,7 @@ func parseKeys(args []string, namespace string) (keys []manifest.Key, err error)
 	}
 	word := strings.ToLower(args[0])
 	for _, d := range deletables() {
-		words := append(d.words, strings.ToLower(d.kind))
+		words := slices.Concat(d.words, []string{strings.ToLower(d.kind)})
 		if !slices.Contains(words, word) && !slices.Contains(words, strings.TrimSuffix(word, "s")) {
 			continue
 		}

@@ -17,7 +17,9 @@ import (
 func (a *app) diskCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "disk", Short: "Drain, wipe or confirm a disk", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return badInput("say what to do with a disk: drain, wipe or confirm") },
+		RunE: func(*cobra.Command, []string) error {
+			return badInput("say what to do with a disk: drain, wipe or confirm")
+		},
 	}
 	cmd.AddCommand(a.drainCommand(), a.wipeCommand(), a.confirmCommand())
 	return cmd

@@ -29,7 +29,7 @@ func Watch(ctx context.Context, dir string, resync time.Duration, look func() (s
 			return nil
 		case <-watcher.Events:
 			due = time.After(settle)
-		case <-watcher.Errors:
+		case <-watcher.Errors: // Events were lost, and the next look needs none.
 			due = time.After(settle)
 		case <-due:
 			// Adding it each time follows a directory that was replaced.

@@ -18,7 +18,7 @@ import (
 	"berth.io/berth/kubelet"
 )
 
-// ErrDetach, as the cause that ends Run's context, leaves pods and containerd
+// ErrDetach is the cause with which to end Run's context to leave pods and containerd
 // running for the next berth to adopt.
 var ErrDetach = errors.New("leaving the pods running")
 

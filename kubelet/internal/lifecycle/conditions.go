@@ -42,18 +42,18 @@ func (v verdict) condition(pod *corev1.Pod, kind corev1.PodConditionType, now ti
 	if v.holds {
 		c.Status = corev1.ConditionTrue
 	}
-	if old, _ := find(pod.Status.Conditions, kind); old.Status == c.Status {
+	if old := find(pod.Status.Conditions, kind); old.Status == c.Status {
 		c.LastTransitionTime = old.LastTransitionTime
 	}
 	return c
 }
 
-func find(all []corev1.PodCondition, kind corev1.PodConditionType) (corev1.PodCondition, bool) {
+func find(all []corev1.PodCondition, kind corev1.PodConditionType) corev1.PodCondition {
 	i := slices.IndexFunc(all, func(c corev1.PodCondition) bool { return c.Type == kind })
 	if i < 0 {
-		return corev1.PodCondition{}, false
+		return corev1.PodCondition{}
 	}
-	return all[i], true
+	return all[i]
 }
 
 // initialized stays true once it has been, though a new sandbox runs the init containers again.
@@ -65,7 +65,7 @@ func initialized(pod *corev1.Pod, s State, status corev1.PodStatus) verdict {
 	for _, c := range pod.Spec.InitContainers[initPassed(pod, s):] {
 		incomplete = append(incomplete, c.Name)
 	}
-	old, _ := find(pod.Status.Conditions, corev1.PodInitialized)
+	old := find(pod.Status.Conditions, corev1.PodInitialized)
 	if len(incomplete) == 0 || old.Status == corev1.ConditionTrue || s.anyRan(pod.Spec.Containers) {
 		return verdict{holds: true}
 	}
@@ -99,7 +99,7 @@ func containersReady(pod *corev1.Pod, status corev1.PodStatus) verdict {
 func gated(pod *corev1.Pod, containers verdict) verdict {
 	var closed []string
 	for _, gate := range pod.Spec.ReadinessGates {
-		if c, _ := find(pod.Status.Conditions, gate.ConditionType); c.Status != corev1.ConditionTrue {
+		if c := find(pod.Status.Conditions, gate.ConditionType); c.Status != corev1.ConditionTrue {
 			closed = append(closed, fmt.Sprintf("readiness gate %q is not True", gate.ConditionType))
 		}
 	}

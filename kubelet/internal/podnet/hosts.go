@@ -37,7 +37,7 @@ func (n Names) Hosts(pod *corev1.Pod, host fs.FS) ([]byte, error) {
 	if pod.Spec.HostNetwork {
 		machine, err := fs.ReadFile(host, "etc/hosts")
 		if err == nil {
-			text = append(machine, '\n')
+			text = fmt.Appendf(nil, "%s\n", machine)
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("read the machine's hosts: %w", err)
 		}
