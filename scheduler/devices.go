@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -129,12 +130,31 @@ func (d *deviceBook) mark(v *view, node string, storage *v1alpha1.NodeStorage) {
 	if !v.sharesDisks {
 		return
 	}
+	for _, disk := range storage.Status.Disks {
+		if disk.Door != "" && disk.Door != v1alpha1.DoorDRA {
+			v.withdrawn = append(v.withdrawn, inventory.DiskID(disk.ID).Short())
+		}
+	}
 	for _, c := range d.claimants {
 		v.devicesUnsettled = v.devicesUnsettled || c.node == node
 	}
 	for _, a := range d.allocated[node] {
 		v.devicesUnsettled = v.devicesUnsettled || slices.ContainsFunc(a.devices, func(name string) bool { return free[name] })
 	}
+}
+
+// checkAllocation refuses one that was made from a ResourceSlice which lags the
+// node's report, and still lists a disk that another door has taken.
+func (b *Book) checkAllocation(allocation *resourceapi.AllocationResult) error {
+	if allocation == nil {
+		return nil
+	}
+	for _, result := range allocation.Devices.Results {
+		if result.Driver == v1alpha1.DRADriverName && slices.Contains(b.view(result.Pool).withdrawn, result.Device) {
+			return fmt.Errorf("disk %s of node %q has just been taken, and its ResourceSlice has yet to say so", result.Device, result.Pool)
+		}
+	}
+	return nil
 }
 
 // awaitOtherDoors keeps a pod's ResourceClaims from a node while another door has unsettled disks there.

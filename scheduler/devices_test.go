@@ -74,3 +74,21 @@ func TestAResourceClaimWaitsOnlyWhereItSharesDisksWithAnUnsettledDoor(t *testing
 	c.mustReserve(c.pod("on-a", claimOf("on-a", "raw", 5)), "a")
 	c.filters(c.claimantOf("chooser"), "a", "claims were promised")
 }
+
+func TestAnAllocationFromAStaleSliceIsRefused(t *testing.T) {
+	c := newCluster(t)
+	c.addNode("a", threeDoors(1))
+	report := storageOf("a", nil, threeDoors(1))
+	report.Status.Disks = []v1alpha1.DiskStatus{
+		{ID: "claimed", Pool: "raw", Door: v1alpha1.DoorCSI},
+		{ID: "limited", Pool: "raw", Door: v1alpha1.DoorDevicePlugin, HolderUID: "pod"},
+		{ID: "shared", Pool: "raw", Door: v1alpha1.DoorDRA},
+		{ID: "free", Pool: "raw"},
+	}
+	c.Observe(report)
+	for disk, refused := range map[string]bool{"claimed": true, "limited": true, "shared": false, "free": false} {
+		if err := c.checkAllocation(allocatedClaim("c", v1alpha1.DRADriverName, "a", disk).Status.Allocation); (err != nil) != refused {
+			t.Errorf("disk %s: got %v", disk, err)
+		}
+	}
+}

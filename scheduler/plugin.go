@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/dynamic-resource-allocation/resourceclaim"
 	"k8s.io/klog/v2"
 	"k8s.io/kube-scheduler/framework"
 
@@ -40,6 +41,7 @@ var _ interface {
 	framework.PreScorePlugin
 	framework.ScorePlugin
 	framework.ReservePlugin
+	framework.PermitPlugin
 	framework.EnqueueExtensions
 	framework.SignPlugin
 } = (*Plugin)(nil)
@@ -138,6 +140,25 @@ func (p *Plugin) Reserve(_ context.Context, state framework.CycleState, _ *corev
 		return framework.AsStatus(p.scheduler.Reserve(c.Needs, nodeName))
 	}
 	return nil
+}
+
+// Permit has a pod tried again if Kubernetes' DRA plugin chose it a disk that
+// another door holds. That choice is known only once every plugin has reserved.
+func (p *Plugin) Permit(_ context.Context, state framework.CycleState, pod *corev1.Pod, _ string) (*framework.Status, time.Duration) {
+	if cycleOf(state) == nil || len(pod.Spec.ResourceClaims) == 0 || p.handle.SharedDRAManager() == nil {
+		return nil, 0
+	}
+	claims := p.handle.SharedDRAManager().ResourceClaims()
+	for name := range resourceclaim.PodClaims(pod) {
+		claim, err := claims.Get(pod.Namespace, name)
+		if err == nil {
+			err = p.feed.book.checkAllocation(claims.GetPendingAllocation(claim.UID))
+		}
+		if err != nil {
+			return framework.AsStatus(err), 0
+		}
+	}
+	return nil, 0
 }
 
 // Unreserve gives the room back, but for claims that are already being provisioned.

@@ -22,6 +22,8 @@ type view struct {
 	claimsUnsettled, limitsUnsettled, devicesUnsettled bool
 	// sharesDisks says that a pool has the DRA door and another.
 	sharesDisks bool
+	// withdrawn names, as DRA does, the disks that another door holds there.
+	withdrawn []string
 	// firstPool backs room.Pools on a node with one pool. Filter's cost is its cache misses.
 	firstPool [1]placement.Pool
 	// returning counts, by pool, the disks that are not free but that the kubelet
