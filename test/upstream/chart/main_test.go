@@ -100,9 +100,9 @@ func (c *cluster) install(t *testing.T, values string) string {
 }
 
 // apply hands manifests to kubectl.
-func (c *cluster) apply(t *testing.T, manifests string, flags ...string) {
+func (c *cluster) apply(t *testing.T, manifests string) {
 	t.Helper()
-	cmd := exec.Command(testbed.Built(t, "tools/kubectl"), append(flags, "apply", "--server-side", "--filename=-", "--kubeconfig="+c.kubeconfig)...)
+	cmd := exec.Command(testbed.Built(t, "tools/kubectl"), "apply", "--server-side", "--filename=-", "--kubeconfig="+c.kubeconfig)
 	cmd.Env, cmd.Stdin = []string{"HOME=" + t.TempDir()}, strings.NewReader(manifests)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("kubectl apply: %v\n%s", err, out)

@@ -20,7 +20,10 @@ func (s *scene) awaitMetric(n *node, words ...string) {
 	s.Helper()
 	address := regexp.MustCompile(`address=(\S+)`).FindStringSubmatch(n.agent.Log())[1]
 	s.eventually(func() error {
-		reply := must(http.Get("http://" + address + "/metrics"))
+		reply, err := http.Get("http://" + address + "/metrics")
+		if err != nil {
+			return err
+		}
 		defer reply.Body.Close()
 		if page := string(must(io.ReadAll(reply.Body))); !hasAll(page, words...) {
 			return fmt.Errorf("the metrics lack one of %q:\n%s", words, page)
