@@ -100,6 +100,7 @@ func TestLVMUsesAnExistingGroupAndLeavesItsVolumesAlone(t *testing.T) {
 	wantMessage(t, n.Drain(t.Context(), disks[0].Path), "not berth's")
 	check(t, n.Delete(t.Context(), "v"))
 	n.awaitRoom(28)
+	testbed.Command(t, "dmsetup", "mknodes", "theirs-own") // The guest has no udev, and this fails unless it is still active.
 	wantCovered(t, "/dev/mapper/theirs-own", 'x', 8, 0)
 }
 
