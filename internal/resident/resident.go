@@ -1,19 +1,22 @@
-// Package resident keeps a daemon's resident set to what it uses. It never frees
-// anything that cannot be read again from the program's file.
+// Package resident keeps a daemon's resident set to what it uses. It frees only
+// garbage, and what can be read again from the program's file.
 package resident
 
 import (
 	"fmt"
 	"os"
+	"runtime/debug"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// Shed unmaps the pages of the program's file that have been touched so far. Every
-// linked package runs its initialisation, so most belong to roles that this process
-// does not have. Those that it needs come back from the page cache. A failure costs only memory.
+// Shed returns the garbage of initialisation, and unmaps the pages of the program's
+// file that have been touched so far. Every linked package runs its initialisation, so
+// most belong to roles that this process does not have. Those that it needs come back
+// from the page cache. A failure costs only memory.
 func Shed() {
+	debug.FreeOSMemory()
 	program, _ := os.Executable()
 	smaps, _ := os.ReadFile("/proc/self/smaps")
 	for _, m := range pristine(string(smaps), program) {
