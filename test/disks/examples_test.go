@@ -46,7 +46,9 @@ func TestTheDisksExampleRunsAndWhoNamesItsThreeDisks(t *testing.T) {
 		t.Errorf("another namespace holds %v", others)
 	}
 
-	b.Stop()
+	// A full stop would end this pod, which never restarts, and so free its disks.
+	b.Detach()
+	defer b.Start()
 	result := b.Run("", "who")
 	ends(t, result, 1, "not the whole list")
 	contains(t, result.Stdout, paths...)
