@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net"
 	"path/filepath"
-	"runtime/debug"
 	"sync"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
@@ -20,6 +19,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/version"
 )
 
 // Socket returns where the services of a node with that kubelet directory are served.
@@ -96,11 +96,7 @@ type identity struct {
 }
 
 func (identity) GetPluginInfo(context.Context, *spec.GetPluginInfoRequest) (*spec.GetPluginInfoResponse, error) {
-	version := "(devel)"
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		version = info.Main.Version
-	}
-	return &spec.GetPluginInfoResponse{Name: v1alpha1.CSIDriverName, VendorVersion: version}, nil
+	return &spec.GetPluginInfoResponse{Name: v1alpha1.CSIDriverName, VendorVersion: version.String()}, nil
 }
 
 func (identity) GetPluginCapabilities(context.Context, *spec.GetPluginCapabilitiesRequest) (*spec.GetPluginCapabilitiesResponse, error) {
