@@ -5,18 +5,16 @@ package csi
 
 import (
 	"context"
-	"errors"
 	"log/slog"
-	"net"
 	"path/filepath"
 	"sync"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/kubeletdir"
 	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/version"
@@ -48,28 +46,12 @@ func Serve(ctx context.Context, core *storage.Core, kubeletDir string, log *slog
 	registrar := grpc.NewServer()
 	registration.RegisterRegistrationServer(registrar, registrant{endpoint: endpoint, log: log})
 
-	// The kubelet calls the services as soon as it sees the second socket.
-	first, err := socket.Listen(endpoint)
-	if err != nil {
-		return err
-	}
-	second, err := socket.Listen(filepath.Join(kubeletDir, "plugins_registry", v1alpha1.CSIDriverName+"-reg.sock"))
-	if err != nil {
-		return errors.Join(err, first.Close())
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	for server, listener := range map[*grpc.Server]net.Listener{services: first, registrar: second} {
-		group.Go(func() error {
-			if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
-				return err
-			}
-			return nil
-		})
-	}
-	<-ctx.Done()
-	registrar.Stop()
-	services.GracefulStop()
-	return group.Wait()
+	registry := filepath.Join(kubeletdir.Dir(kubeletDir).PluginRegistry(), v1alpha1.CSIDriverName+"-reg.sock")
+	return socket.ServePlugin(ctx, socket.Endpoint{Server: services, Path: endpoint}, socket.Endpoint{Server: registrar, Path: registry}, func(ctx context.Context) {
+		<-ctx.Done()
+		registrar.Stop()
+		services.GracefulStop()
+	})
 }
 
 type registrant struct {

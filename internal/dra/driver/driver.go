@@ -10,13 +10,10 @@ package driver
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
-	"net"
 	"path/filepath"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
@@ -94,29 +91,15 @@ func (d *Driver) Serve(ctx context.Context) error {
 	healthalpha.RegisterDRAResourceHealthServer(services, healthapi.V1ServerWrapper{Server: health{Driver: d}})
 	registration.RegisterRegistrationServer(registrar, registrant{Driver: d})
 
-	// The kubelet calls the services as soon as it sees the second socket.
-	first, err := socket.Listen(Socket(string(d.kubelet)))
-	if err != nil {
-		return err
-	}
-	second, err := socket.Listen(filepath.Join(d.kubelet.PluginRegistry(), v1alpha1.DRADriverName+"-reg.sock"))
-	if err != nil {
-		return errors.Join(err, first.Close())
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	for server, listener := range map[*grpc.Server]net.Listener{services: first, registrar: second} {
-		group.Go(func() error {
-			if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
-				return err
-			}
-			return nil
-		})
-	}
-	group.Go(func() error { d.keepEnding(ctx); return nil })
-	d.Follow(ctx, d.renumber)
-	registrar.Stop()
-	services.Stop()
-	return group.Wait()
+	endpoint, registry := Socket(string(d.kubelet)), filepath.Join(d.kubelet.PluginRegistry(), v1alpha1.DRADriverName+"-reg.sock")
+	return socket.ServePlugin(ctx, socket.Endpoint{Server: services, Path: endpoint}, socket.Endpoint{Server: registrar, Path: registry}, func(ctx context.Context) {
+		var ending sync.WaitGroup
+		defer ending.Wait()
+		ending.Go(func() { d.keepEnding(ctx) })
+		d.Follow(ctx, d.renumber)
+		registrar.Stop()
+		services.Stop()
+	})
 }
 
 // Follow calls changed at once, and then whenever Devices may have changed, until ctx ends.
