@@ -20,6 +20,7 @@ type ContainerSpec struct {
 	TargetID      string
 	Container     *corev1.Container
 	Attempt       uint32
+	Round         uint32
 	Image         Image
 	Command, Args []string
 	Env           []*runtimeapi.KeyValue
@@ -61,7 +62,7 @@ func (r *Runtime) CreateContainer(ctx context.Context, spec ContainerSpec) (stri
 	}
 	config.Labels[labelContainerName] = c.Name
 	maps.Copy(config.Annotations, spec.Annotations)
-	config.Annotations[annotationImage] = c.Image
+	config.Annotations[annotationImage], config.Annotations[annotationRound] = c.Image, fmt.Sprint(spec.Round)
 	reply, err := change(ctx, r.runtime.CreateContainer, &runtimeapi.CreateContainerRequest{
 		PodSandboxId: spec.SandboxID, SandboxConfig: r.sandboxConfig(spec.Sandbox), Config: config,
 	})

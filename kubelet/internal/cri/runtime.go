@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"google.golang.org/grpc"
@@ -35,6 +36,8 @@ const (
 	labelKubelet = "berth.io/kubelet"
 	// annotationImage is the image as the spec names it.
 	annotationImage = "berth.io/image"
+	// annotationRound is the run's lifecycle.Round. Without it, that is 0.
+	annotationRound = "berth.io/round"
 
 	callTimeout = 2 * time.Minute
 )
@@ -184,6 +187,9 @@ func runOf(s *runtimeapi.ContainerStatus, sandboxID string) *lifecycle.Run {
 		ID: s.Id, SandboxID: sandboxID, Container: s.Metadata.GetName(), Attempt: s.Metadata.GetAttempt(),
 		Stage: lifecycle.Running, Image: s.Annotations[annotationImage], ImageID: s.ImageRef,
 		ExitCode: s.ExitCode, Reason: s.Reason, Message: s.Message,
+	}
+	if round, err := strconv.ParseUint(s.Annotations[annotationRound], 10, 32); err == nil {
+		run.Round = uint32(round)
 	}
 	if s.StartedAt != 0 {
 		run.StartedAt = time.Unix(0, s.StartedAt)

@@ -3,7 +3,6 @@ package cri
 import (
 	"context"
 	"maps"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -77,11 +76,7 @@ func sysctls(pod *corev1.Pod) map[string]string {
 	}
 	values := map[string]string{}
 	for _, s := range pod.Spec.SecurityContext.Sysctls {
-		name := s.Name
-		if i := strings.IndexAny(name, "./"); i >= 0 && name[i] == '/' {
-			name = strings.NewReplacer("/", ".", ".", "/").Replace(name)
-		}
-		values[name] = s.Value
+		values[lifecycle.DottedSysctl(s.Name)] = s.Value
 	}
 	return values
 }

@@ -21,9 +21,9 @@ func (b BackOff) Longer() BackOff {
 	return BackOff{min(max(2*b.delay, firstBackOff), maxBackOff)}
 }
 
-// After returns the BackOff that applies once run has exited.
-func (b BackOff) After(run *Run) BackOff {
-	if !run.StartedAt.IsZero() && run.FinishedAt.Sub(run.StartedAt) >= stableAfter {
+// After returns the BackOff that applies once run has exited, if the next has that image.
+func (b BackOff) After(run *Run, image string) BackOff {
+	if run.Image != image || !run.StartedAt.IsZero() && run.FinishedAt.Sub(run.StartedAt) >= stableAfter {
 		return BackOff{}
 	}
 	return b

@@ -13,19 +13,24 @@ import (
 func conditions(pod *corev1.Pod, s State, status corev1.PodStatus, now time.Time) []corev1.PodCondition {
 	_, hasSandbox := s.Sandbox()
 	containers := containersReady(pod, status)
-	return []corev1.PodCondition{
+	all := []corev1.PodCondition{
 		verdict{holds: hasSandbox}.condition(pod, corev1.PodReadyToStartContainers, now),
 		initialized(pod, s, status).condition(pod, corev1.PodInitialized, now),
 		gated(pod, containers).condition(pod, corev1.PodReady, now),
 		containers.condition(pod, corev1.ContainersReady, now),
 		verdict{holds: true}.condition(pod, corev1.PodScheduled, now),
 	}
+	if Round(pod, s) > 0 {
+		all = append(all, restarting(pod, s).condition(pod, corev1.AllContainersRestarting, now))
+	}
+	return all
 }
 
 // kubelets reports whether a condition is one that conditions returns.
 func kubelets(c corev1.PodCondition) bool {
 	return slices.Contains([]corev1.PodConditionType{
 		corev1.PodReadyToStartContainers, corev1.PodInitialized, corev1.PodReady, corev1.ContainersReady, corev1.PodScheduled,
+		corev1.AllContainersRestarting,
 	}, c.Type)
 }
 
@@ -70,6 +75,16 @@ func initialized(pod *corev1.Pod, s State, status corev1.PodStatus) verdict {
 		return verdict{holds: true}
 	}
 	return verdict{Cause: Cause{"ContainersNotInitialized", fmt.Sprintf("containers with incomplete status: %s", incomplete)}}
+}
+
+// restarting holds until the runs of an earlier round have stopped.
+func restarting(pod *corev1.Pod, s State) verdict {
+	for c := range Containers(pod) {
+		if run := s.Last(c.Name); run.running() && superseded(pod, s, run) {
+			return verdict{true, Cause{"RestartAllContainersStarted", "a container's exit code matched a RestartAllContainers rule"}}
+		}
+	}
+	return verdict{}
 }
 
 func containersReady(pod *corev1.Pod, status corev1.PodStatus) verdict {

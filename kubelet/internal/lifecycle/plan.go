@@ -39,7 +39,7 @@ func Next(pod *corev1.Pod, s State) Plan {
 	passed := initPassed(pod, s)
 	for i := range pod.Spec.InitContainers {
 		c := &pod.Spec.InitContainers[i]
-		if (i == passed || i < passed && IsSidecar(c)) && !s.current(c.Name).running() {
+		if (i == passed || i < passed && IsSidecar(c)) && !current(pod, s, c.Name).running() {
 			plan.Start = append(plan.Start, c)
 		}
 	}
@@ -48,7 +48,7 @@ func Next(pod *corev1.Pod, s State) Plan {
 	}
 	for i := range pod.Spec.Containers {
 		c := &pod.Spec.Containers[i]
-		if run := s.Last(c.Name); !run.ran() || run.exited() && appRestarts(pod, c, run) {
+		if run := s.Last(c.Name); !run.ran() || run.exited() && restarts(pod, s, c, run) {
 			plan.Start = append(plan.Start, c)
 		}
 	}
@@ -60,7 +60,7 @@ func Next(pod *corev1.Pod, s State) Plan {
 func Outcome(pod *corev1.Pod, s State) corev1.PodPhase {
 	for i := range pod.Spec.InitContainers {
 		c := &pod.Spec.InitContainers[i]
-		if run := s.Last(c.Name); !IsSidecar(c) && run.exited() && !run.succeeded() && !restarts(pod, c, run) {
+		if run := s.Last(c.Name); !IsSidecar(c) && run.exited() && !run.succeeded() && !restarts(pod, s, c, run) {
 			return corev1.PodFailed
 		}
 	}
@@ -68,7 +68,7 @@ func Outcome(pod *corev1.Pod, s State) corev1.PodPhase {
 	for i := range pod.Spec.Containers {
 		c := &pod.Spec.Containers[i]
 		run := s.Last(c.Name)
-		if !run.exited() || appRestarts(pod, c, run) {
+		if !run.exited() || restarts(pod, s, c, run) {
 			return ""
 		}
 		if !run.succeeded() {
@@ -86,41 +86,13 @@ func Interrupted(pod *corev1.Pod, s State) corev1.PodPhase {
 	return corev1.PodSucceeded
 }
 
-// appRestarts is restarts for an app container, which a new image replaces under any policy.
-func appRestarts(pod *corev1.Pod, c *corev1.Container, run *Run) bool {
-	return run.Image != c.Image || restarts(pod, c, run)
-}
-
-// restarts reports whether an exited run is followed by another. The container's
-// rules come first, then its own policy, then the pod's.
-func restarts(pod *corev1.Pod, c *corev1.Container, run *Run) bool {
-	for _, rule := range c.RestartPolicyRules {
-		if codes := rule.ExitCodes; codes != nil && rule.Action == corev1.ContainerRestartRuleActionRestart &&
-			slices.Contains(codes.Values, run.ExitCode) == (codes.Operator == corev1.ContainerRestartRuleOnExitCodesOpIn) {
-			return true
-		}
-	}
-	policy := pod.Spec.RestartPolicy
-	if c.RestartPolicy != nil {
-		policy = corev1.RestartPolicy(*c.RestartPolicy)
-	}
-	switch policy {
-	case corev1.RestartPolicyNever:
-		return false
-	case corev1.RestartPolicyOnFailure:
-		return run.ExitCode != 0 || run.Unhealthy
-	default:
-		return true
-	}
-}
-
 func unwanted(pod *corev1.Pod, s State) (stop []*Run) {
 	sandbox, _ := s.Sandbox()
 	for c := range Containers(pod) {
 		// An init container that was told to stop could exit with 0, and pass with its work half done.
-		replaceable := IsSidecar(c) || !slices.ContainsFunc(pod.Spec.InitContainers, func(init corev1.Container) bool { return init.Name == c.Name })
+		replaceable := IsSidecar(c) || named(pod.Spec.Containers, c.Name)
 		for i, run := range s.Runs[c.Name] {
-			if run.running() && (i > 0 || run.SandboxID != sandbox.ID || run.Unhealthy || replaceable && run.Image != c.Image) {
+			if run.running() && (i > 0 || run.SandboxID != sandbox.ID || superseded(pod, s, run) || run.Unhealthy || replaceable && run.Image != c.Image) {
 				stop = append(stop, run)
 			}
 		}
@@ -129,15 +101,15 @@ func unwanted(pod *corev1.Pod, s State) (stop []*Run) {
 }
 
 // initPassed counts the init containers that no longer hold the pod back in its
-// newest sandbox. A later container having run proves all before it, so that
-// neither a crashed sidecar nor a pruned run starts them over.
+// newest sandbox and round. A later container having run proves all before it, so
+// that neither a crashed sidecar nor a pruned run starts them over.
 func initPassed(pod *corev1.Pod, s State) int {
 	inits := pod.Spec.InitContainers
-	if slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return s.current(c.Name) != nil }) {
+	if slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return current(pod, s, c.Name) != nil }) {
 		return len(inits)
 	}
 	for i := range slices.Backward(inits) {
-		run := s.current(inits[i].Name)
+		run := current(pod, s, inits[i].Name)
 		switch sidecar := IsSidecar(&inits[i]); {
 		case run == nil:
 		case sidecar && run.running() && run.Started, !sidecar && run.succeeded():

@@ -171,7 +171,7 @@ func TestBackOffDoublesToFiveMinutesAndIsForgottenAfterTen(t *testing.T) {
 		b = b.Longer()
 	}
 	for started, want := range map[time.Time]string{noon.Add(-9 * time.Minute): "5m0s", noon.Add(-10 * time.Minute): "0s", {}: "5m0s"} {
-		if got := b.After(&run{StartedAt: started, FinishedAt: noon}).String(); got != want {
+		if got := b.After(&run{StartedAt: started, FinishedAt: noon}, "").String(); got != want {
 			t.Errorf("started at %s: got %s, want %s", started, got, want)
 		}
 	}

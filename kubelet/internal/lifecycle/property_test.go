@@ -64,8 +64,8 @@ func (w *world) step() corev1.PodPhase {
 	}
 	before := w.pod.Status.Phase
 	w.pod.Status = lifecycle.Status(w.pod, w.state, progress{Phase: plan.Outcome}, noon)
-	if before == corev1.PodRunning && w.pod.Status.Phase == corev1.PodPending {
-		w.Fatal("the phase went back")
+	if before == corev1.PodRunning && w.pod.Status.Phase == corev1.PodPending && !plan.NewSandbox {
+		w.Fatal("the phase went back in one sandbox")
 	}
 	if again := lifecycle.Status(w.pod, w.state, progress{Phase: plan.Outcome}, noon.Add(time.Hour)); !reflect.DeepEqual(again, w.pod.Status) {
 		w.Fatal("the status changed though nothing happened")

@@ -43,7 +43,9 @@ type Run struct {
 	ID, SandboxID string
 	Container     string
 	Attempt       uint32
-	Stage         Stage
+	// Round is what Round returned when the run was made.
+	Round uint32
+	Stage Stage
 	// Image is the name in the spec, and ImageID what it resolved to.
 	Image, ImageID        string
 	StartedAt, FinishedAt time.Time
@@ -85,9 +87,9 @@ func (s State) All() iter.Seq[*Run] {
 	}
 }
 
-// current returns the container's newest run if it is in the newest sandbox.
-func (s State) current(container string) *Run {
-	if run := s.Last(container); run != nil && len(s.Sandboxes) > 0 && run.SandboxID == s.Sandboxes[0].ID {
+// current returns the container's newest run if it is in the newest sandbox and round.
+func current(pod *corev1.Pod, s State, container string) *Run {
+	if run := s.Last(container); run != nil && len(s.Sandboxes) > 0 && run.SandboxID == s.Sandboxes[0].ID && !superseded(pod, s, run) {
 		return run
 	}
 	return nil

@@ -31,7 +31,7 @@ type Progress struct {
 func Status(pod *corev1.Pod, s State, p Progress, now time.Time) corev1.PodStatus {
 	status := corev1.PodStatus{
 		Phase: p.Phase, Reason: p.Cause.Reason, Message: p.Cause.Message,
-		StartTime: pod.Status.StartTime, QOSClass: qosClass(pod),
+		StartTime: pod.Status.StartTime, QOSClass: QOSClass(pod),
 		HostIP: p.HostIP, PodIPs: podIPs(pod, s, p), ObservedGeneration: pod.Generation,
 	}
 	if status.StartTime == nil {
@@ -52,6 +52,9 @@ func Status(pod *corev1.Pod, s State, p Progress, now time.Time) corev1.PodStatu
 		status.InitContainerStatuses = append(status.InitContainerStatuses, cs)
 	}
 	phase := corev1.PodRunning
+	if slices.ContainsFunc(pod.Spec.InitContainers[initPassed(pod, s):], func(c corev1.Container) bool { return !IsSidecar(&c) }) {
+		phase = corev1.PodPending
+	}
 	for i := range pod.Spec.Containers {
 		c := &pod.Spec.Containers[i]
 		if !s.hasRun(c.Name) {
@@ -124,7 +127,7 @@ func containerStatus(pod *corev1.Pod, c *corev1.Container, s State, p Progress) 
 		status.LastTerminationState = terminated(runs[1], p)
 	}
 	switch {
-	case run.exited() && held && !p.Stopping && p.Phase == "":
+	case run.exited() && (held || awaitsItsTurn(pod, s, c, run)) && !p.Stopping && p.Phase == "":
 		status.LastTerminationState = terminated(run, p)
 	case run.exited():
 		status.State = terminated(run, p)
@@ -133,6 +136,12 @@ func containerStatus(pod *corev1.Pod, c *corev1.Container, s State, p Progress) 
 		status.Started, status.Ready = new(run.Started), run.Started && run.Ready && !run.Unhealthy && !p.Stopping
 	}
 	return status
+}
+
+// awaitsItsTurn reports whether an exited run is no result, since another takes its place.
+func awaitsItsTurn(pod *corev1.Pod, s State, c *corev1.Container, run *Run) bool {
+	initializesAgain := current(pod, s, c.Name) == nil && named(pod.Spec.InitContainers, c.Name)
+	return initializesAgain || replaced(pod, c, run) || superseded(pod, s, run) && named(pod.Spec.Containers, c.Name)
 }
 
 func terminated(run *Run, p Progress) corev1.ContainerState {
@@ -145,7 +154,8 @@ func terminated(run *Run, p Progress) corev1.ContainerState {
 // seconds rounds as the API does, so that a stored status equals a fresh one.
 func seconds(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
 
-func qosClass(pod *corev1.Pod) corev1.PodQOSClass {
+// QOSClass ranks the pod by its requests and limits.
+func QOSClass(pod *corev1.Pod) corev1.PodQOSClass {
 	var all []corev1.ResourceRequirements
 	for c := range Containers(pod) {
 		all = append(all, c.Resources)

@@ -68,7 +68,8 @@ func TestStatusReadsAsInKubernetes(t *testing.T) {
 		{"app", stateOf(exited("app", 2), ready("app")), progress{}, "Running True True/; running ready after 2, 1 restarts"},
 		{"app", stateOf(exited("app", 2), exited("app", 3)), progress{Waiting: backOff}, "Running True False/ContainersNotReady; CrashLoopBackOff after 3, 1 restarts"},
 		{"app", stateOf(exited("app", 3)), progress{Waiting: backOff, Phase: corev1.PodFailed}, "Failed True False/PodFailed; exit 3"},
-		{"init app", renewed(stateOf(exited("init", 0), exited("app", 137))), progress{}, "Running True False/ContainersNotReady; exit 0 ready; exit 137"},
+		{"init app", renewed(stateOf(exited("init", 0), exited("app", 137))), progress{}, "Pending True False/ContainersNotReady; PodInitializing after 0, 0 restarts; exit 137"},
+		{"side app", renewed(stateOf(exited("side", 137), exited("app", 137))), progress{Stopping: true}, "Running True False/ContainersNotReady; exit 137; exit 137"},
 		{"init app", stateOf(exited("init", 1)), progress{Phase: corev1.PodFailed}, "Failed False False/PodFailed; exit 1; PodInitializing"},
 		{"app", lost(stateOf(exited("app", 0))), progress{Phase: corev1.PodSucceeded}, "Succeeded True False/PodCompleted; exit 0"},
 	} {

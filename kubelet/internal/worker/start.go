@@ -25,7 +25,7 @@ func (w *Worker) start(ctx context.Context, c *corev1.Container, state lifecycle
 	last, backOff := state.Last(c.Name), w.starts[c.Name]
 	attempt := uint32(0)
 	if last != nil {
-		attempt, backOff = last.Attempt+1, backOff.After(last)
+		attempt, backOff = last.Attempt+1, backOff.After(last, c.Image)
 		if due := backOff.Due(last.FinishedAt); time.Now().Before(due) {
 			w.progress.Waiting[c.Name] = lifecycle.Cause{Reason: "CrashLoopBackOff", Message: fmt.Sprintf("waiting %v to restart container %s", backOff, c.Name)}
 			w.retryAt(due)
@@ -79,7 +79,7 @@ func (w *Worker) create(ctx context.Context, c *corev1.Container, attempt uint32
 	if err != nil {
 		return "", because(configError, fmt.Errorf("container %s: %w", c.Name, err))
 	}
-	spec.Image, spec.TargetID = image, target
+	spec.Image, spec.TargetID, spec.Round = image, target, lifecycle.Round(w.pod, state)
 	id, err := w.node.Runtime.CreateContainer(ctx, spec)
 	if err == nil {
 		return id, nil

@@ -1,0 +1,68 @@
+package lifecycle
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Round counts how often a rule has restarted all of the pod's containers. A new
+// run belongs to this round, and the runs of earlier ones no longer count.
+func Round(pod *corev1.Pod, s State) (round uint32) {
+	for c := range Containers(pod) {
+		for _, run := range s.Runs[c.Name] {
+			round = max(round, run.Round)
+			if run.exited() && action(c, run) == corev1.ContainerRestartRuleActionRestartAllContainers {
+				round = max(round, run.Round+1)
+			}
+		}
+	}
+	return round
+}
+
+func superseded(pod *corev1.Pod, s State, run *Run) bool { return run.Round < Round(pod, s) }
+
+// action returns that of the first rule which matches an exited run, or "".
+func action(c *corev1.Container, run *Run) corev1.ContainerRestartRuleAction {
+	for _, rule := range c.RestartPolicyRules {
+		if codes := rule.ExitCodes; codes != nil &&
+			slices.Contains(codes.Values, run.ExitCode) == (codes.Operator == corev1.ContainerRestartRuleOnExitCodesOpIn) {
+			return rule.Action
+		}
+	}
+	return ""
+}
+
+// restarts reports whether an exited run is followed by another. The container's
+// rules come first, then its own policy, then the pod's.
+func restarts(pod *corev1.Pod, s State, c *corev1.Container, run *Run) bool {
+	if superseded(pod, s, run) || replaced(pod, c, run) || action(c, run) != "" {
+		return true
+	}
+	policy := pod.Spec.RestartPolicy
+	if c.RestartPolicy != nil {
+		policy = corev1.RestartPolicy(*c.RestartPolicy)
+	}
+	switch policy {
+	case corev1.RestartPolicyNever:
+		return false
+	case corev1.RestartPolicyOnFailure:
+		return run.ExitCode != 0 || run.Unhealthy
+	default:
+		return true
+	}
+}
+
+// replaced reports whether an app container's run makes way for a new image, as
+// it does under any policy. One whose end had been reported by then stays finished.
+func replaced(pod *corev1.Pod, c *corev1.Container, run *Run) bool {
+	finished := func(last corev1.ContainerStatus) bool {
+		return last.State.Terminated != nil && strings.HasSuffix(last.ContainerID, "://"+run.ID)
+	}
+	return run.Image != c.Image && named(pod.Spec.Containers, c.Name) && !slices.ContainsFunc(pod.Status.ContainerStatuses, finished)
+}
+
+func named(containers []corev1.Container, name string) bool {
+	return slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.Name == name })
+}
