@@ -34,11 +34,24 @@ func (m *Member) RecordEvent(pod *corev1.Pod, kind, reason, message string) {
 	select {
 	case m.events <- &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Namespace: pod.Namespace, Name: fmt.Sprintf("%.200s%x", pod.Name+".", now.UnixNano())},
-		InvolvedObject: about, Type: kind, Reason: reason, Message: message, Count: 1, FirstTimestamp: now, LastTimestamp: now,
+		InvolvedObject: about, Type: kind, Reason: eventReason(reason), Message: message, Count: 1, FirstTimestamp: now, LastTimestamp: now,
 		Source: corev1.EventSource{Component: "kubelet", Host: m.Name}, ReportingController: "kubelet", ReportingInstance: m.Name,
 	}:
 	default:
 	}
+}
+
+// eventReason returns the reason under which Kubernetes files why a container waits.
+func eventReason(reason string) string {
+	switch reason {
+	case "CreateContainerConfigError", "CreateContainerError", "RunContainerError", "ErrImagePull":
+		return "Failed"
+	case "CrashLoopBackOff", "ImagePullBackOff":
+		return "BackOff"
+	case "ImageInspectError":
+		return "InspectFailed"
+	}
+	return reason
 }
 
 func (m *Member) sendEvents(ctx context.Context) {

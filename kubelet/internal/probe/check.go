@@ -43,9 +43,24 @@ type Target struct {
 	Dial      func(ctx context.Context, network, address string) (net.Conn, error)
 	PodIP     string
 	Container *corev1.Container
+	// Warn, if set, is told what Watch finds wrong, as an event's reason and message.
+	Warn func(reason, message string)
 }
 
-// Check runs the probe once, within its timeout, and returns why it failed.
+// caveat is the result of a probe that passes, though hardly as its author meant.
+type caveat string
+
+func (c caveat) Error() string { return string(c) }
+
+// verdictOf returns nil for a result that passes.
+func verdictOf(result error) error {
+	if _, passes := errors.AsType[caveat](result); passes {
+		return nil
+	}
+	return result
+}
+
+// Check runs the probe once, within its timeout, and returns why it failed, or a caveat.
 func Check(ctx context.Context, target Target, probe *corev1.Probe) error {
 	timeout := seconds(cmp.Or(probe.TimeoutSeconds, 1))
 	if probe.Exec != nil {
@@ -72,7 +87,7 @@ func Hook(ctx context.Context, target Target, handler *corev1.LifecycleHandler) 
 	case handler.Exec != nil:
 		return target.Exec(ctx, handler.Exec.Command, 0)
 	case handler.HTTPGet != nil:
-		_, err := target.get(ctx, handler.HTTPGet, hookAgent)
+		_, _, err := target.get(ctx, handler.HTTPGet, hookAgent)
 		return err
 	case handler.Sleep != nil:
 		return sleep(ctx, time.Duration(handler.Sleep.Seconds)*time.Second)

@@ -76,7 +76,7 @@ func TestHTTP(t *testing.T) {
 		}
 		for path, want := range map[string]string{
 			"/ok": "", "ok": "", "/broken": "statuscode: 500", "/headers": "statuscode: 400", "/loop": "10 redirects",
-			"/redirect?to=/broken": "statuscode: 500", "/redirect?to=http://elsewhere.invalid/": "",
+			"/redirect?to=/broken": "statuscode: 500", "/redirect?to=http://elsewhere.invalid/": "terminated redirects",
 		} {
 			check(t, target, get(path), want)
 		}
@@ -120,4 +120,22 @@ func TestExecProbeExpandsLiteralVariablesAndAHookDoesNot(t *testing.T) {
 	action := &corev1.ExecAction{Command: []string{"$(A)", "$(B)", "$(C)"}}
 	check(t, target, corev1.ProbeHandler{Exec: action}, `["1" "" "$(C)"] 10m0s`)
 	expect(t, probe.Hook(t.Context(), target, &corev1.LifecycleHandler{Exec: action}), `["$(A)" "$(B)" "$(C)"] 0s`)
+}
+
+func TestRedirectToAnotherHostPassesWithAWarning(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(site))
+	defer server.Close()
+	target := targetAt(server.Listener)
+	target.Container.ReadinessProbe = &corev1.Probe{TimeoutSeconds: 600, ProbeHandler: corev1.ProbeHandler{
+		HTTPGet: &corev1.HTTPGetAction{Port: web, Path: "/redirect?to=http://elsewhere.invalid/"},
+	}}
+	var warning string
+	target.Warn = func(reason, message string) { warning = reason + ": " + message }
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	ready := false
+	probe.Watch(ctx, target, time.Now(), probe.State{Started: true}, func(s probe.State) { ready = s.Ready; cancel() })
+	if want := `ProbeWarning: Readiness probe warning: Probe terminated redirects, Response body: <a href="http://elsewhere.invalid/">`; !ready || !strings.HasPrefix(warning, want) {
+		t.Errorf("ready is %t, with the warning %q", ready, warning)
+	}
 }

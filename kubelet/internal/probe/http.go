@@ -20,18 +20,23 @@ const (
 )
 
 func (t Target) checkHTTP(ctx context.Context, action *corev1.HTTPGetAction) error {
-	status, err := t.get(ctx, action, probeAgent)
-	if err == nil && (status < http.StatusOK || status >= http.StatusBadRequest) {
+	status, body, err := t.get(ctx, action, probeAgent)
+	switch {
+	case err != nil:
+		return err
+	case status < http.StatusOK || status >= http.StatusBadRequest:
 		// The body stays out of the message, which ends up in the pod's status.
 		return fmt.Errorf("HTTP probe failed with statuscode: %d", status)
+	case status >= http.StatusMultipleChoices:
+		return caveat(fmt.Sprintf("Probe terminated redirects, Response body: %.256s", body))
 	}
-	return err
+	return nil
 }
 
-func (t Target) get(ctx context.Context, action *corev1.HTTPGetAction, agent string) (status int, err error) {
+func (t Target) get(ctx context.Context, action *corev1.HTTPGetAction, agent string) (status int, body []byte, err error) {
 	request, err := t.request(ctx, action, agent)
 	if err != nil {
-		return 0, err
+		return 0, nil, err
 	}
 	client := http.Client{
 		Transport: &http.Transport{
@@ -48,11 +53,11 @@ func (t Target) get(ctx context.Context, action *corev1.HTTPGetAction, agent str
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return 0, err
+		return 0, nil, err
 	}
 	defer response.Body.Close()
-	_, err = io.Copy(io.Discard, io.LimitReader(response.Body, maxBody))
-	return response.StatusCode, err
+	body, err = io.ReadAll(io.LimitReader(response.Body, maxBody))
+	return response.StatusCode, body, err
 }
 
 func (t Target) request(ctx context.Context, action *corev1.HTTPGetAction, agent string) (*http.Request, error) {

@@ -4,19 +4,22 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Kind names a probe whose failure ends a container.
+// Kind names one of a container's probes.
 type Kind string
 
-// The kinds of Failure.
+// The kinds of probe. The first two can end in a Failure.
 const (
-	Startup  Kind = "startup"
-	Liveness Kind = "liveness"
+	Startup   Kind = "startup"
+	Liveness  Kind = "liveness"
+	readiness Kind = "readiness"
 )
 
 // Failure says why a container must be stopped.
@@ -62,7 +65,7 @@ func (w *watch) run(ctx context.Context) {
 	container := w.target.Container
 	if probe := container.StartupProbe; probe != nil && !w.state.Started {
 		started := false
-		w.repeat(ctx, probe, func(err error) bool {
+		w.repeat(ctx, Startup, probe, func(err error) bool {
 			if started = err == nil; !started {
 				w.fail(Startup, probe, err)
 			}
@@ -74,18 +77,18 @@ func (w *watch) run(ctx context.Context) {
 	}
 	w.update(func(s *State) { s.Started, s.Ready = true, s.Ready || container.ReadinessProbe == nil })
 
-	var readiness sync.WaitGroup
-	defer readiness.Wait()
+	var beside sync.WaitGroup
+	defer beside.Wait()
 	if probe := container.ReadinessProbe; probe != nil {
-		readiness.Go(func() {
-			w.repeat(ctx, probe, func(err error) bool {
+		beside.Go(func() {
+			w.repeat(ctx, readiness, probe, func(err error) bool {
 				w.update(func(s *State) { s.Ready = err == nil })
 				return true
 			})
 		})
 	}
 	if probe := container.LivenessProbe; probe != nil {
-		w.repeat(ctx, probe, func(err error) bool {
+		w.repeat(ctx, Liveness, probe, func(err error) bool {
 			if err != nil {
 				w.fail(Liveness, probe, err)
 			}
@@ -96,7 +99,7 @@ func (w *watch) run(ctx context.Context) {
 
 // repeat runs the probe on its schedule. It passes verdict each result that
 // meets its threshold, until verdict returns false or ctx ends.
-func (w *watch) repeat(ctx context.Context, probe *corev1.Probe, verdict func(error) (again bool)) {
+func (w *watch) repeat(ctx context.Context, kind Kind, probe *corev1.Probe, verdict func(error) (again bool)) {
 	delay := seconds(probe.InitialDelaySeconds)
 	// A start time in the future means that the clock was set back.
 	if sleep(ctx, min(delay, time.Until(w.startedAt.Add(delay)))) != nil {
@@ -105,12 +108,18 @@ func (w *watch) repeat(ctx context.Context, probe *corev1.Probe, verdict func(er
 	period := time.NewTicker(seconds(cmp.Or(max(probe.PeriodSeconds, 0), 10)))
 	defer period.Stop()
 	var successes, failures int32
-	for {
-		err := Check(ctx, w.target, probe)
-		settled := false
-		switch {
-		case ctx.Err() != nil:
+	for warned := ""; ; {
+		result := Check(ctx, w.target, probe)
+		if ctx.Err() != nil {
 			return
+		}
+		reason, message := warning(kind, result)
+		if reason != "" && reason != warned && w.target.Warn != nil {
+			w.target.Warn(reason, message)
+		}
+		warned = reason
+		err, settled := verdictOf(result), false
+		switch {
 		case errors.Is(err, ErrUnavailable), errors.Is(err, errNoAddress):
 		case err == nil:
 			successes, failures = successes+1, 0
@@ -128,6 +137,18 @@ func (w *watch) repeat(ctx context.Context, probe *corev1.Probe, verdict func(er
 		case <-period.C:
 		}
 	}
+}
+
+// warning words a result as Kubernetes' events do. Only the first of a series is worth one.
+func warning(kind Kind, result error) (reason, message string) {
+	name := strings.ToUpper(string(kind[:1])) + string(kind[1:])
+	switch {
+	case result == nil:
+		return "", ""
+	case verdictOf(result) == nil:
+		return "ProbeWarning", fmt.Sprintf("%s probe warning: %v", name, result)
+	}
+	return "Unhealthy", fmt.Sprintf("%s probe failed: %v", name, result)
 }
 
 func (w *watch) fail(kind Kind, probe *corev1.Probe, err error) {

@@ -83,3 +83,25 @@ func TestSleepHookEndsWithTheGracePeriod(t *testing.T) {
 		expect(t, probe.Hook(ctx, probe.Target{}, hook), "deadline")
 	})
 }
+
+func TestEachSeriesOfFailuresIsOneWarning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+		defer cancel()
+		var warnings []string
+		turn := 0
+		probe.Watch(ctx, probe.Target{
+			Container: &corev1.Container{LivenessProbe: scripted("", 0, 1)},
+			Exec: func(context.Context, []string, time.Duration) error {
+				if turn++; turn == 3 {
+					return nil
+				}
+				return fmt.Errorf("turn %d", turn)
+			},
+			Warn: func(reason, message string) { warnings = append(warnings, reason+": "+message) },
+		}, time.Now(), probe.State{}, func(probe.State) {})
+		if got, want := strings.Join(warnings, ", "), "Unhealthy: Liveness probe failed: turn 1, Unhealthy: Liveness probe failed: turn 4"; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}

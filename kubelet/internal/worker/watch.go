@@ -152,6 +152,9 @@ func (w *Worker) rotateLog(ctx context.Context, run *lifecycle.Run) {
 func (w *Worker) target(c *corev1.Container, id string, state lifecycle.State) probe.Target {
 	target := probe.Target{
 		Container: c, PodIP: w.node.HostIP,
+		Warn: func(reason, message string) {
+			w.node.Cluster.RecordEvent(w.Pod(), corev1.EventTypeWarning, reason, message)
+		},
 		Exec: func(ctx context.Context, argv []string, timeout time.Duration) error {
 			return w.node.Runtime.ExecSync(ctx, id, argv, timeout)
 		},
