@@ -38,7 +38,7 @@ func podClasses(name string) (classes, bool) {
 		return classes{
 			implemented: `volumes initContainers containers restartPolicy terminationGracePeriodSeconds
 				activeDeadlineSeconds dnsPolicy dnsConfig nodeSelector nodeName affinity hostNetwork hostIPC
-				securityContext imagePullSecrets hostname subdomain setHostnameAsFQDN hostAliases os resourceClaims`,
+				securityContext imagePullSecrets hostname hostnameOverride subdomain setHostnameAsFQDN hostAliases os resourceClaims`,
 			ignored: `serviceAccountName serviceAccount automountServiceAccountToken enableServiceLinks schedulerName
 				tolerations priorityClassName priority preemptionPolicy overhead topologySpreadConstraints`,
 			refused: refusals{
@@ -52,7 +52,6 @@ func podClasses(name string) (classes, bool) {
 				"evictionResponders":    {"", "nothing would call the responders; use a preStop hook"},
 				"runtimeClassName":      {"", "every pod runs on the default runtime; remove it"},
 				"resources":             {"{}", "a pod has no resources of its own; set them on its containers"},
-				"hostnameOverride":      {"", "the host name comes from hostname and subdomain; use those"},
 			},
 		}, true
 	case "PodResourceClaim":
@@ -94,7 +93,7 @@ func containerClasses(name string) (classes, bool) {
 			ignored: "resizePolicy",
 		}, true
 	case "ContainerRestartRule":
-		return classes{implemented: "exitCodes", refused: refusals{"action": {"Restart", "a rule restarts only its own container; use Restart"}}}, true
+		return classes{implemented: "exitCodes", refused: refusals{"action": {"Restart RestartAllContainers", "no such action is known; use Restart or RestartAllContainers"}}}, true
 	case "ContainerRestartRuleOnExitCodes":
 		return implemented("operator values")
 	case "ContainerPort":
@@ -156,15 +155,14 @@ func containerClasses(name string) (classes, bool) {
 }
 
 func securityClasses(name string) (classes, bool) {
-	const both = "runAsUser runAsGroup runAsNonRoot seccompProfile appArmorProfile "
-	seLinux := refusal{"{}", "SELinux labels are not applied; remove it"}
+	const both = "runAsUser runAsGroup runAsNonRoot seccompProfile appArmorProfile seLinuxOptions "
+	seLinux := refusal{"", "SELinux labels are not applied; remove it"}
 	windows := refusal{"{}", "only Linux pods run; remove it"}
 	switch name {
 	case "PodSecurityContext":
 		return classes{
 			implemented: both + "supplementalGroups fsGroup fsGroupChangePolicy sysctls",
 			refused: refusals{
-				"seLinuxOptions":           seLinux,
 				"seLinuxChangePolicy":      seLinux,
 				"windowsOptions":           windows,
 				"supplementalGroupsPolicy": {"Merge", "the image's groups are always added; use Merge"},
@@ -174,11 +172,13 @@ func securityClasses(name string) (classes, bool) {
 		return classes{
 			implemented: both + "capabilities privileged readOnlyRootFilesystem allowPrivilegeEscalation",
 			refused: refusals{
-				"seLinuxOptions": seLinux,
 				"windowsOptions": windows,
 				"procMount":      {"Default", "an unmasked /proc needs a user namespace; use Default"},
 			},
 		}, true
+	case "SELinuxOptions":
+		// The lowest level, with no category, sets a container apart from nothing.
+		return classes{refused: refusals{"user": seLinux, "role": seLinux, "type": seLinux, "level": {"s0", seLinux.advice}}}, true
 	case "Capabilities":
 		return implemented("add drop")
 	case "SeccompProfile", "AppArmorProfile":

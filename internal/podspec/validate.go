@@ -11,6 +11,7 @@ import (
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"berth.io/berth/internal/podspec/check"
 )
@@ -72,6 +73,11 @@ func (v *validator) network(path *field.Path) {
 	spec := v.spec
 	v.Optional(path.Child("hostname"), spec.Hostname, content.IsDNS1123Label)
 	v.Optional(path.Child("subdomain"), spec.Subdomain, content.IsDNS1123Label)
+	if name, at := spec.HostnameOverride, path.Child("hostnameOverride"); name != nil {
+		v.Format(at, *name, content.IsDNS1123Subdomain)
+		v.Forbid(at, len(*name) > 64, "a host name has at most 64 characters")
+		v.Forbid(at, spec.HostNetwork || ptr.Deref(spec.SetHostnameAsFQDN, false), "hostNetwork and setHostnameAsFQDN choose the host name too; remove one of them")
+	}
 	for i, alias := range spec.HostAliases {
 		at := path.Child("hostAliases").Index(i)
 		v.ip(at.Child("ip"), alias.IP)

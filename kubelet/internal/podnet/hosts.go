@@ -23,9 +23,9 @@ func (n Names) Hostname(pod *corev1.Pod) string {
 
 // hostnames returns the pod's full name, if it has a subdomain, and its short one.
 func (n Names) hostnames(pod *corev1.Pod) []string {
-	short := cmp.Or(pod.Spec.Hostname, pod.Name)
+	short := cmp.Or(ptr.Deref(pod.Spec.HostnameOverride, ""), pod.Spec.Hostname, pod.Name)
 	short = strings.TrimRight(short[:min(len(short), validation.DNS1123LabelMaxLength)], "-.")
-	if pod.Spec.Subdomain == "" {
+	if pod.Spec.Subdomain == "" || pod.Spec.HostnameOverride != nil {
 		return []string{short}
 	}
 	return []string{strings.Join([]string{short, pod.Spec.Subdomain, pod.Namespace, "svc", n.Domain}, "."), short}
@@ -33,11 +33,12 @@ func (n Names) hostnames(pod *corev1.Pod) []string {
 
 // Hosts returns the pod's /etc/hosts. Its status must hold its addresses.
 func (n Names) Hosts(pod *corev1.Pod, host fs.FS) ([]byte, error) {
-	text := []byte("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")
+	// Programs tell by these first lines who wrote the file.
+	text := []byte("# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")
 	if pod.Spec.HostNetwork {
 		machine, err := fs.ReadFile(host, "etc/hosts")
 		if err == nil {
-			text = fmt.Appendf(nil, "%s\n", machine)
+			text = fmt.Appendf(nil, "# Kubernetes-managed hosts file (host network).\n%s\n", machine)
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("read the machine's hosts: %w", err)
 		}

@@ -69,8 +69,14 @@ func TestNames(t *testing.T) {
 	if full := names.Hostname(pod); err != nil || full != "db.set.ns.svc.cluster.local" || !strings.HasSuffix(string(hosts), "192.0.2.9\t"+full+"\tdb\n") {
 		t.Errorf("got %q and %q, %v", full, hosts, err)
 	}
+	pod.Spec = corev1.PodSpec{Hostname: "db", Subdomain: "set", HostnameOverride: new("mail.example")}
+	hosts, err = names.Hosts(pod, host(""))
+	if name := names.Hostname(pod); err != nil || name != "mail.example" ||
+		!strings.HasPrefix(string(hosts), "# Kubernetes-managed hosts file.\n") || !strings.HasSuffix(string(hosts), "192.0.2.9\tmail.example\n") {
+		t.Errorf("with an override: got %q and %q, %v", name, hosts, err)
+	}
 	pod.Spec = corev1.PodSpec{HostNetwork: true, HostAliases: []corev1.HostAlias{{IP: "192.0.2.2", Hostnames: []string{"x"}}}}
-	if hosts, err := names.Hosts(pod, host("")); err != nil || string(hosts) != "192.0.2.1 machine\n192.0.2.2\tx\n" {
+	if hosts, err := names.Hosts(pod, host("")); err != nil || string(hosts) != "# Kubernetes-managed hosts file (host network).\n192.0.2.1 machine\n192.0.2.2\tx\n" {
 		t.Errorf("on the host's network: got %q, %v", hosts, err)
 	}
 }

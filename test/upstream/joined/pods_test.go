@@ -92,7 +92,7 @@ func whatBerthLacksIsRejectedByName(s *scene) {
 	s.pod("plain", s.a, `containers: [{name: c, IMAGE, command: [sh, -c, 'IDLE']}]`)
 	image := s.awaitReady("plain").Spec.Containers[0].Image
 	s.kubectl("patch", "pod", "plain", "--subresource=ephemeralcontainers",
-		`--patch={"spec": {"ephemeralContainers": [{"name": "e", "image": "`+image+`", "securityContext": {"seLinuxOptions": {"level": "s0"}}}]}}`)
+		`--patch={"spec": {"ephemeralContainers": [{"name": "e", "image": "`+image+`", "securityContext": {"seLinuxOptions": {"level": "s0:c1"}}}]}}`)
 	pod := s.await("plain", func(pod *corev1.Pod) bool {
 		all := pod.Status.EphemeralContainerStatuses
 		return len(all) == 1 && all[0].State.Waiting != nil && strings.Contains(all[0].State.Waiting.Message, "spec.ephemeralContainers[0].securityContext.seLinuxOptions")
