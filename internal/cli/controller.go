@@ -23,9 +23,10 @@ others keep their provisioners waiting.`,
 		Args: cobra.NoArgs,
 	}
 	var config controller.Config
-	access := accessFlags(cmd)
+	access := kubeconfigFlag(cmd)
 	installationFlag(cmd, &config.Namespace)
 	cmd.Flags().StringVar(&config.Socket, "csi-address", "/run/csi/socket", "serve the provisioner at this `socket`")
+	cmd.Flags().StringVar(&config.Listen, "listen", "", "serve /healthz at this `host:port` (default: nowhere)")
 	cmd.Flags().BoolVar(&config.Capacity, "capacity", true, "publish CSIStorageCapacity; it must match the CSIDriver's storageCapacity")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config.Log = a.daemonLog()
@@ -53,7 +54,8 @@ type joining struct {
 }
 
 func joinFlags(cmd *cobra.Command) *joining {
-	j := &joining{clusterAccess: clusterFlags(cmd)}
+	j := &joining{clusterAccess: kubeconfigFlag(cmd)}
+	cmd.Flags().BoolVar(&j.asked, "cluster", false, "take Pools and Volumes from a cluster; implied by --kubeconfig")
 	installationFlag(cmd, &j.config.Namespace)
 	cmd.Flags().DurationVar(&j.config.Silence, "silence", clusterroom.DefaultSilence, "how long the node may go unheard before it gets no new volumes")
 	return j

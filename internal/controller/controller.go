@@ -8,7 +8,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"net"
 	"sync"
 	"sync/atomic"
 
@@ -34,6 +36,8 @@ type Config struct {
 	Namespace string
 	// Socket is where the provisioner finds the CSI controller service.
 	Socket string
+	// Listen is the TCP address of the liveness probe. Empty serves none.
+	Listen string
 	// Capacity publishes CSIStorageCapacity. Without it, those that were published are deleted.
 	Capacity bool
 	// Devices, if set, runs while this replica leads.
@@ -61,6 +65,19 @@ type controller struct {
 func Run(ctx context.Context, config Config) error {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	c := &controller{Config: config}
+	election := newElection(config)
+	if config.Listen != "" {
+		probes, err := new(net.ListenConfig).Listen(ctx, "tcp", config.Listen)
+		if err != nil {
+			return fmt.Errorf("serve the liveness probe: %w", err)
+		}
+		// It answers for as long as stopping takes.
+		serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+		var server sync.WaitGroup
+		server.Go(func() { _ = socket.Serve(serving, probes, health(election, config.Socket)) }) // The probe shows a failure.
+		defer server.Wait()
+		defer stop()
+	}
 	listener, err := socket.Listen(config.Socket)
 	if err != nil {
 		return err
@@ -73,7 +90,7 @@ func Run(ctx context.Context, config Config) error {
 		served <- server.Serve(listener)
 		stop()
 	}()
-	err = newElection(config).run(ctx, func(ctx context.Context) {
+	err = election.run(ctx, func(ctx context.Context) {
 		defer server.Stop() // No call outlives the lead.
 		c.lead(ctx)
 	})

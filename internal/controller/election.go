@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -39,14 +40,19 @@ type election struct {
 	// seen is the Lease's last version, and seenAt when it was first seen.
 	seen   string
 	seenAt time.Time
+
+	// tried is when the last try for the Lease began, whatever came of it.
+	tried atomic.Pointer[time.Time]
 }
 
 func newElection(config Config) *election {
 	host, _ := os.Hostname() // It only helps people to find the leader.
-	return &election{
+	e := &election{
 		leases: config.Client.Leases.In(config.Namespace), namespace: config.Namespace,
 		identity: host + "_" + string(uuid.NewUUID()), log: config.Log,
 	}
+	e.tried.Store(new(time.Now()))
+	return e
 }
 
 // run calls lead once the Lease is won, with a context that ends when it is lost.
@@ -96,6 +102,7 @@ func (e *election) hold(ctx context.Context, renewed time.Time) error {
 
 // claim takes or renews the Lease.
 func (e *election) claim(ctx context.Context, deadline time.Time) error {
+	e.tried.Store(new(time.Now()))
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	mine := coordinationv1.LeaseSpec{

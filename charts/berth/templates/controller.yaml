@@ -5,7 +5,6 @@ kind: Deployment
       volumes:
         - {name: socket, emptyDir: {medium: Memory, sizeLimit: 1Mi} }
       containers:
-        # It has no probe: it exits when it loses the lead, and a standby is as it should be.
         - name: controller
           {{- include "berth.controllerContainer" . | nindent 10 }}
           command: [berth, controller]
@@ -13,9 +12,19 @@ kind: Deployment
             - --csi-address=/run/csi/socket
             - --namespace={{ .Release.Namespace }}
             - --capacity={{ .Values.capacityTracking }}
+            - --listen=:9812
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          ports:
+            - {name: health, containerPort: 9812}
+          # It has no readiness probe: a standby is as it should be.
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            initialDelaySeconds: 10
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
           resources: {{ toJson .Values.controller.resources }}
         {{- include "berth.sidecar" (list . "provisioner" 9809) | nindent 8 }}
             - --extra-create-metadata

@@ -88,10 +88,14 @@ func runsTheDeployments(t *testing.T, node *berthnode.Berth) {
 	for _, sidecar := range sidecars {
 		testbed.Eventually(t, func() error { return lacking(log("berth-controller", sidecar.Name), "CSI driver is not ready") })
 	}
+	controller := c.deployments(t)[0].Spec.Template.Spec.Containers[0]
+	liveness := fmt.Sprint("http://127.0.0.1:", controller.Ports[0].ContainerPort, controller.LivenessProbe.HTTPGet.Path)
+	awaitPage(t, liveness, "ok")
 	former.Stop()
 	for _, sidecar := range sidecars {
 		awaitPage(t, fmt.Sprint("http://127.0.0.1:", sidecar.Ports[0].ContainerPort, "/metrics"), "ControllerGetCapabilities")
 	}
+	awaitPage(t, liveness, "ok")
 
 	for _, deployment := range c.deployments(t) {
 		for _, status := range node.AwaitPod(deployment.Name, podspec.Ready).Status.ContainerStatuses {
