@@ -166,6 +166,8 @@ type VolumeStatus struct {
 	UsedBytes int64 `json:"usedBytes,omitempty"`
 	// Disk is the identity of its disk, if it lies on just one.
 	Disk string `json:"disk,omitempty"`
+	// Disks are the identities of its disks, if it lies on several.
+	Disks []string `json:"disks,omitempty"`
 	// SnapshotTime is when a snapshot was taken.
 	SnapshotTime *metav1.MicroTime `json:"snapshotTime,omitempty"`
 	Growth       *Growth           `json:"growth,omitempty"`

@@ -636,6 +636,11 @@ func (in *VolumeStatus) DeepCopyInto(out *VolumeStatus) {
 		x := (*in).DeepCopy()
 		*out = &x
 	}
+	if in.Disks != nil {
+		in, out := &in.Disks, &out.Disks
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.SnapshotTime != nil {
 		in, out := &in.SnapshotTime, &out.SnapshotTime
 		*out = (*in).DeepCopy()

@@ -54,9 +54,11 @@ func ForgetNode(ctx context.Context, client *kube.Client, id string) (Plan, erro
 	return Plan{Losses: losses, retired: storage, force: true}, err
 }
 
-// ForgetDisk plans to give up the volumes on a disk.
+// ForgetDisk plans to give up the volumes that have any part on a disk.
 func ForgetDisk(ctx context.Context, client *kube.Client, disk clusterview.Disk) (Plan, error) {
-	losses, err := lossesOn(ctx, client, disk.Node, func(v *v1alpha1.Volume) bool { return v.Status.Disk == disk.ID })
+	losses, err := lossesOn(ctx, client, disk.Node, func(v *v1alpha1.Volume) bool {
+		return v.Status.Disk == disk.ID || slices.Contains(v.Status.Disks, disk.ID)
+	})
 	return Plan{Losses: losses, force: disk.Silence != ""}, err
 }
 

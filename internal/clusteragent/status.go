@@ -21,6 +21,7 @@ const statusDelay = 500 * time.Millisecond
 // publish brings the node's room and disks in its NodeStorage up to date.
 func (a *adapter) publish(ctx context.Context, id string) error {
 	view := a.core.View()
+	a.followMoves(view)
 	unselected, err := a.unselected.describe(ctx, view)
 	if err != nil {
 		return err

@@ -62,6 +62,7 @@ func (a *adapter) reconcile(ctx context.Context, name string) error {
 	default:
 		err = a.create(ctx, v)
 	}
+	locate(&v.Status, a.core.View().DisksOf(name))
 	return errors.Join(err, a.record(ctx, seen, v))
 }
 
@@ -150,7 +151,7 @@ func (a *adapter) erase(ctx context.Context, v *v1alpha1.Volume) error {
 }
 
 func setReady(v *v1alpha1.Volume, made storage.Volume) {
-	v.Status.Phase, v.Status.Disk = v1alpha1.VolumeReady, made.Disk
+	v.Status.Phase = v1alpha1.VolumeReady
 	v.Status.Size, v.Status.UnitBytes = resource.NewQuantity(made.SizeBytes, resource.BinarySI), made.UnitBytes
 	if made.IsSnapshot() {
 		v.Status.SnapshotTime = &metav1.MicroTime{Time: made.SnapshotTime.Truncate(time.Microsecond)}

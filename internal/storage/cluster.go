@@ -19,6 +19,15 @@ func DefaultMirror(root string) ledger.Mirror {
 // VolumeNames returns the names of the volumes that Room allows for.
 func (v *View) VolumeNames() []string { return slices.Sorted(maps.Keys(v.state.Volumes)) }
 
+// DisksOf returns, sorted, the disks that a volume has a part on. There are none
+// for a file volume, nor for one on several disks whose group cannot be read.
+func (v *View) DisksOf(volume string) (ids []string) {
+	for _, id := range v.disksOf(v.state.Volumes[volume]) {
+		ids = append(ids, string(id))
+	}
+	return ids
+}
+
 // Unselected returns the disks that Known leaves out, but for loop devices and
 // partitions, which are seldom meant for a Pool.
 func (v *View) Unselected() []inventory.Disk {

@@ -131,9 +131,12 @@ func (v *View) volumesOn(id inventory.DiskID) []string {
 // disksOf returns the recorded disks that a volume lies on.
 func (v *View) disksOf(record ledger.Volume) []inventory.DiskID {
 	if record.Kind == placement.LVM {
-		if ids := v.group(record.LVM.Group).DisksOf(record.LVM.Name); len(ids) > 0 {
+		if ids := v.group(record.LVM.Group).Beneath(record.LVM.Name); len(ids) > 0 {
 			return ids
 		}
+	}
+	if record.Disk == "" {
+		return nil
 	}
 	return []inventory.DiskID{record.Disk}
 }

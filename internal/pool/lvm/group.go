@@ -122,6 +122,18 @@ func (g Group) On(id inventory.DiskID) (names []string) {
 	return names
 }
 
+// Beneath is DisksOf, with the disk that the logical volume is on its way off.
+func (g Group) Beneath(name string) []inventory.DiskID {
+	ids := g.DisksOf(name)
+	for _, d := range g.Members {
+		if g.leaves(g.Volumes[name], d) && !slices.Contains(ids, d.ID) {
+			ids = append(ids, d.ID)
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
 // leaves says whether a logical volume is on its way off the disk.
 func (g Group) leaves(lv lvm2.Volume, d ledger.Disk) bool {
 	pv, _ := g.Disk(d.Member.UUID)

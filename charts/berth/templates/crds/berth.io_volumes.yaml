@@ -277,6 +277,12 @@ spec:
                 description: Disk is the identity of its disk, if it lies on just
                   one.
                 type: string
+              disks:
+                description: Disks are the identities of its disks, if it lies on
+                  several.
+                items:
+                  type: string
+                type: array
               growth:
                 description: Growth is an agent's answer to GrowBytes.
                 properties:
