@@ -22,13 +22,16 @@ import (
 
 func TestCSISanityPassesOnEveryPool(t *testing.T) {
 	const size = 16 * units.Mi
-	disks := []*testbed.Disk{testbed.NewDisk(t, size), testbed.NewDisk(t, size), testbed.NewDisk(t, size)}
-	files, whole := newNode(t), newNode(t)
-	files.filePool("1Gi")
-	whole.wholePool(disks...)
-	nodes := map[string]*node{"file": files, "whole": whole}
+	nodes, settle := map[string]*node{}, func() {}
+	// The guest is slow, so it takes only the pools that need it.
 	if wire.InGuest() {
 		nodes["thick"], nodes["thin"] = lvmNode(t, v1alpha1.LVMPool{}), lvmNode(t, v1alpha1.LVMPool{Thin: &v1alpha1.ThinProvisioning{}})
+	} else {
+		disks := []*testbed.Disk{testbed.NewDisk(t, size), testbed.NewDisk(t, size), testbed.NewDisk(t, size)}
+		nodes["file"], nodes["whole"] = newNode(t), newNode(t)
+		nodes["file"].filePool("1Gi")
+		nodes["whole"].wholePool(disks...)
+		settle = func() { nodes["whole"].awaitFree(len(disks)) }
 	}
 
 	for name, n := range nodes {
@@ -43,7 +46,7 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 			config.TestVolumeExpandSize = 2 * size
 			config.TestVolumeParameters = map[string]string{"pool": "p"}
 			ginkgo.Describe(name+" "+access, func() {
-				ginkgo.BeforeEach(func() { whole.awaitFree(len(disks)) })
+				ginkgo.BeforeEach(settle)
 				t.Cleanup(sanity.GinkgoTest(&config).Finalize)
 			})
 		}
@@ -54,7 +57,7 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 	// One driver offers them, and a whole disk can be neither copied nor grown.
 	suite.SkipStrings = []string{`^(csi-sanity )?whole .*([sS]napshot|existing source volume|ExpandVolume.* should work)`}
 	ginkgo.RunSpecs(t, "csi-sanity", suite, reporter)
-	whole.awaitFree(len(disks))
+	settle()
 }
 
 // lvmNode's one Pool is an lvm pool, which needs the guest's device-mapper.

@@ -14,10 +14,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"berth.io/berth/internal/csi"
 	"berth.io/berth/internal/storage"
-	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/internal/testbed/guest"
 	"berth.io/berth/internal/units"
@@ -27,6 +27,8 @@ const (
 	root      = guest.StateDir + "/berth"
 	poolsFile = guest.StateDir + "/pools.yaml"
 	diskBytes = 256 * units.Mi
+	// patience allows for emulation on a busy machine.
+	patience = 8 * time.Minute
 )
 
 // machine is a guest that runs berth agent and a tenant, with an lvm pool of
@@ -117,17 +119,20 @@ func (m *machine) awaitWrites(more int64) {
 	}
 }
 
-// await is Eventually, but fails at once if the agent or the tenant has.
+// await is Eventually at the guest's pace, and fails at once if the agent or the tenant has.
 func (m *machine) await(check func() error) {
 	m.t.Helper()
-	testbed.Eventually(m.t, func() error {
+	deadline := time.Now().Add(patience)
+	for err := check(); err != nil; err = check() {
+		if time.Now().After(deadline) {
+			m.t.Fatalf("after %v: %v", patience, err)
+		}
 		select {
 		case err := <-m.ended:
 			m.t.Fatal(err)
-		default:
+		case <-time.After(50 * time.Millisecond):
 		}
-		return check()
-	})
+	}
 }
 
 func (m *machine) cutPower() {
