@@ -34,6 +34,8 @@ type outcome struct {
 func main() { rig.Main("burst", measure) }
 
 func measure(t *testing.T) (results []bench.Result) {
+	// The control plane shares this machine's processors, so it trades memory for them.
+	t.Setenv("GOGC", "400")
 	for size := range strings.SplitSeq(*sizes, ",") {
 		var nodes, pods int
 		if _, err := fmt.Sscanf(size, "%dx%d", &nodes, &pods); err != nil || nodes < 1 || pods < 1 || pods%nodes != 0 {

@@ -23,6 +23,8 @@ type Provisioning struct {
 func (r *Rig) StartProvisioning(qps int) *Provisioning {
 	p := &Provisioning{rig: r, qps: qps}
 	p.launch("tools/kube-controller-manager", "--leader-elect=false", "--secure-port=0",
+		// Each pass writes an event for every claim that waits, which at the default of 15s swamps a small machine.
+		"--pvclaimbinder-sync-period=1m",
 		"--controllers=persistentvolume-binder-controller,persistentvolumeclaim-protection-controller,persistentvolume-protection-controller,ephemeral-volume-controller")
 	p.Start()
 	return p
