@@ -24,6 +24,9 @@ const KubeletClient = "kube-apiserver-kubelet-client"
 // ControlPlane is an API server with Node and RBAC authorization, which signs
 // service account tokens and admits privileged pods.
 type ControlPlane struct {
+	// Server is kube-apiserver.
+	Server *Process
+
 	url       string
 	authority authority
 }
@@ -45,7 +48,7 @@ func Start(t testing.TB, flags ...string) *ControlPlane {
 
 	serving, signingKey := plane.authority.server(t), write(t, dir, "signing.key", encodeKey(t, newKey(t)))
 	toKubelets := plane.authority.client(t, KubeletClient, nil)
-	server := Launch(t, "tools/kube-apiserver", append([]string{
+	plane.Server = Launch(t, "tools/kube-apiserver", append([]string{
 		"--etcd-servers=" + client,
 		"--bind-address=127.0.0.1", "--secure-port=" + ports[2],
 		// The test bed has no other address, and Endpoints may not hold this one.
@@ -64,7 +67,7 @@ func Start(t testing.TB, flags ...string) *ControlPlane {
 	admin := kubernetes.NewForConfigOrDie(plane.Admin(t)).CoreV1().RESTClient()
 	testbed.Eventually(t, func() error {
 		etcd.mustBeRunning(t)
-		server.mustBeRunning(t)
+		plane.Server.mustBeRunning(t)
 		for _, path := range []string{"/readyz", "/api/v1/namespaces/default"} {
 			if err := admin.Get().AbsPath(path).MaxRetries(0).Do(t.Context()).Error(); err != nil {
 				return fmt.Errorf("%s: %w", path, err)

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,8 +14,10 @@ import (
 
 // Process is a program that a test runs.
 type Process struct {
+	t         testing.TB
 	name, log string
 	cmd       *exec.Cmd
+	env       []string
 	ended     chan struct{}
 	killed    bool
 }
@@ -39,24 +42,36 @@ func Program(t testing.TB, name string) string {
 // Run is Launch for a command that is prepared, but for its output.
 func Run(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
-	name := filepath.Base(cmd.Path)
-	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
-	must(t, err)
-	defer log.Close()
-	cmd.Stdout, cmd.Stderr = log, log
-	must(t, cmd.Start())
-	p := &Process{name: name, log: log.Name(), cmd: cmd, ended: make(chan struct{})}
-	go func() {
-		_ = cmd.Wait() // It only ever ends by failing, or by being killed.
-		close(p.ended)
-	}()
+	p := &Process{t: t, name: filepath.Base(cmd.Path), log: filepath.Join(t.TempDir(), "log"), env: cmd.Environ()}
+	p.start(cmd)
 	t.Cleanup(func() {
-		if !p.running() && !p.killed {
-			t.Errorf("%s ended early, with %v:\n%s", name, cmd.ProcessState, p.Log())
+		if !p.Running() && !p.killed {
+			t.Errorf("%s ended early, with %v:\n%s", p.name, p.cmd.ProcessState, p.Log())
 		}
 		p.Kill()
 	})
 	return p
+}
+
+func (p *Process) start(cmd *exec.Cmd) {
+	log, err := os.OpenFile(p.log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	must(p.t, err)
+	defer log.Close()
+	cmd.Stdout, cmd.Stderr = log, log
+	must(p.t, cmd.Start())
+	ended := make(chan struct{})
+	p.cmd, p.ended, p.killed = cmd, ended, false
+	go func() {
+		_ = cmd.Wait() // It only ever ends by failing, or by being killed.
+		close(ended)
+	}()
+}
+
+// Revive starts the program again if it has ended, with those additions to its first environment.
+func (p *Process) Revive(env ...string) {
+	if !p.Running() {
+		p.start(&exec.Cmd{Path: p.cmd.Path, Args: p.cmd.Args, Dir: p.cmd.Dir, Env: slices.Concat(p.env, env)})
+	}
 }
 
 // Kill ends the program as a crash would.
@@ -68,9 +83,12 @@ func (p *Process) Kill() {
 
 // Stop asks the program to end, and returns its exit status.
 func (p *Process) Stop() int {
-	_ = p.cmd.Process.Signal(syscall.SIGTERM) // It may have ended already.
+	p.Signal(syscall.SIGTERM)
 	return p.Wait()
 }
+
+// Signal does nothing to a program that has ended.
+func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
 
 // Wait returns the exit status of a program that is expected to end, or -1 after a signal.
 func (p *Process) Wait() int {
@@ -81,11 +99,18 @@ func (p *Process) Wait() int {
 
 // Log returns the end of the program's output.
 func (p *Process) Log() string {
-	text, _ := os.ReadFile(p.log)
-	return string(text[max(len(text)-4096, 0):])
+	text := p.WholeLog()
+	return text[max(len(text)-4096, 0):]
 }
 
-func (p *Process) running() bool {
+// WholeLog returns the output of all its runs.
+func (p *Process) WholeLog() string {
+	text, _ := os.ReadFile(p.log)
+	return string(text)
+}
+
+// Running says whether the program has yet to end.
+func (p *Process) Running() bool {
 	select {
 	case <-p.ended:
 		return false
@@ -96,7 +121,7 @@ func (p *Process) running() bool {
 
 func (p *Process) mustBeRunning(t testing.TB) {
 	t.Helper()
-	if !p.running() {
+	if !p.Running() {
 		t.Fatalf("%s did not start", p.name)
 	}
 }

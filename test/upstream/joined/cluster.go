@@ -102,7 +102,7 @@ func bootstrap() string {
 	return "---\n" + text.String()
 }
 
-func (c *Cluster) launch(program, kubeconfig string, flags ...string) {
+func (c *Cluster) launch(program, kubeconfig string, flags ...string) *controlplane.Process {
 	p := controlplane.Launch(c.t, program, append(flags,
 		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400", "--kubeconfig="+kubeconfig)...)
 	c.t.Cleanup(func() {
@@ -110,6 +110,7 @@ func (c *Cluster) launch(program, kubeconfig string, flags ...string) {
 			c.t.Logf("%s:\n%s", program, p.Log())
 		}
 	})
+	return p
 }
 
 // account returns a kubeconfig of one of the chart's service accounts.
@@ -121,7 +122,9 @@ func (c *Cluster) account(name string) string {
 }
 
 // StartScheduler runs berth-scheduler.
-func (c *Cluster) StartScheduler() { c.launch("berth-scheduler", c.account("berth-scheduler")) }
+func (c *Cluster) StartScheduler() *controlplane.Process {
+	return c.launch("berth-scheduler", c.account("berth-scheduler"))
+}
 
 // Command returns a command of kubectl, as the administrator.
 func (c *Cluster) Command(args ...string) *exec.Cmd {

@@ -35,13 +35,19 @@ type Node struct {
 // once. Flags are added to berth node's. When the test ends, the node must stop
 // cleanly and pass berth check.
 func (c *Cluster) Join(name string, flags ...string) *Node {
+	c.t.Helper()
+	return c.JoinIn(c.t.TempDir(), name, flags...)
+}
+
+// JoinIn is Join with a directory that the caller has prepared. berth's root is "root" in it.
+func (c *Cluster) JoinIn(dir, name string, flags ...string) *Node {
 	t := c.t
 	t.Helper()
 	config := c.Plane.Bearer(bootstrapToken)
 	server, err := url.Parse(config.Host)
 	must(t, err)
 	config.Host, config.ServerName = "https://"+Gateway+":"+server.Port(), server.Hostname()
-	n := &Node{Name: name, IP: fmt.Sprint("10.99.0.", 10+len(c.Nodes)), Dir: t.TempDir(), cluster: c, port: server.Port()}
+	n := &Node{Name: name, IP: fmt.Sprint("10.99.0.", 10+len(c.Nodes)), Dir: dir, cluster: c, port: server.Port()}
 	n.flags = append([]string{
 		"node", "--node-name=" + name, "--kubeconfig=" + controlplane.Kubeconfig(t, config),
 		"--kubelet-dir=" + n.KubeletDir(), "--image-archive=" + testbed.Built(t, "example.tar"),

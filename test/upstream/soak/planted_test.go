@@ -1,0 +1,68 @@
+package soak_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"berth.io/berth/internal/testbed"
+)
+
+// edit replaces the one place in a source file that has the old text.
+type edit struct{ file, old, replacement string }
+
+// TestPlantedBugsAreCaught soaks a berth that is built with a bug, and wants a tenant to notice.
+func TestPlantedBugsAreCaught(t *testing.T) {
+	for _, bug := range []struct {
+		name, finding string
+		edits         []edit
+	}{
+		{"a double grant", "two holders", []edit{
+			{"internal/storage/room.go", "record.Owner == ledger.Owner{} && ", "record.Owner.Door != v1alpha1.DoorCSI && "},
+			{"internal/storage/grant.go", ", record.Content == ledger.Used && afterUse != v1alpha1.AfterUseKeep:", ":"},
+		}},
+		{"an early wipe", "a synced write is lost", []edit{
+			{"internal/storage/release.go", ` || !errors.Is(err, fs.ErrNotExist) {`, ` || errors.Is(err, fs.ErrInvalid) {`},
+		}},
+	} {
+		t.Run(bug.name, func(t *testing.T) {
+			self, err := os.Executable()
+			check(t, err)
+			// With no stage in its environment, it makes a test bed of its own.
+			cmd := exec.Command(self, "-test.run=^TestStandalone$", "-faults=200")
+			cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME"), "TMPDIR=" + os.TempDir(), "BERTH_BINARY=" + plant(t, bug.edits)}
+			out, err := cmd.CombinedOutput()
+			report := regexp.MustCompile("a tenant reports: .*").Find(out)
+			if err == nil || !strings.Contains(string(report), bug.finding) {
+				t.Fatalf("the soak ended with %v, and did not find %q:\n%s", err, bug.finding, out)
+			}
+			t.Logf("%s", report)
+		})
+	}
+}
+
+// plant builds berth with the edits, and leaves the source alone.
+func plant(t *testing.T, edits []edit) string {
+	dir := t.TempDir()
+	overlay := struct{ Replace map[string]string }{map[string]string{}}
+	for i, e := range edits {
+		original, edited := filepath.Join(testbed.Checkout(), e.file), filepath.Join(dir, fmt.Sprint(i, ".go"))
+		source, err := os.ReadFile(original)
+		if check(t, err); strings.Count(string(source), e.old) != 1 {
+			t.Fatalf("%s no longer has %q once: plant the bug anew", e.file, e.old)
+		}
+		check(t, os.WriteFile(edited, []byte(strings.Replace(string(source), e.old, e.replacement, 1)), 0o600))
+		overlay.Replace[original] = edited
+	}
+	text, err := json.Marshal(overlay)
+	check(t, err)
+	check(t, os.WriteFile(filepath.Join(dir, "overlay.json"), text, 0o600))
+	berth := filepath.Join(dir, "berth")
+	build(t, filepath.Join(testbed.Checkout(), "cmd/berth"), berth, "-overlay="+filepath.Join(dir, "overlay.json"))
+	return berth
+}

@@ -1,0 +1,187 @@
+package soak_test
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"berth.io/berth/internal/testbed"
+	"berth.io/berth/test/upstream/soak/journal"
+)
+
+var (
+	faults = flag.Int("faults", 20, "how many faults each system must survive")
+	seed   = flag.Uint64("seed", 1, "the seed of the faults and of the pods' comings and goings")
+	limit  = flag.Duration("limit", 20*time.Minute, "how long each system may take over them")
+)
+
+// round is how many faults there are between two rests, at which all must converge.
+const round = 25
+
+func TestMain(m *testing.M) { testbed.Main(m) }
+
+func TestStandalone(t *testing.T) { newSoak(t, startAlone).run() }
+
+func TestCluster(t *testing.T) { newSoak(t, startCluster).run() }
+
+type soak struct {
+	system
+	t       *testing.T
+	random  *rand.Rand
+	journal journal.Journal
+	seats   []*seat
+	batches sync.WaitGroup
+	// mends has, for each step to come, what ends the faults that last until it.
+	mends [][]func()
+	// struck counts the faults by name, and history has the steps since the last rest.
+	struck     map[string]int
+	history    []string
+	failpoints int
+}
+
+func newSoak(t *testing.T, start func(testing.TB) system) *soak {
+	dir := t.TempDir()
+	s := &soak{t: t, random: rand.New(rand.NewPCG(*seed, 0)), journal: journal.Journal(dir), struck: map[string]int{}}
+	t.Cleanup(func() {
+		s.batches.Wait()
+		testbed.AssertNoLeaks(t, filepath.Dir(dir))
+	})
+	s.system = start(t)
+	s.faults = append(s.faults, s.machineFaults()...)
+	for _, door := range doors {
+		seat := &seat{door: door}
+		s.seats = append(s.seats, seat)
+		s.fill(seat)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			s.explain()
+			s.mendAll()
+		}
+	})
+	return s
+}
+
+func (s *soak) run() {
+	start := time.Now()
+	s.rest()
+	for count := 0; count < *faults; {
+		if time.Since(start) > *limit {
+			s.t.Fatalf("only %d of %d faults fit in %v", count, *faults, *limit)
+		}
+		if !s.step() {
+			continue
+		}
+		if count++; count%round == 0 || count == *faults {
+			s.rest()
+			s.t.Logf("converged after %d faults, in %v", count, time.Since(start).Round(time.Second))
+		}
+	}
+	s.empty()
+	owners, writes, err := s.journal.Totals()
+	check(s.t, err)
+	s.t.Logf("seed %d: %d faults and %d more deaths at failpoints; %d tenancies made %d synced writes", *seed, *faults, s.failpoints, owners, writes)
+	for _, name := range slices.Sorted(maps.Keys(s.struck)) {
+		s.t.Logf("%5d  %s", s.struck[name], name)
+	}
+}
+
+// step replaces some pods and draws a fault, and says whether that took effect.
+func (s *soak) step() bool {
+	leaver, leaves, withClaim := pick(s.random, s.seats), s.random.IntN(4) > 0, s.random.IntN(2) == 0
+	m := pick(s.random, s.machines)
+	at := target{m, pick(s.random, m.disks), pick(s.random, s.seats), pick(s.random, points)}
+	fault, lasts := s.drawFault(), s.random.IntN(3)
+	// Short pauses hit a change half way, and long ones let it finish.
+	before, after := time.Duration(s.random.IntN(400))*time.Millisecond, time.Duration(s.random.IntN(1000))*time.Millisecond
+
+	// Orders that pile up would all be for pods that never run.
+	if leaves && len(leaver.orders) == 0 {
+		s.note("replace %s (with its claim: %t)", leaver.podName(), withClaim)
+		s.replace(leaver, withClaim, false)
+	}
+	s.giveOrders()
+	time.Sleep(before)
+	mend, struck := fault.strike(at)
+	if struck {
+		s.note("%s (%s, %s, %s, %s)", fault.name, m.name, at.disk.link, at.seat.name, at.point)
+		s.struck[fault.name]++
+	}
+	s.mends = append(s.mends, make([][]func(), max(0, lasts+1-len(s.mends)))...)
+	if struck && mend != nil {
+		s.mends[lasts] = append(s.mends[lasts], mend)
+	}
+	s.mendNext()
+	s.supervise()
+	time.Sleep(after)
+	_ = s.collectOrders() // The next step gives them again.
+	s.heedTenants()
+	return struck
+}
+
+func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
+
+func (s *soak) drawFault() fault {
+	var urn []fault
+	for _, f := range s.faults {
+		urn = append(urn, slices.Repeat([]fault{f}, f.weight)...)
+	}
+	return pick(s.random, urn)
+}
+
+func (s *soak) mendNext() {
+	for _, mend := range s.mends[0] {
+		mend()
+	}
+	s.mends = s.mends[1:]
+}
+
+func (s *soak) mendAll() {
+	for len(s.mends) > 0 {
+		s.mendNext()
+	}
+	for _, m := range s.machines {
+		if m.armed {
+			m.daemon.Kill()
+			m.armed = false
+		}
+	}
+	s.supervise()
+}
+
+// supervise starts each berth that has ended, as its unit would.
+func (s *soak) supervise() {
+	for _, m := range s.machines {
+		if m.stopped || m.daemon.Running() {
+			continue
+		}
+		status := m.daemon.Wait()
+		if m.armed && status == -1 {
+			s.failpoints++
+		}
+		s.note("start berth on %s, which ended with %d", m.name, status)
+		m.armed = false
+		m.daemon.Revive()
+	}
+}
+
+func (s *soak) note(format string, args ...any) {
+	s.history = append(s.history, time.Now().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
+}
+
+func (s *soak) explain() {
+	s.t.Logf("with seed %d, since the last rest:\n%s\n%s", *seed, strings.Join(s.history, "\n"), s.describe())
+	for _, m := range s.machines {
+		disks, _ := m.berth(m.listDisks()...).CombinedOutput()
+		volumes, _ := m.berth("volumes").CombinedOutput()
+		log := m.daemon.WholeLog()
+		s.t.Logf("%s:\n%s%s%s", m.name, disks, volumes, log[max(len(log)-32768, 0):])
+	}
+}

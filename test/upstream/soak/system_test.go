@@ -1,0 +1,196 @@
+package soak_test
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/internal/imagearchive"
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/testbed/berthnode"
+	"berth.io/berth/test/upstream/controlplane"
+	"berth.io/berth/test/upstream/joined"
+)
+
+const tenantImage = "localhost/soak-tenant:1"
+
+// front is where a user changes the system. While a fault lasts, any call may fail.
+// Deleting what is gone succeeds.
+type front interface {
+	apply(manifests string) error
+	deletePod(name string, force bool) error
+	deleteClaim(name string) error
+	pods() ([]*corev1.Pod, error)
+	// describe is for the report of a failure.
+	describe() string
+}
+
+// system is what a soak runs on.
+type system struct {
+	front
+	// dir holds the machines' directories, and so every file that a tenant may write.
+	dir       string
+	scheduler string
+	machines  []*machine
+	// faults add to those of the machines.
+	faults []fault
+}
+
+// nodeFlags loads the tenant's image.
+func nodeFlags(t testing.TB) []string {
+	program := filepath.Join(t.TempDir(), "tenant")
+	build(t, "./tenant", program)
+	binary, err := os.ReadFile(program)
+	check(t, err)
+	var layer, archive bytes.Buffer
+	files := tar.NewWriter(&layer)
+	check(t, imagearchive.AddFile(files, "tenant", 0o755, binary))
+	check(t, files.Close())
+	check(t, imagearchive.Write(&archive, imagearchive.Image{Name: tenantImage, Entrypoint: []string{"/tenant"}}, &layer, int64(layer.Len())))
+	check(t, os.WriteFile(program+".tar", archive.Bytes(), 0o600))
+	return []string{"--image-archive=" + program + ".tar"}
+}
+
+// build compiles a static program. Its package is in this module or the root one.
+func build(t testing.TB, pkg, program string, flags ...string) {
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-C", pkg, "-ldflags=-s", "-o", program}, flags)...)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	_, err := output(cmd, "")
+	check(t, err)
+}
+
+// alone is a standalone node.
+type alone struct{ *machine }
+
+func startAlone(t testing.TB) system {
+	dir := t.TempDir()
+	m := newMachine(t, dir, "alone", 5)
+	m.berth = func(args ...string) *exec.Cmd {
+		cmd := exec.Command(berthnode.Binary(t), append(args, "--root="+m.root())...)
+		cmd.Dir = m.dir
+		return cmd
+	}
+	m.daemon = controlplane.Run(t, m.berth(append([]string{"node", "--network=none"}, nodeFlags(t)...)...))
+	t.Cleanup(func() {
+		if status := m.daemon.Stop(); status != 0 {
+			t.Errorf("berth ended with %d:\n%s", status, m.daemon.Log())
+		}
+		if _, err := output(m.berth("check"), ""); err != nil {
+			t.Error(err)
+		}
+	})
+	s := system{front: alone{m}, dir: dir, scheduler: corev1.DefaultSchedulerName, machines: []*machine{m}}
+	testbed.Eventually(t, func() error { return s.apply(strings.ReplaceAll(pools, "HERE", m.dir)) })
+	return s
+}
+
+func (a alone) apply(manifests string) error {
+	_, err := output(a.berth("apply", "-f", "-"), manifests)
+	return err
+}
+
+func (a alone) deletePod(name string, force bool) error {
+	if force {
+		return a.delete("pod", name, "--grace-period=0")
+	}
+	return a.delete("pod", name)
+}
+
+func (a alone) deleteClaim(name string) error { return a.delete("pvc", name, "--yes") }
+
+func (a alone) delete(args ...string) error {
+	out, err := output(a.berth(append([]string{"delete"}, args...)...), "")
+	if bytes.Contains(out, []byte("not found")) {
+		return nil
+	}
+	return err
+}
+
+func (a alone) pods() ([]*corev1.Pod, error) { return items[*corev1.Pod](a.machine, "pods") }
+
+func (a alone) describe() string {
+	out, err := output(a.berth("pods", "-o", "wide"), "")
+	return fmt.Sprint(string(out), err)
+}
+
+// items runs one of berth's listings.
+func items[T any](m *machine, args ...string) ([]T, error) {
+	var list struct{ Items []T }
+	out, err := output(m.berth(append(args, "-o", "json")...), "")
+	if err == nil {
+		err = json.Unmarshal(out, &list)
+	}
+	return list.Items, err
+}
+
+// cluster is two joined nodes.
+type cluster struct{ *joined.Cluster }
+
+func startCluster(t testing.TB) system {
+	dir, flags := t.TempDir(), nodeFlags(t)
+	c := joined.Start(t)
+	killController := c.StartController()
+	s := system{front: cluster{c}, dir: dir, scheduler: "berth-scheduler", faults: []fault{
+		{"kill the controller", 3, func(target) (func(), bool) { killController(); return nil, true }},
+		{"kill the scheduler", 3, crash(c.StartScheduler())},
+		{"kill the API server", 1, crash(c.Plane.Server)},
+	}}
+	for _, name := range []string{"node-a", "node-b"} {
+		m := newMachine(t, dir, name, 3)
+		node := c.JoinIn(m.dir, name, flags...)
+		m.daemon, m.berth = node.Process, node.Berth
+		s.machines = append(s.machines, m)
+	}
+	for _, node := range c.Nodes {
+		node.AwaitReady(t)
+	}
+	c.Apply(t, strings.ReplaceAll(pools, "HERE", joined.Here))
+	return s
+}
+
+func (c cluster) apply(manifests string) error {
+	_, err := c.Kubectl(manifests, "apply", "--server-side", "--validate=false", "--request-timeout=10s", "--filename=-")
+	return err
+}
+
+func (c cluster) deletePod(name string, force bool) error {
+	pods := c.API.Pods.In(corev1.NamespaceDefault)
+	if force {
+		return remove(pods.Get, pods.ForceDelete, name)
+	}
+	return remove(pods.Get, pods.Delete, name)
+}
+
+func (c cluster) deleteClaim(name string) error {
+	claims := c.API.Claims.In(corev1.NamespaceDefault)
+	return remove(claims.Get, claims.Delete, name)
+}
+
+func remove[T kube.Object](get func(context.Context, string) (T, error), del func(context.Context, T) error, name string) error {
+	object, err := get(context.Background(), name)
+	if err == nil {
+		err = del(context.Background(), object)
+	}
+	return kube.IgnoreNotFound(err)
+}
+
+func (c cluster) pods() ([]*corev1.Pod, error) {
+	return c.API.Pods.In(corev1.NamespaceDefault).List(context.Background())
+}
+
+func (c cluster) describe() string {
+	objects, err := c.Kubectl("", "get", "nodes,pods,pvc,pv,resourceclaims,volumes.berth.io", "--output=wide")
+	events, _ := c.Kubectl("", "get", "events", "--sort-by=.lastTimestamp")
+	return fmt.Sprint(objects, err, "\n", events[max(len(events)-8192, 0):])
+}
