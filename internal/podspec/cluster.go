@@ -24,6 +24,9 @@ func classifyInCluster(t reflect.Type) classes {
 	case "PodSpec":
 		class.implemented += " ephemeralContainers readinessGates"
 		class.ignored += " schedulingGates schedulingGroup evictionResponders"
+	case "PodSecurityContext", "SecurityContext":
+		// A pod that could land on either system asks nothing of Linux with it.
+		class.ignored = "windowsOptions"
 	case "PodOS":
 		// The node turns another system's pod away, under Kubernetes' own reason.
 		class.ignored = "name"
