@@ -57,4 +57,4 @@ bin/example.tar: examples/image/main.go | packages
 	@mkdir -p bin
 	go run ./examples/image > $@
 
-include image.mk test/deps.mk test/vm.mk
+include image.mk test/deps.mk test/vm.mk test/conformance.mk
