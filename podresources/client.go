@@ -15,9 +15,6 @@ import (
 	"berth.io/berth/internal/socket"
 )
 
-// DefaultSocket is where a stock kubelet serves the API.
-const DefaultSocket = "/var/lib/kubelet/pod-resources/kubelet.sock"
-
 const (
 	maxReply    = 256 << 20
 	callTimeout = 30 * time.Second

@@ -22,6 +22,9 @@ import (
 	"berth.io/berth/podresources"
 )
 
+// stockSocket is where upstream kubelet serves the API.
+const stockSocket = "/var/lib/kubelet/pod-resources/kubelet.sock"
+
 // providers shows upstream's PodResources server a kubelet's pods and devices, and nothing else.
 type providers struct{ *kubelet }
 
@@ -71,12 +74,12 @@ func (k *kubelet) servePodResources() *podresources.Client {
 	rpc := grpc.NewServer(upstreamgrpc.WithRateLimiter(ctx, "podresources", upstream.DefaultQPS, upstream.DefaultBurstTokens))
 	podresourcesapi.RegisterPodResourcesListerServer(rpc,
 		upstream.NewV1PodResourcesServer(ctx, upstream.PodResourcesProviders{Pods: p, Devices: p, Cpus: p, Memory: p, DynamicResources: p}))
-	listener, err := socket.Listen(podresources.DefaultSocket)
+	listener, err := socket.Listen(stockSocket)
 	check(k.t, err)
 	served := make(chan error)
 	go func() { served <- rpc.Serve(listener) }()
 	k.t.Cleanup(func() { rpc.Stop(); <-served })
-	return podresources.NewClient(podresources.DefaultSocket)
+	return podresources.NewClient(stockSocket)
 }
 
 func idsIn(devices []*podresourcesapi.ContainerDevices) (ids []string) {
@@ -135,10 +138,10 @@ func TestUpstreamsClientReadsBerthsServer(t *testing.T) {
 	}}}}
 	ctx, cancel := context.WithCancel(t.Context())
 	served := make(chan error)
-	go func() { served <- podresources.NewServer(provider).Serve(ctx, podresources.DefaultSocket) }()
+	go func() { served <- podresources.NewServer(provider).Serve(ctx, stockSocket) }()
 	defer func() { cancel(); check(t, <-served) }()
 
-	client, conn, err := upstream.GetV1Client(ctx, "unix://"+podresources.DefaultSocket, time.Minute, 4<<20)
+	client, conn, err := upstream.GetV1Client(ctx, "unix://"+stockSocket, time.Minute, 4<<20)
 	check(t, err)
 	defer conn.Close()
 	var list *podresourcesapi.ListPodResourcesResponse
