@@ -34,8 +34,12 @@ func (t Tool) RestoreDisk(ctx context.Context, group, path string) error {
 	return t.change(ctx, newCommand("vgextend", "--restoremissing").name(group).paths(path))
 }
 
-// RemoveDisk takes a disk out of its group. It refuses one that holds any extent.
+// RemoveDisk takes a disk out of its group, once what was moved to the others is
+// durable. It refuses one that holds any extent.
 func (t Tool) RemoveDisk(ctx context.Context, group, path string) error {
+	if err := t.flushOthers(path); err != nil {
+		return err
+	}
 	return t.change(ctx, newCommand("vgreduce").name(group).paths(path))
 }
 
@@ -53,12 +57,10 @@ func (t Tool) RemoveGroup(ctx context.Context, group string) error {
 // returns when they are there. It has no deadline. A move that is interrupted
 // stays in the group's metadata until ResumeMove.
 func (t Tool) Move(ctx context.Context, volume, from string, to []string) error {
-	_, err := t.run(ctx, newCommand("pvmove", "--interval", "1", "--name").name(volume).paths(from).paths(to...))
-	return err
+	return t.commit(ctx, newCommand("pvmove", "--interval", "1", "--name").name(volume).paths(from).paths(to...))
 }
 
 // ResumeMove finishes the moves that were begun on the Tool's devices.
 func (t Tool) ResumeMove(ctx context.Context) error {
-	_, err := t.run(ctx, newCommand("pvmove", "--interval", "1"))
-	return err
+	return t.commit(ctx, newCommand("pvmove", "--interval", "1"))
 }

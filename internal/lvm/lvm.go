@@ -104,8 +104,15 @@ func (t Tool) change(ctx context.Context, c *command) error {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), deadline)
 	defer cancel()
-	_, err := t.run(ctx, c)
-	return err
+	return t.commit(ctx, c)
+}
+
+// commit runs a command that writes metadata, which is durable when it returns.
+func (t Tool) commit(ctx context.Context, c *command) error {
+	if _, err := t.run(ctx, c); err != nil {
+		return err
+	}
+	return t.flushMetadata()
 }
 
 func (t Tool) run(ctx context.Context, c *command) ([]byte, error) {

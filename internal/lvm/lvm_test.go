@@ -2,6 +2,8 @@ package lvm
 
 import (
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -38,6 +40,29 @@ func TestAReportDescribesOnlyTheGivenDevices(t *testing.T) {
 	if v := g.Volumes["v"]; !maps.Equal(v.Extents, map[string]int64{here.UUID: 8 * units.Mi, away.UUID: 4 * units.Mi}) || !slices.Equal(v.Tags, []string{"x=#2C", "y"}) {
 		t.Errorf("the volume is %+v", v)
 	}
+}
+
+func TestAChangeEmptiesEachDrivesCacheAndADiskLeavesOnlyOnceTheOthersHave(t *testing.T) {
+	a, b := testbed.NewDisk(t, 32*units.Mi).Path, testbed.NewDisk(t, 32*units.Mi).Path
+	tool, ctx := Tool{Devices: []string{a, b}, NoDriver: true}, t.Context()
+	check(t, tool.CreateGroup(ctx, "g", a, nil))
+	check(t, tool.AddDisk(ctx, "g", b))
+	flushes := func(path string) string {
+		stat, err := os.ReadFile(filepath.Join("/sys/block", filepath.Base(path), "stat"))
+		check(t, err)
+		return strings.Fields(string(stat))[15]
+	}
+	onA, onB := flushes(a), flushes(b)
+	check(t, tool.Create(ctx, "g", "v", Space{Bytes: ExtentBytes, From: []Range{{Path: a}}}, nil))
+	if flushes(a) == onA || flushes(b) == onB {
+		t.Errorf("the disks had %s and %s flushes, and have %s and %s", onA, onB, flushes(a), flushes(b))
+	}
+
+	tool.Devices = append(tool.Devices, filepath.Join(t.TempDir(), "gone"))
+	if err := tool.RemoveDisk(ctx, "g", b); err == nil || !strings.Contains(err.Error(), "durable") {
+		t.Errorf("beside a disk that cannot be flushed, got %v", err)
+	}
+	check(t, tool.Retag(ctx, "g", "v", []string{"x"}, nil))
 }
 
 func TestADiskWithAFilesystemIsNeverOverwritten(t *testing.T) {
