@@ -2,9 +2,10 @@ package manifest
 
 import (
 	"context"
+	"path/filepath"
 	"time"
 
-	"github.com/fsnotify/fsnotify"
+	"berth.io/berth/internal/watch"
 )
 
 const (
@@ -15,10 +16,11 @@ const (
 	Absence = 5 * time.Second
 )
 
-// Watch calls look at once, after each change of dir, and at every resync, until
-// ctx ends. While look reports that it has something to wait for, that is every second.
-func Watch(ctx context.Context, dir string, resync time.Duration, look func() (settled bool)) error {
-	watcher, err := fsnotify.NewWatcher()
+// Watch calls look at once, after each change of the file or directory at an absolute
+// path, and at every resync, until ctx ends. While look reports that it has something
+// to wait for, that is every second.
+func Watch(ctx context.Context, path string, resync time.Duration, look func() (settled bool)) error {
+	watcher, err := watch.New()
 	if err != nil {
 		return err
 	}
@@ -27,14 +29,11 @@ func Watch(ctx context.Context, dir string, resync time.Duration, look func() (s
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-watcher.Events:
-			due = time.After(settle)
-		case <-watcher.Errors: // Events were lost, and the next look needs none.
+		case <-watcher.Changed():
 			due = time.After(settle)
 		case <-due:
-			// Adding it each time follows a directory that was replaced.
 			pause := resync
-			if watched := watcher.Add(dir) == nil; !look() || !watched {
+			if watched := watcher.Follow(watch.Literal(path), filepath.Join(watch.Literal(path), "*")) == nil; !look() || !watched {
 				pause = time.Second
 			}
 			due = time.After(pause)

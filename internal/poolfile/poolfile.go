@@ -6,23 +6,17 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/device/watch"
 	"berth.io/berth/internal/manifest"
 )
 
-const (
-	// settle is how long the files must be quiet before they are read.
-	settle = 200 * time.Millisecond
-	// retry is how soon they are read again after a failure.
-	retry = 2 * time.Second
-)
+// resync is how often the files are read though no change was seen.
+const resync = time.Minute
 
 // Source is where Pools come from.
 type Source struct {
@@ -60,41 +54,26 @@ func (s Source) Read() (pools []v1alpha1.Pool, _ error) {
 // Follow calls set whenever the Pools differ from those in force, until ctx ends. An
 // edit that cannot be read or set is logged, and leaves the last good one in force.
 func (s Source) Follow(ctx context.Context, inForce []v1alpha1.Pool, set func(context.Context, []v1alpha1.Pool) error) error {
-	watcher, err := watch.New()
-	if err != nil {
-		return err
-	}
-	defer watcher.Close()
 	said := ""
-	for due := time.After(0); ; {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-watcher.Changed():
-			due = time.After(settle)
-		case <-due:
-			pools, err := s.reread(watcher)
-			if err == nil && !equality.Semantic.DeepEqual(pools, inForce) {
-				if err = set(ctx, pools); err == nil {
-					s.Log.Info("the edited Pools are in force", "count", len(pools))
-				}
-			}
-			if err == nil {
-				inForce, said = pools, ""
-				continue
-			}
-			if due = time.After(retry); err.Error() != said && ctx.Err() == nil {
-				said = err.Error()
-				s.Log.Error("keeping the Pools that are in force", "error", err)
+	return manifest.Watch(ctx, s.Path, resync, func() (settled bool) {
+		pools, err := s.readWhole()
+		if err == nil && !equality.Semantic.DeepEqual(pools, inForce) {
+			if err = set(ctx, pools); err == nil {
+				s.Log.Info("the edited Pools are in force", "count", len(pools))
 			}
 		}
-	}
+		if err == nil {
+			inForce, said = pools, ""
+		} else if err.Error() != said && ctx.Err() == nil {
+			said = err.Error()
+			s.Log.Error("keeping the Pools that are in force", "error", err)
+		}
+		return err == nil
+	})
 }
 
-func (s Source) reread(watcher *watch.Watcher) ([]v1alpha1.Pool, error) {
-	if err := watcher.Follow(watch.Literal(s.Path), filepath.Join(watch.Literal(s.Path), "*")); err != nil {
-		return nil, err
-	}
+// readWhole is Read, unless a file is still being written.
+func (s Source) readWhole() ([]v1alpha1.Pool, error) {
 	files, notDirectory := manifest.Files(s.Path)
 	if notDirectory != nil {
 		files = []string{s.Path}

@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"strings"
 
-	"berth.io/berth/internal/device/watch"
+	"berth.io/berth/internal/watch"
 )
 
 // host says where sysfs and the device nodes are.

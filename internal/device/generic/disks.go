@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/device/watch"
+	"berth.io/berth/internal/watch"
 )
 
 // guard finds the bundles through which a container could reach a Pool's disk.

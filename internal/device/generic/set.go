@@ -12,7 +12,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/device/watch"
+	"berth.io/berth/internal/watch"
 )
 
 // retryPause follows a failure to watch or to register. Nothing else is timed.
