@@ -14,7 +14,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/device/server"
-	"berth.io/berth/internal/device/watch"
+	"berth.io/berth/internal/watch"
 )
 
 const (
@@ -24,9 +24,6 @@ const (
 
 	fuseSocket = "berth-fuse.sock"
 	fuseDevice = "/dev/fuse"
-	// MaxFuseDevices is the longest list that fits server.MaxListSize while
-	// Unhealthy, the longer of the two words.
-	MaxFuseDevices = 165_592
 )
 
 // FuseDevicePlugin offers /dev/fuse as the resource berth.io/fuse. Every
@@ -73,8 +70,8 @@ func checkFuse() error {
 }
 
 func (p *FuseDevicePlugin) list(fault error) error {
-	if p.number < 1 || p.number > MaxFuseDevices {
-		return fmt.Errorf("cannot offer %d of %s: the count must be from 1 to %d", p.number, v1alpha1.FuseResource, MaxFuseDevices)
+	if p.number < 1 || p.number > server.MaxShares {
+		return fmt.Errorf("cannot offer %d of %s: the count must be from 1 to %d", p.number, v1alpha1.FuseResource, server.MaxShares)
 	}
 	health := pluginapi.Healthy
 	if fault != nil {

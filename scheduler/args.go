@@ -8,23 +8,23 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Strategy says which of the nodes that have room is preferred.
-type Strategy string
+// strategy says which of the nodes that have room is preferred.
+type strategy string
 
 const (
-	// Spread prefers the node whose pools stay emptiest. It is the default.
-	Spread Strategy = "Spread"
-	// Pack prefers the fullest, which keeps room elsewhere for large claims.
-	Pack Strategy = "Pack"
+	// spreading prefers the node whose pools stay emptiest. It is the default.
+	spreading strategy = "Spread"
+	// packing prefers the fullest, which keeps room elsewhere for large claims.
+	packing strategy = "Pack"
 )
 
 // args is the plugin's entry in a profile's pluginConfig.
 type args struct {
-	Strategy Strategy `json:"strategy"`
+	Strategy strategy `json:"strategy"`
 }
 
 func parseArgs(object runtime.Object) (args, error) {
-	parsed := args{Strategy: Spread}
+	parsed := args{Strategy: spreading}
 	if object == nil {
 		return parsed, nil
 	}
@@ -35,8 +35,8 @@ func parseArgs(object runtime.Object) (args, error) {
 	if err := yaml.UnmarshalStrict(raw.Raw, &parsed); err != nil {
 		return parsed, err
 	}
-	if parsed.Strategy != Spread && parsed.Strategy != Pack {
-		return parsed, fmt.Errorf("strategy: %q is neither %s nor %s", parsed.Strategy, Spread, Pack)
+	if parsed.Strategy != spreading && parsed.Strategy != packing {
+		return parsed, fmt.Errorf("strategy: %q is neither %s nor %s", parsed.Strategy, spreading, packing)
 	}
 	return parsed, nil
 }

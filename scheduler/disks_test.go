@@ -86,7 +86,7 @@ func TestADiskOnItsWayBackServesALimitButNoClaim(t *testing.T) {
 	wiping.Status.Disks = []v1alpha1.DiskStatus{{Pool: "raw", State: string(storage.DiskWiping)}}
 	c.Observe(wiping)
 	c.filters(c.pod("db", claimOf("disk", "raw", 5)), "a", "1 disk missing")
-	if score := c.Score(next, nodeOf("a"), Pack); score != 0 {
+	if score := c.score(next, nodeOf("a"), packing); score != 0 {
 		t.Fatalf("a node where the pod would wait scored %d", score)
 	}
 	c.mustReserve(next, "a")

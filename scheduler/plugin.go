@@ -27,7 +27,7 @@ const readTimeout = 10 * time.Second
 // which has the claims provisioned on the node that is chosen.
 type Plugin struct {
 	scheduler *Scheduler
-	strategy  Strategy
+	strategy  strategy
 	feed      *feed
 	handle    framework.Handle
 	pods      corelisters.PodLister
@@ -101,7 +101,7 @@ func (p *Plugin) Filter(_ context.Context, state framework.CycleState, _ *corev1
 	}
 	err := p.scheduler.Filter(c.Needs, node.Node())
 	if err == nil {
-		p.memo.note(node, p.scheduler.Score(c.Needs, node.Node(), p.strategy))
+		p.memo.note(node, p.scheduler.score(c.Needs, node.Node(), p.strategy))
 		return nil
 	}
 	// Preempting a pod frees its disks by limit, but never its volumes.
@@ -119,13 +119,13 @@ func (*Plugin) PreScore(_ context.Context, state framework.CycleState, _ *corev1
 	return nil
 }
 
-// Score rates a node by the configured Strategy.
+// Score rates a node by the configured strategy.
 func (p *Plugin) Score(_ context.Context, state framework.CycleState, _ *corev1.Pod, node framework.NodeInfo) (int64, *framework.Status) {
 	if score, found := p.memo.score(node); found {
 		return score, nil
 	}
 	if c := cycleOf(state); c != nil {
-		return int64(p.scheduler.Score(c.Needs, node.Node(), p.strategy)), nil
+		return int64(p.scheduler.score(c.Needs, node.Node(), p.strategy)), nil
 	}
 	return 0, nil
 }

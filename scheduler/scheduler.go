@@ -24,9 +24,9 @@ func (s *Scheduler) Filter(needs Needs, node *corev1.Node) error {
 	return nil
 }
 
-// Score rates a node from 0 to 100, by how much of its pools the pod would leave
+// score rates a node from 0 to 100, by how much of its pools the pod would leave
 // free. A node where it does not fit, or would wait for a wipe, gets 0.
-func (s *Scheduler) Score(needs Needs, node *corev1.Node, strategy Strategy) int {
+func (s *Scheduler) score(needs Needs, node *corev1.Node, by strategy) int {
 	v, sum, count := s.book.view(node.Name), 0, 0
 	for i := range needs.Unbound.parts {
 		if p := &needs.Unbound.parts[i]; p.wantsRoom() {
@@ -40,7 +40,7 @@ func (s *Scheduler) Score(needs Needs, node *corev1.Node, strategy Strategy) int
 	if count == 0 {
 		return 0
 	}
-	if strategy == Pack {
+	if by == packing {
 		return 100 - sum/count
 	}
 	return sum / count

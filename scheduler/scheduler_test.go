@@ -159,7 +159,7 @@ func TestScoreSpreadsOrPacksAndCountsReservations(t *testing.T) {
 	c.addNode("a", filePool("fast", 100))
 	c.mustReserve(c.pod("first", claimOf("first", "fast", 50)), "a")
 	needs := c.pod("db", claimOf("data", "fast", 25))
-	if spread, pack := c.Score(needs, nodeOf("a"), Spread), c.Score(needs, nodeOf("a"), Pack); spread != 25 || pack != 75 {
+	if spread, pack := c.score(needs, nodeOf("a"), spreading), c.score(needs, nodeOf("a"), packing); spread != 25 || pack != 75 {
 		t.Fatalf("scores of %d and %d, want 25 and 75", spread, pack)
 	}
 }
@@ -189,7 +189,7 @@ func TestFilterAndScoreNeedNoLock(t *testing.T) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.filters(needs, "a", "")
-	if c.Score(needs, nodeOf("a"), Spread) == 0 {
+	if c.score(needs, nodeOf("a"), spreading) == 0 {
 		t.Fatal("a node with room scored 0")
 	}
 }
@@ -214,7 +214,7 @@ func BenchmarkFilterAndScore(b *testing.B) {
 	}
 	needs := c.pod("db", claimOf("data", "fast", 1))
 	for i := 0; b.Loop(); i++ {
-		if node := nodes[i%len(nodes)]; c.Filter(needs, node) != nil || c.Score(needs, node, Spread) == 0 {
+		if node := nodes[i%len(nodes)]; c.Filter(needs, node) != nil || c.score(needs, node, spreading) == 0 {
 			b.Fatal("no fit")
 		}
 	}

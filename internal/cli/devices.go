@@ -5,10 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/deviceplugin"
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/device/generic"
+	"berth.io/berth/internal/device/server"
 )
 
 const defaultFuse = 5000
@@ -28,8 +28,8 @@ func listenFlag(cmd *cobra.Command, config *agent.Config) {
 }
 
 func checkDeviceFlags(config agent.Config) error {
-	if config.Fuse < 0 || config.Fuse > deviceplugin.MaxFuseDevices {
-		return badInput("--fuse cannot be negative, or above %d", deviceplugin.MaxFuseDevices)
+	if config.Fuse < 0 || config.Fuse > server.MaxShares {
+		return badInput("--fuse cannot be negative, or above %d", server.MaxShares)
 	}
 	if config.Listen != "" {
 		_, port, err := net.SplitHostPort(config.Listen)

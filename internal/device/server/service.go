@@ -16,6 +16,9 @@ const (
 	MaxListSize = 4 << 20
 	// MaxIDLength is the longest device ID that the API allows.
 	MaxIDLength = 63
+	// MaxShares is the longest list of numbered shares, such as FUSE's, that fits
+	// MaxListSize while Unhealthy, the longer of the two words.
+	MaxShares = 165_592
 )
 
 // list is one version of the device list. It never changes.
