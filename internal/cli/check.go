@@ -31,7 +31,7 @@ PersistentVolumes again, as Retain. It deletes nothing, and says what it did.`,
 	cmd.Flags().StringVar(&machine.Name, "node-name", "", "for --repair, the `name` that the node runs under (default: the host name)")
 	cmd.Flags().StringToStringVar(&machine.Labels, "node-labels", nil, "for --repair, the labels that it runs with, as `key=value,...`")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		var result checkup
+		var result Checkup
 		if *repair {
 			result.Repaired, err = a.repairRoot(cmd.Context(), machine)
 		}
@@ -42,7 +42,7 @@ PersistentVolumes again, as Retain. It deletes nothing, and says what it did.`,
 	}
 	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, _ []string) error {
 		found, err := clusteradmin.Check(ctx, client, *repair)
-		return a.printCheckup(*output, checkup{found.Findings, found.Mends}, "The nodes and the cluster's objects agree.", err)
+		return a.printCheckup(*output, Checkup{found.Findings, found.Mends}, "The nodes and the cluster's objects agree.", err)
 	}, "node-name", "node-labels")
 	return cmd
 }

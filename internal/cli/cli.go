@@ -70,6 +70,9 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	return a.conclude(err)
 }
 
+// Commands returns berth's commands, to be described and never run.
+func Commands() *cobra.Command { return new(app).commands("berth") }
+
 func (a *app) commands(program string) *cobra.Command {
 	root := &cobra.Command{
 		Use:          "berth",

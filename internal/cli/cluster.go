@@ -22,10 +22,16 @@ type clusterAccess struct {
 	asked               bool
 }
 
-// accessFlags adds the flags of a command that only works on a cluster.
-func accessFlags(cmd *cobra.Command) *clusterAccess {
+// kubeconfigFlag is all that a daemon needs to reach a cluster.
+func kubeconfigFlag(cmd *cobra.Command) *clusterAccess {
 	access := &clusterAccess{}
 	cmd.Flags().StringVar(&access.kubeconfig, "kubeconfig", "", "use the cluster of this `file` (default: kubectl's, or else the pod's)")
+	return access
+}
+
+// accessFlags adds the flags of a command that only works on a cluster.
+func accessFlags(cmd *cobra.Command) *clusterAccess {
+	access := kubeconfigFlag(cmd)
 	cmd.Flags().StringVar(&access.context, "context", "", "use the kubeconfig's context of this `name`")
 	return access
 }
@@ -75,7 +81,7 @@ func (a *app) onCluster(access *clusterAccess, run clusterRun) func(*cobra.Comma
 
 // orOnCluster makes a command for this machine do run when a cluster is wanted.
 // The named flags then make no sense, and are refused.
-func (a *app) orOnCluster(cmd *cobra.Command, run clusterRun, localFlags ...string) {
+func (a *app) orOnCluster(cmd *cobra.Command, run clusterRun, localFlags ...string) *clusterAccess {
 	access, local := clusterFlags(cmd), cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if !access.wanted(cmd) {
@@ -89,6 +95,7 @@ func (a *app) orOnCluster(cmd *cobra.Command, run clusterRun, localFlags ...stri
 		}
 		return a.onCluster(access, run)(cmd, args)
 	}
+	return access
 }
 
 func refuseInCluster(cmd *cobra.Command, flags ...string) error {

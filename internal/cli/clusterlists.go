@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -11,7 +10,6 @@ import (
 
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/clusterview"
-	"berth.io/berth/internal/explain"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/units"
 )
@@ -69,56 +67,4 @@ func (a *app) whoInCluster(cmd *cobra.Command, output *format, namespace *string
 			c{title: "DISK", cell: func(h held) string { return h.Disk }, wide: true},
 		)
 	}, "kubelet-dir")
-}
-
-func (a *app) whyCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "why POD",
-		Short: "Say why a cluster's pod is pending, node by node",
-		Long: `Say what storage a pending pod needs, how far each node falls short in bytes and
-disks, and what would make room. The nearest misses come first.`,
-		Args: cobra.ExactArgs(1),
-	}
-	output := outputFlag(cmd)
-	chosen := cmd.Flags().StringP("namespace", "n", "", "the pod's `namespace` (default: the kubeconfig's)")
-	access := accessFlags(cmd)
-	cmd.RunE = a.onCluster(access, func(ctx context.Context, client *kube.Client, namespace string, args []string) error {
-		devices, err := access.devices(a.progressLog())
-		if err != nil {
-			return err
-		}
-		report, err := clusterview.Why(ctx, client, devices, cmp.Or(*chosen, namespace), args[0])
-		if err != nil {
-			return err
-		}
-		if !output.isTable() {
-			return encode(a.stdout, *output, report)
-		}
-		if fmt.Fprintln(a.stdout, printable(report.Summary)); len(report.Nodes) == 0 {
-			return nil
-		}
-		type c = column[explain.Verdict]
-		return list(a.stdout, *output, report.Nodes,
-			c{title: "NODE", cell: func(v explain.Verdict) string { return v.Node }},
-			c{title: "FREE", cell: freeBytes},
-			c{title: "SHORT BY", cell: explain.Verdict.Shortfall},
-			c{title: "NOTE", cell: func(v explain.Verdict) string { return note(v, *output == formatWide) }},
-		)
-	})
-	return cmd
-}
-
-func freeBytes(v explain.Verdict) string {
-	if v.FreeBytes == nil {
-		return ""
-	}
-	return units.Bytes(*v.FreeBytes)
-}
-
-// note leaves out a reason that only repeats the other columns.
-func note(v explain.Verdict, wide bool) string {
-	if v.Reason == "" || !wide && v.MissingBytes > 0 && v.MissingDisks == 0 {
-		return strings.Join(v.Notes, "; ")
-	}
-	return strings.Join(append([]string{v.Reason}, v.Notes...), "; ")
 }

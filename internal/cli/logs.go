@@ -3,17 +3,13 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"math"
-	"strings"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/standalone/store"
 )
 
 const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
@@ -62,16 +58,9 @@ func (a *app) containerFlags(cmd *cobra.Command) func(ctx context.Context, pod s
 		if err != nil {
 			return control.Container{}, err
 		}
-		objects := store.Objects{}
-		for _, pod := range state.Leaving {
-			objects.Put(pod)
-		}
-		for _, object := range state.Objects {
-			objects.Put(object)
-		}
-		pod, ok := store.Get[*corev1.Pod](objects, *namespace, strings.TrimPrefix(name, "pod/"))
-		if !ok {
-			return control.Container{}, fmt.Errorf("there is no pod %q in namespace %s; berth pods lists them", name, *namespace)
+		pod, err := podOf(state, *namespace, name)
+		if err != nil {
+			return control.Container{}, err
 		}
 		return control.Container{
 			Kubelet: kubeletdir.Dir(state.KubeletDir), Namespace: pod.Namespace, Pod: pod.Name,

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -54,6 +55,22 @@ func (a *app) podsCommand() *cobra.Command {
 		)
 	}
 	return cmd
+}
+
+// podOf finds a pod that is stored, or else still stopping.
+func podOf(state control.NodeState, namespace, name string) (*corev1.Pod, error) {
+	objects := store.Objects{}
+	for _, pod := range state.Leaving {
+		objects.Put(pod)
+	}
+	for _, object := range state.Objects {
+		objects.Put(object)
+	}
+	pod, ok := store.Get[*corev1.Pod](objects, namespace, strings.TrimPrefix(name, "pod/"))
+	if !ok {
+		return nil, fmt.Errorf("there is no pod %q in namespace %s; berth pods lists them", name, namespace)
+	}
+	return pod, nil
 }
 
 func readyCount(pod *corev1.Pod) string {

@@ -30,15 +30,15 @@ func (a *app) repairRoot(ctx context.Context, machine standalone.Machine) (mends
 	return mends, err
 }
 
-// checkup is what berth check prints as JSON or YAML.
-type checkup struct {
+// Checkup is what berth check prints as JSON or YAML.
+type Checkup struct {
 	Items    []storage.Finding `json:"items"`
 	Repaired []storage.Mend    `json:"repaired,omitempty"`
 }
 
 // printCheckup says what was repaired and what is still wrong. It says the first
 // even if the check then failed, and passes that failure on.
-func (a *app) printCheckup(output format, result checkup, sound string, failure error) (err error) {
+func (a *app) printCheckup(output format, result Checkup, sound string, failure error) (err error) {
 	switch {
 	case failure != nil && len(result.Repaired) == 0:
 		return failure

@@ -1,5 +1,5 @@
-// Package explain says why a pod's storage fits no node of a cluster, in bytes
-// and disks. "berth why" and the controller's events share it. It never does I/O.
+// Package explain says why a pod's storage fits no node, in bytes and
+// disks. "berth why" and the controller's events share it. It never does I/O.
 package explain
 
 import (
@@ -129,20 +129,24 @@ func (n needs) judge(id string, cluster Cluster) Verdict {
 		v := n.volumes[i]
 		return Verdict{Reason: fmt.Sprintf("the volume of claim %s is on %s", v.Spec.ClaimName, v.Spec.Node), excluded: true}
 	}
-	pools, storage := n.pools(), cluster.Storage(id)
-	if len(pools) == 0 {
+	storage := cluster.Storage(id)
+	if len(n.pools()) == 0 {
 		return Verdict{Fits: true}
 	}
 	if silence := clusterroom.Silence(storage); silence != "" {
 		return Verdict{Reason: silence}
 	}
 	volumes := cluster.VolumesOn(id)
-	room := clusterroom.Room(storage, volumes)
+	return n.weigh(clusterroom.Room(storage, volumes), func(misfit *placement.Misfit) []string { return notes(misfit, storage, volumes) })
+}
+
+// weigh fits the needs into a node's room.
+func (n needs) weigh(room placement.Node, notes func(*placement.Misfit) []string) Verdict {
 	_, err := placement.Fit(room, n.request)
-	verdict := Verdict{Fits: err == nil}
+	verdict, pools := Verdict{Fits: err == nil}, n.pools()
 	if misfit, ok := errors.AsType[*placement.Misfit](err); ok {
 		verdict.Reason, verdict.MissingBytes, verdict.MissingDisks = misfit.Error(), misfit.MissingBytes, misfit.MissingDisks
-		verdict.Notes, pools = notes(misfit, storage, volumes), []string{misfit.Pool}
+		verdict.Notes, pools = notes(misfit), []string{misfit.Pool}
 		if misfit.Unknown {
 			return verdict
 		}

@@ -110,7 +110,7 @@ func notes(misfit *placement.Misfit, storage *v1alpha1.NodeStorage, volumes []*v
 	}
 	for _, d := range storage.Status.Disks {
 		if d.State == "Free" && d.Pool == "" {
-			blank = append(blank, fmt.Sprintf("%s (%s) is blank, and no Pool selects it", d.Path, units.Bytes(d.SizeBytes)))
+			blank = append(blank, Disk{d.Path, d.SizeBytes}.note())
 		}
 	}
 	if c := meta.FindStatusCondition(storage.Status.Conditions, v1alpha1.ConditionPoolsAccepted); misfit.Unknown && c != nil && c.Status == metav1.ConditionFalse {

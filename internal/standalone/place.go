@@ -24,26 +24,9 @@ import (
 // *manifest.Error for what could not start. Disks that are being wiped will do.
 // It changes nothing, and takes a root that it may not read for an empty one.
 func (m Machine) Place(ctx context.Context, set *manifest.Set, stored store.Objects) ([]placement.Volume, error) {
-	p := placer{machine: m, objects: overlay(stored, set)}
-	view, err := storage.LookOrEmpty(ctx, storage.Config{Root: m.Root})
+	p, view, err := m.newPlacer(ctx, stored, overlay(stored, set))
 	if err != nil {
 		return nil, err
-	}
-	volumes, err := view.Volumes()
-	if err != nil {
-		return nil, err
-	}
-	if view, err = view.Preview(ctx, m.pools(p.objects)); errors.Is(err, storage.ErrInvalid) {
-		return nil, control.BadInput(err)
-	} else if err != nil {
-		return nil, err
-	}
-	p.room, p.unclaimed = view.Room(), unclaimed(volumes, stored)
-	p.find = func(name string) (storage.Volume, error) {
-		if i := slices.IndexFunc(volumes, func(v storage.Volume) bool { return v.Name == name }); i >= 0 {
-			return volumes[i], nil
-		}
-		return storage.Volume{}, fmt.Errorf("volume %q: %w", name, storage.ErrNotFound)
 	}
 	var problems problems
 	for _, d := range set.Documents {
@@ -72,6 +55,30 @@ type placer struct {
 	find    volumeFinder
 	// unclaimed volumes go back to their claims, which then need no room.
 	unclaimed map[manifest.Key]string
+}
+
+// newPlacer looks at the root as it would be if objects replaced those that are stored.
+func (m Machine) newPlacer(ctx context.Context, stored, objects store.Objects) (*placer, *storage.View, error) {
+	view, err := storage.LookOrEmpty(ctx, storage.Config{Root: m.Root})
+	if err != nil {
+		return nil, nil, err
+	}
+	volumes, err := view.Volumes()
+	if err != nil {
+		return nil, nil, err
+	}
+	if view, err = view.Preview(ctx, m.pools(objects)); errors.Is(err, storage.ErrInvalid) {
+		return nil, nil, control.BadInput(err)
+	} else if err != nil {
+		return nil, nil, err
+	}
+	find := func(name string) (storage.Volume, error) {
+		if i := slices.IndexFunc(volumes, func(v storage.Volume) bool { return v.Name == name }); i >= 0 {
+			return volumes[i], nil
+		}
+		return storage.Volume{}, fmt.Errorf("volume %q: %w", name, storage.ErrNotFound)
+	}
+	return &placer{machine: m, objects: objects, room: view.Room(), find: find, unclaimed: unclaimed(volumes, stored)}, view, nil
 }
 
 // placeChange checks what an object, as it will be stored, asks of volumes that exist.
@@ -122,7 +129,20 @@ func (p *placer) placeClaims(object manifest.Object) field.ErrorList {
 	if claim, ok := object.(*corev1.PersistentVolumeClaim); ok {
 		path, claims = field.NewPath("spec", "resources", "requests").Key("storage"), append(claims, claim)
 	}
-	var request placement.Request
+	request, err := p.request(claims)
+	if err != nil {
+		return field.ErrorList{field.Forbidden(field.NewPath("spec"), err.Error())}
+	}
+	plan, err := p.fit(request)
+	if err != nil {
+		return field.ErrorList{field.Forbidden(path, err.Error())}
+	}
+	p.room, p.volumes = plan.Left, append(p.volumes, plan.Volumes...)
+	return nil
+}
+
+// request is what those of the claims that have no volume yet ask for.
+func (p *placer) request(claims []*corev1.PersistentVolumeClaim) (request placement.Request, _ error) {
 	for _, claim := range claims {
 		if old, ok := p.objects[manifest.KeyOf(claim)].(*corev1.PersistentVolumeClaim); ok && old.Spec.VolumeName != "" || p.unclaimed[manifest.KeyOf(claim)] != "" {
 			continue
@@ -131,16 +151,11 @@ func (p *placer) placeClaims(object manifest.Object) field.ErrorList {
 		if errors.Is(err, placement.ErrSourcePending) {
 			continue
 		} else if err != nil {
-			return field.ErrorList{field.Forbidden(field.NewPath("spec"), err.Error())}
+			return request, err
 		}
 		request.Claims = append(request.Claims, demand)
 	}
-	plan, err := p.fit(request)
-	if err != nil {
-		return field.ErrorList{field.Forbidden(path, err.Error())}
-	}
-	p.room, p.volumes = plan.Left, append(p.volumes, plan.Volumes...)
-	return nil
+	return request, nil
 }
 
 // placePods checks each pod alone, since pods can take turns with disks by limit.

@@ -1,0 +1,42 @@
+package standalone
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/internal/explain"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/storage"
+)
+
+// Why explains a stored pod that the node has marked as unschedulable. It changes nothing.
+func (m Machine) Why(ctx context.Context, pod *corev1.Pod, stored store.Objects) (explain.Report, error) {
+	p, view, err := m.newPlacer(ctx, stored, stored)
+	if err != nil {
+		return explain.Report{}, err
+	}
+	here := explain.Machine{Name: m.Name, Room: p.room}
+	for _, d := range view.Unselected() {
+		// One that has just been pulled is no help either.
+		if disks, err := view.Disks(ctx, d.Path); err == nil && disks[0].State == storage.DiskFree {
+			here.Blank = append(here.Blank, explain.Disk{Path: d.Path, SizeBytes: d.SizeBytes})
+		}
+	}
+	var claims []*corev1.PersistentVolumeClaim
+	for _, name := range podspec.ClaimNames(pod) {
+		if claim, ok := store.Get[*corev1.PersistentVolumeClaim](stored, pod.Namespace, name); ok && !slices.Contains(claims, claim) {
+			claims = append(claims, claim)
+		}
+	}
+	request, err := p.request(claims)
+	if err != nil {
+		// The node has met the same fault, and its message tells of it.
+		return here.Refused(pod.Name, pod.Status.Message, placement.Request{}), nil
+	}
+	request.Disks = placement.DisksByLimit(pod)
+	return here.Refused(pod.Name, pod.Status.Message, request), nil
+}
