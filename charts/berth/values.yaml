@@ -1,12 +1,13 @@
 # The image that "make image" builds, where you pushed it: NAME:TAG or NAME@DIGEST. Required.
 image: ""
+# For every container.
 imagePullPolicy: IfNotPresent
 # Secrets in berth's namespace, each as {name: NAME}.
 imagePullSecrets: []
 
 # The kubelet's --root-dir. k0s and MicroK8s have their own.
 kubeletDir: /var/lib/kubelet
-# Upstream's kubelet keeps this one here, whatever its --root-dir.
+# Where the kubelet meets device plugins. Upstream's does so here, whatever its --root-dir.
 devicePluginDir: /var/lib/kubelet/device-plugins
 
 # Publish CSIStorageCapacity, by which the stock scheduler avoids full nodes.
@@ -20,14 +21,15 @@ snapshots:
   # Serve snapshots even if the chart cannot see those CRDs, as under "helm template".
   assumeInstalled: false
 
-# Pools, each a name and a spec:
+# Pools, each a name and a spec. The agent is given file pools' directories:
 #   - name: fast
 #     spec:
 #       disks: {type: NVMe}
 #       whole: {}
 pools: []
 
-# StorageClasses. Only name and pool are required:
+# StorageClasses. Only name and pool are required. They wait for the first consumer, and none
+# is the default unasked:
 #   - name: fast
 #     pool: fast
 #     fsType: ext4
@@ -41,19 +43,22 @@ storageClasses: []
 # How many containers of a node may have berth.io/fuse at once. 0 offers it to none.
 fuse: 5000
 
-# Devices by path or USB id, in generic-device-plugin's format, offered as DOMAIN/NAME:
+# Devices by path or USB id, in generic-device-plugin's format, offered as DOMAIN/NAME.
+# Agents follow edits of the list without a restart:
 #   - name: kvm
 #     groups:
 #       - count: 100
 #         paths: [{path: /dev/kvm}]
 devices: []
+# The DOMAIN of those devices' resources.
 deviceDomain: squat.ai
 
 monitoring:
-  # A PodMonitor for the agents, and a PrometheusRule. Both need the Prometheus Operator's CRDs.
+  # A PodMonitor for the agents. It needs the Prometheus Operator's CRDs.
   podMonitor: false
+  # A PrometheusRule with berth's alerts. It needs those CRDs too.
   alerts: false
-  # The labels by which your Prometheus selects those two.
+  # The labels by which your Prometheus selects the PodMonitor and the rule.
   labels: {}
   # A ConfigMap that Grafana's dashboard sidecar loads.
   dashboard: false
@@ -66,13 +71,20 @@ agent:
   directories: []
   # Serves /metrics, /healthz and /readyz, at the pod's address.
   port: 9808
+  # How many agents an upgrade replaces at once: a number or a percentage.
   maxUnavailable: 1
+  # More flags for the program.
   extraArgs: []
+  # Its container's requests and limits.
   resources:
     requests: {cpu: 10m, memory: 64Mi}
+  # As in a pod.
   priorityClassName: system-node-critical
+  # As in a pod. It runs only on Linux nodes in any case.
   nodeSelector: {}
+  # As in a pod.
   tolerations: [{operator: Exists}]
+  # Annotations for its pods.
   podAnnotations: {}
 
 controller:
@@ -80,30 +92,44 @@ controller:
   replicas: 2
   # Calls a second to the API server, for each sidecar.
   qps: 50
+  # More flags for the program.
   extraArgs: []
+  # Its container's requests and limits.
   resources:
     requests: {cpu: 10m, memory: 64Mi}
+  # Those of each sidecar.
   sidecarResources:
     requests: {cpu: 10m, memory: 32Mi}
+  # As in a pod.
   priorityClassName: system-cluster-critical
+  # As in a pod. It runs only on Linux nodes in any case.
   nodeSelector: {}
+  # As in a pod.
   tolerations: []
+  # Annotations for its pods.
   podAnnotations: {}
 
-# berth-scheduler, for the pods that set "schedulerName: berth-scheduler".
 scheduler:
+  # Run berth-scheduler, for the pods that set "schedulerName: berth-scheduler".
   enabled: true
   # Spread prefers the emptiest node that has room, and Pack the fullest.
   strategy: Spread
   # Calls a second to the API server. Each pod with one claim takes about three.
   qps: 50
+  # One leads, and the others stand by.
   replicas: 2
+  # More flags for the program.
   extraArgs: []
+  # Its container's requests and limits.
   resources:
     requests: {cpu: 50m, memory: 128Mi}
+  # As in a pod.
   priorityClassName: system-cluster-critical
+  # As in a pod. It runs only on Linux nodes in any case.
   nodeSelector: {}
+  # As in a pod.
   tolerations: []
+  # Annotations for its pods.
   podAnnotations: {}
 
 dra:
