@@ -26,12 +26,12 @@ func conditions(pod *corev1.Pod, s State, status corev1.PodStatus, now time.Time
 	return all
 }
 
-// kubelets reports whether a condition is one that conditions returns.
+// kubelets reports whether a condition is one that Status gives.
 func kubelets(c corev1.PodCondition) bool {
 	return slices.Contains([]corev1.PodConditionType{
 		corev1.PodReadyToStartContainers, corev1.PodInitialized, corev1.PodReady, corev1.ContainersReady, corev1.PodScheduled,
 		corev1.AllContainersRestarting,
-	}, c.Type)
+	}, c.Type) || c.Type == corev1.DisruptionTarget && c.Reason == corev1.PodReasonTerminationByKubelet
 }
 
 type verdict struct {

@@ -22,6 +22,8 @@ type Progress struct {
 	Waiting map[string]Cause
 	// Stopping says that no container will start again.
 	Stopping bool
+	// Disrupted says that the Cause is the node's, and no fault of the pod.
+	Disrupted bool
 	// Runtime is the runtime's name, which prefixes container ids.
 	Runtime string
 	HostIP  string
@@ -69,6 +71,10 @@ func Status(pod *corev1.Pod, s State, p Progress, now time.Time) corev1.PodStatu
 	}
 	status.Phase = cmp.Or(p.Phase, phase)
 	status.Conditions = conditions(pod, s, status, now)
+	if p.Disrupted {
+		disrupted := verdict{true, Cause{corev1.PodReasonTerminationByKubelet, p.Cause.Message}}
+		status.Conditions = append(status.Conditions, disrupted.condition(pod, corev1.DisruptionTarget, now))
+	}
 	return WithOthers(status, pod.Status)
 }
 
@@ -79,9 +85,10 @@ func WithOthers(own, stored corev1.PodStatus) corev1.PodStatus {
 		own.Phase = stored.Phase
 	}
 	own.ResourceClaimStatuses, own.ExtendedResourceClaimStatus = stored.ResourceClaimStatuses, stored.ExtendedResourceClaimStatus
-	own.Conditions = slices.Concat(
-		slices.DeleteFunc(slices.Clone(own.Conditions), func(c corev1.PodCondition) bool { return !kubelets(c) }),
-		slices.DeleteFunc(slices.Clone(stored.Conditions), kubelets))
+	others := slices.DeleteFunc(slices.Clone(stored.Conditions), kubelets)
+	// DisruptionTarget has several writers, and the first keeps it.
+	theirs := func(c corev1.PodCondition) bool { return !kubelets(c) || find(others, c.Type).Type != "" }
+	own.Conditions = slices.Concat(slices.DeleteFunc(slices.Clone(own.Conditions), theirs), others)
 	return own
 }
 
