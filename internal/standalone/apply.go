@@ -15,6 +15,7 @@ import (
 
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
 )
@@ -94,7 +95,7 @@ func merge(old, next manifest.Object) (manifest.Object, string) {
 	}
 	switch next := next.(type) {
 	case *corev1.Pod:
-		if !equality.Semantic.DeepEqual(old.(*corev1.Pod).Spec, next.Spec) {
+		if was := old.(*corev1.Pod); !equality.Semantic.DeepEqual(was.Spec, next.Spec) || podspec.Evicted(was) {
 			return stamp(next), replaced
 		}
 		next.Status = old.(*corev1.Pod).Status

@@ -41,21 +41,18 @@ type tally struct {
 func count(pods []*corev1.Pod) tally {
 	t := tally{taken: map[string]bool{}}
 	for _, pod := range pods {
-		statuses := podspec.ContainerStatuses(pod)
 		switch pod.Status.Phase {
 		case corev1.PodFailed:
 			t.failed++
-			for _, s := range statuses {
-				if end := s.State.Terminated; end != nil && end.FinishedAt.After(t.lastFailure) {
-					t.lastFailure = end.FinishedAt.Time
-				}
+			if end := lastExit(pod); end.After(t.lastFailure) {
+				t.lastFailure = end
 			}
 			continue
 		case corev1.PodSucceeded:
 			t.succeeded++
 		default:
 			t.active++
-			for _, s := range statuses {
+			for _, s := range podspec.ContainerStatuses(pod) {
 				t.restarts += s.RestartCount
 			}
 		}

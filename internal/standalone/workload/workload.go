@@ -66,8 +66,39 @@ func Size(object manifest.Object) int32 {
 }
 
 // Next returns the plan for an object that has these pods. It is empty for one
-// that is no workload.
+// that is no workload. A pod that was evicted is replaced after a pause.
 func Next(object manifest.Object, pods []*corev1.Pod, now time.Time) Plan {
+	if o, ok := object.(*batchv1.Job); ok {
+		return job(o, pods, now)
+	}
+	var recheck time.Time
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
+		if !podspec.Evicted(pod) {
+			return false
+		}
+		due := lastExit(pod).Add(firstPause)
+		if now.Before(due) && (recheck.IsZero() || due.Before(recheck)) {
+			recheck = due
+		}
+		return !now.Before(due)
+	})
+	plan := lasting(object, pods)
+	plan.Recheck = recheck
+	return plan
+}
+
+// lastExit returns when the last of the pod's containers ended.
+func lastExit(pod *corev1.Pod) (last time.Time) {
+	for _, s := range podspec.ContainerStatuses(pod) {
+		if end := s.State.Terminated; end != nil && end.FinishedAt.After(last) {
+			last = end.FinishedAt.Time
+		}
+	}
+	return last
+}
+
+// lasting plans for the workloads whose pods are meant never to end.
+func lasting(object manifest.Object, pods []*corev1.Pod) Plan {
 	switch o := object.(type) {
 	case *appsv1.Deployment:
 		return replicas(o, &o.Spec.Template, pods, o.Spec.Paused)
@@ -77,8 +108,6 @@ func Next(object manifest.Object, pods []*corev1.Pod, now time.Time) Plan {
 		return replicas(o, &o.Spec.Template, pods, o.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType)
 	case *appsv1.StatefulSet:
 		return statefulSet(o, pods, false)
-	case *batchv1.Job:
-		return job(o, pods, now)
 	}
 	return Plan{}
 }

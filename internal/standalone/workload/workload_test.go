@@ -85,6 +85,22 @@ func TestAStatefulSetStartsUpwardAndUpdatesDownward(t *testing.T) {
 	w.expect("+db-1 db-2")
 }
 
+func TestAnEvictedPodIsReplacedAfterAPause(t *testing.T) {
+	meta := metav1.ObjectMeta{Name: "w"}
+	for _, object := range []manifest.Object{&appsv1.Deployment{ObjectMeta: meta}, &appsv1.DaemonSet{ObjectMeta: meta}, &appsv1.StatefulSet{ObjectMeta: meta}} {
+		w := world{t: t, now: time.Unix(1000, 0), object: object}
+		w.expect("+w-0")
+		w.end(0, corev1.PodFailed)
+		w.plan.Pods[0].Status.Reason = "Evicted"
+		w.expect("w-0")
+		if pause := w.plan.Recheck.Sub(w.now); pause != 10*time.Second {
+			t.Errorf("the pause is %v", pause)
+		}
+		w.now = w.plan.Recheck
+		w.expect("+w-0")
+	}
+}
+
 func TestAJobRetriesAfterAPauseUpToItsLimit(t *testing.T) {
 	w := world{t: t, now: time.Unix(1000, 0), object: &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "j"}, Spec: batchv1.JobSpec{BackoffLimit: new(int32(1))}}}
 	w.expect("+j-0")
