@@ -5,9 +5,9 @@
 INSIDE ?= ./internal/blockdev
 VM_TEST := go test -tags vm -count=1 -p 1 -timeout 2h $(TESTFLAGS)
 
-.PHONY: test-vm test-vm-inside test-vm-volumes test-vm-outside test-vm-chart guest guest-packages
+.PHONY: test-vm test-vm-pressure test-vm-inside test-vm-volumes test-vm-outside test-vm-chart guest guest-packages
 
-test-vm: test-vm-inside test-vm-volumes test-vm-outside test-vm-chart
+test-vm: test-vm-pressure test-vm-inside test-vm-volumes test-vm-outside test-vm-chart
 
 test-vm-inside: guest build bin/example.tar
 	$(VM_TEST) -exec $(CURDIR)/bin/guest/run $(INSIDE)
@@ -15,6 +15,9 @@ test-vm-inside: guest build bin/example.tar
 # The rest of these packages' tests need no guest.
 test-vm-volumes: guest
 	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run 'LVM|CSISanity|Encrypt|IOLimits|Ext4Grows|AMountedFilesystemGrows' ./internal/agent ./internal/storage
+
+test-vm-pressure: guest build bin/example.tar
+	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run GuestsMemory ./test/pressure
 
 test-vm-outside: guest build bin/example.tar
 	$(VM_TEST) ./test/vm
@@ -24,6 +27,9 @@ test-vm-chart: guest test-deps bin/guest/kubelet
 
 ifeq ($(BENCH),volumes)
 bench: guest
+endif
+ifeq ($(BENCH),kubelet)
+bench: guest bin/guest/kubelet
 endif
 
 guest: bin/guest/initrd bin/guest/run
