@@ -7,8 +7,7 @@ import (
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 
-// holdings tells PodResources who holds what. It reports no CPUs or memory,
-// because none are pinned.
+// holdings tells PodResources who holds what.
 type holdings struct{ *Kubelet }
 
 func (h holdings) PodResources() (pods []*podresourcesapi.PodResources) {
@@ -31,11 +30,13 @@ func (h holdings) PodResources() (pods []*podresourcesapi.PodResources) {
 		for _, c := range pod.Spec.Containers {
 			add(&c)
 		}
+		h.node.Confines.Report(pod, held)
 		pods = append(pods, held)
 	}
 	return pods
 }
 
 func (h holdings) AllocatableResources() *podresourcesapi.AllocatableResourcesResponse {
-	return &podresourcesapi.AllocatableResourcesResponse{Devices: h.node.Devices.Allocatable()}
+	cpus, memory := h.node.Confines.Offer()
+	return &podresourcesapi.AllocatableResourcesResponse{Devices: h.node.Devices.Allocatable(), CpuIds: cpus, Memory: memory}
 }

@@ -1,6 +1,7 @@
 // Package kubelet is a light kubelet: it runs pods on a CRI runtime, with volumes
 // from any CSI driver and devices from any device plugin. It meets plugins only
-// over their sockets, and changes no cgroup or kernel setting.
+// over their sockets, and changes no kernel setting. On cgroup v2 it keeps its pods
+// in a tree of cgroups of its own.
 package kubelet
 
 import (
@@ -12,15 +13,12 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	registerapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
@@ -29,6 +27,7 @@ import (
 	"berth.io/berth/kubelet/internal/cri"
 	"berth.io/berth/kubelet/internal/csiclient"
 	"berth.io/berth/kubelet/internal/devices"
+	"berth.io/berth/kubelet/internal/eviction"
 	"berth.io/berth/kubelet/internal/podnet"
 	"berth.io/berth/kubelet/internal/registry"
 	"berth.io/berth/kubelet/internal/server"
@@ -66,6 +65,10 @@ type Options struct {
 	ClusterDNS []string
 	// ClusterDomain defaults to cluster.local.
 	ClusterDomain string
+	Resources     Resources
+	Pressure      Pressure
+	// AllowedUnsafeSysctls adds to the sysctls that Kubernetes lets a cluster's pods set. Each is a name, or ends in *.
+	AllowedUnsafeSysctls []string
 	// Dormant pods are left as an earlier kubelet left them.
 	Dormant []types.UID
 	// StopPodsOnExit, if set, is asked as Run ends whether to stop the pods gracefully
@@ -77,9 +80,11 @@ type Options struct {
 
 // Kubelet runs the pods of one node. It is the SyncHandler of its own SyncLoop.
 type Kubelet struct {
-	options Options
-	node    *worker.Node
-	drivers *csiclient.Drivers
+	options  Options
+	node     *worker.Node
+	drivers  *csiclient.Drivers
+	meter    *stats.Meter
+	pressure *eviction.Monitor
 	// membership is nil unless the kubelet has joined a cluster.
 	membership *membership
 	stopping   atomic.Bool
@@ -94,6 +99,8 @@ type Kubelet struct {
 	mu sync.Mutex
 	// workers has those of orphans first, and then the rest as they came.
 	workers []*worker.Worker
+	// inherited has the pods that were in the runtime at the start, until each has a worker.
+	inherited map[types.UID]*corev1.Pod
 }
 
 // Run makes a kubelet and runs it.
@@ -131,9 +138,12 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	k.start = sync.OnceFunc(func() { close(k.started) })
 	k.drivers = csiclient.NewDrivers(k.nodeChanged)
 	k.node = &worker.Node{
-		Dir: options.KubeletDir, HostIP: options.NodeIP, Allocatable: machineResources(options.KubeletDir),
+		Dir: options.KubeletDir, HostIP: options.NodeIP,
 		Names:   podnet.Names{Servers: options.ClusterDNS, Domain: options.ClusterDomain},
-		Cluster: options.Cluster, Admit: k.admit, Vacated: k.wakeWaiting, Log: options.Logger,
+		Cluster: options.Cluster, Admit: k.admit, Misfit: k.misfit, Vacated: k.wakeWaiting, Log: options.Logger,
+	}
+	if err := k.measure(); err != nil {
+		return nil, err
 	}
 	k.node.Volumes = volume.New(volume.Config{
 		KubeletDir: options.KubeletDir, Objects: options.Cluster, Token: options.Cluster.Token, Drivers: k.drivers, Allocatable: k.node.Allocatable, Log: options.Logger,
@@ -146,6 +156,15 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	}
 	if k.node.RuntimeName, err = k.node.Runtime.Name(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("no container runtime answers at %s: %w", options.RuntimeEndpoint, err), k.node.Runtime.Close())
+	}
+	if k.inherited, err = k.node.Runtime.Pods(ctx); err != nil {
+		return nil, errors.Join(err, k.node.Runtime.Close())
+	}
+	if err := k.openCgroups(ctx); err != nil {
+		return nil, errors.Join(err, k.node.Runtime.Close())
+	}
+	if err := k.openPressure(ctx); err != nil {
+		return nil, errors.Join(err, k.node.Runtime.Close())
 	}
 	if err := k.openClaims(ctx); err != nil {
 		return nil, errors.Join(err, k.node.Runtime.Close())
@@ -167,6 +186,9 @@ func (o *Options) complete() (err error) {
 	if o.NodeIP = cmp.Or(o.NodeIP, podnet.HostIP()); net.ParseIP(o.NodeIP) == nil {
 		return fmt.Errorf("NodeIP is %q, not an IP address", o.NodeIP)
 	}
+	if err := o.Resources.complete(); err != nil {
+		return err
+	}
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	o.ClusterDomain = cmp.Or(o.ClusterDomain, "cluster.local")
 	o.RuntimeEndpoint = strings.TrimPrefix(o.RuntimeEndpoint, "unix://")
@@ -182,17 +204,6 @@ func (o *Options) complete() (err error) {
 	return os.MkdirAll(o.KubeletDir, 0o750)
 }
 
-func machineResources(dir string) corev1.ResourceList {
-	resources := corev1.ResourceList{corev1.ResourceCPU: *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI)}
-	if info := new(unix.Sysinfo_t); unix.Sysinfo(info) == nil {
-		resources[corev1.ResourceMemory] = *resource.NewQuantity(int64(info.Totalram)*int64(info.Unit), resource.BinarySI)
-	}
-	if stat := new(unix.Statfs_t); unix.Statfs(dir, stat) == nil {
-		resources[corev1.ResourceEphemeralStorage] = *resource.NewQuantity(int64(stat.Blocks)*stat.Bsize, resource.BinarySI)
-	}
-	return resources
-}
-
 // Run serves plugins, PodResources, logs and exec, and runs SyncLoop, until ctx
 // ends or, with no Kubeconfig, Options.Updates is closed. It can be called once.
 func (k *Kubelet) Run(ctx context.Context) error {
@@ -205,12 +216,13 @@ func (k *Kubelet) Run(ctx context.Context) error {
 		return registry.Watch(serving, dir.PluginRegistry(), map[string]registry.Handler{registerapi.CSIPlugin: k.drivers, registerapi.DRAPlugin: k.node.Claims}, k.options.Logger)
 	})
 	services.Go(func() error { return podresources.NewServer(holdings{k}).Serve(serving, dir.PodResourcesSocket()) })
-	api := server.New(k.snapshot, k.node.Runtime, &stats.Meter{Name: k.options.Nodename, Node: k.node, Workers: k.snapshot})
+	api := server.New(k.snapshot, k.node.Runtime, k.meter)
 	services.Go(func() error { return socket.ServeHTTP(serving, dir.APISocket(), api) })
 
 	ctx, cancel := k.untilStoppable(ctx)
 	defer cancel()
 	defer context.AfterFunc(serving, cancel)()
+	services.Go(func() error { k.watchPressure(ctx); return nil })
 	updates := k.options.Updates
 	if k.membership != nil {
 		cluster := joined{k, make(chan PodUpdate), ctx.Done()}
@@ -223,7 +235,7 @@ func (k *Kubelet) Run(ctx context.Context) error {
 	if stop := k.options.StopPodsOnExit; stop != nil && stop() && serving.Err() == nil {
 		k.stopping.Store(true)
 		k.nodeChanged()
-		err = k.stopPods()
+		err = errors.Join(k.stopPods(), k.node.Confines.Close(context.WithoutCancel(ctx)))
 	}
 	k.end()
 	k.working.Wait()

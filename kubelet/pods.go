@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/kubelet/internal/podnet"
 	"berth.io/berth/kubelet/internal/worker"
 )
 
@@ -30,7 +29,7 @@ func (k *Kubelet) HandlePodAdditions(pods []*corev1.Pod) {
 		if !plainName(string(pod.UID)) {
 			k.options.Logger.Error("ignoring a pod whose UID cannot name a directory", "pod", pod.Name, "uid", pod.UID)
 		} else if k.workerOf(pod.UID) == nil {
-			k.workers = append(k.workers, k.launch(worker.New(k.node, k.bound(pod))))
+			k.workers = append(k.workers, k.launch(k.newWorker(k.bound(pod))))
 		}
 	}
 }
@@ -64,7 +63,7 @@ func (k *Kubelet) HandlePodSyncs(pods []*corev1.Pod) {
 	k.each(pods, func(w *worker.Worker, _ *corev1.Pod) { w.Wake() })
 }
 
-// HandlePodCleanups removes the pods that have containers, a directory or devices
+// HandlePodCleanups removes the pods that have containers, a directory, devices or CPUs
 // on the node, and no worker.
 func (k *Kubelet) HandlePodCleanups(ctx context.Context) error {
 	before := k.snapshot()
@@ -83,7 +82,7 @@ func (k *Kubelet) HandlePodCleanups(ctx context.Context) error {
 		if saved, ok := k.node.SavedPod(uid); ok {
 			pod = saved
 		}
-		orphan := worker.New(k.node, pod)
+		orphan := k.newWorker(pod)
 		orphan.Remove()
 		k.workers = slices.Insert(k.workers, 0, k.launch(orphan))
 	}
@@ -108,7 +107,7 @@ func (k *Kubelet) remains(ctx context.Context) (map[types.UID]*corev1.Pod, error
 	for _, dir := range logDirs {
 		uids = append(uids, types.UID(dir.Name()))
 	}
-	for _, uid := range slices.Concat(uids, k.node.Devices.Pods(), k.node.Claims.Pods()) {
+	for _, uid := range slices.Concat(uids, k.node.Devices.Pods(), k.node.Claims.Pods(), k.node.Confines.Pods()) {
 		if pods[uid] == nil {
 			pods[uid] = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}}
 		}
@@ -125,6 +124,16 @@ func (k *Kubelet) bound(pod *corev1.Pod) *corev1.Pod {
 	return &named
 }
 
+// newWorker needs k.mu.
+func (k *Kubelet) newWorker(pod *corev1.Pod) *worker.Worker {
+	w := worker.New(k.node, pod)
+	if k.inherited[pod.UID] != nil {
+		delete(k.inherited, pod.UID)
+		w.Inherit()
+	}
+	return w
+}
+
 func (k *Kubelet) launch(w *worker.Worker) *worker.Worker {
 	k.working.Go(func() {
 		select {
@@ -138,6 +147,7 @@ func (k *Kubelet) launch(w *worker.Worker) *worker.Worker {
 		k.mu.Unlock()
 		if removed {
 			k.wakeWaiting()
+			k.node.Images.Used(k.life, imagesOf(w.Pod()))
 			k.options.Cluster.PodRemoved(w.Pod())
 		}
 	})
@@ -173,24 +183,6 @@ func (k *Kubelet) wakeWaiting() {
 	for _, w := range k.snapshot() {
 		w.Retry()
 	}
-}
-
-// admit makes a pod wait for the earlier ones that have its name or one of its host ports.
-func (k *Kubelet) admit(w *worker.Worker) error {
-	pod := w.Pod()
-	for _, other := range k.snapshot() {
-		if other == w {
-			break
-		}
-		earlier := other.Pod()
-		if earlier.Name == pod.Name && earlier.Namespace == pod.Namespace {
-			return errors.New("an earlier pod of the same name is still stopping")
-		}
-		if port, shared := podnet.SharedHostPort(pod, earlier); shared && !other.Vacated() {
-			return fmt.Errorf("pod %s/%s has host port %d", earlier.Namespace, earlier.Name, port)
-		}
-	}
-	return nil
 }
 
 // stopPods suspends every pod, and gives up on those that outlast the longest grace period by stopMargin.

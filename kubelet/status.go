@@ -11,16 +11,12 @@ import (
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"berth.io/berth/kubelet/internal/csiclient"
 )
 
-const (
-	// version is that of the Kubernetes API which the kubelet implements.
-	version = "v1.37.2+berth"
-	maxPods = 110
-)
+// version is that of the Kubernetes API which the kubelet implements.
+const version = "v1.37.2+berth"
 
 func (j joined) Drivers(ctx context.Context) ([]csiclient.Info, error) { return j.drivers.Infos(ctx) }
 
@@ -35,10 +31,8 @@ func (j joined) NodeStatus(ctx context.Context) corev1.NodeStatus {
 	}
 	status.DaemonEndpoints.KubeletEndpoint.Port = int32(j.membership.listener.Addr().(*net.TCPAddr).Port)
 	status.Capacity, status.Allocatable = j.node.Devices.Capacity()
-	for _, list := range []corev1.ResourceList{status.Capacity, status.Allocatable} {
-		list[corev1.ResourcePods] = *resource.NewQuantity(maxPods, resource.DecimalSI)
-		maps.Copy(list, j.node.Allocatable)
-	}
+	maps.Copy(status.Capacity, j.node.Capacity)
+	maps.Copy(status.Allocatable, j.node.Allocatable)
 	var err error
 	status.NodeInfo.ContainerRuntimeVersion, err = j.node.Runtime.Health(ctx)
 	if j.stopping.Load() {
@@ -48,7 +42,7 @@ func (j joined) NodeStatus(ctx context.Context) corev1.NodeStatus {
 	if err != nil {
 		ready.Status, ready.Reason, ready.Message = corev1.ConditionFalse, "KubeletNotReady", err.Error()
 	}
-	status.Conditions = append(status.Conditions, ready)
+	status.Conditions = append(j.pressure.Conditions(), ready)
 	return status
 }
 

@@ -76,6 +76,7 @@ func (m *membership) run(ctx context.Context, a *app, node *standalone.Config) (
 	c := m.config
 	c.Root, c.Runtime, c.Manifests, c.Agent.Agent = node.Root, node.Runtime, node.Manifests, node.Agent
 	c.Kubelet.Nodename, c.Kubelet.NodeLabels, c.Kubelet.Logger = node.Name, node.Labels, node.Log
+	c.Kubelet.Pressure = node.Pressure
 	if c.Kubelet.KubeletDir, err = resolve(cmp.Or(node.Agent.KubeletDir, string(kubeletdir.Stock))); err != nil {
 		return control.BadInput(err)
 	}

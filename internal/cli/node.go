@@ -66,6 +66,8 @@ func nodeFlags(cmd *cobra.Command) *standalone.Config {
 	flags.StringToStringVar(&config.Labels, "node-labels", nil, "the node's labels, as `key=value,...`")
 	flags.StringVar(&config.Agent.KubeletDir, "kubelet-dir", "", "the `directory` for pods' files and plugins' sockets (default: kubelet under the root, or /var/lib/kubelet in a cluster)")
 	runtimeFlags(cmd, &config.Runtime)
+	pressureFlags(cmd, &config.Pressure)
+	resourceFlags(cmd, &config.Runtime.Resources)
 	deviceFlags(cmd, &config.Agent)
 	return config
 }
@@ -79,7 +81,7 @@ func (a *app) complete(config *standalone.Config) (err error) {
 	if err := checkLabels(config.Labels); err != nil {
 		return err
 	}
-	if err := errors.Join(checkRuntimeFlags(config.Runtime), control.BadInput(config.SendPod.Check())); err != nil {
+	if err := errors.Join(checkRuntimeFlags(config.Runtime), checkResourceFlags(config), control.BadInput(config.SendPod.Check())); err != nil {
 		return err
 	}
 	for _, dir := range []*string{&config.Agent.KubeletDir, &config.Manifests} {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"berth.io/berth/internal/cgroup"
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/program"
 )
@@ -36,6 +37,7 @@ disabled_plugins = [
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = %q
   restrict_oom_score_adj = true
+  disable_hugetlb_controller = false
   netns_mounts_under_state_dir = true
   device_ownership_from_security_context = true
   enable_unprivileged_ports = true
@@ -57,19 +59,33 @@ disabled_plugins = [
   SystemdCgroup = false
 `
 
-// runtimeWrapper runs crun with no cgroup. "kill --all" would then signal
+// wrapperTemplate runs crun with a cgroup manager. With none, "kill --all" would signal
 // nothing, so it signals the container's first process, which takes the rest of
 // its PID namespace with it. Debian 12's crun refuses the version number that
 // containerd 1.7 and later put on a bundle, though it reads the bundle.
-const runtimeWrapper = `#!/bin/sh
+const wrapperTemplate = `#!/bin/sh
+manager=%s
 for arg; do
 	shift
 	[ "${last-}" != --bundle ] || sed -i '1s/^{"ociVersion":"1\.[1-9][^"]*"/{"ociVersion":"1.0.2"/' "$arg/config.json"
 	last=$arg
-	[ "$arg" = --all ] || set -- "$@" "$arg"
+	[ "$manager $arg" = "disabled --all" ] || set -- "$@" "$arg"
 done
-exec /run/containerd/bin/crun.real --cgroup-manager=disabled "$@"
+exec /run/containerd/bin/crun.real --cgroup-manager=$manager "$@"
 `
+
+func (d *Daemon) wrapper() []byte {
+	if d.Cgroups {
+		return fmt.Appendf(nil, wrapperTemplate, cgroup.Cgroupfs)
+	}
+	return fmt.Appendf(nil, wrapperTemplate, "disabled")
+}
+
+// HasCgroups reports whether the containerd of dir was last started with Cgroups.
+func HasCgroups(dir string) bool {
+	wrapper, _ := os.ReadFile(filepath.Join(dir, "bin", "crun")) // It is missing before the first start.
+	return bytes.Contains(wrapper, []byte("\nmanager="+cgroup.Cgroupfs+"\n"))
+}
 
 // configure writes every file that containerd reads.
 func (d *Daemon) configure() error {
@@ -89,7 +105,7 @@ func (d *Daemon) configure() error {
 	err = errors.Join(
 		d.write("config.toml", fmt.Appendf(nil, configTemplate, sandboxImage, plugins, networks), 0o600),
 		d.write("cni/berth.conflist", network, 0o600),
-		d.write("bin/crun", []byte(runtimeWrapper), 0o700),
+		d.write("bin/crun", d.wrapper(), 0o700),
 	)
 	if target, _ := os.Readlink(link); err != nil || target == crun {
 		return err

@@ -1,6 +1,6 @@
 // Package containerd runs the machine's containerd binary as a private CRI
 // runtime: its own configuration, socket, images and mount namespace, all under
-// one directory. It never touches the machine's cgroups or another containerd.
+// one directory. It never touches another containerd, nor cgroups unless it is told to.
 package containerd
 
 import (
@@ -38,7 +38,9 @@ type Config struct {
 	Subnet netip.Prefix
 	// CNIConfig is the directory for the Machine network.
 	CNIConfig string
-	Log       *slog.Logger
+	// Cgroups puts containers in cgroups, which needs cgroup v2. It must not change while any run.
+	Cgroups bool
+	Log     *slog.Logger
 }
 
 // Daemon is a running containerd. It outlives a crash of this process, and so

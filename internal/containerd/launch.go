@@ -2,7 +2,6 @@ package containerd
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,6 +12,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/cgroup"
 	"berth.io/berth/internal/program"
 	"berth.io/berth/internal/sharedmount"
 	"berth.io/berth/internal/thread"
@@ -73,7 +73,7 @@ func environment() (kept []string) {
 }
 
 // enterNamespace moves this thread to a mount namespace in which the directory
-// appears at inside, and no cgroup can be seen.
+// appears at inside, and no cgroup can be seen unless they are to be used.
 func (d *Daemon) enterNamespace() error {
 	if err := os.MkdirAll(inside, 0o711); err != nil {
 		return err
@@ -85,10 +85,12 @@ func (d *Daemon) enterNamespace() error {
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return fmt.Errorf("make a mount namespace: %w", err)
 	}
-	return errors.Join(
-		mountPrivately("tmpfs", "/sys/fs/cgroup", "tmpfs", unix.MS_RDONLY),
-		mountPrivately(d.Dir, target, "", unix.MS_BIND|unix.MS_REC),
-	)
+	if !d.Cgroups {
+		if err := mountPrivately("tmpfs", cgroup.Root, "tmpfs", unix.MS_RDONLY); err != nil {
+			return err
+		}
+	}
+	return mountPrivately(d.Dir, target, "", unix.MS_BIND|unix.MS_REC)
 }
 
 // mountPrivately mounts in this namespace only. It stops just the mount beneath

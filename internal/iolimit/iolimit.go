@@ -3,9 +3,7 @@
 package iolimit
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -21,19 +19,21 @@ type Tree string
 // Host is this machine's Tree.
 const Host Tree = "/sys/fs/cgroup"
 
-// podParents are the cgroups that kubelets keep their pods under.
-var podParents = []string{"kubepods.slice", "kubepods", "kubelet.slice/kubelet-kubepods.slice"}
+// podParents are the cgroups that kubelets keep their pods under. A berth with
+// a kubelet directory of its own has one with a suffix.
+var podParents = []string{"kubepods.slice", "kubepods", "kubepods_*", "kubelet.slice/kubelet-kubepods.slice"}
 
 // files returns the io.max of each kubelet's pods.
 func (t Tree) files() (files []string, _ error) {
 	if _, err := os.Stat(filepath.Join(string(t), "cgroup.controllers")); err != nil {
 		return nil, fmt.Errorf("%s is not cgroup v2", t)
 	}
+	var directories []string
 	for _, parent := range podParents {
-		directory := filepath.Join(string(t), parent)
-		if _, err := os.Stat(directory); errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
+		found, _ := filepath.Glob(filepath.Join(string(t), parent)) // The patterns are valid.
+		directories = append(directories, found...)
+	}
+	for _, directory := range directories {
 		file := filepath.Join(directory, "io.max")
 		if _, err := os.Stat(file); err != nil {
 			return nil, fmt.Errorf("the io controller is not enabled for %s", directory)

@@ -46,7 +46,7 @@ func Run(ctx context.Context, c Config) error {
 	}
 	c.Agent.NodeName = c.Kubelet.Nodename
 	c.Agent.Agent.Root, c.Agent.Agent.KubeletDir, c.Agent.Agent.Log = c.Root, c.Kubelet.KubeletDir, log
-	c.Agent.Agent.DRA.Unfenced = c.Runtime.Socket == ""
+	c.Agent.Agent.DRA.Unfenced = c.Runtime.Unfenced(ctx, c.Root)
 	updates := make(chan kubelet.PodUpdate, 1) // A kubelet that is stopped as it starts still needs the first.
 	if c.Manifests != "" {
 		c.Kubelet.Updates = updates

@@ -12,6 +12,7 @@ import (
 
 	"berth.io/berth/internal/containerd"
 	"berth.io/berth/internal/dra/driver"
+	"berth.io/berth/internal/imagearchive"
 	"berth.io/berth/internal/kubeletdir"
 	"berth.io/berth/internal/sharedmount"
 	"berth.io/berth/internal/socket"
@@ -25,10 +26,11 @@ var ErrDetach = errors.New("leaving the pods running")
 // Detached reports whether ErrDetach has ended ctx.
 func Detached(ctx context.Context) bool { return errors.Is(context.Cause(ctx), ErrDetach) }
 
-// Runtime says which container runtime a node uses.
+// Runtime says which container runtime a node uses, and how much of the machine its pods get.
 type Runtime struct {
+	Resources kubelet.Resources
 	// Socket is that of a CRI runtime which is running already. If it is empty,
-	// berth runs containerd, and the other fields apply.
+	// berth runs containerd, and the fields below apply.
 	Socket string
 	containerd.Config
 	ImageArchives []string
@@ -40,7 +42,7 @@ type Stack struct {
 	Runtime Runtime
 	// Agent serves the kubelet until its context ends.
 	Agent func(context.Context) error
-	// Kubelet's RuntimeEndpoint and StopPodsOnExit are set by Run.
+	// Kubelet's RuntimeEndpoint, Resources and StopPodsOnExit are set by Run.
 	Kubelet kubelet.Options
 	// KubeletStopped, if set, is called once the kubelet has returned.
 	KubeletStopped func()
@@ -58,6 +60,9 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 	if socket.Live(ctx, kubeletdir.Dir(dir).DevicePluginSocket()) {
 		return fmt.Errorf("another kubelet serves %s; use another --kubelet-dir", dir)
 	}
+	if err := s.chooseCgroups(ctx); err != nil {
+		return err
+	}
 	s.Kubelet.StopPodsOnExit = func() bool { return !Detached(ctx) }
 	unlessDetached := func(undo func() error) {
 		if !Detached(ctx) {
@@ -73,7 +78,7 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 		return s.runParts(ctx, body)
 	}
 
-	s.Log.Info("starting containerd; it enforces no CPU or memory limit, because berth leaves cgroups alone")
+	s.Log.Info("starting containerd")
 	s.Runtime.Dir, s.Runtime.Log = RuntimeDir(s.Root), s.Log
 	daemon, err := containerd.Start(ctx, s.Runtime.Config)
 	if err != nil {
@@ -85,7 +90,11 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 		if err := daemon.Import(ctx, archive); err != nil {
 			return err
 		}
+		// An archive that only containerd can read loses nothing, unless its image was also pulled.
+		names, _ := imagearchive.Names(archive)
+		s.Kubelet.Pressure.KeepImages = append(s.Kubelet.Pressure.KeepImages, names...)
 	}
+	s.Kubelet.Pressure.ImageDir = s.Runtime.Dir
 	s.Kubelet.RuntimeEndpoint = daemon.Socket()
 	supervise := func(ctx context.Context) error { daemon.Supervise(ctx); return nil }
 	return beneath(ctx, supervise, func(ctx context.Context) error { return s.runParts(ctx, body) })

@@ -38,9 +38,10 @@ func podClasses(name string) (classes, bool) {
 		return classes{
 			implemented: `volumes initContainers containers restartPolicy terminationGracePeriodSeconds
 				activeDeadlineSeconds dnsPolicy dnsConfig nodeSelector nodeName affinity hostNetwork hostIPC
-				securityContext imagePullSecrets hostname hostnameOverride subdomain setHostnameAsFQDN hostAliases os resourceClaims`,
+				securityContext imagePullSecrets hostname hostnameOverride subdomain setHostnameAsFQDN hostAliases os resourceClaims
+				resources overhead`,
 			ignored: `serviceAccountName serviceAccount automountServiceAccountToken enableServiceLinks schedulerName
-				tolerations priorityClassName priority preemptionPolicy overhead topologySpreadConstraints`,
+				tolerations priorityClassName priority preemptionPolicy topologySpreadConstraints`,
 			refused: refusals{
 				"ephemeralContainers":   {"", "debug containers cannot be added; use berth exec"},
 				"hostPID":               {"", "the pod's processes could not all be stopped; remove it"},
@@ -51,7 +52,6 @@ func podClasses(name string) (classes, bool) {
 				"schedulingGroup":       {"", "pods start one by one, not as a group; remove it"},
 				"evictionResponders":    {"", "nothing would call the responders; use a preStop hook"},
 				"runtimeClassName":      {"", "every pod runs on the default runtime; remove it"},
-				"resources":             {"{}", "a pod has no resources of its own; set them on its containers"},
 			},
 		}, true
 	case "PodResourceClaim":
@@ -209,10 +209,9 @@ func volumeClasses(name string) (classes, bool) {
 		return implemented("name devicePath")
 	case "EmptyDirVolumeSource":
 		return classes{
-			implemented: "sizeLimit",
+			implemented: "medium sizeLimit",
 			refused: refusals{
-				"medium": {"Memory", "an emptyDir is on disk or in memory; remove it, or use Memory"},
-				"mode":   {"", "an emptyDir always has mode 0777; remove it"},
+				"mode": {"", "an emptyDir always has mode 0777; remove it"},
 			},
 		}, true
 	case "HostPathVolumeSource":

@@ -2,13 +2,10 @@ package podspec
 
 import (
 	"fmt"
-	"maps"
 	"math"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -90,47 +87,4 @@ func (v *validator) ports(ports []corev1.ContainerPort, path *field.Path, hostPo
 			v.Forbid(at.Child("hostPort"), hostNetwork && port.HostPort != port.ContainerPort, "with hostNetwork it must equal containerPort; remove it")
 		}
 	}
-}
-
-func (v *validator) resources(r corev1.ResourceRequirements, path *field.Path) {
-	limits, requests := path.Child("limits"), path.Child("requests")
-	for _, name := range slices.Sorted(maps.Keys(r.Limits)) {
-		v.amount(string(name), r.Limits[name], limits.Key(string(name)))
-	}
-	for _, name := range slices.Sorted(maps.Keys(r.Requests)) {
-		request, at := r.Requests[name], requests.Key(string(name))
-		limit, limited := r.Limits[name]
-		// A request that was copied from a limit has been reported there.
-		if limited && request.Cmp(limit) == 0 {
-			continue
-		}
-		v.amount(string(name), request, at)
-		switch {
-		case !isExtended(string(name)):
-			v.Forbid(at, limited && request.Cmp(limit) > 0, fmt.Sprintf("the request of %s is over the limit of %s", &request, &limit))
-		case limited:
-			v.Add(field.Forbidden(at, fmt.Sprintf("a device's request must equal its limit of %s; remove the request", &limit)))
-		default:
-			v.Add(field.Required(limits.Key(string(name)), "a device is asked for under limits"))
-		}
-	}
-}
-
-func isExtended(name string) bool {
-	return strings.Contains(name, "/") && !strings.Contains(name, corev1.ResourceDefaultNamespacePrefix)
-}
-
-func (v *validator) amount(name string, amount resource.Quantity, path *field.Path) {
-	switch {
-	case isExtended(name):
-		v.Format(path, name, content.IsLabelKey)
-		v.Forbid(path, strings.HasPrefix(name, corev1.DefaultResourceRequestsPrefix), `a resource's name cannot begin with "requests."`)
-		v.Forbid(path, amount.MilliValue()%1000 != 0, "devices are counted in whole numbers")
-	case strings.Contains(name, "/") || strings.HasPrefix(name, corev1.ResourceHugePagesPrefix):
-		v.Format(path, name, content.IsLabelKey)
-	default:
-		v.Forbid(path, !slices.Contains([]string{"cpu", "memory", "ephemeral-storage"}, name),
-			"unknown resource; use cpu, memory, ephemeral-storage, or a device such as berth.io/fuse")
-	}
-	v.Forbid(path, amount.Sign() < 0, "must not be negative")
 }

@@ -45,6 +45,7 @@ func Default(pod *corev1.Pod) {
 			}
 		}
 	}
+	defaultPodResources(pod)
 }
 
 // DefaultTemplate fills in the defaults that Kubernetes gives a workload's pod
@@ -66,6 +67,9 @@ func defaultSpec(spec *corev1.PodSpec) {
 	setIfNil(&spec.SecurityContext, corev1.PodSecurityContext{})
 	setIfNil(&spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
 	roundUp(spec.Overhead)
+	if spec.Resources != nil {
+		roundUp(spec.Resources.Limits, spec.Resources.Requests)
+	}
 	for i := range spec.Volumes {
 		defaultVolume(&spec.Volumes[i].VolumeSource)
 	}
@@ -111,9 +115,7 @@ func pullPolicy(image string) corev1.PullPolicy {
 
 func requestLimits(r *corev1.ResourceRequirements) {
 	for name, limit := range r.Limits {
-		if r.Requests == nil {
-			r.Requests = corev1.ResourceList{}
-		}
+		setIfEmpty(&r.Requests)
 		if _, ok := r.Requests[name]; !ok {
 			r.Requests[name] = limit.DeepCopy()
 		}

@@ -107,28 +107,47 @@ const linuxCapabilities = `ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEN
 	NET_BIND_SERVICE NET_BROADCAST NET_RAW PERFMON SETFCAP SETGID SETPCAP SETUID SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_MODULE
 	SYS_NICE SYS_PACCT SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG SYSLOG WAKE_ALARM`
 
-// refusedCapabilities finds MKNOD, which only a privileged container keeps, and
-// names that the runtime would pass over, leaving a capability undropped.
+func plainCapability(c corev1.Capability) string {
+	return strings.TrimPrefix(strings.ToUpper(string(c)), "CAP_")
+}
+
+// refusedCapabilities finds names that the runtime would pass over, leaving a capability undropped.
 func refusedCapabilities(s *corev1.SecurityContext, path *field.Path) (errs field.ErrorList) {
 	if s == nil || s.Capabilities == nil {
 		return nil
 	}
-	const unknown = "Linux has no such capability; check its spelling"
-	plain := func(c corev1.Capability) string { return strings.TrimPrefix(strings.ToUpper(string(c)), "CAP_") }
-	harmless := ptr.Deref(s.Privileged, false)
-	for i, c := range s.Capabilities.Drop {
-		harmless = harmless || plain(c) == "MKNOD"
-		if !lists(linuxCapabilities, plain(c)) {
-			errs = append(errs, Refuse(path.Child("capabilities", "drop").Index(i), unknown))
+	refuseUnknown := func(list string, capabilities []corev1.Capability) {
+		for i, c := range capabilities {
+			if !lists(linuxCapabilities, plainCapability(c)) {
+				errs = append(errs, Refuse(path.Child("capabilities", list).Index(i), "Linux has no such capability; check its spelling"))
+			}
 		}
 	}
-	for i, c := range s.Capabilities.Add {
-		switch at := path.Child("capabilities", "add").Index(i); {
-		case !lists(linuxCapabilities, plain(c)):
-			errs = append(errs, Refuse(at, unknown))
-		case !harmless && lists("MKNOD ALL", plain(c)):
-			errs = append(errs, Refuse(at, "with MKNOD the container could open any disk; add only the other capabilities, or set privileged"))
+	refuseUnknown("drop", s.Capabilities.Drop)
+	refuseUnknown("add", s.Capabilities.Add)
+	return errs
+}
+
+// UnsupportedWithoutCgroups names what a node must also refuse if nothing fences
+// device nodes: MKNOD, which only a privileged container then keeps.
+func UnsupportedWithoutCgroups(spec *corev1.PodSpec, path *field.Path) (errs field.ErrorList) {
+	judge := func(s *corev1.SecurityContext, path *field.Path) {
+		isMknod := func(c corev1.Capability) bool { return plainCapability(c) == "MKNOD" }
+		if s == nil || s.Capabilities == nil || ptr.Deref(s.Privileged, false) || slices.ContainsFunc(s.Capabilities.Drop, isMknod) {
+			return
 		}
+		for i, c := range s.Capabilities.Add {
+			if lists("MKNOD ALL", plainCapability(c)) {
+				errs = append(errs, Refuse(path.Child("securityContext", "capabilities", "add").Index(i),
+					"with MKNOD and no cgroup the container could open any disk; add only the other capabilities, or set privileged"))
+			}
+		}
+	}
+	for c, at := range Containers(spec, path) {
+		judge(c.SecurityContext, at)
+	}
+	for i, c := range spec.EphemeralContainers {
+		judge(c.SecurityContext, path.Child("ephemeralContainers").Index(i))
 	}
 	return errs
 }

@@ -5,7 +5,6 @@ package podspec
 
 import (
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -23,10 +22,9 @@ func Unsupported(spec *corev1.PodSpec, path *field.Path) field.ErrorList {
 func unsupported(spec *corev1.PodSpec, path *field.Path, classify func(reflect.Type) classes) field.ErrorList {
 	errs := refusedFields(reflect.ValueOf(spec), path, classify)
 	errs = append(errs, machineSysctls(spec.SecurityContext, path.Child("securityContext"))...)
+	errs = append(errs, refusedMedia(spec, path)...)
 	for c, at := range Containers(spec, path) {
 		errs = append(errs, refusedCapabilities(c.SecurityContext, at.Child("securityContext"))...)
-		errs = append(errs, hugePages(c.Resources.Limits, at.Child("resources", "limits"))...)
-		errs = append(errs, hugePages(c.Resources.Requests, at.Child("resources", "requests"))...)
 	}
 	return errs
 }
@@ -35,15 +33,6 @@ func unsupported(spec *corev1.PodSpec, path *field.Path, classify func(reflect.T
 // the reason, then after a semicolon the likely fix.
 func Refuse(path *field.Path, advice string) *field.Error {
 	return field.Forbidden(path, "not supported by berth: "+advice)
-}
-
-func hugePages(list corev1.ResourceList, path *field.Path) (errs field.ErrorList) {
-	for _, name := range slices.Sorted(maps.Keys(list)) {
-		if size := list[name]; strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix) && !size.IsZero() {
-			errs = append(errs, Refuse(path.Key(string(name)), "huge pages are not handed out; remove it"))
-		}
-	}
-	return errs
 }
 
 // refusedFields walks the implemented fields under v. A field that classify

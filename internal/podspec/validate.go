@@ -49,6 +49,7 @@ func (v *validator) pod(root *field.Path) {
 	v.Add(Unsupported(spec, path)...)
 	v.volumes(path.Child("volumes"))
 	v.containers(path)
+	v.podResources(path)
 	v.resourceClaims(path)
 	v.podSecurity(path.Child("securityContext"))
 	v.profileAnnotations(root.Child("metadata", "annotations"), path)

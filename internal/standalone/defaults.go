@@ -28,6 +28,10 @@ type Machine struct {
 	Name string `json:"name"`
 	// Labels adds to those that every node has.
 	Labels map[string]string `json:"labels,omitempty"`
+	// Allocatable is the CPU, memory and huge pages that pods may request, if it is known.
+	Allocatable corev1.ResourceList `json:"allocatable,omitempty"`
+	// Cgroups says that pods are in cgroups.
+	Cgroups bool `json:"cgroups,omitempty"`
 }
 
 func (m Machine) node() *corev1.Node {

@@ -37,8 +37,9 @@ type Config struct {
 	Machine
 	// Agent's Root, NodeID, OnChange and Log are set by Open. Its KubeletDir
 	// defaults to one under the root.
-	Agent   agent.Config
-	Runtime nodestack.Runtime
+	Agent    agent.Config
+	Runtime  nodestack.Runtime
+	Pressure kubelet.Pressure
 	// Manifests, if set, is a directory whose files are kept applied.
 	Manifests string
 	// SendPod is served on TCP if this says so, and on a socket under the root unless Transient.
@@ -137,7 +138,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		leaving, _ := n.cluster.departures()
 		return append(leaving, store.List[*corev1.Pod](n.store.Snapshot())...), nil
 	}
-	settings.DRA = driver.Options{Objects: n.cluster, Unfenced: n.config.Runtime.Socket == ""}
+	settings.DRA = driver.Options{Objects: n.cluster, Unfenced: n.config.Runtime.Unfenced(ctx, n.Root)}
 	settings.OnChange = func() {
 		select {
 		case n.roomChanged <- struct{}{}:

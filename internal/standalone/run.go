@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,8 @@ func (n *Node) Run(ctx context.Context, body func(context.Context) error) error 
 		Kubelet:        kubelet.Options{Nodename: n.Name, KubeletDir: n.KubeletDir(), Cluster: n.cluster, Updates: n.updates, Logger: n.log},
 		KubeletStopped: func() { close(n.kubeletGone) },
 	}
+	stack.Kubelet.Pressure = n.config.Pressure
+	stack.Runtime.Resources.MaxPods = cmp.Or(stack.Runtime.Resources.MaxPods, maxPods)
 	for _, pod := range n.dormant {
 		stack.Kubelet.Dormant = append(stack.Kubelet.Dormant, pod.UID)
 	}

@@ -61,6 +61,23 @@ func (r Resolver) Resolve(edits *devices.Edits) error {
 	return nil
 }
 
+// HostPaths returns the device nodes of one CDI device, and the sources of its mounts.
+func (r Resolver) HostPaths(name string) (nodes, sources []string) {
+	known, _ := r.read() // Resolve reports a device that is missing.
+	edits := known[name].edits
+	for _, node := range edits.DeviceNodes {
+		if node != nil {
+			nodes = append(nodes, cmp.Or(node.HostPath, node.Path))
+		}
+	}
+	for _, m := range edits.Mounts {
+		if m != nil {
+			sources = append(sources, m.HostPath)
+		}
+	}
+	return nodes, sources
+}
+
 type definition struct {
 	spec  *specs.Spec
 	edits specs.ContainerEdits

@@ -28,6 +28,8 @@ type ContainerSpec struct {
 	Devices       []*runtimeapi.Device
 	CDIDevices    []*runtimeapi.CDIDevice
 	Annotations   map[string]string
+	// Resources is nil unless the pod has a cgroup.
+	Resources *runtimeapi.LinuxContainerResources
 	// SeccompDir holds the profiles that a pod may name.
 	SeccompDir string
 }
@@ -47,6 +49,10 @@ func (r *Runtime) CreateContainer(ctx context.Context, spec ContainerSpec) (stri
 	if err != nil {
 		return "", ConfigError{err}
 	}
+	if spec.Sandbox.Cgroup == "" {
+		// Nothing else then keeps the container from making a node for any of the machine's disks.
+		security.Capabilities.DropCapabilities = append(security.Capabilities.DropCapabilities, "MKNOD")
+	}
 	if spec.TargetID != "" {
 		security.NamespaceOptions.Pid, security.NamespaceOptions.TargetId = runtimeapi.NamespaceMode_TARGET, spec.TargetID
 	}
@@ -58,7 +64,7 @@ func (r *Runtime) CreateContainer(ctx context.Context, spec ContainerSpec) (stri
 		Labels: r.labels(pod), Annotations: map[string]string{},
 		LogPath: LogFile(c.Name, spec.Attempt),
 		Stdin:   c.Stdin, StdinOnce: c.StdinOnce, Tty: c.TTY,
-		Linux: &runtimeapi.LinuxContainerConfig{SecurityContext: security},
+		Linux: &runtimeapi.LinuxContainerConfig{Resources: spec.Resources, SecurityContext: security},
 	}
 	config.Labels[labelContainerName] = c.Name
 	maps.Copy(config.Annotations, spec.Annotations)

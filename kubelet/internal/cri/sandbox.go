@@ -17,6 +17,8 @@ type SandboxSpec struct {
 	Hostname string
 	DNS      *runtimeapi.DNSConfig
 	LogDir   string
+	// Cgroup is the pod's, if it has one.
+	Cgroup string
 }
 
 // RunSandbox makes the pod's namespaces and connects its network.
@@ -49,7 +51,7 @@ func (r *Runtime) sandboxConfig(spec SandboxSpec) *runtimeapi.PodSandboxConfig {
 		DnsConfig:    spec.DNS,
 		Labels:       map[string]string{},
 		Annotations:  pod.Annotations,
-		Linux:        &runtimeapi.LinuxPodSandboxConfig{SecurityContext: sandboxSecurity(pod), Sysctls: sysctls(pod)},
+		Linux:        &runtimeapi.LinuxPodSandboxConfig{CgroupParent: spec.Cgroup, SecurityContext: sandboxSecurity(pod), Sysctls: sysctls(pod)},
 	}
 	maps.Copy(config.Labels, pod.Labels)
 	maps.Copy(config.Labels, r.labels(pod))

@@ -82,10 +82,8 @@ func containerSecurity(pod *corev1.Pod, c *corev1.Container, image Image, seccom
 	return security, nil
 }
 
-// capabilities always drops MKNOD: with no cgroup, nothing else keeps a
-// container from making a node for any of the machine's disks.
 func capabilities(asked *corev1.Capabilities) *runtimeapi.Capability {
-	result := &runtimeapi.Capability{DropCapabilities: []string{"MKNOD"}}
+	result := new(runtimeapi.Capability)
 	if asked == nil {
 		return result
 	}

@@ -18,6 +18,11 @@ import (
 // without their plugin. A *NoPluginError or *ShortageError may pass once
 // OnChange is called or another pod is released.
 func (m *Manager) Allocate(ctx context.Context, pod *corev1.Pod) error {
+	return m.AllocateNear(ctx, pod, Near{})
+}
+
+// AllocateNear is Allocate for a pod that is pinned to some NUMA nodes.
+func (m *Manager) AllocateNear(ctx context.Context, pod *corev1.Pod, near Near) error {
 	demands := demandsOf(pod)
 	if len(demands) == 0 {
 		return nil
@@ -31,11 +36,11 @@ func (m *Manager) Allocate(ctx context.Context, pod *corev1.Pod) error {
 	if missing, err := unmet(demands, held); err != nil || !missing {
 		return err
 	}
-	preferred, err := m.preferences(ctx, demands, held)
+	preferred, err := m.preferences(ctx, demands, held, near)
 	if err != nil {
 		return err
 	}
-	grants, plugins, err := m.reserve(pod.UID, demands, held, preferred)
+	grants, plugins, err := m.reserve(pod.UID, demands, held, near, preferred)
 	if err != nil {
 		return err
 	}
@@ -96,7 +101,7 @@ func (m *Manager) grantsOf(pod types.UID) []checkpoint.Grant {
 
 // supply returns the plugin and the free devices of each resource that is still
 // needed. The caller holds mu.
-func (m *Manager) supply(demands []demand, held []checkpoint.Grant) (map[string]plugin, map[string][]device, error) {
+func (m *Manager) supply(demands []demand, held []checkpoint.Grant, near Near) (map[string]plugin, map[string][]device, error) {
 	plugins, free := map[string]plugin{}, map[string][]device{}
 	for _, d := range demands {
 		if _, met := grantFor(d, held); met || plugins[d.resource].live {
@@ -108,6 +113,7 @@ func (m *Manager) supply(demands []demand, held []checkpoint.Grant) (map[string]
 		}
 		plugins[d.resource], free[d.resource] = *p, without(p.healthy, m.taken(d.resource))
 	}
+	near.narrow(demands, held, free)
 	return plugins, free, nil
 }
 
@@ -127,7 +133,7 @@ func (m *Manager) taken(resource string) []device {
 
 // preferences rehearses the plan with the plugins that have an opinion. It takes
 // nothing, so a plugin that hangs here keeps nothing from other pods.
-func (m *Manager) preferences(ctx context.Context, demands []demand, held []checkpoint.Grant) (map[demand][]string, error) {
+func (m *Manager) preferences(ctx context.Context, demands []demand, held []checkpoint.Grant, near Near) (map[demand][]string, error) {
 	m.mu.Lock()
 	if !slices.ContainsFunc(demands, func(d demand) bool {
 		p := m.plugins[d.resource]
@@ -136,7 +142,7 @@ func (m *Manager) preferences(ctx context.Context, demands []demand, held []chec
 		m.mu.Unlock()
 		return nil, nil
 	}
-	plugins, free, err := m.supply(demands, held)
+	plugins, free, err := m.supply(demands, held, near)
 	m.mu.Unlock()
 	if err != nil {
 		return nil, err
@@ -157,10 +163,10 @@ func (m *Manager) preferences(ctx context.Context, demands []demand, held []chec
 
 // reserve picks all of a pod's devices in one step, so that two pods cannot
 // each take half of what they need.
-func (m *Manager) reserve(pod types.UID, demands []demand, held []checkpoint.Grant, preferred map[demand][]string) ([]checkpoint.Grant, map[string]plugin, error) {
+func (m *Manager) reserve(pod types.UID, demands []demand, held []checkpoint.Grant, near Near, preferred map[demand][]string) ([]checkpoint.Grant, map[string]plugin, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	plugins, free, err := m.supply(demands, held)
+	plugins, free, err := m.supply(demands, held, near)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -97,20 +97,30 @@ func plan(demands []demand, held []checkpoint.Grant, free map[string][]device, p
 }
 
 func shortage(resource string, demands []demand, held []checkpoint.Grant, free int) error {
-	peak, lasting := 0, 0
-	own := checkpoint.DevicesPerNUMA{}
+	return &ShortageError{Resource: resource, Wanted: peak(resource, demands), Free: free + len(heldOf(resource, held))}
+}
+
+// peak is the most devices of a resource that a pod needs at one time.
+func peak(resource string, demands []demand) (most int) {
+	lasting := 0
 	for _, d := range demands {
 		if d.resource != resource {
 			continue
 		}
-		peak = max(peak, lasting+d.count)
-		if !d.passing {
+		if most = max(most, lasting+d.count); !d.passing {
 			lasting += d.count
 		}
-		g, _ := grantFor(d, held)
-		own[checkpoint.NoNUMANode] = append(own[checkpoint.NoNUMANode], g.Devices.IDs()...)
 	}
-	return &ShortageError{Resource: resource, Wanted: peak, Free: free + len(own.IDs())}
+	return most
+}
+
+func heldOf(resource string, held []checkpoint.Grant) (all []device) {
+	for _, g := range held {
+		if g.Resource == resource {
+			all = append(all, without(devicesOf(g), all)...)
+		}
+	}
+	return all
 }
 
 // choose tops chosen up to count from free: first with the preferred devices,

@@ -66,6 +66,8 @@ type use struct {
 type device struct {
 	driver, pool, name string
 	requests, cdi      []string
+	// share is set for a device that several claims have at once.
+	share *string
 }
 
 // New loads what the last kubelet recorded. It fails if that is unreadable,

@@ -105,7 +105,7 @@ func (m *Manager) askToPrepare(ctx context.Context, driver string, u use) (devic
 	reply, err := client.NodePrepareResources(ctx, &draapi.NodePrepareResourcesRequest{Claims: u.reference()})
 	result, answered := reply.GetClaims()[string(u.UID)]
 	for _, d := range result.GetDevices() {
-		devices = append(devices, device{driver, d.GetPoolName(), d.GetDeviceName(), d.GetRequestNames(), d.GetCdiDeviceIds()})
+		devices = append(devices, device{driver, d.GetPoolName(), d.GetDeviceName(), d.GetRequestNames(), d.GetCdiDeviceIds(), d.ShareId})
 	}
 	return devices, outcome(err, answered, result.GetError())
 }

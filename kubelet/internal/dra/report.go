@@ -45,7 +45,7 @@ func (m *Manager) ContainerClaims(pod types.UID, c *corev1.Container) (all []*po
 		u := m.given(pod, wanted)
 		claim := &podresourcesapi.DynamicResource{ClaimName: u.Name, ClaimNamespace: u.Namespace}
 		for _, d := range u.Devices {
-			resource := &podresourcesapi.ClaimResource{DriverName: d.driver, PoolName: d.pool, DeviceName: d.name}
+			resource := &podresourcesapi.ClaimResource{DriverName: d.driver, PoolName: d.pool, DeviceName: d.name, ShareId: d.share}
 			for _, name := range d.cdi {
 				resource.CdiDevices = append(resource.CdiDevices, &podresourcesapi.CDIDevice{Name: name})
 			}

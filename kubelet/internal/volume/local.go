@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"berth.io/berth/internal/capacity"
+	"berth.io/berth/internal/podspec"
 	"berth.io/berth/kubelet/internal/atomicdir"
 	"berth.io/berth/kubelet/internal/mounts"
 )
@@ -20,6 +22,8 @@ type localDir struct {
 	path      string
 	inMemory  bool
 	sizeLimit *resource.Quantity
+	// hugePages, if set, is the resource that holds it, in place of plain memory.
+	hugePages corev1.ResourceName
 	// projected volumes hold files made from objects, and are read-only to containers.
 	projected bool
 }
@@ -29,10 +33,14 @@ func (m *Manager) localDir(pod *corev1.Pod, v *corev1.Volume) (localDir, error) 
 	switch {
 	case v.EmptyDir != nil:
 		medium := v.EmptyDir.Medium
-		if medium != corev1.StorageMediumDefault && medium != corev1.StorageMediumMemory {
+		pages, err := podspec.HugePagesOf(&pod.Spec, medium)
+		if err != nil {
+			return localDir{}, err
+		}
+		if medium != corev1.StorageMediumDefault && medium != corev1.StorageMediumMemory && pages == "" {
 			return localDir{}, fmt.Errorf("emptyDir.medium %q is not supported", medium)
 		}
-		dir, kind = localDir{inMemory: medium == corev1.StorageMediumMemory, sizeLimit: v.EmptyDir.SizeLimit}, "empty-dir"
+		dir, kind = localDir{inMemory: medium != corev1.StorageMediumDefault, sizeLimit: v.EmptyDir.SizeLimit, hugePages: pages}, "empty-dir"
 	case v.ConfigMap != nil:
 		dir.inMemory, kind = false, "configmap"
 	case v.Secret != nil:
@@ -75,6 +83,13 @@ func (m *Manager) makeDir(pod *corev1.Pod, dir localDir) error {
 	if dir.inMemory {
 		if err := os.MkdirAll(dir.path, 0o750); err != nil {
 			return err
+		}
+		if dir.hugePages != "" {
+			requested := capacity.Requests(pod)[dir.hugePages]
+			if limit := dir.sizeLimit; limit != nil && limit.Sign() > 0 && limit.Cmp(requested) < 0 {
+				requested = *limit
+			}
+			return mounts.Hugetlbfs(dir.path, capacity.PageSize(dir.hugePages), requested.Value(), mode, group)
 		}
 		return mounts.Tmpfs(dir.path, memorySize(pod, dir.sizeLimit, m.config.Allocatable), mode, group)
 	}

@@ -21,7 +21,11 @@ func (w *Worker) unsupported(debug *corev1.EphemeralContainer) field.ErrorList {
 			spec.EphemeralContainers[i] = c
 		}
 	}
-	return podspec.UnsupportedInCluster(&spec, field.NewPath("spec"))
+	refused := podspec.UnsupportedInCluster(&spec, field.NewPath("spec"))
+	if !w.node.Confines.Enabled() {
+		refused = append(refused, podspec.UnsupportedWithoutCgroups(&spec, field.NewPath("spec"))...)
+	}
+	return refused
 }
 
 // debugTarget checks c if it is an ephemeral container, and returns the run

@@ -65,7 +65,11 @@ func (w *Worker) pull(ctx context.Context, name string) (cri.Image, error) {
 		return cri.Image{}, err
 	}
 	w.note("Pulling", "pulling image "+name)
-	image, err := w.node.Runtime.PullImage(ctx, name, credentials)
+	var image cri.Image
+	err = w.node.Images.Pull(ctx, func() (_ string, err error) {
+		image, err = w.node.Runtime.PullImage(ctx, name, credentials)
+		return image.ID(), err
+	})
 	if err == nil {
 		w.note("Pulled", "pulled image "+name)
 	}

@@ -128,6 +128,7 @@ func (w *Worker) containerSpec(ctx context.Context, c *corev1.Container, attempt
 		Env:     slices.Concat(edits.Envs, variables.CRI()),
 		Mounts:  slices.Concat(edits.Mounts, mounts, files),
 		Devices: slices.Concat(edits.Devices, blockDevices), CDIDevices: edits.CDIDevices,
+		Resources:   w.node.Confines.Container(pod, c),
 		Annotations: edits.Annotations, SeccompDir: filepath.Join(w.node.Dir, "seccomp"),
 	}, err
 }

@@ -38,6 +38,7 @@ func (w *Worker) finish(ctx context.Context, phase corev1.PodPhase, cause lifecy
 	}
 	// A retry must not take the runs that halt stops for ones that finished.
 	w.fate, w.progress.Cause = phase, cause
+	w.finishing.Store(true)
 	state, _, err := w.halt(ctx)
 	if err != nil {
 		return err
@@ -115,6 +116,9 @@ func (w *Worker) halt(ctx context.Context) (state lifecycle.State, stopped []*li
 	if state, err = w.observe(ctx); err != nil {
 		return state, stopped, err
 	}
+	if err := w.node.Confines.Release(ctx, w.uid); err != nil {
+		return state, stopped, because("FailedKillPod", err)
+	}
 	return state, stopped, because("FailedUnmount", w.node.Volumes.Unmount(ctx, w.uid))
 }
 
@@ -128,6 +132,9 @@ func (w *Worker) vacate(ctx context.Context) error {
 		return because("FailedUnprepareDynamicResources", err)
 	}
 	if err := w.node.Devices.Release(w.uid); err != nil {
+		return err
+	}
+	if err := w.node.Confines.Unpin(ctx, w.uid); err != nil {
 		return err
 	}
 	w.mu.Lock()
@@ -173,6 +180,7 @@ func (w *Worker) stopRun(ctx context.Context, run *lifecycle.Run, began time.Tim
 			grace = duration(*failure.TerminationGracePeriodSeconds)
 		}
 	}
+	grace = w.allowed(grace)
 	w.note("Killing", "stopping container "+run.Container+why)
 	deadline := began.Add(grace)
 	if c := lifecycle.Container(w.pod, run.Container); grace > 0 && c != nil && c.Lifecycle != nil && c.Lifecycle.PreStop != nil {

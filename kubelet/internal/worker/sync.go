@@ -32,7 +32,7 @@ func (w *Worker) sync(ctx context.Context) error {
 		}
 		if !prepared && len(plan.Stop) == 0 {
 			if err := w.prepare(ctx, state); err != nil {
-				return errors.Join(err, w.report(ctx, state))
+				return w.unprepared(ctx, state, err)
 			}
 			prepared = true
 		}
@@ -54,6 +54,10 @@ func (w *Worker) ending(state lifecycle.State) (corev1.PodPhase, lifecycle.Cause
 	if outcome := lifecycle.Outcome(w.pod, state); outcome != "" {
 		return outcome, lifecycle.Cause{}
 	}
+	if e := w.eviction.Load(); e != nil {
+		w.progress.Disrupted = e.Disruption
+		return corev1.PodFailed, lifecycle.Cause{Reason: podspec.ReasonEvicted, Message: e.Message}
+	}
 	if refused := w.unsupported(nil); len(refused) > 0 && len(state.Runs) == 0 {
 		return corev1.PodFailed, lifecycle.Cause{Reason: "UnsupportedField", Message: refused.ToAggregate().Error()}
 	}
@@ -67,43 +71,11 @@ func (w *Worker) ending(state lifecycle.State) (corev1.PodPhase, lifecycle.Cause
 	return "", lifecycle.Cause{}
 }
 
-// prepare gets the pod its place, devices and volumes, and refreshes their files.
-func (w *Worker) prepare(ctx context.Context, state lifecycle.State) error {
-	err := w.admit(ctx, state)
-	if err == nil {
-		err = because("FailedMount", w.node.Volumes.SetUp(ctx, w.pod))
-	}
-	w.progress.Cause = lifecycle.Cause{}
-	if err != nil && ctx.Err() == nil {
-		w.progress.Cause = causeOf(err)
-	}
-	return err
-}
-
-func (w *Worker) admit(ctx context.Context, state lifecycle.State) error {
-	if w.admitted {
-		return nil
-	}
-	if _, adopted := state.Sandbox(); !adopted {
-		if err := w.node.Admit(w); err != nil {
-			return because("WaitingForPod", err)
-		}
-	}
-	if err := w.node.Devices.Allocate(ctx, w.pod); err != nil {
-		return because("WaitingForDevices", err)
-	}
-	// Only the pod as it was given has the names of the claims that templates made.
-	if err := w.node.Claims.Prepare(ctx, w.Pod()); err != nil {
-		return because("FailedPrepareDynamicResources", err)
-	}
-	w.admitted = true
-	return nil
-}
-
 // follow carries out a plan, and reports whether the runtime's state changed.
 func (w *Worker) follow(ctx context.Context, plan lifecycle.Plan, state lifecycle.State) (changed bool, err error) {
 	switch {
 	case len(plan.Stop) > 0:
+		_ = w.report(ctx, state) // A stop can take the whole grace period, and must not wait for the cluster.
 		err = w.stopRuns(ctx, plan.Stop)
 		return err == nil, err
 	case plan.NewSandbox:
@@ -140,7 +112,7 @@ func (w *Worker) newSandbox(ctx context.Context, state lifecycle.State) error {
 
 func (w *Worker) sandboxSpec(attempt uint32) (cri.SandboxSpec, error) {
 	dns, err := w.node.Names.DNS(w.pod, podnet.HostFiles())
-	return cri.SandboxSpec{Pod: w.pod, Attempt: attempt, Hostname: w.node.Names.Hostname(w.pod), DNS: dns, LogDir: w.logDir()}, err
+	return cri.SandboxSpec{Pod: w.pod, Attempt: attempt, Hostname: w.node.Names.Hostname(w.pod), DNS: dns, LogDir: w.logDir(), Cgroup: w.node.Confines.Parent(w.pod)}, err
 }
 
 // prune removes the runs that no status shows, and the sandboxes left empty.

@@ -13,9 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/kubelet/internal/cdi"
+	"berth.io/berth/kubelet/internal/confine"
 	"berth.io/berth/kubelet/internal/cri"
 	"berth.io/berth/kubelet/internal/devices"
 	"berth.io/berth/kubelet/internal/dra"
+	"berth.io/berth/kubelet/internal/images"
 	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/podnet"
 	"berth.io/berth/kubelet/internal/volume"
@@ -42,16 +44,22 @@ type Node struct {
 	Dir         string
 	HostIP      string
 	Names       podnet.Names
+	Capacity    corev1.ResourceList
 	Allocatable corev1.ResourceList
 	Runtime     *cri.Runtime
 	RuntimeName string
+	Images      images.Pulled
 	Volumes     *volume.Manager
 	Devices     *devices.Manager
 	Claims      *dra.Manager
 	CDI         cdi.Resolver
+	Confines    *confine.Manager
 	Cluster     Cluster
-	// Admit says why a pod must wait for another before it starts.
-	Admit func(*Worker) error
+	// Admit says, by Refuse or Postpone, why a pod cannot have a place. Calls take turns.
+	Admit     func(*Worker) error
+	admitting sync.Mutex
+	// Misfit returns Refuse or Postpone, for a pod that cannot have CPUs and memory of its own.
+	Misfit func(w *Worker, reason string, why error) error
 	// Vacated is called once a pod has ended, and holds no port or device.
 	Vacated func()
 	Log     *slog.Logger
@@ -73,6 +81,10 @@ type Worker struct {
 	wake chan struct{}
 	// content says that the last step succeeded, and no other has begun.
 	content atomic.Bool
+	// seated says that the node has admitted the pod, and finishing that its fate is set.
+	seated, finishing atomic.Bool
+	inherited         bool
+	eviction          atomic.Pointer[Eviction]
 
 	mu   sync.Mutex
 	spec *corev1.Pod
@@ -89,6 +101,7 @@ type Worker struct {
 	pod          *corev1.Pod     // The spec at the start of this step, with the last status reported.
 	progress     lifecycle.Progress
 	admitted     bool
+	confined     *int64          // The generation of the pod for which its cgroup was made.
 	fate         corev1.PodPhase // The phase in which the pod is ending.
 	due          time.Time
 	starts       map[string]lifecycle.BackOff
@@ -101,7 +114,7 @@ type Worker struct {
 // New returns the worker of a pod, which it never changes.
 func New(node *Node, pod *corev1.Pod) *Worker {
 	w := &Worker{
-		node: node, uid: pod.UID, wake: make(chan struct{}, 1), pod: pod, reported: &pod.Status,
+		node: node, uid: pod.UID, wake: make(chan struct{}, 1), pod: pod, reported: &pod.Status, inherited: hasRun(pod),
 		interrupt: func() {}, watches: map[string]*watch{},
 		starts: map[string]lifecycle.BackOff{}, pulls: map[string]pullFailure{},
 		progress: lifecycle.Progress{Runtime: node.RuntimeName, HostIP: node.HostIP, Waiting: map[string]lifecycle.Cause{}},

@@ -1,0 +1,104 @@
+package kubelet
+
+import (
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/internal/capacity"
+	"berth.io/berth/kubelet/internal/lifecycle"
+	"berth.io/berth/kubelet/internal/podnet"
+	"berth.io/berth/kubelet/internal/worker"
+)
+
+// admit says why a pod cannot have a place on the node. Calls come one at a time.
+func (k *Kubelet) admit(w *worker.Worker) error {
+	pod, workers := w.Pod(), k.snapshot()
+	if err := awaitEarlier(w, workers); err != nil {
+		return worker.Postpone("WaitingForPod", err)
+	}
+	if w.Ran() {
+		return nil
+	}
+	if cause, refused := lifecycle.Refusal(pod, k.options.AllowedUnsafeSysctls); refused && k.membership != nil {
+		return worker.Refuse(cause.Reason, errors.New(cause.Message))
+	}
+	if err := k.admitUnderPressure(w); err != nil {
+		return err
+	}
+	now, soon := k.room(w, workers)
+	requests := capacity.Requests(pod)
+	if shortage := soon.Lacks(requests); shortage != nil {
+		return k.turnAway(pod, shortage.Reason(), shortage)
+	}
+	if shortage := now.Lacks(requests); shortage != nil {
+		return worker.Postpone("WaitingForPod", fmt.Errorf("%w, until some have stopped", shortage))
+	}
+	return nil
+}
+
+// turnAway fails a pod that a scheduler placed, so that it can be made again
+// elsewhere. Any other has only this node, and waits.
+func (k *Kubelet) turnAway(pod *corev1.Pod, reason string, why error) error {
+	if static := pod.ResourceVersion == ""; k.membership == nil || static {
+		return worker.Postpone(reason, why)
+	}
+	return worker.Refuse(reason, why)
+}
+
+// misfit turns away a pod that cannot be pinned, unless one that is stopping may yet make room.
+func (k *Kubelet) misfit(w *worker.Worker, reason string, why error) error {
+	for _, other := range k.snapshot() {
+		if other.Leaving() && k.node.Confines.Nodes(other.UID()) != nil {
+			return worker.Postpone("WaitingForPod", why)
+		}
+	}
+	return k.turnAway(w.Pod(), reason, why)
+}
+
+// awaitEarlier makes a pod wait for the earlier ones that have its name or one of its host ports.
+func awaitEarlier(w *worker.Worker, workers []*worker.Worker) error {
+	pod := w.Pod()
+	for _, other := range workers {
+		if other == w {
+			break
+		}
+		earlier := other.Pod()
+		if earlier.Name == pod.Name && earlier.Namespace == pod.Namespace {
+			return errors.New("an earlier pod of the same name is still stopping")
+		}
+		if port, shared := podnet.SharedHostPort(pod, earlier); shared && !other.Vacated() {
+			return fmt.Errorf("pod %s/%s has host port %d", earlier.Namespace, earlier.Name, port)
+		}
+	}
+	return nil
+}
+
+// room returns what other pods leave for w: now, and once those that are stopping have
+// gone. An earlier pod that is yet to be admitted counts if it fits, so the older one wins.
+func (k *Kubelet) room(w *worker.Worker, workers []*worker.Worker) (now, soon capacity.Room) {
+	now, soon = capacity.NewRoom(k.node.Allocatable), capacity.NewRoom(k.node.Allocatable)
+	var queue []corev1.ResourceList
+	earlier := true
+	for _, other := range workers {
+		switch {
+		case other == w:
+			earlier = false
+		case other.Seated():
+			requests := capacity.Requests(other.Pod())
+			if now.Take(requests); !other.Leaving() {
+				soon.Take(requests)
+			}
+		case earlier && !other.Leaving():
+			queue = append(queue, capacity.Requests(other.Pod()))
+		}
+	}
+	for _, requests := range queue {
+		if soon.Lacks(requests) == nil {
+			now.Take(requests)
+			soon.Take(requests)
+		}
+	}
+	return now, soon
+}

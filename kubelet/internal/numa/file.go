@@ -1,0 +1,54 @@
+package numa
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/internal/durable"
+)
+
+const fileVersion = 1
+
+// Pins is what each pinned pod has.
+type Pins map[types.UID]Pin
+
+type file struct {
+	Version int  `json:"version"`
+	Pods    Pins `json:"pods"`
+}
+
+// Load reads what Save wrote. A missing file holds no pins.
+func Load(path string) (Pins, error) {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Pins{}, nil
+	}
+	var f file
+	if err == nil {
+		err = json.Unmarshal(text, &f)
+	}
+	if err == nil && f.Version != fileVersion {
+		err = fmt.Errorf("it is of version %d, and this berth reads %d", f.Version, fileVersion)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell from %s which CPUs pods have: %w; restore the file, or remove it to unpin the pods that are running", path, err)
+	}
+	if f.Pods == nil {
+		return Pins{}, nil
+	}
+	return f.Pods, nil
+}
+
+// Save replaces the file, durably.
+func Save(path string, pins Pins) error {
+	text, err := json.Marshal(file{fileVersion, pins})
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(path, text, 0o600)
+}
