@@ -59,6 +59,8 @@ type Config struct {
 	Mirror ledger.Mirror
 	// Inventory defaults to this machine's.
 	Inventory *inventory.Inventory
+	// NoDeviceMapper is storage.Config's, for tests.
+	NoDeviceMapper bool
 	// Log defaults to slog's default.
 	Log *slog.Logger
 }
@@ -83,7 +85,7 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	core, err := storage.Open(ctx, storage.Config{
 		Root: config.Root, NodeID: config.NodeID, KubeletDir: config.KubeletDir, PluginDir: config.PluginDir,
-		Mirror: config.Mirror, Inventory: config.Inventory, Log: config.Log,
+		Mirror: config.Mirror, Inventory: config.Inventory, NoDeviceMapper: config.NoDeviceMapper, Log: config.Log,
 	})
 	if errors.Is(err, durable.ErrLocked) {
 		return nil, fmt.Errorf("%w: another berth runs there; stop it, or use another --root", err)
