@@ -28,18 +28,19 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	lvm := flag.Bool("lvm", true, "also measure lvm pools, in the guest")
+	native := flag.Bool("native", true, "measure file and whole pools, on this machine")
+	lvm := flag.Bool("lvm", true, "measure lvm pools, in the guest")
 	flag.Parse()
 	if wire.InGuest() {
 		results, err := measure(ctx, thick, thin)
 		return errors.Join(err, json.NewEncoder(os.Stdout).Encode(results))
 	}
-	results, err := measure(ctx, file, whole)
-	if err != nil {
-		return err
+	var results, more []bench.Result
+	var err error
+	if *native {
+		results, err = measure(ctx, file, whole, wholeProbed)
 	}
-	var more []bench.Result
-	if *lvm {
+	if *lvm && err == nil {
 		more, err = inGuest(ctx)
 	}
 	load, _ := os.ReadFile("/proc/loadavg") // It is only a remark.
@@ -51,10 +52,10 @@ func measure(ctx context.Context, pools ...func(*rig)) (results []bench.Result, 
 	for _, pool := range pools {
 		r := newRig(ctx)
 		pool(r)
+		results = append(results, r.results...)
 		if err := r.close(); err != nil {
 			return results, err
 		}
-		results = append(results, r.results...)
 	}
 	return results, nil
 }

@@ -31,18 +31,35 @@ func file(r *rig) {
 	r.speed("file", fileFactor, filepath.Join(r.volume(placement.Ext4), "data"), r.newPath())
 }
 
-func whole(r *rig) {
+// wholePool gives berth a Pool of new disks, and returns a source of as many others.
+func wholePool(r *rig) (next func() string) {
 	var disks []string
 	for range 2*rounds + 1 {
 		disks = append(disks, r.newDisk(volumeBytes))
 	}
 	r.open(v1alpha1.PoolSpec{Disks: &v1alpha1.DiskSelector{Paths: disks[rounds:]}, Whole: &v1alpha1.WholePool{}})
-	spare := disks[:rounds]
-	r.creation("whole", creationFactor, func() (disk string) {
-		disk, spare = spare[0], spare[1:]
+	return func() (disk string) {
+		disk, disks = disks[0], disks[1:]
+		return disk
+	}
+}
+
+func whole(r *rig) {
+	r.creation("whole", creationFactor, wholePool(r))
+	r.speed("whole", rawFactor, r.volume(""), r.newDisk(volumeBytes))
+}
+
+// wholeProbed's recipe by hand first makes sure that the disk is blank, as berth does.
+func wholeProbed(r *rig) {
+	next := wholePool(r)
+	r.creation("whole, probed by hand too", creationFactor, func() string {
+		disk := next()
+		r.run("wipefs", "--no-act", disk)
+		for _, offset := range []int64{0, volumeBytes - units.Mi} {
+			r.run("cmp", fmt.Sprint("--bytes=", units.Mi), fmt.Sprintf("--ignore-initial=%d:0", offset), disk, "/dev/zero")
+		}
 		return disk
 	})
-	r.speed("whole", rawFactor, r.volume(""), r.newDisk(volumeBytes))
 }
 
 // group is a volume group that berth has made, and in which volumes are also made by hand.

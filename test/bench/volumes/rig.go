@@ -151,6 +151,13 @@ func compare(berth, baseline func() float64) (float64, float64) {
 	return bench.Percentile(samples[0], 50), bench.Percentile(samples[1], 50)
 }
 
+// record keeps a figure, unless something failed while it was taken.
+func (r *rig) record(result bench.Result) {
+	if r.err == nil {
+		r.results = append(r.results, result)
+	}
+}
+
 // creation compares berth's making and mounting of a volume with a recipe that returns a blank device.
 func (r *rig) creation(name string, factor float64, byHand func() string) {
 	timed := func(do func()) func() float64 {
@@ -161,7 +168,7 @@ func (r *rig) creation(name string, factor float64, byHand func() string) {
 		}
 	}
 	berth, baseline := compare(timed(func() { r.volume(placement.Ext4) }), timed(func() { r.formatAndMount(byHand()) }))
-	r.results = append(r.results, bench.AtMostTimes(name+": create and mount, ms", berth, baseline, factor))
+	r.record(bench.AtMostTimes(name+": create and mount, ms", berth, baseline, factor))
 }
 
 // speed compares fio's direct I/O on two files or devices.
@@ -181,6 +188,6 @@ func (r *rig) speed(name string, factor float64, volume, beneath string) {
 			}
 		}
 		berth, baseline := compare(fio(volume), fio(beneath))
-		r.results = append(r.results, bench.AtLeastTimes(name+": "+job.label+", MiB/s", berth, baseline, factor))
+		r.record(bench.AtLeastTimes(name+": "+job.label+", MiB/s", berth, baseline, factor))
 	}
 }
