@@ -2,7 +2,10 @@ export CGO_ENABLED := 0
 
 # ROOT holds the quickstart's state, and so its claim.
 ROOT ?= /var/lib/berth
-BENCH ?= node
+BENCH ?= node devices dra volumes kubelet scheduler burst
+# The soak's faults, for each of its two systems, and their seed.
+FAULTS ?= 500
+SEED ?= 1
 
 # Every module, each of which is tested, vetted and linted.
 MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod ./cmd/*/go.mod ./test/upstream/go.mod))
@@ -10,11 +13,11 @@ MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod ./cmd/*/go.mod ./test/upstr
 # FILE=PACKAGE, for scripts/install-packages.
 RUN_NEEDS := containerd=containerd crun=crun catatonit=catatonit mkfs.ext4=e2fsprogs \
 	$(or $(wildcard /opt/cni/bin/bridge /usr/libexec/cni/bridge),/usr/lib/cni/bridge)=containernetworking-plugins \
-	busybox=busybox-static bindfs=bindfs
-TEST_NEEDS := iptables=iptables ip=iproute2 mmdebstrap=mmdebstrap mkfs.xfs=xfsprogs mkfs.btrfs=btrfs-progs \
+	iptables=iptables busybox=busybox-static bindfs=bindfs
+TEST_NEEDS := ip=iproute2 mmdebstrap=mmdebstrap mkfs.xfs=xfsprogs mkfs.btrfs=btrfs-progs \
 	lvm=lvm2 mdadm=mdadm cryptsetup=cryptsetup-bin sfdisk=fdisk sgdisk=gdisk smartctl=smartmontools
 
-.PHONY: race build run test test-deps bench lint vet generate packages test-packages
+.PHONY: race soak build run test test-deps bench lint vet generate packages test-packages
 .DELETE_ON_ERROR:
 
 build:
@@ -35,7 +38,10 @@ race: test-deps
 	go -C test/upstream test -count=1 -timeout 60m -v ./joined -run TestJoined/jobsRace -args -jobs=300 -disks=30
 
 bench: test-deps
-	if [ -d test/bench/$(BENCH) ]; then go run ./test/bench/$(BENCH); else go -C test/upstream run ./bench/$(BENCH); fi
+	@go run ./test/bench/all $(BENCH)
+
+soak: test-deps
+	go -C test/upstream test -count=1 -timeout 0 -v ./soak -args -faults=$(FAULTS) -seed=$(SEED) -limit=2h
 
 vet:
 	set -e; for module in $(MODULES); do go -C $$module vet -tags vm ./...; done
@@ -57,4 +63,4 @@ bin/example.tar: examples/image/main.go | packages
 	@mkdir -p bin
 	go run ./examples/image > $@
 
-include image.mk test/deps.mk test/vm.mk test/conformance.mk
+include image.mk dist.mk test/deps.mk test/release.mk test/vm.mk test/conformance.mk

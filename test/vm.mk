@@ -25,10 +25,10 @@ test-vm-outside: guest build bin/example.tar
 test-vm-chart: guest test-deps bin/guest/kubelet
 	cd test/upstream && $(VM_TEST) -run UpstreamKubelet ./chart
 
-ifeq ($(BENCH),volumes)
+ifneq ($(filter volumes,$(BENCH)),)
 bench: guest
 endif
-ifeq ($(BENCH),kubelet)
+ifneq ($(filter kubelet,$(BENCH)),)
 bench: guest bin/guest/kubelet
 endif
 

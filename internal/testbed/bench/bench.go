@@ -59,8 +59,19 @@ func Report(results []Result) error {
 		fmt.Fprintf(table, "%s\t%.4g\t%s\t%s\t%s\t%t\n", r.Name, r.Berth, baseline, ratio, r.Target, r.Met)
 	}
 	data, err := json.MarshalIndent(results, "", "  ")
-	return errors.Join(table.Flush(), err, os.WriteFile(filepath.Join(testbed.Checkout(), "bench.json"), append(data, '\n'), 0o644))
+	return errors.Join(table.Flush(), err, os.WriteFile(file(), append(data, '\n'), 0o644))
 }
+
+// Last returns what was reported last.
+func Last() (results []Result, err error) {
+	data, err := os.ReadFile(file())
+	if err == nil {
+		err = json.Unmarshal(data, &results)
+	}
+	return results, err
+}
+
+func file() string { return filepath.Join(testbed.Checkout(), "bench.json") }
 
 // Percentile returns the smallest sample that at least p percent do not exceed.
 func Percentile[T cmp.Ordered](samples []T, p float64) T {
