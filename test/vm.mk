@@ -5,9 +5,9 @@
 INSIDE ?= ./internal/blockdev
 VM_TEST := go test -tags vm -count=1 -p 1 -timeout 2h $(TESTFLAGS)
 
-.PHONY: test-vm test-vm-pressure test-vm-inside test-vm-volumes test-vm-outside test-vm-chart guest guest-packages
+.PHONY: test-vm test-vm-resources test-vm-pressure test-vm-inside test-vm-volumes test-vm-outside test-vm-chart guest guest-packages
 
-test-vm: test-vm-pressure test-vm-inside test-vm-volumes test-vm-outside test-vm-chart
+test-vm: test-vm-resources test-vm-pressure test-vm-inside test-vm-volumes test-vm-outside test-vm-chart
 
 test-vm-inside: guest build bin/example.tar
 	$(VM_TEST) -exec $(CURDIR)/bin/guest/run $(INSIDE)
@@ -18,6 +18,9 @@ test-vm-volumes: guest
 
 test-vm-pressure: guest build bin/example.tar
 	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run GuestsMemory ./test/pressure
+
+test-vm-resources: guest build bin/example.tar
+	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run Guest ./test/resources
 
 test-vm-outside: guest build bin/example.tar
 	$(VM_TEST) ./test/vm

@@ -29,7 +29,7 @@ const (
 	Device Kind = "Device"
 	// ResourceClaim is one disk of a ResourceClaim, or all its other devices.
 	ResourceClaim Kind = "ResourceClaim"
-	// CPU is the CPUs that a container has to itself.
+	// CPU is the CPUs that a container has to itself, or that a pod has for its other containers.
 	CPU Kind = "CPU"
 )
 
@@ -81,10 +81,13 @@ func (f Facts) byLimit() (all []Holding) {
 		disks[d.ID.Short()] = d
 	}
 	for _, pod := range f.Resources {
+		pooled := pod.GetCpuIds()
 		for _, c := range pod.GetContainers() {
+			pooled = slices.DeleteFunc(slices.Clone(pooled), func(id int64) bool { return slices.Contains(c.GetCpuIds(), id) })
 			holder := Holder{pod.GetNamespace(), pod.GetName(), c.GetName()}
 			all = append(append(all, devices(holder, c, disks)...), others(holder, c, disks)...)
 		}
+		all = append(all, cpus(Holder{Namespace: pod.GetNamespace(), Pod: pod.GetName()}, pooled)...)
 	}
 	for _, h := range all {
 		listed[h.Disk] = true
@@ -139,14 +142,19 @@ func devices(holder Holder, c *podresourcesapi.ContainerResources, disks map[str
 	return all
 }
 
-func others(holder Holder, c *podresourcesapi.ContainerResources, disks map[string]storage.Disk) (all []Holding) {
-	if len(c.GetCpuIds()) > 0 {
-		cpus := Holding{Holder: holder, Kind: CPU, Resource: string(corev1.ResourceCPU)}
-		for _, id := range slices.Sorted(slices.Values(c.GetCpuIds())) {
-			cpus.IDs = append(cpus.IDs, strconv.FormatInt(id, 10))
-		}
-		all = append(all, cpus)
+func cpus(holder Holder, ids []int64) []Holding {
+	if len(ids) == 0 {
+		return nil
 	}
+	held := Holding{Holder: holder, Kind: CPU, Resource: string(corev1.ResourceCPU)}
+	for _, id := range slices.Sorted(slices.Values(ids)) {
+		held.IDs = append(held.IDs, strconv.FormatInt(id, 10))
+	}
+	return []Holding{held}
+}
+
+func others(holder Holder, c *podresourcesapi.ContainerResources, disks map[string]storage.Disk) []Holding {
+	all := cpus(holder, c.GetCpuIds())
 	for _, claim := range c.GetDynamicResources() {
 		held := Holding{Holder: holder, Kind: ResourceClaim, Resource: claim.GetClaimName(), IDs: []string{}}
 		for _, r := range claim.GetClaimResources() {

@@ -34,6 +34,8 @@ func TestJoined(t *testing.T) {
 		whatBerthLacksIsRejectedByName,
 		aDeletedPodStopsGracefullyAndEnds,
 		aStaticPodHasAMirror,
+		aPodThatDoesNotFitFails,
+		aNodeUnderPressureSaysSoRefusesAndEvicts,
 		onlyThoseAllowedReachTheKubeletsAPI,
 		othersPluginsWorkUnchanged,
 		podsRunOnWithoutTheAPIServer,
