@@ -32,6 +32,8 @@ func TestJoined(t *testing.T) {
 		aPodGetsWhatAClusterGives,
 		aPullUsesThePodsSecret,
 		whatBerthLacksIsRejectedByName,
+		aPodIsTurnedAwayUnderKubernetesReasons,
+		aRuleRestartsAllOfAPodsContainersInPlace,
 		aDeletedPodStopsGracefullyAndEnds,
 		aStaticPodHasAMirror,
 		aPodThatDoesNotFitFails,
@@ -62,7 +64,7 @@ func newStage(t *testing.T) *stage {
 	s.killController = s.StartController()
 	s.StartScheduler()
 	s.a = s.Join("node-a", "--cluster-dns=10.96.0.10", "--manifests="+s.manifests, "--node-labels=rack=one")
-	s.b = s.Join("node-b", "--request-serving-certificate")
+	s.b = s.Join("node-b", "--request-serving-certificate", "--allowed-unsafe-sysctls=net.core.*")
 	s.a.AwaitReady(t)
 	s.b.AwaitReady(t)
 	return s
