@@ -51,6 +51,7 @@ func (c *Cluster) JoinIn(dir, name string, flags ...string) *Node {
 	n.flags = append([]string{
 		"node", "--node-name=" + name, "--kubeconfig=" + controlplane.Kubeconfig(t, config),
 		"--kubelet-dir=" + n.KubeletDir(), "--image-archive=" + testbed.Built(t, "example.tar"),
+		"--min-free-disk=64Mi", // The tests' own disk may be more than 90% full.
 	}, flags...)
 	c.Nodes = append(c.Nodes, n)
 
@@ -82,10 +83,10 @@ func (n *Node) Berth(args ...string) *exec.Cmd {
 	return n.Command(berthnode.Binary(n.cluster.t), slices.Concat(args, []string{"--root=" + filepath.Join(n.Dir, "root")})...)
 }
 
-// Start runs berth again, after Stop or Kill.
-func (n *Node) Start() {
+// Start runs berth again, after Stop or Kill, with those further flags.
+func (n *Node) Start(flags ...string) {
 	t := n.cluster.t
-	process := controlplane.Run(t, n.Berth(n.flags...))
+	process := controlplane.Run(t, n.Berth(slices.Concat(n.flags, flags)...))
 	n.Process = process
 	t.Cleanup(func() {
 		if n.Process != process {

@@ -1,0 +1,196 @@
+package kubelet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/units"
+	"berth.io/berth/kubelet/internal/eviction"
+	"berth.io/berth/kubelet/internal/images"
+	"berth.io/berth/kubelet/internal/stats"
+	"berth.io/berth/kubelet/internal/worker"
+)
+
+// Pressure says what a kubelet keeps free, by removing images that it pulled and
+// by evicting pods. With no Kubeconfig, it evicts only the pods that cause a shortage.
+type Pressure struct {
+	// MinFreeMemory defaults to 100Mi.
+	MinFreeMemory *Threshold
+	// MinFreeDisk holds for the filesystems of KubeletDir and of the images. It
+	// defaults to 10%, and with no Kubeconfig to at most 1Gi.
+	MinFreeDisk *Threshold
+	// Period is how long pressure outlasts a shortage. It defaults to five minutes,
+	// or one with no Kubeconfig.
+	Period time.Duration
+	// ImageDir is on the images' filesystem. The default is what the runtime says.
+	ImageDir string
+	// KeepImages names images that are never to be removed, even if they were once pulled.
+	KeepImages []string
+}
+
+// Threshold is an amount that must stay free: the lesser of the fields that are
+// set. With neither, nothing must.
+type Threshold struct {
+	Bytes   int64
+	Percent float64
+}
+
+// ParseThreshold reads a quantity such as "500Mi", or a percentage such as "5%".
+func ParseThreshold(text string) (Threshold, error) {
+	var t Threshold
+	var err error
+	if number, relative := strings.CutSuffix(text, "%"); relative {
+		t.Percent, err = strconv.ParseFloat(number, 64)
+	} else {
+		var bytes resource.Quantity
+		bytes, err = resource.ParseQuantity(text)
+		t.Bytes = bytes.Value()
+	}
+	if err != nil || !t.valid() {
+		return Threshold{}, errors.New("give a size such as 500Mi, a percentage below 100 such as 5%, or 0")
+	}
+	return t, nil
+}
+
+func (t Threshold) valid() bool { return t.Bytes >= 0 && t.Percent >= 0 && t.Percent < 100 }
+
+// openPressure needs the runtime.
+func (k *Kubelet) openPressure(ctx context.Context) error {
+	given, disk, period := k.options.Pressure, Threshold{Percent: 10}, 5*time.Minute
+	if k.membership == nil {
+		disk.Bytes, period = units.Gi, time.Minute
+	}
+	memory, disk := *cmp.Or(given.MinFreeMemory, &Threshold{Bytes: 100 * units.Mi}), *cmp.Or(given.MinFreeDisk, &disk)
+	if !memory.valid() || !disk.valid() || given.Period < 0 {
+		return fmt.Errorf("the Pressure has thresholds %v and %v and Period %v; none may be negative, nor a Percent 100", memory, disk, given.Period)
+	}
+	k.meter = &stats.Meter{Name: k.options.Nodename, Node: k.node, Workers: k.snapshot}
+	k.node.Images = images.Pulled{Dir: filepath.Join(k.options.KubeletDir, "pulled-images"), Runtime: k.node.Runtime}
+	k.pressure = eviction.New(eviction.Config{
+		Memory: eviction.Threshold(memory), Disk: eviction.Threshold(disk), Period: cmp.Or(given.Period, period),
+		Shared: k.membership == nil, Proc: "/proc", Dir: k.options.KubeletDir, Log: k.options.Logger,
+	}, pressed{k})
+	return k.node.Images.Keep(ctx, given.KeepImages)
+}
+
+// watchPressure waits for the pods, whose images would otherwise seem unused.
+func (k *Kubelet) watchPressure(ctx context.Context) {
+	select {
+	case <-k.started:
+		k.pressure.Run(ctx)
+	case <-ctx.Done():
+	}
+}
+
+// admitUnderPressure gives upstream kubelet's reason to a pod that it fails.
+func (k *Kubelet) admitUnderPressure(w *worker.Worker) error {
+	err := k.pressure.Admit(pressed{k}.pod(w))
+	switch {
+	case err == nil:
+		return nil
+	case k.membership == nil:
+		return worker.Postpone("NodePressure", err)
+	}
+	return worker.Refuse(podspec.ReasonEvicted, err)
+}
+
+// pressed is a kubelet as its eviction.Monitor sees it.
+type pressed struct{ *Kubelet }
+
+func (p pressed) pod(w *worker.Worker) eviction.Pod {
+	pod := eviction.Pod{Pod: w.Pod()}
+	pod.Static = p.membership != nil && pod.ResourceVersion == ""
+	switch vacated := w.Vacated(); {
+	case !vacated && (w.Evicting() || podspec.Ended(pod.Pod)):
+		pod.Stage = eviction.Leaving
+	case !vacated:
+		pod.Stage = eviction.Active
+	case len(w.State().Sandboxes) == 0:
+		pod.Stage = eviction.Discarded
+	case w.Status().Reason == podspec.ReasonEvicted:
+		pod.Stage = eviction.Evicted
+	default:
+		pod.Stage = eviction.Finished
+	}
+	return pod
+}
+
+func (p pressed) Pods() (pods []eviction.Pod) {
+	for _, w := range p.snapshot() {
+		pods = append(pods, p.pod(w))
+	}
+	return pods
+}
+
+func (p pressed) workersOf(pods ...eviction.Pod) []*worker.Worker {
+	return slices.DeleteFunc(p.snapshot(), func(w *worker.Worker) bool {
+		return !slices.ContainsFunc(pods, func(pod eviction.Pod) bool { return pod.UID == w.UID() })
+	})
+}
+
+func (p pressed) Memory(ctx context.Context) map[types.UID]int64 { return p.meter.Memory(ctx) }
+
+func (p pressed) Storage(ctx context.Context, pods []eviction.Pod) map[types.UID]eviction.Storage {
+	return p.meter.Storage(ctx, p.workersOf(pods...))
+}
+
+func (pressed) Filesystem(path string) (eviction.Filesystem, error) {
+	return eviction.StatFilesystem(path)
+}
+
+func (p pressed) ImageDir(ctx context.Context) string {
+	if dir := p.options.Pressure.ImageDir; dir != "" {
+		return dir
+	}
+	return p.node.Runtime.ImageDir(ctx)
+}
+
+func (p pressed) RemoveImages(ctx context.Context, more func() bool) error {
+	var wanted []string
+	for _, w := range p.snapshot() {
+		if !w.Vacated() {
+			wanted = append(wanted, imagesOf(w.Pod())...)
+		}
+	}
+	removed, err := p.node.Images.Collect(ctx, wanted, more)
+	for _, image := range removed {
+		p.options.Logger.Info("removed an unused image, to make room", "names", image.RepoTags, "id", image.Id)
+	}
+	return err
+}
+
+func imagesOf(pod *corev1.Pod) (names []string) {
+	for c := range podspec.Containers(&pod.Spec, nil) {
+		names = append(names, c.Image)
+	}
+	return names
+}
+
+func (p pressed) Evict(pod eviction.Pod, message string, shortage bool) {
+	for _, w := range p.workersOf(pod) {
+		w.Evict(worker.Eviction{Message: message, Disruption: shortage})
+	}
+}
+
+func (p pressed) Discard(ctx context.Context, pod eviction.Pod) error {
+	for _, w := range p.workersOf(pod) {
+		if err := w.Discard(ctx); err != nil {
+			return fmt.Errorf("cannot remove the containers of pod %s/%s: %w", pod.Namespace, pod.Name, err)
+		}
+	}
+	return nil
+}
+
+func (p pressed) PressureChanged() { p.nodeChanged() }
