@@ -9,23 +9,23 @@ import (
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 
-	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/units"
 )
 
 var filesystems = []string{placement.Ext4, placement.XFS, placement.Btrfs}
 
-func (n *node) snapshot(name string, of agent.Volume) (agent.Volume, error) {
+func (n *node) snapshot(name string, of storage.Volume) (storage.Volume, error) {
 	if _, err := n.CreateSnapshot(n.t.Context(), &spec.CreateSnapshotRequest{Name: name, SourceVolumeId: of.Name}); err != nil {
-		return agent.Volume{}, err
+		return storage.Volume{}, err
 	}
 	return n.Volume(name)
 }
 
-func (n *node) copyOf(source agent.Volume, name, fsType string, bytes int64) (agent.Volume, error) {
+func (n *node) copyOf(source storage.Volume, name, fsType string, bytes int64) (storage.Volume, error) {
 	from := &spec.VolumeContentSource{Type: &spec.VolumeContentSource_Volume{Volume: &spec.VolumeContentSource_VolumeSource{VolumeId: source.Name}}}
 	if source.IsSnapshot() {
 		from.Type = &spec.VolumeContentSource_Snapshot{Snapshot: &spec.VolumeContentSource_SnapshotSource{SnapshotId: source.Name}}
@@ -34,7 +34,7 @@ func (n *node) copyOf(source agent.Volume, name, fsType string, bytes int64) (ag
 		Name: name, CapacityRange: &spec.CapacityRange{RequiredBytes: bytes}, Parameters: map[string]string{"pool": "p"},
 		VolumeCapabilities: []*spec.VolumeCapability{capability(fsType)}, VolumeContentSource: from,
 	}); err != nil {
-		return agent.Volume{}, err
+		return storage.Volume{}, err
 	}
 	return n.Volume(name)
 }

@@ -22,7 +22,7 @@ import (
 )
 
 // eachKind runs a test on a small volume of every pool and type.
-func eachKind(t *testing.T, test func(*testing.T, *node, agent.Volume)) {
+func eachKind(t *testing.T, test func(*testing.T, *node, storage.Volume)) {
 	for _, kind := range []string{"file", "whole"} {
 		for _, fsType := range []string{placement.Ext4, placement.XFS, ""} {
 			t.Run(kind+"-"+fsType, func(t *testing.T) {
@@ -41,7 +41,7 @@ func eachKind(t *testing.T, test func(*testing.T, *node, agent.Volume)) {
 }
 
 func TestDataSurvivesRestartsAndTheLossOfTheLedger(t *testing.T) {
-	eachKind(t, func(t *testing.T, n *node, v agent.Volume) {
+	eachKind(t, func(t *testing.T, n *node, v storage.Volume) {
 		n.write(v, "precious")
 
 		n.mount(v)
@@ -61,7 +61,7 @@ func TestDataSurvivesRestartsAndTheLossOfTheLedger(t *testing.T) {
 }
 
 func TestAVolumeInUseIsNotDeleted(t *testing.T) {
-	eachKind(t, func(t *testing.T, n *node, v agent.Volume) {
+	eachKind(t, func(t *testing.T, n *node, v storage.Volume) {
 		n.write(v, "precious")
 		n.mount(v)
 		_, err := n.DeleteVolume(t.Context(), &spec.DeleteVolumeRequest{VolumeId: v.Name})

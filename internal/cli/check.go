@@ -10,6 +10,7 @@ import (
 	"berth.io/berth/internal/doctor"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/standalone"
+	"berth.io/berth/internal/storage"
 )
 
 func (a *app) checkCommand() *cobra.Command {
@@ -47,7 +48,7 @@ PersistentVolumes again, as Retain. It deletes nothing, and says what it did.`,
 	return cmd
 }
 
-func (a *app) checkRoot(ctx context.Context) ([]agent.Finding, error) {
+func (a *app) checkRoot(ctx context.Context) ([]storage.Finding, error) {
 	findings, err := agent.Check(ctx, a.root)
 	if err != nil {
 		return nil, err

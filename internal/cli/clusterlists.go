@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/clusterview"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/units"
 )
 
@@ -45,7 +45,7 @@ func (a *app) volumesOfCluster(cmd *cobra.Command, output *format) {
 		if err != nil {
 			return err
 		}
-		return a.listVolumes(*output, slices.DeleteFunc(volumes, func(v agent.Volume) bool { return *node != "" && v.Node != *node }), true)
+		return a.listVolumes(*output, slices.DeleteFunc(volumes, func(v storage.Volume) bool { return *node != "" && v.Node != *node }), true)
 	})
 }
 

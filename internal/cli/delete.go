@@ -15,6 +15,7 @@ import (
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/units"
 )
 
@@ -175,7 +176,7 @@ func (a *app) confirmErasure(ctx context.Context, keys []manifest.Key, yes bool)
 		case *snapshot.VolumeSnapshot:
 			name = object.Status.BoundVolumeSnapshotContentName
 		}
-		if i := slices.IndexFunc(volumes, func(v agent.Volume) bool { return v.Name == name }); i >= 0 && volumes[i].IsSnapshot() {
+		if i := slices.IndexFunc(volumes, func(v storage.Volume) bool { return v.Name == name }); i >= 0 && volumes[i].IsSnapshot() {
 			v := volumes[i]
 			fmt.Fprintf(a.stderr, "Snapshot %s/%s is volume %s in pool %q: %s, taken at %s.\n",
 				v.ClaimNamespace, v.ClaimName, v.Name, v.Pool, units.Bytes(v.SizeBytes), v.SnapshotTime.Format(time.RFC3339))
