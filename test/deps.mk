@@ -1,7 +1,7 @@
 # What the tests and benchmarks run, besides berth: built from pinned modules and
 # Debian's packages, and kept under bin/.
 
-TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler kubectl csi-provisioner csi-resizer csi-snapshotter snapshot-controller helm promtool \
+TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler kubectl csi-provisioner csi-resizer csi-snapshotter snapshot-controller helm nfpm promtool \
 	generic-device-plugin spiffe-csi-driver csi-node-driver-registrar
 
 test-deps: test-packages build image bin/berth-scheduler bin/example.tar bin/postgres.tar $(addprefix bin/tools/,$(TOOLS))

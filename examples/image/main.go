@@ -21,14 +21,15 @@ import (
 func main() {
 	name := flag.String("name", "localhost/berth-example:1", "the image's name")
 	rootfs := flag.String("rootfs", "", "a tar file to use as the image's files")
+	arch := flag.String("arch", "", "the architecture of those files, if it is not this machine's")
 	flag.Parse()
-	if err := write(context.Background(), *name, *rootfs); err != nil {
+	if err := write(context.Background(), *name, *arch, *rootfs); err != nil {
 		fmt.Fprintln(os.Stderr, "image:", err)
 		os.Exit(1)
 	}
 }
 
-func write(ctx context.Context, name, rootfs string) error {
+func write(ctx context.Context, name, arch, rootfs string) error {
 	var layer []byte
 	var err error
 	if rootfs == "" {
@@ -39,7 +40,7 @@ func write(ctx context.Context, name, rootfs string) error {
 	if err != nil {
 		return err
 	}
-	image := imagearchive.Image{Name: name, Cmd: []string{"sh"}, Env: []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}}
+	image := imagearchive.Image{Name: name, Architecture: arch, Cmd: []string{"sh"}, Env: []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}}
 	return imagearchive.Write(os.Stdout, image, bytes.NewReader(layer), int64(len(layer)))
 }
 

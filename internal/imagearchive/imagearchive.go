@@ -4,6 +4,7 @@ package imagearchive
 
 import (
 	"archive/tar"
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -13,11 +14,13 @@ import (
 
 // Image describes what an image runs.
 type Image struct {
-	Name       string   `json:"-"`
-	Entrypoint []string `json:",omitempty"`
-	Cmd        []string `json:",omitempty"`
-	Env        []string `json:",omitempty"`
-	User       string   `json:",omitempty"`
+	Name string `json:"-"`
+	// Architecture is in Go's words. The default is this program's.
+	Architecture string   `json:"-"`
+	Entrypoint   []string `json:",omitempty"`
+	Cmd          []string `json:",omitempty"`
+	Env          []string `json:",omitempty"`
+	User         string   `json:",omitempty"`
 }
 
 type configuration struct {
@@ -36,8 +39,8 @@ type manifest struct {
 	Layers   []string
 }
 
-// Write writes an archive of the image for this architecture, whose files are
-// the tar stream layer, of size bytes.
+// Write writes an archive of the image whose files are the tar stream layer,
+// of size bytes.
 func Write(w io.Writer, image Image, layer io.Reader, size int64) error {
 	archive := tar.NewWriter(w)
 	if err := archive.WriteHeader(&tar.Header{Name: "layer.tar", Mode: 0o644, Size: size}); err != nil {
@@ -47,7 +50,7 @@ func Write(w io.Writer, image Image, layer io.Reader, size int64) error {
 	if _, err := io.Copy(io.MultiWriter(archive, digest), layer); err != nil {
 		return err
 	}
-	config := configuration{Architecture: runtime.GOARCH, OS: "linux", Config: image}
+	config := configuration{Architecture: cmp.Or(image.Architecture, runtime.GOARCH), OS: "linux", Config: image}
 	config.RootFS.Type = "layers"
 	config.RootFS.DiffIDs = []string{fmt.Sprintf("sha256:%x", digest.Sum(nil))}
 	if err := addJSON(archive, "config.json", config); err != nil {
