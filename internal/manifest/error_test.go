@@ -138,6 +138,9 @@ func TestInputPastALimitIsRefused(t *testing.T) {
 	_, err := manifest.Read([]string{"-"}, endless{})
 	fails(t, err, "stdin: the file is over 32 MiB")
 
+	_, err = manifest.Parse("f.yaml", []byte(strings.Repeat(pod+"      args: ["+strings.Repeat("a,", 10000)+"]\n---\n", 101)))
+	fails(t, err, "the manifests have over 1000000 fields in all")
+
 	_, err = manifest.Parse("f.yaml", []byte(strings.Repeat("kind: a\n---\n", 1000)))
 	lines := strings.Split(err.Error(), "\n")
 	equal(t, lines[100:], []string{"there are more problems than these 100"})

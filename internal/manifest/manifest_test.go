@@ -3,6 +3,7 @@ package manifest_test
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -170,6 +171,18 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`)
 		`testdata/saved.yaml:3: Pod shop/web-5d9c-x7k2p: left out volume "kube-api-access-9zq4m", the token that the cluster added`,
 		`testdata/saved.yaml:47: PersistentVolumeClaim shop/data: saved from a cluster; the data of its volume "pvc-5c2d" does not come with it`,
 	})
+}
+
+func BenchmarkInput(b *testing.B) {
+	app := string(must(os.ReadFile("testdata/app.yaml"))) + "---\n"
+	for _, copies := range []int{10, 100} {
+		text := []byte(strings.Repeat(app, copies))
+		b.Run(fmt.Sprintf("%d objects in %d KiB", len(must(manifest.Parse("f.yaml", text)).Documents), len(text)>>10), func(b *testing.B) {
+			for b.Loop() {
+				must(manifest.Parse("f.yaml", text))
+			}
+		})
+	}
 }
 
 func FuzzParse(f *testing.F) {

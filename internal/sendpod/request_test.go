@@ -44,6 +44,42 @@ func TestRequestsAreReadOrRefused(t *testing.T) {
 	}
 }
 
+func TestARequestPastALimitIsRefused(t *testing.T) {
+	wrapped := "kubepod: " + plain
+	for want, info := range map[string]*podconfig.PodInfo{
+		"the Source must be at most 253 bytes": {Yaml: []byte(plain), Source: strings.Repeat("s", maxSource+1)},
+		"kind":                                 {Yaml: []byte(wrapped + strings.Repeat("\n", maxBare+1-len(wrapped)))},
+	} {
+		if _, err := parse(info); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+		if info.Source != "" {
+			info.Source = info.Source[1:]
+		} else {
+			info.Yaml = info.Yaml[:maxBare]
+		}
+		if _, err := parse(info); err != nil {
+			t.Errorf("at the limit: %v", err)
+		}
+	}
+}
+
+func BenchmarkInput(b *testing.B) {
+	for _, pods := range []int{10, 100} {
+		b.Run(fmt.Sprint(pods, " pods"), func(b *testing.B) {
+			info := new(podconfig.PodInfo)
+			for i := range pods {
+				info.Yaml = fmt.Appendf(info.Yaml, "---\n%s\n", strings.Replace(plain, "name: p", fmt.Sprint("name: p", i), 1))
+			}
+			for b.Loop() {
+				if request, err := parse(info); err != nil || len(request.Keys) != pods {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
+
 func FuzzRequest(f *testing.F) {
 	f.Add(int32(1), "kubepod: {"+body+"}")
 	f.Add(int32(0), plain)

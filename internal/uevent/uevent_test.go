@@ -33,6 +33,19 @@ func TestParseRefusesOtherMessages(t *testing.T) {
 	}
 }
 
+func BenchmarkInput(b *testing.B) {
+	for _, fields := range []int{10, 100} {
+		b.Run(fmt.Sprint(fields, " fields"), func(b *testing.B) {
+			message := []byte(added + strings.Repeat("DEVTYPE=disk\x00", fields-5))
+			for b.Loop() {
+				if _, err := Parse(message); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
+
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(added))
 	f.Fuzz(func(t *testing.T, message []byte) {

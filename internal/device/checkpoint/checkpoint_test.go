@@ -3,12 +3,19 @@ package checkpoint
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/testing/protocmp"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 )
+
+func TestACheckpointPastTheLimitIsRefused(t *testing.T) {
+	if _, err := decode(make([]byte, maxSize+1)); err == nil || !strings.Contains(err.Error(), "larger than 256 MiB") {
+		t.Errorf("got %v", err)
+	}
+}
 
 func FuzzWhatIsReadCanBeWrittenBack(f *testing.F) {
 	dir := f.TempDir()

@@ -27,6 +27,7 @@ type File struct {
 }
 
 func (s *Set) claimables() (all []Claimable) {
+	wanted := 0
 	for _, d := range s.config.devices {
 		if !d.claimed {
 			continue
@@ -37,6 +38,7 @@ func (s *Set) claimables() (all []Claimable) {
 				continue
 			}
 			share := s.claimable(d, b)
+			wanted += b.count
 			for replica := range min(b.count, maxClaimables-len(all)) {
 				share.Name = strings.TrimRight(d.name[:min(len(d.name), 40)], "-") + "-" + b.id(replica)[:20]
 				if !named[share.Name] {
@@ -45,6 +47,11 @@ func (s *Set) claimables() (all []Claimable) {
 			}
 		}
 	}
+	crowded := wanted > maxClaimables
+	if crowded && !s.crowded {
+		s.log.Warn("Leaving out the devices for DRA that pass the limit of a node", "devices", wanted, "limit", maxClaimables)
+	}
+	s.crowded = crowded
 	return all
 }
 

@@ -1,6 +1,7 @@
 package generic
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -105,6 +106,45 @@ func TestFlagsOutrankTheFile(t *testing.T) {
 		if err := source.Check(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
+	}
+}
+
+// resources returns a file of that many resources, each with five groups.
+func resources(count int) []byte {
+	text := []byte("devices:\n")
+	for i := range count {
+		text = fmt.Appendf(text, "  - name: r%d\n    groups:\n%s", i, strings.Repeat("      - {count: 10, paths: [{path: /dev/ttyUSB*, mountPath: /dev/serial/}]}\n", 5))
+	}
+	return text
+}
+
+func TestTooManyResourcesAreRefused(t *testing.T) {
+	if _, err := parseFile("c.yaml", resources(maxResources+1)); err == nil || !strings.Contains(err.Error(), "more than 64 devices") {
+		t.Errorf("in a file: %v", err)
+	}
+	source := Source{File: filepath.Join(t.TempDir(), "c.yaml")}
+	if err := os.WriteFile(source.File, resources(maxResources), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := source.Check(); err != nil {
+		t.Errorf("at the limit: %v", err)
+	}
+	source.Devices = []string{"{name: more, groups: [{paths: [{path: /dev/null}]}]}"}
+	if err := source.Check(); err == nil || !strings.Contains(err.Error(), "there are 65, and the limit is 64") {
+		t.Errorf("with a flag: %v", err)
+	}
+}
+
+func BenchmarkInput(b *testing.B) {
+	for _, count := range []int{6, 60} {
+		b.Run(fmt.Sprint(count, " resources"), func(b *testing.B) {
+			text := resources(count)
+			for b.Loop() {
+				if c, err := parseFile("c.yaml", text); err != nil || len(c.devices) != count {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }
 

@@ -47,7 +47,9 @@ type Set struct {
 	config config
 	// rejected is the fault of the file, if it has one, as last logged.
 	rejected string
-	plugins  map[string]*plugin
+	// crowded says that there were over maxClaimables at the last look.
+	crowded bool
+	plugins map[string]*plugin
 }
 
 // New reads the source. Any error is a fault of the source, as from Source.Check.

@@ -1,9 +1,11 @@
 package generic_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -12,6 +14,7 @@ import (
 
 	"berth.io/berth/internal/device/checkpoint"
 	"berth.io/berth/internal/device/generic"
+	"berth.io/berth/internal/testbed"
 )
 
 func TestIDsAreGenericDevicePlugins(t *testing.T) {
@@ -142,4 +145,22 @@ func TestAMountedConfigMapIsFollowed(t *testing.T) {
 		check(t, os.Rename(dir+"/..next", dir+"/..data"))
 		n.assertOffers(name)
 	}
+}
+
+func TestDevicesPastALimitAreLeftOutAndLogged(t *testing.T) {
+	n := start(t, generic.Options{Source: groups("{count: 2, paths: [{path: /dev/null}]}, {count: 74999, paths: [{path: /dev/zero}]}")})
+	n.awaitLog("only 75000 devices of one resource")
+	n.Await(thing, 2, 0)
+
+	var offered atomic.Int64
+	start(t, generic.Options{
+		Source:      generic.Source{Devices: []string{"{name: thing, via: DRA, groups: [{count: 4097, paths: [{path: /dev/null}]}]}"}},
+		OnClaimable: func(devices []generic.Claimable) { offered.Store(int64(len(devices))) },
+	}).awaitLog("devices=4097 limit=4096")
+	testbed.Eventually(t, func() error {
+		if count := offered.Load(); count != 4096 {
+			return fmt.Errorf("%d are offered", count)
+		}
+		return nil
+	})
 }
