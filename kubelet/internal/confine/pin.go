@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/cpuset"
 
+	"berth.io/berth/internal/capacity"
 	"berth.io/berth/internal/cgroup"
 	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/numa"
@@ -82,7 +83,8 @@ func (m *Manager) Pin(pod *corev1.Pod, near []numa.Hardware) error {
 	need.Near = near
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	free := m.offer.Without(slices.Collect(maps.Values(m.pins))...)
+	gone := numa.Pin{CPUs: m.offer.CPUs().Difference(online()).List()}
+	free := m.offer.Without(append(slices.Collect(maps.Values(m.pins)), gone)...)
 	pin, err := numa.Decide(free, need, m.config.Strict)
 	if err != nil {
 		return err
@@ -122,9 +124,16 @@ func (m *Manager) record(pins numa.Pins) error {
 	return nil
 }
 
+// online returns the machine's CPUs as they are now, since they can be plugged in and out.
+func online() cpuset.CPUSet { return capacity.CPUSet(os.DirFS(cgroup.Root), "cpuset.cpus.effective") }
+
 // shared returns the CPUs that no pod has to itself.
 func (m *Manager) shared() cpuset.CPUSet {
-	return m.machine.Without(slices.Collect(maps.Values(m.pins))...).CPUs()
+	shared := online()
+	for _, pin := range m.pins {
+		shared = shared.Difference(cpuset.New(pin.CPUs...))
+	}
+	return shared
 }
 
 // share keeps each class and each Guaranteed pod on the shared CPUs and its own.
@@ -135,7 +144,7 @@ func (m *Manager) share(ctx context.Context) error {
 	}
 	own := map[cgroup.Group]cpuset.CPUSet{}
 	for uid, pin := range m.pins {
-		own[m.group(corev1.PodQOSGuaranteed, uid)] = cpuset.New(pin.CPUs...)
+		own[m.group(corev1.PodQOSGuaranteed, uid)] = cpuset.New(pin.CPUs...).Intersection(online())
 	}
 	groups, err := m.config.Top.Children()
 	shared := m.shared()
@@ -154,6 +163,6 @@ func (m *Manager) cpusOf(pin numa.Pin, container string) cpuset.CPUSet {
 	case len(pin.Pool) > 0:
 		return cpuset.New(pin.Pool...)
 	default:
-		return m.machine.CPUs().Difference(cpuset.New(pin.CPUs...))
+		return online().Difference(cpuset.New(pin.CPUs...))
 	}
 }
