@@ -38,7 +38,7 @@ and reports its disks there.`,
 	flags.StringVar(&config.NodeID, "node-name", "", "the node's `name` (default: the host name)")
 	flags.StringVar(&config.DRA.CDIDir, "cdi-dir", "/var/run/cdi", "the `directory` in which the container runtime reads CDI specifications")
 	pools := flags.String("pools", "", "keep the Pools of this manifest `file` or directory in force (default: those that were last)")
-	labels := flags.StringToString("node-labels", nil, "the labels for those Pools' nodeSelectors, as `key=value,...`")
+	labels := flags.StringToString("node-labels", nil, "the labels that the nodeSelectors of --pools match, as `key=value,...`")
 	deviceFlags(cmd, &config)
 	listenFlag(cmd, &config)
 	join := joinFlags(cmd)

@@ -19,7 +19,7 @@ func deviceFlags(cmd *cobra.Command, config *agent.Config) {
 	flags.IntVar(&config.Fuse, "fuse", defaultFuse, "how many containers may have /dev/fuse at once; 0 offers it to none")
 	flags.StringVar(&config.Devices.File, "config", "", "offer the devices in this `file`, in generic-device-plugin's format, and follow its edits")
 	flags.StringArrayVar(&config.Devices.Devices, "device", nil, "offer the device that this `YAML` or JSON describes; repeatable")
-	flags.StringVar(&config.Devices.Domain, "domain", "", "the `domain` of those devices' resources (default: the file's, or "+generic.DefaultDomain+")")
+	flags.StringVar(&config.Devices.Domain, "domain", "", "the `domain` of the resources of --config and --device (default: the file's, or "+generic.DefaultDomain+")")
 }
 
 // listenFlag adds the flag of every agent that lasts.

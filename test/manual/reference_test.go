@@ -33,6 +33,7 @@ func TestTheReferenceIsCurrent(t *testing.T) {
 	r.paragraph("Results go to standard output, and progress and logs to standard error. The exit status is 0 for done, 1 for failed and 2 for bad\ninput. `berth-scheduler` has [kube-scheduler's flags](scheduling.md#configuration).")
 	r.command(cli.Commands())
 	r.paragraph("## Custom resources")
+	r.paragraph("You write [Pools](#pool). berth writes the other two.")
 	for _, crd := range schema.CRDs(t) {
 		r.resource(crd)
 	}
@@ -143,7 +144,10 @@ func (r *reference) resource(crd schema.CRD) {
 func shape(n *schema.Node, required bool) string {
 	parts := []string{strings.Join(n.Types(), " or ")}
 	if n.Items != nil {
-		parts[0] = "list of " + shape(n.Items, false)
+		item, bounds, bounded := strings.Cut(shape(n.Items, false), ", ")
+		if parts[0] = "list of " + item; bounded {
+			parts[0] += " (" + bounds + ")"
+		}
 	}
 	if n.Enum != nil {
 		var words []string
