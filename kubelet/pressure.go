@@ -94,6 +94,14 @@ func (k *Kubelet) watchPressure(ctx context.Context) {
 	}
 }
 
+// withholdMinimums keeps a scheduler from promising pods what they would be evicted for using.
+func (k *Kubelet) withholdMinimums(allocatable corev1.ResourceList) {
+	for name, minimum := range map[corev1.ResourceName]eviction.Threshold{corev1.ResourceMemory: k.pressure.Memory, corev1.ResourceEphemeralStorage: k.pressure.Disk} {
+		capacity, offered := k.node.Capacity[name], allocatable[name]
+		allocatable[name] = *resource.NewQuantity(max(0, offered.Value()-minimum.Of(capacity.Value())), resource.BinarySI)
+	}
+}
+
 // admitUnderPressure gives upstream kubelet's reason to a pod that it fails.
 func (k *Kubelet) admitUnderPressure(w *worker.Worker) error {
 	err := k.pressure.Admit(pressed{k}.pod(w))

@@ -33,6 +33,7 @@ func (j joined) NodeStatus(ctx context.Context) corev1.NodeStatus {
 	status.Capacity, status.Allocatable = j.node.Devices.Capacity()
 	maps.Copy(status.Capacity, j.node.Capacity)
 	maps.Copy(status.Allocatable, j.node.Allocatable)
+	j.withholdMinimums(status.Allocatable)
 	var err error
 	status.NodeInfo.ContainerRuntimeVersion, err = j.node.Runtime.Health(ctx)
 	if j.stopping.Load() {

@@ -19,7 +19,8 @@ type Threshold struct {
 	Percent float64
 }
 
-func (t Threshold) of(capacity int64) int64 {
+// Of returns the amount, for something of that capacity.
+func (t Threshold) Of(capacity int64) int64 {
 	share := int64(float64(capacity) * t.Percent / 100)
 	if t.Bytes == 0 || t.Percent == 0 {
 		return max(t.Bytes, share)
@@ -86,7 +87,7 @@ func readMemory(proc string, minimum Threshold) (signal, error) {
 		return signal{}, errors.New("meminfo lacks MemTotal or MemAvailable")
 	}
 	total := int64(*info.MemTotalBytes)
-	return signal{resource: memory, free: int64(*info.MemAvailableBytes), capacity: total, minimum: minimum.of(total)}, nil
+	return signal{resource: memory, free: int64(*info.MemAvailableBytes), capacity: total, minimum: minimum.Of(total)}, nil
 }
 
 // Filesystem is the room on one. It has no Inodes if it makes them as needed.
@@ -110,7 +111,7 @@ func (fs Filesystem) signals(path string, files, layers bool, minimum Threshold)
 		return nil
 	}
 	return []signal{
-		{space, fs.FreeBytes, fs.Bytes, minimum.of(fs.Bytes), path, files, layers},
+		{space, fs.FreeBytes, fs.Bytes, minimum.Of(fs.Bytes), path, files, layers},
 		{inodes, fs.FreeInodes, fs.Inodes, fs.Inodes * minFreeInodesPercent / 100, path, files, layers},
 	}
 }

@@ -6,6 +6,10 @@ import "berth.io/berth/internal/podspec"
 func aNodeUnderPressureSaysSoRefusesAndEvicts(s *scene) {
 	conditions := []string{"get", "node", s.b.Name, `--output=jsonpath={range .status.conditions[*]}{.type}={.status} {end}`}
 	s.awaitOutput(conditions, "MemoryPressure=False", "DiskPressure=False")
+	status := s.b.AwaitReady(s).Status
+	if kept := status.Capacity.StorageEphemeral().Value() - status.Allocatable.StorageEphemeral().Value(); kept != 64<<20 {
+		s.Errorf("the Node keeps %d bytes of disk from pods", kept)
+	}
 	s.b.Stop()
 	s.b.Start("--min-free-memory=99%")
 	defer func() {
