@@ -16,6 +16,12 @@ import (
 	"berth.io/berth/internal/testbed"
 )
 
+func probeAll(t *testing.T, inv *inventory.Inventory, disks []inventory.Disk) []inventory.Verdict {
+	verdicts := make([]inventory.Verdict, len(disks))
+	inventory.SideBySide(disks, func(i int, d inventory.Disk) { verdicts[i] = inv.Probe(t.Context(), d) })
+	return verdicts
+}
+
 func TestAnUnreadableDiskIsUnknownAndOthersGoOn(t *testing.T) {
 	lower, healthy := testbed.NewDisk(t, 300*mib), testbed.NewDisk(t, mib)
 	run("mkfs.xfs", "-q")(t, lower.Path)
@@ -27,7 +33,7 @@ func TestAnUnreadableDiskIsUnknownAndOthersGoOn(t *testing.T) {
 	testbed.Command(t, "xfs_io", "-x", "-c", "shutdown", dir) // every read of the file now fails
 
 	inv := inventory.New(inventory.Options{})
-	v := inv.ProbeAll(t.Context(), []inventory.Disk{lookup(t, inv, dying.Path), lookup(t, inv, healthy.Path)})
+	v := probeAll(t, inv, []inventory.Disk{lookup(t, inv, dying.Path), lookup(t, inv, healthy.Path)})
 	if v[0].State != inventory.Unknown || !strings.Contains(v[0].Reason, unix.EIO.Error()) || v[1].State != inventory.Free {
 		t.Errorf("got %+v", v)
 	}
@@ -80,7 +86,7 @@ func TestAShelfOfHungDisksHoldsUpNoOtherAndIsNotProbedTwice(t *testing.T) {
 		}
 		disks = append(disks, inventory.Disk{ID: "healthy"})
 		for range 2 {
-			for i, v := range inv.ProbeAll(t.Context(), disks) {
+			for i, v := range probeAll(t, inv, disks) {
 				if i < shelf && v.Cause != inventory.ProbeHung || i == shelf && v.State != inventory.Free {
 					t.Errorf("%s is %+v", disks[i].ID, v)
 				}
@@ -100,7 +106,7 @@ func TestAShelfOfHungDisksHoldsUpNoOtherAndIsNotProbedTwice(t *testing.T) {
 func TestProbesOfOneDiskDoNotFindEachOther(t *testing.T) {
 	disk, inv := testbed.NewDisk(t, mib), inventory.New(inventory.Options{})
 	d := lookup(t, inv, disk.Path)
-	for _, v := range inv.ProbeAll(t.Context(), []inventory.Disk{d, d, d, d, d, d}) {
+	for _, v := range probeAll(t, inv, []inventory.Disk{d, d, d, d, d, d}) {
 		if v.State != inventory.Free {
 			t.Errorf("got %+v", v)
 		}

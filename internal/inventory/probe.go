@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// parallelProbes bounds the processes and buffers of one ProbeAll.
+	// parallelProbes bounds the processes and buffers of one SideBySide.
 	parallelProbes = 8
 	// slowProbe is when a probe stops counting towards that bound, so that a
 	// shelf of dead disks does not keep the others waiting.
@@ -48,9 +48,8 @@ func (inv *Inventory) Probe(ctx context.Context, d Disk) Verdict {
 	return failed(ctx.Err())
 }
 
-// ProbeAll probes several disks side by side, and returns verdicts in their order.
-func (inv *Inventory) ProbeAll(ctx context.Context, disks []Disk) []Verdict {
-	verdicts := make([]Verdict, len(disks))
+// SideBySide calls probe for each disk and its index, a few at a time, and waits for them all.
+func SideBySide(disks []Disk, probe func(int, Disk)) {
 	var probing sync.WaitGroup
 	slots := make(chan struct{}, parallelProbes)
 	for i, d := range disks {
@@ -59,11 +58,10 @@ func (inv *Inventory) ProbeAll(ctx context.Context, disks []Disk) []Verdict {
 			release := sync.OnceFunc(func() { <-slots })
 			defer release()
 			defer time.AfterFunc(slowProbe, release).Stop()
-			verdicts[i] = inv.Probe(ctx, d)
+			probe(i, d)
 		})
 	}
 	probing.Wait()
-	return verdicts
 }
 
 // startProbe starts a probe unless the disk has one running, and returns either.

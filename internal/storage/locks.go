@@ -50,12 +50,3 @@ func (l *locks[K]) try(keys ...K) (release func(), busy <-chan struct{}) {
 		close(done)
 	}, nil
 }
-
-// together runs n copies of work, and waits for them.
-func together(n int, work func()) {
-	var group sync.WaitGroup
-	for range n {
-		group.Go(work)
-	}
-	group.Wait()
-}

@@ -12,9 +12,6 @@ import (
 	"berth.io/berth/internal/pool/file"
 )
 
-// parallelProbes bounds the processes of one round of probes.
-const parallelProbes = 8
-
 // survey is the Pools and the disks that they select. It is shared, so nobody changes it.
 type survey struct {
 	pools    []v1alpha1.Pool
@@ -124,24 +121,21 @@ func (r round) wait(ctx context.Context) error {
 // a nil stale, all that are not takeable are. Each verdict counts as soon as it is in.
 func (c *Core) probe(stale map[inventory.DiskID]bool) round {
 	view, done := c.View(), make(round)
-	due := make(chan inventory.Disk, len(view.snapshot.Disks))
+	var due []inventory.Disk
 	for _, d := range view.snapshot.Disks {
 		_, known := view.verdicts[d.ID]
 		again := stale[d.ID] || stale == nil && !view.takeable(d)
 		if (!known || again) && view.poolOf(d.ID) != nil && unowned(view.state, d) {
-			due <- d
+			due = append(due, d)
 		}
 	}
-	close(due)
-	work := func() {
-		for d := range due {
-			if release, err := c.diskLocks.take(c.life, d.ID); err == nil {
-				c.probeLocked(c.life, d)
-				release()
-			}
+	probe := func(_ int, d inventory.Disk) {
+		if release, err := c.diskLocks.take(c.life, d.ID); err == nil {
+			c.probeLocked(c.life, d)
+			release()
 		}
 	}
-	if !c.spawn(func() { together(min(parallelProbes, len(due)), work); close(done) }) {
+	if !c.spawn(func() { inventory.SideBySide(due, probe); close(done) }) {
 		close(done)
 	}
 	return done

@@ -114,19 +114,9 @@ func (v *View) Preview(ctx context.Context, pools []v1alpha1.Pool) (*View, error
 
 // examine gives v fresh verdicts, of its own, on those of the disks that are unowned.
 func (v *View) examine(ctx context.Context, disks []inventory.Disk) {
-	due := make(chan int, len(disks))
-	for i, d := range disks {
-		if unowned(v.state, d) {
-			due <- i
-		}
-	}
-	close(due)
+	disks = slices.DeleteFunc(slices.Clone(disks), func(d inventory.Disk) bool { return !unowned(v.state, d) })
 	verdicts := make([]inventory.Verdict, len(disks))
-	together(parallelProbes, func() {
-		for i := range due {
-			verdicts[i] = v.probe(ctx, disks[i])
-		}
-	})
+	inventory.SideBySide(disks, func(i int, d inventory.Disk) { verdicts[i] = v.probe(ctx, d) })
 	fresh := map[inventory.DiskID]inventory.Verdict{}
 	maps.Copy(fresh, v.verdicts)
 	for i, verdict := range verdicts {
