@@ -62,7 +62,7 @@ type Disk struct {
 	// Tenancy describes an owner that is a ResourceClaim.
 	Tenancy ledger.Tenancy `json:"tenancy,omitzero"`
 	// Failing says why the disk is thought to be failing, whatever its state.
-	Failing string `json:"failing,omitempty"`
+	Failing string `json:"failingReason,omitempty"`
 	// WipedBytes is how far a wipe has come.
 	WipedBytes int64 `json:"wipedBytes,omitempty"`
 }
