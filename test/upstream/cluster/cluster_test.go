@@ -62,6 +62,8 @@ func TestCluster(t *testing.T) {
 		aDiskIsWipedOnlyOnRequest,
 		aForgottenDiskIsSetAsideWhenItReturns,
 		aForgottenNodesPodsStartElsewhere,
+		aDrainIsRefusedCancelledOrFinished,
+		aForgottenDiskTakesEachVolumeThatHasAPartOnIt,
 		aStandbyControllerTakesOver,
 		capacityTrackingCanBeTurnedOff,
 		dataOutlivesTheChartTheCRDsAndTheNode,

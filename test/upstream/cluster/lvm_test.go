@@ -1,0 +1,136 @@
+package cluster_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/clusteragent"
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/testbed"
+)
+
+// These scenes run the real lvm without device-mapper: volumes have extents, which
+// cannot move. The chart's guest test drains a disk under a pod.
+
+// lvmPool makes the scene's Pool of new disks on node c, each with 24Mi for volumes.
+// Until the scene ends, that node's agent runs in this process.
+func (s *scene) lvmPool(spec v1alpha1.LVMPool, count int) (disks []*testbed.Disk, ids []string) {
+	n := s.c
+	n.stop(s.T)
+	config := clusteragent.Config{
+		Client: must(kube.New(n.identity)), NodeName: n.name, Namespace: installation,
+		Agent: agent.Config{
+			Root: filepath.Join(n.dir, "root"), KubeletDir: filepath.Join(n.dir, "kubelet"), NoDeviceMapper: true,
+			Log: slog.New(slog.NewTextHandler(s.Output(), nil)),
+		},
+	}
+	ctx, stop := context.WithCancel(s.ctx)
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := clusteragent.Run(ctx, config); err != nil {
+			s.Error(err)
+		}
+	})
+	s.Cleanup(func() {
+		stop()
+		running.Wait()
+		n.start(s.root)
+	})
+	selector := new(v1alpha1.DiskSelector)
+	for range count {
+		d := testbed.NewDisk(s.root, diskBytes)
+		disks, selector.Paths = append(disks, d), append(selector.Paths, d.Link())
+	}
+	s.pool(s.name, v1alpha1.PoolSpec{Disks: selector, LVM: &spec}, n)
+	for _, d := range disks {
+		s.eventually(func() error {
+			if status := s.awaitDisk(n, d, "Held"); !strings.Contains(status.Reason, "unallocated") {
+				return fmt.Errorf("it has yet to join: %+v", status)
+			}
+			return nil
+		})
+		ids = append(ids, s.awaitDisk(n, d, "Held").ID)
+	}
+	return disks, ids
+}
+
+func aDrainIsRefusedCancelledOrFinished(s *scene) {
+	disks, ids := s.lvmPool(v1alpha1.LVMPool{}, 2)
+	s.claim("data", "16Mi", marked(s.c), raw)
+	id := s.bound("data").object().Status.Disk
+	disk, other := disks[slices.Index(ids, id)], ids[1-slices.Index(ids, id)]
+
+	// The move never gets under way, so the drain lasts until it is cancelled.
+	bin := s.TempDir()
+	script := fmt.Sprintf("#!/bin/sh\n[ \"$1\" != pvmove ] && exec %s \"$@\"\n", must(program.Find("lvm")))
+	s.check(os.WriteFile(filepath.Join(bin, "lvm"), []byte(script), 0o700))
+	s.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		if out, status := s.berth("disk", "drain", id); status != 1 || !hasAll(out, "being drained", "the drain has stopped") {
+			s.Errorf("the drain that was cancelled ended with %d:\n%s", status, out)
+		}
+	})
+	defer watching.Wait()
+	s.awaitDisk(s.c, disk, "Draining")
+	s.wantOutput("disk drain "+other, 1, "no room for "+s.name+"/data")
+	s.wantOutput("disk drain --cancel --node node-c "+disk.Path, 0, "takes volumes again")
+	watching.Wait()
+	s.eventually(func() error {
+		pools := s.c.storage(s.T).Status.Pools
+		if room := pools[0].Disks; !slices.Contains(room, v1alpha1.FreeDisk{ID: id, Bytes: 8 << 20}) || !slices.Contains(room, v1alpha1.FreeDisk{ID: other, Bytes: 24 << 20}) {
+			return fmt.Errorf("the room is not as it was: %+v", pools)
+		}
+		return nil
+	})
+
+	s.clear()
+	for i, id := range ids {
+		s.wantOutput("disk drain "+id, 0, "drained: it can be pulled")
+		if s.awaitDisk(s.c, disks[i], "Drained"); bytes.Count(must(os.ReadFile(disks[i].File)), []byte{0}) != diskBytes {
+			s.Errorf("%s is not all zeros", id)
+		}
+	}
+	s.wantOutput("disk drain --cancel "+id, 1, "is empty already")
+	if left := s.c.storage(s.T).Spec.Drains; len(left) > 0 {
+		s.Errorf("the requests %+v are left", left)
+	}
+}
+
+func aForgottenDiskTakesEachVolumeThatHasAPartOnIt(s *scene) {
+	disks, ids := s.lvmPool(v1alpha1.LVMPool{Span: true}, 3)
+	s.claim("wide", "48Mi", marked(s.c), raw)
+	wide := s.bound("wide")
+	s.claim("apart", "8Mi", marked(s.c), raw)
+	apart, beneath := s.bound("apart"), wide.object().Status.Disks
+	if len(beneath) != 2 || slices.Contains(beneath, apart.object().Status.Disk) {
+		s.Fatalf("the volumes are %+v and %+v", wide.object().Status, apart.object().Status)
+	}
+	id := beneath[1]
+	dead := disks[slices.Index(ids, id)]
+	dead.Detach(s.T)
+	s.awaitDisk(s.c, dead, "Missing")
+	s.wantOutput("forget disk --yes "+id, 0, s.name+"/wide 48Mi", "forgotten")
+	if wide.awaitPhase(v1alpha1.VolumeSetAside); apart.object().Spec.Forgotten {
+		s.Error("a volume on another disk was forgotten too")
+	}
+	s.wantOutput("disk drain "+id, 0, "can be pulled")
+	s.check(s.api.Volumes.Delete(s.ctx, wide.object()))
+
+	s.clear()
+	for _, other := range ids {
+		if other != id {
+			s.wantOutput("disk drain "+other, 0, "can be pulled")
+		}
+	}
+}
