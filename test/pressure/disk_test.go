@@ -52,6 +52,21 @@ func TestThePodThatFillsTheDiskIsEvictedAndItsClaimStays(t *testing.T) {
 	untouched(t, b, bystander)
 }
 
+func TestAPodThatLeavesNothingToStopItWithIsEvicted(t *testing.T) {
+	for resource, script := range map[string]string{
+		"inodes":     "while :; do i=$((i+1)); true >/v/$i || sleep 0.05; done",
+		"disk space": "fallocate -l $(($(stat -f -c %a /v) * 4096 - 2000000)) /v/f; while :; do i=$((i+1)); echo >/v/$i || sleep 0.05; done",
+	} {
+		t.Run(resource, func(t *testing.T) {
+			b, _ := onSmallDisk(t, 96*mi)
+			b.Start("--pressure-period=2s").Apply(pod("hog", scratch, "exec 2>/dev/null; until [ -e /v/go ]; do sleep 0.1; done; "+script))
+			b.Shell("hog", "touch /v/go")
+			awaitEviction(t, b, "hog", "low on "+resource)
+			b.Apply(pod("next", scratch, idle))
+		})
+	}
+}
+
 func TestAPodOverItsOwnLimitIsEvicted(t *testing.T) {
 	const (
 		limit = "resources: {limits: {ephemeral-storage: 2Mi}}"

@@ -57,7 +57,7 @@ type disk struct {
 // onSmallDisk returns a berth that is not running yet. No block is kept back for root.
 func onSmallDisk(t *testing.T, size int64) (*berthnode.Berth, disk) {
 	device, d := testbed.NewDisk(t, size), disk{t, t.TempDir()}
-	testbed.Command(t, "mkfs.ext4", "-q", "-m", "0", "-b", "4096", device.Path)
+	testbed.Command(t, "mkfs.ext4", "-q", "-m", "0", "-b", "4096", "-N", "4096", device.Path)
 	check(t, unix.Mount(device.Path, d.dir, "ext4", 0, ""))
 	t.Cleanup(func() { check(t, unix.Unmount(d.dir, 0)) })
 	b := berthnode.New(t)
