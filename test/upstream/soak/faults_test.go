@@ -37,7 +37,7 @@ func (s *soak) machineFaults() []fault {
 		{"kill berth", 6, end(syscall.SIGKILL)},
 		{"stop berth and its pods", 2, end(syscall.SIGTERM)},
 		{"upgrade berth", 1, end(syscall.SIGUSR2)},
-		{"kill berth, and again at a failpoint", 4, arm},
+		{"kill berth, and again at a failpoint", 3, s.arm},
 		{"kill containerd", 3, func(at target) (func(), bool) { return nil, kill(s.t, "containerd", at.machine.dir+"/") }},
 		{"kill a tenant", 2, func(at target) (func(), bool) { return nil, kill(s.t, "tenant", "-pod="+at.seat.podName()) }},
 		{"pull a disk", 5, func(at target) (func(), bool) { return at.disk.plug, at.disk.pull() }},
@@ -66,7 +66,8 @@ func end(signal syscall.Signal) func(target) (func(), bool) {
 	}
 }
 
-func arm(at target) (func(), bool) {
+// arm replaces the claims that go through all the points, and gives the daemon a while to reach its own.
+func (s *soak) arm(at target) (func(), bool) {
 	m := at.machine
 	if m.stopped {
 		return nil, false
@@ -74,6 +75,16 @@ func arm(at target) (func(), bool) {
 	m.daemon.Kill()
 	m.daemon.Revive(failpoint.Variable + "=" + string(at.point))
 	m.armed = true
+	for _, seat := range s.seats {
+		if seat.mode == "Filesystem" && len(seat.orders) == 0 {
+			s.replace(seat, true, false)
+		}
+	}
+	for deadline := time.Now().Add(6 * time.Second); m.daemon.Running() && time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
+		if s.collectOrders() != nil {
+			s.giveOrders()
+		}
+	}
 	return nil, true
 }
 

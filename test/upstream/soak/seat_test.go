@@ -7,14 +7,14 @@ import (
 
 const (
 	// diskBytes is the size of every disk and volume.
-	diskBytes = 8 << 20
+	diskBytes = 16 << 20
 
 	filePool, wholePool = "files", "disks"
 )
 
 // pools is what every system has besides its pods. HERE is each node's own directory.
 const pools = `---
-{apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: files}, spec: {file: {directory: HERE/pool, size: 128Mi}}}
+{apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: files}, spec: {file: {directory: HERE/pool, size: 256Mi}}}
 ---
 {apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: disks},
   spec: {disks: {paths: ['HERE/disk-*']}, whole: {via: [CSI, DevicePlugin, DRA], afterUse: Wipe}}}

@@ -20,6 +20,8 @@ var (
 	faults = flag.Int("faults", 20, "how many faults each system must survive")
 	seed   = flag.Uint64("seed", 1, "the seed of the faults and of the pods' comings and goings")
 	limit  = flag.Duration("limit", 20*time.Minute, "how long each system may take over them")
+	// The default outlasts the longest back-off of a container.
+	patience = flag.Duration("patience", 6*time.Minute, "how long it may take to converge")
 )
 
 // round is how many faults there are between two rests, at which all must converge.
@@ -98,9 +100,9 @@ func (s *soak) step() bool {
 	leaver, leaves, withClaim := pick(s.random, s.seats), s.random.IntN(4) > 0, s.random.IntN(2) == 0
 	m := pick(s.random, s.machines)
 	at := target{m, pick(s.random, m.disks), pick(s.random, s.seats), pick(s.random, points)}
-	fault, lasts := s.drawFault(), s.random.IntN(3)
+	fault, lasts := s.drawFault(), max(0, s.random.IntN(4)-1)
 	// Short pauses hit a change half way, and long ones let it finish.
-	before, after := time.Duration(s.random.IntN(400))*time.Millisecond, time.Duration(s.random.IntN(1000))*time.Millisecond
+	before, after := time.Duration(s.random.IntN(1000))*time.Millisecond, pick(s.random, []time.Duration{0, time.Second / 2, time.Second, 5 * time.Second})
 
 	// Orders that pile up would all be for pods that never run.
 	if leaves && len(leaver.orders) == 0 {
@@ -120,9 +122,11 @@ func (s *soak) step() bool {
 	}
 	s.mendNext()
 	s.supervise()
-	time.Sleep(after)
-	_ = s.collectOrders() // The next step gives them again.
-	s.heedTenants()
+	if slices.ContainsFunc(s.mends, func(due []func()) bool { return len(due) > 0 }) {
+		after = min(after, time.Second)
+	}
+	acks := s.acks()
+	_ = s.await(after, func() error { return s.allWrite(acks) }) // Only a rest must converge.
 	return struck
 }
 

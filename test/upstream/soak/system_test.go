@@ -47,7 +47,7 @@ type system struct {
 	faults []fault
 }
 
-// nodeFlags loads the tenant's image.
+// nodeFlags loads the tenant's image, and has a node take pods again soon after its disk was full.
 func nodeFlags(t testing.TB) []string {
 	program := filepath.Join(t.TempDir(), "tenant")
 	build(t, "./tenant", program)
@@ -59,7 +59,7 @@ func nodeFlags(t testing.TB) []string {
 	check(t, files.Close())
 	check(t, imagearchive.Write(&archive, imagearchive.Image{Name: tenantImage, Entrypoint: []string{"/tenant"}}, &layer, int64(layer.Len())))
 	check(t, os.WriteFile(program+".tar", archive.Bytes(), 0o600))
-	return []string{"--image-archive=" + program + ".tar"}
+	return []string{"--image-archive=" + program + ".tar", "--pressure-period=2s"}
 }
 
 // build compiles a static program. Its package is in this module or the root one.

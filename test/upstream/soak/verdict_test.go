@@ -14,9 +14,6 @@ import (
 	"berth.io/berth/test/upstream/soak/journal"
 )
 
-// patience outlasts the longest back-off of a container.
-const patience = 6 * time.Minute
-
 // heedTenants fails the soak if one has found a promise broken.
 func (s *soak) heedTenants() {
 	findings, err := s.journal.Findings()
@@ -25,9 +22,15 @@ func (s *soak) heedTenants() {
 	}
 }
 
-// converge waits, with no fault, until all orders are carried out and the checks pass.
 func (s *soak) converge(checks ...func() error) {
-	for deadline := time.Now().Add(patience); ; time.Sleep(200 * time.Millisecond) {
+	if err := s.await(*patience, checks...); err != nil {
+		s.t.Fatalf("no convergence in %v: %v", *patience, err)
+	}
+}
+
+// await waits, with no new fault, until all orders are carried out and the checks pass.
+func (s *soak) await(limit time.Duration, checks ...func() error) error {
+	for deadline := time.Now().Add(limit); ; time.Sleep(200 * time.Millisecond) {
 		s.supervise()
 		err := s.collectOrders()
 		s.giveOrders()
@@ -36,11 +39,8 @@ func (s *soak) converge(checks ...func() error) {
 				err = check()
 			}
 		}
-		if s.heedTenants(); err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			s.t.Fatalf("no convergence in %v: %v", patience, err)
+		if s.heedTenants(); err == nil || time.Now().After(deadline) {
+			return err
 		}
 	}
 }
@@ -48,12 +48,7 @@ func (s *soak) converge(checks ...func() error) {
 // rest ends the faults, and waits until every seat's pod writes and nothing else is left.
 func (s *soak) rest() {
 	s.mendAll()
-	before := map[string]journal.Ack{}
-	for _, seat := range s.seats {
-		ack, err := s.journal.Last(seat.owner())
-		check(s.t, err)
-		before[seat.owner()] = ack
-	}
+	before := s.acks()
 	s.converge(s.onlySeatedPods, func() error { return s.allWrite(before) }, s.onlySeatedStorage, s.ledgersHold)
 	for _, m := range s.machines {
 		for _, d := range m.disks {
@@ -109,6 +104,17 @@ func (s *soak) onlySeatedPods() error {
 		err = fmt.Errorf("there are %d pods for %d seats", len(pods), len(s.seats))
 	}
 	return err
+}
+
+// acks returns each seat's last synced write, by owner.
+func (s *soak) acks() map[string]journal.Ack {
+	acks := map[string]journal.Ack{}
+	for _, seat := range s.seats {
+		ack, err := s.journal.Last(seat.owner())
+		check(s.t, err)
+		acks[seat.owner()] = ack
+	}
+	return acks
 }
 
 func (s *soak) allWrite(before map[string]journal.Ack) error {
