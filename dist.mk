@@ -60,4 +60,4 @@ bin/release/%/example.tar: scripts/example-tree | packages image-packages
 	rm $@.tree && mv $@.partial $@
 
 bin/tools/nfpm:
-	GOBIN=$(CURDIR)/$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.49.1
+	GOBIN=$(CURDIR)/$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.46.3

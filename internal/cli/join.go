@@ -33,8 +33,8 @@ func membershipFlags(cmd *cobra.Command) *membership {
 	flags.StringSliceVar(&options.ClusterDNS, "cluster-dns", nil, "the `addresses` of the cluster's name servers")
 	flags.StringVar(&options.ClusterDomain, "cluster-domain", "cluster.local", "the cluster's DNS `domain`")
 	flags.StringVar(&options.API.Address, "kubelet-address", ":10250", "serve the kubelet's HTTPS API at this `host:port`")
-	flags.StringVar(&options.API.ClientCA, "client-ca", "", "the `file` of authorities for that API's callers (default: the kubeconfig's)")
-	flags.BoolVar(&options.API.RequestCertificate, "request-serving-certificate", false, "have the cluster sign that API's certificate")
+	flags.StringVar(&options.API.ClientCA, "client-ca", "", "the `file` of authorities for callers of the kubelet's API (default: the kubeconfig's)")
+	flags.BoolVar(&options.API.RequestCertificate, "request-serving-certificate", false, "have the cluster sign the certificate of the kubelet's API")
 	flags.StringVar(&m.cniConfig, "cni-config", "", "connect pods by the CNI configuration in this `directory`, such as /etc/cni/net.d")
 	for _, own := range []string{"cri-socket", "network", "subnet"} {
 		cmd.MarkFlagsMutuallyExclusive("cni-config", own)

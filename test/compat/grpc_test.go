@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"berth.io/berth/api/podconfig"
 	"berth.io/berth/internal/socket"
@@ -52,7 +53,7 @@ func TestGRPCRoutesAreKept(t *testing.T) {
 	hold(t, "grpc", s)
 }
 
-// addRoutes sends an empty request to each method of the services, and records those that are served.
+// addRoutes calls each method of the services, and records those that are served.
 func (s surface) addRoutes(t *testing.T, root, path string, services ...protoreflect.FullName) {
 	conn := must(socket.GRPC(filepath.Join(root, path)))
 	defer conn.Close()
@@ -70,13 +71,23 @@ func (s surface) addRoutes(t *testing.T, root, path string, services ...protoref
 }
 
 func served(t *testing.T, conn *grpc.ClientConn, route string) bool {
+	code := call(t, conn, route, "")
+	if code == codes.InvalidArgument {
+		// CSI wants a volume's name before it says whether it has the method.
+		code = call(t, conn, route, "absent")
+	}
+	return code != codes.Unimplemented
+}
+
+// call sends a request that has only its first field.
+func call(t *testing.T, conn *grpc.ClientConn, route, first string) codes.Code {
 	// A stream may have nothing to say. A refusal never takes that long.
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 	defer cancel()
 	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, route, grpc.WaitForReady(true))
 	check(t, err)
-	check(t, stream.SendMsg(new(emptypb.Empty)))
-	return status.Code(stream.RecvMsg(new(emptypb.Empty))) != codes.Unimplemented
+	check(t, stream.SendMsg(wrapperspb.String(first)))
+	return status.Code(stream.RecvMsg(new(emptypb.Empty)))
 }
 
 func (s surface) addMessages(file protoreflect.FileDescriptor) surface {

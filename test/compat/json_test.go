@@ -58,7 +58,7 @@ func TestJSONOutputIsKept(t *testing.T) {
 	_, packages := compiled(t)
 	s := surface{}
 	for command, typ := range outputs() {
-		s.addJSON(packages, "berth "+command+" ", typ)
+		s.addJSON(packages, "berth "+command+":", typ)
 	}
 	hold(t, "json", s)
 }

@@ -108,7 +108,7 @@ func (r *reference) command(cmd *cobra.Command) {
 		if f.Shorthand != "" {
 			name = "-" + f.Shorthand + ", " + name
 		}
-		if slices.Contains([]string{"false", "[]", "0s", "-1"}, initial) {
+		if slices.Contains([]string{"false", "[]", "0", "0s", "-1"}, initial) {
 			initial = ""
 		}
 		rows = append(rows, []string{code(name), code(initial), usage})
