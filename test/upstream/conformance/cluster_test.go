@@ -5,6 +5,7 @@ package conformance
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -33,7 +34,8 @@ func startCluster(t *testing.T) suite {
 		must(t, os.MkdirAll(hosts, 0o700))
 		must(t, os.WriteFile(filepath.Join(hosts, "hosts.toml"), fmt.Appendf(nil, "server = %q\n[host.%[1]q]\n", "http://"+registry), 0o600))
 	}
-	return suite{cluster, environment}
+	dummyLinks := exec.Command("ip", "link", "add", "trial", "type", "dummy").Run() == nil
+	return suite{cluster, environment, exceptions(dummyLinks)}
 }
 
 // hideTmp gives the test bed a /tmp of its own, since the hostPath tests write there.

@@ -8,10 +8,16 @@ type exception struct {
 	reason  string
 }
 
-func exceptions() []exception {
+// exceptions is told whether this kernel can make dummy network interfaces.
+func exceptions(dummyLinks bool) []exception {
 	const resize = "They read limits from cgroup files, and the test bed gives containers no cgroup. They would fail with one, since berth does not resize a running pod"
-	return []exception{
+	all := []exception{
 		{"PLR Pod InPlace Resize", notRunnable, resize},
 		{"Pod InPlace Resize Init Container", notRunnable, resize},
+		{"should support sysctls", notRunnable, "They set `kernel.shm_rmid_forced`, and the test bed keeps `/proc/sys/kernel` read-only"},
 	}
+	if !dummyLinks {
+		all = append(all, exception{"should enable privileged commands", notRunnable, "It makes a dummy network interface, which this kernel lacks"})
+	}
+	return all
 }

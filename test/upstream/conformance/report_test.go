@@ -49,7 +49,7 @@ func TestEveryTestThatDidNotPassIsCountedWithItsReason(t *testing.T) {
 }
 
 func TestEveryExceptionSaysWhy(t *testing.T) {
-	for _, e := range exceptions() {
+	for _, e := range exceptions(false) {
 		if e.text == "" || e.reason == "" || e.verdict == passed {
 			t.Errorf("%+v excuses nothing, or everything", e)
 		}

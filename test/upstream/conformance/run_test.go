@@ -40,7 +40,7 @@ func TestNodeConformance(t *testing.T) {
 	var results []result
 	for i, l := range lanes {
 		_ = runs[i].Wait() // It fails if any test does. Its report says whether that is news.
-		results = append(results, l.results(t, focus, dir)...)
+		results = append(results, l.results(t, suite, focus, dir)...)
 	}
 	if len(results) == 0 {
 		t.Fatalf("no test matches FOCUS=%s", focus)
@@ -54,10 +54,11 @@ func TestNodeConformance(t *testing.T) {
 	}
 }
 
-// suite is how Kubernetes' tests find the cluster and their images.
+// suite is how Kubernetes' tests find the cluster and their images, and which will not pass there.
 type suite struct {
 	*joined.Cluster
 	environment []string
+	exceptions  []exception
 }
 
 func (l lane) start(t *testing.T, s suite, focus *regexp.Regexp, dir string) *exec.Cmd {
@@ -68,7 +69,7 @@ func (l lane) start(t *testing.T, s suite, focus *regexp.Regexp, dir string) *ex
 	if skip := os.Getenv("SKIP"); skip != "" {
 		args = append(args, "--skip="+skip)
 	}
-	for _, e := range exceptions() {
+	for _, e := range s.exceptions {
 		if e.verdict == notRunnable {
 			args = append(args, "--skip="+regexp.QuoteMeta(e.text))
 		}
@@ -85,7 +86,7 @@ func (l lane) start(t *testing.T, s suite, focus *regexp.Regexp, dir string) *ex
 	return cmd
 }
 
-func (l lane) results(t *testing.T, focus *regexp.Regexp, dir string) (results []result) {
+func (l lane) results(t *testing.T, s suite, focus *regexp.Regexp, dir string) (results []result) {
 	data, err := os.ReadFile(filepath.Join(dir, l.name+".json"))
 	must(t, err)
 	var reports []types.Report
@@ -97,7 +98,7 @@ func (l lane) results(t *testing.T, focus *regexp.Regexp, dir string) (results [
 		for _, spec := range report.SpecReports {
 			mine, err := spec.MatchesLabelFilter(l.labels)
 			must(t, err)
-			if r, counted := judge(spec, exceptions()); mine && counted && (r.verdict != notRunnable || focus.MatchString(r.name)) {
+			if r, counted := judge(spec, s.exceptions); mine && counted && (r.verdict != notRunnable || focus.MatchString(r.name)) {
 				results = append(results, r)
 			}
 		}
