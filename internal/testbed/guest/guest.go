@@ -31,15 +31,21 @@ const (
 	// Host is the address at which the guest reaches the test bed's loopback interface.
 	Host = wire.Gateway
 
+	// smallVariable, if set, gives the guest one processor and one NUMA node.
+	smallVariable = "BERTH_GUEST_SMALL"
+
 	bootTime = 15 * time.Minute
+	// turn is how long a test that boots again and again keeps other guests waiting.
+	turn = 9 * time.Minute
 )
 
 // Guest is one virtual machine, on or off.
 type Guest struct {
-	dir      string
-	lock     *os.File
-	disks    []*Disk
-	forwards []string
+	dir       string
+	lock      *os.File
+	turnBegan time.Time
+	disks     []*Disk
+	forwards  []string
 
 	qemu    *exec.Cmd
 	exited  chan struct{}
@@ -52,7 +58,7 @@ type Guest struct {
 func built(name string) string { return filepath.Join(testbed.Checkout(), "bin", "guest", name) }
 
 // New returns a guest that is off, with its files in dir. It waits until no
-// other guest of this checkout exists.
+// other guest of this checkout has its turn.
 func New(dir string) (*Guest, error) {
 	if !testbed.Isolated() {
 		return nil, errors.New("a guest starts only inside the test bed: call testbed.Main")
@@ -65,20 +71,37 @@ func New(dir string) (*Guest, error) {
 		return nil, err
 	}
 	g := &Guest{dir: dir, lock: lock}
-	if unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
-		fmt.Fprintln(os.Stderr, "guest: waiting for another guest to stop")
-		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
-	}
-	if err = errors.Join(err, os.Mkdir(g.path("shared"), 0o755), makeStateDisk(g.path("state.img"))); err != nil {
+	if err = errors.Join(g.awaitTurn(), os.Mkdir(g.path("shared"), 0o755), makeStateDisk(g.path("state.img"))); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return g, nil
+}
+
+// awaitTurn takes the lock. After a long turn it first lets in a guest that waits.
+func (g *Guest) awaitTurn() (err error) {
+	lock := int(g.lock.Fd())
+	if !g.turnBegan.IsZero() {
+		if time.Since(g.turnBegan) < turn {
+			return nil
+		}
+		err = unix.Flock(lock, unix.LOCK_UN)
+		time.Sleep(time.Second)
+	}
+	if unix.Flock(lock, unix.LOCK_EX|unix.LOCK_NB) != nil {
+		fmt.Fprintln(os.Stderr, "guest: waiting for another guest to stop")
+		err = unix.Flock(lock, unix.LOCK_EX)
+	}
+	g.turnBegan = time.Now()
+	return err
 }
 
 func (g *Guest) path(name string) string { return filepath.Join(g.dir, name) }
 
 // Boot turns the guest on, and returns once it takes commands.
 func (g *Guest) Boot() error {
+	if err := g.awaitTurn(); err != nil {
+		return err
+	}
 	qemu := exec.Command("nice", append([]string{"-n", "2", "qemu-system-x86_64"}, g.arguments()...)...)
 	console, writer := io.Pipe()
 	qemu.Stdout, qemu.Stderr = writer, writer
@@ -167,10 +190,14 @@ func forward(port int) string { return fmt.Sprintf("tcp:127.0.0.1:%d-:%d", port,
 func (g *Guest) arguments() []string {
 	network := "user,id=net,ipv6=off,hostfwd=" + strings.Join(append([]string{forward(wire.Port)}, g.forwards...), ",hostfwd=")
 	args := strings.Fields(`-nodefaults -no-user-config -no-reboot -display none -serial stdio
-		-machine pc -accel tcg,thread=multi,tb-size=256 -cpu Westmere -smp 2,sockets=2 -m 2G
-		-object memory-backend-ram,id=ram0,size=1G -numa node,nodeid=0,cpus=0,memdev=ram0
-		-object memory-backend-ram,id=ram1,size=1G -numa node,nodeid=1,cpus=1,memdev=ram1
+		-machine pc -accel tcg,thread=multi,tb-size=256 -cpu Westmere -m 2G
 		-device virtio-net-pci,netdev=net,romfile= -device virtio-scsi-pci,id=scsi`)
+	// On a busy host, each of two processors spins while the other waits for its turn.
+	if os.Getenv(smallVariable) == "" {
+		args = append(args, strings.Fields(`-smp 2,sockets=2
+			-object memory-backend-ram,id=ram0,size=1G -numa node,nodeid=0,cpus=0,memdev=ram0
+			-object memory-backend-ram,id=ram1,size=1G -numa node,nodeid=1,cpus=1,memdev=ram1`)...)
+	}
 	args = append(args,
 		"-kernel", built("kernel"), "-initrd", built("initrd"),
 		// With norandmaps, QEMU translates a program once, and not at each run.
