@@ -27,6 +27,14 @@ func set(t *testing.T, file, value string) {
 	t.Cleanup(func() { check(t, os.WriteFile(file, []byte(old), 0)) })
 }
 
+// newBerth runs a copy of the binary, which starts much sooner from the guest's own disk than from the host's.
+func newBerth(t *testing.T) *berthnode.Berth {
+	binary := filepath.Join(t.TempDir(), "berth")
+	testbed.Command(t, "cp", berthnode.Binary(t), binary)
+	t.Setenv("BERTH_BINARY", binary)
+	return berthnode.New(t)
+}
+
 func read(t *testing.T, path ...string) string {
 	t.Helper()
 	text, err := os.ReadFile(filepath.Join(path...))
@@ -88,7 +96,7 @@ func oomKilled(t *testing.T, b *berthnode.Berth, name string) {
 
 func TestGuestEnforcesLimits(t *testing.T) {
 	set(t, hugePagesOn(0), "8")
-	node := berthnode.New(t).Start("--reserved-cpu=500m", "--reserved-memory=256Mi", "--pod-max-pids=40")
+	node := newBerth(t).Start("--reserved-cpu=500m", "--reserved-memory=256Mi", "--pod-max-pids=40")
 	node.Apply(pod("guaranteed", only(guaranteed)) + pod("besteffort", only("")) +
 		pod("burstable", "resources: {limits: {memory: 128Mi}}", only("requests: {cpu: 250m, memory: 100Mi}, limits: {cpu: 1}")))
 	top := one(t, tops)
@@ -174,7 +182,7 @@ func TestGuestEnforcesLimits(t *testing.T) {
 }
 
 func TestGuestPodsWithoutCgroupsOutliveARestartWithThem(t *testing.T) {
-	b := berthnode.New(t).Start("--no-cgroups")
+	b := newBerth(t).Start("--no-cgroups")
 	b.Apply(pod("p", only(guaranteed)))
 	id := containerID(b.AwaitPod("p", running))
 	b.Detach()

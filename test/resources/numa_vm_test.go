@@ -67,7 +67,7 @@ func reported(t *testing.T, b *berthnode.Berth, name string, want ...string) {
 func TestGuestKeepsAPinAcrossRestarts(t *testing.T) {
 	set(t, hugePagesOn(1), "4")
 	const policy = "--numa-policy=best-effort"
-	b := berthnode.New(t).Start(policy)
+	b := newBerth(t).Start(policy)
 	b.Apply(pod("other", only("")) + pod("fraction", only(memoryOnly)))
 	allowed(t, b, "other", "main", "0-1 on 0-1")
 
@@ -136,7 +136,7 @@ func plugCards(t *testing.T, b *berthnode.Berth) {
 func TestGuestAlignsPodsWithTheirDisksAndDevices(t *testing.T) {
 	set(t, hugePagesOn(0), "0") // It fails outside the guest, before anything else is written.
 	disk := testbed.NewDisk(t, 32<<20)
-	b := berthnode.New(t).Start("--numa-policy=single-numa-node")
+	b := newBerth(t).Start("--numa-policy=single-numa-node")
 	plugCards(t, b)
 	const (
 		volume = "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]"

@@ -113,7 +113,7 @@ root = "%[1]s/root"
 )
 
 func TestGuestUnderSystemd(t *testing.T) {
-	b, dir := berthnode.New(t), t.TempDir()
+	b, dir := newBerth(t), t.TempDir()
 	log, images := dir+"/log", dir+"/images.tar"
 	s := startSystemd(t, map[string]string{
 		"berth.service": read(t, testbed.Checkout(), "packaging/berth.service"),

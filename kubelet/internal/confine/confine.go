@@ -208,8 +208,8 @@ func (m *Manager) Container(pod *corev1.Pod, c *corev1.Container) *runtimeapi.Li
 	}
 	r := containerLimits(pod, c, m.config.Capacity)
 	// A runtime fails on a limit that the kernel has no file for.
-	if m.config.Top.Has("memory.swap.max") {
-		r.MemorySwapLimitInBytes = r.MemoryLimitInBytes
+	if r.MemoryLimitInBytes > 0 && m.config.Top.Has("memory.swap.max") {
+		r.Unified["memory.swap.max"] = "0"
 	}
 	if len(r.HugepageLimits) > 0 && !m.config.Top.Has("hugetlb."+r.HugepageLimits[0].PageSize+".max") {
 		r.HugepageLimits = nil
