@@ -139,7 +139,7 @@ func TestInputPastALimitIsRefused(t *testing.T) {
 	fails(t, err, "stdin: the file is over 32 MiB")
 
 	_, err = manifest.Parse("f.yaml", []byte(strings.Repeat(pod+"      args: ["+strings.Repeat("a,", 10000)+"]\n---\n", 101)))
-	fails(t, err, "the manifests have over 1000000 fields in all")
+	fails(t, err, "f.yaml:991: the manifests have over 1000000 fields in all; apply them in parts")
 
 	_, err = manifest.Parse("f.yaml", []byte(strings.Repeat("kind: a\n---\n", 1000)))
 	lines := strings.Split(err.Error(), "\n")
