@@ -54,7 +54,7 @@ func (a *app) apply(ctx context.Context, set *manifest.Set) error {
 	if err != nil {
 		return err
 	}
-	machine, stored := standalone.Machine{Root: a.root, Name: state.Name, Labels: state.Labels}, state.Objects.Objects()
+	machine, stored := standalone.Machine{Root: a.root, Name: state.Name, Labels: state.Labels, Cgroups: state.Cgroups}, state.Objects.Objects()
 	if err := machine.Admit(set, stored); err != nil {
 		return err
 	}

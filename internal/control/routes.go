@@ -24,7 +24,9 @@ type NodeState struct {
 	Name       string
 	Labels     map[string]string
 	KubeletDir string
-	Objects    store.Items
+	// Cgroups says that its pods are in cgroups.
+	Cgroups bool
+	Objects store.Items
 	// Leaving holds the pods that were deleted, and are still stopping.
 	Leaving []*corev1.Pod
 }

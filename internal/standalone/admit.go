@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/standalone/workload"
@@ -25,9 +26,24 @@ func (m Machine) Admit(set *manifest.Set, stored store.Objects) error {
 	var problems problems
 	all := overlay(stored, set)
 	for _, d := range set.Documents {
-		problems.add(d.Locate(conflicts(d.Object, stored, all)))
+		errs := conflicts(d.Object, stored, all)
+		if len(errs) == 0 && !m.Cgroups {
+			errs = needsCgroups(d.Object)
+		}
+		problems.add(d.Locate(errs))
 	}
 	return problems.err()
+}
+
+func needsCgroups(object manifest.Object) field.ErrorList {
+	pods, path := PodsOf(object), field.NewPath("spec")
+	if len(pods) == 0 {
+		return nil
+	}
+	if _, bare := object.(*corev1.Pod); !bare {
+		path = path.Child("template", "spec")
+	}
+	return podspec.UnsupportedWithoutCgroups(&pods[0].Spec, path)
 }
 
 // overlay returns the stored objects with the set's on top. A bound claim or snapshot stays bound.

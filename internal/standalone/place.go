@@ -15,7 +15,6 @@ import (
 	"berth.io/berth/internal/dra/driver"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/standalone/workload"
@@ -166,16 +165,9 @@ func (p *placer) placePods(object manifest.Object) field.ErrorList {
 	if len(pods) == 0 {
 		return nil
 	}
-	path := field.NewPath("spec")
-	if _, bare := object.(*corev1.Pod); !bare {
-		path = path.Child("template", "spec")
-	}
-	if errs := podspec.UnsupportedWithoutCgroups(&pods[0].Spec, path); len(errs) > 0 && !p.machine.Cgroups {
-		return errs
-	}
 	if all := p.machine.Allocatable; all != nil {
 		if shortage := capacity.NewRoom(all).Lacks(capacity.Requests(pods[0])); shortage != nil {
-			return field.ErrorList{field.Forbidden(path, shortage.Error()+"; lower its resources")}
+			return field.ErrorList{field.Forbidden(field.NewPath("spec"), shortage.Error()+"; lower its resources")}
 		}
 	}
 	err := p.machine.suits(pods[0])

@@ -40,7 +40,7 @@ func (n *Node) routes() http.Handler {
 func (n *Node) state() control.NodeState {
 	leaving, _ := n.cluster.departures()
 	return control.NodeState{
-		Name: n.Name, Labels: n.Labels, KubeletDir: n.KubeletDir(),
+		Name: n.Name, Labels: n.Labels, Cgroups: n.Cgroups, KubeletDir: n.KubeletDir(),
 		Objects: slices.Collect(maps.Values(n.store.Snapshot())), Leaving: leaving,
 	}
 }

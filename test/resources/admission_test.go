@@ -18,6 +18,9 @@ func leaving(milli int64) string {
 func TestAPodWaitsForRoomAndOneThatRanKeepsIt(t *testing.T) {
 	b := berthnode.New(t).Start("--no-cgroups", leaving(900), "--max-pods=3")
 	contains(t, b.Log(), "no CPU or memory limit is enforced")
+	refused := b.Run(pod("p", only("", "securityContext: {capabilities: {add: [ALL]}}")), "apply", "-f", "-")
+	equal(t, "the status of applying a pod that needs cgroups", refused.Status, 2)
+	contains(t, refused.Stderr, "capabilities.add[0]", "no cgroup")
 	b.Apply(pod("first", only("requests: {cpu: 500m}")))
 
 	// Its init container runs beside the sidecar, so it counts for 450m.
