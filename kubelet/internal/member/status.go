@@ -69,9 +69,15 @@ func (m *Member) reportPod(ctx context.Context, stored *corev1.Pod) error {
 			}
 		}
 	}
-	// Its finalizers may keep a pod that has no grace left.
-	if grace := stored.DeletionGracePeriodSeconds; e.removed && grace != nil && *grace > 0 {
+	if e.removed && needsLastDelete(stored) {
 		return m.Client.Pods.ForceDelete(ctx, stored)
 	}
 	return nil
+}
+
+// needsLastDelete says whether only its node keeps a deleted pod. One with no grace
+// left waits for its finalizers, or else the server was interrupted while deleting it.
+func needsLastDelete(pod *corev1.Pod) bool {
+	grace := pod.DeletionGracePeriodSeconds
+	return grace != nil && (*grace > 0 || len(pod.Finalizers) == 0)
 }
