@@ -136,6 +136,26 @@ func (n *Node) allocateImmediateClaims(ctx context.Context) (err error) {
 	return err
 }
 
+// reallocateLostDisks finds other disks for the claims that lost one to another
+// door before they could be prepared. A claim that must wait for that keeps its allocation.
+func (n *Node) reallocateLostDisks(ctx context.Context) (err error) {
+	taken := n.agent.View().TakenFromClaims()
+	lost := func(r resourceapi.DeviceRequestAllocationResult) bool {
+		return r.Driver == v1alpha1.DRADriverName && taken.Has(r.Device)
+	}
+	for _, claim := range store.List[*resourceapi.ResourceClaim](n.store.Snapshot()) {
+		if !slices.ContainsFunc(allocator.Results(claim), lost) {
+			continue
+		}
+		objects, claims := n.store.Snapshot().Clone(), []*resourceapi.ResourceClaim{claim.DeepCopy()}
+		delete(objects, manifest.KeyOf(claim))
+		if claims[0].Status.Allocation = nil; n.allocate(ctx, claims, n.agent.DRA.Devices(), objects) == nil {
+			err = errors.Join(err, n.putResourceClaims(claims))
+		}
+	}
+	return err
+}
+
 // checkDevices says why a pod could not have its ResourceClaims even if every disk
 // were free. Only a running agent knows its configured devices, so claims of other classes pass.
 func (m Machine) checkDevices(ctx context.Context, pod *corev1.Pod, disks []driver.Device, objects store.Objects) error {

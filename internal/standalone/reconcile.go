@@ -50,7 +50,7 @@ func (n *Node) keepReconciling(ctx context.Context) {
 func (n *Node) reconcile(ctx context.Context) time.Time {
 	due, err := n.expandWorkloads()
 	err = errors.Join(err, n.setPools(ctx, n.store.Snapshot()), n.updateServices(ctx), n.growClaims(ctx), n.eraseSnapshots(ctx), n.takeSnapshots(ctx),
-		n.releaseResourceClaims(), n.schedule(ctx), n.allocateImmediateClaims(ctx), n.eraseClaims(ctx), n.bindImmediateClaims(ctx))
+		n.releaseResourceClaims(), n.reallocateLostDisks(ctx), n.schedule(ctx), n.allocateImmediateClaims(ctx), n.eraseClaims(ctx), n.bindImmediateClaims(ctx))
 	if err == nil || ctx.Err() != nil {
 		n.lastTrouble = ""
 		return due

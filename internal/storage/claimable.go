@@ -57,6 +57,17 @@ func (v *View) Claimables() (all []Claimable) {
 	return all
 }
 
+// TakenFromClaims returns the short IDs of the disks that the other doors hold or have reserved.
+func (v *View) TakenFromClaims() sets.Set[string] {
+	taken := sets.New[string]()
+	for id, record := range v.state.Disks {
+		if record.Owner.Door != "" && record.Owner.Door != v1alpha1.DoorDRA {
+			taken.Insert(id.Short())
+		}
+	}
+	return taken
+}
+
 // SetAllocated keeps the other doors from the disks that ResourceClaims have been
 // allocated and may not hold yet, in place of those that were. Names are short IDs.
 func (c *Core) SetAllocated(names []string) {

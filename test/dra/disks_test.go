@@ -10,7 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/holding"
+	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/kubeletdir"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
@@ -116,6 +118,32 @@ func TestOneDiskPassesThroughTheDoorsAndEachTenantReadsZeros(t *testing.T) {
 	if got := b.Shell("three", `head -c 6 /dev/xvda | tr -d '\0'`); got != "" {
 		t.Errorf("the next claim reads %q", got)
 	}
+}
+
+func TestAClaimThatLosesItsDiskToAnotherDoorGetsAnother(t *testing.T) {
+	lost, other := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
+	b := berthnode.New(t).Start()
+	b.Apply(documents(pool("Wipe", lost), claim("early, annotations: {dra.berth.io/allocate: immediate}", devices("devicePath: /dev/xvda"))))
+	var id inventory.DiskID
+	testbed.Eventually(t, func() error {
+		disk := berthnode.Items[storage.Disk](b, "disks", lost.Path)[0]
+		if id = disk.ID; !strings.Contains(disk.Reason, "allocated") {
+			return fmt.Errorf("the disk is not allocated: %s", disk.Reason)
+		}
+		return nil
+	})
+	b.Stop()
+
+	// This is a limit that comes between the claim's allocation and its record.
+	core, err := storage.Open(t.Context(), storage.Config{Root: b.Root})
+	check(t, err)
+	check(t, core.ReserveDisks(t.Context(), v1alpha1.DoorDevicePlugin, "raw", []inventory.DiskID{id}))
+	check(t, core.Close())
+
+	b.Start()
+	b.Apply(documents(pool("Wipe", lost, other), pod("user", "resourceClaimName: early")))
+	b.Shell("user", "echo mine > /dev/xvda; sync")
+	contains(t, string(content(t, other)), "mine")
 }
 
 func TestAnImmediateClaimKeepsItsDiskAndDataBetweenPods(t *testing.T) {
