@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"sync/atomic"
 
 	"berth.io/berth/internal/containerd"
 	"berth.io/berth/internal/dra/driver"
@@ -54,7 +55,8 @@ func RuntimeDir(root string) string { return filepath.Join(root, "containerd") }
 
 // Run runs the node while body does. It then stops the pods gracefully, unmounts
 // their volumes and stops containerd. The context of body ends with ctx, or when
-// a part of the node fails.
+// a part of the node fails. A node that found pods running leaves them so if it
+// fails, and its error then wraps ErrDetach.
 func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err error) {
 	dir := s.Kubelet.KubeletDir
 	if socket.Live(ctx, kubeletdir.Dir(dir).DevicePluginSocket()) {
@@ -63,11 +65,28 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 	if err := s.chooseCgroups(ctx); err != nil {
 		return err
 	}
-	s.Kubelet.StopPodsOnExit = func() bool { return !Detached(ctx) }
+	adopted := s.Runtime.Socket == "" && containerd.InUse(ctx, RuntimeDir(s.Root))
+	var stopAsked atomic.Bool
+	leave := func() bool { return Detached(ctx) || adopted && !stopAsked.Load() }
+	s.Kubelet.StopPodsOnExit = func() bool { return !leave() }
 	unlessDetached := func(undo func() error) {
-		if !Detached(ctx) {
+		if !leave() {
 			err = errors.Join(err, undo())
 		}
+	}
+	defer func() {
+		if err != nil && leave() {
+			err = fmt.Errorf("%w; %w", err, ErrDetach)
+		}
+	}()
+	runBody := func(parts context.Context) error {
+		defer func() { stopAsked.Store(ctx.Err() != nil || parts.Err() == nil) }()
+		return body(parts)
+	}
+	// Only the kubelet can stop adopted pods, so a stop waits for it to start.
+	starting := ctx
+	if adopted {
+		starting = context.WithoutCancel(ctx)
 	}
 	if err := sharedmount.Share(dir); err != nil {
 		return err
@@ -75,19 +94,19 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 	defer unlessDetached(func() error { return sharedmount.Unshare(dir) })
 	defer unlessDetached(func() error { return driver.UnmountAll(dir) })
 	if s.Kubelet.RuntimeEndpoint = s.Runtime.Socket; s.Runtime.Socket != "" {
-		return s.runParts(ctx, body)
+		return s.runParts(ctx, runBody)
 	}
 
 	s.Log.Info("starting containerd")
 	s.Runtime.Dir, s.Runtime.Log = RuntimeDir(s.Root), s.Log
-	daemon, err := containerd.Start(ctx, s.Runtime.Config)
+	daemon, err := containerd.Start(starting, s.Runtime.Config)
 	if err != nil {
 		return err
 	}
 	defer unlessDetached(daemon.Stop)
 	for _, archive := range s.Runtime.ImageArchives {
 		s.Log.Info("loading images", "archive", archive)
-		if err := daemon.Import(ctx, archive); err != nil {
+		if err := daemon.Import(starting, archive); err != nil {
 			return err
 		}
 		// An archive that only containerd can read loses nothing, unless its image was also pulled.
@@ -97,7 +116,7 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 	s.Kubelet.Pressure.ImageDir = s.Runtime.Dir
 	s.Kubelet.RuntimeEndpoint = daemon.Socket()
 	supervise := func(ctx context.Context) error { daemon.Supervise(ctx); return nil }
-	return beneath(ctx, supervise, func(ctx context.Context) error { return s.runParts(ctx, body) })
+	return beneath(ctx, supervise, func(ctx context.Context) error { return s.runParts(ctx, runBody) })
 }
 
 func (s Stack) runParts(ctx context.Context, body func(context.Context) error) error {

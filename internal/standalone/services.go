@@ -26,7 +26,7 @@ func (n *Node) withServices(ctx context.Context, run func(clusterDNS []string) e
 		return err
 	}
 	err = errors.Join(run([]string{services.Resolver().String()}), n.services.Stop())
-	if nodestack.Detached(ctx) {
+	if nodestack.Detached(ctx) || errors.Is(err, nodestack.ErrDetach) {
 		return err
 	}
 	return errors.Join(err, n.services.Remove(context.WithoutCancel(ctx)))

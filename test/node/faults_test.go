@@ -40,6 +40,20 @@ func undisturbed(t *testing.T, b *berthnode.Berth, before *corev1.Pod) {
 	equal(t, "the container of "+before.Name, status(b.AwaitPod(before.Name, podspec.Ready)).ContainerID, status(before).ContainerID)
 }
 
+func TestAStartThatFailsLeavesAdoptedPodsRunning(t *testing.T) {
+	b := berthnode.New(t).Start()
+	b.Apply(pod("holder", only(idle, fuse)))
+	before := b.AwaitPod("holder", podspec.Ready)
+	b.Detach()
+	archive := filepath.Join(t.TempDir(), "torn.tar")
+	check(t, os.WriteFile(archive, []byte("not an archive"), 0o600))
+	result := b.Run("", "node", "--network", "none", "--image-archive", archive)
+	equal(t, "the status", result.Status, 1)
+	contains(t, result.Stderr, "torn.tar", "leaving the pods running")
+	b.Start()
+	undisturbed(t, b, before)
+}
+
 func TestContainersOutliveBerthEvenIfTheirPluginIsLate(t *testing.T) {
 	b := berthnode.New(t).Start()
 	b.Apply(pod("holder", only(idle, fuse)) + pod("done", once, only("echo once")))
