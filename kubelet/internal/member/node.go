@@ -61,6 +61,9 @@ func (m *Member) reportNode(ctx context.Context, node *corev1.Node) error {
 	for _, c := range fresh.Conditions {
 		next.Status.Conditions[conditionIndex(next.Status, c.Type)].LastHeartbeatTime = now
 	}
+	// The scheduler sends a pod that needs a feature only to a node that declares it. An
+	// older server drops the list, so its absence is no reason to write.
+	next.Status.DeclaredFeatures = []string{"RestartAllContainersOnContainerExits"}
 	_, err := m.Client.Nodes.UpdateStatus(ctx, &next)
 	return err
 }

@@ -91,7 +91,7 @@ func (m *Manager) makeDir(pod *corev1.Pod, dir localDir) error {
 			}
 			return mounts.Hugetlbfs(dir.path, capacity.PageSize(dir.hugePages), requested.Value(), mode, group)
 		}
-		return mounts.Tmpfs(dir.path, memorySize(pod, dir.sizeLimit, m.config.Allocatable), mode, group)
+		return mounts.Tmpfs(dir.path, memorySize(pod, dir.sizeLimit, m.config.Allocatable), mode|unix.S_ISVTX, group)
 	}
 	draft := dir.path + ".new" // A volume's name has no dot.
 	if err := os.MkdirAll(draft, 0o750); err != nil {

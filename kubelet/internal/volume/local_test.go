@@ -16,12 +16,13 @@ func emptyDir(medium corev1.StorageMedium) corev1.VolumeSource {
 }
 
 func TestEmptyDirLastsAsLongAsItsPod(t *testing.T) {
-	for _, medium := range []corev1.StorageMedium{"", corev1.StorageMediumMemory} {
+	// As in Kubernetes, one in memory is sticky.
+	for medium, modes := range map[corev1.StorageMedium][2]string{"": {"777:0", "2777:7"}, corev1.StorageMediumMemory: {"1777:0", "3777:7"}} {
 		n, pod := newNode(t), podWith("a", emptyDir(medium))
-		equal(t, access(t, n.start(podWith("plain", emptyDir(medium))).HostPath), "777:0")
+		equal(t, access(t, n.start(podWith("plain", emptyDir(medium))).HostPath), modes[0])
 		pod.Spec.SecurityContext.FSGroup = new(int64(7))
 		mount := n.start(pod)
-		equal(t, access(t, mount.HostPath), "2777:7")
+		equal(t, access(t, mount.HostPath), modes[1])
 		equal(t, mount.Readonly, false)
 		write(t, mount.HostPath+"/file", "kept")
 		n.restart()
