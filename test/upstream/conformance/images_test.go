@@ -89,6 +89,8 @@ func images(t *testing.T) map[string]v1.Image {
 		"nonewprivs": image(v1.Config{Cmd: []string{"nnp"}}, busybox, layer("nonewprivs")),
 		"agnhost":    image(v1.Config{Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"}}, busybox, layer("agnhost"), privateRegistry(t, pause)),
 		"pause":      pause,
+		// Its tests run only hostname.
+		"glibc-dns-testing": image(v1.Config{Cmd: shell}, busybox, layer("glibc")),
 		// One test changes a container to this image, and runs only its shell.
 		"nginx": image(v1.Config{Cmd: []string{"false"}}, busybox),
 	}
