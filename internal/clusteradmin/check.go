@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -15,6 +16,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 )
 
@@ -108,7 +110,9 @@ func (c *checker) checkNode(ctx context.Context, node *v1alpha1.NodeStorage) err
 		})
 	}
 	for _, d := range node.Status.Disks {
-		if state := storage.DiskState(d.State); d.Failing || state == storage.DiskMissing || state == storage.DiskSetAside {
+		// A whole disk that nobody holds may be thrown away.
+		spare := d.Door == "" && slices.ContainsFunc(node.Status.Pools, func(p v1alpha1.PoolRoom) bool { return p.Name == d.Pool && p.Kind == string(placement.Whole) })
+		if state := storage.DiskState(d.State); d.Failing || state == storage.DiskMissing && !spare || state == storage.DiskSetAside {
 			c.note("disk "+d.ID, fmt.Sprintf("on node %s it is %s: %s", id, d.State, d.Reason))
 		}
 	}

@@ -43,7 +43,9 @@ func (v *View) Check(ctx context.Context) ([]Finding, error) {
 		found.add("volume "+record.Name, v.checkVolume(record)...)
 	}
 	for _, record := range v.state.SortedDisks() {
-		if _, err := whole.Identify(v.snapshot, record); record.Owner.Volume == "" && !record.Drained {
+		// A disk that nobody holds may be thrown away. Its record stays, so that it is wiped if it returns.
+		_, err := whole.Identify(v.snapshot, record)
+		if discarded := record.Owner == (ledger.Owner{}) && errors.Is(err, ErrMissing); record.Owner.Volume == "" && !record.Drained && !discarded {
 			found.add("disk "+string(record.ID), err)
 		}
 		if _, err := v.snapshot.Find(record.ID); record.SetAside != "" && (err == nil || !record.Drained) {

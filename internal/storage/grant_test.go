@@ -64,6 +64,25 @@ func TestKeptDataGoesToTheNextPodAndToNoClaim(t *testing.T) {
 	wantZeros(t, n.link())
 }
 
+func TestADeadDiskIsNoFindingOnceItsVolumeIsDeletedAndIsWipedIfItReturns(t *testing.T) {
+	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
+	must(n.Create(t.Context(), demand("v")))
+	n.close()
+	disk.Detach(t)
+	testbed.AssertNoLeaks(t, filepath.Dir(disk.File))
+	n.open()
+	if findings := n.findings(); len(findings) != 1 {
+		t.Errorf("while it has a volume, check finds %v", findings)
+	}
+	check(t, n.Delete(t.Context(), "v"))
+	n.wantSound()
+
+	disk.Attach(t)
+	n.run()
+	n.await(disk, storage.DiskPooled)
+	wantZeros(t, disk.Path)
+}
+
 func TestAPodKeepsItsDiskThroughRestartsRenamesAndALostLedger(t *testing.T) {
 	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
 	n.start("pod", disk)

@@ -64,6 +64,9 @@ func aFailingOrMissingDiskIsReportedToItsClaimAndPod(s *scene) {
 		return errors.New("the node has no event")
 	})
 
+	s.awaitDisk(s.a, disk, "Missing")
+	s.wantOutput("check", 1, "on node node-a it is Missing")
+
 	s.a.stop(s.T)
 	s.check(os.Remove(filepath.Join(s.a.dir, "root", "storage", "failing.json")))
 	disk.Attach(s.root)
