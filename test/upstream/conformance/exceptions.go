@@ -10,7 +10,7 @@ type exception struct {
 
 // exceptions is told whether this kernel can make dummy network interfaces.
 func exceptions(dummyLinks bool) []exception {
-	const resize = "They read limits from cgroup files, and the test bed gives containers no cgroup. They would fail with one, since berth does not resize a running pod"
+	const resize = "They check limits in cgroups, which the test bed leaves alone. Nor would they pass with cgroups: berth does not resize a running pod"
 	all := []exception{
 		{"PLR Pod InPlace Resize", notRunnable, resize},
 		{"Pod InPlace Resize Init Container", notRunnable, resize},
