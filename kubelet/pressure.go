@@ -3,12 +3,9 @@ package kubelet
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -45,23 +42,6 @@ type Pressure struct {
 type Threshold struct {
 	Bytes   int64
 	Percent float64
-}
-
-// ParseThreshold reads a quantity such as "500Mi", or a percentage such as "5%".
-func ParseThreshold(text string) (Threshold, error) {
-	var t Threshold
-	var err error
-	if number, relative := strings.CutSuffix(text, "%"); relative {
-		t.Percent, err = strconv.ParseFloat(number, 64)
-	} else {
-		var bytes resource.Quantity
-		bytes, err = resource.ParseQuantity(text)
-		t.Bytes = bytes.Value()
-	}
-	if err != nil || !t.valid() {
-		return Threshold{}, errors.New("give a size such as 500Mi, a percentage below 100 such as 5%, or 0")
-	}
-	return t, nil
 }
 
 func (t Threshold) valid() bool { return t.Bytes >= 0 && t.Percent >= 0 && t.Percent < 100 }

@@ -2,9 +2,12 @@ package cli
 
 import (
 	"errors"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"berth.io/berth/kubelet"
 )
@@ -14,7 +17,7 @@ func pressureFlags(cmd *cobra.Command, pressure *kubelet.Pressure) {
 	flags := cmd.Flags()
 	threshold := func(into **kubelet.Threshold) func(string) error {
 		return func(text string) error {
-			t, err := kubelet.ParseThreshold(text)
+			t, err := parseThreshold(text)
 			*into = &t
 			return err
 		}
@@ -28,4 +31,21 @@ func pressureFlags(cmd *cobra.Command, pressure *kubelet.Pressure) {
 		}
 		return nil
 	})
+}
+
+// parseThreshold reads a quantity such as "500Mi", or a percentage such as "5%".
+func parseThreshold(text string) (kubelet.Threshold, error) {
+	var t kubelet.Threshold
+	var err error
+	if number, relative := strings.CutSuffix(text, "%"); relative {
+		t.Percent, err = strconv.ParseFloat(number, 64)
+	} else {
+		var bytes resource.Quantity
+		bytes, err = resource.ParseQuantity(text)
+		t.Bytes = bytes.Value()
+	}
+	if inRange := t.Bytes >= 0 && t.Percent >= 0 && t.Percent < 100; err != nil || !inRange {
+		return t, errors.New("give a size such as 500Mi, a percentage below 100 such as 5%, or 0")
+	}
+	return t, nil
 }
