@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -66,6 +67,16 @@ func (w *Worker) withStatus(state lifecycle.State) *corev1.Pod {
 	pod.Status = lifecycle.Status(w.pod, state, w.progress, time.Now())
 	w.node.Claims.AddHealth(&pod)
 	return &pod
+}
+
+// reportExits tells of a run's end at once, since what follows it takes far longer.
+func (w *Worker) reportExits(ctx context.Context, state lifecycle.State) {
+	if slices.ContainsFunc(podspec.ContainerStatuses(w.pod), func(s corev1.ContainerStatus) bool {
+		run := state.Last(s.Name)
+		return s.State.Running != nil && run != nil && run.Stage == lifecycle.Exited
+	}) {
+		_ = w.report(ctx, state) // The step ends with another report.
+	}
 }
 
 // report tells the cluster of a changed status. The status of a pod that has

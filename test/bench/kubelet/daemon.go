@@ -65,9 +65,17 @@ func launchBerth(program, root string, args ...string) (*daemon, error) {
 	return d, err
 }
 
-func (d *daemon) stop() {
+func (d *daemon) stop() error {
 	_ = d.cmd.Process.Signal(syscall.SIGTERM) // It may have ended.
-	<-d.ended
+	if <-d.ended; !d.cmd.ProcessState.Success() {
+		return d.failure(d.cmd.ProcessState.String())
+	}
+	return nil
+}
+
+func (d *daemon) failure(what string) error {
+	log, _ := os.ReadFile(d.log) // It is only a remark.
+	return fmt.Errorf("%s: %s; its log ends:\n%s", d.cmd.Path, what, log[max(0, len(log)-4000):])
 }
 
 // await returns once done says so, and quotes the log if that never happens.
@@ -79,8 +87,7 @@ func (d *daemon) await(pause time.Duration, done func() bool) error {
 		case <-d.ended:
 		case <-timeout:
 		}
-		log, _ := os.ReadFile(d.log) // It is only a remark.
-		return fmt.Errorf("gave up on %s, whose log ends:\n%s", d.cmd.Path, log[max(0, len(log)-4000):])
+		return d.failure("gave up waiting")
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -36,7 +37,7 @@ func native(ctx context.Context, s settings) (results []bench.Result, err error)
 	if n.daemon, err = launchBerth(s.berth, n.root, "--network", s.network, "--image-archive", built("example.tar")); err != nil {
 		return nil, err
 	}
-	defer n.stop()
+	defer func() { err = errors.Join(err, n.stop()) }()
 	if err := n.await(10*time.Millisecond, func() bool { return socket.Live(ctx, control.Socket(n.root)) }); err != nil {
 		return nil, err
 	}

@@ -77,17 +77,16 @@ func compare(ctx context.Context, s settings) ([]bench.Result, error) {
 		return nil, err
 	}
 	ours, err := d.measure(ctx, s, runtime)
-	if d.stop(); err != nil {
+	if err := errors.Join(err, d.stop()); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(os.RemoveAll(manifests), os.Mkdir(manifests, 0o755), runtime.clear(ctx)); err != nil {
 		return nil, err
 	}
-	// It goes last, since it rearranges cgroups. The guest ends with its pods running.
+	// It goes last, since it rearranges cgroups. The guest ends with it running.
 	if d, err = launch(filepath.Join(programs, "kubelet"), "--config=/etc/kubelet.yaml", "--node-ip="+wire.Address); err != nil {
 		return nil, err
 	}
-	defer d.stop()
 	d.api, d.url = new(http.Transport), "http://127.0.0.1:10255/pods"
 	theirs, err := d.measure(ctx, s, runtime)
 	if err != nil {
