@@ -15,6 +15,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/guest"
 	"berth.io/berth/test/upstream/controlplane"
 )
@@ -50,9 +53,11 @@ func TestUpstreamKubeletRunsTheChartsAgentAndAPodWithAVolumeFUSEAndADisk(t *test
 	c.awaitTenant(m, "2 run(s)", "bytes, 0 used.", "tick")
 
 	c.deleteTenant(m)
-	must(m.NewDisk(guest.SCSI, "thin", 256<<20))
+	must(m.NewDisk(guest.SCSI, "thin-old", 128<<20))
 	c.apply(t, string(must(os.ReadFile("testdata/thin.yaml"))))
-	c.awaitTenant(m, "Written to LVM-")
+	c.awaitTenant(m, "Written to LVM-", "Read data.")
+	c.replaceThinDisk(m)
+	c.awaitTenant(m, strings.Repeat("Read data.\n", strings.Count(m.tenantLog(), "Read ")+1))
 
 	c.deleteTenant(m)
 	check(t, c.CoreV1().PersistentVolumeClaims("default").DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
@@ -65,6 +70,32 @@ func TestUpstreamKubeletRunsTheChartsAgentAndAPodWithAVolumeFUSEAndADisk(t *test
 	m.awaitSilence("nothing to be left", "grep csi /proc/mounts; losetup; find /state/files -name 'pvc-*'; ls /dev | grep termination")
 	m.inAgent("berth check")
 	c.awaitAgent(m, first) // It fails if the agent has restarted.
+}
+
+// replaceThinDisk plugs in a disk, and drains the old one as an operator would, through the API.
+func (c *cluster) replaceThinDisk(m machine) {
+	t, api := m.t, must(kube.New(c.plane.Admin(m.t)))
+	must(m.NewDisk(guest.SCSI, "thin-new", 128<<20))
+	ids := map[string]string{}
+	m.await("the new disk to join", func() error {
+		disks := must(api.NodeStorages.Get(t.Context(), nodeName)).Status.Disks
+		for _, d := range disks {
+			if strings.Contains(d.Reason, "unallocated") {
+				ids[d.Serial] = d.ID
+			}
+		}
+		if len(ids) != 2 {
+			return errors.New(asJSON(disks))
+		}
+		return nil
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	out, err := program.Run(ctx, testbed.Built(t, "berth"), "disk", "drain", ids["thin-old"], "--kubeconfig="+c.kubeconfig)
+	check(t, errors.Join(err, lacking(string(out), "can be pulled")))
+	m.await("the Volume to name the new disk", func() error {
+		return lacking(asJSON(must(api.Volumes.List(t.Context()))), `"disk":`+asJSON(ids["thin-new"]))
+	})
 }
 
 func (c *cluster) startControllers(t *testing.T) {

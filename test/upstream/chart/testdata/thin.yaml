@@ -20,6 +20,9 @@ spec:
         - |
           echo data | dd of=/thin/file conv=fsync status=none
           echo "Written to $(cat /sys/dev/block/$(grep ' /thin ' /proc/self/mountinfo | cut -d ' ' -f 3)/dm/uuid)"
-          sleep 86400
+          while sleep 3; do
+            echo "Read $(dd if=/thin/file iflag=direct bs=4096 status=none)."
+            echo more | dd of=/thin/other conv=fsync status=none
+          done
       volumeMounts:
         - {name: thin, mountPath: /thin}
