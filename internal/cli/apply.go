@@ -18,7 +18,8 @@ func (a *app) applyCommand() *cobra.Command {
 		Use:   "apply -f FILE...",
 		Short: "Store manifests on the running node",
 		Long: `Store these manifests on the running node, all or none, so that their pods run
-now and after every restart. A pod whose spec has changed is replaced.`,
+now and after every restart. A pod whose spec has changed is replaced. It waits for
+a node that is still starting.`,
 		ValidArgsFunction: manifestFiles,
 	}
 	files := filesFlag(cmd)
@@ -50,7 +51,7 @@ func (a *app) apply(ctx context.Context, set *manifest.Set) error {
 	if len(set.Documents) == 0 {
 		return badInput("the manifests hold no object that berth reads")
 	}
-	state, err := control.State.Call(ctx, a.root, control.Nothing{})
+	state, err := a.stateOnceStarted(ctx)
 	if err != nil {
 		return err
 	}
@@ -64,6 +65,19 @@ func (a *app) apply(ctx context.Context, set *manifest.Set) error {
 		fmt.Fprintln(a.stderr, "berth:", warning)
 	}
 	return err
+}
+
+// stateOnceStarted waits for a node that is starting, as after "berth node &" or systemctl start.
+func (a *app) stateOnceStarted(ctx context.Context) (control.NodeState, error) {
+	// launch is how long such a node is given to take its root.
+	const launch, pause = 2 * time.Second, 50 * time.Millisecond
+	defer a.ifSlow("waiting for the node to start")()
+	for begun := time.Now(); ; time.Sleep(pause) {
+		state, err := control.State.Call(ctx, a.root, control.Nothing{})
+		if !errors.Is(err, control.ErrNotRunning) || ctx.Err() != nil || time.Since(begun) > launch && !standalone.Present(a.root) {
+			return state, err
+		}
+	}
 }
 
 func (a *app) printOutcomes(outcomes []control.Outcome) {

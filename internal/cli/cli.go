@@ -19,6 +19,7 @@ import (
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/version"
 )
 
 // The exit statuses.
@@ -77,11 +78,13 @@ func (a *app) commands(program string) *cobra.Command {
 	root := &cobra.Command{
 		Use:          "berth",
 		Short:        "Give pods a node's own volumes, disks and devices",
+		Version:      version.String(),
 		SilenceUsage: true, SilenceErrors: true,
 	}
 	if program == "kubectl-berth" {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl berth"}
 	}
+	root.Flags().Bool("version", false, "print the version")
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 
 	"github.com/spf13/cobra"
@@ -88,7 +89,11 @@ func (a *app) orOnCluster(cmd *cobra.Command, run clusterRun, localFlags ...stri
 			if node := cmd.Flags().Lookup("node"); node != nil && node.Changed {
 				return badInput("--node needs --cluster or --kubeconfig")
 			}
-			return local(cmd, args)
+			err := local(cmd, args)
+			if errors.Is(err, control.ErrNotRunning) {
+				return fmt.Errorf("%w; for a cluster, add --cluster", err)
+			}
+			return err
 		}
 		if err := refuseInCluster(cmd, localFlags...); err != nil {
 			return err

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -182,8 +183,9 @@ func (a *app) confirmErasure(ctx context.Context, keys []manifest.Key, yes bool)
 				v.ClaimNamespace, v.ClaimName, v.Name, v.Pool, units.Bytes(v.SizeBytes), v.SnapshotTime.Format(time.RFC3339))
 		} else if i >= 0 {
 			v := volumes[i]
+			// The use of a raw or missing volume is not known, and must not pass for none.
 			fmt.Fprintf(a.stderr, "Claim %s/%s has volume %s in pool %q: %s, of which %s is used.\n",
-				v.ClaimNamespace, v.ClaimName, v.Name, v.Pool, units.Bytes(v.SizeBytes), units.Bytes(v.UsedBytes))
+				v.ClaimNamespace, v.ClaimName, v.Name, v.Pool, units.Bytes(v.SizeBytes), cmp.Or(usedBytes(v), "an unknown part"))
 		}
 	}
 	if !yes {

@@ -46,7 +46,7 @@ func (p progress) Handle(_ context.Context, record slog.Record) error {
 			line = fmt.Sprintf("%s %s: %s", attr.Key, attr.Value, line)
 		case "subject":
 			line = fmt.Sprintf("%s: %s", attr.Value, line)
-		case "error":
+		case "error", "because":
 			line += ": " + attr.Value.String()
 		case "reason":
 		default:

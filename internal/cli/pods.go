@@ -25,7 +25,10 @@ func namespaceFlag(cmd *cobra.Command) *string {
 }
 
 func (a *app) podsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "pods [NAME...]", Short: "List the running node's pods, and why any is held up"}
+	cmd := &cobra.Command{
+		Use: "pods [NAME...]", Short: "List the running node's pods, and why any is held up",
+		SuggestFor: []string{"get", "ps", "status"},
+	}
 	output := outputFlag(cmd)
 	namespace := cmd.Flags().StringP("namespace", "n", "", "list only this `namespace`")
 	cmd.ValidArgsFunction = a.completePods(namespace)

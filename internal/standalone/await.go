@@ -129,7 +129,9 @@ func obstacleOf(pods []*corev1.Pod) (hopeless bool, obstacle error) {
 			}
 			cause := fmt.Errorf("pod %s cannot start: %s", pod.Name, s.State.Waiting.Message)
 			switch s.State.Waiting.Reason {
-			case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "CreateContainerConfigError":
+			case "ErrImageNeverPull":
+				return true, fmt.Errorf("%w; load it with --image-archive", cause)
+			case "ErrImagePull", "ImagePullBackOff", "CreateContainerConfigError":
 				return true, cause
 			case "CreateContainerError", "ImageInspectError", "WaitingForDevices":
 				obstacle = cause

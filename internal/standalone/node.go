@@ -115,13 +115,16 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err := os.MkdirAll(n.Root, 0o750); err != nil {
 		return err
 	}
-	lock, err := durable.Lock(filepath.Join(n.Root, "node.lock"))
+	lock, err := durable.Lock(filepath.Join(n.Root, lockFile))
 	if errors.Is(err, durable.ErrLocked) {
 		return taken(n.Root)
 	} else if err != nil {
 		return err
 	}
 	n.closers = append(n.closers, lock)
+	if err := announce(lock); err != nil {
+		return err
+	}
 	if n.store, err = store.Open(filepath.Join(n.Root, storeFile), n.lasting); err != nil {
 		return err
 	}

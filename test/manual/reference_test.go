@@ -111,9 +111,12 @@ func (r *reference) command(cmd *cobra.Command) {
 		if slices.Contains([]string{"false", "[]", "0", "0s", "-1"}, initial) {
 			initial = ""
 		}
+		if cmd.PersistentFlags().Lookup(f.Name) != nil {
+			usage += ". Every command takes it"
+		}
 		rows = append(rows, []string{code(name), code(initial), usage})
 	})
-	r.table([]string{map[bool]string{true: "Flag", false: "Flag of every command"}[cmd.HasParent()], "Default", "Meaning"}, rows)
+	r.table([]string{"Flag", "Default", "Meaning"}, rows)
 	for _, below := range cmd.Commands() {
 		r.command(below)
 	}
