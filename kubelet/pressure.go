@@ -148,7 +148,8 @@ func (p pressed) ImageDir(ctx context.Context) string {
 func (p pressed) RemoveImages(ctx context.Context, more func() bool) error {
 	var wanted []string
 	for _, w := range p.snapshot() {
-		if !w.Vacated() {
+		// On one machine an evicted pod comes back here, perhaps with no network.
+		if !w.Vacated() || p.membership == nil {
 			wanted = append(wanted, imagesOf(w.Pod())...)
 		}
 	}

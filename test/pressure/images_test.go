@@ -71,7 +71,7 @@ func awaitImages(t *testing.T, b *berthnode.Berth, want string) {
 }
 
 func TestOnlyPulledImagesAreRemovedTheLeastRecentlyUsedFirst(t *testing.T) {
-	host, archives := publish(t, "archived", "old", "older", "recent", "running", "saved")
+	host, archives := publish(t, "archived", "old", "older", "recent", "running", "saved", "evicted")
 	using := func(image string) string {
 		return strings.Replace(pod(image, scratch, idle, "imagePullPolicy: Always"), berthnode.Image, host+"/"+image+":1", 1)
 	}
@@ -87,11 +87,14 @@ func TestOnlyPulledImagesAreRemovedTheLeastRecentlyUsedFirst(t *testing.T) {
 
 	// Removal begins below 30Mi, and ends at 40Mi.
 	b.Start("--image-archive", filepath.Join(archives, "saved"), "--min-free-disk=20Mi").Apply(using("running"))
+	b.Apply(strings.Replace(using("evicted"), "emptyDir: {}", "emptyDir: {sizeLimit: 1Mi}", 1))
+	b.Shell("evicted", "fallocate -l 2M /v/f")
+	awaitEviction(t, b, "evicted", "sizeLimit")
 	d.leave(28 * mi)
-	awaitImages(t, b, "archived berth-example berth-sandbox recent running saved")
-	d.leave(10 * mi)
+	awaitImages(t, b, "archived berth-example berth-sandbox evicted recent running saved")
+	d.leave(4 * mi)
 	awaitLog(t, b, "no pod is evicted")
-	awaitImages(t, b, "archived berth-example berth-sandbox running saved")
+	awaitImages(t, b, "archived berth-example berth-sandbox evicted running saved")
 }
 
 func TestAPodThatWentWhileBerthWasDownLeavesNothing(t *testing.T) {
