@@ -46,7 +46,7 @@ func (r *Runtime) lookAtSandbox(ctx context.Context, id string) (liveness, error
 // only while the runtime catches up with an exit, is down, or names no process.
 func await(ctx context.Context, look func() (liveness, error)) error {
 	watched := false
-	for pause := time.Millisecond; ; pause = min(pause*3/2, time.Second) {
+	for pause := time.Millisecond; ; pause = min(pause*5/4, time.Second) {
 		now, err := look()
 		if hasCode(err, codes.NotFound) || err == nil && !now.alive {
 			return nil
