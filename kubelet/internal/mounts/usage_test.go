@@ -18,7 +18,7 @@ func TestUsageCountsEachFileOnceAndNothingBeyondTheTree(t *testing.T) {
 	if err := mounts.Tmpfs(root, 0, 0o700, nil); err != nil {
 		t.Fatal(err)
 	}
-	defer unix.Unmount(root, unix.MNT_DETACH)
+	t.Cleanup(func() { _ = unix.Unmount(root, unix.MNT_DETACH) }) // The test bed reports a mount that stays.
 	if err := errors.Join(
 		os.MkdirAll(at("tree/deep/claim"), 0o700), os.Mkdir(at("outside"), 0o700), os.WriteFile(at("outside/data"), make([]byte, size), 0o600),
 		os.WriteFile(at("tree/deep/file"), make([]byte, size), 0o600), os.Link(at("tree/deep/file"), at("tree/twin")),

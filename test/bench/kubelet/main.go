@@ -22,9 +22,9 @@ import (
 
 // settings are the flags.
 type settings struct {
-	berth, network          string
-	pods, guestPods, rounds int
-	idle                    time.Duration
+	berth, network                   string
+	pods, rounds, guestPods, singles int
+	idle                             time.Duration
 }
 
 func main() {
@@ -34,6 +34,7 @@ func main() {
 	flag.IntVar(&s.pods, "pods", 110, "how many pods to run on this machine; 0 for none")
 	flag.IntVar(&s.guestPods, "guest-pods", 30, "how many pods to run in the guest; 0 for no guest")
 	flag.IntVar(&s.rounds, "rounds", 3, "how often to start all of this machine's pods in each way")
+	flag.IntVar(&s.singles, "singles", 9, "how many pods to start one at a time in the guest, in each way")
 	flag.DurationVar(&s.idle, "idle", time.Minute, "how long to measure an idle node")
 	flag.Parse()
 	ctx := context.Background()
@@ -89,7 +90,7 @@ func inGuest(ctx context.Context, s settings) (results []bench.Result, _ error) 
 		return nil, err
 	}
 	var out strings.Builder
-	args := []string{self, "-berth", s.berth, "-guest-pods", fmt.Sprint(s.guestPods), "-idle", s.idle.String()}
+	args := []string{self, "-berth", s.berth, "-guest-pods", fmt.Sprint(s.guestPods), "-singles", fmt.Sprint(max(s.singles, 1)), "-idle", s.idle.String()}
 	exit, err := g.Run(ctx, guest.Command{Args: args, Stdout: &out, Stderr: os.Stderr})
 	if err == nil && exit != 0 {
 		err = fmt.Errorf("the guest's part exited with %d", exit)

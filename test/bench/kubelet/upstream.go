@@ -28,9 +28,6 @@ const (
 )
 
 const (
-	// singles is how many pods start one at a time.
-	singles = 9
-
 	containerdConfig = `version = 3
 [plugins.'io.containerd.cri.v1.images'.pinned_images]
 sandbox = 'localhost/sandbox:1'
@@ -65,13 +62,14 @@ func compare(ctx context.Context, s settings) ([]bench.Result, error) {
 		return nil, err
 	}
 	var bareTimes []time.Duration
-	for range singles {
+	for range s.singles {
 		took, err := runtime.time(ctx, 1)
 		if err != nil {
 			return nil, err
 		}
 		bareTimes = append(bareTimes, took)
 	}
+	fmt.Fprintf(os.Stderr, "bare CRI calls: single pods took %v\n", bareTimes)
 	d, err := launchBerth(filepath.Join(programs, "berth"), "/var/lib/berth", "--cri-socket", runtimeSocket, "--manifests", manifests)
 	if err != nil {
 		return nil, err
@@ -107,7 +105,7 @@ func compare(ctx context.Context, s settings) ([]bench.Result, error) {
 func (d *daemon) measure(ctx context.Context, s settings, runtime bare) (f figures, err error) {
 	gone := func(ids running) bool { return len(ids) == 0 && runtime.empty(ctx) }
 	var times []time.Duration
-	for i := range singles + 1 {
+	for i := range s.singles + 1 {
 		took, err := d.runStatic(ctx, fmt.Sprint("single", i), 1, 50*time.Millisecond)
 		if err == nil {
 			err = errors.Join(os.Remove(filepath.Join(manifests, fmt.Sprint("single", i, "-0.yaml"))), d.awaitStatus(ctx, 500*time.Millisecond, gone))
@@ -117,14 +115,14 @@ func (d *daemon) measure(ctx context.Context, s settings, runtime bare) (f figur
 		}
 		times = append(times, took)
 		// Upstream looks at the runtime once a second, and pods must not fall in step with that.
-		time.Sleep(2*time.Second + time.Duration(i)*time.Second/singles)
+		time.Sleep(2*time.Second + time.Duration(i)*time.Second/time.Duration(s.singles))
 	}
+	fmt.Fprintf(os.Stderr, "%s: single pods took %v\n", filepath.Base(d.cmd.Path), times[1:])
 	f.one = bench.Percentile(times[1:], 50)
 	if f.all, err = d.runStatic(ctx, "many", s.guestPods, time.Second); err != nil {
 		return f, err
 	}
 	f.idleCost, err = d.idle(s.idle)
-	fmt.Fprintf(os.Stderr, "%s: single pods took %v\n", filepath.Base(d.cmd.Path), times[1:])
 	return f, err
 }
 
