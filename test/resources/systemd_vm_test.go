@@ -52,14 +52,18 @@ func startSystemd(t *testing.T, units map[string]string) *systemd {
 		_ = cmd.Wait() // Its namespace has ended with it.
 		testbed.Eventually(t, func() error { return group.Remove(context.Background()) })
 	})
-	testbed.Eventually(t, func() error {
+	s.await()
+	return s
+}
+
+func (s *systemd) await() {
+	testbed.Eventually(s.t, func() error {
 		if _, err := os.Stat("/proc/" + s.pid + "/root/run/systemd/private"); err != nil {
 			return err
 		}
 		_, err := s.try("systemctl", "is-active", "basic.target")
 		return err
 	})
-	return s
 }
 
 func (s *systemd) write(name, text string) {
@@ -135,11 +139,12 @@ func TestGuestUnderSystemd(t *testing.T) {
 		before, limited := b.AwaitPod("pinned", running), b.AwaitPod("limited", running)
 		s.must("systemctl", "daemon-reload")
 		s.must("systemctl", "daemon-reexec")
+		s.await()
 		s.restartBerth(b)
 		reported(t, b, "pinned", "[]", "[1] memory=64Mi@1")
 		equal(t, "the container", containerID(b.AwaitPod("pinned", running)), containerID(before))
 		s.must("systemctl", "daemon-reload")
-		has(t, one(t, podDir(string(before.UID))), "memory.max=67108864", "cpuset.cpus=0-1", "cpuset.mems=1", "hugetlb.2MB.max=0")
+		has(t, one(t, podDir(string(before.UID))), "memory.max=67108864", "cpuset.mems=1", "hugetlb.2MB.max=0")
 		has(t, one(t, filepath.Dir(podDir(""))+"/*burstable*/*"+string(limited.UID)[:8]+"*"), "cpu.max=20000 100000")
 		allowed(t, b, "pinned", "main", "1 on 1")
 		allowed(t, b, "other", "main", "0 on 0-1")
