@@ -92,6 +92,11 @@ func (b bare) process(ctx context.Context, pod string) (id string, pid int, _ er
 	return id, info.PID, nil
 }
 
+func (b bare) exited(ctx context.Context, id string) bool {
+	reply, _ := b.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: id}) // The caller asks again.
+	return reply.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_EXITED
+}
+
 // empty reports whether the runtime has no pod that runs.
 func (b bare) empty(ctx context.Context) bool {
 	list, err := b.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{

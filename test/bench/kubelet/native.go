@@ -103,27 +103,34 @@ func (n fullNode) apply(ctx context.Context) (keys []manifest.Key, _ error) {
 	return keys, err
 }
 
-// exits kills containers one at a time. Each time includes a poll of all the pods.
+// exits kills containers one at a time. The baseline is when the runtime tells of the
+// exit, and berth's time adds at least one poll of all the pods.
 func (n fullNode) exits(ctx context.Context) (results []bench.Result, _ error) {
-	times := make([][]float64, len(policies))
+	berth, baseline := map[string][]float64{}, map[string][]float64{}
 	for i := range min(n.pods, exits*len(policies)) {
 		id, pid, err := n.runtime.process(ctx, fmt.Sprint("p", i))
 		if err != nil {
 			return nil, err
 		}
-		began := time.Now()
+		policy, began := policies[i%len(policies)], time.Now()
 		if err := syscall.Kill(pid, syscall.SIGKILL); err != nil {
 			return nil, err
 		}
-		if err := n.awaitStatus(ctx, 5*time.Millisecond, func(ids running) bool { return !ids[id] }); err != nil {
+		if err := n.await(2*time.Millisecond, func() bool { return n.runtime.exited(ctx, id) }); err != nil {
 			return nil, err
 		}
-		times[i%len(policies)] = append(times[i%len(policies)], bench.Milliseconds(time.Since(began)))
+		baseline[policy] = append(baseline[policy], bench.Milliseconds(time.Since(began)))
+		if err := n.awaitStatus(ctx, 2*time.Millisecond, func(ids running) bool { return !ids[id] }); err != nil {
+			return nil, err
+		}
+		berth[policy] = append(berth[policy], bench.Milliseconds(time.Since(began)))
 		time.Sleep(500 * time.Millisecond) // Its restart or its end is then over.
 	}
-	for i, samples := range times {
-		if len(samples) > 0 {
-			results = append(results, bench.AtMost(fmt.Sprintf("exit to status under restartPolicy %s, p95 (ms)", policies[i]), bench.Percentile(samples, 95), 100))
+	for _, policy := range policies[:len(berth)] {
+		for _, p := range []float64{50, 95} {
+			result := bench.AtMost(fmt.Sprintf("exit to status under restartPolicy %s, p%g (ms)", policy, p), bench.Percentile(berth[policy], p), 100)
+			result.Baseline = new(bench.Percentile(baseline[policy], p))
+			results = append(results, result)
 		}
 	}
 	return results, nil
