@@ -131,7 +131,7 @@ func (g Group) Make(ctx context.Context, limits Limits) error {
 		return err
 	}
 	for _, s := range limits.settings() {
-		if err := g.write(s.file, s.value); err != nil && !(s.optional && errors.Is(err, fs.ErrNotExist)) {
+		if err := g.write(s.file, s.value); err != nil && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
 			return err
 		}
 	}

@@ -67,6 +67,19 @@ func none(t *testing.T, pattern string) {
 	}
 }
 
+// inside runs a script in a container, which a berth that has just started may not have adopted yet.
+func inside(t *testing.T, b *berthnode.Berth, pod, container, script string) string {
+	t.Helper()
+	var result berthnode.Result
+	testbed.Eventually(t, func() error {
+		if result = b.Run("", "exec", pod, "-c", container, "--", "sh", "-ec", script); result.Status != 0 {
+			return fmt.Errorf("%s in %s: %s", script, pod, result.Stderr)
+		}
+		return nil
+	})
+	return strings.Join(strings.Fields(result.Stdout), " ")
+}
+
 const tops = "/sys/fs/cgroup/kubepods*"
 
 func containerID(pod *corev1.Pod) string {
@@ -187,13 +200,12 @@ func TestGuestPodsWithoutCgroupsOutliveARestartWithThem(t *testing.T) {
 	id := containerID(b.AwaitPod("p", running))
 	b.Detach()
 	b.Start()
-	b.Shell("p", "! mknod /dev/disk b 7 0")
+	contains(t, inside(t, b, "p", "main", "mknod /dev/disk b 7 0 2>&1 || true"), "Operation not permitted")
 	equal(t, "the container", containerID(b.AwaitPod("p", running)), id)
 	contains(t, b.Log(), "stop the node and start it again")
 	none(t, tops)
 
 	b.Stop()
 	b.Start()
-	b.AwaitPod("p", running)
-	equal(t, "the limit", b.Shell("p", "cat /sys/fs/cgroup/memory.max"), "67108864")
+	equal(t, "the limit", inside(t, b, "p", "main", "cat /sys/fs/cgroup/memory.max"), "67108864")
 }

@@ -31,8 +31,8 @@ const (
 // allowed compares where the kernel lets a container's first process run and take memory.
 func allowed(t *testing.T, b *berthnode.Berth, pod, container, want string) {
 	t.Helper()
-	out := b.Must("exec", pod, "-c", container, "--", "awk", "/_allowed_list/ {print $2}", "/proc/1/status")
-	equal(t, "the CPUs and nodes of "+pod+"/"+container, strings.Join(strings.Fields(out), " on "), want)
+	out := inside(t, b, pod, container, "awk '/_allowed_list/ {print $2}' /proc/1/status")
+	equal(t, "the CPUs and nodes of "+pod+"/"+container, strings.Replace(out, " ", " on ", 1), want)
 }
 
 func kubeletDir(b *berthnode.Berth) kubeletdir.Dir { return kubeletdir.Dir(b.Root + "/kubelet") }
@@ -76,8 +76,6 @@ func TestGuestKeepsAPinAcrossRestarts(t *testing.T) {
 	equal(t, "the init container's CPUs", b.Must("logs", "pinned", "-c", "init"), "Cpus_allowed_list:\t1\n")
 	pinned := func() {
 		t.Helper()
-		b.AwaitPod("pinned", running)
-		b.AwaitPod("other", running)
 		allowed(t, b, "pinned", "main", "1 on 1")
 		allowed(t, b, "pinned", "helper", "0 on 1")
 		allowed(t, b, "other", "main", "0 on 0-1")
@@ -173,6 +171,5 @@ func TestGuestAlignsPodsWithTheirDisksAndDevices(t *testing.T) {
 	reported(t, b, "torn", "[]", "[]")
 	b.Stop()
 	b.Start("--numa-policy=best-effort")
-	b.AwaitPod("torn", running)
 	allowed(t, b, "torn", "main", "1 on 1")
 }

@@ -42,7 +42,7 @@ type Config struct {
 	Log     *slog.Logger
 }
 
-// Manager's methods may be called concurrently. Its zero value has no cgroups.
+// Manager keeps one kubelet's cgroups. Its methods may be called concurrently. Its zero value has no cgroups.
 type Manager struct {
 	config  Config
 	enabled bool

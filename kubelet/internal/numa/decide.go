@@ -59,7 +59,7 @@ func Decide(free Topology, need Need, strict bool) (Pin, error) {
 	slices.SortStableFunc(ranked, func(a, b Node) int {
 		return cmp.Or(need.nearer(a, b), cmp.Compare(b.CPUs.Size(), a.CPUs.Size()), roomier(a, b))
 	})
-	for i := len(ranked) - 1; i >= 0; i-- {
+	for i := range slices.Backward(ranked) {
 		if fewer := slices.Concat(ranked[:i], ranked[i+1:]); len(need.short(fewer...)) == 0 {
 			ranked = fewer
 		}
