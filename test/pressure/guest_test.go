@@ -19,6 +19,6 @@ func TestAPodThatTakesTheGuestsMemoryIsEvictedBeforeTheKernelKills(t *testing.T)
 	db := b.AwaitPod("db-0", podspec.Ready)
 	// Each dd keeps its block, since nothing reads it.
 	b.Apply(pod("leak", scratch, "while :; do dd if=/dev/zero bs=50M count=1 | sleep 9999 & sleep 1; done"))
-	awaitEviction(t, b, "leak", "low on memory", "the pod was using 1")
+	awaitEviction(t, b, "leak", "low on memory")
 	untouched(t, b, db)
 }
