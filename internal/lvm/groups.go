@@ -60,6 +60,12 @@ func (t Tool) Move(ctx context.Context, volume, from string, to []string) error 
 	return t.commit(ctx, newCommand("pvmove", "--interval", "1", "--name").name(volume).paths(from).paths(to...))
 }
 
+// WakeMove starts the device of a volume's interrupted move, and returns. A process
+// of lvm's own then tends the move until it ends, beside ResumeMove or without it.
+func (t Tool) WakeMove(ctx context.Context, volume, from string) error {
+	return t.change(ctx, newCommand("pvmove", "--background", "--interval", "5", "--name").name(volume).paths(from))
+}
+
 // ResumeMove finishes the moves that were begun on the Tool's devices.
 func (t Tool) ResumeMove(ctx context.Context) error {
 	return t.commit(ctx, newCommand("pvmove", "--interval", "1"))

@@ -71,6 +71,11 @@ func (t Tool) Activate(ctx context.Context, group, name string) error {
 	return t.change(ctx, newCommand("lvchange", "--activate", "y", "--activationmode", "complete", "--poll", "n").volume(group, name))
 }
 
+// DeactivateParts takes away the devices of an inactive thin pool's data and metadata.
+func (t Tool) DeactivateParts(ctx context.Context, group, pool string) error {
+	return t.change(ctx, newCommand("lvchange", "--activate", "n").volume(group, pool+"_tmeta").volume(group, pool+"_tdata"))
+}
+
 // Refresh loads and resumes the devices of active volumes, as the metadata has them.
 func (t Tool) Refresh(ctx context.Context, group string, names ...string) error {
 	c := newCommand("lvchange", "--refresh", "--activationmode", "complete", "--poll", "n")

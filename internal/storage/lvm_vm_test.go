@@ -3,10 +3,12 @@
 package storage_test
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -151,6 +153,42 @@ func TestLVMDrainsVolumesThatLieOnSeveralDisks(t *testing.T) {
 			n.open()
 			n.drain(disks[0])
 			wantCovered(t, n.stageLogical("v"), 'a', 24, 0)
+		})
+	}
+}
+
+func TestLVMStagesAndDrainsAVolumeWhoseMoveARebootInterrupted(t *testing.T) {
+	for _, spec := range []string{"thin: {}", ""} {
+		t.Run(spec, func(t *testing.T) {
+			disks := lvmDisks(t, 40, 40)
+			n := newNode(t, lvmPool(spec, disks[0]))
+			// A move stops between segments to be told to go on, and the gap gives a thick volume two.
+			n.carve("v", 8)
+			n.carve("gap", 4)
+			must(n.Expand(t.Context(), "v", 16*units.Mi, 0))
+			cover(t, n.stageLogical("v"), 'a', 16)
+			n.setPools(lvmPool(spec, disks...))
+			n.crash(failpoint.DrainRecorded, "drain", disks[0].Path)
+
+			move := exec.Command("lvm", "pvmove", "--interval", "3600", "--noudevsync", "--devices", disks[0].Path+","+disks[1].Path,
+				"--config", "global/use_lvmpolld=0 activation/monitoring=0 activation/udev_rules=0", disks[0].Path)
+			move.Stderr = t.Output()
+			progress := bufio.NewScanner(must(move.StdoutPipe()))
+			check(t, move.Start())
+			for progress.Scan() && !strings.Contains(progress.Text(), "Moved") {
+			}
+			testbed.Command(t, "lvm", "vgs", "--devices", disks[0].Path+","+disks[1].Path) // It waits for pvmove's lock.
+			check(t, move.Process.Kill())
+			_ = move.Wait() // It was killed.
+			testbed.Command(t, "dmsetup", "remove_all", "--noudevsync")
+			if must(toolOn(disks).Report(t.Context()))[0].Move.From == "" {
+				t.Fatal("no move was interrupted")
+			}
+
+			n.open()
+			wantCovered(t, n.stageLogical("v"), 'a', 16, 0)
+			n.drain(disks[0])
+			wantCovered(t, n.stageLogical("v"), 'a', 16, 0)
 		})
 	}
 }

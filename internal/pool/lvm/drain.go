@@ -182,15 +182,19 @@ func (b Backend) Move(ctx context.Context, group string, move *Move) (err error)
 
 // resumeMove first activates what is moving: after a reboot, lvm moves nothing until then.
 func (b Backend) resumeMove(ctx context.Context, g Group) error {
-	tool := b.tool(g)
-	for name, lv := range g.Volumes {
-		if lv.Moving {
-			if err := tool.Activate(ctx, g.Name, name); err != nil {
-				return err
+	err := b.change(ctx, g.Name, func(s *session) (err error) {
+		s.current = true
+		for name, lv := range s.Volumes {
+			if lv.Moving {
+				err = errors.Join(err, s.activate(ctx, name))
 			}
 		}
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	return tool.ResumeMove(ctx)
+	return b.tool(g).ResumeMove(ctx)
 }
 
 func (b Backend) startMove(ctx context.Context, g Group, move Move) error {

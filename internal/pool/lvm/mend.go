@@ -32,7 +32,7 @@ func (b Backend) Mend(ctx context.Context, group string) error {
 				continue
 			}
 			if _, inactive := s.tool.Fill(group, thin.Name); inactive != nil {
-				err = errors.Join(err, s.tool.Activate(ctx, group, thin.Name))
+				err = errors.Join(err, s.activate(ctx, thin.Name))
 			}
 			if s.Frozen() == nil && !thin.Moving {
 				_, failure := s.backThin(ctx, s.binOf(thin), shapeOf(thin), thin, 0)

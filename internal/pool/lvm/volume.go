@@ -186,7 +186,7 @@ func (b Backend) activate(ctx context.Context, group, name string) (lvm2.Mapping
 	}
 	err = b.change(ctx, group, func(s *session) error {
 		s.current = true
-		return s.tool.Activate(ctx, group, name)
+		return s.activate(ctx, name)
 	})
 	if err != nil {
 		return device, err
