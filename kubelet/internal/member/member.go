@@ -20,7 +20,9 @@ import (
 
 const (
 	// patience is how long the server gets to answer before a copy stands in.
-	patience      = 5 * time.Second
+	patience = 5 * time.Second
+	// lastResort is how long it gets when there is no copy.
+	lastResort    = time.Minute
 	statusWorkers = 4
 )
 

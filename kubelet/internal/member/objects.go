@@ -3,6 +3,7 @@ package member
 import (
 	"context"
 	"errors"
+	"os"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -53,7 +54,11 @@ func fetch[T any](ctx context.Context, m *Member, r reference, ask func(context.
 			return value, nil
 		}
 	}
-	asking, cancel := context.WithTimeout(ctx, patience)
+	limit := patience
+	if _, err := os.Stat(m.copies.path(r)); err != nil {
+		limit = lastResort
+	}
+	asking, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	value, version, err := ask(asking)
 	if err == nil {
