@@ -66,6 +66,30 @@ func TestAPodKeepsItsDiskThroughEveryRestart(t *testing.T) {
 	}
 }
 
+func TestARawClaimFollowsItsDiskToANewNameAtTheNextStart(t *testing.T) {
+	disk := testbed.NewDisk(t, diskBytes)
+	b := berthnode.New(t).Start()
+	b.Apply(pool("raw", "Wipe", disk) + `---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: raw}, provisioner: csi.berth.io, parameters: {pool: raw}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
+  spec: {storageClassName: raw, volumeMode: Block, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}
+` + tenant("db", "") + `      volumeDevices: [{name: data, devicePath: /dev/data}]
+  volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]`)
+	b.Shell("db", "BERTH_DISKS=/dev/data;"+writeSecret)
+	was := b.AwaitPod("db", running).Status.ContainerStatuses[0].ContainerID
+	for name := disk.Path; disk.Path == name; {
+		disk.Detach(t)
+		testbed.NewDisk(t, diskBytes) // It takes the old name, unless a lower one is free.
+		disk.Attach(t)
+	}
+	b.Run("", "exec", "db", "--", "touch", "/tmp/end") // The container may end before this does.
+	b.AwaitPod("db", func(pod *corev1.Pod) bool { return running(pod) && pod.Status.ContainerStatuses[0].ContainerID != was })
+	if got := b.Shell("db", "BERTH_DISKS=/dev/data;"+readAll); got != "secret" {
+		t.Errorf("the new container reads %q", got)
+	}
+}
+
 func running(pod *corev1.Pod) bool {
 	return len(pod.Status.ContainerStatuses) > 0 && pod.Status.ContainerStatuses[0].State.Running != nil
 }

@@ -9,7 +9,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
+	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/kubelet/internal/mounts"
@@ -155,26 +157,43 @@ func (p publication) mayBePresent() bool {
 }
 
 // published reports whether the driver has finished publishing in this boot,
-// and its work is still there. A device node from an earlier boot may now be
-// another disk.
+// and its work is still there. A device node from an earlier boot, or from before
+// its disk was unplugged, may now be another disk.
 func (m *Manager) published(p publication) (bool, error) {
-	boot, err := m.bootID()
+	now, err := m.era(p)
 	if err != nil {
 		return false, err
 	}
 	then, err := os.ReadFile(p.file(publishedFile))
-	if err != nil || !bytes.Equal(then, boot) {
+	if err != nil || !bytes.Equal(then, now) {
 		return false, unlessMissing(err)
 	}
 	return p.present()
 }
 
 func (m *Manager) markPublished(p publication) error {
-	boot, err := m.bootID()
+	now, err := m.era(p)
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(p.file(publishedFile), boot, 0o600)
+	return os.WriteFile(p.file(publishedFile), now, 0o600)
+}
+
+// era names this boot and, for a raw volume, the attachment of the disk that its node now leads to.
+func (m *Manager) era(p publication) ([]byte, error) {
+	boot, err := m.bootID()
+	var node unix.Stat_t
+	if err != nil || !p.Block || unix.Stat(p.target(), &node) != nil {
+		return boot, err
+	}
+	dir := fmt.Sprintf("/sys/dev/block/%d:%d/", unix.Major(node.Rdev), unix.Minor(node.Rdev))
+	// A partition's disk has the number. Linux before 5.15 has none.
+	for _, file := range []string{"diskseq", "../diskseq"} {
+		if attachment, err := os.ReadFile(dir + file); err == nil {
+			return slices.Concat(boot, attachment), nil
+		}
+	}
+	return boot, nil
 }
 
 // needsGroup reports whether fsGroup has yet to be applied in full.

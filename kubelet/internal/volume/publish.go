@@ -64,6 +64,12 @@ func (m *Manager) publish(ctx context.Context, p *plan) error {
 	if err := p.begin(); err != nil {
 		return err
 	}
+	// A node that is there already may lead to another disk by now.
+	if stale, _ := p.present(); stale && p.Block {
+		if err := p.driver.Unpublish(ctx, p.Handle, p.target()); err != nil {
+			return err
+		}
+	}
 	// Staging is repeated for each pod: only the driver knows whether it still holds.
 	if p.Staged {
 		if err := os.MkdirAll(p.stagingPath(), 0o750); err != nil {
