@@ -122,7 +122,7 @@ func (d *Daemon) Stop() error {
 			d.Log.Warn("containerd does not stop", "signal", sig, "error", err)
 		}
 	}
-	if err := sharedmount.Unshare(d.Dir); err != nil {
+	if err := errors.Join(d.endOrphans(), sharedmount.Unshare(d.Dir)); err != nil {
 		return err
 	}
 	return errors.Join(d.removeBridge(), iptables.Remove(context.Background(), d.forwardRules()...))

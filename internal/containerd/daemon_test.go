@@ -3,6 +3,7 @@ package containerd_test
 import (
 	"log/slog"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -21,6 +22,23 @@ func must[T any](value T, err error) T {
 		panic(err)
 	}
 	return value
+}
+
+func TestAStopEndsTheShimsThatContainerdLost(t *testing.T) {
+	top := t.TempDir()
+	daemon := must(containerd.Start(t.Context(), containerd.Config{Dir: filepath.Join(top, "c"), Network: containerd.None, Log: slog.Default()}))
+	pid := strings.TrimSpace(testbed.Command(t, "pgrep", "--exact", "containerd"))
+	shim := exec.Command("nsenter", "--mount", "--target", pid, "bash", "-c", "exec -a containerd-shim-runc-v2 sleep 1d")
+	if err := shim.Start(); err != nil {
+		t.Fatal(err)
+	}
+	testbed.Eventually(t, func() error { return exec.Command("pgrep", "--full", "^containerd-shim").Run() })
+	if err := daemon.Stop(); err != nil {
+		t.Error(err)
+	}
+	testbed.AssertNoLeaks(t, top)
+	_ = shim.Process.Kill() // It has ended, unless the test failed.
+	_ = shim.Wait()
 }
 
 func TestAContainerRunsInOurOwnCgroups(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/cgroup"
@@ -112,20 +111,11 @@ func mountPrivately(source, target, fstype string, flags uintptr) error {
 // runningPID finds the containerd that was launched for this directory, even
 // one that is not listening yet.
 func (d *Daemon) runningPID() (int, bool) {
-	ours, err := os.Stat(d.Dir)
-	if err != nil {
+	pids := d.processes(func(argv []string) bool { return len(argv) == 3 && argv[2] == inside+"/config.toml" })
+	if len(pids) == 0 {
 		return 0, false
 	}
-	processes, _ := procfs.AllProcs()
-	for _, p := range processes {
-		if argv, _ := p.CmdLine(); len(argv) != 3 || argv[2] != inside+"/config.toml" {
-			continue
-		}
-		if theirs, err := os.Stat(fmt.Sprintf("/proc/%d/root%s", p.PID, inside)); err == nil && os.SameFile(ours, theirs) {
-			return p.PID, true
-		}
-	}
-	return 0, false
+	return pids[0], true
 }
 
 // lastWords returns the last line of containerd's log, and where the rest is.

@@ -1,0 +1,60 @@
+package containerd
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// processes returns those with such a command line that see this daemon's directory as their own.
+func (d *Daemon) processes(match func(argv []string) bool) (pids []int) {
+	ours, err := os.Stat(d.Dir)
+	if err != nil {
+		return nil
+	}
+	all, _ := procfs.AllProcs()
+	for _, p := range all {
+		if argv, _ := p.CmdLine(); len(argv) == 0 || !match(argv) {
+			continue
+		}
+		if theirs, err := os.Stat(fmt.Sprintf("/proc/%d/root%s", p.PID, inside)); err == nil && os.SameFile(ours, theirs) {
+			pids = append(pids, p.PID)
+		}
+	}
+	return pids
+}
+
+// endOrphans kills the shims, and the containers not yet started, that containerd
+// loses when it dies while making one. It does nothing while any container is left.
+func (d *Daemon) endOrphans() error {
+	if mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(filepath.Join(d.Dir, "state"))); err != nil || len(mounts) > 0 {
+		return err
+	}
+	shims := d.processes(func(argv []string) bool { return strings.HasPrefix(filepath.Base(argv[0]), "containerd-shim") })
+	var failures error
+	for _, pid := range append(unstarted(shims), shims...) {
+		if err := unix.Kill(pid, unix.SIGKILL); !errors.Is(err, unix.ESRCH) {
+			failures = errors.Join(failures, err)
+		}
+	}
+	return failures
+}
+
+// unstarted returns the shims' children that are still the runtime, and so have run nothing of a pod's.
+func unstarted(shims []int) (pids []int) {
+	all, _ := procfs.AllProcs()
+	for _, p := range all {
+		argv, _ := p.CmdLine()
+		if stat, err := p.Stat(); err == nil && slices.Contains(shims, stat.PPID) && len(argv) > 0 && strings.HasPrefix(argv[0], inside+"/bin/") {
+			pids = append(pids, p.PID)
+		}
+	}
+	return pids
+}
