@@ -14,7 +14,7 @@ MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod ./cmd/*/go.mod ./test/upstr
 RUN_NEEDS := containerd=containerd crun=crun catatonit=catatonit mkfs.ext4=e2fsprogs \
 	$(or $(wildcard /opt/cni/bin/bridge /usr/libexec/cni/bridge),/usr/lib/cni/bridge)=containernetworking-plugins \
 	iptables=iptables busybox=busybox-static bindfs=bindfs
-TEST_NEEDS := ip=iproute2 mmdebstrap=mmdebstrap mkfs.xfs=xfsprogs mkfs.btrfs=btrfs-progs \
+TEST_NEEDS := pgrep=procps ip=iproute2 mmdebstrap=mmdebstrap mkfs.xfs=xfsprogs mkfs.btrfs=btrfs-progs \
 	lvm=lvm2 mdadm=mdadm cryptsetup=cryptsetup-bin sfdisk=fdisk sgdisk=gdisk smartctl=smartmontools
 
 .PHONY: race soak build run test test-deps bench lint vet generate packages test-packages
