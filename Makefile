@@ -41,10 +41,10 @@ bench: test-deps
 	@go run ./test/bench/all $(BENCH)
 
 soak: test-deps
-	go -C test/upstream test -count=1 -timeout 0 -v ./soak -args -faults=$(FAULTS) -seed=$(SEED) -limit=2h
+	go -C test/upstream test -tags soak -count=1 -timeout 0 -v ./soak -args -faults=$(FAULTS) -seed=$(SEED) -limit=2h
 
 vet:
-	set -e; for module in $(MODULES); do go -C $$module vet -tags vm ./...; done
+	set -e; for module in $(MODULES); do go -C $$module vet -tags vm,soak ./...; done
 
 GOLANGCI_LINT ?= $(CURDIR)/bin/tools/golangci-lint
 lint: $(GOLANGCI_LINT)

@@ -1,3 +1,5 @@
+//go:build soak
+
 package soak_test
 
 import (
@@ -23,7 +25,8 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 		edits         []edit
 	}{
 		{"a double grant", "two holders", []edit{
-			{"internal/storage/room.go", "record.Owner == ledger.Owner{} && ", "record.Owner.Door != v1alpha1.DoorCSI && "},
+			{"internal/storage/room.go", "record.Owner == ledger.Owner{} && ", `(record.Owner.Door == "" || record.Owner.Door == "DevicePlugin") && `},
+			{"internal/storage/claimable.go", "v.spare(p.Name, d) {\n", "v.spare(p.Name, d) {\nrecord.Owner = ledger.Owner{}\n"},
 			{"internal/storage/grant.go", ", record.Content == ledger.Used && afterUse != v1alpha1.AfterUseKeep:", ":"},
 		}},
 		{"an early wipe", "a synced write is lost", []edit{
