@@ -175,7 +175,10 @@ func TestLVMStagesAndDrainsAVolumeWhoseMoveARebootInterrupted(t *testing.T) {
 			move.Stderr = t.Output()
 			progress := bufio.NewScanner(must(move.StdoutPipe()))
 			check(t, move.Start())
-			for progress.Scan() && !strings.Contains(progress.Text(), "Moved") {
+			for progress.Scan() {
+				if strings.Contains(progress.Text(), "Moved") {
+					break
+				}
 			}
 			testbed.Command(t, "lvm", "vgs", "--devices", disks[0].Path+","+disks[1].Path) // It waits for pvmove's lock.
 			check(t, move.Process.Kill())
