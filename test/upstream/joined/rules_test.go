@@ -28,9 +28,9 @@ func aRuleRestartsAllOfAPodsContainersInPlace(s *scene) {
 	const mount = `IMAGE, volumeMounts: [{name: v, mountPath: /v}]`
 	// It goes through the scheduler, which asks that the node declare the feature.
 	s.apply(`{apiVersion: v1, kind: Pod, metadata: {name: rounds}, spec: {restartPolicy: Never, volumes: [{name: v, emptyDir: {}}],
-  initContainers: [{name: init, `+mount+`, command: [sh, -c, 'hostname -i >> /v/addresses']}],
-  containers: [{name: bystander, `+mount+`, command: [sh, -c, 'trap exit TERM; touch /v/trapped; sleep 1d & wait']},
-    {name: cause, `+mount+`, command: [sh, -c, 'until [ -e /v/trapped ]; do sleep 0.1; done; mkdir /v/once && exit 42; IDLE'],
+  initContainers: [{name: init, ` + mount + `, command: [sh, -c, 'hostname -i >> /v/addresses']}],
+  containers: [{name: bystander, ` + mount + `, command: [sh, -c, 'trap exit TERM; touch /v/trapped; sleep 1d & wait']},
+    {name: cause, ` + mount + `, command: [sh, -c, 'until [ -e /v/trapped ]; do sleep 0.1; done; mkdir /v/once && exit 42; IDLE'],
       restartPolicy: Never, restartPolicyRules: [{action: RestartAllContainers, exitCodes: {operator: In, values: [42]}}]}]}}`)
 	pod := s.await("rounds", func(pod *corev1.Pod) bool {
 		return podspec.Ready(pod) && pod.Status.ContainerStatuses[1].RestartCount > 0

@@ -91,6 +91,6 @@ func (s *seat) manifests(scheduler, journalDir, under string) string {
 {apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {schedulerName: %s, automountServiceAccountToken: false, terminationGracePeriodSeconds: 5, %s
   volumes: [{name: journal, hostPath: {path: %q}}%s],
   containers: [{name: tenant, image: %s, args: [-pod=%[1]s, -owner=%[7]s, %q, %q], %s}]}}
-`, s.podName(), scheduler, s.door.pod, journalDir, volume, tenantImage, s.owner(), "-path="+s.path, "-under="+under, s.container)
+`, s.podName(), scheduler, s.pod, journalDir, volume, tenantImage, s.owner(), "-path="+s.path, "-under="+under, s.container)
 	return text.String()
 }
