@@ -25,9 +25,9 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 		edits         []edit
 	}{
 		{"a double grant", "two holders", []edit{
-			{"internal/storage/room.go", "record.Owner == ledger.Owner{} && ", `(record.Owner.Door == "" || record.Owner.Door == "DevicePlugin") && `},
-			{"internal/storage/claimable.go", "v.spare(p.Name, d) {\n", "v.spare(p.Name, d) {\nrecord.Owner = ledger.Owner{}\n"},
-			{"internal/storage/grant.go", ", record.Content == ledger.Used && afterUse != v1alpha1.AfterUseKeep:", ":"},
+			// ResourceClaims are offered the disks that limits hold, and may take them.
+			{"internal/storage/claimable.go", "v.spare(p.Name, d) {", `v.spare(p.Name, d) || record.Owner.Door == "DevicePlugin" { record.Owner = ledger.Owner{}`},
+			{"internal/storage/claim.go", ".spare(record.Pool, d):", `.spare(record.Pool, d) && record.Owner.Door != "DevicePlugin":`},
 		}},
 		{"an early wipe", "a synced write is lost", []edit{
 			{"internal/storage/release.go", ` || !errors.Is(err, fs.ErrNotExist) {`, ` || errors.Is(err, fs.ErrInvalid) {`},
