@@ -30,7 +30,9 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 			{"internal/storage/claim.go", ".spare(record.Pool, d):", `.spare(record.Pool, d) && record.Owner.Door != "DevicePlugin":`},
 		}},
 		{"an early wipe", "a synced write is lost", []edit{
-			{"internal/storage/release.go", ` || !errors.Is(err, fs.ErrNotExist) {`, ` || errors.Is(err, fs.ErrInvalid) {`},
+			// A pod counts as gone once its directory has not changed for a while.
+			{"internal/storage/release.go", `_, err := os.Lstat(podDirectory); podDirectory == "" || !errors.Is(err, fs.ErrNotExist)`,
+				`info, err := os.Lstat(podDirectory); podDirectory == "" || err == nil && time.Since(info.ModTime()) > 10*time.Second`},
 		}},
 	} {
 		t.Run(bug.name, func(t *testing.T) {
