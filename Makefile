@@ -7,8 +7,9 @@ BENCH ?= node devices dra volumes kubelet scheduler burst
 FAULTS ?= 500
 SEED ?= 1
 
-# Every module, each of which is tested, vetted and linted.
-MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod ./cmd/*/go.mod ./test/upstream/go.mod))
+# The product's modules are vetted. The linter, which includes vet, reads the tests' too.
+PRODUCT := . ./cmd/berth-scheduler
+MODULES := $(PRODUCT) ./test/upstream
 
 # FILE=PACKAGE, for scripts/install-packages.
 RUN_NEEDS := containerd=containerd crun=crun catatonit=catatonit mkfs.ext4=e2fsprogs \
@@ -32,7 +33,7 @@ run: build bin/example.tar
 	bin/berth run --root '$(ROOT)' --network none --image-archive bin/example.tar examples/quickstart.yaml
 
 test: test-deps
-	set -e; for module in $(MODULES); do go -C $$module test -count=1 -timeout 30m ./...; done
+	set -e; for module in $(MODULES); do go -C $$module test -vet=off -count=1 -timeout 30m ./...; done
 
 race: test-deps
 	go -C test/upstream test -count=1 -timeout 60m -v ./joined -run TestJoined/jobsRace -args -jobs=300 -disks=30
@@ -44,7 +45,7 @@ soak: test-deps
 	go -C test/upstream test -tags soak -count=1 -timeout 0 -v ./soak -args -faults=$(FAULTS) -seed=$(SEED) -limit=2h
 
 vet:
-	set -e; for module in $(MODULES); do go -C $$module vet -tags vm,soak ./...; done
+	set -e; for module in $(PRODUCT); do go -C $$module vet -tags vm,soak ./...; done
 
 GOLANGCI_LINT ?= $(CURDIR)/bin/tools/golangci-lint
 lint: $(GOLANGCI_LINT)
