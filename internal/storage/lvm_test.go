@@ -1,12 +1,14 @@
 package storage_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"sigs.k8s.io/yaml"
 
@@ -206,6 +208,32 @@ func TestLVMLosesOnlyTheVolumesOfADeadDisk(t *testing.T) {
 	check(t, n.Drain(t.Context(), dead))
 	n.await(disks[1], storage.DiskDrained)
 	wantZeros(t, disks[1].Path)
+}
+
+func TestLVMFinishesNoDeletionOnANewVolumeOfTheSameName(t *testing.T) {
+	disks := lvmDisks(t, 64)
+	n := newNode(t, lvmPool("", disks...))
+	n.carve("a", 8)
+	n.carve("b", 8)
+	n.close()
+	testbed.Deactivate(t, disks...)
+	disks[0].Detach(t)
+	n.open()
+	check(t, errors.Join(n.Delete(t.Context(), "a"), n.Delete(t.Context(), "b")))
+
+	// The group returns, and its deletions wait at the first.
+	release, done := n.HoldVolume("a"), make(chan error)
+	disks[0].Attach(t)
+	go func() { done <- n.SetPools(t.Context(), []v1alpha1.Pool{lvmPool("", disks...)}) }()
+	n.awaitRoom(48)
+	time.Sleep(time.Second)
+	check(t, n.Delete(t.Context(), "b"))
+	n.carve("b", 8)
+	release()
+	check(t, <-done)
+	if left := n.View().VolumeNames(); !slices.Equal(left, []string{"b"}) {
+		t.Errorf("the volumes are %v, want only the new b", left)
+	}
 }
 
 func TestLVMSetsAsideADiskThatWasForgottenAndReturns(t *testing.T) {

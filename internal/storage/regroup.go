@@ -96,7 +96,7 @@ func (c *Core) regroup(ctx context.Context, due bool) bool {
 	c.extendGroups(ctx)
 	for _, v := range c.ledger.State().SortedVolumes() {
 		if v.Kind == placement.LVM && v.Phase == ledger.Deleting {
-			_ = c.Delete(ctx, v.Name) // Check reports one that stays.
+			_ = c.finishDeletion(ctx, v.Name) // Check reports one that stays.
 		}
 	}
 	if ctx.Err() == nil {

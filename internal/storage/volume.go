@@ -130,6 +130,20 @@ func (c *Core) Delete(ctx context.Context, name string) error {
 	return nil
 }
 
+// finishDeletion erases a volume only if it is Deleting once it is its turn: by
+// then the name may be a new volume's.
+func (c *Core) finishDeletion(ctx context.Context, name string) error {
+	release, err := c.volumeLocks.take(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if v := c.ledger.State().Volumes[name]; v.Phase == ledger.Deleting {
+		return c.erase(ctx, v)
+	}
+	return nil
+}
+
 func (c *Core) remove(ctx context.Context, v ledger.Volume) error {
 	if err := c.setPhase(v, ledger.Deleting); err != nil {
 		return err
