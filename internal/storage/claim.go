@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -45,11 +46,12 @@ func (c *Core) GrantClaim(ctx context.Context, claim ResourceClaim) error {
 		return err
 	}
 	defer unlock()
-	var ids []inventory.DiskID
-	for id := range claim.Disks {
-		ids = append(ids, id)
-	}
+	ids := slices.Sorted(maps.Keys(claim.Disks))
+	var waiting error
 	err = c.take(ctx, ids, func(view *View) error {
+		if waiting = view.wipeKept(ids); waiting != nil {
+			return nil
+		}
 		for _, id := range ids {
 			record, err := view.lease(claim, id)
 			if err != nil {
@@ -59,7 +61,8 @@ func (c *Core) GrantClaim(ctx context.Context, claim ResourceClaim) error {
 		}
 		return nil
 	})
-	if err != nil {
+	c.startWipes()
+	if err := cmp.Or(err, waiting); err != nil {
 		return err
 	}
 	failpoint.CreateReserved.Reach()
@@ -75,6 +78,22 @@ func (c *Core) GrantClaim(ctx context.Context, claim ResourceClaim) error {
 		err = errors.Join(err, c.link(id))
 	}
 	return err
+}
+
+// wipeKept sends to be wiped the spare disks that were kept by a Pool which now
+// says Wipe. It returns ErrWiping if there are any.
+func (v *View) wipeKept(ids []inventory.DiskID) (waiting error) {
+	for _, id := range ids {
+		record := v.state.Disks[id]
+		d, err := v.snapshot.Find(id)
+		spare := err == nil && v.opens(v1alpha1.DoorDRA, record.Pool) && v.unallocated().spare(record.Pool, d)
+		if spare && record.Content == ledger.Used && v.afterUse(record) == v1alpha1.AfterUseWipe {
+			record.Content, record.Tenancy = ledger.Wiping, ledger.Tenancy{}
+			v.state.PutDisk(record)
+			waiting = fmt.Errorf("disk %s is %w: it had its last tenant's data", id, ErrWiping)
+		}
+	}
+	return waiting
 }
 
 // lease returns a disk's record as it is once the claim has it.

@@ -14,6 +14,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 )
@@ -62,6 +63,23 @@ func TestKeptDataGoesToTheNextPodAndToNoClaim(t *testing.T) {
 	wantData(t, disk.Path)
 	n.start("third", disk)
 	wantZeros(t, n.link())
+}
+
+func TestKeptDataGoesToNoResourceClaimOnceThePoolSaysWipe(t *testing.T) {
+	n, disk := nodeWithDisk(t, v1alpha1.AfterUseKeep)
+	n.run()
+	n.start("first", disk)
+	scribble(t, n.link())
+	n.end("first")
+	n.await(disk, storage.DiskKept)
+
+	p := wholePool("p", v1alpha1.AfterUseWipe, disk)
+	p.Spec.Whole.Via = []v1alpha1.Door{v1alpha1.DoorDRA}
+	n.setPools(p)
+	claim := storage.ResourceClaim{UID: "second", Disks: map[inventory.DiskID]string{ids(disk)[0]: ""}}
+	wantError(t, n.GrantClaim(t.Context(), claim), storage.ErrWiping)
+	testbed.Eventually(t, func() error { return n.GrantClaim(t.Context(), claim) })
+	wantZeros(t, disk.Path)
 }
 
 func TestADeadDiskIsNoFindingOnceItsVolumeIsDeletedAndIsWipedIfItReturns(t *testing.T) {
