@@ -38,3 +38,22 @@ func TestAKilledEncryptionIsFinishedAndNeverRepeatedOverData(t *testing.T) {
 		use(func() { wantData(t, path+"/data") })
 	})
 }
+
+func TestAnEncryptedWholeDiskIsNotDeletedWhileItIsStaged(t *testing.T) {
+	disk := testbed.NewDisk(t, 4*diskBytes)
+	n := newNode(t, wholePool("p", "Wipe", disk))
+	path := filepath.Join(n.dir, "v")
+	must(n.Create(t.Context(), placement.Demand{Name: "v", Pool: "p", FSType: placement.Ext4, Encrypted: true}))
+	lease := must(n.Lease(t.Context(), "v"))
+	check(t, lease.Stage(t.Context(), storage.Staging{Path: path, Key: "key"}))
+	lease.End()
+	wantError(t, n.Delete(t.Context(), "v"), storage.ErrInUse)
+	wantError(t, n.Disown(t.Context(), "v"), storage.ErrInUse)
+
+	check(t, filesystem.Unmount(path))
+	lease = must(n.Lease(t.Context(), "v"))
+	check(t, lease.Detach(t.Context()))
+	lease.End()
+	check(t, n.Delete(t.Context(), "v"))
+	n.await(disk, storage.DiskPooled)
+}

@@ -14,6 +14,7 @@ import (
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/luks"
 	"berth.io/berth/internal/pool"
 )
 
@@ -128,6 +129,10 @@ func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 	}
 	if err != nil {
 		return err
+	}
+	// Unused takes an encrypted volume's plain view for something that a tenant has left.
+	if _, err := luks.Plain(d.Node); v.Encrypted && !errors.Is(err, luks.ErrClosed) {
+		return fmt.Errorf("%s is %w: it is staged, and unlocked", d.Path, pool.ErrInUse)
 	}
 	return b.Unused(ctx, d)
 }
