@@ -9,9 +9,6 @@ import (
 // Volumes lists the volumes by name, with their use.
 func (a *Agent) Volumes(context.Context) ([]storage.Volume, error) { return a.View().Volumes() }
 
-// Check returns where the ledger and the machine differ.
-func (a *Agent) Check(ctx context.Context) ([]storage.Finding, error) { return a.View().Check(ctx) }
-
 // Volumes is Agent.Volumes for a root, whether or not a daemon has it. It changes nothing.
 func Volumes(ctx context.Context, root string) ([]storage.Volume, error) {
 	view, err := storage.Look(ctx, storage.Config{Root: root})
@@ -21,7 +18,8 @@ func Volumes(ctx context.Context, root string) ([]storage.Volume, error) {
 	return view.Volumes()
 }
 
-// Check is Agent.Check for a root, whether or not a daemon has it. It changes nothing.
+// Check returns where the ledger of a root and the machine differ, whether or not
+// a daemon has the root. It changes nothing.
 func Check(ctx context.Context, root string) ([]storage.Finding, error) {
 	view, err := storage.Look(ctx, storage.Config{Root: root})
 	if err != nil {

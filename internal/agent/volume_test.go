@@ -225,7 +225,7 @@ func TestADiskThatReturnsUnderAnotherNameBringsItsVolumeBack(t *testing.T) {
 	a.Detach(t)
 	testbed.AssertNoLeaks(t, filepath.Dir(a.File))
 	wantCode(t, n.stage(small), codes.Unavailable)
-	if listed := must(n.Volumes(t.Context()))[1]; listed.State != storage.VolumeMissing || len(must(n.Check(t.Context()))) > 1 {
+	if listed := must(n.Volumes(t.Context()))[1]; listed.State != storage.VolumeMissing || len(must(n.View().Check(t.Context()))) > 1 {
 		t.Errorf("with its disk away: %+v", listed)
 	}
 	n.wantData(large, "large")

@@ -50,6 +50,14 @@ func (l local) Create(ctx context.Context, demand placement.Demand, nodes []stri
 
 func (l local) Delete(ctx context.Context, name string) error { return l.core.Delete(ctx, name) }
 
+func (l local) Expand(ctx context.Context, name string, bytes, limitBytes int64) (storage.Volume, error) {
+	return l.core.Expand(ctx, name, bytes, limitBytes)
+}
+
+func (l local) Snapshot(ctx context.Context, request storage.SnapshotRequest) (storage.Volume, error) {
+	return l.core.Snapshot(ctx, request)
+}
+
 func (l local) Get(_ context.Context, name string) (storage.Volume, error) {
 	return l.core.Volume(name)
 }

@@ -20,14 +20,6 @@ const (
 	snapshotNamespaceParameter = "csi.storage.k8s.io/volumesnapshot/namespace"
 )
 
-func (l local) Expand(ctx context.Context, name string, bytes, limitBytes int64) (storage.Volume, error) {
-	return l.core.Expand(ctx, name, bytes, limitBytes)
-}
-
-func (l local) Snapshot(ctx context.Context, request storage.SnapshotRequest) (storage.Volume, error) {
-	return l.core.Snapshot(ctx, request)
-}
-
 // withSource makes the demand a copy of the source, if there is one.
 func (c controller) withSource(ctx context.Context, d placement.Demand, source *spec.VolumeContentSource) (placement.Demand, error) {
 	if source == nil {

@@ -1,6 +1,6 @@
 // Package storage is one node's inventory, ledger and pools, with no door. Every
 // door reaches a disk or a volume through its Core. It knows no API server, and
-// erases data only for Delete, WipeDisk and a Pool's afterUse.
+// erases data only for Delete, Drain, WipeDisk and a Pool's afterUse.
 //
 // Every change is recorded before it is carried out, and is finished or undone
 // after a crash.
@@ -26,6 +26,9 @@ import (
 	"berth.io/berth/internal/pool/lvm"
 	"berth.io/berth/internal/pool/whole"
 )
+
+// DefaultRoot is the root of a node that names none.
+const DefaultRoot = "/var/lib/berth"
 
 // Config configures a Core. Only Root is required.
 type Config struct {

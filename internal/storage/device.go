@@ -3,16 +3,9 @@ package storage
 import (
 	"slices"
 
-	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/inventory"
 )
-
-// DefaultRoot is the root of a node that names none.
-const DefaultRoot = "/var/lib/berth"
-
-// Pools returns the Pools in force. They are shared, so nobody changes them.
-func (v *View) Pools() []v1alpha1.Pool { return v.pools }
 
 // OwnsDevice is View.Owns for the disk that has this number now, by any of its
 // paths, even if Run has yet to notice it. When in doubt it says yes.

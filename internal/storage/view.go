@@ -46,6 +46,9 @@ func (c *Core) View() *View {
 	return v
 }
 
+// Pools returns the Pools in force. They are shared, so nobody changes them.
+func (v *View) Pools() []v1alpha1.Pool { return v.pools }
+
 // Look returns the View that Open would start from, and changes nothing. It
 // needs no daemon, works beside one, and takes a missing root for an empty one.
 // It probes no disk, so Room and Offers need a Preview.

@@ -42,15 +42,6 @@ type Group struct {
 	focus string
 }
 
-// NewGroup returns the group of that name.
-func NewGroup(name string, reports map[string]Report, state ledger.State, failing func(inventory.DiskID) bool) Group {
-	g := Group{Report: reports[name], State: state, Members: state.Members(name), Failing: failing}
-	if g.Name = name; g.UUID == "" {
-		g.Err = cmp.Or(g.Err, fmt.Errorf("volume group %s is %w", name, pool.ErrMissing))
-	}
-	return g
-}
-
 // member returns the record of the disk that has a physical volume.
 func (g Group) member(uuid string) ledger.Disk {
 	if i := slices.IndexFunc(g.Members, func(d ledger.Disk) bool { return d.Member.UUID == uuid }); i >= 0 {

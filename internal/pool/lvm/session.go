@@ -1,6 +1,7 @@
 package lvm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,16 +19,10 @@ import (
 
 // Reports keeps each group's latest Report. Its zero value is ready.
 type Reports struct {
-	mu      sync.Mutex
+	mu sync.Mutex
+	// reports is replaced, never changed.
 	reports map[string]Report
 	turns   map[string]chan struct{}
-}
-
-// All returns the reports by group. The map is shared, so nobody changes it.
-func (r *Reports) All() map[string]Report {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.reports
 }
 
 // Copy returns the reports as they are now, and calls also at the same moment.
@@ -83,8 +78,12 @@ type Backend struct {
 func (b Backend) Group(name string) Group {
 	// Were the ledger older than the Report, a volume in the making would look like scrap.
 	var state ledger.State
-	reports := b.Reports.Copy(func() { state = b.State() })
-	return NewGroup(name, reports.All(), state, b.Failing)
+	report := b.Reports.Copy(func() { state = b.State() }).reports[name]
+	g := Group{Report: report, State: state, Members: state.Members(name), Failing: b.Failing}
+	if g.Name = name; g.UUID == "" {
+		g.Err = cmp.Or(g.Err, fmt.Errorf("volume group %s is %w", name, pool.ErrMissing))
+	}
+	return g
 }
 
 // tool reads the group's disks that are attached, and no others.
