@@ -92,6 +92,7 @@ func (d *Daemon) logPath() string { return filepath.Join(d.Dir, "containerd.log"
 func (d *Daemon) Supervise(ctx context.Context) {
 	for d.process.Wait(ctx) == nil {
 		d.Log.Warn("containerd died; restarting it", "log", d.logPath())
+		logged := ""
 		for pause := 100 * time.Millisecond; ; pause = min(2*pause, 10*time.Second) {
 			select {
 			case <-ctx.Done():
@@ -102,13 +103,16 @@ func (d *Daemon) Supervise(ctx context.Context) {
 			if err == nil {
 				break
 			}
-			d.Log.Error("cannot restart containerd", "error", err)
+			if ctx.Err() == nil && err.Error() != logged {
+				logged = err.Error()
+				d.Log.Error("cannot restart containerd", "error", err)
+			}
 		}
 	}
 }
 
 // Stop ends containerd, after Supervise has returned, and removes its mount and
-// bridge. Containers that are still running go on, and Stop then fails.
+// bridge. Containers that are still running go on, with their network, and Stop then fails.
 func (d *Daemon) Stop() error {
 	if d.process != nil {
 		defer d.process.Close()
@@ -122,7 +126,10 @@ func (d *Daemon) Stop() error {
 			d.Log.Warn("containerd does not stop", "signal", sig, "error", err)
 		}
 	}
-	if err := errors.Join(d.endOrphans(), sharedmount.Unshare(d.Dir)); err != nil {
+	if err := d.endOrphans(); err != nil {
+		return err
+	}
+	if err := sharedmount.Unshare(d.Dir); err != nil {
 		return err
 	}
 	return errors.Join(d.removeBridge(), iptables.Remove(context.Background(), d.forwardRules()...))

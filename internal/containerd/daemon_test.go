@@ -1,13 +1,17 @@
 package containerd_test
 
 import (
+	"errors"
 	"log/slog"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"berth.io/berth/internal/containerd"
@@ -39,6 +43,37 @@ func TestAStopEndsTheShimsThatContainerdLost(t *testing.T) {
 	testbed.AssertNoLeaks(t, top)
 	_ = shim.Process.Kill() // It has ended, unless the test failed.
 	_ = shim.Wait()
+}
+
+func TestAStopLeavesRunningPodsTheirBridge(t *testing.T) {
+	ctx, top := t.Context(), t.TempDir()
+	// Under systemd every mount is shared, so the directory gets none of its own.
+	if err := errors.Join(unix.Mount(top, top, "", unix.MS_BIND, ""), unix.Mount("", top, "", unix.MS_SHARED, "")); err != nil {
+		t.Fatal(err)
+	}
+	config := containerd.Config{Dir: filepath.Join(top, "c"), Network: containerd.Bridge, Log: slog.Default()}
+	daemon := must(containerd.Start(ctx, config))
+	conn := must(socket.GRPC(daemon.Socket()))
+	defer conn.Close()
+	cri := runtimeapi.NewRuntimeServiceClient(conn)
+	sandbox := must(cri.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: &runtimeapi.PodSandboxConfig{
+		Metadata: &runtimeapi.PodSandboxMetadata{Name: "p", Namespace: "n", Uid: "u"},
+	}})).PodSandboxId
+
+	if daemon.Stop() == nil {
+		t.Error("the stop succeeded while a pod ran")
+	}
+	bridge, _ := config.Bridge()
+	if _, err := net.InterfaceByName(bridge); err != nil {
+		t.Errorf("the pod has lost %s: %v", bridge, err)
+	}
+
+	daemon = must(containerd.Start(ctx, config))
+	must(cri.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox}, grpc.WaitForReady(true)))
+	if err := errors.Join(daemon.Stop(), unix.Unmount(top, unix.MNT_DETACH)); err != nil {
+		t.Error(err)
+	}
+	testbed.AssertNoLeaks(t, top)
 }
 
 func TestAContainerRunsInOurOwnCgroups(t *testing.T) {

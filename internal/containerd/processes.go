@@ -32,10 +32,14 @@ func (d *Daemon) processes(match func(argv []string) bool) (pids []int) {
 }
 
 // endOrphans kills the shims, and the containers not yet started, that containerd
-// loses when it dies while making one. It does nothing while any container is left.
+// loses when it dies while making one. It fails, and kills none, while any container is left.
 func (d *Daemon) endOrphans() error {
-	if mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(filepath.Join(d.Dir, "state"))); err != nil || len(mounts) > 0 {
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(filepath.Join(d.Dir, "state")))
+	if err != nil {
 		return err
+	}
+	if len(mounts) > 0 {
+		return fmt.Errorf("containers are left: %s is still mounted", mounts[0].Mountpoint)
 	}
 	shims := d.processes(func(argv []string) bool { return strings.HasPrefix(filepath.Base(argv[0]), "containerd-shim") })
 	var failures error
