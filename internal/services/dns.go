@@ -18,11 +18,13 @@ func (s *Services) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	reply := new(dns.Msg).SetReply(query)
 	client, _ := netip.ParseAddrPort(w.RemoteAddr().String())
 	network := w.RemoteAddr().Network()
-	switch question := query.Question[0]; { // The server lets only one question through.
+	switch {
 	case !s.config.Subnet.Contains(client.Addr().Unmap()):
 		reply.Rcode = dns.RcodeRefused
-	case dns.IsSubDomain(zone, question.Name):
-		s.answer(reply, question, network)
+	case len(query.Question) != 1: // The server checks only the count in the header.
+		reply.Rcode = dns.RcodeFormatError
+	case dns.IsSubDomain(zone, query.Question[0].Name):
+		s.answer(reply, query.Question[0], network)
 	default:
 		reply = s.forward(query, network)
 	}
