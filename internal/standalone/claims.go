@@ -110,12 +110,9 @@ func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim,
 }
 
 func (n *Node) reserveTogether(ctx context.Context, demands []placement.Demand) error {
-	if len(demands) == 1 {
-		return nil
-	}
 	for _, demand := range demands {
-		if last := n.failedCopies[demand.Name]; last.recent() {
-			return last.err
+		if err := n.failures.recent(demand.Name); err != nil {
+			return err
 		}
 	}
 	_, err := n.agent.Reserve(ctx, demands)
@@ -133,15 +130,12 @@ func (n *Node) reclaim(demand placement.Demand, name string) (placement.Demand, 
 	return demand, nil
 }
 
+// create makes a volume that has been reserved, and says so at the first try.
 func (n *Node) create(ctx context.Context, demand placement.Demand) (storage.Volume, error) {
-	try := func() (storage.Volume, error) {
+	if volume, _ := n.agent.Volume(demand.Name); volume.State != storage.VolumeReady && n.failures[demand.Name].err == nil {
 		n.log.Info(fmt.Sprintf("preparing %s of pool %q", units.Bytes(demand.Size()), demand.Pool), "claim", demand.ClaimNamespace+"/"+demand.ClaimName)
-		return n.agent.Create(ctx, demand)
 	}
-	if demand.Source == "" {
-		return try()
-	}
-	return n.copyPatiently(demand.Name, try)
+	return n.failures.try(demand.Name, func() (storage.Volume, error) { return n.agent.Create(ctx, demand) })
 }
 
 func bindTo(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, volume storage.Volume) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {

@@ -24,14 +24,14 @@ const defaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
 
 // Machine is the one node, as manifests see it.
 type Machine struct {
-	Root string `json:"root"`
-	Name string `json:"name"`
+	Root string
+	Name string
 	// Labels adds to those that every node has.
-	Labels map[string]string `json:"labels,omitempty"`
+	Labels map[string]string
 	// Allocatable is the CPU, memory and huge pages that pods may request, if it is known.
-	Allocatable corev1.ResourceList `json:"allocatable,omitempty"`
+	Allocatable corev1.ResourceList
 	// Cgroups says that pods are in cgroups.
-	Cgroups bool `json:"cgroups,omitempty"`
+	Cgroups bool
 }
 
 func (m Machine) node() *corev1.Node {

@@ -78,7 +78,7 @@ type Node struct {
 	mountable []manifest.Object
 	// unclaimed is as unclaimed returns it.
 	unclaimed        map[manifest.Key]string
-	failedCopies     map[string]failure
+	failures         failures
 	lastTrouble      string
 	warnedOfServices bool
 }
@@ -102,7 +102,7 @@ func taken(root string) error {
 // is durable.ErrLocked.
 func Open(ctx context.Context, config Config) (*Node, error) {
 	n := &Node{
-		Machine: config.Machine, config: config, log: config.Log, failedCopies: map[string]failure{},
+		Machine: config.Machine, config: config, log: config.Log, failures: failures{},
 		updates: make(chan kubelet.PodUpdate), roomChanged: make(chan struct{}, 1), kubeletGone: make(chan struct{}),
 	}
 	if err := n.open(ctx); err != nil {

@@ -48,12 +48,13 @@ func (n *Node) keepReconciling(ctx context.Context) {
 // reconcile does the cluster's part once, and returns when it is next due.
 // It needs n.changing.
 func (n *Node) reconcile(ctx context.Context) time.Time {
+	began := time.Now()
 	due, err := n.expandWorkloads()
 	err = errors.Join(err, n.setPools(ctx, n.store.Snapshot()), n.updateServices(ctx), n.growClaims(ctx), n.eraseSnapshots(ctx), n.takeSnapshots(ctx),
 		n.releaseResourceClaims(), n.reallocateLostDisks(ctx), n.schedule(ctx), n.allocateImmediateClaims(ctx), n.eraseClaims(ctx), n.bindImmediateClaims(ctx))
 	if err == nil || ctx.Err() != nil {
 		n.lastTrouble = ""
-		return due
+		return n.failures.nextRetry(began, due)
 	}
 	if err.Error() != n.lastTrouble {
 		n.lastTrouble = err.Error()

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -100,32 +99,9 @@ func (n *Node) takeSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot, obj
 	if err != nil {
 		return storage.Volume{}, fmt.Errorf("%s %w", source, err)
 	}
-	return n.copyPatiently(snapshotName(s), func() (storage.Volume, error) {
+	return n.failures.try(snapshotName(s), func() (storage.Volume, error) {
 		return n.agent.Snapshot(ctx, storage.SnapshotRequest{Name: snapshotName(s), Source: origin.Name, ObjectNamespace: s.Namespace, ObjectName: s.Name})
 	})
-}
-
-// failure is how and when a copy last failed.
-type failure struct {
-	err error
-	at  time.Time
-}
-
-// copyPause spaces the tries of a copy. Each wakes the reconciler, and may freeze the source.
-const copyPause = 10 * time.Second
-
-func (f failure) recent() bool { return time.Since(f.at) < copyPause }
-
-func (n *Node) copyPatiently(name string, try func() (storage.Volume, error)) (storage.Volume, error) {
-	if last := n.failedCopies[name]; last.recent() {
-		return storage.Volume{}, last.err
-	}
-	delete(n.failedCopies, name)
-	volume, err := try()
-	if _, misfit := errors.AsType[*placement.Misfit](err); err != nil && !misfit {
-		n.failedCopies[name] = failure{err, time.Now()}
-	}
-	return volume, err
 }
 
 // retainedSnapshot says whether deleting the object must leave the data.
