@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"berth.io/berth/internal/durable"
 )
@@ -35,6 +37,9 @@ type reference struct{ kind, namespace, name string }
 // object that is known not to exist.
 type copies struct {
 	dir string
+	log *slog.Logger
+	// warned says that a failure has been logged since a copy was last written.
+	warned atomic.Bool
 
 	mu sync.Mutex
 	// versions spares the disk a copy that it has, by path.
@@ -62,8 +67,16 @@ func put[T any](c *copies, r reference, version string, value T) error {
 	}
 	if err == nil {
 		c.versions[path] = version
+		c.warned.Store(false)
 	}
 	return err
+}
+
+// warn is all that follows a failure, so that a full disk stops no pod that has the server.
+func (c *copies) warn(err error) {
+	if err != nil && !c.warned.Swap(true) {
+		c.log.Warn("cannot keep the copies with which pods start while the API server is away", "error", err)
+	}
 }
 
 func get[T any](c *copies, r reference) (T, error) { return decode[T](c.path(r)) }

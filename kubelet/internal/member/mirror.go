@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/podspec"
 )
 
 // The annotations by which kubeadm and others know a static pod.
@@ -51,17 +52,26 @@ func (m *Member) SetStatic(pods []*corev1.Pod) {
 	m.podsChanged()
 }
 
+// mirrors reports whether a mirror pod can stand for static, which may be nil. One
+// that has ended takes no more statuses, so a pod that runs again needs another.
+func mirrors(mirror, static *corev1.Pod, runs bool) bool {
+	return static != nil && mirror.DeletionTimestamp == nil && mirror.Annotations[corev1.MirrorPodAnnotationKey] == string(static.UID) &&
+		(!runs || !podspec.Ended(mirror))
+}
+
 // syncMirror makes or deletes the mirror pod of that key, and reports whether there was no need.
 func (m *Member) syncMirror(ctx context.Context, key string, stored *corev1.Pod) (settled bool, err error) {
 	var static *corev1.Pod
+	runs := false
 	m.mu.Lock()
 	if i := slices.IndexFunc(m.static, func(pod *corev1.Pod) bool { return kube.Key(pod) == key }); i >= 0 {
 		static = m.static[i]
+		e := m.entries[static.UID]
+		runs = e != nil && e.status != nil && e.status.Phase != corev1.PodSucceeded && e.status.Phase != corev1.PodFailed
 	}
 	m.mu.Unlock()
 	switch {
-	case stored != nil && isMirror(stored) &&
-		(static == nil || stored.DeletionTimestamp != nil || stored.Annotations[corev1.MirrorPodAnnotationKey] != string(static.UID)):
+	case stored != nil && isMirror(stored) && !mirrors(stored, static, runs):
 		return false, m.Client.Pods.ForceDelete(ctx, stored)
 	case stored != nil || static == nil:
 		return true, nil

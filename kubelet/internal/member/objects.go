@@ -62,7 +62,7 @@ func fetch[T any](ctx context.Context, m *Member, r reference, ask func(context.
 	defer cancel()
 	value, version, err := ask(asking)
 	if err == nil {
-		m.keep(put(m.copies, r, version, value))
+		m.copies.warn(put(m.copies, r, version, value))
 		return value, nil
 	}
 	if ctx.Err() != nil || apierrors.IsForbidden(err) {
@@ -75,13 +75,6 @@ func fetch[T any](ctx context.Context, m *Member, r reference, ask func(context.
 		return value, nil
 	}
 	return value, err
-}
-
-// keep does not let a full disk stop a pod that has the server.
-func (c Config) keep(err error) {
-	if err != nil {
-		c.Log.Warn("cannot keep the copies with which pods start while the API server is away", "error", err)
-	}
 }
 
 func versionOf[T kube.Object](object T) string {
@@ -134,7 +127,7 @@ func watched[T kube.Object](ctx context.Context, m *Member, kind kube.Resource[T
 	if versionOf(object) == "absent" {
 		return read(ctx, m, kind, r) // It may have been made just now, with its pod.
 	}
-	m.keep(put(m.copies, r, versionOf(object), object))
+	m.copies.warn(put(m.copies, r, versionOf(object), object))
 	return object, nil
 }
 

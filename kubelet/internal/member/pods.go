@@ -22,6 +22,8 @@ type entry struct {
 	status *corev1.PodStatus
 	// removed says that the node holds nothing more of the pod.
 	removed bool
+	// returned says that a static pod came back while it was stopping, when the kubelet ignored it.
+	returned bool
 }
 
 func (m *Member) podsChanged() {
@@ -106,6 +108,10 @@ func (m *Member) take(pods []*corev1.Pod) (given, changed []*corev1.Pod, gone bo
 		if e == nil {
 			e = m.newEntry(pod)
 		}
+		if e.returned {
+			m.podsChanged() // Left out this once, it is new to the kubelet the next time.
+			continue
+		}
 		if e.pod == nil || matters(e.pod, pod) {
 			e.pod, e.references = pod, referencesOf(pod)
 			if e.status != nil && !podspec.Ended(pod) {
@@ -157,7 +163,7 @@ func (m *Member) save(uid types.UID) {
 		pod.Status = lifecycle.WithOthers(*e.status, pod.Status)
 	}
 	m.mu.Unlock()
-	m.keep(put(m.copies, podReference(&pod), "", &pod))
+	m.copies.warn(put(m.copies, podReference(&pod), "", &pod))
 }
 
 // forget drops the watches and copies that no pod needs.
@@ -181,5 +187,5 @@ func (m *Member) forget() {
 			needed.addBound(m.copies, r)
 		}
 	}
-	m.keep(m.copies.sweep(needed))
+	m.copies.warn(m.copies.sweep(needed))
 }

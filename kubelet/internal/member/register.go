@@ -27,13 +27,13 @@ type Registration struct {
 // Register makes the Node if there is none. It waits for the server only if the
 // node has never been registered, and then fails if that is refused.
 func Register(ctx context.Context, c Config) (_ *Registration, refusal error) {
-	r := &Registration{config: c, copies: &copies{dir: c.Dir, versions: map[string]string{}}}
+	r := &Registration{config: c, copies: &copies{dir: c.Dir, log: c.Log, versions: map[string]string{}}}
 	own := reference{nodeKind, "", c.Name}
 	err := kube.Persist(ctx, c.Log, func() (err error) {
 		asking, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		if r.Node, err = c.register(asking); err == nil {
-			c.keep(put(r.copies, own, "", r.Node))
+			r.copies.warn(put(r.copies, own, "", r.Node))
 			return nil
 		}
 		err = fmt.Errorf("register node %s: %w", c.Name, err)

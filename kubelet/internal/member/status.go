@@ -34,8 +34,13 @@ func (m *Member) UpdatePodStatus(_ context.Context, pod *corev1.Pod) error {
 // PodRemoved implements kubelet.Cluster.
 func (m *Member) PodRemoved(pod *corev1.Pod) {
 	m.mu.Lock()
-	if e := m.entries[pod.UID]; e != nil && pod.DeletionTimestamp != nil {
+	switch e := m.entries[pod.UID]; {
+	case e == nil:
+	case pod.DeletionTimestamp != nil:
 		e.removed = true
+	case isStatic(e.pod):
+		e.returned = true
+		m.podsChanged()
 	}
 	m.mu.Unlock()
 	m.statusWork.Add(kube.Key(pod))
