@@ -73,11 +73,16 @@ func (p PodsByCreationTime) Less(i, j int) bool {
 func (k *Kubelet) SyncLoop(ctx context.Context, updates <-chan PodUpdate, handler SyncHandler) {
 	known := sources{}
 	var cleanup <-chan time.Time
+	logged := ""
 	clean := func() {
-		cleanup = time.After(cleanupEvery)
-		if err := handler.HandlePodCleanups(ctx); err != nil && ctx.Err() == nil {
+		err := handler.HandlePodCleanups(ctx)
+		if err == nil || ctx.Err() != nil {
+			cleanup, logged = time.After(cleanupEvery), ""
+			return
+		}
+		if cleanup = time.After(cleanupRetry); err.Error() != logged {
+			logged = err.Error()
 			k.options.Logger.Warn("cannot look for the remains of old pods", "error", err)
-			cleanup = time.After(cleanupRetry)
 		}
 	}
 	for {

@@ -95,22 +95,6 @@ func (m *Manager) Close(ctx context.Context) error {
 // Enabled reports whether pods are in cgroups.
 func (m *Manager) Enabled() bool { return m.enabled }
 
-// Dir returns the directory of the cgroup above all pods, or "".
-func (m *Manager) Dir() string {
-	if !m.enabled {
-		return ""
-	}
-	return m.config.Top.Dir()
-}
-
-// PodDir returns the directory of a pod's cgroup, or "".
-func (m *Manager) PodDir(pod *corev1.Pod) string {
-	if !m.enabled {
-		return ""
-	}
-	return m.groupOf(pod).Dir()
-}
-
 // Parent returns a pod's cgroup as the runtime takes it, or "".
 func (m *Manager) Parent(pod *corev1.Pod) string {
 	if !m.enabled {

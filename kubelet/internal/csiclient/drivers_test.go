@@ -19,7 +19,7 @@ import (
 	"berth.io/berth/kubelet/internal/registry"
 )
 
-// plugin registers itself, and answers NodeUnstageVolume with its label.
+// plugin registers itself, and answers NodeUnstageVolume and NodeGetInfo with its label.
 type plugin struct {
 	csi.UnimplementedNodeServer
 	registration.UnimplementedRegistrationServer
@@ -50,6 +50,10 @@ func (p *plugin) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRe
 
 func (p *plugin) NodeUnstageVolume(context.Context, *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
 	return nil, fmt.Errorf("I am %s", p.label)
+}
+
+func (p *plugin) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	return &csi.NodeGetInfoResponse{NodeId: p.label}, nil
 }
 
 func info(kind, name, version string) *registration.PluginInfo {
@@ -133,6 +137,21 @@ func TestRefusedPluginIsToldWhy(t *testing.T) {
 		}
 		if _, err := drivers.Get(info.Name); err == nil {
 			t.Errorf("%v was accepted", info)
+		}
+	}
+}
+
+func TestAReplyMayHold16MiBAndNoMore(t *testing.T) {
+	const framing = 5 // The field's tag and length.
+	for size, fits := range map[int]bool{16 << 20: true, 16<<20 + 1: false} {
+		dir := t.TempDir()
+		p := serve(t, dir+"/csi.sock", strings.Repeat("x", size-framing), info(registration.CSIPlugin, "csi.test", "1.0.0"))
+		drivers := watch(t, dir)
+		if verdict := <-p.verdicts; verdict != "" {
+			t.Fatal(verdict)
+		}
+		if infos, err := drivers.Infos(t.Context()); (err == nil) != fits || (len(infos) == 1) != fits {
+			t.Errorf("a reply of %d bytes: got %d answers, %v", size, len(infos), err)
 		}
 	}
 }

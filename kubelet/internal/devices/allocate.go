@@ -17,12 +17,7 @@ import (
 // before it returns. A pod that holds its devices already keeps them, with or
 // without their plugin. A *NoPluginError or *ShortageError may pass once
 // OnChange is called or another pod is released.
-func (m *Manager) Allocate(ctx context.Context, pod *corev1.Pod) error {
-	return m.AllocateNear(ctx, pod, Near{})
-}
-
-// AllocateNear is Allocate for a pod that is pinned to some NUMA nodes.
-func (m *Manager) AllocateNear(ctx context.Context, pod *corev1.Pod, near Near) error {
+func (m *Manager) Allocate(ctx context.Context, pod *corev1.Pod, near Near) error {
 	demands := demandsOf(pod)
 	if len(demands) == 0 {
 		return nil
@@ -69,28 +64,16 @@ func (m *Manager) Release(pod types.UID) error {
 // enter waits until no other call is changing the pod's grants. Leaving drops
 // what the call had reserved.
 func (m *Manager) enter(ctx context.Context, pod types.UID) (leave func(), err error) {
-	for {
-		m.mu.Lock()
-		other, busy := m.busy[pod]
-		if !busy {
-			done := make(chan struct{})
-			m.busy[pod] = done
-			m.mu.Unlock()
-			return func() {
-				m.mu.Lock()
-				defer m.mu.Unlock()
-				delete(m.reserved, pod)
-				delete(m.busy, pod)
-				close(done)
-			}, nil
-		}
-		m.mu.Unlock()
-		select {
-		case <-other:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+	unlock, err := m.turns.Lock(ctx, pod)
+	if err != nil {
+		return nil, err
 	}
+	return func() {
+		defer unlock()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.reserved, pod)
+	}, nil
 }
 
 func (m *Manager) grantsOf(pod types.UID) []checkpoint.Grant {

@@ -37,16 +37,16 @@ func assertNoPlugin(t *testing.T, err error) {
 func TestAPodGetsAllOfItsDevicesOrNone(t *testing.T) {
 	n := newNode(t)
 	n.plug(server.Config{Resource: disk}, "a", "b", "c")
-	assertShort(t, n.Allocate(t.Context(), newPod("p", wants("one", disk, 2), wants("two", disk, 2))), 4, 3)
+	assertShort(t, n.allocate(newPod("p", wants("one", disk, 2), wants("two", disk, 2))), 4, 3)
 	both := newPod("p", wants("one", disk, 3), wants("two", gpu, 1))
-	assertNoPlugin(t, n.Allocate(t.Context(), both))
+	assertNoPlugin(t, n.allocate(both))
 	n.plug(server.Config{Resource: gpu, Allocate: func(context.Context, []string) (*pluginapi.ContainerAllocateResponse, error) {
 		return nil, errors.New("on fire")
 	}}, "g")
-	if err := n.Allocate(t.Context(), both); err == nil {
+	if err := n.allocate(both); err == nil {
 		t.Fatal("a refusal was ignored")
 	}
-	check(t, n.Allocate(t.Context(), newPod("q", wants("app", disk, 3))))
+	check(t, n.allocate(newPod("q", wants("app", disk, 3))))
 	if pods := n.Pods(); !slices.Equal(pods, []types.UID{"q"}) {
 		t.Errorf("holders are %v", pods)
 	}
@@ -62,7 +62,7 @@ func TestAllocateRepeatsAndReleaseFrees(t *testing.T) {
 	var all sync.WaitGroup
 	for range 8 {
 		all.Go(func() {
-			if err := n.Allocate(t.Context(), newPod("p", wants("app", disk, 1))); err != nil {
+			if err := n.allocate(newPod("p", wants("app", disk, 1))); err != nil {
 				t.Error(err)
 			}
 		})
@@ -71,18 +71,18 @@ func TestAllocateRepeatsAndReleaseFrees(t *testing.T) {
 	if calls.Load() != 1 {
 		t.Errorf("the plugin was asked %d times", calls.Load())
 	}
-	if err := n.Allocate(t.Context(), newPod("p", wants("app", disk, 2))); err == nil {
+	if err := n.allocate(newPod("p", wants("app", disk, 2))); err == nil {
 		t.Error("a changed limit passed for the old one")
 	}
 	next := newPod("q", wants("app", disk, 2))
-	assertShort(t, n.Allocate(t.Context(), next), 2, 1)
+	assertShort(t, n.allocate(next), 2, 1)
 	check(t, errors.Join(n.Release("p"), n.Release("p")))
-	check(t, n.Allocate(t.Context(), next))
+	check(t, n.allocate(next))
 }
 
 func TestPodsWithoutDevicesWriteNothing(t *testing.T) {
 	n := newNode(t)
-	check(t, n.Allocate(t.Context(), newPod("p", wants("app", disk, 0), wants("other", "hugepages-2Mi", 1))))
+	check(t, n.allocate(newPod("p", wants("app", disk, 0), wants("other", "hugepages-2Mi", 1))))
 	check(t, n.Release("p"))
 	if _, err := checkpoint.Read(n.dir); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("got %v", err)
@@ -92,20 +92,20 @@ func TestPodsWithoutDevicesWriteNothing(t *testing.T) {
 func TestInitContainersShareDevicesOnlyWithinTheirPod(t *testing.T) {
 	n := newNode(t)
 	n.plug(server.Config{Resource: disk}, "a", "b", "c", "d", "e")
-	check(t, n.Allocate(t.Context(), newPod("p",
+	check(t, n.allocate(newPod("p",
 		wants("init1", disk, 2), wants("side", disk, 1), wants("init2", disk, 3), wants("app1", disk, 1), wants("app2", disk, 1))))
 	n.assertHolds("p", "init1", "a", "b")
 	n.assertHolds("p", "side", "a")
 	n.assertHolds("p", "init2", "b", "c", "d")
 	n.assertHolds("p", "app1", "b")
 	n.assertHolds("p", "app2", "c")
-	assertShort(t, n.Allocate(t.Context(), newPod("q", wants("init", disk, 2), wants("app", disk, 1))), 2, 1)
+	assertShort(t, n.allocate(newPod("q", wants("init", disk, 2), wants("app", disk, 1))), 2, 1)
 }
 
 func TestDevicesComeFromTheTightestNUMANode(t *testing.T) {
 	n := newNode(t)
 	n.plug(server.Config{Resource: disk}, "a@0", "b@1", "c@2", "d@1", "e@2", "f@1", "g@34")
-	check(t, n.Allocate(t.Context(), newPod("p", wants("two", disk, 2), wants("four", disk, 4), wants("last", disk, 1))))
+	check(t, n.allocate(newPod("p", wants("two", disk, 2), wants("four", disk, 4), wants("last", disk, 1))))
 	n.assertHolds("p", "two", "c", "e")
 	n.assertHolds("p", "four", "a", "b", "d", "f")
 	last := n.ContainerDevices("p", "last")
@@ -122,9 +122,9 @@ func TestAPluginsPreferenceCountsOnlyForFreeDevices(t *testing.T) {
 	n.plug(server.Config{Resource: disk, Prefer: func(_, _ []string, _ int) []string {
 		return []string{"unknown", "d", "d", "c"}
 	}}, "a", "b", "c", "d")
-	check(t, n.Allocate(t.Context(), newPod("p", wants("app", disk, 1))))
+	check(t, n.allocate(newPod("p", wants("app", disk, 1))))
 	n.assertHolds("p", "app", "d")
-	check(t, n.Allocate(t.Context(), newPod("q", wants("app", disk, 2))))
+	check(t, n.allocate(newPod("q", wants("app", disk, 2))))
 	n.assertHolds("q", "app", "a", "c")
 }
 
@@ -138,7 +138,7 @@ func TestRacingPodsNeverShareADevice(t *testing.T) {
 	var all sync.WaitGroup
 	for i := range 30 {
 		all.Go(func() {
-			err := n.Allocate(t.Context(), newPod(types.UID(fmt.Sprint(i)), wants("one", disk, 1), wants("two", disk, 1)))
+			err := n.allocate(newPod(types.UID(fmt.Sprint(i)), wants("one", disk, 1), wants("two", disk, 1)))
 			if _, short := errors.AsType[*devices.ShortageError](err); err != nil && !short {
 				t.Error(err)
 			}
@@ -161,15 +161,15 @@ func TestRacingPodsNeverShareADevice(t *testing.T) {
 func TestAFailedWriteChangesNoGrant(t *testing.T) {
 	n := newNode(t)
 	n.plug(server.Config{Resource: disk}, "a", "b")
-	check(t, n.Allocate(t.Context(), newPod("p", wants("app", disk, 1))))
+	check(t, n.allocate(newPod("p", wants("app", disk, 1))))
 	path := filepath.Join(n.dir, checkpoint.FileName)
 	check(t, errors.Join(os.Remove(path), os.Mkdir(path, 0o700)))
 	next := newPod("q", wants("app", disk, 1))
-	if n.Allocate(t.Context(), next) == nil || n.Release("p") == nil {
+	if n.allocate(next) == nil || n.Release("p") == nil {
 		t.Fatal("a change that was not recorded succeeded")
 	}
 	check(t, os.Remove(path))
-	check(t, n.Allocate(t.Context(), next))
+	check(t, n.allocate(next))
 	n.assertHolds("p", "app", "a")
 	n.assertHolds("q", "app", "b")
 }

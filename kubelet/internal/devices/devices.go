@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/kubelet/internal/keylock"
 )
 
 // Config is what a Manager needs.
@@ -33,6 +34,8 @@ type Config struct {
 // before Run.
 type Manager struct {
 	config Config
+	// turns orders the calls that change one pod's grants.
+	turns keylock.Locks[types.UID]
 
 	// writing orders changes to grants with the writes that record them.
 	writing sync.Mutex
@@ -44,8 +47,6 @@ type Manager struct {
 	grants map[types.UID][]checkpoint.Grant
 	// reserved holds the grants that are not yet recorded.
 	reserved map[types.UID][]checkpoint.Grant
-	// busy has, for each pod that a call is working on, a channel closed at its end.
-	busy map[types.UID]chan struct{}
 }
 
 // New loads the grants that the last kubelet recorded. It fails if they are
@@ -69,7 +70,6 @@ func New(config Config) (*Manager, error) {
 		plugins:  map[string]*plugin{},
 		grants:   map[types.UID][]checkpoint.Grant{},
 		reserved: map[types.UID][]checkpoint.Grant{},
-		busy:     map[types.UID]chan struct{}{},
 	}
 	for _, g := range grants {
 		m.grants[g.Pod] = append(m.grants[g.Pod], g)

@@ -15,7 +15,7 @@ func TestAPinnedPodGetsDevicesNearItsNodes(t *testing.T) {
 	n := newNode(t)
 	n.plug(server.Config{Resource: disk}, "a@0", "b@0", "c@1", "d@1", "e@1", "f")
 	first, second := newPod("first", wants("c", disk, 2)), newPod("second", wants("c", disk, 3))
-	check(t, n.AllocateNear(t.Context(), first, devices.Near{Nodes: []int{1}, Only: true}))
+	check(t, n.Allocate(t.Context(), first, devices.Near{Nodes: []int{1}, Only: true}))
 	n.assertHolds("first", "c", "c", "d")
 	for pod, want := range map[*corev1.Pod]string{first: "2 [[1] [1]]", second: "3 [[0] [0] [1] []]"} {
 		hardware, err := n.Hardware(pod)
@@ -25,11 +25,11 @@ func TestAPinnedPodGetsDevicesNearItsNodes(t *testing.T) {
 		}
 	}
 
-	err := n.AllocateNear(t.Context(), second, devices.Near{Nodes: []int{1}, Only: true})
+	err := n.Allocate(t.Context(), second, devices.Near{Nodes: []int{1}, Only: true})
 	if _, short := errors.AsType[*devices.ShortageError](err); !short {
 		t.Errorf("got %v, want a shortage", err)
 	}
-	check(t, n.AllocateNear(t.Context(), second, devices.Near{Nodes: []int{1}}))
+	check(t, n.Allocate(t.Context(), second, devices.Near{Nodes: []int{1}}))
 	if got := n.ids("second", "c"); len(got) != 3 {
 		t.Errorf("it has %v, want three from anywhere", got)
 	}

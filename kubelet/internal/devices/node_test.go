@@ -142,3 +142,6 @@ func newPod(uid types.UID, containers ...corev1.Container) *corev1.Pod {
 	}
 	return pod
 }
+
+// allocate is for a pod that is not pinned.
+func (n *node) allocate(pod *corev1.Pod) error { return n.Allocate(n.t.Context(), pod, devices.Near{}) }

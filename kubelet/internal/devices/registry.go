@@ -129,7 +129,7 @@ func (r *registry) Register(_ context.Context, request *pluginapi.RegisterReques
 		m.mu.Unlock()
 		_ = conn.Close() // This also ends the calls that a hung plugin holds.
 		if ctx.Err() == nil {
-			m.config.Log.Info("Device plugin left", "resource", resource, "cause", err)
+			m.config.Log.Info("a device plugin has left", "resource", resource, "cause", err)
 			m.config.OnChange()
 		}
 	})

@@ -42,19 +42,19 @@ func TestPodsKeepTheirDevicesBeforeAnyPluginReturns(t *testing.T) {
 	}
 	plugin := n.plug(config, "a", "b")
 	pod := newPod("p", wants("app", disk, 1))
-	check(t, n.Allocate(t.Context(), pod))
+	check(t, n.allocate(pod))
 	check(t, plugin.Stop())
 	n.stop()
 
 	n = startNode(t, n.dir)
-	check(t, n.Allocate(t.Context(), pod))
+	check(t, n.allocate(pod))
 	n.assertHolds("p", "app", "a")
 	_, err := n.Prepare(t.Context(), pod, &pod.Spec.Containers[0])
 	assertNoPlugin(t, err)
 
 	n.plug(config, "a", "b")
 	<-n.changed
-	assertShort(t, n.Allocate(t.Context(), newPod("q", wants("app", disk, 2))), 2, 1)
+	assertShort(t, n.allocate(newPod("q", wants("app", disk, 2))), 2, 1)
 	want := devices.Edits{
 		Envs:        []*runtimeapi.KeyValue{{Key: "A", Value: []byte("1")}},
 		Mounts:      []*runtimeapi.Mount{{HostPath: "/h", ContainerPath: "/c", Readonly: true}},
@@ -94,10 +94,10 @@ func TestAContainerRestartsWithoutAPluginThatNeedsNoSay(t *testing.T) {
 	if _, err := n.Prepare(t.Context(), pod, &pod.Spec.Containers[0]); err == nil {
 		t.Error("a container was prepared without its devices")
 	}
-	check(t, n.Allocate(t.Context(), pod))
+	check(t, n.allocate(pod))
 	check(t, plugin.Stop())
 	n.await(disk, 0)
-	assertNoPlugin(t, n.Allocate(t.Context(), newPod("q", wants("app", disk, 1))))
+	assertNoPlugin(t, n.allocate(newPod("q", wants("app", disk, 1))))
 	edits, err := n.Prepare(t.Context(), pod, &pod.Spec.Containers[0])
 	if err != nil || len(edits.Envs) != 1 {
 		t.Errorf("got %v, %v", edits, err)
@@ -108,7 +108,7 @@ func TestARefusedPreStartFailsTheStart(t *testing.T) {
 	n := newNode(t)
 	n.plug(server.Config{Resource: disk, PreStart: func(context.Context, []string) error { return errors.New("still wiping") }}, "a")
 	pod := newPod("p", wants("app", disk, 1))
-	check(t, n.Allocate(t.Context(), pod))
+	check(t, n.allocate(pod))
 	if _, err := n.Prepare(t.Context(), pod, &pod.Spec.Containers[0]); err == nil || !strings.Contains(err.Error(), "still wiping") {
 		t.Errorf("got %v", err)
 	}
@@ -122,7 +122,7 @@ func TestUnhealthyDevicesCountButAreNotGranted(t *testing.T) {
 	if capacity, _ := n.Capacity(); capacity.Name(corev1.ResourceName(disk), "").Value() != 2 {
 		t.Errorf("capacity is %v", capacity)
 	}
-	assertShort(t, n.Allocate(t.Context(), newPod("p", wants("app", disk, 2))), 2, 1)
+	assertShort(t, n.allocate(newPod("p", wants("app", disk, 2))), 2, 1)
 }
 
 func TestAHungPluginStallsOnlyItsOwnPodsUntilItIsReplaced(t *testing.T) {
@@ -135,23 +135,23 @@ func TestAHungPluginStallsOnlyItsOwnPodsUntilItIsReplaced(t *testing.T) {
 	}}, "g")
 	n.plug(server.Config{Resource: disk}, "a")
 	pod, stalled := newPod("p", wants("app", gpu, 1)), make(chan error)
-	go func() { stalled <- n.Allocate(t.Context(), pod) }()
+	go func() { stalled <- n.allocate(pod) }()
 	<-asked
-	check(t, n.Allocate(t.Context(), newPod("q", wants("app", disk, 1))))
+	check(t, n.allocate(newPod("q", wants("app", disk, 1))))
 	check(t, n.Release("q"))
 
 	n.plug(server.Config{Resource: gpu, Socket: "successor.sock"}, "g", "h")
 	if err := <-stalled; err == nil {
 		t.Fatal("the hung call succeeded")
 	}
-	check(t, n.Allocate(t.Context(), pod))
+	check(t, n.allocate(pod))
 	n.assertHolds("p", "app", "g")
 }
 
 func TestAnUnreadableCheckpointIsRefusedAndKept(t *testing.T) {
 	n := newNode(t)
 	n.plug(server.Config{Resource: disk}, "a")
-	check(t, n.Allocate(t.Context(), newPod("p", wants("app", disk, 1))))
+	check(t, n.allocate(newPod("p", wants("app", disk, 1))))
 	n.stop()
 	path := filepath.Join(n.dir, checkpoint.FileName)
 	good, err := os.ReadFile(path)

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/internal/durable"
+	"berth.io/berth/kubelet/internal/keylock"
 )
 
 // Claims reads a ResourceClaim as it is now.
@@ -40,14 +41,14 @@ type Config struct {
 // DRAPlugin. Calls for different pods may overlap.
 type Manager struct {
 	config Config
+	// claims makes the calls of pods that share one take turns.
+	claims keylock.Locks[types.UID]
 
 	mu sync.Mutex
 	// drivers is oldest first. A name appears twice while a driver is upgraded.
 	drivers []*driver
 	// pods mirrors the files. Its slices never change.
 	pods map[types.UID][]use
-	// busy has, for each claim that a call is working on, a channel closed at its end.
-	busy map[types.UID]chan struct{}
 }
 
 // use is one pod's use of one claim.
@@ -73,7 +74,7 @@ type device struct {
 // New loads what the last kubelet recorded. It fails if that is unreadable,
 // because a claim might then never be unprepared.
 func New(config Config) (*Manager, error) {
-	m := &Manager{config: config, pods: map[types.UID][]use{}, busy: map[types.UID]chan struct{}{}}
+	m := &Manager{config: config, pods: map[types.UID][]use{}}
 	entries, err := os.ReadDir(config.Dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -139,29 +140,4 @@ func (m *Manager) write(pod types.UID, uses []use) error {
 		return err
 	}
 	return durable.WriteFile(m.file(pod), text, 0o600)
-}
-
-// lock waits until no other pod's call is working on the claim.
-func (m *Manager) lock(ctx context.Context, claim types.UID) (unlock func(), _ error) {
-	for {
-		m.mu.Lock()
-		other := m.busy[claim]
-		if other == nil {
-			defer m.mu.Unlock()
-			done := make(chan struct{})
-			m.busy[claim] = done
-			return func() {
-				m.mu.Lock()
-				defer m.mu.Unlock()
-				delete(m.busy, claim)
-				close(done)
-			}, nil
-		}
-		m.mu.Unlock()
-		select {
-		case <-other:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
 }

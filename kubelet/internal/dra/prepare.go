@@ -53,7 +53,7 @@ func (m *Manager) prepare(ctx context.Context, pod *corev1.Pod, reference corev1
 	if err != nil || claim == nil {
 		return err
 	}
-	unlock, err := m.lock(ctx, claim.UID)
+	unlock, err := m.claims.Lock(ctx, claim.UID)
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (m *Manager) Release(ctx context.Context, pod types.UID) error {
 // release ends the first of a pod's uses.
 func (m *Manager) release(ctx context.Context, pod types.UID, uses []use) error {
 	u := uses[0]
-	unlock, err := m.lock(ctx, u.UID)
+	unlock, err := m.claims.Lock(ctx, u.UID)
 	if err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ func (w *watch) serve(ctx context.Context, path string) {
 		}
 		if pause > quietRetries && ctx.Err() == nil && err.Error() != warned {
 			warned = err.Error()
-			w.log.Warn("plugin is not registered; retrying", "socket", path, "err", err)
+			w.log.Warn("plugin is not registered; retrying", "socket", path, "error", err)
 		}
 		select {
 		case <-ctx.Done():

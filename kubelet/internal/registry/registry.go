@@ -56,7 +56,7 @@ func Watch(ctx context.Context, dir string, handlers map[string]Handler, log *sl
 			return nil
 		case <-notify.Events:
 		case err := <-notify.Errors:
-			log.Warn("plugin directory events were lost; rescanning", "dir", dir, "err", err)
+			log.Warn("plugin directory events were lost; rescanning", "dir", dir, "error", err)
 		}
 	}
 }

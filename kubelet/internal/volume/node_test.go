@@ -1,8 +1,10 @@
 package volume_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -38,6 +40,7 @@ type node struct {
 	t       *testing.T
 	dir     string
 	drivers *csiclient.Drivers
+	log     bytes.Buffer
 
 	configMaps store[corev1.ConfigMap]
 	secrets    store[corev1.Secret]
@@ -85,7 +88,7 @@ func newNode(t *testing.T) *node {
 func (n *node) restart() {
 	n.drivers = csiclient.NewDrivers(nil)
 	n.t.Cleanup(n.drivers.Close)
-	n.Manager = volume.New(volume.Config{KubeletDir: n.dir, Objects: n, Drivers: n.drivers})
+	n.Manager = volume.New(volume.Config{KubeletDir: n.dir, Objects: n, Drivers: n.drivers, Log: slog.New(slog.NewTextHandler(&n.log, nil))})
 }
 
 // podWith returns a pod whose one container mounts source.

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"berth.io/berth/kubelet/internal/atomicdir"
@@ -24,13 +25,35 @@ func (m *Manager) project(ctx context.Context, pod *corev1.Pod, v *corev1.Volume
 	}
 	files, err := m.files(ctx, pod, asProjected(v))
 	if err == nil {
+		m.noteStale(podVolume{pod.UID, v.Name}, "")
 		return atomicdir.Write(dir.path, files, fsGroup(pod))
 	}
 	if ctx.Err() != nil || !atomicdir.Written(dir.path) {
 		return err
 	}
-	m.config.Log.Warn("volume keeps its last files", "pod", pod.Namespace+"/"+pod.Name, "volume", v.Name, "err", err)
+	if m.noteStale(podVolume{pod.UID, v.Name}, err.Error()) {
+		m.config.Log.Warn("volume keeps its last files", "pod", pod.Namespace+"/"+pod.Name, "volume", v.Name, "error", err)
+	}
 	return nil
+}
+
+type podVolume struct {
+	pod  types.UID
+	name string
+}
+
+// noteStale reports whether the cause is new. That of a volume which is up to date is "".
+func (m *Manager) noteStale(v podVolume, cause string) (changed bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	changed, m.stale[v] = m.stale[v] != cause, cause
+	return changed
+}
+
+func (m *Manager) forgetStale(pod types.UID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.stale, func(v podVolume, _ string) bool { return v.pod == pod })
 }
 
 // asProjected restates a volume of one source in the general form.

@@ -1,6 +1,7 @@
 package volume_test
 
 import (
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -28,6 +29,20 @@ func TestConfigMapFilesFollowTheirObjectAndOutliveIt(t *testing.T) {
 	equal(t, missing(mount.HostPath+"/b"), true)
 	clear(n.configMaps)
 	equal(t, read(t, n.start(pod).HostPath+"/a"), "2")
+	n.finish()
+}
+
+func TestStaleFilesAreLoggedOnceEachTime(t *testing.T) {
+	n, pod := newNode(t), configured()
+	for range 2 {
+		n.configMaps["settings"] = &corev1.ConfigMap{}
+		must(t, n.setUp(pod))
+		clear(n.configMaps)
+		for range 3 {
+			must(t, n.setUp(pod))
+		}
+	}
+	equal(t, strings.Count(n.log.String(), "keeps its last files"), 2)
 	n.finish()
 }
 

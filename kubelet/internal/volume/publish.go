@@ -47,7 +47,7 @@ func (m *Manager) setUpClaim(ctx context.Context, pod *corev1.Pod, v *corev1.Vol
 }
 
 func (m *Manager) publish(ctx context.Context, p *plan) error {
-	unlock, err := m.volumes.lock(ctx, p.volumeID)
+	unlock, err := m.volumes.Lock(ctx, p.volumeID)
 	if err != nil {
 		return err
 	}
@@ -147,7 +147,7 @@ func (m *Manager) release(ctx context.Context, p publication) error {
 	if err != nil {
 		return err
 	}
-	unlock, err := m.volumes.lock(ctx, p.volumeID)
+	unlock, err := m.volumes.Lock(ctx, p.volumeID)
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/kubelet/internal/csiclient"
+	"berth.io/berth/kubelet/internal/keylock"
 	"berth.io/berth/kubelet/internal/mounts"
 )
 
@@ -48,8 +49,12 @@ type Config struct {
 type Manager struct {
 	config  Config
 	bootID  func() ([]byte, error)
-	pods    locks[types.UID]
-	volumes locks[volumeID]
+	pods    keylock.Locks[types.UID]
+	volumes keylock.Locks[volumeID]
+
+	mu sync.Mutex
+	// stale says why each volume keeps its last files, as that was logged.
+	stale map[podVolume]string
 }
 
 // New returns a Manager. It touches nothing until it is used.
@@ -59,6 +64,7 @@ func New(config Config) *Manager {
 	}
 	return &Manager{
 		config: config,
+		stale:  map[podVolume]string{},
 		bootID: sync.OnceValues(func() ([]byte, error) { return os.ReadFile("/proc/sys/kernel/random/boot_id") }),
 	}
 }
@@ -88,7 +94,7 @@ func (m *Manager) SetUp(ctx context.Context, pod *corev1.Pod) error {
 	return errors.Join(failures...)
 }
 
-var errUnsupported = errors.New("its kind is not supported: use emptyDir, hostPath, configMap, secret, downwardAPI, projected, persistentVolumeClaim or ephemeral")
+var errUnsupported = errors.New("its kind is not supported: use emptyDir, hostPath, configMap, secret, downwardAPI, projected, persistentVolumeClaim, ephemeral or csi")
 
 func (m *Manager) setUp(ctx context.Context, pod *corev1.Pod, v *corev1.Volume) error {
 	if v.HostPath != nil {
@@ -154,6 +160,7 @@ func (m *Manager) TearDown(ctx context.Context, uid types.UID) error {
 }
 
 func (m *Manager) unmount(ctx context.Context, uid types.UID) error {
+	m.forgetStale(uid)
 	// Sub-paths hold their volume's filesystem, so they go before the claims.
 	if err := mounts.UnmountBelow(m.PodDir(uid), claimsDir); err != nil {
 		return err
@@ -184,5 +191,5 @@ func (m *Manager) lockPod(ctx context.Context, uid types.UID) (unlock func(), er
 	if err := checkName("pod UID", string(uid)); err != nil {
 		return nil, err
 	}
-	return m.pods.lock(ctx, uid)
+	return m.pods.Lock(ctx, uid)
 }

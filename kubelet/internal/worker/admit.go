@@ -100,7 +100,7 @@ func (w *Worker) takeSeat(state lifecycle.State) error {
 
 func (w *Worker) allocateDevices(ctx context.Context) error {
 	near := devices.Near{Nodes: w.node.Confines.Nodes(w.uid), Only: w.node.Confines.Strict()}
-	return because("WaitingForDevices", w.node.Devices.AllocateNear(ctx, w.pod, near))
+	return because("WaitingForDevices", w.node.Devices.Allocate(ctx, w.pod, near))
 }
 
 func (w *Worker) prepareClaims(ctx context.Context) error {

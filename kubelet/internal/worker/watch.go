@@ -136,13 +136,16 @@ func (w *Worker) firstVerdict(c *corev1.Container, id string) probe.State {
 
 func (w *Worker) rotateLog(ctx context.Context, run *lifecycle.Run) {
 	reopen := func(ctx context.Context) error { return w.node.Runtime.ReopenLog(ctx, run.ID) }
-	for tick := time.Tick(rotateEvery); ; {
+	for tick, logged := time.Tick(rotateEvery), ""; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick:
 		}
-		if err := logs.Rotate(ctx, w.logFile(run.Container, run.Attempt), maxLogBytes, rotatedLogs, reopen); err != nil && ctx.Err() == nil {
+		if err := logs.Rotate(ctx, w.logFile(run.Container, run.Attempt), maxLogBytes, rotatedLogs, reopen); err == nil {
+			logged = ""
+		} else if ctx.Err() == nil && err.Error() != logged {
+			logged = err.Error()
 			w.node.Log.Warn("cannot rotate a log", "pod", w.Pod().Name, "container", run.Container, "error", err)
 		}
 	}

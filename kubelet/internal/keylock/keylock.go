@@ -1,18 +1,20 @@
-package volume
+// Package keylock makes calls about one thing take turns. It never holds up those about another.
+package keylock
 
 import (
 	"context"
 	"sync"
 )
 
-// locks is a mutex for each key. The zero value is ready.
-type locks[K comparable] struct {
+// Locks is a mutex for each key. The zero value is ready.
+type Locks[K comparable] struct {
 	mu sync.Mutex
 	// held has a channel for each locked key, which is closed on release.
 	held map[K]chan struct{}
 }
 
-func (l *locks[K]) lock(ctx context.Context, key K) (unlock func(), err error) {
+// Lock waits until it has the key, or returns the error of ctx.
+func (l *Locks[K]) Lock(ctx context.Context, key K) (unlock func(), err error) {
 	for {
 		released, taken := l.try(key)
 		if taken {
@@ -31,7 +33,7 @@ func (l *locks[K]) lock(ctx context.Context, key K) (unlock func(), err error) {
 	}
 }
 
-func (l *locks[K]) try(key K) (released chan struct{}, taken bool) {
+func (l *Locks[K]) try(key K) (released chan struct{}, taken bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if released, held := l.held[key]; held {
