@@ -58,7 +58,7 @@ func (s *poolServers) start(open func(*server.Server) error) error {
 
 func (s *poolServers) follow(ctx context.Context, changed <-chan struct{}, open func(*server.Server) error) {
 	var retry <-chan time.Time
-	for {
+	for logged := ""; ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -66,9 +66,11 @@ func (s *poolServers) follow(ctx context.Context, changed <-chan struct{}, open 
 		case <-retry:
 		}
 		changed, retry = s.ledger.Changed(), nil
-		if err := s.reconcile(open); err != nil {
+		if err := s.reconcile(open); err == nil {
+			logged = ""
+		} else if retry = time.After(retryPause); err.Error() != logged {
+			logged = err.Error()
 			s.options.log.Error("Cannot offer every Pool; retrying", "error", err)
-			retry = time.After(retryPause)
 		}
 	}
 }
@@ -79,11 +81,12 @@ func (s *poolServers) reconcile(open func(*server.Server) error) (err error) {
 		offers = map[string][]*pluginapi.Device{only.Name: offers[only.Name]}
 	}
 	last, next := *s.byPool.Load(), map[string]*server.Server{}
-	for name, devices := range offers {
+	names := slices.Sorted(maps.Keys(offers)) // The same faults must make the same error.
+	for _, name := range names {
 		if next[name] = last[name]; next[name] == nil {
 			next[name] = newPoolServer(name, s.ledger, s.options)
 		}
-		err = errors.Join(err, next[name].SetDevices(devices))
+		err = errors.Join(err, next[name].SetDevices(offers[name]))
 	}
 	s.byPool.Store(&next)
 	for name, one := range last {
@@ -91,8 +94,8 @@ func (s *poolServers) reconcile(open func(*server.Server) error) (err error) {
 			err = errors.Join(err, one.Stop())
 		}
 	}
-	for _, one := range next {
-		err = errors.Join(err, open(one))
+	for _, name := range names {
+		err = errors.Join(err, open(next[name]))
 	}
 	return err
 }

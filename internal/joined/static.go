@@ -28,12 +28,14 @@ type staticFiles struct {
 	dir, node string
 	log       *slog.Logger
 	files     map[string]*staticFile
+	// fault is the last of the directory itself that was logged.
+	fault string
 }
 
 // followStatic sends the pods of dir until ctx ends. A file that is faulty, half
 // written or briefly missing keeps the pods that it had.
 func followStatic(ctx context.Context, dir, node string, updates chan<- kubelet.PodUpdate, log *slog.Logger) error {
-	s := staticFiles{dir, node, log, map[string]*staticFile{}}
+	s := staticFiles{dir: dir, node: node, log: log, files: map[string]*staticFile{}}
 	return manifest.Watch(ctx, dir, time.Minute, func() bool {
 		settled := s.look()
 		update := kubelet.PodUpdate{Op: kubelet.SET, Source: "file"}
@@ -48,13 +50,16 @@ func followStatic(ctx context.Context, dir, node string, updates chan<- kubelet.
 	})
 }
 
-func (s staticFiles) look() (settled bool) {
+func (s *staticFiles) look() (settled bool) {
 	paths, err := manifest.Files(s.dir)
 	if err != nil {
-		s.log.Warn("leaving the static pods as they are", "error", err)
+		if s.fault != err.Error() {
+			s.fault = err.Error()
+			s.log.Warn("leaving the static pods as they are", "error", err)
+		}
 		return true
 	}
-	settled = true
+	s.fault, settled = "", true
 	for path, file := range s.files {
 		switch {
 		case slices.Contains(paths, path):
@@ -86,7 +91,7 @@ func (s staticFiles) look() (settled bool) {
 }
 
 // read names each pod after the node, and gives it a UID that changes with it.
-func (s staticFiles) read(path string) (pods []*corev1.Pod, err error) {
+func (s *staticFiles) read(path string) (pods []*corev1.Pod, err error) {
 	set, err := manifest.Read([]string{path}, nil)
 	if err != nil {
 		return nil, err

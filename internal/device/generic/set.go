@@ -93,11 +93,13 @@ func (s *Set) Run(ctx context.Context) error {
 	if len(s.config.ignored) > 0 {
 		s.log.Warn("These settings are read only from flags", "file", s.source.File, "keys", s.config.ignored)
 	}
-	for ctx.Err() == nil {
+	for logged := ""; ctx.Err() == nil; {
 		var retry <-chan time.Time
-		if err := s.reconcile(watcher); err != nil {
+		if err := s.reconcile(watcher); err == nil {
+			logged = ""
+		} else if retry = time.After(retryPause); err.Error() != logged {
+			logged = err.Error()
 			s.log.Error("Cannot offer every device; retrying", "error", err)
-			retry = time.After(retryPause)
 		}
 		select {
 		case <-ctx.Done():

@@ -1,10 +1,13 @@
 package generic_test
 
 import (
+	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -163,4 +166,27 @@ func TestDevicesPastALimitAreLeftOutAndLogged(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestALastingFailureIsLoggedOnce(t *testing.T) {
+	dir := t.TempDir()
+	write(t, dir, "file=")
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	var log strings.Builder
+	looks := 0
+	set, err := generic.New(generic.Options{
+		Source: groups("{paths: [{path: /dev/null}]}"), PluginDirectory: filepath.Join(dir, "file"), Log: slog.New(slog.NewTextHandler(&log, nil)),
+		OnClaimable: func([]generic.Claimable) {
+			if looks++; looks == 2 {
+				stop()
+			}
+		},
+	})
+	check(t, err)
+	set.Refresh()
+	check(t, set.Run(ctx))
+	if strings.Count(log.String(), "Cannot offer every device") != 1 {
+		t.Errorf("the log is:\n%s", &log)
+	}
 }
