@@ -86,7 +86,7 @@ func call[Request, Response any](ctx context.Context, c *Client, invoke method[R
 		if err == nil {
 			return response, nil
 		}
-		if status.Code(err) == codes.ResourceExhausted {
+		if rateLimited(err) {
 			select {
 			case <-time.After(pause):
 				continue
@@ -95,4 +95,9 @@ func call[Request, Response any](ctx context.Context, c *Client, invoke method[R
 		}
 		return nil, fmt.Errorf("ask the kubelet at %s: %w", c.socketPath, err)
 	}
+}
+
+// rateLimited is false for a reply that is too large, which has the same code and would be no smaller next time.
+func rateLimited(err error) bool {
+	return status.Code(err) == codes.ResourceExhausted && !strings.Contains(err.Error(), "larger than max")
 }

@@ -3,9 +3,11 @@ package podresources_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
@@ -75,5 +77,25 @@ func TestRepliesMayPassTheDefaultLimitOfGRPC(t *testing.T) {
 	got, err := podresources.NewClient(path).GetAllocatableResources(t.Context())
 	if err != nil || len(got.Devices[0].DeviceIds) != 300_000 {
 		t.Errorf("got %v", err)
+	}
+}
+
+// tooMuch answers with just over 256 MiB, and counts how often.
+type tooMuch struct {
+	oneDisk
+	asked atomic.Int32
+}
+
+func (p *tooMuch) PodResources() []*podresourcesapi.PodResources {
+	p.asked.Add(1)
+	return slices.Repeat([]*podresourcesapi.PodResources{{Name: strings.Repeat("x", 1<<20)}}, 256)
+}
+
+func TestAReplyOver256MiBIsRefusedAndNotAskedForAgain(t *testing.T) {
+	path, provider := filepath.Join(t.TempDir(), "kubelet.sock"), new(tooMuch)
+	defer serve(t, path, provider)()
+	_, err := podresources.NewClient(path).List(t.Context())
+	if limit := fmt.Sprint("vs. ", 256<<20); !strings.Contains(fmt.Sprint(err), limit) || provider.asked.Load() != 1 {
+		t.Errorf("after %d calls: got %v, want an error with %q", provider.asked.Load(), err, limit)
 	}
 }
