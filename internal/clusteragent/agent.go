@@ -55,9 +55,12 @@ type adapter struct {
 	// Each of the first three queues has one key, the node's ID.
 	poolWork, statusWork, wipeWork, volumeWork kube.Queue
 	admission                                  admission
-	unselected                                 unselected
 	wipesBegun                                 map[string]bool
 	tasks                                      sync.WaitGroup
+
+	// publishing keeps an older view from being written over a newer, and guards unselected.
+	publishing sync.Mutex
+	unselected unselected
 }
 
 // Run opens the node's agent once the API server answers, and runs it until ctx

@@ -20,6 +20,8 @@ const statusDelay = 500 * time.Millisecond
 
 // publish brings the node's room and disks in its NodeStorage up to date.
 func (a *adapter) publish(ctx context.Context, id string) error {
+	a.publishing.Lock()
+	defer a.publishing.Unlock()
 	view := a.core.View()
 	a.followMoves(view)
 	unselected, err := a.unselected.describe(ctx, view)

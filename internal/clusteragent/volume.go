@@ -70,8 +70,9 @@ func (a *adapter) record(ctx context.Context, seen, v *v1alpha1.Volume) error {
 	if equality.Semantic.DeepEqual(seen.Status, v.Status) {
 		return nil
 	}
-	_, err := a.Client.Volumes.UpdateStatus(ctx, v)
-	if err == nil {
+	stored, err := a.Client.Volumes.UpdateStatus(ctx, v)
+	// The server may see no change, as when it drops a field that its CRD lacks. No event follows then.
+	if err == nil && stored.ResourceVersion != seen.ResourceVersion {
 		// The next step must not start from the status that this one replaced.
 		_, err = a.volumes.Await(ctx, v.Name, func(now *v1alpha1.Volume) bool { return now == nil || now.ResourceVersion != seen.ResourceVersion })
 	}
