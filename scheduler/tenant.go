@@ -9,6 +9,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/podspec"
 )
 
 // diskWiping is the state of a disk that is being zeroed.
@@ -26,7 +27,7 @@ type tenant struct {
 
 func (b *Book) recordPod(pod *corev1.Pod, exists bool) {
 	switch {
-	case !exists || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed:
+	case !exists || podspec.Ended(pod):
 		b.waiting.leave(pod.UID)
 		b.evict(pod.UID)
 		b.dismiss(pod.UID)

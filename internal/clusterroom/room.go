@@ -13,6 +13,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/podspec"
 )
 
 // NodeID returns a node's value for the topology key, which names its NodeStorage.
@@ -112,17 +113,9 @@ func Demand(v *v1alpha1.Volume) placement.Demand {
 // VolumeName is the name that the provisioner gives a claim's volume.
 func VolumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
 
-// ClaimNames returns the names of a pod's claims, each once, with those of its
-// generic ephemeral volumes.
-func ClaimNames(pod *corev1.Pod) (names []string) {
-	for _, v := range pod.Spec.Volumes {
-		switch {
-		case v.PersistentVolumeClaim != nil:
-			names = append(names, v.PersistentVolumeClaim.ClaimName)
-		case v.Ephemeral != nil:
-			names = append(names, pod.Name+"-"+v.Name)
-		}
-	}
+// ClaimNames is podspec.ClaimNames, sorted and each once, so that no claim is charged twice.
+func ClaimNames(pod *corev1.Pod) []string {
+	names := podspec.ClaimNames(pod)
 	slices.Sort(names)
 	return slices.Compact(names)
 }

@@ -39,11 +39,11 @@ func (s Sources) find(source placement.DataSource) (placement.Origin, error) {
 	if newest == nil || newest.Status.Size == nil {
 		return placement.Origin{}, placement.ErrSourcePending
 	}
-	return Origin(newest), nil
+	return originOf(newest), nil
 }
 
-// Origin returns what placing a copy of a Volume that has a size takes.
-func Origin(v *v1alpha1.Volume) placement.Origin {
+// originOf returns what placing a copy of a Volume that has a size takes.
+func originOf(v *v1alpha1.Volume) placement.Origin {
 	return placement.Origin{
 		Name: v.Name, Node: v.Spec.Node, Pool: v.Spec.Pool, SizeBytes: v.Status.Size.Value(), FSType: v.Spec.FSType, Encrypted: v.Spec.Encrypted,
 		UnitBytes: v.Status.UnitBytes,

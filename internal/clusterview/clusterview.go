@@ -23,7 +23,7 @@ func Volume(v *v1alpha1.Volume) storage.Volume {
 		Node: v.Spec.Node, SizeBytes: clusterroom.Demand(v).Size(), UsedBytes: v.Status.UsedBytes, FSType: v.Spec.FSType, Disk: v.Status.Disk,
 		State: storage.VolumeState(cmp.Or(v.Status.Phase, v1alpha1.VolumePending)),
 	}
-	out.Encrypted, out.Limits, out.CopyOf = v.Spec.Encrypted, v.Spec.Limits, v.Spec.Source
+	out.Encrypted, out.Limits, out.CopyOf, out.UnitBytes = v.Spec.Encrypted, v.Spec.Limits, v.Spec.Source, v.Status.UnitBytes
 	if s := v.Spec.Snapshot; s != nil {
 		out.ClaimNamespace, out.ClaimName, out.SnapshotTime = s.Namespace, s.Name, v.CreationTimestamp.UTC()
 	}

@@ -12,6 +12,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/podspec"
 )
 
 // Holding is one thing of berth's that a pod has.
@@ -43,7 +44,7 @@ func Who(ctx context.Context, client *kube.Client) (holdings []Holding, _ error)
 		paths[d.Volume] = d.Path
 	}
 	for _, pod := range pods {
-		if byUID[pod.UID] = pod; pod.Spec.NodeName == "" || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		if byUID[pod.UID] = pod; pod.Spec.NodeName == "" || podspec.Ended(pod) {
 			continue
 		}
 		for _, name := range clusterroom.ClaimNames(pod) {

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/podspec"
 )
 
 func (f Facts) byClaim() (all []Holding) {
@@ -38,7 +39,7 @@ func (f Facts) byClaim() (all []Holding) {
 func claimUsers(pods []*corev1.Pod) map[types.NamespacedName][]Holder {
 	users := map[types.NamespacedName][]Holder{}
 	for _, pod := range pods {
-		if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		if podspec.Ended(pod) {
 			continue
 		}
 		for _, volume := range pod.Spec.Volumes {
