@@ -33,7 +33,7 @@ func (v *validator) devices(object Object) {
 		v.Forbid(spec.Child("driver"), object.Spec.Driver == v1alpha1.DRADriverName, "berth lists its own devices; add DRA to a Pool's whole.via")
 		v.Require(spec.Child("pool", "name"), object.Spec.Pool.Name != "", "")
 		check.AtLeast(&v.List, spec.Child("pool", "resourceSliceCount"), &object.Spec.Pool.ResourceSliceCount, 1)
-		v.ExactlyOne(spec, "nodeName, nodeSelector and allNodes", object.Spec.NodeName != nil, object.Spec.NodeSelector != nil, ptr.Deref(object.Spec.AllNodes, false))
+		v.ExactlyOne(spec, "nodeName nodeSelector allNodes", object.Spec.NodeName != nil, object.Spec.NodeSelector != nil, ptr.Deref(object.Spec.AllNodes, false))
 		names := map[string]bool{}
 		for i, device := range object.Spec.Devices {
 			v.Name(spec.Child("devices").Index(i).Child("name"), device.Name, content.IsDNS1123Label)
@@ -64,7 +64,7 @@ func (v *validator) deviceClaim(claim *resourceapi.DeviceClaim, namespace string
 		at := path.Child("requests").Index(i)
 		v.Name(at.Child("name"), request.Name, content.IsDNS1123Label)
 		v.Unique(at.Child("name"), request.Name, names)
-		v.ExactlyOne(at, "exactly and firstAvailable", request.Exactly != nil, len(request.FirstAvailable) > 0)
+		v.ExactlyOne(at, "exactly firstAvailable", request.Exactly != nil, len(request.FirstAvailable) > 0)
 		if request.Exactly != nil && ptr.Deref(request.Exactly.AdminAccess, false) {
 			v.Add(podspec.Refuse(at.Child("exactly", "adminAccess"), "a device has one holder; remove it"))
 		}

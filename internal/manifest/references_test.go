@@ -68,6 +68,7 @@ func TestUpdatesThatOnlyBerthJudges(t *testing.T) {
 		"a pod is replaced":       {pod, pod + "      tty: true", ""},
 		"a claim grows":           {claim("1Gi", ""), claim("2Gi", ""), ""},
 		"a claim keeps its class": {claim("1Gi", "storageClassName: default"), claim("1Gi", ""), ""},
+		"an empty class is none":  {claim("1Gi", "storageClassName: default"), claim("1Gi", `storageClassName: ""`), ""},
 		"a Pool moves":            {pool("/srv/a"), pool("/srv/b"), "spec.file.directory"},
 	} {
 		t.Run(name, func(t *testing.T) {

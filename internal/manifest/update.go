@@ -102,7 +102,7 @@ func claimUpdate(old, next *corev1.PersistentVolumeClaimSpec) field.ErrorList {
 	if next.DataSource != nil || next.DataSourceRef != nil {
 		pairs = append(pairs, pair{spec.Child("dataSource"), old.DataSource, next.DataSource}, pair{spec.Child("dataSourceRef"), old.DataSourceRef, next.DataSourceRef})
 	}
-	if next.StorageClassName != nil {
+	if ptr.Deref(next.StorageClassName, "") != "" {
 		pairs = append(pairs, pair{spec.Child("storageClassName"), old.StorageClassName, next.StorageClassName})
 	}
 	// Deleting a claim erases its data, so that is never the advice.

@@ -14,7 +14,7 @@ func (v *validator) resourceClaims(path *field.Path) {
 		at := path.Child("resourceClaims").Index(i)
 		v.Name(at.Child("name"), claim.Name, content.IsDNS1123Label)
 		v.Unique(at.Child("name"), claim.Name, names)
-		v.ExactlyOne(at, "resourceClaimName and resourceClaimTemplateName", claim.ResourceClaimName != nil, claim.ResourceClaimTemplateName != nil)
+		v.ExactlyOne(at, "resourceClaimName resourceClaimTemplateName", claim.ResourceClaimName != nil, claim.ResourceClaimTemplateName != nil)
 		if name := claim.ResourceClaimName; name != nil {
 			v.Name(at.Child("resourceClaimName"), *name, content.IsDNS1123Subdomain)
 		}
