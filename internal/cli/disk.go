@@ -9,7 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/clusteradmin"
 	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/units"
 )
@@ -66,6 +68,25 @@ interrupted wipe resumes when either runs again.`,
 	}
 	a.wipeInCluster(cmd, yes)
 	return cmd
+}
+
+func (a *app) wipeInCluster(cmd *cobra.Command, yes *bool) {
+	node := nodeFlag(cmd)
+	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, args []string) error {
+		d, err := oneDisk(ctx, client, *node, args[0])
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(a.stderr, "Wiping destroys everything on %s.\nIt is %s: %s.\n", printable(d.String()), printable(d.State), printable(d.Reason))
+		if !*yes {
+			return badInput("this erases data for good; add --yes to go ahead")
+		}
+		if err := clusteradmin.Wipe(ctx, client, d, func(state string) { fmt.Fprintln(a.stderr, "berth:", printable(state)) }); err != nil {
+			return err
+		}
+		fmt.Fprintln(a.stdout, "disk", printable(d.Path), "wiped")
+		return nil
+	})
 }
 
 // wipeProgress prints a line for each percent at most.

@@ -96,22 +96,3 @@ func oneDisk(ctx context.Context, client *kube.Client, node, name string) (clust
 	}
 	return disks[0], nil
 }
-
-func (a *app) wipeInCluster(cmd *cobra.Command, yes *bool) {
-	node := nodeFlag(cmd)
-	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, args []string) error {
-		d, err := oneDisk(ctx, client, *node, args[0])
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(a.stderr, "Wiping destroys everything on %s.\nIt is %s: %s.\n", printable(d.String()), printable(d.State), printable(d.Reason))
-		if !*yes {
-			return badInput("this erases data for good; add --yes to go ahead")
-		}
-		if err := clusteradmin.Wipe(ctx, client, d, func(state string) { fmt.Fprintln(a.stderr, "berth:", printable(state)) }); err != nil {
-			return err
-		}
-		fmt.Fprintln(a.stdout, "disk", printable(d.Path), "wiped")
-		return nil
-	})
-}

@@ -1,5 +1,6 @@
 // Package imagearchive writes one-layer container images in the format of
-// "docker save", so that an image can be made with no engine and no network.
+// "docker save", so that an image can be made with no engine and no network, and
+// reads the names in an archive. It never unpacks an image.
 package imagearchive
 
 import (
