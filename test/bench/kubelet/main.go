@@ -11,12 +11,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/bench"
-	"berth.io/berth/internal/testbed/guest"
 	"berth.io/berth/internal/testbed/guest/wire"
 )
 
@@ -29,7 +27,7 @@ type settings struct {
 
 func main() {
 	var s settings
-	flag.StringVar(&s.berth, "berth", built("berth"), "the program to measure")
+	flag.StringVar(&s.berth, "berth", built("berth"), "the absolute path of the program to measure")
 	flag.StringVar(&s.network, "network", "bridge", "berth's --network")
 	flag.IntVar(&s.pods, "pods", 110, "how many pods to run on this machine; 0 for none")
 	flag.IntVar(&s.guestPods, "guest-pods", 30, "how many pods to run in the guest; 0 for no guest")
@@ -62,38 +60,9 @@ func run(ctx context.Context, s settings) (err error) {
 		results, err = native(ctx, s)
 	}
 	if s.guestPods > 0 && err == nil {
-		more, err = inGuest(ctx, s)
+		more, err = bench.InGuest(ctx, "-berth", s.berth, "-guest-pods", fmt.Sprint(s.guestPods), "-singles", fmt.Sprint(max(s.singles, 1)), "-idle", s.idle.String())
 	}
 	load, _ := os.ReadFile("/proc/loadavg") // It is only a remark.
 	fmt.Printf("load average: %s", load)
 	return errors.Join(err, bench.Report(append(results, more...)))
-}
-
-// inGuest runs this program again, in the guest.
-func inGuest(ctx context.Context, s settings) (results []bench.Result, _ error) {
-	g, err := guest.New(os.TempDir())
-	if err != nil {
-		return nil, err
-	}
-	defer g.Close()
-	self, err := os.Executable()
-	if err == nil {
-		self, err = g.Share(self)
-	}
-	if err == nil {
-		s.berth, err = g.Share(s.berth)
-	}
-	if err == nil {
-		err = g.Boot()
-	}
-	if err != nil {
-		return nil, err
-	}
-	var out strings.Builder
-	args := []string{self, "-berth", s.berth, "-guest-pods", fmt.Sprint(s.guestPods), "-singles", fmt.Sprint(max(s.singles, 1)), "-idle", s.idle.String()}
-	exit, err := g.Run(ctx, guest.Command{Args: args, Stdout: &out, Stderr: os.Stderr})
-	if err == nil && exit != 0 {
-		err = fmt.Errorf("the guest's part exited with %d", exit)
-	}
-	return results, errors.Join(err, json.Unmarshal([]byte(out.String()), &results))
 }

@@ -13,7 +13,6 @@ import (
 
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/bench"
-	"berth.io/berth/internal/testbed/guest"
 	"berth.io/berth/internal/testbed/guest/wire"
 )
 
@@ -41,7 +40,7 @@ func run(ctx context.Context) error {
 		results, err = measure(ctx, file, whole, wholeProbed)
 	}
 	if *lvm && err == nil {
-		more, err = inGuest(ctx)
+		more, err = bench.InGuest(ctx)
 	}
 	load, _ := os.ReadFile("/proc/loadavg") // It is only a remark.
 	fmt.Printf("load average: %s", load)
@@ -58,25 +57,4 @@ func measure(ctx context.Context, pools ...func(*rig)) (results []bench.Result, 
 		}
 	}
 	return results, nil
-}
-
-// inGuest runs this program again, in the guest.
-func inGuest(ctx context.Context) (results []bench.Result, _ error) {
-	g, err := guest.New(os.TempDir())
-	if err != nil {
-		return nil, err
-	}
-	defer g.Close()
-	self, err := os.Executable()
-	if err == nil {
-		self, err = g.Share(self)
-	}
-	if err == nil {
-		err = g.Boot()
-	}
-	if err != nil {
-		return nil, err
-	}
-	out, err := g.Output(ctx, self)
-	return results, errors.Join(err, json.Unmarshal([]byte(out), &results))
 }
