@@ -147,3 +147,11 @@ func TestCountersAreInBytesAndDurations(t *testing.T) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
+
+func TestOnlyAPageOfAnAttributeIsRead(t *testing.T) {
+	tree := sysfstree.New(t)
+	tree.Virtio(spec{Name: "vda", Bytes: mib, Serial: strings.Repeat("x", mib)})
+	if got := len(lookup(t, inventory.New(options(tree)), "/dev/vda").Serial); got != 4096 {
+		t.Errorf("the serial has %d bytes, want 4096", got)
+	}
+}
