@@ -106,6 +106,7 @@ func (c *Controller) record(ctx context.Context, claim *resourceapi.ResourceClai
 	}
 	failpoint.AllocateMarked.Reach()
 	claim.Status.Allocation = allocation
+	claim.Status.ReservedFor = hold(claim)
 	stored, err := c.client.ResourceClaims.UpdateStatus(ctx, claim)
 	if err != nil {
 		return err
@@ -131,7 +132,7 @@ func (c *Controller) Deallocate(ctx context.Context, claim *resourceapi.Resource
 		if current == nil {
 			return err
 		}
-		if users := current.Status.ReservedFor; len(users) > 0 {
+		if users := others(current); len(users) > 0 {
 			return fmt.Errorf("claim %q is still reserved for %s", claim.Name, users[0].Name)
 		}
 		return c.revoke(ctx, current)

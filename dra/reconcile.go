@@ -40,8 +40,16 @@ func (c *Controller) reconcile(ctx context.Context, key string) error {
 	if claim.Status.Allocation == nil && wanted && k.served(claim) {
 		return c.serve(ctx, k, claim, pods)
 	}
-	if lost, err := c.settleContest(ctx, k, claim); lost || err != nil || !marked {
+	switch lost, err := c.settleContest(ctx, k, claim); {
+	case lost || err != nil:
 		return err
+	case !marked && hold(claim) != nil: // A scheduler got to it first.
+		claim = claim.DeepCopy()
+		claim.Finalizers = append(claim.Finalizers, finalizer)
+		_, err = c.client.ResourceClaims.Update(ctx, claim)
+		return kube.IgnoreNotFound(err)
+	case !marked:
+		return nil
 	}
 	users, err := c.users(ctx, k, claim, pods)
 	switch {
@@ -119,7 +127,8 @@ func (c *Controller) checkPod(ctx context.Context, k *caches, pod *corev1.Pod) e
 // users returns whom a claim should be reserved for: those that it is, less the
 // pods that have ended, and the pods on its node that no scheduler will reserve it for.
 func (c *Controller) users(ctx context.Context, k *caches, claim *resourceapi.ResourceClaim, pods []*corev1.Pod) (users []resourceapi.ResourceClaimConsumerReference, err error) {
-	for _, user := range claim.Status.ReservedFor {
+	users = hold(claim)
+	for _, user := range others(claim) {
 		if user.Resource == "pods" {
 			pod := k.pods.Get(claim.Namespace + "/" + user.Name)
 			if pod == nil || pod.UID != user.UID {

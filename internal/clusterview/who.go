@@ -80,8 +80,10 @@ func byResourceClaim(h Holding, uid types.UID, claims []*resourceapi.ResourceCla
 	if i := slices.IndexFunc(claims, func(c *resourceapi.ResourceClaim) bool { return c.UID == uid }); i >= 0 {
 		h.Namespace, h.Resource = claims[i].Namespace, "resourceclaim/"+claims[i].Name
 		for _, user := range claims[i].Status.ReservedFor {
-			h.Pod = user.Name
-			all = append(all, h)
+			if user.Resource == "pods" {
+				h.Pod = user.Name
+				all = append(all, h)
+			}
 		}
 	}
 	if len(all) == 0 {

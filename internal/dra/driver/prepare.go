@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	draapi "k8s.io/kubelet/pkg/apis/dra/v1"
 
-	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/dra/allocator"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/storage"
@@ -61,7 +61,7 @@ func (d *Driver) prepare(ctx context.Context, ref *draapi.Claim) (devices []*dra
 func (d *Driver) grant(ctx context.Context, claim *resourceapi.ResourceClaim, parts []part) error {
 	request := storage.ResourceClaim{
 		UID: claim.UID, Namespace: claim.Namespace, Name: claim.Name, Disks: map[inventory.DiskID]string{},
-		Lasting: claim.Annotations[v1alpha1.AllocateAnnotation] == v1alpha1.AllocateImmediately,
+		Lasting: allocator.Immediate(claim),
 	}
 	for _, consumer := range claim.Status.ReservedFor {
 		if consumer.Resource == "pods" {
@@ -99,7 +99,7 @@ func (d *Driver) unprepare(ctx context.Context, ref *draapi.Claim) error {
 	return d.core.VacateClaim(ctx, uid)
 }
 
-// keepEnding lets go of the disks of idle claims that are no longer allocated them.
+// keepEnding lets go of the disks of idle claims that have ended.
 func (d *Driver) keepEnding(ctx context.Context) {
 	for ctx.Err() == nil {
 		changed := d.core.Changed()
@@ -131,8 +131,9 @@ func (d *Driver) review(ctx context.Context, disk storage.Claimable) error {
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	if err == nil && claim.UID == disk.Owner.UID && claim.Status.Allocation != nil &&
-		slices.ContainsFunc(claim.Status.Allocation.Devices.Results, func(r resourceapi.DeviceRequestAllocationResult) bool { return r.Device == disk.ID.Short() }) {
+	// Others can clear an allocation, so that alone gives up no data.
+	if err == nil && claim.UID == disk.Owner.UID && (allocator.Immediate(claim) && claim.DeletionTimestamp == nil ||
+		slices.ContainsFunc(allocator.Results(claim), func(r resourceapi.DeviceRequestAllocationResult) bool { return r.Device == disk.ID.Short() })) {
 		return nil
 	}
 	return d.core.EndClaim(ctx, disk.Owner.UID)

@@ -49,7 +49,7 @@ func TestDRA(t *testing.T) {
 		theSchedulerAllocatesAndUpstreamsKubeletPrepares, aDiskThatFailsIsUnhealthyAndTaintedOrWithdrawn,
 		aPodWithANodeNameGetsItsClaimFromTheController, badInputGivesAnEventAndHoldsNothing, theControllersMethodsWorkWithoutRun,
 		aKilledControllerLeavesNoClaimStuck, racingTheSchedulerAllocatesNoDiskTwice, aClaimThatLostItsDiskRecovers,
-		anAgentWritesOnlyItsOwnSlices)
+		anImmediateClaimKeepsItsDataWhileItsPodFitsOnlyElsewhere, anAgentWritesOnlyItsOwnSlices)
 }
 
 // In 1.34 taints, health, binding conditions and consumable capacity are alpha, and off.
