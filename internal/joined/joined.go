@@ -1,5 +1,5 @@
 // Package joined runs a machine as a node of a cluster: runtime, agent and kubelet
-// in one process, under the node's one identity. It holds no state of its own.
+// in one process, under the node's one identity.
 package joined
 
 import (
@@ -58,7 +58,7 @@ func Run(ctx context.Context, c Config) error {
 	return stack.Run(ctx, func(ctx context.Context) (err error) {
 		log.Info("the node has joined", "name", c.Kubelet.Nodename, "root", c.Root)
 		if c.Manifests != "" {
-			err = followStatic(ctx, c.Manifests, c.Kubelet.Nodename, updates, log)
+			err = followStatic(ctx, c.Manifests, c.Kubelet, updates)
 		} else {
 			<-ctx.Done()
 		}

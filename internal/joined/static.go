@@ -1,17 +1,23 @@
 package joined
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/kubelet"
 )
@@ -26,18 +32,27 @@ type staticFile struct {
 
 type staticFiles struct {
 	dir, node string
-	log       *slog.Logger
-	files     map[string]*staticFile
+	// record keeps the pods of each file across restarts. It last held recorded.
+	record   string
+	recorded []byte
+	log      *slog.Logger
+	files    map[string]*staticFile
 	// fault is the last of the directory itself that was logged.
 	fault string
 }
 
 // followStatic sends the pods of dir until ctx ends. A file that is faulty, half
-// written or briefly missing keeps the pods that it had.
-func followStatic(ctx context.Context, dir, node string, updates chan<- kubelet.PodUpdate, log *slog.Logger) error {
-	s := staticFiles{dir: dir, node: node, log: log, files: map[string]*staticFile{}}
+// written or briefly missing keeps the pods that it had, even across a restart.
+func followStatic(ctx context.Context, dir string, k kubelet.Options, updates chan<- kubelet.PodUpdate) error {
+	s := staticFiles{dir: dir, node: k.Nodename, record: filepath.Join(k.KubeletDir, "static-pods.json"), log: k.Logger, files: map[string]*staticFile{}}
+	if err := s.recall(); err != nil {
+		s.log.Warn("a static pod whose file is faulty will be removed", "error", err)
+	}
 	return manifest.Watch(ctx, dir, time.Minute, func() bool {
 		settled := s.look()
+		if err := s.remember(); err != nil {
+			s.log.Warn("cannot record the static pods", "error", err)
+		}
 		update := kubelet.PodUpdate{Op: kubelet.SET, Source: "file"}
 		for _, file := range s.files {
 			update.Pods = append(update.Pods, file.pods...)
@@ -48,6 +63,39 @@ func followStatic(ctx context.Context, dir, node string, updates chan<- kubelet.
 		}
 		return settled
 	})
+}
+
+func (s *staticFiles) recall() (err error) {
+	if s.recorded, err = os.ReadFile(s.record); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var byFile map[string][]*corev1.Pod
+	if err := json.Unmarshal(s.recorded, &byFile); err != nil {
+		return fmt.Errorf("%s: %w", s.record, err)
+	}
+	for path, pods := range byFile {
+		// One that is missing at the start was removed while berth was down.
+		s.files[path] = &staticFile{pods: pods, missingSince: time.Now().Add(-manifest.Absence)}
+	}
+	return nil
+}
+
+func (s *staticFiles) remember() error {
+	byFile := map[string][]*corev1.Pod{}
+	for path, file := range s.files {
+		byFile[path] = file.pods
+	}
+	text, err := json.Marshal(byFile)
+	if err != nil || bytes.Equal(text, s.recorded) {
+		return err
+	}
+	if err := durable.WriteFile(s.record, text, 0o600); err != nil {
+		return err
+	}
+	s.recorded = text
+	return nil
 }
 
 func (s *staticFiles) look() (settled bool) {
@@ -76,9 +124,10 @@ func (s *staticFiles) look() (settled bool) {
 		if s.files[path] == nil {
 			s.files[path] = new(staticFile)
 		}
+		unfinished := manifest.BeingWritten(path)
 		pods, err := s.read(path)
 		switch file := s.files[path]; {
-		case manifest.BeingWritten(path):
+		case unfinished || manifest.BeingWritten(path):
 			settled = false
 		case err == nil:
 			file.pods, file.fault = pods, ""
@@ -95,6 +144,9 @@ func (s *staticFiles) read(path string) (pods []*corev1.Pod, err error) {
 	set, err := manifest.Read([]string{path}, nil)
 	if err != nil {
 		return nil, err
+	}
+	if len(set.Documents) == 0 {
+		return nil, fmt.Errorf("%s holds no Pod; to remove its pods, remove the file", path)
 	}
 	for _, document := range set.Documents {
 		pod, ok := document.Object.(*corev1.Pod)

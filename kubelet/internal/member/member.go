@@ -58,6 +58,8 @@ type Member struct {
 	tasks   sync.WaitGroup
 	// awayUntil is when, in Unix nanoseconds, a read next tries a server that has failed.
 	awayUntil atomic.Int64
+	// onCopies says that the kubelet has its pods from the copies, which may lack some.
+	onCopies atomic.Bool
 
 	nodes      *kube.Cache[*corev1.Node]
 	pods       *kube.Cache[*corev1.Pod]

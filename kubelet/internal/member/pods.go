@@ -48,6 +48,9 @@ func (m *Member) feed(ctx context.Context, listed <-chan struct{}) {
 			m.save(pod.UID)
 		}
 		m.kubelet.SetPods(given)
+		if listed == nil {
+			m.onCopies.Store(false)
+		}
 		if gone || first {
 			m.forget()
 		}
@@ -59,7 +62,10 @@ func (m *Member) feed(ctx context.Context, listed <-chan struct{}) {
 	}
 }
 
-// awaitPods never settles for copies that are incomplete: the kubelet would remove the missing pods.
+// MayWant says whether a pod that the kubelet has not been given could still be the server's.
+func (m *Member) MayWant(pod *corev1.Pod) bool { return m.onCopies.Load() && !isStatic(pod) }
+
+// awaitPods never settles for copies that cannot be read.
 func (m *Member) awaitPods(ctx context.Context, listed <-chan struct{}) func() []*corev1.Pod {
 	wait := 2 * patience
 	if m.away() {
@@ -75,6 +81,7 @@ func (m *Member) awaitPods(ctx context.Context, listed <-chan struct{}) func() [
 			pods, err := m.copiedPods()
 			if err == nil {
 				m.Log.Warn("the API server is away; running the pods that this node had", "pods", len(pods))
+				m.onCopies.Store(true)
 				return func() []*corev1.Pod { return pods }
 			}
 			m.Log.Warn("waiting for the API server, since the copies of this node's pods cannot be read", "error", err)

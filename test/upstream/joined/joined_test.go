@@ -41,6 +41,7 @@ func TestJoined(t *testing.T) {
 		onlyThoseAllowedReachTheKubeletsAPI,
 		othersPluginsWorkUnchanged,
 		podsRunOnWithoutTheAPIServer,
+		aPodWhoseCopyIsLostOutlastsAStartWithoutTheAPIServer,
 		aStatefulSetHasVolumesFuseAndADiskAndIsDrained,
 		jobsRaceForDisks,
 	} {

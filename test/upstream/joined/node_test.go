@@ -52,12 +52,33 @@ func aStaticPodHasAMirror(s *scene) {
 	if containerOf(again) != containerOf(first) {
 		s.Error("deleting the mirror pod restarted the static pod")
 	}
-	say("two")
+	second := say("two")
+
+	s.write(file, "")
+	s.awaitLog(s.a, "holds no Pod")
+	s.write(file, "kind: [")
+	s.a.Kill()
+	s.a.Start()
+	s.awaitLog(s.a, "leaving a file's static pods as they are")
+	s.awaitOutput([]string{"exec", name, "--", "echo", "alive"}, "alive")
+	if containerOf(say("two")) != containerOf(second) {
+		s.Error("a restart with a faulty file replaced the static pod")
+	}
 	s.check(os.Remove(file))
 	s.awaitGone(name)
 }
 
 func containerOf(pod *corev1.Pod) string { return pod.Status.ContainerStatuses[0].ContainerID }
+
+func (s *scene) awaitLog(node *joined.Node, text string) {
+	s.Helper()
+	s.eventually(func() error {
+		if !strings.Contains(node.Log(), text) {
+			return fmt.Errorf("berth logs:\n%s", node.Log())
+		}
+		return nil
+	})
+}
 
 func (s *scene) awaitGone(name string) {
 	s.Helper()
@@ -102,12 +123,7 @@ func podsRunOnWithoutTheAPIServer(s *scene) {
 	s.check(s.API.Pods.ForceDelete(s.Context(), doomed))
 	s.a.Kill()
 	s.a.Start()
-	s.eventually(func() error {
-		if !strings.Contains(s.a.Log(), "running the pods that this node had") {
-			return fmt.Errorf("berth logs:\n%s", s.a.Log())
-		}
-		return nil
-	})
+	s.awaitLog(s.a, "running the pods that this node had")
 	if status := s.a.Stop(); status != 0 {
 		s.Errorf("berth ended with %d:\n%s", status, s.a.Log())
 	}
@@ -129,6 +145,27 @@ func podsRunOnWithoutTheAPIServer(s *scene) {
 		}
 		return nil
 	})
+}
+
+func aPodWhoseCopyIsLostOutlastsAStartWithoutTheAPIServer(s *scene) {
+	s.pod("uncopied", s.b, `volumes: [{name: v, emptyDir: {}}], containers: [{name: c, IMAGE, volumeMounts: [{name: v, mountPath: /v}], command: [sh, -c, 'IDLE']}]`)
+	before := s.awaitReady("uncopied")
+	s.shell("uncopied", "echo precious > /v/f")
+	mend := sync.OnceFunc(s.b.Cut(s))
+	defer mend()
+	s.b.Kill()
+	for _, path := range must(filepath.Glob(filepath.Join(s.b.KubeletDir(), "cluster", "pods", s.name, "*"))) {
+		s.check(os.Remove(path))
+	}
+	s.b.Start()
+	s.awaitLog(s.b, `running the pods that this node had" pods=0`)
+	time.Sleep(3 * time.Second) // The first clean-up follows at once.
+	mend()
+	s.b.AwaitReady(s)
+	s.awaitOutput([]string{"exec", "uncopied", "--", "cat", "/v/f"}, "precious")
+	if containerOf(s.awaitReady("uncopied")) != containerOf(before) {
+		s.Error("its container was replaced")
+	}
 }
 
 // filePool makes a Pool on both nodes, and a class of the scene's name.
