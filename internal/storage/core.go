@@ -47,6 +47,8 @@ type Config struct {
 	ReservationGrace time.Duration
 	// Inventory defaults to this machine's.
 	Inventory *inventory.Inventory
+	// Offline says that the cluster cannot be asked which disks other nodes see too, so no lvm pool takes one.
+	Offline bool
 	// NoDeviceMapper has lvm change metadata alone, so that logical volumes have no devices. It is for tests.
 	NoDeviceMapper bool
 	// Log defaults to slog's default.

@@ -55,6 +55,9 @@ func (c *Core) dropForgotten(ctx context.Context, g lvm.Group, d ledger.Disk) er
 	if _, err := c.whole.Find(d); !errors.Is(err, ErrMissing) || len(names) == 0 || slices.ContainsFunc(names, kept) {
 		return nil
 	}
+	if errors.Is(g.Err, ErrMissing) && checkAbandon(g, d, names) != nil {
+		return nil // The drain is about to be refused.
+	}
 	err := c.editDisk(d.ID, func(d *ledger.Disk) { d.SetAside = "it holds volumes that an operator forgot" })
 	for _, name := range names {
 		if err == nil {
@@ -98,8 +101,14 @@ func (v *View) checkDrain(record ledger.Disk) error {
 		_, err := g.Moves()
 		return errors.Join(g.Err, err)
 	}
-	for _, volume := range v.state.SortedVolumes() {
-		if volume.LVM.Group == g.Name && volume.Phase != ledger.Deleting {
+	return checkAbandon(g, record, nil)
+}
+
+// checkAbandon says why a disk cannot leave a group that cannot be read, even without the dropped volumes.
+func checkAbandon(g lvm.Group, d ledger.Disk, dropped []string) error {
+	for _, volume := range g.State.SortedVolumes() {
+		leftBehind := volume.LVM.Forgotten && volume.Disk != "" && volume.Disk != d.ID
+		if volume.LVM.Group == g.Name && volume.Phase != ledger.Deleting && !leftBehind && !slices.Contains(dropped, volume.Name) {
 			return fmt.Errorf("%w, and holds volume %s: put its disks back, or delete the claims", g.Err, volume.Name)
 		}
 	}

@@ -254,6 +254,45 @@ func TestLVMSetsAsideADiskThatWasForgottenAndReturns(t *testing.T) {
 	disks[0].Detach(t)
 }
 
+func TestLVMKeepsAForgottenVolumeThroughARefusedDrain(t *testing.T) {
+	disks := lvmDisks(t, 32, 16)
+	n := newNode(t, lvmPool("", disks...))
+	dead := n.carve("forgotten", 32).Disk
+	n.carve("wanted", 16)
+	n.close()
+	testbed.Deactivate(t, disks...)
+	writeAt(t, disks[0].Path, 20*units.Mi)
+	for _, d := range disks {
+		d.Detach(t)
+	}
+	n.open()
+	check(t, n.Disown(t.Context(), "forgotten"))
+	wantError(t, n.Drain(t.Context(), dead), storage.ErrRefused)
+	for _, d := range disks {
+		d.Attach(t)
+	}
+	n.setPools(lvmPool("", disks...))
+	if lvs := must(toolOn(disks).Report(t.Context()))[0].Volumes; len(lvs) != 2 || len(n.View().VolumeNames()) != 2 {
+		t.Errorf("lvm has %v, and the ledger %v", lvs, n.View().VolumeNames())
+	}
+	wantData(t, disks[0].Path)
+}
+
+func TestLVMTakesNoDiskWhileTheClusterCannotBeAsked(t *testing.T) {
+	disks := lvmDisks(t, 32)
+	n := newNode(t)
+	n.close()
+	n.config.Offline = true
+	n.open()
+	n.setPools(lvmPool("", disks...))
+	wantZeros(t, disks[0].Path)
+	n.close()
+	n.config.Offline = false
+	n.open()
+	n.run()
+	n.awaitRoom(32)
+}
+
 func TestLVMRefusesWhatItHasNoRoomFor(t *testing.T) {
 	disks := lvmDisks(t, 32, 32)
 	n := newNode(t, lvmPool("", disks...))

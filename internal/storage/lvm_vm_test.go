@@ -232,6 +232,38 @@ func TestLVMFinishesOrUndoesAChangeKilledAtAnyStep(t *testing.T) {
 	}
 }
 
+func TestLVMStartsWithoutTheDiskOfAThinVolumeThatWasGrowing(t *testing.T) {
+	disks := lvmDisks(t, 128)
+	n := newNode(t, lvmPool("thin: {}", disks...))
+	n.carve("v", 4)
+	n.crash(failpoint.GrowRecorded, "grow")
+	testbed.Deactivate(t, disks...)
+	disks[0].Detach(t)
+	n.open()
+	if v := must(n.View().Volumes())[0]; v.State != storage.VolumeMissing {
+		t.Errorf("without its disk: %+v", v)
+	}
+	n.close()
+	disks[0].Attach(t)
+	n.open()
+	if v := must(n.Volume("v")); v.SizeBytes != 8*units.Mi {
+		t.Errorf("with its disk back: %+v", v)
+	}
+}
+
+func TestLVMDiscardsNoThinPoolThatHoldsAVolume(t *testing.T) {
+	disks := lvmDisks(t, 128)
+	n := newNode(t, lvmPool("thin: {}", disks...))
+	n.carve("v", 4)
+	group := must(toolOn(disks).Report(t.Context()))[0]
+	for name, lv := range group.Volumes {
+		if lv.MetadataBytes > 0 {
+			wantError(t, n.Discard(t.Context(), group.Name, name), storage.ErrInUse)
+		}
+	}
+	wantCovered(t, n.stageLogical("v"), 0, 0, 4)
+}
+
 // survive kills one change of the volume v, and checks what the next start makes of it.
 func (n *node) survive(verb string, point failpoint.Point) {
 	t, data := n.t, filepath.Join(n.dir, "v", "data")

@@ -150,7 +150,7 @@ func (c *Core) finishJoins(ctx context.Context) {
 // extendGroups adds to each lvm pool the blank disks that it selects.
 func (c *Core) extendGroups(ctx context.Context) {
 	for _, p := range c.Pools() {
-		if p.Spec.LVM == nil || c.View().tool(nil).CheckDriver() != nil {
+		if p.Spec.LVM == nil || c.config.Offline || c.View().tool(nil).CheckDriver() != nil {
 			continue
 		}
 		for _, d := range c.View().recruits(p) {

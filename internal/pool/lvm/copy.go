@@ -50,7 +50,10 @@ func (b Backend) Copy(ctx context.Context, v ledger.Volume, source pool.Source) 
 
 func (b Backend) share(ctx context.Context, v ledger.Volume, source pool.Source) error {
 	return b.change(ctx, v.LVM.Group, func(s *session) error {
-		origin := s.Volumes[source.LVM.Name]
+		origin, err := s.existing(source.LVM.Name)
+		if err != nil {
+			return err
+		}
 		if source.Phase != ledger.Ready || origin.SizeBytes > v.SizeBytes {
 			return fmt.Errorf("its source %q has grown or gone since it was asked for", v.Source)
 		}

@@ -23,18 +23,20 @@ func (b Backend) Grow(ctx context.Context, v ledger.Volume) error {
 
 func (b Backend) grow(ctx context.Context, v ledger.Volume) error {
 	g := b.Group(v.LVM.Group)
-	lv := g.Volumes[v.LVM.Name]
 	var zeroed lvm2.Space
-	if lv.SizeBytes < v.GrowBytes && !v.LVM.Thin && g.soiled(v.LVM.Promise.Parts()) {
+	if g.Volumes[v.LVM.Name].SizeBytes < v.GrowBytes && !v.LVM.Thin && g.soiled(v.LVM.Promise.Parts()) {
 		var err error
 		if zeroed, err = b.zeroNext(ctx, v); err != nil {
 			return err
 		}
 	}
 	failpoint.GrowAllocated.Reach()
-	return b.change(b.Life, g.Name, func(s *session) (err error) {
+	return b.change(b.Life, g.Name, func(s *session) error {
 		ctx, space := b.Life, zeroed
+		lv, err := s.existing(v.LVM.Name)
 		switch {
+		case err != nil:
+			return err
 		case lv.SizeBytes >= v.GrowBytes && s.active(lv):
 			return s.tool.Refresh(ctx, s.Name, lv.Name) // lvm may have been killed before it told the kernel.
 		case lv.SizeBytes >= v.GrowBytes:

@@ -69,7 +69,7 @@ func (b Backend) Erase(v ledger.Volume) error {
 		switch {
 		case !exists:
 			return s.Err
-		case lv.ThinPool != "" && b.reachable(s.Group, lv.Name) == nil && s.tool.Remove(b.Life, s.Name, lv.Name) == nil:
+		case lv.ThinPool != "" && !s.setAside(lv.Name) && b.reachable(s.Group, lv.Name) == nil && s.tool.Remove(b.Life, s.Name, lv.Name) == nil:
 		case !has(lv, scrapTag):
 			if err := s.tool.Retag(b.Life, s.Name, lv.Name, []string{scrapTag}, nil); err != nil {
 				return err
@@ -80,10 +80,14 @@ func (b Backend) Erase(v ledger.Volume) error {
 	})
 }
 
-// Scrubbable returns the Scrap that has all its disks, none of which is draining.
+// Scrubbable returns the Scrap that has all its disks, none of which is draining or set aside.
 func (b Backend) Scrubbable(group string) []string {
 	g := b.Group(group)
-	return slices.DeleteFunc(g.Scrap(), func(name string) bool { return g.draining(name) || b.reachable(g, name) != nil })
+	return slices.DeleteFunc(g.Scrap(), func(name string) bool { return g.draining(name) || g.setAside(name) || b.reachable(g, name) != nil })
+}
+
+func (g Group) setAside(name string) bool {
+	return slices.ContainsFunc(g.Members, func(d ledger.Disk) bool { return d.SetAside != "" && slices.Contains(g.DisksOf(name), d.ID) })
 }
 
 func (g Group) draining(name string) bool {
@@ -107,7 +111,7 @@ func (b Backend) Scrub(ctx context.Context, group, name string) error {
 	return b.Discard(ctx, group, name)
 }
 
-// Discard removes a logical volume as it is. Its extents are the caller's concern.
+// Discard removes a logical volume as it is, or a thin pool that is empty. Its extents are the caller's concern.
 func (b Backend) Discard(ctx context.Context, group, name string) error {
 	if device, err := b.kernel().Find(group, name); err == nil && b.Group(group).Volumes[name].MetadataBytes == 0 {
 		if err := b.Host.RemoveHolders(ctx, device.Node); err != nil {
@@ -117,6 +121,11 @@ func (b Backend) Discard(ctx context.Context, group, name string) error {
 	return b.change(ctx, group, func(s *session) error {
 		if _, exists := s.Volumes[name]; !exists {
 			return s.Err
+		}
+		for _, lv := range s.Volumes {
+			if lv.ThinPool == name {
+				return fmt.Errorf("thin pool %s is %w by %s", name, pool.ErrInUse, lv.Name)
+			}
 		}
 		return s.tool.Remove(ctx, group, name)
 	})

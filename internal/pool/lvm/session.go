@@ -142,6 +142,15 @@ func (b Backend) change(ctx context.Context, group string, do func(*session) err
 	return err
 }
 
+// existing returns a logical volume that is to be changed.
+func (s *session) existing(name string) (lvm2.Volume, error) {
+	lv, exists := s.Volumes[name]
+	if !exists && s.Err == nil {
+		return lv, fmt.Errorf("logical volume %s is %w", name, pool.ErrMissing)
+	}
+	return lv, s.Err
+}
+
 // reload keeps the last Report if lvm fails, so that volumes which are active can still be found.
 func (s *session) reload(ctx context.Context) {
 	err := s.tool.CheckDriver()
