@@ -171,6 +171,9 @@ func TestAVolumeWhoseFileIsAwayIsNeverMadeAgain(t *testing.T) {
 	if state := must(n.View().Volumes())[0].State; state != storage.VolumeMissing || len(n.findings()) != 1 {
 		t.Errorf("the volume is %s, and check finds %v", state, n.findings())
 	}
+	check(t, os.Mkdir(dir, 0o700)) // As a mount point stays.
+	wantError(t, n.Delete(t.Context(), "v"), storage.ErrMissing)
+	check(t, os.Remove(dir))
 	check(t, os.Rename(dir+".away", dir))
 	wantData(t, filepath.Join(dir, "v.img"))
 

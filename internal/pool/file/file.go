@@ -121,8 +121,8 @@ func (Backend) Locate(v ledger.Volume) (string, error) {
 // Idle implements pool.Backend.
 func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 	// Forgetting a volume whose filesystem is merely unmounted would leak its data.
-	if !exists(v.Directory) {
-		return fmt.Errorf("its directory %s is %w: mount it, or make it again if it is lost for good", v.Directory, pool.ErrMissing)
+	if label := path(v, labelSuffix); !exists(label) && !exists(path(v, imageSuffix)) {
+		return fmt.Errorf("its files are %w: mount %s, or if they are lost for good, make an empty %s", pool.ErrMissing, v.Directory, label)
 	}
 	for deadline := time.Now().Add(detachPatience); ; time.Sleep(10 * time.Millisecond) {
 		device, err := b.Device(v)
