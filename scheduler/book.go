@@ -164,6 +164,9 @@ func (b *Book) recordVolume(volume *v1alpha1.Volume, exists bool) {
 	}
 	keep(b.site(volume.Spec.Node).volumes, volume.Name, volume, exists)
 	b.refreshSite(volume.Spec.Node)
+	if c := b.claims[types.NamespacedName{Namespace: volume.Spec.ClaimNamespace, Name: volume.Spec.ClaimName}]; c != nil && c.node != "" && b.node(c.node).id != volume.Spec.Node {
+		b.refresh(c.node)
+	}
 	for c := range b.copies {
 		b.review(c)
 	}
@@ -206,7 +209,7 @@ func (b *Book) refreshSite(id string) {
 // refresh publishes a node's view anew.
 func (b *Book) refresh(name string) {
 	n := b.node(name)
-	now := survey(name, n, b.sites[n.id])
+	now := survey(name, n, b.sites[n.id], b.volumes)
 	if now != unreported {
 		b.devices.mark(now, name, b.sites[n.id].storage)
 	}

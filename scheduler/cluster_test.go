@@ -94,7 +94,9 @@ func bound(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
 func volumeOf(claim *corev1.PersistentVolumeClaim, node string) *v1alpha1.Volume {
 	return &v1alpha1.Volume{
 		ObjectMeta: named("pvc-" + string(claim.UID)),
-		Spec:       v1alpha1.VolumeSpec{Node: node, Pool: *claim.Spec.StorageClassName, Bytes: claim.Spec.Resources.Requests.Storage().Value()},
+		Spec: v1alpha1.VolumeSpec{
+			Node: node, Pool: *claim.Spec.StorageClassName, Bytes: claim.Spec.Resources.Requests.Storage().Value(), ClaimNamespace: claim.Namespace, ClaimName: claim.Name,
+		},
 	}
 }
 

@@ -32,3 +32,20 @@ func TestACopyIsPinnedToItsSourceOnceThatIsKnown(t *testing.T) {
 		c.hasFree("b", 5)
 	}
 }
+
+func TestAClaimWhoseVolumeWasMadeElsewhereTakesNoRoomOnItsSelectedNode(t *testing.T) {
+	for _, volumeFirst := range []bool{true, false} {
+		c, claim := newCluster(t), claimOf("copy", "fast", 30)
+		c.addNode("a", filePool("fast", 100))
+		c.addNode("b", filePool("fast", 100))
+		if volumeFirst {
+			c.Observe(volumeOf(claim, "b"))
+		}
+		c.Observe(bound(selected(claim, "a")))
+		if !volumeFirst {
+			c.Observe(volumeOf(claim, "b"))
+		}
+		c.hasFree("a", 100)
+		c.hasFree("b", 70)
+	}
+}

@@ -36,7 +36,7 @@ type view struct {
 // unreported is the view of a node that the book knows nothing of.
 var unreported = &view{silence: clusterroom.Silence(nil)}
 
-func survey(name string, n *node, s *site) *view {
+func survey(name string, n *node, s *site, all map[string]*v1alpha1.Volume) *view {
 	if s == nil || s.storage == nil {
 		return unreported
 	}
@@ -44,7 +44,7 @@ func survey(name string, n *node, s *site) *view {
 	if owner := s.storage.Status.NodeName; owner != "" && owner != name {
 		v.silence = fmt.Sprintf("the storage of node ID %q is on node %q", n.id, owner)
 	}
-	outstanding, reserved := n.uncounted(s)
+	outstanding, reserved := n.uncounted(s, all)
 	v.room = clusterroom.Subtract(clusterroom.Room(s.storage, outstanding), reserved)
 	for _, volume := range outstanding {
 		v.promise(clusterroom.Demand(volume))
@@ -66,7 +66,7 @@ func survey(name string, n *node, s *site) *view {
 
 // uncounted returns what the published room does not allow for yet: Volumes, and
 // the claims that no Volume stands for.
-func (n *node) uncounted(s *site) (outstanding []*v1alpha1.Volume, reserved []placement.Demand) {
+func (n *node) uncounted(s *site, all map[string]*v1alpha1.Volume) (outstanding []*v1alpha1.Volume, reserved []placement.Demand) {
 	for _, volume := range s.volumes {
 		if clusterroom.Outstanding(s.storage, volume) {
 			outstanding = append(outstanding, volume)
@@ -74,7 +74,8 @@ func (n *node) uncounted(s *site) (outstanding []*v1alpha1.Volume, reserved []pl
 	}
 	for _, c := range n.claims {
 		// An unbound claim whose Volume has failed is tried again, so it keeps its room.
-		volume := s.volumes[c.demand.Name]
+		// A copy is made beside its source, which need not be on the node that was selected.
+		volume := all[c.demand.Name]
 		if (volume == nil || !c.bound() && !clusterroom.Holds(volume)) && !clusterroom.Counted(s.storage, c.demand.Name) {
 			reserved = append(reserved, c.demand)
 		}
