@@ -3,12 +3,10 @@ package kubelet
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,9 +14,6 @@ import (
 
 	"berth.io/berth/kubelet/internal/worker"
 )
-
-// stopMargin is how long pods get to stop and unmount, beyond their grace period.
-const stopMargin = time.Minute
 
 // HandlePodAdditions starts a worker for each pod. One that is still being
 // removed under the same UID is left to go.
@@ -81,6 +76,9 @@ func (k *Kubelet) HandlePodCleanups(ctx context.Context) error {
 		}
 		if saved, ok := k.node.SavedPod(uid); ok {
 			pod = saved
+		}
+		if k.membership != nil && k.membership.MayWant(pod) {
+			continue
 		}
 		orphan := k.newWorker(pod)
 		orphan.Remove()
@@ -183,29 +181,4 @@ func (k *Kubelet) wakeWaiting() {
 	for _, w := range k.snapshot() {
 		w.Retry()
 	}
-}
-
-// stopPods suspends every pod, and gives up on those that outlast the longest grace period by stopMargin.
-func (k *Kubelet) stopPods() error {
-	k.start()
-	var longest time.Duration
-	for _, w := range k.snapshot() {
-		w.Suspend()
-		longest = max(longest, worker.GracePeriod(w.Pod()))
-	}
-	var stuck []string
-	done := make(chan struct{})
-	timer := time.AfterFunc(longest+stopMargin, func() {
-		defer close(done)
-		for _, w := range k.snapshot() {
-			stuck = append(stuck, w.Pod().Namespace+"/"+w.Pod().Name)
-		}
-		k.end()
-	})
-	k.working.Wait()
-	if timer.Stop() {
-		return nil
-	}
-	<-done
-	return fmt.Errorf("these pods could not be stopped and unmounted: %s", strings.Join(stuck, ", "))
 }

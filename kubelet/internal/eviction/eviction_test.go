@@ -44,6 +44,15 @@ func TestPodsOverTheirRequestsGoFirstThenByPriorityThenByExcess(t *testing.T) {
 	})
 }
 
+func TestNoPodIsEvictedForAShortageThatEndedWhileItWasMeasured(t *testing.T) {
+	simulate(t, inCluster, func(n *node) {
+		n.add("database", bestEffort, use{memory: gi})
+		n.change(func() { n.relief = true })
+		n.leaveMemory(50 * mi)
+		n.expect(minute, "", "MemoryPressure")
+	})
+}
+
 func TestPressureOutlastsTheShortageByThePeriod(t *testing.T) {
 	simulate(t, inCluster, func(n *node) {
 		for range 3 {

@@ -41,6 +41,10 @@ func (w *memoryWatch) look(ctx context.Context) error {
 		w.measuring.rest(began, 0)
 		return errNoMemoryToTake
 	}
+	// Measuring is slow while memory is short, and the kernel may have killed the cause meanwhile.
+	if s, err = readMemory(w.Proc, w.Memory); err != nil || !s.short() {
+		return err
+	}
 	w.evict(ctx, s, h)
 	return nil
 }

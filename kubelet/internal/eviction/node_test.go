@@ -45,7 +45,9 @@ type node struct {
 	// others is what the rest of the machine takes, claims included.
 	others use
 	// apart puts images and layers on a filesystem of their own.
-	apart    bool
+	apart bool
+	// relief makes others' memory go while the pods' is being measured.
+	relief   bool
 	images   int64
 	done     []string
 	messages []string
@@ -156,6 +158,11 @@ func (n *node) Pods() []eviction.Pod {
 }
 
 func (n *node) Memory(context.Context) map[types.UID]int64 {
+	n.change(func() {
+		if n.relief {
+			n.others.memory = 0
+		}
+	})
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	all := map[types.UID]int64{}

@@ -7,13 +7,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/utils/ptr"
 
+	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/units"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
-
-// criticalPriority is that of the class system-cluster-critical, the lower of Kubernetes' two.
-const criticalPriority = 2_000_000_000
 
 // Stage is how far a pod has come.
 type Stage int
@@ -38,19 +37,10 @@ type Pod struct {
 	Static bool
 }
 
-// priority also goes by the class's name, which nothing resolves on one machine.
-func (p Pod) priority() int32 {
-	if name := p.Spec.PriorityClassName; name == "system-node-critical" || name == "system-cluster-critical" {
-		return criticalPriority
-	}
-	if p.Spec.Priority != nil {
-		return *p.Spec.Priority
-	}
-	return 0
-}
+func (p Pod) priority() int32 { return ptr.Deref(p.Spec.Priority, 0) }
 
 // spared pods are never evicted or refused.
-func (p Pod) spared() bool { return p.Static || p.priority() >= criticalPriority }
+func (p Pod) spared() bool { return p.Static || podspec.Critical(p.Pod) }
 
 func (p Pod) request(r resource) int64 {
 	requests := resourcehelper.PodRequests(p.Pod, resourcehelper.PodResourcesOptions{})

@@ -16,6 +16,9 @@ type BackOff struct{ delay time.Duration }
 // Due returns when the next try may begin, if the last one ended at end.
 func (b BackOff) Due(end time.Time) time.Time { return end.Add(b.delay) }
 
+// Holds says whether the next try must wait. None waits for a clock that has been set back.
+func (b BackOff) Holds(end, now time.Time) bool { return !now.Before(end) && now.Before(b.Due(end)) }
+
 // Longer returns the BackOff after one more failure.
 func (b BackOff) Longer() BackOff {
 	return BackOff{min(max(2*b.delay, firstBackOff), maxBackOff)}

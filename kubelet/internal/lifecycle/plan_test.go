@@ -162,6 +162,15 @@ func TestSidecarsStopLastInReverse(t *testing.T) {
 	}
 }
 
+func TestNoBackOffWaitsForAClockThatWasSetBack(t *testing.T) {
+	b := lifecycle.BackOff{}.Longer()
+	for since, want := range map[time.Duration]bool{-time.Hour: false, 0: true, 9 * time.Second: true, 10 * time.Second: false} {
+		if got := b.Holds(noon, noon.Add(since)); got != want {
+			t.Errorf("%v after the end, it holds: %t", since, got)
+		}
+	}
+}
+
 func TestBackOffDoublesToFiveMinutesAndIsForgottenAfterTen(t *testing.T) {
 	var b lifecycle.BackOff
 	for _, want := range []time.Duration{0, 10, 20, 40, 80, 160, 300, 300} {

@@ -54,7 +54,7 @@ type Run struct {
 
 	// Started and Ready are the verdicts of the startup and readiness probes.
 	Started, Ready bool
-	// Unhealthy says that a probe or hook has failed for good.
+	// Unhealthy says that a probe or hook has failed for good, or that it lost its sandbox.
 	Unhealthy bool
 }
 

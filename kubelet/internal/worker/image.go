@@ -32,7 +32,7 @@ func (w *Worker) image(ctx context.Context, c *corev1.Container, state lifecycle
 		return image, because("ErrImageNeverPull", fmt.Errorf("image %q is not on the node, and imagePullPolicy is Never", c.Image))
 	}
 	last := w.pulls[c.Image]
-	if time.Now().Before(last.backOff.Due(last.at)) {
+	if last.backOff.Holds(last.at, time.Now()) {
 		return image, because("ImagePullBackOff", last.err)
 	}
 	if err := w.report(ctx, state); err != nil {

@@ -26,7 +26,7 @@ func (w *Worker) start(ctx context.Context, c *corev1.Container, state lifecycle
 	attempt := uint32(0)
 	if last != nil {
 		attempt, backOff = last.Attempt+1, backOff.After(last, c.Image)
-		if due := backOff.Due(last.FinishedAt); time.Now().Before(due) {
+		if due := backOff.Due(last.FinishedAt); backOff.Holds(last.FinishedAt, time.Now()) {
 			w.progress.Waiting[c.Name] = lifecycle.Cause{Reason: "CrashLoopBackOff", Message: fmt.Sprintf("waiting %v to restart container %s", backOff, c.Name)}
 			w.retryAt(due)
 			return false, nil

@@ -62,9 +62,10 @@ func (w *Worker) suspend(ctx context.Context) error {
 		return w.finish(ctx, corev1.PodFailed, lifecycle.Cause{Reason: "Terminated", Message: "the node was stopped"})
 	}
 	state, interrupted, err := w.halt(ctx)
-	if w.pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure {
+	for _, run := range interrupted {
 		// A run that obeys its stop signal exits with 0, and would pass for a success.
-		for _, run := range interrupted {
+		c := lifecycle.Container(w.pod, run.Container)
+		if w.pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure || c != nil && ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyOnFailure {
 			err = errors.Join(err, w.node.Runtime.RemoveContainer(ctx, run.ID))
 			state.Runs = maps.Clone(state.Runs)
 			delete(state.Runs, run.Container)

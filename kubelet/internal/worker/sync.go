@@ -77,6 +77,7 @@ func (w *Worker) follow(ctx context.Context, plan lifecycle.Plan, state lifecycl
 	switch {
 	case len(plan.Stop) > 0:
 		_ = w.report(ctx, state) // A stop can take the whole grace period, and must not wait for the cluster.
+		w.noteInterrupted(plan.Stop, state)
 		err = w.stopRuns(ctx, plan.Stop)
 		return err == nil, err
 	case plan.NewSandbox:

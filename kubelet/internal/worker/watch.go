@@ -28,6 +28,8 @@ const (
 type watch struct {
 	begun   bool
 	verdict probe.State
+	// interrupted says that a run was stopped because its sandbox had gone.
+	interrupted bool
 	// exited is closed once a watched run has ended.
 	exited chan struct{}
 	// message is an exited run's termination message, once it has been read.
@@ -76,10 +78,21 @@ func (w *Worker) observe(ctx context.Context) (lifecycle.State, error) {
 			run.Message = *known.message
 		}
 		run.Started, run.Ready = known.verdict.Started, known.verdict.Ready
-		run.Unhealthy = run.Unhealthy || known.verdict.Failed != nil
+		run.Unhealthy = run.Unhealthy || known.verdict.Failed != nil || known.interrupted
 	}
 	w.watches, w.seen = current, state
 	return state, nil
+}
+
+// noteInterrupted keeps the runs that have lost their sandbox from passing for successes once they are stopped.
+func (w *Worker) noteInterrupted(runs []*lifecycle.Run, state lifecycle.State) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, run := range runs {
+		if sandbox, _ := state.Sandbox(); run.SandboxID != sandbox.ID {
+			w.watchOf(run.ID).interrupted = true
+		}
+	}
 }
 
 func (w *Worker) watchSandbox(id string) *watch {
