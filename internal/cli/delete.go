@@ -71,7 +71,8 @@ func (a *app) deleteCommand() *cobra.Command {
 		Long: `Delete objects from the running node, and wait until their pods have stopped.
 
 Deleting by file keeps claims, snapshots and their data. Only "pvc NAME --yes" erases a
-claim, "volumesnapshot NAME --yes" a snapshot, and "volume NAME --yes" what neither is bound to.`,
+claim, "volumesnapshot NAME --yes" a snapshot, and "volume NAME --yes" what neither is bound to.
+A ResourceClaim that keeps its disks between pods also goes only by name, with --yes.`,
 		Example: "  berth delete -f app.yaml\n  berth delete pvc data-db-0 --yes",
 	}
 	files, namespace := filesFlag(cmd), namespaceFlag(cmd)
@@ -137,8 +138,8 @@ func (a *app) deleteNamed(ctx context.Context, request control.Deletion, yes boo
 		if err := a.confirmErasure(ctx, request.Keys, yes); err != nil {
 			return err
 		}
-		request.Erase = true
 	}
+	request.Erase = yes
 	if kind == volumeKind {
 		for _, key := range request.Keys {
 			if _, err := control.EraseVolume.Call(ctx, a.root, key.Name); err != nil {

@@ -43,7 +43,9 @@ func ValidateUpdate(old, next Object) field.ErrorList {
 		return changed("a snapshot is taken once; restore the field, or use a new name",
 			pair{field.NewPath("spec", "source"), old.(*snapshot.VolumeSnapshot).Spec.Source, next.Spec.Source})
 	case *resourceapi.ResourceClaim:
-		return changed(recreate, pair{field.NewPath("spec"), old.(*resourceapi.ResourceClaim).Spec, next.Spec})
+		const when = v1alpha1.AllocateAnnotation
+		return changed(recreate, pair{field.NewPath("spec"), old.(*resourceapi.ResourceClaim).Spec, next.Spec},
+			pair{field.NewPath("metadata", "annotations").Key(when), old.GetAnnotations()[when], next.Annotations[when]})
 	case *v1alpha1.Pool:
 		return poolspec.ValidateUpdate(old.(*v1alpha1.Pool), next)
 	case *appsv1.Deployment:

@@ -47,6 +47,8 @@ type Status struct {
 	ReadyToUse                     bool               `json:"readyToUse,omitempty"`
 	RestoreSize                    *resource.Quantity `json:"restoreSize,omitempty"`
 	Error                          Failure            `json:"error,omitzero"`
+	// Retained says that its class had the policy Retain. A cluster keeps that in the content.
+	Retained bool `json:"retained,omitempty"`
 }
 
 // Failure says why a snapshot has not been taken.

@@ -176,14 +176,6 @@ func unclaimed(volumes []storage.Volume, objects store.Objects) map[manifest.Key
 	return names
 }
 
-func (n *Node) findUnclaimed(ctx context.Context) error {
-	volumes, err := n.agent.Volumes(ctx)
-	if err == nil {
-		n.unclaimed = unclaimed(volumes, n.store.Snapshot())
-	}
-	return err
-}
-
 // usersOf returns the pods that have not ended, and use the claim.
 func usersOf(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) []*corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {

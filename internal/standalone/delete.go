@@ -7,9 +7,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/dra/allocator"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
@@ -90,6 +92,9 @@ func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving
 	if s, ok := object.(*snapshot.VolumeSnapshot); ok {
 		return dropSnapshot(objects, s, erase), nil
 	}
+	if c, ok := object.(*resourceapi.ResourceClaim); ok && !erase && allocator.Immediate(c) && c.Status.Allocation != nil {
+		return fmt.Sprintf("kept; to give up its disks and their data, run: berth delete resourceclaim %s -n %s --yes", key.Name, key.Namespace), nil
+	}
 	claim, isClaim := object.(*corev1.PersistentVolumeClaim)
 	switch {
 	case !exists && slices.ContainsFunc(leaving, func(pod *corev1.Pod) bool { return manifest.KeyOf(pod) == key }):
@@ -149,12 +154,11 @@ func (n *Node) erase(ctx context.Context, claim *corev1.PersistentVolumeClaim, r
 			return fmt.Errorf("erase claim %s: %w", claim.Name, err)
 		}
 	}
-	err := n.store.Update(func(objects store.Objects) error {
+	return n.store.Update(func(objects store.Objects) error {
 		delete(objects, manifest.KeyOf(claim))
 		delete(objects, store.KeyFor[*corev1.PersistentVolume]("", name))
 		return nil
 	})
-	return errors.Join(err, n.findUnclaimed(ctx))
 }
 
 // EraseVolume erases a volume that no claim is bound to.
@@ -171,5 +175,5 @@ func (n *Node) EraseVolume(ctx context.Context, name string) error {
 	if _, err := n.agent.Volume(name); errors.Is(err, storage.ErrNotFound) {
 		return err
 	}
-	return errors.Join(n.agent.Delete(ctx, name), n.findUnclaimed(ctx))
+	return n.agent.Delete(ctx, name)
 }

@@ -66,8 +66,9 @@ func (f *follower) look(ctx context.Context) (settled bool) {
 func (f *follower) read(files []string) (set *manifest.Set, doubtful []string) {
 	set = new(manifest.Set)
 	for _, file := range files {
+		unfinished := manifest.BeingWritten(file)
 		part, err := manifest.Read([]string{file}, nil)
-		if unfinished := manifest.BeingWritten(file); unfinished || err != nil {
+		if unfinished = unfinished || manifest.BeingWritten(file); unfinished || err != nil {
 			doubtful = append(doubtful, file)
 			if !unfinished {
 				f.say(fmt.Sprintf("leaving a file's objects as they are: %v", err))

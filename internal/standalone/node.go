@@ -153,7 +153,10 @@ func (n *Node) open(ctx context.Context) (err error) {
 	}
 	n.closers = append(n.closers, n.agent)
 	n.setAllocated()
-	return n.findUnclaimed(ctx)
+	if len(n.store.Snapshot()) == 0 { // It is new, or was lost.
+		return n.agent.DisownClaims(ctx)
+	}
+	return nil
 }
 
 // Runs reports whether objects of a kind are pods or make them.

@@ -64,13 +64,13 @@ func (m Machine) newPlacer(ctx context.Context, stored, objects store.Objects) (
 	if err != nil {
 		return nil, nil, err
 	}
-	volumes, err := view.Volumes()
-	if err != nil {
-		return nil, nil, err
-	}
 	if view, err = view.Preview(ctx, m.pools(objects)); errors.Is(err, storage.ErrInvalid) {
 		return nil, nil, control.BadInput(err)
 	} else if err != nil {
+		return nil, nil, err
+	}
+	volumes, err := view.Volumes()
+	if err != nil {
 		return nil, nil, err
 	}
 	find := func(name string) (storage.Volume, error) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -50,7 +52,9 @@ func (n *Node) keepReconciling(ctx context.Context) {
 func (n *Node) reconcile(ctx context.Context) time.Time {
 	began := time.Now()
 	due, err := n.expandWorkloads()
-	err = errors.Join(err, n.setPools(ctx, n.store.Snapshot()), n.updateServices(ctx), n.growClaims(ctx), n.eraseSnapshots(ctx), n.takeSnapshots(ctx),
+	err = errors.Join(err, n.setPools(ctx, n.store.Snapshot()))
+	n.unclaimed = unclaimed(n.agent.View().Records(), n.store.Snapshot()) // A Pool or a disk can bring volumes with it.
+	err = errors.Join(err, n.updateServices(ctx), n.growClaims(ctx), n.eraseSnapshots(ctx), n.takeSnapshots(ctx),
 		n.releaseResourceClaims(), n.reallocateLostDisks(ctx), n.schedule(ctx), n.allocateImmediateClaims(ctx), n.eraseClaims(ctx), n.bindImmediateClaims(ctx))
 	if err == nil || ctx.Err() != nil {
 		n.lastTrouble = ""
@@ -130,7 +134,7 @@ func (n *Node) schedule(ctx context.Context) error {
 	var err error
 	for _, pod := range store.List[*corev1.Pod](objects) {
 		given, known := n.given[pod.UID]
-		if !known && !podspec.Ended(pod) {
+		if !known && !podspec.Ended(pod) && !n.hasBegun(pod) {
 			if why := n.place(ctx, pod); why != nil {
 				err = errors.Join(err, n.markUnschedulable(pod, why))
 				continue
@@ -155,6 +159,13 @@ func (n *Node) schedule(ctx context.Context) error {
 		n.tell(kubelet.RECONCILE, pods)
 	}
 	return err
+}
+
+// hasBegun says whether the kubelet had a pod before this start. Leaving it out now,
+// as after a change of the node's labels, would erase its emptyDirs and disks.
+func (n *Node) hasBegun(pod *corev1.Pod) bool {
+	_, err := os.Stat(filepath.Join(n.config.Agent.KubeletDir, "pods", string(pod.UID)))
+	return err == nil
 }
 
 // mountable lists the objects whose changes must reach running pods' files.

@@ -74,7 +74,7 @@ func (n *Node) settleSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot, o
 	taken, why := n.takeSnapshot(ctx, s, objects)
 	if why == nil {
 		next.Status = snapshot.Status{
-			BoundVolumeSnapshotContentName: taken.Name, ReadyToUse: true,
+			BoundVolumeSnapshotContentName: taken.Name, ReadyToUse: true, Retained: retainedSnapshot(s, objects),
 			CreationTime: &metav1.Time{Time: taken.SnapshotTime}, RestoreSize: resource.NewQuantity(taken.SizeBytes, resource.BinarySI),
 		}
 	} else {
@@ -107,7 +107,7 @@ func (n *Node) takeSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot, obj
 // retainedSnapshot says whether deleting the object must leave the data.
 func retainedSnapshot(s *snapshot.VolumeSnapshot, objects store.Objects) bool {
 	class, ok := store.Get[*snapshot.VolumeSnapshotClass](objects, "", s.Spec.VolumeSnapshotClassName)
-	return ok && class.DeletionPolicy == snapshot.Retain
+	return s.Status.Retained || ok && class.DeletionPolicy == snapshot.Retain
 }
 
 // holderOf returns a VolumeSnapshot that has, and keeps, the named snapshot, or nil.

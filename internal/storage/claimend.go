@@ -34,6 +34,26 @@ func (c *Core) EndClaim(ctx context.Context, uid types.UID) error {
 	})
 }
 
+// DisownClaims sets aside the disks of every Lasting claim, for when the claims
+// themselves are lost. They would otherwise pass for deleted.
+func (c *Core) DisownClaims(ctx context.Context) error {
+	err := c.commit(func(state ledger.State) error {
+		for _, record := range state.Disks {
+			if t := record.Tenancy; t.Lasting {
+				record.Owner, record.Tenancy = ledger.Owner{}, ledger.Tenancy{}
+				record.SetAside = fmt.Sprintf("it holds the data of ResourceClaim %s/%s, which was lost", t.Namespace, t.Name)
+				state.PutDisk(record)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	c.relink()
+	return c.mirror(ctx)
+}
+
 func (c *Core) moveOn(ctx context.Context, uid types.UID, edit func(*ledger.Tenancy)) error {
 	unlock, err := c.volumeLocks.take(ctx, claimLock(uid))
 	if err != nil {

@@ -112,6 +112,14 @@ func (c *Core) Volume(name string) (Volume, error) {
 	return volumeOf(v, c.config.NodeID), nil
 }
 
+// Records lists the volumes by name, as the ledger has them. It touches no disk.
+func (v *View) Records() (volumes []Volume) {
+	for _, record := range v.state.SortedVolumes() {
+		volumes = append(volumes, volumeOf(record, v.config.NodeID))
+	}
+	return volumes
+}
+
 // Volumes lists the volumes by name, with their use.
 func (v *View) Volumes() ([]Volume, error) {
 	mounts, err := filesystem.ReadTable()

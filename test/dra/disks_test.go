@@ -166,9 +166,28 @@ func TestAnImmediateClaimKeepsItsDiskAndDataBetweenPods(t *testing.T) {
 		}
 		b.Must("delete", "pod", name)
 	}
+	plain := claim("early", devices("configMap: {name: settings}, readOnly: false"))
+	contains(t, b.Run(plain, "apply", "-f", "-").Stderr, "dra.berth.io/allocate")
+	contains(t, b.MustWith(plain, "delete", "-f", "-"), "kept", "--yes")
+	contains(t, b.Must("delete", "resourceclaim", "early"), "kept", "--yes")
 	awaitState(t, b, disk, storage.DiskHeld)
-	b.Must("delete", "resourceclaim", "early")
+	b.Must("delete", "resourceclaim", "early", "--yes")
 	awaitWiped(t, b, disk)
+}
+
+func TestALostStoreSetsAsideTheDiskOfAnImmediateClaim(t *testing.T) {
+	disk := testbed.NewDisk(t, diskBytes)
+	b := berthnode.New(t).Start()
+	b.Apply(documents(pool("Wipe", disk), claim("early, annotations: {dra.berth.io/allocate: immediate}", devices("devicePath: /dev/xvda")),
+		pod("writer", "resourceClaimName: early")))
+	b.Shell("writer", "echo precious > /dev/xvda; sync")
+	b.Stop()
+	check(t, os.Remove(filepath.Join(b.Root, "objects.db")))
+	b.Start()
+	b.Apply(pool("Wipe", disk))
+	awaitState(t, b, disk, storage.DiskSetAside)
+	contains(t, string(content(t, disk)), "precious")
+	b.Must("disk", "wipe", disk.Path, "--yes")
 }
 
 func TestAKeptDiskIsNeverFormattedAgain(t *testing.T) {

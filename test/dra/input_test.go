@@ -69,7 +69,7 @@ func TestAClaimThatCannotBePreparedSaysWhyAndHoldsNothing(t *testing.T) {
 		t.Errorf("the disks are at %q", got)
 	}
 	b.Must("delete", "pod", "user")
-	b.Must("delete", "resourceclaim", "both")
+	b.Must("delete", "resourceclaim", "both", "--yes")
 	awaitWiped(t, b, stays, goes)
 }
 

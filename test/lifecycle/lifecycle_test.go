@@ -69,6 +69,7 @@ func testRetained(t *testing.T, b *berthnode.Berth) {
 	b.Shell("old", "echo precious > /data/f")
 	b.Apply(object("snapshot.storage.k8s.io/v1", "VolumeSnapshotClass", "keep", "driver: csi.berth.io, deletionPolicy: Retain") +
 		snapshot("kept", of("old")+", volumeSnapshotClassName: keep"))
+	b.Must("delete", "volumesnapshotclass", "keep")
 	says(t, b.Must("delete", "volumesnapshot", "kept", "--yes"), "retained")
 
 	// A claim's volume is no snapshot, and deleting this must not erase it.

@@ -74,11 +74,37 @@ func TestContainersOutliveBerthEvenIfTheirPluginIsLate(t *testing.T) {
 
 func TestStoppingTheNodeNeverPassesForSuccess(t *testing.T) {
 	b := berthnode.New(t).Start()
-	b.Apply(pod("never", once, only("echo up; "+idle)) + pod("again", "restartPolicy: OnFailure", only("echo up; "+idle)))
+	b.Apply(pod("never", once, only("echo up; "+idle)) + pod("again", "restartPolicy: OnFailure", only("echo up; "+idle)) +
+		pod("own", only("echo up; "+idle, "restartPolicy: OnFailure")))
 	b.Stop()
 	b.Start()
 	equal(t, "the reason", b.AwaitPod("never", inPhase(corev1.PodFailed)).Status.Reason, "Terminated")
 	b.AwaitPod("again", podspec.Ready)
+	b.AwaitPod("own", podspec.Ready)
+}
+
+func TestAPodThatHasBegunOutlastsAChangeOfTheNodesLabels(t *testing.T) {
+	b := berthnode.New(t).Start("--node-labels=disk=ssd")
+	b.Apply(pod("p", "nodeSelector: {disk: ssd}, volumes: [{name: v, emptyDir: {}}]", only(idle, "volumeMounts: [{name: v, mountPath: /v}]")))
+	b.Shell("p", "echo precious > /v/f")
+	b.Stop()
+	b.Start()
+	b.AwaitPod("p", podspec.Ready)
+	contains(t, b.Shell("p", "cat /v/f"), "precious")
+}
+
+func TestCriticalPodsStopLast(t *testing.T) {
+	b, dir := berthnode.New(t).Start(), t.TempDir()
+	leaver := func(name, pause, class string) string {
+		return pod(name, "priorityClassName: "+class, "volumes: [{name: v, hostPath: {path: "+dir+"}}]",
+			only("trap 'sleep "+pause+"; echo "+name+" >> /v/order; exit' TERM; touch /v/"+name+"; sleep 1d & wait", "volumeMounts: [{name: v, mountPath: /v}]"))
+	}
+	b.Apply(leaver("driver", "0", "system-node-critical") + leaver("database", "1", `""`))
+	b.Shell("driver", "until test -e /v/driver -a -e /v/database; do sleep 0.1; done")
+	b.Stop()
+	order, err := os.ReadFile(filepath.Join(dir, "order"))
+	check(t, err)
+	equal(t, "the order", string(order), "database\ndriver\n")
 }
 
 func TestThePodsOfAKilledRunAreRemovedByTheNext(t *testing.T) {
@@ -134,7 +160,8 @@ func TestAPluginThatHangsHoldsUpOnlyItsOwnPods(t *testing.T) {
 
 func TestALostSandboxIsReplaced(t *testing.T) {
 	b := berthnode.New(t).Start()
-	b.Apply(pod("p", only(idle)))
+	// It obeys its stop signal, which must not pass for a success.
+	b.Apply(pod("p", "restartPolicy: OnFailure", only(idle)))
 	sandboxes := processes(t, "-P")
 	equal(t, "the number of sandboxes", len(sandboxes), 1)
 	check(t, syscall.Kill(sandboxes[0], syscall.SIGKILL))

@@ -139,3 +139,11 @@ func TestALostStoreLosesNoData(t *testing.T) {
 	check(t, os.Remove(store))
 	contains(t, b.Must(run(t, example("quickstart.yaml"))...), "run 2 at")
 }
+
+func TestALostRootLosesNoDataOfAPoolElsewhere(t *testing.T) {
+	pool := "{apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: default}, spec: {file: {directory: " + t.TempDir() + "/p, size: 24Mi}}}\n"
+	manifests := pool + claim("data", "16Mi") + usingClaim("db", "data", "echo row >> /data/rows; wc -l /data/rows", once)
+	for _, want := range []string{"1 /data/rows", "2 /data/rows"} {
+		contains(t, berthnode.New(t).MustWith(manifests, run(t, "-")...), want)
+	}
+}
