@@ -28,21 +28,27 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func TestAStopEndsTheShimsThatContainerdLost(t *testing.T) {
+func TestAStopEndsTheShimsAndContainersThatContainerdLost(t *testing.T) {
 	top := t.TempDir()
 	daemon := must(containerd.Start(t.Context(), containerd.Config{Dir: filepath.Join(top, "c"), Network: containerd.None, Log: slog.Default()}))
 	pid := strings.TrimSpace(testbed.Command(t, "pgrep", "--exact", "containerd"))
 	shim := exec.Command("nsenter", "--mount", "--target", pid, "bash", "-c", "exec -a containerd-shim-runc-v2 sleep 1d")
-	if err := shim.Start(); err != nil {
+	unstarted := exec.Command("bash", "-c", "exec -a /run/containerd/bin/crun.real sleep 1d")
+	unstarted.Env = strings.Split(string(must(os.ReadFile("/proc/"+pid+"/environ"))), "\x00")
+	if err := errors.Join(shim.Start(), unstarted.Start()); err != nil {
 		t.Fatal(err)
 	}
-	testbed.Eventually(t, func() error { return exec.Command("pgrep", "--full", "^containerd-shim").Run() })
+	for _, name := range []string{"^containerd-shim", "^/run/containerd/bin"} {
+		testbed.Eventually(t, func() error { return exec.Command("pgrep", "--full", name).Run() })
+	}
 	if err := daemon.Stop(); err != nil {
 		t.Error(err)
 	}
 	testbed.AssertNoLeaks(t, top)
-	_ = shim.Process.Kill() // It has ended, unless the test failed.
-	_ = shim.Wait()
+	for _, lost := range []*exec.Cmd{shim, unstarted} {
+		_ = lost.Process.Kill() // It has ended, unless the test failed.
+		_ = lost.Wait()
+	}
 }
 
 func TestAStopLeavesRunningPodsTheirBridge(t *testing.T) {

@@ -45,7 +45,7 @@ func (d *Daemon) launch() (int, error) {
 	cmd := exec.Command(binary, "--config", inside+"/config.toml")
 	cmd.Dir = "/"
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.Env = append(environment(), "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH")+":/usr/sbin:/sbin")
+	cmd.Env = append(environment(), d.mark(), "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH")+":/usr/sbin:/sbin")
 	// Its own session keeps a Ctrl-C from reaching it before the pods have stopped.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 

@@ -32,7 +32,7 @@ func (d *Daemon) processes(match func(argv []string) bool) (pids []int) {
 }
 
 // endOrphans kills the shims, and the containers not yet started, that containerd
-// loses when it dies while making one. It fails, and kills none, while any container is left.
+// loses when it dies, or its disk is full, while making one. It fails, and kills none, while any container is left.
 func (d *Daemon) endOrphans() error {
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(filepath.Join(d.Dir, "state")))
 	if err != nil {
@@ -43,7 +43,7 @@ func (d *Daemon) endOrphans() error {
 	}
 	shims := d.processes(func(argv []string) bool { return strings.HasPrefix(filepath.Base(argv[0]), "containerd-shim") })
 	var failures error
-	for _, pid := range append(unstarted(shims), shims...) {
+	for _, pid := range append(d.unstarted(), shims...) {
 		if err := unix.Kill(pid, unix.SIGKILL); !errors.Is(err, unix.ESRCH) {
 			failures = errors.Join(failures, err)
 		}
@@ -51,12 +51,18 @@ func (d *Daemon) endOrphans() error {
 	return failures
 }
 
-// unstarted returns the shims' children that are still the runtime, and so have run nothing of a pod's.
-func unstarted(shims []int) (pids []int) {
+// mark is a variable that containerd hands down to its shims and the runtime, and to no container.
+func (d *Daemon) mark() string { return "BERTH_CONTAINERD=" + d.Dir }
+
+// unstarted returns this daemon's containers that are still the runtime, and so have
+// run nothing of a pod's. They have a root of their own, and may have lost their shim.
+func (d *Daemon) unstarted() (pids []int) {
 	all, _ := procfs.AllProcs()
 	for _, p := range all {
-		argv, _ := p.CmdLine()
-		if stat, err := p.Stat(); err == nil && slices.Contains(shims, stat.PPID) && len(argv) > 0 && strings.HasPrefix(argv[0], inside+"/bin/") {
+		if argv, _ := p.CmdLine(); len(argv) == 0 || !strings.HasPrefix(argv[0], inside+"/bin/") {
+			continue
+		}
+		if variables, _ := p.Environ(); slices.Contains(variables, d.mark()) {
 			pids = append(pids, p.PID)
 		}
 	}
