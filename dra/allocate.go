@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/util/retry"
 
@@ -105,6 +106,8 @@ func (c *Controller) record(ctx context.Context, claim *resourceapi.ResourceClai
 		}
 	}
 	failpoint.AllocateMarked.Reach()
+	// A scheduler would add a missing time when it reserves the claim, which the server refuses.
+	allocation.AllocationTimestamp = new(metav1.Now())
 	claim.Status.Allocation = allocation
 	claim.Status.ReservedFor = hold(claim)
 	stored, err := c.client.ResourceClaims.UpdateStatus(ctx, claim)

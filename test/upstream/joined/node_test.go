@@ -154,7 +154,7 @@ func aPodWhoseCopyIsLostOutlastsAStartWithoutTheAPIServer(s *scene) {
 	mend := sync.OnceFunc(s.b.Cut(s))
 	defer mend()
 	s.b.Kill()
-	for _, path := range must(filepath.Glob(filepath.Join(s.b.KubeletDir(), "cluster", "pods", s.name, "*"))) {
+	for _, path := range must(filepath.Glob(filepath.Join(s.b.KubeletDir(), "cluster", "pods", "*", "uncopied"))) {
 		s.check(os.Remove(path))
 	}
 	s.b.Start()
