@@ -73,7 +73,7 @@ func containerOf(pod *corev1.Pod) string { return pod.Status.ContainerStatuses[0
 func (s *scene) awaitLog(node *joined.Node, text string) {
 	s.Helper()
 	s.eventually(func() error {
-		if !strings.Contains(node.Log(), text) {
+		if !strings.Contains(node.WholeLog(), text) {
 			return fmt.Errorf("berth logs:\n%s", node.Log())
 		}
 		return nil
@@ -154,9 +154,7 @@ func aPodWhoseCopyIsLostOutlastsAStartWithoutTheAPIServer(s *scene) {
 	mend := sync.OnceFunc(s.b.Cut(s))
 	defer mend()
 	s.b.Kill()
-	for _, path := range must(filepath.Glob(filepath.Join(s.b.KubeletDir(), "cluster", "pods", "*", "uncopied"))) {
-		s.check(os.Remove(path))
-	}
+	s.check(os.Remove(filepath.Join(s.b.KubeletDir(), "cluster", "pods", "_", string(before.UID))))
 	s.b.Start()
 	s.awaitLog(s.b, `running the pods that this node had" pods=0`)
 	time.Sleep(3 * time.Second) // The first clean-up follows at once.
