@@ -75,14 +75,21 @@ type membership struct {
 	serving  *identity.Serving
 	callers  *x509.CertPool
 	listener net.Listener
+	address  string
 }
 
-func join(ctx context.Context, o Options) (*membership, error) {
+// join keeps the Node's last address if the machine is unrouted, as it is early in a boot.
+func join(ctx context.Context, o Options, unrouted bool) (*membership, error) {
 	id, registration, err := register(ctx, o)
 	if err != nil {
 		return nil, err
 	}
-	m, authorities := &membership{identity: id, callers: x509.NewCertPool()}, id.Authority()
+	for _, last := range registration.Node.Status.Addresses {
+		if unrouted && last.Type == corev1.NodeInternalIP {
+			o.NodeIP = last.Address
+		}
+	}
+	m, authorities := &membership{identity: id, callers: x509.NewCertPool(), address: o.NodeIP}, id.Authority()
 	if o.API.ClientCA != "" {
 		if authorities, err = os.ReadFile(o.API.ClientCA); err != nil {
 			return nil, err

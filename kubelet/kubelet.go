@@ -45,7 +45,7 @@ type Options struct {
 	// NodeLabels are put on the Node of a kubelet that joins.
 	NodeLabels map[string]string
 	API        API
-	// NodeIP defaults to the machine's address on its default route.
+	// NodeIP defaults to the machine's address on its default route, or without one to the Node's last.
 	NodeIP string
 	// Nodename is given to pods that name no node. The default is the host name.
 	Nodename string
@@ -115,6 +115,7 @@ func Run(ctx context.Context, options Options) error {
 // New returns a kubelet that is connected to its runtime, and has joined as Join
 // does if it has a Kubeconfig. It refuses a directory that a live kubelet serves.
 func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
+	unrouted := options.NodeIP == "" && net.ParseIP(podnet.HostIP()).IsLoopback()
 	if err := options.complete(); err != nil {
 		return nil, err
 	}
@@ -124,10 +125,11 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	}
 	k := &Kubelet{options: options, started: make(chan struct{})}
 	if options.Kubeconfig != "" {
-		if k.membership, err = join(ctx, options); err != nil {
+		if k.membership, err = join(ctx, options, unrouted); err != nil {
 			return nil, err
 		}
-		options.Cluster, k.options.Cluster = k.membership.Member, k.membership.Member
+		options.Cluster, options.NodeIP = k.membership.Member, k.membership.address
+		k.options = options
 		defer func() {
 			if err != nil {
 				k.membership.Close()

@@ -131,8 +131,8 @@ func (d *Driver) review(ctx context.Context, disk storage.Claimable) error {
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	// Others can clear an allocation, so that alone gives up no data.
-	if err == nil && claim.UID == disk.Owner.UID && (allocator.Immediate(claim) && claim.DeletionTimestamp == nil ||
+	// Losing its allocation or its annotation gives up no data: only deletion does.
+	if err == nil && claim.UID == disk.Owner.UID && (claim.DeletionTimestamp == nil ||
 		slices.ContainsFunc(allocator.Results(claim), func(r resourceapi.DeviceRequestAllocationResult) bool { return r.Device == disk.ID.Short() })) {
 		return nil
 	}

@@ -41,7 +41,7 @@ func (m *Member) syncNode(ctx context.Context, key string) error {
 		return m.reportDrivers(ctx, node)
 	}
 	m.nodeWork.AddAfter(nodeKey, heartbeat)
-	m.copies.warn(put(m.copies, reference{nodeKind, "", m.Name}, fmt.Sprint(node.UID, node.Spec.PodCIDRs), node))
+	m.copies.warn(put(m.copies, reference{nodeKind, "", m.Name}, fmt.Sprint(node.UID, node.Spec.PodCIDRs, node.Status.Addresses), node))
 	if !slices.Equal(m.podCIDRs, node.Spec.PodCIDRs) && m.kubelet.SetPodCIDRs(ctx, node.Spec.PodCIDRs) == nil {
 		m.podCIDRs = node.Spec.PodCIDRs
 	}

@@ -57,11 +57,13 @@ func anImmediateClaimKeepsItsDataWhileItsPodFitsOnlyElsewhere(s *scene) {
 		s.remove(pod)
 	}
 
-	// Whoever clears the allocation, the data stays until the claim goes.
+	// Whoever clears the annotation and the allocation, the data stays until the claim goes.
 	awaitReservations("controlled", 1)
 	s.controller.Stop()
 	defer s.startController("")
 	claim := s.read("controlled")
+	claim.Annotations = nil
+	claim = must(s.api.ResourceClaims.Update(s.ctx, claim))
 	claim.Status = resourceapi.ResourceClaimStatus{}
 	must(s.api.ResourceClaims.UpdateStatus(s.ctx, claim))
 	s.agent.Stop()

@@ -42,6 +42,7 @@ func TestJoined(t *testing.T) {
 		othersPluginsWorkUnchanged,
 		podsRunOnWithoutTheAPIServer,
 		aPodWhoseCopyIsLostOutlastsAStartWithoutTheAPIServer,
+		aNodeThatStartsBeforeItsRouteKeepsItsAddress,
 		aStatefulSetHasVolumesFuseAndADiskAndIsDrained,
 		jobsRaceForDisks,
 	} {

@@ -166,6 +166,19 @@ func aPodWhoseCopyIsLostOutlastsAStartWithoutTheAPIServer(s *scene) {
 	}
 }
 
+func aNodeThatStartsBeforeItsRouteKeepsItsAddress(s *scene) {
+	route := func(verb string) { s.check(s.b.Command("ip", "route", verb, "default", "via", joined.Gateway).Run()) }
+	s.b.Kill()
+	route("delete")
+	defer route("add")
+	s.b.Start()
+	s.pod("early", s.b, `containers: [{name: c, IMAGE, command: [sh, -c, 'IDLE']}]`)
+	if address := s.awaitReady("early").Status.HostIP; address != s.b.IP {
+		s.Errorf("the node's address is %s, want %s", address, s.b.IP)
+	}
+	s.want(s.shell("early", "echo reached"), "reached")
+}
+
 // filePool makes a Pool on both nodes, and a class of the scene's name.
 func (s *scene) filePool() {
 	s.Helper()
