@@ -150,7 +150,7 @@ func (v *View) describe(d inventory.Disk) Disk {
 	case d.Failing != "":
 		out.State, out.Reason = DiskFailing, d.Failing
 	case v.mayBe(d) != "":
-		out.State, out.Reason = DiskSetAside, fmt.Sprintf("it is known only by its slot, and may be disk %s, moved", v.mayBe(d))
+		out.State, out.Reason = DiskSetAside, fmt.Sprintf("it may be disk %s, which is away, in another slot or with a new ID", v.mayBe(d))
 	case v.withheld[d.ID] != "":
 		out.State, out.Reason = DiskSetAside, v.withheld[d.ID]
 	case v.takeable(d) && v.isAllocated(d.ID):

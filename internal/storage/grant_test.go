@@ -65,6 +65,18 @@ func TestKeptDataGoesToTheNextPodAndToNoClaim(t *testing.T) {
 	wantZeros(t, n.link())
 }
 
+func TestAChangeToKeepOutlastsItsPool(t *testing.T) {
+	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
+	n.run()
+	n.start("pod", disk)
+	scribble(t, n.link())
+	n.setPools(wholePool("p", v1alpha1.AfterUseKeep, disk))
+	n.setPools()
+	n.end("pod")
+	n.await(disk, storage.DiskKept)
+	wantData(t, disk.Path)
+}
+
 func TestKeptDataGoesToNoResourceClaimOnceThePoolSaysWipe(t *testing.T) {
 	n, disk := nodeWithDisk(t, v1alpha1.AfterUseKeep)
 	n.run()

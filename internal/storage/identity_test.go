@@ -3,6 +3,7 @@ package storage_test
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 
@@ -84,6 +85,31 @@ func TestADiskWhoseProbeHangsOrFailsHoldsUpNoOther(t *testing.T) {
 	close(answer)
 	check(t, <-set)
 	n.wantStates(storage.DiskUnknown, storage.DiskUnknown, storage.DiskHeld)
+}
+
+func TestAHeldDiskThatReturnsWithANewIDGoesToNoOther(t *testing.T) {
+	tree := sysfstree.New(t)
+	tree.Virtio(sysfstree.Disk{Name: "vda", Serial: "old", Slot: 1})
+	n := simulatedNode(t, tree, func(ctx context.Context, d inventory.Disk) inventory.Verdict {
+		if d.Serial == "old" {
+			return blank(ctx, d)
+		}
+		return inventory.Verdict{State: inventory.Foreign, Cause: inventory.UnrecognizedData}
+	})
+	p := everyDisk()
+	p.Spec.Disks.AllowUnrecognizedData = true
+	n.setPools(p)
+	check(t, os.MkdirAll(n.podDir("pod"), 0o700))
+	check(t, n.BindDisks(t.Context(), "pod", "p", []inventory.DiskID{n.View().Offers(plugin)[0].ID}))
+	rename := func(serial string) {
+		tree.Remove("vda")
+		tree.Virtio(sysfstree.Disk{Name: "vda", Serial: serial, Slot: 1})
+		n.setPools(p)
+	}
+	rename("new")
+	n.wantStates(storage.DiskSetAside, storage.DiskMissing)
+	rename("old")
+	n.wantStates(storage.DiskHeld)
 }
 
 func TestADiskKnownOnlyByItsSlotIsSetAsideUntilConfirmed(t *testing.T) {

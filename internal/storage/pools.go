@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -43,7 +44,7 @@ func (c *Core) SetPools(ctx context.Context, pools []v1alpha1.Pool) error {
 	for _, finding := range c.View().PoolFindings() {
 		c.config.Log.Warn(finding.Problem, "subject", finding.Subject)
 	}
-	return nil
+	return c.mirror(ctx)
 }
 
 func (c *Core) configure(wanted []v1alpha1.Pool) error {
@@ -54,7 +55,7 @@ func (c *Core) configure(wanted []v1alpha1.Pool) error {
 	if err != nil {
 		return err
 	}
-	if err := c.adopt(pools); err != nil {
+	if err := errors.Join(c.adopt(pools), c.noteAfterUse(pools)); err != nil {
 		return err
 	}
 	if !equality.Semantic.DeepEqual(old, pools) {
@@ -63,6 +64,20 @@ func (c *Core) configure(wanted []v1alpha1.Pool) error {
 		}
 	}
 	return c.resurvey(func(survey) (survey, error) { return takeSurvey(c.config.Inventory, pools) })
+}
+
+// noteAfterUse gives the disks that pods and claims hold their Pool's present choice, which then outlasts the Pool.
+func (c *Core) noteAfterUse(pools []v1alpha1.Pool) error {
+	return c.commit(func(state ledger.State) error {
+		for _, record := range state.Disks {
+			i := slices.IndexFunc(pools, func(p v1alpha1.Pool) bool { return p.Name == record.Pool && p.Spec.Whole != nil })
+			if i >= 0 && record.Owner.UID != "" {
+				record.AfterUse = cmp.Or(pools[i].Spec.Whole.AfterUse, record.AfterUse)
+				state.PutDisk(record)
+			}
+		}
+		return nil
+	})
 }
 
 // succeed checks and defaults the Pools that are to replace old. Those whose

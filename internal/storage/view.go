@@ -152,13 +152,18 @@ func (v *View) takeable(d inventory.Disk) bool {
 		v.verdicts[d.ID].Takeable(p.Spec.Disks.AllowUnrecognizedData)
 }
 
-// mayBe returns a recorded disk that could have moved to the slot of d.
+// mayBe returns a recorded disk that is away and could be d: moved to its slot, or
+// with its data and a new ID.
 func (v *View) mayBe(d inventory.Disk) inventory.DiskID {
-	if d.Identity != inventory.BySlot {
+	bySlot, written := d.Identity == inventory.BySlot, v.verdicts[d.ID].Cause == inventory.UnrecognizedData
+	if !bySlot && !written {
 		return ""
 	}
 	for _, record := range v.state.SortedDisks() {
-		if _, err := whole.Identify(v.snapshot, record); err != nil && !record.Drained && record.Attachment != "" && record.SizeBytes == d.SizeBytes {
+		if record.Drained || record.SizeBytes != d.SizeBytes || (!bySlot || record.Attachment == "") && (!written || record.Content != ledger.Used) {
+			continue
+		}
+		if _, err := whole.Identify(v.snapshot, record); err != nil {
 			return record.ID
 		}
 	}
