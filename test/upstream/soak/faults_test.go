@@ -38,7 +38,9 @@ func (s *soak) machineFaults() []fault {
 		{"stop berth and its pods", 2, end(syscall.SIGTERM)},
 		{"upgrade berth", 1, end(syscall.SIGUSR2)},
 		{"kill berth, and again at a failpoint", 3, s.arm},
-		{"kill containerd", 3, func(at target) (func(), bool) { return nil, kill(s.t, "containerd", at.machine.dir+"/") }},
+		{"kill containerd", 3, func(at target) (func(), bool) {
+			return nil, kill(s.t, "containerd", "BERTH_CONTAINERD="+at.machine.dir+"/")
+		}},
 		{"kill a tenant", 2, func(at target) (func(), bool) { return nil, kill(s.t, "tenant", "-pod="+at.seat.podName()) }},
 		{"pull a disk", 5, func(at target) (func(), bool) { return at.disk.plug, at.disk.pull() }},
 		{"fill the state directory", 3, func(at target) (func(), bool) { return at.machine.freeState, at.machine.fillState() }},

@@ -82,14 +82,17 @@ func (m *machine) fillState() bool {
 
 func (m *machine) freeState() { check(m.t, os.Remove(filepath.Join(m.root(), "ballast"))) }
 
-// kill ends the test bed's processes of that program which have an argument that
-// starts with prefix, and says whether there was one.
+// kill ends the test bed's processes of that program which have an argument or
+// variable that starts with prefix, and says whether there was one.
 func kill(t testing.TB, program, prefix string) (found bool) {
 	processes, err := procfs.AllProcs()
 	check(t, err)
 	for _, p := range processes {
 		argv, _ := p.CmdLine() // It may have ended.
-		if len(argv) > 0 && filepath.Base(argv[0]) == program && slices.ContainsFunc(argv, func(arg string) bool { return strings.HasPrefix(arg, prefix) }) {
+		if len(argv) == 0 || filepath.Base(argv[0]) != program {
+			continue
+		}
+		if variables, _ := p.Environ(); slices.ContainsFunc(append(argv, variables...), func(arg string) bool { return strings.HasPrefix(arg, prefix) }) {
 			found = unix.Kill(p.PID, unix.SIGKILL) == nil || found
 		}
 	}

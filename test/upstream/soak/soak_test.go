@@ -42,15 +42,15 @@ type soak struct {
 	batches sync.WaitGroup
 	// mends has, for each step to come, what ends the faults that last until it.
 	mends [][]func()
-	// struck counts the faults by name, and history has the steps since the last rest.
-	struck     map[string]int
-	history    []string
-	failpoints int
+	// drawn and struck count the faults by name, and history has the steps since the last rest.
+	drawn, struck map[string]int
+	history       []string
+	failpoints    int
 }
 
 func newSoak(t *testing.T, start func(testing.TB) system) *soak {
 	dir := t.TempDir()
-	s := &soak{t: t, random: rand.New(rand.NewPCG(*seed, 0)), journal: journal.Journal(dir), struck: map[string]int{}}
+	s := &soak{t: t, random: rand.New(rand.NewPCG(*seed, 0)), journal: journal.Journal(dir), drawn: map[string]int{}, struck: map[string]int{}}
 	t.Cleanup(func() {
 		s.batches.Wait()
 		testbed.AssertNoLeaks(t, filepath.Dir(dir))
@@ -90,8 +90,11 @@ func (s *soak) run() {
 	owners, writes, err := s.journal.Totals()
 	check(s.t, err)
 	s.t.Logf("seed %d: %d faults and %d more deaths at failpoints; %d tenancies made %d synced writes", *seed, *faults, s.failpoints, owners, writes)
-	for _, name := range slices.Sorted(maps.Keys(s.struck)) {
+	for _, name := range slices.Sorted(maps.Keys(s.drawn)) {
 		s.t.Logf("%5d  %s", s.struck[name], name)
+		if s.struck[name] == 0 && s.drawn[name] >= round {
+			s.t.Errorf("%q was drawn %d times, and never took effect", name, s.drawn[name])
+		}
 	}
 }
 
@@ -112,7 +115,7 @@ func (s *soak) step() bool {
 	s.giveOrders()
 	time.Sleep(before)
 	mend, struck := fault.strike(at)
-	if struck {
+	if s.drawn[fault.name]++; struck {
 		s.note("%s (%s, %s, %s, %s)", fault.name, m.name, at.disk.link, at.seat.name, at.point)
 		s.struck[fault.name]++
 	}
