@@ -1,6 +1,7 @@
 package containerd_test
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"net"
@@ -8,7 +9,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
@@ -101,29 +104,83 @@ func TestAContainerRunsInOurOwnCgroups(t *testing.T) {
 			defer conn.Close()
 			cri := runtimeapi.NewRuntimeServiceClient(conn)
 
-			own := &runtimeapi.NamespaceOption{Pid: runtimeapi.NamespaceMode_CONTAINER}
-			pod := &runtimeapi.PodSandboxConfig{
-				Metadata:     &runtimeapi.PodSandboxMetadata{Name: "p", Namespace: "n", Uid: "u"},
-				PortMappings: []*runtimeapi.PortMapping{{ContainerPort: 80, HostPort: 8080}},
-				Linux:        &runtimeapi.LinuxPodSandboxConfig{SecurityContext: &runtimeapi.LinuxSandboxSecurityContext{NamespaceOptions: own}},
-			}
-			sandbox := must(cri.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: pod})).PodSandboxId
-			defer func() { must(cri.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox})) }()
-			id := must(cri.CreateContainer(ctx, &runtimeapi.CreateContainerRequest{
-				PodSandboxId: sandbox, SandboxConfig: pod,
-				Config: &runtimeapi.ContainerConfig{
-					Metadata: &runtimeapi.ContainerMetadata{Name: "c"},
-					Image:    &runtimeapi.ImageSpec{Image: "localhost/berth-example:1"},
-					Command:  []string{"sleep", "1000"},
-					Linux:    &runtimeapi.LinuxContainerConfig{SecurityContext: &runtimeapi.LinuxContainerSecurityContext{NamespaceOptions: own}},
-				},
-			})).ContainerId
-			must(cri.StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: id}))
-
+			id, remove := runContainer(t, cri)
+			defer remove()
 			got := must(cri.ExecSync(ctx, &runtimeapi.ExecSyncRequest{ContainerId: id, Cmd: []string{"cat", "/proc/1/cgroup"}}))
 			if want := must(os.ReadFile("/proc/self/cgroup")); string(got.Stdout) != string(want) {
 				t.Errorf("the container's cgroups are\n%s%s\nwant ours:\n%s", got.Stdout, got.Stderr, want)
 			}
 		})
 	}
+}
+
+func runContainer(t *testing.T, cri runtimeapi.RuntimeServiceClient) (id string, remove func()) {
+	ctx := t.Context()
+	own := &runtimeapi.NamespaceOption{Pid: runtimeapi.NamespaceMode_CONTAINER}
+	pod := &runtimeapi.PodSandboxConfig{
+		Metadata:     &runtimeapi.PodSandboxMetadata{Name: "p", Namespace: "n", Uid: "u"},
+		PortMappings: []*runtimeapi.PortMapping{{ContainerPort: 80, HostPort: 8080}},
+		Linux:        &runtimeapi.LinuxPodSandboxConfig{SecurityContext: &runtimeapi.LinuxSandboxSecurityContext{NamespaceOptions: own}},
+	}
+	sandbox := must(cri.RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: pod})).PodSandboxId
+	id = must(cri.CreateContainer(ctx, &runtimeapi.CreateContainerRequest{
+		PodSandboxId: sandbox, SandboxConfig: pod,
+		Config: &runtimeapi.ContainerConfig{
+			Metadata: &runtimeapi.ContainerMetadata{Name: "c"},
+			Image:    &runtimeapi.ImageSpec{Image: "localhost/berth-example:1"},
+			Command:  []string{"sleep", "1000"},
+			Linux:    &runtimeapi.LinuxContainerConfig{SecurityContext: &runtimeapi.LinuxContainerSecurityContext{NamespaceOptions: own}},
+		},
+	})).ContainerId
+	must(cri.StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: id}))
+	return id, func() { must(cri.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: sandbox})) }
+}
+
+func TestAContainerdThatRestartsOnAFullDiskHidesNoContainer(t *testing.T) {
+	ctx, top := t.Context(), t.TempDir()
+	disk := testbed.NewDisk(t, 256<<20)
+	testbed.Command(t, "mkfs.ext4", "-q", "-m0", disk.Path)
+	testbed.Command(t, "mount", disk.Path, top)
+	defer testbed.Command(t, "umount", top)
+	daemon := must(containerd.Start(ctx, containerd.Config{Dir: filepath.Join(top, "c"), Network: containerd.None, Log: slog.Default()}))
+	supervising, stop := context.WithCancel(ctx)
+	var supervisor sync.WaitGroup
+	supervisor.Go(func() { daemon.Supervise(supervising) })
+	defer func() {
+		stop()
+		supervisor.Wait()
+		if err := daemon.Stop(); err != nil {
+			t.Error(err)
+		}
+	}()
+	if err := daemon.Import(ctx, testbed.Built(t, "example.tar")); err != nil {
+		t.Fatal(err)
+	}
+	conn := must(socket.GRPC(daemon.Socket()))
+	defer conn.Close()
+	cri := runtimeapi.NewRuntimeServiceClient(conn)
+	_, remove := runContainer(t, cri)
+	defer remove()
+	list := func() error {
+		reply, err := cri.ListContainers(ctx, new(runtimeapi.ListContainersRequest))
+		if err == nil && len(reply.Containers) != 1 {
+			t.Fatalf("containerd lists %v", reply.Containers)
+		}
+		return err
+	}
+
+	ballast := must(os.Create(filepath.Join(top, "ballast")))
+	for size, step := int64(0), int64(256<<20); step >= 1024; step /= 2 {
+		for unix.Fallocate(int(ballast.Fd()), 0, size, step) == nil {
+			size += step
+		}
+	}
+	testbed.Command(t, "kill", "-KILL", strings.TrimSpace(testbed.Command(t, "pgrep", "--exact", "containerd")))
+	for end := time.Now().Add(3 * time.Second); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
+		_ = list() // It may refuse, but must not lie.
+	}
+	if err := errors.Join(ballast.Close(), os.Remove(ballast.Name())); err != nil {
+		t.Fatal(err)
+	}
+	testbed.Eventually(t, list)
 }
