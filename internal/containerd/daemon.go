@@ -79,12 +79,9 @@ func Start(ctx context.Context, cfg Config) (*Daemon, error) {
 // InUse reports whether containers, or a containerd, are running from dir.
 func InUse(ctx context.Context, dir string) bool {
 	shims, _ := os.ReadDir(filepath.Join(dir, "s")) // It is missing until the first pod.
-	return socket.Live(ctx, (&Daemon{Config: Config{Dir: dir}}).Socket()) ||
+	return socket.Live(ctx, (&Daemon{Config: Config{Dir: dir}}).ownSocket()) ||
 		slices.ContainsFunc(shims, func(shim os.DirEntry) bool { return socket.Live(ctx, filepath.Join(dir, "s", shim.Name())) })
 }
-
-// Socket is the path of the CRI endpoint.
-func (d *Daemon) Socket() string { return filepath.Join(d.Dir, "containerd.sock") }
 
 func (d *Daemon) logPath() string { return filepath.Join(d.Dir, "containerd.log") }
 
@@ -138,8 +135,11 @@ func (d *Daemon) Stop() error {
 func (d *Daemon) ensureRunning(ctx context.Context) error {
 	pid, adopted := d.runningPID()
 	if !adopted {
-		var err error
-		if pid, err = d.launch(); err != nil {
+		err := d.withdrawSocket()
+		if err == nil {
+			pid, err = d.launch()
+		}
+		if err != nil {
 			return fmt.Errorf("start containerd: %w", err)
 		}
 	}
@@ -156,7 +156,7 @@ func (d *Daemon) ensureRunning(ctx context.Context) error {
 
 // awaitReady returns once the CRI service reports both runtime and network ready.
 func (d *Daemon) awaitReady(ctx context.Context) error {
-	conn, err := socket.GRPC(d.Socket())
+	conn, err := socket.GRPC(d.ownSocket())
 	if err != nil {
 		return err
 	}
@@ -164,9 +164,10 @@ func (d *Daemon) awaitReady(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		err := d.ready(ctx, runtimeapi.NewRuntimeServiceClient(conn))
+		client := runtimeapi.NewRuntimeServiceClient(conn)
+		err := d.ready(ctx, client)
 		if err == nil {
-			return nil
+			return d.offerIfComplete(ctx, client)
 		}
 		pause, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
 		died := d.process.Wait(pause) == nil
