@@ -59,7 +59,7 @@ func (d *Daemon) unlisted(ctx context.Context, client runtimeapi.RuntimeServiceC
 		if slices.ContainsFunc(reply.GetContainers(), func(c *runtimeapi.Container) bool { return c.GetId() == dir.Name() }) {
 			continue
 		}
-		if _, err := os.Stat(filepath.Join(d.Dir, "state", "io.containerd.runtime.v2.task", "k8s.io", dir.Name())); err == nil {
+		if _, err := os.Stat(filepath.Join(d.bundles(), dir.Name())); err == nil {
 			return dir.Name(), nil
 		}
 	}

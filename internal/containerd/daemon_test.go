@@ -31,14 +31,15 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func TestAStopEndsTheShimsAndContainersThatContainerdLost(t *testing.T) {
+func TestAStopRemovesWhatContainerdLost(t *testing.T) {
 	top := t.TempDir()
 	daemon := must(containerd.Start(t.Context(), containerd.Config{Dir: filepath.Join(top, "c"), Network: containerd.None, Log: slog.Default()}))
 	pid := strings.TrimSpace(testbed.Command(t, "pgrep", "--exact", "containerd"))
 	shim := exec.Command("nsenter", "--mount", "--target", pid, "bash", "-c", "exec -a containerd-shim-runc-v2 sleep 1d")
 	unstarted := exec.Command("bash", "-c", "exec -a /run/containerd/bin/crun.real sleep 1d")
 	unstarted.Env = strings.Split(string(must(os.ReadFile("/proc/"+pid+"/environ"))), "\x00")
-	if err := errors.Join(shim.Start(), unstarted.Start()); err != nil {
+	network := filepath.Join(daemon.Dir, "state", "lost-netns")
+	if err := errors.Join(shim.Start(), unstarted.Start(), os.WriteFile(network, nil, 0o600), unix.Mount("/proc/self/ns/net", network, "", unix.MS_BIND, "")); err != nil {
 		t.Fatal(err)
 	}
 	for _, name := range []string{"^containerd-shim", "^/run/containerd/bin"} {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -31,24 +32,36 @@ func (d *Daemon) processes(match func(argv []string) bool) (pids []int) {
 	return pids
 }
 
-// endOrphans kills the shims, and the containers not yet started, that containerd
-// loses when it dies, or its disk is full, while making one. It fails, and kills none, while any container is left.
+// endOrphans removes the shims, unstarted containers and mounts that containerd loses when
+// it dies, or its disk is full, while making one. It fails, and removes none, while any container runs.
 func (d *Daemon) endOrphans() error {
-	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(filepath.Join(d.Dir, "state")))
-	if err != nil {
-		return err
-	}
-	if len(mounts) > 0 {
-		return fmt.Errorf("containers are left: %s is still mounted", mounts[0].Mountpoint)
+	unstarted := d.unstarted()
+	bundles, _ := os.ReadDir(d.bundles()) // It is missing until the first pod.
+	for _, bundle := range bundles {
+		text, _ := os.ReadFile(filepath.Join(d.bundles(), bundle.Name(), "init.pid")) // One without it has not started.
+		if pid, _ := strconv.Atoi(string(text)); pid > 0 && unix.Kill(pid, 0) == nil && !slices.Contains(unstarted, pid) {
+			return fmt.Errorf("container %.12s is still running", bundle.Name())
+		}
 	}
 	shims := d.processes(func(argv []string) bool { return strings.HasPrefix(filepath.Base(argv[0]), "containerd-shim") })
 	var failures error
-	for _, pid := range append(d.unstarted(), shims...) {
+	for _, pid := range append(unstarted, shims...) {
 		if err := unix.Kill(pid, unix.SIGKILL); !errors.Is(err, unix.ESRCH) {
 			failures = errors.Join(failures, err)
 		}
 	}
-	return failures
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(filepath.Join(d.Dir, "state")))
+	for _, m := range slices.Backward(mounts) {
+		if err := unix.Unmount(m.Mountpoint, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("unmount %s: %w", m.Mountpoint, err))
+		}
+	}
+	return errors.Join(failures, err)
+}
+
+// bundles has a directory for each container or sandbox that has a shim.
+func (d *Daemon) bundles() string {
+	return filepath.Join(d.Dir, "state", "io.containerd.runtime.v2.task", "k8s.io")
 }
 
 // mark is a variable that containerd hands down to its shims and the runtime, and to no container.
