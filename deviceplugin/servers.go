@@ -12,6 +12,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/internal/device/server"
+	"berth.io/berth/internal/repeat"
 )
 
 // retryPause follows a failure to offer a Pool. Nothing else is timed.
@@ -58,7 +59,8 @@ func (s *poolServers) start(open func(*server.Server) error) error {
 
 func (s *poolServers) follow(ctx context.Context, changed <-chan struct{}, open func(*server.Server) error) {
 	var retry <-chan time.Time
-	for logged := ""; ; {
+	var failures repeat.Filter
+	for {
 		select {
 		case <-ctx.Done():
 			return
@@ -66,10 +68,11 @@ func (s *poolServers) follow(ctx context.Context, changed <-chan struct{}, open 
 		case <-retry:
 		}
 		changed, retry = s.ledger.Changed(), nil
-		if err := s.reconcile(open); err == nil {
-			logged = ""
-		} else if retry = time.After(retryPause); err.Error() != logged {
-			logged = err.Error()
+		err := s.reconcile(open)
+		if err != nil {
+			retry = time.After(retryPause)
+		}
+		if failures.Fresh(err) {
 			s.options.log.Error("Cannot offer every Pool; retrying", "error", err)
 		}
 	}

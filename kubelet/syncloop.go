@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/internal/repeat"
 )
 
 const (
@@ -73,15 +75,13 @@ func (p PodsByCreationTime) Less(i, j int) bool {
 func (k *Kubelet) SyncLoop(ctx context.Context, updates <-chan PodUpdate, handler SyncHandler) {
 	known := sources{}
 	var cleanup <-chan time.Time
-	logged := ""
+	var failures repeat.Filter
 	clean := func() {
 		err := handler.HandlePodCleanups(ctx)
-		if err == nil || ctx.Err() != nil {
-			cleanup, logged = time.After(cleanupEvery), ""
-			return
+		if cleanup = time.After(cleanupEvery); err != nil && ctx.Err() == nil {
+			cleanup = time.After(cleanupRetry)
 		}
-		if cleanup = time.After(cleanupRetry); err.Error() != logged {
-			logged = err.Error()
+		if failures.Fresh(err) && ctx.Err() == nil {
 			k.options.Logger.Warn("cannot look for the remains of old pods", "error", err)
 		}
 	}

@@ -20,6 +20,7 @@ import (
 
 	"berth.io/berth/internal/iptables"
 	"berth.io/berth/internal/pidfd"
+	"berth.io/berth/internal/repeat"
 	"berth.io/berth/internal/sharedmount"
 	"berth.io/berth/internal/socket"
 )
@@ -89,7 +90,7 @@ func (d *Daemon) logPath() string { return filepath.Join(d.Dir, "containerd.log"
 func (d *Daemon) Supervise(ctx context.Context) {
 	for d.process.Wait(ctx) == nil {
 		d.Log.Warn("containerd died; restarting it", "log", d.logPath())
-		logged := ""
+		var failures repeat.Filter
 		for pause := 100 * time.Millisecond; ; pause = min(2*pause, 10*time.Second) {
 			select {
 			case <-ctx.Done():
@@ -100,8 +101,7 @@ func (d *Daemon) Supervise(ctx context.Context) {
 			if err == nil {
 				break
 			}
-			if ctx.Err() == nil && err.Error() != logged {
-				logged = err.Error()
+			if ctx.Err() == nil && failures.Fresh(err) {
 				d.Log.Error("cannot restart containerd", "error", err)
 			}
 		}

@@ -19,6 +19,7 @@ import (
 
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/repeat"
 	"berth.io/berth/kubelet"
 )
 
@@ -37,8 +38,8 @@ type staticFiles struct {
 	recorded []byte
 	log      *slog.Logger
 	files    map[string]*staticFile
-	// fault is the last of the directory itself that was logged.
-	fault string
+	// faults are those of the directory itself.
+	faults repeat.Filter
 }
 
 // followStatic sends the pods of dir until ctx ends. A file that is faulty, half
@@ -100,14 +101,13 @@ func (s *staticFiles) remember() error {
 
 func (s *staticFiles) look() (settled bool) {
 	paths, err := manifest.Files(s.dir)
+	if s.faults.Fresh(err) {
+		s.log.Warn("leaving the static pods as they are", "error", err)
+	}
 	if err != nil {
-		if s.fault != err.Error() {
-			s.fault = err.Error()
-			s.log.Warn("leaving the static pods as they are", "error", err)
-		}
 		return true
 	}
-	s.fault, settled = "", true
+	settled = true
 	for path, file := range s.files {
 		switch {
 		case slices.Contains(paths, path):

@@ -12,6 +12,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/repeat"
 	"berth.io/berth/internal/watch"
 )
 
@@ -93,12 +94,14 @@ func (s *Set) Run(ctx context.Context) error {
 	if len(s.config.ignored) > 0 {
 		s.log.Warn("These settings are read only from flags", "file", s.source.File, "keys", s.config.ignored)
 	}
-	for logged := ""; ctx.Err() == nil; {
+	var failures repeat.Filter
+	for ctx.Err() == nil {
 		var retry <-chan time.Time
-		if err := s.reconcile(watcher); err == nil {
-			logged = ""
-		} else if retry = time.After(retryPause); err.Error() != logged {
-			logged = err.Error()
+		err := s.reconcile(watcher)
+		if err != nil {
+			retry = time.After(retryPause)
+		}
+		if failures.Fresh(err) {
 			s.log.Error("Cannot offer every device; retrying", "error", err)
 		}
 		select {

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/repeat"
 	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/logs"
 	"berth.io/berth/kubelet/internal/podnet"
@@ -149,16 +150,14 @@ func (w *Worker) firstVerdict(c *corev1.Container, id string) probe.State {
 
 func (w *Worker) rotateLog(ctx context.Context, run *lifecycle.Run) {
 	reopen := func(ctx context.Context) error { return w.node.Runtime.ReopenLog(ctx, run.ID) }
-	for tick, logged := time.Tick(rotateEvery), ""; ; {
+	var failures repeat.Filter
+	for tick := time.Tick(rotateEvery); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick:
 		}
-		if err := logs.Rotate(ctx, w.logFile(run.Container, run.Attempt), maxLogBytes, rotatedLogs, reopen); err == nil {
-			logged = ""
-		} else if ctx.Err() == nil && err.Error() != logged {
-			logged = err.Error()
+		if err := logs.Rotate(ctx, w.logFile(run.Container, run.Attempt), maxLogBytes, rotatedLogs, reopen); failures.Fresh(err) && ctx.Err() == nil {
 			w.node.Log.Warn("cannot rotate a log", "pod", w.Pod().Name, "container", run.Container, "error", err)
 		}
 	}
