@@ -115,7 +115,7 @@ func Run(ctx context.Context, options Options) error {
 // New returns a kubelet that is connected to its runtime, and has joined as Join
 // does if it has a Kubeconfig. It refuses a directory that a live kubelet serves.
 func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
-	unrouted := options.NodeIP == "" && net.ParseIP(podnet.HostIP()).IsLoopback()
+	guessed := options.NodeIP == ""
 	if err := options.complete(); err != nil {
 		return nil, err
 	}
@@ -125,6 +125,7 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	}
 	k := &Kubelet{options: options, started: make(chan struct{})}
 	if options.Kubeconfig != "" {
+		unrouted := guessed && net.ParseIP(options.NodeIP).IsLoopback()
 		if k.membership, err = join(ctx, options, unrouted); err != nil {
 			return nil, err
 		}

@@ -171,11 +171,7 @@ func TestAContainerdThatRestartsOnAFullDiskHidesNoContainer(t *testing.T) {
 	}
 
 	ballast := must(os.Create(filepath.Join(top, "ballast")))
-	for size, step := int64(0), int64(256<<20); step >= 1024; step /= 2 {
-		for unix.Fallocate(int(ballast.Fd()), 0, size, step) == nil {
-			size += step
-		}
-	}
+	testbed.Fill(t, ballast, 256<<20)
 	testbed.Command(t, "kill", "-KILL", strings.TrimSpace(testbed.Command(t, "pgrep", "--exact", "containerd")))
 	for end := time.Now().Add(3 * time.Second); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
 		_ = list() // It may refuse, but must not lie.

@@ -85,9 +85,10 @@ func (c *Core) GrantClaim(ctx context.Context, claim ResourceClaim) error {
 func (v *View) wipeKept(ids []inventory.DiskID) (waiting error) {
 	for _, id := range ids {
 		record := v.state.Disks[id]
-		d, err := v.snapshot.Find(id)
-		spare := err == nil && v.opens(v1alpha1.DoorDRA, record.Pool) && v.unallocated().spare(record.Pool, d)
-		if spare && record.Content == ledger.Used && v.afterUse(record) == v1alpha1.AfterUseWipe {
+		if record.Content != ledger.Used || v.afterUse(record) != v1alpha1.AfterUseWipe {
+			continue
+		}
+		if d, err := v.snapshot.Find(id); err == nil && v.opens(v1alpha1.DoorDRA, record.Pool) && v.unallocated().spare(record.Pool, d) {
 			record.Content, record.Tenancy = ledger.Wiping, ledger.Tenancy{}
 			v.state.PutDisk(record)
 			waiting = fmt.Errorf("disk %s is %w: it had its last tenant's data", id, ErrWiping)

@@ -160,7 +160,8 @@ func (v *View) mayBe(d inventory.Disk) inventory.DiskID {
 		return ""
 	}
 	for _, record := range v.state.SortedDisks() {
-		if record.Drained || record.SizeBytes != d.SizeBytes || (!bySlot || record.Attachment == "") && (!written || record.Content != ledger.Used) {
+		moved, renamed := bySlot && record.Attachment != "", written && record.Content == ledger.Used
+		if record.Drained || record.SizeBytes != d.SizeBytes || !moved && !renamed {
 			continue
 		}
 		if _, err := whole.Identify(v.snapshot, record); err != nil {

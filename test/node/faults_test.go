@@ -159,13 +159,17 @@ func TestAPluginThatHangsHoldsUpOnlyItsOwnPods(t *testing.T) {
 }
 
 func TestALostSandboxIsReplaced(t *testing.T) {
-	b := berthnode.New(t).Start()
-	// It obeys its stop signal, which must not pass for a success.
-	b.Apply(pod("p", "restartPolicy: OnFailure", only(idle)))
-	sandboxes := processes(t, "-P")
-	equal(t, "the number of sandboxes", len(sandboxes), 1)
-	check(t, syscall.Kill(sandboxes[0], syscall.SIGKILL))
-	b.AwaitPod("p", func(pod *corev1.Pod) bool { return status(pod).RestartCount == 1 && podspec.Ready(pod) })
+	// The container obeys its stop signal, which must not pass for a success.
+	for _, policy := range []string{"Always", "OnFailure"} {
+		t.Run(policy, func(t *testing.T) {
+			b := berthnode.New(t).Start()
+			b.Apply(pod("p", "restartPolicy: "+policy, only(idle)))
+			sandboxes := processes(t, "-P")
+			equal(t, "the number of sandboxes", len(sandboxes), 1)
+			check(t, syscall.Kill(sandboxes[0], syscall.SIGKILL))
+			b.AwaitPod("p", func(pod *corev1.Pod) bool { return status(pod).RestartCount == 1 && podspec.Ready(pod) })
+		})
+	}
 }
 
 func TestAReplacedPodIsGoneBeforeItsSuccessorStarts(t *testing.T) {

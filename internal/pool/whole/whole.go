@@ -131,8 +131,10 @@ func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 		return err
 	}
 	// Unused takes an encrypted volume's plain view for something that a tenant has left.
-	if _, err := luks.Plain(d.Node); v.Encrypted && !errors.Is(err, luks.ErrClosed) {
-		return fmt.Errorf("%s is %w: it is staged, and unlocked", d.Path, pool.ErrInUse)
+	if v.Encrypted {
+		if _, err := luks.Plain(d.Node); !errors.Is(err, luks.ErrClosed) {
+			return fmt.Errorf("%s is %w: it is staged, and unlocked", d.Path, pool.ErrInUse)
+		}
 	}
 	return b.Unused(ctx, d)
 }

@@ -2,7 +2,6 @@ package soak_test
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -68,15 +67,7 @@ func (m *machine) fillState() bool {
 		return false
 	}
 	defer ballast.Close()
-	var size int64
-	for step := int64(stateBytes); step >= 1024; {
-		if err := unix.Fallocate(int(ballast.Fd()), 0, size, step); errors.Is(err, unix.ENOSPC) {
-			step /= 2
-		} else {
-			check(m.t, err)
-			size += step
-		}
-	}
+	testbed.Fill(m.t, ballast, stateBytes)
 	return true
 }
 
