@@ -41,7 +41,7 @@ func claimLock(uid types.UID) string { return "/" + string(uid) }
 // again keeps the data. It fails with ErrInUse or ErrWiping while a disk is on
 // its way back from an earlier claim, and with ErrUnavailable, ErrInvalid or ErrMissing.
 func (c *Core) GrantClaim(ctx context.Context, claim ResourceClaim) error {
-	unlock, err := c.volumeLocks.take(ctx, claimLock(claim.UID))
+	unlock, err := c.volumeLocks.Lock(ctx, claimLock(claim.UID))
 	if err != nil {
 		return err
 	}
@@ -142,7 +142,7 @@ func (v *View) checkLeasable(record ledger.Disk, fsType string) error {
 }
 
 func (c *Core) formatClaimed(ctx context.Context, id inventory.DiskID) error {
-	unlock, err := c.diskLocks.take(ctx, id)
+	unlock, err := c.diskLocks.Lock(ctx, id)
 	if err != nil {
 		return err
 	}

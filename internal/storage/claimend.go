@@ -55,7 +55,7 @@ func (c *Core) DisownClaims(ctx context.Context) error {
 }
 
 func (c *Core) moveOn(ctx context.Context, uid types.UID, edit func(*ledger.Tenancy)) error {
-	unlock, err := c.volumeLocks.take(ctx, claimLock(uid))
+	unlock, err := c.volumeLocks.Lock(ctx, claimLock(uid))
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (c *Core) settleClaims(ctx context.Context) {
 		if record.Tenancy.Stay != ledger.Ended {
 			continue
 		}
-		if unlock, busy := c.volumeLocks.try(claimLock(record.Owner.UID)); busy == nil {
+		if unlock, busy := c.volumeLocks.Try(claimLock(record.Owner.UID)); busy == nil {
 			c.obstruct(id, c.releaseClaimed(ctx, id, record.Owner))
 			unlock()
 		}
@@ -89,7 +89,7 @@ func (c *Core) settleClaims(ctx context.Context) {
 }
 
 func (c *Core) releaseClaimed(ctx context.Context, id inventory.DiskID, owner ledger.Owner) error {
-	unlock, err := c.diskLocks.take(ctx, id)
+	unlock, err := c.diskLocks.Lock(ctx, id)
 	if err != nil {
 		return err
 	}

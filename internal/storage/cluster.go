@@ -58,7 +58,7 @@ func (c *Core) Withhold(reasons map[inventory.DiskID]string) {
 // A whole disk loses its holder and is set aside, unless it is staged, which is
 // ErrInUse. Any other stays a volume until it is deleted, or its missing disk is drained.
 func (c *Core) Disown(ctx context.Context, name string) error {
-	release, err := c.volumeLocks.take(ctx, name)
+	release, err := c.volumeLocks.Lock(ctx, name)
 	if err != nil {
 		return err
 	}

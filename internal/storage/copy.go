@@ -33,7 +33,7 @@ func (r SnapshotRequest) Demand(origin placement.Origin) placement.Demand {
 // snapshot outlives the volume, and Delete erases it. It fails as Create does,
 // and with ErrInUse if the volume's writer cannot be held back.
 func (c *Core) Snapshot(ctx context.Context, r SnapshotRequest) (Volume, error) {
-	release, err := c.volumeLocks.take(ctx, r.Name, r.Source)
+	release, err := c.volumeLocks.Lock(ctx, r.Name, r.Source)
 	if err != nil {
 		return Volume{}, err
 	}

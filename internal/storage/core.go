@@ -22,6 +22,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/keylock"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/pool/lvm"
 	"berth.io/berth/internal/pool/whole"
@@ -100,13 +101,13 @@ type Core struct {
 
 	// A volume's lock comes before a disk's. Nothing probes, grants or releases
 	// a disk without its lock.
-	volumeLocks locks[string]
-	diskLocks   locks[inventory.DiskID]
+	volumeLocks keylock.Locks[string]
+	diskLocks   keylock.Locks[inventory.DiskID]
 	configuring sync.Mutex
 	surveying   sync.Mutex
 	linking     sync.Mutex
 
-	chores   locks[string]
+	chores   keylock.Locks[string]
 	grouping sync.Mutex
 	// situation is the View's when the groups were last tended.
 	situation string

@@ -4,7 +4,7 @@ import "context"
 
 // HoldVolume keeps every change from a volume, as a slow call would, until release.
 func (c *Core) HoldVolume(name string) (release func()) {
-	release, _ = c.volumeLocks.try(name)
+	release, _ = c.volumeLocks.Try(name)
 	return release
 }
 

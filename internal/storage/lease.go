@@ -24,7 +24,7 @@ type Lease struct {
 
 // Lease waits for the volume's turn. It fails with ErrNotFound, also for a snapshot.
 func (c *Core) Lease(ctx context.Context, name string) (*Lease, error) {
-	release, err := c.volumeLocks.take(ctx, name)
+	release, err := c.volumeLocks.Lock(ctx, name)
 	if err != nil {
 		return nil, err
 	}

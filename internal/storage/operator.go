@@ -57,7 +57,7 @@ func (c *Core) lookUp(name string) (inventory.Disk, error) {
 
 // condemn records an operator's wish to wipe a disk, if nothing speaks against it.
 func (c *Core) condemn(ctx context.Context, d inventory.Disk) error {
-	release, err := c.diskLocks.take(ctx, d.ID)
+	release, err := c.diskLocks.Lock(ctx, d.ID)
 	if err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ func gone(podDirectory string) bool {
 // release takes a disk from a pod that has gone, or fails with ErrInUse. If an
 // heir is named, the disk stays reserved, and is left alone if the heir has it.
 func (c *Core) release(ctx context.Context, id inventory.DiskID, heir types.UID) error {
-	unlock, err := c.diskLocks.take(ctx, id)
+	unlock, err := c.diskLocks.Lock(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -122,7 +122,7 @@ func (c *Core) promised(id inventory.DiskID, grants []checkpoint.Grant) bool {
 
 // lapse ends a reservation, unless it was renewed or taken up since it was read.
 func (c *Core) lapse(ctx context.Context, seen ledger.Disk) error {
-	unlock, err := c.diskLocks.take(ctx, seen.ID)
+	unlock, err := c.diskLocks.Lock(ctx, seen.ID)
 	if err != nil {
 		return err
 	}

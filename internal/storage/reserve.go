@@ -87,7 +87,7 @@ func (c *Core) take(ctx context.Context, disks []inventory.DiskID, change func(*
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	release, err := c.diskLocks.take(ctx, disks...)
+	release, err := c.diskLocks.Lock(ctx, disks...)
 	if err != nil {
 		return err
 	}

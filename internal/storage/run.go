@@ -73,7 +73,7 @@ func (c *Core) follow(update inventory.Update) {
 
 func (c *Core) tend(ctx context.Context) {
 	for name := range c.ledger.State().Volumes {
-		if release, busy := c.volumeLocks.try(name); busy == nil {
+		if release, busy := c.volumeLocks.Try(name); busy == nil {
 			c.refill(c.ledger.State().Volumes[name])
 			c.keepLimits(c.ledger.State().Volumes[name])
 			release()

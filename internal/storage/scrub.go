@@ -14,7 +14,7 @@ func (c *Core) chore(key string, due func() bool, step func(context.Context) err
 	if !due() {
 		return
 	}
-	release, busy := c.chores.try(key)
+	release, busy := c.chores.Try(key)
 	if busy != nil {
 		return
 	}

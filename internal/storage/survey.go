@@ -130,7 +130,7 @@ func (c *Core) probe(stale map[inventory.DiskID]bool) round {
 		}
 	}
 	probe := func(_ int, d inventory.Disk) {
-		if release, err := c.diskLocks.take(c.life, d.ID); err == nil {
+		if release, err := c.diskLocks.Lock(c.life, d.ID); err == nil {
 			c.probeLocked(c.life, d)
 			release()
 		}

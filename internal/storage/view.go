@@ -133,7 +133,7 @@ func (v *View) examine(ctx context.Context, disks []inventory.Disk) {
 // probe keeps out of the way of a grant, whose mkfs would find the disk busy.
 func (v *View) probe(ctx context.Context, d inventory.Disk) (verdict inventory.Verdict) {
 	if v.core != nil {
-		release, err := v.core.diskLocks.take(ctx, d.ID)
+		release, err := v.core.diskLocks.Lock(ctx, d.ID)
 		if err != nil {
 			return verdict
 		}

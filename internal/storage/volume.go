@@ -36,7 +36,7 @@ func (c *Core) Create(ctx context.Context, demand placement.Demand) (Volume, err
 	if demand.Source != "" {
 		names = append(names, demand.Source)
 	}
-	release, err := c.volumeLocks.take(ctx, names...)
+	release, err := c.volumeLocks.Lock(ctx, names...)
 	if err != nil {
 		return Volume{}, err
 	}
@@ -109,7 +109,7 @@ func (c *Core) setPhase(v ledger.Volume, phase ledger.Phase) error {
 // Delete erases a volume or a snapshot, or ends its reservation. A whole disk is then wiped in
 // the background. A volume that does not exist is no error; a staged one is ErrInUse.
 func (c *Core) Delete(ctx context.Context, name string) error {
-	release, err := c.volumeLocks.take(ctx, name)
+	release, err := c.volumeLocks.Lock(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -133,7 +133,7 @@ func (c *Core) Delete(ctx context.Context, name string) error {
 // finishDeletion erases a volume only if it is Deleting once it is its turn: by
 // then the name may be a new volume's.
 func (c *Core) finishDeletion(ctx context.Context, name string) error {
-	release, err := c.volumeLocks.take(ctx, name)
+	release, err := c.volumeLocks.Lock(ctx, name)
 	if err != nil {
 		return err
 	}

@@ -88,7 +88,7 @@ func (c *Core) wipe(ctx context.Context, record ledger.Disk) error {
 // finishWipe has the disk's verdict ready before its record goes, so that no
 // door sees the disk vanish in between.
 func (c *Core) finishWipe(ctx context.Context, record ledger.Disk) error {
-	release, err := c.diskLocks.take(ctx, record.ID)
+	release, err := c.diskLocks.Lock(ctx, record.ID)
 	if err != nil {
 		return err
 	}

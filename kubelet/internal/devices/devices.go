@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/kubelet/internal/keylock"
+	"berth.io/berth/internal/keylock"
 )
 
 // Config is what a Manager needs.

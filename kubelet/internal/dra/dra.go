@@ -20,7 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/internal/durable"
-	"berth.io/berth/kubelet/internal/keylock"
+	"berth.io/berth/internal/keylock"
 )
 
 // Claims reads a ResourceClaim as it is now.

@@ -17,8 +17,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/keylock"
 	"berth.io/berth/kubelet/internal/csiclient"
-	"berth.io/berth/kubelet/internal/keylock"
 	"berth.io/berth/kubelet/internal/mounts"
 )
 

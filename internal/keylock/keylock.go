@@ -1,4 +1,5 @@
-package storage
+// Package keylock makes calls about one thing take turns. It never holds up those about another.
+package keylock
 
 import (
 	"context"
@@ -6,16 +7,16 @@ import (
 	"sync"
 )
 
-// locks is a lock for each key. Its zero value is ready.
-type locks[K ~string] struct {
+// Locks is a lock for each key. Its zero value is ready.
+type Locks[K comparable] struct {
 	mu   sync.Mutex
 	held map[K]chan struct{}
 }
 
-// take waits for all the keys at once, so that two callers cannot deadlock.
-func (l *locks[K]) take(ctx context.Context, keys ...K) (release func(), err error) {
+// Lock waits for all the keys at once, so that two callers cannot deadlock.
+func (l *Locks[K]) Lock(ctx context.Context, keys ...K) (release func(), err error) {
 	for {
-		release, busy := l.try(keys...)
+		release, busy := l.Try(keys...)
 		if busy == nil {
 			return release, nil
 		}
@@ -27,8 +28,8 @@ func (l *locks[K]) take(ctx context.Context, keys ...K) (release func(), err err
 	}
 }
 
-// try takes all the keys, or returns a channel that closes when one that is held is released.
-func (l *locks[K]) try(keys ...K) (release func(), busy <-chan struct{}) {
+// Try takes all the keys, or returns a channel that closes when one that is held is released.
+func (l *Locks[K]) Try(keys ...K) (release func(), busy <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if i := slices.IndexFunc(keys, func(key K) bool { return l.held[key] != nil }); i >= 0 {
