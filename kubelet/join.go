@@ -141,6 +141,7 @@ func (j joined) run(ctx context.Context, api http.Handler) error {
 }
 
 func (j joined) SetPods(pods []*corev1.Pod) {
+	j.removeUnwanted() // First, so that a new pod waits for the one that it replaces.
 	select {
 	case j.updates <- PodUpdate{Op: SET, Source: "cluster", Pods: pods}:
 	case <-j.ended:

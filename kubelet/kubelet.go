@@ -92,15 +92,17 @@ type Kubelet struct {
 	life    context.Context
 	end     context.CancelFunc
 	working sync.WaitGroup
-	// started holds the workers back until orphans have theirs. start closes it, once.
+	// started holds the workers back until strays have theirs. start closes it, once.
 	started chan struct{}
 	start   func()
 
 	mu sync.Mutex
-	// workers has those of orphans first, and then the rest as they came.
+	// workers has those of strays first, and then the rest as they came.
 	workers []*worker.Worker
 	// inherited has the pods that were in the runtime at the start, until each has a worker.
 	inherited map[types.UID]*corev1.Pod
+	// strays has the pods that are on the node, that no source has given, and that have no worker yet.
+	strays map[types.UID]*corev1.Pod
 }
 
 // Run makes a kubelet and runs it.
@@ -123,7 +125,7 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	if socket.Live(ctx, dir.DevicePluginSocket()) {
 		return nil, fmt.Errorf("another kubelet serves %s", dir)
 	}
-	k := &Kubelet{options: options, started: make(chan struct{})}
+	k := &Kubelet{options: options, started: make(chan struct{}), strays: map[types.UID]*corev1.Pod{}}
 	if options.Kubeconfig != "" {
 		unrouted := guessed && net.ParseIP(options.NodeIP).IsLoopback()
 		if k.membership, err = join(ctx, options, unrouted); err != nil {
@@ -240,6 +242,7 @@ func (k *Kubelet) Run(ctx context.Context) error {
 		k.nodeChanged()
 		err = errors.Join(k.stopPods(), k.node.Confines.Close(context.WithoutCancel(ctx)))
 	}
+	k.leaveStrays()
 	k.end()
 	k.working.Wait()
 	return errors.Join(err, services.Wait())

@@ -1,15 +1,10 @@
 package kubelet
 
 import (
-	"context"
-	"errors"
-	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/kubelet/internal/worker"
@@ -58,61 +53,6 @@ func (k *Kubelet) HandlePodSyncs(pods []*corev1.Pod) {
 	k.each(pods, func(w *worker.Worker, _ *corev1.Pod) { w.Wake() })
 }
 
-// HandlePodCleanups removes the pods that have containers, a directory, devices or CPUs
-// on the node, and no worker.
-func (k *Kubelet) HandlePodCleanups(ctx context.Context) error {
-	before := k.snapshot()
-	remains, err := k.remains(ctx)
-	if err != nil {
-		return err
-	}
-	for _, w := range before {
-		delete(remains, w.UID())
-	}
-	k.mu.Lock()
-	for uid, pod := range remains {
-		if k.workerOf(uid) != nil || slices.Contains(k.options.Dormant, uid) || !plainName(string(uid)) {
-			continue
-		}
-		if saved, ok := k.node.SavedPod(uid); ok {
-			pod = saved
-		}
-		if k.membership != nil && k.membership.MayWant(pod) {
-			continue
-		}
-		orphan := k.newWorker(pod)
-		orphan.Remove()
-		k.workers = slices.Insert(k.workers, 0, k.launch(orphan))
-	}
-	k.mu.Unlock()
-	k.start()
-	return nil
-}
-
-func (k *Kubelet) remains(ctx context.Context) (map[types.UID]*corev1.Pod, error) {
-	pods, err := k.node.Runtime.Pods(ctx)
-	if err != nil {
-		return nil, err
-	}
-	uids, err := k.node.Volumes.Pods()
-	if err != nil {
-		return nil, err
-	}
-	logDirs, err := os.ReadDir(k.node.LogRoot())
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	for _, dir := range logDirs {
-		uids = append(uids, types.UID(dir.Name()))
-	}
-	for _, uid := range slices.Concat(uids, k.node.Devices.Pods(), k.node.Claims.Pods(), k.node.Confines.Pods()) {
-		if pods[uid] == nil {
-			pods[uid] = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}}
-		}
-	}
-	return pods, nil
-}
-
 func (k *Kubelet) bound(pod *corev1.Pod) *corev1.Pod {
 	if pod.Spec.NodeName != "" {
 		return pod
@@ -125,6 +65,7 @@ func (k *Kubelet) bound(pod *corev1.Pod) *corev1.Pod {
 // newWorker needs k.mu.
 func (k *Kubelet) newWorker(pod *corev1.Pod) *worker.Worker {
 	w := worker.New(k.node, pod)
+	delete(k.strays, pod.UID)
 	if k.inherited[pod.UID] != nil {
 		delete(k.inherited, pod.UID)
 		w.Inherit()

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"berth.io/berth/internal/podspec"
@@ -19,8 +20,8 @@ const stopMargin = time.Minute
 // stopPods suspends every pod: the critical ones last, since they may be the drivers of the others' volumes.
 func (k *Kubelet) stopPods() error {
 	k.start()
-	k.suspend(func(w *worker.Worker) bool { return !podspec.Critical(w.Pod()) })
-	k.suspend(func(w *worker.Worker) bool { return podspec.Critical(w.Pod()) })
+	k.suspend(func(pod *corev1.Pod) bool { return !podspec.Critical(pod) })
+	k.suspend(podspec.Critical)
 	var stuck []string
 	for _, w := range k.snapshot() {
 		stuck = append(stuck, w.Pod().Namespace+"/"+w.Pod().Name)
@@ -36,16 +37,17 @@ func (k *Kubelet) stopPods() error {
 }
 
 // suspend gives up on the chosen pods that outlast the longest of their grace periods by stopMargin.
-func (k *Kubelet) suspend(chosen func(*worker.Worker) bool) {
+func (k *Kubelet) suspend(chosen func(*corev1.Pod) bool) {
+	k.endStrays(chosen, (*worker.Worker).Suspend)
 	var longest time.Duration
 	for _, w := range k.snapshot() {
-		if chosen(w) {
+		if chosen(w.Pod()) {
 			w.Suspend()
 			longest = max(longest, worker.GracePeriod(w.Pod()))
 		}
 	}
 	// Those that are left say how it went.
 	_ = wait.PollUntilContextTimeout(k.life, 10*time.Millisecond, longest+stopMargin, true, func(context.Context) (bool, error) {
-		return !slices.ContainsFunc(k.snapshot(), chosen), nil
+		return !slices.ContainsFunc(k.snapshot(), func(w *worker.Worker) bool { return chosen(w.Pod()) }), nil
 	})
 }

@@ -47,10 +47,10 @@ func (m *Member) feed(ctx context.Context, listed <-chan struct{}) {
 		for _, pod := range changed {
 			m.save(pod.UID)
 		}
-		m.kubelet.SetPods(given)
 		if listed == nil {
 			m.onCopies.Store(false)
 		}
+		m.kubelet.SetPods(given)
 		if gone || first {
 			m.forget()
 		}
@@ -62,8 +62,17 @@ func (m *Member) feed(ctx context.Context, listed <-chan struct{}) {
 	}
 }
 
-// MayWant says whether a pod that the kubelet has not been given could still be the server's.
-func (m *Member) MayWant(pod *corev1.Pod) bool { return m.onCopies.Load() && !isStatic(pod) }
+// MayWant says whether a pod that the kubelet has not been given is about to be, or could still be the server's.
+func (m *Member) MayWant(pod *corev1.Pod) bool {
+	// feed makes the server's entries before it clears onCopies, so that is read first.
+	if m.onCopies.Load() && !isStatic(pod) {
+		return true
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	e := m.entries[pod.UID]
+	return e != nil && !e.removed
+}
 
 // awaitPods never settles for copies that cannot be read.
 func (m *Member) awaitPods(ctx context.Context, listed <-chan struct{}) func() []*corev1.Pod {

@@ -24,7 +24,10 @@ func (m *Member) UpdatePodStatus(_ context.Context, pod *corev1.Pod) error {
 		e.status = &pod.Status
 	}
 	m.mu.Unlock()
-	if podspec.Ended(pod) || first && pod.Spec.ActiveDeadlineSeconds != nil {
+	switch {
+	case e == nil && podspec.Ended(pod) && m.MayWant(pod):
+		m.copies.warn(put(m.copies, podReference(pod), "", pod))
+	case podspec.Ended(pod) || first && pod.Spec.ActiveDeadlineSeconds != nil:
 		m.save(pod.UID)
 	}
 	m.statusWork.Add(kube.Key(pod))

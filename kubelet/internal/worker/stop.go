@@ -51,6 +51,11 @@ func (w *Worker) finish(ctx context.Context, phase corev1.PodPhase, cause lifecy
 }
 
 func (w *Worker) suspend(ctx context.Context) error {
+	if len(w.pod.Spec.Containers) == 0 {
+		// Its spec is lost, so nothing says that it has ended.
+		_, _, err := w.halt(ctx)
+		return err
+	}
 	state, err := w.observe(ctx)
 	if err != nil {
 		return err

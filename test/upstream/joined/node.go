@@ -120,9 +120,13 @@ func (n *Node) AwaitReady(t testing.TB) (node *corev1.Node) {
 func (n *Node) Cut(t testing.TB) (mend func()) {
 	t.Helper()
 	rule := func(verb string) {
-		out, err := n.Command("iptables", verb, "OUTPUT", "-p", "tcp", "--dport", n.port, "-j", "REJECT", "--reject-with", "tcp-reset").CombinedOutput()
-		if err != nil {
-			t.Fatalf("iptables: %v\n%s", err, out)
+		// Both ways, or an open watch would bring one more event. The resets themselves get through.
+		for chain, port := range map[string]string{"OUTPUT": "--dport", "INPUT": "--sport"} {
+			out, err := n.Command("iptables", verb, chain, "-p", "tcp", port, n.port, "!", "--tcp-flags", "RST", "RST",
+				"-j", "REJECT", "--reject-with", "tcp-reset").CombinedOutput()
+			if err != nil {
+				t.Fatalf("iptables: %v\n%s", err, out)
+			}
 		}
 	}
 	rule("--append")

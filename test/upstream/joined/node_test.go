@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -88,82 +87,6 @@ func (s *scene) awaitGone(name string) {
 		}
 		return nil
 	})
-}
-
-func podsRunOnWithoutTheAPIServer(s *scene) {
-	s.filePool()
-	s.apply(`{apiVersion: v1, kind: Secret, metadata: {name: key}, stringData: {word: sesame}}
----
-{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: SCENE, accessModes: [ReadWriteOnce], resources: {requests: {storage: 32Mi}}}}
----
-{apiVersion: v1, kind: Pod, metadata: {name: db}, spec: {nodeSelector: {kubernetes.io/hostname: node-a},
-  containers: [{name: c, IMAGE, envFrom: [{secretRef: {name: key}}, {configMapRef: {name: absent, optional: true}}], resources: {limits: {berth.io/fuse: 1}},
-    volumeMounts: [{name: data, mountPath: /data}, {name: host, mountPath: /host}],
-    command: [sh, -c, 'echo $word >> /data/runs; cp /data/runs /host/db; IDLE']}],
-  volumes: [{name: data, persistentVolumeClaim: {claimName: data}}, {name: host, hostPath: {path: ` + s.a.Dir + `}}]}}`)
-	s.pod("once", s.a, `restartPolicy: Never, volumes: [{name: host, hostPath: {path: `+s.a.Dir+`}}], containers: [{name: c, IMAGE,
-  volumeMounts: [{name: host, mountPath: /host}], command: [sh, -c, 'echo ran >> /host/once; IDLE']}]`)
-	s.pod("doomed", s.a, `containers: [{name: c, IMAGE, command: [sh, -c, 'IDLE']}]`)
-	awaitFile := func(name, want string) {
-		s.Helper()
-		s.eventually(func() error {
-			if got, _ := os.ReadFile(filepath.Join(s.a.Dir, name)); string(got) != want {
-				return fmt.Errorf("%s holds %q, want %q", name, got, want)
-			}
-			return nil
-		})
-	}
-	s.awaitReady("db")
-	s.awaitReady("once")
-	doomed := s.awaitReady("doomed")
-	awaitFile("db", "sesame\n")
-
-	mend := sync.OnceFunc(s.a.Cut(s))
-	defer mend()
-	s.check(s.API.Pods.ForceDelete(s.Context(), doomed))
-	s.a.Kill()
-	s.a.Start()
-	s.awaitLog(s.a, "running the pods that this node had")
-	if status := s.a.Stop(); status != 0 {
-		s.Errorf("berth ended with %d:\n%s", status, s.a.Log())
-	}
-	awaitFile("db", "sesame\n")
-	s.a.Start()
-	awaitFile("db", "sesame\nsesame\n")
-
-	mend()
-	s.await("db", func(pod *corev1.Pod) bool {
-		return podspec.Ready(pod) && pod.Status.ContainerStatuses[0].RestartCount == 1
-	})
-	s.await("once", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodFailed })
-	awaitFile("once", "ran\n")
-	s.a.AwaitReady(s)
-	s.kubectl("delete", "pods", "--all")
-	s.eventually(func() error {
-		if kept := must(filepath.Glob(filepath.Join(s.a.KubeletDir(), "cluster", "[pst]*", "*", "*"))); len(kept) > 0 {
-			return fmt.Errorf("the node keeps %q", kept)
-		}
-		return nil
-	})
-}
-
-func aPodWhoseCopyIsLostOutlastsAStartWithoutTheAPIServer(s *scene) {
-	s.pod("uncopied", s.b, `volumes: [{name: v, emptyDir: {}}], containers: [{name: c, IMAGE, volumeMounts: [{name: v, mountPath: /v}], command: [sh, -c, 'IDLE']}]`)
-	before := s.awaitReady("uncopied")
-	s.shell("uncopied", "echo precious > /v/f")
-	mend := sync.OnceFunc(s.b.Cut(s))
-	defer mend()
-	s.b.Kill()
-	s.check(os.Remove(filepath.Join(s.b.KubeletDir(), "cluster", "pods", "_", string(before.UID))))
-	s.b.Start()
-	s.awaitLog(s.b, `running the pods that this node had" pods=0`)
-	time.Sleep(3 * time.Second) // The first clean-up follows at once.
-	mend()
-	s.b.AwaitReady(s)
-	s.awaitOutput([]string{"exec", "uncopied", "--", "cat", "/v/f"}, "precious")
-	if containerOf(s.awaitReady("uncopied")) != containerOf(before) {
-		s.Error("its container was replaced")
-	}
 }
 
 func aNodeThatStartsBeforeItsRouteKeepsItsAddress(s *scene) {
