@@ -158,16 +158,18 @@ func TestAPluginThatHangsHoldsUpOnlyItsOwnPods(t *testing.T) {
 	equal(t, "the plugin's variable", b.Shell("held", "echo $SLOW"), "at last")
 }
 
-func TestALostSandboxIsReplaced(t *testing.T) {
+func TestALostSandboxIsReplacedOrFailsItsPod(t *testing.T) {
+	restarted := func(pod *corev1.Pod) bool { return status(pod).RestartCount == 1 && podspec.Ready(pod) }
+	failed := func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodFailed }
 	// The container obeys its stop signal, which must not pass for a success.
-	for _, policy := range []string{"Always", "OnFailure"} {
+	for policy, want := range map[string]func(*corev1.Pod) bool{"Always": restarted, "OnFailure": restarted, "Never": failed} {
 		t.Run(policy, func(t *testing.T) {
 			b := berthnode.New(t).Start()
 			b.Apply(pod("p", "restartPolicy: "+policy, only(idle)))
 			sandboxes := processes(t, "-P")
 			equal(t, "the number of sandboxes", len(sandboxes), 1)
 			check(t, syscall.Kill(sandboxes[0], syscall.SIGKILL))
-			b.AwaitPod("p", func(pod *corev1.Pod) bool { return status(pod).RestartCount == 1 && podspec.Ready(pod) })
+			b.AwaitPod("p", want)
 		})
 	}
 }

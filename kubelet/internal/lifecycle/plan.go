@@ -24,14 +24,16 @@ func Next(pod *corev1.Pod, s State) Plan {
 	if outcome := Outcome(pod, s); outcome != "" {
 		return Plan{Outcome: outcome}
 	}
+	_, sandboxed := s.Sandbox()
+	if !sandboxed && pod.Spec.RestartPolicy == corev1.RestartPolicyNever && s.anyRan(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)) {
+		// A new sandbox would run the init containers a second time. It is decided
+		// before any run is stopped, since one that obeys exits with 0.
+		return Plan{Outcome: corev1.PodFailed}
+	}
 	if stop := unwanted(pod, s); len(stop) > 0 {
 		return Plan{Stop: stop}
 	}
-	if _, ok := s.Sandbox(); !ok {
-		if pod.Spec.RestartPolicy == corev1.RestartPolicyNever && s.anyRan(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)) {
-			// A new sandbox would run the init containers a second time.
-			return Plan{Outcome: corev1.PodFailed}
-		}
+	if !sandboxed {
 		return Plan{NewSandbox: true}
 	}
 	// An ephemeral container runs once, even beside an init container that is stuck.

@@ -121,6 +121,7 @@ func TestNextStep(t *testing.T) {
 		{"a lost sandbox stops its runs", always, "app", lost(stateOf(ready("app"))), "stop app-0"},
 		{"and is replaced", always, "app", lost(stateOf(exited("app", 137))), "sandbox"},
 		{"but not under Never", never, "init app", lost(stateOf(exited("init", 0))), "Failed"},
+		{"where it fails a pod that is still running", never, "app", lost(stateOf(ready("app"))), "Failed"},
 		{"a new sandbox runs init containers again", always, "init app", renewed(stateOf(exited("init", 0), exited("app", 137))), "start init"},
 		{"but not an app that is done", onFailure, "app app2", renewed(stateOf(exited("app", 0), exited("app2", 137))), "start app2"},
 		{"a pruned init run is not repeated", always, "init app", stateOf(exited("app", 1)), "start app"},
