@@ -125,7 +125,7 @@ func TestResourcesFollowPoolsAndNeverTakeADiskFromItsPod(t *testing.T) {
 func TestAFreeDiskIsListedWhileItIsAttached(t *testing.T) {
 	m := newAgent(t, 2, v1alpha1.AfterUseWipe)
 	ids := m.Await(raw, 2, 0)
-	unplug(t, m.disks[0])
+	m.disks[0].Unplug(t)
 	m.Await(raw, 1, 0)
 	m.disks[0].Attach(t)
 	if again := m.Await(raw, 2, 0); !slices.Equal(again, ids) {

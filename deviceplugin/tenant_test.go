@@ -97,8 +97,8 @@ func TestOwnersKeepTheirDisksWhenKernelNamesChangeInAReboot(t *testing.T) {
 	m.stop()
 	a, b := m.disks[0], m.disks[1]
 	for old := a.Path; a.Path == old; {
-		unplug(t, a)
-		unplug(t, b)
+		a.Unplug(t)
+		b.Unplug(t)
 		b.Attach(t)
 		a.Attach(t)
 	}
@@ -114,7 +114,7 @@ func TestAHeldDiskThatVanishesStaysListedAndReturnsWithItsData(t *testing.T) {
 	g, other := m.mustAdmit("p", 1), m.mustAdmit("q", 1)
 	disk := m.start(t, g)[0]
 	fill(t, "p", disk)
-	unplug(t, disk)
+	disk.Unplug(t)
 	m.assertRefused(g, "missing")
 	if _, err := os.Lstat(g.Response.Devices[0].HostPath); err == nil {
 		t.Error("the link outlived its disk")
@@ -186,19 +186,6 @@ func TestADiskWithDataIsNeitherOfferedNorGranted(t *testing.T) {
 	testbed.Eventually(t, func() error {
 		if m.agent.Room().Pools[0].FreeBytes() != diskSize {
 			return errors.New("the refused call kept the blank disk")
-		}
-		return nil
-	})
-}
-
-// unplug waits until the disk has gone, which a loop device puts off while
-// another test's losetup has it open.
-func unplug(t *testing.T, d *testbed.Disk) {
-	t.Helper()
-	d.Detach(t)
-	testbed.Eventually(t, func() error {
-		if left := testbed.LoopsUnder(filepath.Dir(d.File)); len(left) > 0 {
-			return fmt.Errorf("%v is still attached", left)
 		}
 		return nil
 	})

@@ -137,7 +137,7 @@ func TestZeroStopsAndResumesWhereItReported(t *testing.T) {
 
 func TestZeroLeavesNothingInAnyPathsCache(t *testing.T) {
 	disk, node := filledDisk(t, mib)
-	second := strings.TrimSpace(testbed.Command(t, "losetup", "--find", "--show", disk.File))
+	second := testbed.AttachLoop(t, disk.File, 0)
 	device := open(t, node, blockdev.ReadWrite, nodeOf(t, machine, filepath.Base(second)))
 	read(t, disk.Path)
 	read(t, second)
@@ -163,17 +163,17 @@ func TestZeroRefusesBadRangesAndReadOnlyAccess(t *testing.T) {
 }
 
 func TestRereadForgetsPartitionsThatWereErased(t *testing.T) {
-	for _, flags := range [][]string{{"--find"}, {"--find", "--partscan"}} {
+	for _, flags := range []uint32{0, unix.LO_FLAGS_PARTSCAN} {
 		disk := testbed.NewDisk(t, 4*mib)
-		disk.Detach(t)
-		path := strings.TrimSpace(testbed.Command(t, "losetup", append(flags, "--show", disk.File)...))
+		disk.Unplug(t)
+		path := testbed.AttachLoop(t, disk.File, flags)
 		testbed.Command(t, "addpart", path, "3", "2048", "2048")
 		// Without partscan it would outlive the disk. It is normally gone by then.
 		t.Cleanup(func() { _, _ = program.Run(context.Background(), "delpart", path, "3") })
 		node := nodeOf(t, machine, filepath.Base(path))
 		must(t, open(t, node, blockdev.ReadWrite).RereadPartitions())
 		if _, err := os.Stat("/sys/class/block/" + node.Name + "p3"); !errors.Is(err, os.ErrNotExist) {
-			t.Errorf("%v: the partition is still there: %v", flags, err)
+			t.Errorf("flags %#x: the partition is still there: %v", flags, err)
 		}
 	}
 }

@@ -78,7 +78,7 @@ func TestAMappingIsAUseAfterItsDescriptorCloses(t *testing.T) {
 func TestALoopDeviceOnTheDiskIsAUser(t *testing.T) {
 	_, node := filledDisk(t, mib)
 	path := containerNode(t, node)
-	upper := strings.TrimSpace(testbed.Command(t, "losetup", "--find", "--show", path))
+	upper := testbed.AttachLoop(t, path, 0)
 	defer testbed.Command(t, "losetup", "--detach", upper)
 	must(t, os.Remove(path))
 	wantUsers(t, node, filepath.Base(upper))

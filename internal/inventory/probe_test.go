@@ -163,8 +163,8 @@ func TestActiveSwapIsInUse(t *testing.T) {
 
 func TestAPartitionMadeAfterTheScanCounts(t *testing.T) {
 	disk, inv := testbed.NewDisk(t, diskBytes), inventory.New(inventory.Options{})
-	disk.Detach(t)
-	disk.Path = strings.TrimSpace(testbed.Command(t, "losetup", "--find", "--show", "--partscan", disk.File))
+	disk.Unplug(t)
+	disk.Path = testbed.AttachLoop(t, disk.File, unix.LO_FLAGS_PARTSCAN)
 	d := lookup(t, inv, disk.Path)
 	testbed.Command(t, "addpart", disk.Path, "1", "4096", "8192")
 	if v := inv.Probe(t.Context(), d); v.Takeable(true) || !strings.Contains(v.Reason, d.Name+"p1") {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -156,7 +155,7 @@ func TestADiskIsFollowedToItsNewKernelName(t *testing.T) {
 
 func TestEveryPathOfADiskIsClaimed(t *testing.T) {
 	disk, inv := testbed.NewDisk(t, mib), inventory.New(inventory.Options{})
-	second := strings.TrimSpace(testbed.Command(t, "losetup", "--find", "--show", disk.File))
+	second := testbed.AttachLoop(t, disk.File, 0)
 	d := lookup(t, inv, disk.Path)
 	holdExclusively(t, second)
 	if v := inv.Probe(t.Context(), d); v.Cause != inventory.InUse {

@@ -76,7 +76,7 @@ func TestAPoolNeverTakesTheLoopDeviceOfAVolume(t *testing.T) {
 
 	pool := wholePool("p", v1alpha1.AfterUseWipe)
 	// A kubelet puts a loop device of its own on a raw volume.
-	stacked := strings.TrimSpace(testbed.Command(t, "losetup", "--find", "--show", device.Path))
+	stacked := testbed.AttachLoop(t, device.Path, 0)
 	pool.Spec.Disks.Paths = []string{device.Path, stacked}
 	n.setPools(files, pool)
 	_, err := n.Create(t.Context(), demand("v"))

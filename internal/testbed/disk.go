@@ -1,13 +1,12 @@
 package testbed
 
 import (
-	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"berth.io/berth/internal/program"
 	"berth.io/berth/internal/testbed/guest/wire"
 )
 
@@ -37,7 +36,7 @@ func NewDisk(t testing.TB, size int64) *Disk {
 // Attach plugs the disk in, under the first free kernel name.
 func (d *Disk) Attach(t testing.TB) {
 	t.Helper()
-	d.Path = strings.TrimSpace(Command(t, "losetup", "--find", "--show", d.File))
+	d.Path = AttachLoop(t, d.File, 0)
 	_ = os.Remove(d.Link()) // Symlink reports a failure.
 	if err := os.Symlink(d.Path, d.Link()); err != nil {
 		t.Fatal(err)
@@ -58,6 +57,18 @@ func (d *Disk) Detach(t testing.TB) {
 	d.Path = ""
 }
 
+// Unplug is Detach for a disk that the test has closed. It waits until others have too, and the device has gone.
+func (d *Disk) Unplug(t testing.TB) {
+	t.Helper()
+	d.Detach(t)
+	Eventually(t, func() error {
+		if left := LoopsUnder(filepath.Dir(d.File)); len(left) > 0 {
+			return fmt.Errorf("%v is still attached", left)
+		}
+		return nil
+	})
+}
+
 // Deactivate does to the logical volumes on the disks what a reboot would.
 // Outside the guest none is ever active.
 func Deactivate(t testing.TB, disks ...*Disk) {
@@ -71,9 +82,4 @@ func Deactivate(t testing.TB, disks ...*Disk) {
 	if wire.InGuest() && len(paths) > 0 {
 		Command(t, "lvm", "vgchange", "--activate", "n", "--noudevsync", "--config", "activation/monitoring=0", "--devices", strings.Join(paths, ","))
 	}
-}
-
-func detach(device string) error {
-	_, err := program.Run(context.Background(), "losetup", "--detach", device)
-	return err
 }

@@ -1,10 +1,8 @@
 package testbed
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -56,22 +54,4 @@ func leaks(dir string) (found []string, err error) {
 		}
 	}
 	return found, nil
-}
-
-// LoopsUnder returns the loop devices whose backing files lie under dir.
-func LoopsUnder(dir string) (devices []string) {
-	files, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
-	for _, file := range files {
-		if backing, err := os.ReadFile(file); err == nil && strings.HasPrefix(string(backing), dir+"/") {
-			devices = append(devices, "/dev/"+filepath.Base(filepath.Dir(filepath.Dir(file))))
-		}
-	}
-	return devices
-}
-
-func detachLoops(dir string) (err error) {
-	for _, device := range LoopsUnder(dir) {
-		err = errors.Join(err, detach(device))
-	}
-	return err
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -47,7 +46,7 @@ func machine(t *testing.T) {
 // boot attaches the disks that lie in place, and returns the berth of its root.
 func boot(t *testing.T, order ...string) *berthnode.Berth {
 	for _, name := range order {
-		device := strings.TrimSpace(testbed.Command(t, "losetup", "--find", "--show", filepath.Join(place, name+".img")))
+		device := testbed.AttachLoop(t, filepath.Join(place, name+".img"), 0)
 		t.Cleanup(func() { testbed.Command(t, "losetup", "--detach", device) })
 		check(t, os.Symlink(device, filepath.Join(place, "disk-"+name)))
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -39,7 +38,7 @@ func newDisk(t testing.TB, file, link string) *disk {
 
 // plug attaches the disk under a new kernel name.
 func (d *disk) plug() {
-	d.device = strings.TrimSpace(testbed.Command(d.t, "losetup", "--find", "--show", d.file))
+	d.device = testbed.AttachLoop(d.t, d.file, 0)
 	check(d.t, os.Symlink(d.device, d.link))
 }
 
