@@ -94,9 +94,10 @@ func Dial(ctx context.Context, path string) (conn net.Conn, err error) {
 	return conn, err
 }
 
-// Live reports whether a process accepts connections at path.
+// Live reports whether a process accepts connections at path. It does not block, so
+// it answers even once ctx has ended: a berth that is told to stop must still find what runs.
 func Live(ctx context.Context, path string) bool {
-	conn, err := Dial(ctx, path)
+	conn, err := Dial(context.WithoutCancel(ctx), path)
 	if err != nil {
 		return false
 	}

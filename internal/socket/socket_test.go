@@ -1,6 +1,7 @@
 package socket_test
 
 import (
+	"context"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -22,6 +23,20 @@ func TestAPathPastTheKernelLimitServes(t *testing.T) {
 	}
 	if socket.Live(t.Context(), path) {
 		t.Error("the socket answers after Close")
+	}
+}
+
+func TestASocketIsLiveToACallerThatIsStopping(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "x.sock")
+	l, err := socket.Listen(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if !socket.Live(ctx, path) {
+		t.Error("the socket passes for dead")
 	}
 }
 

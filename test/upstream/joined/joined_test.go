@@ -43,6 +43,7 @@ func TestJoined(t *testing.T) {
 		podsRunOnWithoutTheAPIServer,
 		podsWhoseCopiesAreLostWaitForTheAPIServer,
 		podsWhoseCopiesAreLostStopWithTheNode,
+		aNodeThatIsStoppedAsItJoinsStopsThePodsThatItFound,
 		aNodeThatStartsBeforeItsRouteKeepsItsAddress,
 		aStatefulSetHasVolumesFuseAndADiskAndIsDrained,
 		jobsRaceForDisks,

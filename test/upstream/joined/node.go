@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -119,16 +120,26 @@ func (n *Node) AwaitReady(t testing.TB) (node *corev1.Node) {
 // Cut keeps the node from the API server, until the function that it returns is called.
 func (n *Node) Cut(t testing.TB) (mend func()) {
 	t.Helper()
+	return n.block(t, "REJECT", "--reject-with", "tcp-reset")
+}
+
+// Stall is Cut with no answer, so that the node's calls hang.
+func (n *Node) Stall(t testing.TB) (mend func()) {
+	t.Helper()
+	return n.block(t, "DROP")
+}
+
+func (n *Node) block(t testing.TB, target ...string) (mend func()) {
+	t.Helper()
 	rule := func(verb string) {
 		// Both ways, or an open watch would bring one more event. The resets themselves get through.
 		for chain, port := range map[string]string{"OUTPUT": "--dport", "INPUT": "--sport"} {
-			out, err := n.Command("iptables", verb, chain, "-p", "tcp", port, n.port, "!", "--tcp-flags", "RST", "RST",
-				"-j", "REJECT", "--reject-with", "tcp-reset").CombinedOutput()
-			if err != nil {
+			args := append([]string{verb, chain, "-p", "tcp", port, n.port, "!", "--tcp-flags", "RST", "RST", "-j"}, target...)
+			if out, err := n.Command("iptables", args...).CombinedOutput(); err != nil {
 				t.Fatalf("iptables: %v\n%s", err, out)
 			}
 		}
 	}
 	rule("--append")
-	return func() { rule("--delete") }
+	return sync.OnceFunc(func() { rule("--delete") })
 }

@@ -1,10 +1,10 @@
 package joined_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,7 +32,7 @@ func podsRunOnWithoutTheAPIServer(s *scene) {
 	doomed := s.awaitReady("doomed")
 	s.awaitFile(s.a, "db", "sesame\n")
 
-	mend := sync.OnceFunc(s.a.Cut(s))
+	mend := s.a.Cut(s)
 	defer mend()
 	s.check(s.API.Pods.ForceDelete(s.Context(), doomed))
 	s.a.Kill()
@@ -97,6 +97,28 @@ func podsWhoseCopiesAreLostStopWithTheNode(s *scene) {
 	s.b.AwaitReady(s)
 }
 
+func aNodeThatIsStoppedAsItJoinsStopsThePodsThatItFound(s *scene) {
+	s.witness("found", corev1.RestartPolicyAlways)
+	s.b.Kill()
+	mend := s.b.Stall(s)
+	defer mend()
+	s.b.Start()
+	s.eventually(func() error {
+		if len(must(s.b.Command("ss", "--no-header", "--tcp", "state", "syn-sent").Output())) == 0 {
+			return errors.New("the node is not calling the API server")
+		}
+		return nil
+	})
+	if status := s.b.Stop(); status != 0 {
+		s.Errorf("berth ended with %d:\n%s", status, s.b.Log())
+	}
+	s.awaitFile(s.b, s.name+"found", "started 1\nstopped\n")
+	mend()
+	s.b.Start()
+	s.awaitFile(s.b, s.name+"found", "started 1\nstopped\nstarted 2\n")
+	s.b.AwaitReady(s)
+}
+
 // witness runs a pod on node b that notes its starts and stops in a file of the node's.
 // It counts its starts in an emptyDir, and takes a second to stop, with status 0.
 func (s *scene) witness(name string, policy corev1.RestartPolicy) *corev1.Pod {
@@ -120,7 +142,7 @@ func (s *scene) startWithoutCopies(pods ...*corev1.Pod) (mend func()) {
 	for _, pod := range pods {
 		s.check(os.Remove(filepath.Join(s.b.KubeletDir(), "cluster", "pods", "_", string(pod.UID))))
 	}
-	mend = sync.OnceFunc(s.b.Cut(s))
+	mend = s.b.Cut(s)
 	s.b.Start()
 	s.awaitLog(s.b, `running the pods that this node had" pods=0`)
 	return mend

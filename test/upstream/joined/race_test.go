@@ -67,6 +67,9 @@ func jobsRaceForDisks(s *scene) {
 		func() { s.b.Kill(); s.b.Start() },
 		s.killController,
 	}
+	// A SIGTERM that came before berth could catch it would end it at once.
+	defer s.awaitLog(s.a, "the node has joined")
+	defer s.awaitLog(s.b, "the node has joined")
 	tenancies, kills := map[types.UID]tenancy{}, 0
 	// Kills follow progress, not time, so that a slow machine still gets on.
 	for done, nextKill := 0, 1; done < *raceJobs; {
