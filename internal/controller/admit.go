@@ -82,6 +82,9 @@ func (c *controller) admitOn(ctx context.Context, id string, demand placement.De
 	lock, _ := c.nodeLocks.LoadOrStore(id, new(sync.Mutex))
 	lock.(*sync.Mutex).Lock()
 	defer lock.(*sync.Mutex).Unlock()
+	if c.term.Err() != nil {
+		return errNotLeading // The cache may lack what the last admission wrote.
+	}
 	if c.volumes.Get(demand.Name) != nil {
 		return nil // Another claim of its pod brought it in.
 	}
@@ -115,7 +118,7 @@ func firstFit(room placement.Node, groups []group) (_ []placement.Demand, refusa
 	return nil, refusal
 }
 
-// write makes the Volumes of a group, even if the caller gives up: half a group is refused by its agent.
+// write makes the Volumes of a group, even if the caller gives up or the lead ends: half a group is refused by its agent.
 func (c *controller) write(ctx context.Context, storage *v1alpha1.NodeStorage, demands []placement.Demand) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
 	defer cancel()
@@ -144,7 +147,10 @@ func (c *controller) write(ctx context.Context, storage *v1alpha1.NodeStorage, d
 		if _, err := c.Client.Volumes.Create(ctx, v); err != nil {
 			return err
 		}
-		// The next admission on this node must see it.
+	}
+	// The next admission on this node must see them.
+	defer context.AfterFunc(c.term, cancel)()
+	for _, d := range demands {
 		if _, err := c.volumes.Await(ctx, d.Name, func(v *v1alpha1.Volume) bool { return v != nil }); err != nil {
 			return err
 		}

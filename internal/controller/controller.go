@@ -46,11 +46,15 @@ type Config struct {
 	Log *slog.Logger
 }
 
+var errNotLeading = status.Error(codes.Unavailable, "this controller is not the leader")
+
 type controller struct {
 	Config
 	caches
 	// leading is set once this replica leads and its caches are full.
 	leading atomic.Bool
+	// term ends with the lead, and so do the caches. It is set before leading is.
+	term context.Context
 
 	leftovers, capacityWork, livenessWork, heirWork, diskWork, podWork kube.Queue
 
@@ -111,7 +115,7 @@ func (c *controller) standBy(ctx context.Context, request any, _ *grpc.UnaryServ
 	case *spec.GetPluginInfoRequest: // The snapshotter asks before it probes, and exits on an error.
 		return handle(ctx, request)
 	}
-	return nil, status.Error(codes.Unavailable, "this controller is not the leader")
+	return nil, errNotLeading
 }
 
 func (c *controller) lead(ctx context.Context) {
@@ -131,6 +135,7 @@ func (c *controller) lead(ctx context.Context) {
 	for _, loop := range loops {
 		*loop.queue = kube.NewQueue(loop.subject)
 	}
+	c.term = ctx
 	var tasks sync.WaitGroup
 	if err := kube.Follow(ctx, &tasks, c.makeCaches()...); err == nil {
 		c.leading.Store(true)

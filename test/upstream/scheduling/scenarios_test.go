@@ -63,7 +63,8 @@ func (c cluster) nodeOf(name string) (node string) {
 	return node
 }
 
-// refused waits for an event in which the scheduler gives that reason.
+// refused waits for the scheduler to give that reason. Events keep one that passes, and
+// the pod's condition one that came so soon after another that it was counted as its repeat.
 func (c cluster) refused(pod, reason string) {
 	c.t.Helper()
 	testbed.Eventually(c.t, func() error {
@@ -74,8 +75,13 @@ func (c cluster) refused(pod, reason string) {
 				messages = append(messages, event.Message)
 			}
 		}
+		if stored, _ := c.Berth.Pods.In(rig.Namespace).Find(c.t.Context(), pod); stored != nil {
+			for _, condition := range stored.Status.Conditions {
+				messages = append(messages, condition.Message)
+			}
+		}
 		if err == nil && !slices.ContainsFunc(messages, func(m string) bool { return strings.Contains(m, reason) }) {
-			err = fmt.Errorf("no event of %s says %q: %q", pod, reason, messages)
+			err = fmt.Errorf("no event or condition of %s says %q: %q", pod, reason, messages)
 		}
 		return err
 	})
@@ -172,6 +178,23 @@ func TestClaimsGetRoomTogetherAndOnce(t *testing.T) {
 		t.Errorf("want only the shared claim's volume: %v, %v, %v", volumes, c.selections(), err)
 	}
 	c.noFailures(provisioning)
+}
+
+func TestAControllerThatIsStoppedFinishesThePodThatItIsAdmitting(t *testing.T) {
+	c := start(t)
+	c.StartAgents(1, rig.Share)
+	provisioning := c.StartProvisioning(qps)
+	provisioning.StopAtNextVolume()
+	defer provisioning.Stop()
+	c.StartScheduler(rig.Berth, rig.Alone(qps)...)
+	c.submit("pair", rig.Claim("data", rig.Share/2), rig.Claim("wal", rig.Share/2))
+	testbed.Eventually(t, func() error {
+		volumes, err := c.Berth.Volumes.List(t.Context())
+		if err == nil && len(volumes) != 2 {
+			err = fmt.Errorf("%d of the pod's 2 Volumes were made", len(volumes))
+		}
+		return err
+	})
 }
 
 func TestRestartsInABurstLoseAndLeakNoReservation(t *testing.T) {

@@ -3,15 +3,21 @@ package rig
 import (
 	"context"
 	"fmt"
+	"net/http"
+	"path"
 	"path/filepath"
+	"sync"
+	"time"
 
 	"berth.io/berth/internal/controller"
+	"berth.io/berth/internal/kube"
 	"berth.io/berth/test/upstream/controlplane"
 )
 
 // Provisioning is berth's controller, in this process, with Kubernetes' provisioner.
 type Provisioning struct {
 	rig            *Rig
+	client         *kube.Client
 	qps            int
 	port           string
 	stopController func()
@@ -21,7 +27,7 @@ type Provisioning struct {
 // StartProvisioning starts those two, and the volume controllers of
 // kube-controller-manager. Kubernetes' programs may each make that many calls a second.
 func (r *Rig) StartProvisioning(qps int) *Provisioning {
-	p := &Provisioning{rig: r, qps: qps}
+	p := &Provisioning{rig: r, client: r.Berth, qps: qps}
 	p.launch("tools/kube-controller-manager", "--leader-elect=false", "--secure-port=0",
 		// Each pass writes an event for every claim that waits, which at the default of 15s swamps a small machine.
 		"--pvclaimbinder-sync-period=1m",
@@ -44,12 +50,40 @@ func (p *Provisioning) Stop() {
 // Start undoes Stop.
 func (p *Provisioning) Start() {
 	r := p.rig
-	config := controller.Config{Client: r.Berth, Namespace: Namespace, Socket: filepath.Join(r.shortDir(), "csi.sock"), Capacity: r.capacity, Log: quiet()}
+	config := controller.Config{Client: p.client, Namespace: Namespace, Socket: filepath.Join(r.shortDir(), "csi.sock"), Capacity: r.capacity, Log: quiet()}
 	p.stopController = r.Background(func(ctx context.Context) error { return controller.Run(ctx, config) })
 	p.port = controlplane.FreePorts(r.t, 1)[0]
 	p.provisioner = p.launch("tools/csi-provisioner", "--csi-address="+config.Socket, "--http-endpoint=127.0.0.1:"+p.port,
 		"--extra-create-metadata", "--strict-topology", "--immediate-topology=false", "--timeout=5m")
 	r.awaitServing("http://127.0.0.1:" + p.port + "/metrics")
+}
+
+// StopAtNextVolume has the controller told to stop just as it next makes a Volume. Stop must follow.
+func (p *Provisioning) StopAtNextVolume() {
+	p.Stop()
+	config := p.rig.plane.Admin(p.rig.t)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return beforeVolume{next, sync.OnceFunc(func() {
+			go p.stopController()
+			time.Sleep(time.Second) // Its watches end.
+		})}
+	})
+	var err error
+	p.client, err = kube.New(config)
+	p.rig.Must(err)
+	p.Start()
+}
+
+type beforeVolume struct {
+	next http.RoundTripper
+	do   func()
+}
+
+func (b beforeVolume) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.Method == http.MethodPost && path.Base(request.URL.Path) == "volumes" {
+		b.do()
+	}
+	return b.next.RoundTrip(request)
 }
 
 // Failures returns how many CreateVolume calls have failed since Start.
