@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -108,7 +109,9 @@ func TestARawVolumeInUseIsCopiedOnlyByReflink(t *testing.T) {
 			must(device.WriteString("first"))
 			snapshot, err := n.snapshot("snapshot", source)
 			check(t, device.Close())
+			prober := must(os.Open(testbed.LoopsUnder(n.poolDir())[0]))
 			n.unmount(source)
+			time.AfterFunc(100*time.Millisecond, func() { _ = prober.Close() })
 			if beneath == placement.Ext4 {
 				wantRefusal(t, err, codes.FailedPrecondition, "stop its pod")
 				snapshot, err = n.snapshot("snapshot", source)

@@ -55,7 +55,7 @@ func (b Backend) capture(ctx context.Context, draft *os.File, source ledger.Volu
 		return true, nil
 	case !errors.Is(err, unix.EOPNOTSUPP) && !errors.Is(err, unix.EXDEV) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOTTY):
 		return false, fmt.Errorf("reflink %s: %w", path, err)
-	case live:
+	case live && b.Idle(ctx, source) != nil: // A device that udev has open is detached late.
 		return false, fmt.Errorf("volume %q is %w, cannot be frozen, and has no reflinks to %s: stop its pod first", source.Name, pool.ErrInUse, draft.Name())
 	}
 	// Cached pages of blocks that were never written would count as data.
