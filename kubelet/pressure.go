@@ -98,7 +98,7 @@ func (k *Kubelet) admitUnderPressure(w *worker.Worker) error {
 type pressed struct{ *Kubelet }
 
 func (p pressed) pod(w *worker.Worker) eviction.Pod {
-	pod := eviction.Pod{Pod: w.Pod()}
+	pod := eviction.Pod{Pod: w.Pod(), Ran: w.Ran()}
 	pod.Static = p.membership != nil && pod.ResourceVersion == ""
 	switch vacated := w.Vacated(); {
 	case !vacated && (w.Evicting() || podspec.Ended(pod.Pod)):

@@ -23,7 +23,6 @@ var errNoDiskToTake = errors.New("the node is low on disk, and no pod is evicted
 
 type diskWatch struct {
 	*Monitor
-	began    time.Time
 	imageDir string
 	// before is the last survey, and nil until the first.
 	before map[types.UID]Storage
@@ -32,8 +31,7 @@ type diskWatch struct {
 }
 
 func newDiskWatch(m *Monitor) *diskWatch {
-	now := time.Now()
-	return &diskWatch{Monitor: m, began: now.Truncate(time.Second), surveys: pace{now.Add(firstSurvey)}}
+	return &diskWatch{Monitor: m, surveys: pace{time.Now().Add(firstSurvey)}}
 }
 
 // look frees what nobody needs before it evicts, and evicts one pod at most for a shortage.
@@ -63,10 +61,8 @@ func (w *diskWatch) look(ctx context.Context) error {
 
 // survey notes what pods hold. During a shortage it leaves out the new ones, which count from nothing.
 func (w *diskWatch) survey(ctx context.Context, pods []Pod, short bool) {
-	w.before = w.node.Storage(ctx, slices.DeleteFunc(slices.Clone(pods), func(p Pod) bool { return short && w.isNew(p) }))
+	w.before = w.node.Storage(ctx, slices.DeleteFunc(slices.Clone(pods), func(p Pod) bool { return short && !p.Ran }))
 }
-
-func (w *diskWatch) isNew(p Pod) bool { return !p.CreationTimestamp.Time.Before(w.began) }
 
 func (w *diskWatch) read() ([]signal, error) {
 	files, err := w.node.Filesystem(w.Dir)
@@ -157,7 +153,7 @@ func (w *diskWatch) relieve(ctx context.Context, shortages []signal) error {
 // count, since they rotate.
 func (w *diskWatch) caused(s signal, pod Pod, now Storage) bool {
 	before, surveyed := w.before[pod.UID]
-	return (surveyed || w.isNew(pod)) && now.written(s)-before.written(s) >= max(s.free, s.worthwhile())
+	return (surveyed || !pod.Ran) && now.written(s)-before.written(s) >= max(s.free, s.worthwhile())
 }
 
 // take looks once more, since measuring took time and an image may have fallen out of use.

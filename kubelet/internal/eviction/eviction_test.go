@@ -4,8 +4,6 @@ import (
 	"testing"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"berth.io/berth/kubelet/internal/eviction"
 )
 
@@ -22,7 +20,7 @@ func requesting(list string) string {
 
 func static(p *eviction.Pod)   { p.Static = true }
 func finished(p *eviction.Pod) { p.Stage = eviction.Finished }
-func old(p *eviction.Pod)      { p.CreationTimestamp = metav1.NewTime(time.Now().Add(-time.Hour)) }
+func old(p *eviction.Pod)      { p.Ran = true }
 
 func TestPodsOverTheirRequestsGoFirstThenByPriorityThenByExcess(t *testing.T) {
 	simulate(t, inCluster, func(n *node) {

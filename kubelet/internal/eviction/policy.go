@@ -35,6 +35,8 @@ type Pod struct {
 	*corev1.Pod
 	Stage  Stage
 	Static bool
+	// Ran says that it ran under an earlier kubelet, so what it holds may be old.
+	Ran bool
 }
 
 func (p Pod) priority() int32 { return ptr.Deref(p.Spec.Priority, 0) }
