@@ -144,36 +144,43 @@ func (k *keeper) reconcile(ctx context.Context) error {
 	if err := k.watcher.Add(s.config.Dir); err != nil {
 		return fmt.Errorf("watch %s: %w", s.config.Dir, err)
 	}
-	file, err := os.Lstat(s.socketPath())
-	if err != nil || s.endpoint == nil || !os.SameFile(file, s.endpoint.file) {
-		k.forgetKubelet()
-		if err == nil && s.endpoint != nil && socket.Live(ctx, s.socketPath()) {
-			// Taking the socket back from a successor would start a fight without end.
-			return fmt.Errorf("another process has taken over %s", s.socketPath())
-		}
-		if err := s.listen(); err != nil {
-			return err
-		}
-	}
-	return k.register(ctx)
-}
-
-func (k *keeper) register(ctx context.Context) error {
-	s := k.server
-	path := filepath.Join(s.config.Dir, kubeletSocket)
-	kubelet, err := os.OpenFile(path, unix.O_PATH, 0)
+	// A kubelet removes the plugins' sockets before it makes its own, so that one is looked at first.
+	kubelet, err := os.OpenFile(filepath.Join(s.config.Dir, kubeletSocket), unix.O_PATH, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		k.forgetKubelet()
-		return nil
+		return k.keepListening(ctx)
 	}
 	if err != nil {
 		return err
 	}
+	if err := k.keepListening(ctx); err != nil {
+		return errors.Join(err, kubelet.Close())
+	}
+	return k.register(ctx, kubelet)
+}
+
+func (k *keeper) keepListening(ctx context.Context) error {
+	s := k.server
+	file, err := os.Lstat(s.socketPath())
+	if err == nil && s.endpoint != nil && os.SameFile(file, s.endpoint.file) {
+		return nil
+	}
+	k.forgetKubelet()
+	if err == nil && s.endpoint != nil && socket.Live(ctx, s.socketPath()) {
+		// Taking the socket back from a successor would start a fight without end.
+		return fmt.Errorf("another process has taken over %s", s.socketPath())
+	}
+	return s.listen()
+}
+
+// register keeps or closes the kubelet's socket file.
+func (k *keeper) register(ctx context.Context, kubelet *os.File) error {
+	s := k.server
 	if k.kubelet != nil && sameFile(k.kubelet, kubelet) {
 		return kubelet.Close()
 	}
 	k.forgetKubelet()
-	if err := s.Register(ctx, path, s.config.Resource); err != nil {
+	if err := s.Register(ctx, kubelet.Name(), s.config.Resource); err != nil {
 		_ = kubelet.Close()
 		// Once upstream's kubelet has said this of a socket, it says so until it restarts.
 		// It takes only a registration that timed out here, and was repeated.

@@ -2,6 +2,7 @@ package devices_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/internal/device/server"
+	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/kubelet/internal/devices"
 )
@@ -60,6 +62,13 @@ func startNode(t *testing.T, dir string) *node {
 	go func() { ran <- n.Run(ctx) }()
 	n.stop = sync.OnceFunc(func() { cancel(); check(t, <-ran) })
 	t.Cleanup(n.stop)
+	// Until then it would remove a new plugin's socket.
+	testbed.Eventually(t, func() error {
+		if !socket.Live(ctx, filepath.Join(dir, "kubelet.sock")) {
+			return errors.New("the manager does not serve")
+		}
+		return nil
+	})
 	return n
 }
 
