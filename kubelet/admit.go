@@ -3,10 +3,12 @@ package kubelet
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/internal/capacity"
+	"berth.io/berth/internal/podspec"
 	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/podnet"
 	"berth.io/berth/kubelet/internal/worker"
@@ -57,7 +59,8 @@ func (k *Kubelet) misfit(w *worker.Worker, reason string, why error) error {
 	return k.turnAway(w.Pod(), reason, why)
 }
 
-// awaitEarlier makes a pod wait for the earlier ones that have its name or one of its host ports.
+// awaitEarlier makes a pod wait for the earlier ones that have its name or one of its host ports, and
+// for strays that have one of its claims: whoever made the pod took those for gone.
 func awaitEarlier(w *worker.Worker, workers []*worker.Worker) error {
 	pod := w.Pod()
 	for _, other := range workers {
@@ -68,11 +71,23 @@ func awaitEarlier(w *worker.Worker, workers []*worker.Worker) error {
 		if earlier.Name == pod.Name && earlier.Namespace == pod.Namespace {
 			return errors.New("an earlier pod of the same name is still stopping")
 		}
+		if claim := sharedClaim(pod, earlier); claim != "" && other.Stray && !other.Vacated() {
+			return fmt.Errorf("pod %s has claim %s, and is still stopping", earlier.Name, claim)
+		}
 		if port, shared := podnet.SharedHostPort(pod, earlier); shared && !other.Vacated() {
 			return fmt.Errorf("pod %s/%s has host port %d", earlier.Namespace, earlier.Name, port)
 		}
 	}
 	return nil
+}
+
+func sharedClaim(a, b *corev1.Pod) string {
+	for _, name := range podspec.ClaimNames(a) {
+		if a.Namespace == b.Namespace && slices.Contains(podspec.ClaimNames(b), name) {
+			return name
+		}
+	}
+	return ""
 }
 
 // room returns what other pods leave for w: now, and once those that are stopping have

@@ -76,6 +76,7 @@ func (k *Kubelet) endStrays(chosen func(*corev1.Pod) bool, end func(*worker.Work
 	for _, pod := range k.strays {
 		if chosen(pod) {
 			w := k.newWorker(pod)
+			w.Stray = true
 			end(w)
 			k.workers = slices.Insert(k.workers, 0, k.launch(w))
 		}

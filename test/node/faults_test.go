@@ -110,7 +110,7 @@ func TestCriticalPodsStopLast(t *testing.T) {
 func TestThePodsOfAKilledRunAreRemovedByTheNext(t *testing.T) {
 	b := berthnode.New(t)
 	killed := b.Command(run(t, "-")...)
-	killed.Stdin = strings.NewReader(claim("c", "16Mi") + usingClaim("p", "c", "trap 'echo goodbye > /data/f; exit' TERM; echo up; sleep 9999 & wait"))
+	killed.Stdin = strings.NewReader(claim("c", "16Mi") + usingClaim("p", "c", "trap 'sleep 1; echo goodbye > /data/f; exit' TERM; echo up; sleep 9999 & wait"))
 	check(t, killed.Start())
 	eventuallyPrints(t, b, []string{"logs", "p"}, "up\n")
 	check(t, killed.Process.Kill())
