@@ -19,7 +19,7 @@ import (
 )
 
 // signOffTimeout bounds the last write of an agent that is stopping.
-const signOffTimeout = 2 * time.Second
+const signOffTimeout = 10 * time.Second
 
 // report is the one writer of the node's NodeStorage.
 type report struct {
