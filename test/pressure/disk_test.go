@@ -70,7 +70,7 @@ func TestAPodThatLeavesNothingToStopItWithIsEvicted(t *testing.T) {
 func TestAPodOverItsOwnLimitIsEvicted(t *testing.T) {
 	const (
 		limit = "resources: {limits: {ephemeral-storage: 2Mi}}"
-		write = "head -c 3145728 /dev/zero >"
+		write = "fallocate -l 3M " // At once, so that no check sees a part.
 		claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: c}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 32Mi}}}}\n"
 	)
 	b := berthnode.New(t).Start()
@@ -78,8 +78,8 @@ func TestAPodOverItsOwnLimitIsEvicted(t *testing.T) {
 		pod("memory", "{name: v, emptyDir: {medium: Memory}}", write+"/v/f; "+idle, limit))
 	spared := []*corev1.Pod{b.AwaitPod("claim", podspec.Ready), b.AwaitPod("memory", podspec.Ready)}
 	dir := pod("dir", "{name: v, emptyDir: {sizeLimit: 1Mi}}", write+"/v/f; "+idle)
-	b.Apply(dir + pod("layer", scratch, write+"/f; "+idle, limit) + pod("sum", scratch, write+"/v/f; "+idle, limit) +
-		pod("log", scratch, "yes 123456789 | head -n 100000; "+idle, limit))
+	b.MustWith(dir+pod("layer", scratch, write+"/f; "+idle, limit)+pod("sum", scratch, write+"/v/f; "+idle, limit)+
+		pod("log", scratch, "yes 123456789 | head -n 100000; "+idle, limit), "apply", "-f", "-")
 	for name, message := range map[string]string{
 		"dir":   `emptyDir "v" holds 3Mi, over its sizeLimit of 1Mi`,
 		"layer": "container c has written 3Mi of files and logs, over its ephemeral-storage limit of 2Mi",
@@ -93,7 +93,7 @@ func TestAPodOverItsOwnLimitIsEvicted(t *testing.T) {
 	for _, was := range spared {
 		untouched(t, b, was)
 	}
-	if out := b.Apply(dir); !strings.Contains(out, "replaced") {
+	if out := b.MustWith(dir, "apply", "-f", "-"); !strings.Contains(out, "replaced") {
 		t.Errorf("applying an evicted pod again says %q", out)
 	}
 }

@@ -90,7 +90,7 @@ func TestOnlyPulledImagesAreRemovedTheLeastRecentlyUsedFirst(t *testing.T) {
 	b.Apply(strings.Replace(using("evicted"), "emptyDir: {}", "emptyDir: {sizeLimit: 1Mi}", 1))
 	b.Shell("evicted", "fallocate -l 2M /v/f")
 	awaitEviction(t, b, "evicted", "sizeLimit")
-	d.leave(28 * mi)
+	d.leave(26 * mi) // The evicted pod's 2Mi may be freed before this or after.
 	awaitImages(t, b, "archived berth-example berth-sandbox evicted recent running saved")
 	d.leave(4 * mi)
 	awaitLog(t, b, "no pod is evicted")

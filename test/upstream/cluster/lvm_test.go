@@ -17,6 +17,7 @@ import (
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/program"
 	"berth.io/berth/internal/testbed"
+	"berth.io/berth/test/upstream/controlplane"
 )
 
 // These scenes run the real lvm without device-mapper: volumes have extents, which
@@ -75,17 +76,19 @@ func aDrainIsRefusedCancelledOrFinished(s *scene) {
 	script := fmt.Sprintf("#!/bin/sh\n[ \"$1\" != pvmove ] && exec %s \"$@\"\n", must(program.Find("lvm")))
 	s.check(os.WriteFile(filepath.Join(bin, "lvm"), []byte(script), 0o700))
 	s.Setenv("PATH", bin+":"+os.Getenv("PATH"))
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		if out, status := s.berth("disk", "drain", id); status != 1 || !hasAll(out, "being drained", "the drain has stopped") {
-			s.Errorf("the drain that was cancelled ended with %d:\n%s", status, out)
+	watcher := controlplane.Launch(s, "berth", "disk", "drain", id, "--kubeconfig="+s.kubeconfig)
+	s.eventually(func() error {
+		if !hasAll(watcher.Log(), "being drained") {
+			return fmt.Errorf("the drain prints %q", watcher.Log())
 		}
+		return nil
 	})
-	defer watching.Wait()
 	s.awaitDisk(s.c, disk, "Draining")
 	s.wantOutput("disk drain "+other, 1, "no room for "+s.name+"/data")
 	s.wantOutput("disk drain --cancel --node node-c "+disk.Path, 0, "takes volumes again")
-	watching.Wait()
+	if status := watcher.Wait(); status != 1 || !hasAll(watcher.Log(), "the drain has stopped") {
+		s.Errorf("the drain that was cancelled ended with %d:\n%s", status, watcher.Log())
+	}
 	s.eventually(func() error {
 		pools := s.c.storage(s.T).Status.Pools
 		if room := pools[0].Disks; !slices.Contains(room, v1alpha1.FreeDisk{ID: id, Bytes: 8 << 20}) || !slices.Contains(room, v1alpha1.FreeDisk{ID: other, Bytes: 24 << 20}) {

@@ -150,14 +150,15 @@ func newCable(t *testing.T, server string) *cable {
 	go func() {
 		for near, err := c.Accept(); err == nil; near, err = c.Accept() {
 			c.mu.Lock()
-			if far, err := net.Dial("tcp", server); err != nil {
+			if c.isCut {
+				_ = near.Close()
+			} else if far, err := net.Dial("tcp", server); err != nil {
 				_ = near.Close()
 			} else {
 				c.conns = append(c.conns, near, far)
 				go carry(near, far)
 				go carry(far, near)
 			}
-			c.dropIfCut()
 			c.mu.Unlock()
 		}
 	}()
@@ -168,10 +169,6 @@ func (c *cable) cut(cut bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.isCut = cut
-	c.dropIfCut()
-}
-
-func (c *cable) dropIfCut() {
 	for c.isCut && len(c.conns) > 0 {
 		_ = c.conns[0].Close()
 		c.conns = c.conns[1:]

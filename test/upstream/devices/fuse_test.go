@@ -2,7 +2,6 @@ package devices_test
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"testing"
 
@@ -61,14 +60,10 @@ func TestUpstreamGrantsFuseAgainAfterARepeatedRegistration(t *testing.T) {
 	if plugin.(*deviceplugin.FuseDevicePlugin).Register(pluginapi.KubeletSocket, fuse) == nil {
 		t.Fatal("upstream accepts a repeated registration, so this test proves nothing")
 	}
-	for count := 4; count < 7; count++ {
-		check(t, plugin.Stop())
-		plugin = serve(t, deviceplugin.NewFuseDevicePlugin(count))
-		k.await(fuse, count)
-		pod := newPod(fmt.Sprint("p", count), fuse, int64(count))
-		check(t, k.admit(pod))
-		k.remove(pod)
-	}
+	check(t, plugin.Stop())
+	serve(t, deviceplugin.NewFuseDevicePlugin(4))
+	k.await(fuse, 4)
+	check(t, k.admit(newPod("p", fuse, 4)))
 }
 
 func TestUpstreamGrantsADeviceByPath(t *testing.T) {

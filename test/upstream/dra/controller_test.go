@@ -175,8 +175,11 @@ func aClaimThatLostItsDiskRecovers(s *scene) {
 			}},
 		}, grpc.WaitForReady(true)))
 	}
+	diskOf := func(pool string) string {
+		return strings.Replace(anyDisk, "io}", `io, selectors: [{cel: {expression: 'device.attributes["dra.berth.io"].pool == "`+pool+`"'}}]}`, 1)
+	}
 	// A volume skips a disk that a claim has been allocated, and not yet taken.
-	early := s.claim("early", strings.Replace(anyDisk, "io}", `io, selectors: [{cel: {expression: 'device.attributes["dra.berth.io"].pool == "odd"'}}]}`, 1), immediate)
+	early := s.claim("early", diskOf("odd"), immediate)
 	s.awaitOutput("a ResourceClaim has been allocated it", "disks", "-o", "json")
 	if create() == nil {
 		s.Fatal("a volume took the claim's disk")
@@ -184,7 +187,7 @@ func aClaimThatLostItsDiskRecovers(s *scene) {
 	s.check(s.api.ResourceClaims.Delete(s.ctx, early))
 	s.eventually(create)
 
-	s.claim("yielding", anyDisk, immediate)
+	s.claim("yielding", diskOf("raw"), immediate)
 	s.awaitDistinct("yielding")
 	contested := s.devicesOf("yielding")[0]
 	s.misallocate("winning", contested)

@@ -43,7 +43,16 @@ func anImmediateClaimKeepsItsDataWhileItsPodFitsOnlyElsewhere(s *scene) {
 	}
 
 	cordon("true")
-	elsewhere := must(s.api.Nodes.Create(s.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "elsewhere"}, Status: must(s.api.Nodes.Get(s.ctx, nodeName)).Status}))
+	away := map[string]string{"place": "elsewhere"}
+	elsewhere := must(s.api.Nodes.Create(s.ctx, &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "elsewhere", Labels: away}, Status: must(s.api.Nodes.Get(s.ctx, nodeName)).Status,
+	}))
+	// Once this is bound, the scheduler has seen the new node, and the cordon before it.
+	scout := s.pod("scout", func(pod *corev1.Pod) {
+		pod.Spec.NodeSelector, pod.Spec.ResourceClaims, pod.Spec.Containers[0].Resources.Claims = away, nil, nil
+	})
+	s.awaitEvent(scout.Name, "to elsewhere")
+	s.check(s.api.Pods.ForceDelete(s.ctx, scout))
 	for i, name := range names {
 		pods[i] = s.pod(name)
 		s.awaitEvent(name, "resourceclaim not available on the node")
