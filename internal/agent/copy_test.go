@@ -109,7 +109,7 @@ func TestARawVolumeInUseIsCopiedOnlyByReflink(t *testing.T) {
 			must(device.WriteString("first"))
 			snapshot, err := n.snapshot("snapshot", source)
 			check(t, device.Close())
-			prober := must(os.Open(testbed.LoopsUnder(n.poolDir())[0]))
+			prober := must(os.Open(testbed.LoopsUnder(must(os.Readlink(n.poolDir())))[0]))
 			n.unmount(source)
 			time.AfterFunc(100*time.Millisecond, func() { _ = prober.Close() })
 			if beneath == placement.Ext4 {
