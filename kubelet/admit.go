@@ -60,7 +60,7 @@ func (k *Kubelet) misfit(w *worker.Worker, reason string, why error) error {
 }
 
 // awaitEarlier makes a pod wait for the earlier ones that have its name or one of its host ports, and
-// for strays that have one of its claims: whoever made the pod took those for gone.
+// for vanished ones that have one of its claims: whoever made the pod took those for gone.
 func awaitEarlier(w *worker.Worker, workers []*worker.Worker) error {
 	pod := w.Pod()
 	for _, other := range workers {
@@ -71,7 +71,7 @@ func awaitEarlier(w *worker.Worker, workers []*worker.Worker) error {
 		if earlier.Name == pod.Name && earlier.Namespace == pod.Namespace {
 			return errors.New("an earlier pod of the same name is still stopping")
 		}
-		if claim := sharedClaim(pod, earlier); claim != "" && other.Stray && !other.Vacated() {
+		if claim := sharedClaim(pod, earlier); claim != "" && other.Vanished() && !other.Vacated() {
 			return fmt.Errorf("pod %s has claim %s, and is still stopping", earlier.Name, claim)
 		}
 		if port, shared := podnet.SharedHostPort(pod, earlier); shared && !other.Vacated() {

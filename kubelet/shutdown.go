@@ -19,6 +19,10 @@ const stopMargin = time.Minute
 
 // stopPods suspends every pod: the critical ones last, since they may be the drivers of the others' volumes.
 func (k *Kubelet) stopPods() error {
+	// The stop may have come before the first clean-up.
+	if err := k.findStrays(k.life); err != nil {
+		k.options.Logger.Warn("cannot look for the remains of old pods", "error", err)
+	}
 	k.start()
 	k.suspend(func(pod *corev1.Pod) bool { return !podspec.Critical(pod) })
 	k.suspend(podspec.Critical)

@@ -17,6 +17,15 @@ import (
 // HandlePodCleanups removes the pods that have containers, a directory, devices or CPUs
 // on the node, and no worker. It spares those that a cluster which is away may still want.
 func (k *Kubelet) HandlePodCleanups(ctx context.Context) error {
+	if err := k.findStrays(ctx); err != nil {
+		return err
+	}
+	k.removeUnwanted()
+	k.start()
+	return nil
+}
+
+func (k *Kubelet) findStrays(ctx context.Context) error {
 	before := k.snapshot()
 	remains, err := k.remains(ctx)
 	if err != nil {
@@ -26,6 +35,7 @@ func (k *Kubelet) HandlePodCleanups(ctx context.Context) error {
 		delete(remains, w.UID())
 	}
 	k.mu.Lock()
+	defer k.mu.Unlock()
 	for uid, pod := range remains {
 		if k.workerOf(uid) != nil || slices.Contains(k.options.Dormant, uid) || !plainName(string(uid)) {
 			continue
@@ -35,9 +45,6 @@ func (k *Kubelet) HandlePodCleanups(ctx context.Context) error {
 		}
 		k.strays[uid] = pod
 	}
-	k.mu.Unlock()
-	k.removeUnwanted()
-	k.start()
 	return nil
 }
 
@@ -76,7 +83,6 @@ func (k *Kubelet) endStrays(chosen func(*corev1.Pod) bool, end func(*worker.Work
 	for _, pod := range k.strays {
 		if chosen(pod) {
 			w := k.newWorker(pod)
-			w.Stray = true
 			end(w)
 			k.workers = slices.Insert(k.workers, 0, k.launch(w))
 		}

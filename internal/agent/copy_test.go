@@ -111,10 +111,12 @@ func TestARawVolumeInUseIsCopiedOnlyByReflink(t *testing.T) {
 			check(t, device.Close())
 			prober := must(os.Open(testbed.LoopsUnder(must(os.Readlink(n.poolDir())))[0]))
 			n.unmount(source)
-			time.AfterFunc(100*time.Millisecond, func() { _ = prober.Close() })
 			if beneath == placement.Ext4 {
 				wantRefusal(t, err, codes.FailedPrecondition, "stop its pod")
+				time.AfterFunc(100*time.Millisecond, func() { _ = prober.Close() })
 				snapshot, err = n.snapshot("snapshot", source)
+			} else {
+				check(t, prober.Close())
 			}
 			check(t, err)
 			if extents := testbed.Command(t, "filefrag", "-v", filepath.Join(n.poolDir(), "snapshot.img")); strings.Contains(extents, "shared") {

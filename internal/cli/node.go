@@ -125,7 +125,9 @@ func (a *app) withNode(ctx context.Context, config *standalone.Config, use func(
 		return err
 	}
 	defer surviveBrokenPipe()()
-	node, err := standalone.Open(ctx, *config)
+	starting, started := config.Runtime.Starting(ctx, config.Root)
+	defer started()
+	node, err := standalone.Open(starting, *config)
 	if err != nil {
 		return err
 	}

@@ -122,11 +122,24 @@ func firstFit(room placement.Node, groups []group) (_ []placement.Demand, refusa
 func (c *controller) write(ctx context.Context, storage *v1alpha1.NodeStorage, demands []placement.Demand) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
 	defer cancel()
+	made, err := c.makeVolumes(ctx, storage, demands)
+	// The next admission on this node must see them.
+	defer context.AfterFunc(c.term, cancel)()
+	for _, d := range made {
+		if _, unseen := c.volumes.Await(ctx, d.Name, func(v *v1alpha1.Volume) bool { return v != nil }); unseen != nil {
+			return cmp.Or(err, unseen)
+		}
+	}
+	return err
+}
+
+// makeVolumes returns the demands that it has made Volumes for, even with an error.
+func (c *controller) makeVolumes(ctx context.Context, storage *v1alpha1.NodeStorage, demands []placement.Demand) ([]placement.Demand, error) {
 	var together *v1alpha1.VolumeGroup
 	if len(demands) > 1 {
 		together = &v1alpha1.VolumeGroup{ID: string(uuid.NewUUID()), Size: len(demands)}
 	}
-	for _, d := range demands {
+	for i, d := range demands {
 		v := &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: d.Name}, Spec: v1alpha1.VolumeSpec{
 			Node: storage.Name, Pool: d.Pool, Bytes: d.Bytes, LimitBytes: d.LimitBytes, FSType: d.FSType,
 			ClaimNamespace: d.ClaimNamespace, ClaimName: d.ClaimName, Class: d.Class, Spread: d.Spread, Group: together,
@@ -141,19 +154,12 @@ func (c *controller) write(ctx context.Context, storage *v1alpha1.NodeStorage, d
 		}
 		if old := c.volumes.Get(d.Name); old != nil && spent(old) {
 			if err := c.discard(ctx, old); err != nil {
-				return err
+				return demands[:i], err
 			}
 		}
 		if _, err := c.Client.Volumes.Create(ctx, v); err != nil {
-			return err
+			return demands[:i], err
 		}
 	}
-	// The next admission on this node must see them.
-	defer context.AfterFunc(c.term, cancel)()
-	for _, d := range demands {
-		if _, err := c.volumes.Await(ctx, d.Name, func(v *v1alpha1.Volume) bool { return v != nil }); err != nil {
-			return err
-		}
-	}
-	return nil
+	return demands, nil
 }

@@ -42,9 +42,9 @@ type staticFiles struct {
 	faults repeat.Filter
 }
 
-// followStatic sends the pods of dir until ctx ends. A file that is faulty, half
-// written or briefly missing keeps the pods that it had, even across a restart.
-func followStatic(ctx context.Context, dir string, k kubelet.Options, updates chan<- kubelet.PodUpdate) error {
+// followStatic keeps the pods of dir in updates, which has room for one, until ctx ends.
+// A file that is faulty, half written or briefly missing keeps the pods that it had, even across a restart.
+func followStatic(ctx context.Context, dir string, k kubelet.Options, updates chan kubelet.PodUpdate) error {
 	s := staticFiles{dir: dir, node: k.Nodename, record: filepath.Join(k.KubeletDir, "static-pods.json"), log: k.Logger, files: map[string]*staticFile{}}
 	if err := s.recall(); err != nil {
 		s.log.Warn("a static pod whose file is faulty will be removed", "error", err)
@@ -59,9 +59,10 @@ func followStatic(ctx context.Context, dir string, k kubelet.Options, updates ch
 			update.Pods = append(update.Pods, file.pods...)
 		}
 		select {
-		case updates <- update:
-		case <-ctx.Done():
+		case <-updates: // This one says all that it did.
+		default:
 		}
+		updates <- update
 		return settled
 	})
 }

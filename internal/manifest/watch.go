@@ -25,9 +25,10 @@ func Watch(ctx context.Context, path string, resync time.Duration, look func() (
 		return err
 	}
 	defer watcher.Close()
+	var done <-chan struct{} // The first look comes even if ctx has ended.
 	for due := time.After(0); ; {
 		select {
-		case <-ctx.Done():
+		case <-done:
 			return nil
 		case <-watcher.Changed():
 			due = time.After(settle)
@@ -36,7 +37,7 @@ func Watch(ctx context.Context, path string, resync time.Duration, look func() (
 			if watched := watcher.Follow(watch.Literal(path), filepath.Join(watch.Literal(path), "*")) == nil; !look() || !watched {
 				pause = time.Second
 			}
-			due = time.After(pause)
+			due, done = time.After(pause), ctx.Done()
 		}
 	}
 }

@@ -83,11 +83,8 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 		defer func() { stopAsked.Store(ctx.Err() != nil || parts.Err() == nil) }()
 		return body(parts)
 	}
-	// Only the kubelet can stop adopted pods, so a stop waits for it to start.
-	starting := ctx
-	if adopted {
-		starting = context.WithoutCancel(ctx)
-	}
+	starting, started := s.Runtime.Starting(ctx, s.Root)
+	defer started()
 	if err := sharedmount.Share(dir); err != nil {
 		return err
 	}
@@ -124,7 +121,13 @@ func (s Stack) runParts(ctx context.Context, body func(context.Context) error) e
 		if s.KubeletStopped != nil {
 			defer s.KubeletStopped()
 		}
-		return kubelet.Run(ctx, s.Kubelet)
+		starting, started := patient(ctx)
+		defer started()
+		k, err := kubelet.New(starting, s.Kubelet)
+		if err != nil {
+			return err
+		}
+		return k.Run(ctx)
 	}
 	return beneath(ctx, s.Agent, func(ctx context.Context) error { return beneath(ctx, runKubelet, body) })
 }

@@ -163,10 +163,22 @@ func (c *Core) recoverCopy(ctx context.Context, v ledger.Volume) error {
 			}
 		}
 	}
-	if v.Kind == placement.File && file.Vacant(v) == nil || v.Kind == placement.LVM && !c.backends.lvm.Finished(v) {
+	switch unfinished, err := c.unfinished(v); {
+	case err != nil:
+		return err
+	case unfinished:
 		return c.remove(ctx, v)
 	}
 	return c.build(ctx, v)
+}
+
+// unfinished fails if the copy's place cannot be seen, since it may then be all there.
+func (c *Core) unfinished(v ledger.Volume) (bool, error) {
+	if v.Kind == placement.LVM {
+		return !c.backends.lvm.Finished(v), c.backends.lvm.Group(v.LVM.Group).Err
+	}
+	_, err := os.Stat(v.Directory)
+	return file.Vacant(v) == nil, err
 }
 
 func (c *Core) openRoot(v ledger.Volume) (*filesystem.Root, error) {

@@ -65,6 +65,21 @@ func TestAKilledSnapshotLeavesNothingFrozenOrHalfMade(t *testing.T) {
 	})
 }
 
+func TestAFinishedCopyOutlastsAStartThatCannotSeeIt(t *testing.T) {
+	n := newNode(t, filePool("p", filepath.Join(t.TempDir(), "pool"), "1Gi"))
+	must(n.Create(t.Context(), placement.Demand{Name: "v", Pool: "p", FSType: placement.Ext4}))
+	directory := n.poolDir()
+	n.crash(failpoint.CreateMade, "snapshot")
+	check(t, os.Rename(directory, directory+".away"))
+	n.open()
+	n.close()
+	check(t, os.Rename(directory+".away", directory))
+	n.open()
+	if v, err := n.Volume("copy"); err != nil || v.State != storage.VolumeReady {
+		t.Errorf("the copy is %+v: %v", v, err)
+	}
+}
+
 func TestTheNextStartThawsASourceWhoseGuardDiedToo(t *testing.T) {
 	n := newNode(t, filePool("p", t.TempDir(), "1Gi"))
 	n.fill(placement.Ext4)

@@ -115,7 +115,7 @@ func TestLVMHasExactlyTheRoomThatPlacementPromises(t *testing.T) {
 func TestLVMPoolGrowsWhenAMatchingDiskAppears(t *testing.T) {
 	disks := lvmDisks(t, 32, 64, 32)
 	testbed.Command(t, "mkfs.ext4", "-q", disks[2].Path)
-	disks[1].Detach(t)
+	disks[1].Unplug(t)
 	n := newNode(t)
 	preview := must(n.View().Preview(t.Context(), []v1alpha1.Pool{lvmPool("", disks...)}))
 	if room := preview.Room().Pools[0]; room.FreeBytes() != 32*units.Mi {
@@ -190,7 +190,7 @@ func TestLVMLosesOnlyTheVolumesOfADeadDisk(t *testing.T) {
 		}
 	}
 	dead := string(ids(disks[1])[0])
-	restart(disks[1].Detach)
+	restart(disks[1].Unplug)
 	wantStates(storage.VolumeReady, storage.VolumeMissing)
 	_, err := n.Create(t.Context(), rawDemand("c", 4))
 	wantMessage(t, err, dead+" is missing")
@@ -199,7 +199,7 @@ func TestLVMLosesOnlyTheVolumesOfADeadDisk(t *testing.T) {
 	restart(disks[1].Attach)
 	wantStates(storage.VolumeReady, storage.VolumeReady)
 
-	restart(disks[1].Detach)
+	restart(disks[1].Unplug)
 	check(t, n.Delete(t.Context(), "b"))
 	check(t, n.Drain(t.Context(), dead))
 	check(t, n.FollowDrain(t.Context(), dead, func(storage.Disk) {}))
@@ -217,7 +217,7 @@ func TestLVMFinishesNoDeletionOnANewVolumeOfTheSameName(t *testing.T) {
 	n.carve("b", 8)
 	n.close()
 	testbed.Deactivate(t, disks...)
-	disks[0].Detach(t)
+	disks[0].Unplug(t)
 	n.open()
 	check(t, errors.Join(n.Delete(t.Context(), "a"), n.Delete(t.Context(), "b")))
 
@@ -242,7 +242,7 @@ func TestLVMSetsAsideADiskThatWasForgottenAndReturns(t *testing.T) {
 	dead := n.carve("v", 32).Disk
 	testbed.Deactivate(t, disks...)
 	writeAt(t, disks[0].Path, 20*units.Mi)
-	disks[0].Detach(t)
+	disks[0].Unplug(t)
 	check(t, n.Disown(t.Context(), "v"))
 	check(t, n.Drain(t.Context(), dead))
 	n.awaitRoom(16)
@@ -251,7 +251,7 @@ func TestLVMSetsAsideADiskThatWasForgottenAndReturns(t *testing.T) {
 	n.setPools(lvmPool("", disks...))
 	n.await(disks[0], storage.DiskSetAside)
 	wantData(t, disks[0].Path)
-	disks[0].Detach(t)
+	disks[0].Unplug(t)
 }
 
 func TestLVMKeepsAForgottenVolumeThroughARefusedDrain(t *testing.T) {
@@ -263,7 +263,7 @@ func TestLVMKeepsAForgottenVolumeThroughARefusedDrain(t *testing.T) {
 	testbed.Deactivate(t, disks...)
 	writeAt(t, disks[0].Path, 20*units.Mi)
 	for _, d := range disks {
-		d.Detach(t)
+		d.Unplug(t)
 	}
 	n.open()
 	check(t, n.Disown(t.Context(), "forgotten"))

@@ -43,6 +43,9 @@ func (c *Core) start(ctx context.Context) error {
 	c.situation = c.View().situation()
 	c.mendGroups(ctx, c.ledger.State().Groups())
 	c.findGroups(ctx)
+	if err := ctx.Err(); err != nil {
+		return err // A group that was not read would seem to lack its volumes.
+	}
 	for _, v := range c.ledger.State().SortedVolumes() {
 		if err := c.finish(ctx, v); err != nil {
 			c.config.Log.Error("cannot finish an interrupted change", "volume", v.Name, "phase", v.Phase, "error", err)

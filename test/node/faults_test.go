@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +18,7 @@ import (
 
 	"berth.io/berth/internal/device/server"
 	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/podresources"
@@ -52,6 +54,26 @@ func TestAStartThatFailsLeavesAdoptedPodsRunning(t *testing.T) {
 	contains(t, result.Stderr, "torn.tar", "leaving the pods running")
 	b.Start()
 	undisturbed(t, b, before)
+}
+
+func TestASignalAtAnyMomentOfAStartIsObeyed(t *testing.T) {
+	b := berthnode.New(t).Start()
+	b.Apply(claim("c", "16Mi") + usingClaim("p", "c", idle))
+	interrupt := func(after time.Duration, signal func()) {
+		b.Kill()
+		b.Launch("node", "--network", "none", "--image-archive", testbed.Built(t, "example.tar"))
+		testbed.Eventually(t, func() error { return lacking(fmt.Sprint(standalone.Present(b.Root)), "true") })
+		time.Sleep(after)
+		signal()
+	}
+	for _, after := range []time.Duration{0, 30 * time.Millisecond, 150 * time.Millisecond} {
+		before := b.AwaitPod("p", podspec.Ready)
+		interrupt(after, b.Detach)
+		undisturbed(t, b.Start(), before)
+		interrupt(after, b.Stop)
+		testbed.AssertNoLeaks(t, b.Root)
+		b.Start()
+	}
 }
 
 func TestContainersOutliveBerthEvenIfTheirPluginIsLate(t *testing.T) {

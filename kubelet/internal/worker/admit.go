@@ -43,6 +43,13 @@ func (w *Worker) Leaving() bool {
 	return w.goal == remove || w.finishing.Load() || podspec.Ended(w.spec)
 }
 
+// Vanished reports whether the pod is being removed, and went with no notice of deletion.
+func (w *Worker) Vanished() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.goal == remove && w.spec.DeletionTimestamp == nil
+}
+
 // prepare gets the pod its place, devices and volumes, and refreshes their files.
 func (w *Worker) prepare(ctx context.Context, state lifecycle.State) error {
 	err := w.admit(ctx, state)

@@ -76,9 +76,6 @@ const (
 
 // Worker owns one pod. Its methods may be called concurrently with Run.
 type Worker struct {
-	// Stray says that no source has given the pod. It is set before Run.
-	Stray bool
-
 	node *Node
 	uid  types.UID
 	wake chan struct{}

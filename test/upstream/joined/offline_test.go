@@ -62,7 +62,7 @@ func podsRunOnWithoutTheAPIServer(s *scene) {
 }
 
 func podsWhoseCopiesAreLostWaitForTheAPIServer(s *scene) {
-	kept, replaced := s.witness("kept", corev1.RestartPolicyAlways), s.witness("replaced", corev1.RestartPolicyAlways)
+	kept, replaced := s.witness(s.b, "kept", corev1.RestartPolicyAlways), s.witness(s.b, "replaced", corev1.RestartPolicyAlways)
 	mend := s.startWithoutCopies(kept, replaced)
 	defer mend()
 	s.check(s.API.Pods.ForceDelete(s.Context(), replaced))
@@ -77,8 +77,8 @@ func podsWhoseCopiesAreLostWaitForTheAPIServer(s *scene) {
 }
 
 func podsWhoseCopiesAreLostStopWithTheNode(s *scene) {
-	kept, once := s.witness("kept", corev1.RestartPolicyAlways), s.witness("once", corev1.RestartPolicyNever)
-	bare := s.witness("bare", corev1.RestartPolicyAlways)
+	kept, once := s.witness(s.b, "kept", corev1.RestartPolicyAlways), s.witness(s.b, "once", corev1.RestartPolicyNever)
+	bare := s.witness(s.b, "bare", corev1.RestartPolicyAlways)
 	s.check(os.Remove(filepath.Join(s.b.KubeletDir(), "pods", string(bare.UID), "pod.json")))
 	mend := s.startWithoutCopies(kept, once, bare)
 	defer mend()
@@ -98,33 +98,35 @@ func podsWhoseCopiesAreLostStopWithTheNode(s *scene) {
 }
 
 func aNodeThatIsStoppedAsItJoinsStopsThePodsThatItFound(s *scene) {
-	s.witness("found", corev1.RestartPolicyAlways)
-	s.b.Kill()
-	mend := s.b.Stall(s)
-	defer mend()
-	s.b.Start()
-	s.eventually(func() error {
-		if len(must(s.b.Command("ss", "--no-header", "--tcp", "state", "syn-sent").Output())) == 0 {
-			return errors.New("the node is not calling the API server")
+	// One has a directory of static pods.
+	for _, node := range []*joined.Node{s.a, s.b} {
+		s.witness(node, node.Name, corev1.RestartPolicyAlways)
+		node.Kill()
+		mend := node.Stall(s)
+		defer mend()
+		node.Start()
+		s.eventually(func() error {
+			if len(must(node.Command("ss", "--no-header", "--tcp", "state", "syn-sent").Output())) == 0 {
+				return errors.New("the node is not calling the API server")
+			}
+			return nil
+		})
+		if status := node.Stop(); status != 0 {
+			s.Errorf("berth ended with %d:\n%s", status, node.Log())
 		}
-		return nil
-	})
-	if status := s.b.Stop(); status != 0 {
-		s.Errorf("berth ended with %d:\n%s", status, s.b.Log())
+		mend()
+		node.Start()
+		s.awaitFile(node, s.name+node.Name, "started 1\nstopped\nstarted 2\n")
+		node.AwaitReady(s)
 	}
-	s.awaitFile(s.b, s.name+"found", "started 1\nstopped\n")
-	mend()
-	s.b.Start()
-	s.awaitFile(s.b, s.name+"found", "started 1\nstopped\nstarted 2\n")
-	s.b.AwaitReady(s)
 }
 
-// witness runs a pod on node b that notes its starts and stops in a file of the node's.
+// witness runs a pod that notes its starts and stops in a file of the node's.
 // It counts its starts in an emptyDir, and takes a second to stop, with status 0.
-func (s *scene) witness(name string, policy corev1.RestartPolicy) *corev1.Pod {
+func (s *scene) witness(node *joined.Node, name string, policy corev1.RestartPolicy) *corev1.Pod {
 	s.Helper()
-	s.pod(name, s.b, witnessSpec(s.b, name, policy))
-	s.awaitFile(s.b, s.name+name, "started 1\n")
+	s.pod(name, node, witnessSpec(node, name, policy))
+	s.awaitFile(node, s.name+name, "started 1\n")
 	return s.awaitReady(name)
 }
 
