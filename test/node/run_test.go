@@ -45,7 +45,7 @@ func TestAPodRunsOnContainerd2(t *testing.T) {
 
 func TestRunSucceedsOnlyIfEveryPodDoes(t *testing.T) {
 	b := berthnode.New(t)
-	good := pod("good", once, "initContainers: ["+container("first", "echo before")+"]", only("echo fine; printf unfinished >&2"))
+	good := pod("good", once, "initContainers: ["+container("first", "echo before")+"]", only("exec >&2; echo fine; printf unfinished"))
 	result := b.Run(good+pod("bad", once, only("echo oops; exit 3")), run(t, "-")...)
 	fails(t, result, 1, "pod bad failed: container main exited with 3")
 	contains(t, result.Stdout, "[good/first] before\n", "[good/main] fine\n", "[good/main] unfinished\n", "[bad/main] oops\n")
