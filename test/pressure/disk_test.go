@@ -60,7 +60,7 @@ func TestAPodThatLeavesNothingToStopItWithIsEvicted(t *testing.T) {
 		t.Run(resource, func(t *testing.T) {
 			b, _ := onSmallDisk(t, 96*mi)
 			b.Start("--pressure-period=2s").Apply(pod("hog", scratch, "exec 2>/dev/null; until [ -e /v/go ]; do sleep 0.1; done; "+script))
-			b.Shell("hog", "touch /v/go")
+			b.Run("", "exec", "hog", "--", "touch", "/v/go") // The hog may leave no room for it to end well.
 			awaitEviction(t, b, "hog", "low on "+resource)
 			b.Apply(pod("next", scratch, idle))
 		})

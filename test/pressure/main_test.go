@@ -59,7 +59,8 @@ func onSmallDisk(t *testing.T, size int64) (*berthnode.Berth, disk) {
 	device, d := testbed.NewDisk(t, size), disk{t, t.TempDir()}
 	testbed.Command(t, "mkfs.ext4", "-q", "-m", "0", "-b", "4096", "-N", "4096", device.Path)
 	check(t, unix.Mount(device.Path, d.dir, "ext4", 0, ""))
-	t.Cleanup(func() { check(t, unix.Unmount(d.dir, 0)) })
+	// A claim's loop device may be detached late.
+	t.Cleanup(func() { testbed.Eventually(t, func() error { return unix.Unmount(d.dir, 0) }) })
 	b := berthnode.New(t)
 	b.Root = filepath.Join(d.dir, "root")
 	return b, d

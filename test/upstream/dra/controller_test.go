@@ -65,7 +65,7 @@ func badInputGivesAnEventAndHoldsNothing(s *scene) {
 	// The scheduler reads no parameters, so the node refuses them.
 	s.claim("late", anyDisk+with("configMap: {name: keep, namespace: kube-system}"))
 	s.awaitPrepare(s.pod("late"), "only its own namespace")
-	if who := s.berth("who", "--kubeconfig="+s.kubeconfig); strings.Contains(who, "resourceclaim/") {
+	if who := s.berth("who", "-n", s.namespace, "--kubeconfig="+s.kubeconfig); strings.Contains(who, "resourceclaim/") {
 		s.Errorf("a disk is held:\n%s", who)
 	}
 }

@@ -106,6 +106,14 @@ func (s *scene) strike() {
 		if dirs := must(filepath.Glob(filepath.Join(filepath.Dir(s.a.Dir), "*", "kubelet", "pods", "*"))); len(pods)+len(volumes)+len(dirs) > 0 {
 			return fmt.Errorf("%d pods, %d Volumes and the directories %q are left", len(pods), len(volumes), dirs)
 		}
+		// A disk is released a moment after its pod's directory goes.
+		for _, storage := range must(s.API.NodeStorages.List(ctx)) {
+			for _, d := range storage.Status.Disks {
+				if d.Door != "" {
+					return fmt.Errorf("%s has not released %+v", storage.Name, d)
+				}
+			}
+		}
 		return nil
 	})
 }

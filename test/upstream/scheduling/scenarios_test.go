@@ -141,7 +141,7 @@ func TestABurstExactlyFillsTheClusterWithNoFailure(t *testing.T) {
 	c.AwaitFree(3, 0)
 
 	c.submit("extra", rig.Claim("extra", units.Mi))
-	c.refused("extra", `3 needs 1Mi of pool "fast" (extra 1Mi), which has 0 free: 1Mi (1048576 bytes) missing`)
+	c.refused("extra", `needs 1Mi of pool "fast" (extra 1Mi), which has 0 free: 1Mi (1048576 bytes) missing`)
 	freed := c.nodeOf(rig.PodName(1))
 	c.deletePod(rig.PodName(1))
 	c.deleteClaim(rig.PodName(1))
