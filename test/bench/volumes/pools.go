@@ -46,7 +46,8 @@ func wholePool(r *rig) (next func() string) {
 
 func whole(r *rig) {
 	r.creation("whole", creationFactor, wholePool(r))
-	r.speed("whole", rawFactor, r.volume(""), r.newDisk(volumeBytes))
+	volume := r.volume("")
+	r.speed("whole", rawFactor, volume, r.twin(volume, 0))
 }
 
 // wholeProbed's recipe by hand first makes sure that the disk is blank, as berth does.
@@ -89,11 +90,22 @@ func (g group) lvcreate(args ...string) string {
 	return filepath.Join("/dev", g.name, name)
 }
 
+// offset returns where on the disk a linear volume begins.
+func (g group) offset(volume string) int64 {
+	var length, sector int64
+	var disk string
+	if table := g.run("dmsetup", "table", volume); g.err == nil {
+		_, g.err = fmt.Sscanf(table, "0 %d linear %s %d", &length, &disk, &sector)
+	}
+	return sector * 512
+}
+
 func thick(r *rig) {
 	g := newGroup(r, v1alpha1.LVMPool{})
 	byHand := func() string { return g.lvcreate("--size", fmt.Sprint(volumeBytes, "b")) }
 	r.creation("thick", creationFactor, byHand)
-	r.speed("thick", rawFactor, r.volume(""), r.newDisk(volumeBytes))
+	volume := r.volume("")
+	r.speed("thick", rawFactor, volume, r.twin(g.disk, g.offset(volume)))
 	g.populate()
 	r.creation(fmt.Sprintf("thick beside %d", crowd), 1, byHand)
 }

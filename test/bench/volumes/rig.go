@@ -22,7 +22,9 @@ import (
 
 const (
 	// rounds is how many times each side is measured, in turn. The figure is the median.
-	rounds      = 5
+	rounds = 5
+	// Rates vary more from one second to the next than their targets allow.
+	speedRounds = 25
 	volumeBytes = 256 * units.Mi
 )
 
@@ -88,10 +90,17 @@ func (r *rig) newDisk(bytes int64) string {
 	return r.attach(image)
 }
 
-func (r *rig) attach(image string) string {
-	device := r.run("losetup", "--find", "--show", "--direct-io=on", image)
+func (r *rig) attach(image string, options ...string) string {
+	device := r.run(slices.Concat([]string{"losetup", "--find", "--show", "--direct-io=on", image}, options)...)
 	r.later("losetup", "--detach", device)
 	return device
+}
+
+// twin returns a raw disk that berth has never seen, on the very blocks that a disk has from
+// that offset. Two files can differ in speed by where they lie.
+func (r *rig) twin(disk string, offset int64) string {
+	image := r.run("losetup", "--noheadings", "--output", "BACK-FILE", disk)
+	return r.attach(image, fmt.Sprint("--offset=", offset), fmt.Sprint("--sizelimit=", volumeBytes))
 }
 
 // open starts berth's storage, or starts it again, with one Pool.
@@ -142,7 +151,7 @@ func (r *rig) formatAndMount(device string) {
 }
 
 // compare returns the medians of two measurements, which take turns at going first.
-func compare(berth, baseline func() float64) (float64, float64) {
+func compare(rounds int, berth, baseline func() float64) (float64, float64) {
 	var samples [2][]float64
 	for round := range 2 * rounds {
 		side := (round + round/2) % 2
@@ -167,7 +176,7 @@ func (r *rig) creation(name string, factor float64, byHand func() string) {
 			return bench.Milliseconds(time.Since(start))
 		}
 	}
-	berth, baseline := compare(timed(func() { r.volume(placement.Ext4) }), timed(func() { r.formatAndMount(byHand()) }))
+	berth, baseline := compare(rounds, timed(func() { r.volume(placement.Ext4) }), timed(func() { r.formatAndMount(byHand()) }))
 	r.record(bench.AtMostTimes(name+": create and mount, ms", berth, baseline, factor))
 }
 
@@ -187,7 +196,7 @@ func (r *rig) speed(name string, factor float64, volume, beneath string) {
 				return (report.Jobs[0].Read.BW + report.Jobs[0].Write.BW) / 1024
 			}
 		}
-		berth, baseline := compare(fio(volume), fio(beneath))
+		berth, baseline := compare(speedRounds, fio(volume), fio(beneath))
 		r.record(bench.AtLeastTimes(name+": "+job.label+", MiB/s", berth, baseline, factor))
 	}
 }
