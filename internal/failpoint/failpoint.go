@@ -36,6 +36,8 @@ const (
 	StageSealed     Point = "stage-sealed"
 	StageRenewed    Point = "stage-renewed"
 	StageFilled     Point = "stage-filled"
+	RebindRecorded  Point = "rebind-recorded"
+	RebindLabelled  Point = "rebind-labelled"
 	DeleteRecorded  Point = "delete-recorded"
 	DeleteUnlinked  Point = "delete-unlinked"
 	DeleteErased    Point = "delete-erased"

@@ -41,6 +41,8 @@ type Volume struct {
 	Disk      inventory.DiskID `json:"disk,omitempty"`
 	// Rebuilt says that the record came from a label or the mirror.
 	Rebuilt bool `json:"rebuilt,omitempty"`
+	// Rebinding says that its label, tags or mirror may still name its last claim.
+	Rebinding bool `json:"rebinding,omitempty"`
 
 	Encrypted bool               `json:"encrypted,omitempty"`
 	Limits    placement.IOLimits `json:"limits,omitzero"`

@@ -114,6 +114,9 @@ func (v *View) checkVolume(record ledger.Volume) (problems []error) {
 		_, err := filesystem.UsedAtRest(record.FSType, path)
 		problems = append(problems, err)
 	}
+	if record.Rebinding {
+		problems = append(problems, errors.New("its change of claim is unfinished"))
+	}
 	if record.GrowBytes != 0 {
 		problems = append(problems, errors.New("its growth is unfinished"))
 	}

@@ -34,6 +34,8 @@ func victim(dir string, args []string) {
 		must(core.Snapshot(ctx, storage.SnapshotRequest{Name: "copy", Source: "v"}))
 	case "grow":
 		must(core.Expand(ctx, "v", 2*must(core.Volume("v")).SizeBytes, 0))
+	case "rebind":
+		must(0, core.Rebind(ctx, "v", secondClaim))
 	case "stage":
 		must(0, must(core.Lease(ctx, args[1])).Stage(ctx, storage.Staging{Path: filepath.Join(dir, args[1]), Key: "key"}))
 	case "pool":

@@ -51,6 +51,7 @@ func (c *Core) start(ctx context.Context) error {
 			c.config.Log.Error("cannot finish an interrupted change", "volume", v.Name, "phase", v.Phase, "error", err)
 		}
 	}
+	c.finishRebindings(ctx)
 	c.relink()
 	if err := c.probe(nil).wait(ctx); err != nil {
 		return err

@@ -79,6 +79,7 @@ func (c *Core) tend(ctx context.Context) {
 			release()
 		}
 	}
+	c.finishRebindings(ctx)
 	// No uevent says that a program has closed a disk which it only read.
 	busy := map[inventory.DiskID]bool{}
 	for id, verdict := range c.View().verdicts {

@@ -1,6 +1,7 @@
 package lvm
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -110,6 +111,31 @@ func volumeTags(v ledger.Volume) (tags []string) {
 		}
 	}
 	return tags
+}
+
+// WriteLabel makes a Ready volume's tags name the claim and class that its record
+// does. One run of lvm changes them all, so a crash leaves the old or the new.
+func (b Backend) WriteLabel(ctx context.Context, v ledger.Volume) error {
+	if _, err := b.Locate(v); err != nil {
+		return err
+	}
+	return b.change(ctx, v.LVM.Group, func(s *session) error {
+		lv, err := s.existing(v.LVM.Name)
+		if err != nil {
+			return err
+		}
+		want := volumeTags(ledger.Volume{ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class})
+		remove := slices.DeleteFunc(slices.Clone(lv.Tags), func(t string) bool { return !namesClaim(t) || slices.Contains(want, t) })
+		add := slices.DeleteFunc(want, func(t string) bool { return has(lv, t) })
+		if len(add)+len(remove) == 0 {
+			return nil
+		}
+		return s.tool.Retag(ctx, s.Name, lv.Name, add, remove)
+	})
+}
+
+func namesClaim(t string) bool {
+	return slices.ContainsFunc([]string{"namespace", "claim", "class"}, func(key string) bool { return strings.HasPrefix(t, tag(key, "")) })
 }
 
 // readTags refuses a tag of berth's that it does not know, which a later version may have written.
