@@ -54,6 +54,9 @@ type Config struct {
 	NoDeviceMapper bool
 	// Log defaults to slog's default.
 	Log *slog.Logger
+
+	// root is set by Open and Look, before they read anything else.
+	root Root
 }
 
 func (c Config) withDefaults() (_ Config, err error) {
@@ -175,7 +178,7 @@ func lockRoot(config Config) (*os.File, error) {
 	}
 	// A child that the last holder was forking keeps the lock until it execs or dies.
 	for pause := time.Millisecond; ; pause *= 2 {
-		lock, err := durable.Lock(filepath.Join(config.stateDir(), "lock"))
+		lock, err := durable.Lock(config.lockPath())
 		if !errors.Is(err, durable.ErrLocked) {
 			return lock, err
 		}

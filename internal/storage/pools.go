@@ -161,5 +161,6 @@ func loadPools(config Config) ([]v1alpha1.Pool, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is %w: %w; berth check --repair sets it aside", config.poolsPath(), ledger.ErrCorrupt, err)
 	}
+	config.root.relocatePools(stored.Pools)
 	return stored.Pools, nil
 }

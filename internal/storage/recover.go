@@ -17,6 +17,9 @@ import (
 )
 
 func (c *Core) start(ctx context.Context) error {
+	if err := c.arrive(); err != nil {
+		return err
+	}
 	c.chart.diagnoses = recallFailing(c.config)
 	pools, err := loadPools(c.config)
 	if err != nil {
@@ -35,6 +38,9 @@ func (c *Core) start(ctx context.Context) error {
 		}
 	}
 	if c.ledger, err = ledger.Open(c.config.ledgerPath()); err != nil {
+		return err
+	}
+	if err := c.completeArrival(pools); err != nil {
 		return err
 	}
 	if err := errors.Join(c.adopt(pools), c.mirror(ctx)); err != nil {
@@ -88,10 +94,12 @@ func recall(ctx context.Context, config Config, s survey) (state ledger.State, r
 	} else if err != nil {
 		return state, false, err
 	}
+	config.root.relocateState(state)
 	owners, err := config.Mirror.Load(ctx)
 	switch {
 	case err == nil && (lost || owners.Generation > state.Generation):
 		restore(&state, owners)
+		config.root.relocateState(state)
 		if err := state.Validate(); err != nil {
 			return state, false, fmt.Errorf("the mirror of whole disks' owners is %w: %w", ledger.ErrCorrupt, err)
 		}

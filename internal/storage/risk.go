@@ -3,7 +3,6 @@ package storage
 import (
 	"cmp"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -142,20 +141,7 @@ func (v *View) disksOf(record ledger.Volume) []inventory.DiskID {
 }
 
 // directories returns those of file pools and file volumes, each with its pool.
-func (v *View) directories() map[string]string {
-	directories := map[string]string{}
-	for _, record := range v.state.Volumes {
-		if record.Kind == placement.File {
-			directories[record.Directory] = record.Pool
-		}
-	}
-	for _, p := range v.pools {
-		if p.Spec.File != nil {
-			directories[filepath.Clean(p.Spec.File.Directory)] = p.Name
-		}
-	}
-	return directories
-}
+func (v *View) directories() map[string]string { return directoriesOf(v.pools, v.state) }
 
 // failingAmong describes the first of these disks that is failing, if any is.
 func (v *View) failingAmong(ids []inventory.DiskID) string {

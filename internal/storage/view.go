@@ -57,6 +57,9 @@ func Look(ctx context.Context, config Config) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
+	if config.root, err = identify(config); err != nil {
+		return nil, err
+	}
 	pools, err := loadPools(config)
 	if err != nil {
 		return nil, err
