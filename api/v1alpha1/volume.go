@@ -3,6 +3,7 @@ package v1alpha1
 import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // VolumeNodeField is the selectable field that holds a Volume's node ID.
@@ -82,6 +83,9 @@ type VolumeSpec struct {
 	ClaimNamespace string `json:"claimNamespace,omitempty"`
 	ClaimName      string `json:"claimName,omitempty"`
 	Class          string `json:"class,omitempty"`
+	// BoundBy is set once the claim, or the VolumeSnapshot, has been brought up to
+	// date with another object. Only then does the node's record follow it.
+	BoundBy *BoundBy `json:"boundBy,omitempty"`
 	// Spread is equal in the Volumes that must not share a disk.
 	//
 	// +kubebuilder:validation:Pattern=`^[0-9a-f]{8}$`
@@ -99,7 +103,15 @@ type VolumeSpec struct {
 	Forgotten bool `json:"forgotten,omitempty"`
 }
 
-// SnapshotObject names the VolumeSnapshot for which a snapshot was taken.
+// BoundBy says what has given a volume to its present holder.
+type BoundBy struct {
+	// Name is that of a PersistentVolume, or for a snapshot a VolumeSnapshotContent.
+	Name string `json:"name"`
+	// VolumeUID is the UID of the Volume, so that a copy restored from a backup changes no record.
+	VolumeUID types.UID `json:"volumeUID"`
+}
+
+// SnapshotObject names the VolumeSnapshot that has a snapshot.
 type SnapshotObject struct {
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name,omitempty"`
@@ -162,6 +174,11 @@ type VolumeStatus struct {
 	Size *resource.Quantity `json:"size,omitempty"`
 	// UnitBytes is what an lvm pool rounded that up to a multiple of.
 	UnitBytes int64 `json:"unitBytes,omitempty"`
+	// FilledBytes is the size that its filesystem is known to have been grown to.
+	FilledBytes int64 `json:"filledBytes,omitempty"`
+	// Claim is whom the node's own record names, as namespace/name: a claim, or for a
+	// snapshot a VolumeSnapshot. It has no name while the node knows only the namespace.
+	Claim string `json:"claim,omitempty"`
 	// UsedBytes is how much of a filesystem is used. It is brought up to date rarely.
 	UsedBytes int64 `json:"usedBytes,omitempty"`
 	// Disk is the identity of its disk, if it lies on just one.

@@ -18,6 +18,9 @@ import (
 // scratchSuffix names the directory beside a target where a read-only mount is prepared.
 const scratchSuffix = ".berth"
 
+// podNamespaceKey is in a volume's context when the CSIDriver has podInfoOnMount.
+const podNamespaceKey = "csi.storage.k8s.io/pod.namespace"
+
 func (n node) NodePublishVolume(ctx context.Context, r *spec.NodePublishVolumeRequest) (*spec.NodePublishVolumeResponse, error) {
 	capability, staging, target := r.GetVolumeCapability(), r.GetStagingTargetPath(), r.GetTargetPath()
 	if err := cmp.Or(checkPath("target path", target), checkCapability(capability), checkPath("staging path", staging)); err != nil {
@@ -26,6 +29,9 @@ func (n node) NodePublishVolume(ctx context.Context, r *spec.NodePublishVolumeRe
 	readOnly := r.GetReadonly() || capability.GetAccessMode().GetMode() == spec.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY
 	if readOnly && capability.GetBlock() != nil {
 		return nil, invalid("a raw block volume cannot be read-only: a read-only mount does not stop writes to a device")
+	}
+	if err := n.core.NoteTenant(ctx, r.GetVolumeId(), r.GetVolumeContext()[podNamespaceKey]); err != nil {
+		return nil, err
 	}
 	lease, err := n.core.Lease(ctx, r.GetVolumeId())
 	if err != nil {

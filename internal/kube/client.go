@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/snapshot"
 )
 
 // Client reaches one API server. A namespaced Resource spans all namespaces until In narrows it.
@@ -33,21 +34,24 @@ type Client struct {
 	Pods              Resource[*corev1.Pod]
 	Claims            Resource[*corev1.PersistentVolumeClaim]
 	PersistentVolumes Resource[*corev1.PersistentVolume]
-	Events            Resource[*corev1.Event]
-	Classes           Resource[*storagev1.StorageClass]
-	Capacities        Resource[*storagev1.CSIStorageCapacity]
-	Leases            Resource[*coordinationv1.Lease]
-	DeviceClasses     Resource[*resourceapi.DeviceClass]
-	ResourceSlices    Resource[*resourceapi.ResourceSlice]
-	ResourceClaims    Resource[*resourceapi.ResourceClaim]
-	ConfigMaps        Resource[*corev1.ConfigMap]
-	Secrets           Resource[*corev1.Secret]
-	Services          Resource[*corev1.Service]
-	CSIDrivers        Resource[*storagev1.CSIDriver]
-	CSINodes          Resource[*storagev1.CSINode]
-	SigningRequests   Resource[*certificatesv1.CertificateSigningRequest]
-	TokenReviews      Resource[*authenticationv1.TokenReview]
-	AccessReviews     Resource[*authorizationv1.SubjectAccessReview]
+	// Snapshots and SnapshotContents are NotFound in a cluster that lacks their CRDs.
+	Snapshots        Resource[*snapshot.VolumeSnapshot]
+	SnapshotContents Resource[*snapshot.VolumeSnapshotContent]
+	Events           Resource[*corev1.Event]
+	Classes          Resource[*storagev1.StorageClass]
+	Capacities       Resource[*storagev1.CSIStorageCapacity]
+	Leases           Resource[*coordinationv1.Lease]
+	DeviceClasses    Resource[*resourceapi.DeviceClass]
+	ResourceSlices   Resource[*resourceapi.ResourceSlice]
+	ResourceClaims   Resource[*resourceapi.ResourceClaim]
+	ConfigMaps       Resource[*corev1.ConfigMap]
+	Secrets          Resource[*corev1.Secret]
+	Services         Resource[*corev1.Service]
+	CSIDrivers       Resource[*storagev1.CSIDriver]
+	CSINodes         Resource[*storagev1.CSINode]
+	SigningRequests  Resource[*certificatesv1.CertificateSigningRequest]
+	TokenReviews     Resource[*authenticationv1.TokenReview]
+	AccessReviews    Resource[*authorizationv1.SubjectAccessReview]
 
 	tokens Resource[*authenticationv1.TokenRequest]
 }
@@ -75,7 +79,7 @@ func Load(path, context string) (config *rest.Config, namespace string, err erro
 func New(config *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
 	kinds := runtime.NewSchemeBuilder(v1alpha1.AddToScheme, corev1.AddToScheme, storagev1.AddToScheme, coordinationv1.AddToScheme, resourceapi.AddToScheme,
-		authenticationv1.AddToScheme, authorizationv1.AddToScheme, certificatesv1.AddToScheme)
+		authenticationv1.AddToScheme, authorizationv1.AddToScheme, certificatesv1.AddToScheme, snapshot.AddToScheme)
 	if err := kinds.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
@@ -99,6 +103,7 @@ func New(config *rest.Config) (*Client, error) {
 	authorization, errAuthz := group(*config, transport, authorizationv1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
 	certificates, errCerts := group(*config, transport, certificatesv1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
 	devices, errDevices := group(*config, transport, resourceapi.SchemeGroupVersion, runtime.ContentTypeProtobuf)
+	snapshots, errSnapshots := group(*config, transport, snapshot.GroupVersion(), runtime.ContentTypeJSON)
 	return &Client{
 		Pools:             resource[v1alpha1.Pool](berth, v1alpha1.PoolResource),
 		NodeStorages:      resource[v1alpha1.NodeStorage](berth, v1alpha1.NodeStorageResource),
@@ -107,6 +112,8 @@ func New(config *rest.Config) (*Client, error) {
 		Pods:              resource[corev1.Pod](core, "pods"),
 		Claims:            resource[corev1.PersistentVolumeClaim](core, "persistentvolumeclaims"),
 		PersistentVolumes: resource[corev1.PersistentVolume](core, "persistentvolumes"),
+		Snapshots:         resource[snapshot.VolumeSnapshot](snapshots, "volumesnapshots"),
+		SnapshotContents:  resource[snapshot.VolumeSnapshotContent](snapshots, "volumesnapshotcontents"),
 		Events:            resource[corev1.Event](core, "events"),
 		Classes:           resource[storagev1.StorageClass](storage, "storageclasses"),
 		Capacities:        resource[storagev1.CSIStorageCapacity](storage, "csistoragecapacities"),
@@ -123,7 +130,7 @@ func New(config *rest.Config) (*Client, error) {
 		TokenReviews:      resource[authenticationv1.TokenReview](authentication, "tokenreviews"),
 		AccessReviews:     resource[authorizationv1.SubjectAccessReview](authorization, "subjectaccessreviews"),
 		tokens:            resource[authenticationv1.TokenRequest](core, "serviceaccounts"),
-	}, errors.Join(errDevices, errAuthn, errAuthz, errCerts, err1, err2, err3, err4)
+	}, errors.Join(errSnapshots, errDevices, errAuthn, errAuthz, errCerts, err1, err2, err3, err4)
 }
 
 func group(config rest.Config, transport *http.Client, version schema.GroupVersion, contentType string) (*rest.RESTClient, error) {

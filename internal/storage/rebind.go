@@ -13,6 +13,8 @@ type Binding struct {
 	Namespace, Name, Class string
 }
 
+func (b Binding) String() string { return b.Namespace + "/" + b.Name }
+
 // Binding returns whom the volume's record names.
 func (v Volume) Binding() Binding { return Binding{v.ClaimNamespace, v.ClaimName, v.Class} }
 
@@ -47,9 +49,24 @@ func (c *Core) Rebind(ctx context.Context, name string, to Binding) error {
 		err = c.finishRebinding(ctx, name)
 	}
 	if err != nil {
-		return fmt.Errorf("record that volume %q is for %s/%s: %w", name, to.Namespace, to.Name, err)
+		return fmt.Errorf("record that volume %q is for %s: %w", name, to, err)
 	}
 	return nil
+}
+
+// NoteTenant comes before a pod of that namespace is given the volume. If the record
+// names a claim of another, the volume has been rebound and nobody has said so yet.
+// The record then names no claim, so that no repair gives this pod's data to the last one.
+func (c *Core) NoteTenant(ctx context.Context, name, namespace string) error {
+	v := c.ledger.State().Volumes[name]
+	if namespace == "" || v.ClaimNamespace == "" || v.SnapshotAt != 0 || v.ClaimNamespace == namespace && !v.Rebinding {
+		return nil
+	}
+	to := volumeOf(v, "").Binding()
+	if to.Namespace != namespace {
+		to.Namespace, to.Name = namespace, ""
+	}
+	return c.Rebind(ctx, name, to)
 }
 
 // finishRebinding needs the volume's lock.

@@ -11,7 +11,10 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [berth.io], resources: [volumes], verbs: [get, list, watch, create, update, patch, delete]}

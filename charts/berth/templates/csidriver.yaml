@@ -5,5 +5,7 @@ metadata:
 spec:
   attachRequired: false
   fsGroupPolicy: File
+  # So that a node learns of a rebound volume before its new tenant writes to it.
+  podInfoOnMount: true
   storageCapacity: {{ .Values.capacityTracking }}
   volumeLifecycleModes: [Persistent]

@@ -78,6 +78,23 @@ spec:
           spec:
             description: VolumeSpec is what was asked for.
             properties:
+              boundBy:
+                description: |-
+                  BoundBy is set once the claim, or the VolumeSnapshot, has been brought up to
+                  date with another object. Only then does the node's record follow it.
+                properties:
+                  name:
+                    description: Name is that of a PersistentVolume, or for a snapshot
+                      a VolumeSnapshotContent.
+                    type: string
+                  volumeUID:
+                    description: VolumeUID is the UID of the Volume, so that a copy
+                      restored from a backup changes no record.
+                    type: string
+                required:
+                - name
+                - volumeUID
+                type: object
               bytes:
                 description: Bytes is the least size that it is made with, before
                   rounding.
@@ -213,6 +230,11 @@ spec:
           status:
             description: VolumeStatus is what the node's agent has done.
             properties:
+              claim:
+                description: |-
+                  Claim is whom the node's own record names, as namespace/name: a claim, or for a
+                  snapshot a VolumeSnapshot. It has no name while the node knows only the namespace.
+                type: string
               conditions:
                 description: Conditions holds Ready.
                 items:
@@ -283,6 +305,11 @@ spec:
                 items:
                   type: string
                 type: array
+              filledBytes:
+                description: FilledBytes is the size that its filesystem is known
+                  to have been grown to.
+                format: int64
+                type: integer
               growth:
                 description: Growth is an agent's answer to GrowBytes.
                 properties:
