@@ -8,7 +8,7 @@ FUZZTIME ?= 20s
 reference:
 	go test ./test/manual -count=1 -run '^TestTheReferenceIsCurrent$$' -update
 
-# After a release, the diff of this may only add lines or loosen a demand.
+# For a release. Its diff may only add lines, loosen a demand, or change a name that CHANGELOG.md gives an upgrade step for.
 baselines: build bin/example.tar reference
 	go test ./test/compat -count=1 -run '(Is|Are)Kept$$' -update
 

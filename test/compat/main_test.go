@@ -1,5 +1,6 @@
 // Package compat_test holds berth to what its releases have promised: its names, its
-// output, and reading what they stored. An addition passes, and a break fails.
+// output, and reading what they stored. An addition passes. A break of a name fails,
+// unless the changelog gives its upgrade step, and nothing excuses stored state.
 package compat_test
 
 import (

@@ -94,8 +94,10 @@ func hold(t *testing.T, baseline string, now surface) {
 	if len(promised) == 0 {
 		t.Fatalf("%s is empty", path)
 	}
-	if breaks := promised.breaks(now); len(breaks) > 0 {
-		t.Errorf("this breaks what %s records:\n  %s\nIf no release has had that, run make baselines.", path, strings.Join(breaks, "\n  "))
+	if breaks := promised.unexcused(changelog()).breaks(now); len(breaks) > 0 {
+		t.Errorf("this breaks what %s records:\n  %s\n"+
+			"If users gain by it, give the name in backticks in an upgrade step of CHANGELOG.md. If no release has had it, run make baselines.",
+			path, strings.Join(breaks, "\n  "))
 	}
 }
 
