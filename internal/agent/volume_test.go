@@ -204,7 +204,7 @@ func TestFilesystemsUseNothingThatLinux510Lacks(t *testing.T) {
 		t.Errorf("ext4 was made as:\n%s", report)
 	}
 	report = testbed.Command(t, "xfs_db", "-r", "-c", "info", filepath.Join(n.poolDir(), "xfs.img"))
-	for _, feature := range []string{"crc=1", "bigtime=0", "inobtcount=0"} {
+	for _, feature := range []string{"crc=1", "bigtime=1", "inobtcount=0"} {
 		if !strings.Contains(report, feature) {
 			t.Errorf("XFS was made without %s:\n%s", feature, report)
 		}

@@ -94,7 +94,7 @@ func (n node) NodeUnstageVolume(ctx context.Context, r *spec.NodeUnstageVolumeRe
 	}
 	lease, err := n.core.Lease(ctx, r.GetVolumeId())
 	if errors.Is(err, storage.ErrNotFound) {
-		return &spec.NodeUnstageVolumeResponse{}, filesystem.Unmount(r.GetStagingTargetPath())
+		return &spec.NodeUnstageVolumeResponse{}, filesystem.Release(r.GetStagingTargetPath())
 	}
 	if err != nil {
 		return nil, err
@@ -107,7 +107,7 @@ func (n node) NodeUnstageVolume(ctx context.Context, r *spec.NodeUnstageVolumeRe
 		}
 	}
 	lease.Unlimit()
-	if err := filesystem.Unmount(r.GetStagingTargetPath()); err != nil {
+	if err := filesystem.Release(r.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
 	return &spec.NodeUnstageVolumeResponse{}, lease.Detach(ctx)

@@ -77,5 +77,9 @@ func (n node) NodeExpandVolume(ctx context.Context, r *spec.NodeExpandVolumeRequ
 	if wanted := r.GetCapacityRange().GetRequiredBytes(); wanted > lease.SizeBytes {
 		return nil, status.Errorf(codes.OutOfRange, "volume %q has %d bytes, and the controller has not grown it to %d", lease.Name, lease.SizeBytes, wanted)
 	}
-	return &spec.NodeExpandVolumeResponse{CapacityBytes: lease.SizeBytes}, lease.Fill(ctx)
+	// After any other code, upstream's kubelet keeps the pod from starting until the growth has succeeded.
+	if err := lease.Fill(ctx); err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
+	return &spec.NodeExpandVolumeResponse{CapacityBytes: lease.SizeBytes}, nil
 }

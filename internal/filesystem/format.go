@@ -19,7 +19,7 @@ const ext4Features = "none,sparse_super,large_file,filetype,resize_inode,dir_ind
 // laterXFSFeatures turn off what Linux 5.10 lacks. A mkfs that does not know one
 // refuses it, and has no need of it.
 var laterXFSFeatures = []struct{ section, name string }{
-	{"-m", "inobtcount"}, {"-m", "bigtime"}, {"-m", "metadir"}, {"-i", "nrext64"}, {"-i", "exchange"}, {"-n", "parent"},
+	{"-m", "inobtcount"}, {"-m", "metadir"}, {"-i", "nrext64"}, {"-i", "exchange"}, {"-n", "parent"},
 }
 
 // Format makes a filesystem that Linux 5.10 can mount, on the device or sparse
@@ -28,12 +28,16 @@ func Format(ctx context.Context, fsType, path string) error {
 	switch fsType {
 	case placement.Ext4:
 		// No blocks are kept for root: the claim's size is all the tenant's.
-		_, err := program.Run(ctx, "mkfs.ext4", "-q", "-F", "-m", "0", "-b", "4096", "-I", "256", "-O", ext4Features, path)
+		_, err := program.Run(ctx, "mkfs.ext4", "-q", "-F", "-m", "0", "-e", "remount-ro", "-b", "4096", "-I", "256", "-O", ext4Features, path)
 		return err
 	case placement.XFS:
 		// With no device it prints its usage, and fails.
 		_, usage := program.Run(ctx, "mkfs.xfs")
 		args := []string{"-q", "-f", "-s", "size=4096", "-m", "crc=1,finobt=1,reflink=1,rmapbt=0"}
+		// Without it times stop at 2038. Linux has it from 5.10, as has mkfs.
+		if strings.Contains(fmt.Sprint(usage), "bigtime=") {
+			args = append(args, "-m", "bigtime=1")
+		}
 		for _, feature := range laterXFSFeatures {
 			if strings.Contains(fmt.Sprint(usage), feature.name+"=") {
 				args = append(args, feature.section, feature.name+"=0")
@@ -50,13 +54,4 @@ func Format(ctx context.Context, fsType, path string) error {
 		return err
 	}
 	return fmt.Errorf("unsupported filesystem %q", fsType)
-}
-
-// RenewIdentity lets an unmounted copy be mounted beside its source. Only btrfs
-// needs it: ext4 does not mind, and Mount tells XFS not to.
-func RenewIdentity(ctx context.Context, fsType, device string) (err error) {
-	if fsType == placement.Btrfs {
-		_, err = program.Run(ctx, "btrfstune", "-f", "-m", device)
-	}
-	return err
 }

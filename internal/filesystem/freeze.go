@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/teardown"
 )
 
 // FIFREEZE and FITHAW.
@@ -23,6 +24,9 @@ var errThawed = errors.New("something else thawed the filesystem while it was be
 // writes. If this process dies meanwhile, another thaws it. A filesystem that
 // someone else has frozen, as backup hooks do, stays frozen.
 func (r *Root) Frozen(do func() error) error {
+	if err := teardown.KeepFrozen(r.directory); err != nil {
+		return err
+	}
 	dismiss, err := r.postGuard()
 	if err != nil {
 		return fmt.Errorf("nothing would thaw %s after a crash: %w", r.directory.Name(), err)

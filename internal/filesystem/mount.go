@@ -14,6 +14,7 @@ import (
 
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/teardown"
 )
 
 // genericOptions are those that the kernel takes as flags, not as text.
@@ -24,9 +25,9 @@ var genericOptions = map[string]uintptr{
 	"noatime": unix.MS_NOATIME, "nodiratime": unix.MS_NODIRATIME, "relatime": unix.MS_RELATIME, "strictatime": unix.MS_STRICTATIME,
 }
 
-// ownOptions come before the user's. A clone has its source's UUID, and btrfs
-// would discard unasked, which punches holes in a backing file.
-var ownOptions = map[string][]string{placement.XFS: {"nouuid"}, placement.Btrfs: {"nodiscard"}}
+// ownOptions come before the user's. ext4 would write on after an error, a clone has
+// its source's UUID, and btrfs would discard unasked, which punches holes in a backing file.
+var ownOptions = map[string][]string{placement.Ext4: {"errors=remount-ro"}, placement.XFS: {"nouuid"}, placement.Btrfs: {"nodiscard"}}
 
 // foreignOptions would bring in a device that is not the volume's.
 var foreignOptions = []string{"device", "logdev", "rtdev", "journal_dev", "journal_path", "source"}
@@ -48,7 +49,7 @@ func CheckOptions(options []string) error {
 	return nil
 }
 
-// Mount mounts a device. The options go to the kernel, never to a program.
+// Mount mounts a device. The options go to the kernel, never to a program. It fails with ErrDamaged, among other errors.
 func Mount(device, target, fsType string, options []string) error {
 	var flags uintptr
 	data := slices.Clone(ownOptions[fsType])
@@ -60,6 +61,9 @@ func Mount(device, target, fsType string, options []string) error {
 		}
 	}
 	if err := unix.Mount(device, target, fsType, flags, strings.Join(data, ",")); err != nil {
+		if refusedAsDamaged(device, fsType, err) {
+			return fmt.Errorf("%w: the kernel refuses to mount it (%w), and dmesg says why", ErrDamaged, err)
+		}
 		return fmt.Errorf("mount %s (%s, options %q) at %s: %w", device, fsType, options, target, err)
 	}
 	return nil
@@ -94,17 +98,8 @@ func BindReadOnly(source, target, scratch string) error {
 	return errors.Join(err, Unmount(scratch))
 }
 
-// Unmount removes every mount at path, if there is any.
-func Unmount(path string) error {
-	for {
-		switch err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); {
-		case errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOENT):
-			return nil
-		case err != nil:
-			return &fs.PathError{Op: "unmount", Path: path, Err: err}
-		}
-	}
-}
+// Unmount removes every mount at path and inside it, as teardown.Unmount does.
+func Unmount(path string) error { return teardown.Unmount(path) }
 
 // Mounted is what is mounted at a path.
 type Mounted struct {
@@ -117,7 +112,7 @@ type Mounted struct {
 // At returns what is mounted at path, or nil if it is no mount point or is missing.
 func At(path string) (*Mounted, error) {
 	var stat unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE, &stat)
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)
 	switch {
 	case errors.Is(err, unix.ENOENT), err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0:
 		return nil, nil
@@ -125,6 +120,9 @@ func At(path string) (*Mounted, error) {
 		return nil, &fs.PathError{Op: "stat", Path: path, Err: err}
 	case stat.Mode&unix.S_IFMT == unix.S_IFBLK:
 		return &Mounted{Device: blockdev.Number{Major: stat.Rdev_major, Minor: stat.Rdev_minor}, Block: true}, nil
+	}
+	if number := (blockdev.Number{Major: stat.Dev_major, Minor: stat.Dev_minor}); servedByFUSE(number) {
+		return &Mounted{Device: number}, nil
 	}
 	var info unix.Statfs_t
 	if err := unix.Statfs(path, &info); err != nil {
@@ -141,6 +139,17 @@ func At(path string) (*Mounted, error) {
 		return mounted, err
 	}
 	return mounted, nil
+}
+
+// servedByFUSE says whether statfs would ask a daemon, which may never answer.
+func servedByFUSE(number blockdev.Number) bool {
+	if number.Major != 0 {
+		return false
+	}
+	table, _ := ReadTable() // The caller's statfs decides, then.
+	return slices.ContainsFunc(table, func(m *mountinfo.Info) bool {
+		return m.Major == 0 && uint32(m.Minor) == number.Minor && strings.HasPrefix(m.FSType, "fuse")
+	})
 }
 
 // Table is this namespace's mounts at one moment.
@@ -164,4 +173,15 @@ func (t Table) Of(device blockdev.Node) (paths []string) {
 		}
 	}
 	return paths
+}
+
+// Reachable is Of, without the paths at which a tenant has mounted something else on top.
+func (t Table) Reachable(device blockdev.Node) []string {
+	return slices.DeleteFunc(t.Of(device), func(path string) bool {
+		return slices.ContainsFunc(t, func(top *mountinfo.Info) bool {
+			return top.Mountpoint == path && slices.ContainsFunc(t, func(beneath *mountinfo.Info) bool {
+				return beneath.ID == top.Parent && beneath.Mountpoint == path && (beneath.Major != top.Major || beneath.Minor != top.Minor)
+			}) && len(Table{top}.Of(device)) == 0
+		})
+	})
 }

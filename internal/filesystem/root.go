@@ -30,7 +30,7 @@ func OpenRoot(device blockdev.Node) (*Root, error) {
 		return nil, err
 	}
 	for _, mustWrite := range []bool{true, false} {
-		for _, path := range table.Of(device) {
+		for _, path := range table.Reachable(device) {
 			if mustWrite && errors.Is(unix.Access(path, unix.W_OK), unix.EROFS) {
 				continue
 			}

@@ -64,7 +64,7 @@ func UsedAtRest(fsType, path string) (int64, error) {
 // Fault says whether the kernel has found errors in a device's mounted
 // filesystem, or has shut it down.
 func Fault(device blockdev.Node) error {
-	if text, err := os.ReadFile(filepath.Join("/sys/fs/ext4", device.Name, "errors_count")); err == nil {
+	if text, err := os.ReadFile(filepath.Join("/sys/fs/ext4", kernelName(device), "errors_count")); err == nil {
 		if count := strings.TrimSpace(string(text)); count != "0" {
 			return fmt.Errorf("its filesystem has had %s errors since it was last checked", count)
 		}
@@ -73,7 +73,7 @@ func Fault(device blockdev.Node) error {
 	if err != nil {
 		return err
 	}
-	paths := table.Of(device)
+	paths := table.Reachable(device)
 	for _, m := range table {
 		if !slices.Contains(paths, m.Mountpoint) {
 			continue

@@ -68,6 +68,8 @@ type Due struct {
 	Identity bool `json:"identity,omitempty"`
 	// Fill means that its filesystem may be smaller than it is.
 	Fill bool `json:"fill,omitempty"`
+	// Repair means that its filesystem was too damaged to mount at the last try.
+	Repair bool `json:"repair,omitempty"`
 }
 
 // PromisedBytes is the room that the volume has or is about to get.

@@ -27,4 +27,6 @@ type Tenancy struct {
 	FSType string `json:"fsType,omitempty"`
 	// Unformatted means that the filesystem has never been made.
 	Unformatted bool `json:"unformatted,omitempty"`
+	// Repair means that the filesystem was too damaged to mount at the last try.
+	Repair bool `json:"repair,omitempty"`
 }

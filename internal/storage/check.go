@@ -48,6 +48,7 @@ func (v *View) Check(ctx context.Context) ([]Finding, error) {
 		if discarded := record.Owner == (ledger.Owner{}) && errors.Is(err, ErrMissing); record.Owner.Volume == "" && !record.Drained && !discarded {
 			found.add("disk "+string(record.ID), err)
 		}
+		found.add("disk "+string(record.ID), v.claimedErrors(record))
 		if _, err := v.snapshot.Find(record.ID); record.SetAside != "" && (err == nil || !record.Drained) {
 			found.add("disk "+string(record.ID), errors.New("it is set aside: "+record.SetAside))
 		}
@@ -117,6 +118,7 @@ func (v *View) checkVolume(record ledger.Volume) (problems []error) {
 	if record.Rebinding {
 		problems = append(problems, errors.New("its change of claim is unfinished"))
 	}
+	problems = append(problems, v.filesystemErrors(record), v.filesystemHeld(record))
 	if record.GrowBytes != 0 {
 		problems = append(problems, errors.New("its growth is unfinished"))
 	}

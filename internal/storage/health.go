@@ -3,7 +3,6 @@ package storage
 import (
 	"fmt"
 
-	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/units"
 )
@@ -30,6 +29,9 @@ func (c *Core) Health(name string) (ailments []Ailment, _ error) {
 	if risk := view.risk(v); risk != nil {
 		ailments = append(ailments, Ailment{Reason: string(CauseThinPoolFilling), Message: risk.Error()})
 	}
+	if err := view.filesystemErrors(v); err != nil {
+		ailments = append(ailments, Ailment{Reason: "FilesystemErrors", Message: err.Error(), Inaccessible: v.Due.Repair})
+	}
 	device, err := deviceOf(c.backends.of(v), v)
 	if err != nil || !inUseAt(device) {
 		return ailments, nil
@@ -39,9 +41,6 @@ func (c *Core) Health(name string) (ailments []Ailment, _ error) {
 	}
 	if v.FSType == "" {
 		return ailments, nil
-	}
-	if err := filesystem.Fault(device); err != nil {
-		ailments = append(ailments, Ailment{Reason: "FilesystemErrors", Message: err.Error()})
 	}
 	if v.Due.Fill && !v.Rebuilt {
 		ailments = append(ailments, Ailment{Reason: "FilesystemNotGrown", Message: "its filesystem grows to " + units.Bytes(v.SizeBytes) + " when it is next mounted"})

@@ -37,6 +37,7 @@ func Repair(ctx context.Context, config Config, pools []v1alpha1.Pool) (mends []
 	if err != nil {
 		return mends, err
 	}
+	mends = append(mends, core.repairFilesystems(ctx)...)
 	return append(mends, recovered(before, core.ledger.State())...), core.Close()
 }
 

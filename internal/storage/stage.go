@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/failpoint"
@@ -52,10 +53,15 @@ func (l *Lease) Stage(ctx context.Context, s Staging) error {
 
 func (l *Lease) stage(ctx context.Context, s Staging) error {
 	if l.record.Kind == placement.Whole {
-		if err := l.core.mirror(ctx); err != nil {
+		if err := l.core.mirror(ctx); err != nil && !l.mirrored(ctx) {
 			return err
 		}
 	}
+	release, err := l.core.excludeRepairer(l.record)
+	if err != nil {
+		return err
+	}
+	defer release()
 	l.core.refill(l.record)
 	attached, err := l.backend().Attach(l.record)
 	if err != nil {
@@ -80,6 +86,16 @@ func (l *Lease) stage(ctx context.Context, s Staging) error {
 	return nil
 }
 
+// mirrored says whether the mirror names the volume's disk already, so that a later change to it can wait.
+func (l *Lease) mirrored(ctx context.Context) bool {
+	owners, err := l.core.config.Mirror.Load(ctx)
+	return err == nil && slices.Contains(owners.Disks, l.core.ledger.State().Disks[l.record.Disk]) &&
+		slices.ContainsFunc(owners.Volumes, func(v ledger.Volume) bool {
+			v.Due.Identity, v.Due.Fill, v.Due.Repair = l.record.Due.Identity, l.record.Due.Fill, l.record.Due.Repair
+			return v == l.record
+		})
+}
+
 // unlock formats only if the ledger and the device agree that nobody has used it.
 func (l *Lease) unlock(ctx context.Context, device blockdev.Node, key luks.Key) (blockdev.Node, error) {
 	if l.record.Due.Format && luks.Virgin(device.Path) {
@@ -88,7 +104,7 @@ func (l *Lease) unlock(ctx context.Context, device blockdev.Node, key luks.Key) 
 		}
 	}
 	plain, err := luks.Open(ctx, device, key)
-	if err != nil {
+	if err != nil || !l.record.Due.Format {
 		return plain, err
 	}
 	return plain, l.done(ctx, func(due *ledger.Due) { due.Format = false })
@@ -118,35 +134,59 @@ func (l *Lease) encrypt(ctx context.Context, device blockdev.Node, key luks.Key)
 
 // mount keeps nobody from their data because a step that can wait has failed.
 func (l *Lease) mount(ctx context.Context, device blockdev.Node, s Staging) error {
-	idle := !inUseAt(device)
-	if l.record.Due.Identity && idle {
-		if err := filesystem.RenewIdentity(ctx, l.FSType, device.Path); err != nil {
-			l.core.config.Log.Warn("a copy keeps its source's UUID for now", "volume", l.Name, "error", err)
-		} else {
-			failpoint.StageRenewed.Reach()
-			if err := l.done(ctx, func(due *ledger.Due) { due.Identity = false }); err != nil {
-				return err
-			}
-		}
-	}
-	if l.record.Due.Fill && idle && !filesystem.GrowsOnline(l.FSType) {
-		if err := filesystem.GrowOffline(ctx, device.Path); err != nil {
-			return err
-		}
-		if err := l.filled(ctx); err != nil {
-			return err
-		}
-	}
 	if err := os.MkdirAll(s.Path, 0o750); err != nil {
 		return err
 	}
-	if err := filesystem.Mount(device.Path, s.Path, l.FSType, s.Options); err != nil {
+	err := l.prepare(ctx, device)
+	if err == nil {
+		err = mountThawed(device, s.Path, l.FSType, s.Options)
+	}
+	damaged := errors.Is(err, filesystem.ErrDamaged)
+	if damaged != l.record.Due.Repair && (damaged || err == nil) {
+		l.postpone("the state of a filesystem is not recorded", l.done(ctx, func(due *ledger.Due) { due.Repair = damaged }))
+	}
+	if damaged {
+		return fmt.Errorf("%w; %s", err, repairSteps(l.backend(), l.record))
+	}
+	if err == nil {
+		l.postpone("a filesystem is smaller than its volume", l.Fill(ctx))
+	}
+	return err
+}
+
+// prepare does what needs the filesystem unmounted. Only damage makes it fail.
+func (l *Lease) prepare(ctx context.Context, device blockdev.Node) error {
+	if err := l.core.checkBeforeMount("volume "+l.Name, l.FSType, device); err != nil || filesystem.Live(device) {
 		return err
 	}
-	if err := l.Fill(ctx); err != nil {
-		l.core.config.Log.Warn("a filesystem is smaller than its volume", "volume", l.Name, "error", err)
+	if l.record.Due.Identity {
+		l.postpone("a copy keeps its source's UUID for now", l.renewIdentity(ctx, device))
 	}
+	if !l.record.Due.Fill || filesystem.GrowsOnline(l.FSType) {
+		return nil
+	}
+	if err := filesystem.GrowOffline(ctx, device.Path); err != nil {
+		l.postpone("a filesystem cannot be grown before it is mounted", err)
+		// One that stopped halfway is marked as having errors.
+		return l.core.checkBeforeMount("volume "+l.Name, l.FSType, device)
+	}
+	l.postpone("a filesystem's growth is not recorded", l.filled(ctx))
 	return nil
+}
+
+func (l *Lease) renewIdentity(ctx context.Context, device blockdev.Node) error {
+	if err := filesystem.RenewIdentity(l.FSType, device.Path); err != nil {
+		return err
+	}
+	failpoint.StageRenewed.Reach()
+	return l.done(ctx, func(due *ledger.Due) { due.Identity = false })
+}
+
+// postpone logs the failure, if any, of a step that the next staging tries again.
+func (l *Lease) postpone(consequence string, err error) {
+	if err != nil {
+		l.core.config.Log.Warn(consequence, "volume", l.Name, "error", err)
+	}
 }
 
 // Fill grows what is inside a staged volume to the volume's size. It fails with

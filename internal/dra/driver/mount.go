@@ -35,7 +35,7 @@ func (d *Driver) mount(claim types.UID, p part) error {
 		if err := errors.Join(filesystem.Unmount(target), os.MkdirAll(target, 0o700)); err != nil {
 			return err
 		}
-		return filesystem.Mount(device, target, p.fsType, []string{"nosuid", "nodev"})
+		return d.core.MountClaimed(p.disk.ID, device, target, []string{"nosuid", "nodev"})
 	})
 	if err != nil {
 		return err
@@ -61,7 +61,7 @@ func unmount(dir string) error {
 	}
 	for _, entry := range entries {
 		target := filepath.Join(dir, entry.Name())
-		err = errors.Join(err, filesystem.Unmount(target), os.Remove(target))
+		err = errors.Join(err, filesystem.Release(target), os.Remove(target))
 	}
 	if err != nil {
 		return err
