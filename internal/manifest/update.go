@@ -31,7 +31,7 @@ func ValidateUpdate(old, next Object) field.ErrorList {
 	case *corev1.Secret:
 		return secretUpdate(old.(*corev1.Secret), next)
 	case *corev1.PersistentVolumeClaim:
-		return claimUpdate(&old.(*corev1.PersistentVolumeClaim).Spec, &next.Spec)
+		return claimUpdate(old.(*corev1.PersistentVolumeClaim), &next.Spec)
 	case *storagev1.StorageClass:
 		old := old.(*storagev1.StorageClass)
 		return changed(recreate,
@@ -93,8 +93,8 @@ func secretUpdate(old, next *corev1.Secret) field.ErrorList {
 	return errs
 }
 
-func claimUpdate(old, next *corev1.PersistentVolumeClaimSpec) field.ErrorList {
-	spec := field.NewPath("spec")
+func claimUpdate(stored *corev1.PersistentVolumeClaim, next *corev1.PersistentVolumeClaimSpec) field.ErrorList {
+	old, spec := &stored.Spec, field.NewPath("spec")
 	pairs := []pair{
 		{spec.Child("accessModes"), old.AccessModes, next.AccessModes},
 		{spec.Child("volumeMode"), old.VolumeMode, next.VolumeMode},
@@ -109,7 +109,11 @@ func claimUpdate(old, next *corev1.PersistentVolumeClaimSpec) field.ErrorList {
 	}
 	// Deleting a claim erases its data, so that is never the advice.
 	errs := changed("the field cannot change; restore it, or use a new claim", pairs...)
-	if was := old.Resources.Requests.Storage(); next.Resources.Requests.Storage().Cmp(*was) < 0 {
+	was := old.Resources.Requests.Storage()
+	if has := stored.Status.Capacity.Storage(); !has.IsZero() && has.Cmp(*was) < 0 {
+		was = has // A growth that has not happened can be taken back.
+	}
+	if next.Resources.Requests.Storage().Cmp(*was) < 0 {
 		errs = append(errs, field.Forbidden(spec.Child("resources", "requests").Key("storage"), "a claim cannot shrink; ask for at least "+was.String()))
 	}
 	return errs

@@ -26,6 +26,13 @@ func (c *Core) Expand(ctx context.Context, name string, bytes, limitBytes int64)
 		return Volume{}, err
 	}
 	defer lease.End()
+	// An earlier growth that was left in doubt ends first: it is finished, or refused and dropped.
+	if lease.record.GrowBytes != 0 {
+		if err := c.grow(ctx, lease.record); err != nil && !errors.Is(err, ErrOutOfRange) {
+			return Volume{}, fmt.Errorf("volume %q %w", name, err)
+		}
+		lease.record = c.ledger.State().Volumes[name]
+	}
 	err = c.commit(func(state ledger.State) error {
 		view := c.View()
 		view.state = state
@@ -47,6 +54,33 @@ func (c *Core) Expand(ctx context.Context, name string, bytes, limitBytes int64)
 		return Volume{}, fmt.Errorf("volume %q has grown, and its filesystem has not: %w", name, err)
 	}
 	return grown, nil
+}
+
+// FitGrowth returns what is left of room, which is v's Room or less, once the
+// demand's volume has grown to its size. It refuses what Expand would, and changes nothing.
+func (v *View) FitGrowth(room placement.Node, d placement.Demand) (placement.Node, error) {
+	record, exists := v.state.Volumes[d.Name]
+	switch {
+	case !exists:
+		return room, fmt.Errorf("volume %q: %w", d.Name, ErrNotFound)
+	case d.Size() <= record.PromisedBytes():
+		return room, nil
+	case record.Kind != placement.LVM:
+		return placement.Grow(room, d, record.PromisedBytes())
+	}
+	if _, err := v.backend(record).Locate(record); err != nil {
+		return room, fmt.Errorf("its volume cannot grow: %w", err)
+	}
+	record.SizeBytes, record.GrowBytes = record.PromisedBytes(), 0
+	if _, err := v.growLogical(record, d); err != nil {
+		return room, err
+	}
+	left, _ := room.Pool(record.Pool)
+	plan, err := placement.Fit(room, placement.Request{Claims: []placement.Demand{v.group(record.LVM.Group).Growth(record, left, d)}})
+	if err != nil {
+		return room, err
+	}
+	return plan.Left, nil
 }
 
 // planGrowth records in v's state the size that a volume is to grow to, if any.

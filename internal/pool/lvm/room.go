@@ -128,7 +128,18 @@ func (g Group) Grow(v ledger.Volume, p v1alpha1.Pool, want placement.Demand) (le
 		return v, fmt.Errorf("pool %q has another layout than when the volume was made", p.Name)
 	}
 	room := g.RoomBeside(v, p)
-	more := placement.Demand{Name: v.Name, ClaimName: "growing it", Pool: p.Name, Bytes: want.Size() - v.SizeBytes, On: g.Beside(v)}
+	more := g.Growth(v, room, want)
+	plan, err := placement.Fit(placement.Node{Pools: []placement.Pool{room}}, placement.Request{Claims: []placement.Demand{more}})
+	if err != nil {
+		return v, err
+	}
+	v.GrowBytes, v.LVM.Promise = v.SizeBytes+plan.Volumes[0].SizeBytes, ledger.NewPromise(plan.Volumes[0].Parts)
+	return v, nil
+}
+
+// Growth returns the demand for what a volume lacks of the wanted size, on the disks of room where lvm can add it.
+func (g Group) Growth(v ledger.Volume, room placement.Pool, want placement.Demand) placement.Demand {
+	more := placement.Demand{Name: v.Name, ClaimName: "growing it", Pool: room.Name, Bytes: want.Size() - v.SizeBytes, On: g.Beside(v)}
 	if want.LimitBytes > 0 {
 		more.LimitBytes = want.LimitBytes - v.SizeBytes
 	}
@@ -144,12 +155,7 @@ func (g Group) Grow(v ledger.Volume, p v1alpha1.Pool, want placement.Demand) (le
 		}
 		more.On = strings.Join(on, " ")
 	}
-	plan, err := placement.Fit(placement.Node{Pools: []placement.Pool{room}}, placement.Request{Claims: []placement.Demand{more}})
-	if err != nil {
-		return v, err
-	}
-	v.GrowBytes, v.LVM.Promise = v.SizeBytes+plan.Volumes[0].SizeBytes, ledger.NewPromise(plan.Volumes[0].Parts)
-	return v, nil
+	return more
 }
 
 // Foresee adds a blank disk to its group, in the reports and in state, as it would be once it had joined.
