@@ -53,6 +53,9 @@ type NodeStorageSpec struct {
 	// Contested are the disks that other nodes' Pools select too, and that no
 	// Pool may therefore take. The controller writes it.
 	Contested []ContestedDisk `json:"contested,omitempty"`
+	// Cleared are the identities of the selected disks that no other node selects.
+	// The node's Pools take no others. The controller writes it.
+	Cleared []string `json:"cleared,omitempty"`
 	// Allocated names the devices that ResourceClaims have been allocated, which
 	// the other doors then leave alone. The controller writes it.
 	Allocated []string `json:"allocated,omitempty"`
@@ -87,6 +90,8 @@ type NodeStorageStatus struct {
 	NodeName string `json:"nodeName,omitempty"`
 	// BootID names the running kernel, which nodes in containers share.
 	BootID string `json:"bootID,omitempty"`
+	// PoolsDigest sums up the versions of all the cluster's Pools that Disks allows for.
+	PoolsDigest string `json:"poolsDigest,omitempty"`
 	// Conditions are Ready and PoolsAccepted. A node that is not Ready has no room.
 	//
 	// +listType=map

@@ -291,6 +291,11 @@ func (in *NodeStorageSpec) DeepCopyInto(out *NodeStorageSpec) {
 		*out = make([]ContestedDisk, len(*in))
 		copy(*out, *in)
 	}
+	if in.Cleared != nil {
+		in, out := &in.Cleared, &out.Cleared
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.Allocated != nil {
 		in, out := &in.Allocated, &out.Allocated
 		*out = make([]string, len(*in))

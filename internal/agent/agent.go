@@ -57,8 +57,8 @@ type Config struct {
 	OnAlarm func(context.Context, Alarm) error
 	// Mirror keeps the owners of whole disks. The default is owners.json in Root.
 	Mirror ledger.Mirror
-	// Offline is storage.Config's.
-	Offline bool
+	// Clustered is storage.Config's.
+	Clustered bool
 	// Inventory defaults to this machine's.
 	Inventory *inventory.Inventory
 	// NoDeviceMapper is storage.Config's, for tests.
@@ -87,7 +87,7 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	core, err := storage.Open(ctx, storage.Config{
 		Root: config.Root, NodeID: config.NodeID, KubeletDir: config.KubeletDir, PluginDir: config.PluginDir,
-		Mirror: config.Mirror, Offline: config.Offline, Inventory: config.Inventory, NoDeviceMapper: config.NoDeviceMapper, Log: config.Log,
+		Mirror: config.Mirror, Clustered: config.Clustered, Inventory: config.Inventory, NoDeviceMapper: config.NoDeviceMapper, Log: config.Log,
 	})
 	if errors.Is(err, durable.ErrLocked) {
 		return nil, fmt.Errorf("%w: another berth runs there; stop it, or use another --root", err)

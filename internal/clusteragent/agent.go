@@ -36,7 +36,7 @@ type Config struct {
 	Namespace string
 	// Silence defaults to clusterroom.DefaultSilence.
 	Silence time.Duration
-	// Agent configures the node's agent, but for its NodeID, Mirror, Pods, OnAlarm and OnChange.
+	// Agent configures the node's agent, but for its NodeID, Mirror, Clustered, Pods, OnAlarm and OnChange.
 	Agent agent.Config
 }
 
@@ -58,9 +58,10 @@ type adapter struct {
 	wipesBegun                                 map[string]bool
 	tasks                                      sync.WaitGroup
 
-	// publishing keeps an older view from being written over a newer, and guards unselected.
-	publishing sync.Mutex
-	unselected unselected
+	// publishing keeps an older view from being written over a newer, and guards unselected and poolsDigest.
+	publishing  sync.Mutex
+	poolsDigest string
+	unselected  unselected
 }
 
 // Run opens the node's agent once the API server answers, and runs it until ctx
@@ -93,7 +94,7 @@ func (a *adapter) identify(ctx context.Context) error {
 
 func (a *adapter) run(ctx context.Context) (err error) {
 	id := a.Agent.NodeID
-	a.Agent.Mirror = mirror{a.report, storage.DefaultMirror(a.Agent.Root)}
+	a.Agent.Mirror, a.Agent.Clustered = mirror{a.report, storage.DefaultMirror(a.Agent.Root)}, true
 	a.Agent.DRA.Objects, a.Agent.DRA.NodeName = a.Client, a.NodeName
 	a.Agent.OnChange = func() { a.statusWork.AddAfter(id, statusDelay) }
 	a.Agent.Pods, a.Agent.OnAlarm = a.listPods, a.announce

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/storage"
@@ -43,14 +45,18 @@ func (u *unselected) describe(ctx context.Context, view *storage.View) ([]storag
 	return u.described, nil
 }
 
-// withhold keeps the node's Pools from the disks that other nodes select too, and
+// withhold keeps the node's Pools to the disks that no other node selects, and
 // its other doors from those that ResourceClaims have been allocated.
 func (a *adapter) withhold(spec v1alpha1.NodeStorageSpec) {
 	reasons := map[inventory.DiskID]string{}
 	for _, d := range spec.Contested {
 		reasons[inventory.DiskID(d.Disk)] = fmt.Sprintf("a Pool selects it on node %s too", d.Node)
 	}
-	a.core.Withhold(reasons)
+	cleared := sets.New[inventory.DiskID]()
+	for _, id := range spec.Cleared {
+		cleared.Insert(inventory.DiskID(id))
+	}
+	a.core.Arbitrate(cleared, reasons)
 	a.core.SetAllocated(spec.Allocated)
 }
 

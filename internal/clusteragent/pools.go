@@ -3,6 +3,8 @@ package clusteragent
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
@@ -30,7 +32,8 @@ func (a *adapter) applyPools(ctx context.Context, id string) error {
 	if node == nil {
 		return nil // With no labels to go by, the Pools stay as they are.
 	}
-	wanted, problems := selecting(a.pools.List(), node)
+	all := a.pools.List()
+	wanted, problems := selecting(all, node)
 	err := a.core.SetPools(ctx, wanted)
 	if errors.Is(err, storage.ErrInvalid) {
 		var refused []string
@@ -46,6 +49,9 @@ func (a *adapter) applyPools(ctx context.Context, id string) error {
 		a.log.Warn("some Pools are not in force", "error", accepted.Message)
 	}
 	a.report.note(accepted)
+	a.publishing.Lock()
+	a.poolsDigest = digest(all)
+	a.publishing.Unlock()
 	a.statusWork.Add(id)
 	return nil
 }
@@ -66,6 +72,17 @@ func (a *adapter) applyEach(ctx context.Context, wanted []v1alpha1.Pool) (refuse
 		}
 	}
 	return refused, nil
+}
+
+// digest is equal on the nodes that have seen the same version of every Pool.
+func digest(pools []*v1alpha1.Pool) string {
+	var versions []string
+	for _, p := range pools {
+		versions = append(versions, fmt.Sprint(p.UID, "/", p.Generation))
+	}
+	slices.Sort(versions)
+	sum := sha256.Sum256([]byte(strings.Join(versions, " ")))
+	return hex.EncodeToString(sum[:8])
 }
 
 func named(name string) func(v1alpha1.Pool) bool {

@@ -40,7 +40,7 @@ func (a *adapter) publish(ctx context.Context, id string) error {
 		if !bytes.Equal(status.Counted, fresh.Counted) || !slices.EqualFunc(status.Pools, fresh.Pools, alike) {
 			status.Pools, status.Counted, status.Summary = fresh.Pools, fresh.Counted, fresh.Summary
 		}
-		status.Disks, status.Orphans, status.BootID = fresh.Disks, fresh.Orphans, bootID()
+		status.Disks, status.Orphans, status.BootID, status.PoolsDigest = fresh.Disks, fresh.Orphans, bootID(), a.poolsDigest
 		meta.SetStatusCondition(&status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Running"})
 	})
 }

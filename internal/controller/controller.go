@@ -13,6 +13,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
@@ -61,6 +62,8 @@ type controller struct {
 	nodeLocks  sync.Map // a node's ID to *sync.Mutex
 	heartbeats sync.Map // a node's name to the time.Time at which it was last heard
 	explained  sync.Map // a pod's key to its last explanation
+	// uncontestedSince has, by node ID and disk, since when the disk has waited to be cleared. It is contest's own.
+	uncontestedSince map[string]map[string]time.Time
 }
 
 // Run waits to be the leader, and leads until ctx ends. It then returns nil, or
@@ -68,7 +71,7 @@ type controller struct {
 // ready, so the provisioner beside it waits too and needs no election of its own.
 func Run(ctx context.Context, config Config) error {
 	config.Log = cmp.Or(config.Log, slog.Default())
-	c := &controller{Config: config}
+	c := &controller{Config: config, uncontestedSince: map[string]map[string]time.Time{}}
 	election := newElection(config)
 	if config.Listen != "" {
 		probes, err := new(net.ListenConfig).Listen(ctx, "tcp", config.Listen)

@@ -42,7 +42,7 @@ func runAgent(ctx context.Context, config clusteragent.Config) error {
 }
 
 func runAlone(ctx context.Context, config agent.Config) error {
-	config.Mirror, config.Offline = frozen{storage.DefaultMirror(config.Root)}, true
+	config.Mirror, config.Clustered = frozen{storage.DefaultMirror(config.Root)}, true
 	alone, err := agent.Open(ctx, config)
 	if err != nil {
 		return err

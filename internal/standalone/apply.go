@@ -53,6 +53,9 @@ func (n *Node) Apply(ctx context.Context, items store.Items) ([]control.Outcome,
 	if err := n.checkStorage(changed, all); err != nil {
 		return nil, errors.Join(control.BadInput(err), n.setPools(ctx, stored))
 	}
+	if err := n.growBeforeStoring(ctx, changed); err != nil {
+		return nil, errors.Join(err, n.setPools(ctx, stored))
+	}
 	err := n.store.Update(func(objects store.Objects) error {
 		for _, object := range changed {
 			if old, ok := objects[manifest.KeyOf(object)].(*corev1.Pod); ok && old.UID == object.GetUID() {
@@ -69,7 +72,8 @@ func (n *Node) Apply(ctx context.Context, items store.Items) ([]control.Outcome,
 // checkStorage refuses a growth, a snapshot or a copy that cannot be carried out.
 // A new claim may wait for room.
 func (n *Node) checkStorage(changed []manifest.Object, all store.Objects) error {
-	p := placer{machine: n.Machine, objects: all, room: n.agent.Room(), find: n.agent.Volume}
+	view := n.agent.View()
+	p := placer{machine: n.Machine, objects: all, view: view, room: view.Room(), find: n.agent.Volume}
 	for _, object := range changed {
 		if errs := p.placeChange(object); len(errs) > 0 {
 			return fmt.Errorf("%s: %w", manifest.KeyOf(object), errs.ToAggregate())

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
+	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
@@ -22,16 +23,17 @@ func outgrown(claim *corev1.PersistentVolumeClaim) bool {
 }
 
 // fitGrowth returns the room that is left once a bound claim has the size that it asks for.
-func (m Machine) fitGrowth(room placement.Node, claim *corev1.PersistentVolumeClaim, objects store.Objects, find volumeFinder) (placement.Node, error) {
+func (p *placer) fitGrowth(claim *corev1.PersistentVolumeClaim) (placement.Node, error) {
+	room := p.room
 	if !outgrown(claim) {
 		return room, nil
 	}
-	if class, err := m.classOf(claim, objects); err != nil {
+	if class, err := p.machine.classOf(claim, p.objects); err != nil {
 		return room, err
 	} else if !ptr.Deref(class.AllowVolumeExpansion, false) {
 		return room, fmt.Errorf("StorageClass %q does not let claims grow; give it allowVolumeExpansion: true", class.Name)
 	}
-	volume, err := find(claim.Spec.VolumeName)
+	volume, err := p.find(claim.Spec.VolumeName)
 	if err != nil {
 		return room, err
 	}
@@ -42,29 +44,46 @@ func (m Machine) fitGrowth(room placement.Node, claim *corev1.PersistentVolumeCl
 	if err := demand.CheckSize(); err != nil {
 		return room, err
 	}
-	return placement.Grow(room, demand, volume.SizeBytes)
+	return p.view.FitGrowth(room, demand)
+}
+
+// growBeforeStoring grows the volumes of the changed claims, so that a size which
+// the pool turns out to refuse is never stored. Any other failure is for growClaims.
+func (n *Node) growBeforeStoring(ctx context.Context, changed []manifest.Object) error {
+	for _, object := range changed {
+		if claim, ok := object.(*corev1.PersistentVolumeClaim); ok && outgrown(claim) {
+			if err := n.grow(ctx, claim); errors.Is(err, storage.ErrOutOfRange) {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // growClaims grows the volumes that their claims have outgrown.
 func (n *Node) growClaims(ctx context.Context) (err error) {
 	for _, claim := range store.List[*corev1.PersistentVolumeClaim](n.store.Snapshot()) {
 		if outgrown(claim) && claim.DeletionTimestamp == nil {
-			err = errors.Join(err, n.grow(ctx, claim))
+			err = errors.Join(err, n.grow(ctx, claim.DeepCopy()))
 		}
 	}
 	return err
 }
 
+// grow gives a claim the capacity that it asks for, here and in the store.
 func (n *Node) grow(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	volume, err := n.agent.Expand(ctx, claim.Spec.VolumeName, placement.Quantity(*claim.Spec.Resources.Requests.Storage()), 0)
 	if err != nil {
 		return fmt.Errorf("grow claim %s: %w", claim.Name, err)
 	}
 	n.log.Info("grew a volume to "+units.Bytes(volume.SizeBytes), "claim", claim.Namespace+"/"+claim.Name)
+	claim.Status.Capacity = capacityOf(volume)
 	return n.store.Update(func(objects store.Objects) error {
-		claim = claim.DeepCopy()
-		claim.Status.Capacity = capacityOf(volume)
-		objects.Put(claim)
+		if stored, ok := store.Get[*corev1.PersistentVolumeClaim](objects, claim.Namespace, claim.Name); ok {
+			stored = stored.DeepCopy()
+			stored.Status.Capacity = capacityOf(volume)
+			objects.Put(stored)
+		}
 		if persistent, ok := store.Get[*corev1.PersistentVolume](objects, "", volume.Name); ok {
 			persistent = persistent.DeepCopy()
 			persistent.Spec.Capacity = capacityOf(volume)

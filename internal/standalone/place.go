@@ -51,6 +51,7 @@ func (m Machine) Place(ctx context.Context, set *manifest.Set, stored store.Obje
 type placer struct {
 	machine Machine
 	objects store.Objects
+	view    *storage.View
 	room    placement.Node
 	volumes []placement.Volume
 	find    volumeFinder
@@ -79,7 +80,7 @@ func (m Machine) newPlacer(ctx context.Context, stored, objects store.Objects) (
 		}
 		return storage.Volume{}, fmt.Errorf("volume %q: %w", name, storage.ErrNotFound)
 	}
-	return &placer{machine: m, objects: objects, room: view.Room(), find: find, unclaimed: unclaimed(volumes, stored)}, view, nil
+	return &placer{machine: m, objects: objects, view: view, room: view.Room(), find: find, unclaimed: unclaimed(volumes, stored)}, view, nil
 }
 
 // placeChange checks what an object, as it will be stored, asks of volumes that exist.
@@ -92,7 +93,7 @@ func (p *placer) placeChange(object manifest.Object) field.ErrorList {
 	case *corev1.PersistentVolumeClaim:
 		if source, _ := placement.DataSourceOf(object); source == nil || object.Spec.VolumeName != "" {
 			path = path.Child("resources", "requests").Key("storage")
-			p.room, err = p.machine.fitGrowth(p.room, object, p.objects, p.find)
+			p.room, err = p.fitGrowth(object)
 		} else if _, _, err = p.machine.demandOf(object, p.objects, p.find); errors.Is(err, placement.ErrSourcePending) {
 			err = nil
 		}

@@ -42,18 +42,6 @@ func (v *View) Worldwide(id inventory.DiskID) bool {
 	return err == nil && (d.Identity == inventory.ByWWID || d.Fabric && d.Identity == inventory.BySerial)
 }
 
-// Withhold keeps Pools from taking these disks, each for its reason, in place of
-// those withheld before. A disk that already has a holder keeps it.
-func (c *Core) Withhold(reasons map[inventory.DiskID]string) {
-	c.mu.Lock()
-	same := maps.Equal(c.withheld, reasons)
-	c.withheld = maps.Clone(reasons)
-	c.mu.Unlock()
-	if !same {
-		c.announce()
-	}
-}
-
 // Disown takes note that an operator has given a volume up, and erases nothing.
 // A whole disk loses its holder and is set aside, unless it is staged, which is
 // ErrInUse. Any other stays a volume until it is deleted, or its missing disk is drained.

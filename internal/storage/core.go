@@ -48,8 +48,8 @@ type Config struct {
 	ReservationGrace time.Duration
 	// Inventory defaults to this machine's.
 	Inventory *inventory.Inventory
-	// Offline says that the cluster cannot be asked which disks other nodes see too, so no lvm pool takes one.
-	Offline bool
+	// Clustered says that other nodes may reach the same disks, so Pools take only those that Arbitrate has cleared.
+	Clustered bool
 	// NoDeviceMapper has lvm change metadata alone, so that logical volumes have no devices. It is for tests.
 	NoDeviceMapper bool
 	// Log defaults to slog's default.
@@ -125,10 +125,9 @@ type Core struct {
 	verdicts map[inventory.DiskID]inventory.Verdict
 	// obstacles says why a disk's release or wipe is waiting.
 	obstacles map[inventory.DiskID]error
-	// withheld is replaced, never changed.
-	withheld map[inventory.DiskID]string
-	wiping   map[inventory.DiskID]bool
-	changed  chan struct{}
+	sharing   sharing
+	wiping    map[inventory.DiskID]bool
+	changed   chan struct{}
 	// allocated is replaced, never changed.
 	allocated sets.Set[string]
 	// copies can each end a copy that is under way.

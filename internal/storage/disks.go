@@ -125,7 +125,7 @@ func (v *View) lookUp(names []string) (attached []inventory.Disk, missing []ledg
 // Owns says whether a Pool selects the disk or the ledger has a claim on it, so
 // that it must not be offered in any other way.
 func (v *View) Owns(d inventory.Disk) bool {
-	return !unowned(v.state, d) || v.poolOf(d.ID) != nil
+	return !unowned(v.state, d) || v.poolOf(d.ID) != nil || v.sharing.borrowable[d.ID] != ""
 }
 
 func (v *View) describe(d inventory.Disk) Disk {
@@ -141,6 +141,7 @@ func (v *View) describe(d inventory.Disk) Disk {
 		}
 		return out
 	}
+	out.Pool = v.sharing.borrowable[d.ID]
 	if p := v.poolOf(d.ID); p != nil {
 		out.Pool = p.Name
 	}
@@ -151,8 +152,8 @@ func (v *View) describe(d inventory.Disk) Disk {
 		out.State, out.Reason = DiskFailing, d.Failing
 	case v.mayBe(d) != "":
 		out.State, out.Reason = DiskSetAside, fmt.Sprintf("it may be disk %s, which is away, in another slot or with a new ID", v.mayBe(d))
-	case v.withheld[d.ID] != "":
-		out.State, out.Reason = DiskSetAside, v.withheld[d.ID]
+	case !v.cleared(d.ID) && (v.sharing.contested[d.ID] != "" || v.sharing.borrowable[d.ID] != "" || v.eligible(d)):
+		out.State, out.Reason = v.describeUncleared(d.ID)
 	case v.takeable(d) && v.isAllocated(d.ID):
 		out.State, out.Reason = DiskPooled, "a ResourceClaim has been allocated it"
 	case v.takeable(d) && v.poolOf(d.ID).Spec.LVM != nil && v.obstacles[d.ID] != nil:

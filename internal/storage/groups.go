@@ -43,6 +43,8 @@ func (v *View) lvmRoom(p v1alpha1.Pool) placement.Pool {
 		room = v.group(name).Room(p)
 	case p.Spec.Disks != nil:
 		room.Problem = v.whyEmpty(p.Name)
+	case v.whyNotBorrowed(p.Name) != "":
+		room.Problem = v.whyNotBorrowed(p.Name)
 	default:
 		room.Problem = fmt.Sprintf("no disk of this node has just one volume group named %q", p.Spec.LVM.VolumeGroup)
 	}
@@ -103,7 +105,9 @@ func (v *View) suspects() (disks []inventory.Disk) {
 		record, p, cause := v.state.Disks[d.ID], v.poolOf(d.ID), v.verdicts[d.ID].Cause
 		moved := record.Owner.Group != "" && record.Attachment != whole.Attachment(d)
 		selected := p != nil && p.Spec.LVM != nil && (cause == inventory.Signature || cause == inventory.InUse || d.Failing != "")
-		if (d.Fault == "" || d.Failing != "" && !d.Ambiguous) && v.withheld[d.ID] == "" && (moved || unowned(v.state, d) && (selected || anywhere && p == nil)) {
+		// A group that waits to be borrowed is read even if it is contested, so that the node goes on saying that it wants it.
+		readable := v.sharing.contested[d.ID] == "" || v.sharing.borrowable[d.ID] != ""
+		if (d.Fault == "" || d.Failing != "" && !d.Ambiguous) && readable && (moved || unowned(v.state, d) && (selected || anywhere && p == nil)) {
 			disks = append(disks, d)
 		}
 	}
@@ -139,13 +143,18 @@ func (v *View) explore(ctx context.Context) (e exploration, err error) {
 }
 
 // recognize records in v's state the disks of berth's groups, and returns the groups that gained one.
+// The disks of an existing group that is not yet cleared become v's borrowable ones instead.
 func (v *View) recognize(e exploration) (gained []string) {
+	v.sharing.borrowable = map[inventory.DiskID]string{}
 	for _, g := range e.groups {
 		model, ours := v.modelFor(g, e)
 		if !ours {
 			continue
 		}
 		before := v.state.Members(g.Name)
+		if model.Member.Borrowed && len(before) == 0 && v.awaitClearance(g, model.Pool, e) {
+			continue
+		}
 		v.enlist(g, model, e)
 		if !slices.Equal(before, v.state.Members(g.Name)) {
 			gained = append(gained, g.Name)

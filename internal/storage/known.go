@@ -12,7 +12,7 @@ func (v *View) Known() []Disk {
 	attached, missing, _ := v.lookUp(nil) // Only a name can be unknown.
 	return v.describeAll(slices.DeleteFunc(slices.Clone(attached), func(d inventory.Disk) bool {
 		_, recorded := v.state.Disks[d.ID]
-		return !recorded && v.poolOf(d.ID) == nil
+		return !recorded && v.poolOf(d.ID) == nil && v.sharing.borrowable[d.ID] == ""
 	}), missing)
 }
 

@@ -278,21 +278,6 @@ func TestLVMKeepsAForgottenVolumeThroughARefusedDrain(t *testing.T) {
 	wantData(t, disks[0].Path)
 }
 
-func TestLVMTakesNoDiskWhileTheClusterCannotBeAsked(t *testing.T) {
-	disks := lvmDisks(t, 32)
-	n := newNode(t)
-	n.close()
-	n.config.Offline = true
-	n.open()
-	n.setPools(lvmPool("", disks...))
-	wantZeros(t, disks[0].Path)
-	n.close()
-	n.config.Offline = false
-	n.open()
-	n.run()
-	n.awaitRoom(32)
-}
-
 func TestLVMRefusesWhatItHasNoRoomFor(t *testing.T) {
 	disks := lvmDisks(t, 32, 32)
 	n := newNode(t, lvmPool("", disks...))

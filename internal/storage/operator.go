@@ -69,6 +69,8 @@ func (c *Core) condemn(ctx context.Context, d inventory.Disk) error {
 		return fmt.Errorf("%s is left alone: %s", d.Path, c.config.Inventory.Probe(ctx, d).Reason)
 	case part != "":
 		return fmt.Errorf("%s is %w as part of %s", d.Path, ErrInUse, part)
+	case !recorded && view.sharing.contested[d.ID] != "":
+		return fmt.Errorf("%s may be %w: %s; change the Pools so that only this node selects it", d.Path, ErrInUse, view.sharing.contested[d.ID])
 	case record.Owner.Group != "":
 		return fmt.Errorf("%s is %w by %s: berth disk drain empties and zeroes it", d.Path, ErrInUse, record.Owner)
 	case record.Owner.Volume != "", record.Owner.UID != "" && !gone(record.PodDirectory) && record.Tenancy.Stay != ledger.Ended:

@@ -75,7 +75,7 @@ func (v *View) situation() string {
 		p := v.poolOf(d.ID)
 		if p != nil && p.Spec.LVM != nil && v.takeable(d) || v.state.Disks[d.ID].Owner.Group != "" ||
 			slices.ContainsFunc(suspects, func(s inventory.Disk) bool { return s.ID == d.ID }) {
-			fmt.Fprintln(&b, d.ID, d.Node, d.Fault)
+			fmt.Fprintln(&b, d.ID, d.Node, d.Fault, v.cleared(d.ID))
 		}
 	}
 	return b.String()
@@ -122,7 +122,15 @@ func (c *Core) findGroups(ctx context.Context) {
 	found, err := c.View().explore(ctx)
 	var gained []string
 	if err == nil {
-		err = c.take(ctx, nil, func(view *View) error { gained = view.recognize(found); return nil })
+		var borrowable map[inventory.DiskID]string
+		err = c.take(ctx, nil, func(view *View) error {
+			gained = view.recognize(found)
+			borrowable = view.sharing.borrowable
+			return nil
+		})
+		if err == nil {
+			c.editSharing(func(s *sharing) { s.borrowable = borrowable })
+		}
 	}
 	c.mendGroups(ctx, gained)
 	if err = errors.Join(err, c.absorb(ctx)); err != nil && ctx.Err() == nil {
@@ -150,7 +158,7 @@ func (c *Core) finishJoins(ctx context.Context) {
 // extendGroups adds to each lvm pool the blank disks that it selects.
 func (c *Core) extendGroups(ctx context.Context) {
 	for _, p := range c.Pools() {
-		if p.Spec.LVM == nil || c.config.Offline || c.View().tool(nil).CheckDriver() != nil {
+		if p.Spec.LVM == nil || c.View().tool(nil).CheckDriver() != nil {
 			continue
 		}
 		for _, d := range c.View().recruits(p) {

@@ -124,7 +124,7 @@ func (c *Core) probe(stale map[inventory.DiskID]bool) round {
 	var due []inventory.Disk
 	for _, d := range view.snapshot.Disks {
 		_, known := view.verdicts[d.ID]
-		again := stale[d.ID] || stale == nil && !view.takeable(d)
+		again := stale[d.ID] || stale == nil && !view.eligible(d)
 		if (!known || again) && view.poolOf(d.ID) != nil && unowned(view.state, d) {
 			due = append(due, d)
 		}

@@ -23,7 +23,7 @@ type View struct {
 	state     ledger.State
 	verdicts  map[inventory.DiskID]inventory.Verdict
 	obstacles map[inventory.DiskID]error
-	withheld  map[inventory.DiskID]string
+	sharing   sharing
 	allocated sets.Set[string]
 	reports   *lvm.Reports
 	// foresees says that Room counts the blank disks which lvm pools would take.
@@ -40,7 +40,7 @@ func (c *Core) View() *View {
 	defer c.mu.Unlock()
 	v := &View{
 		survey: c.survey, config: c.config, core: c,
-		verdicts: maps.Clone(c.verdicts), obstacles: maps.Clone(c.obstacles), withheld: c.withheld, allocated: c.allocated,
+		verdicts: maps.Clone(c.verdicts), obstacles: maps.Clone(c.obstacles), sharing: c.sharing, allocated: c.allocated,
 	}
 	v.reports = c.backends.lvm.Reports.Copy(func() { v.state = c.ledger.State() })
 	return v
@@ -149,9 +149,12 @@ func (v *View) probe(ctx context.Context, d inventory.Disk) (verdict inventory.V
 }
 
 // takeable says whether the disk's Pool may take it, going by the last probe.
-func (v *View) takeable(d inventory.Disk) bool {
+func (v *View) takeable(d inventory.Disk) bool { return v.eligible(d) && v.cleared(d.ID) }
+
+// eligible is takeable, but for what other nodes want of the disk.
+func (v *View) eligible(d inventory.Disk) bool {
 	p := v.poolOf(d.ID)
-	return p != nil && d.Fault == "" && unowned(v.state, d) && v.mayBe(d) == "" && v.withheld[d.ID] == "" &&
+	return p != nil && d.Fault == "" && unowned(v.state, d) && v.mayBe(d) == "" &&
 		v.verdicts[d.ID].Takeable(p.Spec.Disks.AllowUnrecognizedData)
 }
 

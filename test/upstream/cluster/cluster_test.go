@@ -62,6 +62,7 @@ func TestCluster(t *testing.T) {
 		aDiskIsWipedOnlyOnRequest,
 		aForgottenDiskIsSetAsideWhenItReturns,
 		aForgottenNodesPodsStartElsewhere,
+		lvmWritesToNoDiskThatTwoNodesSelect,
 		aDrainIsRefusedCancelledOrFinished,
 		aForgottenDiskTakesEachVolumeThatHasAPartOnIt,
 		aStandbyControllerTakesOver,

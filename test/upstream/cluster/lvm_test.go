@@ -23,10 +23,8 @@ import (
 // These scenes run the real lvm without device-mapper: volumes have extents, which
 // cannot move. The chart's guest test drains a disk under a pod.
 
-// lvmPool makes the scene's Pool of new disks on node c, each with 24Mi for volumes.
-// Until the scene ends, that node's agent runs in this process.
-func (s *scene) lvmPool(spec v1alpha1.LVMPool, count int) (disks []*testbed.Disk, ids []string) {
-	n := s.c
+// runLVMAgent runs a node's agent in this process, until the scene ends.
+func (s *scene) runLVMAgent(n *node) {
 	n.stop(s.T)
 	config := clusteragent.Config{
 		Client: must(kube.New(n.identity)), NodeName: n.name, Namespace: installation,
@@ -47,6 +45,12 @@ func (s *scene) lvmPool(spec v1alpha1.LVMPool, count int) (disks []*testbed.Disk
 		running.Wait()
 		n.start(s.root)
 	})
+}
+
+// lvmPool makes the scene's Pool of new disks on node c, each with 24Mi for volumes.
+func (s *scene) lvmPool(spec v1alpha1.LVMPool, count int) (disks []*testbed.Disk, ids []string) {
+	n := s.c
+	s.runLVMAgent(n)
 	selector := new(v1alpha1.DiskSelector)
 	for range count {
 		d := testbed.NewDisk(s.root, diskBytes)
@@ -63,6 +67,26 @@ func (s *scene) lvmPool(spec v1alpha1.LVMPool, count int) (disks []*testbed.Disk
 		ids = append(ids, s.awaitDisk(n, d, "Held").ID)
 	}
 	return disks, ids
+}
+
+func lvmWritesToNoDiskThatTwoNodesSelect(s *scene) {
+	s.runLVMAgent(s.b)
+	s.runLVMAgent(s.c)
+	s.pool(s.name+"-warm", fileSpec(s.name, "16Mi"), s.b, s.c) // Both agents are at work before the race.
+	disk := testbed.NewDisk(s.root, diskBytes)
+	s.pool(s.name, v1alpha1.PoolSpec{Disks: &v1alpha1.DiskSelector{Paths: []string{disk.Link()}}, LVM: &v1alpha1.LVMPool{}}, s.b, s.c)
+	s.awaitDisk(s.b, disk, "SetAside")
+	if s.awaitDisk(s.c, disk, "SetAside"); bytes.Count(must(os.ReadFile(disk.File)), []byte{0}) != diskBytes {
+		s.Error("the disk was written to")
+	}
+
+	pool := must(s.api.Pools.Get(s.ctx, s.name))
+	pool.Spec.NodeSelector = selecting([]*node{s.c})
+	must(s.api.Pools.Update(s.ctx, pool))
+	s.claim("data", "16Mi", marked(s.c), raw)
+	id := s.bound("data").object().Status.Disk
+	s.clear()
+	s.wantOutput("disk drain "+id, 0, "can be pulled")
 }
 
 func aDrainIsRefusedCancelledOrFinished(s *scene) {

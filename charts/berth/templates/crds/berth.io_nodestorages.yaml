@@ -66,6 +66,13 @@ spec:
                 items:
                   type: string
                 type: array
+              cleared:
+                description: |-
+                  Cleared are the identities of the selected disks that no other node selects.
+                  The node's Pools take no others. The controller writes it.
+                items:
+                  type: string
+                type: array
               contested:
                 description: |-
                   Contested are the disks that other nodes' Pools select too, and that no
@@ -461,6 +468,10 @@ spec:
                   - name
                   type: object
                 type: array
+              poolsDigest:
+                description: PoolsDigest sums up the versions of all the cluster's
+                  Pools that Disks allows for.
+                type: string
               summary:
                 description: Summary is Pools in one line, for people.
                 type: string

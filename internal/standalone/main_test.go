@@ -1,0 +1,9 @@
+package standalone
+
+import (
+	"testing"
+
+	"berth.io/berth/internal/testbed"
+)
+
+func TestMain(m *testing.M) { testbed.Main(m) }

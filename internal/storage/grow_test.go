@@ -1,0 +1,32 @@
+package storage_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/units"
+)
+
+func TestLVMGrowthThatFailsInDoubtBlocksNoOther(t *testing.T) {
+	n := newNode(t, lvmPool("", lvmDisks(t, 32)...))
+	n.carve("v", 8)
+
+	// From lvextend on, lvm fails, so berth cannot learn whether the volume has grown.
+	bin := t.TempDir()
+	script := fmt.Sprintf("#!/bin/sh\n[ \"$1\" != lvextend ] || touch \"$0.broken\"\n[ ! -e \"$0.broken\" ] && exec %s \"$@\"\n", must(program.Find("lvm")))
+	check(t, os.WriteFile(filepath.Join(bin, "lvm"), []byte(script), 0o700))
+	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+	_, err := n.Expand(t.Context(), "v", 12*units.Mi, 0)
+	wantMessage(t, err, "has not finished growing")
+
+	check(t, os.Remove(filepath.Join(bin, "lvm")))
+	_, err = n.Expand(t.Context(), "v", 36*units.Mi, 0)
+	wantError(t, err, storage.ErrOutOfRange)
+	if v, err := n.Expand(t.Context(), "v", 32*units.Mi, 0); err != nil || v.SizeBytes != 32*units.Mi {
+		t.Errorf("the next growth gave %+v, %v", v, err)
+	}
+}
