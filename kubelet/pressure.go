@@ -37,6 +37,17 @@ type Pressure struct {
 	KeepImages []string
 }
 
+// DiskThreshold returns MinFreeDisk, or its default for a kubelet that is in a cluster or is not.
+func (p Pressure) DiskThreshold(inCluster bool) Threshold {
+	switch {
+	case p.MinFreeDisk != nil:
+		return *p.MinFreeDisk
+	case inCluster:
+		return Threshold{Percent: 10}
+	}
+	return Threshold{Bytes: units.Gi, Percent: 10}
+}
+
 // Threshold is an amount that must stay free: the lesser of the fields that are
 // set. With neither, nothing must.
 type Threshold struct {
@@ -48,11 +59,11 @@ func (t Threshold) valid() bool { return t.Bytes >= 0 && t.Percent >= 0 && t.Per
 
 // openPressure needs the runtime.
 func (k *Kubelet) openPressure(ctx context.Context) error {
-	given, disk, period := k.options.Pressure, Threshold{Percent: 10}, 5*time.Minute
+	given, period := k.options.Pressure, 5*time.Minute
 	if k.membership == nil {
-		disk.Bytes, period = units.Gi, time.Minute
+		period = time.Minute
 	}
-	memory, disk := *cmp.Or(given.MinFreeMemory, &Threshold{Bytes: 100 * units.Mi}), *cmp.Or(given.MinFreeDisk, &disk)
+	memory, disk := *cmp.Or(given.MinFreeMemory, &Threshold{Bytes: 100 * units.Mi}), given.DiskThreshold(k.membership != nil)
 	if !memory.valid() || !disk.valid() || given.Period < 0 {
 		return fmt.Errorf("the Pressure has thresholds %v and %v and Period %v; none may be negative, nor a Percent 100", memory, disk, given.Period)
 	}

@@ -124,6 +124,15 @@ type FilePool struct {
 	//
 	// +kubebuilder:validation:XValidation:rule=`quantity(string(self)).isGreaterThan(quantity('0'))`,message="must be greater than zero"
 	Size *resource.Quantity `json:"size,omitempty"`
+	// Reserve is how much of that filesystem volumes leave free. Unset, it is the
+	// kubelet's eviction threshold on a filesystem that the kubelet watches, and
+	// zero on any other.
+	//
+	// +kubebuilder:validation:XValidation:rule=`!quantity(string(self)).isLessThan(quantity('0'))`,message="must not be negative"
+	Reserve *resource.Quantity `json:"reserve,omitempty"`
+	// AllowUnguaranteedSpace makes volumes on a filesystem that cannot set room
+	// aside for them, such as btrfs or ZFS. Their writes fail if it fills.
+	AllowUnguaranteedSpace bool `json:"allowUnguaranteedSpace,omitempty"`
 }
 
 // WholePool gives each disk to one owner at a time.

@@ -59,6 +59,10 @@ type Config struct {
 	Mirror ledger.Mirror
 	// Clustered is storage.Config's.
 	Clustered bool
+	// Eviction is storage.Config's. The default is that of upstream's kubelet.
+	Eviction *storage.Eviction
+	// HostRoot is storage.Config's.
+	HostRoot string
 	// Inventory defaults to this machine's.
 	Inventory *inventory.Inventory
 	// NoDeviceMapper is storage.Config's, for tests.
@@ -88,6 +92,7 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 	core, err := storage.Open(ctx, storage.Config{
 		Root: config.Root, NodeID: config.NodeID, KubeletDir: config.KubeletDir, PluginDir: config.PluginDir,
 		Mirror: config.Mirror, Clustered: config.Clustered, Inventory: config.Inventory, NoDeviceMapper: config.NoDeviceMapper, Log: config.Log,
+		Eviction: cmp.Or(config.Eviction, upstreamEviction(config)), HostRoot: config.HostRoot,
 	})
 	if errors.Is(err, durable.ErrLocked) {
 		return nil, fmt.Errorf("%w: another berth runs there; stop it, or use another --root", err)

@@ -126,6 +126,7 @@ func (n *node) smallFilesystem(size int64) (unmount func()) {
 		for _, v := range must(n.Volumes(n.t.Context())) {
 			check(n.t, n.Delete(n.t.Context(), v.Name))
 		}
+		check(n.t, n.SetPools(n.t.Context(), nil))
 		n.stop()
 		check(n.t, unix.Unmount(n.poolDir(), unix.MNT_DETACH))
 	}

@@ -47,6 +47,7 @@ and reports its disks there.`,
 			return err
 		}
 		if join.wanted(cmd) {
+			config.HostRoot = storage.HostRoot
 			return join.run(cmd, config)
 		}
 		return runAgent(cmd.Context(), config, *pools, *labels)

@@ -15,6 +15,7 @@ import (
 	"berth.io/berth/internal/joined"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/nodestack"
 	"berth.io/berth/internal/standalone"
 )
 
@@ -81,6 +82,7 @@ func (m *membership) run(ctx context.Context, a *app, node *standalone.Config) (
 	if c.Kubelet.KubeletDir, err = resolve(cmp.Or(node.Agent.KubeletDir, string(kubeletdir.Stock))); err != nil {
 		return control.BadInput(err)
 	}
+	c.Agent.Agent.Eviction = nodestack.Eviction(c.Root, c.Kubelet.KubeletDir, node.Pressure.DiskThreshold(true))
 	if m.cniConfig != "" {
 		c.Runtime.Network = containerd.Machine
 		if c.Runtime.CNIConfig, err = resolve(m.cniConfig); err != nil {

@@ -39,6 +39,8 @@ type Volume struct {
 	// or a logical one that lies on just one.
 	Directory string           `json:"directory,omitempty"`
 	Disk      inventory.DiskID `json:"disk,omitempty"`
+	// ID tells a file volume from any other that has had its name. Its label has it too.
+	ID string `json:"id,omitempty"`
 	// Rebuilt says that the record came from a label or the mirror.
 	Rebuilt bool `json:"rebuilt,omitempty"`
 	// Rebinding says that its label, tags or mirror may still name its last claim.

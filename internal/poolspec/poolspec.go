@@ -58,6 +58,9 @@ func Validate(p *v1alpha1.Pool) (errs field.ErrorList) {
 		}
 		errs = append(errs, validatePath(file.Directory, spec.Child("file", "directory"))...)
 		errs = append(errs, validateSize(file.Size, spec.Child("file", "size"))...)
+		if file.Reserve != nil && file.Reserve.Sign() < 0 {
+			errs = append(errs, field.Invalid(spec.Child("file", "reserve"), file.Reserve.String(), "must not be negative"))
+		}
 	default:
 		errs = append(errs, validateDisks(p.Spec.Disks, spec.Child("disks"))...)
 		errs = append(errs, validateWhole(*whole, spec.Child("whole"))...)

@@ -91,6 +91,9 @@ func Stored(root string) (store.Objects, error) {
 	if errors.Is(err, durable.ErrLocked) {
 		err = taken(root)
 	}
+	if err == nil {
+		err = relocatePools(root, objects)
+	}
 	return objects, err
 }
 
@@ -137,6 +140,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	settings := &n.config.Agent
 	settings.Root, settings.NodeID, settings.Log = n.Root, n.Name, n.log
 	settings.KubeletDir = cmp.Or(settings.KubeletDir, filepath.Join(n.Root, "kubelet"))
+	settings.Eviction = nodestack.Eviction(n.Root, settings.KubeletDir, n.config.Pressure.DiskThreshold(false))
 	settings.Pods = func(context.Context) ([]*corev1.Pod, error) {
 		leaving, _ := n.cluster.departures()
 		return append(leaving, store.List[*corev1.Pod](n.store.Snapshot())...), nil
@@ -152,6 +156,9 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.closers = append(n.closers, n.agent)
+	if err := n.relocateStoredPools(); err != nil {
+		return err
+	}
 	n.setAllocated()
 	if len(n.store.Snapshot()) == 0 { // It is new, or was lost.
 		return n.agent.DisownClaims(ctx)

@@ -16,13 +16,14 @@ import (
 type backends struct {
 	whole whole.Backend
 	lvm   lvm.Backend
+	file  file.Owned
 }
 
 func newBackends(life context.Context, config Config, disks whole.Backend, state func() ledger.State, reports *lvm.Reports) backends {
 	return backends{disks, lvm.Backend{
 		Life: life, Host: config.Inventory.Host(), Reports: reports, NoDriver: config.NoDeviceMapper, State: state, Find: disks.Find,
 		Failing: func(id inventory.DiskID) bool { d, _ := disks.Snapshot().Find(id); return d.Failing != "" },
-	}}
+	}, file.Owned{CheckDirectory: func(directory string) error { return config.checkDirectory(directory, state().Volumes) }}}
 }
 
 func (b backends) of(v ledger.Volume) pool.Backend {
@@ -32,7 +33,7 @@ func (b backends) of(v ledger.Volume) pool.Backend {
 	case placement.LVM:
 		return b.lvm
 	}
-	return file.Backend{}
+	return b.file
 }
 
 func (v *View) backends(ctx context.Context) backends {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"slices"
 
 	"berth.io/berth/internal/filesystem"
@@ -61,11 +60,7 @@ func (v *View) Check(ctx context.Context) ([]Finding, error) {
 			found.add("disk "+string(d.ID), errors.New("it is failing: "+d.Failing))
 		}
 	}
-	directories := v.directories()
-	for _, directory := range slices.Sorted(maps.Keys(directories)) {
-		_, strays, err := file.Discover(directory, v.state.Volumes)
-		found.add("pool "+directories[directory], append(strays, err)...)
-	}
+	found = slices.Concat(found, v.checkDirectories(), v.checkStateFiles())
 	return found, ctx.Err()
 }
 
@@ -129,7 +124,7 @@ func (v *View) checkVolume(record ledger.Volume) (problems []error) {
 		problems = append(append(problems, v.risk(record)), v.group(record.LVM.Group).Check(record)...)
 	}
 	if record.Kind == placement.File {
-		problems = append(problems, file.Check(record)...)
+		problems = append(problems, file.Check(record, v.config.unguaranteed(record.Directory) == "")...)
 	}
 	return problems
 }

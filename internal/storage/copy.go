@@ -177,8 +177,7 @@ func (c *Core) unfinished(v ledger.Volume) (bool, error) {
 	if v.Kind == placement.LVM {
 		return !c.backends.lvm.Finished(v), c.backends.lvm.Group(v.LVM.Group).Err
 	}
-	_, err := os.Stat(v.Directory)
-	return file.Vacant(v) == nil, err
+	return file.Vacant(v) == nil, c.config.checkDirectory(v.Directory, c.ledger.State().Volumes)
 }
 
 func (c *Core) openRoot(v ledger.Volume) (*filesystem.Root, error) {

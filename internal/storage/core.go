@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -41,6 +42,11 @@ type Config struct {
 	KubeletDir string
 	// PluginDir holds the kubelet's device checkpoint. The default is device-plugins in KubeletDir.
 	PluginDir string
+	// Eviction is what file pools leave free. The default is what it last was on this root.
+	Eviction *Eviction
+	// HostRoot is the machine's /, if berth is in a container. Run then fails, to be
+	// restarted, when a pool's filesystem is mounted where the container cannot see it.
+	HostRoot string
 	// Mirror keeps the owners of whole disks. The default is owners.json in Root.
 	Mirror ledger.Mirror
 	// ReservationGrace is how long a reserved disk waits for a pod that the
@@ -55,8 +61,10 @@ type Config struct {
 	// Log defaults to slog's default.
 	Log *slog.Logger
 
-	// root is set by Open and Look, before they read anything else.
-	root Root
+	// These are set by Open and Look, before they read anything else.
+	root        Root
+	directories *directoryRecords
+	boot        string
 }
 
 func (c Config) withDefaults() (_ Config, err error) {
@@ -72,6 +80,8 @@ func (c Config) withDefaults() (_ Config, err error) {
 		}
 	}
 	c.Log = cmp.Or(c.Log, slog.Default())
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // Without it, every boot counts as this one.
+	c.boot, c.directories = strings.TrimSpace(string(boot)), &directoryRecords{probed: map[string]bool{}}
 	c.ReservationGrace = cmp.Or(c.ReservationGrace, time.Minute)
 	if c.Mirror == nil {
 		c.Mirror = DefaultMirror(c.Root)
@@ -132,6 +142,9 @@ type Core struct {
 	allocated sets.Set[string]
 	// copies can each end a copy that is under way.
 	copies map[string]context.CancelFunc
+	// repairs is what was put right before Open set started.
+	repairs []Mend
+	started bool
 }
 
 // Open takes charge of the storage under a root, with the Pools that were last
@@ -165,6 +178,9 @@ func Open(ctx context.Context, config Config) (*Core, error) {
 	if err := c.start(ctx); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.started = true
 	return c, nil
 }
 

@@ -128,7 +128,7 @@ func TestAKilledDeleteOrWipeIsFinishedAtTheNextStart(t *testing.T) {
 		_, err := n.Volume("v")
 		wantError(n.t, err, storage.ErrNotFound)
 		if disk == nil {
-			if left := must(os.ReadDir(n.poolDir())); len(left) > 0 {
+			if left := filesIn(n.poolDir()); len(left) > 0 {
 				n.t.Errorf("it left %v", left)
 			}
 			return

@@ -3,6 +3,7 @@ package storage
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -12,8 +13,8 @@ import (
 	"sync"
 	"time"
 
-	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/smart"
 )
 
@@ -100,14 +101,21 @@ func (v *View) Vitals(id inventory.DiskID) Vitals {
 
 func (c Config) failingPath() string { return filepath.Join(c.stateDir(), "failing.json") }
 
+func loadFailing(config Config) (stored diagnoses, _ error) {
+	text, err := os.ReadFile(config.failingPath())
+	if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(text, &stored); err != nil {
+		return nil, fmt.Errorf("%s is %w: %w", config.failingPath(), ledger.ErrCorrupt, err)
+	}
+	return stored, nil
+}
+
 // recallFailing tells the inventory which disks were failing when berth last
 // ran. They can be found out again, so a bad file stops nothing.
 func recallFailing(config Config) diagnoses {
-	var stored diagnoses
-	text, err := os.ReadFile(config.failingPath())
-	if err == nil {
-		err = json.Unmarshal(text, &stored)
-	}
+	stored, err := loadFailing(config)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
 		config.Log.Warn("cannot recall which disks were failing", "file", config.failingPath(), "error", err)
 	}
@@ -133,11 +141,7 @@ func (c *Core) diagnose(edit func(diagnoses)) {
 		c.config.Inventory.SetFailing(next.reasons())
 		c.follow(inventory.Update{})
 	}
-	text, err := json.MarshalIndent(next, "", "  ")
-	if err == nil {
-		err = durable.WriteFile(c.config.failingPath(), append(text, '\n'), 0o600)
-	}
-	if err != nil {
+	if err := saveJSON(c.config.failingPath(), next); err != nil {
 		c.config.Log.Error("cannot record which disks are failing", "error", err)
 	}
 }

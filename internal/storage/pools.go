@@ -55,6 +55,7 @@ func (c *Core) configure(wanted []v1alpha1.Pool) error {
 	if err != nil {
 		return err
 	}
+	c.markDirectories(pools, true)
 	if err := errors.Join(c.adopt(pools), c.noteAfterUse(pools)); err != nil {
 		return err
 	}
@@ -63,6 +64,7 @@ func (c *Core) configure(wanted []v1alpha1.Pool) error {
 			return err
 		}
 	}
+	c.releaseDirectories(pools)
 	return c.resurvey(func(survey) (survey, error) { return takeSurvey(c.config.Inventory, pools) })
 }
 
@@ -155,11 +157,14 @@ func loadPools(config Config) ([]v1alpha1.Pool, error) {
 	if stored.Version > ledger.Version {
 		return nil, fmt.Errorf("%s was %w", config.poolsPath(), ledger.ErrNewer)
 	}
+	if err == nil && stored.Version < 1 {
+		err = errors.New("it has no version")
+	}
 	if err == nil {
 		stored.Pools, err = succeed(ledger.State{}, nil, stored.Pools)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s is %w: %w; berth check --repair sets it aside", config.poolsPath(), ledger.ErrCorrupt, err)
+		return nil, fmt.Errorf("%s is %w: %w", config.poolsPath(), ledger.ErrCorrupt, err)
 	}
 	config.root.relocatePools(stored.Pools)
 	return stored.Pools, nil

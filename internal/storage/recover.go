@@ -6,10 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
 
-	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool/file"
@@ -22,7 +19,7 @@ func (c *Core) start(ctx context.Context) error {
 	}
 	c.chart.diagnoses = recallFailing(c.config)
 	pools, err := loadPools(c.config)
-	if err != nil {
+	if err != nil && !errors.Is(err, ledger.ErrCorrupt) { // It could not be set aside.
 		return err
 	}
 	if c.survey, err = takeSurvey(c.config.Inventory, pools); err != nil {
@@ -43,6 +40,7 @@ func (c *Core) start(ctx context.Context) error {
 	if err := c.completeArrival(pools); err != nil {
 		return err
 	}
+	c.markDirectories(pools, false)
 	if err := errors.Join(c.adopt(pools), c.mirror(ctx)); err != nil {
 		return err
 	}
@@ -79,7 +77,7 @@ func (c *Core) finish(ctx context.Context, v ledger.Volume) error {
 	case v.GrowBytes != 0:
 		return c.grow(ctx, v)
 	case v.Kind == placement.File:
-		return file.Relabel(v)
+		return c.syncLabel(v)
 	}
 	return nil
 }
@@ -151,35 +149,4 @@ func restore(state *ledger.State, owners ledger.Owners) {
 		}
 		state.PutDisk(d)
 	}
-}
-
-// adopt makes the file pools' directories, and records the volumes that their
-// labels describe and the ledger lacks.
-func (c *Core) adopt(pools []v1alpha1.Pool) error {
-	return c.commit(func(state ledger.State) error {
-		for _, p := range pools {
-			if p.Spec.File != nil && file.Room(p, state.Volumes).Problem == "" {
-				_ = os.MkdirAll(p.Spec.File.Directory, 0o700) // The pool's room reports a failure.
-			}
-		}
-		for _, v := range discover(state, pools) {
-			c.config.Log.Warn("found a volume that the ledger lacked", "volume", v.Name, "directory", v.Directory)
-		}
-		return nil
-	})
-}
-
-// discover adds to state the volumes that only labels describe, and returns them.
-func discover(state ledger.State, pools []v1alpha1.Pool) (added []ledger.Volume) {
-	for _, p := range pools {
-		if p.Spec.File == nil {
-			continue
-		}
-		found, _, _ := file.Discover(filepath.Clean(p.Spec.File.Directory), state.Volumes) // Check reports the rest.
-		for _, v := range found {
-			state.Volumes[v.Name] = v
-		}
-		added = append(added, found...)
-	}
-	return added
 }

@@ -56,6 +56,32 @@ func (r Root) relocatePools(pools []v1alpha1.Pool) {
 	}
 }
 
+// RelocatePools returns those of a control plane's Pools whose directories lie
+// under a former path of the root, with their present ones. It changes nothing.
+func RelocatePools(root string, pools []*v1alpha1.Pool) (moved []*v1alpha1.Pool, _ error) {
+	config, err := Config{Root: root}.withDefaults()
+	if err == nil {
+		config.root, err = identify(config)
+	}
+	if err != nil {
+		return nil, err
+	}
+	stored, _ := loadPools(config) // If they are lost, every Pool follows the root.
+	inForce := directoriesOf(stored, ledger.State{})
+	for _, p := range pools {
+		// One that is in force at a former path was put there since.
+		if p.Spec.File == nil || inForce[filepath.Clean(p.Spec.File.Directory)] == p.Name {
+			continue
+		}
+		if now := config.root.follow(config.root.FormerPaths, p.Spec.File.Directory); now != p.Spec.File.Directory {
+			p = p.DeepCopy()
+			p.Spec.File.Directory = now
+			moved = append(moved, p)
+		}
+	}
+	return moved, nil
+}
+
 // inferPath returns the path at which a root with no identity was last used,
 // going by the paths that it stores. If they do not tell, that is its present one.
 func inferPath(config Config) string {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"berth.io/berth/api/v1alpha1"
@@ -37,7 +38,7 @@ func Repair(ctx context.Context, config Config, pools []v1alpha1.Pool) (mends []
 	if err != nil {
 		return mends, err
 	}
-	mends = append(mends, core.repairFilesystems(ctx)...)
+	mends = slices.Concat(mends, core.repairs, core.repairFilesystems(ctx))
 	return append(mends, recovered(before, core.ledger.State())...), core.Close()
 }
 
@@ -48,6 +49,13 @@ func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before
 		return nil, nil, err
 	}
 	defer lock.Close()
+	// What is about to be set aside may be all that says where a copy came from.
+	if config.root, err = identify(config); err == nil && config.root.Stale > 0 {
+		err = saveRoot(config, config.root)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("nothing was changed: %w", err)
+	}
 	state, ledgerErr := ledger.Read(config.ledgerPath())
 	if ledgerErr == nil {
 		before = &state

@@ -3,6 +3,7 @@ package storage
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -145,7 +146,7 @@ func (v *View) place(demands []placement.Demand) (disks []inventory.DiskID, err 
 			record.SnapshotAt = time.Now().UnixNano()
 		}
 		if p := v.pool(planned.Pool); p.Spec.File != nil {
-			record.Kind, record.Directory = placement.File, filepath.Clean(p.Spec.File.Directory)
+			record.Kind, record.ID, record.Directory = placement.File, rand.Text(), filepath.Clean(p.Spec.File.Directory)
 			if err := file.Vacant(record); err != nil {
 				return nil, fmt.Errorf("volume %q %w: %w", record.Name, ErrConflict, err)
 			}

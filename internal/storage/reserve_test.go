@@ -44,7 +44,7 @@ func TestAClaimDeletedWhileItsVolumeIsMadeLeavesNothing(t *testing.T) {
 	<-changed
 	check(t, n.Delete(t.Context(), "v"))
 	creating.Wait()
-	if files, volumes := must(os.ReadDir(dir)), must(n.View().Volumes()); len(files)+len(volumes) > 0 {
+	if files, volumes := filesIn(dir), must(n.View().Volumes()); len(files)+len(volumes) > 0 {
 		t.Errorf("it left %v and %v", files, volumes)
 	}
 }
@@ -55,7 +55,7 @@ func TestAFailedFormatLeavesNothing(t *testing.T) {
 	check(t, os.Symlink("/bin/false", filepath.Join(programs, "mkfs.ext4")))
 	t.Setenv("PATH", programs)
 	_, err := n.Create(t.Context(), demand("v"))
-	if files, volumes := must(os.ReadDir(dir)), must(n.View().Volumes()); err == nil || len(files)+len(volumes) > 0 {
+	if files, volumes := filesIn(dir), must(n.View().Volumes()); err == nil || len(files)+len(volumes) > 0 {
 		t.Errorf("got %v, and it left %v and %v", err, files, volumes)
 	}
 }

@@ -1,12 +1,11 @@
 package storage
 
 import (
-	"cmp"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
-	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
@@ -62,10 +61,10 @@ func (v *View) Risks() (risks []Risk) {
 		}
 	}
 	for _, p := range v.pools {
-		if p.Spec.File == nil {
+		if p.Spec.File == nil || v.config.checkDirectory(filepath.Clean(p.Spec.File.Directory), v.state.Volumes) != nil {
 			continue
 		}
-		room := file.Room(p, v.state.Volumes)
+		room := file.Room(p, v.state.Volumes, noReserve)
 		if fill, measured := v.Fill(room); measured && fill >= filling {
 			risks = append(risks, Risk{
 				Cause: CauseFilesystemFilling, Pool: room.Name, Volumes: v.volumesWhere(func(record ledger.Volume) bool { return record.Pool == room.Name }),
@@ -107,7 +106,7 @@ func (v *View) Fill(room placement.Pool) (fill float64, measured bool) {
 	if err != nil || bytes.Total <= 0 {
 		return 0, false
 	}
-	return 1 - float64(room.FilesystemBytes)/float64(bytes.Total), true
+	return 1 - float64(file.Room(*p, v.state.Volumes, noReserve).FilesystemBytes)/float64(bytes.Total), true
 }
 
 func (v *View) volumesWhere(matches func(ledger.Volume) bool) (names []string) {
@@ -163,13 +162,4 @@ func (v *View) diskAilments(record ledger.Volume) []Ailment {
 		return []Ailment{{Reason: string(CauseDiskFailing), Message: message}}
 	}
 	return nil
-}
-
-// fileRoom is file.Room, but has nothing to give on a failing disk.
-func (v *View) fileRoom(p v1alpha1.Pool) placement.Pool {
-	room := file.Room(p, v.state.Volumes)
-	if slices.ContainsFunc(v.snapshot.Disks, func(d inventory.Disk) bool { return d.Failing != "" }) {
-		room.Problem = cmp.Or(room.Problem, v.failingAmong(v.config.Inventory.Under(v.snapshot, p.Spec.File.Directory)))
-	}
-	return room
 }

@@ -8,17 +8,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/ledger"
 )
 
-// hostRoot is the machine's / for an agent in a container that shares its processes.
-const hostRoot = "/proc/1/root"
+// HostRoot is the machine's / for an agent in a container that shares its processes.
+const HostRoot = "/proc/1/root"
 
 // Arrival is how a root came to be where it is since berth last ran on it.
 type Arrival string
@@ -54,9 +52,6 @@ type Root struct {
 	CopyOf RootRef `json:"copyOf,omitzero"`
 	// Stamp is that of the lock file, which berth never replaces.
 	Stamp fileStamp `json:"stamp,omitzero"`
-
-	// damage says why the stored identity could not be used.
-	damage error
 }
 
 // fileStamp tells a file from its copies.
@@ -83,23 +78,28 @@ func (v *View) Root() Root { return v.config.root }
 // Original returns the path of the root that this one began as a copy of, for
 // as long as that is still there, or else "".
 func (r Root) Original() string {
-	if r.CopyOf.Path != "" && r.CopyOf.existsApartFrom(r.Path) {
+	if r.CopyOf.find(r.Path) != "" {
 		return r.CopyOf.Path
 	}
 	return ""
 }
 
-// existsApartFrom says whether the root is at its path, and is not the one at
-// own. A root whose identity cannot be read counts as the one meant.
-func (r RootRef) existsApartFrom(own string) bool {
-	return slices.ContainsFunc([]string{r.Path, hostRoot + r.Path}, func(path string) bool {
+// find returns a path by which the root can be reached, or "" if it is gone or
+// is the one at own. A root whose identity cannot be read counts as the one meant.
+func (r RootRef) find(own string) string {
+	if r.Path == "" || r.Path == own {
+		return ""
+	}
+	for _, path := range []string{r.Path, HostRoot + r.Path} {
 		there := Config{Root: path}
-		if _, err := os.Stat(there.lockPath()); err != nil || r.Path == own || sameFile(there.stateDir(), Config{Root: own}.stateDir()) {
-			return false
+		if _, err := os.Stat(there.lockPath()); err != nil || sameFile(there.stateDir(), Config{Root: own}.stateDir()) {
+			continue
 		}
-		stored, err := loadRoot(there)
-		return err != nil || r.ID == "" || stored.ID == r.ID
-	})
+		if stored, err := loadRoot(there); err != nil || r.ID == "" || stored.ID == r.ID {
+			return path
+		}
+	}
+	return ""
 }
 
 func sameFile(a, b string) bool {
@@ -128,16 +128,13 @@ func identify(config Config) (Root, error) {
 	switch {
 	case errors.Is(err, ledger.ErrCorrupt), errors.Is(err, fs.ErrNotExist):
 		root = Root{RootRef: RootRef{Path: inferPath(config)}}
-		if errors.Is(err, ledger.ErrCorrupt) {
-			root.damage = err
-		}
 		_, replaced = stampOf(config.ledgerPath())
 	case err != nil:
 		return root, err
 	}
 	was := root.RootRef
 	switch {
-	case was.existsApartFrom(config.Root):
+	case was.find(config.Root) != "":
 		root.ID, root.Arrival, root.CopyOf = "", Copied, was
 	case root.Arrival == Copied:
 	case replaced:
@@ -175,15 +172,13 @@ func loadRoot(config Config) (Root, error) {
 
 // saveRoot writes only what is new, so that a full root can start.
 func saveRoot(config Config, root Root) error {
-	text, err := json.MarshalIndent(storedRoot{ledger.Version, root}, "", "  ")
-	if err != nil {
-		return err
-	}
-	text = append(text, '\n')
-	if old, err := os.ReadFile(config.identityPath()); err == nil && slices.Equal(old, text) {
-		return nil
-	}
-	return durable.WriteFile(config.identityPath(), text, 0o600)
+	return saveJSON(config.identityPath(), storedRoot{ledger.Version, root})
+}
+
+// settled returns the identity as it is stored once its arrival is complete.
+func (r Root) settled() Root {
+	r.Arrival, r.Stale = "", 0
+	return r
 }
 
 // recordRoot stores the identity. Only a root whose path has changed cannot go on without that.
@@ -198,13 +193,16 @@ func (c *Core) recordRoot(root Root) error {
 
 // arrive identifies the root, before anything else under it is read.
 func (c *Core) arrive() (err error) {
+	if err := c.setAsideCorrupt(); err != nil {
+		return err
+	}
 	if c.config.root, err = identify(c.config); err != nil {
 		return err
 	}
-	root := c.config.root
-	if root.damage != nil {
-		c.config.Log.Warn("the root gets a new identity", "error", root.damage)
+	if err := recallDirectories(c.config); err != nil {
+		return err
 	}
+	root := c.config.root
 	if root.Stale > 0 {
 		c.config.Log.Warn("the root has a new path, which its pools follow", "arrival", root.Arrival, "from", root.FormerPaths[len(root.FormerPaths)-1])
 	}
@@ -224,6 +222,5 @@ func (c *Core) completeArrival(pools []v1alpha1.Pool) error {
 			}
 		}
 	}
-	root.Arrival, root.Stale = "", 0
-	return c.recordRoot(root)
+	return c.recordRoot(root.settled())
 }

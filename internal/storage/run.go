@@ -14,6 +14,8 @@ import (
 const (
 	// settlePeriod is how often Run looks for pods that have gone.
 	settlePeriod = 500 * time.Millisecond
+	// refillPeriod is how often Run looks for holes in file volumes, which discards cannot make but zeroing may.
+	refillPeriod = 500 * time.Millisecond
 	// tendPeriod is how often Run looks at the file pools, which others can fill.
 	tendPeriod = 5 * time.Second
 )
@@ -27,6 +29,8 @@ func (c *Core) Run(ctx context.Context) error {
 	group.Go(func() error { return c.config.Inventory.Watch(ctx, c.follow) })
 	group.Go(func() error { c.watchErrors(ctx); return nil })
 	group.Go(func() error { c.watchSMART(ctx); return nil })
+	group.Go(func() error { every(ctx, refillPeriod, c.refillAll); return nil })
+	group.Go(func() error { return c.watchMounts(ctx) })
 	group.Go(func() error {
 		every(ctx, settlePeriod, func() { c.settle(ctx); c.settleClaims(ctx) })
 		return nil
@@ -74,7 +78,7 @@ func (c *Core) follow(update inventory.Update) {
 func (c *Core) tend(ctx context.Context) {
 	for name := range c.ledger.State().Volumes {
 		if release, busy := c.volumeLocks.Try(name); busy == nil {
-			c.refill(c.ledger.State().Volumes[name])
+			c.tendFile(ctx, c.ledger.State().Volumes[name])
 			c.keepLimits(c.ledger.State().Volumes[name])
 			release()
 		}
@@ -87,9 +91,10 @@ func (c *Core) tend(ctx context.Context) {
 	}
 	c.probe(busy)
 	// A pool's filesystem may be mounted after berth has started.
-	if err := c.adopt(c.Pools()); err != nil {
+	if err := c.tendDirectories(); err != nil {
 		c.config.Log.Error("cannot record volumes that were found", "error", err)
 	}
+	c.restoreStateFiles()
 	if err := c.mirror(ctx); err != nil && ctx.Err() == nil {
 		c.config.Log.Warn("the mirror is behind the ledger", "error", err)
 	}

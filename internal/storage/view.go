@@ -60,8 +60,11 @@ func Look(ctx context.Context, config Config) (*View, error) {
 	if config.root, err = identify(config); err != nil {
 		return nil, err
 	}
+	if err := recallDirectories(config); err != nil {
+		return nil, err
+	}
 	pools, err := loadPools(config)
-	if err != nil {
+	if err != nil && !errors.Is(err, ledger.ErrCorrupt) { // Check reports that.
 		return nil, err
 	}
 	recallFailing(config)
@@ -77,7 +80,7 @@ func Look(ctx context.Context, config Config) (*View, error) {
 			break
 		}
 	}
-	discover(v.state, pools)
+	discover(config, v.state, pools)
 	v.readGroups(ctx, v.state.Groups())
 	return v, nil
 }
@@ -112,7 +115,7 @@ func (v *View) Preview(ctx context.Context, pools []v1alpha1.Pool) (*View, error
 	}
 	next.state.Volumes, next.state.Disks = maps.Clone(v.state.Volumes), maps.Clone(v.state.Disks)
 	next.reports, next.foresees = v.reports.Copy(func() {}), true
-	discover(next.state, pools)
+	discover(v.config, next.state, pools)
 	next.examine(ctx, slices.DeleteFunc(slices.Clone(next.snapshot.Disks), func(d inventory.Disk) bool { return next.poolOf(d.ID) == nil }))
 	next.readGroups(ctx, nil)
 	return &next, ctx.Err()

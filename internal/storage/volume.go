@@ -72,6 +72,12 @@ func (c *Core) build(ctx context.Context, v ledger.Volume) error {
 			return err
 		}
 	}
+	// The reservation stays, since the volume may be all there in a directory that is away.
+	if v.Kind == placement.File {
+		if err := c.config.checkDirectory(v.Directory, c.ledger.State().Volumes); err != nil {
+			return err
+		}
+	}
 	switch err := c.materialize(ctx, &v); {
 	case errors.Is(err, fs.ErrExist):
 		return errors.Join(err, c.forget(v))
@@ -92,6 +98,11 @@ func (c *Core) build(ctx context.Context, v ledger.Volume) error {
 }
 
 func (c *Core) materialize(ctx context.Context, v *ledger.Volume) error {
+	if v.Kind == placement.File {
+		if err := c.markDirectory(v.Directory); err != nil {
+			return err
+		}
+	}
 	if v.Source != "" {
 		return c.copy(v)
 	}
@@ -185,6 +196,6 @@ func (c *Core) forget(v ledger.Volume) error {
 // nobody from reading their data: Check reports it, and the room stays counted.
 func (c *Core) refill(v ledger.Volume) {
 	if v.Kind == placement.File && v.Phase == ledger.Ready {
-		_ = file.Refill(v)
+		_ = c.backends.file.Refill(v)
 	}
 }

@@ -120,9 +120,9 @@ func (Backend) Locate(v ledger.Volume) (string, error) {
 
 // Idle implements pool.Backend.
 func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
-	// Forgetting a volume whose filesystem is merely unmounted would leak its data.
+	// Forgetting a volume whose files were merely moved away would leak its data.
 	if label := path(v, labelSuffix); !exists(label) && !exists(path(v, imageSuffix)) {
-		return fmt.Errorf("its files are %w: mount %s, or if they are lost for good, make an empty %s", pool.ErrMissing, v.Directory, label)
+		return fmt.Errorf("its files are %w from %s: put them back, or if they are lost for good, make an empty %s", pool.ErrMissing, v.Directory, label)
 	}
 	for deadline := time.Now().Add(detachPatience); ; time.Sleep(10 * time.Millisecond) {
 		device, err := b.Device(v)

@@ -4,14 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
+	"unicode/utf8"
 
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/ledger"
@@ -29,6 +27,7 @@ const (
 type label struct {
 	Version        int    `json:"berthLabel"`
 	Name           string `json:"name"`
+	ID             string `json:"id,omitempty"`
 	ClaimNamespace string `json:"claimNamespace,omitempty"`
 	ClaimName      string `json:"claimName,omitempty"`
 	Class          string `json:"class,omitempty"`
@@ -43,7 +42,13 @@ type label struct {
 }
 
 func labelOf(v ledger.Volume) label {
-	return label{labelVersion, v.Name, v.ClaimNamespace, v.ClaimName, v.Class, v.Pool, v.SizeBytes, v.FSType, v.Encrypted, v.Limits, v.Source, v.SnapshotAt}
+	return label{labelVersion, v.Name, v.ID, v.ClaimNamespace, v.ClaimName, v.Class, v.Pool, v.SizeBytes, v.FSType, v.Encrypted, v.Limits, v.Source, v.SnapshotAt}
+}
+
+// describes says whether the label is that volume's, and for the same claim. Its size may have changed.
+func (l label) describes(v ledger.Volume) bool {
+	sameClaim := v.Rebinding || l.ClaimNamespace == v.ClaimNamespace && l.ClaimName == v.ClaimName
+	return sameClaim && l.ID == v.ID && l.FSType == v.FSType && l.Encrypted == v.Encrypted && l.Source == v.Source && l.SnapshotAt == v.SnapshotAt
 }
 
 func writeLabel(v ledger.Volume) error {
@@ -54,20 +59,21 @@ func writeLabel(v ledger.Volume) error {
 	return durable.WriteFile(path(v, labelSuffix), append(text, '\n'), 0o600)
 }
 
+// readLabel fails with fs.ErrNotExist, ledger.ErrCorrupt or ledger.ErrNewer, among other errors.
 func readLabel(directory, name string) (l label, err error) {
-	f, err := os.OpenFile(filepath.Join(directory, name+labelSuffix), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	file := filepath.Join(directory, name+labelSuffix)
+	text, err := readSmall(file)
 	if err != nil {
 		return l, err
 	}
-	defer f.Close()
-	switch err := json.NewDecoder(io.LimitReader(f, maxLabelBytes)).Decode(&l); {
+	switch err := json.Unmarshal(text, &l); {
 	case l.Version > labelVersion:
-		return l, fmt.Errorf("%s was %w", f.Name(), ledger.ErrNewer)
+		return l, fmt.Errorf("%s was %w", file, ledger.ErrNewer)
 	case err != nil:
-		return l, fmt.Errorf("%s is not a label: %w", f.Name(), err)
-	case l.Version < 1 || l.Name != name || l.Pool == "" || l.SizeBytes <= 0 || l.SizeBytes > placement.MaxBytes ||
+		return l, fmt.Errorf("%s is %w: %w", file, ledger.ErrCorrupt, err)
+	case !utf8.Valid(text) || l.Version < 1 || l.Name != name || l.Pool == "" || l.SizeBytes <= 0 || l.SizeBytes > placement.MaxBytes ||
 		placement.CheckFilesystem(l.FSType) != nil:
-		return l, fmt.Errorf("%s is not a label of volume %q", f.Name(), name)
+		return l, fmt.Errorf("%s is %w: it is not a label of volume %q", file, ledger.ErrCorrupt, name)
 	}
 	return l, nil
 }
@@ -102,7 +108,7 @@ func Discover(directory string, known map[string]ledger.Volume) (found []ledger.
 		file := filepath.Join(directory, entry.Name())
 		l, err := readLabel(directory, name)
 		v := ledger.Volume{
-			Name: name, ClaimNamespace: l.ClaimNamespace, ClaimName: l.ClaimName, Class: l.Class, Pool: l.Pool, Kind: placement.File,
+			Name: name, ID: l.ID, ClaimNamespace: l.ClaimNamespace, ClaimName: l.ClaimName, Class: l.Class, Pool: l.Pool, Kind: placement.File,
 			SizeBytes: l.SizeBytes, FSType: l.FSType, Phase: ledger.Ready, Directory: directory, Rebuilt: true,
 			Encrypted: l.Encrypted, Limits: l.Limits, Source: l.Source, SnapshotAt: l.SnapshotAt,
 		}
@@ -122,20 +128,12 @@ func Discover(directory string, known map[string]ledger.Volume) (found []ledger.
 }
 
 // Check returns what is wrong with a Ready volume whose image is there.
-func Check(v ledger.Volume) (problems []error) {
+func Check(v ledger.Volume, preallocated bool) (problems []error) {
 	if err := checkLabel(v); err != nil {
 		problems = append(problems, fmt.Errorf("its label is unusable: %w", err))
 	}
-	if holes := unallocated(v); holes > 0 {
+	if holes := unallocated(v); holes > 0 && preallocated {
 		problems = append(problems, fmt.Errorf("%d bytes of its backing file are not allocated", holes))
 	}
 	return problems
-}
-
-// Relabel writes a Ready volume's label again if it is gone and the image is not.
-func Relabel(v ledger.Volume) error {
-	if exists(path(v, labelSuffix)) || !exists(path(v, imageSuffix)) {
-		return nil
-	}
-	return writeLabel(v)
 }

@@ -22,8 +22,9 @@ const headroom = 32 * units.Mi
 
 // Room measures a file pool. Room that a volume was promised and does not hold,
 // because it is not made yet or was trimmed, counts as taken. A directory that
-// does not exist yet is measured by its nearest parent.
-func Room(p v1alpha1.Pool, volumes map[string]ledger.Volume) placement.Pool {
+// does not exist yet is measured by its nearest parent. Reserve says how much more
+// stays free on a filesystem of that size.
+func Room(p v1alpha1.Pool, volumes map[string]ledger.Volume, reserve func(totalBytes int64) int64) placement.Pool {
 	room := placement.Pool{Name: p.Name, Kind: placement.File}
 	directory := filepath.Clean(p.Spec.File.Directory)
 	nearest, device, err := filesystemOf(directory)
@@ -52,10 +53,6 @@ func Room(p v1alpha1.Pool, volumes map[string]ledger.Volume) placement.Pool {
 			owed += owedTo(v)
 		}
 	}
-	if _, holds := shares[directory]; holds && nearest != directory {
-		room.Problem = fmt.Sprintf("its directory %s holds volumes, and is missing", directory)
-		return room
-	}
 	// Measured last, so that a volume being allocated is never counted as free.
 	bytes, _, err := filesystem.Usage(nearest)
 	if err != nil {
@@ -63,7 +60,7 @@ func Room(p v1alpha1.Pool, volumes map[string]ledger.Volume) placement.Pool {
 		return room
 	}
 	room.Filesystem = strconv.FormatUint(device, 16)
-	room.FilesystemBytes = max(0, bytes.Available-owed-headroom)
+	room.FilesystemBytes = max(0, bytes.Available-owed-headroom-reserve(bytes.Total))
 	quota := max(bytes.Total, room.FilesystemBytes+used)
 	if size := p.Spec.File.Size; size != nil {
 		quota = placement.Quantity(*size)
@@ -108,12 +105,10 @@ func unallocated(v ledger.Volume) int64 {
 	return v.SizeBytes
 }
 
-// Refill allocates again the holes that a discard has punched in a Ready
-// volume's image. It changes no data, so the volume may be in use.
-func Refill(v ledger.Volume) error {
-	if unallocated(v) == 0 {
-		return nil
-	}
+// Sparse says whether a Ready volume's image lacks any of its blocks.
+func Sparse(v ledger.Volume) bool { return unallocated(v) > 0 }
+
+func refill(v ledger.Volume) error {
 	f, err := os.OpenFile(path(v, imageSuffix), os.O_RDWR|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return err
@@ -122,8 +117,14 @@ func Refill(v ledger.Volume) error {
 	return allocate(f, v.SizeBytes)
 }
 
-// allocate keeps the size, so that an image that was cut short stays noticed.
-func allocate(f *os.File, size int64) error { return fallocate(f, unix.FALLOC_FL_KEEP_SIZE, 0, size) }
+// allocate keeps the size, so that an image that was cut short stays noticed. Only
+// a Pool that does without the promise of room has volumes where there is no fallocate.
+func allocate(f *os.File, size int64) error {
+	if err := fallocate(f, unix.FALLOC_FL_KEEP_SIZE, 0, size); !errors.Is(err, unix.EOPNOTSUPP) {
+		return err
+	}
+	return nil
+}
 
 func fallocate(f *os.File, mode uint32, offset, length int64) error {
 	for {

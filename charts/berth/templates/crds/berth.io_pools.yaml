@@ -139,6 +139,11 @@ spec:
                 description: File carves volumes out of a directory, as loop-backed
                   files.
                 properties:
+                  allowUnguaranteedSpace:
+                    description: |-
+                      AllowUnguaranteedSpace makes volumes on a filesystem that cannot set room
+                      aside for them, such as btrfs or ZFS. Their writes fail if it fills.
+                    type: boolean
                   directory:
                     description: Directory is the absolute path that holds the files.
                     maxLength: 3072
@@ -154,6 +159,19 @@ spec:
                         Pool'
                       rule: self.split('/').filter(s, s != '' && s != '.') == oldSelf.split('/').filter(s,
                         s != '' && s != '.')
+                  reserve:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: |-
+                      Reserve is how much of that filesystem volumes leave free. Unset, it is the
+                      kubelet's eviction threshold on a filesystem that the kubelet watches, and
+                      zero on any other.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must not be negative
+                      rule: '!quantity(string(self)).isLessThan(quantity(''0''))'
                   size:
                     anyOf:
                     - type: integer

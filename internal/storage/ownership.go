@@ -1,0 +1,177 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/pool/file"
+)
+
+// directoryEvidence is what there is to say whose a directory is, and whether it is the pool's.
+type directoryEvidence struct {
+	config    Config
+	path      string
+	underRoot bool
+	marker    file.Marker
+	// damage is set if there is a marker that cannot be understood.
+	damage   error
+	record   directoryRecord
+	recorded bool
+	// expected holds the volumes that have been made there.
+	expected []ledger.Volume
+}
+
+// checkDirectory fails unless the root may use a file pool's directory, or
+// make it. If it is another root's, it fails with file.ErrForeign. It writes nothing.
+func (c Config) checkDirectory(directory string, volumes map[string]ledger.Volume) error {
+	e := directoryEvidence{config: c, path: directory}
+	e.record, e.recorded = c.directoryRecord(directory)
+	var err error
+	switch e.marker, err = file.ReadMarker(directory); {
+	case err == nil && e.marker.ID == e.record.ID && e.marker.RootID == c.root.ID && e.marker.RootPath == c.Root:
+		return nil
+	case errors.Is(err, fs.ErrPermission):
+		return nil // This is a dry run by a user who could change nothing there.
+	case errors.Is(err, ledger.ErrCorrupt):
+		e.damage = err
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return err
+	}
+	_, e.underRoot = within(c.Root, directory)
+	for _, v := range volumes {
+		if v.Directory == directory && v.Phase != ledger.Reserved {
+			e.expected = append(e.expected, v)
+		}
+	}
+	owner, released := e.owner()
+	if owner != "" {
+		return fmt.Errorf("the directory %s is %w: it belongs to the root %s; give each root a directory of its own", directory, file.ErrForeign, owner)
+	}
+	if consented(directory) {
+		return nil
+	}
+	if doubt := e.doubt(); doubt != "" && !released {
+		return fmt.Errorf("the directory %s is %w: %s; if no other root uses it, make an empty %s", directory, file.ErrForeign, doubt, file.ConsentPath(directory))
+	}
+	if absence := e.absence(); absence != "" {
+		return fmt.Errorf("the directory %s %s: mount its filesystem, or if that is gone for good, make an empty %s", directory, absence, file.ConsentPath(directory))
+	}
+	return nil
+}
+
+// owner returns the path of another root on this machine that has the directory.
+// Released says that the root which its marker names is there, and does not.
+func (e directoryEvidence) owner() (path string, released bool) {
+	if e.marker.ID != "" {
+		named := RootRef{ID: e.marker.RootID, Path: e.marker.RootPath}
+		at := named.find(e.config.Root)
+		if at != "" && usesDirectory(named.Path, at, e.path) {
+			return named.Path, false
+		}
+		return "", at != ""
+	}
+	// A root that has no identity yet has left no marker either.
+	for _, other := range []RootRef{e.config.root.CopyOf, {Path: DefaultRoot}} {
+		if at := other.find(e.config.Root); at != "" && usesDirectory(other.Path, at, e.path) {
+			return other.Path, false
+		}
+	}
+	return "", false
+}
+
+// usesDirectory says whether another root, which is seen at that path, has the directory or a link to it.
+func usesDirectory(root, at, directory string) bool {
+	prefix := at[:len(at)-len(root)]
+	same := func(theirs string) bool {
+		if !filepath.IsAbs(theirs) {
+			theirs = filepath.Join(root, theirs)
+		}
+		return theirs == directory || sameFile(prefix+theirs, directory)
+	}
+	stored, err := loadDirectories(Config{Root: at})
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return true
+	}
+	for theirs, record := range stored.Directories {
+		if same(theirs) {
+			return !record.Foreign
+		}
+	}
+	pools, err := loadPools(Config{Root: at})
+	var state ledger.State
+	if stored.Version == 0 {
+		state, _ = ledger.Read(Config{Root: at}.ledgerPath()) // It has volumes that outlast their Pool.
+	}
+	for theirs := range directoriesOf(pools, state) {
+		if same(theirs) {
+			return true
+		}
+	}
+	return err != nil && stored.Version == 0
+}
+
+// doubt says why the directory may belong to a root that cannot be seen from
+// here. Without a doubt, one whose root is lost passes to the next that asks for it.
+func (e directoryEvidence) doubt() string {
+	m, c := e.marker, e.config
+	otherNode := m.Node != "" && c.NodeID != "" && m.Node != c.NodeID && m.RootID != c.root.ID
+	switch {
+	case e.underRoot && !e.record.Foreign:
+	case otherNode && (m.Boot == c.boot || file.Shareable(e.path)):
+		return fmt.Sprintf("node %q has it", m.Node)
+	case m.RootPath == c.Root && (!e.record.Foreign || m.RootID == c.root.ID):
+	case m.ID != "" && (e.record.Foreign || e.record.ID == m.ID && m.RootID != c.root.ID):
+		return fmt.Sprintf("its root was at %s, and may only have moved", m.RootPath)
+	case e.record.Foreign:
+		return "it could not be shown to be this root's"
+	case e.damage != nil && !e.recorded && len(e.expected) == 0:
+		return e.damage.Error()
+	case m.ID == "" && !e.recorded && e.olderThanRoot():
+		return "this root is a copy, and nothing says where its original is"
+	}
+	return ""
+}
+
+// olderThanRoot says whether a volume that this ledger made is older than the
+// root's own files, in a root that stores no path under itself to go by.
+func (e directoryEvidence) olderThanRoot() bool {
+	c := e.config
+	if c.Root == DefaultRoot || len(c.root.FormerPaths) > 0 && c.root.CopyOf.Path == "" {
+		return false
+	}
+	pools, _ := loadPools(c) // Without them nothing speaks for the root.
+	for directory := range directoriesOf(pools, ledger.State{}) {
+		if _, own := within(c.Root, directory); own && c.root.CopyOf.Path == "" {
+			return false
+		}
+	}
+	return slices.ContainsFunc(e.expected, func(v ledger.Volume) bool {
+		image, _ := stampOf(file.ImagePath(v))
+		return !v.Rebuilt && image.Born != 0 && image.Born < c.root.Stamp.Born
+	})
+}
+
+// absence says why the directory is thought not to be the one that the pool had at that path.
+func (e directoryEvidence) absence() string {
+	stamp, _ := stampOf(e.path)
+	marked := e.marker.ID != ""
+	switch {
+	case marked && (e.marker.ID == e.record.ID || e.record.ID == ""), e.damage != nil, stamp.Born != 0 && stamp == e.record.Stamp:
+	case slices.ContainsFunc(e.expected, func(v ledger.Volume) bool { _, err := os.Lstat(file.ImagePath(v)); return err == nil }):
+	case len(e.expected) > 0:
+		return "has none of the pool's volumes"
+	case file.HoldsImages(e.path):
+	case e.record.ID != "" && !e.record.OnRoot:
+		return "is not the one that the pool had"
+	default:
+		if point := unmountedAbove(e.config.HostRoot, e.path); point != "" {
+			return "is under " + point + ", which /etc/fstab lists and is not mounted"
+		}
+	}
+	return ""
+}
