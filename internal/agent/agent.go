@@ -100,6 +100,7 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 		return nil, err
 	}
 	a := &Agent{Core: core, config: config, DRA: driver.New(core, config.KubeletDir, config.DRA, config.Log)}
+	a.adoptDevices()
 	if config.Listen != "" {
 		if a.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", config.Listen); err != nil {
 			return nil, errors.Join(fmt.Errorf("serve metrics: %w", err), core.Close())

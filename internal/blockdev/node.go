@@ -1,5 +1,5 @@
 // Package blockdev works on block devices: it opens one exclusively, finds who
-// uses it, zeroes it, and takes down what was stacked on it. It never decides
+// uses it, guards its number, zeroes it, and takes down what was stacked on it. It never decides
 // whether a disk may be written, and never trusts a path to name the right one.
 //
 // To erase a disk that a tenant has left: wait until [Host.Users] finds no

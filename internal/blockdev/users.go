@@ -19,7 +19,7 @@ type Usage struct {
 	// Processes have it, or a holder of it, open or mapped, under any path. The
 	// caller counts too, so ask before Open.
 	Processes []Process
-	// Loops are the kernel names of loop devices that it backs.
+	// Loops are the kernel names of loop devices that it backs, guards included.
 	Loops []string
 	// Holders are the kernel names of what is stacked on it: LVM, RAID, LUKS.
 	Holders []string
@@ -55,7 +55,7 @@ func (h Host) Users(ctx context.Context, nodes ...Node) (Usage, error) {
 		return Usage{}, err
 	}
 	usage := Usage{Holders: stack.holders}
-	if usage.Loops, err = h.loopsOn(stack.numbers); err != nil {
+	if usage.Loops, err = h.LoopsOver(stack.numbers); err != nil {
 		return Usage{}, err
 	}
 	entries, err := list(h.Proc)
@@ -126,36 +126,4 @@ func openFiles(dir string) ([]string, error) {
 		}
 	}
 	return descriptors, nil
-}
-
-func (h Host) loopsOn(numbers map[Number]bool) (loops []string, err error) {
-	names, err := list(h.sysDir(""))
-	for _, name := range names {
-		if !strings.HasPrefix(name, "loop") {
-			continue
-		}
-		if file := attribute(h.sysDir(name), "loop/backing_file"); file != "" {
-			if number, ok := h.backingDevice(name, file); ok && numbers[number] {
-				loops = append(loops, name)
-			}
-		}
-	}
-	return loops, err
-}
-
-func (h Host) backingDevice(loop, file string) (Number, bool) {
-	if stat, err := statType(file); err == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG {
-		return Number{}, false
-	}
-	// The path may be a container's, or deleted. The loop device itself knows.
-	device, err := os.Open(filepath.Join(h.Dev, loop))
-	if err != nil {
-		return NumberAt(file)
-	}
-	defer device.Close()
-	status, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
-	if err != nil {
-		return NumberAt(file)
-	}
-	return Number{unix.Major(status.Rdevice), unix.Minor(status.Rdevice)}, status.Rdevice != 0
 }

@@ -70,7 +70,7 @@ func publishDevice(lease *storage.Lease, target string) error {
 	if mounted, err := holds(lease, target); mounted != nil || err != nil {
 		return err
 	}
-	device, err := lease.Device()
+	device, err := lease.GuardedDevice()
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,8 @@
 package inventory
 
 import (
+	"slices"
+
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/blockdev"
 )
@@ -61,6 +63,11 @@ type Disk struct {
 	// disk that it holds, and they are no more free than that disk is.
 	Beneath []DiskID
 
+	// Tenant says why a pod may be using it, whatever berth has recorded, or is empty.
+	Tenant string
+	// Guarded says that the reason is a guard, on it or on a device that it rests on.
+	Guarded bool
+
 	// Fault says why the disk must not be taken, whatever it holds, or is empty.
 	Fault string
 	// Failing says why it is thought to be failing, or is empty. It then has a Fault too.
@@ -68,6 +75,11 @@ type Disk struct {
 	// Ambiguous says that another disk has the same ID, or overlaps this one.
 	// Fault names it. Neither may be taken, erased or given to the ID's owner.
 	Ambiguous bool
+}
+
+// Has says whether the number is that of one of the disk's paths.
+func (d Disk) Has(number blockdev.Number) bool {
+	return d.Number == number || slices.ContainsFunc(d.OtherPaths, func(n blockdev.Node) bool { return n.Number == number })
 }
 
 // entrances returns Node and the other paths that can be claimed beside it.

@@ -80,8 +80,11 @@ func (inv *Inventory) withCurrentStack(d Disk) Disk {
 	return d
 }
 
-// knownUse names a mount or swap area on the disk, if this namespace shows one.
+// knownUse names a pod that has the disk, or a mount or swap area on it that this namespace shows.
 func (inv *Inventory) knownUse(d Disk) string {
+	if reason := inv.tenant(d); reason != "" {
+		return reason
+	}
 	// btrfs reports a device number of its own, so the source counts as well.
 	is := func(number blockdev.Number, path string) bool {
 		return slices.ContainsFunc(d.nodes(), func(n blockdev.Node) bool { return n.Number == number }) ||

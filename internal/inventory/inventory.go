@@ -3,8 +3,8 @@
 //
 // The steps are separate, so that a caller touches only the disks it means to:
 //
-//   - [Inventory.Scan] reads sysfs into a [Snapshot]. It opens no device and
-//     starts no process. [Inventory.Watch] repeats it as disks come and go.
+//   - [Inventory.Scan] reads sysfs into a [Snapshot]. It starts no process, and
+//     opens only a loop device whose backing file it cannot see. [Inventory.Watch] repeats it as disks come and go.
 //   - [Snapshot.Select] applies a Pool's selector; [Snapshot.Find] and
 //     [Snapshot.Lookup] find one disk.
 //   - [Inventory.Probe] reads a disk and gives a [Verdict]. Probe again at the

@@ -23,6 +23,7 @@ func (inv *Inventory) Scan() (*Snapshot, error) {
 		}
 	}
 	r.relate(devices)
+	r.markGuarded(devices)
 	flagOverlaps(devices)
 	return newSnapshot(inv.host.Dev, inv.markFailing(merge(devices))), nil
 }
@@ -37,8 +38,8 @@ func (r *reader) relate(devices []*device) {
 		if d.Kind == Partition {
 			parent := r.seen[d.below[0]]
 			parent.Partitions = append(parent.Partitions, d.Name)
-		} else if backing := byPath[d.BackingFile]; backing != nil {
-			backing.Holders, d.below = append(backing.Holders, d.Name), []string{backing.Name}
+		} else if d.Kind == Loop {
+			r.stackLoop(d, byPath)
 		}
 	}
 	for _, d := range devices {
@@ -147,6 +148,7 @@ func mergeGroup(group []*device, mapped map[string]DiskID) []Disk {
 		}
 		disk.OtherPaths, disk.Links = append(disk.OtherPaths, d.Node), append(disk.Links, d.Links...)
 		disk.Partitions, disk.Fabric = append(disk.Partitions, d.Partitions...), disk.Fabric || d.Fabric
+		disk.Tenant, disk.Guarded = cmp.Or(disk.Tenant, d.Tenant), disk.Guarded || d.Guarded
 		if !inMap {
 			disk.Holders = append(disk.Holders, d.Holders...)
 			if first.Multipath {

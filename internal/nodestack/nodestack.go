@@ -17,6 +17,7 @@ import (
 	"berth.io/berth/internal/kubeletdir"
 	"berth.io/berth/internal/sharedmount"
 	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/storage"
 	"berth.io/berth/kubelet"
 )
 
@@ -83,6 +84,7 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 		defer func() { stopAsked.Store(ctx.Err() != nil || parts.Err() == nil) }()
 		return body(parts)
 	}
+	defer unlessDetached(func() error { return storage.RemoveGuards(s.Root, dir) })
 	starting, started := s.Runtime.Starting(ctx, s.Root)
 	defer started()
 	if err := sharedmount.Share(dir); err != nil {

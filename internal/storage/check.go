@@ -60,7 +60,7 @@ func (v *View) Check(ctx context.Context) ([]Finding, error) {
 			found.add("disk "+string(d.ID), errors.New("it is failing: "+d.Failing))
 		}
 	}
-	found = slices.Concat(found, v.checkDirectories(), v.checkStateFiles())
+	found = slices.Concat(found, v.checkDirectories(), v.checkStateFiles(), v.checkGuards())
 	return found, ctx.Err()
 }
 

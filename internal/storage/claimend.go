@@ -101,6 +101,9 @@ func (c *Core) releaseClaimed(ctx context.Context, id inventory.DiskID, owner le
 	if pods := slices.DeleteFunc(strings.Fields(record.Tenancy.Pods), c.config.podGone); len(pods) > 0 {
 		return fmt.Errorf("the kubelet still has the directory of pod %s", pods[0])
 	}
+	if err := c.unguardDisk(record); err != nil {
+		return err
+	}
 	if _, err := c.whole.Vacate(ctx, record); err != nil {
 		return err
 	}

@@ -27,6 +27,7 @@ import (
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/pool/lvm"
 	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/repeat"
 )
 
 // DefaultRoot is the root of a node that names none.
@@ -119,6 +120,9 @@ type Core struct {
 	configuring sync.Mutex
 	surveying   sync.Mutex
 	linking     sync.Mutex
+	// guarding comes after linking.
+	guarding      sync.Mutex
+	guardFailures repeat.Filter
 
 	chores   keylock.Locks[string]
 	grouping sync.Mutex

@@ -8,11 +8,10 @@ import (
 )
 
 // OwnsDevice is View.Owns for the disk that has this number now, by any of its
-// paths, even if Run has yet to notice it. When in doubt it says yes.
+// paths, even if Run has yet to notice it. When in doubt it says yes. A disk that a
+// pod had by path before a Pool selected it is not the Pool's until that pod has gone.
 func (c *Core) OwnsDevice(number blockdev.Number) bool {
-	numbered := func(d inventory.Disk) bool {
-		return d.Number == number || slices.ContainsFunc(d.OtherPaths, func(n blockdev.Node) bool { return n.Number == number })
-	}
+	numbered := func(d inventory.Disk) bool { return d.Has(number) }
 	view := c.View()
 	i := slices.IndexFunc(view.snapshot.Disks, numbered)
 	if i < 0 || c.config.Inventory.Verify(view.snapshot.Disks[i]) != nil {
@@ -22,5 +21,9 @@ func (c *Core) OwnsDevice(number blockdev.Number) bool {
 		}
 		i = slices.IndexFunc(view.snapshot.Disks, numbered)
 	}
-	return i >= 0 && view.Owns(view.snapshot.Disks[i])
+	if i < 0 {
+		return false
+	}
+	d := view.snapshot.Disks[i]
+	return view.Owns(d) && (!d.Guarded || !unowned(view.state, d))
 }

@@ -107,7 +107,7 @@ func (v *View) suspects() (disks []inventory.Disk) {
 		selected := p != nil && p.Spec.LVM != nil && (cause == inventory.Signature || cause == inventory.InUse || d.Failing != "")
 		// A group that waits to be borrowed is read even if it is contested, so that the node goes on saying that it wants it.
 		readable := v.sharing.contested[d.ID] == "" || v.sharing.borrowable[d.ID] != ""
-		if (d.Fault == "" || d.Failing != "" && !d.Ambiguous) && readable && (moved || unowned(v.state, d) && (selected || anywhere && p == nil)) {
+		if (d.Fault == "" || d.Failing != "" && !d.Ambiguous) && readable && d.Tenant == "" && (moved || unowned(v.state, d) && (selected || anywhere && p == nil)) {
 			disks = append(disks, d)
 		}
 	}

@@ -67,6 +67,9 @@ func (l *Lease) Unlimit() {
 // Detach undoes Stage, once the volume is unmounted.
 func (l *Lease) Detach(ctx context.Context) error {
 	defer l.core.refill(l.record)
+	if err := l.core.unguardVolume(l.record); err != nil {
+		return err
+	}
 	if device, err := l.backend().Device(l.record); err == nil && l.Encrypted {
 		if err := luks.Close(ctx, device); err != nil {
 			return err

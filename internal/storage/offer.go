@@ -62,7 +62,7 @@ func (v *View) Offers(door v1alpha1.Door) []Offer {
 
 func (c Config) link(id inventory.DiskID) string { return filepath.Join(c.linkDir(), id.Short()) }
 
-// link points a disk's link at it if a pod holds it, and otherwise removes the link.
+// link points a disk's link at it if a pod holds it, once its number is guarded, and otherwise removes the link.
 func (c *Core) link(id inventory.DiskID) error {
 	c.linking.Lock()
 	defer c.linking.Unlock()
@@ -71,6 +71,9 @@ func (c *Core) link(id inventory.DiskID) error {
 		return removeLink(link)
 	}
 	d, err := c.whole.Find(record)
+	if err == nil {
+		err = c.guardDisk(record, d)
+	}
 	if err != nil {
 		return errors.Join(err, removeLink(link))
 	}

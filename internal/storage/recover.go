@@ -44,6 +44,7 @@ func (c *Core) start(ctx context.Context) error {
 	if err := errors.Join(c.adopt(pools), c.mirror(ctx)); err != nil {
 		return err
 	}
+	c.adoptGuards()
 	c.situation = c.View().situation()
 	c.mendGroups(ctx, c.ledger.State().Groups())
 	c.findGroups(ctx)

@@ -44,7 +44,9 @@ func (c *Core) release(ctx context.Context, id inventory.DiskID, heir types.UID)
 	if !gone(record.PodDirectory) {
 		return fmt.Errorf("disk %s is %w by %s", id, ErrInUse, record.Owner)
 	}
-	_, err = c.whole.Vacate(ctx, record)
+	if err = c.unguardDisk(record); err == nil {
+		_, err = c.whole.Vacate(ctx, record)
+	}
 	c.obstruct(id, err)
 	if err != nil {
 		return err

@@ -76,6 +76,7 @@ func (c *Core) follow(update inventory.Update) {
 }
 
 func (c *Core) tend(ctx context.Context) {
+	c.tendGuards()
 	for name := range c.ledger.State().Volumes {
 		if release, busy := c.volumeLocks.Try(name); busy == nil {
 			c.tendFile(ctx, c.ledger.State().Volumes[name])

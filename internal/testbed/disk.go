@@ -47,7 +47,7 @@ func (d *Disk) Attach(t testing.TB) {
 // selects by it, since Path may by then be another test's device.
 func (d *Disk) Link() string { return d.File + ".link" }
 
-// Detach pulls the disk out.
+// Detach pulls the disk out, and removes berth's guards from it.
 func (d *Disk) Detach(t testing.TB) {
 	t.Helper()
 	_ = os.Remove(d.Link()) // It is gone already if the disk is detached.
@@ -63,6 +63,7 @@ func (d *Disk) Unplug(t testing.TB) {
 	d.Detach(t)
 	Eventually(t, func() error {
 		if left := LoopsUnder(filepath.Dir(d.File)); len(left) > 0 {
+			d.Detach(t) // A running berth may have replaced a guard.
 			return fmt.Errorf("%v is still attached", left)
 		}
 		return nil

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/blockdev"
 )
 
 // AttachLoop puts a file behind a free loop device, with those LO_FLAGS, and returns the
@@ -85,5 +87,21 @@ func detach(device, dir string) error {
 	if !backedUnder(device, dir) {
 		return nil
 	}
-	return os.NewSyscallError("detach "+device, unix.IoctlSetInt(int(f.Fd()), unix.LOOP_CLR_FD, 0))
+	return errors.Join(os.NewSyscallError("detach "+device, unix.IoctlSetInt(int(f.Fd()), unix.LOOP_CLR_FD, 0)), RemoveGuards(device))
+}
+
+// Guards returns berth's guards on a device.
+func Guards(device string) []blockdev.Guard {
+	number, _ := blockdev.NumberAt(device)
+	guards, _ := blockdev.Machine.Holders(func(g blockdev.Guard) bool { return g.Number == number })
+	return guards
+}
+
+// RemoveGuards takes berth's guards off a device of the test's, as a reboot would.
+// Unlike a real disk, a loop device cannot go while it has one.
+func RemoveGuards(device string) (err error) {
+	for _, guard := range Guards(device) {
+		err = errors.Join(err, blockdev.Machine.RemoveGuard(guard))
+	}
+	return err
 }

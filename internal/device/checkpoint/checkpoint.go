@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/types"
@@ -39,6 +40,12 @@ type Grant struct {
 	Devices   DevicesPerNUMA
 	// Response is the plugin's answer to Allocate, replayed at every start.
 	Response *pluginapi.ContainerAllocateResponse
+}
+
+// ByPath says whether the devices are of those that are configured by path or USB id, whose IDs are SHA-1 sums.
+func (g Grant) ByPath() bool {
+	ids := g.Devices.IDs()
+	return len(ids) > 0 && !slices.ContainsFunc(ids, func(id string) bool { return len(id) != 40 || strings.Trim(id, "0123456789abcdef") != "" })
 }
 
 // DevicesPerNUMA lists device IDs under each NUMA node that they are close to.

@@ -1,14 +1,17 @@
 package generic
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/watch"
@@ -19,6 +22,8 @@ type guard struct {
 	host
 	// owned says whether a Pool owns a block device.
 	owned func(blockdev.Number) bool
+	// hold is Options.Hold.
+	hold func(ctx context.Context, pod types.UID, numbers []blockdev.Number, check func() error) error
 }
 
 func (g guard) check(b bundle) error {
@@ -27,6 +32,9 @@ func (g guard) check(b bundle) error {
 	}
 	for _, f := range b.files {
 		for _, node := range g.nodes(f) {
+			if number, ok := blockdev.NumberAt(node); ok && g.kernel().IsGuard(number) {
+				return fmt.Errorf("%s is a loop device with which berth guards another device's number", node)
+			}
 			if slices.ContainsFunc(g.reach(node), g.owned) {
 				return fmt.Errorf("%s leads to a disk that a Pool owns", node)
 			}
@@ -62,30 +70,55 @@ func within(path, dir string) bool {
 }
 
 // reach returns the block devices that share bytes with the node at path.
-func (g guard) reach(path string) []blockdev.Number {
+func (g guard) reach(path string) (numbers []blockdev.Number) {
+	for _, number := range g.opened(path) {
+		g.overlap(number, &numbers)
+	}
+	return numbers
+}
+
+// opened returns the block device at path, or those that a character device there commands.
+func (g guard) opened(path string) []blockdev.Number {
 	var stat unix.Stat_t
 	if unix.Stat(path, &stat) != nil {
 		return nil
 	}
 	number := blockdev.Number{Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)}
-	var numbers []blockdev.Number
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFBLK:
-		g.overlap(number, &numbers)
+		return []blockdev.Number{number}
 	case unix.S_IFCHR:
-		for _, disk := range g.behind(number) {
-			g.overlap(disk, &numbers)
-		}
+		return g.behind(number)
 	}
-	return numbers
+	return nil
 }
 
-// overlap adds a block device, its partitions, and whatever it is made of.
+// overlap adds a block device, its partitions, whatever it is made of, and whatever is made of it.
 func (g guard) overlap(number blockdev.Number, numbers *[]blockdev.Number) {
 	dir, _ := filepath.EvalSymlinks(filepath.Join(g.sys, "dev/block", number.String()))
 	g.descend(number, numbers)
-	if dir != "" {
-		*numbers = append(*numbers, numbersIn(watch.Literal(dir)+"/*")...)
+	if dir == "" {
+		return
+	}
+	above := map[blockdev.Number]bool{}
+	g.ascend(number, above)
+	*numbers = slices.AppendSeq(*numbers, maps.Keys(above))
+}
+
+// ascend adds a block device, its partitions, and all that is stacked on them.
+func (g guard) ascend(number blockdev.Number, found map[blockdev.Number]bool) {
+	dir, err := filepath.EvalSymlinks(filepath.Join(g.sys, "dev/block", number.String()))
+	if err != nil || found[number] {
+		return
+	}
+	found[number] = true
+	above := append(numbersIn(watch.Literal(dir)+"/*"), numbersIn(watch.Literal(dir)+"/holders/*")...)
+	loops, _ := g.kernel().LoopsOver(map[blockdev.Number]bool{number: true})
+	for _, loop := range loops {
+		above = append(above, numbersIn(watch.Literal(filepath.Join(g.sys, "class/block", loop)))...)
+	}
+	for _, other := range above {
+		g.ascend(other, found)
 	}
 }
 
@@ -102,7 +135,7 @@ func (g guard) descend(number blockdev.Number, numbers *[]blockdev.Number) {
 	if attribute(dir, "partition") != "" {
 		beneath = append(beneath, numbersIn(watch.Literal(filepath.Dir(dir)))...)
 	}
-	if backing, isDevice := blockdev.NumberAt(attribute(dir, "loop/backing_file")); isDevice {
+	if backing, isDevice := g.kernel().BackingDevice(filepath.Base(dir)); isDevice {
 		beneath = append(beneath, backing)
 	}
 	for _, other := range beneath {

@@ -106,8 +106,8 @@ func (p *plugin) bundle(id string) (bundle, bool) {
 	return b, found
 }
 
-func (p *plugin) allocate(ctx context.Context, ids []string) (*pluginapi.ContainerAllocateResponse, error) {
-	if err := p.preStart(ctx, ids); err != nil {
+func (p *plugin) allocate(_ context.Context, ids []string) (*pluginapi.ContainerAllocateResponse, error) {
+	if err := p.check(ids); err != nil {
 		return nil, err
 	}
 	response := new(pluginapi.ContainerAllocateResponse)
@@ -136,8 +136,8 @@ func (p *plugin) allocate(ctx context.Context, ids []string) (*pluginapi.Contain
 	return response, nil
 }
 
-// preStart looks again, because a path may have come to mean a Pool's disk since it was granted.
-func (p *plugin) preStart(_ context.Context, ids []string) error {
+// check looks again, because a path may have come to mean a Pool's disk since it was listed.
+func (p *plugin) check(ids []string) error {
 	for _, id := range ids {
 		if b, found := p.bundle(id); found {
 			if err := p.guard.check(b); err != nil {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/internal/blockdev"
@@ -28,6 +29,9 @@ type Options struct {
 	// never offered, nor its partitions, nor what contains it or is built on it.
 	// Calls are concurrent. Call Set.Refresh when the answers change.
 	Owned func(blockdev.Number) bool
+	// Hold, if set, is called before each start of a container that gets block devices.
+	// It calls check, and then keeps the numbers from meaning anything else while the pod has them.
+	Hold func(ctx context.Context, pod types.UID, numbers []blockdev.Number, check func() error) error
 	// OnClaimable, if set, is given the devices that are offered through DRA,
 	// whenever they may have changed. It must not block.
 	OnClaimable func([]Claimable)
@@ -67,7 +71,7 @@ func New(o Options) (*Set, error) {
 	return &Set{
 		source:  o.Source,
 		dir:     cmp.Or(o.PluginDirectory, pluginapi.DevicePluginPath),
-		guard:   guard{host{cmp.Or(o.Sys, "/sys"), cmp.Or(o.Dev, "/dev")}, o.Owned},
+		guard:   guard{host{cmp.Or(o.Sys, "/sys"), cmp.Or(o.Dev, "/dev")}, o.Owned, o.Hold},
 		log:     cmp.Or(o.Log, slog.Default()),
 		refresh: make(chan struct{}, 1),
 		offer:   o.OnClaimable,

@@ -92,7 +92,7 @@ func (d *Driver) save(claim types.UID, spec cdi.Spec, disks []storage.Claimable)
 	numbers := map[string]blockdev.Number{}
 	for _, disk := range disks {
 		if disk.Owner.UID == claim {
-			numbers[disk.Link] = disk.Number
+			numbers[disk.Link] = d.guardedNumber(disk, spec)
 		}
 	}
 	for _, device := range spec.Devices {

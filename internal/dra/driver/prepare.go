@@ -41,6 +41,9 @@ func (d *Driver) prepare(ctx context.Context, ref *draapi.Claim) (devices []*dra
 	if err != nil {
 		return nil, err
 	}
+	if err := d.guardConfigured(ctx, claim.UID, parts); err != nil {
+		return nil, err
+	}
 	if err := d.grant(ctx, claim, parts); err != nil {
 		return nil, err
 	}
@@ -96,7 +99,7 @@ func (d *Driver) unprepare(ctx context.Context, ref *draapi.Claim) error {
 	if err := errors.Join(d.forget(uid), unmount(mountDir(string(d.kubelet), uid))); err != nil {
 		return err
 	}
-	return d.core.VacateClaim(ctx, uid)
+	return errors.Join(d.core.UnguardClaim(uid), d.core.VacateClaim(ctx, uid))
 }
 
 // keepEnding lets go of the disks of idle claims that have ended.

@@ -3,11 +3,9 @@ package file
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,8 +18,6 @@ const (
 	sysBlock = "/sys/block"
 	// sectorBytes is fixed, so that a volume's geometry survives a move to another disk.
 	sectorBytes = 512
-	// attachAttempts bounds the races lost to others who want a free loop device.
-	attachAttempts = 200
 )
 
 // Attach implements pool.Backend. The device of a filesystem goes away with its
@@ -89,7 +85,7 @@ func findLoop(image string) (*os.File, *unix.LoopInfo64, error) {
 		if !deleted && filepath.Base(backing) != filepath.Base(image) {
 			continue
 		}
-		device, err := openLoop(entry.Name(), os.O_RDONLY)
+		device, err := blockdev.Machine.OpenNode(entry.Name(), os.O_RDONLY)
 		if errors.Is(err, unix.ENXIO) {
 			continue
 		}
@@ -113,63 +109,15 @@ func attachLoop(image string, autoclear bool) (*os.File, error) {
 		return nil, err
 	}
 	defer backing.Close()
-	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
-	if err != nil {
-		return nil, fmt.Errorf("a file pool needs loop devices: %w", err)
-	}
-	defer control.Close()
 	// The kernel drops direct I/O where the filesystem cannot do it.
 	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Size: sectorBytes, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_DIRECT_IO}}
 	copy(config.Info.File_name[:unix.LO_NAME_SIZE-1], image)
 	if autoclear {
 		config.Info.Flags |= unix.LO_FLAGS_AUTOCLEAR
 	}
-	for attempt := 1; ; attempt++ {
-		device, err := configureFreeLoop(control, &config)
-		if err == nil {
-			return device, nil
-		}
-		if attempt == attachAttempts || !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) {
-			return nil, fmt.Errorf("attach %s to a loop device: %w", image, err)
-		}
-		time.Sleep(5 * time.Millisecond)
-	}
-}
-
-func configureFreeLoop(control *os.File, config *unix.LoopConfig) (*os.File, error) {
-	index, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+	device, err := blockdev.Machine.AttachLoop(&config)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("attach %s to a loop device: %w", image, err)
 	}
-	device, err := openLoop(fmt.Sprintf("loop%d", index), os.O_RDWR)
-	if err != nil {
-		return nil, err
-	}
-	defer device.Close()
-	if err := unix.IoctlLoopConfigure(int(device.Fd()), config); err != nil {
-		return nil, err
-	}
-	// Some kernels refuse to mount a device that is open for writing.
-	return os.Open(device.Name())
-}
-
-// openLoop makes the node if it has to: a container's /dev is often a static copy.
-func openLoop(name string, access int) (*os.File, error) {
-	node := filepath.Join("/dev", name)
-	device, err := os.OpenFile(node, access, 0)
-	if !errors.Is(err, fs.ErrNotExist) {
-		return device, err
-	}
-	text, err := os.ReadFile(filepath.Join(sysBlock, name, "dev"))
-	if err != nil {
-		return nil, err
-	}
-	number, err := blockdev.ParseNumber(string(text))
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Mknod(node, unix.S_IFBLK|0o600, int(unix.Mkdev(number.Major, number.Minor))); err != nil && !errors.Is(err, unix.EEXIST) {
-		return nil, &fs.PathError{Op: "mknod", Path: node, Err: err}
-	}
-	return os.OpenFile(node, access, 0)
+	return device, nil
 }

@@ -1,0 +1,177 @@
+package storage
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/pool/whole"
+)
+
+// use is a device number that a pod is seen to have.
+type use struct {
+	holder Holder
+	number blockdev.Number
+	// subject is a Finding's.
+	subject string
+	// volume is set for a raw volume, and byTable if only the mount table showed its use.
+	volume  string
+	byTable bool
+}
+
+func (u use) guarded(guards []blockdev.Guard) bool {
+	return slices.ContainsFunc(guards, func(g blockdev.Guard) bool { return heldBy(u.holder)(g) && g.Number == u.number })
+}
+
+// volumeUses finds the numbers under which raw volumes are published: at a
+// kubelet's own paths, and if asked, which is slower, anywhere in the mount table.
+func (v *View) volumeUses(anywhere bool) (uses []use) {
+	published := v.config.published()
+	table := sync.OnceValue(func() filesystem.Table { table, _ := filesystem.ReadTable(); return table })
+	for name, record := range v.state.Volumes {
+		if record.FSType != "" || record.Phase != ledger.Ready {
+			continue
+		}
+		u := use{holder: holder(rawVolume, name), subject: "volume " + name, volume: name}
+		for _, u.number = range published[name] {
+			if u.number != (blockdev.Number{}) {
+				uses = append(uses, u)
+			}
+		}
+		if !anywhere || len(published[name]) > 0 {
+			continue
+		}
+		if device, err := deviceOf(v.backend(record), record); err == nil && len(table().Of(device)) > 0 {
+			u.number, u.byTable = device.Number, true
+			uses = append(uses, u)
+		}
+	}
+	return uses
+}
+
+// diskUses finds the numbers that running pods have of their raw disks. Where a
+// holder has no guard, its containers may have a number that the disk has lost.
+func (v *View) diskUses(guards []blockdev.Guard) (uses []use) {
+	running := sync.OnceValue(v.config.runningPods)
+	for _, record := range v.state.SortedDisks() {
+		if !v.config.givenRaw(record) {
+			continue
+		}
+		var roots []string
+		for _, pod := range podsOf(record) {
+			roots = append(roots, running()[pod]...)
+		}
+		u := use{holder: diskHolder(record.Owner), subject: "disk " + string(record.ID)}
+		if d, err := whole.Identify(v.snapshot, record); err == nil && len(roots) > 0 {
+			u.number = d.Number
+			uses = append(uses, u)
+		}
+		if slices.ContainsFunc(guards, heldBy(u.holder)) {
+			continue
+		}
+		for _, u.number = range numbersIn(roots, record) {
+			uses = append(uses, u)
+		}
+	}
+	return uses
+}
+
+// numbersIn returns the numbers that containers have at the paths which a disk gets by default.
+func numbersIn(roots []string, record ledger.Disk) (numbers []blockdev.Number) {
+	for _, root := range roots {
+		for _, dir := range []string{record.Pool, ""} {
+			if number, ok := blockdev.NumberAt(filepath.Join(root, "dev/berth", dir, record.ID.Short())); ok {
+				numbers = append(numbers, number)
+			}
+		}
+	}
+	return numbers
+}
+
+// pathUses finds the block devices that running pods have by path, if they have no guard at all.
+func (v *View) pathUses(guards []blockdev.Guard) (uses []use) {
+	grants, _ := checkpoint.Read(cmp.Or(v.config.PluginDir, filepath.Join(v.config.likelyKubeletDir(), "device-plugins")))
+	running := sync.OnceValue(v.config.runningPods)
+	for _, grant := range grants {
+		u := use{holder: PodDevices(grant.Pod), subject: "pod " + string(grant.Pod)}
+		if !grant.ByPath() || slices.ContainsFunc(guards, heldBy(u.holder)) {
+			continue
+		}
+		for _, device := range grant.Response.GetDevices() {
+			if u.number, _ = blockdev.NumberAt(device.GetHostPath()); v.diskAt(u.number).ID != "" && len(running()[string(grant.Pod)]) > 0 {
+				uses = append(uses, u)
+			}
+		}
+	}
+	return uses
+}
+
+// diskAt returns the disk that has a number, or the zero Disk.
+func (v *View) diskAt(number blockdev.Number) inventory.Disk {
+	if i := slices.IndexFunc(v.snapshot.Disks, func(d inventory.Disk) bool { return d.Has(number) }); i >= 0 {
+		return v.snapshot.Disks[i]
+	}
+	return inventory.Disk{}
+}
+
+// checkGuards reports each number that a pod has which is unguarded, or means what is not the pod's.
+func (v *View) checkGuards() (found findings) {
+	guards, err := v.config.guards()
+	if err != nil {
+		found.add("guards", err)
+		return found
+	}
+	uses := slices.Concat(v.volumeUses(true), v.diskUses(guards), v.pathUses(guards))
+	for _, g := range guards {
+		uses = append(uses, use{holder: Holder(g.Holder), number: g.Number})
+	}
+	host, problems := v.config.Inventory.Host(), map[Finding]bool{}
+	for _, u := range uses {
+		subject, wrong := v.meaning(u)
+		switch subject = cmp.Or(subject, u.subject); {
+		case wrong && host.HasMedium(u.number):
+			now := cmp.Or(string(v.diskAt(u.number).ID), host.Name(u.number))
+			problems[Finding{subject, fmt.Sprintf("a pod has device number %v for it, which now means %s: delete that pod", u.number, now)}] = true
+		case u.guarded(guards):
+		case host.Name(u.number) == "":
+			problems[Finding{subject, fmt.Sprintf("a pod has device number %v, which has gone and may come to mean another disk: delete that pod", u.number)}] = true
+		default:
+			problems[Finding{subject, fmt.Sprintf("a pod has device number %v, and no guard keeps it from coming to mean something else: restart berth", u.number)}] = true
+		}
+	}
+	return slices.SortedFunc(maps.Keys(problems), func(a, b Finding) int { return strings.Compare(a.String(), b.String()) })
+}
+
+// meaning names what a number was given for, and says whether it leads anywhere else.
+func (v *View) meaning(u use) (subject string, wrong bool) {
+	d := v.diskAt(u.number)
+	if u.holder.is(podDevices, claimDevices) {
+		kind, uid, _ := strings.Cut(strings.TrimPrefix(string(u.holder), "berth/"), "-path/")
+		return fmt.Sprintf("a device of %s %s", kind, uid), d.ID != "" && !unowned(v.state, d)
+	}
+	for name, record := range v.state.Volumes {
+		if u.holder.is(rawVolume) && holder(rawVolume, name) == u.holder {
+			device, err := deviceOf(v.backend(record), record)
+			return "volume " + name, (err != nil || device.Number != u.number) && (d.ID == "" || d.ID != record.Disk)
+		}
+	}
+	for _, record := range v.state.SortedDisks() {
+		if record.Owner.UID == "" || diskHolder(record.Owner) != u.holder {
+			continue
+		}
+		if record.ID == d.ID {
+			return "disk " + string(record.ID), false
+		}
+		subject = "a disk of " + record.Owner.String()
+	}
+	return subject, subject != ""
+}
