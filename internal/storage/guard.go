@@ -139,7 +139,25 @@ func (c *Core) unguardVolume(v ledger.Volume) error {
 		return nil
 	}
 	device, _ := deviceOf(c.backends.of(v), v)
-	return c.unguard(holder(rawVolume, v.Name), device.Number, c.config.published()[v.Name]...)
+	h, keep := holder(rawVolume, v.Name), c.config.published()[v.Name]
+	guards, err := c.config.guards()
+	for _, g := range guards {
+		if heldBy(h)(g) && g.Number != device.Number && c.config.inPod(v.Name) {
+			keep = append(keep, g.Number)
+		}
+	}
+	return errors.Join(err, c.unguard(h, device.Number, keep...))
+}
+
+// inPod says whether a pod's directory names the volume. berth's kubelet publishes a
+// volume afresh when its disk has a new number, and the pod's other containers keep the old one.
+func (c Config) inPod(volume string) bool {
+	dir := filepath.Join(c.likelyKubeletDir(), "pods")
+	pods, _ := os.ReadDir(dir)
+	return volume != "" && slices.ContainsFunc(pods, func(pod fs.DirEntry) bool {
+		_, err := os.Lstat(filepath.Join(dir, pod.Name(), "volumes/kubernetes.io~csi", volume))
+		return err == nil
+	})
 }
 
 // likelyKubeletDir is, for a command that is told of no kubelet, that of berth's own.

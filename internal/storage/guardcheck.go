@@ -11,8 +11,10 @@ import (
 
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/device/prepared"
 	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/kubeletdir"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/pool/whole"
 )
@@ -115,6 +117,23 @@ func (v *View) pathUses(guards []blockdev.Guard) (uses []use) {
 	return uses
 }
 
+// claimPathUses finds the disks that the ResourceClaims of berth's kubelet have by path, if they have no guard at all.
+func (v *View) claimPathUses(guards []blockdev.Guard) (uses []use) {
+	config := v.config
+	config.KubeletDir = config.likelyKubeletDir()
+	running := sync.OnceValue(config.runningPods)
+	claims, _ := prepared.Read(kubeletdir.Dir(config.KubeletDir).CDI())
+	for claim, files := range claims {
+		u := use{holder: ClaimDevices(claim)}
+		for _, path := range files.Nodes {
+			if u.number, _ = blockdev.NumberAt(path); v.diskAt(u.number).ID != "" && !slices.ContainsFunc(guards, heldBy(u.holder)) && len(running()) > 0 {
+				uses = append(uses, u)
+			}
+		}
+	}
+	return uses
+}
+
 // diskAt returns the disk that has a number, or the zero Disk.
 func (v *View) diskAt(number blockdev.Number) inventory.Disk {
 	if i := slices.IndexFunc(v.snapshot.Disks, func(d inventory.Disk) bool { return d.Has(number) }); i >= 0 {
@@ -130,7 +149,7 @@ func (v *View) checkGuards() (found findings) {
 		found.add("guards", err)
 		return found
 	}
-	uses := slices.Concat(v.volumeUses(true), v.diskUses(guards), v.pathUses(guards))
+	uses := slices.Concat(v.volumeUses(true), v.diskUses(guards), v.pathUses(guards), v.claimPathUses(guards))
 	for _, g := range guards {
 		uses = append(uses, use{holder: Holder(g.Holder), number: g.Number})
 	}

@@ -127,7 +127,7 @@ func (c *Core) sweepVolume(g blockdev.Guard, published map[string][]blockdev.Num
 	if now, err := deviceOf(c.backends.of(v), v); v.Name != "" && err == nil && now.Number == g.Number {
 		device = now
 	}
-	if len(c.config.published()[v.Name]) > 0 || inUseAt(device) {
+	if len(c.config.published()[v.Name]) > 0 || c.config.inPod(v.Name) || inUseAt(device) {
 		return nil
 	}
 	if _, err := c.backends.of(v).Device(v); v.Kind == placement.File && err == nil {

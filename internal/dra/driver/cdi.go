@@ -14,6 +14,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/device/prepared"
 	"berth.io/berth/internal/storage"
 )
 
@@ -26,7 +27,7 @@ const (
 func cdiName(claim types.UID, device string) string { return string(claim) + "-" + device }
 
 func (d *Driver) specFile(claim types.UID) string {
-	return filepath.Join(d.options.CDIDir, v1alpha1.DRADriverName+"-claim_"+string(claim)+".json")
+	return prepared.File(d.options.CDIDir, claim)
 }
 
 // describe writes the specification from which a runtime gives containers a claim's parts.

@@ -2,19 +2,15 @@ package driver
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"os"
-	"path/filepath"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/device/generic"
+	"berth.io/berth/internal/device/prepared"
 	"berth.io/berth/internal/storage"
-	"berth.io/berth/internal/watch"
 )
 
 // guardedNumber returns the number that a specification may give a disk: the one
@@ -51,32 +47,17 @@ func (d *Driver) guardConfigured(ctx context.Context, claim types.UID, parts []p
 
 // AdoptConfigured guards the configured devices of the claims that were prepared
 // before this berth started. Call it before a Pool can take a disk.
-func (d *Driver) AdoptConfigured() (err error) {
-	prefix, suffix, _ := strings.Cut(d.specFile("\x00"), "\x00")
-	paths, _ := filepath.Glob(watch.Literal(prefix) + "*" + suffix)
-	for _, path := range paths {
-		var spec cdi.Spec
-		text, failure := os.ReadFile(path)
-		if failure == nil {
-			failure = json.Unmarshal(text, &spec)
+func (d *Driver) AdoptConfigured() error {
+	claims, err := prepared.Read(d.options.CDIDir)
+	for claim, given := range claims {
+		var files []generic.File
+		for _, path := range given.Nodes {
+			files = append(files, generic.File{HostPath: path})
 		}
-		claim := types.UID(strings.TrimSuffix(strings.TrimPrefix(path, prefix), suffix))
-		err = errors.Join(err, failure, d.core.AdoptDevices(storage.ClaimDevices(claim), "", generic.Numbers(configuredFiles(spec))))
+		for _, path := range given.Mounts {
+			files = append(files, generic.File{HostPath: path, Mount: true})
+		}
+		err = errors.Join(err, d.core.AdoptDevices(storage.ClaimDevices(claim), "", generic.Numbers(files)))
 	}
 	return err
-}
-
-// configuredFiles leaves out raw disks, which alone have a type.
-func configuredFiles(spec cdi.Spec) (files []generic.File) {
-	for _, device := range spec.Devices {
-		for _, node := range device.ContainerEdits.DeviceNodes {
-			if node.Type == "" {
-				files = append(files, generic.File{HostPath: node.HostPath})
-			}
-		}
-		for _, mount := range device.ContainerEdits.Mounts {
-			files = append(files, generic.File{HostPath: mount.HostPath, Mount: true})
-		}
-	}
-	return files
 }
