@@ -51,7 +51,9 @@ type Disk struct {
 	// BackingFile is set for a Loop.
 	BackingFile string
 	// Fabric says that other machines may reach it too: iSCSI, FC, NVMe-oF, Ceph.
-	Fabric    bool
+	Fabric bool
+	// Network says that a cloud or a hypervisor provides it, and may have attached it for another driver.
+	Network   bool
 	Removable bool
 	ReadOnly  bool
 

@@ -23,6 +23,7 @@ func (r *reader) readDrive(a *attributes, d *device, dir string) {
 		return
 	}
 	d.Model = a.text(hardware, "model")
+	vendor := a.text(hardware, "vendor")
 	var wwid, unit string // unit tells apart disks that share a controller's serial
 	switch {
 	case strings.HasPrefix(name, "nvme"):
@@ -42,6 +43,7 @@ func (r *reader) readDrive(a *attributes, d *device, dir string) {
 	}
 	route := strings.Split(strings.TrimPrefix(hardware, filepath.Join(r.host.Sys, "devices")+"/"), "/")
 	singlePort := r.readRoute(a, d, route)
+	d.Network = networkDisk(name, vendor, d.Model, route)
 	switch {
 	case meaningful(wwid):
 		d.ID, d.Identity = firmwareID("wwid:", wwid), ByWWID

@@ -58,12 +58,12 @@ func (s *Snapshot) glob(pattern string) (found []int) {
 
 // Matches says whether the disk satisfies every field that the selector sets,
 // going by the paths and links in d alone. An empty selector matches nothing,
-// and one without paths matches only a Drive that is not on a fabric. Only
-// [Snapshot.Select] decides what a Pool may take.
+// and one without paths matches only a Drive that is not on a fabric, and a
+// Network one only by its serial. Only [Snapshot.Select] decides what a Pool may take.
 func Matches(selector v1alpha1.DiskSelector, d Disk) bool {
 	if len(selector.Paths) == 0 {
 		empty := selector.Type == "" && selector.MinSize == nil && selector.MaxSize == nil && selector.Model == "" && selector.Serial == ""
-		return !empty && d.Kind == Drive && !d.Fabric && fits(selector, d)
+		return !empty && d.Kind == Drive && !d.Fabric && (!d.Network || selector.Serial != "") && fits(selector, d)
 	}
 	return fits(selector, d) && slices.ContainsFunc(d.names(), func(name string) bool {
 		return slices.ContainsFunc(selector.Paths, func(pattern string) bool {
@@ -71,6 +71,13 @@ func Matches(selector v1alpha1.DiskSelector, d Disk) bool {
 			return matched
 		})
 	})
+}
+
+// PassesOver says whether the selector would match the disk, were it not a Network one.
+func PassesOver(selector v1alpha1.DiskSelector, d Disk) bool {
+	local := d
+	local.Network = false
+	return d.Network && !Matches(selector, d) && Matches(selector, local)
 }
 
 func fits(selector v1alpha1.DiskSelector, d Disk) bool {

@@ -141,6 +141,9 @@ func (v *View) PoolFindings() []Finding {
 		if room.Warning != "" {
 			found.add("pool "+room.Name, errors.New(room.Warning))
 		}
+		if passed := v.passedOver(room.Name); passed != "" {
+			found.add("pool "+room.Name, errors.New(passed))
+		}
 		for _, d := range v.snapshot.Disks {
 			if rival := v.rival(room.Name, d); rival != "" {
 				found.add("pool "+room.Name, fmt.Errorf("it selects %s, but %s", d.Path, rival))

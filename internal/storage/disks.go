@@ -161,7 +161,7 @@ func (v *View) describe(d inventory.Disk) Disk {
 	case v.takeable(d):
 		out.State, out.Reason = DiskPooled, fmt.Sprintf("Pool %q can give it out", out.Pool)
 	default:
-		out.State, out.Reason = cmp.Or(DiskState(verdict.State), DiskUnknown), cmp.Or(verdict.Reason, "it has not been probed yet")
+		out.State, out.Reason = cmp.Or(DiskState(verdict.State), DiskUnknown), cmp.Or(verdict.Reason, "it has not been probed yet")+v.whyPassedOver(d)
 	}
 	return out
 }

@@ -80,7 +80,7 @@ func (v *View) whyEmpty(pool string) string {
 		}
 	}
 	if len(reasons) == 0 {
-		return "it selects no disk on this node"
+		return strings.TrimSuffix("it selects no disk on this node; "+v.passedOver(pool), "; ")
 	}
 	if more := len(reasons) - namedDisks; more > 0 {
 		reasons = append(reasons[:namedDisks], fmt.Sprintf("and %d more", more))

@@ -37,7 +37,7 @@ func byDRA(name, class, config string) string {
 
 // byPath returns the flags that offer the disk as squat.ai/NAME, at /dev/data.
 func byPath(name, fields string, d *testbed.Disk) []string {
-	return []string{"--device", fmt.Sprintf("{name: %s, %s groups: [{paths: [{path: %s, mountPath: /dev/data}]}]}", name, fields, d.Link())}
+	return []string{"--device", fmt.Sprintf("{name: %s, %s groups: [{paths: [{path: %q, mountPath: /dev/data}]}]}", name, fields, d.Link())}
 }
 
 const ownDisk = `disk=${BERTH_DISKS:-/dev/data};`
@@ -94,6 +94,7 @@ func everyWay(t *testing.T) (b *berthnode.Berth, nodes map[string]string, flags 
 func wantKept(t *testing.T, b *berthnode.Berth, nodes map[string]string) {
 	t.Helper()
 	for pod, node := range nodes {
+		b.AwaitPod(pod, running)
 		if b.Shell(pod, ownDisk+`losetup -d $disk`); !attached(node) {
 			t.Errorf("pod %s freed the number of %s", pod, node)
 		} else if got := b.Shell(pod, ownDisk+`head -n 1 $disk`); got != pod {
