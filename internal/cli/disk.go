@@ -103,11 +103,13 @@ func (a *app) wipeProgress(d storage.Disk) func(control.WipeProgress) {
 func (a *app) confirmCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "confirm DEVICE",
-		Short: "Vouch for a disk that is known only by its slot",
-		Long: `A disk with no WWID or serial is set aside after a reboot or a replug, because
-another could have taken its slot. Confirm it if it is the same disk: its holder
-gets it back, and a wipe that is due goes ahead. Without --yes this only says what
-it would vouch for.`,
+		Short: "Vouch for a disk that cannot prove which it is",
+		Long: `A disk is set aside if it may not be the one that berth recorded: it has no WWID
+or serial and was plugged in again, its size or content has changed while it was
+away, or the root was restored from a backup. Confirm it if it is the same disk,
+with the same holder: the holder gets it back, and a wipe that is due goes ahead.
+Confirming a disk of an lvm pool lets berth zero data in its free extents.
+Without --yes this only says what it would vouch for.`,
 		Args: cobra.ExactArgs(1),
 	}
 	yes := cmd.Flags().Bool("yes", false, "vouch that it is the same disk")
@@ -119,7 +121,7 @@ it would vouch for.`,
 		if d.State != storage.DiskSetAside {
 			return badInput("%s is not set aside, so there is nothing to confirm; it is %s: %s", d.Path, d.State, printable(d.Reason))
 		}
-		fmt.Fprintf(a.stderr, "Confirming says that %s is the disk that berth kept for %s.\n", nameDisk(d), d.Owner)
+		fmt.Fprintf(a.stderr, "Confirming says that %s is the disk that berth kept for %s.\nIt is %s: %s.\n", nameDisk(d), d.Owner, d.State, printable(d.Reason))
 		if !*yes {
 			return badInput("if it is another disk, its data can be overwritten or wiped; add --yes to go ahead")
 		}

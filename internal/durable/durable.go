@@ -14,12 +14,31 @@ import (
 
 // WriteFile replaces path with data, and syncs both it and its directory.
 func WriteFile(path string, data []byte, mode fs.FileMode) error {
+	return write(path, mode, func(string) ([]byte, error) { return data, nil })
+}
+
+// WriteStamped is WriteFile for data that names the Stamp of its own file. Put
+// back from a backup, even over the file itself, such data shows for what it is.
+func WriteStamped(path string, mode fs.FileMode, data func(Stamp) ([]byte, error)) error {
+	return write(path, mode, func(draft string) ([]byte, error) {
+		stamp, err := StampOf(draft)
+		if err != nil {
+			return nil, err
+		}
+		return data(stamp)
+	})
+}
+
+func write(path string, mode fs.FileMode, content func(draft string) ([]byte, error)) error {
 	dir := filepath.Dir(path)
 	f, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(data)
+	data, err := content(f.Name())
+	if err == nil {
+		_, err = f.Write(data)
+	}
 	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err == nil {
 		err = os.Rename(f.Name(), path)
 	}

@@ -47,6 +47,10 @@ func (inv *Inventory) inspect(ctx context.Context, d Disk) Verdict {
 	}
 	// Zeros at both ends are not enough: LUKS2 and VMFS keep headers further in.
 	found, err := signatures(ctx, d.Path)
+	at := int64(NoData)
+	if err == nil && head && tail && len(found) == 0 {
+		at, err = inv.sample(d)
+	}
 	if err == nil {
 		err = inv.Verify(d)
 	}
@@ -54,20 +58,24 @@ func (inv *Inventory) inspect(ctx context.Context, d Disk) Verdict {
 		return failed(err)
 	}
 	if len(found) > 0 {
-		return Verdict{Foreign, Signature, "it holds " + strings.Join(found, " and ")}
+		return Verdict{Foreign, Signature, "it holds " + describeSignatures(found)}
 	}
 	if verdict, settled := fromSysfs(inv.withCurrentStack(d)); settled {
 		return verdict
 	}
-	if !head || !tail {
-		end := "first"
-		if head {
-			end = "last"
-		}
-		return Verdict{Foreign, UnrecognizedData, "it has no known signature, but its " + end +
-			" MiB is not zeros (wipe it, or set disks.allowUnrecognizedData)"}
+	switch {
+	case !head:
+		return unrecognized("its first MiB is not zeros")
+	case !tail:
+		return unrecognized("its last MiB is not zeros")
+	case at != NoData:
+		return unrecognized(fmt.Sprintf("it has data at byte %d", at))
 	}
 	return Verdict{State: Free, Reason: "it is blank and idle"}
+}
+
+func unrecognized(where string) Verdict {
+	return Verdict{Foreign, UnrecognizedData, "it has no known signature, but " + where + " (wipe it, or set disks.allowUnrecognizedData)"}
 }
 
 // withCurrentStack adds what has appeared on the disk since it was scanned.
@@ -106,19 +114,19 @@ func (inv *Inventory) knownUse(d Disk) string {
 	return ""
 }
 
-// signatures describes what wipefs finds, which is all that blkid does and also
+// signatures returns what wipefs finds, which is all that blkid does and also
 // backup headers that have lost their primary.
-func signatures(ctx context.Context, path string) ([]string, error) {
-	out, err := program.Run(ctx, "wipefs", "--no-act", "--json", "--output", "TYPE,USAGE,LABEL", "--", path)
+func signatures(ctx context.Context, path string) ([]signature, error) {
+	out, err := program.Run(ctx, "wipefs", "--no-act", "--json", "--output", "TYPE,USAGE,LABEL,UUID", "--", path)
 	if err != nil {
 		return nil, err
 	}
 	return parseSignatures(out)
 }
 
-type signature struct{ Type, Usage, Label string }
+type signature struct{ Type, Usage, Label, UUID string }
 
-func parseSignatures(out []byte) ([]string, error) {
+func parseSignatures(out []byte) ([]signature, error) {
 	if len(bytes.TrimSpace(out)) == 0 { // older versions print nothing for none
 		return nil, nil
 	}
@@ -129,13 +137,17 @@ func parseSignatures(out []byte) ([]string, error) {
 	if report.Signatures == nil {
 		return nil, errors.New("wipefs printed a report without a list of signatures")
 	}
-	var found []string
-	for _, s := range *report.Signatures {
-		if text := s.String(); !slices.Contains(found, text) {
-			found = append(found, text)
+	return *report.Signatures, nil
+}
+
+func describeSignatures(found []signature) string {
+	var texts []string
+	for _, s := range found {
+		if text := s.String(); !slices.Contains(texts, text) {
+			texts = append(texts, text)
 		}
 	}
-	return found, nil
+	return strings.Join(texts, " and ")
 }
 
 func (s signature) String() string {

@@ -10,6 +10,8 @@
 //   - [Inventory.Probe] reads a disk and gives a [Verdict]. Probe again at the
 //     moment of taking. Never probe a disk that has an owner, nor one that has
 //     such a disk [Disk.Beneath] it: a probe claims the disk for a moment.
+//   - [Inventory.ReadOn] reads all of a disk, which comes before its first raw use.
+//   - [Inventory.Observe] reads what tells a disk from another with its ID.
 //   - [Inventory.Users], [Inventory.RemoveHolders] and [Inventory.Open] lead up
 //     to erasing a disk.
 package inventory
@@ -52,8 +54,14 @@ type Inventory struct {
 	host    blockdev.Host
 	failing atomic.Pointer[map[DiskID]string]
 
-	mu     sync.Mutex
-	probes map[DiskID]*runningProbe
+	// simulated says that the disks have no devices, and so count as zeros.
+	simulated bool
+	// turns has a channel for each disk, which inTurn fills.
+	turns sync.Map
+
+	mu       sync.Mutex
+	probes   map[DiskID]*runningProbe
+	readings map[DiskID]Reading
 }
 
 // New returns an Inventory, which holds nothing that needs closing.
@@ -65,6 +73,9 @@ func New(o Options) *Inventory {
 		options: o,
 		host:    blockdev.Host{Sys: cmp.Or(o.Sys, "/sys"), Dev: cmp.Or(o.Dev, "/dev"), Proc: cmp.Or(o.Proc, "/proc")},
 		probes:  map[DiskID]*runningProbe{},
+
+		simulated: o.Inspect != nil,
+		readings:  map[DiskID]Reading{},
 	}
 	if o.Inspect == nil {
 		inv.options.Inspect = inv.inspect
@@ -115,7 +126,7 @@ func (inv *Inventory) Users(ctx context.Context, d Disk) (blockdev.Usage, error)
 	if err := inv.Verify(d); err != nil {
 		return blockdev.Usage{}, err
 	}
-	return inv.host.Users(ctx, d.entrances()...)
+	return inTurn(ctx, inv, d, func(ctx context.Context) (blockdev.Usage, error) { return inv.host.Users(ctx, d.entrances()...) })
 }
 
 // RemoveHolders takes down unused LVM, RAID and LUKS devices that rest on this

@@ -24,8 +24,8 @@ const (
 	InUse Cause = "InUse"
 	// Signature is a filesystem, LVM, RAID, LUKS, swap or a partition table.
 	Signature Cause = "Signature"
-	// UnrecognizedData is idle and has no signature, but its first or last MiB
-	// is not zeros. Nothing else is wrong with it.
+	// UnrecognizedData is idle and has no signature, but its first or last MiB,
+	// or a sample of the rest, is not zeros. Nothing else is wrong with it.
 	UnrecognizedData Cause = "UnrecognizedData"
 	// WriteProtected is a read-only device.
 	WriteProtected Cause = "WriteProtected"

@@ -71,6 +71,10 @@ type Member struct {
 	// Soiled means that its free extents may hold anything, so each is zeroed
 	// before a volume gets it.
 	Soiled bool `json:"soiled,omitempty"`
+	// ReadBytes is how far its free extents have been read and found to be zeros,
+	// and DataAt is where they were not.
+	ReadBytes int64 `json:"readBytes,omitempty"`
+	DataAt    int64 `json:"dataAt,omitempty"`
 	// Moving names the logical volume that a drain is taking off it.
 	Moving string `json:"moving,omitempty"`
 	// DrainBytes is how much was on it when its drain began.

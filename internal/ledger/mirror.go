@@ -4,10 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 
 	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/placement"
 )
 
@@ -18,6 +20,15 @@ type Owners struct {
 	Generation uint64   `json:"generation"`
 	Disks      []Disk   `json:"disks"`
 	Volumes    []Volume `json:"volumes"`
+	// Restored says that they were loaded from a copy of the file that they were
+	// saved in, and so may be older than what was saved last.
+	Restored bool `json:"-"`
+}
+
+// stampedOwners is a FileMirror's content.
+type stampedOwners struct {
+	Owners
+	Stamp durable.Stamp `json:"stamp,omitzero"`
 }
 
 // Mirror keeps Owners somewhere that outlives the ledger.
@@ -28,11 +39,13 @@ type Mirror interface {
 	Save(ctx context.Context, owners Owners) error
 }
 
-// Owners leaves out the progress of wipes, which changes too often to mirror.
+// Owners leaves out the progress of wipes and reads, and what was last seen of
+// each disk, which change too often to mirror.
 func (s State) Owners() Owners {
 	o := Owners{Version: Version, Generation: s.Generation, Disks: s.SortedDisks()}
 	for i := range o.Disks {
-		o.Disks[i].WipedBytes = 0
+		d := &o.Disks[i]
+		d.WipedBytes, d.Member.ReadBytes, d.Seen, d.Doubt = 0, 0, inventory.Observation{}, Doubt{}
 	}
 	o.Volumes = slices.DeleteFunc(s.SortedVolumes(), func(v Volume) bool { return v.Kind != placement.Whole })
 	return o
@@ -48,11 +61,26 @@ type FileMirror string
 
 // Load implements Mirror.
 func (m FileMirror) Load(context.Context) (owners Owners, err error) {
-	text, err := os.ReadFile(string(m))
+	f, err := os.Open(string(m))
 	if err != nil {
 		return owners, err
 	}
-	return ParseOwners(string(m), text)
+	defer f.Close()
+	text, err := io.ReadAll(f)
+	if err != nil {
+		return owners, err
+	}
+	if owners, err = ParseOwners(string(m), text); err != nil {
+		return owners, err
+	}
+	var stored stampedOwners
+	if err := json.Unmarshal(text, &stored); err != nil {
+		return Owners{}, fmt.Errorf("%s is %w: %w", m, ErrCorrupt, err)
+	}
+	// By descriptor, since a running agent may have replaced the file by now.
+	stamp, err := durable.StampOfFile(f)
+	owners.Restored = stored.Stamp != durable.Stamp{} && stored.Stamp != stamp
+	return owners, err
 }
 
 // ParseOwners reads Owners from JSON. Its errors name the source.
@@ -70,9 +98,8 @@ func ParseOwners(source string, text []byte) (owners Owners, _ error) {
 
 // Save implements Mirror.
 func (m FileMirror) Save(_ context.Context, owners Owners) error {
-	text, err := json.MarshalIndent(owners, "", "  ")
-	if err != nil {
-		return err
-	}
-	return durable.WriteFile(string(m), append(text, '\n'), 0o600)
+	return durable.WriteStamped(string(m), 0o600, func(stamp durable.Stamp) ([]byte, error) {
+		text, err := json.MarshalIndent(stampedOwners{owners, stamp}, "", "  ")
+		return append(text, '\n'), err
+	})
 }

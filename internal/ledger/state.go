@@ -145,6 +145,31 @@ type Disk struct {
 	Member Member `json:"member,omitzero"`
 	// Drained keeps a disk that has left its volume group from joining again.
 	Drained bool `json:"drained,omitempty"`
+	// Unread means that berth made a filesystem on it before it had been read in
+	// full, so that its free blocks may hold another's data.
+	Unread bool `json:"unread,omitempty"`
+
+	// Label is the TYPE:UUID of the filesystem or LUKS header that berth gave it.
+	Label string `json:"label,omitempty"`
+	// Seen is the disk as it was when it last proved to be this one.
+	Seen inventory.Observation `json:"seen,omitzero"`
+	// Doubt is set if it has failed to since.
+	Doubt Doubt `json:"doubt,omitzero"`
+	// Inherited means that the record comes from a copy or a backup of a root, and
+	// that the disk has yet to prove that it still holds what the record says.
+	Inherited bool `json:"inherited,omitempty"`
+}
+
+// Doubt is why the disk of one attachment may not be the one that was recorded.
+type Doubt struct {
+	Attachment string `json:"attachment"`
+	Reason     string `json:"reason"`
+}
+
+// Vouch takes the disk that shows so at a glance for the one that was recorded, whatever it holds.
+func (d *Disk) Vouch(glance inventory.Observation) {
+	glance.WrittenBytes = 0 // So that the next look reads it.
+	d.Label, d.Seen, d.Doubt, d.Inherited = "", glance, Doubt{}, false
 }
 
 // State is the whole ledger at one moment.
@@ -162,7 +187,7 @@ func NewState() State {
 
 // PutDisk stores d, or drops its record if that has nothing left to say.
 func (s State) PutDisk(d Disk) {
-	if d.Owner == (Owner{}) && d.Content == Blank && d.SetAside == "" && !d.Drained {
+	if d.Owner == (Owner{}) && d.Content == Blank && d.SetAside == "" && !d.Drained && !d.Inherited {
 		delete(s.Disks, d.ID)
 		return
 	}

@@ -33,6 +33,7 @@ type groupReport struct {
 		Allocatable string `json:"pv_allocatable"`
 		Size        number `json:"pv_size"`
 		Free        number `json:"pv_free"`
+		FirstExtent number `json:"pe_start"`
 	}
 	LV    []volumeRow
 	PVSeg []struct {
@@ -90,7 +91,7 @@ func split(list string) []string {
 func (r groupReport) readDisks(g *Group) {
 	for _, pv := range r.PV {
 		d := Disk{UUID: pv.UUID, Missing: set(pv.Missing), Allocatable: set(pv.Allocatable), SizeBytes: int64(pv.Size), FreeBytes: int64(pv.Free)}
-		if strings.HasPrefix(pv.Name, "/") {
+		if d.FirstExtent = int64(pv.FirstExtent); strings.HasPrefix(pv.Name, "/") {
 			d.Path = pv.Name
 		} else {
 			d.Missing = true

@@ -27,6 +27,8 @@ type Disk struct {
 	Allocatable bool
 	SizeBytes   int64
 	FreeBytes   int64
+	// FirstExtent is the byte at which its extents start.
+	FirstExtent int64
 	// Free are its free extents, in order.
 	Free []Range
 }
@@ -83,7 +85,7 @@ func (t Tool) Report(ctx context.Context) ([]Group, error) {
 	defer cancel()
 	out, err := t.run(ctx, newCommand("fullreport", "--all", "--reportformat", "json", "--units", "b", "--nosuffix",
 		"--configreport", "vg", "--options", "vg_name,vg_uuid,vg_tags,vg_extent_size",
-		"--configreport", "pv", "--options", "pv_name,pv_uuid,pv_missing,pv_allocatable,pv_size,pv_free",
+		"--configreport", "pv", "--options", "pv_name,pv_uuid,pv_missing,pv_allocatable,pv_size,pv_free,pe_start",
 		"--configreport", "lv", "--options", "lv_name,lv_uuid,lv_size,lv_tags,lv_parent,pool_lv,lv_metadata_size,move_pv,copy_percent",
 		"--configreport", "pvseg", "--options", "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
 		"--configreport", "seg", "--options", "lv_uuid,seg_pe_ranges"))

@@ -44,7 +44,7 @@ func (v *View) Check(ctx context.Context) ([]Finding, error) {
 	for _, record := range v.state.SortedDisks() {
 		// A disk that nobody holds may be thrown away. Its record stays, so that it is wiped if it returns.
 		_, err := whole.Identify(v.snapshot, record)
-		if discarded := record.Owner == (ledger.Owner{}) && errors.Is(err, ErrMissing); record.Owner.Volume == "" && !record.Drained && !discarded {
+		if discarded := record.Owner == (ledger.Owner{}) && errors.Is(err, ErrMissing) && !errors.Is(err, whole.ErrUnconfirmed); record.Owner.Volume == "" && !record.Drained && !discarded {
 			found.add("disk "+string(record.ID), err)
 		}
 		found.add("disk "+string(record.ID), v.claimedErrors(record))
@@ -52,6 +52,7 @@ func (v *View) Check(ctx context.Context) ([]Finding, error) {
 			found.add("disk "+string(record.ID), errors.New("it is set aside: "+record.SetAside))
 		}
 	}
+	v.checkBlank(&found)
 	for _, name := range v.state.Groups() {
 		found.add("volume group "+name, v.group(name).Findings()...)
 	}

@@ -39,7 +39,8 @@ func claimLock(uid types.UID) string { return "/" + string(uid) }
 // GrantClaim makes a ResourceClaim the only holder of all its disks or none,
 // durably, formats those that need it, and points their links at them. Granting
 // again keeps the data. It fails with ErrInUse or ErrWiping while a disk is on
-// its way back from an earlier claim, and with ErrUnavailable, ErrInvalid or ErrMissing.
+// its way back from an earlier claim, with ErrReading while a new one that is to be
+// raw is being read, and with ErrUnavailable, ErrInvalid or ErrMissing.
 func (c *Core) GrantClaim(ctx context.Context, claim ResourceClaim) error {
 	unlock, err := c.volumeLocks.Lock(ctx, claimLock(claim.UID))
 	if err != nil {
@@ -48,7 +49,7 @@ func (c *Core) GrantClaim(ctx context.Context, claim ResourceClaim) error {
 	defer unlock()
 	ids := slices.Sorted(maps.Keys(claim.Disks))
 	var waiting error
-	err = c.take(ctx, ids, func(view *View) error {
+	record := func(view *View) error {
 		if waiting = view.wipeKept(ids); waiting != nil {
 			return nil
 		}
@@ -60,7 +61,10 @@ func (c *Core) GrantClaim(ctx context.Context, claim ResourceClaim) error {
 			view.state.PutDisk(record)
 		}
 		return nil
-	})
+	}
+	if err = c.whenRead(ctx, func() error { return c.take(ctx, ids, record) }); errors.Is(err, ErrReading) {
+		c.startReads(ids)
+	}
 	c.startWipes()
 	if err := cmp.Or(err, waiting); err != nil {
 		return err
@@ -70,6 +74,9 @@ func (c *Core) GrantClaim(ctx context.Context, claim ResourceClaim) error {
 		if err := c.formatClaimed(ctx, id); err != nil {
 			return err
 		}
+	}
+	if err := c.handOver(ids); err != nil {
+		return err
 	}
 	if err := c.mirror(ctx); err != nil {
 		return err
@@ -104,6 +111,9 @@ func (v *View) lease(claim ResourceClaim, id inventory.DiskID) (ledger.Disk, err
 		if err := v.checkLeasable(record, fsType); err != nil {
 			return record, err
 		}
+		if record.Content == ledger.Blank {
+			record.Unread = v.checkZeros(id) != nil
+		}
 		record.Tenancy = ledger.Tenancy{FSType: fsType, Unformatted: fsType != "" && record.Content == ledger.Blank}
 		record.Owner, record.Content, record.AfterUse = claimOwner(claim.UID), ledger.Used, v.afterUse(record)
 	} else if record.Tenancy.FSType != fsType {
@@ -137,6 +147,8 @@ func (v *View) checkLeasable(record ledger.Disk, fsType string) error {
 	case fsType != "" && record.Content == ledger.Used && record.Tenancy.FSType != fsType:
 		// What a tenant wrote raw is neither formatted over nor handed to the kernel to mount.
 		return fmt.Errorf("%s is %w as %s: it keeps its last tenant's data, in another form", d.Path, ErrUnavailable, fsType)
+	case fsType == "":
+		return v.checkRaw(record)
 	}
 	return nil
 }

@@ -110,6 +110,8 @@ func (c *Core) releaseClaimed(ctx context.Context, id inventory.DiskID, owner le
 	// A disk that was never formatted was blank, so there is nothing to keep.
 	if c.View().afterUse(record) == v1alpha1.AfterUseWipe || record.Tenancy.Unformatted {
 		record.Content, record.Tenancy.FSType = ledger.Wiping, ""
+	} else {
+		defer c.whole.Rest(record)
 	}
 	record.Owner, record.Tenancy = ledger.Owner{}, ledger.Tenancy{FSType: record.Tenancy.FSType}
 	if err := c.commit(func(state ledger.State) error { state.PutDisk(record); return nil }); err != nil {

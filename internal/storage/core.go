@@ -117,6 +117,8 @@ type Core struct {
 	// a disk without its lock.
 	volumeLocks keylock.Locks[string]
 	diskLocks   keylock.Locks[inventory.DiskID]
+	// examining comes after both, and is held while a disk is compared with its record.
+	examining   keylock.Locks[inventory.DiskID]
 	configuring sync.Mutex
 	surveying   sync.Mutex
 	linking     sync.Mutex
@@ -130,6 +132,9 @@ type Core struct {
 	situation string
 
 	chart chart
+
+	savingReadings sync.Mutex
+	savedReadings  map[inventory.DiskID]inventory.Reading
 
 	mirroring sync.Mutex
 	mirrored  ledger.Owners
@@ -172,6 +177,9 @@ func Open(ctx context.Context, config Config) (*Core, error) {
 		Inventory: config.Inventory,
 		Record:    func(id inventory.DiskID) ledger.Disk { return c.ledger.State().Disks[id] },
 		Snapshot:  func() *inventory.Snapshot { return c.surveyed().snapshot },
+		Examine: func(d inventory.Disk, occasion whole.Occasion) (ledger.Disk, error) {
+			return c.examine(c.life, d, occasion)
+		},
 	}
 	if c.lock, err = lockRoot(config); err != nil {
 		return nil, err
@@ -216,6 +224,8 @@ func (c *Core) Close() (err error) {
 	c.mu.Unlock()
 	c.tasks.Wait()
 	if c.ledger != nil {
+		c.takeLastLook()
+		c.saveReadings()
 		err = c.ledger.Close()
 	}
 	return errors.Join(err, c.lock.Close())

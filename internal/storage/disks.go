@@ -133,6 +133,9 @@ func (v *View) describe(d inventory.Disk) Disk {
 	if record, recorded := v.state.Disks[d.ID]; recorded {
 		out.Pool, out.Owner, out.Tenancy, out.WipedBytes = record.Pool, record.Owner, record.Tenancy, record.WipedBytes
 		out.State, out.Reason = v.describeRecord(record)
+		if reason := v.whyNotBlank(d); record.Content == ledger.Blank && out.State == DiskHeld && reason != "" {
+			out.State, out.Reason = DiskSetAside, reason
+		}
 		if obstacle := v.obstacles[d.ID]; obstacle != nil {
 			out.Reason += "; waiting: " + obstacle.Error()
 		}
@@ -150,6 +153,8 @@ func (v *View) describe(d inventory.Disk) Disk {
 		out.State, out.Reason = DiskHeld, "it is part of "+whole
 	case d.Failing != "":
 		out.State, out.Reason = DiskFailing, d.Failing
+	case v.mayBe(d) == "" && v.whyAside(d) != "":
+		out.State, out.Reason = DiskSetAside, v.whyAside(d)
 	case v.mayBe(d) != "":
 		out.State, out.Reason = DiskSetAside, fmt.Sprintf("it may be disk %s, which is away, in another slot or with a new ID", v.mayBe(d))
 	case !v.cleared(d.ID) && (v.sharing.contested[d.ID] != "" || v.sharing.borrowable[d.ID] != "" || v.eligible(d)):
@@ -163,6 +168,10 @@ func (v *View) describe(d inventory.Disk) Disk {
 	default:
 		out.State, out.Reason = cmp.Or(DiskState(verdict.State), DiskUnknown), cmp.Or(verdict.Reason, "it has not been probed yet")+v.whyPassedOver(d)
 	}
+	if out.State == DiskPooled && v.toRead(d) {
+		r := v.config.Inventory.LastReading(d)
+		out.Reason += fmt.Sprintf("; raw use waits until it has been read in full (%d%%)", percent(r.ZeroBytes, r.SizeBytes))
+	}
 	return out
 }
 
@@ -172,8 +181,10 @@ func (v *View) describeRecord(record ledger.Disk) (DiskState, string) {
 		return DiskSetAside, err.Error()
 	case record.SetAside != "":
 		return DiskSetAside, record.SetAside
+	case record.Member.DataAt != 0 && !record.Member.Leaving():
+		return DiskSetAside, whyMemberIsAside(record)
 	case record.Content == ledger.Wiping:
-		return DiskWiping, fmt.Sprintf("it is being wiped (%d%%)", min(100, record.WipedBytes/max(1, record.SizeBytes/100)))
+		return DiskWiping, fmt.Sprintf("it is being wiped (%d%%)", percent(record.WipedBytes, record.SizeBytes))
 	case record.Drained:
 		return DiskDrained, "it is empty and zeroed, and can be pulled"
 	case record.Owner.Group != "":

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -75,8 +76,9 @@ func (v *View) opens(door v1alpha1.Door, pool string) bool {
 //
 // A disk that another pod had is handed over only when that pod's directory is
 // gone and nothing has it open, and is wiped first unless the Pool says Keep.
-// BindDisks waits for both until ctx ends, and then fails with ErrInUse or
-// ErrWiping; the wipe goes on. It also fails with ErrUnavailable or ErrMissing.
+// A new disk is read in full first. BindDisks waits for these until ctx ends, and
+// then fails with ErrInUse, ErrWiping or ErrReading; the work goes on.
+// It also fails with ErrUnavailable or ErrMissing.
 func (c *Core) BindDisks(ctx context.Context, pod types.UID, pool string, ids []inventory.DiskID) error {
 	directory, err := c.podDirectory(pod)
 	if err == nil {
@@ -90,7 +92,7 @@ func (c *Core) BindDisks(ctx context.Context, pod types.UID, pool string, ids []
 	for {
 		changed := c.Changed()
 		switch err := c.bind(ctx, owner, directory, pool, ids); {
-		case errors.Is(err, ErrInUse), errors.Is(err, ErrWiping):
+		case errors.Is(err, ErrInUse), errors.Is(err, ErrWiping), errors.Is(err, ErrReading):
 			waiting = err
 		case err != nil && ctx.Err() != nil && waiting != nil:
 			return waiting
@@ -139,7 +141,11 @@ func (c *Core) bind(ctx context.Context, owner ledger.Owner, directory, pool str
 		return nil
 	})
 	c.startWipes()
+	c.startReads(ids)
 	if err := errors.Join(err, waiting); err != nil {
+		return err
+	}
+	if err := c.handOver(ids); err != nil {
 		return err
 	}
 	if err := c.mirror(ctx); err != nil {
@@ -170,6 +176,11 @@ func (v *View) hand(record *ledger.Disk, owner ledger.Owner, directory string) e
 			record.ReservedAt = time.Now().UnixNano()
 		}
 		return fmt.Errorf("disk %s is %w: %d of %d bytes are done", record.ID, ErrWiping, record.WipedBytes, record.SizeBytes)
+	default:
+		if err := v.checkRaw(*record); err != nil {
+			record.ReservedAt = cmp.Or(record.ReservedAt, time.Now().UnixNano())
+			return err
+		}
 	}
 	record.Tenancy = ledger.Tenancy{}
 	record.Owner, record.PodDirectory, record.Content, record.AfterUse, record.ReservedAt = owner, directory, ledger.Used, afterUse, 0

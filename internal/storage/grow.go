@@ -33,10 +33,8 @@ func (c *Core) Expand(ctx context.Context, name string, bytes, limitBytes int64)
 		}
 		lease.record = c.ledger.State().Volumes[name]
 	}
-	err = c.commit(func(state ledger.State) error {
-		view := c.View()
-		view.state = state
-		return view.planGrowth(lease.record, bytes, limitBytes)
+	err = c.whenRead(ctx, func() error {
+		return c.take(ctx, nil, func(view *View) error { return view.planGrowth(lease.record, bytes, limitBytes) })
 	})
 	if v := c.ledger.State().Volumes[name]; err == nil && v.GrowBytes != 0 {
 		failpoint.GrowRecorded.Reach()
@@ -106,7 +104,9 @@ func (v *View) planGrowth(record ledger.Volume, bytes, limitBytes int64) error {
 		_, err = placement.Grow(v.Room(), d, has)
 		record.GrowBytes = d.Size()
 	}
-	if err != nil {
+	if errors.Is(err, ErrReading) {
+		return fmt.Errorf("cannot grow yet: %w", err)
+	} else if err != nil {
 		return fmt.Errorf("%w: %w", ErrOutOfRange, err)
 	}
 	if _, err := v.backend(record).Locate(record); err != nil {
@@ -121,7 +121,11 @@ func (v *View) growLogical(record ledger.Volume, d placement.Demand) (ledger.Vol
 	if p == nil || p.Spec.LVM == nil {
 		return record, fmt.Errorf("there is no lvm pool %q", record.Pool)
 	}
-	return v.group(record.LVM.Group).Grow(record, *p, d)
+	grown, err := v.group(record.LVM.Group).Grow(record, *p, d)
+	if err != nil {
+		return record, err
+	}
+	return grown, v.checkExtents(grown)
 }
 
 func (c *Core) grow(ctx context.Context, v ledger.Volume) error {

@@ -27,8 +27,8 @@ type Offer struct {
 	NUMANode int
 	// Owner is zero unless this door has the disk.
 	Owner ledger.Owner
-	// Wiping says that a pod which gets it must wait.
-	Wiping bool
+	// Wiping and Reading each say that a pod which gets it must wait.
+	Wiping, Reading bool
 }
 
 // Offers lists, by ID, the disks that a door can give, and all that it has given
@@ -42,7 +42,7 @@ func (v *View) Offers(door v1alpha1.Door) []Offer {
 			NUMANode: inventory.NoNUMANode, Owner: record.Owner, Wiping: record.Content == ledger.Wiping,
 		}
 		if d, err := v.snapshot.Find(record.ID); err == nil {
-			offer.NUMANode = d.NUMANode
+			offer.NUMANode, offer.Reading = d.NUMANode, v.toRead(d)
 		}
 		offers = append(offers, offer)
 	}
@@ -52,7 +52,7 @@ func (v *View) Offers(door v1alpha1.Door) []Offer {
 		}
 	}
 	for _, d := range v.snapshot.Disks {
-		if p := v.poolOf(d.ID); p != nil && v.opens(door, p.Name) && v.spare(p.Name, d) {
+		if p := v.poolOf(d.ID); p != nil && v.opens(door, p.Name) && v.spare(p.Name, d) && !v.state.Disks[d.ID].Unread {
 			add(v.record(d.ID))
 		}
 	}

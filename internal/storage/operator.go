@@ -52,7 +52,11 @@ func (c *Core) lookUp(name string) (inventory.Disk, error) {
 	if err := c.rescan(); err != nil {
 		return inventory.Disk{}, err
 	}
-	return c.surveyed().snapshot.Lookup(name)
+	d, err := c.surveyed().snapshot.Lookup(name)
+	if err == nil && !d.Ambiguous {
+		c.lookAt(c.life, d)
+	}
+	return d, err
 }
 
 // condemn records an operator's wish to wipe a disk, if nothing speaks against it.
@@ -64,6 +68,7 @@ func (c *Core) condemn(ctx context.Context, d inventory.Disk) error {
 	defer release()
 	view := c.View()
 	record, recorded := view.state.Disks[d.ID]
+	_, unconfirmed := whole.Identify(view.snapshot, record)
 	switch part := partOf(view.state, d); {
 	case d.Ambiguous || d.ReadOnly:
 		return fmt.Errorf("%s is left alone: %s", d.Path, c.config.Inventory.Probe(ctx, d).Reason)
@@ -75,7 +80,7 @@ func (c *Core) condemn(ctx context.Context, d inventory.Disk) error {
 		return fmt.Errorf("%s is %w by %s: berth disk drain empties and zeroes it", d.Path, ErrInUse, record.Owner)
 	case record.Owner.Volume != "", record.Owner.UID != "" && !gone(record.PodDirectory) && record.Tenancy.Stay != ledger.Ended:
 		return fmt.Errorf("%s is %w: %s", d.Path, ErrInUse, view.describe(d).Reason)
-	case record.Content == ledger.Wiping && record.Attachment == whole.Attachment(d):
+	case record.Content == ledger.Wiping && unconfirmed == nil:
 		return nil
 	case !recorded && len(d.Holders) > 0:
 		return fmt.Errorf("%s is %w by %s", d.Path, ErrInUse, strings.Join(d.Holders, ", "))
@@ -86,6 +91,7 @@ func (c *Core) condemn(ctx context.Context, d inventory.Disk) error {
 	c.obstruct(d.ID, nil)
 	record = view.record(d.ID)
 	record.Tenancy = ledger.Tenancy{}
+	record.Vouch(c.config.Inventory.Glance(d))
 	record.Owner, record.PodDirectory, record.ReservedAt, record.SetAside, record.Drained = ledger.Owner{}, "", 0, "", false
 	record.Content, record.WipedBytes, record.SizeBytes, record.Attachment = ledger.Wiping, 0, d.SizeBytes, whole.Attachment(d)
 	if err := c.commit(func(state ledger.State) error { state.PutDisk(record); return nil }); err != nil {
@@ -104,8 +110,9 @@ func (v *View) checkAbove(d inventory.Disk) error {
 	return nil
 }
 
-// ConfirmDisk takes an operator's word that a disk which is known only by its
-// slot is the one that berth recorded there, so that its holder gets it back.
+// ConfirmDisk takes an operator's word that a disk which could not prove itself
+// is the one that berth recorded, and still its holder's, who gets it back. For a
+// disk of a volume group, it also lets berth zero data in the free extents.
 func (c *Core) ConfirmDisk(ctx context.Context, name string) error {
 	d, err := c.lookUp(name)
 	if err != nil {
@@ -116,15 +123,21 @@ func (c *Core) ConfirmDisk(ctx context.Context, name string) error {
 		if !recorded {
 			return fmt.Errorf("%w disk %s: berth has no record of it to confirm", ErrInvalid, d.Path)
 		}
-		if record.Owner.Group != "" {
+		if _, err := whole.Identify(view.snapshot, record); record.Owner.Group != "" && err != nil && !record.Inherited {
 			return fmt.Errorf("%w disk %s: it lacks the label of %s, so it is another disk", ErrInvalid, d.Path, record.Owner)
 		}
 		record.Attachment = whole.Attachment(d)
+		record.Member.Soiled, record.Member.DataAt = record.Member.Soiled || record.Member.DataAt != 0, 0
+		record.Vouch(c.config.Inventory.Glance(d))
 		view.state.PutDisk(record)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
+	if err := c.probe(map[inventory.DiskID]bool{d.ID: true}).wait(ctx); err != nil {
+		return err
+	}
+	c.regroup(ctx, true)
 	return c.mirror(ctx)
 }

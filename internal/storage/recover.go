@@ -18,6 +18,7 @@ func (c *Core) start(ctx context.Context) error {
 		return err
 	}
 	c.chart.diagnoses = recallFailing(c.config)
+	c.savedReadings = recallReadings(c.config)
 	pools, err := loadPools(c.config)
 	if err != nil && !errors.Is(err, ledger.ErrCorrupt) { // It could not be set aside.
 		return err
@@ -29,7 +30,7 @@ func (c *Core) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if rebuilt {
+	if c.saveReadings(); rebuilt {
 		if err := ledger.Create(c.config.ledgerPath(), state); err != nil {
 			return err
 		}
@@ -83,8 +84,8 @@ func (c *Core) finish(ctx context.Context, v ledger.Volume) error {
 	return nil
 }
 
-// recall returns the ledger's state. If the ledger is missing, or older than the
-// mirror, it returns the state that should replace it. It writes nothing.
+// recall returns the ledger's state. If the ledger is missing, older than the mirror,
+// or a copy's or a backup's, it returns the state that should replace it. It writes nothing.
 func recall(ctx context.Context, config Config, s survey) (state ledger.State, rebuilt bool, err error) {
 	state, err = ledger.Read(config.ledgerPath())
 	lost := errors.Is(err, fs.ErrNotExist)
@@ -95,6 +96,16 @@ func recall(ctx context.Context, config Config, s survey) (state ledger.State, r
 	}
 	config.root.relocateState(state)
 	owners, err := config.Mirror.Load(ctx)
+	copied := inherited(config.root, state, owners, err)
+	if state, rebuilt, err = reconcile(config, s, state, lost, owners, err); err != nil || !copied {
+		return state, rebuilt, err
+	}
+	inherit(&state, config, s)
+	return state, true, nil
+}
+
+// reconcile returns the state that follows from a ledger, which may be lost, and from what loading its mirror gave.
+func reconcile(config Config, s survey, state ledger.State, lost bool, owners ledger.Owners, err error) (_ ledger.State, rebuilt bool, _ error) {
 	switch {
 	case err == nil && (lost || owners.Generation > state.Generation):
 		restore(&state, owners)

@@ -185,6 +185,7 @@ func (c *Core) recruit(ctx context.Context, p v1alpha1.Pool, d inventory.Disk) (
 		}
 		record = ledger.Disk{
 			ID: d.ID, Pool: p.Name, SizeBytes: d.SizeBytes, Content: ledger.Used, Attachment: whole.Attachment(d),
+			Seen:   view.config.Inventory.Glance(d),
 			Owner:  ledger.Owner{Group: cmp.Or(name, lvm.NewGroupName(p.Name))},
 			Member: ledger.Member{Standing: ledger.Joining, Soiled: p.Spec.Disks.AllowUnrecognizedData},
 		}
@@ -216,6 +217,9 @@ func (c *Core) join(ctx context.Context, record ledger.Disk) error {
 	switch i := slices.IndexFunc(g.Disks, func(pv lvm2.Disk) bool { return pv.Path == d.Path }); {
 	case g.Err == nil && i >= 0:
 		record.Member.Standing, record.Member.UUID = ledger.Joined, g.Disks[i].UUID
+		if seen, err := c.config.Inventory.Observe(ctx, d, false); err == nil {
+			record.Seen = seen
+		}
 		c.config.Log.Info("added a disk to a pool", "disk", d.Path, "pool", record.Pool)
 		err = nil
 	case ctx.Err() == nil && (g.Err == nil || errors.Is(g.Err, ErrMissing) && len(g.Members) == 1):

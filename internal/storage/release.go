@@ -60,6 +60,8 @@ func (c *Core) release(ctx context.Context, id inventory.DiskID, heir types.UID)
 	}
 	if c.View().afterUse(record) == v1alpha1.AfterUseWipe {
 		record.Content = ledger.Wiping
+	} else {
+		defer c.whole.Rest(record)
 	}
 	if err := c.commit(func(state ledger.State) error { state.PutDisk(record); return nil }); err != nil {
 		return err

@@ -31,7 +31,7 @@ var volumeName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,199}$`)
 
 // Reserve sets room aside for all the demands or for none, durably, and returns
 // their volumes in the same order. A demand whose volume exists takes no more
-// room. It fails with a *placement.Misfit, ErrConflict or ErrInvalid, among
+// room. It fails with a *placement.Misfit, ErrConflict, ErrInvalid or ErrReading, among
 // other errors. Create makes a reserved volume, and Delete gives its room back.
 func (c *Core) Reserve(ctx context.Context, demands []placement.Demand) ([]Volume, error) {
 	records, err := c.reserve(ctx, demands)
@@ -51,6 +51,15 @@ func (c *Core) reserve(ctx context.Context, demands []placement.Demand) (records
 			return nil, fmt.Errorf("%w volume %q: %w", ErrInvalid, d.Name, err)
 		}
 	}
+	if err := c.whenRead(ctx, func() (err error) { records, err = c.record(ctx, demands); return err }); err != nil {
+		return nil, err
+	}
+	failpoint.CreateReserved.Reach()
+	return records, nil
+}
+
+// record puts the demands' volumes in the ledger.
+func (c *Core) record(ctx context.Context, demands []placement.Demand) (records []ledger.Volume, err error) {
 	// The first pass holds no disk, and only learns which to probe.
 	var disks []inventory.DiskID
 	for err = errReplan; errors.Is(err, errReplan); {
@@ -68,11 +77,7 @@ func (c *Core) reserve(ctx context.Context, demands []placement.Demand) (records
 			return nil
 		})
 	}
-	if err != nil {
-		return nil, err
-	}
-	failpoint.CreateReserved.Reach()
-	return records, nil
+	return records, err
 }
 
 func checkDemand(d placement.Demand) error {
@@ -132,7 +137,7 @@ func (v *View) place(demands []placement.Demand) (disks []inventory.DiskID, err 
 	if len(request.Claims) == 0 {
 		return nil, nil
 	}
-	plan, err := placement.Fit(v.Room(), request)
+	plan, err := v.fitRead(request)
 	if err != nil {
 		return nil, err
 	}
@@ -153,6 +158,9 @@ func (v *View) place(demands []placement.Demand) (disks []inventory.DiskID, err 
 		} else if p.Spec.LVM != nil {
 			record.Spread = planned.Spread
 			v.group(v.groupOf(*p)).Place(&record, *p.Spec.LVM, planned.Parts)
+			if err := v.checkExtents(record); err != nil {
+				return nil, err
+			}
 		} else {
 			record.Kind, record.Disk = placement.Whole, inventory.DiskID(planned.Disk)
 			disk := v.record(record.Disk)
@@ -171,7 +179,7 @@ func (v *View) record(id inventory.DiskID) ledger.Disk {
 		return record
 	}
 	d, _ := v.snapshot.Find(id)
-	record := ledger.Disk{ID: id, SizeBytes: d.SizeBytes, Content: ledger.Blank, Attachment: whole.Attachment(d)}
+	record := ledger.Disk{ID: id, SizeBytes: d.SizeBytes, Content: ledger.Blank, Attachment: whole.Attachment(d), Seen: v.config.Inventory.Glance(d)}
 	if p := v.poolOf(id); p != nil {
 		if record.Pool = p.Name; p.Spec.Whole != nil {
 			record.AfterUse = p.Spec.Whole.AfterUse

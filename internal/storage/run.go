@@ -31,6 +31,7 @@ func (c *Core) Run(ctx context.Context) error {
 	group.Go(func() error { c.watchSMART(ctx); return nil })
 	group.Go(func() error { every(ctx, refillPeriod, c.refillAll); return nil })
 	group.Go(func() error { return c.watchMounts(ctx) })
+	group.Go(func() error { c.keepReading(ctx); return nil })
 	group.Go(func() error {
 		every(ctx, settlePeriod, func() { c.settle(ctx); c.settleClaims(ctx) })
 		return nil

@@ -10,6 +10,7 @@ import (
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/pool/whole"
 )
 
 // survey is the Pools and the disks that they select. It is shared, so nobody changes it.
@@ -119,6 +120,7 @@ func (r round) wait(ctx context.Context) error {
 
 // probe starts probing the selected, unowned disks that are new or stale. With
 // a nil stale, all that are not takeable are. Each verdict counts as soon as it is in.
+// It also examines the recorded disks that are stale, or have been attached again.
 func (c *Core) probe(stale map[inventory.DiskID]bool) round {
 	view, done := c.View(), make(round)
 	var due []inventory.Disk
@@ -129,7 +131,15 @@ func (c *Core) probe(stale map[inventory.DiskID]bool) round {
 			due = append(due, d)
 		}
 	}
+	for _, d := range view.recorded() {
+		if _, err := whole.Identify(view.snapshot, view.state.Disks[d.ID]); whole.Unexamined(err) || stale[d.ID] || stale == nil && err != nil {
+			due = append(due, d)
+		}
+	}
 	probe := func(_ int, d inventory.Disk) {
+		if c.lookAt(c.life, d); !unowned(c.ledger.State(), d) {
+			return
+		}
 		if release, err := c.diskLocks.Lock(c.life, d.ID); err == nil {
 			c.probeLocked(c.life, d)
 			release()

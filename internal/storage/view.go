@@ -68,6 +68,7 @@ func Look(ctx context.Context, config Config) (*View, error) {
 		return nil, err
 	}
 	recallFailing(config)
+	recallReadings(config)
 	v := &View{config: config, reports: new(lvm.Reports)}
 	if v.survey, err = takeSurvey(config.Inventory, pools); err != nil {
 		return nil, err
@@ -81,6 +82,7 @@ func Look(ctx context.Context, config Config) (*View, error) {
 		}
 	}
 	discover(config, v.state, pools)
+	v.examineRecorded(ctx)
 	v.readGroups(ctx, v.state.Groups())
 	return v, nil
 }
@@ -155,7 +157,10 @@ func (v *View) probe(ctx context.Context, d inventory.Disk) (verdict inventory.V
 func (v *View) takeable(d inventory.Disk) bool { return v.eligible(d) && v.cleared(d.ID) }
 
 // eligible is takeable, but for what other nodes want of the disk.
-func (v *View) eligible(d inventory.Disk) bool {
+func (v *View) eligible(d inventory.Disk) bool { return v.seemsBlank(d) && v.whyNotBlank(d) == "" }
+
+// seemsBlank is eligible, but for what a full read has found or has yet to.
+func (v *View) seemsBlank(d inventory.Disk) bool {
 	p := v.poolOf(d.ID)
 	return p != nil && d.Fault == "" && unowned(v.state, d) && v.mayBe(d) == "" &&
 		v.verdicts[d.ID].Takeable(p.Spec.Disks.AllowUnrecognizedData)

@@ -92,6 +92,7 @@ func (c *Core) build(ctx context.Context, v ledger.Volume) error {
 	}
 	failpoint.CreateCommitted.Reach()
 	if v.Kind == placement.Whole {
+		c.whole.Rest(c.ledger.State().Disks[v.Disk])
 		return c.mirror(ctx)
 	}
 	return nil

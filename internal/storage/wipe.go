@@ -100,7 +100,10 @@ func (c *Core) finishWipe(ctx context.Context, record ledger.Disk) error {
 	if d, err := s.snapshot.Find(record.ID); err == nil && s.poolOf(d.ID) != nil {
 		c.judge(ctx, d)
 	}
-	return c.editDisk(record.ID, func(d *ledger.Disk) { d.Content, d.WipedBytes = ledger.Blank, 0 })
+	c.saveReadings()
+	return c.editDisk(record.ID, func(d *ledger.Disk) {
+		d.Content, d.WipedBytes, d.Unread, d.Seen.Signatures, d.Seen.HasHead = ledger.Blank, 0, false, "", false
+	})
 }
 
 func (c *Core) editDisk(id inventory.DiskID, edit func(*ledger.Disk)) error {

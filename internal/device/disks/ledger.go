@@ -39,7 +39,7 @@ func (l Ledger) Offers() (byPool map[string][]*pluginapi.Device, busy sets.Set[s
 		if offer.NUMANode != inventory.NoNUMANode {
 			device.Topology = &pluginapi.TopologyInfo{Nodes: []*pluginapi.NUMANode{{ID: int64(offer.NUMANode)}}}
 		}
-		if offer.Wiping || offer.Owner.Named() {
+		if offer.Wiping || offer.Reading || offer.Owner.Named() {
 			busy.Insert(device.ID)
 		}
 		byPool[offer.Pool] = append(byPool[offer.Pool], device)

@@ -80,7 +80,7 @@ func (d *Driver) grant(ctx context.Context, claim *resourceapi.ResourceClaim, pa
 		changed := d.core.Changed()
 		// A caller that gives up must not leave a filesystem half made, again and again.
 		err := d.core.GrantClaim(context.WithoutCancel(ctx), request)
-		if !errors.Is(err, storage.ErrInUse) && !errors.Is(err, storage.ErrWiping) {
+		if !errors.Is(err, storage.ErrInUse) && !errors.Is(err, storage.ErrWiping) && !errors.Is(err, storage.ErrReading) {
 			return err
 		}
 		select {

@@ -64,7 +64,7 @@ func (g Group) Room(p v1alpha1.Pool) placement.Pool {
 // free returns the extents that are neither allocated nor promised, on the disks that take volumes.
 func (g Group) free() (disks []placement.Disk) {
 	for _, d := range g.Members {
-		if pv, _ := g.Disk(d.Member.UUID); d.Member.Standing == ledger.Joined && pv.Allocatable && !pv.Missing && !g.Failing(d.ID) {
+		if pv, _ := g.Disk(d.Member.UUID); d.Member.Standing == ledger.Joined && d.Member.DataAt == 0 && pv.Allocatable && !pv.Missing && !g.Failing(d.ID) {
 			disks = append(disks, placement.Disk{ID: string(d.ID), Bytes: pv.FreeBytes})
 		}
 	}

@@ -1,6 +1,6 @@
 // Package whole works on disks that are handed out undivided: it finds the disk
 // behind a record, formats it, tells whether it is idle, and wipes it. It never
-// trusts a kernel name, nor anything that is written on a disk.
+// trusts a kernel name, nor an ID alone.
 package whole
 
 import (
@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/failpoint"
@@ -18,8 +17,31 @@ import (
 	"berth.io/berth/internal/pool"
 )
 
-// ErrUnconfirmed means that a disk is in the recorded slot, and may be another.
-var ErrUnconfirmed = errors.New("is known only by its slot, and was unplugged or rebooted since berth took it")
+// ErrUnconfirmed means that a disk has the recorded ID, and may be another or
+// another's. It is also pool.ErrMissing, since the right one is not to be had.
+var ErrUnconfirmed = errors.New("unconfirmed")
+
+type unconfirmed struct {
+	id     inventory.DiskID
+	reason string
+	// unexamined says that nothing speaks against it yet.
+	unexamined bool
+}
+
+func (u unconfirmed) Error() string {
+	if u.unexamined {
+		return fmt.Sprintf("disk %s has yet to be examined", u.id)
+	}
+	return fmt.Sprintf("disk %s is set aside: %s; if it is the same disk, with the same holder, berth disk confirm gives it back", u.id, u.reason)
+}
+
+func (unconfirmed) Unwrap() []error { return []error{ErrUnconfirmed, pool.ErrMissing} }
+
+// Unexamined says whether Identify has failed only because the disk has yet to be examined.
+func Unexamined(err error) bool {
+	u, _ := errors.AsType[unconfirmed](err)
+	return u.unexamined
+}
 
 // Backend implements pool.Backend.
 type Backend struct {
@@ -28,6 +50,9 @@ type Backend struct {
 	Record func(inventory.DiskID) ledger.Disk
 	// Snapshot returns a recent scan, which is only a hint.
 	Snapshot func() *inventory.Snapshot
+	// Examine records what an Examination of the disk concludes, and returns that
+	// record. It is nil in a Backend that only looks.
+	Examine func(inventory.Disk, Occasion) (ledger.Disk, error)
 }
 
 // Attachment returns what must stay the same for a disk that is known only by
@@ -36,8 +61,7 @@ func Attachment(d inventory.Disk) string {
 	if d.Identity != inventory.BySlot {
 		return ""
 	}
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return fmt.Sprintf("%s/%d", strings.TrimSpace(string(boot)), d.Seq)
+	return d.Attachment()
 }
 
 // Identify returns the disk of a snapshot that a record is about.
@@ -49,7 +73,11 @@ func Identify(snapshot *inventory.Snapshot, record ledger.Disk) (inventory.Disk,
 	case err != nil:
 		return d, err
 	case Attachment(d) != record.Attachment:
-		return d, fmt.Errorf("disk %s %w", record.ID, ErrUnconfirmed)
+		return d, unconfirmed{id: d.ID, reason: "it is known only by its slot, and was unplugged or rebooted since berth took it"}
+	case record.Doubt.Attachment == d.Attachment():
+		return d, unconfirmed{id: d.ID, reason: record.Doubt.Reason}
+	case record.Seen.Attachment != d.Attachment() || record.Inherited:
+		return d, unconfirmed{id: d.ID, unexamined: true}
 	}
 	return d, nil
 }
@@ -59,13 +87,29 @@ func (b Backend) Find(record ledger.Disk) (inventory.Disk, error) {
 	if d, err := Identify(b.Snapshot(), record); err == nil && b.Inventory.Verify(d) == nil {
 		return d, nil
 	}
-	return b.findAfresh(record)
+	return b.findAfresh(record, Found)
 }
 
-func (b Backend) findAfresh(record ledger.Disk) (inventory.Disk, error) {
+// Prove is Find for a disk that berth or a pod is about to write to.
+func (b Backend) Prove(record ledger.Disk) (inventory.Disk, error) {
+	return b.findAfresh(record, BeforeWrite)
+}
+
+// Rest notes what a disk holds once its pod is done with it, so that it can be
+// told from another later. One that cannot be read goes without.
+func (b Backend) Rest(record ledger.Disk) { _, _ = b.findAfresh(record, AtRest) }
+
+func (b Backend) findAfresh(record ledger.Disk, occasion Occasion) (inventory.Disk, error) {
 	snapshot, err := b.Inventory.Scan()
 	if err != nil {
 		return inventory.Disk{}, err
+	}
+	d, err := Identify(snapshot, record)
+	if b.Examine == nil || err != nil && !errors.Is(err, ErrUnconfirmed) || occasion == Found && !Unexamined(err) {
+		return d, err
+	}
+	if record, err = b.Examine(d, occasion); err != nil {
+		return d, err
 	}
 	return Identify(snapshot, record)
 }
@@ -91,7 +135,7 @@ func (b Backend) Locate(v ledger.Volume) (string, error) {
 
 // Attach implements pool.Backend. The kernel gives an open device's number to no other disk.
 func (b Backend) Attach(v ledger.Volume) (*os.File, error) {
-	d, err := b.findAfresh(b.Record(v.Disk))
+	d, err := b.Prove(b.Record(v.Disk))
 	if err != nil {
 		return nil, err
 	}
@@ -118,13 +162,16 @@ func (b Backend) Device(v ledger.Volume) (blockdev.Node, error) {
 }
 
 // Detach implements pool.Backend. A disk is its own block device, so there is nothing to undo.
-func (Backend) Detach(ledger.Volume) error { return nil }
+func (b Backend) Detach(v ledger.Volume) error {
+	b.Rest(b.Record(v.Disk))
+	return nil
+}
 
 // Idle implements pool.Backend. A disk that is away counts as idle: its record
 // waits for it, and the wipe checks again.
 func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 	d, err := b.Find(b.Record(v.Disk))
-	if errors.Is(err, pool.ErrMissing) || errors.Is(err, ErrUnconfirmed) {
+	if errors.Is(err, pool.ErrMissing) {
 		return nil
 	}
 	if err != nil {

@@ -49,7 +49,7 @@ func (b Backend) Unused(ctx context.Context, d inventory.Disk) error {
 // Vacate is Unused, and then removes what a tenant has stacked on the disk. It
 // is for a disk whose holder has gone.
 func (b Backend) Vacate(ctx context.Context, record ledger.Disk) (inventory.Disk, error) {
-	d, err := b.findAfresh(record)
+	d, err := b.findAfresh(record, Found)
 	if err != nil {
 		return d, err
 	}
@@ -64,6 +64,9 @@ func (b Backend) Vacate(ctx context.Context, record ledger.Disk) (inventory.Disk
 func (b Backend) Wipe(ctx context.Context, record ledger.Disk, progress func(offset int64) error) error {
 	d, err := b.Vacate(ctx, record)
 	if err != nil {
+		return err
+	}
+	if d, err = b.Prove(record); err != nil {
 		return err
 	}
 	device, err := b.Inventory.Open(d)
@@ -83,5 +86,6 @@ func (b Backend) Wipe(ctx context.Context, record ledger.Disk, progress func(off
 	if err := device.Zero(ctx, from, chunk, progress); err != nil {
 		return err
 	}
+	b.Inventory.NoteZeroed(d)
 	return device.RereadPartitions()
 }

@@ -1,0 +1,172 @@
+package storage_test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/units"
+)
+
+// unsampled is an offset that only a full read reaches.
+const unsampled = 9*units.Mi + 500*units.Ki
+
+func everyDoor(afterUse v1alpha1.AfterUse, disks ...*testbed.Disk) v1alpha1.Pool {
+	p := wholePool("p", afterUse, disks...)
+	p.Spec.Whole.Via = append(p.Spec.Whole.Via, v1alpha1.DoorDRA)
+	return p
+}
+
+func (n *node) grant(d *testbed.Disk, fsType string) error {
+	return n.GrantClaim(n.t.Context(), storage.ResourceClaim{UID: "claim", Name: "claim", Disks: map[inventory.DiskID]string{ids(d)[0]: fsType}})
+}
+
+// rawDoors ask for a disk of pool p raw, each in its own way.
+func rawDoors() map[string]func(*node, *testbed.Disk) error {
+	return map[string]func(*node, *testbed.Disk) error{
+		"claim": func(n *node, _ *testbed.Disk) error {
+			_, err := n.Create(n.t.Context(), placement.Demand{Name: "raw", Pool: "p"})
+			return err
+		},
+		"limit": func(n *node, d *testbed.Disk) error {
+			check(n.t, os.MkdirAll(n.podDir("pod"), 0o700))
+			return n.BindDisks(n.t.Context(), "pod", "p", ids(d))
+		},
+		"ResourceClaim": func(n *node, d *testbed.Disk) error { return n.grant(d, "") },
+	}
+}
+
+func (n *node) wantFinding(text string) {
+	n.t.Helper()
+	if findings := fmt.Sprint(n.findings()); !strings.Contains(findings, text) {
+		n.t.Errorf("check finds %s, want %q", findings, text)
+	}
+}
+
+func (n *node) wipe(d *testbed.Disk) {
+	n.t.Helper()
+	check(n.t, n.WipeDisk(n.t.Context(), d.Path, func(_, _ int64) {}))
+}
+
+func TestASampleOfTheWholeDiskRefusesOneWithData(t *testing.T) {
+	disk := testbed.NewDisk(t, 64*units.Gi)
+	writeAt(t, disk.Path, 48*units.Gi)
+	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, disk))
+	_, err := n.Create(t.Context(), demand("v"))
+	if wantMisfit(t, err); n.disk(disk).State != storage.DiskForeign {
+		t.Errorf("the disk is %+v", n.disk(disk))
+	}
+}
+
+func TestOneByteAnywhereKeepsADiskFromRawUse(t *testing.T) {
+	for door, take := range rawDoors() {
+		t.Run(door, func(t *testing.T) {
+			disk := testbed.NewDisk(t, diskBytes)
+			writeAt(t, disk.Path, unsampled)
+			n := newNode(t, everyDoor(v1alpha1.AfterUseWipe, disk))
+			if err := take(n, disk); err == nil {
+				t.Fatal("the disk was handed over")
+			}
+			// What was found is not forgotten, or a filesystem could be made over it.
+			n.close()
+			disk.Unplug(t)
+			disk.Attach(t)
+			n.open()
+			n.run()
+			n.await(disk, storage.DiskSetAside)
+			_, err := n.Create(t.Context(), demand("v"))
+			wantMisfit(t, err)
+			n.wantFinding(fmt.Sprint("data at byte ", unsampled))
+			wantData(t, disk.Path)
+
+			n.wipe(disk)
+			check(t, take(n, disk))
+		})
+	}
+}
+
+func TestAWriteAfterTheFullReadStartsItAgain(t *testing.T) {
+	disk := testbed.NewDisk(t, diskBytes)
+	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, disk))
+	take := rawDoors()["claim"]
+	check(t, take(n, disk))
+	check(t, n.Delete(t.Context(), "raw"))
+	n.await(disk, storage.DiskPooled)
+	writeAt(t, disk.Path, unsampled)
+	wantMisfit(t, take(n, disk))
+	wantData(t, disk.Path)
+	n.wipe(disk)
+}
+
+func TestANewDiskIsReadInTheBackground(t *testing.T) {
+	disk := testbed.NewDisk(t, 160*units.Mi)
+	writeAt(t, disk.Path, 140*units.Mi+unsampled)
+	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, disk))
+	n.run()
+	n.await(disk, storage.DiskSetAside)
+
+	// Whoever put the data there may also take it away.
+	f := must(os.OpenFile(disk.Path, os.O_WRONLY|os.O_SYNC, 0))
+	must(f.WriteAt(make([]byte, units.Ki), 140*units.Mi+unsampled))
+	check(t, f.Close())
+	n.setPools(wholePool("p", v1alpha1.AfterUseWipe, disk))
+	n.await(disk, storage.DiskPooled)
+	n.close()
+}
+
+func TestALongReadHoldsUpRawVolumesAlone(t *testing.T) {
+	small, large := testbed.NewDisk(t, 2*units.Gi), testbed.NewDisk(t, units.Ti)
+	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, small, large))
+	must(n.Create(t.Context(), demand("filesystem")))
+	_, err := n.Create(t.Context(), placement.Demand{Name: "raw", Pool: "p"})
+	if !strings.Contains(fmt.Sprint(err), "being read in full") || len(n.View().Records()) != 1 {
+		t.Errorf("got %v, and the volumes %+v", err, n.View().Records())
+	}
+}
+
+func TestAKeptFilesystemsFreeBlocksGoToNoRawTenantUnread(t *testing.T) {
+	disk := testbed.NewDisk(t, diskBytes)
+	n := newNode(t, everyDoor(v1alpha1.AfterUseKeep, disk))
+	check(t, n.grant(disk, placement.Ext4))
+	check(t, n.VacateClaim(t.Context(), "claim"))
+	n.run()
+	n.await(disk, storage.DiskKept)
+	wantError(t, n.grant(disk, ""), storage.ErrUnavailable)
+	if offers := n.View().Offers(plugin); len(offers) > 0 {
+		t.Errorf("the offers are %+v", offers)
+	}
+	check(t, n.grant(disk, placement.Ext4))
+}
+
+func TestNoRawLVMVolumeGetsExtentsThatHoldData(t *testing.T) {
+	disks := lvmDisks(t, 96)
+	const at = 70*units.Mi + unsampled
+	writeAt(t, disks[0].Path, at)
+	n := newNode(t, lvmPool("", disks...))
+	_, err := n.Create(t.Context(), rawDemand("raw", 96))
+	wantMisfit(t, err)
+	if d := n.disk(disks[0]); d.State != storage.DiskSetAside || !bytes.HasPrefix(must(os.ReadFile(disks[0].Path))[at:], []byte("precious")) {
+		t.Errorf("the disk is %+v, or its data is gone", d)
+	}
+	n.wantFinding(fmt.Sprint("data at byte ", at))
+	check(t, n.ConfirmDisk(t.Context(), disks[0].Path))
+	n.awaitRoom(96)
+}
+
+func TestAnLVMVolumesOwnDataIsNoReasonToSetItsDiskAside(t *testing.T) {
+	disks := lvmDisks(t, 96)
+	n := newNode(t, lvmPool("", disks...))
+	// An encrypted volume shows no old data, and so does not wait for the read.
+	first := rawDemand("first", 48)
+	first.Encrypted = true
+	must(n.Create(t.Context(), first))
+	writeAt(t, disks[0].Path, 20*units.Mi+unsampled)
+	n.carve("raw", 48)
+}
