@@ -101,3 +101,13 @@ func TestNodesThatCommandOrRestOnAPoolsDiskAreNotOffered(t *testing.T) {
 		n.assertOffers(want...)
 	}
 }
+
+func TestADeviceBeneathAPoolsDiskIsNotOffered(t *testing.T) {
+	beneath, other, dir := testbed.NewDisk(t, 8<<20), testbed.NewDisk(t, 8<<20), t.TempDir()
+	above := testbed.AttachLoop(t, beneath.Path, 0)
+	defer testbed.Command(t, "losetup", "--detach", above)
+	write(t, dir, "beneath->"+beneath.Path, "other->"+other.Path)
+	var raw pool
+	raw.take(t, above)
+	start(t, generic.Options{Owned: raw.owns, Source: groups("{paths: [{path: '%s/*'}]}", dir)}).assertOffers("other")
+}
