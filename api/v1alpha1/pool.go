@@ -65,7 +65,8 @@ type PoolSpec struct {
 // +kubebuilder:validation:XValidation:rule=`!has(self.minSize) || !has(self.maxSize) || !quantity(string(self.minSize)).isGreaterThan(quantity(string(self.maxSize)))`,message="maxSize must not be below minSize"
 type DiskSelector struct {
 	// Paths are globs over device nodes and their links. Loop devices,
-	// partitions and fabric-attached disks match only by path.
+	// partitions and fabric-attached disks match only by path. A cloud's or a
+	// hypervisor's disks match only by path or serial.
 	//
 	// +kubebuilder:validation:MaxItems=1024
 	// +kubebuilder:validation:items:MaxLength=3072

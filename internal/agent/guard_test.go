@@ -97,6 +97,20 @@ func TestAGuardIsReplacedWhilePublishedAndSweptAfterwards(t *testing.T) {
 	check(t, p.unstage(p.volume))
 }
 
+func TestARepairGuardsAPublishedVolume(t *testing.T) {
+	p := newRawPod(t)
+	p.stop()
+	check(t, testbed.RemoveGuards(p.device()))
+	p.wantFinding("no guard")
+	mends := must(storage.Repair(t.Context(), storage.Config{Root: p.config.Root, Log: p.config.Log}, nil))
+	if !strings.Contains(fmt.Sprint(mends), "guarded for berth/volume/v") || len(testbed.Guards(p.device())) != 1 {
+		t.Errorf("the repair did %v", mends)
+	}
+	p.start()
+	p.end()
+	check(t, p.unstage(p.volume))
+}
+
 func TestARootLeavesAnothersGuardsAlone(t *testing.T) {
 	p := newRawPod(t)
 	other := t.TempDir()

@@ -34,11 +34,12 @@ func Repair(ctx context.Context, config Config, pools []v1alpha1.Pool) (mends []
 	if err != nil {
 		return mends, err
 	}
+	guards, _ := config.guards() // Check reports a failure.
 	core, err := Open(ctx, config)
 	if err != nil {
 		return mends, err
 	}
-	mends = slices.Concat(mends, core.repairs, core.repairFilesystems(ctx))
+	mends = slices.Concat(mends, core.repairs, config.guardMends(guards), core.repairFilesystems(ctx))
 	return append(mends, recovered(before, core.ledger.State())...), core.Close()
 }
 

@@ -22,6 +22,12 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == tenantCommand && wire.InGuest() {
 		log.Fatal(tenant(os.Args[2:]))
 	}
+	if len(os.Args) > 2 && os.Args[1] == publishCommand && wire.InGuest() {
+		if err := publish(os.Args[2]); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	testbed.Main(m)
 }
 
