@@ -179,7 +179,7 @@ func TestPodsThatRunUnguardedAreReportedAndThenGuarded(t *testing.T) {
 
 func TestAPoolWaitsForADiskThatAPodHasByPath(t *testing.T) {
 	for via, pod := range map[string]string{"": tenant("db", "squat.ai/disk: 1"), "via: DRA,": byDRA("db", "device.berth.io", "")} {
-		t.Run(via, func(t *testing.T) {
+		t.Run(strings.Trim(via, ","), func(t *testing.T) {
 			disk := testbed.NewDisk(t, diskBytes)
 			flags := byPath("disk", via, disk)
 			b := berthnode.New(t).Start(flags...)

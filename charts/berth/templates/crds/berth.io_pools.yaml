@@ -100,7 +100,8 @@ spec:
                   paths:
                     description: |-
                       Paths are globs over device nodes and their links. Loop devices,
-                      partitions and fabric-attached disks match only by path.
+                      partitions and fabric-attached disks match only by path. A cloud's or a
+                      hypervisor's disks match only by path or serial.
                     items:
                       maxLength: 3072
                       pattern: ^([^\\\[]|\\[\s\S]|\[(\^([^\\\]-]|\\[\s\S])|([^\\\]^-]|\\[\s\S]))(-([^\\\]-]|\\[\s\S]))?(([^\\\]-]|\\[\s\S])(-([^\\\]-]|\\[\s\S]))?)*\])*$
