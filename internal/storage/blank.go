@@ -89,11 +89,31 @@ func (v *View) checkRaw(record ledger.Disk) error {
 
 // whyNotBlank says what keeps a disk that probes find blank from being taken, or returns "".
 func (v *View) whyNotBlank(d inventory.Disk) string {
-	switch r := v.config.Inventory.LastReading(d); {
-	case r.HasData && (r.Suspect || !v.waived(d.ID)):
+	r := v.config.Inventory.LastReading(d)
+	switch suspicion := v.suspicion(d, r); {
+	case r.HasData && (suspicion != "" || !v.waived(d.ID)):
 		return fmt.Sprintf("it holds data at byte %d, which this root has no record of; copy what you need from it, and use berth disk wipe", r.DataAt)
-	case r.Suspect && !v.foresees:
-		return fmt.Sprintf("it is being read in full (%d%%), since it may have had a holder after this root was copied or backed up", percent(r.ZeroBytes, r.SizeBytes))
+	case suspicion != "" && !v.foresees:
+		return fmt.Sprintf("it is being read in full (%d%%), since %s", percent(r.ZeroBytes, r.SizeBytes), suspicion)
+	}
+	return ""
+}
+
+// suspicion says why not even a filesystem may be made on a disk before it has been read in full, or returns "".
+func (v *View) suspicion(d inventory.Disk, r inventory.Reading) string {
+	if _, recorded := v.state.Disks[d.ID]; recorded || r.Zeros() {
+		return ""
+	}
+	if r.Suspect {
+		return "it may have had a holder after this root was copied or backed up"
+	}
+	for id, record := range v.state.Disks {
+		if record.SizeBytes != d.SizeBytes || record.Content != ledger.Used || record.Label != "" || record.Owner.Group != "" {
+			continue
+		}
+		if _, err := v.snapshot.Find(id); err != nil {
+			return "a raw disk of its size is away, and may have come back with a new ID"
+		}
 	}
 	return ""
 }
@@ -147,7 +167,7 @@ func (v *View) toRead(d inventory.Disk) bool {
 	case recorded:
 		return record.Content == ledger.Blank && record.Owner.Door != "" && !v.waived(d.ID)
 	}
-	return v.seemsBlank(d) && v.cleared(d.ID) && (r.Suspect || p.Spec.Whole != nil && !v.waived(d.ID))
+	return v.seemsBlank(d) && v.cleared(d.ID) && (v.suspicion(d, r) != "" || p.Spec.Whole != nil && !v.waived(d.ID))
 }
 
 // Reading says whether a disk is being read in full.

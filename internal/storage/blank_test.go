@@ -131,6 +131,20 @@ func TestALongReadHoldsUpRawVolumesAlone(t *testing.T) {
 	}
 }
 
+func TestARawDiskThatReturnsWithANewIDIsNotFormatted(t *testing.T) {
+	disk, renamed := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
+	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, disk))
+	check(t, rawDoors()["claim"](n, disk))
+	n.pull(disk)
+	writeAt(t, renamed.Path, unsampled)
+	n.open()
+	n.setPools(wholePool("p", v1alpha1.AfterUseWipe, disk, renamed))
+	_, err := n.Create(t.Context(), demand("v"))
+	wantMisfit(t, err)
+	wantData(t, renamed.Path)
+	disk.Attach(t)
+}
+
 func TestAKeptFilesystemsFreeBlocksGoToNoRawTenantUnread(t *testing.T) {
 	disk := testbed.NewDisk(t, diskBytes)
 	n := newNode(t, everyDoor(v1alpha1.AfterUseKeep, disk))
