@@ -18,9 +18,6 @@ type disk struct {
 	file, link string
 	// device is empty while the disk is pulled out.
 	device string
-	// standIns keep the numbers that it has had from going to other disks, which a
-	// container that is just starting would then open in its stead.
-	standIns []string
 }
 
 func newDisk(t testing.TB, file, link string) *disk {
@@ -29,7 +26,7 @@ func newDisk(t testing.TB, file, link string) *disk {
 	check(t, os.Truncate(file, diskBytes))
 	d.plug()
 	t.Cleanup(func() {
-		if d.dropStandIns(); d.device != "" {
+		if d.device != "" {
 			testbed.Command(t, "losetup", "--detach", d.device)
 		}
 	})
@@ -42,7 +39,7 @@ func (d *disk) plug() {
 	check(d.t, os.Symlink(d.device, d.link))
 }
 
-// pull says whether the disk came out. A loop device does not while it is mounted or held open.
+// pull says whether the disk came out. A loop device does not while it is mounted, open or guarded.
 func (d *disk) pull() bool {
 	if d.device == "" {
 		return false
@@ -57,9 +54,18 @@ func (d *disk) pull() bool {
 		return false
 	}
 	check(d.t, os.Remove(d.link))
-	d.occupy()
 	d.device = ""
 	return true
+}
+
+// mustPull waits for whoever has the disk open for a moment.
+func (d *disk) mustPull() {
+	testbed.Eventually(d.t, func() error {
+		if !d.pull() {
+			return errors.New(d.link + " is in use")
+		}
+		return nil
+	})
 }
 
 // ifAttached acts on the device only if this disk's file is still behind it.
@@ -77,29 +83,6 @@ func (d *disk) ifAttached(do func(fd int, status *unix.LoopInfo64) error) bool {
 	}
 	check(d.t, do(fd, status))
 	return true
-}
-
-// occupy attaches a file that no tenant accepts, unless the number has been taken already.
-func (d *disk) occupy() {
-	file, err := os.CreateTemp(d.t.TempDir(), "")
-	check(d.t, err)
-	defer file.Close()
-	check(d.t, file.Truncate(diskBytes))
-	fd, err := unix.Open(d.device, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return
-	}
-	defer unix.Close(fd)
-	if unix.IoctlLoopConfigure(fd, &unix.LoopConfig{Fd: uint32(file.Fd())}) == nil {
-		d.standIns = append(d.standIns, d.device)
-	}
-}
-
-func (d *disk) dropStandIns() {
-	for _, device := range d.standIns {
-		testbed.Command(d.t, "losetup", "--detach", device)
-	}
-	d.standIns = nil
 }
 
 func (d *disk) blank() error {

@@ -15,6 +15,8 @@ type target struct {
 	disk    *disk
 	seat    *seat
 	point   failpoint.Point
+	// draw is for any further choice.
+	draw int
 }
 
 // fault says whether it took effect. If it returns mend, it lasts until that is called.
@@ -45,6 +47,9 @@ func (s *soak) machineFaults() []fault {
 		{"pull a disk", 5, func(at target) (func(), bool) { return at.disk.plug, at.disk.pull() }},
 		{"fill the state directory", 3, func(at target) (func(), bool) { return at.machine.freeState, at.machine.fillState() }},
 		{"force-delete a pod and its claim", 2, func(at target) (func(), bool) { s.replace(at.seat, true, true); return nil, true }},
+		s.mishap("swap a disk for another with its ID", s.swapDisk),
+		s.mishap("damage a state file", s.damageFile),
+		s.mishap("run a copy of the root", s.copyRoot),
 	}
 }
 

@@ -60,6 +60,12 @@ func (m *machine) listDisks() []string {
 	return args
 }
 
+// answers fails until berth serves the root's socket.
+func (m *machine) answers() error {
+	_, err := output(m.berth("pods"), "")
+	return err
+}
+
 // fillState leaves the state directory no free byte, and says whether it had any.
 func (m *machine) fillState() bool {
 	ballast, err := os.OpenFile(filepath.Join(m.root(), "ballast"), os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
@@ -99,6 +105,13 @@ func output(cmd *exec.Cmd, stdin string) ([]byte, error) {
 		err = fmt.Errorf("%q: %w: %s%s", cmd.Args[1:], err, out, &stderr)
 	}
 	return out, err
+}
+
+func read(t testing.TB, path string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	check(t, err)
+	return data
 }
 
 func check(t testing.TB, err error) {

@@ -8,6 +8,11 @@ import (
 // fill orders the seat's next pod.
 func (s *soak) fill(seat *seat) {
 	seat.pods++
+	s.order(seat)
+}
+
+// order orders the seat's present pod, and its claim.
+func (s *soak) order(seat *seat) {
 	manifests := seat.manifests(s.scheduler, string(s.journal), s.dir)
 	seat.orders = append(seat.orders, func() error { return s.apply(manifests) })
 }

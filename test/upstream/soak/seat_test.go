@@ -36,7 +36,8 @@ type door struct {
 }
 
 const (
-	mounted  = `volumeMounts: [{name: journal, mountPath: /journal}, {name: data, mountPath: /data}]`
+	// Only a privileged tenant can trim its filesystem, or leave a mount behind in it.
+	mounted  = `securityContext: {privileged: true}, volumeMounts: [{name: journal, mountPath: /journal}, {name: data, mountPath: /data, mountPropagation: Bidirectional}]`
 	bare     = `volumeMounts: [{name: journal, mountPath: /journal}], `
 	attached = bare + `volumeDevices: [{name: data, devicePath: /dev/data}]`
 )

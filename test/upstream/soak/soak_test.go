@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -20,6 +21,7 @@ var (
 	faults = flag.Int("faults", 20, "how many faults each system must survive")
 	seed   = flag.Uint64("seed", 1, "the seed of the faults and of the pods' comings and goings")
 	limit  = flag.Duration("limit", 20*time.Minute, "how long each system may take over them")
+	only   = flag.String("only", "", "draw only the faults whose names match this regular `expression`")
 	// The default outlasts the longest back-off of a container.
 	patience = flag.Duration("patience", 6*time.Minute, "how long it may take to converge")
 )
@@ -56,7 +58,14 @@ func newSoak(t *testing.T, start func(testing.TB) system) *soak {
 		testbed.AssertNoLeaks(t, filepath.Dir(dir))
 	})
 	s.system = start(t)
-	s.faults = append(s.faults, s.machineFaults()...)
+	s.faults = slices.Concat(s.faults, s.machineFaults(), s.tenantFaults())
+	// A cluster keeps the owners of disks outside the root, so a backup cannot take them back.
+	if _, lone := s.front.(alone); lone {
+		s.faults = append(s.faults, s.mishap("run a backup of the root", s.restoreRoot))
+	}
+	if s.faults = slices.DeleteFunc(s.faults, func(f fault) bool { return !regexp.MustCompile(*only).MatchString(f.name) }); len(s.faults) == 0 {
+		t.Fatalf("no fault matches %q", *only)
+	}
 	for _, door := range doors {
 		seat := &seat{door: door}
 		s.seats = append(s.seats, seat)
@@ -102,7 +111,7 @@ func (s *soak) run() {
 func (s *soak) step() bool {
 	leaver, leaves, withClaim := pick(s.random, s.seats), s.random.IntN(4) > 0, s.random.IntN(2) == 0
 	m := pick(s.random, s.machines)
-	at := target{m, pick(s.random, m.disks), pick(s.random, s.seats), pick(s.random, points)}
+	at := target{m, pick(s.random, m.disks), pick(s.random, s.seats), pick(s.random, points), s.random.IntN(1 << 16)}
 	fault, lasts := s.drawFault(), max(0, s.random.IntN(4)-1)
 	// Short pauses hit a change half way, and long ones let it finish.
 	before, after := time.Duration(s.random.IntN(1000))*time.Millisecond, pick(s.random, []time.Duration{0, time.Second / 2, time.Second, 5 * time.Second})

@@ -51,9 +51,6 @@ func (s *soak) rest() {
 	before := s.acks()
 	s.converge(s.onlySeatedPods, func() error { return s.allWrite(before) }, s.onlySeatedStorage, s.ledgersHold)
 	for _, m := range s.machines {
-		for _, d := range m.disks {
-			d.dropStandIns()
-		}
 		if _, trace, found := strings.Cut(m.daemon.WholeLog(), "\ngoroutine "); found {
 			s.t.Fatalf("berth on %s crashed: goroutine %.4000s", m.name, trace)
 		}

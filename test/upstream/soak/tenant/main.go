@@ -1,6 +1,7 @@
 // Command tenant is the soak's workload. It writes and syncs checksummed blocks
 // on one disk or volume, and reports to the journal if it meets a second holder,
-// another's bytes, or the loss of a synced write.
+// another's bytes, or the loss of a synced write. On the soak's order it also
+// does what a careless tenant might.
 package main
 
 import (
@@ -85,6 +86,9 @@ func (t *tenant) run(ctx context.Context, path, under string) error {
 			left -= pace
 		}
 		if err := t.write(); err != nil {
+			return err
+		}
+		if err := t.obey(); err != nil {
 			return err
 		}
 	}

@@ -56,7 +56,7 @@ func (m *medium) useFile(owner string) error {
 		return err
 	}
 	for _, entry := range entries {
-		if entry.Name() != owner && entry.Name() != "lost+found" {
+		if entry.Name() != owner && entry.Name() != "lost+found" && entry.Name() != mountPoint {
 			return finding("another's bytes: the volume has the file " + entry.Name())
 		}
 	}
@@ -101,7 +101,7 @@ func (m *medium) use(do func(*os.File) error) error {
 	case m.backing + " (deleted)":
 		return finding("a synced write is lost: the volume's file was deleted while in use")
 	}
-	return fmt.Errorf("%s was pulled out", m.backing)
+	return finding(fmt.Sprintf("another's device: the number that meant %s now means %s", m.backing, backing))
 }
 
 // read returns blocks, which last until the next call.
