@@ -83,6 +83,7 @@ func (c *Core) examine(ctx context.Context, d inventory.Disk, occasion whole.Occ
 func (c *Core) handOver(ids []inventory.DiskID) error {
 	for _, id := range ids {
 		if _, err := c.whole.Prove(c.ledger.State().Disks[id]); err != nil {
+			_ = c.link(id) // It removes the link, and fails for the same reason.
 			return err
 		}
 	}
