@@ -111,6 +111,9 @@ func describe(pod *corev1.Pod) (status, message string) {
 		if t := s.State.Terminated; t != nil && t.ExitCode != 0 {
 			return cmp.Or(t.Reason, "Error"), cmp.Or(t.Message, fmt.Sprintf("container %s exited with %d", s.Name, t.ExitCode))
 		}
+		if t := s.State.Terminated; t != nil && t.Reason == podspec.ReasonInterrupted {
+			return t.Reason, fmt.Sprintf("container %s was stopped before it had finished", s.Name)
+		}
 	}
 	return string(pod.Status.Phase), ""
 }

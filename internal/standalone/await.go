@@ -63,6 +63,9 @@ func failureOf(pod *corev1.Pod) string {
 			}
 			return fmt.Sprintf("container %s exited with %d", s.Name, end.ExitCode)
 		}
+		if end := s.State.Terminated; end != nil && end.Reason == podspec.ReasonInterrupted {
+			return fmt.Sprintf("container %s was stopped before it had finished", s.Name)
+		}
 	}
 	return "its sandbox was lost"
 }

@@ -26,8 +26,7 @@ func Next(pod *corev1.Pod, s State) Plan {
 	}
 	_, sandboxed := s.Sandbox()
 	if !sandboxed && pod.Spec.RestartPolicy == corev1.RestartPolicyNever && s.anyRan(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)) {
-		// A new sandbox would run the init containers a second time. It is decided
-		// before any run is stopped, since one that obeys exits with 0.
+		// A new sandbox would run the init containers a second time.
 		return Plan{Outcome: corev1.PodFailed}
 	}
 	if stop := unwanted(pod, s); len(stop) > 0 {
@@ -82,7 +81,8 @@ func Outcome(pod *corev1.Pod, s State) corev1.PodPhase {
 
 // Interrupted returns the last phase of a pod that was stopped for good.
 func Interrupted(pod *corev1.Pod, s State) corev1.PodPhase {
-	if slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return !s.Last(c.Name).succeeded() }) {
+	unfinished := func(c corev1.Container) bool { return !s.Last(c.Name).succeeded() }
+	if len(pod.Spec.Containers) == 0 || slices.ContainsFunc(pod.Spec.Containers, unfinished) {
 		return corev1.PodFailed
 	}
 	return corev1.PodSucceeded
@@ -94,7 +94,7 @@ func unwanted(pod *corev1.Pod, s State) (stop []*Run) {
 		// An init container that was told to stop could exit with 0, and pass with its work half done.
 		replaceable := IsSidecar(c) || named(pod.Spec.Containers, c.Name)
 		for i, run := range s.Runs[c.Name] {
-			if run.running() && (i > 0 || run.SandboxID != sandbox.ID || superseded(pod, s, run) || run.Unhealthy || replaceable && run.Image != c.Image) {
+			if run.running() && (i > 0 || run.SandboxID != sandbox.ID || superseded(pod, s, run) || run.Unhealthy || run.Interrupted || replaceable && run.Image != c.Image) {
 				stop = append(stop, run)
 			}
 		}

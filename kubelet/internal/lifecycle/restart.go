@@ -40,18 +40,27 @@ func restarts(pod *corev1.Pod, s State, c *corev1.Container, run *Run) bool {
 	if superseded(pod, s, run) || replaced(pod, c, run) || action(c, run) != "" {
 		return true
 	}
-	policy := pod.Spec.RestartPolicy
-	if c.RestartPolicy != nil {
-		policy = corev1.RestartPolicy(*c.RestartPolicy)
-	}
-	switch policy {
+	switch policyOf(pod, c) {
 	case corev1.RestartPolicyNever:
 		return false
 	case corev1.RestartPolicyOnFailure:
-		return run.ExitCode != 0 || run.Unhealthy
+		return !run.succeeded() || run.Unhealthy
 	default:
 		return true
 	}
+}
+
+func policyOf(pod *corev1.Pod, c *corev1.Container) corev1.RestartPolicy {
+	if c.RestartPolicy != nil {
+		return corev1.RestartPolicy(*c.RestartPolicy)
+	}
+	return pod.Spec.RestartPolicy
+}
+
+// AlwaysRestarts reports whether a container starts again whatever its exit code, so that nothing depends on that.
+func AlwaysRestarts(pod *corev1.Pod, container string) bool {
+	c := Container(pod, container)
+	return c != nil && (IsSidecar(c) || named(pod.Spec.Containers, container) && policyOf(pod, c) == corev1.RestartPolicyAlways)
 }
 
 // replaced reports whether an app container's run makes way for a new image, as

@@ -54,8 +54,10 @@ type Run struct {
 
 	// Started and Ready are the verdicts of the startup and readiness probes.
 	Started, Ready bool
-	// Unhealthy says that a probe or hook has failed for good, or that it lost its sandbox.
+	// Unhealthy says that a probe or hook has failed for good, or that the runtime has lost track of it.
 	Unhealthy bool
+	// Interrupted says that a kubelet began to stop it, so its exit code proves no success.
+	Interrupted bool
 }
 
 // Sandbox returns the sandbox in which containers can start.
@@ -107,7 +109,7 @@ func (s State) hasRun(container string) bool {
 func (r *Run) ran() bool       { return r != nil && r.Stage != Created }
 func (r *Run) running() bool   { return r != nil && r.Stage == Running }
 func (r *Run) exited() bool    { return r != nil && r.Stage == Exited }
-func (r *Run) succeeded() bool { return r.exited() && r.ExitCode == 0 }
+func (r *Run) succeeded() bool { return r.exited() && r.ExitCode == 0 && !r.Interrupted }
 
 // IsSidecar reports whether an init container runs for the pod's whole life.
 func IsSidecar(c *corev1.Container) bool {

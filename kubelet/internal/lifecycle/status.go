@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/internal/podspec"
 )
 
 // Cause is a reason and message, as a status shows them.
@@ -49,7 +51,7 @@ func Status(pod *corev1.Pod, s State, p Progress, now time.Time) corev1.PodStatu
 		c := &pod.Spec.InitContainers[i]
 		cs := containerStatus(pod, c, s, p)
 		if !IsSidecar(c) {
-			cs.Ready = cs.State.Terminated != nil && cs.State.Terminated.ExitCode == 0
+			cs.Ready = cs.State.Terminated != nil && cs.State.Terminated.ExitCode == 0 && cs.State.Terminated.Reason != podspec.ReasonInterrupted
 		}
 		status.InitContainerStatuses = append(status.InitContainerStatuses, cs)
 	}
@@ -131,16 +133,16 @@ func containerStatus(pod *corev1.Pod, c *corev1.Container, s State, p Progress) 
 	status.ContainerID, status.ImageID, status.RestartCount = p.Runtime+"://"+run.ID, run.ImageID, int32(run.Attempt)
 	status.Image = cmp.Or(run.Image, c.Image)
 	if len(runs) > 1 && runs[1].exited() {
-		status.LastTerminationState = terminated(runs[1], p)
+		status.LastTerminationState = terminated(c, runs[1], p)
 	}
 	switch {
 	case run.exited() && (held || awaitsItsTurn(pod, s, c, run)) && !p.Stopping && p.Phase == "":
-		status.LastTerminationState = terminated(run, p)
+		status.LastTerminationState = terminated(c, run, p)
 	case run.exited():
-		status.State = terminated(run, p)
+		status.State = terminated(c, run, p)
 	case run.running():
 		status.State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: seconds(run.StartedAt)}}
-		status.Started, status.Ready = new(run.Started), run.Started && run.Ready && !run.Unhealthy && !p.Stopping
+		status.Started, status.Ready = new(run.Started), run.Started && run.Ready && !run.Unhealthy && !run.Interrupted && !p.Stopping
 	}
 	return status
 }
@@ -151,9 +153,13 @@ func awaitsItsTurn(pod *corev1.Pod, s State, c *corev1.Container, run *Run) bool
 	return initializesAgain || replaced(pod, c, run) || superseded(pod, s, run) && named(pod.Spec.Containers, c.Name)
 }
 
-func terminated(run *Run, p Progress) corev1.ContainerState {
+func terminated(c *corev1.Container, run *Run, p Progress) corev1.ContainerState {
+	reason := run.Reason
+	if run.Interrupted && run.ExitCode == 0 && !IsSidecar(c) {
+		reason = podspec.ReasonInterrupted
+	}
 	return corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{
-		ExitCode: run.ExitCode, Reason: run.Reason, Message: run.Message, ContainerID: p.Runtime + "://" + run.ID,
+		ExitCode: run.ExitCode, Reason: reason, Message: run.Message, ContainerID: p.Runtime + "://" + run.ID,
 		StartedAt: seconds(run.StartedAt), FinishedAt: seconds(run.FinishedAt),
 	}}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -44,9 +45,16 @@ func (w *Worker) allowed(grace time.Duration) time.Duration {
 // Discard removes the logs and containers of a pod that has Vacated. Its status stays.
 func (w *Worker) Discard(ctx context.Context) error {
 	defer w.Wake()
-	err := os.RemoveAll(w.logDir())
+	// The logs go first, since a runtime needs room in order to remove anything.
+	var err error
+	for run := range w.State().All() {
+		err = errors.Join(err, os.RemoveAll(filepath.Dir(w.logFile(run.Container, run.Attempt))))
+	}
 	for _, sandbox := range w.State().Sandboxes {
 		err = errors.Join(err, w.node.Runtime.RemoveSandbox(ctx, sandbox.ID))
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(w.logDir())
 }

@@ -116,8 +116,16 @@ func (w *Worker) terminationMessage(ctx context.Context, run *lifecycle.Run) str
 	return string(message)
 }
 
-func (w *Worker) removeRun(ctx context.Context, run *lifecycle.Run) error {
+// forgetRun removes a run, and leaves its log for the next that has its number.
+func (w *Worker) forgetRun(ctx context.Context, run *lifecycle.Run) error {
 	if err := w.node.Runtime.RemoveContainer(ctx, run.ID); err != nil {
+		return err
+	}
+	return os.RemoveAll(w.interruptionFile(run.ID))
+}
+
+func (w *Worker) removeRun(ctx context.Context, run *lifecycle.Run) error {
+	if err := w.forgetRun(ctx, run); err != nil {
 		return err
 	}
 	return errors.Join(logs.Remove(w.logFile(run.Container, run.Attempt)), os.RemoveAll(w.messageFile(run.Container, run.Attempt)))

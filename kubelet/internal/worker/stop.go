@@ -68,10 +68,10 @@ func (w *Worker) suspend(ctx context.Context) error {
 	}
 	state, interrupted, err := w.halt(ctx)
 	for _, run := range interrupted {
-		// A run that obeys its stop signal exits with 0, and would pass for a success.
+		// The node's stop is no failure of the pod's, and must not count against its Job.
 		c := lifecycle.Container(w.pod, run.Container)
 		if w.pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure || c != nil && ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyOnFailure {
-			err = errors.Join(err, w.node.Runtime.RemoveContainer(ctx, run.ID))
+			err = errors.Join(err, w.forgetRun(ctx, run))
 			state.Runs = maps.Clone(state.Runs)
 			delete(state.Runs, run.Container)
 		}
@@ -186,7 +186,9 @@ func (w *Worker) stopRun(ctx context.Context, run *lifecycle.Run, began time.Tim
 			grace = duration(*failure.TerminationGracePeriodSeconds)
 		}
 	}
-	grace = w.allowed(grace)
+	if grace = w.allowed(grace); !w.interruptRun(run) {
+		grace = 0
+	}
 	w.note("Killing", "stopping container "+run.Container+why)
 	deadline := began.Add(grace)
 	if c := lifecycle.Container(w.pod, run.Container); grace > 0 && c != nil && c.Lifecycle != nil && c.Lifecycle.PreStop != nil {

@@ -55,6 +55,9 @@ func (w *Worker) ending(state lifecycle.State) (corev1.PodPhase, lifecycle.Cause
 	if outcome := lifecycle.Outcome(w.pod, state); outcome != "" {
 		return outcome, lifecycle.Cause{}
 	}
+	if w.pod.Spec.RestartPolicy == corev1.RestartPolicyNever && len(state.Runs) == 0 && hasRun(w.pod) {
+		return corev1.PodFailed, lifecycle.Cause{Reason: "ContainerStatusUnknown", Message: "the container runtime has lost the pod's containers, and its restartPolicy is Never"}
+	}
 	if e := w.eviction.Load(); e != nil {
 		w.progress.Disrupted = e.Disruption
 		return corev1.PodFailed, lifecycle.Cause{Reason: podspec.ReasonEvicted, Message: e.Message}
@@ -77,7 +80,6 @@ func (w *Worker) follow(ctx context.Context, plan lifecycle.Plan, state lifecycl
 	switch {
 	case len(plan.Stop) > 0:
 		_ = w.report(ctx, state) // A stop can take the whole grace period, and must not wait for the cluster.
-		w.noteInterrupted(plan.Stop, state)
 		err = w.stopRuns(ctx, plan.Stop)
 		return err == nil, err
 	case plan.NewSandbox:

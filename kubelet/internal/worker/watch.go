@@ -29,8 +29,8 @@ const (
 type watch struct {
 	begun   bool
 	verdict probe.State
-	// interrupted says that a run was stopped because its sandbox had gone.
-	interrupted bool
+	// interrupted says that a kubelet has begun to stop a run, and recalled that the record of that has been read.
+	interrupted, recalled bool
 	// exited is closed once a watched run has ended.
 	exited chan struct{}
 	// message is an exited run's termination message, once it has been read.
@@ -69,6 +69,9 @@ func (w *Worker) observe(ctx context.Context) (lifecycle.State, error) {
 	for run := range state.All() {
 		known := w.watchOf(run.ID)
 		current[run.ID] = known
+		if !known.recalled {
+			known.recalled, known.interrupted = true, w.recallInterruption(run.ID)
+		}
 		if run.Stage == lifecycle.Running && !known.begun {
 			w.watchRun(known, *run, state)
 		}
@@ -79,21 +82,10 @@ func (w *Worker) observe(ctx context.Context) (lifecycle.State, error) {
 			run.Message = *known.message
 		}
 		run.Started, run.Ready = known.verdict.Started, known.verdict.Ready
-		run.Unhealthy = run.Unhealthy || known.verdict.Failed != nil || known.interrupted
+		run.Unhealthy, run.Interrupted = run.Unhealthy || known.verdict.Failed != nil, known.interrupted
 	}
 	w.watches, w.seen = current, state
 	return state, nil
-}
-
-// noteInterrupted keeps the runs that have lost their sandbox from passing for successes once they are stopped.
-func (w *Worker) noteInterrupted(runs []*lifecycle.Run, state lifecycle.State) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, run := range runs {
-		if sandbox, _ := state.Sandbox(); run.SandboxID != sandbox.ID {
-			w.watchOf(run.ID).interrupted = true
-		}
-	}
 }
 
 func (w *Worker) watchSandbox(id string) *watch {
