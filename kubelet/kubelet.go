@@ -165,6 +165,9 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	if k.inherited, err = k.node.Runtime.Pods(ctx); err != nil {
 		return nil, errors.Join(err, k.node.Runtime.Close())
 	}
+	if err := k.node.Runtime.EndCommands(ctx); err != nil {
+		options.Logger.Warn("cannot end the commands that exec left when the last kubelet ended", "error", err)
+	}
 	if err := k.openCgroups(ctx); err != nil {
 		return nil, errors.Join(err, k.node.Runtime.Close())
 	}

@@ -63,11 +63,22 @@ disabled_plugins = [
 // nothing, so it signals the container's first process, which takes the rest of
 // its PID namespace with it. Debian 12's crun refuses the version number that
 // containerd 1.7 and later put on a bundle, though it reads the bundle.
+//
+// With no cgroup, nothing filters devices, so the root of a container that is not
+// privileged is remounted nodev. crun clears that flag when it makes a root read-only, so
+// the remount does that too. A pod cannot forge the patterns, since JSON escapes its quotes.
 const wrapperTemplate = `#!/bin/sh
 manager=%s
+edit='1s/^{"ociVersion":"1\.[1-9][^"]*"/{"ociVersion":"1.0.2"/'
+[ $manager != disabled ] || edit=$edit'
+/{"allow":true,"access":"rwm"}/b
+s|"mounts":\[|&{"destination":"/","type":"none","source":"none","options":["remount","nodev"]},|
+/"root":{"path":"rootfs","readonly":true}/!b
+s//"root":{"path":"rootfs"}/
+s/\["remount","nodev"\]/["remount","nodev","ro"]/'
 for arg; do
 	shift
-	[ "${last-}" != --bundle ] || sed -i '1s/^{"ociVersion":"1\.[1-9][^"]*"/{"ociVersion":"1.0.2"/' "$arg/config.json"
+	[ "${last-}" != --bundle ] || sed -i "$edit" "$arg/config.json" || exit
 	last=$arg
 	[ "$manager $arg" = "disabled --all" ] || set -- "$@" "$arg"
 done

@@ -8,10 +8,6 @@ import (
 	"net/url"
 	"strconv"
 
-	"k8s.io/client-go/tools/remotecommand"
-	clientspdy "k8s.io/client-go/transport/spdy"
-	"k8s.io/streaming/pkg/httpstream/spdy"
-
 	"berth.io/berth/internal/kubeletdir"
 	"berth.io/berth/internal/socket"
 )
@@ -55,19 +51,4 @@ func (c Container) Log(ctx context.Context, o LogOptions) (io.ReadCloser, error)
 		return nil, errors.Join(err, response.Body.Close())
 	}
 	return response.Body, nil
-}
-
-// Exec runs argv in the container. A status other than 0 is client-go's exec.ExitError.
-func (c Container) Exec(ctx context.Context, argv []string, streams remotecommand.StreamOptions) error {
-	transport, err := spdy.NewRoundTripperWithConfig(spdy.RoundTripperConfig{UpgradeTransport: socket.HTTPTransport(c.Kubelet.APISocket())})
-	if err != nil {
-		return err
-	}
-	executor, err := remotecommand.NewSPDYExecutorRejectRedirects(transport, clientspdy.NewUpgraderForStreaming(transport), http.MethodPost, c.url("exec", url.Values{
-		"command": argv, "input": {strconv.FormatBool(streams.Stdin != nil)}, "output": {"true"}, "error": {"true"}, "tty": {strconv.FormatBool(streams.Tty)},
-	}))
-	if err != nil {
-		return err
-	}
-	return executor.StreamWithContext(ctx, streams)
 }

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
+	"berth.io/berth/kubelet/internal/cri"
 	"berth.io/berth/kubelet/internal/devices"
 )
 
@@ -148,6 +149,12 @@ func apply(edits *devices.Edits, e specs.ContainerEdits) error {
 			edits.Mounts = append(edits.Mounts, &runtimeapi.Mount{ContainerPath: m.ContainerPath, HostPath: m.HostPath, Readonly: slices.Contains(m.Options, "ro")})
 		} else if edits.Mounts[i].HostPath != m.HostPath {
 			return fmt.Errorf("another mount is at %s", m.ContainerPath)
+		}
+		if protective := cri.Protective(m.Options); len(protective) > 0 {
+			if edits.MountOptions == nil {
+				edits.MountOptions = map[string][]string{}
+			}
+			edits.MountOptions[m.ContainerPath] = append(edits.MountOptions[m.ContainerPath], protective...)
 		}
 	}
 	return nil

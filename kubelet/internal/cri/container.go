@@ -25,11 +25,17 @@ type ContainerSpec struct {
 	Command, Args []string
 	Env           []*runtimeapi.KeyValue
 	Mounts        []*runtimeapi.Mount
-	Devices       []*runtimeapi.Device
-	CDIDevices    []*runtimeapi.CDIDevice
-	Annotations   map[string]string
+	// MountOptions has the Protective options that CDI gives mounts, by their path in the container.
+	MountOptions map[string][]string
+	// VolumePaths are the sources of the Mounts whose content is a tenant's: all volumes but hostPaths.
+	VolumePaths []string
+	Devices     []*runtimeapi.Device
+	CDIDevices  []*runtimeapi.CDIDevice
+	Annotations map[string]string
 	// Resources is nil unless the pod has a cgroup.
 	Resources *runtimeapi.LinuxContainerResources
+	// NodeDir is the container's own, for device nodes that are mounted in it.
+	NodeDir string
 	// SeccompDir holds the profiles that a pod may name.
 	SeccompDir string
 }
@@ -42,7 +48,7 @@ func LogFile(container string, attempt uint32) string {
 // ConfigError means that the container's spec cannot be honoured with its image.
 type ConfigError struct{ error }
 
-// CreateContainer prepares a run, and returns its id.
+// CreateContainer prepares a run, and returns its id. After an error a run may exist, which must not be started.
 func (r *Runtime) CreateContainer(ctx context.Context, spec ContainerSpec) (string, error) {
 	pod, c := spec.Sandbox.Pod, spec.Container
 	security, err := containerSecurity(pod, c, spec.Image, spec.SeccompDir)
@@ -52,6 +58,17 @@ func (r *Runtime) CreateContainer(ctx context.Context, spec ContainerSpec) (stri
 	if spec.Sandbox.Cgroup == "" {
 		// Nothing else then keeps the container from making a node for any of the machine's disks.
 		security.Capabilities.DropCapabilities = append(security.Capabilities.DropCapabilities, "MKNOD")
+	}
+	name, err := r.Name(ctx)
+	if err != nil {
+		return "", err
+	}
+	protection, err := protectionFor(spec, security.Privileged)
+	if err == nil && !IsContainerd(name) {
+		err = protection.refusal(spec)
+	}
+	if err != nil {
+		return "", ConfigError{err}
 	}
 	if spec.TargetID != "" {
 		security.NamespaceOptions.Pid, security.NamespaceOptions.TargetId = runtimeapi.NamespaceMode_TARGET, spec.TargetID
@@ -72,6 +89,9 @@ func (r *Runtime) CreateContainer(ctx context.Context, spec ContainerSpec) (stri
 	reply, err := change(ctx, r.runtime.CreateContainer, &runtimeapi.CreateContainerRequest{
 		PodSandboxId: spec.SandboxID, SandboxConfig: r.sandboxConfig(spec.Sandbox), Config: config,
 	})
+	if err == nil && IsContainerd(name) {
+		err = r.protect(ctx, reply.ContainerId, protection)
+	}
 	return reply.GetContainerId(), err
 }
 

@@ -51,7 +51,7 @@ type Runtime struct {
 }
 
 // Dial connects on first use to the runtime at path. The Runtime sees only pods
-// that were made under the same owner.
+// that were made under the same owner, which is its kubelet's directory.
 func Dial(path, owner string) (*Runtime, error) {
 	conn, err := socket.GRPC(path)
 	if err != nil {

@@ -2,6 +2,7 @@ package cri
 
 import (
 	"context"
+	"errors"
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,8 +24,19 @@ type SandboxSpec struct {
 
 // RunSandbox makes the pod's namespaces and connects its network.
 func (r *Runtime) RunSandbox(ctx context.Context, spec SandboxSpec) error {
-	_, err := change(ctx, r.runtime.RunPodSandbox, &runtimeapi.RunPodSandboxRequest{Config: r.sandboxConfig(spec)})
-	return err
+	reply, err := change(ctx, r.runtime.RunPodSandbox, &runtimeapi.RunPodSandboxRequest{Config: r.sandboxConfig(spec)})
+	if err != nil || spec.Cgroup != "" {
+		return err
+	}
+	ctx, id := context.WithoutCancel(ctx), reply.PodSandboxId
+	name, err := r.Name(ctx)
+	if err == nil && IsContainerd(name) { // Others cannot run without cgroups.
+		err = r.checkDevicesClosed(ctx, id)
+	}
+	if err != nil {
+		return errors.Join(err, r.StopSandbox(ctx, id), r.RemoveSandbox(ctx, id))
+	}
+	return nil
 }
 
 // StopSandbox kills what still runs in a sandbox, and disconnects its network.

@@ -21,6 +21,8 @@ type Edits struct {
 	Devices     []*runtimeapi.Device
 	Annotations map[string]string
 	CDIDevices  []*runtimeapi.CDIDevice
+	// MountOptions has those of the Mounts that come from CDI, by their path in the container.
+	MountOptions map[string][]string
 }
 
 // Prepare readies a container's devices. Call it after Allocate, before every

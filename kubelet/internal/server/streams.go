@@ -10,7 +10,9 @@ import (
 	"strings"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/cri-streaming/pkg/streaming/remotecommand"
 
+	"berth.io/berth/kubelet/internal/cri"
 	"berth.io/berth/kubelet/internal/worker"
 )
 
@@ -21,6 +23,18 @@ func (a api) serveExec(w http.ResponseWriter, r *http.Request, runs []worker.Run
 		return errNotRunning
 	}
 	q := query{Values: r.URL.Query()}
+	name, err := a.runtime.Name(r.Context())
+	if err != nil {
+		return err
+	}
+	if cri.IsContainerd(name) && !q.flag("tty") {
+		streams := remotecommand.Options{Stdin: q.flag("input"), Stdout: q.flag("output"), Stderr: q.flag("error")}
+		if streams == (remotecommand.Options{}) || !q.Has("command") {
+			return errors.New("exec needs a command, and one of input, output and error")
+		}
+		serveCommand(w, r, a.runtime, runs[0].ID, q.Values["command"], streams)
+		return nil
+	}
 	location, err := a.runtime.ExecStream(r.Context(), &runtimeapi.ExecRequest{
 		ContainerId: runs[0].ID, Cmd: q.Values["command"],
 		Stdin: q.flag("input"), Stdout: q.flag("output"), Stderr: q.flag("error") && !q.flag("tty"), Tty: q.flag("tty"),

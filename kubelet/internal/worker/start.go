@@ -125,10 +125,21 @@ func (w *Worker) containerSpec(ctx context.Context, c *corev1.Container, attempt
 	return cri.ContainerSpec{
 		Sandbox: sandboxSpec, SandboxID: sandbox.ID, Container: c, Attempt: attempt,
 		Command: variables.Expand(c.Command), Args: variables.Expand(c.Args),
-		Env:     slices.Concat(edits.Envs, variables.CRI()),
-		Mounts:  slices.Concat(edits.Mounts, mounts, files),
+		Env:    slices.Concat(edits.Envs, variables.CRI()),
+		Mounts: slices.Concat(edits.Mounts, mounts, files), MountOptions: edits.MountOptions, VolumePaths: volumePaths(pod, c, mounts),
 		Devices: slices.Concat(edits.Devices, blockDevices), CDIDevices: edits.CDIDevices,
 		Resources:   w.node.Confines.Container(pod, c),
 		Annotations: edits.Annotations, SeccompDir: filepath.Join(w.node.Dir, "seccomp"),
+		NodeDir: filepath.Join(w.node.Volumes.PodDir(w.uid), "device-nodes", c.Name),
 	}, err
+}
+
+// volumePaths returns the sources of the container's volume mounts, which are in the order of its spec, but for hostPaths.
+func volumePaths(pod *corev1.Pod, c *corev1.Container, mounts []*runtimeapi.Mount) (paths []string) {
+	for i, mount := range c.VolumeMounts {
+		if !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.HostPath != nil }) {
+			paths = append(paths, mounts[i].HostPath)
+		}
+	}
+	return paths
 }
