@@ -64,7 +64,7 @@ func imageWithNodes(t *testing.T, tag string, device uint64) string {
 }
 
 func TestADeviceNodeThatAPodWasNotGivenOpensNothing(t *testing.T) {
-	b, disk := berthnode.New(t), testbed.NewLoop(t, 16<<20)
+	b, disk := berthnode.New(t), testbed.NewDisk(t, 16<<20)
 	check(t, os.WriteFile(disk.Path, []byte("SECRET"), 0))
 	var node unix.Stat_t
 	check(t, unix.Stat(disk.Path, &node))
