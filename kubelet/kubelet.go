@@ -74,6 +74,9 @@ type Options struct {
 	// StopPodsOnExit, if set, is asked as Run ends whether to stop the pods gracefully
 	// and unmount their volumes. Otherwise they keep running, for the next kubelet.
 	StopPodsOnExit func() bool
+	// LogKeeper, if set, has the arguments with which this program calls KeepLogs. It is run with them,
+	// and the kubelet's directory and runtime endpoint, if the kubelet ends and may have left containers running.
+	LogKeeper []string
 	// Logger defaults to slog's.
 	Logger *slog.Logger
 }
@@ -218,7 +221,16 @@ func (k *Kubelet) Run(ctx context.Context) error {
 	defer k.node.Runtime.Close()
 	defer k.drivers.Close()
 	dir := kubeletdir.Dir(k.options.KubeletDir)
+	podsStopped := false
+	if len(k.options.LogKeeper) > 0 {
+		if release, err := k.standByLogKeeper(); err != nil {
+			k.options.Logger.Warn("no log will be rotated between this kubelet and the next", "error", err)
+		} else {
+			defer func() { release(!podsStopped) }()
+		}
+	}
 	services, serving := errgroup.WithContext(k.life)
+	services.Go(func() error { worker.BoundOutput(serving, string(dir), k.node.Runtime, k.options.Logger); return nil })
 	services.Go(func() error { return k.node.Devices.Run(serving) })
 	services.Go(func() error {
 		return registry.Watch(serving, dir.PluginRegistry(), map[string]registry.Handler{registerapi.CSIPlugin: k.drivers, registerapi.DRAPlugin: k.node.Claims}, k.options.Logger)
@@ -244,6 +256,7 @@ func (k *Kubelet) Run(ctx context.Context) error {
 		k.stopping.Store(true)
 		k.nodeChanged()
 		err = errors.Join(k.stopPods(), k.node.Confines.Close(context.WithoutCancel(ctx)))
+		podsStopped = err == nil
 	}
 	k.leaveStrays()
 	k.end()

@@ -18,7 +18,7 @@ import (
 // runtimeFlags adds the flags of every command that runs pods.
 func runtimeFlags(cmd *cobra.Command, runtime *nodestack.Runtime) {
 	flags := cmd.Flags()
-	runtime.Network = containerd.Bridge
+	runtime.Network, runtime.LogKeeper = containerd.Bridge, []string{keepLogsName}
 	choiceFlag(cmd, &runtime.Network, "network", "", "what pods are connected to", containerd.Bridge, containerd.None)
 	flags.TextVar(&runtime.Subnet, "subnet", netip.Prefix{}, "the bridge's IPv4 `CIDR` (default: a /24 of 10.213.0.0/16)")
 	flags.StringArrayVar(&runtime.ImageArchives, "image-archive", nil, "load the images of this OCI or \"docker save\" `archive`; repeatable")

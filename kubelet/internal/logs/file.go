@@ -16,6 +16,8 @@ type file struct {
 	handle   *os.File
 	identity fs.FileInfo
 	reader   *bufio.Reader
+	// number is the one that the file has, or will have once it is rotated.
+	number int
 	// offset is where the last whole line ended, and pending is what has been read past it.
 	offset  int64
 	pending []byte
@@ -30,7 +32,7 @@ func open(path string) (*file, error) {
 	if err != nil {
 		return nil, errors.Join(err, handle.Close())
 	}
-	return &file{handle: handle, identity: identity, reader: bufio.NewReader(handle)}, nil
+	return &file{handle: handle, identity: identity, reader: bufio.NewReaderSize(handle, 64<<10)}, nil
 }
 
 func closeAll(files []*file) {
@@ -105,6 +107,9 @@ func tryOpenAll(path string) (files []*file, err error) {
 			if slices.ContainsFunc(files, live.is) {
 				closeAll([]*file{live})
 			} else {
+				if live.number = 1; len(files) > 0 {
+					live.number += files[len(files)-1].number
+				}
 				files = append(files, live)
 			}
 		}()
@@ -118,7 +123,7 @@ func tryOpenAll(path string) (files []*file, err error) {
 			}
 			return files, err
 		}
-		files = append(files, f)
+		f.number, files = n, append(files, f)
 	}
 	return files, err
 }

@@ -161,3 +161,60 @@ func FuzzRecord(f *testing.F) {
 		r.expect(logs.Options{TailLines: new(int64(1))}, text+text+"\n")
 	})
 }
+
+func TestLogsThatOutgrewTheirSizeLeaveRoomForFewer(t *testing.T) {
+	r := newRuntime(t)
+	for i := range 3 {
+		r.log(1, "stdout F "+strings.Repeat(fmt.Sprint(i), 3<<20))
+		r.rotate(4)
+	}
+	if files, _ := filepath.Glob(r.path + ".*"); len(files) != 1 || files[0] != r.path+".3" {
+		t.Errorf("the rotated files are %q", files)
+	}
+}
+
+func TestAFollowerThatFellBehindIsToldSo(t *testing.T) {
+	r, done := newRuntime(t), make(chan struct{})
+	r.log(1, "stdout F first")
+	var stdout, stderr strings.Builder
+	must(t, logs.Read(t.Context(), r.path, logs.Options{Follow: true, Idle: func() error {
+		select {
+		case <-done:
+			return nil
+		default:
+		}
+		for _, line := range []string{"lost", "kept", "last"} {
+			r.rotate(1)
+			r.log(1, "stdout F "+line)
+		}
+		close(done)
+		return nil
+	}}, done, &stdout, &stderr))
+	if stdout.String() != "first\nkept\nlast\n" || strings.Count(stderr.String(), "lines are missing") != 1 {
+		t.Errorf("got %q and %q", stdout.String(), stderr.String())
+	}
+}
+
+func TestWatchSeesWritesInDirectoriesMadeLater(t *testing.T) {
+	root, sizes := t.TempDir(), make(chan int64)
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		defer close(sizes)
+		logs.Watch(ctx, root, logs.Rule{Pattern: "a/*/*.log", Look: func(path string) {
+			if info, err := os.Stat(filepath.Join(root, path)); err == nil {
+				sizes <- info.Size()
+			}
+		}})
+	}()
+	must(t, os.MkdirAll(filepath.Join(root, "a", "b"), 0o700))
+	for size := range int64(4) {
+		must(t, os.WriteFile(filepath.Join(root, "a", "b", "0.log"), make([]byte, size), 0o600))
+		for <-sizes != size {
+			continue
+		}
+	}
+	cancel()
+	for range sizes {
+		continue
+	}
+}

@@ -16,6 +16,8 @@ type Options struct {
 	// LimitBytes counts what is written, timestamps included.
 	LimitBytes *int64
 	Since      time.Time
+	// Idle, if set, is called whenever a follower has written all that there is.
+	Idle func() error
 }
 
 // Read copies the log at path to stdout and stderr, rotated files first. A nil
@@ -76,7 +78,12 @@ func (r *reader) drain(ctx context.Context) (err error) {
 		return err
 	}
 	r.files = append(r.files, newer...)
-	for _, f := range r.files {
+	for i, f := range r.files {
+		if i > 0 && i >= len(r.files)-len(newer) && f.number > r.files[i-1].number+1 {
+			if err := r.printer.print(record{time: time.Now(), stderr: true, text: []byte(gapNotice)}); err != nil {
+				return err
+			}
+		}
 		if err := f.each(ctx, r.printer.print); err != nil {
 			return err
 		}
@@ -94,6 +101,11 @@ func (r *reader) follow(ctx context.Context, done <-chan struct{}) error {
 		if err := r.drain(ctx); err != nil {
 			return err
 		}
+		if idle := r.printer.opts.Idle; idle != nil {
+			if err := idle(); err != nil {
+				return err
+			}
+		}
 		if !changes.wait(ctx, done) {
 			if ctx.Err() != nil {
 				return ctx.Err()
@@ -102,6 +114,9 @@ func (r *reader) follow(ctx context.Context, done <-chan struct{}) error {
 		}
 	}
 }
+
+// gapNotice stands for the files that came and went while a reader was behind.
+const gapNotice = "\nberth: lines are missing here: the log was rotated faster than it was read\n"
 
 // stampLayout is RFC 3339 with a fixed width.
 const stampLayout = "2006-01-02T15:04:05.000000000Z07:00"

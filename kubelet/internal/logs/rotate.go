@@ -20,9 +20,18 @@ import (
 )
 
 // Rotate sets the file at path aside once it holds maxBytes, has the runtime
-// reopen path, and removes all but the newest keep rotated files. If reopen
-// fails, the file is put back. Calls for one path must not overlap.
+// reopen path, and removes all but the newest keep rotated files, or more if
+// those have far outgrown maxBytes. If reopen fails, the file is put back.
 func Rotate(ctx context.Context, path string, maxBytes int64, keep int, reopen func(context.Context) error) error {
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer dir.Close()
+	// As one process hands over to another, both may be here.
+	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX); err != nil {
+		return fmt.Errorf("lock %s: %w", dir.Name(), err)
+	}
 	live, err := os.Stat(path)
 	missing := errors.Is(err, fs.ErrNotExist)
 	if !missing && (err != nil || live.Size() < maxBytes) {
@@ -52,7 +61,24 @@ func Rotate(ctx context.Context, path string, maxBytes int64, keep int, reopen f
 		}
 		return fmt.Errorf("reopen %s: %w", path, errors.Join(err, undo))
 	}
-	return removeRotated(path, numbers[:max(len(numbers)-max(keep, 0), 0)])
+	return removeRotated(path, surplus(path, numbers, maxBytes, keep))
+}
+
+// overshoot is how far a rotated file may be over its size, on average, before fewer are kept.
+const overshoot = 1 << 20
+
+// surplus returns the numbers of the rotated files that are to go. The newest stays, whatever its size, unless keep is 0.
+func surplus(path string, numbers []int, maxBytes int64, keep int) []int {
+	room := int64(keep) * (maxBytes + overshoot)
+	for i, n := range slices.Backward(numbers) {
+		if info, err := os.Stat(rotated(path, n)); err == nil {
+			room -= info.Size()
+		}
+		if kept := len(numbers) - 1 - i; kept >= keep || kept > 0 && room < 0 {
+			return numbers[:i+1]
+		}
+	}
+	return nil
 }
 
 // Remove deletes the log at path, with its rotated files, if there is one.

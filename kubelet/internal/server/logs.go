@@ -1,10 +1,10 @@
 package server
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
 	"slices"
@@ -37,21 +37,13 @@ func serveLog(w http.ResponseWriter, r *http.Request, runs []worker.Run) error {
 		return errors.New("the container has no such earlier run")
 	}
 	w.Header().Set("Content-Type", "text/plain")
-	out := flusher{w, http.NewResponseController(w)}
-	_ = out.control.Flush() // A client that has gone ends the request's context.
+	out := bufio.NewWriterSize(w, 64<<10)
+	options.Idle = func() error { return errors.Join(out.Flush(), http.NewResponseController(w).Flush()) }
+	_ = options.Idle() // A client that has gone ends the request's context.
 	err := logs.Read(r.Context(), runs[i].LogFile, options, runs[i].Exited, out, out)
+	_ = options.Idle()
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, context.Canceled) {
 		panic(http.ErrAbortHandler) // The status has been sent, so only a broken reply can say it.
 	}
 	return nil
-}
-
-type flusher struct {
-	io.Writer
-	control *http.ResponseController
-}
-
-func (f flusher) Write(p []byte) (int, error) {
-	n, err := f.Writer.Write(p)
-	return n, errors.Join(err, f.control.Flush())
 }

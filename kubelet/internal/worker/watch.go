@@ -12,17 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/internal/podspec"
-	"berth.io/berth/internal/repeat"
 	"berth.io/berth/kubelet/internal/lifecycle"
-	"berth.io/berth/kubelet/internal/logs"
 	"berth.io/berth/kubelet/internal/podnet"
 	"berth.io/berth/kubelet/internal/probe"
-)
-
-const (
-	maxLogBytes = 10 << 20
-	rotatedLogs = 4
-	rotateEvery = 10 * time.Second
 )
 
 // watch is what the worker knows of a run or sandbox beyond the runtime's record.
@@ -100,12 +92,11 @@ func (w *Worker) watchSandbox(id string) *watch {
 	return known
 }
 
-// watchRun probes a run and rotates its log, until it exits.
+// watchRun probes a run until it exits.
 func (w *Worker) watchRun(known *watch, run lifecycle.Run, state lifecycle.State) {
 	known.begun = true
 	ctx, cancel := context.WithCancel(w.life)
 	var chores sync.WaitGroup
-	chores.Go(func() { w.rotateLog(ctx, &run) })
 	if c := lifecycle.Container(w.pod, run.Container); c != nil && known.verdict.Failed == nil {
 		known.verdict = w.firstVerdict(c, run.ID)
 		target, initial := w.target(c, run.ID, state), known.verdict
@@ -138,21 +129,6 @@ func (w *Worker) firstVerdict(c *corev1.Container, id string) probe.State {
 	}
 	verdict.Ready = verdict.Ready || verdict.Started && c.ReadinessProbe == nil
 	return verdict
-}
-
-func (w *Worker) rotateLog(ctx context.Context, run *lifecycle.Run) {
-	reopen := func(ctx context.Context) error { return w.node.Runtime.ReopenLog(ctx, run.ID) }
-	var failures repeat.Filter
-	for tick := time.Tick(rotateEvery); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
-		if err := logs.Rotate(ctx, w.logFile(run.Container, run.Attempt), maxLogBytes, rotatedLogs, reopen); failures.Fresh(err) && ctx.Err() == nil {
-			w.node.Log.Warn("cannot rotate a log", "pod", w.Pod().Name, "container", run.Container, "error", err)
-		}
-	}
 }
 
 // target says how probes and hooks reach a run.
