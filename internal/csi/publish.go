@@ -101,6 +101,11 @@ func publishDirectory(lease *storage.Lease, staging, target string, readOnly boo
 	if err := os.MkdirAll(target, 0o750); err != nil {
 		return err
 	}
+	if protected, err := filesystem.Protected(staging); err != nil {
+		return err
+	} else if protected {
+		return filesystem.BindProtected(staging, target, readOnly)
+	}
 	if !readOnly {
 		return filesystem.Bind(staging, target)
 	}

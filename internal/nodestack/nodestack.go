@@ -36,6 +36,8 @@ type Runtime struct {
 	Socket string
 	containerd.Config
 	ImageArchives []string
+	// LogKeeper is kubelet.Options's, for any runtime.
+	LogKeeper []string
 }
 
 // Stack is the parts of one node.
@@ -125,6 +127,7 @@ func (s Stack) runParts(ctx context.Context, body func(context.Context) error) e
 		}
 		starting, started := patient(ctx)
 		defer started()
+		s.Kubelet.LogKeeper = s.Runtime.LogKeeper
 		k, err := kubelet.New(starting, s.Kubelet)
 		if err != nil {
 			return err

@@ -53,16 +53,16 @@ func (d *Driver) describe(claim types.UID, parts []part) error {
 }
 
 func (d *Driver) edits(claim types.UID, p part) (edits cdi.ContainerEdits) {
-	bind := func(source, target string, readOnly bool) {
+	bind := func(source, target string, readOnly bool, options ...string) {
 		access := "rw"
 		if readOnly {
 			access = "ro"
 		}
-		edits.Mounts = append(edits.Mounts, &cdi.Mount{HostPath: source, ContainerPath: target, Options: []string{"bind", access}})
+		edits.Mounts = append(edits.Mounts, &cdi.Mount{HostPath: source, ContainerPath: target, Options: append([]string{"bind", access}, options...)})
 	}
 	switch {
 	case p.fsType != "":
-		bind(filepath.Join(d.mountPoint(claim, p), dataDir), p.target, p.readOnly)
+		bind(filepath.Join(d.mountPoint(claim, p), dataDir), p.target, p.readOnly, "nosuid", "nodev")
 	case p.disk != nil:
 		node := &cdi.DeviceNode{Path: p.target, HostPath: p.disk.Link, Type: "b", Permissions: "rw"}
 		if p.readOnly {
