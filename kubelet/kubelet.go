@@ -128,6 +128,9 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	if socket.Live(ctx, dir.DevicePluginSocket()) {
 		return nil, fmt.Errorf("another kubelet serves %s", dir)
 	}
+	if err := repairAtStart(options.KubeletDir, options.Logger); err != nil {
+		return nil, err
+	}
 	k := &Kubelet{options: options, started: make(chan struct{}), strays: map[types.UID]*corev1.Pod{}}
 	if options.Kubeconfig != "" {
 		unrouted := guessed && net.ParseIP(options.NodeIP).IsLoopback()

@@ -26,6 +26,8 @@ const (
 	bucketEntry  = 0x01
 	// manyFree as a freelist's count means that the count is its first entry.
 	manyFree = 0xffff
+	// noFreelist is its page in a file whose writer stores none.
+	noFreelist = 1<<64 - 1
 )
 
 func u16(b []byte) uint64 { return uint64(binary.NativeEndian.Uint16(b)) }
@@ -75,6 +77,9 @@ func walk(image []byte, record func(bucket string, key, value []byte)) error {
 		w.damage = errors.New("one of its two meta pages is damaged, so its last change may be lost")
 	}
 	w.tree(w.root, "")
+	if w.freelist == noFreelist {
+		return w.damage
+	}
 	if page := w.page(w.freelist); page != nil {
 		count := u16(page[10:])
 		if count == manyFree {

@@ -30,20 +30,26 @@ PersistentVolumes again, as Retain. It deletes nothing, and says what it did.`,
 	var machine standalone.Machine
 	cmd.Flags().StringVar(&machine.Name, "node-name", "", "for --repair, the `name` that the node runs under (default: the host name)")
 	cmd.Flags().StringToStringVar(&machine.Labels, "node-labels", nil, "for --repair, the labels that it runs with, as `key=value,...`")
+	files := a.nodeFilesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		var result Checkup
 		if *repair {
 			result.Repaired, err = a.repairRoot(cmd.Context(), machine)
 		}
 		if err == nil {
-			result.Items, err = a.checkRoot(cmd.Context())
+			err = files.checkUp(cmd.Context(), &result, *repair)
+		}
+		if err == nil {
+			var findings []storage.Finding
+			findings, err = a.checkRoot(cmd.Context())
+			result.Items = append(findings, result.Items...)
 		}
 		return a.printCheckup(*output, result, "The ledger and the machine agree.", err)
 	}
 	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, _ []string) error {
 		found, err := clusteradmin.Check(ctx, client, *repair)
 		return a.printCheckup(*output, Checkup{found.Findings, found.Mends}, "The nodes and the cluster's objects agree.", err)
-	}, "node-name", "node-labels")
+	}, "node-name", "node-labels", "kubelet-dir")
 	return cmd
 }
 

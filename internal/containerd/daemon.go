@@ -4,6 +4,7 @@
 package containerd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -135,7 +136,10 @@ func (d *Daemon) Stop() error {
 func (d *Daemon) ensureRunning(ctx context.Context) error {
 	pid, adopted := d.runningPID()
 	if !adopted {
-		err := d.withdrawSocket()
+		err := errors.Join(d.withdrawSocket(), d.checkDatabases())
+		if err == nil {
+			err = d.restoreStatuses()
+		}
 		if err == nil {
 			pid, err = d.launch()
 		}
@@ -151,7 +155,10 @@ func (d *Daemon) ensureRunning(ctx context.Context) error {
 		_ = d.process.Close()
 	}
 	d.process = process
-	return d.awaitReady(ctx)
+	if err = d.awaitReady(ctx); err != nil && adopted {
+		return cmp.Or(d.checkDatabases(), err)
+	}
+	return err
 }
 
 // awaitReady returns once the CRI service reports both runtime and network ready.

@@ -32,6 +32,10 @@ func (d *Daemon) processes(match func(argv []string) bool) (pids []int) {
 	return pids
 }
 
+func (d *Daemon) shims() []int {
+	return d.processes(func(argv []string) bool { return strings.HasPrefix(filepath.Base(argv[0]), "containerd-shim") })
+}
+
 // endOrphans removes the shims, unstarted containers and mounts that containerd loses when
 // it dies, or its disk is full, while making one. It fails, and removes none, while any container runs.
 func (d *Daemon) endOrphans() error {
@@ -43,9 +47,8 @@ func (d *Daemon) endOrphans() error {
 			return fmt.Errorf("container %.12s is still running", bundle.Name())
 		}
 	}
-	shims := d.processes(func(argv []string) bool { return strings.HasPrefix(filepath.Base(argv[0]), "containerd-shim") })
 	var failures error
-	for _, pid := range append(unstarted, shims...) {
+	for _, pid := range append(unstarted, d.shims()...) {
 		if err := unix.Kill(pid, unix.SIGKILL); !errors.Is(err, unix.ESRCH) {
 			failures = errors.Join(failures, err)
 		}

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -17,9 +16,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/repeat"
+	"berth.io/berth/internal/spare"
 	"berth.io/berth/kubelet"
 )
 
@@ -68,13 +67,11 @@ func followStatic(ctx context.Context, dir string, k kubelet.Options, updates ch
 }
 
 func (s *staticFiles) recall() (err error) {
-	if s.recorded, err = os.ReadFile(s.record); errors.Is(err, fs.ErrNotExist) {
+	var byFile map[string][]*corev1.Pod
+	decode := func(text []byte) error { byFile = nil; return json.Unmarshal(text, &byFile) }
+	if s.recorded, err = spare.Read(s.record, decode); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
-		return err
-	}
-	var byFile map[string][]*corev1.Pod
-	if err := json.Unmarshal(s.recorded, &byFile); err != nil {
 		return fmt.Errorf("%s: %w", s.record, err)
 	}
 	for path, pods := range byFile {
@@ -93,7 +90,7 @@ func (s *staticFiles) remember() error {
 	if err != nil || bytes.Equal(text, s.recorded) {
 		return err
 	}
-	if err := durable.WriteFile(s.record, text, 0o600); err != nil {
+	if err := spare.Write(s.record, text); err != nil {
 		return err
 	}
 	s.recorded = text

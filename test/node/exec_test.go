@@ -20,7 +20,9 @@ func TestExecDeliversEveryByteOrFails(t *testing.T) {
 	}
 	input := lines.String()
 	digest := func(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
-	run := func(stdin, script string) berthnode.Result { return b.Run(stdin, "exec", "-i", "p", "--", "sh", "-c", script) }
+	run := func(stdin, script string) berthnode.Result {
+		return b.Run(stdin, "exec", "-i", "p", "--", "sh", "-c", script)
+	}
 
 	for _, closed := range []string{">/dev/null", "2>/dev/null", ">&- 2>&-"} {
 		fails(t, run(input, "exec "+closed+"; cat >/tmp/f"), 0)

@@ -79,7 +79,9 @@ func TestADeviceNodeThatAPodWasNotGivenOpensNothing(t *testing.T) {
 		"containers: ["+container("plain", idle, mounts)+", "+
 			container("sealed", idle, mounts, "volumeDevices: [{name: raw, devicePath: /given}]", "securityContext: {readOnlyRootFilesystem: true, runAsUser: 7}")+", "+
 			container("privileged", idle, "securityContext: {privileged: true}")+"]"), berthnode.Image, image))
-	in := func(container, script string) berthnode.Result { return b.Run("", "exec", "p", "-c", container, "--", "sh", "-ec", script) }
+	in := func(container, script string) berthnode.Result {
+		return b.Run("", "exec", "p", "-c", container, "--", "sh", "-ec", script)
+	}
 	for _, container := range []string{"plain", "sealed"} {
 		for _, path := range []string{"/disk", "/declared/disk", "/claim/disk", "/empty/disk"} {
 			fails(t, in(container, "head -c 6 "+path), 1, path, "Permission denied")

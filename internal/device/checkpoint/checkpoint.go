@@ -20,7 +20,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	"k8s.io/utils/dump"
 
-	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/spare"
 )
 
 const (
@@ -108,6 +108,12 @@ func Read(dir string) ([]Grant, error) {
 	return grants, nil
 }
 
+// Check says what is wrong with a checkpoint's content.
+func Check(data []byte) error {
+	_, err := decode(data)
+	return err
+}
+
 func decode(data []byte) ([]Grant, error) {
 	if len(data) > maxSize {
 		return nil, fmt.Errorf("it is larger than %d MiB", maxSize>>20)
@@ -130,7 +136,7 @@ func decode(data []byte) ([]Grant, error) {
 	return grants, nil
 }
 
-// Write replaces the checkpoint in dir, durably.
+// Write replaces the checkpoint in dir and its spare copy, durably.
 func Write(dir string, grants []Grant) error {
 	stored := file{Data: checkpointData{RegisteredDevices: map[string][]string{}}}
 	for _, g := range grants {
@@ -149,5 +155,5 @@ func Write(dir string, grants []Grant) error {
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(filepath.Join(dir, FileName), data, 0o600)
+	return spare.Write(filepath.Join(dir, FileName), data)
 }

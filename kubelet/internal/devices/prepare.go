@@ -61,6 +61,13 @@ func (m *Manager) preStart(ctx context.Context, g checkpoint.Grant) error {
 	if !p.live {
 		return &NoPluginError{Resource: g.Resource}
 	}
+	// Plugins read the checkpoint to learn whose devices these are.
+	if _, damage := checkpoint.Read(m.config.Dir); damage != nil {
+		m.config.Log.Warn("writing the device checkpoint again", "because", damage)
+		if err := m.record(g.Pod, m.grantsOf(g.Pod)); err != nil {
+			return err
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if _, err := p.client.PreStartContainer(ctx, &pluginapi.PreStartContainerRequest{DevicesIds: g.Devices.IDs()}); err != nil {

@@ -19,8 +19,8 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/keylock"
+	"berth.io/berth/internal/spare"
 )
 
 // Claims reads a ResourceClaim as it is now.
@@ -127,10 +127,7 @@ func (m *Manager) record(pod types.UID, uses []use) error {
 
 func (m *Manager) write(pod types.UID, uses []use) error {
 	if len(uses) == 0 {
-		if err := os.Remove(m.file(pod)); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return nil
+		return spare.Remove(m.file(pod))
 	}
 	text, err := json.Marshal(uses)
 	if old, _ := os.ReadFile(m.file(pod)); err != nil || string(old) == string(text) {
@@ -139,5 +136,5 @@ func (m *Manager) write(pod types.UID, uses []use) error {
 	if err := os.MkdirAll(m.config.Dir, 0o700); err != nil {
 		return err
 	}
-	return durable.WriteFile(m.file(pod), text, 0o600)
+	return spare.Write(m.file(pod), text)
 }

@@ -20,8 +20,8 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
-	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/spare"
 )
 
 const (
@@ -108,7 +108,7 @@ func (c *certificate) renew(ctx context.Context, credentials *rest.Config) error
 		return err
 	}
 	c.log.Info("got a certificate", "signer", c.signer, "expires", pair.Leaf.NotAfter)
-	return durable.WriteFile(c.path, slices.Concat(signed, []byte("\n"), secret), 0o600)
+	return spare.Write(c.path, slices.Concat(signed, []byte("\n"), secret))
 }
 
 func (c *certificate) await(ctx context.Context, client *kube.Client, request []byte) ([]byte, error) {

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/spare"
 )
 
 const fileVersion = 1
@@ -20,6 +20,19 @@ type Pins map[types.UID]Pin
 type file struct {
 	Version int  `json:"version"`
 	Pods    Pins `json:"pods"`
+}
+
+// Check says what is wrong with a file's content. One of a later version is not damaged.
+func Check(text []byte) error {
+	var f file
+	err := json.Unmarshal(text, &f)
+	switch {
+	case f.Version > fileVersion:
+		return nil
+	case err == nil && f.Version != fileVersion:
+		return errors.New("it has no version")
+	}
+	return err
 }
 
 // Load reads what Save wrote. A missing file holds no pins.
@@ -50,5 +63,5 @@ func Save(path string, pins Pins) error {
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(path, text, 0o600)
+	return spare.Write(path, text)
 }

@@ -138,10 +138,15 @@ func (m *Manager) releaseClaims(ctx context.Context, uid types.UID) error {
 
 func (m *Manager) release(ctx context.Context, p publication) error {
 	if p.damage != nil {
-		if errors.Is(p.damage, errOtherVersion) || p.mayBePresent() {
+		if errors.Is(p.damage, errOtherVersion) {
 			return p.damage
+		} else if !p.mayBePresent() {
+			return p.erase()
 		}
-		return p.erase()
+		var err error
+		if p, err = m.recoverRecord(ctx, p); err != nil {
+			return err
+		}
 	}
 	driver, err := m.config.Drivers.Get(p.Driver)
 	if err != nil {

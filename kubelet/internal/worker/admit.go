@@ -59,6 +59,9 @@ func (w *Worker) prepare(ctx context.Context, state lifecycle.State) error {
 	if err == nil {
 		err = w.confine(ctx)
 	}
+	if _, running := state.Sandbox(); running && err == nil {
+		w.savePodAgain()
+	}
 	w.progress.Cause = lifecycle.Cause{}
 	if err != nil && ctx.Err() == nil {
 		w.progress.Cause = causeOf(err)

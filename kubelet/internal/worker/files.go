@@ -50,7 +50,21 @@ func (w *Worker) savePod() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.MkdirAll(w.logDir(), 0o700), os.WriteFile(w.node.podFile(w.uid), data, 0o600))
+	path := w.node.podFile(w.uid)
+	if err := errors.Join(os.MkdirAll(w.logDir(), 0o700), os.WriteFile(path+".new", data, 0o600)); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}
+
+// savePodAgain replaces the file of a pod that has a sandbox, if that is damaged or lost.
+func (w *Worker) savePodAgain() {
+	if _, sound := w.node.SavedPod(w.uid); sound {
+		return
+	}
+	if err := w.savePod(); err != nil {
+		w.node.Log.Warn("cannot write a pod's lost or damaged pod.json again", "pod", w.pod.Name, "error", err)
+	}
 }
 
 // SavedPod returns the pod as it was when its sandbox was made, so that one

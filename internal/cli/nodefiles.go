@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"berth.io/berth/internal/containerd"
+	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/nodestack"
+	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/kubelet"
+)
+
+// nodeFiles is the part of berth check that covers the files of the kubelet and of containerd.
+type nodeFiles struct {
+	app     *app
+	flagDir string
+}
+
+func (a *app) nodeFilesFlag(cmd *cobra.Command) *nodeFiles {
+	n := &nodeFiles{app: a}
+	cmd.Flags().StringVar(&n.flagDir, "kubelet-dir", "", "the `directory` of berth's kubelet, whose files are checked too (default: kubelet under the root)")
+	return n
+}
+
+func (n *nodeFiles) kubeletDir() string {
+	return cmp.Or(n.flagDir, filepath.Join(n.app.root, "kubelet"))
+}
+
+// checkUp adds to result.
+func (n *nodeFiles) checkUp(ctx context.Context, result *Checkup, repair bool) (err error) {
+	if repair {
+		mends, err := n.repair(ctx)
+		if result.Repaired = append(result.Repaired, mends...); err != nil {
+			return err
+		}
+	}
+	result.Items, err = n.check()
+	return err
+}
+
+func (n *nodeFiles) check() (findings []storage.Finding, err error) {
+	add := func(path, text string) {
+		findings = append(findings, storage.Finding{Subject: "file " + path, Problem: text + "; with the node ended, run berth check --repair"})
+	}
+	for _, file := range kubelet.CheckFiles(n.kubeletDir()) {
+		add(file.Path, file.Text)
+	}
+	damaged, err := containerd.Check(nodestack.RuntimeDir(n.app.root))
+	for _, file := range damaged {
+		add(file.Path, file.Text)
+	}
+	return findings, err
+}
+
+// repair follows that of the ledger, which has shown that no berth runs on the root.
+func (n *nodeFiles) repair(ctx context.Context) (mends []storage.Mend, err error) {
+	dir := n.kubeletDir()
+	if socket.Live(ctx, kubeletdir.Dir(dir).DevicePluginSocket()) {
+		return nil, fmt.Errorf("a kubelet serves %s: stop it first", dir)
+	}
+	files, err := kubelet.RepairFiles(dir)
+	for _, file := range files {
+		mends = append(mends, storage.Mend{Subject: "file " + file.Path, Done: file.Text})
+	}
+	runtime, failure := containerd.Repair(ctx, containerd.Config{Dir: nodestack.RuntimeDir(n.app.root), Log: n.app.progressLog()})
+	for _, file := range runtime {
+		mends = append(mends, storage.Mend{Subject: "file " + file.Path, Done: file.Text})
+	}
+	return mends, errors.Join(err, failure)
+}
