@@ -66,13 +66,14 @@ disabled_plugins = [
 //
 // With no cgroup, nothing filters devices, so the root of a container that is not
 // privileged is remounted nodev. crun clears that flag when it makes a root read-only, so
-// the remount does that too. A pod cannot forge the patterns, since JSON escapes its quotes.
+// the remount does that too. crun 1.8 cannot open a plain "/" as a target. A pod
+// cannot forge the patterns, since JSON escapes its quotes.
 const wrapperTemplate = `#!/bin/sh
 manager=%s
 edit='1s/^{"ociVersion":"1\.[1-9][^"]*"/{"ociVersion":"1.0.2"/'
 [ $manager != disabled ] || edit=$edit'
 /{"allow":true,"access":"rwm"}/b
-s|"mounts":\[|&{"destination":"/","type":"none","source":"none","options":["remount","nodev"]},|
+s|"mounts":\[|&{"destination":"/.","type":"none","source":"none","options":["remount","nodev"]},|
 /"root":{"path":"rootfs","readonly":true}/!b
 s//"root":{"path":"rootfs"}/
 s/\["remount","nodev"\]/["remount","nodev","ro"]/'
