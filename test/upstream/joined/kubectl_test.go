@@ -27,6 +27,16 @@ func kubectlReachesAPod(s *scene) {
 	if _, err := s.Kubectl("", "-n", s.name, "exec", "web", "--", "sh", "-c", "exit 7"); err == nil || !strings.Contains(err.Error(), "exit status 7") {
 		s.Errorf("exec of a failing command gave %v", err)
 	}
+	input := strings.Repeat("0123456789abcde\n", 1<<19)
+	if _, err := s.Kubectl(input, "-n", s.name, "exec", "-i", "web", "--", "sh", "-c", "exec cat >/tmp/input"); err != nil {
+		s.Error(err)
+	}
+	if got := s.kubectl("exec", "web", "--", "cat", "/tmp/input"); got+"\n" != input {
+		s.Errorf("%d of %d bytes came back", len(got)+1, len(input))
+	}
+	if _, err := s.Kubectl(input, "-n", s.name, "exec", "-i", "web", "--", "sh", "-c", "sleep 1; exit 3"); err == nil || !strings.Contains(err.Error(), "exit status 3") {
+		s.Errorf("exec of a command that left its input unread gave %v", err)
+	}
 	s.wantCopies("web")
 	s.wantForwarded("web", "served")
 

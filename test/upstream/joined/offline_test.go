@@ -80,7 +80,11 @@ func podsWhoseCopiesAreLostStopWithTheNode(s *scene) {
 	kept, once := s.witness(s.b, "kept", corev1.RestartPolicyAlways), s.witness(s.b, "once", corev1.RestartPolicyNever)
 	bare := s.witness(s.b, "bare", corev1.RestartPolicyAlways)
 	s.check(os.Remove(filepath.Join(s.b.KubeletDir(), "pods", string(bare.UID), "pod.json")))
-	mend := s.startWithoutCopies(kept, once, bare)
+	bareOnce, bareAgain := s.witness(s.b, "bare-once", corev1.RestartPolicyNever), s.witness(s.b, "bare-again", corev1.RestartPolicyOnFailure)
+	for _, pod := range []*corev1.Pod{bareOnce, bareAgain} {
+		s.check(os.Remove(filepath.Join(s.b.KubeletDir(), "pods", string(pod.UID), "pod.json")))
+	}
+	mend := s.startWithoutCopies(kept, once, bare, bareOnce, bareAgain)
 	defer mend()
 	if status := s.b.Stop(); status != 0 {
 		s.Errorf("berth ended with %d:\n%s", status, s.b.Log())
@@ -90,9 +94,12 @@ func podsWhoseCopiesAreLostStopWithTheNode(s *scene) {
 	s.b.Start()
 	s.awaitFile(s.b, s.name+"kept", "started 1\nstopped\nstarted 2\n")
 	s.awaitFile(s.b, s.name+"bare", "started 1\nstopped\nstarted 2\n")
-	if phase := s.await("once", podspec.Ended).Status.Phase; phase != corev1.PodFailed {
-		s.Errorf("a pod that was stopped before its work was done has %s", phase)
+	for _, name := range []string{"once", "bare-once"} {
+		if phase := s.await(name, podspec.Ended).Status.Phase; phase != corev1.PodFailed {
+			s.Errorf("pod %s was stopped before its work was done, and has %s", name, phase)
+		}
 	}
+	s.awaitFile(s.b, s.name+"bare-again", "started 1\nstopped\nstarted 2\n")
 	s.awaitFile(s.b, s.name+"once", "started 1\nstopped\n")
 	s.b.AwaitReady(s)
 }

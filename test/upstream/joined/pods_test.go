@@ -110,7 +110,7 @@ func aDeletedPodStopsGracefullyAndEnds(s *scene) {
 	s.check(s.API.Pods.Delete(s.Context(), s.awaitReady("polite")))
 	pod := s.await("polite", func(pod *corev1.Pod) bool { return *pod.DeletionGracePeriodSeconds == 0 })
 	s.kubectl("patch", "pod", "polite", "--type=merge", `--patch={"metadata": {"finalizers": null}}`)
-	if end := pod.Status.ContainerStatuses[0].State.Terminated; pod.Status.Phase != corev1.PodSucceeded || end == nil || end.Message != "hook\nsignal\n" {
+	if end := pod.Status.ContainerStatuses[0].State.Terminated; pod.Status.Phase != corev1.PodFailed || end == nil || end.Message != "hook\nsignal\n" {
 		s.Errorf("the pod ended as %+v", pod.Status)
 	}
 	s.awaitGone("polite")
