@@ -77,7 +77,7 @@ func TestTheKubeletsDamagedFilesStopNoPod(t *testing.T) {
 	undisturbed()
 
 	spoil(t, b, records, "")
-	b.Must("delete", "pod", "db", "--timeout", "1m")
+	b.Must("delete", "pod", "db")
 }
 
 func TestContainerdIsNeverStartedOnADamagedDatabase(t *testing.T) {

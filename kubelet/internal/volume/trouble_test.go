@@ -88,10 +88,17 @@ func TestDamagedRecordKeepsItsVolumeMountedUntilItIsRepaired(t *testing.T) {
 	n.start(claiming("b", "data"))
 	write(t, path+"/rows", "kept")
 	write(t, filepath.Dir(path)+"/vol_data.json", "{")
-	refused(t, n.TearDown(t.Context(), "a"), "vol_data.json")
 	must(t, n.TearDown(t.Context(), "b"))
 	equal(t, d.history(), "stage publish stage publish unpublish")
 	equal(t, read(t, n.start(claiming("a", "data")).HostPath+"/rows"), "kept")
+	n.finish()
+}
+
+func TestDamagedRecordKeepsNoPodFromEnding(t *testing.T) {
+	n, d := withClaim(t)
+	write(t, filepath.Dir(n.start(claiming("a", "data")).HostPath)+"/vol_data.json", "")
+	must(t, n.TearDown(t.Context(), "a"))
+	equal(t, d.history(), "stage publish unpublish unstage")
 	n.finish()
 }
 
