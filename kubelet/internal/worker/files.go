@@ -38,6 +38,16 @@ func (w *Worker) logFile(container string, attempt uint32) string {
 	return filepath.Join(w.logDir(), cri.LogFile(container, attempt))
 }
 
+// hasLogs reports whether one of the pod's containers has ever been started, which a stored status may not say.
+func (w *Worker) hasLogs() bool {
+	for c := range lifecycle.Containers(w.pod) {
+		if files, _ := os.ReadDir(filepath.Dir(w.logFile(c.Name, 0))); len(files) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 func (w *Worker) messageFile(container string, attempt uint32) string {
 	return filepath.Join(w.node.Volumes.PodDir(w.uid), "containers", container, strconv.Itoa(int(attempt)))
 }

@@ -55,7 +55,7 @@ func (w *Worker) ending(state lifecycle.State) (corev1.PodPhase, lifecycle.Cause
 	if outcome := lifecycle.Outcome(w.pod, state); outcome != "" {
 		return outcome, lifecycle.Cause{}
 	}
-	if w.pod.Spec.RestartPolicy == corev1.RestartPolicyNever && len(state.Runs) == 0 && hasRun(w.pod) {
+	if w.pod.Spec.RestartPolicy == corev1.RestartPolicyNever && len(state.Runs) == 0 && (hasRun(w.pod) || w.hasLogs()) {
 		return corev1.PodFailed, lifecycle.Cause{Reason: "ContainerStatusUnknown", Message: "the container runtime has lost the pod's containers, and its restartPolicy is Never"}
 	}
 	if e := w.eviction.Load(); e != nil {
