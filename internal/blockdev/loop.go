@@ -24,9 +24,9 @@ var Machine = Host{Sys: "/sys", Dev: "/dev", Proc: "/proc"}
 
 // AttachLoop configures a free loop device, and returns it open for reading.
 func (h Host) AttachLoop(config *unix.LoopConfig) (*os.File, error) {
-	control, err := os.OpenFile(filepath.Join(h.Dev, "loop-control"), os.O_RDWR, 0)
+	control, err := h.openLoopControl()
 	if err != nil {
-		return nil, fmt.Errorf("berth needs loop devices (modprobe loop): %w", err)
+		return nil, err
 	}
 	defer control.Close()
 	for attempt := 1; ; attempt++ {

@@ -125,7 +125,7 @@ func (v *View) checkVolume(record ledger.Volume) (problems []error) {
 		problems = append(append(problems, v.risk(record)), v.group(record.LVM.Group).Check(record)...)
 	}
 	if record.Kind == placement.File {
-		problems = append(problems, file.Check(record, v.config.unguaranteed(record.Directory) == "")...)
+		problems = append(append(problems, v.checkDiscards(record)), file.Check(record, v.config.unguaranteed(record.Directory) == "")...)
 	}
 	return problems
 }

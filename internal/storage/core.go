@@ -223,6 +223,7 @@ func (c *Core) Close() (err error) {
 	c.stop()
 	c.mu.Unlock()
 	c.tasks.Wait()
+	c.resetLoops()
 	if c.ledger != nil {
 		c.takeLastLook()
 		c.saveReadings()

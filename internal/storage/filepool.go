@@ -162,7 +162,7 @@ func (c *Core) tendFile(ctx context.Context, v ledger.Volume) {
 	case v.Phase == ledger.Deleting:
 		_ = c.erase(ctx, v)
 	case v.Phase == ledger.Ready:
-		_ = c.syncLabel(v)
+		_ = errors.Join(c.syncLabel(v), c.disableDiscards(v))
 	}
 }
 

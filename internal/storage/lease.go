@@ -67,6 +67,7 @@ func (l *Lease) Unlimit() {
 // Detach undoes Stage, once the volume is unmounted.
 func (l *Lease) Detach(ctx context.Context) error {
 	defer l.core.refill(l.record)
+	defer l.core.resetLoops()
 	if err := l.core.unguardVolume(l.record); err != nil {
 		return err
 	}

@@ -216,6 +216,9 @@ func (c *Core) completeArrival(pools []v1alpha1.Pool) error {
 		if err := c.commit(func(state ledger.State) error { root.relocateState(state); return nil }); err != nil {
 			return err
 		}
+		if err := c.config.relocatePods(); err != nil {
+			return err
+		}
 		if len(pools) > 0 {
 			if err := savePools(c.config, pools); err != nil {
 				return err

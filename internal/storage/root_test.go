@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"berth.io/berth/api/v1alpha1"
@@ -98,13 +97,6 @@ func (n *node) wantReadable() {
 	lease := must(n.Lease(n.t.Context(), "v"))
 	defer lease.End()
 	wantData(n.t, must(lease.Device()).Path)
-}
-
-func (n *node) wantFinding(text string) {
-	n.t.Helper()
-	if found := n.findings(); !slices.ContainsFunc(found, func(f storage.Finding) bool { return strings.Contains(f.Problem, text) }) {
-		n.t.Errorf("check finds %v, and nothing about %q", found, text)
-	}
 }
 
 // wantUnusable expects that nothing can be done with v, nor made beside it.

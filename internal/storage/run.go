@@ -97,6 +97,7 @@ func (c *Core) tend(ctx context.Context) {
 		c.config.Log.Error("cannot record volumes that were found", "error", err)
 	}
 	c.restoreStateFiles()
+	c.resetLoops()
 	if err := c.mirror(ctx); err != nil && ctx.Err() == nil {
 		c.config.Log.Warn("the mirror is behind the ledger", "error", err)
 	}

@@ -115,7 +115,7 @@ func attachLoop(image string, autoclear bool) (*os.File, error) {
 	if autoclear {
 		config.Info.Flags |= unix.LO_FLAGS_AUTOCLEAR
 	}
-	device, err := blockdev.Machine.AttachLoop(&config)
+	device, err := blockdev.Machine.AttachPrivateLoop(&config)
 	if err != nil {
 		return nil, fmt.Errorf("attach %s to a loop device: %w", image, err)
 	}
