@@ -117,7 +117,7 @@ func filePool(name, dir, size string) v1alpha1.Pool {
 }
 
 // filesIn returns those in a pool's directory, but for its marker.
-func filesIn(dir string) []string { return must(filepath.Glob(filepath.Join(dir, "[^.]*"))) }
+func filesIn(dir string) []string { return must(filepath.Glob(filepath.Join(dir, "[^.]*.*"))) }
 
 func wholePool(name string, afterUse v1alpha1.AfterUse, disks ...*testbed.Disk) v1alpha1.Pool {
 	p := v1alpha1.Pool{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.PoolSpec{

@@ -1,0 +1,44 @@
+package storage_test
+
+import (
+	"testing"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/units"
+)
+
+func TestAPoolLeavesTheKubeletsThresholdFree(t *testing.T) {
+	m := newMountable(t, "ext4")
+	usage, _, err := filesystem.Usage(m.point)
+	check(t, err)
+	watched := []string{m.point + "/kubelet"}
+	for name, test := range map[string]struct {
+		eviction storage.Eviction
+		reserve  *resource.Quantity
+		want     int64
+	}{
+		"a share":            {storage.Eviction{Paths: watched, Percent: 25}, nil, usage.Total / 4},
+		"the lesser of two":  {storage.Eviction{Paths: watched, Percent: 25, Bytes: 10 * units.Mi}, nil, 10 * units.Mi},
+		"another filesystem": {storage.Eviction{Paths: []string{t.TempDir()}, Percent: 25}, nil, 0},
+		"the Pool's own":     {storage.Eviction{Paths: watched, Percent: 25}, new(resource.MustParse("100Mi")), 100 * units.Mi},
+		"none":               {storage.Eviction{Paths: watched, Percent: 25}, new(resource.MustParse("0")), 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n, p := at(t), filePool("p", m.point+"/"+name, "")
+			n.config.Eviction, p.Spec.File.Reserve = &test.eviction, test.reserve
+			n.open()
+			n.setPools(p)
+			// A command learns the threshold from the root.
+			looked := must(storage.Look(t.Context(), storage.Config{Root: n.config.Root}))
+			for _, view := range []*storage.View{n.View(), looked} {
+				left := usage.Available - view.Room().Pools[0].FreeBytes() - 32*units.Mi
+				if left < test.want || left > test.want+2*units.Mi {
+					t.Errorf("the pool leaves %d bytes, want %d", left, test.want)
+				}
+			}
+		})
+	}
+}
