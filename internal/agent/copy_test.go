@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
@@ -50,6 +51,7 @@ func (n *node) poolOn(fsType string, bytes int64) {
 		for _, v := range must(n.Volumes(n.t.Context())) {
 			check(n.t, n.Delete(n.t.Context(), v.Name))
 		}
+		check(n.t, n.SetPools(context.WithoutCancel(n.t.Context()), nil))
 		check(n.t, filesystem.Unmount(directory))
 	})
 	n.filePool("2Gi")
