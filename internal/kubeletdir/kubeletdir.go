@@ -29,3 +29,6 @@ func (d Dir) CDI() string { return filepath.Join(string(d), "cdi") }
 
 // APISocket is where berth's kubelet serves logs and exec.
 func (d Dir) APISocket() string { return filepath.Join(string(d), "api.sock") }
+
+// OwnerLabel is the label whose value, on a sandbox or container of berth's kubelet, is that kubelet's directory.
+const OwnerLabel = "berth.io/kubelet"

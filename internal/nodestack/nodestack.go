@@ -105,6 +105,9 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 		return err
 	}
 	defer unlessDetached(daemon.Stop)
+	if err := daemon.RemoveFormerSandboxes(starting, dir); err != nil {
+		s.Log.Warn("a pod may be unable to start", "error", err)
+	}
 	for _, archive := range s.Runtime.ImageArchives {
 		s.Log.Info("loading images", "archive", archive)
 		if err := daemon.Import(starting, archive); err != nil {

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"berth.io/berth/internal/kubeletdir"
 	"berth.io/berth/internal/socket"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
@@ -33,7 +34,7 @@ const (
 
 const (
 	// labelKubelet keeps a kubelet away from the pods that another runs on the same runtime.
-	labelKubelet = "berth.io/kubelet"
+	labelKubelet = kubeletdir.OwnerLabel
 	// annotationImage is the image as the spec names it.
 	annotationImage = "berth.io/image"
 	// annotationRound is the run's lifecycle.Round. Without it, that is 0.
