@@ -160,7 +160,8 @@ func TestANumberThatWasLostBeforeItWasGuardedIsOccupiedOrReported(t *testing.T) 
 func farLoop(t *testing.T) string {
 	control := must(os.OpenFile("/dev/loop-control", os.O_RDWR, 0))
 	index := 5000
-	for ; index < 6000 && unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_ADD, index) != nil; index++ {
+	for index < 6000 && unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_ADD, index) != nil {
+		index++
 	}
 	t.Cleanup(func() {
 		testbed.Eventually(t, func() error { return unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_REMOVE, index) })

@@ -35,11 +35,12 @@ func (r *reader) relate(devices []*device) {
 		byPath[d.Path] = d
 	}
 	for _, d := range devices {
+		if d.Kind == Loop {
+			r.stackLoop(d, byPath)
+		}
 		if d.Kind == Partition {
 			parent := r.seen[d.below[0]]
 			parent.Partitions = append(parent.Partitions, d.Name)
-		} else if d.Kind == Loop {
-			r.stackLoop(d, byPath)
 		}
 	}
 	for _, d := range devices {
