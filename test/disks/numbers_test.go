@@ -101,6 +101,9 @@ func wantKept(t *testing.T, b *berthnode.Berth, nodes map[string]string) {
 			t.Errorf("pod %s reads %q", pod, got)
 		}
 	}
+	if t.Failed() {
+		t.FailNow() // A number that was freed may be another test's by now.
+	}
 }
 
 func TestAPodThatDetachesItsDeviceKeepsItsNumberUntilItIsDeleted(t *testing.T) {
