@@ -16,13 +16,14 @@ func (a *app) checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Compare the ledger with the machine, and repair it",
-		Long: `Compare the ledger with the machine and with the stored claims, and exit with 1 if
+		Long: `Compare the ledger with the machine and with the stored objects, and exit with 1 if
 they differ. It needs no running node. In a cluster, compare what the agents report
 with the Volumes and PersistentVolumes.
 
 Only --repair changes anything. It rebuilds a lost or corrupt ledger from the disks,
-and keeps the corrupt one. In a cluster it also makes lost Volumes and
-PersistentVolumes again, as Retain. It deletes nothing, and says what it did.`,
+saves what is sound of a damaged object store, and keeps the damaged files. In a
+cluster it also makes lost Volumes and PersistentVolumes again, as Retain. It deletes
+no data, and says what it did.`,
 		Args: cobra.NoArgs,
 	}
 	output := outputFlag(cmd)
@@ -58,13 +59,10 @@ func (a *app) checkRoot(ctx context.Context) ([]storage.Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	objects, err := storedObjects(ctx, a.root)
-	if err != nil {
-		return nil, err
-	}
 	volumes, err := agent.Volumes(ctx, a.root)
 	if err != nil {
 		return nil, err
 	}
-	return append(findings, standalone.LostVolumes(volumes, objects)...), nil
+	stored, err := standalone.Check(a.root, volumes)
+	return append(findings, stored...), err
 }

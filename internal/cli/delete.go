@@ -16,6 +16,7 @@ import (
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/units"
 )
@@ -86,6 +87,9 @@ A ResourceClaim that keeps its disks between pods also goes only by name, with -
 		return a.completeNames(cmd.Context(), keys...)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if standalone.Present(a.root) {
+			_, _ = a.stateOnceStarted(cmd.Context()) // The calls below report a failure.
+		}
 		var request control.Deletion
 		if *grace >= 0 {
 			request.GraceSeconds = grace

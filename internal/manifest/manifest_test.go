@@ -164,13 +164,18 @@ spec:
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: data, namespace: shop, annotations: {pv.kubernetes.io/bound-by-controller: "yes"}}
-spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`)
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}, volumeName: pvc-5c2d}`)
 	equal(t, objects(set), objects(want))
 	equal(t, set.Notices, []string{
 		`testdata/saved.yaml:3: Pod shop/web-5d9c-x7k2p: saved from a cluster; it runs here, not on node "worker-3"`,
 		`testdata/saved.yaml:3: Pod shop/web-5d9c-x7k2p: left out volume "kube-api-access-9zq4m", the token that the cluster added`,
-		`testdata/saved.yaml:47: PersistentVolumeClaim shop/data: saved from a cluster; the data of its volume "pvc-5c2d" does not come with it`,
 	})
+}
+
+func TestASavedSnapshotStandsForTheDataThatItHad(t *testing.T) {
+	const head = "{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, "
+	saved := parse(t, head+"metadata: {name: s, uid: 7a1f}, spec: {source: {persistentVolumeClaimName: data}}}")
+	equal(t, objects(saved), objects(parse(t, head+"metadata: {name: s}, spec: {source: {volumeSnapshotContentName: snapshot-7a1f}}}")))
 }
 
 func BenchmarkInput(b *testing.B) {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/snapshot"
 )
 
 // forgetCluster removes what a cluster added to an object that was saved from
@@ -21,8 +22,8 @@ func forgetCluster(object Object) (notices []string) {
 		switch object := object.(type) {
 		case *corev1.Pod:
 			notices = forgetNodeAndToken(&object.Spec)
-		case *corev1.PersistentVolumeClaim:
-			notices = forgetBinding(object)
+		case *snapshot.VolumeSnapshot:
+			notices = keepSnapshot(object)
 		case *appsv1.DaemonSet:
 			delete(object.Annotations, appsv1.DeprecatedTemplateGeneration)
 		case *batchv1.Job:
@@ -62,13 +63,14 @@ func forgetNodeAndToken(spec *corev1.PodSpec) (notices []string) {
 	return append(notices, fmt.Sprintf("left out volume %q, the token that the cluster added", token))
 }
 
-func forgetBinding(claim *corev1.PersistentVolumeClaim) []string {
-	volume := claim.Spec.VolumeName
-	if volume == "" || !metav1.HasAnnotation(claim.ObjectMeta, "pv.kubernetes.io/bound-by-controller") {
+// keepSnapshot makes a saved VolumeSnapshot ask for the data that it had. Taken
+// again, its name would come to mean today's. A cluster names that data by the UID.
+func keepSnapshot(s *snapshot.VolumeSnapshot) []string {
+	if s.UID == "" || s.Spec.Source.PersistentVolumeClaimName == "" {
 		return nil
 	}
-	claim.Spec.VolumeName = ""
-	return []string{fmt.Sprintf("saved from a cluster; the data of its volume %q does not come with it", volume)}
+	s.Spec.Source = snapshot.Source{VolumeSnapshotContentName: "snapshot-" + string(s.UID)}
+	return []string{fmt.Sprintf("saved from a cluster; it stands for volume %q, and to take a new snapshot it must lose its uid", s.Spec.Source.VolumeSnapshotContentName)}
 }
 
 func forgetJobSelector(job *batchv1.Job) {

@@ -104,6 +104,9 @@ func claimUpdate(stored *corev1.PersistentVolumeClaim, next *corev1.PersistentVo
 	if next.DataSource != nil || next.DataSourceRef != nil {
 		pairs = append(pairs, pair{spec.Child("dataSource"), old.DataSource, next.DataSource}, pair{spec.Child("dataSourceRef"), old.DataSourceRef, next.DataSourceRef})
 	}
+	if next.VolumeName != "" {
+		pairs = append(pairs, pair{spec.Child("volumeName"), old.VolumeName, next.VolumeName})
+	}
 	if ptr.Deref(next.StorageClassName, "") != "" {
 		pairs = append(pairs, pair{spec.Child("storageClassName"), old.StorageClassName, next.StorageClassName})
 	}

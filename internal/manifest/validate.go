@@ -39,7 +39,10 @@ func validate(object Object) field.ErrorList {
 	case *corev1.Service:
 		v.service(object, spec)
 	case *corev1.PersistentVolumeClaim:
-		v.Add(podspec.ValidateClaim(object, nil)...)
+		// Unlike a template, it may name its volume.
+		unnamed := *object
+		unnamed.Spec.VolumeName = ""
+		v.Add(podspec.ValidateClaim(&unnamed, nil)...)
 	case *storagev1.StorageClass:
 		v.storageClass(object)
 	case *snapshot.VolumeSnapshot:

@@ -251,8 +251,8 @@ func volumeClasses(name string) (classes, bool) {
 		return classes{
 			implemented: "accessModes resources storageClassName volumeMode dataSource dataSourceRef",
 			refused: refusals{
-				"selector":                  {"{}", "a claim gets a new volume, never an existing one; remove it"},
-				"volumeName":                {"", "a claim gets a new volume, never an existing one; remove it"},
+				"selector":                  {"{}", "volumes have no labels; remove it, or name a volume with volumeName"},
+				"volumeName":                {"", "a template makes a new volume for each pod; remove it, or use a claim of its own"},
 				"volumeAttributesClassName": {"", "volumes have no attributes to change; remove it"},
 			},
 		}, true

@@ -91,7 +91,7 @@ func changeErrors(old, next manifest.Object) field.ErrorList {
 	switch {
 	case old.GetDeletionTimestamp() != nil && !Runs(manifest.KeyOf(old).Kind):
 		return field.ErrorList{field.Forbidden(field.NewPath("metadata", "name"), "one of this name is being erased; apply it again once that is done")}
-	case isClaim && was.Spec.VolumeName == "":
+	case isClaim && was.Spec.VolumeName == "", unmade(old):
 		return nil // It holds no data yet, so it can be corrected.
 	}
 	return manifest.ValidateUpdate(old, next)

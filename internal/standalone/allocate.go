@@ -62,7 +62,7 @@ func (m Machine) allocate(ctx context.Context, claims []*resourceapi.ResourceCla
 }
 
 // reserveDevices allocates all of a pod's ResourceClaims or none, and reserves them for it.
-func (n *Node) reserveDevices(ctx context.Context, pod *corev1.Pod) error {
+func (n *Node) reserveDevices(ctx context.Context, pod *corev1.Pod, begun bool) error {
 	objects := n.store.Snapshot()
 	claims, err := resourceClaimsOf(pod, objects)
 	if err != nil {
@@ -72,13 +72,17 @@ func (n *Node) reserveDevices(ctx context.Context, pod *corev1.Pod) error {
 	if len(claims) == 0 {
 		return nil
 	}
-	if err := n.allocate(ctx, claims, n.agent.DRA.Devices(), objects); err != nil {
+	devices := n.agent.DRA.Devices()
+	if begun {
+		devices = n.regain(claims)
+	}
+	if err := n.allocate(ctx, claims, devices, objects); err != nil {
 		return err
 	}
 	for _, claim := range claims {
 		claim.Status.ReservedFor = append(claim.Status.ReservedFor, resourceapi.ResourceClaimConsumerReference{Resource: "pods", Name: pod.Name, UID: pod.UID})
 	}
-	if err := n.fitBeside(pod, claims); err != nil {
+	if err := n.fitBeside(pod, claims); err != nil && !begun {
 		return err
 	}
 	return n.putResourceClaims(claims)
@@ -99,7 +103,7 @@ func (n *Node) fitBeside(pod *corev1.Pod, claims []*resourceapi.ResourceClaim) e
 	}
 	request := placement.Request{Disks: placement.DisksByLimit(pod)}
 	for _, name := range podspec.ClaimNames(pod) {
-		if claim, ok := store.Get[*corev1.PersistentVolumeClaim](objects, pod.Namespace, name); ok && claim.Spec.VolumeName == "" && n.unclaimed[manifest.KeyOf(claim)] == "" {
+		if claim, ok := store.Get[*corev1.PersistentVolumeClaim](objects, pod.Namespace, name); ok && claim.Spec.VolumeName == "" && n.unclaimed[manifest.KeyOf(claim)] == nil {
 			demand, _, err := n.demandOf(claim, objects, n.agent.Volume)
 			if err != nil {
 				return err

@@ -1,9 +1,12 @@
 package standalone
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -18,29 +21,32 @@ import (
 	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/standalone/workload"
 )
 
-// Apply stores objects that Admit has passed, all or none, and returns once that
-// is durable and their claims are bound, or cannot be yet.
+// Apply stores objects that Admit has passed, all or none, and returns once that is
+// durable, their snapshots and clones are made, and their other claims are bound or
+// cannot be yet. Copies come before pods and what those read: if one cannot be made,
+// it is stored as failed, with only the objects that hold data.
 func (n *Node) Apply(ctx context.Context, items store.Items) ([]control.Outcome, error) {
+	return n.apply(ctx, items, false)
+}
+
+// apply takes repeated from a caller that will give the items again by itself. Any copy
+// that it refuses is then stored as failed, or that caller would have it made later.
+func (n *Node) apply(ctx context.Context, items store.Items, repeated bool) ([]control.Outcome, error) {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	stored := n.store.Snapshot()
-	all := stored.Clone()
-	var outcomes []control.Outcome
-	var changed []manifest.Object
-	for _, object := range items {
-		key := manifest.KeyOf(object)
-		if err := checkOwner(stored[key], sourceOf(object)); err != nil {
-			return nil, err
-		}
-		next, verb := merge(stored[key], object)
-		outcomes = append(outcomes, control.Outcome{Key: key, Done: verb})
-		if verb != unchanged {
-			all.Put(next)
-			changed = append(changed, next)
-		}
+	if err := cmp.Or(ctx.Err(), n.stalled); err != nil {
+		return nil, err
 	}
+	stored := n.store.Snapshot()
+	outcomes, changed, err := mergeAll(withTemplateCopies(items, stored), stored)
+	if err != nil {
+		return nil, err
+	}
+	all := stored.Clone()
+	maps.Copy(all, store.Items(changed).Objects())
 	for _, object := range changed {
 		// Admit saw the store as it was a moment ago.
 		if errs := conflicts(object, stored, all); len(errs) > 0 {
@@ -50,13 +56,78 @@ func (n *Node) Apply(ctx context.Context, items store.Items) ([]control.Outcome,
 	if err := n.setPools(ctx, all); err != nil {
 		return nil, control.BadInput(err)
 	}
-	if err := n.checkStorage(changed, all); err != nil {
+	n.unclaimed = findUnclaimed(n.agent.View().Records(), stored)
+	checked := slices.DeleteFunc(slices.Clone(changed), func(object manifest.Object) bool { return repeated && unmade(object) })
+	if err := n.checkStorage(checked, all); err != nil {
 		return nil, errors.Join(control.BadInput(err), n.setPools(ctx, stored))
 	}
 	if err := n.growBeforeStoring(ctx, changed); err != nil {
 		return nil, errors.Join(err, n.setPools(ctx, stored))
 	}
-	err := n.store.Update(func(objects store.Objects) error {
+	defer n.reconcile(ctx)
+	if !slices.ContainsFunc(changed, unmade) {
+		return outcomes, n.storeBound(ctx, changed, all)
+	}
+	return outcomes, n.storeWithCopies(ctx, changed, all, outcomes)
+}
+
+// mergeAll returns what becomes of each item, and the objects that are to be stored.
+func mergeAll(items store.Items, stored store.Objects) (outcomes []control.Outcome, changed []manifest.Object, _ error) {
+	for _, object := range items {
+		key := manifest.KeyOf(object)
+		if err := checkOwner(stored[key], sourceOf(object)); err != nil {
+			return nil, nil, err
+		}
+		next, verb := merge(stored[key], object)
+		switch {
+		case copyFailure(next) != "":
+			next, verb = withFailure(next, ""), created
+		case verb == created && workload.Is(key.Kind):
+			adoptOrphans(next, stored)
+		}
+		if outcomes = append(outcomes, control.Outcome{Key: key, Done: verb}); verb != unchanged {
+			changed = append(changed, next)
+		}
+	}
+	return outcomes, changed, nil
+}
+
+// storeWithCopies also notes in outcomes which copies got their data back.
+func (n *Node) storeWithCopies(ctx context.Context, changed []manifest.Object, all store.Objects, outcomes []control.Outcome) error {
+	var data, rest []manifest.Object
+	for _, object := range changed {
+		if holdsData(manifest.KeyOf(object).Kind) {
+			data = append(data, object)
+		} else {
+			rest = append(rest, object)
+		}
+	}
+	err := n.storeBound(ctx, data, all)
+	if err != nil {
+		return err
+	}
+	n.unclaimed = findUnclaimed(n.agent.View().Records(), n.store.Snapshot())
+	copier := n.newCopier(all)
+	for _, object := range data {
+		if unmade(object) {
+			err = errors.Join(err, copier.make(ctx, manifest.KeyOf(object)))
+		}
+	}
+	for i, outcome := range outcomes {
+		outcomes[i].Done = cmp.Or(copier.found[outcome.Key], outcome.Done)
+	}
+	switch {
+	case err == nil:
+		return n.put(rest)
+	case len(rest) > 0:
+		return fmt.Errorf("%w\nno pod, workload, Service, ConfigMap or Secret was changed", err)
+	}
+	return err
+}
+
+// put stores objects, all or none.
+func (n *Node) put(changed []manifest.Object) error {
+	return n.store.Update(func(objects store.Objects) error {
 		for _, object := range changed {
 			if old, ok := objects[manifest.KeyOf(object)].(*corev1.Pod); ok && old.UID == object.GetUID() {
 				object.(*corev1.Pod).Status = old.Status // The kubelet may have reported meanwhile.
@@ -65,17 +136,19 @@ func (n *Node) Apply(ctx context.Context, items store.Items) ([]control.Outcome,
 		}
 		return nil
 	})
-	n.reconcile(ctx)
-	return outcomes, err
 }
 
-// checkStorage refuses a growth, a snapshot or a copy that cannot be carried out.
-// A new claim may wait for room.
+// checkStorage refuses a growth, a copy or a named volume that cannot be had.
+// Any other new claim may wait for room.
 func (n *Node) checkStorage(changed []manifest.Object, all store.Objects) error {
 	view := n.agent.View()
-	p := placer{machine: n.Machine, objects: all, view: view, room: view.Room(), find: n.agent.Volume}
+	p := placer{machine: n.Machine, objects: all, view: view, room: view.Room(), find: n.agent.Volume, unclaimed: n.unclaimed}
 	for _, object := range changed {
-		if errs := p.placeChange(object); len(errs) > 0 {
+		errs := p.placeChange(object)
+		if len(errs) == 0 && unmade(object) {
+			errs = p.placeClaims(object)
+		}
+		if len(errs) > 0 {
 			return fmt.Errorf("%s: %w", manifest.KeyOf(object), errs.ToAggregate())
 		}
 	}
@@ -99,7 +172,7 @@ func merge(old, next manifest.Object) (manifest.Object, string) {
 	}
 	switch next := next.(type) {
 	case *corev1.Pod:
-		if was := old.(*corev1.Pod); !equality.Semantic.DeepEqual(was.Spec, next.Spec) || podspec.Evicted(was) {
+		if was := old.(*corev1.Pod); !equality.Semantic.DeepEqual(offBridge(was).Spec, offBridge(next).Spec) || podspec.Evicted(was) {
 			return stamp(next), replaced
 		}
 		next.Status = old.(*corev1.Pod).Status
@@ -117,7 +190,7 @@ func merge(old, next manifest.Object) (manifest.Object, string) {
 		if was.Spec.VolumeName != "" && (next.Spec.StorageClassName == nil || *next.Spec.StorageClassName == "") {
 			next.Spec.StorageClassName = was.Spec.StorageClassName
 		}
-		next.Spec.VolumeName = was.Spec.VolumeName
+		next.Spec.VolumeName = cmp.Or(next.Spec.VolumeName, was.Spec.VolumeName)
 	case *snapshot.VolumeSnapshot:
 		next.Status = old.(*snapshot.VolumeSnapshot).Status
 	}

@@ -1,7 +1,6 @@
 package standalone
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,23 +24,37 @@ func (n *Node) place(ctx context.Context, pod *corev1.Pod) error {
 	if err := n.suits(pod); err != nil {
 		return err
 	}
+	return n.provide(ctx, pod, false)
+}
+
+// provide gives a pod's claims their volumes and devices. A pod that has begun lacks
+// some only if the store was lost, and then it gets back what it had.
+func (n *Node) provide(ctx context.Context, pod *corev1.Pod, begun bool) error {
 	objects := n.store.Snapshot()
 	var unbound []*corev1.PersistentVolumeClaim
-	fresh := placement.Request{Disks: placement.DisksByLimit(pod)}
+	var fresh placement.Request
+	if !begun {
+		fresh.Disks = placement.DisksByLimit(pod)
+	}
 	for _, name := range podspec.ClaimNames(pod) {
 		claim, ok := store.Get[*corev1.PersistentVolumeClaim](objects, pod.Namespace, name)
-		switch {
-		case !ok:
+		if !ok {
 			return fmt.Errorf("claim %q does not exist", name)
+		}
+		switch disowned := volumeFinder(n.agent.Volume).checkRecord(claim); {
 		case claim.DeletionTimestamp != nil:
 			return fmt.Errorf("claim %q is being erased", name)
 		case claim.OwnerReferences != nil && !metav1.IsControlledBy(claim, pod):
 			return fmt.Errorf("claim %q is another pod's ephemeral volume", name)
+		case disowned != nil:
+			return fmt.Errorf("claim %q: %w; berth check says more", name, disowned)
+		case unmade(claim):
+			return notMade(manifest.KeyOf(claim), copyFailure(claim))
 		case claim.Spec.VolumeName == "" && !slices.Contains(unbound, claim):
 			unbound, fresh.Apart = append(unbound, claim), append(fresh.Apart, placement.ApartIn(pod, claim, "")...)
 		}
 	}
-	if err := n.reserveDevices(ctx, pod); err != nil {
+	if err := n.reserveDevices(ctx, pod, begun); err != nil {
 		return err
 	}
 	return n.bind(ctx, unbound, fresh)
@@ -52,7 +65,7 @@ func (n *Node) bindImmediateClaims(ctx context.Context) (err error) {
 	objects := n.store.Snapshot()
 	pods := store.List[*corev1.Pod](objects)
 	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
-		if claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil || claim.OwnerReferences != nil || len(usersOf(claim, pods)) > 0 {
+		if claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil || claim.OwnerReferences != nil || unmade(claim) || len(usersOf(claim, pods)) > 0 {
 			continue
 		}
 		if class, _ := n.classOf(claim, objects); class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingImmediate {
@@ -71,13 +84,8 @@ func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim,
 	demands, classes := make([]placement.Demand, len(claims)), make([]*storagev1.StorageClass, len(claims))
 	for i, claim := range claims {
 		var err error
-		if demands[i], classes[i], err = n.demandOf(claim, objects, n.agent.Volume); err != nil {
+		if demands[i], classes[i], err = n.demandOrKept(claim, objects); err != nil {
 			return err
-		}
-		if name, ok := n.unclaimed[manifest.KeyOf(claim)]; ok && claim.OwnerReferences == nil {
-			if demands[i], err = n.reclaim(demands[i], name); err != nil {
-				return err
-			}
 		}
 		if _, err := n.agent.Volume(demands[i].Name); err != nil {
 			fresh.Claims = append(fresh.Claims, demands[i])
@@ -101,12 +109,7 @@ func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim,
 		claim, persistent := bindTo(claims[i], classes[i], volume)
 		bound = append(bound, claim, persistent)
 	}
-	return n.store.Update(func(objects store.Objects) error {
-		for _, object := range bound {
-			objects.Put(object)
-		}
-		return nil
-	})
+	return n.put(bound)
 }
 
 func (n *Node) reserveTogether(ctx context.Context, demands []placement.Demand) error {
@@ -119,15 +122,22 @@ func (n *Node) reserveTogether(ctx context.Context, demands []placement.Demand) 
 	return err
 }
 
-// reclaim turns a demand into one for the volume that an earlier claim of its name left.
-func (n *Node) reclaim(demand placement.Demand, name string) (placement.Demand, error) {
-	if demand.Source != "" && demand.Name != name {
-		return demand, fmt.Errorf("claim %q has a data source, and volume %s is kept for a claim of that name; "+
-			"remove the data source to get it back, or run: berth delete volume %[2]s --yes", demand.ClaimName, name)
+// demandOrKept returns what a claim asks for, which is the volume that is kept for its
+// name if there is one. A pod's ephemeral volume is new, unless that pod has had it.
+func (n *Node) demandOrKept(claim *corev1.PersistentVolumeClaim, objects store.Objects) (placement.Demand, *storagev1.StorageClass, error) {
+	if owner := metav1.GetControllerOfNoCopy(claim); owner != nil && !n.hasBegun(owner.UID) {
+		return n.demandOf(claim, objects, n.agent.Volume)
 	}
-	volume, _ := n.agent.Volume(name) // If it is gone, it is made afresh.
-	demand.Name, demand.Source = name, cmp.Or(demand.Source, volume.CopyOf)
-	return demand, nil
+	kept, err := n.unclaimed.forClaim(claim, objects, n.agent.Volume)
+	if err != nil {
+		return placement.Demand{}, nil, err
+	}
+	if kept == nil {
+		return n.demandOf(claim, objects, n.agent.Volume)
+	}
+	demand, class, err := n.demandOf(withoutSource(claim), objects, n.agent.Volume)
+	demand.Name, demand.Source = kept.Name, kept.CopyOf
+	return demand, class, err
 }
 
 // create makes a volume that has been reserved, and says so at the first try.
@@ -163,35 +173,9 @@ func bindTo(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, 
 	})
 }
 
-// unclaimed names the volumes that no stored claim is bound to, by the claim that
-// each was made for. A new claim of that name gets the volume back, so a lost
-// store or a retained volume never leaves a pod with an empty one.
-func unclaimed(volumes []storage.Volume, objects store.Objects) map[manifest.Key]string {
-	names := map[manifest.Key]string{}
-	for _, v := range volumes {
-		if _, bound := store.Get[*corev1.PersistentVolume](objects, "", v.Name); !bound && !v.IsSnapshot() && v.State != storage.VolumeDeleting {
-			names[store.KeyFor[*corev1.PersistentVolumeClaim](v.ClaimNamespace, v.ClaimName)] = v.Name
-		}
-	}
-	return names
-}
-
 // usersOf returns the pods that have not ended, and use the claim.
 func usersOf(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) []*corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
 		return pod.Namespace != claim.Namespace || podspec.Ended(pod) || !slices.Contains(podspec.ClaimNames(pod), claim.Name)
 	})
-}
-
-// LostVolumes returns a finding for each bound claim whose volume is not among volumes.
-func LostVolumes(volumes []storage.Volume, objects store.Objects) (findings []storage.Finding) {
-	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
-		name := claim.Spec.VolumeName
-		if name != "" && claim.DeletionTimestamp == nil && !slices.ContainsFunc(volumes, func(v storage.Volume) bool { return v.Name == name }) {
-			findings = append(findings, storage.Finding{
-				Subject: "claim " + claim.Namespace + "/" + claim.Name, Problem: "its volume " + name + " is not in the ledger",
-			})
-		}
-	}
-	return findings
 }

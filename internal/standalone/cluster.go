@@ -23,6 +23,8 @@ import (
 type cluster struct {
 	store *store.Store
 	log   *slog.Logger
+	// find is set before the kubelet runs.
+	find volumeFinder
 
 	mu sync.Mutex
 	// leaving holds the pods that are out of the store, and still on the node.
@@ -48,7 +50,11 @@ func (c *cluster) Secret(_ context.Context, namespace, name string) (*corev1.Sec
 }
 
 func (c *cluster) PersistentVolumeClaim(_ context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {
-	return get[*corev1.PersistentVolumeClaim](c, namespace, name)
+	claim, err := get[*corev1.PersistentVolumeClaim](c, namespace, name)
+	if err != nil {
+		return nil, err
+	}
+	return claim, c.find.checkRecord(claim)
 }
 
 func (c *cluster) PersistentVolume(_ context.Context, name string) (*corev1.PersistentVolume, error) {

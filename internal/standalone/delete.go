@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +16,6 @@ import (
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/kubelet"
 )
 
@@ -45,7 +45,9 @@ func (n *Node) Delete(ctx context.Context, request control.Deletion) ([]control.
 func (n *Node) unstore(ctx context.Context, request control.Deletion) (outcomes []control.Outcome, going []*corev1.Pod, err error) {
 	n.changing.Lock()
 	defer n.changing.Unlock()
+	makeRoom(n.Root, changeRoom)
 	before, _ := n.cluster.departures()
+	stored := n.store.Snapshot()
 	err = n.store.Update(func(objects store.Objects) error {
 		for _, key := range request.Keys {
 			if err := checkOwner(objects[key], request.Source); err != nil {
@@ -57,12 +59,15 @@ func (n *Node) unstore(ctx context.Context, request control.Deletion) (outcomes 
 			}
 			outcomes = append(outcomes, control.Outcome{Key: key, Done: done})
 		}
-		return checkUnreserved(n.store.Snapshot(), objects)
+		return checkDeletion(request, n.store.Snapshot(), objects)
 	})
 	if err != nil {
 		return nil, nil, err
 	}
 	n.reconcile(ctx)
+	if n.stalled != nil {
+		return outcomes, nil, n.clearStalled(ctx, stored)
+	}
 	after, _ := n.cluster.departures()
 	going = slices.DeleteFunc(after, func(pod *corev1.Pod) bool {
 		return slices.Contains(before, pod) && !slices.Contains(request.Keys, manifest.KeyOf(pod))
@@ -71,6 +76,18 @@ func (n *Node) unstore(ctx context.Context, request control.Deletion) (outcomes 
 		n.hurry(going, *request.GraceSeconds)
 	}
 	return outcomes, going, nil
+}
+
+// checkDeletion refuses to delete what the objects that stay still need.
+func checkDeletion(request control.Deletion, before, after store.Objects) error {
+	for _, key := range request.Keys {
+		if object := after[key]; object != nil && object.GetDeletionTimestamp() != nil && !unmade(before[key]) {
+			if err := checkUnneeded(key, after); err != nil {
+				return err
+			}
+		}
+	}
+	return checkUnreserved(before, after)
 }
 
 // Hurry kills the pods that were deleted, and are stopping gracefully.
@@ -107,11 +124,11 @@ func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving
 	case !erase:
 		return fmt.Sprintf("kept; to erase it, run: berth delete pvc %s -n %s --yes", key.Name, key.Namespace), nil
 	}
-	if users := usersOf(claim, slices.Concat(store.List[*corev1.Pod](objects), leaving, n.dormant)); len(users) > 0 {
+	if users := usersOf(claim, slices.Concat(store.List[*corev1.Pod](objects), leaving, n.dormant)); len(users) > 0 && !unmade(claim) {
 		return "", fmt.Errorf("pod %s uses claim %s; delete the pod, or its workload, first", users[0].Name, claim.Name)
 	}
 	doom(objects, claim)
-	if retained(objects, claim) {
+	if n.retained(objects, claim) {
 		return fmt.Sprintf("deleted, and its volume retained; to erase that, run: berth delete volume %s --yes", claim.Spec.VolumeName), nil
 	}
 	return "erased", nil
@@ -124,9 +141,11 @@ func doom(objects store.Objects, claim *corev1.PersistentVolumeClaim) {
 	objects.Put(&doomed)
 }
 
-func retained(objects store.Objects, claim *corev1.PersistentVolumeClaim) bool {
+// retained says whether deleting a claim leaves its volume, as it does one that may be another's.
+func (n *Node) retained(objects store.Objects, claim *corev1.PersistentVolumeClaim) bool {
 	volume, bound := store.Get[*corev1.PersistentVolume](objects, "", claim.Spec.VolumeName)
-	return bound && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+	return bound && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain ||
+		volumeFinder(n.agent.Volume).checkRecord(claim) != nil
 }
 
 // eraseClaims erases the doomed claims, and the ephemeral ones whose pod has gone.
@@ -137,7 +156,7 @@ func (n *Node) eraseClaims(ctx context.Context) (err error) {
 	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
 		ownerGone := claim.OwnerReferences != nil && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(claim, pod) })
 		if claim.DeletionTimestamp != nil || ownerGone {
-			err = errors.Join(err, n.erase(ctx, claim, retained(objects, claim)))
+			err = errors.Join(err, n.erase(ctx, claim, n.retained(objects, claim)))
 		}
 	}
 	return err
@@ -145,10 +164,7 @@ func (n *Node) eraseClaims(ctx context.Context) (err error) {
 
 func (n *Node) erase(ctx context.Context, claim *corev1.PersistentVolumeClaim, retain bool) error {
 	// An unbound claim may have a volume too, if binding it was interrupted.
-	name := claim.Spec.VolumeName
-	if name == "" {
-		name = "pvc-" + string(claim.UID)
-	}
+	name := cmp.Or(claim.Spec.VolumeName, newVolumeName(claim))
 	if !retain {
 		if err := n.agent.Delete(ctx, name); err != nil {
 			return fmt.Errorf("erase claim %s: %w", claim.Name, err)
@@ -156,7 +172,11 @@ func (n *Node) erase(ctx context.Context, claim *corev1.PersistentVolumeClaim, r
 	}
 	return n.store.Update(func(objects store.Objects) error {
 		delete(objects, manifest.KeyOf(claim))
-		delete(objects, store.KeyFor[*corev1.PersistentVolume]("", name))
+		if holder := boundClaim(name, objects); !retain {
+			delete(objects, store.KeyFor[*corev1.PersistentVolume]("", name))
+		} else if holder == nil || holder.UID == claim.UID {
+			release(objects, name)
+		}
 		return nil
 	})
 }
@@ -165,15 +185,25 @@ func (n *Node) erase(ctx context.Context, claim *corev1.PersistentVolumeClaim, r
 func (n *Node) EraseVolume(ctx context.Context, name string) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	if volume, bound := store.Get[*corev1.PersistentVolume](n.store.Snapshot(), "", name); bound {
-		claim := volume.Spec.ClaimRef
+	if claim := boundClaim(name, n.store.Snapshot()); claim != nil {
 		return fmt.Errorf("volume %s belongs to a claim; run: berth delete pvc %s -n %s --yes", name, claim.Name, claim.Namespace)
 	}
 	if s := holderOf(name, n.store.Snapshot()); s != nil {
 		return fmt.Errorf("volume %s is a VolumeSnapshot's; run: berth delete volumesnapshot %s -n %s --yes", name, s.Name, s.Namespace)
 	}
-	if _, err := n.agent.Volume(name); errors.Is(err, storage.ErrNotFound) {
+	volume, err := n.agent.Volume(name)
+	if err != nil {
 		return err
 	}
-	return n.agent.Delete(ctx, name)
+	makeRoom(n.Root, changeRoom)
+	if err := n.agent.Delete(ctx, name); err != nil {
+		return err
+	}
+	return n.store.Update(func(objects store.Objects) error {
+		if volume.IsSnapshot() && !released(name, objects) {
+			n.releaseSnapshots(objects, ownerKey(volume))
+		}
+		delete(objects, store.KeyFor[*corev1.PersistentVolume]("", name))
+		return nil
+	})
 }

@@ -45,7 +45,7 @@ func (f *follower) look(ctx context.Context) (settled bool) {
 	settled = !slices.ContainsFunc(files, manifest.BeingWritten)
 	set, doubtful := f.read(files)
 	items := sourced(set, func(d manifest.Document) string { return fileSource + d.File })
-	outcomes, err := f.Apply(ctx, items)
+	outcomes, err := f.apply(ctx, items, true)
 	if err == nil {
 		var removed []control.Outcome
 		removed, _, err = f.unstore(ctx, control.Deletion{Keys: f.abandoned(items.Objects(), doubtful), Source: fileSource})
@@ -68,6 +68,9 @@ func (f *follower) read(files []string) (set *manifest.Set, doubtful []string) {
 	for _, file := range files {
 		unfinished := manifest.BeingWritten(file)
 		part, err := manifest.Read([]string{file}, nil)
+		if err == nil {
+			err = failedCopy(part, f.store.Snapshot())
+		}
 		if unfinished = unfinished || manifest.BeingWritten(file); unfinished || err != nil {
 			doubtful = append(doubtful, file)
 			if !unfinished {
@@ -90,6 +93,24 @@ func (f *follower) read(files []string) (set *manifest.Set, doubtful []string) {
 		doubtful = append(doubtful, file)
 		set.Documents = slices.DeleteFunc(set.Documents, func(d manifest.Document) bool { return d.File == file })
 	}
+}
+
+// failedCopy fails if the set asks, just as before, for a copy that could not be made.
+// To try again unasked would give it the data of a later moment.
+func failedCopy(set *manifest.Set, stored store.Objects) error {
+	var items store.Items
+	for _, d := range set.Documents {
+		items = append(items, d.Object)
+	}
+	for _, object := range withTemplateCopies(items, stored) {
+		key := manifest.KeyOf(object)
+		if cause := copyFailure(stored[key]); cause != "" {
+			if _, verb := merge(stored[key], object); verb == unchanged {
+				return fmt.Errorf("%s was not made: %s; to ask again, change it, or delete it with berth delete", key, cause)
+			}
+		}
+	}
+	return nil
 }
 
 // abandoned returns the directory's objects that no file has held for a while.

@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/units"
@@ -19,7 +19,7 @@ import (
 
 // outgrown says whether a claim asks for more than its volume has.
 func outgrown(claim *corev1.PersistentVolumeClaim) bool {
-	return claim.Spec.VolumeName != "" && claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0
+	return claim.Status.Phase == corev1.ClaimBound && claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0
 }
 
 // fitGrowth returns the room that is left once a bound claim has the size that it asks for.
@@ -34,7 +34,7 @@ func (p *placer) fitGrowth(claim *corev1.PersistentVolumeClaim) (placement.Node,
 		return room, fmt.Errorf("StorageClass %q does not let claims grow; give it allowVolumeExpansion: true", class.Name)
 	}
 	volume, err := p.find(claim.Spec.VolumeName)
-	if err != nil {
+	if err = cmp.Or(err, p.find.checkRecord(claim)); err != nil {
 		return room, err
 	}
 	demand := placement.Demand{
@@ -97,19 +97,11 @@ func capacityOf(volume storage.Volume) corev1.ResourceList {
 	return corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(volume.SizeBytes, resource.BinarySI)}
 }
 
-// storageWarnings says what is amiss with the claims and snapshots among items.
+// storageWarnings says what is amiss with the claims among items.
 func (n *Node) storageWarnings(items store.Items) (warnings []string) {
 	objects := n.store.Snapshot()
 	for key := range items.Objects() {
-		switch object := objects[key].(type) {
-		case *snapshot.VolumeSnapshot:
-			if !object.Status.ReadyToUse {
-				warnings = append(warnings, fmt.Sprintf("snapshot %s is not taken yet: %s", key.Name, object.Status.Error.Message))
-			}
-		case *corev1.PersistentVolumeClaim:
-			if outgrown(object) {
-				warnings = append(warnings, fmt.Sprintf("claim %s has not grown yet: %s", key.Name, n.trouble()))
-			}
+		if object, ok := objects[key].(*corev1.PersistentVolumeClaim); ok {
 			ailments, _ := n.agent.Health(object.Spec.VolumeName) // An unbound claim has none.
 			for _, ailment := range ailments {
 				warnings = append(warnings, fmt.Sprintf("claim %s: %s", key.Name, ailment.Message))
@@ -117,6 +109,17 @@ func (n *Node) storageWarnings(items store.Items) (warnings []string) {
 		}
 	}
 	return warnings
+}
+
+// checkGrown fails if a claim among items has less than it asks for.
+func (n *Node) checkGrown(items store.Items) (err error) {
+	objects := n.store.Snapshot()
+	for key := range items.Objects() {
+		if claim, ok := objects[key].(*corev1.PersistentVolumeClaim); ok && outgrown(claim) {
+			err = errors.Join(err, fmt.Errorf("claim %s is stored, and has not grown yet; berth keeps trying: %s", key.Name, n.trouble()))
+		}
+	}
+	return err
 }
 
 func (n *Node) trouble() string {

@@ -76,8 +76,9 @@ type Node struct {
 	inForce   []v1alpha1.Pool
 	given     map[types.UID]*corev1.Pod
 	mountable []manifest.Object
-	// unclaimed is as unclaimed returns it.
-	unclaimed        map[manifest.Key]string
+	// stalled is set while the runtime cannot start for lack of room.
+	stalled          error
+	unclaimed        unclaimed
 	failures         failures
 	lastTrouble      string
 	warnedOfServices bool
@@ -128,14 +129,13 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err := announce(lock); err != nil {
 		return err
 	}
+	makeRoom(n.Root, startRoom)
+	_ = refillReserve(n.Root) // tendRoot reports a failure that lasts.
 	if n.store, err = store.Open(filepath.Join(n.Root, storeFile), n.lasting); err != nil {
 		return err
 	}
 	n.closers = append(n.closers, n.store)
 	n.cluster = &cluster{store: n.store, log: n.log, leaving: map[types.UID]*corev1.Pod{}, left: make(chan struct{})}
-	if err := n.resume(ctx); err != nil {
-		return err
-	}
 
 	settings := &n.config.Agent
 	settings.Root, settings.NodeID, settings.Log = n.Root, n.Name, n.log
@@ -159,11 +159,15 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err := n.relocateStoredPools(); err != nil {
 		return err
 	}
+	n.cluster.find = n.agent.Volume
 	n.setAllocated()
-	if len(n.store.Snapshot()) == 0 { // It is new, or was lost.
-		return n.agent.DisownClaims(ctx)
+	if err := n.completeStore(ctx); err != nil {
+		return err
 	}
-	return nil
+	if _, err := renameSnapshots(ctx, n.agent.Core, n.store.Snapshot()); err != nil {
+		n.log.Warn("a snapshot's record keeps an earlier name", "error", err)
+	}
+	return n.resume(ctx)
 }
 
 // Runs reports whether objects of a kind are pods or make them.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -56,7 +55,7 @@ type placer struct {
 	volumes []placement.Volume
 	find    volumeFinder
 	// unclaimed volumes go back to their claims, which then need no room.
-	unclaimed map[manifest.Key]string
+	unclaimed unclaimed
 }
 
 // newPlacer looks at the root as it would be if objects replaced those that are stored.
@@ -74,13 +73,7 @@ func (m Machine) newPlacer(ctx context.Context, stored, objects store.Objects) (
 	if err != nil {
 		return nil, nil, err
 	}
-	find := func(name string) (storage.Volume, error) {
-		if i := slices.IndexFunc(volumes, func(v storage.Volume) bool { return v.Name == name }); i >= 0 {
-			return volumes[i], nil
-		}
-		return storage.Volume{}, fmt.Errorf("volume %q: %w", name, storage.ErrNotFound)
-	}
-	return &placer{machine: m, objects: objects, view: view, room: view.Room(), find: find, unclaimed: unclaimed(volumes, stored)}, view, nil
+	return &placer{machine: m, objects: objects, view: view, room: view.Room(), find: finderOf(volumes), unclaimed: findUnclaimed(volumes, stored)}, view, nil
 }
 
 // placeChange checks what an object, as it will be stored, asks of volumes that exist.
@@ -91,11 +84,19 @@ func (p *placer) placeChange(object manifest.Object) field.ErrorList {
 	case *snapshot.VolumeSnapshot:
 		path, err = path.Child("source"), p.placeSnapshot(object)
 	case *corev1.PersistentVolumeClaim:
-		if source, _ := placement.DataSourceOf(object); source == nil || object.Spec.VolumeName != "" {
+		switch {
+		case namesVolume(object):
+			path = path.Child("volumeName")
+			_, err = p.machine.namedVolume(object, p.objects, p.find)
+		case !unmade(object):
 			path = path.Child("resources", "requests").Key("storage")
 			p.room, err = p.fitGrowth(object)
-		} else if _, _, err = p.machine.demandOf(object, p.objects, p.find); errors.Is(err, placement.ErrSourcePending) {
-			err = nil
+		case p.unclaimed[manifest.KeyOf(object)] != nil:
+			_, err = p.unclaimed.forClaim(object, p.objects, p.find)
+		default:
+			if _, _, err = p.machine.demandOf(object, p.objects, p.find); errors.Is(err, placement.ErrSourcePending) {
+				err = nil
+			}
 		}
 	}
 	if err != nil {
@@ -106,7 +107,7 @@ func (p *placer) placeChange(object manifest.Object) field.ErrorList {
 
 func (p *placer) placeSnapshot(s *snapshot.VolumeSnapshot) error {
 	source := placement.DataSource{Namespace: s.Namespace, Name: s.Spec.Source.PersistentVolumeClaimName}
-	if s.Status.ReadyToUse || source.Name == "" {
+	if _, kept := p.unclaimed.forSnapshot(s); kept || s.Status.ReadyToUse || source.Name == "" {
 		return nil
 	}
 	origin, err := p.find.sources(p.objects)(source)
@@ -146,7 +147,7 @@ func (p *placer) placeClaims(object manifest.Object) field.ErrorList {
 // request is what those of the claims that have no volume yet ask for.
 func (p *placer) request(claims []*corev1.PersistentVolumeClaim) (request placement.Request, _ error) {
 	for _, claim := range claims {
-		if old, ok := p.objects[manifest.KeyOf(claim)].(*corev1.PersistentVolumeClaim); ok && old.Spec.VolumeName != "" || p.unclaimed[manifest.KeyOf(claim)] != "" {
+		if old, ok := p.objects[manifest.KeyOf(claim)].(*corev1.PersistentVolumeClaim); ok && old.Spec.VolumeName != "" || p.unclaimed[manifest.KeyOf(claim)] != nil {
 			continue
 		}
 		demand, _, err := p.machine.demandOf(claim, p.objects, p.find)

@@ -3,6 +3,7 @@ package standalone
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -52,9 +53,12 @@ func (n *Node) keepReconciling(ctx context.Context) {
 func (n *Node) reconcile(ctx context.Context) time.Time {
 	began := time.Now()
 	due, err := n.expandWorkloads()
+	if n.stalled != nil {
+		return due
+	}
 	err = errors.Join(err, n.setPools(ctx, n.store.Snapshot()))
-	n.unclaimed = unclaimed(n.agent.View().Records(), n.store.Snapshot()) // A Pool or a disk can bring volumes with it.
-	err = errors.Join(err, n.updateServices(ctx), n.growClaims(ctx), n.eraseSnapshots(ctx), n.takeSnapshots(ctx),
+	n.unclaimed = findUnclaimed(n.agent.View().Records(), n.store.Snapshot()) // A Pool or a disk can bring volumes with it.
+	err = errors.Join(err, n.updateServices(ctx), n.growClaims(ctx), n.eraseSnapshots(ctx), n.settleCopies(ctx),
 		n.releaseResourceClaims(), n.reallocateLostDisks(ctx), n.schedule(ctx), n.allocateImmediateClaims(ctx), n.eraseClaims(ctx), n.bindImmediateClaims(ctx))
 	if err == nil || ctx.Err() != nil {
 		n.lastTrouble = ""
@@ -87,7 +91,11 @@ func (n *Node) expandWorkloads() (due time.Time, err error) {
 	err = n.store.Update(func(objects store.Objects) error {
 		owned := map[types.UID][]*corev1.Pod{}
 		for _, pod := range store.List[*corev1.Pod](objects) {
-			if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+			if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && (!isOrphan(pod) || hasOwner(pod, objects)) {
+				if isOrphan(pod) {
+					pod = pod.DeepCopy()
+					pod.Finalizers = nil
+				}
 				owned[owner.UID] = append(owned[owner.UID], pod)
 				delete(objects, manifest.KeyOf(pod))
 			}
@@ -134,7 +142,13 @@ func (n *Node) schedule(ctx context.Context) error {
 	var err error
 	for _, pod := range store.List[*corev1.Pod](objects) {
 		given, known := n.given[pod.UID]
-		if !known && !podspec.Ended(pod) && !n.hasBegun(pod) {
+		switch {
+		case podspec.Ended(pod):
+		case known || n.hasBegun(pod.UID):
+			if why := n.provide(ctx, pod, true); why != nil {
+				err = errors.Join(err, fmt.Errorf("pod %s: %w", pod.Name, why))
+			}
+		default:
 			if why := n.place(ctx, pod); why != nil {
 				err = errors.Join(err, n.markUnschedulable(pod, why))
 				continue
@@ -163,8 +177,8 @@ func (n *Node) schedule(ctx context.Context) error {
 
 // hasBegun says whether the kubelet had a pod before this start. Leaving it out now,
 // as after a change of the node's labels, would erase its emptyDirs and disks.
-func (n *Node) hasBegun(pod *corev1.Pod) bool {
-	_, err := os.Stat(filepath.Join(n.config.Agent.KubeletDir, "pods", string(pod.UID)))
+func (n *Node) hasBegun(pod types.UID) bool {
+	_, err := os.Stat(filepath.Join(n.config.Agent.KubeletDir, "pods", string(pod)))
 	return err == nil
 }
 

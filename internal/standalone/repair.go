@@ -2,23 +2,116 @@ package standalone
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"time"
 
-	"berth.io/berth/api/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/storage"
 )
 
-// Repair is storage.Repair, with the stored Pools if a standalone node has ever had the root.
+// Repair is storage.Repair. If a standalone node has had the root, it also replaces a
+// lost or damaged store, and mends what it can prove between that and the ledger.
 func (m Machine) Repair(ctx context.Context, log *slog.Logger) ([]storage.Mend, error) {
-	var pools []v1alpha1.Pool
-	if _, err := os.Stat(filepath.Join(m.Root, storeFile)); err == nil {
-		objects, err := Stored(m.Root)
-		if err != nil {
+	config := storage.Config{Root: m.Root, NodeID: m.Name, Log: log}
+	if !hadNode(m.Root) {
+		return storage.Repair(ctx, config, nil)
+	}
+	lock, err := durable.Lock(filepath.Join(m.Root, lockFile))
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	makeRoom(m.Root, changeRoom)
+	mends, err := replaceStore(filepath.Join(m.Root, storeFile))
+	if err != nil {
+		return mends, err
+	}
+	objects, err := Stored(m.Root)
+	if err != nil {
+		return mends, err
+	}
+	more, err := storage.Repair(ctx, config, m.pools(objects))
+	if mends = append(mends, more...); err != nil {
+		return mends, err
+	}
+	core, err := storage.Open(ctx, config)
+	if err != nil {
+		return mends, err
+	}
+	renamed, err := renameSnapshots(ctx, core, objects)
+	rebound, failure := m.repairClaims(ctx, core, objects)
+	return append(append(mends, renamed...), rebound...), errors.Join(err, failure, core.Close())
+}
+
+// replaceStore leaves a store that opens. The next node completes it with the kubelet's pods.
+func replaceStore(path string) ([]storage.Mend, error) {
+	const next = "; start the node, which keeps its pods, and apply the manifests again"
+	contents, done := store.Contents{State: store.Partial}, "it was missing, and is now empty"
+	switch _, err := store.Read(path); {
+	case errors.Is(err, store.ErrDamaged):
+		if contents.Objects, err = store.Salvage(path); err != nil {
 			return nil, err
 		}
-		pools = m.pools(objects)
+		dropHalves(contents.Objects)
+		kept := path + ".corrupt-" + time.Now().UTC().Format("20060102T150405.000000000Z")
+		if err := os.Link(path, kept); err != nil {
+			return nil, err
+		}
+		done = fmt.Sprintf("it was damaged, and is kept as %s; %d sound objects were saved", kept, len(contents.Objects))
+	case !errors.Is(err, fs.ErrNotExist):
+		return nil, err
 	}
-	return storage.Repair(ctx, storage.Config{Root: m.Root, NodeID: m.Name, Log: log}, pools)
+	if err := store.Create(path, contents); err != nil {
+		return nil, err
+	}
+	return []storage.Mend{{Subject: storeSubject, Done: done + next}}, nil
+}
+
+// repairClaims settles a claim's volume where two of the store, the ledger and the label say that it is the claim's.
+func (m Machine) repairClaims(ctx context.Context, core *storage.Core, objects store.Objects) (mends []storage.Mend, err error) {
+	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
+		v, missing := core.Volume(claim.Spec.VolumeName)
+		if missing != nil || claim.DeletionTimestamp != nil {
+			continue
+		}
+		if volumeFinder(core.Volume).checkRecord(claim) != nil {
+			label, ok := core.View().LabelBinding(v.Name)
+			if !ok || label.Namespace != claim.Namespace || label.Name != claim.Name {
+				continue
+			}
+			if err := core.Rebind(ctx, v.Name, label); err != nil {
+				return mends, err
+			}
+			mends = append(mends, storage.Mend{Subject: "volume " + v.Name, Done: "recorded for " + subjectOf(claim) + ", as its label says"})
+		}
+		if holder := boundClaim(v.Name, objects); holder == nil || holder.UID != claim.UID {
+			if err := m.unbind(claim); err != nil {
+				return mends, err
+			}
+			mends = append(mends, storage.Mend{Subject: subjectOf(claim), Done: "it will be bound to volume " + v.Name + " again"})
+		}
+	}
+	return mends, nil
+}
+
+// unbind leaves a claim to get its volume back by name.
+func (m Machine) unbind(claim *corev1.PersistentVolumeClaim) error {
+	s, err := store.Open(filepath.Join(m.Root, storeFile), func(manifest.Key) bool { return true })
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.Update(func(objects store.Objects) error {
+		objects.Put(unbound(claim))
+		delete(objects, store.KeyFor[*corev1.PersistentVolume]("", claim.Spec.VolumeName))
+		return nil
+	}), s.Close())
 }

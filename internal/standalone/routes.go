@@ -24,6 +24,9 @@ func (n *Node) routes() http.Handler {
 			return control.Applied{}, errors.New("berth run has this root, and keeps nothing; use berth node")
 		}
 		outcomes, err := n.Apply(ctx, items)
+		if err == nil {
+			err = n.checkGrown(items)
+		}
 		return control.Applied{Outcomes: outcomes, Warnings: slices.Concat(n.idlePools(items), n.storageWarnings(items), n.unschedulable(outcomes))}, err
 	})
 	control.Await.Handle(mux, func(ctx context.Context, request control.Wait) (control.Nothing, error) {

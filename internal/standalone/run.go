@@ -34,7 +34,7 @@ func (n *Node) Run(ctx context.Context, body func(context.Context) error) error 
 	}
 	err := n.withServices(ctx, func(clusterDNS []string) error {
 		stack.Kubelet.ClusterDNS = clusterDNS
-		return stack.Run(ctx, func(ctx context.Context) error { return n.serve(ctx, body) })
+		return n.runStack(ctx, stack, body)
 	})
 	if nodestack.Detached(ctx) {
 		err = errors.Join(err, n.handOver())
@@ -42,11 +42,37 @@ func (n *Node) Run(ctx context.Context, body func(context.Context) error) error 
 	return err
 }
 
+// runStack starts the stack again for as long as it fails for lack of room before its kubelet has run.
+func (n *Node) runStack(ctx context.Context, stack nodestack.Stack, body func(context.Context) error) error {
+	for {
+		stack.Runtime.ImageArchives = n.loadableArchives()
+		err := stack.Run(ctx, func(ctx context.Context) error { return n.serve(ctx, body) })
+		select {
+		case <-n.kubeletGone:
+			return err
+		default:
+		}
+		if n.config.Transient || ctx.Err() != nil || err == nil || !isFull(err) && hasRoom(n.Root, changeRoom, pieceBytes) {
+			return err
+		}
+		if failure := n.awaitRoom(ctx, err); failure != nil {
+			return errors.Join(err, failure)
+		}
+		if ctx.Err() != nil {
+			if containerd.InUse(context.WithoutCancel(ctx), nodestack.RuntimeDir(n.Root)) && !nodestack.Detached(ctx) {
+				return err // Its pods could not be stopped.
+			}
+			return nil
+		}
+	}
+}
+
 func (n *Node) serve(ctx context.Context, body func(context.Context) error) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	parts, ctx := errgroup.WithContext(ctx)
 	parts.Go(func() error { n.keepReconciling(ctx); return nil })
+	parts.Go(func() error { n.tendRoot(ctx); return nil })
 	parts.Go(func() error { return socket.ServeHTTP(ctx, control.Socket(n.Root), n.routes()) })
 	if !n.config.Transient {
 		parts.Go(func() error {
@@ -59,6 +85,7 @@ func (n *Node) serve(ctx context.Context, body func(context.Context) error) erro
 	err := body(ctx)
 	stop()
 	err = errors.Join(err, parts.Wait())
+	makeRoom(n.Root, changeRoom)
 	if n.config.Transient {
 		_, failure := n.Delete(context.WithoutCancel(ctx), n.everythingRunning())
 		err = errors.Join(err, failure)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -20,22 +21,39 @@ import (
 
 // snapshotName returns the ledger's name for what a VolumeSnapshot has, or will have.
 func snapshotName(s *snapshot.VolumeSnapshot) string {
-	return cmp.Or(s.Spec.Source.VolumeSnapshotContentName, "snapshot-"+string(s.UID))
+	return cmp.Or(s.Status.BoundVolumeSnapshotContentName, s.Spec.Source.VolumeSnapshotContentName, "snapshot-"+string(s.UID))
 }
 
 // volumeFinder returns a volume as the ledger has it.
 type volumeFinder func(name string) (storage.Volume, error)
 
+func finderOf(volumes []storage.Volume) volumeFinder {
+	return func(name string) (storage.Volume, error) {
+		if i := slices.IndexFunc(volumes, func(v storage.Volume) bool { return v.Name == name }); i >= 0 {
+			return volumes[i], nil
+		}
+		return storage.Volume{}, fmt.Errorf("volume %q: %w", name, storage.ErrNotFound)
+	}
+}
+
 // sources finds the volumes behind the claims and snapshots among objects.
 func (find volumeFinder) sources(objects store.Objects) placement.Sources {
 	return func(source placement.DataSource) (placement.Origin, error) {
 		var name string
-		if s, ok := store.Get[*snapshot.VolumeSnapshot](objects, source.Namespace, source.Name); ok && source.Snapshot {
-			name = s.Status.BoundVolumeSnapshotContentName
-		} else if claim, ok := store.Get[*corev1.PersistentVolumeClaim](objects, source.Namespace, source.Name); ok && !source.Snapshot {
-			name = claim.Spec.VolumeName
-		} else {
+		object := objects[sourceKey(source)]
+		switch object := object.(type) {
+		case *snapshot.VolumeSnapshot:
+			name = object.Status.BoundVolumeSnapshotContentName
+		case *corev1.PersistentVolumeClaim:
+			if err := find.checkRecord(object); err != nil && !namesVolume(object) {
+				return placement.Origin{}, fmt.Errorf("may hold another's data: %w", err)
+			}
+			name = object.Spec.VolumeName
+		default:
 			return placement.Origin{}, errors.New("does not exist")
+		}
+		if object.GetDeletionTimestamp() != nil {
+			return placement.Origin{}, errors.New("is being erased")
 		}
 		volume, err := find(name)
 		if err != nil {
@@ -45,17 +63,6 @@ func (find volumeFinder) sources(objects store.Objects) placement.Sources {
 		origin.Node = "" // There is only one.
 		return origin, nil
 	}
-}
-
-// takeSnapshots takes the snapshots that are due.
-func (n *Node) takeSnapshots(ctx context.Context) (err error) {
-	objects := n.store.Snapshot()
-	for _, s := range store.List[*snapshot.VolumeSnapshot](objects) {
-		if s.DeletionTimestamp == nil && !s.Status.ReadyToUse {
-			err = errors.Join(err, n.settleSnapshot(ctx, s, objects))
-		}
-	}
-	return err
 }
 
 // eraseSnapshots erases those that are doomed.
@@ -69,39 +76,72 @@ func (n *Node) eraseSnapshots(ctx context.Context) (err error) {
 	return err
 }
 
-func (n *Node) settleSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot, objects store.Objects) error {
+// takeSnapshot gives a VolumeSnapshot its data, and stores it as ready.
+func (n *Node) takeSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot) error {
+	objects := n.store.Snapshot()
+	taken, err := n.snapshotFor(ctx, s, objects)
+	if err != nil {
+		return err
+	}
 	next := *s
-	taken, why := n.takeSnapshot(ctx, s, objects)
-	if why == nil {
-		next.Status = snapshot.Status{
-			BoundVolumeSnapshotContentName: taken.Name, ReadyToUse: true, Retained: retainedSnapshot(s, objects),
-			CreationTime: &metav1.Time{Time: taken.SnapshotTime}, RestoreSize: resource.NewQuantity(taken.SizeBytes, resource.BinarySI),
-		}
-	} else {
-		next.Status.Error.Message = why.Error()
-		why = fmt.Errorf("snapshot %s is not taken yet: %w", s.Name, why)
+	next.Status = snapshot.Status{
+		BoundVolumeSnapshotContentName: taken.Name, ReadyToUse: true, Retained: retainedSnapshot(s, objects),
+		CreationTime: &metav1.Time{Time: taken.SnapshotTime}, RestoreSize: resource.NewQuantity(taken.SizeBytes, resource.BinarySI),
 	}
-	if next.Status == s.Status {
-		return why
-	}
-	return errors.Join(why, n.store.Update(func(objects store.Objects) error { objects.Put(&next); return nil }))
+	return n.store.Update(func(objects store.Objects) error {
+		objects.Put(&next)
+		delete(objects, store.KeyFor[*corev1.PersistentVolume]("", taken.Name))
+		return nil
+	})
 }
 
-func (n *Node) takeSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot, objects store.Objects) (storage.Volume, error) {
-	switch found, err := n.agent.Volume(snapshotName(s)); {
-	case err == nil && found.IsSnapshot() && found.State == storage.VolumeReady && found.ClaimNamespace == s.Namespace:
-		return found, nil
-	case s.Spec.Source.VolumeSnapshotContentName != "":
-		return found, fmt.Errorf("namespace %q has no snapshot %q; berth volumes lists them", s.Namespace, snapshotName(s))
+func (n *Node) snapshotFor(ctx context.Context, s *snapshot.VolumeSnapshot, objects store.Objects) (storage.Volume, error) {
+	if kept, ok := n.unclaimed.forSnapshot(s); ok {
+		return kept, nil
+	}
+	if name := s.Spec.Source.VolumeSnapshotContentName; name != "" {
+		found, err := n.agent.Volume(name)
+		switch {
+		case err != nil || !found.IsSnapshot() || found.State != storage.VolumeReady || found.ClaimNamespace != s.Namespace:
+			return found, fmt.Errorf("namespace %q has no snapshot %q; berth volumes lists them", s.Namespace, name)
+		case holderOf(name, objects) != nil:
+			return found, nil
+		}
+		return found, n.agent.Rebind(ctx, name, snapshotBinding(s, found))
 	}
 	source := placement.DataSource{Namespace: s.Namespace, Name: s.Spec.Source.PersistentVolumeClaimName}
 	origin, err := volumeFinder(n.agent.Volume).sources(objects)(source)
 	if err != nil {
 		return storage.Volume{}, fmt.Errorf("%s %w", source, err)
 	}
-	return n.failures.try(snapshotName(s), func() (storage.Volume, error) {
-		return n.agent.Snapshot(ctx, storage.SnapshotRequest{Name: snapshotName(s), Source: origin.Name, ObjectNamespace: s.Namespace, ObjectName: s.Name})
-	})
+	return n.agent.Snapshot(ctx, storage.SnapshotRequest{Name: snapshotName(s), Source: origin.Name, ObjectNamespace: s.Namespace, ObjectName: s.Name})
+}
+
+func snapshotBinding(s *snapshot.VolumeSnapshot, v storage.Volume) storage.Binding {
+	return storage.Binding{Namespace: s.Namespace, Name: s.Name, Class: v.Class}
+}
+
+// misnamed says whether VolumeSnapshots have a snapshot, and its record names none of them.
+func misnamed(v storage.Volume, objects store.Objects) bool {
+	named, ok := objects[ownerKey(v)].(*snapshot.VolumeSnapshot)
+	return v.IsSnapshot() && (!ok || named.Status.BoundVolumeSnapshotContentName != v.Name) && holderOf(v.Name, objects) != nil
+}
+
+// renameSnapshots makes each snapshot's record name a VolumeSnapshot that has it. Unlike
+// a claim's volume, a snapshot is the same data under any name, and never leaves its namespace.
+func renameSnapshots(ctx context.Context, core *storage.Core, objects store.Objects) (mends []storage.Mend, err error) {
+	for _, v := range core.View().Records() {
+		if !misnamed(v, objects) {
+			continue
+		}
+		holder := holderOf(v.Name, objects)
+		if failure := core.Rebind(ctx, v.Name, snapshotBinding(holder, v)); failure != nil {
+			err = errors.Join(err, failure)
+			continue
+		}
+		mends = append(mends, storage.Mend{Subject: "volume " + v.Name, Done: "recorded for " + subjectOf(holder)})
+	}
+	return mends, err
 }
 
 // retainedSnapshot says whether deleting the object must leave the data.
@@ -128,9 +168,11 @@ func dropSnapshot(objects store.Objects, s *snapshot.VolumeSnapshot, erase bool)
 	doomed.DeletionTimestamp = new(metav1.Now())
 	objects.Put(&doomed)
 	switch other := holderOf(snapshotName(s), objects); {
+	case !s.Status.ReadyToUse:
+		return "deleted"
 	case other != nil:
 		return "deleted, and its data kept for VolumeSnapshot " + other.Name
-	case retainedSnapshot(s, objects) && s.Status.ReadyToUse:
+	case retainedSnapshot(s, objects):
 		return fmt.Sprintf("deleted, and its data retained; to erase that, run: berth delete volume %s --yes", snapshotName(s))
 	}
 	return "erased"
@@ -144,7 +186,22 @@ func (n *Node) eraseSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot, ob
 			return fmt.Errorf("erase snapshot %s: %w", s.Name, err)
 		}
 	}
-	return n.store.Update(func(objects store.Objects) error { delete(objects, manifest.KeyOf(s)); return nil })
+	err := n.store.Update(func(objects store.Objects) error {
+		delete(objects, manifest.KeyOf(s))
+		n.releaseSnapshots(objects, manifest.KeyOf(s))
+		return nil
+	})
+	if err == nil {
+		_, err = renameSnapshots(ctx, n.agent.Core, n.store.Snapshot())
+	}
+	return err
+}
+
+// releaseSnapshots keeps the snapshots of a name from returning to a new VolumeSnapshot.
+func (n *Node) releaseSnapshots(objects store.Objects, key manifest.Key) {
+	for _, v := range findUnclaimed(n.agent.View().Records(), objects)[key] {
+		release(objects, v.Name)
+	}
 }
 
 // checkSnapshot says why a VolumeSnapshot could never be taken.

@@ -34,12 +34,12 @@ func (c *Core) EndClaim(ctx context.Context, uid types.UID) error {
 	})
 }
 
-// DisownClaims sets aside the disks of every Lasting claim, for when the claims
-// themselves are lost. They would otherwise pass for deleted.
-func (c *Core) DisownClaims(ctx context.Context) error {
+// DisownClaims sets aside the disks of every Lasting claim but those that are known, for
+// when the claims themselves are lost. They would otherwise pass for deleted.
+func (c *Core) DisownClaims(ctx context.Context, known ...types.UID) error {
 	err := c.commit(func(state ledger.State) error {
 		for _, record := range state.Disks {
-			if t := record.Tenancy; t.Lasting {
+			if t := record.Tenancy; t.Lasting && !slices.Contains(known, record.Owner.UID) {
 				record.Owner, record.Tenancy = ledger.Owner{}, ledger.Tenancy{}
 				record.SetAside = fmt.Sprintf("it holds the data of ResourceClaim %s/%s, which was lost", t.Namespace, t.Name)
 				state.PutDisk(record)

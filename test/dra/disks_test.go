@@ -190,6 +190,21 @@ func TestALostStoreSetsAsideTheDiskOfAnImmediateClaim(t *testing.T) {
 	b.Must("disk", "wipe", disk.Path, "--yes")
 }
 
+func TestAPodHasItsClaimedDiskAgainAfterALostStore(t *testing.T) {
+	b := berthnode.New(t).Start()
+	manifests := documents(pool("Wipe", testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)), template("own", devices("devicePath: /dev/xvda")),
+		pod("writer", "resourceClaimTemplateName: own"))
+	b.Apply(manifests)
+	b.Shell("writer", "echo precious > /dev/xvda; sync")
+	for _, end := range []func(){b.Kill, b.Stop} {
+		end()
+		check(t, os.Remove(filepath.Join(b.Root, "objects.db")))
+		b.Start().Apply(manifests)
+		contains(t, b.Shell("writer", "head -n 1 /dev/xvda"), "precious")
+	}
+	b.Must("delete", "pod", "writer")
+}
+
 func TestAKeptDiskIsNeverFormattedAgain(t *testing.T) {
 	disk := testbed.NewDisk(t, diskBytes)
 	b := berthnode.New(t).Start()

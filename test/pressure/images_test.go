@@ -5,7 +5,6 @@ import (
 	"io"
 	"log"
 	"net/http/httptest"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,6 +20,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
@@ -103,7 +103,8 @@ func TestAPodThatWentWhileBerthWasDownLeavesNothing(t *testing.T) {
 	b := berthnode.New(t).Start()
 	b.Apply(pod("running", scratch, "echo hello; "+idle))
 	b.Kill()
-	check(t, os.Remove(filepath.Join(b.Root, "objects.db")))
+	// As if it was killed just after it had stored the pod's deletion.
+	check(t, store.Create(filepath.Join(b.Root, "objects.db"), store.Contents{State: store.Complete}))
 	runtime, _ := runtimeOf(t, b.Start())
 	testbed.Eventually(t, func() error {
 		files, _ := filepath.Glob(filepath.Join(b.Root, "kubelet", "pod[s-]*", "*-*-*-*-*"))

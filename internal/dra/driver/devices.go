@@ -31,6 +31,9 @@ type Device struct {
 	disk      bool
 }
 
+// IsDisk tells a disk from a device that is offered by path or USB id.
+func (d Device) IsDisk() bool { return d.disk }
+
 // SetConfigured replaces the devices that are offered by path or USB id.
 func (d *Driver) SetConfigured(devices []generic.Claimable) {
 	d.mu.Lock()

@@ -3,39 +3,35 @@
 package store
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
-	"path/filepath"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/manifest"
 )
 
-// format is the version of the file's layout: each object as JSON, under its key.
-const format = "1"
-
-const (
-	metaBucket   = "meta"
-	formatKey    = "format"
-	objectBucket = "objects"
-)
-
 // Store is a set of objects that changes one transaction at a time.
 type Store struct {
-	db      *bolt.DB
+	path    string
 	lasting func(manifest.Key) bool
-	writing sync.Mutex
 	current atomic.Pointer[version]
+
+	// writing guards the rest.
+	writing sync.Mutex
+	db      *bolt.DB
+	// file is what the file holds, and left how it looked after the last write.
+	file Contents
+	left os.FileInfo
 }
 
 type version struct {
@@ -44,72 +40,130 @@ type version struct {
 	outdated chan struct{}
 }
 
-// Open reads the store at path, making it if there is none. Changes to objects
-// that are not lasting stay in memory, and leave the file's copy as it is.
+// Open reads the store at path, making a Partial one if there is none. Changes to
+// objects that are not lasting stay in memory, and leave the file's copy as it is.
 func Open(path string, lasting func(manifest.Key) bool) (*Store, error) {
-	objects, err := Load(path)
+	contents, err := Read(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && contents.State == Partial && len(contents.Objects) == 0 {
+		contents.State = Partial
+		err = Create(path, contents)
+	}
 	if err != nil {
 		return nil, err
 	}
-	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second})
-	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
-	}
-	s := &Store{db: db, lasting: lasting}
-	s.current.Store(&version{objects, make(chan struct{})})
-	if err := durable.SyncDir(filepath.Dir(path)); err != nil {
-		return nil, errors.Join(err, db.Close())
+	s := &Store{path: path, lasting: lasting, file: contents}
+	s.current.Store(&version{contents.Objects.Clone(), make(chan struct{})})
+	if err := s.open(); err != nil {
+		return nil, err
 	}
 	return s, nil
 }
 
-// Load reads the store at path, and changes nothing. A missing one is empty, and
-// one that is open is durable.ErrLocked.
-func Load(path string) (objects Objects, err error) {
-	objects = Objects{}
-	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
-		return objects, nil
-	}
-	// bbolt panics on a damaged page, and faults on a missing one.
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if damage := recover(); damage != nil {
-			err = fmt.Errorf("it is damaged: %v", damage)
-		}
-		if err != nil {
-			err = fmt.Errorf("read %s: %w", path, err)
-		}
-	}()
-	db, err := bolt.Open(path, 0, &bolt.Options{ReadOnly: true, Timeout: time.Second})
+func (s *Store) open() error {
+	db, err := bolt.Open(s.path, 0o600, &bolt.Options{Timeout: time.Second})
 	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, durable.ErrLocked
+		err = durable.ErrLocked
+	}
+	if err != nil {
+		return fmt.Errorf("open %s: %w", s.path, err)
+	}
+	s.db = db
+	s.left, _ = os.Stat(s.path) // Without it, the file is written afresh.
+	return nil
+}
+
+// Load returns the objects at path, and changes nothing. A missing store is empty, and
+// one that is open is durable.ErrLocked.
+func Load(path string) (Objects, error) {
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Objects{}, nil
 	} else if err != nil {
-		return nil, err
+		return Objects{}, err
 	}
-	defer db.Close()
-	return objects, db.View(func(tx *bolt.Tx) error { return load(tx, objects) })
+	defer file.Close()
+	if errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		return nil, durable.ErrLocked
+	}
+	contents, err := Read(path)
+	return contents.Objects, err
 }
 
-func load(tx *bolt.Tx, objects Objects) error {
-	meta := tx.Bucket([]byte(metaBucket))
-	if meta == nil {
-		return nil
+// State returns the file's state.
+func (s *Store) State() State {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	return s.file.State
+}
+
+// Complete adds objects to the file, lasting or not, and makes it Complete, in one commit.
+func (s *Store) Complete(more Objects) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	next := Contents{s.file.Objects.Clone(), Complete}
+	maps.Copy(next.Objects, more)
+	if err := s.commit(next.write); err != nil {
+		return err
 	}
-	if found := string(meta.Get([]byte(formatKey))); found != format {
-		return fmt.Errorf("its format is %q, and this berth reads %q: use the berth that wrote it, or a newer one", found, format)
-	}
-	return tx.Bucket([]byte(objectBucket)).ForEach(func(key, value []byte) error {
-		object, err := decode(value)
-		if err != nil {
-			return fmt.Errorf("%s: %w", key, err)
+	s.file = next
+	objects := s.Snapshot().Clone()
+	maps.Copy(objects, more)
+	s.publish(objects)
+	return nil
+}
+
+// Restore writes the file afresh if it is missing, damaged or another's work, and
+// reports whether it was.
+func (s *Store) Restore() (bool, error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	if !s.touched() {
+		if _, err := Read(s.path); !errors.Is(err, ErrDamaged) {
+			return false, nil
 		}
-		objects.Put(object)
-		return nil
-	})
+	}
+	return true, s.rewrite()
 }
 
-// Close closes the file.
-func (s *Store) Close() error { return s.db.Close() }
+// touched says whether something else has changed the file. bbolt maps it into
+// memory, so it would crash on one that is cut short.
+func (s *Store) touched() bool {
+	now, err := os.Stat(s.path)
+	return err != nil || !os.SameFile(now, s.left) || now.Size() != s.left.Size() || !now.ModTime().Equal(s.left.ModTime())
+}
+
+func (s *Store) rewrite() error {
+	next := s.file
+	if next.State == Unverified {
+		next.State = Partial
+	}
+	if err := Create(s.path, next); err != nil {
+		return err
+	}
+	s.file = next
+	_ = s.db.Close() // Its file is gone.
+	return s.open()
+}
+
+func (s *Store) commit(change func(*bolt.Tx) error) error {
+	if s.touched() {
+		if err := s.rewrite(); err != nil {
+			return err
+		}
+	}
+	err := s.db.Update(change)
+	s.left, _ = os.Stat(s.path) // Without it, the file is written afresh.
+	if err != nil {
+		return fmt.Errorf("write %s: %w", s.path, err)
+	}
+	return nil
+}
+
+// Close closes the file, and leaves it sound.
+func (s *Store) Close() error {
+	_, err := s.Restore()
+	return errors.Join(err, s.db.Close())
+}
 
 // Snapshot returns the objects as they are now.
 func (s *Store) Snapshot() Objects { return s.current.Load().objects }
@@ -132,15 +186,15 @@ func (s *Store) Note(change func(Objects) error) error {
 func (s *Store) update(change func(Objects) error, lasting func(manifest.Key) bool) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	old := s.current.Load()
-	next := old.objects.Clone()
+	old := s.Snapshot()
+	next := old.Clone()
 	if err := change(next); err != nil {
 		return err
 	}
 	changed, writes := false, Objects{}
-	for _, side := range []Objects{old.objects, next} {
+	for _, side := range []Objects{old, next} {
 		for key := range side {
-			if old.objects[key] != next[key] {
+			if old[key] != next[key] {
 				changed = true
 				if lasting(key) {
 					writes[key] = next[key]
@@ -148,44 +202,25 @@ func (s *Store) update(change func(Objects) error, lasting func(manifest.Key) bo
 			}
 		}
 	}
-	if len(writes) > 0 {
-		if err := s.db.Update(func(tx *bolt.Tx) error { return write(tx, writes) }); err != nil {
-			return fmt.Errorf("write %s: %w", s.db.Path(), err)
-		}
+	if err := s.save(writes); err != nil || !changed {
+		return err
 	}
-	if changed {
-		s.current.Store(&version{next, make(chan struct{})})
-		close(old.outdated)
-	}
+	s.publish(next)
 	return nil
 }
 
-// write deletes the keys whose object is nil.
-func write(tx *bolt.Tx, writes Objects) error {
-	bucket := tx.Bucket([]byte(objectBucket))
-	if bucket == nil {
-		meta, err := tx.CreateBucket([]byte(metaBucket))
-		if err != nil {
-			return err
-		}
-		if bucket, err = tx.CreateBucket([]byte(objectBucket)); err != nil {
-			return err
-		}
-		if err := meta.Put([]byte(formatKey), []byte(format)); err != nil {
-			return err
-		}
+func (s *Store) save(writes Objects) error {
+	if len(writes) == 0 {
+		return nil
 	}
-	for key, object := range writes {
-		name := []byte(key.Kind + "/" + key.Namespace + "/" + key.Name)
-		data, err := json.Marshal(object)
-		if object == nil {
-			err = bucket.Delete(name)
-		} else if err == nil {
-			err = bucket.Put(name, data)
-		}
-		if err != nil {
-			return err
-		}
+	if err := s.commit(func(tx *bolt.Tx) error { return write(tx, writes) }); err != nil {
+		return err
 	}
+	maps.Copy(s.file.Objects, writes)
+	maps.DeleteFunc(s.file.Objects, func(_ manifest.Key, object manifest.Object) bool { return object == nil })
 	return nil
+}
+
+func (s *Store) publish(objects Objects) {
+	close(s.current.Swap(&version{objects, make(chan struct{})}).outdated)
 }

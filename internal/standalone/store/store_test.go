@@ -1,9 +1,13 @@
 package store_test
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -91,6 +95,67 @@ func TestAFileThatCannotBeTrustedIsRefusedAndLeftAlone(t *testing.T) {
 		_, err := store.Open(path, nil)
 		if after, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), want) || string(before) != string(after) {
 			t.Errorf("want %q and no change, got %v", want, err)
+		}
+	}
+}
+
+// filled returns the image of a store that has many pages, and the names in it.
+func filled(t *testing.T) (image []byte, all string) {
+	s, path := open(t)
+	for i := range 60 {
+		check(t, s.Update(put(fmt.Sprint(strings.Repeat("n", 100), i), nil)))
+	}
+	check(t, errors.Join(s.Complete(nil), s.Update(put("last", nil)), s.Close()))
+	image, err := os.ReadFile(path)
+	check(t, err)
+	return image, names(s.Snapshot())
+}
+
+func TestDamageIsReportedOrHarmless(t *testing.T) {
+	sound, all := filled(t)
+	page := os.Getpagesize()
+	images := [][]byte{nil, []byte("no store"), bytes.ReplaceAll(sound, []byte(`"name":"last"`), []byte(`"name":"lost"`))}
+	for start := 0; start < len(sound); start += page {
+		zeroed := bytes.Clone(sound)
+		clear(zeroed[start : start+page])
+		images = append(images, sound[:start], sound[:start+100], zeroed)
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 1500 {
+		flipped := bytes.Clone(sound)
+		flipped[random.IntN(len(sound)/page)*page+random.IntN([]int{96, page}[random.IntN(2)])] ^= 1 << random.IntN(8)
+		images = append(images, flipped)
+	}
+	path := filepath.Join(t.TempDir(), "objects.db")
+	for i, image := range images {
+		check(t, os.WriteFile(path, image, 0o600))
+		objects, err := store.Load(path)
+		if err == nil && names(objects) != all || err != nil && !errors.Is(err, store.ErrDamaged) && !strings.Contains(err.Error(), "a newer one") {
+			t.Errorf("image %d gave %d objects, and %v", i, len(objects), err)
+		}
+		salvaged, err := store.Salvage(path)
+		check(t, err)
+		for key := range salvaged {
+			if !slices.Contains(strings.Fields(all), key.Name) {
+				t.Errorf("image %d gave %v, which was never stored", i, key)
+			}
+		}
+		if i == 2 && len(salvaged) != 60 {
+			t.Errorf("one garbled object left %d of the 60 others", len(salvaged))
+		}
+	}
+}
+
+func TestAnOpenStoreOutlivesItsFile(t *testing.T) {
+	for name, spoil := range map[string]func(string) error{
+		"removed":   os.Remove,
+		"emptied":   func(path string) error { return os.Truncate(path, 0) },
+		"cut short": func(path string) error { return os.Truncate(path, int64(2*os.Getpagesize())) },
+	} {
+		s, path := open(t)
+		check(t, errors.Join(s.Update(put("a", nil)), s.Note(put("noted", nil)), spoil(path), s.Update(put("b", nil)), spoil(path), s.Close()))
+		if stored, err := store.Load(path); err != nil || names(stored) != "a b" {
+			t.Errorf("%s: the file has %q (%v)", name, names(stored), err)
 		}
 	}
 }

@@ -1,0 +1,108 @@
+package standalone
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/storage"
+)
+
+const storeSubject = "object store"
+
+// Check returns what is wrong with a root's store, and where its claims and snapshots
+// differ from volumes. It changes nothing, and works beside a node.
+func Check(root string, volumes []storage.Volume) ([]storage.Finding, error) {
+	contents, err := store.Read(filepath.Join(root, storeFile))
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && hadNode(root):
+		return []storage.Finding{{Subject: storeSubject, Problem: "it is missing; run berth check --repair, start the node, and apply the manifests again"}}, nil
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil
+	case errors.Is(err, store.ErrDamaged):
+		return []storage.Finding{{Subject: storeSubject, Problem: err.Error()}}, nil
+	case err != nil:
+		return nil, err
+	}
+	var findings []storage.Finding
+	find := finderOf(volumes)
+	for _, object := range store.List[manifest.Object](contents.Objects) {
+		var problem error
+		switch object := object.(type) {
+		case *corev1.PersistentVolumeClaim:
+			problem = checkClaim(object, contents.Objects, find)
+		case *snapshot.VolumeSnapshot:
+			problem = checkTaken(object, contents.Objects, find)
+		}
+		if problem != nil && object.GetDeletionTimestamp() == nil {
+			findings = append(findings, storage.Finding{Subject: subjectOf(object), Problem: problem.Error()})
+		}
+	}
+	return findings, nil
+}
+
+// hadNode tells a standalone node's root from an agent's.
+func hadNode(root string) bool {
+	return slices.ContainsFunc([]string{lockFile, storeFile}, func(name string) bool {
+		_, err := os.Lstat(filepath.Join(root, name))
+		return err == nil
+	})
+}
+
+func subjectOf(object manifest.Object) string {
+	kind := "claim "
+	if _, ok := object.(*snapshot.VolumeSnapshot); ok {
+		kind = "snapshot "
+	}
+	return kind + object.GetNamespace() + "/" + object.GetName()
+}
+
+func checkMade(object manifest.Object) error {
+	if !unmade(object) {
+		return nil
+	}
+	return fmt.Errorf("it was not made: %s; apply it again, or delete it", cmp.Or(copyFailure(object), "it is under way, or was interrupted"))
+}
+
+func checkClaim(claim *corev1.PersistentVolumeClaim, objects store.Objects, find volumeFinder) error {
+	name := claim.Spec.VolumeName
+	if name == "" {
+		return checkMade(claim)
+	}
+	if _, err := find(name); err != nil {
+		return fmt.Errorf("its volume %s is not in the ledger", name)
+	}
+	if err := find.checkRecord(claim); err != nil {
+		return fmt.Errorf("%w, so no pod gets it; run berth check --repair, or delete this claim, which leaves the volume", err)
+	}
+	if outgrown(claim) {
+		return fmt.Errorf("it asks for %s, and has not grown from %s", claim.Spec.Resources.Requests.Storage(), claim.Status.Capacity.Storage())
+	}
+	if holder := boundClaim(name, objects); holder == nil || holder.UID != claim.UID {
+		return fmt.Errorf("its volume %s is not bound to it; run berth check --repair", name)
+	}
+	return nil
+}
+
+func checkTaken(s *snapshot.VolumeSnapshot, objects store.Objects, find volumeFinder) error {
+	if !s.Status.ReadyToUse {
+		return checkMade(s)
+	}
+	v, err := find(snapshotName(s))
+	if err != nil {
+		return fmt.Errorf("its volume %s is not in the ledger", snapshotName(s))
+	}
+	if misnamed(v, objects) {
+		return fmt.Errorf("its volume %s is recorded for snapshot %s/%s; run berth check --repair", v.Name, v.ClaimNamespace, v.ClaimName)
+	}
+	return nil
+}

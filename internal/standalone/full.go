@@ -1,0 +1,117 @@
+package standalone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/internal/containerd"
+	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/nodestack"
+	"berth.io/berth/internal/repeat"
+	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/standalone/store"
+)
+
+// tendPeriod is how often a node looks after its reserve and its store's file.
+const tendPeriod = 5 * time.Second
+
+// tendRoot keeps the reserve and the store's file whole until ctx ends. While
+// pods are leaving, it gives the runtime the room that removing them takes.
+func (n *Node) tendRoot(ctx context.Context) {
+	var failures repeat.Filter
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(tendPeriod):
+		}
+		if leaving, _ := n.cluster.departures(); len(leaving) > 0 {
+			makeRoom(n.Root, changeRoom)
+		}
+		restored, err := n.store.Restore()
+		if restored && err == nil {
+			n.log.Warn("the object store's file was changed or damaged, and has been written again")
+		}
+		if err = errors.Join(err, refillReserve(n.Root)); failures.Fresh(err) {
+			n.log.Warn("cannot look after the root", "error", err)
+		}
+	}
+}
+
+// loadableArchives leaves out those that the root has no room for. Each is loaded at
+// every start, so its images are usually there.
+func (n *Node) loadableArchives() []string {
+	return slices.DeleteFunc(slices.Clone(n.config.Runtime.ImageArchives), func(archive string) bool {
+		info, err := os.Stat(archive)
+		if n.config.Transient || err != nil || hasRoom(n.Root, 1, info.Size()+startRoom*pieceBytes) {
+			return false
+		}
+		n.log.Warn("the root has no room to load an archive, so pods get the images that were loaded before; free some, and restart the node", "archive", archive)
+		return true
+	})
+}
+
+// awaitRoom serves listings and deletions without a runtime, until the root has room to try again.
+func (n *Node) awaitRoom(ctx context.Context, cause error) error {
+	stalled := fmt.Errorf("the filesystem of %s is full, so pods neither start nor stop; free some room, as with berth delete", n.Root)
+	n.log.Error(stalled.Error(), "cause", cause)
+	n.setStalled(stalled)
+	defer n.setStalled(nil)
+	serving, stop := context.WithCancel(ctx)
+	defer stop()
+	parts, serving := errgroup.WithContext(serving)
+	parts.Go(func() error { return socket.ServeHTTP(serving, control.Socket(n.Root), n.routes()) })
+	for serving.Err() == nil {
+		_, changed := n.store.Watch()
+		select {
+		case <-serving.Done():
+		case <-changed:
+		case <-time.After(retry):
+		}
+		n.changing.Lock() // A deletion that is under way ends first.
+		if hasRoom(n.Root, startRoom, pieceBytes) {
+			stop()
+		}
+		n.changing.Unlock()
+	}
+	return parts.Wait()
+}
+
+func (n *Node) setStalled(err error) {
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	n.stalled = err
+}
+
+// clearStalled does the kubelet's part of a deletion that frees room, while there
+// is no kubelet. The rest is done at its start. It needs n.changing.
+func (n *Node) clearStalled(ctx context.Context, before store.Objects) (err error) {
+	after := n.store.Snapshot()
+	gone := slices.DeleteFunc(store.List[*corev1.Pod](before), func(pod *corev1.Pod) bool { return after[manifest.KeyOf(pod)] != nil })
+	if len(gone) > 0 && (n.config.Runtime.Socket != "" || containerd.InUse(ctx, nodestack.RuntimeDir(n.Root))) {
+		return fmt.Errorf("the deletion is stored, and containers may still run: %w", n.stalled)
+	}
+	for _, pod := range gone {
+		for _, dir := range []string{
+			filepath.Join(n.KubeletDir(), "pod-logs", string(pod.UID)),
+			filepath.Join(n.KubeletDir(), "pods", string(pod.UID), "volumes", "kubernetes.io~empty-dir"),
+		} {
+			mounts, failure := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+			if failure == nil && len(mounts) == 0 {
+				failure = os.RemoveAll(dir)
+			}
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}

@@ -1,0 +1,213 @@
+package standalone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/units"
+)
+
+// unclaimed holds the volumes and snapshots that no stored object has, by the object
+// that each one's record names. A new object of that name gets it back, so that a
+// lost store never makes a name mean other data.
+type unclaimed map[manifest.Key][]storage.Volume
+
+func findUnclaimed(volumes []storage.Volume, objects store.Objects) unclaimed {
+	held := map[string]bool{}
+	for _, s := range store.List[*snapshot.VolumeSnapshot](objects) {
+		held[s.Status.BoundVolumeSnapshotContentName] = true
+	}
+	found := unclaimed{}
+	for _, v := range volumes {
+		switch holder := boundClaim(v.Name, objects); {
+		case v.State == storage.VolumeDeleting || v.State == storage.VolumeReserved && v.CopyOf != "":
+		case v.IsSnapshot() && (held[v.Name] || released(v.Name, objects)):
+		case holder == nil || holder.Namespace != v.ClaimNamespace || holder.Name != v.ClaimName:
+			found[ownerKey(v)] = append(found[ownerKey(v)], v)
+		}
+	}
+	return found
+}
+
+// ownerKey returns the claim or VolumeSnapshot that a volume's record names.
+func ownerKey(v storage.Volume) manifest.Key {
+	if v.IsSnapshot() {
+		return store.KeyFor[*snapshot.VolumeSnapshot](v.ClaimNamespace, v.ClaimName)
+	}
+	return store.KeyFor[*corev1.PersistentVolumeClaim](v.ClaimNamespace, v.ClaimName)
+}
+
+// boundClaim returns the claim that the store has bound to a volume, or nil.
+func boundClaim(volume string, objects store.Objects) *corev1.ObjectReference {
+	if persistent, ok := store.Get[*corev1.PersistentVolume](objects, "", volume); ok && persistent.Status.Phase != corev1.VolumeReleased {
+		return persistent.Spec.ClaimRef
+	}
+	return nil
+}
+
+// released says that a volume's claim or VolumeSnapshot was deleted, and not lost.
+// A new copy of that name is then meant to have new data.
+func released(volume string, objects store.Objects) bool {
+	persistent, ok := store.Get[*corev1.PersistentVolume](objects, "", volume)
+	return ok && persistent.Status.Phase == corev1.VolumeReleased
+}
+
+func release(objects store.Objects, volume string) {
+	objects.Put(&corev1.PersistentVolume{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
+		ObjectMeta: metav1.ObjectMeta{Name: volume},
+		Status:     corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased},
+	})
+}
+
+// forSnapshot returns the snapshot that a VolumeSnapshot gets back, if any: the last that was taken under its name.
+func (u unclaimed) forSnapshot(s *snapshot.VolumeSnapshot) (storage.Volume, bool) {
+	candidates := u[manifest.KeyOf(s)]
+	if len(candidates) == 0 || s.Spec.Source.VolumeSnapshotContentName != "" {
+		return storage.Volume{}, false
+	}
+	return slices.MaxFunc(candidates, func(a, b storage.Volume) int { return a.SnapshotTime.Compare(b.SnapshotTime) }), true
+}
+
+// forClaim returns the volume that an unbound claim gets back, or nil. It fails if
+// one is kept for that name, and may not be the one that is meant.
+func (u unclaimed) forClaim(claim *corev1.PersistentVolumeClaim, objects store.Objects, find volumeFinder) (*storage.Volume, error) {
+	candidates := u[manifest.KeyOf(claim)]
+	if i := slices.IndexFunc(candidates, func(v storage.Volume) bool { return v.Name == newVolumeName(claim) }); i >= 0 {
+		return &candidates[i], nil
+	}
+	if len(candidates) == 0 {
+		return nil, nil
+	}
+	v := &candidates[0]
+	if len(candidates) > 1 {
+		return nil, fmt.Errorf("volumes %s and %s are both kept for claim %q; choose one with spec.volumeName", v.Name, candidates[1].Name, claim.Name)
+	}
+	if holder := boundClaim(v.Name, objects); holder != nil {
+		return nil, fmt.Errorf("volume %s is recorded for claim %q, and bound to claim %s/%s; berth check says more", v.Name, claim.Name, holder.Namespace, holder.Name)
+	}
+	if source, _ := placement.DataSourceOf(claim); source != nil && (released(v.Name, objects) || !mayBeCopyOf(*v, *source, find)) {
+		return nil, fmt.Errorf("claim %q has a data source, and volume %s is kept for a claim of that name; "+
+			"remove the data source to get it back, or run: berth delete volume %[2]s --yes", claim.Name, v.Name)
+	}
+	return v, nil
+}
+
+// mayBeCopyOf gives a copy whose source has gone the benefit of the doubt.
+func mayBeCopyOf(v storage.Volume, source placement.DataSource, find volumeFinder) bool {
+	origin, err := find(v.CopyOf)
+	return v.CopyOf != "" && (err != nil || ownerKey(origin) == sourceKey(source))
+}
+
+// newVolumeName is that of the volume which is made for a claim.
+func newVolumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
+
+// namesVolume says whether a claim asks for an existing volume, and does not have it yet.
+// No such claim is ever stored.
+func namesVolume(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Spec.VolumeName != "" && claim.Status.Phase != corev1.ClaimBound
+}
+
+// namedVolume returns the volume that a claim names, or why it cannot have it.
+func (m Machine) namedVolume(claim *corev1.PersistentVolumeClaim, objects store.Objects, find volumeFinder) (storage.Volume, error) {
+	name := claim.Spec.VolumeName
+	v, err := find(name)
+	if err != nil || v.State == storage.VolumeReserved || v.State == storage.VolumeDeleting {
+		return v, fmt.Errorf("this machine has no volume %q; apply its Pool too, or remove volumeName to start with an empty volume", name)
+	}
+	if v.IsSnapshot() {
+		return v, fmt.Errorf("volume %s is a snapshot; restore it through a VolumeSnapshot and dataSource", name)
+	}
+	for _, other := range store.List[*corev1.PersistentVolumeClaim](objects) {
+		if other.Spec.VolumeName == name && manifest.KeyOf(other) != manifest.KeyOf(claim) {
+			return v, fmt.Errorf("volume %s belongs to claim %s/%s", name, other.Namespace, other.Name)
+		}
+	}
+	demand, _, err := m.demandOf(withoutSource(claim), objects, find)
+	switch {
+	case err != nil:
+		return v, err
+	case (demand.FSType == "") != (v.FSType == ""):
+		return v, fmt.Errorf("volume %s has the other volumeMode", name)
+	case demand.Encrypted != v.Encrypted:
+		return v, fmt.Errorf("volume %s and StorageClass %q differ in encryption", name, demand.Class)
+	case !demand.Accepts(v.SizeBytes):
+		return v, fmt.Errorf("volume %s has %s; ask for that, and grow the claim once it is bound", name, units.Exact(v.SizeBytes))
+	}
+	return v, nil
+}
+
+func withoutSource(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
+	plain := *claim
+	plain.Spec.DataSource, plain.Spec.DataSourceRef = nil, nil
+	return &plain
+}
+
+// storeBound stores objects, with the claims among them bound to the volumes that they
+// name. The records change first, so that none ever names a claim that has lost its volume to another.
+func (n *Node) storeBound(ctx context.Context, changed []manifest.Object, all store.Objects) (err error) {
+	var before []storage.Volume
+	defer func() {
+		if err != nil {
+			for _, v := range before {
+				err = errors.Join(err, n.agent.Rebind(context.WithoutCancel(ctx), v.Name, v.Binding()))
+			}
+		}
+	}()
+	var next []manifest.Object
+	for _, object := range changed {
+		claim, ok := object.(*corev1.PersistentVolumeClaim)
+		if !ok || !namesVolume(claim) {
+			next = append(next, object)
+			continue
+		}
+		v, err := n.agent.Volume(claim.Spec.VolumeName)
+		if err != nil {
+			return err
+		}
+		before = append(before, v)
+		bound, err := n.takeUp(ctx, claim, v, all)
+		if err != nil {
+			return err
+		}
+		next = append(next, bound...)
+	}
+	return n.put(next)
+}
+
+// takeUp makes a volume's record name a claim, and returns the objects that bind the two.
+func (n *Node) takeUp(ctx context.Context, claim *corev1.PersistentVolumeClaim, v storage.Volume, all store.Objects) ([]manifest.Object, error) {
+	class, err := n.classOf(claim, all)
+	if err != nil {
+		return nil, err
+	}
+	last := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: v.ClaimNamespace, Name: v.ClaimName}}
+	if users := usersOf(last, slices.Concat(store.List[*corev1.Pod](n.store.Snapshot()), n.dormant)); ownerKey(v) != manifest.KeyOf(claim) && all[ownerKey(v)] == nil && len(users) > 0 {
+		return nil, fmt.Errorf("pod %s may be using volume %s; delete the pod first", users[0].Name, v.Name)
+	}
+	v.ClaimNamespace, v.ClaimName, v.Class = claim.Namespace, claim.Name, class.Name
+	if err := n.agent.Rebind(ctx, v.Name, v.Binding()); err != nil {
+		return nil, err
+	}
+	claim, persistent := bindTo(claim, class, v)
+	return []manifest.Object{claim, persistent}, nil
+}
+
+// checkRecord fails if the record of a claim's volume names another claim. The store is
+// then out of date, or the ledger is, and the data may be the other's.
+func (find volumeFinder) checkRecord(claim *corev1.PersistentVolumeClaim) error {
+	if v, err := find(claim.Spec.VolumeName); err == nil && ownerKey(v) != store.KeyFor[*corev1.PersistentVolumeClaim](claim.Namespace, claim.Name) {
+		return fmt.Errorf("its volume %s is recorded for claim %s/%s", v.Name, v.ClaimNamespace, v.ClaimName)
+	}
+	return nil
+}

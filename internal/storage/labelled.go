@@ -1,0 +1,16 @@
+package storage
+
+import (
+	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/pool/file"
+)
+
+// LabelBinding returns whom a file volume's label names, if it has one that can be read.
+func (v *View) LabelBinding(name string) (Binding, bool) {
+	if record := v.state.Volumes[name]; record.Kind == placement.File {
+		if namespace, claim, class, err := file.LabelledClaim(record); err == nil {
+			return Binding{Namespace: namespace, Name: claim, Class: class}, true
+		}
+	}
+	return Binding{}, false
+}
