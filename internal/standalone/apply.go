@@ -172,7 +172,7 @@ func merge(old, next manifest.Object) (manifest.Object, string) {
 	}
 	switch next := next.(type) {
 	case *corev1.Pod:
-		if was := old.(*corev1.Pod); !equality.Semantic.DeepEqual(offBridge(was).Spec, offBridge(next).Spec) || podspec.Evicted(was) {
+		if was := old.(*corev1.Pod); !sameSpec(was, next) || podspec.Evicted(was) {
 			return stamp(next), replaced
 		}
 		next.Status = old.(*corev1.Pod).Status
@@ -202,6 +202,13 @@ func merge(old, next manifest.Object) (manifest.Object, string) {
 	}
 	next.SetGeneration(old.GetGeneration() + 1)
 	return next, configured
+}
+
+// sameSpec overlooks what a pod gains on its way to the kubelet, from which a lost store takes it back.
+func sameSpec(old, next *corev1.Pod) bool {
+	spec := offBridge(next).Spec
+	spec.NodeName = cmp.Or(spec.NodeName, old.Spec.NodeName)
+	return equality.Semantic.DeepEqual(offBridge(old).Spec, spec)
 }
 
 // stamp makes an object a new one.
