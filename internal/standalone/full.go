@@ -13,10 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/containerd"
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/nodestack"
 	"berth.io/berth/internal/repeat"
 	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/standalone/store"
@@ -98,7 +96,7 @@ func (n *Node) setStalled(err error) {
 func (n *Node) clearStalled(ctx context.Context, before store.Objects) (err error) {
 	after := n.store.Snapshot()
 	gone := slices.DeleteFunc(store.List[*corev1.Pod](before), func(pod *corev1.Pod) bool { return after[manifest.KeyOf(pod)] != nil })
-	if len(gone) > 0 && (n.config.Runtime.Socket != "" || containerd.InUse(ctx, nodestack.RuntimeDir(n.Root))) {
+	if len(gone) > 0 && n.mayRunContainers(ctx) {
 		return fmt.Errorf("the deletion is stored, and containers may still run: %w", n.stalled)
 	}
 	for _, pod := range gone {

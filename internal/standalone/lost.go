@@ -15,8 +15,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/containerd"
 	"berth.io/berth/internal/dra/driver"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/nodestack"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
 )
@@ -46,11 +48,7 @@ func (n *Node) completeStore(ctx context.Context) error {
 		return nil // It works as it is, and the next start tries again.
 	case store.Partial:
 	}
-	var known []types.UID
-	for _, claim := range store.List[*resourceapi.ResourceClaim](objects) {
-		known = append(known, claim.UID)
-	}
-	if err := n.agent.DisownClaims(ctx, known...); err != nil {
+	if err := n.disownLostClaims(ctx, objects); err != nil {
 		return err
 	}
 	pods, err := savedPods(n.KubeletDir())
@@ -68,6 +66,27 @@ func (n *Node) completeStore(ctx context.Context) error {
 		n.log.Warn("the object store was lost or damaged, so the pods are kept as the kubelet has them; apply the manifests again", "pods", len(pods))
 	}
 	return n.store.Complete(more)
+}
+
+// disownLostClaims sets aside the disks that ResourceClaims which are not among objects kept between pods.
+func (n *Node) disownLostClaims(ctx context.Context, objects store.Objects) error {
+	var known []types.UID
+	for _, claim := range store.List[*resourceapi.ResourceClaim](objects) {
+		known = append(known, claim.UID)
+	}
+	disowned, err := n.agent.DisownClaims(ctx, known...)
+	if err != nil || n.mayRunContainers(ctx) {
+		return err
+	}
+	for _, uid := range disowned {
+		err = errors.Join(err, n.agent.VacateClaim(ctx, uid))
+	}
+	return err
+}
+
+// mayRunContainers says whether an earlier node may have left any running.
+func (n *Node) mayRunContainers(ctx context.Context) bool {
+	return n.config.Runtime.Socket != "" || containerd.InUse(ctx, nodestack.RuntimeDir(n.Root))
 }
 
 // savedPods returns the pods as the kubelet saved them, the oldest first.

@@ -59,7 +59,7 @@ func (n *Node) runStack(ctx context.Context, stack nodestack.Stack, body func(co
 			return errors.Join(err, failure)
 		}
 		if ctx.Err() != nil {
-			if containerd.InUse(context.WithoutCancel(ctx), nodestack.RuntimeDir(n.Root)) && !nodestack.Detached(ctx) {
+			if n.mayRunContainers(context.WithoutCancel(ctx)) && !nodestack.Detached(ctx) {
 				return err // Its pods could not be stopped.
 			}
 			return nil

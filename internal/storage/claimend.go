@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 )
@@ -18,11 +19,16 @@ import (
 // Lasting, each of its disks is released once its pods' directories are gone and
 // nothing has the disk open. A claim that holds nothing is no error.
 func (c *Core) VacateClaim(ctx context.Context, uid types.UID) error {
-	return c.moveOn(ctx, uid, func(t *ledger.Tenancy) {
-		if t.Stay = ledger.Ended; t.Lasting {
+	owns := false
+	err := c.moveOn(ctx, uid, func(t *ledger.Tenancy) {
+		if owns, t.Stay = true, ledger.Ended; t.Lasting {
 			t.Stay = ledger.Idle
 		}
 	})
+	if err != nil || owns {
+		return err
+	}
+	return c.unguard(diskHolder(claimOwner(uid)), blockdev.Number{}) // It may have been disowned.
 }
 
 // EndClaim lets go of the disks that a Lasting claim has kept since VacateClaim.
@@ -35,11 +41,13 @@ func (c *Core) EndClaim(ctx context.Context, uid types.UID) error {
 }
 
 // DisownClaims sets aside the disks of every Lasting claim but those that are known, for
-// when the claims themselves are lost. They would otherwise pass for deleted.
-func (c *Core) DisownClaims(ctx context.Context, known ...types.UID) error {
+// when the claims themselves are lost. They would otherwise pass for deleted. It returns
+// those claims, whose device numbers stay guarded until VacateClaim.
+func (c *Core) DisownClaims(ctx context.Context, known ...types.UID) (disowned []types.UID, _ error) {
 	err := c.commit(func(state ledger.State) error {
 		for _, record := range state.Disks {
 			if t := record.Tenancy; t.Lasting && !slices.Contains(known, record.Owner.UID) {
+				disowned = append(disowned, record.Owner.UID)
 				record.Owner, record.Tenancy = ledger.Owner{}, ledger.Tenancy{}
 				record.SetAside = fmt.Sprintf("it holds the data of ResourceClaim %s/%s, which was lost", t.Namespace, t.Name)
 				state.PutDisk(record)
@@ -48,10 +56,10 @@ func (c *Core) DisownClaims(ctx context.Context, known ...types.UID) error {
 		return nil
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	c.relink()
-	return c.mirror(ctx)
+	return disowned, c.mirror(ctx)
 }
 
 func (c *Core) moveOn(ctx context.Context, uid types.UID, edit func(*ledger.Tenancy)) error {

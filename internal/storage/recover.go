@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"syscall"
 
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/placement"
@@ -42,7 +43,10 @@ func (c *Core) start(ctx context.Context) error {
 		return err
 	}
 	c.markDirectories(pools, false)
-	if err := errors.Join(c.adopt(pools), c.mirror(ctx)); err != nil {
+	// Only a berth that has started can free room. A whole disk waits for the mirror in any case.
+	if err := errors.Join(c.adopt(pools), c.mirror(ctx)); errors.Is(err, syscall.ENOSPC) {
+		c.config.Log.Warn("the root is full", "error", err)
+	} else if err != nil {
 		return err
 	}
 	c.adoptGuards()

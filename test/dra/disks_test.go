@@ -191,8 +191,9 @@ func TestALostStoreSetsAsideTheDiskOfAnImmediateClaim(t *testing.T) {
 }
 
 func TestAPodHasItsClaimedDiskAgainAfterALostStore(t *testing.T) {
+	first, second := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
 	b := berthnode.New(t).Start()
-	manifests := documents(pool("Wipe", testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)), template("own", devices("devicePath: /dev/xvda")),
+	manifests := documents(pool("Wipe", first, second), template("own", devices("devicePath: /dev/xvda")),
 		pod("writer", "resourceClaimTemplateName: own"))
 	b.Apply(manifests)
 	b.Shell("writer", "echo precious > /dev/xvda; sync")

@@ -51,10 +51,7 @@ func TestALostOrDamagedStoreStopsNoPodAndWipesNothing(t *testing.T) {
 		check(t, err)
 		write(t, path, string(spoil(sound)))
 		contains(t, b.Run("", "check").Stdout, "is damaged")
-		if t.Failed() {
-			return
-		}
-		fails(t, b.Run("", "node", "--network", "none"), 1, path, "berth check --repair")
+		fails(t, b.Run(pod("p", once, only("true")), run(t, "-")...), 1, path, "berth check --repair")
 		contains(t, b.Must("check", "--repair"), "is kept as "+path+".corrupt-")
 		b.Start().Apply(manifests)
 		undisturbed(t, b, pods[0])
@@ -65,7 +62,8 @@ func TestALostOrDamagedStoreStopsNoPodAndWipesNothing(t *testing.T) {
 	b.Kill()
 	check(t, os.Remove(path))
 	contains(t, b.Run("", "check").Stdout, "it is missing")
-	b.Start()
+	undisturbed(t, b.Start(), pods[0])
+	undisturbed(t, b, pods[1])
 	intact()
 	b.Detach()
 	b.Start().Apply(manifests)
