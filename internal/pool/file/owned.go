@@ -155,11 +155,14 @@ func (o Owned) Refill(v ledger.Volume) error {
 	return refill(v)
 }
 
-// Relabel writes a Ready volume's label again if its image is there, and the
+// Relabel writes a Ready volume's label again if all its image is there, and the
 // label is lost, damaged or wrong in a detail. It reports whether it did.
 func (o Owned) Relabel(v ledger.Volume) (bool, error) {
-	if v.Rebinding || v.GrowBytes != 0 || checkLabel(v) == nil || !exists(path(v, imageSuffix)) || o.prove(v) != nil || o.GrownSize(v) != 0 {
+	if v.Rebinding || v.GrowBytes != 0 || checkLabel(v) == nil || o.GrownSize(v) != 0 {
 		return false, nil
+	}
+	if _, err := o.Locate(v); err != nil {
+		return false, nil //nolint:nilerr // Check reports a volume that is missing.
 	}
 	return true, writeLabel(v)
 }
