@@ -12,15 +12,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// firstPrivateLoop is where the indexes start of the loop devices that berth makes
-// for itself. The kernel hands out the lowest free one, so nobody else gets these
-// while a lower one is free.
-const firstPrivateLoop = 2048
+// The indexes of the loop devices that berth makes for itself. The kernel hands out
+// the lowest free one, so nobody else gets these while a lower one is free.
+const (
+	firstPrivateLoop = 2048
+	lastPrivateLoop  = 4095
+)
 
 // LoopIndex returns the index in a loop device's kernel name, and whether that device is a private one.
 func LoopIndex(name string) (index int, private bool) {
 	index, _ = strconv.Atoi(strings.TrimPrefix(name, "loop"))
-	return index, index >= firstPrivateLoop
+	return index, index >= firstPrivateLoop && index <= lastPrivateLoop
 }
 
 func (h Host) openLoopControl() (*os.File, error) {
@@ -43,13 +45,13 @@ func (h Host) AttachPrivateLoop(config *unix.LoopConfig) (*os.File, error) {
 	if _, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE); err != nil {
 		return nil, err
 	}
-	for index, lost := firstPrivateLoop, 0; ; index++ {
+	for index, lost := firstPrivateLoop, 0; index <= lastPrivateLoop; index++ {
 		name := fmt.Sprintf("loop%d", index)
 		if h.bound(name) {
 			continue
 		}
 		if err := unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_ADD, index); err != nil && !errors.Is(err, unix.EEXIST) {
-			return h.AttachLoop(config)
+			break
 		}
 		device, err := h.configureLoop(name, config)
 		raced := errors.Is(err, unix.EBUSY) || errors.Is(err, unix.ENXIO) || errors.Is(err, fs.ErrNotExist)
@@ -57,6 +59,7 @@ func (h Host) AttachPrivateLoop(config *unix.LoopConfig) (*os.File, error) {
 			return device, err
 		}
 	}
+	return h.AttachLoop(config)
 }
 
 func (h Host) bound(loop string) bool { return attribute(h.sysDir(loop), "loop/offset") != "" }

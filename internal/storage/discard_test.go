@@ -60,7 +60,7 @@ func TestADiscardFreesNoneOfAVolumesRoom(t *testing.T) {
 				n.halt()
 				n.halt = func() {}
 			} else {
-				check(t, n.stageRaw("v"))
+				check(t, n.stageRaw())
 			}
 			device := testbed.LoopsUnder(directory)[0]
 			discardAll(t, device)
@@ -69,7 +69,7 @@ func TestADiscardFreesNoneOfAVolumesRoom(t *testing.T) {
 				t.Errorf("the image is left with %d bytes", stat.Blocks*512)
 			}
 
-			n.unstageRaw("v")
+			n.unstageRaw()
 			n.run()
 			defer n.close()
 			testbed.Eventually(t, func() error {

@@ -84,7 +84,7 @@ func TestAPoolWhoseFilesystemIsGoneForGoodStartsAgainWhenTold(t *testing.T) {
 	n.wantFinding(m.point + "/.berth-adopt")
 	check(t, os.WriteFile(m.point+"/.berth-adopt", nil, 0o600))
 	must(n.Create(t.Context(), claimFor("new", "second")))
-	wantError(t, n.stageRaw("v"), storage.ErrMissing)
+	wantError(t, n.stageRaw(), storage.ErrMissing)
 	check(t, n.Delete(t.Context(), "v"))
 	n.wantSound()
 }

@@ -77,14 +77,14 @@ func eachAge(t *testing.T, directory func(*testing.T) string, test func(t *testi
 
 func underRoot(*testing.T) string { return "pool" }
 
-func (n *node) stageRaw(name string) error {
-	lease := must(n.Lease(n.t.Context(), name))
+func (n *node) stageRaw() error {
+	lease := must(n.Lease(n.t.Context(), "v"))
 	defer lease.End()
 	return lease.Stage(n.t.Context(), storage.Staging{})
 }
 
-func (n *node) unstageRaw(name string) {
-	lease := must(n.Lease(n.t.Context(), name))
+func (n *node) unstageRaw() {
+	lease := must(n.Lease(n.t.Context(), "v"))
 	defer lease.End()
 	check(n.t, lease.Detach(n.t.Context()))
 }
@@ -92,8 +92,8 @@ func (n *node) unstageRaw(name string) {
 // wantReadable reads v through its block device.
 func (n *node) wantReadable() {
 	n.t.Helper()
-	check(n.t, n.stageRaw("v"))
-	defer n.unstageRaw("v")
+	check(n.t, n.stageRaw())
+	defer n.unstageRaw()
 	lease := must(n.Lease(n.t.Context(), "v"))
 	defer lease.End()
 	wantData(n.t, must(lease.Device()).Path)
@@ -102,7 +102,7 @@ func (n *node) wantReadable() {
 // wantUnusable expects that nothing can be done with v, nor made beside it.
 func (n *node) wantUnusable() {
 	n.t.Helper()
-	wantError(n.t, n.stageRaw("v"), storage.ErrMissing)
+	wantError(n.t, n.stageRaw(), storage.ErrMissing)
 	if _, err := n.Expand(n.t.Context(), "v", 2*diskBytes, 0); err == nil {
 		n.t.Error("the volume has grown")
 	}
@@ -161,12 +161,12 @@ func TestACopyLeavesAnOutsideDirectoryToItsOriginal(t *testing.T) {
 		wantMisfit(t, err)
 
 		n.open()
-		check(t, n.stageRaw("v"))
-		twin.unstageRaw("v")
+		check(t, n.stageRaw())
+		twin.unstageRaw()
 		if loops := testbed.LoopsUnder(directory); len(loops) != 1 {
 			t.Errorf("the original is left with the devices %v", loops)
 		}
-		n.unstageRaw("v")
+		n.unstageRaw()
 		n.close()
 
 		// The original only seems lost.
