@@ -165,6 +165,8 @@ const (
 	ReasonNoRoom = "NoRoom"
 	// ReasonInUse means that the volume cannot be erased, or copied, while it is staged.
 	ReasonInUse = "InUse"
+	// ReasonEraseFailed means that the volume is not erased yet, for any other reason.
+	ReasonEraseFailed = "EraseFailed"
 )
 
 // VolumeStatus is what the node's agent has done.

@@ -141,7 +141,7 @@ func TestACopyThatCannotBeMadeIsRefusedAndTakesNoRoom(t *testing.T) {
 	_, err = n.copyOf(source, "v", "", 32*units.Mi)
 	wantRefusal(t, err, codes.InvalidArgument, "its source has ext4")
 	_, err = n.snapshot("v", source)
-	wantRefusal(t, err, codes.ResourceExhausted, "has 16Mi free")
+	wantRefusal(t, err, codes.FailedPrecondition, "has 16Mi free")
 	wantCode(t, n.stage(snapshot), codes.NotFound)
 	must(n.DeleteVolume(t.Context(), &spec.DeleteVolumeRequest{VolumeId: snapshot.Name}))
 	must(n.DeleteSnapshot(t.Context(), &spec.DeleteSnapshotRequest{SnapshotId: source.Name}))

@@ -15,6 +15,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/clusterview"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
@@ -37,20 +38,23 @@ type Checkup struct {
 type checker struct {
 	*kube.Client
 	repair bool
+	// working says, for each node that has a NodeStorage, whether its agent is at work.
+	working map[string]bool
 	Checkup
 }
 
-// Check compares what the agents report with the cluster's Volumes and
-// PersistentVolumes. With repair it has corrupt ledgers rebuilt, and makes the
-// objects that are missing. It deletes nothing, and changes no Volume,
-// PersistentVolume or claim that exists. What it did is returned with any error.
+// Check compares what the agents report with the cluster's Volumes, PersistentVolumes,
+// claims and VolumeSnapshotContents. With repair it has corrupt ledgers rebuilt, makes
+// the objects that are missing, and brings a Volume's claim and a claim's size up to
+// date. It deletes nothing. What it did is returned with any error.
 func Check(ctx context.Context, client *kube.Client, repair bool) (Checkup, error) {
-	c := &checker{Client: client, repair: repair}
+	c := &checker{Client: client, repair: repair, working: map[string]bool{}}
 	nodes, err := client.NodeStorages.List(ctx)
 	if err != nil {
 		return c.Checkup, fmt.Errorf("list the NodeStorages (if their CRD is gone, install the chart again): %w", err)
 	}
 	for _, node := range nodes {
+		c.working[node.Name] = false
 		if err := c.checkNode(ctx, node); err != nil {
 			c.note("node "+node.Name, err.Error())
 		}
@@ -58,7 +62,9 @@ func Check(ctx context.Context, client *kube.Client, repair bool) (Checkup, erro
 	if err := ctx.Err(); err != nil {
 		return c.Checkup, err
 	}
-	err = c.checkPersistent(ctx)
+	if err = c.checkPersistent(ctx); err == nil {
+		err = c.checkSnapshots(ctx)
+	}
 	return c.Checkup, err
 }
 
@@ -103,9 +109,13 @@ func (c *checker) checkNode(ctx context.Context, node *v1alpha1.NodeStorage) err
 	if silence := clusterroom.Silence(node); silence != "" {
 		return errors.New("it cannot be checked: " + silence)
 	}
+	c.working[id] = true
+	if pools := meta.FindStatusCondition(node.Status.Conditions, v1alpha1.ConditionPoolsAccepted); pools != nil && pools.Status == metav1.ConditionFalse {
+		c.note("node "+id, "it refuses a Pool: "+pools.Message)
+	}
 	for _, orphan := range orphans {
 		c.mend("volume "+orphan.Name, fmt.Sprintf("node %s has it, and it has no Volume", id), "made its Volume again, on node "+id, func() error {
-			_, err := c.Volumes.Create(ctx, volumeFor(id, orphan))
+			_, err := c.Volumes.Create(ctx, clusterview.Adopted(node, orphan))
 			return err
 		})
 	}
@@ -171,17 +181,4 @@ func await(ctx context.Context, patience time.Duration, try func() error) error 
 			return err
 		}
 	}
-}
-
-// volumeFor returns a Volume that is published, so that it is neither made afresh nor collected.
-func volumeFor(node string, o v1alpha1.Orphan) *v1alpha1.Volume {
-	v := &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: o.Name}, Spec: v1alpha1.VolumeSpec{
-		Node: node, Pool: o.Pool, Bytes: o.SizeBytes, FSType: o.FSType, Encrypted: o.Encrypted, Limits: o.Limits, Source: o.Source, Class: o.Class, Published: true,
-	}}
-	if o.SnapshotTime != nil {
-		v.Spec.Snapshot = &v1alpha1.SnapshotObject{Namespace: o.ClaimNamespace, Name: o.ClaimName}
-	} else {
-		v.Spec.ClaimNamespace, v.Spec.ClaimName = o.ClaimNamespace, o.ClaimName
-	}
-	return v
 }

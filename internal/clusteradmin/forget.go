@@ -76,10 +76,11 @@ func lossesOn(ctx context.Context, client *kube.Client, id string, lost func(*v1
 			continue
 		}
 		loss := Loss{Volume: v}
-		if i := slices.IndexFunc(persistent, func(pv *corev1.PersistentVolume) bool {
-			return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == v1alpha1.CSIDriverName && pv.Spec.CSI.VolumeHandle == v.Name
-		}); i >= 0 {
-			loss.Persistent = persistent[i]
+		for _, pv := range persistent {
+			// One that was rebound under another name may have left a released one behind.
+			if clusterview.Handle(pv) == v.Name && (loss.Persistent == nil || clusterview.Bound(pv)) {
+				loss.Persistent = pv
+			}
 		}
 		if err := loss.findUsers(ctx, client); err != nil {
 			return nil, err

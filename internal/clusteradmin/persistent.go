@@ -4,13 +4,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
@@ -21,54 +25,105 @@ import (
 // provisionedBy lets the provisioner erase a volume whose policy is later set to Delete.
 const provisionedBy = "pv.kubernetes.io/provisioned-by"
 
-// checkPersistent compares the Volumes with the PersistentVolumes.
+// objects is what Kubernetes says about volumes.
+type objects struct {
+	claims  map[string]*corev1.PersistentVolumeClaim
+	classes map[string]*storagev1.StorageClass
+	// persistent is by the names of their Volumes.
+	persistent map[string][]*corev1.PersistentVolume
+	// taken holds the names of all Volumes and PersistentVolumes, and wanted those that claims name.
+	taken, wanted map[string]bool
+	// namesakes counts the Volumes of each claim.
+	namesakes map[string]int
+}
+
+// checkPersistent compares the Volumes with the PersistentVolumes and claims.
 func (c *checker) checkPersistent(ctx context.Context) error {
 	// In this order, a volume that is being provisioned has a waiting claim or a PersistentVolume.
-	volumes, err1 := c.Volumes.List(ctx)
+	volumes, err1 := c.settledVolumes(ctx)
 	claims, err2 := c.Claims.Map(ctx)
 	persistent, err3 := c.PersistentVolumes.List(ctx)
 	classes, err4 := c.Classes.Map(ctx)
-	if err := cmp.Or(err1, err2, err3, err4); err != nil {
+	// And one that has a PersistentVolume has a Volume.
+	later, err5 := c.Volumes.Map(ctx)
+	if err := cmp.Or(err1, err2, err3, err4, err5); err != nil {
 		return err
 	}
-	handles, namesakes := map[string]bool{}, map[string]int{}
+	o := objects{claims, classes, map[string][]*corev1.PersistentVolume{}, map[string]bool{}, map[string]bool{}, map[string]int{}}
 	for _, pv := range persistent {
-		if pv.Spec.CSI != nil && pv.Spec.CSI.Driver == v1alpha1.CSIDriverName {
-			handles[pv.Spec.CSI.VolumeHandle] = true
-		}
+		o.persistent[clusterview.Handle(pv)], o.taken[pv.Name] = append(o.persistent[clusterview.Handle(pv)], pv), true
 	}
-	// A volume's record keeps its first claim, though an operator may have given it to another since.
-	wanted := map[string]bool{}
 	for _, claim := range claims {
-		wanted[claim.Spec.VolumeName] = true
+		o.wanted[claim.Spec.VolumeName] = true
 	}
 	for _, v := range volumes {
-		namesakes[claimKey(v)]++
+		o.namesakes[claimKey(v)]++
+		o.taken[v.Name] = true
 	}
 	for _, v := range volumes {
-		had, claim := handles[v.Name], claims[claimKey(v)]
-		delete(handles, v.Name)
-		switch found := clusterview.Volume(v); {
-		case !v.Spec.Published || v.Spec.Erase || v.Spec.Forgotten:
-		case v.Status.Phase == v1alpha1.VolumeLost || found.State == storage.VolumeMissing:
-			c.note("volume "+v.Name, fmt.Sprintf("on node %s it is %s: %s", v.Spec.Node, found.State, found.Reason))
-		case had, found.IsSnapshot(), claim != nil && claim.Spec.VolumeName == "" && clusterroom.VolumeName(claim) == v.Name:
-		default:
-			c.restore(ctx, found, classes[v.Spec.Class], claim, namesakes[claimKey(v)] == 1 && !wanted[v.Name])
-		}
+		c.checkVolume(ctx, v, o)
 	}
 	for _, pv := range persistent {
-		if pv.Spec.CSI != nil && handles[pv.Spec.CSI.VolumeHandle] && pv.Status.Phase == corev1.VolumeBound {
+		switch v := later[clusterview.Handle(pv)]; {
+		case clusterview.Handle(pv) == "" || pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed:
+		case v == nil:
 			c.note("persistentvolume "+pv.Name, "it has no Volume")
+		case v.Spec.Erase:
+			c.note("persistentvolume "+pv.Name, "its volume is being erased")
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(claims)) {
+		claim := claims[key]
+		class := classes[ptr.Deref(claim.Spec.StorageClassName, "")]
+		if class != nil && class.Provisioner == v1alpha1.CSIDriverName && claim.Spec.VolumeName != "" && !o.taken[claim.Spec.VolumeName] && claim.DeletionTimestamp == nil {
+			c.note("claim "+key, fmt.Sprintf("it names %s, which is no PersistentVolume or Volume, and it gets no empty one instead", claim.Spec.VolumeName))
 		}
 	}
 	return nil
 }
 
+func (c *checker) checkVolume(ctx context.Context, v *v1alpha1.Volume, o objects) {
+	subject, found, claim := "volume "+v.Name, clusterview.Volume(v), o.claims[claimKey(v)]
+	ready := meta.FindStatusCondition(v.Status.Conditions, v1alpha1.ConditionReady)
+	switch _, reported := c.working[v.Spec.Node]; {
+	case v.Spec.Forgotten:
+	case !reported:
+		c.note(subject, fmt.Sprintf("it cannot be checked, because node %s has no NodeStorage", v.Spec.Node))
+	case v.Spec.Erase && ready != nil && (ready.Reason == v1alpha1.ReasonInUse || ready.Reason == v1alpha1.ReasonEraseFailed):
+		c.note(subject, fmt.Sprintf("on node %s it is not erased yet: %s", v.Spec.Node, ready.Message))
+	case !v.Spec.Published || v.Spec.Erase:
+	case v.Status.Phase == v1alpha1.VolumeLost || found.State == storage.VolumeMissing:
+		c.note(subject, fmt.Sprintf("on node %s it is %s: %s", v.Spec.Node, found.State, found.Reason))
+	case found.IsSnapshot():
+	case len(o.persistent[v.Name]) > 0:
+		c.rebind(ctx, subject, v, func(v *v1alpha1.Volume) *v1alpha1.Volume { return clusterview.Rebound(v, o.persistent[v.Name]) })
+		c.checkClaims(ctx, v, o.persistent[v.Name], o.claims)
+	case claim != nil && claim.Spec.VolumeName == "" && clusterroom.VolumeName(claim) == v.Name:
+	case c.undisputed(subject, v):
+		sole := o.namesakes[claimKey(v)] == 1 && !o.wanted[v.Name]
+		name := o.persistentName(v, claim, sole)
+		c.restore(ctx, name, found, o.classes[v.Spec.Class], claim, sole)
+		o.taken[name] = true
+	}
+}
+
+// persistentName returns the name for a volume's PersistentVolume: its own, unless its claim has it under another.
+func (o objects) persistentName(v *v1alpha1.Volume, claim *corev1.PersistentVolumeClaim, sole bool) string {
+	if claim == nil || claim.Spec.VolumeName == "" || o.taken[claim.Spec.VolumeName] {
+		return v.Name
+	}
+	followed := v.Spec.BoundBy != nil && v.Spec.BoundBy.Name == claim.Spec.VolumeName
+	// A name that the provisioner chose is another volume's, perhaps on a node that is away.
+	if followed || sole && !strings.HasPrefix(claim.Spec.VolumeName, "pvc-") && ptr.Deref(claim.Spec.StorageClassName, "") == v.Spec.Class {
+		return claim.Spec.VolumeName
+	}
+	return v.Name
+}
+
 func claimKey(v *v1alpha1.Volume) string { return v.Spec.ClaimNamespace + "/" + v.Spec.ClaimName }
 
 // restore makes a volume's PersistentVolume. The class and the claim of its name may be nil.
-func (c *checker) restore(ctx context.Context, v storage.Volume, class *storagev1.StorageClass, claim *corev1.PersistentVolumeClaim, sole bool) {
+func (c *checker) restore(ctx context.Context, name string, v storage.Volume, class *storagev1.StorageClass, claim *corev1.PersistentVolumeClaim, sole bool) {
 	const problem = "it has no PersistentVolume"
 	subject := "volume " + v.Name
 	switch {
@@ -80,6 +135,7 @@ func (c *checker) restore(ctx context.Context, v storage.Volume, class *storagev
 		return
 	}
 	pv := persistentFor(v, class)
+	pv.Name = name
 	done := "made its PersistentVolume again, as Retain, " + reserve(pv, claim, sole)
 	c.mend(subject, problem, done, func() error {
 		_, err := c.PersistentVolumes.Create(ctx, pv)

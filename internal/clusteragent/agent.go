@@ -58,7 +58,11 @@ type adapter struct {
 	wipesBegun                                 map[string]bool
 	tasks                                      sync.WaitGroup
 
-	// publishing keeps an older view from being written over a newer, and guards unselected and poolsDigest.
+	// announced holds the UIDs of the snapshots that this process is about to take, and
+	// erased those of the Volumes whose data it has found in the ledger and begun to erase.
+	announced, erased sync.Map
+
+	// publishing keeps an older view from being written over a newer, and guards what follows it.
 	publishing  sync.Mutex
 	poolsDigest string
 	unselected  unselected

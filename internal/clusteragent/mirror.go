@@ -17,7 +17,7 @@ type mirror struct {
 	local  ledger.Mirror
 }
 
-// Load returns the later of the two records.
+// Load returns the later of the two records, or the one that is not corrupt.
 func (m mirror) Load(ctx context.Context) (ledger.Owners, error) {
 	m.report.mu.Lock()
 	text := m.report.owners
@@ -27,7 +27,7 @@ func (m mirror) Load(ctx context.Context) (ledger.Owners, error) {
 		return local, localErr
 	}
 	owners, err := ledger.ParseOwners(fmt.Sprintf("status.owners of NodeStorage %q", m.report.id), []byte(text))
-	if err == nil && localErr == nil && local.Generation > owners.Generation {
+	if localErr == nil && (errors.Is(err, ledger.ErrCorrupt) || err == nil && local.Generation > owners.Generation) {
 		return local, nil
 	}
 	return owners, err

@@ -3,6 +3,7 @@ package clusteragent
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -10,6 +11,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/storage"
@@ -29,14 +31,35 @@ func (a *adapter) open(ctx context.Context) (*agent.Agent, error) {
 	if err := a.awaitRepair(ctx, err); err != nil {
 		return nil, err
 	}
-	mends, err := storage.Repair(ctx, storage.Config{Root: a.Agent.Root, NodeID: a.Agent.NodeID, Mirror: a.Agent.Mirror, Log: a.log}, nil)
-	for _, mend := range mends {
-		a.log.Warn(mend.Subject + ": " + mend.Done)
+	if err = a.repair(ctx); errors.Is(err, ledger.ErrCorrupt) && a.report.owners != "" {
+		// The root's own files are sound by now, so it is the NodeStorage's record.
+		if err = a.setOwnersAside(); err == nil {
+			err = a.repair(ctx)
+		}
 	}
 	if err != nil {
 		return nil, err
 	}
 	return agent.Open(ctx, a.Agent)
+}
+
+func (a *adapter) repair(ctx context.Context) error {
+	mends, err := storage.Repair(ctx, storage.Config{Root: a.Agent.Root, NodeID: a.Agent.NodeID, Mirror: a.Agent.Mirror, Log: a.log}, nil)
+	for _, mend := range mends {
+		a.log.Warn(mend.Subject + ": " + mend.Done)
+	}
+	return err
+}
+
+// setOwnersAside moves the NodeStorage's corrupt record of whole disks' owners to a file in the root.
+func (a *adapter) setOwnersAside() error {
+	kept := filepath.Join(a.Agent.Root, "status.owners.corrupt-"+time.Now().UTC().Format("20060102T150405.000000000Z"))
+	if err := durable.WriteFile(kept, []byte(a.report.owners), 0o600); err != nil {
+		return err
+	}
+	a.log.Warn("status.owners of the NodeStorage was corrupt, and is kept as " + kept)
+	a.report.owners = ""
+	return nil
 }
 
 func (a *adapter) awaitRepair(ctx context.Context, cause error) error {

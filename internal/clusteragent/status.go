@@ -24,6 +24,7 @@ func (a *adapter) publish(ctx context.Context, id string) error {
 	defer a.publishing.Unlock()
 	view := a.core.View()
 	a.followMoves(view)
+	a.followRecords(view)
 	unselected, err := a.unselected.describe(ctx, view)
 	if err != nil {
 		return err

@@ -20,6 +20,8 @@ import (
 func (a *adapter) volumeChanged(old, v *v1alpha1.Volume) {
 	if old != nil && (v == nil || v.UID != old.UID) {
 		a.admission.waiting.Delete(old.UID)
+		a.announced.Delete(old.UID)
+		a.erased.Delete(old.UID)
 	}
 	if old == nil || v == nil {
 		a.statusWork.AddAfter(a.Agent.NodeID, statusDelay) // It may be an orphan now, or no longer.
@@ -57,8 +59,11 @@ func (a *adapter) reconcile(ctx context.Context, name string) error {
 			setPhase(v, v1alpha1.VolumeSetAside, "Forgotten", "an operator forgot it, and its data is kept")
 		}
 	case wasReady(v):
+		err = a.rebind(ctx, v)
 		a.confirm(v)
 		a.grow(ctx, v)
+	case v.Spec.Snapshot != nil:
+		err = a.takeSnapshot(ctx, v)
 	default:
 		err = a.create(ctx, v)
 	}
@@ -97,6 +102,14 @@ func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
 	case a.admission.refusal(v.UID) == nil:
 		setPhase(v, v1alpha1.VolumePending, "Failed", err.Error())
 		return err
+	default:
+		setRefused(v, err)
+	}
+	return nil
+}
+
+func setRefused(v *v1alpha1.Volume, err error) {
+	switch {
 	case noRoom(err) || errors.Is(err, syscall.ENOSPC):
 		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonNoRoom, err.Error())
 	case errors.Is(err, storage.ErrInUse):
@@ -104,7 +117,6 @@ func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
 	default:
 		setPhase(v, v1alpha1.VolumeRefused, "Invalid", err.Error())
 	}
-	return nil
 }
 
 // confirm looks for a volume that was once ready, and never makes it.
@@ -113,6 +125,8 @@ func (a *adapter) confirm(v *v1alpha1.Volume) {
 		setPhase(v, v1alpha1.VolumeLost, "NotInLedger", "the node has no record of it, and it is never made again empty")
 	} else if v.Status.Phase != v1alpha1.VolumeReady {
 		setReady(v, found)
+	} else {
+		describe(&v.Status, found)
 	}
 }
 
@@ -134,26 +148,10 @@ func (a *adapter) grow(ctx context.Context, v *v1alpha1.Volume) {
 	setReady(v, grown)
 }
 
-func (a *adapter) erase(ctx context.Context, v *v1alpha1.Volume) error {
-	// An admission that read the Volume before its spec changed ends first.
-	a.admission.Lock()
-	a.admission.refused.Store(v.UID, errAbandoned)
-	a.admission.Unlock()
-	err := a.core.Delete(ctx, v.Name)
-	switch {
-	case err == nil:
-		setPhase(v, v1alpha1.VolumeErased, "Erased", "")
-	case errors.Is(err, storage.ErrInUse):
-		setPhase(v, v.Status.Phase, v1alpha1.ReasonInUse, err.Error())
-	default:
-		setPhase(v, v.Status.Phase, "EraseFailed", err.Error())
-	}
-	return err
-}
-
 func setReady(v *v1alpha1.Volume, made storage.Volume) {
 	v.Status.Phase = v1alpha1.VolumeReady
 	v.Status.Size, v.Status.UnitBytes = resource.NewQuantity(made.SizeBytes, resource.BinarySI), made.UnitBytes
+	describe(&v.Status, made)
 	if made.IsSnapshot() {
 		v.Status.SnapshotTime = &metav1.MicroTime{Time: made.SnapshotTime.Truncate(time.Microsecond)}
 	}

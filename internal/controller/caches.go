@@ -2,6 +2,7 @@ package controller
 
 import (
 	"slices"
+	"sync/atomic"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -9,8 +10,10 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/clusterview"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/snapshot"
 )
 
 // caches is the controller's view of the cluster.
@@ -21,6 +24,9 @@ type caches struct {
 	volumes    *kube.Cache[*v1alpha1.Volume]
 	nodes      *kube.Cache[*corev1.Node]
 	capacities *kube.Cache[*storagev1.CSIStorageCapacity]
+	// persistent and contents are indexed by the names of their Volumes. contents is set once it is full.
+	persistent *kube.Cache[*corev1.PersistentVolume]
+	contents   atomic.Pointer[kube.Cache[*snapshot.VolumeSnapshotContent]]
 	// pods holds those that have no node, indexed by the keys of their claims.
 	pods    *kube.Cache[*corev1.Pod]
 	claims  *kube.Cache[*corev1.PersistentVolumeClaim]
@@ -51,9 +57,14 @@ func (c *controller) makeCaches() []kube.Follower {
 	})
 	c.pods = c.Client.Pods.Where("spec.nodeName", "").Cache(kube.CacheOptions[*corev1.Pod]{Trim: trimPod, Index: claimKeys, OnChange: c.podChanged})
 	c.claims = c.Client.Claims.Cache(kube.CacheOptions[*corev1.PersistentVolumeClaim]{OnChange: c.claimChanged})
+	c.persistent = c.Client.PersistentVolumes.Cache(kube.CacheOptions[*corev1.PersistentVolume]{
+		Trim:     func(pv *corev1.PersistentVolume) { pv.Annotations, pv.Spec.NodeAffinity = nil, nil },
+		Index:    func(pv *corev1.PersistentVolume) []string { return []string{clusterview.Handle(pv)} },
+		OnChange: c.persistentChanged,
+	})
 	c.classes = c.Client.Classes.Cache(kube.CacheOptions[*storagev1.StorageClass]{OnChange: c.classChanged})
 	c.leases = c.Client.Leases.In(c.Namespace).Cache(kube.CacheOptions[*coordinationv1.Lease]{OnChange: c.leaseChanged})
-	return []kube.Follower{c.storages, c.volumes, c.nodes, c.capacities, c.pods, c.claims, c.classes, c.leases}
+	return []kube.Follower{c.storages, c.volumes, c.nodes, c.capacities, c.pods, c.claims, c.persistent, c.classes, c.leases}
 }
 
 // room returns what the node with that ID can still give.
@@ -77,6 +88,11 @@ func (c *controller) storageChanged(old, current *v1alpha1.NodeStorage) {
 		c.hear(current.Status.NodeName)
 		c.livenessWork.Add(id)
 	}
+	if clusterroom.Silence(old) == "" && clusterroom.Silence(current) != "" {
+		for _, v := range c.volumes.Indexed(id) {
+			c.leftovers.Add(v.Name)
+		}
+	}
 	if old == nil || current == nil {
 		c.heirWork.Add(id)
 	}
@@ -86,6 +102,7 @@ func (c *controller) volumeChanged(old, current *v1alpha1.Volume) {
 	v := kube.Either(old, current)
 	c.capacityWork.AddAfter(v.Spec.Node, capacityDelay)
 	c.leftovers.Add(v.Name)
+	c.bindingWork.Add(v.Name)
 	if storage := c.storages.Get(v.Spec.Node); storage != nil && storage.Annotations[v1alpha1.HeirAnnotation] != v.Annotations[v1alpha1.HeirAnnotation] {
 		c.heirWork.Add(v.Spec.Node)
 	}
@@ -106,6 +123,11 @@ func (c *controller) nodeChanged(old, current *corev1.Node) {
 func (c *controller) claimChanged(old, current *corev1.PersistentVolumeClaim) {
 	if old != nil {
 		c.leftovers.Add(clusterroom.VolumeName(old))
+	}
+	if current != nil && clusterview.AwaitsNode(current) {
+		if pv := c.persistent.Get(current.Spec.VolumeName); pv != nil {
+			c.bindingWork.Add(clusterview.Handle(pv))
+		}
 	}
 	for _, pod := range c.pods.Indexed(kube.Key(kube.Either(old, current))) {
 		c.podChanged(pod, pod)

@@ -1,7 +1,7 @@
 // Package controller is berth's part in a cluster's control plane. It serves the
 // CSI controller service over Volume objects, publishes capacity, notices silent
 // nodes and explains pending pods. It never touches a disk, and asks for data to
-// be erased only for DeleteVolume, or when nobody was ever given the volume.
+// be erased only for DeleteVolume and DeleteSnapshot, or when nobody was ever given the volume.
 package controller
 
 import (
@@ -57,9 +57,10 @@ type controller struct {
 	// term ends with the lead, and so do the caches. It is set before leading is.
 	term context.Context
 
-	leftovers, capacityWork, livenessWork, heirWork, diskWork, podWork kube.Queue
+	leftovers, bindingWork, capacityWork, livenessWork, heirWork, diskWork, podWork kube.Queue
 
 	nodeLocks  sync.Map // a node's ID to *sync.Mutex
+	deleting   sync.Map // the names of the volumes that calls are deleting
 	heartbeats sync.Map // a node's name to the time.Time at which it was last heard
 	explained  sync.Map // a pod's key to its last explanation
 	// uncontestedSince has, by node ID and disk, since when the disk has waited to be cleared. It is contest's own.
@@ -89,7 +90,7 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	server := csi.NewServer(volumes{c}, grpc.ChainUnaryInterceptor(c.standBy), grpc.WaitForHandlers(true))
+	server := csi.NewServer(volumes{c}, grpc.ChainUnaryInterceptor(c.standBy, c.keepRefusals), grpc.WaitForHandlers(true))
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	served := make(chan error, 1)
@@ -129,6 +130,7 @@ func (c *controller) lead(ctx context.Context) {
 		do      func(context.Context, string) error
 	}{
 		{&c.leftovers, "volume", workers, c.tidy},
+		{&c.bindingWork, "volume", workers, c.follow},
 		{&c.capacityWork, "node", workers, c.publishCapacity},
 		{&c.livenessWork, "node", workers, c.checkLiveness},
 		{&c.heirWork, "node", 1, c.nameHeir},
@@ -147,6 +149,7 @@ func (c *controller) lead(ctx context.Context) {
 	for _, loop := range loops {
 		tasks.Go(func() { loop.queue.Work(ctx, c.Log, loop.workers, loop.do) })
 	}
+	tasks.Go(func() { c.followContents(ctx, &tasks) })
 	if c.Devices != nil {
 		_ = c.Devices.Run(ctx, workers) // It fails only without workers.
 	}

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,13 +22,20 @@ func (c *controller) tidy(ctx context.Context, name string) error {
 	case v == nil:
 		return nil
 	case v.Status.Phase == v1alpha1.VolumeErased:
+		if v.Spec.Erase && c.awaited(name) {
+			return nil
+		}
 		return c.Client.Volumes.Delete(ctx, v)
 	case v.Status.Phase == v1alpha1.VolumeRefused:
 		if c.tooSoon(v) {
 			return nil
 		}
-		return c.Client.Volumes.Delete(ctx, v)
-	case v.Spec.Published || v.Spec.Erase || v.Spec.Forgotten || v.Spec.ClaimName == "":
+		return c.discard(ctx, v)
+	case v.Spec.Published || v.Spec.Erase || v.Spec.Forgotten:
+		return nil
+	case v.Spec.Snapshot != nil:
+		return c.tidySnapshot(ctx, v)
+	case v.Spec.ClaimName == "" || len(c.persistent.Indexed(name)) > 0:
 		return nil
 	}
 	claim := c.claims.Get(v.Spec.ClaimNamespace + "/" + v.Spec.ClaimName)
@@ -35,6 +43,14 @@ func (c *controller) tidy(ctx context.Context, name string) error {
 		return c.collect(ctx, v)
 	}
 	return c.pin(ctx, claim, v)
+}
+
+// awaited says whether a call is waiting to hear that a volume is erased, or the provisioner has yet to make one.
+func (c *controller) awaited(name string) bool {
+	_, calling := c.deleting.Load(name)
+	return calling || slices.ContainsFunc(c.persistent.Indexed(name), func(pv *corev1.PersistentVolume) bool {
+		return released(pv) && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+	})
 }
 
 // tooSoon says whether a call may still come for the Volume, and if so looks again later.

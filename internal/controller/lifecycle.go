@@ -9,26 +9,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/clusterview"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 )
-
-// Snapshot writes a Volume for the snapshot beside its source, and waits for its agent.
-func (c volumes) Snapshot(ctx context.Context, r storage.SnapshotRequest) (storage.Volume, error) {
-	// One that exists says what its source was, which may have grown or gone since.
-	if v := c.volumes.Get(objectName(r.Name)); v != nil && clusterroom.Holds(v) {
-		demand := clusterroom.Demand(v)
-		demand.Source, demand.Snapshot = r.Source, true
-		return c.Create(ctx, demand, []string{v.Spec.Node})
-	}
-	source, err := c.Get(ctx, r.Source)
-	if err != nil {
-		return storage.Volume{}, err
-	}
-	return c.Create(ctx, r.Demand(source.Origin()), []string{source.Node})
-}
 
 // Expand asks the volume's agent, which alone decides whether there is room.
 func (c volumes) Expand(ctx context.Context, name string, bytes, limitBytes int64) (storage.Volume, error) {

@@ -110,49 +110,6 @@ func (c volumes) publish(ctx context.Context, v *v1alpha1.Volume, demand placeme
 	return err
 }
 
-// Delete returns once the agent has erased the volume.
-func (c volumes) Delete(ctx context.Context, name string) error {
-	v, err := c.condemn(ctx, name)
-	if err != nil || v == nil {
-		return unavailable(err)
-	}
-	if _, err := c.volumes.Await(ctx, name, func(now *v1alpha1.Volume) bool {
-		return now == nil || now.UID != v.UID || now.Spec.Erase && now.ResourceVersion != v.ResourceVersion && reason(now) == v1alpha1.ReasonInUse
-	}); err != nil {
-		return fmt.Errorf("the agent of node %q has not erased the volume yet: %w", v.Spec.Node, err)
-	}
-	// The cache may be behind in either direction.
-	now, err := c.Client.Volumes.Find(ctx, name)
-	switch {
-	case err != nil || now == nil || now.UID != v.UID:
-		return unavailable(err)
-	case reason(now) == v1alpha1.ReasonInUse:
-		return status.Errorf(codes.FailedPrecondition, "node %q: %s", now.Spec.Node, cause(now))
-	}
-	return status.Errorf(codes.Unavailable, "the agent of node %q has not erased the volume yet", now.Spec.Node)
-}
-
-// condemn asks for a volume to be erased, and returns it. It returns nil if
-// there is nothing to erase, as when an operator has forgotten the volume.
-func (c volumes) condemn(ctx context.Context, name string) (*v1alpha1.Volume, error) {
-	if name != objectName(name) {
-		return nil, nil
-	}
-	for {
-		v, err := c.Client.Volumes.Find(ctx, name)
-		if err != nil || v == nil || v.Spec.Forgotten {
-			return nil, err
-		}
-		if v.Spec.Erase {
-			return v, nil
-		}
-		v.Spec.Erase = true
-		if v, err = c.Client.Volumes.Update(ctx, v); !apierrors.IsConflict(err) {
-			return v, err
-		}
-	}
-}
-
 func (c volumes) Get(_ context.Context, name string) (storage.Volume, error) {
 	if v := c.volumes.Get(objectName(name)); v != nil && v.Status.Phase == v1alpha1.VolumeReady {
 		return clusterview.Volume(v), nil
@@ -172,6 +129,11 @@ func (c volumes) Room(_ context.Context, node string) (rooms []placement.Node, _
 
 // discard deletes the object of a volume that holds nothing, and waits for the cache to agree.
 func (c *controller) discard(ctx context.Context, v *v1alpha1.Volume) error {
+	if v.Spec.Snapshot != nil && v.Status.Phase == v1alpha1.VolumeRefused {
+		if err := c.recordRefusal(ctx, v.Name, fmt.Sprintf("node %q: %s", v.Spec.Node, cause(v))); err != nil {
+			return err
+		}
+	}
 	if err := c.Client.Volumes.Delete(ctx, v); err != nil {
 		return err
 	}

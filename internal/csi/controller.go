@@ -23,13 +23,15 @@ type Volumes interface {
 	// Create makes a volume on one of the nodes, the preferred first, or on any
 	// if none is named. It returns a *placement.Misfit only if nothing is left of it.
 	Create(ctx context.Context, demand placement.Demand, nodes []string) (storage.Volume, error)
-	// Delete erases a volume, if there is one.
-	Delete(ctx context.Context, name string) error
+	// Delete erases a volume or a snapshot, if there is one. It never takes either for the other.
+	Delete(ctx context.Context, name string, snapshot bool) error
 	// Expand and Snapshot are storage.Core's.
 	Expand(ctx context.Context, name string, bytes, limitBytes int64) (storage.Volume, error)
 	Snapshot(ctx context.Context, request storage.SnapshotRequest) (storage.Volume, error)
 	// Get returns a volume or a snapshot, or storage.ErrNotFound.
 	Get(ctx context.Context, name string) (storage.Volume, error)
+	// Snapshots lists the snapshots that have been taken, in any order.
+	Snapshots(ctx context.Context) ([]storage.Volume, error)
 	// Room returns the room on the named node, or on each if the name is empty.
 	Room(ctx context.Context, node string) ([]placement.Node, error)
 }
@@ -48,7 +50,16 @@ func (l local) Create(ctx context.Context, demand placement.Demand, nodes []stri
 	return v, err
 }
 
-func (l local) Delete(ctx context.Context, name string) error { return l.core.Delete(ctx, name) }
+func (l local) Delete(ctx context.Context, name string, snapshot bool) error {
+	if v, absent := l.core.Volume(name); absent == nil && v.IsSnapshot() != snapshot {
+		return nil
+	}
+	return l.core.Delete(ctx, name)
+}
+
+func (l local) Snapshots(context.Context) ([]storage.Volume, error) {
+	return slices.DeleteFunc(l.core.View().Records(), func(v storage.Volume) bool { return !v.IsSnapshot() || v.State != storage.VolumeReady }), nil
+}
 
 func (l local) Expand(ctx context.Context, name string, bytes, limitBytes int64) (storage.Volume, error) {
 	return l.core.Expand(ctx, name, bytes, limitBytes)
@@ -82,6 +93,7 @@ func (controller) ControllerGetCapabilities(context.Context, *spec.ControllerGet
 		spec.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
 		spec.ControllerServiceCapability_RPC_EXPAND_VOLUME,
 		spec.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
+		spec.ControllerServiceCapability_RPC_LIST_SNAPSHOTS,
 		spec.ControllerServiceCapability_RPC_CLONE_VOLUME,
 	} {
 		response.Capabilities = append(response.Capabilities, &spec.ControllerServiceCapability{
@@ -146,7 +158,7 @@ func demandOf(r *spec.CreateVolumeRequest) (d placement.Demand, err error) {
 }
 
 func (c controller) DeleteVolume(ctx context.Context, r *spec.DeleteVolumeRequest) (*spec.DeleteVolumeResponse, error) {
-	return &spec.DeleteVolumeResponse{}, c.erase(ctx, r.GetVolumeId(), false)
+	return &spec.DeleteVolumeResponse{}, c.volumes.Delete(ctx, r.GetVolumeId(), false)
 }
 
 func (c controller) ValidateVolumeCapabilities(ctx context.Context, r *spec.ValidateVolumeCapabilitiesRequest) (*spec.ValidateVolumeCapabilitiesResponse, error) {

@@ -3,12 +3,12 @@ package csi
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/protobuf/types/known/timestamppb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
@@ -69,22 +69,13 @@ func (c controller) CreateSnapshot(ctx context.Context, r *spec.CreateSnapshotRe
 		Name: r.GetName(), Source: r.GetSourceVolumeId(),
 		ObjectNamespace: r.GetParameters()[snapshotNamespaceParameter], ObjectName: r.GetParameters()[snapshotNameParameter],
 	})
-	return &spec.CreateSnapshotResponse{Snapshot: &spec.Snapshot{
-		SnapshotId: v.Name, SourceVolumeId: v.CopyOf, SizeBytes: v.SizeBytes, CreationTime: timestamppb.New(v.SnapshotTime), ReadyToUse: true,
-	}}, err
+	// The snapshotter takes ResourceExhausted to mean that it is still under way, and then lets nobody delete it.
+	if err != nil && (status.Code(err) == codes.ResourceExhausted || codeOf(err) == codes.ResourceExhausted) {
+		err = status.Error(codes.FailedPrecondition, status.Convert(err).Message())
+	}
+	return &spec.CreateSnapshotResponse{Snapshot: snapshotOf(v)}, err
 }
 
 func (c controller) DeleteSnapshot(ctx context.Context, r *spec.DeleteSnapshotRequest) (*spec.DeleteSnapshotResponse, error) {
-	return &spec.DeleteSnapshotResponse{}, c.erase(ctx, r.GetSnapshotId(), true)
-}
-
-// erase never takes a volume for a snapshot, or a snapshot for a volume.
-func (c controller) erase(ctx context.Context, name string, snapshot bool) error {
-	switch v, err := c.volumes.Get(ctx, name); {
-	case err != nil && !errors.Is(err, storage.ErrNotFound):
-		return err
-	case err == nil && v.IsSnapshot() != snapshot:
-		return nil
-	}
-	return c.volumes.Delete(ctx, name)
+	return &spec.DeleteSnapshotResponse{}, c.volumes.Delete(ctx, r.GetSnapshotId(), true)
 }

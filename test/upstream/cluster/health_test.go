@@ -13,6 +13,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/kube"
 	"berth.io/berth/test/upstream/controlplane"
 )
 
@@ -76,19 +77,22 @@ func aFailingOrMissingDiskIsReportedToItsClaimAndPod(s *scene) {
 // lose deletes a volume's objects as a damaged cluster loses them: with nothing erased.
 func (v volume) lose() {
 	v.Helper()
+	lose(v.scene, v.api.PersistentVolumes, v.persistent)
 	v.check(v.api.Volumes.Delete(v.ctx, v.object()))
-	v.eventually(func() error {
-		pv, err := v.api.PersistentVolumes.Find(v.ctx, v.persistent.Name)
-		if err != nil || pv == nil {
+}
+
+// lose deletes an object whatever its finalizers.
+func lose[T kube.Object](s *scene, kind kube.Resource[T], object T) {
+	s.Helper()
+	s.eventually(func() error {
+		var none T
+		now, err := kind.In(object.GetNamespace()).Find(s.ctx, object.GetName())
+		if err != nil || now == none || now.GetUID() != object.GetUID() {
 			return err
 		}
-		if pv.DeletionTimestamp == nil {
-			v.check(v.api.PersistentVolumes.Delete(v.ctx, pv))
-		} else {
-			pv.Finalizers = nil
-			_, _ = v.api.PersistentVolumes.Update(v.ctx, pv) // The next try sees whether it worked.
-		}
-		return errors.New("the PersistentVolume is still there")
+		s.check(kind.Delete(s.ctx, now))
+		_ = kind.Patch(s.ctx, now, map[string]any{"metadata": map[string]any{"uid": now.GetUID(), "finalizers": nil}}) // The next try sees whether it worked.
+		return fmt.Errorf("%s is still there", now.GetName())
 	})
 }
 

@@ -3,23 +3,24 @@ package cluster_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 
+	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
-	"sigs.k8s.io/yaml"
 
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/test/upstream/controlplane"
 )
 
 // sidecar runs one of upstream's programs as the controller's pod does, until the scene ends.
-func (s *scene) sidecar(name string, flags ...string) {
+func (s *scene) sidecar(name string, flags ...string) *controlplane.Process {
 	process := controlplane.Launch(s.T, "tools/"+name, append(flags, "--retry-interval-max=2s", "--kube-api-qps=200", "--kube-api-burst=400",
 		"--kubeconfig="+controlplane.Kubeconfig(s.T, s.token("berth-controller", nil)))...)
 	s.Cleanup(func() {
@@ -27,6 +28,7 @@ func (s *scene) sidecar(name string, flags ...string) {
 			s.Logf("%s:\n%s", name, process.Log())
 		}
 	})
+	return process
 }
 
 func (s *scene) resize(claim, size string) {
@@ -59,6 +61,57 @@ func aClaimGrowsWithinItsPool(s *scene) {
 	}
 }
 
+func (s *scene) awaitClaimStatus(claim string, accept func(corev1.PersistentVolumeClaimStatus) bool) {
+	s.Helper()
+	s.eventually(func() error {
+		if status := must(s.api.Claims.In(s.name).Get(s.ctx, claim)).Status; !accept(status) {
+			return fmt.Errorf("the claim's status is %+v", status)
+		}
+		return nil
+	})
+}
+
+// The first growth gets the calls of upstream's kubelet, and the second those of berth's. Neither writes to the claim.
+func aDeferredGrowthEndsWithTheClaimsNewSize(s *scene) {
+	s.a.stop(s.T)
+	cmd := s.a.agentCommand()
+	cmd.Path, cmd.Args = must(exec.LookPath("setpriv")), append([]string{"setpriv", "--bounding-set=-sys_resource"}, cmd.Args...)
+	s.a.agent = controlplane.Run(s.root, cmd)
+	s.a.awaitReady(s.T, true)
+	s.sidecar("csi-resizer", "--csi-address="+s.leader.socket, "--handle-volume-inuse-error=false")
+	s.filePool("200Mi", s.a)
+	s.class("deferring", func(class *storagev1.StorageClass) { class.AllowVolumeExpansion = new(true) })
+	s.claim("data", "32Mi", ofClass("deferring"), marked(s.a))
+	v := s.bound("data").write("precious")
+	for i, size := range []int64{64 << 20, 128 << 20} {
+		expand := func(want codes.Code) {
+			request := &spec.NodeExpandVolumeRequest{VolumeId: v.handle, VolumePath: filepath.Join(s.a.dir, "target"), CapacityRange: &spec.CapacityRange{RequiredBytes: size}}
+			if i == 0 && status.Code(second(s.a.NodeExpandVolume(s.ctx, request))) != want {
+				s.Errorf("NodeExpandVolume does not answer %s", want)
+			}
+		}
+		v.use(func(*os.File) {
+			s.resize("data", fmt.Sprint(size))
+			s.awaitClaimStatus("data", func(status corev1.PersistentVolumeClaimStatus) bool {
+				return status.AllocatedResourceStatuses[corev1.ResourceStorage] == corev1.PersistentVolumeClaimNodeResizePending && status.Capacity.Storage().Value() < size
+			})
+			expand(codes.FailedPrecondition)
+			s.wantOutput("check", 1, "claim "+s.name+"/data its filesystem grows", "restart its pods")
+		})
+		v.use(func(file *os.File) {
+			expand(codes.OK)
+			s.awaitClaimStatus("data", func(status corev1.PersistentVolumeClaimStatus) bool {
+				return status.Capacity.Storage().Value() == size && len(status.AllocatedResourceStatuses)+len(status.Conditions) == 0
+			})
+			s.check(unix.Fallocate(int(file.Fd()), 0, 0, size*6/10))
+		})
+	}
+	v.wantData("precious")
+	s.wantOutput("check", 0, "agree")
+	s.a.stop(s.T)
+	s.a.start(s.T)
+}
+
 func copying(group, kind, name string) claimEdit {
 	return func(claim *corev1.PersistentVolumeClaim) {
 		if claim.Spec.DataSource = (&corev1.TypedLocalObjectReference{Kind: kind, Name: name}); group != "" {
@@ -67,37 +120,13 @@ func copying(group, kind, name string) claimEdit {
 	}
 }
 
-// snapshotAPI makes an object once its CRD is served, and returns the client of its kind.
-func (s *scene) snapshotAPI(resource, namespace, text string) dynamic.ResourceInterface {
-	client := dynamic.NewForConfigOrDie(s.plane.Admin(s.T)).
-		Resource(schema.GroupVersionResource{Group: placement.SnapshotGroup, Version: "v1", Resource: resource}).Namespace(namespace)
-	object := &unstructured.Unstructured{}
-	s.check(yaml.Unmarshal([]byte("{apiVersion: snapshot.storage.k8s.io/v1, "+text+"}"), object))
-	s.eventually(func() error {
-		_, err := client.Create(s.ctx, object, metav1.CreateOptions{})
-		return err
-	})
-	return client
-}
-
 func snapshotsAndClonesFollowTheirSource(s *scene) {
-	s.install(s.T, "--set=snapshots.install=true")
-	s.snapshotAPI("volumesnapshotclasses", "", "kind: VolumeSnapshotClass, metadata: {name: berth}, driver: csi.berth.io, deletionPolicy: Delete")
-	const noGroups = "--feature-gates=CSIVolumeGroupSnapshot=false"
-	s.sidecar("snapshot-controller", noGroups, "--leader-election", "--leader-election-namespace="+installation)
-	s.sidecar("csi-snapshotter", noGroups, "--csi-address="+s.leader.socket, "--extra-create-metadata")
+	s.startSnapshots()
 	s.filePool("200Mi", s.a, s.b)
 	s.claim("source", "16Mi", marked(s.b))
 	source := s.bound("source").write("monday")
-	snapshots := s.snapshotAPI("volumesnapshots", s.name,
-		"kind: VolumeSnapshot, metadata: {name: nightly}, spec: {volumeSnapshotClassName: berth, source: {persistentVolumeClaimName: source}}")
-	s.eventually(func() error {
-		object := must(snapshots.Get(s.ctx, "nightly", metav1.GetOptions{})).Object
-		if ready, _, _ := unstructured.NestedBool(object, "status", "readyToUse"); !ready {
-			return fmt.Errorf("the snapshot is %v", object)
-		}
-		return nil
-	})
+	s.snapshot("nightly", "source")
+	s.taken("nightly")
 	source.write("friday")
 	s.wantOutput("volumes", 0, s.name+"/nightly "+s.name+" 16Mi", "ext4-snapshot")
 
@@ -115,6 +144,6 @@ func snapshotsAndClonesFollowTheirSource(s *scene) {
 	if n := s.nodeOf("user"); n != s.b || s.bound("plain").node != s.b {
 		s.Errorf("the pod is on %s, away from its clone's source", n.name)
 	}
-	s.check(snapshots.Delete(s.ctx, "nightly", metav1.DeleteOptions{}))
+	s.deleteSnapshot("nightly")
 	s.eventually(func() error { return s.hasVolumes(4) })
 }

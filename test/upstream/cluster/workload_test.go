@@ -139,7 +139,11 @@ func (v volume) use(do func(*os.File)) {
 		must(v.node.NodeUnstageVolume(v.ctx, &spec.NodeUnstageVolumeRequest{VolumeId: v.handle, StagingTargetPath: staging}))
 		v.check(os.RemoveAll(staging))
 	}()
-	_, err = v.node.NodePublishVolume(v.ctx, &spec.NodePublishVolumeRequest{VolumeId: v.handle, StagingTargetPath: staging, TargetPath: target, VolumeCapability: capability})
+	publish := &spec.NodePublishVolumeRequest{VolumeId: v.handle, StagingTargetPath: staging, TargetPath: target, VolumeCapability: capability}
+	if driver := must(v.api.CSIDrivers.Find(v.ctx, v1alpha1.CSIDriverName)); driver != nil && *driver.Spec.PodInfoOnMount {
+		publish.VolumeContext = map[string]string{"csi.storage.k8s.io/pod.namespace": v.persistent.Spec.ClaimRef.Namespace}
+	}
+	_, err = v.node.NodePublishVolume(v.ctx, publish)
 	v.check(err)
 	file := must(os.OpenFile(data, os.O_RDWR|os.O_CREATE, 0o600))
 	defer file.Close()
