@@ -25,6 +25,10 @@ func (a *adapter) takeSnapshot(ctx context.Context, v *v1alpha1.Volume) error {
 		// Nothing is reserved beforehand: the record's time is taken once it is the source's turn.
 		made, err := a.core.Create(ctx, clusterroom.Demand(v))
 		if err == nil {
+			// Nothing else says which node has a snapshot whose Volume is lost, so the report comes first.
+			if err := a.publish(ctx, a.Agent.NodeID); err != nil {
+				return err
+			}
 			setReady(v, made)
 			return nil
 		}

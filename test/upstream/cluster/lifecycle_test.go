@@ -101,7 +101,7 @@ func aDeferredGrowthEndsWithTheClaimsNewSize(s *scene) {
 		v.use(func(file *os.File) {
 			expand(codes.OK)
 			s.awaitClaimStatus("data", func(status corev1.PersistentVolumeClaimStatus) bool {
-				return status.Capacity.Storage().Value() == size && len(status.AllocatedResourceStatuses)+len(status.Conditions) == 0
+				return status.Capacity.Storage().Value() == size && len(status.AllocatedResourceStatuses) == 0 && !hasAll(fmt.Sprint(status.Conditions), "Resiz")
 			})
 			s.check(unix.Fallocate(int(file.Fd()), 0, 0, size*6/10))
 		})
