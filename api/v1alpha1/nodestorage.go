@@ -108,6 +108,8 @@ type NodeStorageStatus struct {
 	Disks []DiskStatus `json:"disks,omitempty"`
 	// Orphans are the volumes that have lost their Volume. "berth check --repair" makes it again.
 	Orphans []Orphan `json:"orphans,omitempty"`
+	// Findings are the first of the things that "berth check" finds on the node.
+	Findings []Finding `json:"findings,omitempty"`
 	// Wipes answers the requests in the spec.
 	Wipes []WipeStatus `json:"wipes,omitempty"`
 	// Drains answers the requests in the spec.

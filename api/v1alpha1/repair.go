@@ -28,3 +28,10 @@ type Orphan struct {
 	ClaimName      string       `json:"claimName,omitempty"`
 	Class          string       `json:"class,omitempty"`
 }
+
+// Finding is one thing on a node that an operator should look at.
+type Finding struct {
+	// Subject is such as "volume pvc-1", "disk wwid:naa.5" or "pool fast".
+	Subject string `json:"subject"`
+	Problem string `json:"problem"`
+}

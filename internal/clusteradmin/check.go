@@ -65,7 +65,24 @@ func Check(ctx context.Context, client *kube.Client, repair bool) (Checkup, erro
 	if err = c.checkPersistent(ctx); err == nil {
 		err = c.checkSnapshots(ctx)
 	}
+	if err == nil {
+		err = c.addNodesFindings(ctx)
+	}
 	return c.Checkup, err
+}
+
+// addNodesFindings adds what the agents find on their nodes, about any subject that has no finding yet.
+func (c *checker) addNodesFindings(ctx context.Context) error {
+	nodes, err := c.NodeStorages.List(ctx)
+	earlier := slices.Clone(c.Findings)
+	for _, node := range nodes {
+		for _, f := range node.Status.Findings {
+			if c.working[node.Name] && !slices.ContainsFunc(earlier, func(e storage.Finding) bool { return e.Subject == f.Subject }) {
+				c.note(f.Subject, fmt.Sprintf("on node %s: %s", node.Name, f.Problem))
+			}
+		}
+	}
+	return err
 }
 
 func (c *checker) note(subject, problem string) {

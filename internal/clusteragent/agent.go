@@ -66,6 +66,7 @@ type adapter struct {
 	publishing  sync.Mutex
 	poolsDigest string
 	unselected  unselected
+	findings    []v1alpha1.Finding
 }
 
 // Run opens the node's agent once the API server answers, and runs it until ctx
@@ -155,6 +156,7 @@ func (a *adapter) serve(ctx context.Context) {
 	})
 	a.tasks.Go(func() { a.volumeWork.Work(ctx, a.log, volumeWorkers, a.reconcile) })
 	a.tasks.Go(func() { a.watchVolumes(ctx) })
+	a.tasks.Go(func() { a.watchFindings(ctx) })
 	a.tasks.Go(func() { a.publishSlices(ctx) })
 	a.beat(ctx)
 }

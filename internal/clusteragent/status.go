@@ -42,6 +42,7 @@ func (a *adapter) publish(ctx context.Context, id string) error {
 			status.Pools, status.Counted, status.Summary = fresh.Pools, fresh.Counted, fresh.Summary
 		}
 		status.Disks, status.Orphans, status.BootID, status.PoolsDigest = fresh.Disks, fresh.Orphans, bootID(), a.poolsDigest
+		status.Findings = a.findings
 		meta.SetStatusCondition(&status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Running"})
 	})
 }

@@ -52,6 +52,7 @@ func TestCluster(t *testing.T) {
 		aVolumeThatItsNodeCannotSeeIsNotCalledErased,
 		aSavedClaimNeverStartsEmpty,
 		aGarbledMirrorStopsNoNodeForGood,
+		checkSaysWhatANodeFinds,
 		badInputGivesAnEventThatNamesTheCause,
 		aRefusedPoolKeepsNoOtherOut,
 		aNodeWithRoomForOneOfTwoClaimsGetsNeither,

@@ -74,6 +74,24 @@ func aFailingOrMissingDiskIsReportedToItsClaimAndPod(s *scene) {
 	s.a.start(s.T)
 }
 
+func checkSaysWhatANodeFinds(s *scene) {
+	s.filePool("16Mi", s.a)
+	stray := filepath.Join(s.a.dir, s.name, "stray.img")
+	s.check(os.WriteFile(stray, []byte("someone's"), 0o600))
+	s.a.stop(s.T)
+	s.a.start(s.T)
+	s.eventually(func() error {
+		if out, status := s.berth("check"); status != 1 || !hasAll(out, "on node node-a", "stray.img") {
+			return fmt.Errorf("check ends with %d:\n%s", status, out)
+		}
+		return nil
+	})
+	s.check(os.Remove(stray))
+	s.a.stop(s.T)
+	s.a.start(s.T)
+	s.wantOutput("check", 0, "agree")
+}
+
 // lose deletes a volume's objects as a damaged cluster loses them: with nothing erased.
 func (v volume) lose() {
 	v.Helper()

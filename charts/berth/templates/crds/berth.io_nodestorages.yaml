@@ -305,6 +305,24 @@ spec:
                   - id
                   type: object
                 type: array
+              findings:
+                description: Findings are the first of the things that "berth check"
+                  finds on the node.
+                items:
+                  description: Finding is one thing on a node that an operator should
+                    look at.
+                  properties:
+                    problem:
+                      type: string
+                    subject:
+                      description: Subject is such as "volume pvc-1", "disk wwid:naa.5"
+                        or "pool fast".
+                      type: string
+                  required:
+                  - problem
+                  - subject
+                  type: object
+                type: array
               nodeName:
                 description: NodeName is the node on which the agent runs.
                 type: string
