@@ -115,8 +115,13 @@ func (s *scene) pool(name string, spec v1alpha1.PoolSpec, nodes ...*node) {
 	s.class(name, func(class *storagev1.StorageClass) { class.Parameters["pool"] = name })
 	for _, n := range nodes {
 		s.eventually(func() error {
-			if pools := n.storage(s.T).Status.Pools; !slices.ContainsFunc(pools, func(p v1alpha1.PoolRoom) bool { return p.Name == name }) {
-				return fmt.Errorf("%s has the pools %+v", n.name, pools)
+			status := n.storage(s.T).Status
+			if !slices.ContainsFunc(status.Pools, func(p v1alpha1.PoolRoom) bool { return p.Name == name }) {
+				return fmt.Errorf("%s has the pools %+v", n.name, status.Pools)
+			}
+			// A claim that is refused loses the node that a scene has marked on it.
+			if slices.ContainsFunc(status.Disks, func(d v1alpha1.DiskStatus) bool { return strings.Contains(d.Reason, "has yet to confirm") }) {
+				return fmt.Errorf("%s has the disks %+v", n.name, status.Disks)
 			}
 			return nil
 		})
