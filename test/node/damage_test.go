@@ -42,7 +42,7 @@ func TestTheKubeletsDamagedFilesStopNoPod(t *testing.T) {
 	const grants, records = "kubelet/device-plugins/kubelet_internal_checkpoint", "kubelet/pods/*/volumes/*csi/*/vol_data.json"
 	b := berthnode.New(t).Start()
 	b.Apply(claim("data", "16Mi") + usingClaim("db", "data", "echo rows >/data/f; "+idle) + pod("holder", only(idle, fuse)))
-	db, devices := status(b.AwaitPod("db", podspec.Ready)), fuseOf(t, b, "holder")
+	db, devices := status(b.AwaitPod("db", podspec.Ready)), fuseOfHolder(t, b)
 	undisturbed := func() {
 		t.Helper()
 		eventuallyPrints(t, b, []string{"exec", "db", "--", "cat", "/data/f"}, "rows")
@@ -60,7 +60,7 @@ func TestTheKubeletsDamagedFilesStopNoPod(t *testing.T) {
 		contains(t, found.Stdout, "kubelet_internal_checkpoint", "vol_data.json", "pod.json", "/status")
 		b.Start()
 		undisturbed()
-		equal(t, "the devices", fuseOf(t, b, "holder"), devices)
+		equal(t, "the devices", fuseOfHolder(t, b), devices)
 		testbed.Eventually(t, func() error {
 			if paths, _ := filepath.Glob(filepath.Join(b.Root, records)); len(paths) == 0 {
 				return os.ErrNotExist

@@ -24,10 +24,10 @@ import (
 	"berth.io/berth/podresources"
 )
 
-// fuseOf returns the shares of /dev/fuse that a pod holds, as PodResources has them.
-func fuseOf(t *testing.T, b *berthnode.Berth, pod string) string {
+// fuseOfHolder returns the shares of /dev/fuse that a pod holds, as PodResources has them.
+func fuseOfHolder(t *testing.T, b *berthnode.Berth) string {
 	t.Helper()
-	held, err := podresources.NewClient(filepath.Join(b.Root, "kubelet", "pod-resources", "kubelet.sock")).Get(context.Background(), "default", pod)
+	held, err := podresources.NewClient(filepath.Join(b.Root, "kubelet", "pod-resources", "kubelet.sock")).Get(context.Background(), "default", "holder")
 	check(t, err)
 	var ids []string
 	for _, devices := range held.Containers[0].Devices {
@@ -79,17 +79,17 @@ func TestASignalAtAnyMomentOfAStartIsObeyed(t *testing.T) {
 func TestContainersOutliveBerthEvenIfTheirPluginIsLate(t *testing.T) {
 	b := berthnode.New(t).Start()
 	b.Apply(pod("holder", only(idle, fuse)) + pod("done", once, only("echo once")))
-	before, devices := b.AwaitPod("holder", podspec.Ready), fuseOf(t, b, "holder")
+	before, devices := b.AwaitPod("holder", podspec.Ready), fuseOfHolder(t, b)
 	done := b.AwaitPod("done", podspec.Ended)
 	b.Kill()
 	b.Start("--fuse", "0")
 	undisturbed(t, b, before)
-	equal(t, "the devices", fuseOf(t, b, "holder"), devices)
+	equal(t, "the devices", fuseOfHolder(t, b), devices)
 	b.Shell("holder", "test -c /dev/fuse")
 
 	b.Stop()
 	b.Start().AwaitPod("holder", podspec.Ready)
-	equal(t, "the devices after a full stop", fuseOf(t, b, "holder"), devices)
+	equal(t, "the devices after a full stop", fuseOfHolder(t, b), devices)
 	equal(t, "a finished pod's container", status(b.AwaitPod("done", podspec.Ended)).ContainerID, status(done).ContainerID)
 	equal(t, "a finished pod's log", b.Must("logs", "done"), "once\n")
 }
