@@ -70,7 +70,7 @@ disabled_plugins = [
 // cannot forge the patterns, since JSON escapes its quotes.
 const wrapperTemplate = `#!/bin/sh
 manager=%s
-edit='1s/^{"ociVersion":"1\.[1-9][^"]*"/{"ociVersion":"1.0.2"/'
+edit='s/"ociVersion":"1\.[1-9][^"]*"/"ociVersion":"1.0.2"/g'
 [ $manager != disabled ] || edit=$edit'
 /{"allow":true,"access":"rwm"}/b
 s|"mounts":\[|&{"destination":"/.","type":"none","source":"none","options":["remount","nodev"]},|

@@ -24,7 +24,7 @@ import (
 	"berth.io/berth/podresources"
 )
 
-// fuseOfHolder returns the shares of /dev/fuse that a pod holds, as PodResources has them.
+// fuseOfHolder returns the shares of /dev/fuse that the pod "holder" holds, as PodResources has them.
 func fuseOfHolder(t *testing.T, b *berthnode.Berth) string {
 	t.Helper()
 	held, err := podresources.NewClient(filepath.Join(b.Root, "kubelet", "pod-resources", "kubelet.sock")).Get(context.Background(), "default", "holder")
