@@ -21,7 +21,7 @@ snapshots:
   # Serve snapshots even if the chart cannot see those CRDs, as under "helm template".
   assumeInstalled: false
 
-# Pools, each a name and a spec. The agent is given file pools' directories:
+# Pools, each a name and a spec. Helm never deletes one. The agent is given file pools' directories:
 #   - name: fast
 #     spec:
 #       disks: {type: NVMe}
@@ -134,4 +134,4 @@ scheduler:
 
 dra:
   # Lets the agents and the controller read any ConfigMap that DeviceParameters name.
-  configMaps: true
+  configMaps: false

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"berth.io/berth/api/v1alpha1"
 )
@@ -28,6 +29,9 @@ func (read ConfigMaps) Apply(ctx context.Context, base v1alpha1.DeviceParameters
 	}
 	if ref := inline.ConfigMap; ref.Name != "" {
 		object, err := read(ctx, ref.Namespace, ref.Name)
+		if apierrors.IsForbidden(err) {
+			err = fmt.Errorf("put the parameters in the claim or class itself, or set the chart's dra.configMaps to true: %w", err)
+		}
 		if err != nil {
 			return base, fmt.Errorf("read the parameters in ConfigMap %s/%s: %w", ref.Namespace, ref.Name, err)
 		}

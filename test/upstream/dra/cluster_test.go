@@ -49,7 +49,7 @@ func TestDRA(t *testing.T) {
 		theSchedulerAllocatesAndUpstreamsKubeletPrepares, aDiskThatFailsIsUnhealthyAndTaintedOrWithdrawn,
 		aPodWithANodeNameGetsItsClaimFromTheController, badInputGivesAnEventAndHoldsNothing, theControllersMethodsWorkWithoutRun,
 		aKilledControllerLeavesNoClaimStuck, racingTheSchedulerAllocatesNoDiskTwice, aClaimThatLostItsDiskRecovers,
-		anImmediateClaimKeepsItsDataWhileItsPodFitsOnlyElsewhere, anAgentWritesOnlyItsOwnSlices)
+		anImmediateClaimKeepsItsDataWhileItsPodFitsOnlyElsewhere, anAgentWritesOnlyItsOwnSlices, byDefaultNoConfigMapIsRead)
 }
 
 // In 1.34 taints, health, binding conditions and consumable capacity are alpha, and off.
@@ -95,15 +95,20 @@ func startCluster(t *testing.T, flags ...string) *cluster {
 	}
 	launch("kube-scheduler")
 	launch("kube-controller-manager", "--use-service-account-credentials", "--controllers=resourceclaim-controller,serviceaccount-controller")
-	helm := exec.Command(testbed.Built(t, "tools/helm"), "install", "--create-namespace", "--set=image=berth", "berth",
-		filepath.Join(testbed.Checkout(), "charts", "berth"), "--kubeconfig="+c.kubeconfig, "--namespace="+installation)
-	helm.Env = []string{"HOME=" + t.TempDir()}
-	if out, err := helm.CombinedOutput(); err != nil {
-		t.Fatalf("helm: %v\n%s", err, out)
-	}
+	c.install("--set=dra.configMaps=true")
 	c.startController("")
 	c.addNode(t)
 	return c
+}
+
+// install installs or upgrades the chart, with those further flags.
+func (c *cluster) install(flags ...string) {
+	helm := exec.Command(testbed.Built(c.root, "tools/helm"), append([]string{"upgrade", "--install", "--create-namespace", "--set=image=berth", "berth",
+		filepath.Join(testbed.Checkout(), "charts", "berth"), "--kubeconfig=" + c.kubeconfig, "--namespace=" + installation}, flags...)...)
+	helm.Env = []string{"HOME=" + c.root.TempDir()}
+	if out, err := helm.CombinedOutput(); err != nil {
+		c.root.Fatalf("helm: %v\n%s", err, out)
+	}
 }
 
 func (c *cluster) play(t *testing.T, plays ...func(*scene)) {

@@ -48,6 +48,16 @@ func aPodWithANodeNameGetsItsClaimFromTheController(s *scene) {
 	}
 }
 
+func byDefaultNoConfigMapIsRead(s *scene) {
+	s.install()
+	defer s.install("--set=dra.configMaps=true")
+	s.configMap("settings", map[string]string{"devicePath": "/dev/xvda"})
+	s.claim("allocated", anyDisk+with("configMap: {name: settings}"), immediate)
+	s.awaitEvent("allocated", "set the chart's dra.configMaps to true")
+	s.claim("scheduled", anyDisk+with("configMap: {name: settings}"))
+	s.awaitPrepare(s.pod("scheduled"), "set the chart's dra.configMaps to true")
+}
+
 func badInputGivesAnEventAndHoldsNothing(s *scene) {
 	s.configMap("keep", map[string]string{"afterUse": "Keep"})
 	for name, bad := range map[string][2]string{
