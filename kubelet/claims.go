@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 
 	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/podspec"
 	"berth.io/berth/kubelet/internal/cdi"
 	"berth.io/berth/kubelet/internal/dra"
 )
@@ -20,7 +21,7 @@ func (k *Kubelet) openClaims(ctx context.Context) (err error) {
 // wakeClaimants wakes the pods that have ResourceClaims, and those that are waiting.
 func (k *Kubelet) wakeClaimants() {
 	for _, w := range k.snapshot() {
-		if w.Retry(); len(w.Pod().Spec.ResourceClaims) > 0 {
+		if w.Retry(); podspec.HasResourceClaims(w.Pod()) {
 			w.Wake()
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -25,8 +26,8 @@ func (v *validator) devices(object Object) {
 		for i, config := range object.Spec.Config {
 			v.opaque(config.DeviceConfiguration, "", spec.Child("config").Index(i))
 		}
-		if object.Spec.ExtendedResourceName != nil {
-			v.Add(podspec.Refuse(spec.Child("extendedResourceName"), "a limit is served only by a device plugin; use a ResourceClaim"))
+		if name := object.Spec.ExtendedResourceName; name != nil {
+			v.extendedResourceName(*name, spec.Child("extendedResourceName"))
 		}
 	case *resourceapi.ResourceSlice:
 		v.Name(spec.Child("driver"), object.Spec.Driver, content.IsDNS1123Subdomain)
@@ -55,6 +56,13 @@ func (v *validator) devices(object Object) {
 			v.Add(podspec.Refuse(c.path.Child("capacity"), "devices are given whole; compare device.capacity in a selector"))
 		}
 	}
+}
+
+func (v *validator) extendedResourceName(name string, path *field.Path) {
+	v.Format(path, name, content.IsLabelKey)
+	v.Forbid(path, !strings.Contains(name, "/") || strings.Contains(name, corev1.ResourceDefaultNamespacePrefix) || strings.HasPrefix(name, corev1.DefaultResourceRequestsPrefix),
+		"use a name in a domain of your own, such as example.com/disk")
+	v.Forbid(path, strings.HasPrefix(name, v1alpha1.DiskResourcePrefix), "a Pool's device plugin serves that name; use another")
 }
 
 func (v *validator) deviceClaim(claim *resourceapi.DeviceClaim, namespace string, path *field.Path) {

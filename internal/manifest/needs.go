@@ -96,6 +96,9 @@ func (n *needs) pod(spec *corev1.PodSpec, path *field.Path, claimTemplates []cor
 			if pool, ok := strings.CutPrefix(string(name), v1alpha1.DiskResourcePrefix); ok {
 				n.global("Pool", pool, at.Child("resources", "limits").Key(string(name)))
 			}
+			if class, ok := podspec.DeviceClassOf(name); ok && class != v1alpha1.DiskClass && class != v1alpha1.DeviceClass {
+				n.global("DeviceClass", class, at.Child("resources", "limits").Key(string(name)))
+			}
 		}
 	}
 }

@@ -38,7 +38,7 @@ func (m Machine) Place(ctx context.Context, set *manifest.Set, stored store.Obje
 	}
 	for _, d := range set.Documents {
 		problems.add(d.Locate(p.placePods(d.Object)))
-		if pods := PodsOf(d.Object); len(pods) > 0 && len(pods[0].Spec.ResourceClaims) > 0 {
+		if pods := PodsOf(d.Object); len(pods) > 0 {
 			if err := m.checkDevices(ctx, pods[0], driver.Disks(view), p.objects); err != nil {
 				problems.add(d.Locate(field.ErrorList{field.Forbidden(field.NewPath("spec"), err.Error())}))
 			}

@@ -155,7 +155,7 @@ func (n *Node) schedule(ctx context.Context) error {
 			}
 		}
 		if !known || given.Generation != pod.Generation {
-			given = withClaimNames(offBridge(pod))
+			given = withExtendedClaim(withClaimNames(offBridge(pod)), n.store.Snapshot())
 		}
 		next[pod.UID], pods = given, append(pods, given)
 	}

@@ -77,7 +77,11 @@ func resourceClaimsOf(pod *corev1.Pod, objects store.Objects) (claims []*resourc
 		}
 		claims = append(claims, claim.DeepCopy())
 	}
-	return claims, nil
+	extended, err := extendedClaimOf(pod, objects)
+	if extended != nil {
+		claims = append(claims, extended)
+	}
+	return claims, err
 }
 
 // consumers returns the pods that may be using a ResourceClaim.

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -62,6 +63,8 @@ type use struct {
 	Drivers []string `json:"drivers"`
 	// Devices are their answers. They are not stored, since each kubelet asks again.
 	Devices []device `json:"-"`
+	// Mappings say which container gets which request of the claim for extended resources. They are not stored either.
+	Mappings []corev1.ContainerExtendedResourceRequest `json:"-"`
 }
 
 type device struct {

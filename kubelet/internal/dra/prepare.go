@@ -25,7 +25,7 @@ func (m *Manager) Prepare(ctx context.Context, pod *corev1.Pod) error {
 			return fmt.Errorf("resource claim %q: %w", reference.Name, err)
 		}
 	}
-	return nil
+	return m.prepareExtended(ctx, pod)
 }
 
 // find returns nil if the pod needs no claim for the reference.
@@ -59,6 +59,9 @@ func (m *Manager) prepare(ctx context.Context, pod *corev1.Pod, reference corev1
 	}
 	defer unlock()
 	u := use{Alias: reference.Name, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
+	if reference.Name == extendedAlias {
+		u.Mappings = pod.Status.ExtendedResourceClaimStatus.RequestMappings
+	}
 	for _, result := range claim.Status.Allocation.Devices.Results {
 		if !slices.Contains(u.Drivers, result.Driver) {
 			// A driver that is never asked has nothing to undo, so its absence cannot keep the pod from ending.

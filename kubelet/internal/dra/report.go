@@ -1,6 +1,7 @@
 package dra
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -9,22 +10,27 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	healthapi "k8s.io/kubelet/pkg/apis/dra-health/v1"
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"berth.io/berth/internal/podspec"
 )
 
 // given returns the pod's use of a claim, with only the devices that the container asks for.
 func (m *Manager) given(pod types.UID, wanted corev1.ResourceClaim) use {
 	for _, u := range slices.Backward(m.usesOf(pod)) {
 		if u.Alias == wanted.Name {
-			u.Devices = slices.DeleteFunc(slices.Clone(u.Devices), func(d device) bool {
-				return wanted.Request != "" && len(d.requests) > 0 && !slices.ContainsFunc(d.requests, func(request string) bool {
-					parent, _, _ := strings.Cut(request, "/")
-					return parent == wanted.Request
-				})
-			})
+			u.Devices = slices.DeleteFunc(slices.Clone(u.Devices), func(d device) bool { return wanted.Request != "" && !d.serves(wanted.Request) })
 			return u
 		}
 	}
 	return use{}
+}
+
+// serves says whether the device is for a request, or one of its alternatives. One that names none is for all.
+func (d device) serves(request string) bool {
+	return len(d.requests) == 0 || slices.ContainsFunc(d.requests, func(name string) bool {
+		parent, _, _ := strings.Cut(name, "/")
+		return parent == request
+	})
 }
 
 // CDIDevices returns those of one container. Call it after Prepare.
@@ -41,8 +47,11 @@ func (m *Manager) CDIDevices(pod types.UID, c *corev1.Container) (all []*runtime
 
 // ContainerClaims lists what one container holds, for PodResources.
 func (m *Manager) ContainerClaims(pod types.UID, c *corev1.Container) (all []*podresourcesapi.DynamicResource) {
+	var uses []use
 	for _, wanted := range c.Resources.Claims {
-		u := m.given(pod, wanted)
+		uses = append(uses, m.given(pod, wanted))
+	}
+	for _, u := range append(uses, m.extended(pod, c.Name, "")) {
 		claim := &podresourcesapi.DynamicResource{ClaimName: u.Name, ClaimNamespace: u.Namespace}
 		for _, d := range u.Devices {
 			resource := &podresourcesapi.ClaimResource{DriverName: d.driver, PoolName: d.pool, DeviceName: d.name, ShareId: d.share}
@@ -63,23 +72,28 @@ func (m *Manager) AddHealth(pod *corev1.Pod) {
 	for i := range pod.Status.ContainerStatuses {
 		status := &pod.Status.ContainerStatuses[i]
 		for _, c := range pod.Spec.Containers {
-			if c.Name == status.Name && len(c.Resources.Claims) > 0 {
-				status.AllocatedResourcesStatus = m.health(pod.UID, c.Resources.Claims)
+			if c.Name == status.Name && podspec.HasResourceClaims(pod) {
+				status.AllocatedResourcesStatus = m.health(pod.UID, &c)
 			}
 		}
 	}
 }
 
-func (m *Manager) health(pod types.UID, claims []corev1.ResourceClaim) (all []corev1.ResourceStatus) {
-	for _, wanted := range claims {
-		u := m.given(pod, wanted)
-		status := corev1.ResourceStatus{Name: corev1.ResourceName(strings.TrimSuffix("claim:"+wanted.Name+"/"+wanted.Request, "/"))}
+func (m *Manager) health(pod types.UID, c *corev1.Container) (all []corev1.ResourceStatus) {
+	add := func(name corev1.ResourceName, u use) {
+		status := corev1.ResourceStatus{Name: name}
 		for _, d := range u.Devices {
 			status.Resources = append(status.Resources, m.healthOf(d))
 		}
 		if len(status.Resources) > 0 {
 			all = append(all, status)
 		}
+	}
+	for _, wanted := range c.Resources.Claims {
+		add(corev1.ResourceName(strings.TrimSuffix("claim:"+wanted.Name+"/"+wanted.Request, "/")), m.given(pod, wanted))
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Resources.Requests)) {
+		add(name, m.extended(pod, c.Name, name))
 	}
 	return all
 }

@@ -33,6 +33,9 @@ func referencesOf(pod *corev1.Pod) references {
 	for _, claim := range pod.Status.ResourceClaimStatuses {
 		all[reference{deviceClaimKind, pod.Namespace, ptr.Deref(claim.ResourceClaimName, "")}] = true
 	}
+	if status := pod.Status.ExtendedResourceClaimStatus; status != nil {
+		all[reference{deviceClaimKind, pod.Namespace, status.ResourceClaimName}] = true
+	}
 	for c := range lifecycle.Containers(pod) {
 		all.addVariables(pod.Namespace, c.EnvFrom, c.Env)
 	}

@@ -46,6 +46,7 @@ func TestJoined(t *testing.T) {
 		aNodeThatIsStoppedAsItJoinsStopsThePodsThatItFound,
 		aNodeThatStartsBeforeItsRouteKeepsItsAddress,
 		aStatefulSetHasVolumesFuseAndADiskAndIsDrained,
+		anExtendedResourceOfADeviceClassIsGivenOrAwaited,
 		jobsRaceForDisks,
 	} {
 		name := strings.TrimPrefix(filepath.Ext(runtime.FuncForPC(reflect.ValueOf(play).Pointer()).Name()), ".")
