@@ -20,6 +20,9 @@ func (k *Kubelet) admit(w *worker.Worker) error {
 	if err := awaitEarlier(w, workers); err != nil {
 		return worker.Postpone("WaitingForPod", err)
 	}
+	if err := k.awaitNetwork(w); err != nil {
+		return err
+	}
 	if w.Ran() {
 		return nil
 	}

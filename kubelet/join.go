@@ -5,7 +5,9 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/http"
 	"os"
@@ -17,7 +19,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/kubeletdir"
 	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/takeover"
+	"berth.io/berth/kubelet/internal/cri"
 	"berth.io/berth/kubelet/internal/identity"
 	"berth.io/berth/kubelet/internal/member"
 	"berth.io/berth/kubelet/internal/server"
@@ -38,8 +43,13 @@ type API struct {
 // Join gets the node its credentials and registers it. New does that too, so Join
 // is for a program that needs the Node first, or calls the API server as the node.
 // A node that has joined before does not wait for the server, and gets its Node as it last was.
+// Both refuse a machine on which another kubelet has left pods running.
 func Join(ctx context.Context, options Options) (*rest.Config, *corev1.Node, error) {
+	hasRuntime := options.RuntimeEndpoint != "" // A caller that names none may be about to start its own.
 	if err := options.complete(); err != nil {
+		return nil, nil, err
+	}
+	if err := refuseTakeover(ctx, options, hasRuntime); err != nil {
 		return nil, nil, err
 	}
 	id, registration, err := register(ctx, options)
@@ -47,6 +57,26 @@ func Join(ctx context.Context, options Options) (*rest.Config, *corev1.Node, err
 		return nil, nil, err
 	}
 	return id.Config, registration.Node, nil
+}
+
+// refuseTakeover fails while pods of upstream's kubelet run, which the cluster would give to this one too.
+func refuseTakeover(ctx context.Context, o Options, askRuntime bool) error {
+	for _, dir := range []kubeletdir.Dir{kubeletdir.Dir(o.KubeletDir), kubeletdir.Stock} {
+		// Another directory that this process may not read is not its to judge.
+		if err := takeover.Check(ctx, dir); err != nil && !errors.Is(err, fs.ErrPermission) {
+			return err
+		}
+	}
+	if !askRuntime || !socket.Live(ctx, o.RuntimeEndpoint) {
+		return nil // New fails for a runtime that does not answer.
+	}
+	runtime, err := cri.Dial(o.RuntimeEndpoint, o.KubeletDir)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+	pods, err := runtime.ForeignPods(ctx)
+	return cmp.Or(err, takeover.Refusal(pods, "in the runtime at "+o.RuntimeEndpoint))
 }
 
 func register(ctx context.Context, o Options) (*identity.Node, *member.Registration, error) {
@@ -80,6 +110,9 @@ type membership struct {
 
 // join keeps the Node's last address if the machine is unrouted, as it is early in a boot.
 func join(ctx context.Context, o Options, unrouted bool) (*membership, error) {
+	if err := refuseTakeover(ctx, o, true); err != nil {
+		return nil, err
+	}
 	id, registration, err := register(ctx, o)
 	if err != nil {
 		return nil, err

@@ -65,6 +65,9 @@ type Options struct {
 	ClusterDNS []string
 	// ClusterDomain defaults to cluster.local.
 	ClusterDomain string
+	// NetworkClosed, if set, says why a cluster's pods cannot be put on the runtime's network
+	// for now. They then wait, and the Node has the condition NetworkUnavailable.
+	NetworkClosed func() error
 	Resources     Resources
 	Pressure      Pressure
 	// AllowedUnsafeSysctls adds to the sysctls that Kubernetes lets a cluster's pods set. Each is a name, or ends in *.

@@ -43,7 +43,7 @@ func (j joined) NodeStatus(ctx context.Context) corev1.NodeStatus {
 	if err != nil {
 		ready.Status, ready.Reason, ready.Message = corev1.ConditionFalse, "KubeletNotReady", err.Error()
 	}
-	status.Conditions = append(j.pressure.Conditions(), ready)
+	status.Conditions = append(append(j.pressure.Conditions(), j.networkConditions()...), ready)
 	return status
 }
 

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
@@ -23,7 +24,11 @@ import (
 type membership struct {
 	config    joined.Config
 	cniConfig string
+	// ownNetwork says that the flags ask for a network other than the cluster's.
+	ownNetwork bool
 }
+
+var ownNetworkFlags = []string{"cri-socket", "network", "subnet"}
 
 func membershipFlags(cmd *cobra.Command) *membership {
 	m := new(membership)
@@ -36,8 +41,8 @@ func membershipFlags(cmd *cobra.Command) *membership {
 	flags.StringVar(&options.API.Address, "kubelet-address", ":10250", "serve the kubelet's HTTPS API at this `host:port`")
 	flags.StringVar(&options.API.ClientCA, "client-ca", "", "the `file` of authorities for callers of the kubelet's API (default: the kubeconfig's)")
 	flags.BoolVar(&options.API.RequestCertificate, "request-serving-certificate", false, "have the cluster sign the certificate of the kubelet's API")
-	flags.StringVar(&m.cniConfig, "cni-config", "", "connect pods by the CNI configuration in this `directory`, such as /etc/cni/net.d")
-	for _, own := range []string{"cri-socket", "network", "subnet"} {
+	flags.StringVar(&m.cniConfig, "cni-config", "", "connect a cluster's pods by the CNI configuration in this `directory` (default: "+containerd.ClusterCNIConfig+", unless --network or --subnet is given)")
+	for _, own := range ownNetworkFlags {
 		cmd.MarkFlagsMutuallyExclusive("cni-config", own)
 	}
 	return m
@@ -55,6 +60,7 @@ func (m *membership) check(cmd *cobra.Command) error {
 		}
 		return nil
 	}
+	m.ownNetwork = slices.ContainsFunc(ownNetworkFlags, cmd.Flags().Changed)
 	options := m.config.Kubelet
 	if _, _, err := kube.Load(options.Kubeconfig, ""); err != nil {
 		return control.BadInput(err)
@@ -83,9 +89,9 @@ func (m *membership) run(ctx context.Context, a *app, node *standalone.Config) (
 		return control.BadInput(err)
 	}
 	c.Agent.Agent.Eviction = nodestack.Eviction(c.Root, c.Kubelet.KubeletDir, node.Pressure.DiskThreshold(true))
-	if m.cniConfig != "" {
+	if !m.ownNetwork {
 		c.Runtime.Network = containerd.Machine
-		if c.Runtime.CNIConfig, err = resolve(m.cniConfig); err != nil {
+		if c.Runtime.CNIConfig, err = resolve(cmp.Or(m.cniConfig, containerd.ClusterCNIConfig)); err != nil {
 			return badInput("--cni-config: %w", err)
 		}
 	}

@@ -19,7 +19,7 @@ import (
 func runtimeFlags(cmd *cobra.Command, runtime *nodestack.Runtime) {
 	flags := cmd.Flags()
 	runtime.Network, runtime.LogKeeper = containerd.Bridge, []string{keepLogsName}
-	choiceFlag(cmd, &runtime.Network, "network", "", "what pods are connected to", containerd.Bridge, containerd.None)
+	choiceFlag(cmd, &runtime.Network, "network", "", "what pods are connected to; a node that joins a cluster uses the cluster's network unless this is given", containerd.Bridge, containerd.None)
 	flags.TextVar(&runtime.Subnet, "subnet", netip.Prefix{}, "the bridge's IPv4 `CIDR` (default: a /24 of 10.213.0.0/16)")
 	flags.StringArrayVar(&runtime.ImageArchives, "image-archive", nil, "load the images of this OCI or \"docker save\" `archive`; repeatable")
 	flags.StringVar(&runtime.Socket, "cri-socket", "", "use the container runtime at this `socket`, with its own images and network, and start no containerd")

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
@@ -50,6 +51,8 @@ type Config struct {
 type Daemon struct {
 	Config
 	process *pidfd.Process
+	// leavingBridge says that the Machine network was asked for, and waits for the pods that are on the bridge.
+	leavingBridge atomic.Bool
 }
 
 // Start adopts the containerd that serves cfg.Dir, or else starts one, and
@@ -62,7 +65,10 @@ func Start(ctx context.Context, cfg Config) (*Daemon, error) {
 	if err := d.forgetEarlierBoot(); err != nil {
 		return nil, errors.Join(err, sharedmount.Unshare(d.Dir))
 	}
-	err := d.configure()
+	err := d.chooseNetwork()
+	if err == nil {
+		err = d.configure()
+	}
 	if err == nil {
 		err = d.allowForwarding(ctx)
 	}
@@ -89,7 +95,7 @@ func (d *Daemon) logPath() string { return filepath.Join(d.Dir, "containerd.log"
 
 // Supervise restarts containerd whenever it dies, until ctx ends.
 func (d *Daemon) Supervise(ctx context.Context) {
-	for d.process.Wait(ctx) == nil {
+	for d.watch(ctx) == nil {
 		d.Log.Warn("containerd died; restarting it", "log", d.logPath())
 		var failures repeat.Filter
 		for pause := 100 * time.Millisecond; ; pause = min(2*pause, 10*time.Second) {
@@ -114,15 +120,7 @@ func (d *Daemon) Supervise(ctx context.Context) {
 func (d *Daemon) Stop() error {
 	if d.process != nil {
 		defer d.process.Close()
-		for _, sig := range []unix.Signal{unix.SIGTERM, unix.SIGKILL} {
-			ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
-			err := errors.Join(d.process.Signal(sig), d.process.Wait(ctx))
-			cancel()
-			if err == nil {
-				break
-			}
-			d.Log.Warn("containerd does not stop", "signal", sig, "error", err)
-		}
+		d.terminate()
 	}
 	if err := d.endOrphans(); err != nil {
 		return err
@@ -131,6 +129,19 @@ func (d *Daemon) Stop() error {
 		return err
 	}
 	return errors.Join(d.removeBridge(), iptables.Remove(context.Background(), d.forwardRules()...))
+}
+
+// terminate ends containerd, and none of its containers.
+func (d *Daemon) terminate() {
+	for _, sig := range []unix.Signal{unix.SIGTERM, unix.SIGKILL} {
+		ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+		err := errors.Join(d.process.Signal(sig), d.process.Wait(ctx))
+		cancel()
+		if err == nil {
+			break
+		}
+		d.Log.Warn("containerd does not stop", "signal", sig, "error", err)
+	}
 }
 
 func (d *Daemon) ensureRunning(ctx context.Context) error {

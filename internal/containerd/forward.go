@@ -13,6 +13,10 @@ func (d *Daemon) forwardRules() []iptables.Rule {
 	if d.Network != Bridge {
 		return nil
 	}
+	return d.bridgeRules()
+}
+
+func (d *Daemon) bridgeRules() []iptables.Rule {
 	name, _ := d.Bridge()
 	return []iptables.Rule{
 		{Table: "filter", Chain: "FORWARD", Spec: []string{"-i", name, "-j", "ACCEPT"}},

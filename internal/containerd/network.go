@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
@@ -26,9 +27,12 @@ const (
 	Machine Network = "machine"
 )
 
+// standardPlugins are the places in which distributions install CNI's own plugins.
+var standardPlugins = []string{"/usr/lib/cni", "/usr/libexec/cni"}
+
 // PluginDirectory returns the directory that holds the standard CNI plugins.
 func PluginDirectory() (string, error) {
-	dirs := []string{"/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"}
+	dirs := append(slices.Clone(standardPlugins), addOnPlugins)
 	for _, dir := range dirs {
 		if _, err := os.Stat(filepath.Join(dir, "bridge")); err == nil {
 			return dir, nil
@@ -43,8 +47,7 @@ func (c Config) cniDirectories() (plugins, config string, err error) {
 		plugins, err = PluginDirectory()
 		return plugins, inside + "/cni", err
 	}
-	// A cluster's network installs its plugins here.
-	return "/opt/cni/bin", c.CNIConfig, nil
+	return inside + "/" + pluginLinks, c.CNIConfig, nil
 }
 
 type cniList struct {

@@ -69,6 +69,7 @@ func Run(ctx context.Context, c Config) error {
 
 // join gives the agent its client, and the runtime its subnet if it needs one.
 func (c *Config) join(ctx context.Context) error {
+	c.Kubelet.RuntimeEndpoint = c.Runtime.Socket
 	identity, node, err := kubelet.Join(ctx, c.Kubelet)
 	if err != nil {
 		return err
@@ -81,7 +82,7 @@ func (c *Config) join(ctx context.Context) error {
 		return nil
 	}
 	if node.Spec.PodCIDR == "" {
-		c.Kubelet.Logger.Info("waiting for the Node's podCIDR; if the cluster allocates none, give --cni-config or --subnet")
+		c.Kubelet.Logger.Info("waiting for the Node's podCIDR; if the cluster allocates none, give --subnet")
 		if node, err = awaitPodCIDR(ctx, c.Agent.Client, node.Name); err != nil {
 			return err
 		}
@@ -92,7 +93,7 @@ func (c *Config) join(ctx context.Context) error {
 			return nil
 		}
 	}
-	return errors.New("berth's bridge needs an IPv4 podCIDR, and the Node has " + node.Spec.PodCIDR + "; give --cni-config")
+	return errors.New("berth's bridge needs an IPv4 podCIDR, and the Node has " + node.Spec.PodCIDR + "; give --subnet, or leave out --network to use the cluster's")
 }
 
 func awaitPodCIDR(ctx context.Context, client *kube.Client, name string) (*corev1.Node, error) {

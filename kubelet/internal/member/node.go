@@ -72,6 +72,9 @@ func conditionIndex(status corev1.NodeStatus, kind corev1.NodeConditionType) int
 	return slices.IndexFunc(status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind })
 }
 
+// NetworkClosed is the reason of the kubelet's own NetworkUnavailable condition, which is removed once it has passed.
+const NetworkClosed = "PodNetworkClosed"
+
 // merged keeps what others have written: their conditions and extended resources.
 func merged(stored, fresh corev1.NodeStatus, now metav1.Time) corev1.NodeStatus {
 	for name, amount := range stored.Capacity {
@@ -81,6 +84,9 @@ func merged(stored, fresh corev1.NodeStatus, now metav1.Time) corev1.NodeStatus 
 	}
 	stored.Capacity, stored.Allocatable, stored.Addresses = fresh.Capacity, fresh.Allocatable, fresh.Addresses
 	stored.DaemonEndpoints, stored.NodeInfo = fresh.DaemonEndpoints, fresh.NodeInfo
+	if conditionIndex(fresh, corev1.NodeNetworkUnavailable) < 0 {
+		stored.Conditions = slices.DeleteFunc(stored.Conditions, func(c corev1.NodeCondition) bool { return c.Reason == NetworkClosed })
+	}
 	for _, c := range fresh.Conditions {
 		c.LastTransitionTime = now
 		i := conditionIndex(stored, c.Type)

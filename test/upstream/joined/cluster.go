@@ -47,6 +47,8 @@ type Cluster struct {
 	API        *kube.Client
 	Kubeconfig string
 	Nodes      []*Node
+	// NetworkFlags are given to each berth that starts. At first they ask for the bridge, since the cluster has no network of its own.
+	NetworkFlags []string
 
 	// t owns every process, so that one restarted in a subtest outlives it.
 	t    testing.TB
@@ -64,6 +66,7 @@ func Start(t testing.TB, flags ...string) *Cluster {
 	api, err := kube.New(admin)
 	must(t, err)
 	c := &Cluster{Plane: plane, Admin: kubernetes.NewForConfigOrDie(admin), API: api, Kubeconfig: controlplane.Kubeconfig(t, admin), t: t, home: t.TempDir()}
+	c.NetworkFlags = []string{"--network=bridge"}
 
 	certificate, key := plane.AuthorityFiles(t)
 	c.launch("tools/kube-scheduler", controlplane.Kubeconfig(t, plane.User(t, "system:kube-scheduler")))

@@ -87,7 +87,7 @@ func (n *Node) Berth(args ...string) *exec.Cmd {
 // Start runs berth again, after Stop or Kill, with those further flags.
 func (n *Node) Start(flags ...string) {
 	t := n.cluster.t
-	process := controlplane.Run(t, n.Berth(slices.Concat(n.flags, flags)...))
+	process := controlplane.Run(t, n.Berth(slices.Concat(n.cluster.NetworkFlags, n.flags, flags)...))
 	n.Process = process
 	t.Cleanup(func() {
 		if n.Process != process {
