@@ -159,8 +159,8 @@ func TestANumberThatWasLostBeforeItWasGuardedIsOccupiedOrReported(t *testing.T) 
 // farLoop makes a vacant loop device that no other test is given, since the lowest free one goes first.
 func farLoop(t *testing.T) string {
 	control := must(os.OpenFile("/dev/loop-control", os.O_RDWR, 0))
-	index := 5000
-	for index < 6000 && unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_ADD, index) != nil {
+	index := 1500 // Below those that berth makes for itself, and removes when idle.
+	for index < 2000 && unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_ADD, index) != nil {
 		index++
 	}
 	t.Cleanup(func() {
