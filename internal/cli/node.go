@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strings"
 	"syscall"
 
@@ -14,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/kubeletdir"
 	"berth.io/berth/internal/resident"
 	"berth.io/berth/internal/standalone"
 )
@@ -25,9 +28,9 @@ func (a *app) nodeCommand() *cobra.Command {
 		Long: `Run the pods that were applied to this machine, until stopped. With --kubeconfig,
 join that cluster as a node and run the pods that it assigns.
 
-SIGTERM or Ctrl-C stops the pods gracefully and unmounts their volumes. They start
-again with the node. After SIGUSR2, or if the node is killed, they keep running, and
-the next node adopts them.`,
+SIGTERM or Ctrl-C stops the pods gracefully and unmounts their volumes, and a second
+one kills them. They start again with the node. After SIGUSR2, or if the node is
+killed, they keep running, and the next node adopts them.`,
 		Args: cobra.NoArgs,
 	}
 	cmd.PreRun = func(*cobra.Command, []string) { resident.Shed() }
@@ -44,7 +47,7 @@ the next node adopts them.`,
 		ctx, release := detachable(cmd.Context())
 		defer release()
 		if cluster.wanted() {
-			return cluster.run(ctx, a, config)
+			return a.untilInsisted(ctx, config, cmp.Or(config.Agent.KubeletDir, string(kubeletdir.Stock)), func() error { return cluster.run(ctx, a, config) })
 		}
 		return a.withNode(ctx, config, func(node *standalone.Node) error {
 			return node.Run(ctx, func(ctx context.Context) error {
@@ -125,13 +128,15 @@ func (a *app) withNode(ctx context.Context, config *standalone.Config, use func(
 		return err
 	}
 	defer surviveBrokenPipe()()
-	starting, started := config.Runtime.Starting(ctx, config.Root)
-	defer started()
-	node, err := standalone.Open(starting, *config)
-	if err != nil {
-		return err
-	}
-	return errors.Join(use(node), node.Close())
+	return a.untilInsisted(ctx, config, cmp.Or(config.Agent.KubeletDir, filepath.Join(a.root, "kubelet")), func() error {
+		starting, started := config.Runtime.Starting(ctx, config.Root)
+		defer started()
+		node, err := standalone.Open(starting, *config)
+		if err != nil {
+			return err
+		}
+		return errors.Join(use(node), node.Close())
+	})
 }
 
 // surviveBrokenPipe keeps a closed pipe from ending berth before it has unmounted.

@@ -42,6 +42,7 @@ func (n *nodeFiles) checkUp(ctx context.Context, result *Checkup, repair bool) (
 		}
 	}
 	result.Items, err = n.check()
+	result.Items = append(result.Items, n.leftovers(ctx)...)
 	return err
 }
 
@@ -64,6 +65,9 @@ func (n *nodeFiles) repair(ctx context.Context) (mends []storage.Mend, err error
 	dir := n.kubeletDir()
 	if socket.Live(ctx, kubeletdir.Dir(dir).DevicePluginSocket()) {
 		return nil, fmt.Errorf("a kubelet serves %s: stop it first", dir)
+	}
+	if mends, err = n.unmountAbandoned(ctx); err != nil {
+		return nil, err
 	}
 	files, err := kubelet.RepairFiles(dir)
 	for _, file := range files {

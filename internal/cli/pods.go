@@ -97,6 +97,8 @@ func restartCount(pod *corev1.Pod) string {
 // describe returns the most telling word for a pod's state, and what is behind it.
 func describe(pod *corev1.Pod) (status, message string) {
 	switch {
+	case pod.DeletionTimestamp != nil && podspec.BlocksTeardown(pod.Status.Reason):
+		return "Terminating", pod.Status.Message
 	case pod.DeletionTimestamp != nil:
 		return "Terminating", ""
 	case pod.Status.Reason != "":

@@ -56,11 +56,6 @@ gracefully, and a second one kills them. Claims, StorageClasses and Pools stay.`
 func (a *app) run(ctx context.Context, node *standalone.Node, set *manifest.Set) error {
 	logs := newLogStreams(a.stdout, node, set)
 	defer logs.wait()
-	go func() {
-		for range a.insisted {
-			node.Hurry()
-		}
-	}()
 	err := node.Run(ctx, func(ctx context.Context) error {
 		if _, err := node.Apply(ctx, itemsOf(set)); err != nil {
 			return err

@@ -65,6 +65,9 @@ func (a *app) whyHere(ctx context.Context, namespace, name string) (explain.Repo
 	}
 	status, message := describe(pod)
 	summary := fmt.Sprintf("%s has been given node %s, and is %s.", pod.Name, state.Name, pod.Status.Phase)
+	if pod.DeletionTimestamp != nil {
+		summary = fmt.Sprintf("%s is deleted, and has yet to leave node %s.", pod.Name, state.Name)
+	}
 	if message != "" {
 		summary += fmt.Sprintf(" %s: %s", status, message)
 	}

@@ -38,6 +38,8 @@ type Runtime struct {
 	ImageArchives []string
 	// LogKeeper is kubelet.Options's, for any runtime.
 	LogKeeper []string
+	// Hurry, once it is closed, makes the node's stop kill the pods, and wait for nothing that uses their volumes.
+	Hurry <-chan struct{}
 }
 
 // Stack is the parts of one node.
@@ -135,6 +137,15 @@ func (s Stack) runParts(ctx context.Context, body func(context.Context) error) e
 		if err != nil {
 			return err
 		}
+		stopped := make(chan struct{})
+		defer close(stopped)
+		go func() {
+			select {
+			case <-s.Runtime.Hurry:
+				k.Hurry()
+			case <-stopped:
+			}
+		}()
 		return k.Run(ctx)
 	}
 	return beneath(ctx, s.Agent, func(ctx context.Context) error { return beneath(ctx, runKubelet, body) })

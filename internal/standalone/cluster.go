@@ -31,6 +31,8 @@ type cluster struct {
 	leaving map[types.UID]*corev1.Pod
 	// left is closed and replaced when one of them has gone.
 	left chan struct{}
+
+	blockages blockages
 }
 
 func get[T manifest.Object](c *cluster, namespace, name string) (T, error) {
@@ -102,6 +104,7 @@ func setStatus(objects store.Objects, of *corev1.Pod, status corev1.PodStatus) {
 }
 
 func (c *cluster) RecordEvent(pod *corev1.Pod, kind, reason, message string) {
+	c.blockages.note(pod.UID, reason, message)
 	level := slog.LevelInfo
 	if kind == corev1.EventTypeWarning {
 		level = slog.LevelWarn
@@ -113,6 +116,7 @@ func (c *cluster) PodRemoved(pod *corev1.Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.leaving, pod.UID)
+	c.blockages.note(pod.UID, podspec.ReasonUnblocked, "")
 	close(c.left)
 	c.left = make(chan struct{})
 }

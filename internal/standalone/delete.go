@@ -23,22 +23,15 @@ import (
 // node. It keeps claims and snapshots, unless the request says to erase them.
 func (n *Node) Delete(ctx context.Context, request control.Deletion) ([]control.Outcome, error) {
 	outcomes, going, err := n.unstore(ctx, request)
-	for err == nil {
-		leaving, left := n.cluster.departures()
-		if !slices.ContainsFunc(leaving, func(pod *corev1.Pod) bool { return slices.Contains(going, pod) }) {
-			n.changing.Lock()
-			defer n.changing.Unlock()
-			return outcomes, errors.Join(n.eraseClaims(ctx), n.eraseSnapshots(ctx))
-		}
-		select {
-		case <-left:
-		case <-n.kubeletGone:
-			err = errors.New("the node stopped before the pods had gone")
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
+	if err == nil {
+		err = n.awaitDeparture(ctx, going)
 	}
-	return nil, err
+	if err != nil {
+		return nil, err
+	}
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	return outcomes, errors.Join(n.eraseClaims(ctx), n.eraseSnapshots(ctx))
 }
 
 // unstore returns the pods that must leave because of the request.

@@ -42,10 +42,10 @@ func (n *Node) routes() http.Handler {
 // state returns what commands need to know of the node.
 func (n *Node) state() control.NodeState {
 	leaving, _ := n.cluster.departures()
-	return control.NodeState{
+	return n.cluster.blockages.shown(control.NodeState{
 		Name: n.Name, Labels: n.Labels, Cgroups: n.Cgroups, KubeletDir: n.KubeletDir(),
 		Objects: slices.Collect(maps.Values(n.store.Snapshot())), Leaving: leaving,
-	}
+	})
 }
 
 // idlePools says which of the Pools among items can give nothing, or select another's disks.

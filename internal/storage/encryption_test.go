@@ -57,3 +57,26 @@ func TestAnEncryptedWholeDiskIsNotDeletedWhileItIsStaged(t *testing.T) {
 	check(t, n.Delete(t.Context(), "v"))
 	n.await(disk, storage.DiskPooled)
 }
+
+func TestAnEncryptedFilesystemIsRepairedBeforeItIsMounted(t *testing.T) {
+	disk := testbed.NewDisk(t, 4*diskBytes)
+	n := newNode(t, wholePool("p", "Wipe", disk))
+	path := filepath.Join(n.dir, "v")
+	must(n.Create(t.Context(), placement.Demand{Name: "v", Pool: "p", FSType: placement.Ext4, Encrypted: true}))
+	lease := must(n.Lease(t.Context(), "v"))
+	defer lease.End()
+	use := func(mounted func(), unlocked func(plain string)) {
+		check(t, lease.Stage(t.Context(), storage.Staging{Path: path, Key: "key"}))
+		mounted()
+		check(t, filesystem.Unmount(path))
+		unlocked(must(lease.Device()).Path)
+		check(t, lease.Detach(t.Context()))
+	}
+	use(func() { check(t, os.WriteFile(path+"/data", []byte("precious"), 0o600)) }, func(plain string) {
+		block := testbed.Command(t, "debugfs", "-R", "bmap /data 0", plain)
+		for _, request := range []string{"freeb " + block[:len(block)-1], "ssv state 3"} {
+			testbed.Command(t, "debugfs", "-w", "-R", request, plain)
+		}
+	})
+	use(func() { wantData(t, path+"/data") }, func(plain string) { testbed.Command(t, "e2fsck", "-fn", plain) })
+}

@@ -41,11 +41,18 @@ func (c *Core) checkBeforeMount(subject, fsType string, device blockdev.Node) er
 	return nil
 }
 
-// mountThawed also revives a filesystem that was unmounted while frozen, which the kernel has kept so.
-func mountThawed(device blockdev.Node, target, fsType string, options []string) error {
-	kept := filesystem.Live(device) && !inUseAt(device)
-	if err := filesystem.Mount(device.Path, target, fsType, options); err != nil || !kept {
+// mountSound backs out if ext4 finds errors as it replays its journal or frees its
+// orphans. It also revives a filesystem that was unmounted while frozen, which the kernel has kept so.
+func mountSound(device blockdev.Node, target, fsType string, options []string) error {
+	live, inUse := filesystem.Live(device), inUseAt(device)
+	if err := filesystem.Mount(device.Path, target, fsType, options); err != nil || inUse {
 		return err
+	}
+	if !live {
+		if fault := filesystem.Fault(device); fault != nil && fsType == placement.Ext4 {
+			return errors.Join(fmt.Errorf("%w, and is checked at the next try", fault), filesystem.Unmount(target))
+		}
+		return nil
 	}
 	root, err := filesystem.OpenRoot(device)
 	if err != nil {
@@ -59,7 +66,7 @@ func (c *Core) MountClaimed(id inventory.DiskID, path, target string, options []
 	tenancy, device := c.ledger.State().Disks[id].Tenancy, nodeAt(path)
 	err := c.checkBeforeMount("disk "+string(id), tenancy.FSType, device)
 	if err == nil {
-		err = mountThawed(device, target, tenancy.FSType, options)
+		err = mountSound(device, target, tenancy.FSType, options)
 	}
 	damaged := errors.Is(err, filesystem.ErrDamaged)
 	if damaged != tenancy.Repair && (damaged || err == nil) {

@@ -142,7 +142,7 @@ func (l *Lease) mount(ctx context.Context, device blockdev.Node, s Staging) erro
 	}
 	err := l.prepare(ctx, device)
 	if err == nil {
-		err = mountThawed(device, s.Path, l.FSType, s.Options)
+		err = mountSound(device, s.Path, l.FSType, s.Options)
 	}
 	damaged := errors.Is(err, filesystem.ErrDamaged)
 	if damaged != l.record.Due.Repair && (damaged || err == nil) {

@@ -34,21 +34,38 @@ func Unmount(path string) error { return unmount(path, false) }
 // synced, and lives on until its last user has gone.
 func Detach(path string) error { return unmount(path, true) }
 
-func unmount(path string, evenBusy bool) error {
-	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
-	if err != nil {
-		return unlessMissing(err)
-	}
-	path = filepath.Join(dir, filepath.Base(path))
-	t, err := ownTable()
-	if err != nil {
+// Clear removes what has been mounted inside the mount at path, and leaves that. Nothing else
+// loses a mount by it, since they may have come with the volume, from where its driver found it.
+func Clear(path string) error {
+	t, base, err := find(path)
+	// What is stacked on it may be its driver's.
+	if base == nil || len(t.children(base)) == 0 || t.covered(base) {
 		return err
 	}
-	base := t.base(path)
-	if base == nil {
-		return nil
+	_, err = clearInside(base, true)
+	return err
+}
+
+// find returns a nil mount if there is none at path.
+func find(path string) (table, *mountinfo.Info, error) {
+	var stat unix.Statx_t
+	if errors.Is(unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, 0, &stat), unix.ENOENT) {
+		return nil, nil, nil
 	}
-	if len(t.children(base)) > 0 {
+	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
+	if err != nil {
+		return nil, nil, unlessMissing(err)
+	}
+	t, err := ownTable()
+	return t, t.base(filepath.Join(dir, filepath.Base(path))), err
+}
+
+func unmount(path string, evenBusy bool) error {
+	t, base, err := find(path)
+	if base == nil {
+		return err
+	}
+	if path = base.Mountpoint; len(t.children(base)) > 0 {
 		if t, err = t.clear(base); err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/teardown"
 )
 
 // dataDir is the directory of a disk that containers get. It does not exist
@@ -72,6 +73,10 @@ func unmount(dir string) error {
 // UnmountAll unmounts the formatted disks of a node whose pods have been stopped.
 // Their claims keep them, and the next prepare mounts them again.
 func UnmountAll(kubeletDir string) error {
+	// One that a process of the machine still uses goes too.
+	if err := teardown.DetachBelow(mountDir(kubeletDir, "")); err != nil {
+		return err
+	}
 	claims, err := os.ReadDir(mountDir(kubeletDir, ""))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -170,6 +170,9 @@ func (b *Berth) ask(signal syscall.Signal) {
 // Kill ends the daemon with SIGKILL.
 func (b *Berth) Kill() { b.end(syscall.SIGKILL) }
 
+// Signal sends the daemon a signal, and returns its exit status once it has ended.
+func (b *Berth) Signal(signal syscall.Signal) int { return b.end(signal).ExitCode() }
+
 func (b *Berth) end(signal syscall.Signal) *os.ProcessState {
 	daemon := b.daemon
 	b.daemon = nil

@@ -4,17 +4,13 @@
 package mounts
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
@@ -89,43 +85,6 @@ func Tmpfs(path string, size int64, mode uint32, group *int64) error {
 		err = unix.Mount("tmpfs", path, "tmpfs", 0, options)
 	}
 	return pathError("mount tmpfs at", path, err)
-}
-
-// UnmountBelow unmounts everything inside dir, except inside its subdirectory
-// spare. A mount that is in use stays, and is an error.
-func UnmountBelow(dir, spare string) error {
-	dir, err := filepath.EvalSymlinks(dir)
-	if err != nil {
-		return unlessMissing(err)
-	}
-	spared := filepath.Join(dir, spare) + "/"
-	for {
-		found, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-			return !strings.HasPrefix(m.Mountpoint, dir+"/") || strings.HasPrefix(m.Mountpoint, spared), false
-		})
-		if err != nil || len(found) == 0 {
-			return err
-		}
-		// One mount can hide another, so a round that makes progress earns another.
-		if progress, err := unmountRound(found); !progress {
-			return err
-		}
-	}
-}
-
-func unmountRound(found []*mountinfo.Info) (progress bool, failures error) {
-	slices.SortFunc(found, func(a, b *mountinfo.Info) int { return cmp.Compare(len(b.Mountpoint), len(a.Mountpoint)) })
-	for _, m := range found {
-		if err := isolate(m.Mountpoint); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
-			return false, err
-		}
-	}
-	for _, m := range found {
-		err := unix.Unmount(m.Mountpoint, unix.UMOUNT_NOFOLLOW)
-		progress = progress || err == nil
-		failures = errors.Join(failures, pathError("unmount", m.Mountpoint, err))
-	}
-	return progress, failures
 }
 
 // isolate stops unmounts below path from propagating. A bind mount is a peer

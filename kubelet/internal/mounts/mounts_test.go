@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/teardown"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/kubelet/internal/mounts"
 )
@@ -25,7 +26,7 @@ func must(t *testing.T, errs ...error) {
 func treeWithMount(t *testing.T) (tree, theirs string) {
 	tree, source := t.TempDir(), t.TempDir()
 	must(t, os.WriteFile(source+"/rows", nil, 0o600), os.MkdirAll(tree+"/a/b", 0o700), unix.Mount(source, tree+"/a/b", "", unix.MS_BIND, ""))
-	t.Cleanup(func() { must(t, mounts.UnmountBelow(tree, "none")) })
+	t.Cleanup(func() { must(t, teardown.DetachBelow(tree)) })
 	return tree, source + "/rows"
 }
 
@@ -36,7 +37,7 @@ func TestRemoveAllStopsAtAMount(t *testing.T) {
 			t.Errorf("%s: got %v", path, err)
 		}
 	}
-	must(t, mounts.UnmountBelow(tree, "none"), mounts.RemoveAll(tree), mounts.RemoveAll(tree), unix.Access(theirs, unix.F_OK))
+	must(t, teardown.DetachBelow(tree), mounts.RemoveAll(tree), mounts.RemoveAll(tree), unix.Access(theirs, unix.F_OK))
 	if _, err := os.Lstat(tree); err == nil {
 		t.Error("the tree is still there")
 	}
@@ -51,11 +52,11 @@ func TestSetGroupPassesOverAMount(t *testing.T) {
 	}
 }
 
-func TestUnmountBelowReachesHiddenMountsAndSparesOneDirectory(t *testing.T) {
+func TestDetachBelowReachesHiddenMountsAndSparesOneDirectory(t *testing.T) {
 	tree, _ := treeWithMount(t)
 	must(t, mounts.Tmpfs(tree+"/a", 0, 0o700, nil), mounts.Tmpfs(tree+"/a", 0, 0o700, nil))
 	must(t, os.MkdirAll(tree+"/spare/c", 0o700), mounts.Tmpfs(tree+"/spare/c", 0, 0o700, nil))
-	must(t, mounts.UnmountBelow(tree, "spare"))
+	must(t, teardown.DetachBelow(tree, "spare"))
 	for path, want := range map[string]bool{"/a": false, "/a/b": false, "/spare/c": true, "/no/such": false} {
 		if got, err := mounts.IsMounted(tree + path); got != want || err != nil {
 			t.Errorf("%s is mounted: %t, %v", path, got, err)

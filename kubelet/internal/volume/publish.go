@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/teardown"
 	"berth.io/berth/kubelet/internal/csiclient"
 	"berth.io/berth/kubelet/internal/mounts"
 )
@@ -160,6 +162,12 @@ func (m *Manager) release(ctx context.Context, p publication) error {
 	if err := p.forgetProgress(); err != nil {
 		return err
 	}
+	// berth's driver clears what a container has left in a claim. Others do not expect any.
+	if p.Driver != v1alpha1.CSIDriverName && !p.Block {
+		if err := teardown.Clear(p.target()); err != nil {
+			return err
+		}
+	}
 	if err := driver.Unpublish(ctx, p.Handle, p.target()); err != nil {
 		return err
 	}
@@ -184,6 +192,11 @@ func (m *Manager) unstageIfLast(ctx context.Context, driver *csiclient.Driver, p
 	staging := p.stagingPath()
 	if !p.Staged || slices.ContainsFunc(users, func(user publication) bool { return user.stagingPath() == staging }) {
 		return nil
+	}
+	if p.Driver != v1alpha1.CSIDriverName {
+		if err := teardown.Clear(staging); err != nil {
+			return err
+		}
 	}
 	if err := driver.Unstage(ctx, p.Handle, staging); err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
 )
 
 func TestRestartKeepsMountsAndTearsDownWithoutObjects(t *testing.T) {
@@ -117,11 +118,26 @@ func TestCleaningNeverDeletesThroughALiveMount(t *testing.T) {
 	must(t, unix.Mount(theirs, inside, "", unix.MS_BIND|unix.MS_REC, ""))
 	busy, err := os.Open(inside + "/rows")
 	must(t, err)
-	refused(t, n.TearDown(t.Context(), "a"), "busy")
-	must(t, busy.Close())
 	must(t, n.TearDown(t.Context(), "a"))
+	must(t, busy.Close())
 	equal(t, read(t, theirs+"/rows")+read(t, theirs+"/inner/rows"), "keptkept")
 	must(t, unix.Unmount(theirs+"/inner", 0))
+	n.finish()
+}
+
+func TestStuckFUSEMountsDoNotStopTearDown(t *testing.T) {
+	n, _ := withClaim(t)
+	whole, part, local := claiming("a", "data"), claiming("b", "data"), podWith("c", emptyDir(""))
+	part.Spec.Containers[0].VolumeMounts[0].SubPath = "part"
+	for _, pod := range []*corev1.Pod{whole, part, local} {
+		inside := n.start(pod).HostPath + "/" + string(pod.UID)
+		must(t, os.MkdirAll(inside+"/beneath", 0o700))
+		must(t, unix.Mount("tmpfs", inside+"/beneath", "tmpfs", 0, ""))
+		server, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
+		must(t, err)
+		must(t, unix.Mount("stuck", inside, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", server)))
+		defer unix.Close(server)
+	}
 	n.finish()
 }
 

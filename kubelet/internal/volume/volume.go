@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/internal/keylock"
+	"berth.io/berth/internal/teardown"
 	"berth.io/berth/kubelet/internal/csiclient"
 	"berth.io/berth/kubelet/internal/mounts"
 )
@@ -162,7 +163,11 @@ func (m *Manager) TearDown(ctx context.Context, uid types.UID) error {
 func (m *Manager) unmount(ctx context.Context, uid types.UID) error {
 	m.forgetStale(uid)
 	// Sub-paths hold their volume's filesystem, so they go before the claims.
-	if err := mounts.UnmountBelow(m.PodDir(uid), claimsDir); err != nil {
+	if err := teardown.UnmountBelow(filepath.Join(m.PodDir(uid), subPathsDir)); err != nil {
+		return err
+	}
+	// The rest ends with the pod, so nothing that still uses it need be waited for.
+	if err := teardown.DetachBelow(m.PodDir(uid), claimsDir); err != nil {
 		return err
 	}
 	// Removing a mount point also frees its copies in other mount namespaces.

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"berth.io/berth/internal/podspec"
 	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/probe"
 )
@@ -93,7 +94,7 @@ func (w *Worker) remove(ctx context.Context) error {
 	}
 	for _, sandbox := range state.Sandboxes {
 		if err := w.node.Runtime.RemoveSandbox(ctx, sandbox.ID); err != nil {
-			return fmt.Errorf("remove the sandbox: %w", err)
+			return because(podspec.ReasonFailedKill, fmt.Errorf("remove the sandbox: %w", err))
 		}
 	}
 	if err := w.vacate(ctx); err != nil {
@@ -107,7 +108,7 @@ func (w *Worker) remove(ctx context.Context) error {
 func (w *Worker) halt(ctx context.Context) (state lifecycle.State, stopped []*lifecycle.Run, err error) {
 	w.progress.Stopping = true
 	if state, err = w.observe(ctx); err != nil {
-		return state, nil, err
+		return state, nil, because(podspec.ReasonFailedKill, err)
 	}
 	stopped = slices.DeleteFunc(slices.Collect(state.All()), func(run *lifecycle.Run) bool { return run.Stage != lifecycle.Running })
 	if len(stopped) > 0 {
@@ -117,25 +118,25 @@ func (w *Worker) halt(ctx context.Context) (state lifecycle.State, stopped []*li
 		return state, nil, err
 	}
 	if err := w.stopSandboxes(ctx, state); err != nil {
-		return state, stopped, err
+		return state, stopped, because(podspec.ReasonFailedKill, err)
 	}
 	if state, err = w.observe(ctx); err != nil {
 		return state, stopped, err
 	}
 	if err := w.node.Confines.Release(ctx, w.uid); err != nil {
-		return state, stopped, because("FailedKillPod", err)
+		return state, stopped, because(podspec.ReasonFailedKill, err)
 	}
-	return state, stopped, because("FailedUnmount", w.node.Volumes.Unmount(ctx, w.uid))
+	return state, stopped, because(podspec.ReasonFailedUnmount, w.node.Volumes.Unmount(ctx, w.uid))
 }
 
 // vacate frees what a halted pod holds. The directory goes first, since plugins
 // take that as the sign that its disks may go to another pod.
 func (w *Worker) vacate(ctx context.Context) error {
 	if err := w.node.Volumes.TearDown(ctx, w.uid); err != nil {
-		return because("FailedUnmount", err)
+		return because(podspec.ReasonFailedUnmount, err)
 	}
 	if err := w.node.Claims.Release(ctx, w.uid); err != nil {
-		return because("FailedUnprepareDynamicResources", err)
+		return because(podspec.ReasonFailedUnprepare, err)
 	}
 	if err := w.node.Devices.Release(w.uid); err != nil {
 		return err
@@ -163,16 +164,20 @@ func (w *Worker) stopSandboxes(ctx context.Context, state lifecycle.State) error
 // stopRuns ends runs in Kubernetes' order, within one grace period.
 func (w *Worker) stopRuns(ctx context.Context, runs []*lifecycle.Run) error {
 	began := time.Now()
+	var stuck error
 	for _, group := range lifecycle.StopOrder(w.pod, runs) {
 		var stops errgroup.Group
 		for _, run := range group {
 			stops.Go(func() error { return w.stopRun(ctx, run, began) })
 		}
-		if err := stops.Wait(); err != nil {
-			return because("FailedKillPod", err)
+		// One that cannot be killed may be waiting for a sidecar, such as its FUSE daemon.
+		if err := stops.Wait(); errors.Is(err, errStuck) {
+			stuck = errors.Join(stuck, err)
+		} else if err != nil {
+			return because(podspec.ReasonFailedKill, err)
 		}
 	}
-	return nil
+	return because(podspec.ReasonFailedKill, stuck)
 }
 
 func (w *Worker) stopRun(ctx context.Context, run *lifecycle.Run, began time.Time) error {
@@ -199,7 +204,7 @@ func (w *Worker) stopRun(ctx context.Context, run *lifecycle.Run, began time.Tim
 			w.warn("FailedPreStopHook", fmt.Sprintf("container %s: %v", c.Name, err))
 		}
 	}
-	if err := w.node.Runtime.StopContainer(ctx, run.ID, max(time.Until(deadline), min(grace, leastGrace))); err != nil {
+	if err := w.stopContainer(ctx, run, max(time.Until(deadline), min(grace, leastGrace))); err != nil {
 		return fmt.Errorf("stop container %s: %w", run.Container, err)
 	}
 	return nil

@@ -62,6 +62,8 @@ type Node struct {
 	Misfit func(w *Worker, reason string, why error) error
 	// Vacated is called once a pod has ended, and holds no port or device.
 	Vacated func()
+	// Hurried says that the node is to stop without waiting for any pod.
+	Hurried atomic.Bool
 	Log     *slog.Logger
 }
 
@@ -85,6 +87,7 @@ type Worker struct {
 	seated, finishing atomic.Bool
 	inherited         bool
 	eviction          atomic.Pointer[Eviction]
+	blockage          atomic.Pointer[Blockage]
 
 	mu   sync.Mutex
 	spec *corev1.Pod
@@ -244,6 +247,7 @@ func (w *Worker) step() (g goal, err error) {
 		err = w.remove(ctx)
 	}
 	if ctx.Err() == nil {
+		w.noteBlockage(err)
 		w.complain(err)
 	}
 	return g, err
