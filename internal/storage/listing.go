@@ -151,12 +151,17 @@ func (v *View) measure(volume *Volume, record ledger.Volume, mounts filesystem.T
 	if risk := v.risk(record); risk != nil {
 		volume.Reason = risk.Error()
 	}
+	if record.Due.Repair && record.FSType != "" {
+		volume.Reason = v.filesystemErrors(record).Error()
+	}
 	if device, err := deviceOf(pool, record); err == nil {
 		if err := checkLimits(record, device); err != nil {
 			volume.Reason = err.Error()
 		}
-		for _, mount := range mounts.Of(device) {
+		if len(mounts.Of(device)) > 0 {
 			volume.State = VolumeInUse
+		}
+		for _, mount := range mounts.Reachable(device) {
 			if info, err := os.Stat(mount); err == nil && info.IsDir() {
 				bytes, _, _ := filesystem.Usage(mount)
 				volume.UsedBytes = bytes.Used
