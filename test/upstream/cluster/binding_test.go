@@ -278,7 +278,7 @@ func aGarbledMirrorStopsNoNodeForGood(s *scene) {
 	s.wantOutput("check --repair", 1, "rebuilt its ledger", "it is SetAside")
 	id := s.awaitDisk(s.b, disk, "SetAside").ID
 	s.deleteClaim("data")
-	if v.awaitPersistentEvent("its data may be left", "is set aside"); !holds(disk, "precious") {
+	if v.awaitPersistentEvent("its data may be left", "nothing says whose it is"); !holds(disk, "precious") {
 		s.Error("the disk has lost its data")
 	}
 	s.wantOutput("disk wipe --yes "+id, 0, "wiped")
