@@ -56,7 +56,7 @@ type Volume struct {
 	UnitBytes int64 `json:"-"`
 	// Rebinding says that its label, tags or mirror may still name its last claim.
 	Rebinding bool `json:"-"`
-	// FillDue says that its filesystem may be smaller than it is.
+	// FillDue says that its filesystem may be smaller than it is, until it is next staged.
 	FillDue bool `json:"-"`
 
 	Encrypted bool               `json:"encrypted,omitempty"`
@@ -71,7 +71,7 @@ func volumeOf(v ledger.Volume, node string) Volume {
 	volume := Volume{
 		Name: v.Name, ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class, Pool: v.Pool, Node: node,
 		SizeBytes: v.SizeBytes, FSType: v.FSType, State: VolumeState(v.Phase), Disk: string(v.Disk), Rebuilt: v.Rebuilt,
-		Encrypted: v.Encrypted, Limits: v.Limits, CopyOf: v.Source, UnitBytes: v.LVM.UnitBytes, FillDue: v.Due.Fill, Rebinding: v.Rebinding,
+		Encrypted: v.Encrypted, Limits: v.Limits, CopyOf: v.Source, UnitBytes: v.LVM.UnitBytes, FillDue: v.Due.Fill && v.SnapshotAt == 0, Rebinding: v.Rebinding,
 	}
 	if v.SnapshotAt != 0 {
 		volume.SnapshotTime = time.Unix(0, v.SnapshotAt).UTC()
