@@ -33,7 +33,7 @@ type Pressure struct {
 	Period time.Duration
 	// ImageDir is on the images' filesystem. The default is what the runtime says.
 	ImageDir string
-	// KeepImages names images that are never to be removed, even if they were once pulled.
+	// KeepImages names images that are never to be removed, even if they were once pulled. Any pod may use them.
 	KeepImages []string
 }
 
@@ -73,6 +73,10 @@ func (k *Kubelet) openPressure(ctx context.Context) error {
 		Memory: eviction.Threshold(memory), Disk: eviction.Threshold(disk), Period: cmp.Or(given.Period, period),
 		Shared: k.membership == nil, Proc: "/proc", Dir: k.options.KubeletDir, Log: k.options.Logger,
 	}, pressed{k})
+	var err error
+	if k.node.ImageAccess, err = images.OpenAccess(ctx, filepath.Join(k.options.KubeletDir, "image-access"), k.node.Images, given.KeepImages); err != nil {
+		return err
+	}
 	return k.node.Images.Keep(ctx, given.KeepImages)
 }
 

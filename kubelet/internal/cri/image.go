@@ -27,23 +27,15 @@ func (r *Runtime) FindImage(ctx context.Context, name string) (image Image, foun
 	return image, true, nil
 }
 
-// PullImage pulls with each of the credentials in turn, or with none if there
-// are none. It takes as long as ctx allows.
-func (r *Runtime) PullImage(ctx context.Context, name string, credentials []*runtimeapi.AuthConfig) (Image, error) {
-	if len(credentials) == 0 {
-		credentials = []*runtimeapi.AuthConfig{nil}
+// PullImage pulls with the credentials, which may be nil. It takes as long as ctx allows.
+func (r *Runtime) PullImage(ctx context.Context, name string, auth *runtimeapi.AuthConfig) (Image, error) {
+	reply, err := r.images.PullImage(ctx, &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: name}, Auth: auth})
+	if err != nil {
+		return Image{}, plain(err)
 	}
-	var failure error
-	for _, auth := range credentials {
-		reply, err := r.images.PullImage(ctx, &runtimeapi.PullImageRequest{Image: &runtimeapi.ImageSpec{Image: name}, Auth: auth})
-		if failure = plain(err); failure != nil {
-			continue
-		}
-		image, found, err := r.FindImage(ctx, reply.ImageRef)
-		if err == nil && !found {
-			err = errors.New("the image was removed right after its pull")
-		}
-		return image, err
+	image, found, err := r.FindImage(ctx, reply.ImageRef)
+	if err == nil && !found {
+		err = errors.New("the image was removed right after its pull")
 	}
-	return Image{}, failure
+	return image, err
 }

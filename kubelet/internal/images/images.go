@@ -1,6 +1,7 @@
 // Package images remembers which images the kubelet pulled and when each was last
 // used, and removes those that are unused. It never removes an image that came in
-// any other way, since that one may not be had again.
+// any other way, since that one may not be had again. It also knows which pods may
+// use an image without pulling it.
 package images
 
 import (

@@ -49,6 +49,7 @@ type Node struct {
 	Runtime     *cri.Runtime
 	RuntimeName string
 	Images      images.Pulled
+	ImageAccess *images.Access
 	Volumes     *volume.Manager
 	Devices     *devices.Manager
 	Claims      *dra.Manager
