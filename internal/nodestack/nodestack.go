@@ -18,6 +18,7 @@ import (
 	"berth.io/berth/internal/sharedmount"
 	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/takeover"
 	"berth.io/berth/kubelet"
 )
 
@@ -66,6 +67,9 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 	dir := s.Kubelet.KubeletDir
 	if socket.Live(ctx, kubeletdir.Dir(dir).DevicePluginSocket()) {
 		return fmt.Errorf("another kubelet serves %s; use another --kubelet-dir", dir)
+	}
+	if err := takeover.Check(ctx, kubeletdir.Dir(dir)); err != nil {
+		return err
 	}
 	if err := s.chooseCgroups(ctx); err != nil {
 		return err
@@ -120,7 +124,7 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 		s.Kubelet.Pressure.KeepImages = append(s.Kubelet.Pressure.KeepImages, names...)
 	}
 	s.Kubelet.Pressure.ImageDir = s.Runtime.Dir
-	s.Kubelet.RuntimeEndpoint = daemon.Socket()
+	s.Kubelet.RuntimeEndpoint, s.Kubelet.NetworkClosed = daemon.Socket(), daemon.NetworkClosed
 	supervise := func(ctx context.Context) error { daemon.Supervise(ctx); return nil }
 	return beneath(ctx, supervise, func(ctx context.Context) error { return s.runParts(ctx, runBody) })
 }
