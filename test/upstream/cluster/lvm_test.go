@@ -58,21 +58,27 @@ func (s *scene) lvmPool(spec v1alpha1.LVMPool, count int) (disks []*testbed.Disk
 	}
 	s.pool(s.name, v1alpha1.PoolSpec{Disks: selector, LVM: &spec}, n)
 	for _, d := range disks {
-		s.eventually(func() error {
-			if status := s.awaitDisk(n, d, "Held"); !strings.Contains(status.Reason, "unallocated") {
-				return fmt.Errorf("it has yet to join: %+v", status)
-			}
-			return nil
-		})
-		ids = append(ids, s.awaitDisk(n, d, "Held").ID)
+		ids = append(ids, s.awaitMember(n, d))
 	}
 	return disks, ids
+}
+
+// awaitMember returns the ID of a disk once it has joined its volume group.
+func (s *scene) awaitMember(n *node, d *testbed.Disk) (id string) {
+	s.eventually(func() error {
+		status := s.awaitDisk(n, d, "Held")
+		if id = status.ID; !strings.Contains(status.Reason, "unallocated") {
+			return fmt.Errorf("it has yet to join: %+v", status)
+		}
+		return nil
+	})
+	return id
 }
 
 func lvmWritesToNoDiskThatTwoNodesSelect(s *scene) {
 	s.runLVMAgent(s.b)
 	s.runLVMAgent(s.c)
-	s.pool(s.name+"-warm", fileSpec(s.name, "16Mi"), s.b, s.c) // Both agents are at work before the race.
+	s.wholePool(s.name+"-empty", s.b, s.c) // Both agents are at work before the race.
 	disk := testbed.NewDisk(s.root, diskBytes)
 	s.pool(s.name, v1alpha1.PoolSpec{Disks: &v1alpha1.DiskSelector{Paths: []string{disk.Link()}}, LVM: &v1alpha1.LVMPool{}}, s.b, s.c)
 	s.awaitDisk(s.b, disk, "SetAside")
@@ -83,10 +89,7 @@ func lvmWritesToNoDiskThatTwoNodesSelect(s *scene) {
 	pool := must(s.api.Pools.Get(s.ctx, s.name))
 	pool.Spec.NodeSelector = selecting([]*node{s.c})
 	must(s.api.Pools.Update(s.ctx, pool))
-	s.claim("data", "16Mi", marked(s.c), raw)
-	id := s.bound("data").object().Status.Disk
-	s.clear()
-	s.wantOutput("disk drain "+id, 0, "can be pulled")
+	s.wantOutput("disk drain "+s.awaitMember(s.c, disk), 0, "can be pulled")
 }
 
 func aDrainIsRefusedCancelledOrFinished(s *scene) {
