@@ -39,7 +39,9 @@ func TestACopyOfARunningRootHasItsOwnVolumesAndPods(t *testing.T) {
 	write(b, "before")
 	was := b.AwaitPod("raw", podspec.Ready).Status.ContainerStatuses[0].ContainerID
 	b.Detach()
-	testbed.Command(t, "cp", "--archive", "--one-file-system", "--no-target-directory", b.Root, twin.Root)
+	archive := filepath.Join(t.TempDir(), "root.tar")
+	testbed.Command(t, "tar", "--create", "--file", archive, "--one-file-system", "--exclude", "cni-*", "--warning", "none", "--directory", filepath.Dir(b.Root), "root")
+	testbed.Command(t, "tar", "--extract", "--file", archive, "--directory", filepath.Dir(twin.Root))
 	b.Start()
 
 	twin.Start()
