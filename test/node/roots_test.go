@@ -56,6 +56,7 @@ func TestACopyOfARunningRootHasItsOwnVolumesAndPods(t *testing.T) {
 	twin.Stop()
 	want(b, "before")
 	equal(t, "the original's container", b.AwaitPod("raw", podspec.Ready).Status.ContainerStatuses[0].ContainerID, was)
+	b.Stop()
 }
 
 func TestAMovedRootsPodKeepsItsVolumeAndItsDisk(t *testing.T) {
