@@ -141,6 +141,8 @@ func (c *checker) checkNode(ctx context.Context, node *v1alpha1.NodeStorage) err
 		spare := d.Door == "" && slices.ContainsFunc(node.Status.Pools, func(p v1alpha1.PoolRoom) bool { return p.Name == d.Pool && p.Kind == string(placement.Whole) })
 		if state := storage.DiskState(d.State); d.Failing || state == storage.DiskMissing && !spare || state == storage.DiskSetAside {
 			c.note("disk "+d.ID, fmt.Sprintf("on node %s it is %s: %s", id, d.State, d.Reason))
+		} else if i := slices.IndexFunc(node.Spec.Contested, func(other v1alpha1.ContestedDisk) bool { return other.Disk == d.ID }); i >= 0 {
+			c.note("disk "+d.ID, fmt.Sprintf("on node %s it is %s, and node %s selects or holds it too; leave it to one of them", id, d.State, node.Spec.Contested[i].Node))
 		}
 	}
 	return err

@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -89,7 +90,20 @@ func lvmWritesToNoDiskThatTwoNodesSelect(s *scene) {
 	pool := must(s.api.Pools.Get(s.ctx, s.name))
 	pool.Spec.NodeSelector = selecting([]*node{s.c})
 	must(s.api.Pools.Update(s.ctx, pool))
-	s.wantOutput("disk drain "+s.awaitMember(s.c, disk), 0, "can be pulled")
+	s.awaitMember(s.c, disk)
+
+	// The node that has the disk keeps it, and check names both.
+	pool = must(s.api.Pools.Get(s.ctx, s.name))
+	pool.Spec.NodeSelector = selecting([]*node{s.b, s.c})
+	must(s.api.Pools.Update(s.ctx, pool))
+	s.eventually(func() error {
+		if len(s.c.storage(s.T).Spec.Contested) == 0 {
+			return errors.New("the disk is not contested")
+		}
+		return nil
+	})
+	s.wantOutput("check", 1, "on node node-c it is Held, and node node-b selects or holds it too")
+	s.wantOutput("disk drain --node node-c "+disk.Path, 0, "can be pulled")
 }
 
 func aDrainIsRefusedCancelledOrFinished(s *scene) {
