@@ -75,10 +75,10 @@ func checkMade(object manifest.Object) error {
 
 func checkClaim(claim *corev1.PersistentVolumeClaim, objects store.Objects, find volumeFinder) error {
 	name := claim.Spec.VolumeName
-	if name == "" {
+	if name == "" && find.checkRecord(claim) == nil {
 		return checkMade(claim)
 	}
-	if _, err := find(name); err != nil {
+	if _, err := find(volumeNameOf(claim)); err != nil {
 		return fmt.Errorf("its volume %s is not in the ledger", name)
 	}
 	if err := find.checkRecord(claim); err != nil {

@@ -125,6 +125,9 @@ func (n *Node) reserveTogether(ctx context.Context, demands []placement.Demand) 
 // demandOrKept returns what a claim asks for, which is the volume that is kept for its
 // name if there is one. A pod's ephemeral volume is new, unless that pod has had it.
 func (n *Node) demandOrKept(claim *corev1.PersistentVolumeClaim, objects store.Objects) (placement.Demand, *storagev1.StorageClass, error) {
+	if err := volumeFinder(n.agent.Volume).checkRecord(claim); err != nil {
+		return placement.Demand{}, nil, fmt.Errorf("claim %q: %w", claim.Name, err)
+	}
 	if owner := metav1.GetControllerOfNoCopy(claim); owner != nil && !n.hasBegun(owner.UID) {
 		return n.demandOf(claim, objects, n.agent.Volume)
 	}

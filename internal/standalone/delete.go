@@ -1,7 +1,6 @@
 package standalone
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,12 +9,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/dra/allocator"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/storage"
 	"berth.io/berth/kubelet"
 )
 
@@ -121,8 +122,13 @@ func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving
 		return "", fmt.Errorf("pod %s uses claim %s; delete the pod, or its workload, first", users[0].Name, claim.Name)
 	}
 	doom(objects, claim)
+	const stays = "deleted, and its volume retained; to erase that, run: berth delete volume %s --yes"
 	if n.retained(objects, claim) {
-		return fmt.Sprintf("deleted, and its volume retained; to erase that, run: berth delete volume %s --yes", claim.Spec.VolumeName), nil
+		return fmt.Sprintf(stays, volumeNameOf(claim)), nil
+	}
+	// It would have got this one back, and so will the next claim of its name.
+	if kept := n.unclaimed[key]; claim.Spec.VolumeName == "" && len(kept) > 0 && kept[0].Name != newVolumeName(claim) {
+		return fmt.Sprintf(stays, kept[0].Name), nil
 	}
 	return "erased", nil
 }
@@ -136,9 +142,15 @@ func doom(objects store.Objects, claim *corev1.PersistentVolumeClaim) {
 
 // retained says whether deleting a claim leaves its volume, as it does one that may be another's.
 func (n *Node) retained(objects store.Objects, claim *corev1.PersistentVolumeClaim) bool {
-	volume, bound := store.Get[*corev1.PersistentVolume](objects, "", claim.Spec.VolumeName)
-	return bound && volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain ||
-		volumeFinder(n.agent.Volume).checkRecord(claim) != nil
+	if volumeFinder(n.agent.Volume).checkRecord(claim) != nil {
+		return true
+	}
+	if volume, bound := store.Get[*corev1.PersistentVolume](objects, "", claim.Spec.VolumeName); bound {
+		return volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+	}
+	volume, _ := n.agent.Volume(volumeNameOf(claim))
+	class, _ := n.classOf(claim, objects)
+	return volume.State == storage.VolumeReady && (class == nil || ptr.Deref(class.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain)
 }
 
 // eraseClaims erases the doomed claims, and the ephemeral ones whose pod has gone.
@@ -156,8 +168,7 @@ func (n *Node) eraseClaims(ctx context.Context) (err error) {
 }
 
 func (n *Node) erase(ctx context.Context, claim *corev1.PersistentVolumeClaim, retain bool) error {
-	// An unbound claim may have a volume too, if binding it was interrupted.
-	name := cmp.Or(claim.Spec.VolumeName, newVolumeName(claim))
+	name := volumeNameOf(claim)
 	if !retain {
 		if err := n.agent.Delete(ctx, name); err != nil {
 			return fmt.Errorf("erase claim %s: %w", claim.Name, err)

@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -112,6 +113,11 @@ func mayBeCopyOf(v storage.Volume, source placement.DataSource, find volumeFinde
 // newVolumeName is that of the volume which is made for a claim.
 func newVolumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
 
+// volumeNameOf also covers an unbound claim, which has a volume if its binding was interrupted or lost.
+func volumeNameOf(claim *corev1.PersistentVolumeClaim) string {
+	return cmp.Or(claim.Spec.VolumeName, newVolumeName(claim))
+}
+
 // namesVolume says whether a claim asks for an existing volume, and does not have it yet.
 // No such claim is ever stored.
 func namesVolume(claim *corev1.PersistentVolumeClaim) bool {
@@ -206,7 +212,7 @@ func (n *Node) takeUp(ctx context.Context, claim *corev1.PersistentVolumeClaim, 
 // checkRecord fails if the record of a claim's volume names another claim. The store is
 // then out of date, or the ledger is, and the data may be the other's.
 func (find volumeFinder) checkRecord(claim *corev1.PersistentVolumeClaim) error {
-	if v, err := find(claim.Spec.VolumeName); err == nil && ownerKey(v) != store.KeyFor[*corev1.PersistentVolumeClaim](claim.Namespace, claim.Name) {
+	if v, err := find(volumeNameOf(claim)); err == nil && ownerKey(v) != store.KeyFor[*corev1.PersistentVolumeClaim](claim.Namespace, claim.Name) {
 		return fmt.Errorf("its volume %s is recorded for claim %s/%s", v.Name, v.ClaimNamespace, v.ClaimName)
 	}
 	return nil
