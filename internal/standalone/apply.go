@@ -24,7 +24,7 @@ import (
 	"berth.io/berth/internal/standalone/workload"
 )
 
-// Apply stores objects that Admit has passed, all or none, and returns once that is
+// Apply stores objects that Admit has passed, all or none. It returns once that is
 // durable, their snapshots and clones are made, and their other claims are bound or
 // cannot be yet. Copies come before pods and what those read: if one cannot be made,
 // it is stored as failed, with only the objects that hold data.

@@ -220,7 +220,7 @@ func (n *Node) settleCopies(ctx context.Context) (err error) {
 			err = errors.Join(err, n.newCopier(objects).make(context.WithoutCancel(ctx), key))
 			continue
 		}
-		const cause = "it was not made when it was applied, as when berth stops, and its source may have changed since"
+		const cause = "its moment has passed, as when berth stops before a copy is finished"
 		err = errors.Join(err, notMade(key, cause), n.fail(ctx, object, cause))
 	}
 	return err

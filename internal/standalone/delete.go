@@ -130,6 +130,9 @@ func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving
 	if kept := n.unclaimed[key]; claim.Spec.VolumeName == "" && len(kept) > 0 && kept[0].Name != newVolumeName(claim) {
 		return fmt.Sprintf(stays, kept[0].Name), nil
 	}
+	if _, none := n.agent.Volume(volumeNameOf(claim)); unmade(claim) && none != nil {
+		return "deleted", nil
+	}
 	return "erased", nil
 }
 
