@@ -76,7 +76,7 @@ edit='s/"ociVersion":"1\.[1-9][^"]*"/"ociVersion":"1.0.2"/g'
 s|"mounts":\[|&{"destination":"/.","type":"none","source":"none","options":["remount","nodev"]},|
 /"root":{"path":"rootfs","readonly":true}/!b
 s//"root":{"path":"rootfs"}/
-s/\["remount","nodev"\]/["remount","nodev","ro"]/'
+s/"options":\["remount","nodev"/&,"ro"/'
 for arg; do
 	shift
 	[ "${last-}" != --bundle ] || sed -i "$edit" "$arg/config.json" || exit
