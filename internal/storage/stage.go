@@ -92,7 +92,8 @@ func (l *Lease) stage(ctx context.Context, s Staging) error {
 // mirrored says whether the mirror names the volume's disk already, so that a later change to it can wait.
 func (l *Lease) mirrored(ctx context.Context) bool {
 	owners, err := l.core.config.Mirror.Load(ctx)
-	return err == nil && slices.Contains(owners.Disks, l.core.ledger.State().Disks[l.record.Disk]) &&
+	disk := l.core.ledger.State().Disks[l.record.Disk]
+	return err == nil && slices.ContainsFunc(owners.Disks, func(d ledger.Disk) bool { return d.ID == disk.ID && d.Owner == disk.Owner }) &&
 		slices.ContainsFunc(owners.Volumes, func(v ledger.Volume) bool {
 			v.Due.Identity, v.Due.Fill, v.Due.Repair = l.record.Due.Identity, l.record.Due.Fill, l.record.Due.Repair
 			return v == l.record
