@@ -114,7 +114,10 @@ func aVolumeThatWasReadyIsNeverMadeAgainEmpty(s *scene) {
 	v.awaitPhase(v1alpha1.VolumeLost)
 
 	s.a.stop(s.T)
-	s.check(os.Remove(pool)) // It fails unless the directory is empty.
+	if made := must(filepath.Glob(filepath.Join(pool, v.handle+".*"))); len(made) > 0 {
+		s.Errorf("%v was made again", made)
+	}
+	s.check(os.RemoveAll(pool))
 	s.check(os.Rename(pool+".away", pool))
 	s.a.start(s.T)
 	v.awaitPhase(v1alpha1.VolumeReady)
