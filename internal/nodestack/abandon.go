@@ -1,6 +1,7 @@
 package nodestack
 
 import (
+	"context"
 	"errors"
 	"path/filepath"
 
@@ -19,6 +20,21 @@ func (r Runtime) Abandon(root, kubeletDir string) (err error) {
 		return err
 	}
 	return errors.Join(err, DetachAll(kubeletDir))
+}
+
+// supervise restarts containerd no longer once the stop is hurried, or it would undo Abandon.
+func (r Runtime) supervise(ctx context.Context, daemon *containerd.Daemon) {
+	supervising, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		select {
+		case <-r.Hurry:
+			stop()
+		case <-supervising.Done():
+		}
+	}()
+	daemon.Supervise(supervising)
+	<-ctx.Done()
 }
 
 // DetachAll takes away the mounts of all the pods and plugins of a kubelet's directory.

@@ -125,7 +125,7 @@ func (s Stack) Run(ctx context.Context, body func(context.Context) error) (err e
 	}
 	s.Kubelet.Pressure.ImageDir = s.Runtime.Dir
 	s.Kubelet.RuntimeEndpoint, s.Kubelet.NetworkClosed = daemon.Socket(), daemon.NetworkClosed
-	supervise := func(ctx context.Context) error { daemon.Supervise(ctx); return nil }
+	supervise := func(ctx context.Context) error { s.Runtime.supervise(ctx, daemon); return nil }
 	return beneath(ctx, supervise, func(ctx context.Context) error { return s.runParts(ctx, runBody) })
 }
 
