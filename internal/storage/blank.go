@@ -2,17 +2,11 @@ package storage
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
-	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/placement"
@@ -105,7 +99,7 @@ func (v *View) suspicion(d inventory.Disk, r inventory.Reading) string {
 		return ""
 	}
 	if r.Suspect {
-		return "it may have had a holder after this root was copied or backed up"
+		return "it may have had a holder of which this root has lost the record"
 	}
 	for id, record := range v.state.Disks {
 		if record.SizeBytes != d.SizeBytes || record.Content != ledger.Used || record.Label != "" || record.Owner.Group != "" {
@@ -276,49 +270,4 @@ func (v *View) checkBlank(found *findings) {
 			found.add("disk "+string(d.ID), errors.New("it is set aside: "+reason))
 		}
 	}
-}
-
-type storedReadings struct {
-	Version int                                    `json:"version"`
-	Disks   map[inventory.DiskID]inventory.Reading `json:"disks"`
-}
-
-func (c Config) readingsPath() string { return filepath.Join(c.stateDir(), "blank.json") }
-
-// recallReadings does without a file that is damaged: the disks are then read again.
-func recallReadings(config Config) map[inventory.DiskID]inventory.Reading {
-	var stored storedReadings
-	text, err := os.ReadFile(config.readingsPath())
-	if err == nil {
-		err = json.Unmarshal(text, &stored)
-	}
-	if err == nil && stored.Version != ledger.Version {
-		err = fmt.Errorf("it has version %d", stored.Version)
-	}
-	if err != nil {
-		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
-			config.Log.Warn("new disks are read in full again", "file", config.readingsPath(), "error", err)
-		}
-		return nil
-	}
-	config.Inventory.AddReadings(stored.Disks)
-	return stored.Disks
-}
-
-func (c *Core) saveReadings() {
-	c.savingReadings.Lock()
-	defer c.savingReadings.Unlock()
-	readings := c.config.Inventory.Readings()
-	if maps.Equal(readings, c.savedReadings) {
-		return
-	}
-	text, err := json.MarshalIndent(storedReadings{ledger.Version, readings}, "", "  ")
-	if err == nil {
-		err = durable.WriteFile(c.config.readingsPath(), append(text, '\n'), 0o600)
-	}
-	if err != nil {
-		c.config.Log.Warn("cannot record how far disks have been read", "error", err)
-		return
-	}
-	c.savedReadings = readings
 }

@@ -92,6 +92,21 @@ func TestOneByteAnywhereKeepsADiskFromRawUse(t *testing.T) {
 	}
 }
 
+func TestADamagedRecordOfReadsLetsNoFilesystemOverwriteWhatTheyFound(t *testing.T) {
+	disk := testbed.NewDisk(t, diskBytes)
+	writeAt(t, disk.Path, unsampled)
+	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, disk))
+	wantMisfit(t, rawDoors()["claim"](n, disk))
+	n.close()
+	check(t, os.Truncate(n.config.Root+"/storage/blank.json", 40))
+	n.wantFinding("blank.json")
+	n.open()
+	_, err := n.Create(t.Context(), demand("v"))
+	wantMisfit(t, err)
+	wantData(t, disk.Path)
+	n.wipe(disk)
+}
+
 func TestAWriteAfterTheFullReadStartsItAgain(t *testing.T) {
 	disk := testbed.NewDisk(t, diskBytes)
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, disk))

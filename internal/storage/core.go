@@ -134,7 +134,6 @@ type Core struct {
 	chart chart
 
 	savingReadings sync.Mutex
-	savedReadings  map[inventory.DiskID]inventory.Reading
 
 	mirroring sync.Mutex
 	mirrored  ledger.Owners

@@ -22,8 +22,8 @@ import (
 // it knows the directory from a bare mount point even while it holds no volume.
 type directoryRecord struct {
 	// ID is its marker's.
-	ID    string    `json:"id,omitempty"`
-	Stamp fileStamp `json:"stamp,omitzero"`
+	ID    string        `json:"id,omitempty"`
+	Stamp durable.Stamp `json:"stamp,omitzero"`
 	// OnRoot says that it was on the root's own mount, so it cannot have been unmounted.
 	OnRoot bool `json:"onRoot,omitempty"`
 	// NoFallocate says that its filesystem was tried, and set no room aside.
@@ -190,7 +190,7 @@ func (c *Core) writeMarker(directory string, volumes map[string]ledger.Volume) e
 	config := c.config
 	record, _ := config.directoryRecord(directory)
 	old, unread := file.ReadMarker(directory)
-	stamp, _ := stampOf(directory)
+	stamp := stampOf(directory)
 	marker := file.Marker{ID: old.ID, RootID: config.root.ID, RootPath: config.Root, Node: cmp.Or(config.NodeID, old.Node), Boot: config.boot}
 	if marker.ID == "" {
 		marker.ID = rand.Text()

@@ -136,11 +136,8 @@ func inherit(state *ledger.State, config Config, s survey) {
 		record.Seen, record.Inherited = seen[id].Seen, true
 		state.PutDisk(record)
 	}
-	for _, d := range s.snapshot.Disks {
-		if _, recorded := state.Disks[d.ID]; recorded || s.poolOf(d.ID) == nil {
-			continue
-		}
-		if config.Inventory.NoteSuspect(d); config.root.Arrival == Copied {
+	for _, d := range suspectAll(config, s, *state) {
+		if config.root.Arrival == Copied {
 			state.PutDisk(ledger.Disk{
 				ID: d.ID, Pool: s.poolOf(d.ID).Name, SizeBytes: d.SizeBytes, Content: ledger.Blank, Attachment: whole.Attachment(d), Inherited: true,
 			})
@@ -154,6 +151,10 @@ func inherited(root Root, state ledger.State, owners ledger.Owners, mirrorErr er
 	if root.Arrival == Copied || owners.Restored {
 		return true
 	}
-	observed := slices.ContainsFunc(state.SortedDisks(), func(d ledger.Disk) bool { return d.Seen.Attachment != "" })
-	return mirrorErr != nil && root.Arrival == Restored && observed
+	return mirrorErr != nil && root.Arrival == Restored && observed(state)
+}
+
+// observed says whether the ledger has anything to prove a disk by.
+func observed(state ledger.State) bool {
+	return slices.ContainsFunc(state.SortedDisks(), func(d ledger.Disk) bool { return d.Seen.Attachment != "" })
 }

@@ -151,14 +151,14 @@ func (e directoryEvidence) olderThanRoot() bool {
 		}
 	}
 	return slices.ContainsFunc(e.expected, func(v ledger.Volume) bool {
-		image, _ := stampOf(file.ImagePath(v))
+		image := stampOf(file.ImagePath(v))
 		return !v.Rebuilt && image.Born != 0 && image.Born < c.root.Stamp.Born
 	})
 }
 
 // absence says why the directory is thought not to be the one that the pool had at that path.
 func (e directoryEvidence) absence() string {
-	stamp, _ := stampOf(e.path)
+	stamp := stampOf(e.path)
 	marked := e.marker.ID != ""
 	switch {
 	case marked && (e.marker.ID == e.record.ID || e.record.ID == ""), e.damage != nil, stamp.Born != 0 && stamp == e.record.Stamp:

@@ -2,6 +2,7 @@ package storage_test
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 	"testing"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
@@ -253,6 +255,24 @@ func TestARestoredRootFormatsNoDiskThatALaterRawClaimHas(t *testing.T) {
 	n.open()
 	_, err := n.Create(t.Context(), demand("v"))
 	wantMisfit(t, err)
+	wantData(t, disk.Path)
+	n.wipe(disk)
+}
+
+func TestARestoredRootWithNothingToProveADiskByGoesOnWithNoWipe(t *testing.T) {
+	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
+	n.close()
+	// This is all that release 0.1.0 stored of a disk that was due to be wiped.
+	state := ledger.NewState()
+	state.PutDisk(ledger.Disk{ID: ids(disk)[0], Pool: "p", SizeBytes: diskBytes, Content: ledger.Wiping})
+	check(t, ledger.Create(n.ledgerPath(), state))
+	overwrite(t, filepath.Join(n.config.Root, "owners.json"), must(json.Marshal(state.Owners())))
+	restore := n.backUp()["in its place"]
+	scribble(t, disk.Path)
+	restore()
+	n.open()
+	n.run()
+	n.await(disk, storage.DiskSetAside)
 	wantData(t, disk.Path)
 	n.wipe(disk)
 }

@@ -15,11 +15,11 @@ import (
 )
 
 func (c *Core) start(ctx context.Context) error {
+	readingsLost := recallReadings(c.config)
 	if err := c.arrive(); err != nil {
 		return err
 	}
 	c.chart.diagnoses = recallFailing(c.config)
-	c.savedReadings = recallReadings(c.config)
 	pools, err := loadPools(c.config)
 	if err != nil && !errors.Is(err, ledger.ErrCorrupt) { // It could not be set aside.
 		return err
@@ -30,6 +30,9 @@ func (c *Core) start(ctx context.Context) error {
 	state, rebuilt, err := recall(ctx, c.config, c.survey)
 	if err != nil {
 		return err
+	}
+	if readingsLost {
+		suspectAll(c.config, c.survey, state)
 	}
 	if c.saveReadings(); rebuilt {
 		if err := ledger.Create(c.config.ledgerPath(), state); err != nil {
@@ -101,11 +104,21 @@ func recall(ctx context.Context, config Config, s survey) (state ledger.State, r
 	config.root.relocateState(state)
 	owners, err := config.Mirror.Load(ctx)
 	copied := inherited(config.root, state, owners, err)
-	if state, rebuilt, err = reconcile(config, s, state, lost, owners, err); err != nil || !copied {
-		return state, rebuilt, err
+	unstamped := config.root.Arrival == Restored && !observed(state)
+	switch state, rebuilt, err = reconcile(config, s, state, lost, owners, err); {
+	case err != nil:
+	case copied:
+		inherit(&state, config, s)
+		rebuilt = true
+	case unstamped && len(state.Disks) > 0:
+		// Nothing can prove the raw disks of release 0.1.0, so their holders keep them.
+		restore(&state, state.Owners())
+		rebuilt = true
+		fallthrough
+	case unstamped:
+		suspectAll(config, s, state)
 	}
-	inherit(&state, config, s)
-	return state, true, nil
+	return state, rebuilt, err
 }
 
 // reconcile returns the state that follows from a ledger, which may be lost, and from what loading its mirror gave.

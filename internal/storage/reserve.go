@@ -142,35 +142,45 @@ func (v *View) place(demands []placement.Demand) (disks []inventory.DiskID, err 
 		return nil, err
 	}
 	for _, planned := range plan.Volumes {
-		record := ledger.Volume{
-			Name: planned.Name, ClaimNamespace: planned.ClaimNamespace, ClaimName: planned.ClaimName, Class: planned.Class,
-			Pool: planned.Pool, SizeBytes: planned.SizeBytes, FSType: planned.FSType, Phase: ledger.Reserved,
-			Encrypted: planned.Encrypted, Limits: planned.Limits, Source: planned.Source, Due: ledger.Due{Format: planned.Encrypted},
+		record, err := v.newVolume(planned)
+		if err != nil {
+			return nil, err
 		}
-		if planned.Snapshot {
-			record.SnapshotAt = time.Now().UnixNano()
-		}
-		if p := v.pool(planned.Pool); p.Spec.File != nil {
-			record.Kind, record.ID, record.Directory = placement.File, rand.Text(), filepath.Clean(p.Spec.File.Directory)
-			if err := file.Vacant(record); err != nil {
-				return nil, fmt.Errorf("volume %q %w: %w", record.Name, ErrConflict, err)
-			}
-		} else if p.Spec.LVM != nil {
-			record.Spread = planned.Spread
-			v.group(v.groupOf(*p)).Place(&record, *p.Spec.LVM, planned.Parts)
-			if err := v.checkExtents(record); err != nil {
-				return nil, err
-			}
-		} else {
-			record.Kind, record.Disk = placement.Whole, inventory.DiskID(planned.Disk)
-			disk := v.record(record.Disk)
-			disk.Owner, disk.Content = ledger.Owner{Door: v1alpha1.DoorCSI, Volume: record.Name}, ledger.Used
-			v.state.PutDisk(disk)
+		if v.state.Volumes[record.Name] = record; record.Kind == placement.Whole {
 			disks = append(disks, record.Disk)
 		}
-		v.state.Volumes[record.Name] = record
 	}
 	return disks, nil
+}
+
+// newVolume returns the record of a planned volume, and in v's state gives it its whole disk.
+func (v *View) newVolume(planned placement.Volume) (ledger.Volume, error) {
+	record := ledger.Volume{
+		Name: planned.Name, ClaimNamespace: planned.ClaimNamespace, ClaimName: planned.ClaimName, Class: planned.Class,
+		Pool: planned.Pool, SizeBytes: planned.SizeBytes, FSType: planned.FSType, Phase: ledger.Reserved,
+		Encrypted: planned.Encrypted, Limits: planned.Limits, Source: planned.Source, Due: ledger.Due{Format: planned.Encrypted},
+	}
+	if planned.Snapshot {
+		record.SnapshotAt = time.Now().UnixNano()
+	}
+	if p := v.pool(planned.Pool); p.Spec.File != nil {
+		record.Kind, record.ID, record.Directory = placement.File, rand.Text(), filepath.Clean(p.Spec.File.Directory)
+		if err := file.Vacant(record); err != nil {
+			return record, fmt.Errorf("volume %q %w: %w", record.Name, ErrConflict, err)
+		}
+	} else if p.Spec.LVM != nil {
+		record.Spread = planned.Spread
+		v.group(v.groupOf(*p)).Place(&record, *p.Spec.LVM, planned.Parts)
+		if err := v.checkExtents(record); err != nil {
+			return record, err
+		}
+	} else {
+		record.Kind, record.Disk = placement.Whole, inventory.DiskID(planned.Disk)
+		disk := v.record(record.Disk)
+		disk.Owner, disk.Content = ledger.Owner{Door: v1alpha1.DoorCSI, Volume: record.Name}, ledger.Used
+		v.state.PutDisk(disk)
+	}
+	return record, nil
 }
 
 // record returns a spare or recorded disk's record, which is new if it has none.

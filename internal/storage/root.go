@@ -9,9 +9,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/ledger"
 )
 
@@ -51,14 +50,7 @@ type Root struct {
 	// CopyOf is the root that this one began as a copy of.
 	CopyOf RootRef `json:"copyOf,omitzero"`
 	// Stamp is that of the lock file, which berth never replaces.
-	Stamp fileStamp `json:"stamp,omitzero"`
-}
-
-// fileStamp tells a file from its copies.
-type fileStamp struct {
-	Inode uint64 `json:"inode"`
-	// Born is in Unix nanoseconds, or zero if the filesystem does not say.
-	Born int64 `json:"born,omitempty"`
+	Stamp durable.Stamp `json:"stamp,omitzero"`
 }
 
 type storedRoot struct {
@@ -108,27 +100,27 @@ func sameFile(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(first, second)
 }
 
-// stampOf also says whether the file is older than its inode, as cp -a, tar and rsync leave a copy.
-func stampOf(path string) (stamp fileStamp, copied bool) {
-	var stat unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_INO|unix.STATX_BTIME|unix.STATX_MTIME, &stat) != nil {
-		return stamp, false
-	}
-	if stamp.Inode = stat.Ino; stat.Mask&unix.STATX_BTIME != 0 {
-		stamp.Born = stat.Btime.Sec*1e9 + int64(stat.Btime.Nsec)
-	}
-	return stamp, stamp.Born > stat.Mtime.Sec*1e9+int64(stat.Mtime.Nsec)
+// stampOf returns the zero Stamp for a file that is not there.
+func stampOf(path string) durable.Stamp {
+	stamp, _ := durable.StampOf(path)
+	return stamp
+}
+
+// isCopy says whether a file is older than its inode, as cp -a, tar and rsync leave a copy.
+func isCopy(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && stampOf(path).Born > info.ModTime().UnixNano()
 }
 
 // identify finds out which root this is, and how it came here. It writes nothing.
 func identify(config Config) (Root, error) {
 	root, err := loadRoot(config)
-	stamp, _ := stampOf(config.lockPath())
+	stamp := stampOf(config.lockPath())
 	replaced := root.Stamp != stamp
 	switch {
 	case errors.Is(err, ledger.ErrCorrupt), errors.Is(err, fs.ErrNotExist):
 		root = Root{RootRef: RootRef{Path: inferPath(config)}}
-		_, replaced = stampOf(config.ledgerPath())
+		replaced = isCopy(config.ledgerPath())
 	case err != nil:
 		return root, err
 	}

@@ -35,6 +35,7 @@ func (c Config) stateFiles() []stateFile {
 			defer c.directories.marking.Unlock()
 			return core.editDirectories(func(map[string]directoryRecord) {})
 		}},
+		{"new disks", c.readingsPath(), func() error { _, err := loadReadings(c); return err }, (*Core).writeReadings},
 		{"failing disks", c.failingPath(), func() error { _, err := loadFailing(c); return err }, func(core *Core) error {
 			core.chart.diagnosing.Lock()
 			defer core.chart.diagnosing.Unlock()

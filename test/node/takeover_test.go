@@ -62,8 +62,8 @@ func tryJoining(t *testing.T, b *berthnode.Berth, flags ...string) (called bool,
 	node := b.Command(append([]string{"node", "--root=" + t.TempDir(), "--kubeconfig=" + kubeconfig}, flags...)...)
 	node.Stderr = &output
 	check(t, node.Start())
-	ended := make(chan error, 1)
-	go func() { ended <- node.Wait() }()
+	ended := make(chan struct{})
+	go func() { _ = node.Wait(); close(ended) }() // Its output says how it ended.
 	select {
 	case <-ended:
 		return len(calls) > 0, output.String()

@@ -62,11 +62,11 @@ func (b Backend) Vacate(ctx context.Context, record ledger.Disk) (inventory.Disk
 // Wipe zeroes a disk from where its record says, and calls progress with each
 // offset from which it could resume. It writes nothing while the disk is in use.
 func (b Backend) Wipe(ctx context.Context, record ledger.Disk, progress func(offset int64) error) error {
-	d, err := b.Vacate(ctx, record)
-	if err != nil {
+	if _, err := b.Vacate(ctx, record); err != nil {
 		return err
 	}
-	if d, err = b.Prove(record); err != nil {
+	d, err := b.Prove(record)
+	if err != nil {
 		return err
 	}
 	device, err := b.Inventory.Open(d)
