@@ -164,7 +164,7 @@ func TestLVMVolumesReturnFromTheirTagsWhenTheRootIsLost(t *testing.T) {
 	n.config.NodeID = ""
 	n.open()
 	got := must(n.Volume(d.Name))
-	if want.Rebuilt = true; got != want {
+	if want.Rebuilt, want.FillDue = true, true; got != want {
 		t.Errorf("found %+v, want %+v", got, want)
 	}
 	n.awaitRoom(56)

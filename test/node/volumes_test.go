@@ -144,6 +144,8 @@ func TestALostRootLosesNoDataOfAPoolElsewhere(t *testing.T) {
 	pool := "{apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: default}, spec: {file: {directory: " + t.TempDir() + "/p, size: 24Mi}}}\n"
 	manifests := pool + claim("data", "16Mi") + usingClaim("db", "data", "echo row >> /data/rows; wc -l /data/rows", once)
 	for _, want := range []string{"1 /data/rows", "2 /data/rows"} {
-		contains(t, berthnode.New(t).MustWith(manifests, run(t, "-")...), want)
+		b := berthnode.New(t)
+		contains(t, b.MustWith(manifests, run(t, "-")...), want)
+		check(t, os.RemoveAll(b.Root))
 	}
 }
