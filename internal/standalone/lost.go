@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -55,6 +56,9 @@ func (n *Node) completeStore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	more = n.lostJobs(objects)
+	objects = objects.Clone()
+	maps.Copy(objects, more)
 	for _, pod := range slices.Concat(pods, store.List[*corev1.Pod](objects)) {
 		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && !hasOwner(pod, objects) {
 			pod = pod.DeepCopy()

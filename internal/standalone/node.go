@@ -76,6 +76,8 @@ type Node struct {
 	inForce   []v1alpha1.Pool
 	given     map[types.UID]*corev1.Pod
 	mountable []manifest.Object
+	// savedJobs is what jobsFile was last given.
+	savedJobs store.Items
 	// stalled is set while the runtime cannot start for lack of room.
 	stalled          error
 	unclaimed        unclaimed

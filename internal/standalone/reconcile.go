@@ -53,6 +53,7 @@ func (n *Node) keepReconciling(ctx context.Context) {
 func (n *Node) reconcile(ctx context.Context) time.Time {
 	began := time.Now()
 	due, err := n.expandWorkloads()
+	err = errors.Join(err, n.saveJobs())
 	if n.stalled != nil {
 		return due
 	}

@@ -1,0 +1,93 @@
+package standalone
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/standalone/store"
+	"berth.io/berth/internal/standalone/workload"
+)
+
+// jobsFile is a copy of the work that Jobs have done. The kubelet keeps nothing of
+// a pod that has ended, so without it a lost store would have that work done again.
+const jobsFile = "jobs.json"
+
+// jobProgress returns the Jobs that have finished or have pods that ended, each before those pods.
+func jobProgress(objects store.Objects) store.Items {
+	items, pods := store.Items{}, store.List[*corev1.Pod](objects)
+	for _, job := range store.List[*batchv1.Job](objects) {
+		progress := store.Items{job}
+		for _, pod := range pods {
+			if podspec.Ended(pod) && metav1.IsControlledBy(pod, job) {
+				progress = append(progress, pod)
+			}
+		}
+		if _, finished := workload.Finished(job); finished || len(progress) > 1 {
+			items = append(items, progress...)
+		}
+	}
+	return items
+}
+
+// saveJobs brings jobsFile up to date. It needs n.changing.
+func (n *Node) saveJobs() error {
+	items, path := jobProgress(n.store.Snapshot()), filepath.Join(n.Root, jobsFile)
+	_, missing := os.Lstat(path)
+	switch {
+	case n.config.Transient, missing != nil && len(items) == 0:
+		return nil
+	case len(items) == 0:
+		return errors.Join(os.Remove(path), durable.SyncDir(n.Root))
+	case missing == nil && slices.Equal(items, n.savedJobs):
+		return nil
+	}
+	text, err := json.Marshal(items)
+	if err == nil {
+		err = durable.WriteFile(path, text, 0o600)
+	}
+	if err == nil {
+		n.savedJobs = items
+	}
+	return err
+}
+
+// lostJobs returns what jobsFile holds, but for the Jobs that the store knows to have been replaced.
+func (n *Node) lostJobs(stored store.Objects) store.Objects {
+	var items store.Items
+	path := filepath.Join(n.Root, jobsFile)
+	text, err := os.ReadFile(path)
+	if err == nil {
+		err = json.Unmarshal(text, &items)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		n.log.Warn("cannot recall what Jobs had done, so one that is applied again runs again", "file", path, "error", err)
+		return store.Objects{}
+	}
+	found := store.Objects{}
+	for _, object := range items {
+		switch object := object.(type) {
+		case *batchv1.Job:
+			if kept := stored[manifest.KeyOf(object)]; kept == nil {
+				found.Put(object)
+			} else {
+				found.Put(kept)
+			}
+		case *corev1.Pod:
+			if metav1.GetControllerOfNoCopy(object) != nil && hasOwner(object, found) {
+				found.Put(object)
+			}
+		}
+	}
+	return found
+}
