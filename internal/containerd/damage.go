@@ -165,6 +165,9 @@ func Repair(ctx context.Context, cfg Config) (done []Report, err error) {
 	if err := d.stopContainers(ctx); err != nil {
 		return nil, err
 	}
+	if err := d.removeSandboxRules(ctx); err != nil {
+		d.Log.Warn("the stopped pods' host ports may stay forwarded until the machine restarts", "error", err)
+	}
 	for _, name := range []string{"state", "s", "crun"} {
 		if err := os.RemoveAll(filepath.Join(d.Dir, name)); err != nil {
 			return nil, err

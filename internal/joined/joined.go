@@ -38,6 +38,8 @@ type Config struct {
 func Run(ctx context.Context, c Config) error {
 	log := c.Kubelet.Logger
 	c.Kubelet.NodeLabels = labels.Merge(c.Kubelet.NodeLabels, labels.Set{v1alpha1.BuiltinAgentLabel: "true"})
+	nodestack.MakeRoom(c.Root, nodestack.StartRoom)
+	c.Runtime.ImageArchives = c.Runtime.LoadableArchives(c.Root, log)
 	if err := c.join(ctx); err != nil {
 		if ctx.Err() != nil {
 			return nil
@@ -56,6 +58,11 @@ func Run(ctx context.Context, c Config) error {
 		Agent: func(ctx context.Context) error { return runAgent(ctx, c.Agent) },
 	}
 	return stack.Run(ctx, func(ctx context.Context) (err error) {
+		keeping, stop := context.WithCancel(ctx)
+		var keeper sync.WaitGroup
+		keeper.Go(func() { c.keepReserve(keeping) })
+		defer keeper.Wait()
+		defer stop()
 		log.Info("the node has joined", "name", c.Kubelet.Nodename, "root", c.Root)
 		if c.Manifests != "" {
 			err = followStatic(ctx, c.Manifests, c.Kubelet, updates)

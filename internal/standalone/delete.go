@@ -14,6 +14,7 @@ import (
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/dra/allocator"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/nodestack"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/storage"
@@ -39,7 +40,7 @@ func (n *Node) Delete(ctx context.Context, request control.Deletion) ([]control.
 func (n *Node) unstore(ctx context.Context, request control.Deletion) (outcomes []control.Outcome, going []*corev1.Pod, err error) {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	makeRoom(n.Root, changeRoom)
+	nodestack.MakeRoom(n.Root, nodestack.ChangeRoom)
 	before, _ := n.cluster.departures()
 	stored := n.store.Snapshot()
 	err = n.store.Update(func(objects store.Objects) error {
@@ -202,7 +203,7 @@ func (n *Node) EraseVolume(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	makeRoom(n.Root, changeRoom)
+	nodestack.MakeRoom(n.Root, nodestack.ChangeRoom)
 	if err := n.agent.Delete(ctx, name); err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/nodestack"
 	"berth.io/berth/internal/repeat"
 	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/standalone/store"
@@ -34,29 +35,16 @@ func (n *Node) tendRoot(ctx context.Context) {
 		case <-time.After(tendPeriod):
 		}
 		if leaving, _ := n.cluster.departures(); len(leaving) > 0 {
-			makeRoom(n.Root, changeRoom)
+			nodestack.MakeRoom(n.Root, nodestack.ChangeRoom)
 		}
 		restored, err := n.store.Restore()
 		if restored && err == nil {
 			n.log.Warn("the object store's file was changed or damaged, and has been written again")
 		}
-		if err = errors.Join(err, refillReserve(n.Root)); failures.Fresh(err) {
+		if err = errors.Join(err, nodestack.RefillReserve(n.Root)); failures.Fresh(err) {
 			n.log.Warn("cannot look after the root", "error", err)
 		}
 	}
-}
-
-// loadableArchives leaves out those that the root has no room for. Each is loaded at
-// every start, so its images are usually there.
-func (n *Node) loadableArchives() []string {
-	return slices.DeleteFunc(slices.Clone(n.config.Runtime.ImageArchives), func(archive string) bool {
-		info, err := os.Stat(archive)
-		if n.config.Transient || err != nil || hasRoom(n.Root, 1, info.Size()+startRoom*pieceBytes) {
-			return false
-		}
-		n.log.Warn("the root has no room to load an archive, so pods get the images that were loaded before; free some, and restart the node", "archive", archive)
-		return true
-	})
 }
 
 // awaitRoom serves listings and deletions without a runtime, until the root has room to try again.
@@ -77,7 +65,7 @@ func (n *Node) awaitRoom(ctx context.Context, cause error) error {
 		case <-time.After(retry):
 		}
 		n.changing.Lock() // A deletion that is under way ends first.
-		if hasRoom(n.Root, startRoom, pieceBytes) {
+		if nodestack.HasRoom(n.Root, nodestack.StartRoom, nodestack.PieceBytes) {
 			stop()
 		}
 		n.changing.Unlock()

@@ -131,8 +131,8 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err := announce(lock); err != nil {
 		return err
 	}
-	makeRoom(n.Root, startRoom)
-	_ = refillReserve(n.Root) // tendRoot reports a failure that lasts.
+	nodestack.MakeRoom(n.Root, nodestack.StartRoom)
+	_ = nodestack.RefillReserve(n.Root) // tendRoot reports a failure that lasts.
 	if n.store, err = store.Open(filepath.Join(n.Root, storeFile), n.lasting); err != nil {
 		return err
 	}

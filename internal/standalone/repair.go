@@ -14,6 +14,7 @@ import (
 
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/nodestack"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/storage"
 )
@@ -30,7 +31,7 @@ func (m Machine) Repair(ctx context.Context, log *slog.Logger) ([]storage.Mend, 
 		return nil, err
 	}
 	defer lock.Close()
-	makeRoom(m.Root, changeRoom)
+	nodestack.MakeRoom(m.Root, nodestack.ChangeRoom)
 	mends, err := replaceStore(filepath.Join(m.Root, storeFile))
 	if err != nil {
 		return mends, err

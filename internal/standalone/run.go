@@ -45,14 +45,16 @@ func (n *Node) Run(ctx context.Context, body func(context.Context) error) error 
 // runStack starts the stack again for as long as it fails for lack of room before its kubelet has run.
 func (n *Node) runStack(ctx context.Context, stack nodestack.Stack, body func(context.Context) error) error {
 	for {
-		stack.Runtime.ImageArchives = n.loadableArchives()
+		if !n.config.Transient {
+			stack.Runtime.ImageArchives = n.config.Runtime.LoadableArchives(n.Root, n.log)
+		}
 		err := stack.Run(ctx, func(ctx context.Context) error { return n.serve(ctx, body) })
 		select {
 		case <-n.kubeletGone:
 			return err
 		default:
 		}
-		if n.config.Transient || ctx.Err() != nil || err == nil || !isFull(err) && hasRoom(n.Root, changeRoom, pieceBytes) {
+		if n.config.Transient || ctx.Err() != nil || err == nil || !nodestack.IsFull(err) && nodestack.HasRoom(n.Root, nodestack.ChangeRoom, nodestack.PieceBytes) {
 			return err
 		}
 		if failure := n.awaitRoom(ctx, err); failure != nil {
@@ -85,7 +87,7 @@ func (n *Node) serve(ctx context.Context, body func(context.Context) error) erro
 	err := body(ctx)
 	stop()
 	err = errors.Join(err, parts.Wait())
-	makeRoom(n.Root, changeRoom)
+	nodestack.MakeRoom(n.Root, nodestack.ChangeRoom)
 	if n.config.Transient {
 		_, failure := n.Delete(context.WithoutCancel(ctx), n.everythingRunning())
 		err = errors.Join(err, failure)

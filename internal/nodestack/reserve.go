@@ -1,9 +1,11 @@
-package standalone
+package nodestack
 
 import (
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -11,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/containerd"
-	"berth.io/berth/internal/nodestack"
 	"berth.io/berth/internal/units"
 )
 
@@ -21,42 +22,43 @@ import (
 const (
 	reserveDir    = "reserve"
 	reservePieces = 16
-	pieceBytes    = units.Mi
-	// changeRoom and startRoom are the pieces that a deletion and a start get.
-	changeRoom = 1
-	startRoom  = 6
+	// PieceBytes is the size of each piece.
+	PieceBytes = units.Mi
+	// ChangeRoom and StartRoom are the pieces that a deletion and a start get.
+	ChangeRoom = 1
+	StartRoom  = 6
 	// refillAbove is what must be available before the reserve takes any.
 	refillAbove = 16 * units.Mi
 )
 
-// isFull also knows the error when another program has put it in words.
-func isFull(err error) bool {
+// IsFull also knows the error when another program has put it in words.
+func IsFull(err error) bool {
 	return err != nil && (strings.Contains(err.Error(), syscall.ENOSPC.Error()) || strings.Contains(err.Error(), syscall.EDQUOT.Error()))
 }
 
 func piece(root string, i int) string { return filepath.Join(root, reserveDir, strconv.Itoa(i)) }
 
-// hasRoom finds out by trying, since free counts tell neither of quotas nor of what root alone may use.
-func hasRoom(root string, files int, bytesEach int64) bool {
+// HasRoom finds out by trying, since free counts tell neither of quotas nor of what root alone may use.
+func HasRoom(root string, files int, bytesEach int64) bool {
 	for range files {
 		fd, err := unix.Open(root, unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
 		if err != nil {
-			return !isFull(err)
+			return !IsFull(err)
 		}
 		defer unix.Close(fd)
-		if isFull(unix.Fallocate(fd, 0, 0, bytesEach)) {
+		if IsFull(unix.Fallocate(fd, 0, 0, bytesEach)) {
 			return false
 		}
 	}
 	return true
 }
 
-// makeRoom frees up to that many pieces, if the root has less. With no reserve left it
+// MakeRoom frees up to that many pieces, if the root has less. With no reserve left it
 // empties containerd's log. Whoever then writes reports what is still lacking.
-func makeRoom(root string, pieces int) {
-	for i, freed := 0, 0; freed < pieces && !hasRoom(root, pieces, pieceBytes); i++ {
+func MakeRoom(root string, pieces int) {
+	for i, freed := 0, 0; freed < pieces && !HasRoom(root, pieces, PieceBytes); i++ {
 		if i == reservePieces {
-			containerd.EmptyLog(nodestack.RuntimeDir(root))
+			containerd.EmptyLog(RuntimeDir(root))
 			return
 		}
 		// Some filesystems free an unlinked file's blocks only later.
@@ -66,11 +68,11 @@ func makeRoom(root string, pieces int) {
 	}
 }
 
-// refillReserve takes back as much of the reserve as the filesystem can spare.
-func refillReserve(root string) error {
+// RefillReserve takes back as much of the reserve as the filesystem can spare.
+func RefillReserve(root string) error {
 	for i := range reservePieces {
 		var stat unix.Stat_t
-		if unix.Stat(piece(root, i), &stat) == nil && stat.Blocks*512 >= pieceBytes {
+		if unix.Stat(piece(root, i), &stat) == nil && stat.Blocks*512 >= PieceBytes {
 			continue
 		}
 		var usage unix.Statfs_t
@@ -84,9 +86,22 @@ func refillReserve(root string) error {
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(os.NewSyscallError("fallocate", unix.Fallocate(int(file.Fd()), 0, 0, pieceBytes)), file.Close()); err != nil {
+		if err := errors.Join(os.NewSyscallError("fallocate", unix.Fallocate(int(file.Fd()), 0, 0, PieceBytes)), file.Close()); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// LoadableArchives leaves out those that the root has no room for. Each is loaded at
+// every start, so its images are usually there.
+func (r Runtime) LoadableArchives(root string, log *slog.Logger) []string {
+	return slices.DeleteFunc(slices.Clone(r.ImageArchives), func(archive string) bool {
+		info, err := os.Stat(archive)
+		if err != nil || HasRoom(root, 1, info.Size()+StartRoom*PieceBytes) {
+			return false
+		}
+		log.Warn("the root has no room to load an archive, so pods get the images that were loaded before; free some, and restart the node", "archive", archive)
+		return true
+	})
 }
