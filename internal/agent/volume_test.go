@@ -53,7 +53,7 @@ func TestDataSurvivesRestartsAndTheLossOfTheLedger(t *testing.T) {
 		check(t, os.Remove(filepath.Join(n.config.Root, "storage", "ledger.db")))
 		n.start()
 		want := v
-		want.Rebuilt = true
+		want.Rebuilt, want.FillDue = true, v.Disk == "" // A label does not say whether the filesystem has grown.
 		if again := n.create("v", v.FSType, v.SizeBytes); again != want {
 			t.Errorf("rebuilt as %+v, want %+v", again, want)
 		}

@@ -146,10 +146,11 @@ func (a *app) deleteNamed(ctx context.Context, request control.Deletion, yes boo
 	request.Erase = yes
 	if kind == volumeKind {
 		for _, key := range request.Keys {
-			if _, err := control.EraseVolume.Call(ctx, a.root, key.Name); err != nil {
+			done, err := control.EraseVolume.Call(ctx, a.root, key.Name)
+			if err != nil {
 				return err
 			}
-			fmt.Fprintln(a.stdout, "volume", key.Name, "erased")
+			fmt.Fprintln(a.stdout, "volume", key.Name, done)
 		}
 		return nil
 	}

@@ -121,9 +121,9 @@ Without --yes this only says what it would vouch for.`,
 		if d.State != storage.DiskSetAside {
 			return badInput("%s is not set aside, so there is nothing to confirm; it is %s: %s", d.Path, d.State, printable(d.Reason))
 		}
-		fmt.Fprintf(a.stderr, "Confirming says that %s is the disk that berth kept for %s.\nIt is %s: %s.\n", nameDisk(d), d.Owner, d.State, printable(d.Reason))
+		fmt.Fprintf(a.stderr, "Confirming says that %s is the disk that this root recorded, and is nobody else's.\nIt is %s: %s.\n", nameDisk(d), d.State, printable(d.Reason))
 		if !*yes {
-			return badInput("if it is another disk, its data can be overwritten or wiped; add --yes to go ahead")
+			return badInput("its holder can then overwrite it, and a wipe that is due erases it; add --yes to go ahead")
 		}
 		if err := agent.ConfirmDisk(cmd.Context(), storage.Config{Root: a.root, Log: a.progressLog()}, string(d.ID)); err != nil {
 			return err

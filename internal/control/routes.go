@@ -13,7 +13,7 @@ const (
 	Apply       Route[store.Items, Applied] = "/apply"
 	Await       Route[Wait, Nothing]        = "/await"
 	Delete      Route[Deletion, []Outcome]  = "/delete"
-	EraseVolume Route[string, Nothing]      = "/erase-volume"
+	EraseVolume Route[string, string]       = "/erase-volume"
 )
 
 // Nothing is an empty request or reply.

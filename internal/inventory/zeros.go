@@ -33,6 +33,11 @@ type Reading struct {
 // Zeros says whether all of the disk is known to be zeros.
 func (r Reading) Zeros() bool { return !r.HasData && r.ZeroBytes >= r.SizeBytes }
 
+// Buried says whether data was met where a look at the disk's two ends does not find it.
+func (r Reading) Buried() bool {
+	return r.HasData && r.DataAt >= edgeBytes && r.DataAt < r.SizeBytes-edgeBytes
+}
+
 func (r Reading) at(d Disk, written uint64) Reading {
 	if r.Attachment == d.Attachment() && r.SizeBytes == d.SizeBytes && r.WrittenBytes == written {
 		return r

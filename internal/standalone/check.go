@@ -40,6 +40,8 @@ func Check(root string, volumes []storage.Volume) ([]storage.Finding, error) {
 		switch object := object.(type) {
 		case *corev1.PersistentVolumeClaim:
 			problem = checkClaim(object, contents.Objects, find)
+		case *corev1.Pod:
+			problem = checkPodsClaims(object, contents.Objects, volumes)
 		case *snapshot.VolumeSnapshot:
 			problem = checkTaken(object, contents.Objects, find)
 		}
@@ -60,10 +62,31 @@ func hadNode(root string) bool {
 
 func subjectOf(object manifest.Object) string {
 	kind := "claim "
-	if _, ok := object.(*snapshot.VolumeSnapshot); ok {
+	switch object.(type) {
+	case *snapshot.VolumeSnapshot:
 		kind = "snapshot "
+	case *corev1.Pod:
+		kind = "pod "
 	}
 	return kind + object.GetNamespace() + "/" + object.GetName()
+}
+
+// checkPodsClaims reports a pod that has outlived its claim's object, as after a lost store.
+func checkPodsClaims(pod *corev1.Pod, objects store.Objects, volumes []storage.Volume) error {
+	for _, source := range pod.Spec.Volumes {
+		if source.PersistentVolumeClaim == nil {
+			continue
+		}
+		name := source.PersistentVolumeClaim.ClaimName
+		_, stored := store.Get[*corev1.PersistentVolumeClaim](objects, pod.Namespace, name)
+		kept := func(v storage.Volume) bool {
+			return !v.IsSnapshot() && v.ClaimNamespace == pod.Namespace && v.ClaimName == name
+		}
+		if !stored && slices.ContainsFunc(volumes, kept) {
+			return fmt.Errorf("its claim %s is not in the store, though its volume is kept; apply the manifests again", name)
+		}
+	}
+	return nil
 }
 
 func checkMade(object manifest.Object) error {

@@ -102,7 +102,7 @@ func (n *Node) hurry(leaving []*corev1.Pod, graceSeconds int64) {
 func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving []*corev1.Pod) (string, error) {
 	object, exists := objects[key]
 	if s, ok := object.(*snapshot.VolumeSnapshot); ok {
-		return dropSnapshot(objects, s, erase), nil
+		return n.dropSnapshot(objects, s, erase), nil
 	}
 	if c, ok := object.(*resourceapi.ResourceClaim); ok && !erase && allocator.Immediate(c) && c.Status.Allocation != nil {
 		return fmt.Sprintf("kept; to give up its disks and their data, run: berth delete resourceclaim %s -n %s --yes", key.Name, key.Namespace), nil
@@ -134,7 +134,15 @@ func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving
 	if _, none := n.agent.Volume(volumeNameOf(claim)); unmade(claim) && none != nil {
 		return "deleted", nil
 	}
-	return "erased", nil
+	return n.erasure(volumeNameOf(claim)), nil
+}
+
+// erasure is the outcome of deleting a volume.
+func (n *Node) erasure(volume string) string {
+	if fate := n.agent.Unerasable(volume); fate != "" {
+		return "deleted, but not erased: " + fate
+	}
+	return "erased"
 }
 
 // doom records the intent to erase a claim, which outlasts a crash.
@@ -189,25 +197,26 @@ func (n *Node) erase(ctx context.Context, claim *corev1.PersistentVolumeClaim, r
 	})
 }
 
-// EraseVolume erases a volume that no claim is bound to.
-func (n *Node) EraseVolume(ctx context.Context, name string) error {
+// EraseVolume erases a volume that no claim is bound to, and says what was done.
+func (n *Node) EraseVolume(ctx context.Context, name string) (string, error) {
 	n.changing.Lock()
 	defer n.changing.Unlock()
 	if claim := boundClaim(name, n.store.Snapshot()); claim != nil {
-		return fmt.Errorf("volume %s belongs to a claim; run: berth delete pvc %s -n %s --yes", name, claim.Name, claim.Namespace)
+		return "", fmt.Errorf("volume %s belongs to a claim; run: berth delete pvc %s -n %s --yes", name, claim.Name, claim.Namespace)
 	}
 	if s := holderOf(name, n.store.Snapshot()); s != nil {
-		return fmt.Errorf("volume %s is a VolumeSnapshot's; run: berth delete volumesnapshot %s -n %s --yes", name, s.Name, s.Namespace)
+		return "", fmt.Errorf("volume %s is a VolumeSnapshot's; run: berth delete volumesnapshot %s -n %s --yes", name, s.Name, s.Namespace)
 	}
 	volume, err := n.agent.Volume(name)
 	if err != nil {
-		return err
+		return "", err
 	}
 	nodestack.MakeRoom(n.Root, nodestack.ChangeRoom)
+	done := n.erasure(name)
 	if err := n.agent.Delete(ctx, name); err != nil {
-		return err
+		return "", err
 	}
-	return n.store.Update(func(objects store.Objects) error {
+	return done, n.store.Update(func(objects store.Objects) error {
 		if volume.IsSnapshot() && !released(name, objects) {
 			n.releaseSnapshots(objects, ownerKey(volume))
 		}

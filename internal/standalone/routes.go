@@ -33,9 +33,7 @@ func (n *Node) routes() http.Handler {
 		return control.Nothing{}, n.Await(ctx, request.Keys, Ready)
 	})
 	control.Delete.Handle(mux, n.Delete)
-	control.EraseVolume.Handle(mux, func(ctx context.Context, name string) (control.Nothing, error) {
-		return control.Nothing{}, n.EraseVolume(ctx, name)
-	})
+	control.EraseVolume.Handle(mux, n.EraseVolume)
 	return mux
 }
 

@@ -160,7 +160,7 @@ func holderOf(name string, objects store.Objects) *snapshot.VolumeSnapshot {
 	return nil
 }
 
-func dropSnapshot(objects store.Objects, s *snapshot.VolumeSnapshot, erase bool) string {
+func (n *Node) dropSnapshot(objects store.Objects, s *snapshot.VolumeSnapshot, erase bool) string {
 	if !erase {
 		return fmt.Sprintf("kept; to erase it, run: berth delete volumesnapshot %s -n %s --yes", s.Name, s.Namespace)
 	}
@@ -175,7 +175,7 @@ func dropSnapshot(objects store.Objects, s *snapshot.VolumeSnapshot, erase bool)
 	case retainedSnapshot(s, objects):
 		return fmt.Sprintf("deleted, and its data retained; to erase that, run: berth delete volume %s --yes", snapshotName(s))
 	}
-	return "erased"
+	return n.erasure(snapshotName(s))
 }
 
 func (n *Node) eraseSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot, objects store.Objects) error {

@@ -114,7 +114,7 @@ func (v *View) suspicion(d inventory.Disk, r inventory.Reading) string {
 
 // whyAside is whyNotBlank for a disk that a probe has no more to say against.
 func (v *View) whyAside(d inventory.Disk) string {
-	if v.seemsBlank(d) || v.verdicts[d.ID].Cause == inventory.UnrecognizedData && v.config.Inventory.LastReading(d).HasData {
+	if v.seemsBlank(d) || v.verdicts[d.ID].Cause == inventory.UnrecognizedData && v.config.Inventory.LastReading(d).Buried() {
 		return v.whyNotBlank(d)
 	}
 	return ""
@@ -226,6 +226,9 @@ func (c *Core) noteRead(id inventory.DiskID, due bool, failure error) {
 	if !due {
 		failure = nil
 	}
+	if d, err := c.surveyed().snapshot.Find(id); err == nil && c.config.Inventory.LastReading(d).HasData {
+		c.probe(map[inventory.DiskID]bool{id: true}) // It may have more to say, as of a new filesystem.
+	}
 	c.obstruct(id, failure)
 	c.saveReadings()
 	c.announce()
@@ -263,7 +266,7 @@ func (v *View) checkBlank(found *findings) {
 	for _, d := range v.snapshot.Disks {
 		record, recorded := v.state.Disks[d.ID]
 		reason := whyMemberIsAside(record)
-		if (!recorded || record.Content == ledger.Blank) && v.poolOf(d.ID) != nil && v.config.Inventory.LastReading(d).HasData {
+		if (!recorded || record.Content == ledger.Blank) && v.poolOf(d.ID) != nil && v.config.Inventory.LastReading(d).Buried() {
 			reason = v.whyNotBlank(d)
 		}
 		if reason != "" {

@@ -15,22 +15,22 @@ import (
 // lastLook bounds the look that Close takes at the disks.
 const lastLook = 3 * time.Second
 
+// disinherited is why a disk is set aside whose holder went while it was Inherited.
+const disinherited = "its holder was deleted in a copy or a backup of the root, and its data may be another's; berth disk wipe erases it"
+
 // errOvertaken means that a record changed while its disk was being read.
 var errOvertaken = errors.New("the disk's record has changed")
 
 // examined returns a disk's record with what the disk itself now shows.
 func examined(ctx context.Context, config Config, state ledger.State, d inventory.Disk, occasion whole.Occasion) (ledger.Disk, error) {
 	record := state.Disks[d.ID]
-	e := whole.Examination{Occasion: occasion, Record: record, Volume: state.Volumes[record.Owner.Volume]}
+	e := whole.Examination{Occasion: occasion, Record: record, Volume: state.Volumes[record.Owner.Volume], Original: config.root.CopyOf.Path}
 	glance := config.Inventory.Glance(d)
 	if record.Attachment != whole.Attachment(d) {
 		return record, nil // Only an operator, or its volume group, can vouch for it.
 	}
 	if e.Settled(glance) {
 		return e.Unobserved(), nil
-	}
-	if record.Inherited {
-		e.Original = config.root.Original()
 	}
 	now, err := config.Inventory.Observe(ctx, d, e.Fingerprinted())
 	switch {

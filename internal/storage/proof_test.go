@@ -277,7 +277,16 @@ func TestARestoredRootWithNothingToProveADiskByGoesOnWithNoWipe(t *testing.T) {
 	n.wipe(disk)
 }
 
-func TestACopiedRootTouchesNoDiskWhileItsOriginalExists(t *testing.T) {
+func TestARunningNodeWritesADamagedMirrorAgain(t *testing.T) {
+	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
+	n.start("pod", disk)
+	overwrite(t, filepath.Join(n.config.Root, "owners.json"), []byte("junk"))
+	n.wantFinding("owners.json")
+	n.run()
+	n.awaitSound()
+}
+
+func TestACopiedRootTouchesNoneOfItsOriginalsDisks(t *testing.T) {
 	held, blank, member := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, 2*diskBytes), lvmDisks(t, 32)[0]
 	group := lvmPool("", member)
 	group.Name = "group"
@@ -294,6 +303,9 @@ func TestACopiedRootTouchesNoDiskWhileItsOriginalExists(t *testing.T) {
 		copied.open()
 		copied.run()
 		for _, name := range []string{"v", "logical"} {
+			if _, err := copied.Volume(name); err == nil && copied.Unerasable(name) == "" {
+				t.Errorf("deleting %s passes for erasing it", name)
+			}
 			check(t, copied.Delete(t.Context(), name))
 		}
 		_, err := copied.Create(t.Context(), demand("new"))
@@ -303,6 +315,17 @@ func TestACopiedRootTouchesNoDiskWhileItsOriginalExists(t *testing.T) {
 		}
 		copied.close()
 	}
+	// An original that is no longer where it was may only have moved.
+	check(t, os.Rename(n.config.Root, n.config.Root+".moved"))
+	copied.open()
+	copied.run()
+	copied.setPools(wholePool("p", v1alpha1.AfterUseWipe, held, blank), group)
+	check(t, copied.ConfirmDisk(t.Context(), held.Path))
+	for _, d := range []*testbed.Disk{held, blank, member} {
+		copied.await(d, storage.DiskSetAside)
+	}
+	copied.close()
+	check(t, os.Rename(n.config.Root+".moved", n.config.Root))
 	if before != [...][sha256.Size]byte{sum(held.Path), sum(blank.Path), sum(member.Path)} {
 		t.Error("the copy wrote to a disk")
 	}

@@ -67,15 +67,6 @@ func (c *Core) Root() Root { return c.config.root }
 // Root returns the root's identity. In a View from Look, it is what Open would find.
 func (v *View) Root() Root { return v.config.root }
 
-// Original returns the path of the root that this one began as a copy of, for
-// as long as that is still there, or else "".
-func (r Root) Original() string {
-	if r.CopyOf.find(r.Path) != "" {
-		return r.CopyOf.Path
-	}
-	return ""
-}
-
 // find returns a path by which the root can be reached, or "" if it is gone or
 // is the one at own. A root whose identity cannot be read counts as the one meant.
 func (r RootRef) find(own string) string {

@@ -2,12 +2,15 @@ package storage
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/placement"
 )
 
@@ -98,8 +101,18 @@ func (c *Core) tend(ctx context.Context) {
 	}
 	c.restoreStateFiles()
 	c.resetLoops()
+	c.distrustMirror(ctx)
 	if err := c.mirror(ctx); err != nil && ctx.Err() == nil {
 		c.config.Log.Warn("the mirror is behind the ledger", "error", err)
+	}
+}
+
+// distrustMirror has the mirror saved again if its file in the root has been lost, damaged or replaced.
+func (c *Core) distrustMirror(ctx context.Context) {
+	c.mirroring.Lock()
+	defer c.mirroring.Unlock()
+	if owners, err := DefaultMirror(c.config.Root).Load(ctx); owners.Restored || errors.Is(err, ledger.ErrCorrupt) || errors.Is(err, fs.ErrNotExist) {
+		c.mirrored = ledger.Owners{}
 	}
 }
 

@@ -180,13 +180,17 @@ func (c *Core) erase(ctx context.Context, v ledger.Volume) error {
 	return c.mirror(ctx)
 }
 
-// forget drops a volume's record, and sends its disk to be wiped.
+// forget drops a volume's record, and sends its disk to be wiped unless it may be another's by now.
 func (c *Core) forget(v ledger.Volume) error {
 	return c.commit(func(state ledger.State) error {
 		delete(state.Volumes, v.Name)
 		if v.Kind == placement.Whole {
 			d := state.Disks[v.Disk]
-			d.Owner, d.Content = ledger.Owner{}, ledger.Wiping
+			if d.Owner = (ledger.Owner{}); d.Inherited {
+				d.SetAside = disinherited
+			} else {
+				d.Content = ledger.Wiping
+			}
 			state.PutDisk(d)
 		}
 		return nil

@@ -37,7 +37,8 @@ type Examination struct {
 	Record   ledger.Disk
 	// Volume is the one that holds the disk, if one does.
 	Volume ledger.Volume
-	// Original is the path of the root that this one is a copy of, while that exists.
+	// Original is the path of the root that this one was found to be a copy of. If
+	// that is no longer there, it may only have moved.
 	Original string
 }
 

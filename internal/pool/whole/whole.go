@@ -26,11 +26,16 @@ type unconfirmed struct {
 	reason string
 	// unexamined says that nothing speaks against it yet.
 	unexamined bool
+	// wiping says that a wipe waits for it.
+	wiping bool
 }
 
 func (u unconfirmed) Error() string {
 	if u.unexamined {
 		return fmt.Sprintf("disk %s has yet to be examined", u.id)
+	}
+	if u.wiping {
+		return fmt.Sprintf("disk %s is set aside: %s; a wipe is due, so berth disk confirm erases it", u.id, u.reason)
 	}
 	return fmt.Sprintf("disk %s is set aside: %s; if it is the same disk, with the same holder, berth disk confirm gives it back", u.id, u.reason)
 }
@@ -67,15 +72,16 @@ func Attachment(d inventory.Disk) string {
 // Identify returns the disk of a snapshot that a record is about.
 func Identify(snapshot *inventory.Snapshot, record ledger.Disk) (inventory.Disk, error) {
 	d, err := snapshot.Find(record.ID)
+	wiping := record.Content == ledger.Wiping
 	switch {
 	case errors.Is(err, inventory.ErrNotFound):
 		return d, fmt.Errorf("disk %s is %w", record.ID, pool.ErrMissing)
 	case err != nil:
 		return d, err
 	case Attachment(d) != record.Attachment:
-		return d, unconfirmed{id: d.ID, reason: "it is known only by its slot, and was unplugged or rebooted since berth took it"}
+		return d, unconfirmed{id: d.ID, reason: "it is known only by its slot, and was unplugged or rebooted since berth took it", wiping: wiping}
 	case record.Doubt.Attachment == d.Attachment():
-		return d, unconfirmed{id: d.ID, reason: record.Doubt.Reason}
+		return d, unconfirmed{id: d.ID, reason: record.Doubt.Reason, wiping: wiping}
 	case record.Seen.Attachment != d.Attachment() || record.Inherited:
 		return d, unconfirmed{id: d.ID, unexamined: true}
 	}
