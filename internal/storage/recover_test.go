@@ -61,7 +61,7 @@ func TestAReimagedNodeGetsEveryVolumeBack(t *testing.T) {
 	check(t, os.RemoveAll(n.config.Root))
 	n.open()
 	n.setPools(pools...)
-	want.Rebuilt = true
+	want.Rebuilt, want.FillDue = true, true
 	if got := must(n.Volume("file")); got != want || must(n.Volume("raw")).State != storage.VolumeReady || len(n.View().Offers(plugin)) > 0 {
 		t.Errorf("got %+v, want %+v; the disk is %+v", got, want, n.disk(disk))
 	}
