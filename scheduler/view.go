@@ -104,7 +104,7 @@ func (v *view) within(old *view) bool {
 }
 
 func poolWithin(p, old placement.Pool) bool {
-	return p.Name == old.Name && p.Kind == old.Kind && p.LVM == old.LVM && p.Problem == old.Problem && p.Filesystem == old.Filesystem &&
+	return p.Name == old.Name && p.Kind == old.Kind && p.LVM == old.LVM && p.Problem == old.Problem && p.Filesystem == old.Filesystem && p.Beneath == old.Beneath &&
 		p.QuotaBytes <= old.QuotaBytes && p.FilesystemBytes <= old.FilesystemBytes && slices.Equal(p.Via, old.Via) &&
 		!slices.ContainsFunc(p.Disks, func(d placement.Disk) bool {
 			return !slices.ContainsFunc(old.Disks, func(was placement.Disk) bool {

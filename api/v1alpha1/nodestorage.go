@@ -136,6 +136,8 @@ type PoolRoom struct {
 	Filesystem string `json:"filesystem,omitempty"`
 	// FilesystemBytes is what those pools have left between them.
 	FilesystemBytes int64 `json:"filesystemBytes,omitempty"`
+	// Beneath lists, separated by spaces, the disks that a file pool's filesystem lies on.
+	Beneath string `json:"beneath,omitempty"`
 	// Via lists the doors of a whole pool.
 	Via []Door `json:"via,omitempty"`
 	// LVM is set in an lvm pool.

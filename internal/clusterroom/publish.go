@@ -68,7 +68,7 @@ func summarize(p placement.Pool) string {
 func published(p placement.Pool) v1alpha1.PoolRoom {
 	room := v1alpha1.PoolRoom{
 		Name: p.Name, Kind: string(p.Kind), Problem: p.Problem, CapacityBytes: p.CapacityBytes, QuotaBytes: p.QuotaBytes,
-		Filesystem: p.Filesystem, FilesystemBytes: p.FilesystemBytes, Via: p.Via, Wiping: p.Wiping, LVM: p.LVM, Warning: p.Warning,
+		Filesystem: p.Filesystem, FilesystemBytes: p.FilesystemBytes, Via: p.Via, Wiping: p.Wiping, LVM: p.LVM, Warning: p.Warning, Beneath: p.Beneath,
 	}
 	for _, d := range p.Disks {
 		room.Disks = append(room.Disks, v1alpha1.FreeDisk(d))
@@ -79,7 +79,7 @@ func published(p placement.Pool) v1alpha1.PoolRoom {
 func poolOf(room v1alpha1.PoolRoom) placement.Pool {
 	p := placement.Pool{
 		Name: room.Name, Kind: placement.Kind(room.Kind), Problem: room.Problem, CapacityBytes: room.CapacityBytes, QuotaBytes: room.QuotaBytes,
-		Filesystem: room.Filesystem, FilesystemBytes: room.FilesystemBytes, Via: room.Via, Wiping: room.Wiping, LVM: room.LVM, Warning: room.Warning,
+		Filesystem: room.Filesystem, FilesystemBytes: room.FilesystemBytes, Via: room.Via, Wiping: room.Wiping, LVM: room.LVM, Warning: room.Warning, Beneath: room.Beneath,
 	}
 	for _, d := range room.Disks {
 		p.Disks = append(p.Disks, placement.Disk(d))

@@ -3,10 +3,11 @@
 package kernellog
 
 import (
+	"bytes"
 	"errors"
-	"io"
 	"io/fs"
 	"regexp"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,6 +21,8 @@ type IOError struct {
 	Device string
 	// Text is such as "critical medium error, dev sda, sector 2048".
 	Text string
+	// Sequence numbers the log's records, from the boot.
+	Sequence uint64
 }
 
 // failure matches a record of the block layer. A priority above 7 is that of a
@@ -33,14 +36,22 @@ func parse(record []byte) (IOError, bool) {
 	if match == nil {
 		return IOError{}, false
 	}
-	return IOError{Device: string(match[2]), Text: string(match[1])}, true
+	return IOError{Device: string(match[2]), Text: string(match[1]), Sequence: sequenceOf(record)}, true
 }
 
-// Reader follows the log from the moment that it is opened.
+func sequenceOf(record []byte) uint64 {
+	_, rest, _ := bytes.Cut(record, []byte(","))
+	field, _, _ := bytes.Cut(rest, []byte(","))
+	sequence, _ := strconv.ParseUint(string(field), 10, 64) // The kernel writes this part.
+	return sequence
+}
+
+// Reader follows the log from the oldest record that the kernel still has.
 type Reader struct {
 	fd     int
 	path   string
 	record []byte
+	next   uint64
 }
 
 // Open opens the log at path, which is /dev/kmsg. That usually takes CAP_SYSLOG.
@@ -49,11 +60,11 @@ func Open(path string) (*Reader, error) {
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
-	if _, err := unix.Seek(fd, 0, io.SeekEnd); err != nil {
-		return nil, errors.Join(&fs.PathError{Op: "seek", Path: path, Err: err}, unix.Close(fd))
-	}
-	return &Reader{fd, path, make([]byte, longestRecord)}, nil
+	return &Reader{fd: fd, path: path, record: make([]byte, longestRecord)}, nil
 }
+
+// Next returns the sequence number after that of the last record that Drain has read.
+func (r *Reader) Next() uint64 { return r.next }
 
 // Drain returns the failures that were logged since the last call, and waits for none.
 func (r *Reader) Drain() (failures []IOError, _ error) {
@@ -65,6 +76,7 @@ func (r *Reader) Drain() (failures []IOError, _ error) {
 		case err != nil:
 			return failures, &fs.PathError{Op: "read", Path: r.path, Err: err}
 		default:
+			r.next = sequenceOf(r.record[:n]) + 1
 			if f, ok := parse(r.record[:n]); ok {
 				failures = append(failures, f)
 			}

@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -111,22 +112,30 @@ func (q *Query) fit(node Node) (Plan, error) {
 	return plan, nil
 }
 
-// separate refuses two claims of a group on one filesystem. In a whole pool
+// separate refuses two claims of a group on one filesystem or disk. In a whole pool
 // each claim has its own disk anyway, and an lvm pool goes by Spread.
 func (q *Query) separate(node Node) *Misfit {
 	for i, a := range q.apart {
 		for _, b := range q.apart[:i] {
-			if a.Group == b.Group && node.oneFilesystem(a.Pool, b.Pool) {
-				return &Misfit{Pool: a.Pool, reason: fmt.Sprintf("%s asks for different disks, but %s (pool %q) and %s (pool %q) would be on one filesystem",
-					v1alpha1.SpreadAnnotation, b.ClaimName, b.Pool, a.ClaimName, a.Pool)}
+			if shared := node.shared(a.Pool, b.Pool); a.Group == b.Group && shared != "" {
+				return &Misfit{Pool: a.Pool, reason: fmt.Sprintf("%s asks for different disks, but %s (pool %q) and %s (pool %q) would be on %s",
+					v1alpha1.SpreadAnnotation, b.ClaimName, b.Pool, a.ClaimName, a.Pool, shared)}
 			}
 		}
 	}
 	return nil
 }
 
-func (n Node) oneFilesystem(first, second string) bool {
+// shared says what two file pools have in common, or "".
+func (n Node) shared(first, second string) string {
 	a, _ := n.Pool(first)
 	b, _ := n.Pool(second)
-	return a.Kind == File && b.Kind == File && (first == second || a.Filesystem != "" && a.Filesystem == b.Filesystem)
+	switch {
+	case a.Kind != File || b.Kind != File:
+	case first == second || a.Filesystem != "" && a.Filesystem == b.Filesystem:
+		return "one filesystem"
+	case slices.ContainsFunc(strings.Fields(a.Beneath), func(id string) bool { return listed(b.Beneath, id) }):
+		return "one disk"
+	}
+	return ""
 }

@@ -41,6 +41,8 @@ type Pool struct {
 	// FilesystemBytes is what they have left between them.
 	Filesystem      string `json:"filesystem,omitempty"`
 	FilesystemBytes int64  `json:"filesystemBytes,omitempty"`
+	// Beneath lists, separated by spaces, the disks that a file pool's filesystem lies on.
+	Beneath string `json:"beneath,omitempty"`
 
 	// Via lists the doors of a whole pool.
 	Via []v1alpha1.Door `json:"via,omitempty"`

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
@@ -49,6 +50,9 @@ func (c Config) unguaranteed(directory string) string {
 	if name := file.CopiesOnWrite(directory); name != "" {
 		return fmt.Sprintf("%s is on %s, which copies on write", directory, name)
 	}
+	if file.Shareable(directory) {
+		return directory + " is on a network or FUSE filesystem, whose server may copy on write"
+	}
 	if record, _ := c.directoryRecord(directory); record.NoFallocate {
 		return directory + " is on a filesystem that has no fallocate"
 	}
@@ -72,8 +76,12 @@ func (v *View) fileRoom(p v1alpha1.Pool) placement.Pool {
 	if err := v.config.checkGuarantee(*p.Spec.File); err != nil {
 		room.Problem = cmp.Or(room.Problem, err.Error())
 	}
+	beneath := v.config.Inventory.Under(v.snapshot, p.Spec.File.Directory)
+	for _, id := range beneath {
+		room.Beneath = strings.TrimSpace(room.Beneath + " " + string(id))
+	}
 	if slices.ContainsFunc(v.snapshot.Disks, func(d inventory.Disk) bool { return d.Failing != "" }) {
-		room.Problem = cmp.Or(room.Problem, v.failingAmong(v.config.Inventory.Under(v.snapshot, p.Spec.File.Directory)))
+		room.Problem = cmp.Or(room.Problem, v.failingAmong(beneath))
 	}
 	return room
 }
@@ -176,5 +184,15 @@ func (c *Core) refillAll() {
 			c.refill(c.ledger.State().Volumes[name])
 			release()
 		}
+	}
+}
+
+// unshare takes back the blocks that a file volume shares with a copy. A failure keeps nobody from their data.
+func (c *Core) unshare(ctx context.Context, v ledger.Volume) {
+	if v.Kind != placement.File {
+		return
+	}
+	if err := c.backends.file.Unshare(ctx, v); err != nil {
+		c.config.Log.Warn("a write to a volume may find its pool's filesystem full", "volume", v.Name, "error", err)
 	}
 }

@@ -33,15 +33,24 @@ func (c *Core) watchErrors(ctx context.Context) {
 		return
 	}
 	defer log.Close()
-	every(ctx, monitorPeriod, func() {
+	keeper, caughtUp := bookkeeper{Core: c}, false
+	read := func() {
 		now := c.surveyed().snapshot
 		failures, err := log.Drain()
 		if err != nil {
 			c.config.Log.Warn("cannot read the kernel's log", "error", err)
 		}
+		if !caughtUp {
+			failures, caughtUp = c.missed(failures, before), err == nil
+		}
 		c.blame(failures, before)
-		before = now
-	})
+		before, keeper.outdated = now, keeper.outdated || len(failures) > 0
+		if err == nil && (ctx.Err() != nil || time.Since(keeper.looked) >= bookmarkPeriod) {
+			keeper.save(before, log.Next())
+		}
+	}
+	every(ctx, monitorPeriod, read)
+	read() // The next run begins where this one ends.
 }
 
 // blame counts failures against the disks that had those kernel names before the

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/coreos/go-systemd/v22/unit"
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/pool/file"
@@ -28,22 +30,51 @@ func mountOf(path string) uint64 {
 	return stat.Mnt_id
 }
 
-// unmountedAbove returns a mount point at or above a directory that the
-// machine's fstab lists, and that has nothing mounted on it, or else "".
-func unmountedAbove(host, directory string) string {
-	text, _ := os.ReadFile(host + "/etc/fstab") // A machine need not have one.
-	for line := range strings.Lines(string(text)) {
-		fields := strings.Fields(line)
-		if len(fields) < 3 || strings.HasPrefix(fields[0], "#") {
-			continue
-		}
-		point := filepath.Clean(strings.NewReplacer(`\040`, " ", `\011`, "\t", `\134`, `\`).Replace(fields[1]))
-		if _, above := within(point, directory); !above || point == "/" {
-			continue
+// unmountedAbove returns a mount point at or above a directory that the machine's
+// fstab or a mount unit names, and that has nothing mounted on it, or else "".
+func unmountedAbove(host, directory string) (point, namedBy string) {
+	listed := fstabPoints(host)
+	for point := filepath.Clean(directory); point != filepath.Dir(point); point = filepath.Dir(point) {
+		namedBy := "/etc/fstab"
+		if !listed[point] {
+			if namedBy = mountUnit(host, point); namedBy == "" {
+				continue
+			}
 		}
 		// The trailing dot makes an automount happen.
 		if id := mountOf(host + point + "/."); id == 0 || id == mountOf(host+filepath.Dir(point)) {
-			return point
+			return point, namedBy
+		}
+	}
+	return "", ""
+}
+
+func fstabPoints(host string) map[string]bool {
+	points := map[string]bool{}
+	text, _ := os.ReadFile(host + "/etc/fstab") // A machine need not have one.
+	for line := range strings.Lines(string(text)) {
+		if fields := strings.Fields(line); len(fields) >= 3 && !strings.HasPrefix(fields[0], "#") {
+			points[filepath.Clean(strings.NewReplacer(`\040`, " ", `\011`, "\t", `\134`, `\`).Replace(fields[1]))] = true
+		}
+	}
+	return points
+}
+
+// mountUnit returns the name of the systemd unit for a mount point, if the administrator has
+// written or enabled one and not masked it. Distributions ship units that they do not use.
+func mountUnit(host, point string) string {
+	name := unit.UnitNamePathEscape(point) + ".mount"
+	for _, dir := range []string{host + "/etc/systemd/system", host + "/run/systemd/system"} {
+		wants, _ := filepath.Glob(dir + "/*.wants") // The patterns are sound.
+		requires, _ := filepath.Glob(dir + "/*.requires")
+		for _, place := range slices.Concat([]string{dir}, wants, requires) {
+			path := filepath.Join(place, name)
+			if target, _ := os.Readlink(path); target == os.DevNull {
+				return ""
+			}
+			if _, err := os.Lstat(path); err == nil {
+				return name
+			}
 		}
 	}
 	return ""

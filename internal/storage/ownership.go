@@ -169,8 +169,8 @@ func (e directoryEvidence) absence() string {
 	case e.record.ID != "" && !e.record.OnRoot:
 		return "is not the one that the pool had"
 	default:
-		if point := unmountedAbove(e.config.HostRoot, e.path); point != "" {
-			return "is under " + point + ", which /etc/fstab lists and is not mounted"
+		if point, namedBy := unmountedAbove(e.config.HostRoot, e.path); point != "" {
+			return "is under " + point + ", which " + namedBy + " lists and is not mounted"
 		}
 	}
 	return ""

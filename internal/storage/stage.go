@@ -63,6 +63,7 @@ func (l *Lease) stage(ctx context.Context, s Staging) error {
 	}
 	defer release()
 	l.core.refill(l.record)
+	l.core.unshare(ctx, l.record)
 	attached, err := l.backend().Attach(l.record)
 	if err != nil {
 		return err

@@ -392,6 +392,10 @@ spec:
                 items:
                   description: PoolRoom is the room in one Pool on one node.
                   properties:
+                    beneath:
+                      description: Beneath lists, separated by spaces, the disks that
+                        a file pool's filesystem lies on.
+                      type: string
                     capacityBytes:
                       description: CapacityBytes is what the pool would have free
                         with no volumes.
