@@ -77,7 +77,12 @@ func (c *Controller) choose(ctx context.Context, request ClaimAllocation, select
 	if err != nil {
 		return nil, err
 	}
-	if selectedNode == "" {
+	switch home := c.home(request.Claim); {
+	case home != "" && selectedNode != "" && selectedNode != home:
+		return nil, fmt.Errorf("claim %q %w on node %s: its data is on node %s", request.Claim.Name, allocator.ErrNoFit, selectedNode, home)
+	case home != "":
+		nodes = []string{home}
+	case selectedNode == "":
 		nodes = w.nodes()
 	}
 	miss := fmt.Errorf("claim %q %w: no node publishes devices of %s", request.Claim.Name, allocator.ErrNoFit, v1alpha1.DRADriverName)

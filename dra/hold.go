@@ -6,6 +6,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/dra/allocator"
 )
 
@@ -17,6 +18,21 @@ import (
 func lasts(claim *resourceapi.ResourceClaim) bool {
 	owner := metav1.GetControllerOfNoCopy(claim)
 	return allocator.Immediate(claim) && claim.DeletionTimestamp == nil && (owner == nil || owner.Kind != "Pod")
+}
+
+// home returns the node that keeps data of a lasting claim, if any. Only that node
+// knows to refuse the claim empty disks, should it have lost its allocation.
+func (c *Controller) home(claim *resourceapi.ResourceClaim) string {
+	k := c.caches.Load()
+	if k == nil || !lasts(claim) {
+		return ""
+	}
+	for _, storage := range k.storages.List() {
+		if slices.ContainsFunc(storage.Status.Disks, func(d v1alpha1.DiskStatus) bool { return d.HolderUID == claim.UID }) {
+			return storage.Status.NodeName
+		}
+	}
+	return ""
 }
 
 func itself(claim *resourceapi.ResourceClaim) resourceapi.ResourceClaimConsumerReference {

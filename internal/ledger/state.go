@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/placement"
 )
@@ -127,6 +128,8 @@ type Disk struct {
 	Owner     Owner            `json:"owner,omitzero"`
 	// PodDirectory is the kubelet's directory for the pod that holds the disk.
 	PodDirectory string `json:"podDirectory,omitempty"`
+	// PodsStamp is that of the directory in which the kubelet had those of the holder's pods.
+	PodsStamp durable.Stamp `json:"podsStamp,omitzero"`
 	// Tenancy describes the holder behind the DRA door.
 	Tenancy Tenancy `json:"tenancy,omitzero"`
 	// ReservedAt is the Unix time in nanoseconds at which the owner's door last

@@ -7,7 +7,8 @@ type Stay string
 const (
 	// Prepared means that pods may be using the disk.
 	Prepared Stay = "Prepared"
-	// Idle means that no pod is, and that the disk waits for the claim's next one.
+	// Idle means that no pod is, and that the disk waits for the claim's next one,
+	// or, unless the claim is Lasting, to learn whether it has become so.
 	Idle Stay = "Idle"
 	// Ended means that the disk is released as soon as the claim's pods have gone.
 	Ended Stay = "Ended"

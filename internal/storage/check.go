@@ -47,7 +47,7 @@ func (v *View) Check(ctx context.Context) ([]Finding, error) {
 		if discarded := record.Owner == (ledger.Owner{}) && errors.Is(err, ErrMissing) && !errors.Is(err, whole.ErrUnconfirmed); record.Owner.Volume == "" && !record.Drained && !discarded {
 			found.add("disk "+string(record.ID), err)
 		}
-		found.add("disk "+string(record.ID), v.claimedErrors(record))
+		found.add("disk "+string(record.ID), v.claimedErrors(record), v.config.strayed(record))
 		if _, err := v.snapshot.Find(record.ID); record.SetAside != "" && (err == nil || !record.Drained) {
 			found.add("disk "+string(record.ID), errors.New("it is set aside: "+record.SetAside))
 		}

@@ -48,6 +48,9 @@ func (c *Core) GrantClaim(ctx context.Context, claim ResourceClaim) error {
 	}
 	defer unlock()
 	ids := slices.Sorted(maps.Keys(claim.Disks))
+	if err := checkOwnDisks(c.ledger.State(), claim); err != nil {
+		return err
+	}
 	var waiting error
 	record := func(view *View) error {
 		if waiting = view.wipeKept(ids); waiting != nil {
@@ -87,6 +90,21 @@ func (c *Core) GrantClaim(ctx context.Context, claim ResourceClaim) error {
 	return err
 }
 
+// checkOwnDisks refuses a lasting claim other disks in place of those that keep its data.
+func checkOwnDisks(state ledger.State, claim ResourceClaim) error {
+	swapped := false
+	for id := range claim.Disks {
+		swapped = swapped || state.Disks[id].Owner != claimOwner(claim.UID)
+	}
+	for _, record := range state.SortedDisks() {
+		if _, allocated := claim.Disks[record.ID]; swapped && !allocated && claim.Lasting && record.Owner == claimOwner(claim.UID) && record.Tenancy.Lasting {
+			return fmt.Errorf("other disks are %w to the claim: its data is on disk %s, which it is no longer allocated; "+
+				"to go on with empty disks, remove its annotation %s", ErrUnavailable, record.ID, v1alpha1.AllocateAnnotation)
+		}
+	}
+	return nil
+}
+
 // wipeKept sends to be wiped the spare disks that were kept by a Pool which now
 // says Wipe. It returns ErrWiping if there are any.
 func (v *View) wipeKept(ids []inventory.DiskID) (waiting error) {
@@ -119,16 +137,21 @@ func (v *View) lease(claim ResourceClaim, id inventory.DiskID) (ledger.Disk, err
 	} else if record.Tenancy.FSType != fsType {
 		return record, fmt.Errorf("%w parameters: the claim has disk %s as %s, and that cannot change", ErrInvalid, id, cmp.Or(record.Tenancy.FSType, "a raw device"))
 	}
-	pods := slices.DeleteFunc(strings.Fields(record.Tenancy.Pods), v.config.podGone)
-	for _, pod := range claim.Pods {
+	t := &record.Tenancy
+	pods := withPods(slices.DeleteFunc(strings.Fields(t.Pods), v.config.podGone), claim.Pods)
+	t.Namespace, t.Name, t.Stay, t.Lasting, t.Pods = claim.Namespace, claim.Name, ledger.Prepared, claim.Lasting, pods
+	return record, nil
+}
+
+// withPods returns both lists as a Tenancy's Pods.
+func withPods(pods []string, more []types.UID) string {
+	for _, pod := range more {
 		if volumeName.MatchString(string(pod)) && !slices.Contains(pods, string(pod)) {
 			pods = append(pods, string(pod))
 		}
 	}
 	slices.Sort(pods)
-	t := &record.Tenancy
-	t.Namespace, t.Name, t.Stay, t.Lasting, t.Pods = claim.Namespace, claim.Name, ledger.Prepared, claim.Lasting, strings.Join(pods, " ")
-	return record, nil
+	return strings.Join(pods, " ")
 }
 
 func (v *View) checkLeasable(record ledger.Disk, fsType string) error {

@@ -11,6 +11,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 )
@@ -31,7 +32,35 @@ func (c *Core) VacateClaim(ctx context.Context, uid types.UID) error {
 	return c.unguard(diskHolder(claimOwner(uid)), blockdev.Number{}) // It may have been disowned.
 }
 
-// EndClaim lets go of the disks that a Lasting claim has kept since VacateClaim.
+// NoteClaim adds what a claim has gained since it was granted: pods, and the wish to be Lasting.
+func (c *Core) NoteClaim(ctx context.Context, claim ResourceClaim) error {
+	return c.moveOn(ctx, claim.UID, func(t *ledger.Tenancy) {
+		if t.Stay != ledger.Ended {
+			t.Lasting, t.Pods = t.Lasting || claim.Lasting, withPods(strings.Fields(t.Pods), claim.Pods)
+		}
+	})
+}
+
+// SuspendClaim is VacateClaim for a claim that could not be read, and so may have
+// become Lasting. Its disks are Idle until EndSuspension or EndClaim.
+func (c *Core) SuspendClaim(ctx context.Context, uid types.UID) error {
+	return c.moveOn(ctx, uid, func(t *ledger.Tenancy) {
+		if t.Stay == ledger.Prepared {
+			t.Stay = ledger.Idle
+		}
+	})
+}
+
+// EndSuspension lets go of the disks that SuspendClaim kept for a claim that is not Lasting.
+func (c *Core) EndSuspension(ctx context.Context, uid types.UID) error {
+	return c.moveOn(ctx, uid, func(t *ledger.Tenancy) {
+		if t.Stay == ledger.Idle && !t.Lasting {
+			t.Stay = ledger.Ended
+		}
+	})
+}
+
+// EndClaim lets go of the disks that a claim has kept since VacateClaim or SuspendClaim.
 func (c *Core) EndClaim(ctx context.Context, uid types.UID) error {
 	return c.moveOn(ctx, uid, func(t *ledger.Tenancy) {
 		if t.Stay == ledger.Idle {
@@ -70,10 +99,14 @@ func (c *Core) moveOn(ctx context.Context, uid types.UID, edit func(*ledger.Tena
 	defer unlock()
 	return c.commit(func(state ledger.State) error {
 		for _, record := range state.Disks {
-			if record.Owner == claimOwner(uid) {
-				edit(&record.Tenancy)
-				state.PutDisk(record)
+			if record.Owner != claimOwner(uid) {
+				continue
 			}
+			was := record.Tenancy.Stay
+			if edit(&record.Tenancy); record.Tenancy.Stay == ledger.Ended && was != ledger.Ended && c.config.KubeletDir != "" {
+				record.PodsStamp = stampOrZero(filepath.Join(c.config.KubeletDir, "pods"))
+			}
+			state.PutDisk(record)
 		}
 		return nil
 	})
@@ -106,8 +139,11 @@ func (c *Core) releaseClaimed(ctx context.Context, id inventory.DiskID, owner le
 	if record.Owner != owner || record.Tenancy.Stay != ledger.Ended {
 		return nil
 	}
-	if pods := slices.DeleteFunc(strings.Fields(record.Tenancy.Pods), c.config.podGone); len(pods) > 0 {
-		return fmt.Errorf("the kubelet still has the directory of pod %s", pods[0])
+	if left, err := c.config.podsLeft(record); err != nil {
+		return err
+	} else if pods := podsOf(record); !left && len(pods) > 0 {
+		lingering := max(0, slices.IndexFunc(pods, func(pod string) bool { return !c.config.podGone(pod) }))
+		return fmt.Errorf("the kubelet still has the directory of pod %s", pods[lingering])
 	}
 	if err := c.unguardDisk(record); err != nil {
 		return err
@@ -121,7 +157,7 @@ func (c *Core) releaseClaimed(ctx context.Context, id inventory.DiskID, owner le
 	} else {
 		defer c.whole.Rest(record)
 	}
-	record.Owner, record.Tenancy = ledger.Owner{}, ledger.Tenancy{FSType: record.Tenancy.FSType}
+	record.Owner, record.Tenancy, record.PodsStamp = ledger.Owner{}, ledger.Tenancy{FSType: record.Tenancy.FSType}, durable.Stamp{}
 	if err := c.commit(func(state ledger.State) error { state.PutDisk(record); return nil }); err != nil {
 		return err
 	}

@@ -136,7 +136,7 @@ func (v *View) describe(d inventory.Disk) Disk {
 		if reason := v.whyNotBlank(d); record.Content == ledger.Blank && out.State == DiskHeld && reason != "" {
 			out.State, out.Reason = DiskSetAside, reason
 		}
-		if obstacle := v.obstacles[d.ID]; obstacle != nil {
+		if obstacle := v.obstacles[d.ID]; obstacle != nil && !errors.Is(obstacle, errOtherPodsDirectory) {
 			out.Reason += "; waiting: " + obstacle.Error()
 		}
 		if d.Failing != "" {
@@ -191,6 +191,9 @@ func (v *View) describeRecord(record ledger.Disk) (DiskState, string) {
 		return v.describeMember(record)
 	case record.Owner == ledger.Owner{}:
 		return DiskKept, "it keeps its last tenant's data"
+	}
+	if err := v.config.strayed(record); err != nil {
+		return DiskSetAside, err.Error()
 	}
 	if t := record.Tenancy; t.Name != "" {
 		return DiskHeld, fmt.Sprintf("it is held by ResourceClaim %s/%s", t.Namespace, t.Name)

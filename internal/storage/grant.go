@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/device/checkpoint"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 )
@@ -88,6 +89,9 @@ func (c *Core) BindDisks(ctx context.Context, pod types.UID, pool string, ids []
 		return fmt.Errorf("cannot follow the life of pod %s: %w", pod, err)
 	}
 	owner := ledger.Owner{Door: v1alpha1.DoorDevicePlugin, UID: pod}
+	if err := c.checkNoSwap(owner, pool, ids); err != nil {
+		return err
+	}
 	var waiting error
 	for {
 		changed := c.Changed()
@@ -106,6 +110,31 @@ func (c *Core) BindDisks(ctx context.Context, pod types.UID, pool string, ids []
 			return waiting
 		}
 	}
+}
+
+// checkNoSwap refuses a pod new disks in place of those that it has, which a kubelet
+// that has lost its checkpoint gives it. The pod would find its data gone.
+func (c *Core) checkNoSwap(owner ledger.Owner, pool string, ids []inventory.DiskID) error {
+	state := c.ledger.State()
+	if !slices.ContainsFunc(ids, func(id inventory.DiskID) bool { return state.Disks[id].Owner != owner }) {
+		return nil
+	}
+	for _, record := range state.SortedDisks() {
+		if record.Owner != owner || record.Pool != pool || slices.Contains(ids, record.ID) {
+			continue
+		}
+		grants, err := checkpoint.Read(c.config.PluginDir)
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return fmt.Errorf("the kubelet's checkpoint cannot be read: %w", err)
+		}
+		if !slices.ContainsFunc(grants, func(grant checkpoint.Grant) bool {
+			return grant.Pod == owner.UID && slices.Contains(grant.Devices.IDs(), record.ID.Short())
+		}) {
+			return fmt.Errorf("other disks are %w to %s: its data is on disk %s, which the kubelet has forgotten giving it; "+
+				"restore the kubelet's checkpoint, or copy what you need from %s and delete the pod", ErrUnavailable, owner, record.ID, c.config.link(record.ID))
+		}
+	}
+	return nil
 }
 
 func (c *Core) podDirectory(pod types.UID) (string, error) {
@@ -182,7 +211,7 @@ func (v *View) hand(record *ledger.Disk, owner ledger.Owner, directory string) e
 			return err
 		}
 	}
-	record.Tenancy = ledger.Tenancy{}
+	record.Tenancy, record.PodsStamp = ledger.Tenancy{}, cmp.Or(podsStamp(directory), record.PodsStamp, stampOrZero(filepath.Dir(directory)))
 	record.Owner, record.PodDirectory, record.Content, record.AfterUse, record.ReservedAt = owner, directory, ledger.Used, afterUse, 0
 	return nil
 }

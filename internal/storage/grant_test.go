@@ -170,11 +170,12 @@ func TestNothingIsWipedOnDoubtfulEvidence(t *testing.T) {
 
 	// The kubelet's whole directory is away, as before its filesystem is mounted.
 	pods := filepath.Dir(n.podDir("pod"))
-	check(t, os.RemoveAll(pods))
+	check(t, os.Rename(pods, pods+".away"))
 	wantError(t, n.WipeDisk(t.Context(), disk.Path, nil), storage.ErrInUse)
 
 	record := filepath.Join(n.config.KubeletDir, "device-plugins", checkpoint.FileName)
-	check(t, errors.Join(os.WriteFile(record, []byte("{"), 0o600), os.Mkdir(pods, 0o700)))
+	check(t, errors.Join(os.WriteFile(record, []byte("{"), 0o600), os.Rename(pods+".away", pods)))
+	n.end("pod")
 	n.run()
 	testbed.Eventually(t, func() error {
 		if d := n.disk(disk); !strings.Contains(d.Reason, "checkpoint cannot be read") {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/pool/whole"
@@ -90,7 +91,7 @@ func (c *Core) condemn(ctx context.Context, d inventory.Disk) error {
 	}
 	c.obstruct(d.ID, nil)
 	record = view.record(d.ID)
-	record.Tenancy = ledger.Tenancy{}
+	record.Tenancy, record.PodsStamp = ledger.Tenancy{}, durable.Stamp{}
 	record.Vouch(c.config.Inventory.Glance(d))
 	record.Owner, record.PodDirectory, record.ReservedAt, record.SetAside, record.Drained = ledger.Owner{}, "", 0, "", false
 	record.Content, record.WipedBytes, record.SizeBytes, record.Attachment = ledger.Wiping, 0, d.SizeBytes, whole.Attachment(d)

@@ -45,6 +45,10 @@ func (c *Core) start(ctx context.Context) error {
 	if err := c.completeArrival(pools); err != nil {
 		return err
 	}
+	if err := c.config.relocateLinks(); err != nil {
+		c.config.Log.Warn("cannot make the kubelet's checkpoint follow the root", "error", err)
+	}
+	c.stampPods(true)
 	c.markDirectories(pools, false)
 	// Only a berth that has started can free room. A whole disk waits for the mirror in any case.
 	if err := errors.Join(c.adopt(pools), c.mirror(ctx)); errors.Is(err, syscall.ENOSPC) {

@@ -15,12 +15,13 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 )
 
-// gone says whether a pod's directory is provably gone. If the one above it is
-// missing too, the kubelet's directory may only be unmounted.
+// gone says whether a pod's directory is absent, which podsLeft needs for proof. If the one
+// above it is missing too, the kubelet's directory may only be unmounted.
 func gone(podDirectory string) bool {
 	if _, err := os.Lstat(podDirectory); podDirectory == "" || !errors.Is(err, fs.ErrNotExist) {
 		return false
@@ -41,7 +42,9 @@ func (c *Core) release(ctx context.Context, id inventory.DiskID, heir types.UID)
 	if record.Owner.UID == "" || record.Owner.UID == heir {
 		return nil
 	}
-	if !gone(record.PodDirectory) {
+	if left, err := c.config.podsLeft(record); err != nil {
+		return fmt.Errorf("disk %s is %w: %w", id, ErrInUse, err)
+	} else if !left {
 		return fmt.Errorf("disk %s is %w by %s", id, ErrInUse, record.Owner)
 	}
 	if err = c.unguardDisk(record); err == nil {
@@ -54,7 +57,7 @@ func (c *Core) release(ctx context.Context, id inventory.DiskID, heir types.UID)
 	if heir != "" {
 		record.ReservedAt = time.Now().UnixNano()
 	}
-	record.Owner.UID, record.PodDirectory = "", ""
+	record.Owner.UID, record.PodDirectory, record.PodsStamp = "", "", durable.Stamp{}
 	if record.ReservedAt == 0 {
 		record.Owner = ledger.Owner{}
 	}
@@ -89,6 +92,8 @@ func (c *Core) obstruct(id inventory.DiskID, obstacle error) {
 // settle ends the grants of pods that have gone, and the reservations that no
 // pod came for. While the kubelet's checkpoint is unreadable it ends none.
 func (c *Core) settle(ctx context.Context) {
+	c.stampPods(false)
+	c.noteStrays()
 	grants := sync.OnceValues(func() ([]checkpoint.Grant, error) {
 		grants, err := checkpoint.Read(c.config.PluginDir)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -97,7 +102,7 @@ func (c *Core) settle(ctx context.Context) {
 		return grants, err
 	})
 	for id, record := range c.ledger.State().Disks {
-		left := record.Owner.UID != "" && gone(record.PodDirectory)
+		left := record.Owner.UID != "" && c.config.left(record)
 		overdue := !record.Owner.Named() && time.Since(time.Unix(0, record.ReservedAt)).Abs() > c.config.ReservationGrace
 		if record.Owner.Door != v1alpha1.DoorDevicePlugin || c.config.KubeletDir == "" || !left && !overdue {
 			continue

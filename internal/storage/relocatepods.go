@@ -44,3 +44,27 @@ func (c Config) relocatePods() error {
 	}
 	return checkpoint.Write(plugins, grants)
 }
+
+// relocateLinks makes the checkpoint of a kubelet outside the root name the root's present links.
+// It is done at every start: the one that found the root moved may have served no kubelet, and a
+// kubelet that was running then writes back what it remembers.
+func (c Config) relocateLinks() error {
+	if _, own := within(c.Root, c.PluginDir); own || c.PluginDir == "" || len(c.root.FormerPaths) == 0 || c.root.CopyOf.find(c.Root) != "" {
+		return nil
+	}
+	grants, _ := checkpoint.Read(c.PluginDir) // The kubelet reports one that is damaged.
+	stale := false
+	for _, grant := range grants {
+		for _, device := range grant.Response.GetDevices() {
+			now := c.root.follow(c.root.FormerPaths, device.GetHostPath())
+			if _, err := os.Lstat(device.GetHostPath()); errors.Is(err, fs.ErrNotExist) && now != device.GetHostPath() && filepath.Dir(now) == c.linkDir() {
+				device.HostPath, stale = now, true
+			}
+		}
+	}
+	if !stale {
+		return nil
+	}
+	c.Log.Warn("the kubelet's checkpoint named disks under the root's former path; restart the kubelet if it is running", "directory", c.PluginDir)
+	return checkpoint.Write(c.PluginDir, grants)
+}

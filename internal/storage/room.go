@@ -48,7 +48,7 @@ func (v *View) wholeRoom(p v1alpha1.Pool) placement.Pool {
 		case v.unallocated().spare(p.Name, d):
 		case record.Pool != p.Name || record.SetAside != "" || record.Drained || record.Owner.Group != "":
 			continue
-		case record.Owner.UID != "" && record.ReservedAt == 0 && gone(record.PodDirectory), record.Tenancy.Stay == ledger.Ended:
+		case record.Owner.UID != "" && record.ReservedAt == 0 && v.config.left(record), record.Tenancy.Stay == ledger.Ended && v.config.strayed(record) == nil:
 			room.Wiping++
 		}
 		room.CapacityBytes += d.SizeBytes

@@ -21,6 +21,8 @@ import (
 const (
 	// patience is how long one call waits for a disk that is on its way back.
 	patience = 5 * time.Second
+	// rereadPatience is how long the end of a pod waits for the API server.
+	rereadPatience = 2 * time.Second
 	// reviewPeriod is how often idle claims are looked up, unless something has changed.
 	reviewPeriod = 30 * time.Second
 	// reviewPause keeps a burst of changes from becoming a burst of look-ups.
@@ -61,7 +63,8 @@ func (d *Driver) prepare(ctx context.Context, ref *draapi.Claim) (devices []*dra
 	return devices, d.describe(claim.UID, parts)
 }
 
-func (d *Driver) grant(ctx context.Context, claim *resourceapi.ResourceClaim, parts []part) error {
+// requestOf returns what the ledger keeps of a claim, but for its disks.
+func requestOf(claim *resourceapi.ResourceClaim) storage.ResourceClaim {
 	request := storage.ResourceClaim{
 		UID: claim.UID, Namespace: claim.Namespace, Name: claim.Name, Disks: map[inventory.DiskID]string{},
 		Lasting: allocator.Immediate(claim),
@@ -71,6 +74,11 @@ func (d *Driver) grant(ctx context.Context, claim *resourceapi.ResourceClaim, pa
 			request.Pods = append(request.Pods, consumer.UID)
 		}
 	}
+	return request
+}
+
+func (d *Driver) grant(ctx context.Context, claim *resourceapi.ResourceClaim, parts []part) error {
+	request := requestOf(claim)
 	for _, p := range parts {
 		if p.disk != nil {
 			request.Disks[p.disk.ID] = p.fsType
@@ -99,7 +107,26 @@ func (d *Driver) unprepare(ctx context.Context, ref *draapi.Claim) error {
 	if err := errors.Join(d.forget(uid), unmount(mountDir(string(d.kubelet), uid))); err != nil {
 		return err
 	}
-	return errors.Join(d.core.UnguardClaim(uid), d.core.VacateClaim(ctx, uid))
+	return errors.Join(d.core.UnguardClaim(uid), d.vacate(ctx, ref))
+}
+
+// vacate reads the claim again first. Upstream's kubelet prepares a shared claim
+// for its first pod only, and the claim may have been annotated since.
+func (d *Driver) vacate(ctx context.Context, ref *draapi.Claim) error {
+	uid := types.UID(ref.GetUid())
+	if slices.ContainsFunc(d.core.View().Claimables(), func(disk storage.Claimable) bool { return disk.Owner.UID == uid }) {
+		reading, cancel := context.WithTimeout(ctx, rereadPatience)
+		defer cancel()
+		switch claim, err := d.options.Objects.ResourceClaim(reading, ref.GetNamespace(), ref.GetName()); {
+		case err != nil && !apierrors.IsNotFound(err):
+			return d.core.SuspendClaim(ctx, uid) // review decides.
+		case err == nil && claim.UID == uid:
+			if err := d.core.NoteClaim(ctx, requestOf(claim)); err != nil {
+				return err
+			}
+		}
+	}
+	return d.core.VacateClaim(ctx, uid)
 }
 
 // keepEnding lets go of the disks of idle claims that have ended.
@@ -133,6 +160,13 @@ func (d *Driver) review(ctx context.Context, disk storage.Claimable) error {
 	claim, err := d.options.Objects.ResourceClaim(ctx, disk.Tenancy.Namespace, disk.Tenancy.Name)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
+	}
+	if err == nil && claim.UID == disk.Owner.UID && !disk.Tenancy.Lasting { // It was suspended.
+		request := requestOf(claim)
+		if err := d.core.NoteClaim(ctx, request); err != nil || request.Lasting {
+			return err
+		}
+		return d.core.EndSuspension(ctx, claim.UID)
 	}
 	// Losing its allocation or its annotation gives up no data: only deletion does.
 	if err == nil && claim.UID == disk.Owner.UID && (claim.DeletionTimestamp == nil ||
