@@ -70,6 +70,9 @@ func (v *View) checkMirror(ctx context.Context) error {
 		if len(v.state.Volumes)+len(v.state.Disks) == 0 {
 			return nil
 		}
+		if root := v.config.root; root.Arrival == Copied || root.Arrival == Restored {
+			return errors.New("this root is a copy or a backup; its next start takes it up, and makes its disks prove themselves")
+		}
 		return errors.New("it is missing or out of date; the next start rebuilds it")
 	}
 	want := v.state.Owners()

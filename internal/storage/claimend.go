@@ -104,7 +104,7 @@ func (c *Core) moveOn(ctx context.Context, uid types.UID, edit func(*ledger.Tena
 			}
 			was := record.Tenancy.Stay
 			if edit(&record.Tenancy); record.Tenancy.Stay == ledger.Ended && was != ledger.Ended && c.config.KubeletDir != "" {
-				record.PodsStamp = stampOrZero(filepath.Join(c.config.KubeletDir, "pods"))
+				record.PodsStamp = stampOf(filepath.Join(c.config.KubeletDir, "pods"))
 			}
 			state.PutDisk(record)
 		}

@@ -136,7 +136,7 @@ func (v *View) describe(d inventory.Disk) Disk {
 		if reason := v.whyNotBlank(d); record.Content == ledger.Blank && out.State == DiskHeld && reason != "" {
 			out.State, out.Reason = DiskSetAside, reason
 		}
-		if obstacle := v.obstacles[d.ID]; obstacle != nil && !errors.Is(obstacle, errOtherPodsDirectory) {
+		if obstacle := v.obstacles[d.ID]; obstacle != nil && obstacle.Error() != out.Reason {
 			out.Reason += "; waiting: " + obstacle.Error()
 		}
 		if d.Failing != "" {
@@ -177,10 +177,10 @@ func (v *View) describe(d inventory.Disk) Disk {
 
 func (v *View) describeRecord(record ledger.Disk) (DiskState, string) {
 	switch _, err := whole.Identify(v.snapshot, record); {
-	case err != nil:
-		return DiskSetAside, err.Error()
 	case record.SetAside != "":
 		return DiskSetAside, record.SetAside
+	case err != nil:
+		return DiskSetAside, err.Error()
 	case record.Member.DataAt != 0 && !record.Member.Leaving():
 		return DiskSetAside, whyMemberIsAside(record)
 	case record.Content == ledger.Wiping:

@@ -211,7 +211,7 @@ func (v *View) hand(record *ledger.Disk, owner ledger.Owner, directory string) e
 			return err
 		}
 	}
-	record.Tenancy, record.PodsStamp = ledger.Tenancy{}, cmp.Or(podsStamp(directory), record.PodsStamp, stampOrZero(filepath.Dir(directory)))
+	record.Tenancy, record.PodsStamp = ledger.Tenancy{}, cmp.Or(podsStamp(directory), record.PodsStamp, stampOf(filepath.Dir(directory)))
 	record.Owner, record.PodDirectory, record.Content, record.AfterUse, record.ReservedAt = owner, directory, ledger.Used, afterUse, 0
 	return nil
 }

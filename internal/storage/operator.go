@@ -122,10 +122,13 @@ func (c *Core) ConfirmDisk(ctx context.Context, name string) error {
 	err = c.take(ctx, []inventory.DiskID{d.ID}, func(view *View) error {
 		record, recorded := view.state.Disks[d.ID]
 		if !recorded {
-			return fmt.Errorf("%w disk %s: berth has no record of it to confirm", ErrInvalid, d.Path)
+			return fmt.Errorf("%w disk %s: berth has no record of it to confirm; copy what you need from it, and use berth disk wipe", ErrInvalid, d.Path)
 		}
 		if _, err := whole.Identify(view.snapshot, record); record.Owner.Group != "" && err != nil && !record.Inherited {
 			return fmt.Errorf("%w disk %s: it lacks the label of %s, so it is another disk", ErrInvalid, d.Path, record.Owner)
+		}
+		if record.Inherited && record.Owner.UID != "" && (gone(record.PodDirectory) || record.Tenancy.Stay == ledger.Ended) {
+			return fmt.Errorf("%w disk %s: %s", ErrInvalid, d.Path, disinherited)
 		}
 		record.Attachment = whole.Attachment(d)
 		record.Member.Soiled, record.Member.DataAt = record.Member.Soiled || record.Member.DataAt != 0, 0

@@ -20,16 +20,11 @@ var errOtherPodsDirectory = errors.New("the kubelet's pods directory is not the 
 
 // podsStamp returns the stamp of the directory that a pod's is in, or zero if the pod's is not there.
 func podsStamp(podDirectory string) durable.Stamp {
-	before := stampOrZero(filepath.Dir(podDirectory))
-	if _, err := os.Lstat(podDirectory); err != nil || before != stampOrZero(filepath.Dir(podDirectory)) {
+	before := stampOf(filepath.Dir(podDirectory))
+	if _, err := os.Lstat(podDirectory); err != nil || before != stampOf(filepath.Dir(podDirectory)) {
 		return durable.Stamp{}
 	}
 	return before
-}
-
-func stampOrZero(path string) durable.Stamp {
-	stamp, _ := durable.StampOf(path) // Zero matches no directory.
-	return stamp
 }
 
 // podDirectories returns those whose going lets a disk be released.
@@ -53,13 +48,13 @@ func (c Config) podsLeft(record ledger.Disk) (bool, error) {
 		return false, nil
 	}
 	pods := filepath.Dir(directories[0])
-	before := stampOrZero(pods) // A filesystem may be mounted at any moment.
+	before := stampOf(pods) // A filesystem may be mounted at any moment.
 	if slices.ContainsFunc(directories, func(directory string) bool { return !gone(directory) }) {
 		return false, nil
 	}
 	stamped := record.PodsStamp != durable.Stamp{}
 	// A claim that has ended has the kubelet's word for it.
-	if stamped && before == record.PodsStamp && before == stampOrZero(pods) || !stamped && record.Owner.Door == v1alpha1.DoorDRA {
+	if stamped && before == record.PodsStamp && before == stampOf(pods) || !stamped && record.Owner.Door == v1alpha1.DoorDRA {
 		return true, nil
 	}
 	return false, fmt.Errorf("pod %s may still exist: %w", filepath.Base(directories[0]), errOtherPodsDirectory)

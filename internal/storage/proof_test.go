@@ -4,9 +4,11 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"berth.io/berth/api/v1alpha1"
@@ -142,6 +144,24 @@ func TestARawDiskIsKnownByItsDataAndItsBackingFile(t *testing.T) {
 	}
 }
 
+// lockedLog may be read while a node writes to it.
+type lockedLog struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *lockedLog) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *lockedLog) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
 func TestAWipeThatIsDueSparesAnotherDiskWithTheID(t *testing.T) {
 	for name, h := range holders() {
 		t.Run(name, func(t *testing.T) {
@@ -156,11 +176,13 @@ func TestAWipeThatIsDueSparesAnotherDiskWithTheID(t *testing.T) {
 			testbed.Command(t, "mkfs.ext4", "-q", "-F", disk.File)
 			theirs := sum(disk.File)
 			disk.Attach(t)
+			log := new(lockedLog)
+			n.config.Log = slog.New(slog.NewTextHandler(log, nil))
 			n.open()
 			n.run()
 			testbed.Eventually(t, func() error {
-				if d := n.disk(disk); d.State != storage.DiskSetAside || !strings.Contains(d.Reason, "waiting") {
-					return fmt.Errorf("the disk is %+v", d)
+				if !strings.Contains(log.String(), "a disk must wait") {
+					return fmt.Errorf("the disk is %+v", n.disk(disk))
 				}
 				return nil
 			})
@@ -210,6 +232,11 @@ func TestARestoredRootKeepsOffADiskThatHasChangedHands(t *testing.T) {
 				restore()
 				n.wantAside(h, disk)
 				n.letGo()
+				// Even a mistaken word of the operator's makes no wipe of that.
+				_ = n.ConfirmDisk(t.Context(), disk.Path)
+				if d := n.disk(disk); d.State != storage.DiskSetAside {
+					t.Errorf("the disk is %+v", d)
+				}
 				wantData(t, disk.Path)
 				n.wipe(disk)
 			})

@@ -120,7 +120,9 @@ func (s *scene) pool(name string, spec v1alpha1.PoolSpec, nodes ...*node) {
 				return fmt.Errorf("%s has the pools %+v", n.name, status.Pools)
 			}
 			// A claim that is refused loses the node that a scene has marked on it.
-			if slices.ContainsFunc(status.Disks, func(d v1alpha1.DiskStatus) bool { return strings.Contains(d.Reason, "has yet to confirm") }) {
+			if slices.ContainsFunc(status.Disks, func(d v1alpha1.DiskStatus) bool {
+				return strings.Contains(d.Reason, "has yet to confirm") || strings.Contains(d.Reason, "not been probed")
+			}) {
 				return fmt.Errorf("%s has the disks %+v", n.name, status.Disks)
 			}
 			return nil
