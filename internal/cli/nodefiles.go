@@ -77,5 +77,10 @@ func (n *nodeFiles) repair(ctx context.Context) (mends []storage.Mend, err error
 	for _, file := range runtime {
 		mends = append(mends, storage.Mend{Subject: "file " + file.Path, Done: file.Text})
 	}
+	if failure == nil && len(runtime) > 0 { // The containers that it stopped have left their volumes mounted.
+		var unmounted []storage.Mend
+		unmounted, failure = n.unmountAbandoned(ctx)
+		mends = append(mends, unmounted...)
+	}
 	return mends, errors.Join(err, failure)
 }
