@@ -58,7 +58,7 @@ func TestStagingGivesAnImageThatWasCopiedByReflinkItsOwnBlocks(t *testing.T) {
 	n.open()
 	testbed.Command(t, "cp", "--reflink=always", m.point+"/pool/v.img", m.point+"/backup")
 	shared := func() bool {
-		return strings.Contains(string(testbed.Command(t, "filefrag", "-v", m.point+"/pool/v.img")), "shared")
+		return strings.Contains(testbed.Command(t, "filefrag", "-v", m.point+"/pool/v.img"), "shared")
 	}
 	if !shared() {
 		t.Fatal("the copy shares nothing")
@@ -72,7 +72,7 @@ func TestSpreadClaimsDoNotFitTwoFilesystemsOfOneDisk(t *testing.T) {
 	disk := testbed.NewDisk(t, 256*units.Mi)
 	pools := []v1alpha1.Pool{filePool("other", newMountable(t, "ext4").point+"/pool", "")}
 	for name, offset := range map[string]string{"first": "0", "second": "128M"} {
-		half := strings.TrimSpace(string(testbed.Command(t, "losetup", "--find", "--show", "--offset", offset, "--sizelimit", "128M", disk.Path)))
+		half := strings.TrimSpace(testbed.Command(t, "losetup", "--find", "--show", "--offset", offset, "--sizelimit", "128M", disk.Path))
 		t.Cleanup(func() { testbed.Command(t, "losetup", "--detach", half) })
 		m := mountable{t, half, t.TempDir(), "ext4"}
 		testbed.Command(t, "mkfs.ext4", "-q", half)
