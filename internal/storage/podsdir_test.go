@@ -40,9 +40,9 @@ func (n *node) dropStamps() {
 
 func (n *node) pluginDir() string { return filepath.Join(n.config.KubeletDir, "device-plugins") }
 
-func grantOf(pod types.UID, container string, d *testbed.Disk) checkpoint.Grant {
+func grantOf(container string, d *testbed.Disk) checkpoint.Grant {
 	return checkpoint.Grant{
-		Pod: pod, Container: container, Resource: "disk.berth.io/p", Response: &pluginapi.ContainerAllocateResponse{},
+		Pod: "pod", Container: container, Resource: "disk.berth.io/p", Response: &pluginapi.ContainerAllocateResponse{},
 		Devices: checkpoint.DevicesPerNUMA{checkpoint.NoNUMANode: {ids(d)[0].Short()}},
 	}
 }
@@ -133,7 +133,7 @@ func TestTheCheckpointOfAKubeletOutsideTheRootFollowsIt(t *testing.T) {
 	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
 	n.start("pod", disk)
 	scribble(t, n.link())
-	grant := grantOf("pod", "c", disk)
+	grant := grantOf("c", disk)
 	grant.Response.Devices = []*pluginapi.DeviceSpec{{HostPath: n.link()}}
 	check(t, checkpoint.Write(n.pluginDir(), []checkpoint.Grant{grant}))
 	n.close()
@@ -147,10 +147,10 @@ func TestAPodGetsNoOtherDiskInPlaceOfOneThatTheKubeletForgot(t *testing.T) {
 	own, other := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, own, other))
 	n.start("pod", own)
-	check(t, checkpoint.Write(n.pluginDir(), []checkpoint.Grant{grantOf("pod", "first", other)}))
+	check(t, checkpoint.Write(n.pluginDir(), []checkpoint.Grant{grantOf("first", other)}))
 	n.wantRefused("pod", other, storage.ErrUnavailable)
 
-	check(t, checkpoint.Write(n.pluginDir(), []checkpoint.Grant{grantOf("pod", "first", own), grantOf("pod", "second", other)}))
+	check(t, checkpoint.Write(n.pluginDir(), []checkpoint.Grant{grantOf("first", own), grantOf("second", other)}))
 	n.start("pod", other)
 }
 
