@@ -2,6 +2,7 @@ package devices_test
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -85,7 +86,11 @@ func TestUpstreamGivesDisksToOnePodAfterAnother(t *testing.T) {
 	}
 	data := bytes.Repeat([]byte("data"), diskSize/4)
 	for _, d := range held {
-		check(t, os.WriteFile(d.Path, data, 0))
+		// Closing flushes nothing, since the guard keeps the disk open.
+		device, err := os.OpenFile(d.Path, os.O_WRONLY|os.O_SYNC, 0)
+		check(t, err)
+		_, err = device.Write(data)
+		check(t, errors.Join(err, device.Close()))
 	}
 
 	// Both restart, and the plugin finds its Pool under the default root.
