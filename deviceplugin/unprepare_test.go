@@ -62,10 +62,10 @@ func TestALaterPodOfASharedClaimDelaysTheWipe(t *testing.T) {
 	testbed.Eventually(t, n.unprepare)
 	testbed.Eventually(t, func() error {
 		disks, err := n.agent.View().Disks(t.Context(), n.disks[0].Path)
-		if err != nil || !strings.Contains(disks[0].Reason, "directory of pod later") {
-			return fmt.Errorf("got %+v, %v", disks, err)
+		if err == nil && !strings.Contains(disks[0].Reason, "directory of pod later") {
+			err = fmt.Errorf("got %+v", disks)
 		}
-		return nil
+		return err
 	})
 	assertFull(t, n.name, n.disks...)
 	check(t, os.Remove(later))

@@ -129,4 +129,5 @@ func TestPodsOnTheBridgeOutliveAMoveToTheClustersNetwork(t *testing.T) {
 	if now := s.await("host", podspec.Ready); containerOf(now) != containerOf(host) {
 		s.Error("a change of network restarted a pod on the host's")
 	}
+	s.strike() // The berth that was started last stops before the scene's own clean-up.
 }
