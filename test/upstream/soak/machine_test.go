@@ -13,6 +13,8 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/test/upstream/controlplane"
 )
@@ -60,7 +62,18 @@ func (m *machine) listDisks() []string {
 	return args
 }
 
-// answers fails until berth serves the root's socket.
+// serves fails until a berth of either kind listens on the machine's root.
+func (m *machine) serves() (err error) {
+	for _, path := range []string{control.Socket(m.root()), control.AgentSocket(m.root())} {
+		conn, refusal := socket.Dial(m.t.Context(), path)
+		if err = refusal; err == nil {
+			return conn.Close()
+		}
+	}
+	return err
+}
+
+// answers fails until a lone node lists its pods.
 func (m *machine) answers() error {
 	_, err := output(m.berth("pods"), "")
 	return err

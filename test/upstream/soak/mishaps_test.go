@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/test/upstream/controlplane"
@@ -52,7 +51,7 @@ func (s *soak) swapDisk(at target) {
 	theirs := read(s.t, d.file)
 	d.plug()
 
-	s.converge(func() error { _, err := items[storage.Disk](m, m.listDisks()...); return errors.Join(err, m.answers()) })
+	s.converge(m.serves)
 	time.Sleep(exposure)
 	// Its holder goes, so that a wipe is due too.
 	s.replace(at.seat, true, false)
