@@ -41,6 +41,7 @@ func newNode(t *testing.T) *node {
 	dir := t.TempDir()
 	n := &node{t: t, dir: dir, config: agent.Config{
 		Root: filepath.Join(dir, "a root"), KubeletDir: filepath.Join(dir, "kubelet"), NodeID: "node-a", Log: slog.New(slog.DiscardHandler),
+		Eviction: &storage.Eviction{}, // The tests' own disk may be nearly full.
 	}}
 	n.start()
 	t.Cleanup(func() {

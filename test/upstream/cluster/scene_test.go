@@ -135,8 +135,9 @@ func (s *scene) filePool(size string, nodes ...*node) {
 	s.pool(s.name, fileSpec(s.name, size), nodes...)
 }
 
+// fileSpec leaves nothing free for the kubelet, since the tests' own disk may be nearly full.
 func fileSpec(directory, size string) v1alpha1.PoolSpec {
-	return v1alpha1.PoolSpec{File: &v1alpha1.FilePool{Directory: filepath.Join(here, directory), Size: new(resource.MustParse(size))}}
+	return v1alpha1.PoolSpec{File: &v1alpha1.FilePool{Directory: filepath.Join(here, directory), Size: new(resource.MustParse(size)), Reserve: new(resource.Quantity)}}
 }
 
 // wholePool selects the disks that plug gives to those nodes.

@@ -16,6 +16,7 @@ import (
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/sysfstree"
 )
@@ -45,6 +46,7 @@ func (r *Rig) StartAgents(nodes int, poolBytes int64) {
 	for i := range nodes {
 		config := clusteragent.Config{Client: r.agentClient(NodeName(i)), NodeName: NodeName(i), Namespace: Namespace, Agent: agent.Config{
 			Root: filepath.Join(dir, NodeName(i)), KubeletDir: filepath.Join(dir, NodeName(i), "kubelet"), Log: quiet(),
+			Eviction:  &storage.Eviction{}, // The tests' own disk may be nearly full.
 			Inventory: inventory.New(inventory.Options{Sys: machine.Sys, Dev: machine.Dev, Proc: machine.Proc, Log: quiet()}),
 		}}
 		r.Background(func(ctx context.Context) error { return clusteragent.Run(ctx, config) })
