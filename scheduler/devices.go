@@ -134,6 +134,13 @@ func (d *deviceBook) mark(v *view, node string, storage *v1alpha1.NodeStorage) {
 		if disk.Door != "" && disk.Door != v1alpha1.DoorDRA {
 			v.withdrawn = append(v.withdrawn, inventory.DiskID(disk.ID).Short())
 		}
+		// A disk that is being wiped is offered by limit too, until its agent is told of the allocation.
+		if disk.Door == "" && disk.State == diskWiping {
+			name := inventory.DiskID(disk.ID).Short()
+			if free[name] = !slices.Contains(storage.Spec.Allocated, name); !free[name] {
+				v.addReturning(disk.Pool, -1)
+			}
+		}
 	}
 	for _, c := range d.claimants {
 		v.devicesUnsettled = v.devicesUnsettled || c.node == node

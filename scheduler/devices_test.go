@@ -75,6 +75,22 @@ func TestAResourceClaimWaitsOnlyWhereItSharesDisksWithAnUnsettledDoor(t *testing
 	c.filters(c.claimantOf("chooser"), "a", "claims were promised")
 }
 
+func TestADiskThatIsAllocatedWhileItIsWipedGoesToNoLimit(t *testing.T) {
+	c := newCluster(t)
+	c.addNode("a", threeDoors(0))
+	report := storageOf("a", nil, threeDoors(0))
+	report.Status.Disks = []v1alpha1.DiskStatus{{ID: "wiped", Pool: "raw", State: diskWiping}}
+	c.Observe(report)
+	byLimit := func(reason string) { t.Helper(); c.filters(c.needsOf(podByLimit("limit", "", 1)), "a", reason) }
+	byLimit("")
+	c.Observe(allocatedClaim("chooser", v1alpha1.DRADriverName, "a", "wiped"))
+	byLimit("ResourceClaims were promised")
+	report = report.DeepCopy()
+	report.Spec.Allocated = []string{inventory.DiskID("wiped").Short()}
+	c.Observe(report)
+	byLimit("1 disk missing")
+}
+
 func TestAnAllocationFromAStaleSliceIsRefused(t *testing.T) {
 	c := newCluster(t)
 	c.addNode("a", threeDoors(1))

@@ -86,10 +86,15 @@ func (v *view) chargeTenants(pool *placement.Pool, disks []v1alpha1.DiskStatus, 
 		smallestFirst := slices.SortedFunc(slices.Values(pool.Disks), func(a, b placement.Disk) int { return cmp.Compare(a.Bytes, b.Bytes) })
 		pool.Disks = smallestFirst[:len(smallestFirst)-taken]
 	}
-	if returning := offered + taken - wanted; returning != 0 {
-		if v.returning == nil {
-			v.returning = map[string]int{}
-		}
-		v.returning[pool.Name] = returning
+	v.addReturning(pool.Name, offered+taken-wanted)
+}
+
+func (v *view) addReturning(pool string, disks int) {
+	if disks == 0 {
+		return
 	}
+	if v.returning == nil {
+		v.returning = map[string]int{}
+	}
+	v.returning[pool] += disks
 }
