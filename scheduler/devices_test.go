@@ -25,10 +25,11 @@ func (c cluster) claimantOf(name string) Needs {
 	return c.needsOf(pod)
 }
 
-func allocatedClaim(name, driver, node, disk string) *resourceapi.ResourceClaim {
+// allocatedClaim has a device of node a.
+func allocatedClaim(name, driver, disk string) *resourceapi.ResourceClaim {
 	claim := &resourceapi.ResourceClaim{ObjectMeta: named(name)}
 	claim.Status.Allocation = new(resourceapi.AllocationResult)
-	claim.Status.Allocation.Devices.Results = []resourceapi.DeviceRequestAllocationResult{{Driver: driver, Pool: node, Device: inventory.DiskID(disk).Short()}}
+	claim.Status.Allocation.Devices.Results = []resourceapi.DeviceRequestAllocationResult{{Driver: driver, Pool: "a", Device: inventory.DiskID(disk).Short()}}
 	return claim
 }
 
@@ -49,13 +50,13 @@ func TestOtherDoorsWaitFromAResourceClaimsReserveUntilItsDiskIsWithdrawn(t *test
 	c.Unreserve(needs, "a")
 	others("")
 	c.mustReserve(needs, "a")
-	c.Observe(allocatedClaim("chooser", v1alpha1.DRADriverName, "a", threeDoors(3).Disks[2].ID))
+	c.Observe(allocatedClaim("chooser", v1alpha1.DRADriverName, threeDoors(3).Disks[2].ID))
 	others(waits)
 	c.Observe(storageOf("a", nil, threeDoors(2), filePool("fast", 100)))
 	others("")
 
 	c.mustReserve(c.claimantOf("trainer"), "a")
-	c.Observe(allocatedClaim("trainer", "gpu.example.com", "a", "gpu"))
+	c.Observe(allocatedClaim("trainer", "gpu.example.com", "gpu"))
 	others("")
 }
 
@@ -83,7 +84,7 @@ func TestADiskThatIsAllocatedWhileItIsWipedGoesToNoLimit(t *testing.T) {
 	c.Observe(report)
 	byLimit := func(reason string) { t.Helper(); c.filters(c.needsOf(podByLimit("limit", "", 1)), "a", reason) }
 	byLimit("")
-	c.Observe(allocatedClaim("chooser", v1alpha1.DRADriverName, "a", "wiped"))
+	c.Observe(allocatedClaim("chooser", v1alpha1.DRADriverName, "wiped"))
 	byLimit("ResourceClaims were promised")
 	report = report.DeepCopy()
 	report.Spec.Allocated = []string{inventory.DiskID("wiped").Short()}
@@ -103,7 +104,7 @@ func TestAnAllocationFromAStaleSliceIsRefused(t *testing.T) {
 	}
 	c.Observe(report)
 	for disk, refused := range map[string]bool{"claimed": true, "limited": true, "shared": false, "free": false} {
-		if err := c.checkAllocation(allocatedClaim("c", v1alpha1.DRADriverName, "a", disk).Status.Allocation); (err != nil) != refused {
+		if err := c.checkAllocation(allocatedClaim("c", v1alpha1.DRADriverName, disk).Status.Allocation); (err != nil) != refused {
 			t.Errorf("disk %s: got %v", disk, err)
 		}
 	}
