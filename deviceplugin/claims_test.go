@@ -15,7 +15,7 @@ import (
 	draapi "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 )
 
@@ -37,13 +37,13 @@ func (claimFiles) ConfigMap(context.Context, string, string) (*corev1.ConfigMap,
 }
 
 // allocate gives the tenant's claim any disks at all, as a scheduler with a stale view might.
-func (n tenant) allocate(count int) (ids []inventory.DiskID, _ error) {
+func (n tenant) allocate(count int) (ids []model.DiskID, _ error) {
 	claim := new(resourceapi.ResourceClaim)
 	claim.Namespace, claim.Name, claim.UID = "default", n.name, types.UID(n.name)
 	claim.Status.ReservedFor = []resourceapi.ResourceClaimConsumerReference{{Resource: "pods", UID: claim.UID}}
 	claim.Status.Allocation = new(resourceapi.AllocationResult)
 	for _, i := range n.random.Perm(len(n.disks))[:count] {
-		id := inventory.DiskID("loop:" + n.disks[i].File)
+		id := model.DiskID("loop:" + n.disks[i].File)
 		ids = append(ids, id)
 		claim.Status.Allocation.Devices.Results = append(claim.Status.Allocation.Devices.Results,
 			resourceapi.DeviceRequestAllocationResult{Request: "disks", Driver: v1alpha1.DRADriverName, Pool: n.config.NodeID, Device: id.Short()})
@@ -81,7 +81,7 @@ func (n tenant) unprepare() error {
 // resourceClaim is a pod with a claim. One that loses is replaced by a new pod and claim.
 func (n tenant) resourceClaim() {
 	ending := n.random.IntN(3)
-	var ids []inventory.DiskID
+	var ids []model.DiskID
 	directory := func() string { return filepath.Join(n.config.KubeletDir, "pods", n.name) }
 	name, attempt := n.name, 0
 	n.retry(func() (err error) {

@@ -22,8 +22,8 @@ import (
 	"berth.io/berth/internal/testbed"
 )
 
-// model knows who has each disk from what the doors have answered, and never from the ledger.
-type model struct {
+// simulation knows who has each disk from what the doors have answered, and never from the ledger.
+type simulation struct {
 	*machine
 	controller spec.ControllerClient
 	node       spec.NodeClient
@@ -34,7 +34,7 @@ type model struct {
 
 // tenant is one pod or claim.
 type tenant struct {
-	*model
+	*simulation
 	t      *testing.T
 	name   string
 	random *rand.Rand
@@ -48,7 +48,7 @@ func TestNoDiskIsGrantedTwiceOrWipedUnderItsHolder(t *testing.T) {
 
 func runModel(t *testing.T, seed uint64) {
 	const disks, rounds = 5, 6
-	m := &model{machine: newAgent(t, disks, v1alpha1.AfterUseWipe), progress: make(chan struct{})}
+	m := &simulation{machine: newAgent(t, disks, v1alpha1.AfterUseWipe), progress: make(chan struct{})}
 	m.stop()
 	conn, err := socket.GRPC(csi.Socket(m.config.KubeletDir))
 	check(t, err)

@@ -14,19 +14,19 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/dra/driver"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/testbed"
 )
 
 // prepared returns a tenant whose claim has the only disk, and that claim.
 func prepared(t *testing.T) (tenant, *resourceapi.ResourceClaim) {
-	m := &model{machine: newAgent(t, 1, v1alpha1.AfterUseWipe)}
+	m := &simulation{machine: newAgent(t, 1, v1alpha1.AfterUseWipe)}
 	conn, err := socket.GRPC(driver.Socket(m.config.KubeletDir))
 	check(t, err)
 	t.Cleanup(func() { conn.Close() })
 	m.dra = draapi.NewDRAPluginClient(conn)
-	n := tenant{model: m, t: t, name: "first", random: rand.New(rand.NewPCG(0, 0))}
+	n := tenant{simulation: m, t: t, name: "first", random: rand.New(rand.NewPCG(0, 0))}
 	check(t, os.MkdirAll(filepath.Join(m.config.KubeletDir, "pods"), 0o750))
 	_, err = n.allocate(1)
 	check(t, err)
@@ -43,7 +43,7 @@ func (n tenant) update(claim *resourceapi.ResourceClaim) {
 	check(n.t, os.WriteFile(claimFiles(n.dir).path(n.name), text, 0o600))
 }
 
-func (n tenant) awaitTenancy(stay ledger.Stay, lasting bool) {
+func (n tenant) awaitTenancy(stay model.Stay, lasting bool) {
 	n.t.Helper()
 	testbed.Eventually(n.t, func() error {
 		if all := n.agent.View().Claimables(); len(all) != 1 || all[0].Tenancy.Stay != stay || all[0].Tenancy.Lasting != lasting {
@@ -77,23 +77,23 @@ func TestAClaimThatIsAnnotatedInUseKeepsItsData(t *testing.T) {
 	claim.Annotations = map[string]string{v1alpha1.AllocateAnnotation: v1alpha1.AllocateImmediately}
 	n.update(claim)
 	testbed.Eventually(t, n.unprepare)
-	n.awaitTenancy(ledger.Idle, true)
+	n.awaitTenancy(model.Idle, true)
 	assertFull(t, n.name, n.disks...)
 }
 
 func TestAClaimThatCannotBeReadKeepsItsDataUntilItCan(t *testing.T) {
-	for annotation, stay := range map[string]ledger.Stay{v1alpha1.AllocateImmediately: ledger.Idle, "": ""} {
+	for annotation, stay := range map[string]model.Stay{v1alpha1.AllocateImmediately: model.Idle, "": ""} {
 		t.Run(annotation, func(t *testing.T) {
 			n, claim := prepared(t)
 			check(t, os.Remove(claimFiles(n.dir).path(n.name)))
 			testbed.Eventually(t, n.unprepare)
-			n.awaitTenancy(ledger.Idle, false)
+			n.awaitTenancy(model.Idle, false)
 			n.stop()
 			assertFull(t, n.name, n.disks...)
 			claim.Annotations = map[string]string{v1alpha1.AllocateAnnotation: annotation}
 			n.update(claim)
 			n.startAgent()
-			n.awaitTenancy(stay, stay == ledger.Idle)
+			n.awaitTenancy(stay, stay == model.Idle)
 		})
 	}
 }

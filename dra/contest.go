@@ -12,8 +12,8 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/dra/allocator"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
 )
 
 // patience outlasts the delay with which a node reports who holds its disks.
@@ -96,7 +96,7 @@ func (c *Controller) settleContest(ctx context.Context, k *caches, claim *resour
 func (k *caches) loss(claim *resourceapi.ResourceClaim, result resourceapi.DeviceRequestAllocationResult) string {
 	var disk v1alpha1.DiskStatus
 	for _, storage := range k.storages.Indexed(result.Pool) {
-		if i := slices.IndexFunc(storage.Status.Disks, func(d v1alpha1.DiskStatus) bool { return inventory.DiskID(d.ID).Short() == result.Device }); i >= 0 {
+		if i := slices.IndexFunc(storage.Status.Disks, func(d v1alpha1.DiskStatus) bool { return model.DiskID(d.ID).Short() == result.Device }); i >= 0 {
 			disk = storage.Status.Disks[i]
 		}
 	}

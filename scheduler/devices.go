@@ -11,7 +11,7 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 )
 
@@ -123,7 +123,7 @@ func (d *deviceBook) mark(v *view, node string, storage *v1alpha1.NodeStorage) {
 		}
 		if v.sharesDisks = true; len(d.allocated[node]) > 0 {
 			for _, disk := range pool.Disks {
-				free[inventory.DiskID(disk.ID).Short()] = true
+				free[model.DiskID(disk.ID).Short()] = true
 			}
 		}
 	}
@@ -132,11 +132,11 @@ func (d *deviceBook) mark(v *view, node string, storage *v1alpha1.NodeStorage) {
 	}
 	for _, disk := range storage.Status.Disks {
 		if disk.Door != "" && disk.Door != v1alpha1.DoorDRA {
-			v.withdrawn = append(v.withdrawn, inventory.DiskID(disk.ID).Short())
+			v.withdrawn = append(v.withdrawn, model.DiskID(disk.ID).Short())
 		}
 		// A disk that is being wiped is offered by limit too, until its agent is told of the allocation.
 		if disk.Door == "" && disk.State == diskWiping {
-			name := inventory.DiskID(disk.ID).Short()
+			name := model.DiskID(disk.ID).Short()
 			if free[name] = !slices.Contains(storage.Spec.Allocated, name); !free[name] {
 				v.addReturning(disk.Pool, -1)
 			}

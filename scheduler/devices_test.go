@@ -7,7 +7,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 )
 
@@ -29,7 +29,7 @@ func (c cluster) claimantOf(name string) Needs {
 func allocatedClaim(name, driver, disk string) *resourceapi.ResourceClaim {
 	claim := &resourceapi.ResourceClaim{ObjectMeta: named(name)}
 	claim.Status.Allocation = new(resourceapi.AllocationResult)
-	claim.Status.Allocation.Devices.Results = []resourceapi.DeviceRequestAllocationResult{{Driver: driver, Pool: "a", Device: inventory.DiskID(disk).Short()}}
+	claim.Status.Allocation.Devices.Results = []resourceapi.DeviceRequestAllocationResult{{Driver: driver, Pool: "a", Device: model.DiskID(disk).Short()}}
 	return claim
 }
 
@@ -87,7 +87,7 @@ func TestADiskThatIsAllocatedWhileItIsWipedGoesToNoLimit(t *testing.T) {
 	c.Observe(allocatedClaim("chooser", v1alpha1.DRADriverName, "wiped"))
 	byLimit("ResourceClaims were promised")
 	report = report.DeepCopy()
-	report.Spec.Allocated = []string{inventory.DiskID("wiped").Short()}
+	report.Spec.Allocated = []string{model.DiskID("wiped").Short()}
 	c.Observe(report)
 	byLimit("1 disk missing")
 }

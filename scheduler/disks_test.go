@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 // reportHeld reports the free disks of node a, and one held by limit for each holder.
@@ -83,7 +83,7 @@ func TestADiskOnItsWayBackServesALimitButNoClaim(t *testing.T) {
 	c.Forget(holder)
 	c.filters(next, "a", "")
 	wiping := storageOf("a", nil, rawPool(0))
-	wiping.Status.Disks = []v1alpha1.DiskStatus{{Pool: "raw", State: string(storage.DiskWiping)}}
+	wiping.Status.Disks = []v1alpha1.DiskStatus{{Pool: "raw", State: string(model.DiskWiping)}}
 	c.Observe(wiping)
 	c.filters(c.pod("db", claimOf("disk", "raw", 5)), "a", "1 disk missing")
 	if score := c.score(next, nodeOf("a"), packing); score != 0 {

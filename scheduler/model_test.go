@@ -35,8 +35,8 @@ type life struct {
 	needs Needs
 }
 
-// model is a cluster whose watches, one for each kind, lag independently.
-type model struct {
+// simulation is a cluster whose watches, one for each kind, lag independently.
+type simulation struct {
 	cluster
 	nodes   []string
 	lives   []*life
@@ -51,11 +51,11 @@ const (
 	storageWatch
 )
 
-func (m *model) emit(watch int, name string, object runtime.Object) {
+func (m *simulation) emit(watch int, name string, object runtime.Object) {
 	m.watches[watch], m.latest[watch][name] = append(m.watches[watch], object), object
 }
 
-func (m *model) pick(t *rapid.T, at stage) *life {
+func (m *simulation) pick(t *rapid.T, at stage) *life {
 	lives := slices.DeleteFunc(slices.Clone(m.lives), func(l *life) bool { return l.stage != at })
 	if len(lives) == 0 {
 		return nil
@@ -64,7 +64,7 @@ func (m *model) pick(t *rapid.T, at stage) *life {
 }
 
 // used is what the claims of at least that stage take on a node.
-func (m *model) used(node string, from stage) (gi int64, volumes []string) {
+func (m *simulation) used(node string, from stage) (gi int64, volumes []string) {
 	for _, l := range m.lives {
 		if l.node == node && l.stage >= from {
 			gi, volumes = gi+l.gi, append(volumes, "pvc-"+l.claim.Name)
@@ -73,13 +73,13 @@ func (m *model) used(node string, from stage) (gi int64, volumes []string) {
 	return gi, volumes
 }
 
-func (m *model) publish(node string) {
+func (m *simulation) publish(node string) {
 	gi, volumes := m.used(node, made)
 	m.emit(storageWatch, node, storageOf(node, volumes, filePool("fast", nodeGi-gi)))
 }
 
 // restart shows a new book the cluster, in any order.
-func (m *model) restart(t *rapid.T) {
+func (m *simulation) restart(t *rapid.T) {
 	book := NewBook()
 	m.cluster, m.watches = cluster{book, NewScheduler(book), t}, [3][]runtime.Object{}
 	objects := []runtime.Object{classOf("fast")}
@@ -97,7 +97,7 @@ func (m *model) restart(t *rapid.T) {
 	}
 }
 
-func (m *model) schedule(t *rapid.T) {
+func (m *simulation) schedule(t *rapid.T) {
 	l := m.pick(t, pending)
 	if l == nil {
 		l = &life{gi: rapid.Int64Range(1, 4).Draw(t, "Gi")}
@@ -115,7 +115,7 @@ func (m *model) schedule(t *rapid.T) {
 	}
 }
 
-func (m *model) advance(t *rapid.T) {
+func (m *simulation) advance(t *rapid.T) {
 	for range 4 {
 		l := m.pick(t, stage(rapid.IntRange(int(reserved), int(made)).Draw(t, "stage")))
 		if l == nil {
@@ -136,7 +136,7 @@ func (m *model) advance(t *rapid.T) {
 	}
 }
 
-func (m *model) deliver(t *rapid.T) {
+func (m *simulation) deliver(t *rapid.T) {
 	watch := &m.watches[rapid.IntRange(0, 2).Draw(t, "watch")]
 	for range rapid.IntRange(0, len(*watch)).Draw(t, "events") {
 		m.Observe((*watch)[0])
@@ -145,7 +145,7 @@ func (m *model) deliver(t *rapid.T) {
 	}
 }
 
-func (m *model) check(*rapid.T) {
+func (m *simulation) check(*rapid.T) {
 	for _, node := range m.nodes {
 		used, _ := m.used(node, reserved)
 		m.hasFree(node, nodeGi-used)
@@ -153,7 +153,7 @@ func (m *model) check(*rapid.T) {
 }
 
 // drain deletes everything, after which the book must hold nothing.
-func (m *model) drain(t *rapid.T) {
+func (m *simulation) drain(t *rapid.T) {
 	for _, l := range m.lives {
 		m.Forget(l.claim)
 		m.Forget(volumeOf(l.claim, l.node))
@@ -174,7 +174,7 @@ func TestTheBookHasNoGapAndNoDoubleCountHoweverWatchesLag(t *testing.T) {
 		_ = seed.Value.Set("1")
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		m := &model{nodes: []string{"a", "b"}, latest: [3]map[string]runtime.Object{{}, {}, {}}}
+		m := &simulation{nodes: []string{"a", "b"}, latest: [3]map[string]runtime.Object{{}, {}, {}}}
 		for _, node := range m.nodes {
 			m.publish(node)
 		}

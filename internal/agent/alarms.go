@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"berth.io/berth/internal/holding"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 )
 
@@ -27,7 +27,7 @@ const (
 
 // Alarm is a risk, with the claims and pods that it threatens.
 type Alarm struct {
-	storage.Risk
+	model.Risk
 	Stakes []holding.Stake
 }
 
@@ -54,8 +54,8 @@ func (a Alarm) String() string {
 }
 
 type riskKey struct {
-	cause storage.Cause
-	disk  inventory.DiskID
+	cause model.Cause
+	disk  model.DiskID
 	pool  string
 }
 
@@ -91,7 +91,7 @@ func (a *Agent) raiseAlarms(ctx context.Context) {
 	}
 }
 
-func (a *Agent) raise(ctx context.Context, view *storage.View, risk storage.Risk, last raised) raised {
+func (a *Agent) raise(ctx context.Context, view *storage.View, risk model.Risk, last raised) raised {
 	// The ledger alone, since measuring a volume would read the disk that is failing.
 	facts := holding.Facts{Disks: view.Known()}
 	for _, name := range risk.Volumes {

@@ -12,22 +12,22 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/units"
 )
 
 var filesystems = []string{placement.Ext4, placement.XFS, placement.Btrfs}
 
-func (n *node) snapshot(name string, of storage.Volume) (storage.Volume, error) {
+func (n *node) snapshot(name string, of model.Volume) (model.Volume, error) {
 	if _, err := n.CreateSnapshot(n.t.Context(), &spec.CreateSnapshotRequest{Name: name, SourceVolumeId: of.Name}); err != nil {
-		return storage.Volume{}, err
+		return model.Volume{}, err
 	}
 	return n.Volume(name)
 }
 
-func (n *node) copyOf(source storage.Volume, name, fsType string, bytes int64) (storage.Volume, error) {
+func (n *node) copyOf(source model.Volume, name, fsType string, bytes int64) (model.Volume, error) {
 	from := &spec.VolumeContentSource{Type: &spec.VolumeContentSource_Volume{Volume: &spec.VolumeContentSource_VolumeSource{VolumeId: source.Name}}}
 	if source.IsSnapshot() {
 		from.Type = &spec.VolumeContentSource_Snapshot{Snapshot: &spec.VolumeContentSource_SnapshotSource{SnapshotId: source.Name}}
@@ -36,7 +36,7 @@ func (n *node) copyOf(source storage.Volume, name, fsType string, bytes int64) (
 		Name: name, CapacityRange: &spec.CapacityRange{RequiredBytes: bytes}, Parameters: map[string]string{"pool": "p"},
 		VolumeCapabilities: []*spec.VolumeCapability{capability(fsType)}, VolumeContentSource: from,
 	}); err != nil {
-		return storage.Volume{}, err
+		return model.Volume{}, err
 	}
 	return n.Volume(name)
 }

@@ -19,9 +19,9 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/csi"
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/socket"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/units"
 )
@@ -98,7 +98,7 @@ func TestAVolumeIsOnlyEverUsedAsWhatItIs(t *testing.T) {
 	n := newNode(t)
 	n.filePool("64Mi")
 	v, raw := n.create("v", placement.Ext4, 0), n.create("raw", "", 0)
-	for _, wrong := range []storage.Volume{{Name: "v", FSType: placement.XFS}, {Name: "v"}, {Name: "raw", FSType: placement.Ext4}} {
+	for _, wrong := range []model.Volume{{Name: "v", FSType: placement.XFS}, {Name: "v"}, {Name: "raw", FSType: placement.Ext4}} {
 		wantCode(t, n.stage(wrong), codes.FailedPrecondition)
 	}
 	wantCode(t, n.publish(v, false), codes.FailedPrecondition)
@@ -148,7 +148,7 @@ func TestARawVolumeKeepsItsDeviceWhileAnyoneCanReachIt(t *testing.T) {
 	n.wantData(v, "precious")
 }
 
-func (n *node) deviceOf(v storage.Volume) (string, error) {
+func (n *node) deviceOf(v model.Volume) (string, error) {
 	lease := must(n.Lease(n.t.Context(), v.Name))
 	defer lease.End()
 	device, err := lease.Device()

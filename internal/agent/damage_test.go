@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/program"
 	"berth.io/berth/internal/storage"
@@ -23,7 +24,7 @@ import (
 	"berth.io/berth/internal/units"
 )
 
-func (n *node) image(v storage.Volume) string {
+func (n *node) image(v model.Volume) string {
 	return must(filepath.Glob(filepath.Join(n.poolDir(), v.Name+".img")))[0]
 }
 
@@ -51,7 +52,7 @@ func overwrite(t *testing.T, path string, offset int64, data []byte) {
 }
 
 // cutPower leaves a mounted volume unmounted, and as it was on its disk.
-func (n *node) cutPower(v storage.Volume) {
+func (n *node) cutPower(v model.Volume) {
 	saved := filepath.Join(n.t.TempDir(), "saved")
 	testbed.Command(n.t, "cp", "--sparse=always", n.image(v), saved)
 	n.unmount(v)
@@ -231,7 +232,7 @@ func TestACloneOfBtrfsKeepsWhatOnlyItsLogHas(t *testing.T) {
 		n.wantData(clone, name)
 		n.unmount(source)
 		testbed.Command(t, "btrfs", "check", n.image(clone))
-		uuid := func(v storage.Volume) string {
+		uuid := func(v model.Volume) string {
 			return testbed.Command(t, "blkid", "-p", "-sUUID", "-ovalue", n.image(v))
 		}
 		if uuid(clone) == uuid(source) {

@@ -5,11 +5,12 @@ import (
 	"errors"
 
 	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 )
 
 // Drain is storage.Core's Drain and FollowDrain, for the root of config.
-func Drain(ctx context.Context, config storage.Config, name string, progress func(storage.Disk)) error {
+func Drain(ctx context.Context, config storage.Config, name string, progress func(model.Disk)) error {
 	err := control.DrainDisk.Follow(ctx, config.Root, name, progress)
 	if !errors.Is(err, control.ErrNotRunning) {
 		return err
@@ -17,7 +18,7 @@ func Drain(ctx context.Context, config storage.Config, name string, progress fun
 	return withCore(ctx, config, func(core *storage.Core) error { return drain(ctx, core, name, progress) })
 }
 
-func drain(ctx context.Context, core *storage.Core, name string, progress func(storage.Disk)) error {
+func drain(ctx context.Context, core *storage.Core, name string, progress func(model.Disk)) error {
 	if err := core.Drain(ctx, name); err != nil {
 		return classify(err)
 	}

@@ -11,25 +11,25 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/units"
 )
 
-func (n *node) expand(v storage.Volume, bytes, limit int64) error {
+func (n *node) expand(v model.Volume, bytes, limit int64) error {
 	_, err := n.ControllerExpandVolume(n.t.Context(), &spec.ControllerExpandVolumeRequest{
 		VolumeId: v.Name, CapacityRange: &spec.CapacityRange{RequiredBytes: bytes, LimitBytes: limit},
 	})
 	return err
 }
 
-func (n *node) fill(v storage.Volume) error {
+func (n *node) fill(v model.Volume) error {
 	_, err := n.NodeExpandVolume(n.t.Context(), &spec.NodeExpandVolumeRequest{VolumeId: v.Name, VolumePath: n.target(v)})
 	return err
 }
 
-func (n *node) wantHealth(v storage.Volume, want string) {
+func (n *node) wantHealth(v model.Volume, want string) {
 	n.t.Helper()
 	var reasons []string
 	for _, entry := range must(n.NodeGetVolumeHealth(n.t.Context(), &spec.NodeGetVolumeHealthRequest{VolumeId: v.Name})).GetVolumeHealth().GetHealthStatuses() {

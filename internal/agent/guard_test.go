@@ -12,6 +12,7 @@ import (
 
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/units"
@@ -20,7 +21,7 @@ import (
 // rawPod is a pod's use of a raw volume, at the path where a kubelet has it published.
 type rawPod struct {
 	*node
-	volume storage.Volume
+	volume model.Volume
 	target string
 }
 

@@ -17,6 +17,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/csi"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/storage"
@@ -101,7 +102,7 @@ func (n *node) wholePool(disks ...*testbed.Disk) {
 	}}))
 }
 
-func (n *node) create(name, fsType string, bytes int64) storage.Volume {
+func (n *node) create(name, fsType string, bytes int64) model.Volume {
 	n.t.Helper()
 	v, err := n.Create(n.t.Context(), placement.Demand{Name: name, Pool: "p", FSType: fsType, Bytes: bytes, ClaimNamespace: "ns", ClaimName: "claim-" + name})
 	check(n.t, err)
@@ -119,37 +120,37 @@ func capability(fsType string, options ...string) *spec.VolumeCapability {
 	return c
 }
 
-func (n *node) staging(v storage.Volume) string { return filepath.Join(n.dir, "staged-"+v.Name) }
-func (n *node) target(v storage.Volume) string  { return filepath.Join(n.dir, "published-"+v.Name) }
+func (n *node) staging(v model.Volume) string { return filepath.Join(n.dir, "staged-"+v.Name) }
+func (n *node) target(v model.Volume) string  { return filepath.Join(n.dir, "published-"+v.Name) }
 
-func (n *node) stage(v storage.Volume, options ...string) error {
+func (n *node) stage(v model.Volume, options ...string) error {
 	_, err := n.NodeStageVolume(n.t.Context(), &spec.NodeStageVolumeRequest{
 		VolumeId: v.Name, StagingTargetPath: n.staging(v), VolumeCapability: capability(v.FSType, options...),
 	})
 	return err
 }
 
-func (n *node) publish(v storage.Volume, readOnly bool) error {
+func (n *node) publish(v model.Volume, readOnly bool) error {
 	_, err := n.NodePublishVolume(n.t.Context(), &spec.NodePublishVolumeRequest{
 		VolumeId: v.Name, StagingTargetPath: n.staging(v), TargetPath: n.target(v), VolumeCapability: capability(v.FSType), Readonly: readOnly,
 	})
 	return err
 }
 
-func (n *node) unstage(v storage.Volume) error {
+func (n *node) unstage(v model.Volume) error {
 	_, err := n.NodeUnstageVolume(n.t.Context(), &spec.NodeUnstageVolumeRequest{VolumeId: v.Name, StagingTargetPath: n.staging(v)})
 	return err
 }
 
 // mount stages and publishes a volume, and returns where a pod would find it.
-func (n *node) mount(v storage.Volume) string {
+func (n *node) mount(v model.Volume) string {
 	n.t.Helper()
 	check(n.t, n.stage(v))
 	check(n.t, n.publish(v, false))
 	return n.target(v)
 }
 
-func (n *node) unmount(v storage.Volume) {
+func (n *node) unmount(v model.Volume) {
 	n.t.Helper()
 	_, err := n.NodeUnpublishVolume(n.t.Context(), &spec.NodeUnpublishVolumeRequest{VolumeId: v.Name, TargetPath: n.target(v)})
 	check(n.t, err)
@@ -157,13 +158,13 @@ func (n *node) unmount(v storage.Volume) {
 }
 
 // write and read use a volume as a pod would, from start to end.
-func (n *node) write(v storage.Volume, text string) {
+func (n *node) write(v model.Volume, text string) {
 	n.t.Helper()
 	check(n.t, os.WriteFile(dataPath(v, n.mount(v)), []byte(text), 0o600))
 	n.unmount(v)
 }
 
-func (n *node) wantData(v storage.Volume, want string) {
+func (n *node) wantData(v model.Volume, want string) {
 	n.t.Helper()
 	data := must(os.ReadFile(dataPath(v, n.mount(v))))
 	n.unmount(v)
@@ -172,7 +173,7 @@ func (n *node) wantData(v storage.Volume, want string) {
 	}
 }
 
-func dataPath(v storage.Volume, target string) string {
+func dataPath(v model.Volume, target string) string {
 	if v.FSType == "" {
 		return target
 	}

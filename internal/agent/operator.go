@@ -9,6 +9,7 @@ import (
 
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 )
 
@@ -29,7 +30,7 @@ func (a *Agent) routes() http.Handler {
 	control.WipeDisk.Handle(mux, func(ctx context.Context, name string, progress func(control.WipeProgress)) error {
 		return wipe(ctx, a.Core, name, progress)
 	})
-	control.DrainDisk.Handle(mux, func(ctx context.Context, name string, progress func(storage.Disk)) error {
+	control.DrainDisk.Handle(mux, func(ctx context.Context, name string, progress func(model.Disk)) error {
 		return drain(ctx, a.Core, name, progress)
 	})
 	control.CancelDrain.Handle(mux, func(ctx context.Context, name string) (control.Nothing, error) {
@@ -39,7 +40,7 @@ func (a *Agent) routes() http.Handler {
 }
 
 func classify(err error) error {
-	if errors.Is(err, inventory.ErrNotFound) || errors.Is(err, storage.ErrInvalid) {
+	if errors.Is(err, inventory.ErrNotFound) || errors.Is(err, model.ErrInvalid) {
 		return control.BadInput(err)
 	}
 	return err

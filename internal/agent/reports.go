@@ -3,14 +3,15 @@ package agent
 import (
 	"context"
 
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 )
 
 // Volumes lists the volumes by name, with their use.
-func (a *Agent) Volumes(context.Context) ([]storage.Volume, error) { return a.View().Volumes() }
+func (a *Agent) Volumes(context.Context) ([]model.Volume, error) { return a.View().Volumes() }
 
 // Volumes is Agent.Volumes for a root, whether or not a daemon has it. It changes nothing.
-func Volumes(ctx context.Context, root string) ([]storage.Volume, error) {
+func Volumes(ctx context.Context, root string) ([]model.Volume, error) {
 	view, err := storage.Look(ctx, storage.Config{Root: root})
 	if err != nil {
 		return nil, err
@@ -20,7 +21,7 @@ func Volumes(ctx context.Context, root string) ([]storage.Volume, error) {
 
 // Check returns where the ledger of a root and the machine differ, whether or not
 // a daemon has the root. It changes nothing.
-func Check(ctx context.Context, root string) ([]storage.Finding, error) {
+func Check(ctx context.Context, root string) ([]model.Finding, error) {
 	view, err := storage.Look(ctx, storage.Config{Root: root})
 	if err != nil {
 		return nil, err

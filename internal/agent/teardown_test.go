@@ -10,14 +10,14 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/units"
 )
 
 // sharedNode has mounts propagate between a volume's paths, as they do under a kubelet.
-func sharedNode(t *testing.T) (*node, storage.Volume) {
+func sharedNode(t *testing.T) (*node, model.Volume) {
 	n := newNode(t)
 	check(t, unix.Mount(n.dir, n.dir, "", unix.MS_BIND, ""))
 	check(t, unix.Mount("", n.dir, "", unix.MS_SHARED, ""))

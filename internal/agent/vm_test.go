@@ -19,22 +19,22 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/units"
 )
 
 const key = "--correct horse\nbattery"
 
-func (n *node) unlock(v storage.Volume, passphrase string) error {
+func (n *node) unlock(v model.Volume, passphrase string) error {
 	_, err := n.NodeStageVolume(n.t.Context(), &spec.NodeStageVolumeRequest{
 		VolumeId: v.Name, StagingTargetPath: n.staging(v), VolumeCapability: capability(v.FSType), Secrets: map[string]string{"passphrase": passphrase},
 	})
 	return err
 }
 
-func (n *node) mountEncrypted(v storage.Volume) string {
+func (n *node) mountEncrypted(v model.Volume) string {
 	n.t.Helper()
 	check(n.t, n.unlock(v, key))
 	check(n.t, n.publish(v, false))

@@ -16,14 +16,14 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/units"
 )
 
 // eachKind runs a test on a small volume of every pool and type.
-func eachKind(t *testing.T, test func(*testing.T, *node, storage.Volume)) {
+func eachKind(t *testing.T, test func(*testing.T, *node, model.Volume)) {
 	for _, kind := range []string{"file", "whole"} {
 		for _, fsType := range []string{placement.Ext4, placement.XFS, ""} {
 			t.Run(kind+"-"+fsType, func(t *testing.T) {
@@ -42,7 +42,7 @@ func eachKind(t *testing.T, test func(*testing.T, *node, storage.Volume)) {
 }
 
 func TestDataSurvivesRestartsAndTheLossOfTheLedger(t *testing.T) {
-	eachKind(t, func(t *testing.T, n *node, v storage.Volume) {
+	eachKind(t, func(t *testing.T, n *node, v model.Volume) {
 		n.write(v, "precious")
 
 		n.mount(v)
@@ -62,12 +62,12 @@ func TestDataSurvivesRestartsAndTheLossOfTheLedger(t *testing.T) {
 }
 
 func TestAVolumeInUseIsNotDeleted(t *testing.T) {
-	eachKind(t, func(t *testing.T, n *node, v storage.Volume) {
+	eachKind(t, func(t *testing.T, n *node, v model.Volume) {
 		n.write(v, "precious")
 		n.mount(v)
 		_, err := n.DeleteVolume(t.Context(), &spec.DeleteVolumeRequest{VolumeId: v.Name})
 		wantCode(t, err, codes.FailedPrecondition)
-		if state := must(n.Volumes(t.Context()))[0].State; state != storage.VolumeInUse {
+		if state := must(n.Volumes(t.Context()))[0].State; state != model.VolumeInUse {
 			t.Errorf("it is listed as %s", state)
 		}
 		n.wantData(v, "precious")
@@ -227,7 +227,7 @@ func TestADiskThatReturnsUnderAnotherNameBringsItsVolumeBack(t *testing.T) {
 	a.Detach(t)
 	testbed.AssertNoLeaks(t, filepath.Dir(a.File))
 	wantCode(t, n.stage(small), codes.Unavailable)
-	if listed := must(n.Volumes(t.Context()))[1]; listed.State != storage.VolumeMissing || len(must(n.View().Check(t.Context()))) > 1 {
+	if listed := must(n.Volumes(t.Context()))[1]; listed.State != model.VolumeMissing || len(must(n.View().Check(t.Context()))) > 1 {
 		t.Errorf("with its disk away: %+v", listed)
 	}
 	n.wantData(large, "large")

@@ -11,8 +11,8 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/poolfile"
-	"berth.io/berth/internal/resident"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/storage"
 )
@@ -30,7 +30,6 @@ and reports its disks there.`,
 		Example: `  berth agent --device '{"name": "kvm", "groups": [{"count": 100, "paths": [{"path": "/dev/kvm"}]}]}'`,
 		Args:    cobra.NoArgs,
 	}
-	cmd.PreRun = func(*cobra.Command, []string) { resident.Shed() }
 	var config agent.Config
 	flags := cmd.Flags()
 	flags.StringVar(&config.KubeletDir, "kubelet-dir", string(kubeletdir.Stock), "the kubelet's `directory`")
@@ -90,7 +89,7 @@ func runAgent(ctx context.Context, config agent.Config, poolPath string, labels 
 	group, ctx := errgroup.WithContext(ctx)
 	if poolPath != "" {
 		// Before any door opens, so that none offers a disk by the Pools of the last run.
-		if err := running.SetPools(ctx, pools); errors.Is(err, storage.ErrInvalid) {
+		if err := running.SetPools(ctx, pools); errors.Is(err, model.ErrInvalid) {
 			return badInput("%s: %w", poolPath, err)
 		} else if err != nil {
 			return err

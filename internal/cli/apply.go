@@ -11,6 +11,7 @@ import (
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/standalone"
+	"berth.io/berth/internal/standalone/routes"
 )
 
 func (a *app) applyCommand() *cobra.Command {
@@ -59,7 +60,7 @@ func (a *app) apply(ctx context.Context, set *manifest.Set) error {
 	if err := machine.Admit(set, stored); err != nil {
 		return err
 	}
-	applied, err := control.Apply.Call(ctx, a.root, itemsOf(set))
+	applied, err := routes.Apply.Call(ctx, a.root, itemsOf(set))
 	a.printOutcomes(applied.Outcomes)
 	for _, warning := range applied.Warnings {
 		fmt.Fprintln(a.stderr, "berth:", warning)
@@ -68,19 +69,19 @@ func (a *app) apply(ctx context.Context, set *manifest.Set) error {
 }
 
 // stateOnceStarted waits for a node that is starting, as after "berth node &" or systemctl start.
-func (a *app) stateOnceStarted(ctx context.Context) (control.NodeState, error) {
+func (a *app) stateOnceStarted(ctx context.Context) (routes.NodeState, error) {
 	// launch is how long such a node is given to take its root.
 	const launch, pause = 2 * time.Second, 50 * time.Millisecond
 	defer a.ifSlow("waiting for the node to start")()
 	for begun := time.Now(); ; time.Sleep(pause) {
-		state, err := control.State.Call(ctx, a.root, control.Nothing{})
+		state, err := routes.State.Call(ctx, a.root, control.Nothing{})
 		if !errors.Is(err, control.ErrNotRunning) || ctx.Err() != nil || time.Since(begun) > launch && !standalone.Present(a.root) {
 			return state, err
 		}
 	}
 }
 
-func (a *app) printOutcomes(outcomes []control.Outcome) {
+func (a *app) printOutcomes(outcomes []routes.Outcome) {
 	for _, outcome := range outcomes {
 		fmt.Fprintln(a.stdout, outcome)
 	}
@@ -93,7 +94,7 @@ func (a *app) await(ctx context.Context, keys []manifest.Key, timeout time.Durat
 		defer cancel()
 	}
 	defer a.ifSlow("waiting for the pods to be ready")()
-	_, err := control.Await.Call(ctx, a.root, control.Wait{Keys: keys})
+	_, err := routes.Await.Call(ctx, a.root, routes.Wait{Keys: keys})
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("the pods are not ready after %v; berth pods says why", timeout)
 	}

@@ -8,8 +8,8 @@ import (
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/clusteradmin"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/standalone"
-	"berth.io/berth/internal/storage"
 )
 
 func (a *app) checkCommand() *cobra.Command {
@@ -41,7 +41,7 @@ no data, and says what it did.`,
 			err = files.checkUp(cmd.Context(), &result, *repair)
 		}
 		if err == nil {
-			var findings []storage.Finding
+			var findings []model.Finding
 			findings, err = a.checkRoot(cmd.Context())
 			result.Items = append(findings, result.Items...)
 		}
@@ -54,7 +54,7 @@ no data, and says what it did.`,
 	return cmd
 }
 
-func (a *app) checkRoot(ctx context.Context) ([]storage.Finding, error) {
+func (a *app) checkRoot(ctx context.Context) ([]model.Finding, error) {
 	findings, err := agent.Check(ctx, a.root)
 	if err != nil {
 		return nil, err

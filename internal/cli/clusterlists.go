@@ -10,7 +10,7 @@ import (
 
 	"berth.io/berth/internal/clusterview"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/units"
 )
 
@@ -45,7 +45,7 @@ func (a *app) volumesOfCluster(cmd *cobra.Command, output *format) {
 		if err != nil {
 			return err
 		}
-		return a.listVolumes(*output, slices.DeleteFunc(volumes, func(v storage.Volume) bool { return *node != "" && v.Node != *node }), true)
+		return a.listVolumes(*output, slices.DeleteFunc(volumes, func(v model.Volume) bool { return *node != "" && v.Node != *node }), true)
 	})
 }
 

@@ -15,9 +15,10 @@ import (
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/units"
 )
 
@@ -90,7 +91,7 @@ A ResourceClaim that keeps its disks between pods also goes only by name, with -
 		if standalone.Present(a.root) {
 			_, _ = a.stateOnceStarted(cmd.Context()) // The calls below report a failure.
 		}
-		var request control.Deletion
+		var request routes.Deletion
 		if *grace >= 0 {
 			request.GraceSeconds = grace
 		}
@@ -136,7 +137,7 @@ func parseKeys(args []string, namespace string) (keys []manifest.Key, err error)
 	return nil, badInput("unknown kind %q; use one of %s", args[0], strings.Join(kindWords(), ", "))
 }
 
-func (a *app) deleteNamed(ctx context.Context, request control.Deletion, yes bool) error {
+func (a *app) deleteNamed(ctx context.Context, request routes.Deletion, yes bool) error {
 	kind := request.Keys[0].Kind
 	if kind == claimKind || kind == volumeKind || kind == snapshotKind {
 		if err := a.confirmErasure(ctx, request.Keys, yes); err != nil {
@@ -146,7 +147,7 @@ func (a *app) deleteNamed(ctx context.Context, request control.Deletion, yes boo
 	request.Erase = yes
 	if kind == volumeKind {
 		for _, key := range request.Keys {
-			done, err := control.EraseVolume.Call(ctx, a.root, key.Name)
+			done, err := routes.EraseVolume.Call(ctx, a.root, key.Name)
 			if err != nil {
 				return err
 			}
@@ -155,22 +156,22 @@ func (a *app) deleteNamed(ctx context.Context, request control.Deletion, yes boo
 		return nil
 	}
 	outcomes, err := a.delete(ctx, request)
-	if err == nil && slices.ContainsFunc(outcomes, func(o control.Outcome) bool { return o.Done == control.NotFound }) {
+	if err == nil && slices.ContainsFunc(outcomes, func(o routes.Outcome) bool { return o.Done == routes.NotFound }) {
 		return exitStatus(exitFailed)
 	}
 	return err
 }
 
-func (a *app) delete(ctx context.Context, request control.Deletion) ([]control.Outcome, error) {
+func (a *app) delete(ctx context.Context, request routes.Deletion) ([]routes.Outcome, error) {
 	defer a.ifSlow("waiting for the pods to stop")()
-	outcomes, err := control.Delete.Call(ctx, a.root, request)
+	outcomes, err := routes.Delete.Call(ctx, a.root, request)
 	a.printOutcomes(outcomes)
 	return outcomes, err
 }
 
 // confirmErasure names the data that would go, and refuses without --yes.
 func (a *app) confirmErasure(ctx context.Context, keys []manifest.Key, yes bool) error {
-	state, err := control.State.Call(ctx, a.root, control.Nothing{})
+	state, err := routes.State.Call(ctx, a.root, control.Nothing{})
 	volumes, unreadable := agent.Volumes(ctx, a.root)
 	if err = errors.Join(err, unreadable); err != nil {
 		return err
@@ -183,7 +184,7 @@ func (a *app) confirmErasure(ctx context.Context, keys []manifest.Key, yes bool)
 		case *snapshot.VolumeSnapshot:
 			name = object.Status.BoundVolumeSnapshotContentName
 		}
-		if i := slices.IndexFunc(volumes, func(v storage.Volume) bool { return v.Name == name }); i >= 0 && volumes[i].IsSnapshot() {
+		if i := slices.IndexFunc(volumes, func(v model.Volume) bool { return v.Name == name }); i >= 0 && volumes[i].IsSnapshot() {
 			v := volumes[i]
 			fmt.Fprintf(a.stderr, "Snapshot %s/%s is volume %s in pool %q: %s, taken at %s.\n",
 				v.ClaimNamespace, v.ClaimName, v.Name, v.Pool, units.Bytes(v.SizeBytes), v.SnapshotTime.Format(time.RFC3339))

@@ -12,6 +12,7 @@ import (
 	"berth.io/berth/internal/clusteradmin"
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/units"
 )
@@ -90,7 +91,7 @@ func (a *app) wipeInCluster(cmd *cobra.Command, yes *bool) {
 }
 
 // wipeProgress prints a line for each percent at most.
-func (a *app) wipeProgress(d storage.Disk) func(control.WipeProgress) {
+func (a *app) wipeProgress(d model.Disk) func(control.WipeProgress) {
 	last := int64(-1)
 	return func(p control.WipeProgress) {
 		if percent := p.WipedBytes * 100 / max(1, p.SizeBytes); percent != last {
@@ -118,7 +119,7 @@ Without --yes this only says what it would vouch for.`,
 		if err != nil {
 			return err
 		}
-		if d.State != storage.DiskSetAside {
+		if d.State != model.DiskSetAside {
 			return badInput("%s is not set aside, so there is nothing to confirm; it is %s: %s", d.Path, d.State, printable(d.Reason))
 		}
 		fmt.Fprintf(a.stderr, "Confirming says that %s is the disk that this root recorded, and is nobody else's.\nIt is %s: %s.\n", nameDisk(d), d.State, printable(d.Reason))
@@ -130,7 +131,7 @@ Without --yes this only says what it would vouch for.`,
 		}
 		if d, err = a.attachedDisk(cmd.Context(), args); err != nil {
 			return err
-		} else if d.State == storage.DiskSetAside {
+		} else if d.State == model.DiskSetAside {
 			return fmt.Errorf("%s stays set aside: %s; copy what you need from it, and use berth disk wipe", d.Path, printable(d.Reason))
 		}
 		fmt.Fprintln(a.stdout, "disk", d.Path, "confirmed")
@@ -140,23 +141,23 @@ Without --yes this only says what it would vouch for.`,
 }
 
 // attachedDisk finds the one disk that args names.
-func (a *app) attachedDisk(ctx context.Context, args []string) (storage.Disk, error) {
+func (a *app) attachedDisk(ctx context.Context, args []string) (model.Disk, error) {
 	names, err := diskNames(args)
 	if err != nil {
-		return storage.Disk{}, err
+		return model.Disk{}, err
 	}
 	report, err := agent.Disks(ctx, a.root, control.DiskQuery{Names: names})
 	if err != nil {
-		return storage.Disk{}, err
+		return model.Disk{}, err
 	}
 	d := report.Disks[0]
-	if d.State == storage.DiskMissing {
+	if d.State == model.DiskMissing {
 		return d, fmt.Errorf("%s: %s", d.ID, d.Reason)
 	}
 	return d, nil
 }
 
-func nameDisk(d storage.Disk) string {
+func nameDisk(d model.Disk) string {
 	details := []string{units.Bytes(d.SizeBytes), string(d.ID)}
 	if d.Model != "" {
 		details = append(details, d.Model)

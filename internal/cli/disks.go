@@ -11,8 +11,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/units"
 )
 
@@ -87,24 +86,24 @@ func (a *app) poolsToPreview(files []string) (pools []v1alpha1.Pool, _ error) {
 	return pools, nil
 }
 
-func (a *app) listDisks(output format, disks []storage.Disk) error {
-	type c = column[storage.Disk]
+func (a *app) listDisks(output format, disks []model.Disk) error {
+	type c = column[model.Disk]
 	return list(a.stdout, output, disks,
-		c{title: "PATH", cell: func(d storage.Disk) string { return d.Path }},
-		c{title: "SIZE", cell: func(d storage.Disk) string { return units.Bytes(d.SizeBytes) }},
-		c{title: "STATE", cell: func(d storage.Disk) string { return string(d.State) }},
-		c{title: "POOL", cell: func(d storage.Disk) string { return d.Pool }},
-		c{title: "ID", cell: func(d storage.Disk) string { return string(d.ID) }},
-		c{title: "TYPE", cell: func(d storage.Disk) string { return string(d.Type) }, wide: true},
-		c{title: "MODEL", cell: func(d storage.Disk) string { return d.Model }, wide: true},
-		c{title: "SERIAL", cell: func(d storage.Disk) string { return d.Serial }, wide: true},
+		c{title: "PATH", cell: func(d model.Disk) string { return d.Path }},
+		c{title: "SIZE", cell: func(d model.Disk) string { return units.Bytes(d.SizeBytes) }},
+		c{title: "STATE", cell: func(d model.Disk) string { return string(d.State) }},
+		c{title: "POOL", cell: func(d model.Disk) string { return d.Pool }},
+		c{title: "ID", cell: func(d model.Disk) string { return string(d.ID) }},
+		c{title: "TYPE", cell: func(d model.Disk) string { return string(d.Type) }, wide: true},
+		c{title: "MODEL", cell: func(d model.Disk) string { return d.Model }, wide: true},
+		c{title: "SERIAL", cell: func(d model.Disk) string { return d.Serial }, wide: true},
 		c{title: "NUMA", cell: numaNode, wide: true},
-		c{title: "REASON", cell: func(d storage.Disk) string { return d.Reason }},
+		c{title: "REASON", cell: func(d model.Disk) string { return d.Reason }},
 	)
 }
 
-func numaNode(d storage.Disk) string {
-	if d.NUMANode == inventory.NoNUMANode {
+func numaNode(d model.Disk) string {
+	if d.NUMANode == model.NoNUMANode {
 		return ""
 	}
 	return strconv.Itoa(d.NUMANode)

@@ -10,6 +10,7 @@ import (
 	"berth.io/berth/internal/agent"
 	"berth.io/berth/internal/clusteradmin"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 )
 
@@ -37,7 +38,7 @@ pool until berth disk wipe. Name a disk that is not attached by its ID.`,
 		if *cancel {
 			return a.drained(args[0], true, agent.CancelDrain(cmd.Context(), config, names[0]))
 		}
-		return a.drained(args[0], false, agent.Drain(cmd.Context(), config, names[0], func(d storage.Disk) { a.drainProgress(d.Reason) }))
+		return a.drained(args[0], false, agent.Drain(cmd.Context(), config, names[0], func(d model.Disk) { a.drainProgress(d.Reason) }))
 	}
 	node := nodeFlag(cmd)
 	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, args []string) error {

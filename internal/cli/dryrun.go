@@ -11,6 +11,7 @@ import (
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/standalone"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/units"
 )
@@ -47,7 +48,7 @@ func rehearse(ctx context.Context, machine standalone.Machine, set *manifest.Set
 
 // storedObjects asks the node of a root, or else reads its store.
 func storedObjects(ctx context.Context, root string) (store.Objects, error) {
-	state, err := control.State.Call(ctx, root, control.Nothing{})
+	state, err := routes.State.Call(ctx, root, control.Nothing{})
 	if errors.Is(err, control.ErrNotRunning) {
 		return standalone.Stored(root)
 	}

@@ -10,24 +10,25 @@ import (
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/csi"
 	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/nodestack"
 	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/teardown"
 )
 
 // leftovers reports the teardowns that a running node cannot finish, or the mounts that a stopped one has left.
-func (n *nodeFiles) leftovers(ctx context.Context) (findings []storage.Finding) {
-	state, _ := control.State.Call(ctx, n.app.root, control.Nothing{}) // With no node there are no pods.
+func (n *nodeFiles) leftovers(ctx context.Context) (findings []model.Finding) {
+	state, _ := routes.State.Call(ctx, n.app.root, control.Nothing{}) // With no node there are no pods.
 	for _, pod := range slices.Concat(state.Leaving, store.List[*corev1.Pod](state.Objects.Objects())) {
 		if podspec.BlocksTeardown(pod.Status.Reason) {
-			findings = append(findings, storage.Finding{Subject: "pod " + pod.Namespace + "/" + pod.Name, Problem: "its teardown is held up: " + pod.Status.Message})
+			findings = append(findings, model.Finding{Subject: "pod " + pod.Namespace + "/" + pod.Name, Problem: "its teardown is held up: " + pod.Status.Message})
 		}
 	}
 	for _, path := range n.abandonedMounts(ctx) {
-		findings = append(findings, storage.Finding{Subject: "mount " + path, Problem: "no node or container uses it any longer; --repair unmounts it"})
+		findings = append(findings, model.Finding{Subject: "mount " + path, Problem: "no node or container uses it any longer; --repair unmounts it"})
 	}
 	return findings
 }
@@ -41,7 +42,7 @@ func (n *nodeFiles) abandonedMounts(ctx context.Context) []string {
 }
 
 // unmountAbandoned removes the mounts that leftovers reports.
-func (n *nodeFiles) unmountAbandoned(ctx context.Context) (mends []storage.Mend, _ error) {
+func (n *nodeFiles) unmountAbandoned(ctx context.Context) (mends []model.Mend, _ error) {
 	paths := n.abandonedMounts(ctx)
 	if len(paths) == 0 {
 		return nil, nil
@@ -50,7 +51,7 @@ func (n *nodeFiles) unmountAbandoned(ctx context.Context) (mends []storage.Mend,
 		return nil, fmt.Errorf("unmount what a node has left: %w", err)
 	}
 	for _, path := range paths {
-		mends = append(mends, storage.Mend{Subject: "mount " + path, Done: "unmounted"})
+		mends = append(mends, model.Mend{Subject: "mount " + path, Done: "unmounted"})
 	}
 	return mends, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/standalone/routes"
 )
 
 const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
@@ -54,7 +55,7 @@ func (a *app) containerFlags(cmd *cobra.Command) func(ctx context.Context, pod s
 	container := cmd.Flags().StringP("container", "c", "", "the container's `name` (default: the pod's first)")
 	cmd.ValidArgsFunction = a.completePods(namespace)
 	return func(ctx context.Context, name string) (control.Container, error) {
-		state, err := control.State.Call(ctx, a.root, control.Nothing{})
+		state, err := routes.State.Call(ctx, a.root, control.Nothing{})
 		if err != nil {
 			return control.Container{}, err
 		}

@@ -17,7 +17,6 @@ import (
 
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/resident"
 	"berth.io/berth/internal/standalone"
 )
 
@@ -33,7 +32,6 @@ one kills them. They start again with the node. After SIGUSR2, or if the node is
 killed, they keep running, and the next node adopts them.`,
 		Args: cobra.NoArgs,
 	}
-	cmd.PreRun = func(*cobra.Command, []string) { resident.Shed() }
 	config := nodeFlags(cmd)
 	listenFlag(cmd, &config.Agent)
 	sendPodFlags(cmd, &config.SendPod)

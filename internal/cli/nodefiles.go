@@ -11,9 +11,9 @@ import (
 
 	"berth.io/berth/internal/containerd"
 	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/nodestack"
 	"berth.io/berth/internal/socket"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/kubelet"
 )
 
@@ -46,9 +46,9 @@ func (n *nodeFiles) checkUp(ctx context.Context, result *Checkup, repair bool) (
 	return err
 }
 
-func (n *nodeFiles) check() (findings []storage.Finding, err error) {
+func (n *nodeFiles) check() (findings []model.Finding, err error) {
 	add := func(path, text string) {
-		findings = append(findings, storage.Finding{Subject: "file " + path, Problem: text + "; with the node ended, run berth check --repair"})
+		findings = append(findings, model.Finding{Subject: "file " + path, Problem: text + "; with the node ended, run berth check --repair"})
 	}
 	for _, file := range kubelet.CheckFiles(n.kubeletDir()) {
 		add(file.Path, file.Text)
@@ -61,7 +61,7 @@ func (n *nodeFiles) check() (findings []storage.Finding, err error) {
 }
 
 // repair follows that of the ledger, which has shown that no berth runs on the root.
-func (n *nodeFiles) repair(ctx context.Context) (mends []storage.Mend, err error) {
+func (n *nodeFiles) repair(ctx context.Context) (mends []model.Mend, err error) {
 	dir := n.kubeletDir()
 	if socket.Live(ctx, kubeletdir.Dir(dir).DevicePluginSocket()) {
 		return nil, fmt.Errorf("a kubelet serves %s: stop it first", dir)
@@ -71,14 +71,14 @@ func (n *nodeFiles) repair(ctx context.Context) (mends []storage.Mend, err error
 	}
 	files, err := kubelet.RepairFiles(dir)
 	for _, file := range files {
-		mends = append(mends, storage.Mend{Subject: "file " + file.Path, Done: file.Text})
+		mends = append(mends, model.Mend{Subject: "file " + file.Path, Done: file.Text})
 	}
 	runtime, failure := containerd.Repair(ctx, containerd.Config{Dir: nodestack.RuntimeDir(n.app.root), Log: n.app.progressLog()})
 	for _, file := range runtime {
-		mends = append(mends, storage.Mend{Subject: "file " + file.Path, Done: file.Text})
+		mends = append(mends, model.Mend{Subject: "file " + file.Path, Done: file.Text})
 	}
 	if failure == nil && len(runtime) > 0 { // The containers that it stopped have left their volumes mounted.
-		var unmounted []storage.Mend
+		var unmounted []model.Mend
 		unmounted, failure = n.unmountAbandoned(ctx)
 		mends = append(mends, unmounted...)
 	}

@@ -17,6 +17,7 @@ import (
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 )
 
@@ -33,7 +34,7 @@ func (a *app) podsCommand() *cobra.Command {
 	namespace := cmd.Flags().StringP("namespace", "n", "", "list only this `namespace`")
 	cmd.ValidArgsFunction = a.completePods(namespace)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		state, err := control.State.Call(cmd.Context(), a.root, control.Nothing{})
+		state, err := routes.State.Call(cmd.Context(), a.root, control.Nothing{})
 		if err != nil {
 			return err
 		}
@@ -61,7 +62,7 @@ func (a *app) podsCommand() *cobra.Command {
 }
 
 // podOf finds a pod that is stored, or else still stopping.
-func podOf(state control.NodeState, namespace, name string) (*corev1.Pod, error) {
+func podOf(state routes.NodeState, namespace, name string) (*corev1.Pod, error) {
 	objects := store.Objects{}
 	for _, pod := range state.Leaving {
 		objects.Put(pod)
@@ -128,7 +129,7 @@ func (a *app) completePods(namespace *string) cobra.CompletionFunc {
 
 // completeNames offers the names of the objects that have a key's kind and namespace.
 func (a *app) completeNames(ctx context.Context, like ...manifest.Key) (names []string, _ cobra.ShellCompDirective) {
-	state, _ := control.State.Call(ctx, a.root, control.Nothing{}) // With no node there is nothing to offer.
+	state, _ := routes.State.Call(ctx, a.root, control.Nothing{}) // With no node there is nothing to offer.
 	for key := range state.Objects.Objects() {
 		if slices.ContainsFunc(like, func(l manifest.Key) bool {
 			return l.Kind == key.Kind && cmp.Or(l.Namespace, key.Namespace) == key.Namespace

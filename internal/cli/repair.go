@@ -7,12 +7,12 @@ import (
 	"os"
 
 	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/standalone"
-	"berth.io/berth/internal/storage"
 )
 
 // repairRoot repairs the ledger of this machine.
-func (a *app) repairRoot(ctx context.Context, machine standalone.Machine) (mends []storage.Mend, err error) {
+func (a *app) repairRoot(ctx context.Context, machine standalone.Machine) (mends []model.Mend, err error) {
 	if _, err := os.Stat(a.root); err != nil {
 		return nil, badInput("there is no root to repair: %w", err)
 	}
@@ -32,8 +32,8 @@ func (a *app) repairRoot(ctx context.Context, machine standalone.Machine) (mends
 
 // Checkup is what berth check prints as JSON or YAML.
 type Checkup struct {
-	Items    []storage.Finding `json:"items"`
-	Repaired []storage.Mend    `json:"repaired,omitempty"`
+	Items    []model.Finding `json:"items"`
+	Repaired []model.Mend    `json:"repaired,omitempty"`
 }
 
 // printCheckup says what was repaired and what is still wrong. It says the first
@@ -43,17 +43,17 @@ func (a *app) printCheckup(output format, result Checkup, sound string, failure 
 	case failure != nil && len(result.Repaired) == 0:
 		return failure
 	case !output.isTable():
-		result.Items = append([]storage.Finding{}, result.Items...)
+		result.Items = append([]model.Finding{}, result.Items...)
 		err = encode(a.stdout, output, result)
 	default:
 		for _, mend := range result.Repaired {
 			fmt.Fprintln(a.stdout, printable(mend.Subject+": "+mend.Done))
 		}
-		type c = column[storage.Finding]
+		type c = column[model.Finding]
 		if len(result.Items) > 0 {
 			err = list(a.stdout, output, result.Items,
-				c{title: "SUBJECT", cell: func(f storage.Finding) string { return f.Subject }},
-				c{title: "PROBLEM", cell: func(f storage.Finding) string { return f.Problem }},
+				c{title: "SUBJECT", cell: func(f model.Finding) string { return f.Subject }},
+				c{title: "PROBLEM", cell: func(f model.Finding) string { return f.Problem }},
 			)
 		} else if failure == nil {
 			fmt.Fprintln(a.stdout, sound)

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/units"
 )
 
@@ -25,32 +25,32 @@ func (a *app) volumesCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) listVolumes(output format, volumes []storage.Volume, manyNodes bool) error {
-	type c = column[storage.Volume]
+func (a *app) listVolumes(output format, volumes []model.Volume, manyNodes bool) error {
+	type c = column[model.Volume]
 	return list(a.stdout, output, volumes,
-		c{title: "CLAIM", cell: func(v storage.Volume) string { return path.Join(v.ClaimNamespace, v.ClaimName) }},
-		c{title: "POOL", cell: func(v storage.Volume) string { return v.Pool }},
-		c{title: "SIZE", cell: func(v storage.Volume) string { return units.Bytes(v.SizeBytes) }},
+		c{title: "CLAIM", cell: func(v model.Volume) string { return path.Join(v.ClaimNamespace, v.ClaimName) }},
+		c{title: "POOL", cell: func(v model.Volume) string { return v.Pool }},
+		c{title: "SIZE", cell: func(v model.Volume) string { return units.Bytes(v.SizeBytes) }},
 		c{title: "USED", cell: usedBytes},
 		c{title: "TYPE", cell: volumeType},
-		c{title: "STATE", cell: func(v storage.Volume) string { return string(v.State) }},
-		c{title: "VOLUME", cell: func(v storage.Volume) string { return v.Name }},
-		c{title: "NODE", cell: func(v storage.Volume) string { return v.Node }, wide: !manyNodes},
-		c{title: "CLASS", cell: func(v storage.Volume) string { return v.Class }, wide: true},
-		c{title: "SOURCE", cell: func(v storage.Volume) string { return v.CopyOf }, wide: true},
-		c{title: "DISK", cell: func(v storage.Volume) string { return v.Disk }, wide: true},
-		c{title: "REASON", cell: func(v storage.Volume) string { return v.Reason }, wide: true},
+		c{title: "STATE", cell: func(v model.Volume) string { return string(v.State) }},
+		c{title: "VOLUME", cell: func(v model.Volume) string { return v.Name }},
+		c{title: "NODE", cell: func(v model.Volume) string { return v.Node }, wide: !manyNodes},
+		c{title: "CLASS", cell: func(v model.Volume) string { return v.Class }, wide: true},
+		c{title: "SOURCE", cell: func(v model.Volume) string { return v.CopyOf }, wide: true},
+		c{title: "DISK", cell: func(v model.Volume) string { return v.Disk }, wide: true},
+		c{title: "REASON", cell: func(v model.Volume) string { return v.Reason }, wide: true},
 	)
 }
 
-func usedBytes(v storage.Volume) string {
+func usedBytes(v model.Volume) string {
 	if v.UsedBytes == 0 {
 		return ""
 	}
 	return units.Bytes(v.UsedBytes)
 }
 
-func volumeType(v storage.Volume) string {
+func volumeType(v model.Volume) string {
 	text := cmp.Or(v.FSType, "block")
 	if v.Encrypted {
 		text += "+luks"

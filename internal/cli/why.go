@@ -15,6 +15,7 @@ import (
 	"berth.io/berth/internal/explain"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/standalone"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/units"
 )
 
@@ -52,7 +53,7 @@ disks, and what would make room. The nearest misses come first.`,
 }
 
 func (a *app) whyHere(ctx context.Context, namespace, name string) (explain.Report, error) {
-	state, err := control.State.Call(ctx, a.root, control.Nothing{})
+	state, err := routes.State.Call(ctx, a.root, control.Nothing{})
 	if err != nil {
 		return explain.Report{}, err
 	}

@@ -17,8 +17,8 @@ import (
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/clusterview"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 )
 
 const (
@@ -31,8 +31,8 @@ const (
 
 // Checkup is what Check found and left, and what it put right.
 type Checkup struct {
-	Findings []storage.Finding
-	Mends    []storage.Mend
+	Findings []model.Finding
+	Mends    []model.Mend
 }
 
 type checker struct {
@@ -77,7 +77,7 @@ func (c *checker) addNodesFindings(ctx context.Context) error {
 	earlier := slices.Clone(c.Findings)
 	for _, node := range nodes {
 		for _, f := range node.Status.Findings {
-			if c.working[node.Name] && !slices.ContainsFunc(earlier, func(e storage.Finding) bool { return e.Subject == f.Subject }) {
+			if c.working[node.Name] && !slices.ContainsFunc(earlier, func(e model.Finding) bool { return e.Subject == f.Subject }) {
 				c.note(f.Subject, fmt.Sprintf("on node %s: %s", node.Name, f.Problem))
 			}
 		}
@@ -86,7 +86,7 @@ func (c *checker) addNodesFindings(ctx context.Context) error {
 }
 
 func (c *checker) note(subject, problem string) {
-	c.Findings = append(c.Findings, storage.Finding{Subject: subject, Problem: problem})
+	c.Findings = append(c.Findings, model.Finding{Subject: subject, Problem: problem})
 }
 
 // mend puts a problem right if that was asked for, and otherwise notes it.
@@ -99,7 +99,7 @@ func (c *checker) mend(subject, problem, done string, do func() error) (mended b
 		c.note(subject, problem+", and the repair failed: "+err.Error())
 		return false
 	}
-	c.Mends = append(c.Mends, storage.Mend{Subject: subject, Done: done})
+	c.Mends = append(c.Mends, model.Mend{Subject: subject, Done: done})
 	return true
 }
 
@@ -139,7 +139,7 @@ func (c *checker) checkNode(ctx context.Context, node *v1alpha1.NodeStorage) err
 	for _, d := range node.Status.Disks {
 		// A whole disk that nobody holds may be thrown away.
 		spare := d.Door == "" && slices.ContainsFunc(node.Status.Pools, func(p v1alpha1.PoolRoom) bool { return p.Name == d.Pool && p.Kind == string(placement.Whole) })
-		if state := storage.DiskState(d.State); d.Failing || state == storage.DiskMissing && !spare || state == storage.DiskSetAside {
+		if state := model.DiskState(d.State); d.Failing || state == model.DiskMissing && !spare || state == model.DiskSetAside {
 			c.note("disk "+d.ID, fmt.Sprintf("on node %s it is %s: %s", id, d.State, d.Reason))
 		} else if i := slices.IndexFunc(node.Spec.Contested, func(other v1alpha1.ContestedDisk) bool { return other.Disk == d.ID }); i >= 0 {
 			c.note("disk "+d.ID, fmt.Sprintf("on node %s it is %s, and node %s selects or holds it too; leave it to one of them", id, d.State, node.Spec.Contested[i].Node))

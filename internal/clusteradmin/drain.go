@@ -12,7 +12,7 @@ import (
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/clusterview"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 // Drain asks a disk's agent to empty it, and waits until it can be pulled, or
@@ -55,16 +55,16 @@ func drainOutcome(object *v1alpha1.NodeStorage, request v1alpha1.DrainRequest) (
 		now = object.Status.Disks[i]
 	}
 	i := slices.IndexFunc(object.Status.Drains, func(answer v1alpha1.DrainStatus) bool { return answer.ID == request.ID })
-	switch state, silence := storage.DiskState(now.State), clusterroom.Silence(object); {
+	switch state, silence := model.DiskState(now.State), clusterroom.Silence(object); {
 	case silence != "":
 		return now, true, fmt.Errorf("node %q: %s; a drain that has begun resumes with it", object.Name, silence)
 	case i < 0:
 		return now, false, nil
 	case object.Status.Drains[i].Refusal != "":
 		return now, true, errors.New(object.Status.Drains[i].Refusal)
-	case request.Cancel || state == storage.DiskDrained || state == "": // A drained disk that is away is not listed.
+	case request.Cancel || state == model.DiskDrained || state == "": // A drained disk that is away is not listed.
 		return now, true, nil
-	case state == storage.DiskHeld || state == storage.DiskSetAside:
+	case state == model.DiskHeld || state == model.DiskSetAside:
 		return now, true, fmt.Errorf("the drain has stopped: %s", now.Reason)
 	}
 	return now, false, nil

@@ -19,7 +19,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/clusterview"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 // provisionedBy lets the provisioner erase a volume whose policy is later set to Delete.
@@ -92,7 +92,7 @@ func (c *checker) checkVolume(ctx context.Context, v *v1alpha1.Volume, o objects
 	case v.Spec.Erase && ready != nil && (ready.Reason == v1alpha1.ReasonInUse || ready.Reason == v1alpha1.ReasonEraseFailed):
 		c.note(subject, fmt.Sprintf("on node %s it is not erased yet: %s", v.Spec.Node, ready.Message))
 	case !v.Spec.Published || v.Spec.Erase:
-	case v.Status.Phase == v1alpha1.VolumeLost || found.State == storage.VolumeMissing:
+	case v.Status.Phase == v1alpha1.VolumeLost || found.State == model.VolumeMissing:
 		c.note(subject, fmt.Sprintf("on node %s it is %s: %s", v.Spec.Node, found.State, found.Reason))
 	case found.IsSnapshot():
 	case len(o.persistent[v.Name]) > 0:
@@ -123,7 +123,7 @@ func (o objects) persistentName(v *v1alpha1.Volume, claim *corev1.PersistentVolu
 func claimKey(v *v1alpha1.Volume) string { return v.Spec.ClaimNamespace + "/" + v.Spec.ClaimName }
 
 // restore makes a volume's PersistentVolume. The class and the claim of its name may be nil.
-func (c *checker) restore(ctx context.Context, name string, v storage.Volume, class *storagev1.StorageClass, claim *corev1.PersistentVolumeClaim, sole bool) {
+func (c *checker) restore(ctx context.Context, name string, v model.Volume, class *storagev1.StorageClass, claim *corev1.PersistentVolumeClaim, sole bool) {
 	const problem = "it has no PersistentVolume"
 	subject := "volume " + v.Name
 	switch {
@@ -143,7 +143,7 @@ func (c *checker) restore(ctx context.Context, name string, v storage.Volume, cl
 	})
 }
 
-func persistentFor(v storage.Volume, class *storagev1.StorageClass) *corev1.PersistentVolume {
+func persistentFor(v model.Volume, class *storagev1.StorageClass) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: v.Name, Annotations: map[string]string{provisionedBy: v1alpha1.CSIDriverName}},
 		Spec: corev1.PersistentVolumeSpec{

@@ -11,8 +11,8 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 )
 
 // groupPatience is how long a Volume waits for the rest of its group, which a
@@ -66,7 +66,7 @@ func (a *adapter) admit(ctx context.Context, v *v1alpha1.Volume) error {
 		}
 		_, err = a.core.Reserve(ctx, demands)
 	}
-	if noRoom(err) || errors.Is(err, storage.ErrInvalid) || errors.Is(err, storage.ErrConflict) || errors.Is(err, storage.ErrNotFound) {
+	if noRoom(err) || errors.Is(err, model.ErrInvalid) || errors.Is(err, model.ErrConflict) || errors.Is(err, model.ErrNotFound) {
 		for _, member := range members {
 			if !a.recorded(member) {
 				a.admission.refused.Store(member.UID, err)

@@ -5,6 +5,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterview"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 )
 
@@ -14,7 +15,7 @@ func (a *adapter) rebind(ctx context.Context, v *v1alpha1.Volume) error {
 	has, to := found.Binding(), clusterview.Volume(v).Binding()
 	// A pod of another namespace has been given the volume, which the spec does not allow for yet.
 	overtaken := has.Name == "" && has.Namespace != "" && has.Namespace != to.Namespace
-	if absent == nil && found.State == storage.VolumeReady && clusterview.Leads(v) && has != to && !overtaken {
+	if absent == nil && found.State == model.VolumeReady && clusterview.Leads(v) && has != to && !overtaken {
 		return a.core.Rebind(ctx, v.Name, to)
 	}
 	return nil
@@ -22,7 +23,7 @@ func (a *adapter) rebind(ctx context.Context, v *v1alpha1.Volume) error {
 
 // describe puts in a status what can change in a ready volume's record with no
 // change of its Volume, and says whether it has.
-func describe(status *v1alpha1.VolumeStatus, found storage.Volume) bool {
+func describe(status *v1alpha1.VolumeStatus, found model.Volume) bool {
 	claim, filled := status.Claim, status.FilledBytes
 	// Until the label or mirror follows, a rebuilt ledger would name the last claim.
 	if !found.Rebinding {
@@ -37,7 +38,7 @@ func describe(status *v1alpha1.VolumeStatus, found storage.Volume) bool {
 // followRecords queues the Volumes whose status is behind their record.
 func (a *adapter) followRecords(view *storage.View) {
 	for _, found := range view.Records() {
-		if v := a.volumes.Get(found.Name); v != nil && found.State == storage.VolumeReady && wasReady(v) && !v.Spec.Erase && !v.Spec.Forgotten {
+		if v := a.volumes.Get(found.Name); v != nil && found.State == model.VolumeReady && wasReady(v) && !v.Spec.Erase && !v.Spec.Forgotten {
 			if status := v.Status; describe(&status, found) || status.Phase == v1alpha1.VolumeLost {
 				a.volumeWork.Add(v.Name)
 			}

@@ -12,6 +12,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 )
 
@@ -22,11 +23,11 @@ const reprobePeriod = 10 * time.Minute
 // are not opened each time that a volume comes or goes.
 type unselected struct {
 	disks     []inventory.Disk
-	described []storage.Disk
+	described []model.Disk
 	at        time.Time
 }
 
-func (u *unselected) describe(ctx context.Context, view *storage.View) ([]storage.Disk, error) {
+func (u *unselected) describe(ctx context.Context, view *storage.View) ([]model.Disk, error) {
 	disks := view.Unselected()
 	if len(disks) == 0 {
 		return nil, nil
@@ -48,13 +49,13 @@ func (u *unselected) describe(ctx context.Context, view *storage.View) ([]storag
 // withhold keeps the node's Pools to the disks that no other node selects, and
 // its other doors from those that ResourceClaims have been allocated.
 func (a *adapter) withhold(spec v1alpha1.NodeStorageSpec) {
-	reasons := map[inventory.DiskID]string{}
+	reasons := map[model.DiskID]string{}
 	for _, d := range spec.Contested {
-		reasons[inventory.DiskID(d.Disk)] = fmt.Sprintf("a Pool selects it on node %s too", d.Node)
+		reasons[model.DiskID(d.Disk)] = fmt.Sprintf("a Pool selects it on node %s too", d.Node)
 	}
-	cleared := sets.New[inventory.DiskID]()
+	cleared := sets.New[model.DiskID]()
 	for _, id := range spec.Cleared {
-		cleared.Insert(inventory.DiskID(id))
+		cleared.Insert(model.DiskID(id))
 	}
 	a.core.Arbitrate(cleared, reasons)
 	a.core.SetAllocated(spec.Allocated)
@@ -65,7 +66,7 @@ func bootID() string {
 	return strings.TrimSpace(string(id))
 }
 
-func diskStatus(d storage.Disk, worldwide bool) v1alpha1.DiskStatus {
+func diskStatus(d model.Disk, worldwide bool) v1alpha1.DiskStatus {
 	return v1alpha1.DiskStatus{
 		ID: string(d.ID), Worldwide: worldwide, Path: d.Path, SizeBytes: d.SizeBytes, State: string(d.State), Reason: d.Reason, Pool: d.Pool,
 		Type: d.Type, Model: d.Model, Serial: d.Serial, Door: d.Owner.Door, Volume: d.Owner.Volume, HolderUID: d.Owner.UID, Failing: d.Failing != "",

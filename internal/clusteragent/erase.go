@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 func (a *adapter) erase(ctx context.Context, v *v1alpha1.Volume) error {
@@ -27,7 +27,7 @@ func (a *adapter) erase(ctx context.Context, v *v1alpha1.Volume) error {
 	switch {
 	case err == nil:
 		setPhase(v, v1alpha1.VolumeErased, "Erased", "")
-	case errors.Is(err, storage.ErrInUse):
+	case errors.Is(err, model.ErrInUse):
 		setPhase(v, v.Status.Phase, v1alpha1.ReasonInUse, err.Error())
 	default:
 		setPhase(v, v.Status.Phase, v1alpha1.ReasonEraseFailed, err.Error())
@@ -39,7 +39,7 @@ func (a *adapter) erase(ctx context.Context, v *v1alpha1.Volume) error {
 func (a *adapter) checkGone(v *v1alpha1.Volume) error {
 	view, doubt := a.core.View(), ""
 	for _, d := range view.Known() {
-		if d.State == storage.DiskSetAside && (string(d.ID) == v.Status.Disk || v.Status.Disk == "" && d.Pool == v.Spec.Pool) {
+		if d.State == model.DiskSetAside && (string(d.ID) == v.Status.Disk || v.Status.Disk == "" && d.Pool == v.Spec.Pool) {
 			doubt = fmt.Sprintf("disk %s is set aside", d.ID)
 		}
 	}

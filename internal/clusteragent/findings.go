@@ -7,7 +7,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 // watchFindings reports what berth check finds on the node: at every heartbeat,
 // and after each change for as long as it finds anything.
 func (a *adapter) watchFindings(ctx context.Context) {
-	var last []storage.Finding
+	var last []model.Finding
 	for kube.Sleep(ctx, recheckDelay) == nil {
 		changed := a.core.Changed()
 		found, err := a.core.View().Check(ctx)
@@ -29,7 +29,7 @@ func (a *adapter) watchFindings(ctx context.Context) {
 		}
 		var lasting []v1alpha1.Finding
 		for _, f := range found {
-			if slices.ContainsFunc(last, func(earlier storage.Finding) bool { return earlier.Subject == f.Subject }) {
+			if slices.ContainsFunc(last, func(earlier model.Finding) bool { return earlier.Subject == f.Subject }) {
 				lasting = append(lasting, v1alpha1.Finding(f))
 			}
 		}

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 func (a *adapter) nodeChanged(old, node *corev1.Node) {
@@ -35,7 +35,7 @@ func (a *adapter) applyPools(ctx context.Context, id string) error {
 	all := a.pools.List()
 	wanted, problems := selecting(all, node)
 	err := a.core.SetPools(ctx, wanted)
-	if errors.Is(err, storage.ErrInvalid) {
+	if errors.Is(err, model.ErrInvalid) {
 		var refused []string
 		refused, err = a.applyEach(ctx, wanted)
 		problems = append(problems, refused...)
@@ -65,7 +65,7 @@ func (a *adapter) applyEach(ctx context.Context, wanted []v1alpha1.Pool) (refuse
 	}
 	for _, p := range wanted {
 		err := a.core.SetPools(ctx, append(slices.DeleteFunc(slices.Clone(a.core.Pools()), named(p.Name)), p))
-		if errors.Is(err, storage.ErrInvalid) {
+		if errors.Is(err, model.ErrInvalid) {
 			refused = append(refused, err.Error())
 		} else if err != nil {
 			return nil, err

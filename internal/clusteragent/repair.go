@@ -14,6 +14,7 @@ import (
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 )
 
@@ -93,7 +94,7 @@ func (a *adapter) orphans(view *storage.View) (orphans []v1alpha1.Orphan) {
 		}
 		// The ledger is asked last: an erased volume leaves it before its Volume goes.
 		v, err := a.core.Volume(name)
-		if err != nil || v.State != storage.VolumeReady {
+		if err != nil || v.State != model.VolumeReady {
 			continue
 		}
 		orphan := v1alpha1.Orphan{

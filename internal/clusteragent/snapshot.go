@@ -6,7 +6,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 var errInterrupted = errors.New("the node's berth agent was interrupted before it had taken the snapshot")
@@ -21,7 +21,7 @@ func (a *adapter) takeSnapshot(ctx context.Context, v *v1alpha1.Volume) error {
 	}
 	found, absent := a.core.Volume(v.Name)
 	_, first := a.announced.LoadAndDelete(v.UID)
-	if first && absent != nil || found.State == storage.VolumeReady {
+	if first && absent != nil || found.State == model.VolumeReady {
 		// Nothing is reserved beforehand: the record's time is taken once it is the source's turn.
 		made, err := a.core.Create(ctx, clusterroom.Demand(v))
 		if err == nil {
@@ -35,7 +35,7 @@ func (a *adapter) takeSnapshot(ctx context.Context, v *v1alpha1.Volume) error {
 		a.admission.refused.Store(v.UID, err)
 	}
 	cause, _ := a.admission.refused.LoadOrStore(v.UID, errInterrupted)
-	if left, err := a.core.Volume(v.Name); err == nil && left.IsSnapshot() && left.State != storage.VolumeReady {
+	if left, err := a.core.Volume(v.Name); err == nil && left.IsSnapshot() && left.State != model.VolumeReady {
 		if err := a.core.Delete(ctx, v.Name); err != nil {
 			setPhase(v, v1alpha1.VolumePending, "Failed", err.Error())
 			return err

@@ -8,7 +8,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 // usageSteps is the number of steps in which a volume's use is reported, which keeps writes rare.
@@ -34,9 +34,9 @@ func (a *adapter) survey(ctx context.Context) error {
 		}
 		v := seen.DeepCopy()
 		switch found.State {
-		case storage.VolumeMissing:
+		case model.VolumeMissing:
 			setPhase(v, v1alpha1.VolumeReady, "Missing", found.Reason)
-		case storage.VolumeReady, storage.VolumeInUse:
+		case model.VolumeReady, model.VolumeInUse:
 			setReady(v, found)
 			if change := found.UsedBytes - v.Status.UsedBytes; max(change, -change) >= found.SizeBytes/usageSteps {
 				v.Status.UsedBytes = found.UsedBytes

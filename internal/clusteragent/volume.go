@@ -14,7 +14,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 func (a *adapter) volumeChanged(old, v *v1alpha1.Volume) {
@@ -85,7 +85,7 @@ func (a *adapter) record(ctx context.Context, seen, v *v1alpha1.Volume) error {
 }
 
 func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
-	var made storage.Volume
+	var made model.Volume
 	err := a.admit(ctx, v)
 	if err == nil {
 		made, err = a.core.Create(ctx, clusterroom.Demand(v))
@@ -112,7 +112,7 @@ func setRefused(v *v1alpha1.Volume, err error) {
 	switch {
 	case noRoom(err) || errors.Is(err, syscall.ENOSPC):
 		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonNoRoom, err.Error())
-	case errors.Is(err, storage.ErrInUse):
+	case errors.Is(err, model.ErrInUse):
 		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonInUse, err.Error())
 	default:
 		setPhase(v, v1alpha1.VolumeRefused, "Invalid", err.Error())
@@ -121,7 +121,7 @@ func setRefused(v *v1alpha1.Volume, err error) {
 
 // confirm looks for a volume that was once ready, and never makes it.
 func (a *adapter) confirm(v *v1alpha1.Volume) {
-	if found, err := a.core.Volume(v.Name); err != nil || found.State != storage.VolumeReady {
+	if found, err := a.core.Volume(v.Name); err != nil || found.State != model.VolumeReady {
 		setPhase(v, v1alpha1.VolumeLost, "NotInLedger", "the node has no record of it, and it is never made again empty")
 	} else if v.Status.Phase != v1alpha1.VolumeReady {
 		setReady(v, found)
@@ -140,7 +140,7 @@ func (a *adapter) grow(ctx context.Context, v *v1alpha1.Volume) {
 		return
 	}
 	grown, err := a.core.Expand(ctx, v.Name, v.Spec.GrowBytes, 0)
-	v.Status.Growth = &v1alpha1.Growth{Generation: v.Generation, Refused: errors.Is(err, storage.ErrOutOfRange), Deferred: grown.Reason}
+	v.Status.Growth = &v1alpha1.Growth{Generation: v.Generation, Refused: errors.Is(err, model.ErrOutOfRange), Deferred: grown.Reason}
 	if err != nil {
 		v.Status.Growth.Failure = err.Error()
 		return
@@ -148,7 +148,7 @@ func (a *adapter) grow(ctx context.Context, v *v1alpha1.Volume) {
 	setReady(v, grown)
 }
 
-func setReady(v *v1alpha1.Volume, made storage.Volume) {
+func setReady(v *v1alpha1.Volume, made model.Volume) {
 	v.Status.Phase = v1alpha1.VolumeReady
 	v.Status.Size, v.Status.UnitBytes = resource.NewQuantity(made.SizeBytes, resource.BinarySI), made.UnitBytes
 	describe(&v.Status, made)

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 // Handle returns the name of a PersistentVolume's Volume, or "" if it is not berth's.
@@ -45,7 +45,7 @@ func Rebound(v *v1alpha1.Volume, persistent []*corev1.PersistentVolume) *v1alpha
 		return nil
 	}
 	pv := newest(candidates, v.Name)
-	to := storage.Binding{Namespace: pv.Spec.ClaimRef.Namespace, Name: pv.Spec.ClaimRef.Name, Class: pv.Spec.StorageClassName}
+	to := model.Binding{Namespace: pv.Spec.ClaimRef.Namespace, Name: pv.Spec.ClaimRef.Name, Class: pv.Spec.StorageClassName}
 	// What a node has recorded since outranks a claim that is gone.
 	stale := !Bound(pv) && (!v.Spec.Published || Disputed(v) && !strings.HasPrefix(v.Status.Claim, to.Namespace+"/"))
 	if stale || v.Spec.Published && pv.Name == followed && names(v, to) {
@@ -68,7 +68,7 @@ func newest[T metav1.Object](objects []T, original string) T {
 }
 
 // names says whether a Volume has that binding, and its node's record has it or has been told to.
-func names(v *v1alpha1.Volume, to storage.Binding) bool {
+func names(v *v1alpha1.Volume, to model.Binding) bool {
 	return Volume(v).Binding() == to && (Leads(v) || !Disputed(v))
 }
 
@@ -83,7 +83,7 @@ func Disputed(v *v1alpha1.Volume) bool {
 }
 
 // GivenTo returns a copy of a Volume that the named object has given to a claim or VolumeSnapshot.
-func GivenTo(v *v1alpha1.Volume, by string, to storage.Binding) *v1alpha1.Volume {
+func GivenTo(v *v1alpha1.Volume, by string, to model.Binding) *v1alpha1.Volume {
 	v = v.DeepCopy()
 	v.Spec.BoundBy, v.Spec.Published = &v1alpha1.BoundBy{Name: by, VolumeUID: v.UID}, true
 	if v.Spec.Snapshot != nil {

@@ -13,15 +13,15 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 // Volume describes a Volume object.
-func Volume(v *v1alpha1.Volume) storage.Volume {
-	out := storage.Volume{
+func Volume(v *v1alpha1.Volume) model.Volume {
+	out := model.Volume{
 		Name: v.Name, ClaimNamespace: v.Spec.ClaimNamespace, ClaimName: v.Spec.ClaimName, Class: v.Spec.Class, Pool: v.Spec.Pool,
 		Node: v.Spec.Node, SizeBytes: clusterroom.Demand(v).Size(), UsedBytes: v.Status.UsedBytes, FSType: v.Spec.FSType, Disk: v.Status.Disk,
-		State: storage.VolumeState(cmp.Or(v.Status.Phase, v1alpha1.VolumePending)),
+		State: model.VolumeState(cmp.Or(v.Status.Phase, v1alpha1.VolumePending)),
 	}
 	out.Encrypted, out.Limits, out.CopyOf, out.UnitBytes = v.Spec.Encrypted, v.Spec.Limits, v.Spec.Source, v.Status.UnitBytes
 	if s := v.Spec.Snapshot; s != nil {
@@ -35,12 +35,12 @@ func Volume(v *v1alpha1.Volume) storage.Volume {
 	}
 	if ready := meta.FindStatusCondition(v.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Status != metav1.ConditionTrue {
 		if out.Reason = ready.Message; v.Status.Phase == v1alpha1.VolumeReady {
-			out.State = storage.VolumeMissing
+			out.State = model.VolumeMissing
 		}
 	}
 	switch {
 	case v.Spec.Erase:
-		out.State = storage.VolumeDeleting
+		out.State = model.VolumeDeleting
 	case v.Spec.Forgotten:
 		out.State = "Forgotten"
 	}
@@ -48,12 +48,12 @@ func Volume(v *v1alpha1.Volume) storage.Volume {
 }
 
 // Volumes lists the cluster's volumes, by claim.
-func Volumes(ctx context.Context, client *kube.Client) (volumes []storage.Volume, _ error) {
+func Volumes(ctx context.Context, client *kube.Client) (volumes []model.Volume, _ error) {
 	objects, err := client.Volumes.List(ctx)
 	for _, v := range objects {
 		volumes = append(volumes, Volume(v))
 	}
-	slices.SortStableFunc(volumes, func(a, b storage.Volume) int {
+	slices.SortStableFunc(volumes, func(a, b model.Volume) int {
 		return cmp.Or(cmp.Compare(a.ClaimNamespace, b.ClaimNamespace), cmp.Compare(a.ClaimName, b.ClaimName))
 	})
 	return volumes, err

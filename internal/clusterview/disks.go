@@ -9,6 +9,7 @@ import (
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
 )
 
 // Disk is a disk as its node last reported it.
@@ -22,7 +23,7 @@ type Disk struct {
 
 // Is says whether name is the disk's path, ID or short ID.
 func (d Disk) Is(name string) bool {
-	return name != "" && (name == d.Path || name == d.ID || name == inventory.DiskID(d.ID).Short())
+	return name != "" && (name == d.Path || name == d.ID || name == model.DiskID(d.ID).Short())
 }
 
 func (d Disk) String() string {

@@ -8,8 +8,8 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/snapshot"
-	"berth.io/berth/internal/storage"
 )
 
 // What a VolumeSnapshotContent may be marked with.
@@ -59,8 +59,8 @@ func Released(content *snapshot.VolumeSnapshotContent) bool {
 }
 
 // SnapshotBinding returns the VolumeSnapshot that a content names.
-func SnapshotBinding(content *snapshot.VolumeSnapshotContent) storage.Binding {
-	return storage.Binding{Namespace: content.Spec.VolumeSnapshotRef.Namespace, Name: content.Spec.VolumeSnapshotRef.Name}
+func SnapshotBinding(content *snapshot.VolumeSnapshotContent) model.Binding {
+	return model.Binding{Namespace: content.Spec.VolumeSnapshotRef.Namespace, Name: content.Spec.VolumeSnapshotRef.Name}
 }
 
 // Refusal returns why a content's snapshot is never to be taken, or "".

@@ -5,7 +5,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/holding"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 // AgentSocket returns where the agent of a root listens, alone or as part of a node.
@@ -19,7 +19,7 @@ const (
 	Who         Route[Nothing, Holdings]     = agentRoutes + "who"
 	ConfirmDisk Route[string, Nothing]       = agentRoutes + "confirm"
 	WipeDisk    Feed[string, WipeProgress]   = agentRoutes + "wipe"
-	DrainDisk   Feed[string, storage.Disk]   = agentRoutes + "drain"
+	DrainDisk   Feed[string, model.Disk]     = agentRoutes + "drain"
 	CancelDrain Route[string, Nothing]       = agentRoutes + "undrain"
 )
 
@@ -33,7 +33,7 @@ type DiskQuery struct {
 
 // DiskReport is the reply to Disks.
 type DiskReport struct {
-	Disks    []storage.Disk
+	Disks    []model.Disk
 	Warnings []string
 }
 

@@ -113,3 +113,6 @@ func Refusal(response *http.Response) error {
 	}
 	return err
 }
+
+// Nothing is an empty request or reply.
+type Nothing struct{}

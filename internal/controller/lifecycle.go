@@ -10,18 +10,18 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterview"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 )
 
 // Expand asks the volume's agent, which alone decides whether there is room.
-func (c volumes) Expand(ctx context.Context, name string, bytes, limitBytes int64) (storage.Volume, error) {
+func (c volumes) Expand(ctx context.Context, name string, bytes, limitBytes int64) (model.Volume, error) {
 	found, err := c.Get(ctx, name)
 	if err != nil {
 		return found, err
 	}
 	if err := (placement.Demand{Bytes: max(bytes, found.SizeBytes), LimitBytes: limitBytes}).CheckSize(); err != nil {
-		return found, fmt.Errorf("volume %q %w: %w", name, storage.ErrOutOfRange, err)
+		return found, fmt.Errorf("volume %q %w: %w", name, model.ErrOutOfRange, err)
 	}
 	asked, err := c.askToGrow(ctx, found.Name, max(1, bytes))
 	if err != nil {
@@ -33,7 +33,7 @@ func (c volumes) Expand(ctx context.Context, name string, bytes, limitBytes int6
 	if err != nil {
 		return found, fmt.Errorf("the agent of node %q has not grown the volume yet: %w", found.Node, err)
 	} else if v == nil {
-		return found, fmt.Errorf("volume %q: %w", name, storage.ErrNotFound)
+		return found, fmt.Errorf("volume %q: %w", name, model.ErrNotFound)
 	}
 	if _, err := c.askToGrow(ctx, v.Name, 0); err != nil {
 		return found, unavailable(err)

@@ -15,25 +15,25 @@ import (
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/clusterview"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/snapshot"
-	"berth.io/berth/internal/storage"
 )
 
 // Snapshot returns the snapshot that the request's VolumeSnapshot already means, or
 // else writes a Volume for a new one beside its source, and waits for its agent.
-func (c volumes) Snapshot(ctx context.Context, r storage.SnapshotRequest) (storage.Volume, error) {
+func (c volumes) Snapshot(ctx context.Context, r model.SnapshotRequest) (model.Volume, error) {
 	v, err := c.snapshotFor(ctx, r)
 	switch {
 	case err != nil:
-		return storage.Volume{}, unavailable(err)
+		return model.Volume{}, unavailable(err)
 	case v == nil:
 		source, err := c.Get(ctx, r.Source)
 		if err != nil {
-			return storage.Volume{}, err
+			return model.Volume{}, err
 		}
 		return c.Create(ctx, r.Demand(source.Origin()), []string{source.Node})
 	case v.Status.Phase == v1alpha1.VolumeLost:
-		return storage.Volume{}, status.Errorf(codes.FailedPrecondition, "node %q: snapshot %q: %s", v.Spec.Node, v.Name, cause(v))
+		return model.Volume{}, status.Errorf(codes.FailedPrecondition, "node %q: snapshot %q: %s", v.Spec.Node, v.Name, cause(v))
 	}
 	// One that exists says what its source was, which may have grown or gone since.
 	demand := clusterroom.Demand(v)
@@ -42,7 +42,7 @@ func (c volumes) Snapshot(ctx context.Context, r storage.SnapshotRequest) (stora
 }
 
 // Snapshots lists the snapshots that have been taken.
-func (c volumes) Snapshots(context.Context) (snapshots []storage.Volume, _ error) {
+func (c volumes) Snapshots(context.Context) (snapshots []model.Volume, _ error) {
 	for _, v := range c.volumes.List() {
 		if v.Spec.Snapshot != nil && v.Status.Phase == v1alpha1.VolumeReady && !v.Spec.Erase {
 			snapshots = append(snapshots, clusterview.Volume(v))
@@ -52,7 +52,7 @@ func (c volumes) Snapshots(context.Context) (snapshots []storage.Volume, _ error
 }
 
 // snapshotFor returns the Volume that answers a request, or nil if a snapshot may be taken now.
-func (c volumes) snapshotFor(ctx context.Context, r storage.SnapshotRequest) (*v1alpha1.Volume, error) {
+func (c volumes) snapshotFor(ctx context.Context, r model.SnapshotRequest) (*v1alpha1.Volume, error) {
 	name, object := objectName(r.Name), v1alpha1.SnapshotObject{Namespace: r.ObjectNamespace, Name: r.ObjectName}
 	v := c.volumes.Get(name)
 	if v != nil && v.Status.Phase == v1alpha1.VolumeErased {
@@ -117,7 +117,7 @@ func (c volumes) checkNeverTaken(ctx context.Context, object v1alpha1.SnapshotOb
 
 // succeed decides about a VolumeSnapshot that has the name of an earlier snapshot. It
 // returns that one if a repair has reserved it, and nil if its name was given up on purpose.
-func (c volumes) succeed(ctx context.Context, earlier *v1alpha1.Volume, r storage.SnapshotRequest) (*v1alpha1.Volume, error) {
+func (c volumes) succeed(ctx context.Context, earlier *v1alpha1.Volume, r model.SnapshotRequest) (*v1alpha1.Volume, error) {
 	contents, err := clusterview.Contents(ctx, c.Client, earlier.Name)
 	if err != nil {
 		return nil, err

@@ -15,8 +15,8 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/clusterview"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 )
 
 // volumes is csi.Volumes over the cluster's Volume objects.
@@ -33,7 +33,7 @@ func objectName(name string) string {
 
 // Create returns a volume that exists even if it is on none of the nodes. It was
 // admitted with the rest of its pod's, and the scheduler then follows it.
-func (c volumes) Create(ctx context.Context, demand placement.Demand, nodes []string) (storage.Volume, error) {
+func (c volumes) Create(ctx context.Context, demand placement.Demand, nodes []string) (model.Volume, error) {
 	demand.Name = objectName(demand.Name)
 	v := c.volumes.Get(demand.Name)
 	var err error
@@ -54,7 +54,7 @@ func (c volumes) Create(ctx context.Context, demand placement.Demand, nodes []st
 			err = c.awaitChange(ctx, v)
 		}
 	}
-	return storage.Volume{}, unavailable(err)
+	return model.Volume{}, unavailable(err)
 }
 
 // awaitAnswer returns the Volume once it is ready for the demand.
@@ -72,9 +72,9 @@ func (c volumes) awaitAnswer(ctx context.Context, demand placement.Demand) (*v1a
 	case v.Status.Phase != v1alpha1.VolumeReady || v.Status.Size == nil:
 		return nil, status.Errorf(codes.Unavailable, "node %q: %s", v.Spec.Node, cause(v))
 	case v.Spec.Source != demand.Source || v.Spec.Encrypted != demand.Encrypted || (v.Spec.Snapshot != nil) != demand.Snapshot:
-		return nil, fmt.Errorf("volume %q %w, with another source or other encryption", v.Name, storage.ErrConflict)
+		return nil, fmt.Errorf("volume %q %w, with another source or other encryption", v.Name, model.ErrConflict)
 	case v.Spec.Pool != demand.Pool || v.Spec.FSType != demand.FSType || !demand.Accepts(v.Status.Size.Value()):
-		return nil, fmt.Errorf("volume %q %w, with %s in pool %q and the filesystem %q", v.Name, storage.ErrConflict, v.Status.Size, v.Spec.Pool, v.Spec.FSType)
+		return nil, fmt.Errorf("volume %q %w, with %s in pool %q and the filesystem %q", v.Name, model.ErrConflict, v.Status.Size, v.Spec.Pool, v.Spec.FSType)
 	}
 	return v, nil
 }
@@ -110,11 +110,11 @@ func (c volumes) publish(ctx context.Context, v *v1alpha1.Volume, demand placeme
 	return err
 }
 
-func (c volumes) Get(_ context.Context, name string) (storage.Volume, error) {
+func (c volumes) Get(_ context.Context, name string) (model.Volume, error) {
 	if v := c.volumes.Get(objectName(name)); v != nil && v.Status.Phase == v1alpha1.VolumeReady {
 		return clusterview.Volume(v), nil
 	}
-	return storage.Volume{}, fmt.Errorf("volume %q: %w", name, storage.ErrNotFound)
+	return model.Volume{}, fmt.Errorf("volume %q: %w", name, model.ErrNotFound)
 }
 
 func (c volumes) Room(_ context.Context, node string) (rooms []placement.Node, _ error) {

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 )
 
 // inFlight is the volumes that calls are changing.
@@ -59,20 +59,20 @@ func codeOf(err error) codes.Code {
 	_, misfit := errors.AsType[*placement.Misfit](err)
 	_, tooSmall := errors.AsType[*placement.TooSmall](err)
 	switch {
-	case tooSmall, errors.Is(err, storage.ErrOutOfRange):
+	case tooSmall, errors.Is(err, model.ErrOutOfRange):
 		return codes.OutOfRange
 	case misfit:
 		return codes.ResourceExhausted
-	case errors.Is(err, storage.ErrInvalid):
+	case errors.Is(err, model.ErrInvalid):
 		return codes.InvalidArgument
-	case errors.Is(err, storage.ErrConflict):
+	case errors.Is(err, model.ErrConflict):
 		return codes.AlreadyExists
-	case errors.Is(err, storage.ErrNotFound):
+	case errors.Is(err, model.ErrNotFound):
 		return codes.NotFound
-	case errors.Is(err, storage.ErrInUse), errors.Is(err, storage.ErrDetached), errors.Is(err, syscall.EBUSY),
+	case errors.Is(err, model.ErrInUse), errors.Is(err, model.ErrDetached), errors.Is(err, syscall.EBUSY),
 		errors.Is(err, filesystem.ErrOfflineOnly), errors.Is(err, filesystem.ErrUnmounted):
 		return codes.FailedPrecondition
-	case errors.Is(err, storage.ErrMissing):
+	case errors.Is(err, model.ErrMissing):
 		return codes.Unavailable
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
 		return status.FromContextError(err).Code()
@@ -105,7 +105,7 @@ func checkCapability(c *spec.VolumeCapability) error {
 }
 
 // checkFit refuses a capability that this volume does not offer.
-func checkFit(v storage.Volume, c *spec.VolumeCapability) error {
+func checkFit(v model.Volume, c *spec.VolumeCapability) error {
 	switch fsType := c.GetMount().GetFsType(); {
 	case v.FSType == "" && c.GetBlock() == nil:
 		return status.Errorf(codes.FailedPrecondition, "volume %q is a raw block volume, and is never formatted", v.Name)

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 )
@@ -22,16 +23,16 @@ import (
 type Volumes interface {
 	// Create makes a volume on one of the nodes, the preferred first, or on any
 	// if none is named. It returns a *placement.Misfit only if nothing is left of it.
-	Create(ctx context.Context, demand placement.Demand, nodes []string) (storage.Volume, error)
+	Create(ctx context.Context, demand placement.Demand, nodes []string) (model.Volume, error)
 	// Delete erases a volume or a snapshot, if there is one. It never takes either for the other.
 	Delete(ctx context.Context, name string, snapshot bool) error
 	// Expand and Snapshot are storage.Core's.
-	Expand(ctx context.Context, name string, bytes, limitBytes int64) (storage.Volume, error)
-	Snapshot(ctx context.Context, request storage.SnapshotRequest) (storage.Volume, error)
+	Expand(ctx context.Context, name string, bytes, limitBytes int64) (model.Volume, error)
+	Snapshot(ctx context.Context, request model.SnapshotRequest) (model.Volume, error)
 	// Get returns a volume or a snapshot, or storage.ErrNotFound.
-	Get(ctx context.Context, name string) (storage.Volume, error)
+	Get(ctx context.Context, name string) (model.Volume, error)
 	// Snapshots lists the snapshots that have been taken, in any order.
-	Snapshots(ctx context.Context) ([]storage.Volume, error)
+	Snapshots(ctx context.Context) ([]model.Volume, error)
 	// Room returns the room on the named node, or on each if the name is empty.
 	Room(ctx context.Context, node string) ([]placement.Node, error)
 }
@@ -39,9 +40,9 @@ type Volumes interface {
 // local is the Volumes of one node.
 type local struct{ core *storage.Core }
 
-func (l local) Create(ctx context.Context, demand placement.Demand, nodes []string) (storage.Volume, error) {
+func (l local) Create(ctx context.Context, demand placement.Demand, nodes []string) (model.Volume, error) {
 	if len(nodes) > 0 && !slices.Contains(nodes, l.core.NodeID()) {
-		return storage.Volume{}, status.Errorf(codes.ResourceExhausted, "this is node %q, and the volume must be on one of %q", l.core.NodeID(), nodes)
+		return model.Volume{}, status.Errorf(codes.ResourceExhausted, "this is node %q, and the volume must be on one of %q", l.core.NodeID(), nodes)
 	}
 	v, err := l.core.Create(ctx, demand)
 	if _, gone := l.core.Volume(demand.Name); errors.Is(err, syscall.ENOSPC) && gone != nil {
@@ -57,19 +58,19 @@ func (l local) Delete(ctx context.Context, name string, snapshot bool) error {
 	return l.core.Delete(ctx, name)
 }
 
-func (l local) Snapshots(context.Context) ([]storage.Volume, error) {
-	return slices.DeleteFunc(l.core.View().Records(), func(v storage.Volume) bool { return !v.IsSnapshot() || v.State != storage.VolumeReady }), nil
+func (l local) Snapshots(context.Context) ([]model.Volume, error) {
+	return slices.DeleteFunc(l.core.View().Records(), func(v model.Volume) bool { return !v.IsSnapshot() || v.State != model.VolumeReady }), nil
 }
 
-func (l local) Expand(ctx context.Context, name string, bytes, limitBytes int64) (storage.Volume, error) {
+func (l local) Expand(ctx context.Context, name string, bytes, limitBytes int64) (model.Volume, error) {
 	return l.core.Expand(ctx, name, bytes, limitBytes)
 }
 
-func (l local) Snapshot(ctx context.Context, request storage.SnapshotRequest) (storage.Volume, error) {
+func (l local) Snapshot(ctx context.Context, request model.SnapshotRequest) (model.Volume, error) {
 	return l.core.Snapshot(ctx, request)
 }
 
-func (l local) Get(_ context.Context, name string) (storage.Volume, error) {
+func (l local) Get(_ context.Context, name string) (model.Volume, error) {
 	return l.core.Volume(name)
 }
 

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 )
 
 // The parameters that Kubernetes' snapshotter adds.
@@ -29,12 +29,12 @@ func (c controller) withSource(ctx context.Context, d placement.Demand, source *
 		return d, invalid("the data source names no volume or snapshot")
 	}
 	// The source of a copy that is made may have grown or gone since.
-	if made, err := c.volumes.Get(ctx, d.Name); err == nil && made.State == storage.VolumeReady {
+	if made, err := c.volumes.Get(ctx, d.Name); err == nil && made.State == model.VolumeReady {
 		return d, nil
 	}
 	origin, err := c.volumes.Get(ctx, d.Source)
 	if err == nil && origin.IsSnapshot() != (source.GetSnapshot() != nil) {
-		err = fmt.Errorf("%q of that kind: %w", d.Source, storage.ErrNotFound)
+		err = fmt.Errorf("%q of that kind: %w", d.Source, model.ErrNotFound)
 	}
 	if err != nil {
 		return d, err
@@ -43,7 +43,7 @@ func (c controller) withSource(ctx context.Context, d placement.Demand, source *
 		d.Bytes = origin.SizeBytes
 	}
 	if d, err = d.From(origin.Origin()); err != nil {
-		return d, fmt.Errorf("%w volume %q: %w", storage.ErrInvalid, d.Name, err)
+		return d, fmt.Errorf("%w volume %q: %w", model.ErrInvalid, d.Name, err)
 	}
 	return d, nil
 }
@@ -65,7 +65,7 @@ func (c controller) CreateSnapshot(ctx context.Context, r *spec.CreateSnapshotRe
 			return nil, invalid("unknown parameter %q: a VolumeSnapshotClass of berth's has none", key)
 		}
 	}
-	v, err := c.volumes.Snapshot(ctx, storage.SnapshotRequest{
+	v, err := c.volumes.Snapshot(ctx, model.SnapshotRequest{
 		Name: r.GetName(), Source: r.GetSourceVolumeId(),
 		ObjectNamespace: r.GetParameters()[snapshotNamespaceParameter], ObjectName: r.GetParameters()[snapshotNameParameter],
 	})

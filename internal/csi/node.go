@@ -13,6 +13,7 @@ import (
 
 	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/luks"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 )
 
@@ -57,7 +58,7 @@ func holds(lease *storage.Lease, path string) (*filesystem.Mounted, error) {
 		return nil, err
 	}
 	switch device, err := lease.Device(); {
-	case err != nil && !errors.Is(err, storage.ErrDetached):
+	case err != nil && !errors.Is(err, model.ErrDetached):
 		return nil, err
 	case err != nil || device.Number != mounted.Device:
 		return nil, status.Errorf(codes.AlreadyExists, "something other than volume %q is mounted at %s", lease.Name, path)
@@ -93,7 +94,7 @@ func (n node) NodeUnstageVolume(ctx context.Context, r *spec.NodeUnstageVolumeRe
 		return nil, err
 	}
 	lease, err := n.core.Lease(ctx, r.GetVolumeId())
-	if errors.Is(err, storage.ErrNotFound) {
+	if errors.Is(err, model.ErrNotFound) {
 		return &spec.NodeUnstageVolumeResponse{}, filesystem.Release(r.GetStagingTargetPath())
 	}
 	if err != nil {
@@ -115,7 +116,7 @@ func (n node) NodeUnstageVolume(ctx context.Context, r *spec.NodeUnstageVolumeRe
 
 func checkUnpublished(lease *storage.Lease) error {
 	device, err := lease.Device()
-	if errors.Is(err, storage.ErrDetached) || errors.Is(err, storage.ErrMissing) {
+	if errors.Is(err, model.ErrDetached) || errors.Is(err, model.ErrMissing) {
 		return nil
 	}
 	if err != nil {

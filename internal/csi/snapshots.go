@@ -10,15 +10,15 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 // tokenPrefix comes before the name at which the next page starts.
 const tokenPrefix = "from:"
 
-func snapshotOf(v storage.Volume) *spec.Snapshot {
+func snapshotOf(v model.Volume) *spec.Snapshot {
 	return &spec.Snapshot{
-		SnapshotId: v.Name, SourceVolumeId: v.CopyOf, SizeBytes: v.SizeBytes, CreationTime: timestamppb.New(v.SnapshotTime), ReadyToUse: v.State == storage.VolumeReady,
+		SnapshotId: v.Name, SourceVolumeId: v.CopyOf, SizeBytes: v.SizeBytes, CreationTime: timestamppb.New(v.SnapshotTime), ReadyToUse: v.State == model.VolumeReady,
 	}
 }
 
@@ -36,10 +36,10 @@ func (c controller) ListSnapshots(ctx context.Context, r *spec.ListSnapshotsRequ
 	if err != nil {
 		return nil, err
 	}
-	snapshots = slices.DeleteFunc(snapshots, func(v storage.Volume) bool {
+	snapshots = slices.DeleteFunc(snapshots, func(v model.Volume) bool {
 		return v.Name < from || r.GetSnapshotId() != "" && v.Name != r.GetSnapshotId() || r.GetSourceVolumeId() != "" && v.CopyOf != r.GetSourceVolumeId()
 	})
-	slices.SortFunc(snapshots, func(a, b storage.Volume) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(snapshots, func(a, b model.Volume) int { return strings.Compare(a.Name, b.Name) })
 	response := &spec.ListSnapshotsResponse{}
 	if most := int(r.GetMaxEntries()); most > 0 && len(snapshots) > most {
 		snapshots, response.NextToken = snapshots[:most], tokenPrefix+snapshots[most].Name

@@ -6,12 +6,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/podspec"
 )
 
 func (f Facts) byClaim() (all []Holding) {
-	paths := map[inventory.DiskID]string{}
+	paths := map[model.DiskID]string{}
 	for _, d := range f.Disks {
 		paths[d.ID] = d.Path
 	}
@@ -25,7 +25,7 @@ func (f Facts) byClaim() (all []Holding) {
 			holders = []Holder{{Namespace: v.ClaimNamespace}}
 		}
 		for _, holder := range holders {
-			disk := inventory.DiskID(v.Disk)
+			disk := model.DiskID(v.Disk)
 			all = append(all, Holding{
 				Holder: holder, Kind: Claim, Resource: v.ClaimName, IDs: []string{v.Name},
 				Disk: disk, Path: paths[disk], Pool: v.Pool, SizeBytes: v.SizeBytes,

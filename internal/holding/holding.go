@@ -12,8 +12,7 @@ import (
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 // Kind is what sort of thing is held.
@@ -49,10 +48,10 @@ type Holding struct {
 	// IDs are the kubelet's names for the devices or CPUs, or the volume's name.
 	IDs []string `json:"ids"`
 	// Disk is the identity of a whole disk, and Path its node while it is attached.
-	Disk      inventory.DiskID `json:"disk,omitempty"`
-	Path      string           `json:"path,omitempty"`
-	Pool      string           `json:"pool,omitempty"`
-	SizeBytes int64            `json:"sizeBytes,omitempty"`
+	Disk      model.DiskID `json:"disk,omitempty"`
+	Path      string       `json:"path,omitempty"`
+	Pool      string       `json:"pool,omitempty"`
+	SizeBytes int64        `json:"sizeBytes,omitempty"`
 	// PodUID is the ledger's name for the holder of a Disk.
 	PodUID types.UID `json:"podUID,omitempty"`
 }
@@ -60,8 +59,8 @@ type Holding struct {
 // Facts is what is known of one node. Any part may be missing.
 type Facts struct {
 	Resources []*podresourcesapi.PodResources
-	Disks     []storage.Disk
-	Volumes   []storage.Volume
+	Disks     []model.Disk
+	Volumes   []model.Volume
 	Pods      []*corev1.Pod
 }
 
@@ -76,7 +75,7 @@ func (f Facts) Join() []Holding {
 }
 
 func (f Facts) byLimit() (all []Holding) {
-	disks, listed := map[string]storage.Disk{}, map[inventory.DiskID]bool{}
+	disks, listed := map[string]model.Disk{}, map[model.DiskID]bool{}
 	for _, d := range f.Disks {
 		disks[d.ID.Short()] = d
 	}
@@ -107,21 +106,21 @@ func (f Facts) byLimit() (all []Holding) {
 	return all
 }
 
-func ofDisk(holder Holder, resource string, d storage.Disk) Holding {
+func ofDisk(holder Holder, resource string, d model.Disk) Holding {
 	return Holding{
 		Holder: holder, Kind: Disk, Resource: resource, IDs: []string{d.ID.Short()},
 		Disk: d.ID, Path: d.Path, Pool: d.Pool, SizeBytes: d.SizeBytes, PodUID: d.Owner.UID,
 	}
 }
 
-func ofClaimedDisk(holder Holder, claim string, d storage.Disk) Holding {
+func ofClaimedDisk(holder Holder, claim string, d model.Disk) Holding {
 	held := ofDisk(holder, claim, d)
 	held.Kind, held.PodUID = ResourceClaim, ""
 	return held
 }
 
 // devices merges a container's entries: upstream makes one for each device and NUMA node.
-func devices(holder Holder, c *podresourcesapi.ContainerResources, disks map[string]storage.Disk) (all []Holding) {
+func devices(holder Holder, c *podresourcesapi.ContainerResources, disks map[string]model.Disk) (all []Holding) {
 	ids := map[string][]string{}
 	for _, entry := range c.GetDevices() {
 		ids[entry.GetResourceName()] = append(ids[entry.GetResourceName()], entry.GetDeviceIds()...)
@@ -153,7 +152,7 @@ func cpus(holder Holder, ids []int64) []Holding {
 	return []Holding{held}
 }
 
-func others(holder Holder, c *podresourcesapi.ContainerResources, disks map[string]storage.Disk) []Holding {
+func others(holder Holder, c *podresourcesapi.ContainerResources, disks map[string]model.Disk) []Holding {
 	all := cpus(holder, c.GetCpuIds())
 	for _, claim := range c.GetDynamicResources() {
 		held := Holding{Holder: holder, Kind: ResourceClaim, Resource: claim.GetClaimName(), IDs: []string{}}

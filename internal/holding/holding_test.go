@@ -10,8 +10,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"berth.io/berth/internal/holding"
-	"berth.io/berth/internal/ledger"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 func expect(t *testing.T, facts holding.Facts, want ...string) {
@@ -30,11 +29,11 @@ func expect(t *testing.T, facts holding.Facts, want ...string) {
 }
 
 func TestUpstreamsEntryForEachDeviceAndNUMANodeIsMerged(t *testing.T) {
-	disk := storage.Disk{ID: "wwid:naa.1", Path: "/dev/sdb", Pool: "raw", Owner: ledger.Owner{UID: "u"}}
+	disk := model.Disk{ID: "wwid:naa.1", Path: "/dev/sdb", Pool: "raw", Owner: model.Owner{UID: "u"}}
 	entry := func(resource, id string) *api.ContainerDevices {
 		return &api.ContainerDevices{ResourceName: resource, DeviceIds: []string{id}}
 	}
-	expect(t, holding.Facts{Disks: []storage.Disk{disk}, Resources: []*api.PodResources{{
+	expect(t, holding.Facts{Disks: []model.Disk{disk}, Resources: []*api.PodResources{{
 		Namespace: "ns", Name: "p", Containers: []*api.ContainerResources{{
 			Name: "c", CpuIds: []int64{10, 2},
 			Devices: []*api.ContainerDevices{entry("a/gpu", "1"), entry("disk.berth.io/raw", disk.ID.Short()), entry("a/gpu", "0"), entry("a/gpu", "1")},
@@ -48,9 +47,9 @@ func TestUpstreamsEntryForEachDeviceAndNUMANodeIsMerged(t *testing.T) {
 
 func TestWhatTheKubeletLeavesOutComesFromTheLedger(t *testing.T) {
 	expect(t, holding.Facts{
-		Disks: []storage.Disk{
-			{ID: "a", Path: "/dev/sda", Pool: "raw", Owner: ledger.Owner{UID: "known"}},
-			{ID: "b", Path: "/dev/sdb", Pool: "raw", Owner: ledger.Owner{UID: "gone"}},
+		Disks: []model.Disk{
+			{ID: "a", Path: "/dev/sda", Pool: "raw", Owner: model.Owner{UID: "known"}},
+			{ID: "b", Path: "/dev/sdb", Pool: "raw", Owner: model.Owner{UID: "gone"}},
 			{ID: "c", Path: "/dev/sdc", Pool: "raw"},
 		},
 		Pods: []*corev1.Pod{{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "init", UID: "known"}}},
@@ -69,11 +68,11 @@ func TestAClaimIsHeldByTheContainersThatUseItUntilTheirPodEnds(t *testing.T) {
 	claim := func(name string) corev1.VolumeSource {
 		return corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}
 	}
-	volume := func(name, claim string) storage.Volume {
-		return storage.Volume{Name: name, ClaimNamespace: "ns", ClaimName: claim}
+	volume := func(name, claim string) model.Volume {
+		return model.Volume{Name: name, ClaimNamespace: "ns", ClaimName: claim}
 	}
 	expect(t, holding.Facts{
-		Volumes: []storage.Volume{volume("pv1", "data"), volume("pv2", "old"), volume("pv3", "job-v")},
+		Volumes: []model.Volume{volume("pv1", "data"), volume("pv2", "old"), volume("pv3", "job-v")},
 		Pods: []*corev1.Pod{
 			pod("db", corev1.PodRunning, claim("data")), pod("done", corev1.PodSucceeded, claim("old")),
 			pod("job", corev1.PodRunning, corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}),

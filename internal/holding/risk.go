@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 )
 
 // Stake is a claim or a pod, or a claim with a pod that uses it, whose data is at risk.
@@ -15,7 +15,7 @@ type Stake struct {
 }
 
 // Stakes returns who a risk threatens, each once, in the order of the holdings.
-func Stakes(risk storage.Risk, holdings []Holding) (stakes []Stake) {
+func Stakes(risk model.Risk, holdings []Holding) (stakes []Stake) {
 	volumes := map[string]bool{}
 	for _, name := range risk.Volumes {
 		volumes[name] = true

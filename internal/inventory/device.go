@@ -10,6 +10,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/model"
 )
 
 // device is one entry of /sys/class/block, before paths are merged into disks.
@@ -95,7 +96,7 @@ func (r *reader) read(name string) *device {
 func (r *reader) readPartition(a *attributes, d *device, dir string, index int64) bool {
 	parent, ok := r.device(filepath.Base(filepath.Dir(dir)))
 	*d = parent
-	d.ID = DiskID(fmt.Sprintf("part:%d@%d:%s", index, a.count(dir, "start"), parent.ID))
+	d.ID = model.DiskID(fmt.Sprintf("part:%d@%d:%s", index, a.count(dir, "start"), parent.ID))
 	d.Kind, d.BackingFile, d.below = Partition, "", []string{parent.Name}
 	d.Multipath, d.OtherPaths = false, nil
 	return ok
@@ -103,7 +104,7 @@ func (r *reader) readPartition(a *attributes, d *device, dir string, index int64
 
 func (r *reader) readWhole(a *attributes, d *device, dir string) bool {
 	seq := a.count(dir, "diskseq")
-	d.NUMANode, d.Type, d.Removable = NoNUMANode, v1alpha1.DiskSSD, a.flag(dir, "removable")
+	d.NUMANode, d.Type, d.Removable = model.NoNUMANode, v1alpha1.DiskSSD, a.flag(dir, "removable")
 	if a.flag(dir, "queue/rotational") {
 		d.Type = v1alpha1.DiskHDD
 	}
@@ -142,9 +143,9 @@ func readLoop(a *attributes, d *device, dir string) bool {
 		}
 	}
 	d.Kind, d.Identity, d.BackingFile, d.manyPorts = Loop, ByBackingFile, file, d.Fault == ""
-	d.ID, d.offset = DiskID("loop:"+escape(file)), a.count(dir, "loop/offset")
+	d.ID, d.offset = model.DiskID("loop:"+escape(file)), a.count(dir, "loop/offset")
 	if limit := a.count(dir, "loop/sizelimit"); d.offset != 0 || limit != 0 {
-		d.ID = DiskID(fmt.Sprintf("loop:%d+%d:%s", d.offset, limit, escape(file)))
+		d.ID = model.DiskID(fmt.Sprintf("loop:%d+%d:%s", d.offset, limit, escape(file)))
 	}
 	return true
 }

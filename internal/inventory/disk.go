@@ -5,6 +5,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/model"
 )
 
 // Kind is what sort of block device a disk is.
@@ -21,12 +22,9 @@ const (
 	Virtual Kind = "Virtual"
 )
 
-// NoNUMANode is the NUMANode of a disk that is near no node in particular.
-const NoNUMANode = -1
-
 // Disk is what sysfs says of one disk. Only ID is fit to be stored.
 type Disk struct {
-	ID       DiskID
+	ID       model.DiskID
 	Identity Identity
 	// Node is the path to use: its Name, Path, Number and Seq.
 	blockdev.Node
@@ -63,7 +61,7 @@ type Disk struct {
 	// Beneath lists the disks that this one is made of, however indirectly: a
 	// partition's disk, an array's members. A tenant can make such devices on a
 	// disk that it holds, and they are no more free than that disk is.
-	Beneath []DiskID
+	Beneath []model.DiskID
 
 	// Tenant says why a pod may be using it, whatever berth has recorded, or is empty.
 	Tenant string

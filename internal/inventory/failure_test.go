@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 )
 
@@ -82,7 +83,7 @@ func TestAShelfOfHungDisksHoldsUpNoOtherAndIsNotProbedTwice(t *testing.T) {
 		const shelf = 24
 		var disks []inventory.Disk
 		for i := range shelf {
-			disks = append(disks, inventory.Disk{ID: inventory.DiskID(fmt.Sprint(i))})
+			disks = append(disks, inventory.Disk{ID: model.DiskID(fmt.Sprint(i))})
 		}
 		disks = append(disks, inventory.Disk{ID: "healthy"})
 		for range 2 {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed/sysfstree"
 )
 
@@ -51,7 +52,7 @@ func FuzzScan(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		seen := map[DiskID]bool{}
+		seen := map[model.DiskID]bool{}
 		for _, d := range snapshot.Disks {
 			if !printable.MatchString(string(d.ID)) || d.SizeBytes <= 0 && d.Fault == "" || seen[d.ID] && !d.Ambiguous {
 				t.Errorf("got %+v", d)
@@ -73,7 +74,7 @@ func FuzzID(f *testing.F) {
 		if back, err := url.PathUnescape(escape(text)); err != nil || back != text {
 			t.Errorf("%q came back as %q: %v", text, back, err)
 		}
-		if short := DiskID(text).Short(); !dnsLabel.MatchString(short) {
+		if short := model.DiskID(text).Short(); !dnsLabel.MatchString(short) {
 			t.Errorf("%q is no DNS label", short)
 		}
 	})

@@ -15,6 +15,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/kernellog"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/smart"
 )
 
@@ -23,7 +24,7 @@ var ErrNoSMART = errors.New("it has no SMART")
 
 // SetFailing names the disks that are failing, each with its reason, in place of
 // those named before. Later scans give them, and all that lie on them, a Fault.
-func (inv *Inventory) SetFailing(reasons map[DiskID]string) { inv.failing.Store(&reasons) }
+func (inv *Inventory) SetFailing(reasons map[model.DiskID]string) { inv.failing.Store(&reasons) }
 
 func (inv *Inventory) markFailing(disks []Disk) []Disk {
 	reasons := inv.failing.Load()
@@ -99,7 +100,7 @@ func (inv *Inventory) KernelLog() (*kernellog.Reader, error) {
 // Under returns the disks of a snapshot that hold a directory, through any
 // partitions, arrays and logical volumes. It finds none for a filesystem that
 // names no one device, such as btrfs or ZFS.
-func (inv *Inventory) Under(s *Snapshot, directory string) []DiskID {
+func (inv *Inventory) Under(s *Snapshot, directory string) []model.DiskID {
 	var stat unix.Stat_t
 	if unix.Stat(directory, &stat) != nil {
 		return nil
@@ -109,9 +110,9 @@ func (inv *Inventory) Under(s *Snapshot, directory string) []DiskID {
 	return slices.Compact(ids)
 }
 
-func (inv *Inventory) under(s *Snapshot, number blockdev.Number) (ids []DiskID) {
+func (inv *Inventory) under(s *Snapshot, number blockdev.Number) (ids []model.DiskID) {
 	if i, known := s.byNumber[number]; known {
-		return append([]DiskID{s.Disks[i].ID}, s.Disks[i].Beneath...)
+		return append([]model.DiskID{s.Disks[i].ID}, s.Disks[i].Beneath...)
 	}
 	slaves := filepath.Join(inv.host.Sys, "dev/block", number.String(), "slaves")
 	names, _ := listDir(slaves)

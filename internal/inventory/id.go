@@ -1,22 +1,11 @@
 package inventory
 
 import (
-	"crypto/sha256"
 	"fmt"
-	"path"
 	"strings"
-)
 
-// DiskID names a disk for good, whatever the kernel calls it. It is printable
-// ASCII without spaces. Ledgers store it, so its forms never change:
-//
-//	wwid:naa.5000c500a1b2c3d4
-//	serial:MODEL:SERIAL
-//	loop:/srv/disk.img, or loop:OFFSET+LIMIT:/srv/disk.img
-//	md:UUID
-//	slot:pci0000:00/0000:00:05.0
-//	part:NUMBER@START:DISK
-type DiskID string
+	"berth.io/berth/internal/model"
+)
 
 // Identity says what a DiskID rests on. A partition has its disk's.
 type Identity string
@@ -31,23 +20,6 @@ const (
 	// of Seq the ID may mean another disk, and the disk may have another ID.
 	BySlot Identity = "Slot"
 )
-
-// Short returns a stable form of the ID that is a DNS label: at most 63
-// lower-case letters, digits and inner dashes. It suits file names and device IDs.
-func (id DiskID) Short() string {
-	const hintLength = 42
-	text := string(id)
-	if strings.HasPrefix(text, "loop:") {
-		text = "loop-" + path.Base(text)
-	}
-	words := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < '0' || r > '9')
-	})
-	hint := strings.Join(words, "-")
-	hint = strings.TrimSuffix(hint[:min(len(hint), hintLength)], "-")
-	sum := sha256.Sum256([]byte(id))
-	return strings.TrimPrefix(fmt.Sprintf("%s-%x", hint, sum[:10]), "-")
-}
 
 // escape makes any bytes fit for an ID, and keeps different texts different.
 func escape(text string) string {
@@ -69,8 +41,8 @@ func tidy(text string) string {
 	return strings.ToValidUTF8(strings.Join(words, " "), "?")
 }
 
-func firmwareID(prefix, text string) DiskID {
-	return DiskID(prefix + escape(strings.ReplaceAll(text, " ", "_")))
+func firmwareID(prefix, text string) model.DiskID {
+	return model.DiskID(prefix + escape(strings.ReplaceAll(text, " ", "_")))
 }
 
 // meaningful rejects the empty and all-zero values that stand for "none".

@@ -10,11 +10,12 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed/sysfstree"
 )
 
 type facts struct {
-	ID            inventory.DiskID
+	ID            model.DiskID
 	Identity      inventory.Identity
 	Type          v1alpha1.DiskType
 	Model, Serial string
@@ -129,7 +130,7 @@ func TestAStackedDiskKnowsWhatIsBeneathIt(t *testing.T) {
 	tree.Mapper("dm-0", "vg-lv", "LVM-x", "sda1")
 	tree.Array("md0", "1f-2e", "dm-0")
 	d := lookup(t, inventory.New(options(tree)), "/dev/md0")
-	if diff := cmp.Diff([]inventory.DiskID{"part:1@2048:serial:A", "serial:A"}, d.Beneath); diff != "" || d.ID != "md:1f-2e" || !d.Fabric {
+	if diff := cmp.Diff([]model.DiskID{"part:1@2048:serial:A", "serial:A"}, d.Beneath); diff != "" || d.ID != "md:1f-2e" || !d.Fabric {
 		t.Errorf("got %+v\n%s", d, diff)
 	}
 }

@@ -27,6 +27,7 @@ import (
 	"time"
 
 	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/smart"
 )
 
@@ -52,7 +53,7 @@ type Options struct {
 type Inventory struct {
 	options Options
 	host    blockdev.Host
-	failing atomic.Pointer[map[DiskID]string]
+	failing atomic.Pointer[map[model.DiskID]string]
 
 	// simulated says that the disks have no devices, and so count as zeros.
 	simulated bool
@@ -60,8 +61,8 @@ type Inventory struct {
 	turns sync.Map
 
 	mu       sync.Mutex
-	probes   map[DiskID]*runningProbe
-	readings map[DiskID]Reading
+	probes   map[model.DiskID]*runningProbe
+	readings map[model.DiskID]Reading
 }
 
 // New returns an Inventory, which holds nothing that needs closing.
@@ -72,10 +73,10 @@ func New(o Options) *Inventory {
 	inv := &Inventory{
 		options: o,
 		host:    blockdev.Host{Sys: cmp.Or(o.Sys, "/sys"), Dev: cmp.Or(o.Dev, "/dev"), Proc: cmp.Or(o.Proc, "/proc")},
-		probes:  map[DiskID]*runningProbe{},
+		probes:  map[model.DiskID]*runningProbe{},
 
 		simulated: o.Inspect != nil,
-		readings:  map[DiskID]Reading{},
+		readings:  map[model.DiskID]Reading{},
 	}
 	if o.Inspect == nil {
 		inv.options.Inspect = inv.inspect

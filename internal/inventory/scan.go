@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"berth.io/berth/internal/model"
 )
 
 // Scan reads sysfs and udev's links, in time that grows with the number of
@@ -99,7 +101,7 @@ func flagOverlaps(devices []*device) {
 // merge makes one disk of all the paths to it, and flags the devices that share
 // an ID without being such paths.
 func merge(devices []*device) []Disk {
-	byID, mapped := map[DiskID][]*device{}, map[string]DiskID{}
+	byID, mapped := map[model.DiskID][]*device{}, map[string]model.DiskID{}
 	for _, d := range devices {
 		for _, path := range d.OtherPaths {
 			mapped[path.Name] = d.ID
@@ -113,7 +115,7 @@ func merge(devices []*device) []Disk {
 		}
 	}
 	var disks []Disk
-	ambiguous := map[DiskID]bool{}
+	ambiguous := map[model.DiskID]bool{}
 	for _, group := range byID {
 		for _, disk := range mergeGroup(group, mapped) {
 			disks, ambiguous[disk.ID] = append(disks, disk), disk.Ambiguous
@@ -134,7 +136,7 @@ func merge(devices []*device) []Disk {
 	return disks
 }
 
-func mergeGroup(group []*device, mapped map[string]DiskID) []Disk {
+func mergeGroup(group []*device, mapped map[string]model.DiskID) []Disk {
 	// The oldest working path leads, so that a new one changes nothing.
 	slices.SortStableFunc(group, func(a, b *device) int {
 		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.Seq, b.Seq))

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model"
 )
 
 // Select returns the disks that the selector matches, whatever their state. It
@@ -17,12 +18,12 @@ import (
 func (s *Snapshot) Select(selector v1alpha1.DiskSelector) []Disk {
 	named := map[int]bool{}
 	for _, pattern := range selector.Paths {
-		found, ids := s.glob(s.rooted(pattern)), map[DiskID]bool{}
+		found, ids := s.glob(s.rooted(pattern)), map[model.DiskID]bool{}
 		for _, i := range found {
 			ids[s.Disks[i].ID] = true
 		}
 		for _, i := range found {
-			if d := s.Disks[i]; d.Kind != Partition || !slices.ContainsFunc(d.Beneath, func(id DiskID) bool { return ids[id] }) {
+			if d := s.Disks[i]; d.Kind != Partition || !slices.ContainsFunc(d.Beneath, func(id model.DiskID) bool { return ids[id] }) {
 				named[i] = true
 			}
 		}

@@ -10,6 +10,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed/sysfstree"
 )
 
@@ -57,7 +58,7 @@ func TestSelectors(t *testing.T) {
 
 func TestADiskIsFoundByAnyOfItsNames(t *testing.T) {
 	snapshot := mixedMachine(t)
-	const id inventory.DiskID = "wwid:naa.50001"
+	const id model.DiskID = "wwid:naa.50001"
 	for _, name := range []string{"/dev/sda", "/dev/disk/by-id/wwn-0x50001", string(id), id.Short()} {
 		if d, err := snapshot.Lookup(name); err != nil || d.ID != id {
 			t.Errorf("%s is %q: %v", name, d.ID, err)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/model"
 )
 
 var (
@@ -22,13 +23,13 @@ type Snapshot struct {
 	Disks []Disk
 
 	dev      string
-	byID     map[DiskID]int
+	byID     map[model.DiskID]int
 	byPath   map[string]int
 	byNumber map[blockdev.Number]int
 }
 
 func newSnapshot(dev string, disks []Disk) *Snapshot {
-	s := &Snapshot{Disks: disks, dev: dev, byID: map[DiskID]int{}, byPath: map[string]int{}, byNumber: map[blockdev.Number]int{}}
+	s := &Snapshot{Disks: disks, dev: dev, byID: map[model.DiskID]int{}, byPath: map[string]int{}, byNumber: map[blockdev.Number]int{}}
 	for i, d := range disks {
 		s.byID[d.ID] = i
 		for _, node := range d.nodes() {
@@ -42,7 +43,7 @@ func newSnapshot(dev string, disks []Disk) *Snapshot {
 }
 
 // Find returns the one disk with that ID, or ErrNotFound or ErrAmbiguous.
-func (s *Snapshot) Find(id DiskID) (Disk, error) {
+func (s *Snapshot) Find(id model.DiskID) (Disk, error) {
 	i, ok := s.byID[id]
 	if !ok {
 		return Disk{}, fmt.Errorf("%s: %w", id, ErrNotFound)
@@ -56,8 +57,8 @@ func (s *Snapshot) Find(id DiskID) (Disk, error) {
 // Lookup returns the disk that an operator means: by any node or link that
 // leads to it, its ID, or its short ID. By path, it may be an Ambiguous one.
 func (s *Snapshot) Lookup(name string) (Disk, error) {
-	if _, ok := s.byID[DiskID(name)]; ok {
-		return s.Find(DiskID(name))
+	if _, ok := s.byID[model.DiskID(name)]; ok {
+		return s.Find(model.DiskID(name))
 	}
 	if i, ok := s.resolve(s.rooted(name)); ok {
 		return s.Disks[i], nil

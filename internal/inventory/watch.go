@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/uevent"
 )
 
@@ -26,7 +27,7 @@ type Update struct {
 	Snapshot *Snapshot
 	// Stale holds the disks whose earlier verdicts no longer count: those that
 	// are new, changed or named by a uevent, and all of them at a rescan.
-	Stale map[DiskID]bool
+	Stale map[model.DiskID]bool
 }
 
 // Watch calls onUpdate with a first snapshot, then at each uevent, several times
@@ -89,7 +90,7 @@ func (inv *Inventory) Watch(ctx context.Context, onUpdate func(Update)) error {
 }
 
 func compare(last, now *Snapshot, named map[string]bool, everything bool) Update {
-	update := Update{Snapshot: now, Stale: map[DiskID]bool{}}
+	update := Update{Snapshot: now, Stale: map[model.DiskID]bool{}}
 	for _, d := range now.Disks {
 		i, known := last.byPath[d.Path]
 		touched := slices.ContainsFunc(d.nodes(), func(n blockdev.Node) bool { return named[n.Name] })

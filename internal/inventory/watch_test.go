@@ -11,6 +11,7 @@ import (
 
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/sysfstree"
 )
@@ -52,7 +53,7 @@ func (ch updates) until(t testing.TB, what string, done func(inventory.Update) b
 }
 
 // size waits until the disk is reported as changed, with that size. 0 is gone.
-func (ch updates) size(t testing.TB, id inventory.DiskID, size int64) {
+func (ch updates) size(t testing.TB, id model.DiskID, size int64) {
 	t.Helper()
 	ch.until(t, "the change of "+string(id), func(u inventory.Update) bool {
 		d, _ := u.Snapshot.Find(id)
@@ -65,7 +66,7 @@ func TestUeventsBringArrivalsResizesAndRemovalsWithoutAProbe(t *testing.T) {
 	replaceWipefs(t, "touch "+started)
 	ch := watch(t, inventory.New(inventory.Options{RescanPeriod: time.Hour}))
 	disk := testbed.NewDisk(t, mib)
-	id := inventory.DiskID("loop:" + disk.File)
+	id := model.DiskID("loop:" + disk.File)
 	ch.size(t, id, mib)
 	must(t, os.Truncate(disk.File, 2*mib))
 	testbed.Command(t, "losetup", "--set-capacity", disk.Path)
@@ -82,12 +83,12 @@ func TestUeventsBringArrivalsResizesAndRemovalsWithoutAProbe(t *testing.T) {
 func TestAnArrivalIsReportedAgainForLinksThatComeLater(t *testing.T) {
 	ch := watch(t, inventory.New(inventory.Options{RescanPeriod: time.Hour}))
 	disk := testbed.NewDisk(t, mib)
-	ch.size(t, inventory.DiskID("loop:"+disk.File), mib)
+	ch.size(t, model.DiskID("loop:"+disk.File), mib)
 	link := t.TempDir() + "/bay-1"
 	must(t, os.Symlink(disk.Path, link))
 	ch.until(t, "an update in which nothing has changed", func(u inventory.Update) bool {
 		_, err := u.Snapshot.Lookup(link)
-		return err == nil && !u.Stale[inventory.DiskID("loop:"+disk.File)]
+		return err == nil && !u.Stale[model.DiskID("loop:"+disk.File)]
 	})
 }
 
@@ -173,7 +174,7 @@ func BenchmarkArrival(b *testing.B) {
 	for b.Loop() {
 		start := time.Now()
 		disk := testbed.NewDisk(b, mib)
-		ch.size(b, inventory.DiskID("loop:"+disk.File), mib)
+		ch.size(b, model.DiskID("loop:"+disk.File), mib)
 		times = append(times, time.Since(start))
 		disk.Detach(b)
 	}

@@ -5,6 +5,7 @@ import (
 	"maps"
 
 	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/model"
 )
 
 // ReadChunk is a step of a full read that a spinning disk takes half a second over.
@@ -104,16 +105,16 @@ func (inv *Inventory) NoteSuspect(d Disk) {
 }
 
 // Readings returns those that are worth keeping across a restart.
-func (inv *Inventory) Readings() map[DiskID]Reading {
+func (inv *Inventory) Readings() map[model.DiskID]Reading {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	kept := maps.Clone(inv.readings)
-	maps.DeleteFunc(kept, func(_ DiskID, r Reading) bool { return r.ZeroBytes == 0 && !r.HasData && !r.Suspect })
+	maps.DeleteFunc(kept, func(_ model.DiskID, r Reading) bool { return r.ZeroBytes == 0 && !r.HasData && !r.Suspect })
 	return kept
 }
 
 // AddReadings takes up what Readings returned, for the disks of which nothing is known yet.
-func (inv *Inventory) AddReadings(readings map[DiskID]Reading) {
+func (inv *Inventory) AddReadings(readings map[model.DiskID]Reading) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	for id, r := range readings {

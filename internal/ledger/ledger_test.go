@@ -14,6 +14,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 )
 
@@ -42,7 +43,7 @@ func sample(t *testing.T) (*ledger.Ledger, string) {
 			s.Volumes[name] = ledger.Volume{Name: name, Kind: placement.File, Directory: "/pool", SizeBytes: 1, Phase: ledger.Ready}
 		}
 		s.Volumes["v"] = ledger.Volume{Name: "v", Kind: placement.Whole, Disk: "wwid:a", SizeBytes: 1, Phase: ledger.Ready}
-		s.PutDisk(ledger.Disk{ID: "wwid:a", Content: ledger.Used, Owner: ledger.Owner{Door: v1alpha1.DoorCSI, Volume: "v"}})
+		s.PutDisk(ledger.Disk{ID: "wwid:a", Content: ledger.Used, Owner: model.Owner{Door: v1alpha1.DoorCSI, Volume: "v"}})
 		return nil
 	})
 	check(t, err)
@@ -80,7 +81,7 @@ func TestAChangeThatBreaksARuleChangesNothing(t *testing.T) {
 		"a second volume on a disk": func(s ledger.State) {
 			s.Volumes["w"] = ledger.Volume{Name: "w", Kind: placement.Whole, Disk: "wwid:a", SizeBytes: 1, Phase: ledger.Ready}
 		},
-		"a pod on a volume's disk": editDisk(func(d *ledger.Disk) { d.Owner = ledger.Owner{Door: v1alpha1.DoorDevicePlugin, UID: "pod"} }),
+		"a pod on a volume's disk": editDisk(func(d *ledger.Disk) { d.Owner = model.Owner{Door: v1alpha1.DoorDevicePlugin, UID: "pod"} }),
 		"wiping a held disk":       editDisk(func(d *ledger.Disk) { d.Content = ledger.Wiping }),
 		"a disk with no volume":    func(s ledger.State) { delete(s.Volumes, "v") },
 	} {

@@ -5,11 +5,10 @@ import (
 	"maps"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 )
 
@@ -38,8 +37,8 @@ type Volume struct {
 	Phase  Phase  `json:"phase"`
 	// Directory is where a file volume lives, and Disk where a whole one does,
 	// or a logical one that lies on just one.
-	Directory string           `json:"directory,omitempty"`
-	Disk      inventory.DiskID `json:"disk,omitempty"`
+	Directory string       `json:"directory,omitempty"`
+	Disk      model.DiskID `json:"disk,omitempty"`
 	// ID tells a file volume from any other that has had its name. Its label has it too.
 	ID string `json:"id,omitempty"`
 	// Rebuilt says that the record came from a label or the mirror.
@@ -78,37 +77,6 @@ type Due struct {
 // PromisedBytes is the room that the volume has or is about to get.
 func (v Volume) PromisedBytes() int64 { return max(v.SizeBytes, v.GrowBytes) }
 
-// Owner is who has a disk. The zero Owner is nobody.
-type Owner struct {
-	Door v1alpha1.Door `json:"door,omitempty"`
-	// Volume names the holder behind the CSI door.
-	Volume string `json:"volume,omitempty"`
-	// UID is the holder behind any other: a pod or a ResourceClaim. It is empty
-	// while the door has the disk for a holder that it cannot name yet.
-	UID types.UID `json:"uid,omitempty"`
-	// Group names the volume group that has the disk, behind no door.
-	Group string `json:"group,omitempty"`
-}
-
-// Named says whether there is a holder, who may have written to the disk.
-func (o Owner) Named() bool { return o.Volume != "" || o.UID != "" || o.Group != "" }
-
-func (o Owner) String() string {
-	switch {
-	case o.Volume != "":
-		return "volume " + o.Volume
-	case o.Group != "":
-		return "volume group " + o.Group
-	case o.Door == "":
-		return "nobody"
-	case o.UID == "":
-		return "a pod that is starting"
-	case o.Door == v1alpha1.DoorDRA:
-		return "ResourceClaim " + string(o.UID)
-	}
-	return "pod " + string(o.UID)
-}
-
 // Content is what a disk holds.
 type Content string
 
@@ -122,16 +90,16 @@ const (
 // Disk is the record of a disk that has an owner, or has not been wiped
 // since it had one. A blank disk that nobody owns has no record.
 type Disk struct {
-	ID        inventory.DiskID `json:"id"`
-	Pool      string           `json:"pool,omitempty"`
-	SizeBytes int64            `json:"sizeBytes"`
-	Owner     Owner            `json:"owner,omitzero"`
+	ID        model.DiskID `json:"id"`
+	Pool      string       `json:"pool,omitempty"`
+	SizeBytes int64        `json:"sizeBytes"`
+	Owner     model.Owner  `json:"owner,omitzero"`
 	// PodDirectory is the kubelet's directory for the pod that holds the disk.
 	PodDirectory string `json:"podDirectory,omitempty"`
 	// PodsStamp is that of the directory in which the kubelet had those of the holder's pods.
 	PodsStamp durable.Stamp `json:"podsStamp,omitzero"`
 	// Tenancy describes the holder behind the DRA door.
-	Tenancy Tenancy `json:"tenancy,omitzero"`
+	Tenancy model.Tenancy `json:"tenancy,omitzero"`
 	// ReservedAt is the Unix time in nanoseconds at which the owner's door last
 	// promised the disk to a holder that has not come for it yet, or zero.
 	ReservedAt int64 `json:"reservedAt,omitempty"`
@@ -180,17 +148,17 @@ type State struct {
 	// Generation counts the commits.
 	Generation uint64
 	Volumes    map[string]Volume
-	Disks      map[inventory.DiskID]Disk
+	Disks      map[model.DiskID]Disk
 }
 
 // NewState returns an empty State.
 func NewState() State {
-	return State{Volumes: map[string]Volume{}, Disks: map[inventory.DiskID]Disk{}}
+	return State{Volumes: map[string]Volume{}, Disks: map[model.DiskID]Disk{}}
 }
 
 // PutDisk stores d, or drops its record if that has nothing left to say.
 func (s State) PutDisk(d Disk) {
-	if d.Owner == (Owner{}) && d.Content == Blank && d.SetAside == "" && !d.Drained && !d.Inherited {
+	if d.Owner == (model.Owner{}) && d.Content == Blank && d.SetAside == "" && !d.Drained && !d.Inherited {
 		delete(s.Disks, d.ID)
 		return
 	}
@@ -220,7 +188,7 @@ func (s State) Validate() error {
 			return fmt.Errorf("the record of volume %q is malformed", name)
 		case v.Kind == placement.File && v.Directory != "":
 		case v.Kind == placement.LVM && v.LVM.Group != "" && v.LVM.Name != "":
-		case v.Kind != placement.Whole || s.Disks[v.Disk].Owner != Owner{Door: v1alpha1.DoorCSI, Volume: name}:
+		case v.Kind != placement.Whole || s.Disks[v.Disk].Owner != model.Owner{Door: v1alpha1.DoorCSI, Volume: name}:
 			return fmt.Errorf("volume %q has no storage of its own", name)
 		}
 	}

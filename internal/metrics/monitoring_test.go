@@ -26,6 +26,7 @@ import (
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/metrics"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/smart"
 	"berth.io/berth/internal/storage"
@@ -59,8 +60,8 @@ func troubledNode(t *testing.T) *storage.Core {
 	tree.NVMe(sysfstree.Disk{Name: "nvme0n1", WWID: "eui.0123456789abcdef"})
 	tree.Set("nvme0n1", "stat", "1 2 3 4 5 6 7 8 9 10 11")
 	state := ledger.NewState()
-	for name, id := range map[string]inventory.DiskID{"failing": "wwid:eui.0123456789abcdef", "missing": "wwid:away"} {
-		state.PutDisk(ledger.Disk{ID: id, Pool: "raw", SizeBytes: 1 << 30, Content: ledger.Used, Owner: ledger.Owner{Door: v1alpha1.DoorCSI, Volume: name}})
+	for name, id := range map[string]model.DiskID{"failing": "wwid:eui.0123456789abcdef", "missing": "wwid:away"} {
+		state.PutDisk(ledger.Disk{ID: id, Pool: "raw", SizeBytes: 1 << 30, Content: ledger.Used, Owner: model.Owner{Door: v1alpha1.DoorCSI, Volume: name}})
 		state.Volumes[name] = ledger.Volume{Name: name, ClaimNamespace: "shop", ClaimName: name, Pool: "raw", Kind: placement.Whole, Disk: id, SizeBytes: 1 << 30, Phase: ledger.Ready}
 	}
 	check(t, errors.Join(os.Mkdir(filepath.Join(root, "storage"), 0o700), ledger.Create(filepath.Join(root, "storage", "ledger.db"), state)))
@@ -167,8 +168,8 @@ func TestTheRulesAndTheDashboardUseOnlyWhatIsExportedAndDocumented(t *testing.T)
 func TestPrometheusFiresEachAlertAndAnswersEachPanel(t *testing.T) {
 	samples := scrapeTrouble(t)
 	// A thin pool needs device-mapper, and its series differs from this one only in its cause.
-	filling := samples[slices.IndexFunc(samples, func(s string) bool { return strings.Contains(s, string(storage.CauseFilesystemFilling)) })]
-	samples = append(samples, strings.Replace(filling, string(storage.CauseFilesystemFilling), string(storage.CauseThinPoolFilling), 1))
+	filling := samples[slices.IndexFunc(samples, func(s string) bool { return strings.Contains(s, string(model.CauseFilesystemFilling)) })]
+	samples = append(samples, strings.Replace(filling, string(model.CauseFilesystemFilling), string(model.CauseThinPoolFilling), 1))
 
 	script := new(bytes.Buffer)
 	fmt.Fprintf(script, "rule_files: [%q]\ntests:\n- interval: 1m\n  input_series:\n", shipped("alerts.yaml"))

@@ -7,8 +7,8 @@ import (
 
 	"berth.io/berth/internal/holding"
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 )
 
 func (s sink) pools(room placement.Node) {
@@ -24,7 +24,7 @@ func (s sink) pools(room placement.Node) {
 	}
 }
 
-func (s sink) volumes(volumes []storage.Volume) {
+func (s sink) volumes(volumes []model.Volume) {
 	for _, v := range volumes {
 		labels := prometheus.Labels{"volume": v.Name, "pool": v.Pool, "namespace": v.ClaimNamespace, "persistentvolumeclaim": v.ClaimName}
 		if v.IsSnapshot() {
@@ -32,15 +32,15 @@ func (s sink) volumes(volumes []storage.Volume) {
 		}
 		s.gauge("volume_size_bytes", "The volume's size.", float64(v.SizeBytes), labels)
 		s.gauge("volume_state", "1, for the volume's present state.", 1, with(labels, prometheus.Labels{"state": string(v.State)}))
-		if v.FSType != "" && !v.IsSnapshot() && v.State != storage.VolumeMissing {
+		if v.FSType != "" && !v.IsSnapshot() && v.State != model.VolumeMissing {
 			s.gauge("volume_used_bytes", "What the volume's filesystem uses.", float64(v.UsedBytes), labels)
 		}
 	}
 }
 
-func (s sink) disks(disks []storage.Disk, holdings []holding.Holding, counters func(inventory.DiskID) (inventory.Counters, error)) {
+func (s sink) disks(disks []model.Disk, holdings []holding.Holding, counters func(model.DiskID) (inventory.Counters, error)) {
 	// A disk that containers share counts once, for the first of them, so that sums are right.
-	holders := map[inventory.DiskID]holding.Holding{}
+	holders := map[model.DiskID]holding.Holding{}
 	for _, h := range holdings {
 		if _, taken := holders[h.Disk]; !taken {
 			holders[h.Disk] = h
@@ -50,7 +50,7 @@ func (s sink) disks(disks []storage.Disk, holdings []holding.Holding, counters f
 		labels := prometheus.Labels{"disk": string(d.ID), "device": d.Path, "pool": d.Pool}
 		s.gauge("disk_size_bytes", "The disk's size.", float64(d.SizeBytes), labels)
 		s.gauge("disk_state", "1, for the disk's present state.", 1, with(labels, prometheus.Labels{"state": string(d.State)}))
-		if d.State == storage.DiskWiping {
+		if d.State == model.DiskWiping {
 			s.gauge("disk_wiped_bytes", "How far the disk's wipe has come.", float64(d.WipedBytes), labels)
 		}
 		if io, err := counters(d.ID); err == nil { // A disk that is away has none.

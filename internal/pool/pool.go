@@ -13,16 +13,8 @@ import (
 	"berth.io/berth/internal/luks"
 )
 
-var (
-	// ErrInUse means that something has the storage mounted, attached or open.
-	ErrInUse = errors.New("in use")
-	// ErrMissing means that the storage is not there. It is never made again.
-	ErrMissing = errors.New("missing")
-	// ErrDetached means that the volume has no block device at present.
-	ErrDetached = errors.New("not staged")
-	// ErrUnchanged means that a change failed, and left nothing to finish.
-	ErrUnchanged = errors.New("nothing was changed")
-)
+// ErrUnchanged means that a change failed, and left nothing to finish.
+var ErrUnchanged = errors.New("nothing was changed")
 
 // Backend is one kind of pool. Every method may be repeated, also after a crash
 // halfway through it. Calls that change one volume never overlap.

@@ -16,8 +16,8 @@ import (
 	"berth.io/berth/internal/dra/driver"
 	"berth.io/berth/internal/dra/parameters"
 	"berth.io/berth/internal/dra/publish"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/standalone/store"
@@ -96,7 +96,7 @@ func (n *Node) fitBeside(pod *corev1.Pod, claims []*resourceapi.ResourceClaim) e
 		room.Pools[i].Disks = slices.DeleteFunc(room.Pools[i].Disks, func(d placement.Disk) bool {
 			return slices.ContainsFunc(claims, func(claim *resourceapi.ResourceClaim) bool {
 				return slices.ContainsFunc(allocator.Results(claim), func(r resourceapi.DeviceRequestAllocationResult) bool {
-					return r.Device == inventory.DiskID(d.ID).Short()
+					return r.Device == model.DiskID(d.ID).Short()
 				})
 			})
 		})

@@ -20,6 +20,7 @@ import (
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/standalone/workload"
 )
@@ -28,13 +29,13 @@ import (
 // durable, their snapshots and clones are made, and their other claims are bound or
 // cannot be yet. Copies come before pods and what those read: if one cannot be made,
 // it is stored as failed, with only the objects that hold data.
-func (n *Node) Apply(ctx context.Context, items store.Items) ([]control.Outcome, error) {
+func (n *Node) Apply(ctx context.Context, items store.Items) ([]routes.Outcome, error) {
 	return n.apply(ctx, items, false)
 }
 
 // apply takes repeated from a caller that will give the items again by itself. Any copy
 // that it refuses is then stored as failed, or that caller would have it made later.
-func (n *Node) apply(ctx context.Context, items store.Items, repeated bool) ([]control.Outcome, error) {
+func (n *Node) apply(ctx context.Context, items store.Items, repeated bool) ([]routes.Outcome, error) {
 	n.changing.Lock()
 	defer n.changing.Unlock()
 	if err := cmp.Or(ctx.Err(), n.stalled); err != nil {
@@ -72,7 +73,7 @@ func (n *Node) apply(ctx context.Context, items store.Items, repeated bool) ([]c
 }
 
 // mergeAll returns what becomes of each item, and the objects that are to be stored.
-func mergeAll(items store.Items, stored store.Objects) (outcomes []control.Outcome, changed []manifest.Object, _ error) {
+func mergeAll(items store.Items, stored store.Objects) (outcomes []routes.Outcome, changed []manifest.Object, _ error) {
 	for _, object := range items {
 		key := manifest.KeyOf(object)
 		if err := checkOwner(stored[key], sourceOf(object)); err != nil {
@@ -85,7 +86,7 @@ func mergeAll(items store.Items, stored store.Objects) (outcomes []control.Outco
 		case verb == created && workload.Is(key.Kind):
 			adoptOrphans(next, stored)
 		}
-		if outcomes = append(outcomes, control.Outcome{Key: key, Done: verb}); verb != unchanged {
+		if outcomes = append(outcomes, routes.Outcome{Key: key, Done: verb}); verb != unchanged {
 			changed = append(changed, next)
 		}
 	}
@@ -93,7 +94,7 @@ func mergeAll(items store.Items, stored store.Objects) (outcomes []control.Outco
 }
 
 // storeWithCopies also notes in outcomes which copies got their data back.
-func (n *Node) storeWithCopies(ctx context.Context, changed []manifest.Object, all store.Objects, outcomes []control.Outcome) error {
+func (n *Node) storeWithCopies(ctx context.Context, changed []manifest.Object, all store.Objects, outcomes []routes.Outcome) error {
 	var data, rest []manifest.Object
 	for _, object := range changed {
 		if holdsData(manifest.KeyOf(object).Kind) {

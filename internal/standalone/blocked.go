@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/standalone/routes"
 )
 
 const (
@@ -60,7 +60,7 @@ func (b *blockages) of(pod *corev1.Pod) (blockage, bool) {
 }
 
 // shown returns the state with each blockage as its pod's reason and message.
-func (b *blockages) shown(state control.NodeState) control.NodeState {
+func (b *blockages) shown(state routes.NodeState) routes.NodeState {
 	show := func(pod *corev1.Pod) *corev1.Pod {
 		found, blocked := b.of(pod)
 		if !blocked {

@@ -12,28 +12,28 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
-	"berth.io/berth/internal/storage"
 )
 
 const storeSubject = "object store"
 
 // Check returns what is wrong with a root's store, and where its claims and snapshots
 // differ from volumes. It changes nothing, and works beside a node.
-func Check(root string, volumes []storage.Volume) ([]storage.Finding, error) {
+func Check(root string, volumes []model.Volume) ([]model.Finding, error) {
 	contents, err := store.Read(filepath.Join(root, storeFile))
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && hadNode(root):
-		return []storage.Finding{{Subject: storeSubject, Problem: "it is missing; run berth check --repair, start the node, and apply the manifests again"}}, nil
+		return []model.Finding{{Subject: storeSubject, Problem: "it is missing; run berth check --repair, start the node, and apply the manifests again"}}, nil
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
 	case errors.Is(err, store.ErrDamaged):
-		return []storage.Finding{{Subject: storeSubject, Problem: err.Error()}}, nil
+		return []model.Finding{{Subject: storeSubject, Problem: err.Error()}}, nil
 	case err != nil:
 		return nil, err
 	}
-	var findings []storage.Finding
+	var findings []model.Finding
 	find := finderOf(volumes)
 	for _, object := range store.List[manifest.Object](contents.Objects) {
 		var problem error
@@ -46,7 +46,7 @@ func Check(root string, volumes []storage.Volume) ([]storage.Finding, error) {
 			problem = checkTaken(object, contents.Objects, find)
 		}
 		if problem != nil && object.GetDeletionTimestamp() == nil {
-			findings = append(findings, storage.Finding{Subject: subjectOf(object), Problem: problem.Error()})
+			findings = append(findings, model.Finding{Subject: subjectOf(object), Problem: problem.Error()})
 		}
 	}
 	return findings, nil
@@ -72,14 +72,14 @@ func subjectOf(object manifest.Object) string {
 }
 
 // checkPodsClaims reports a pod that has outlived its claim's object, as after a lost store.
-func checkPodsClaims(pod *corev1.Pod, objects store.Objects, volumes []storage.Volume) error {
+func checkPodsClaims(pod *corev1.Pod, objects store.Objects, volumes []model.Volume) error {
 	for _, source := range pod.Spec.Volumes {
 		if source.PersistentVolumeClaim == nil {
 			continue
 		}
 		name := source.PersistentVolumeClaim.ClaimName
 		_, stored := store.Get[*corev1.PersistentVolumeClaim](objects, pod.Namespace, name)
-		kept := func(v storage.Volume) bool {
+		kept := func(v model.Volume) bool {
 			return !v.IsSnapshot() && v.ClaimNamespace == pod.Namespace && v.ClaimName == name
 		}
 		if !stored && slices.ContainsFunc(volumes, kept) {

@@ -12,10 +12,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/standalone/store"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/units"
 )
 
@@ -144,14 +144,14 @@ func (n *Node) demandOrKept(claim *corev1.PersistentVolumeClaim, objects store.O
 }
 
 // create makes a volume that has been reserved, and says so at the first try.
-func (n *Node) create(ctx context.Context, demand placement.Demand) (storage.Volume, error) {
-	if volume, _ := n.agent.Volume(demand.Name); volume.State != storage.VolumeReady && n.failures[demand.Name].err == nil {
+func (n *Node) create(ctx context.Context, demand placement.Demand) (model.Volume, error) {
+	if volume, _ := n.agent.Volume(demand.Name); volume.State != model.VolumeReady && n.failures[demand.Name].err == nil {
 		n.log.Info(fmt.Sprintf("preparing %s of pool %q", units.Bytes(demand.Size()), demand.Pool), "claim", demand.ClaimNamespace+"/"+demand.ClaimName)
 	}
-	return n.failures.try(demand.Name, func() (storage.Volume, error) { return n.agent.Create(ctx, demand) })
+	return n.failures.try(demand.Name, func() (model.Volume, error) { return n.agent.Create(ctx, demand) })
 }
 
-func bindTo(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, volume storage.Volume) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
+func bindTo(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, volume model.Volume) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 	capacity := capacityOf(volume)
 	claim = claim.DeepCopy()
 	claim.Spec.VolumeName, claim.Spec.StorageClassName = volume.Name, &class.Name

@@ -12,12 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/standalone/workload"
-	"berth.io/berth/internal/storage"
 )
 
 // A copy is a VolumeSnapshot, or a claim with a data source. It stands for its source
@@ -182,7 +182,7 @@ func (c copier) bindNow(ctx context.Context, claim *corev1.PersistentVolumeClaim
 }
 
 // keptFor returns the data that an unmade copy has already, or nil.
-func (n *Node) keptFor(object manifest.Object) (*storage.Volume, error) {
+func (n *Node) keptFor(object manifest.Object) (*model.Volume, error) {
 	if claim, ok := object.(*corev1.PersistentVolumeClaim); ok {
 		return n.unclaimed.forClaim(claim, n.store.Snapshot(), n.agent.Volume)
 	}
@@ -198,7 +198,7 @@ func (n *Node) dropReservation(ctx context.Context, object manifest.Object) erro
 	if claim, ok := object.(*corev1.PersistentVolumeClaim); ok {
 		name = newVolumeName(claim)
 	}
-	if v, err := n.agent.Volume(name); err != nil || v.State != storage.VolumeReserved {
+	if v, err := n.agent.Volume(name); err != nil || v.State != model.VolumeReserved {
 		return nil
 	}
 	return n.agent.Delete(context.WithoutCancel(ctx), name)

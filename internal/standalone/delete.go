@@ -11,19 +11,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/dra/allocator"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/nodestack"
 	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/kubelet"
 )
 
 // Delete removes objects, all or none, and returns once their pods have left the
 // node. It keeps claims and snapshots, unless the request says to erase them.
-func (n *Node) Delete(ctx context.Context, request control.Deletion) ([]control.Outcome, error) {
+func (n *Node) Delete(ctx context.Context, request routes.Deletion) ([]routes.Outcome, error) {
 	outcomes, going, err := n.unstore(ctx, request)
 	if err == nil {
 		err = n.awaitDeparture(ctx, going)
@@ -37,7 +37,7 @@ func (n *Node) Delete(ctx context.Context, request control.Deletion) ([]control.
 }
 
 // unstore returns the pods that must leave because of the request.
-func (n *Node) unstore(ctx context.Context, request control.Deletion) (outcomes []control.Outcome, going []*corev1.Pod, err error) {
+func (n *Node) unstore(ctx context.Context, request routes.Deletion) (outcomes []routes.Outcome, going []*corev1.Pod, err error) {
 	n.changing.Lock()
 	defer n.changing.Unlock()
 	nodestack.MakeRoom(n.Root, nodestack.ChangeRoom)
@@ -52,7 +52,7 @@ func (n *Node) unstore(ctx context.Context, request control.Deletion) (outcomes 
 			if err != nil {
 				return err
 			}
-			outcomes = append(outcomes, control.Outcome{Key: key, Done: done})
+			outcomes = append(outcomes, routes.Outcome{Key: key, Done: done})
 		}
 		return checkDeletion(request, n.store.Snapshot(), objects)
 	})
@@ -74,7 +74,7 @@ func (n *Node) unstore(ctx context.Context, request control.Deletion) (outcomes 
 }
 
 // checkDeletion refuses to delete what the objects that stay still need.
-func checkDeletion(request control.Deletion, before, after store.Objects) error {
+func checkDeletion(request routes.Deletion, before, after store.Objects) error {
 	for _, key := range request.Keys {
 		if object := after[key]; object != nil && object.GetDeletionTimestamp() != nil && !unmade(before[key]) {
 			if err := checkUnneeded(key, after); err != nil {
@@ -112,7 +112,7 @@ func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving
 	case !exists && slices.ContainsFunc(leaving, func(pod *corev1.Pod) bool { return manifest.KeyOf(pod) == key }):
 		return "deleted", nil
 	case !exists:
-		return control.NotFound, nil
+		return routes.NotFound, nil
 	case !isClaim:
 		delete(objects, key)
 		return "deleted", nil
@@ -162,7 +162,7 @@ func (n *Node) retained(objects store.Objects, claim *corev1.PersistentVolumeCla
 	}
 	volume, _ := n.agent.Volume(volumeNameOf(claim))
 	class, _ := n.classOf(claim, objects)
-	return volume.State == storage.VolumeReady && (class == nil || ptr.Deref(class.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain)
+	return volume.State == model.VolumeReady && (class == nil || ptr.Deref(class.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain)
 }
 
 // eraseClaims erases the doomed claims, and the ephemeral ones whose pod has gone.

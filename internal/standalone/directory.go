@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 )
 
@@ -47,8 +47,8 @@ func (f *follower) look(ctx context.Context) (settled bool) {
 	items := sourced(set, func(d manifest.Document) string { return fileSource + d.File })
 	outcomes, err := f.apply(ctx, items, true)
 	if err == nil {
-		var removed []control.Outcome
-		removed, _, err = f.unstore(ctx, control.Deletion{Keys: f.abandoned(items.Objects(), doubtful), Source: fileSource})
+		var removed []routes.Outcome
+		removed, _, err = f.unstore(ctx, routes.Deletion{Keys: f.abandoned(items.Objects(), doubtful), Source: fileSource})
 		outcomes = append(outcomes, removed...)
 	}
 	if err != nil {

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"time"
 
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 )
 
 // failurePause spaces the tries to make a volume or snapshot. Each writes the ledger,
@@ -28,9 +28,9 @@ func (f failures) recent(name string) error {
 	return nil
 }
 
-func (f failures) try(name string, create func() (storage.Volume, error)) (storage.Volume, error) {
+func (f failures) try(name string, create func() (model.Volume, error)) (model.Volume, error) {
 	if err := f.recent(name); err != nil {
-		return storage.Volume{}, err
+		return model.Volume{}, err
 	}
 	delete(f, name)
 	volume, err := create()

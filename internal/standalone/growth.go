@@ -11,9 +11,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/standalone/store"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/units"
 )
 
@@ -52,7 +52,7 @@ func (p *placer) fitGrowth(claim *corev1.PersistentVolumeClaim) (placement.Node,
 func (n *Node) growBeforeStoring(ctx context.Context, changed []manifest.Object) error {
 	for _, object := range changed {
 		if claim, ok := object.(*corev1.PersistentVolumeClaim); ok && outgrown(claim) {
-			if err := n.grow(ctx, claim); errors.Is(err, storage.ErrOutOfRange) {
+			if err := n.grow(ctx, claim); errors.Is(err, model.ErrOutOfRange) {
 				return err
 			}
 		}
@@ -93,7 +93,7 @@ func (n *Node) grow(ctx context.Context, claim *corev1.PersistentVolumeClaim) er
 	})
 }
 
-func capacityOf(volume storage.Volume) corev1.ResourceList {
+func capacityOf(volume model.Volume) corev1.ResourceList {
 	return corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(volume.SizeBytes, resource.BinarySI)}
 }
 

@@ -9,9 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 )
 
@@ -57,7 +57,7 @@ func TestAJobDoesNotRepeatItsWorkAfterALostStore(t *testing.T) {
 	}
 	reapply(2, 0)
 
-	_, _, err := n.unstore(t.Context(), control.Deletion{Keys: []manifest.Key{{Kind: "Job", Namespace: "default", Name: "migrate"}}})
+	_, _, err := n.unstore(t.Context(), routes.Deletion{Keys: []manifest.Key{{Kind: "Job", Namespace: "default", Name: "migrate"}}})
 	check(err)
 	reapply(0, 1)
 	check(n.Close())

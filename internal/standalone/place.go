@@ -13,6 +13,7 @@ import (
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/dra/driver"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
@@ -64,7 +65,7 @@ func (m Machine) newPlacer(ctx context.Context, stored, objects store.Objects) (
 	if err != nil {
 		return nil, nil, err
 	}
-	if view, err = view.Preview(ctx, m.pools(objects)); errors.Is(err, storage.ErrInvalid) {
+	if view, err = view.Preview(ctx, m.pools(objects)); errors.Is(err, model.ErrInvalid) {
 		return nil, nil, control.BadInput(err)
 	} else if err != nil {
 		return nil, nil, err

@@ -14,6 +14,7 @@ import (
 
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/nodestack"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/storage"
@@ -21,7 +22,7 @@ import (
 
 // Repair is storage.Repair. If a standalone node has had the root, it also replaces a
 // lost or damaged store, and mends what it can prove between that and the ledger.
-func (m Machine) Repair(ctx context.Context, log *slog.Logger) ([]storage.Mend, error) {
+func (m Machine) Repair(ctx context.Context, log *slog.Logger) ([]model.Mend, error) {
 	config := storage.Config{Root: m.Root, NodeID: m.Name, Log: log}
 	if !hadNode(m.Root) {
 		return storage.Repair(ctx, config, nil)
@@ -54,7 +55,7 @@ func (m Machine) Repair(ctx context.Context, log *slog.Logger) ([]storage.Mend, 
 }
 
 // replaceStore leaves a store that opens. The next node completes it with the kubelet's pods.
-func replaceStore(path string) ([]storage.Mend, error) {
+func replaceStore(path string) ([]model.Mend, error) {
 	const next = "; start the node, which keeps its pods, and apply the manifests again"
 	contents, done := store.Contents{State: store.Partial}, "it was missing, and is now empty"
 	switch _, err := store.Read(path); {
@@ -74,11 +75,11 @@ func replaceStore(path string) ([]storage.Mend, error) {
 	if err := store.Create(path, contents); err != nil {
 		return nil, err
 	}
-	return []storage.Mend{{Subject: storeSubject, Done: done + next}}, nil
+	return []model.Mend{{Subject: storeSubject, Done: done + next}}, nil
 }
 
 // repairClaims settles a claim's volume where two of the store, the ledger and the label say that it is the claim's.
-func (m Machine) repairClaims(ctx context.Context, core *storage.Core, objects store.Objects) (mends []storage.Mend, err error) {
+func (m Machine) repairClaims(ctx context.Context, core *storage.Core, objects store.Objects) (mends []model.Mend, err error) {
 	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
 		v, missing := core.Volume(claim.Spec.VolumeName)
 		if missing != nil || claim.DeletionTimestamp != nil {
@@ -92,13 +93,13 @@ func (m Machine) repairClaims(ctx context.Context, core *storage.Core, objects s
 			if err := core.Rebind(ctx, v.Name, label); err != nil {
 				return mends, err
 			}
-			mends = append(mends, storage.Mend{Subject: "volume " + v.Name, Done: "recorded for " + subjectOf(claim) + ", as its label says"})
+			mends = append(mends, model.Mend{Subject: "volume " + v.Name, Done: "recorded for " + subjectOf(claim) + ", as its label says"})
 		}
 		if holder := boundClaim(v.Name, objects); holder == nil || holder.UID != claim.UID {
 			if err := m.unbind(claim); err != nil {
 				return mends, err
 			}
-			mends = append(mends, storage.Mend{Subject: subjectOf(claim), Done: "it will be bound to volume " + v.Name + " again"})
+			mends = append(mends, model.Mend{Subject: subjectOf(claim), Done: "it will be bound to volume " + v.Name + " again"})
 		}
 	}
 	return mends, nil

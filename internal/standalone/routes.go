@@ -13,34 +13,35 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 )
 
 func (n *Node) routes() http.Handler {
 	mux := http.NewServeMux()
-	control.State.Handle(mux, func(context.Context, control.Nothing) (control.NodeState, error) { return n.state(), nil })
-	control.Apply.Handle(mux, func(ctx context.Context, items store.Items) (control.Applied, error) {
+	routes.State.Handle(mux, func(context.Context, control.Nothing) (routes.NodeState, error) { return n.state(), nil })
+	routes.Apply.Handle(mux, func(ctx context.Context, items store.Items) (routes.Applied, error) {
 		if n.config.Transient {
-			return control.Applied{}, errors.New("berth run has this root, and keeps nothing; use berth node")
+			return routes.Applied{}, errors.New("berth run has this root, and keeps nothing; use berth node")
 		}
 		outcomes, err := n.Apply(ctx, items)
 		if err == nil {
 			err = n.checkGrown(items)
 		}
-		return control.Applied{Outcomes: outcomes, Warnings: slices.Concat(n.idlePools(items), n.storageWarnings(items), n.unschedulable(outcomes))}, err
+		return routes.Applied{Outcomes: outcomes, Warnings: slices.Concat(n.idlePools(items), n.storageWarnings(items), n.unschedulable(outcomes))}, err
 	})
-	control.Await.Handle(mux, func(ctx context.Context, request control.Wait) (control.Nothing, error) {
+	routes.Await.Handle(mux, func(ctx context.Context, request routes.Wait) (control.Nothing, error) {
 		return control.Nothing{}, n.Await(ctx, request.Keys, Ready)
 	})
-	control.Delete.Handle(mux, n.Delete)
-	control.EraseVolume.Handle(mux, n.EraseVolume)
+	routes.Delete.Handle(mux, n.Delete)
+	routes.EraseVolume.Handle(mux, n.EraseVolume)
 	return mux
 }
 
 // state returns what commands need to know of the node.
-func (n *Node) state() control.NodeState {
+func (n *Node) state() routes.NodeState {
 	leaving, _ := n.cluster.departures()
-	return n.cluster.blockages.shown(control.NodeState{
+	return n.cluster.blockages.shown(routes.NodeState{
 		Name: n.Name, Labels: n.Labels, Cgroups: n.Cgroups, KubeletDir: n.KubeletDir(),
 		Objects: slices.Collect(maps.Values(n.store.Snapshot())), Leaving: leaving,
 	})
@@ -58,7 +59,7 @@ func (n *Node) idlePools(items store.Items) (warnings []string) {
 }
 
 // unschedulable says which pods of these objects the kubelet has not been given, and why.
-func (n *Node) unschedulable(outcomes []control.Outcome) (warnings []string) {
+func (n *Node) unschedulable(outcomes []routes.Outcome) (warnings []string) {
 	var keys []manifest.Key
 	for _, outcome := range outcomes {
 		keys = append(keys, outcome.Key)

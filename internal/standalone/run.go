@@ -14,6 +14,7 @@ import (
 	"berth.io/berth/internal/nodestack"
 	"berth.io/berth/internal/sendpod"
 	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/kubelet"
 )
 
@@ -96,7 +97,7 @@ func (n *Node) serve(ctx context.Context, body func(context.Context) error) erro
 }
 
 // everythingRunning is the request that deletes all pods and workloads.
-func (n *Node) everythingRunning() (request control.Deletion) {
+func (n *Node) everythingRunning() (request routes.Deletion) {
 	for key := range n.store.Snapshot() {
 		if Runs(key.Kind) {
 			request.Keys = append(request.Keys, key)

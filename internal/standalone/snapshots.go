@@ -13,6 +13,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
@@ -25,14 +26,14 @@ func snapshotName(s *snapshot.VolumeSnapshot) string {
 }
 
 // volumeFinder returns a volume as the ledger has it.
-type volumeFinder func(name string) (storage.Volume, error)
+type volumeFinder func(name string) (model.Volume, error)
 
-func finderOf(volumes []storage.Volume) volumeFinder {
-	return func(name string) (storage.Volume, error) {
-		if i := slices.IndexFunc(volumes, func(v storage.Volume) bool { return v.Name == name }); i >= 0 {
+func finderOf(volumes []model.Volume) volumeFinder {
+	return func(name string) (model.Volume, error) {
+		if i := slices.IndexFunc(volumes, func(v model.Volume) bool { return v.Name == name }); i >= 0 {
 			return volumes[i], nil
 		}
-		return storage.Volume{}, fmt.Errorf("volume %q: %w", name, storage.ErrNotFound)
+		return model.Volume{}, fmt.Errorf("volume %q: %w", name, model.ErrNotFound)
 	}
 }
 
@@ -95,14 +96,14 @@ func (n *Node) takeSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot) err
 	})
 }
 
-func (n *Node) snapshotFor(ctx context.Context, s *snapshot.VolumeSnapshot, objects store.Objects) (storage.Volume, error) {
+func (n *Node) snapshotFor(ctx context.Context, s *snapshot.VolumeSnapshot, objects store.Objects) (model.Volume, error) {
 	if kept, ok := n.unclaimed.forSnapshot(s); ok {
 		return kept, nil
 	}
 	if name := s.Spec.Source.VolumeSnapshotContentName; name != "" {
 		found, err := n.agent.Volume(name)
 		switch {
-		case err != nil || !found.IsSnapshot() || found.State != storage.VolumeReady || found.ClaimNamespace != s.Namespace:
+		case err != nil || !found.IsSnapshot() || found.State != model.VolumeReady || found.ClaimNamespace != s.Namespace:
 			return found, fmt.Errorf("namespace %q has no snapshot %q; berth volumes lists them", s.Namespace, name)
 		case holderOf(name, objects) != nil:
 			return found, nil
@@ -112,24 +113,24 @@ func (n *Node) snapshotFor(ctx context.Context, s *snapshot.VolumeSnapshot, obje
 	source := placement.DataSource{Namespace: s.Namespace, Name: s.Spec.Source.PersistentVolumeClaimName}
 	origin, err := volumeFinder(n.agent.Volume).sources(objects)(source)
 	if err != nil {
-		return storage.Volume{}, fmt.Errorf("%s %w", source, err)
+		return model.Volume{}, fmt.Errorf("%s %w", source, err)
 	}
-	return n.agent.Snapshot(ctx, storage.SnapshotRequest{Name: snapshotName(s), Source: origin.Name, ObjectNamespace: s.Namespace, ObjectName: s.Name})
+	return n.agent.Snapshot(ctx, model.SnapshotRequest{Name: snapshotName(s), Source: origin.Name, ObjectNamespace: s.Namespace, ObjectName: s.Name})
 }
 
-func snapshotBinding(s *snapshot.VolumeSnapshot, v storage.Volume) storage.Binding {
-	return storage.Binding{Namespace: s.Namespace, Name: s.Name, Class: v.Class}
+func snapshotBinding(s *snapshot.VolumeSnapshot, v model.Volume) model.Binding {
+	return model.Binding{Namespace: s.Namespace, Name: s.Name, Class: v.Class}
 }
 
 // misnamed says whether VolumeSnapshots have a snapshot, and its record names none of them.
-func misnamed(v storage.Volume, objects store.Objects) bool {
+func misnamed(v model.Volume, objects store.Objects) bool {
 	named, ok := objects[ownerKey(v)].(*snapshot.VolumeSnapshot)
 	return v.IsSnapshot() && (!ok || named.Status.BoundVolumeSnapshotContentName != v.Name) && holderOf(v.Name, objects) != nil
 }
 
 // renameSnapshots makes each snapshot's record name a VolumeSnapshot that has it. Unlike
 // a claim's volume, a snapshot is the same data under any name, and never leaves its namespace.
-func renameSnapshots(ctx context.Context, core *storage.Core, objects store.Objects) (mends []storage.Mend, err error) {
+func renameSnapshots(ctx context.Context, core *storage.Core, objects store.Objects) (mends []model.Mend, err error) {
 	for _, v := range core.View().Records() {
 		if !misnamed(v, objects) {
 			continue
@@ -139,7 +140,7 @@ func renameSnapshots(ctx context.Context, core *storage.Core, objects store.Obje
 			err = errors.Join(err, failure)
 			continue
 		}
-		mends = append(mends, storage.Mend{Subject: "volume " + v.Name, Done: "recorded for " + subjectOf(holder)})
+		mends = append(mends, model.Mend{Subject: "volume " + v.Name, Done: "recorded for " + subjectOf(holder)})
 	}
 	return mends, err
 }

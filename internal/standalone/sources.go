@@ -8,9 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/sendpod"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/kubelet"
 )
@@ -64,7 +64,7 @@ func (n *Node) sendPod(ctx context.Context, request sendpod.Request) error {
 	n.sending.Lock()
 	defer n.sending.Unlock()
 	ctx = context.WithoutCancel(ctx)
-	stored, deletion := n.store.Snapshot(), control.Deletion{Source: sendPodSource + request.Source}
+	stored, deletion := n.store.Snapshot(), routes.Deletion{Source: sendPodSource + request.Source}
 	for _, key := range request.Keys {
 		if err := checkOwner(stored[key], deletion.Source); err != nil {
 			return err

@@ -11,19 +11,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/snapshot"
 	"berth.io/berth/internal/standalone/store"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/units"
 )
 
 // unclaimed holds the volumes and snapshots that no stored object has, by the object
 // that each one's record names. A new object of that name gets it back, so that a
 // lost store never makes a name mean other data.
-type unclaimed map[manifest.Key][]storage.Volume
+type unclaimed map[manifest.Key][]model.Volume
 
-func findUnclaimed(volumes []storage.Volume, objects store.Objects) unclaimed {
+func findUnclaimed(volumes []model.Volume, objects store.Objects) unclaimed {
 	held := map[string]bool{}
 	for _, s := range store.List[*snapshot.VolumeSnapshot](objects) {
 		held[s.Status.BoundVolumeSnapshotContentName] = true
@@ -31,7 +31,7 @@ func findUnclaimed(volumes []storage.Volume, objects store.Objects) unclaimed {
 	found := unclaimed{}
 	for _, v := range volumes {
 		switch holder := boundClaim(v.Name, objects); {
-		case v.State == storage.VolumeDeleting || v.State == storage.VolumeReserved && v.CopyOf != "":
+		case v.State == model.VolumeDeleting || v.State == model.VolumeReserved && v.CopyOf != "":
 		case v.IsSnapshot() && (held[v.Name] || released(v.Name, objects)):
 		case holder == nil || holder.Namespace != v.ClaimNamespace || holder.Name != v.ClaimName:
 			found[ownerKey(v)] = append(found[ownerKey(v)], v)
@@ -41,7 +41,7 @@ func findUnclaimed(volumes []storage.Volume, objects store.Objects) unclaimed {
 }
 
 // ownerKey returns the claim or VolumeSnapshot that a volume's record names.
-func ownerKey(v storage.Volume) manifest.Key {
+func ownerKey(v model.Volume) manifest.Key {
 	if v.IsSnapshot() {
 		return store.KeyFor[*snapshot.VolumeSnapshot](v.ClaimNamespace, v.ClaimName)
 	}
@@ -72,19 +72,19 @@ func release(objects store.Objects, volume string) {
 }
 
 // forSnapshot returns the snapshot that a VolumeSnapshot gets back, if any: the last that was taken under its name.
-func (u unclaimed) forSnapshot(s *snapshot.VolumeSnapshot) (storage.Volume, bool) {
+func (u unclaimed) forSnapshot(s *snapshot.VolumeSnapshot) (model.Volume, bool) {
 	candidates := u[manifest.KeyOf(s)]
 	if len(candidates) == 0 || s.Spec.Source.VolumeSnapshotContentName != "" {
-		return storage.Volume{}, false
+		return model.Volume{}, false
 	}
-	return slices.MaxFunc(candidates, func(a, b storage.Volume) int { return a.SnapshotTime.Compare(b.SnapshotTime) }), true
+	return slices.MaxFunc(candidates, func(a, b model.Volume) int { return a.SnapshotTime.Compare(b.SnapshotTime) }), true
 }
 
 // forClaim returns the volume that an unbound claim gets back, or nil. It fails if
 // one is kept for that name, and may not be the one that is meant.
-func (u unclaimed) forClaim(claim *corev1.PersistentVolumeClaim, objects store.Objects, find volumeFinder) (*storage.Volume, error) {
+func (u unclaimed) forClaim(claim *corev1.PersistentVolumeClaim, objects store.Objects, find volumeFinder) (*model.Volume, error) {
 	candidates := u[manifest.KeyOf(claim)]
-	if i := slices.IndexFunc(candidates, func(v storage.Volume) bool { return v.Name == newVolumeName(claim) }); i >= 0 {
+	if i := slices.IndexFunc(candidates, func(v model.Volume) bool { return v.Name == newVolumeName(claim) }); i >= 0 {
 		return &candidates[i], nil
 	}
 	if len(candidates) == 0 {
@@ -105,7 +105,7 @@ func (u unclaimed) forClaim(claim *corev1.PersistentVolumeClaim, objects store.O
 }
 
 // mayBeCopyOf gives a copy whose source has gone the benefit of the doubt.
-func mayBeCopyOf(v storage.Volume, source placement.DataSource, find volumeFinder) bool {
+func mayBeCopyOf(v model.Volume, source placement.DataSource, find volumeFinder) bool {
 	origin, err := find(v.CopyOf)
 	return v.CopyOf != "" && (err != nil || ownerKey(origin) == sourceKey(source))
 }
@@ -125,10 +125,10 @@ func namesVolume(claim *corev1.PersistentVolumeClaim) bool {
 }
 
 // namedVolume returns the volume that a claim names, or why it cannot have it.
-func (m Machine) namedVolume(claim *corev1.PersistentVolumeClaim, objects store.Objects, find volumeFinder) (storage.Volume, error) {
+func (m Machine) namedVolume(claim *corev1.PersistentVolumeClaim, objects store.Objects, find volumeFinder) (model.Volume, error) {
 	name := claim.Spec.VolumeName
 	v, err := find(name)
-	if err != nil || v.State == storage.VolumeReserved || v.State == storage.VolumeDeleting {
+	if err != nil || v.State == model.VolumeReserved || v.State == model.VolumeDeleting {
 		return v, fmt.Errorf("this machine has no volume %q; apply its Pool too, or remove volumeName to start with an empty volume", name)
 	}
 	if v.IsSnapshot() {
@@ -162,7 +162,7 @@ func withoutSource(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume
 // storeBound stores objects, with the claims among them bound to the volumes that they
 // name. The records change first, so that none ever names a claim that has lost its volume to another.
 func (n *Node) storeBound(ctx context.Context, changed []manifest.Object, all store.Objects) (err error) {
-	var before []storage.Volume
+	var before []model.Volume
 	defer func() {
 		if err != nil {
 			for _, v := range before {
@@ -192,7 +192,7 @@ func (n *Node) storeBound(ctx context.Context, changed []manifest.Object, all st
 }
 
 // takeUp makes a volume's record name a claim, and returns the objects that bind the two.
-func (n *Node) takeUp(ctx context.Context, claim *corev1.PersistentVolumeClaim, v storage.Volume, all store.Objects) ([]manifest.Object, error) {
+func (n *Node) takeUp(ctx context.Context, claim *corev1.PersistentVolumeClaim, v model.Volume, all store.Objects) ([]manifest.Object, error) {
 	class, err := n.classOf(claim, all)
 	if err != nil {
 		return nil, err

@@ -7,10 +7,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/internal/explain"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/standalone/store"
-	"berth.io/berth/internal/storage"
 )
 
 // Why explains a stored pod that the node has marked as unschedulable. It changes nothing.
@@ -22,7 +22,7 @@ func (m Machine) Why(ctx context.Context, pod *corev1.Pod, stored store.Objects)
 	here := explain.Machine{Name: m.Name, Room: p.room}
 	for _, d := range view.Unselected() {
 		// One that has just been pulled is no help either.
-		if disks, err := view.Disks(ctx, d.Path); err == nil && disks[0].State == storage.DiskFree {
+		if disks, err := view.Disks(ctx, d.Path); err == nil && disks[0].State == model.DiskFree {
 			here.Blank = append(here.Blank, explain.Disk{Path: d.Path, SizeBytes: d.SizeBytes})
 		}
 	}

@@ -3,8 +3,8 @@ package storage
 import (
 	"context"
 
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool"
 	"berth.io/berth/internal/pool/file"
@@ -22,7 +22,7 @@ type backends struct {
 func newBackends(life context.Context, config Config, disks whole.Backend, state func() ledger.State, reports *lvm.Reports) backends {
 	return backends{disks, lvm.Backend{
 		Life: life, Host: config.Inventory.Host(), Reports: reports, NoDriver: config.NoDeviceMapper, State: state, Find: disks.Find,
-		Failing: func(id inventory.DiskID) bool { d, _ := disks.Snapshot().Find(id); return d.Failing != "" },
+		Failing: func(id model.DiskID) bool { d, _ := disks.Snapshot().Find(id); return d.Failing != "" },
 	}, file.Owned{CheckDirectory: func(directory string) error { return config.checkDirectory(directory, state().Volumes) }}}
 }
 

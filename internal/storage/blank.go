@@ -9,6 +9,7 @@ import (
 
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool/whole"
 	"berth.io/berth/internal/units"
@@ -23,12 +24,9 @@ const (
 	shortRead = units.Gi
 )
 
-// ErrReading means that a disk is still being read in full, which comes before its first raw use.
-var ErrReading = errors.New("still being read in full, to prove that it is blank")
-
 // unread is an ErrReading that names its disk.
 type unread struct {
-	id inventory.DiskID
+	id model.DiskID
 	// done of size bytes have been read.
 	done, size int64
 	obstacle   error
@@ -36,34 +34,34 @@ type unread struct {
 
 func (u *unread) Error() string {
 	if u.obstacle != nil {
-		return fmt.Sprintf("disk %s is %v; waiting: %v", u.id, ErrReading, u.obstacle)
+		return fmt.Sprintf("disk %s is %v; waiting: %v", u.id, model.ErrReading, u.obstacle)
 	}
-	return fmt.Sprintf("disk %s is %v (%d%%)", u.id, ErrReading, percent(u.done, u.size))
+	return fmt.Sprintf("disk %s is %v (%d%%)", u.id, model.ErrReading, percent(u.done, u.size))
 }
 
-func (*unread) Unwrap() error { return ErrReading }
+func (*unread) Unwrap() error { return model.ErrReading }
 
 func (u *unread) short() bool { return u.size-u.done <= shortRead && u.obstacle == nil }
 
 func percent(done, size int64) int64 { return min(100, done/max(1, size/100)) }
 
 // waived says whether the disk's Pool accepts data that berth did not write.
-func (v *View) waived(id inventory.DiskID) bool {
+func (v *View) waived(id model.DiskID) bool {
 	p := v.poolOf(id)
 	return p != nil && p.Spec.Disks.AllowUnrecognizedData
 }
 
 // checkZeros says why a pod cannot have a blank disk raw yet, if it cannot.
-func (v *View) checkZeros(id inventory.DiskID) error {
+func (v *View) checkZeros(id model.DiskID) error {
 	d, err := v.snapshot.Find(id)
 	if err != nil {
-		return fmt.Errorf("disk %s is %w", id, ErrMissing)
+		return fmt.Errorf("disk %s is %w", id, model.ErrMissing)
 	}
 	switch r := v.config.Inventory.Reading(d); {
 	case r.Zeros(), v.waived(id):
 		return nil
 	case r.HasData:
-		return fmt.Errorf("%s is %w: %s", d.Path, ErrUnavailable, v.whyNotBlank(d))
+		return fmt.Errorf("%s is %w: %s", d.Path, model.ErrUnavailable, v.whyNotBlank(d))
 	default:
 		return &unread{id, r.ZeroBytes, r.SizeBytes, v.obstacles[id]}
 	}
@@ -76,7 +74,7 @@ func (v *View) checkRaw(record ledger.Disk) error {
 	}
 	if record.Unread {
 		return fmt.Errorf("disk %s is %w as a raw device: it keeps a filesystem that was made before the disk was read in full; berth disk wipe frees it",
-			record.ID, ErrUnavailable)
+			record.ID, model.ErrUnavailable)
 	}
 	return nil
 }
@@ -127,7 +125,7 @@ func (v *View) fitRead(request placement.Request) (placement.Plan, error) {
 	plan, err := placement.Fit(room, request)
 	for _, planned := range plan.Volumes {
 		if err == nil && v.pool(planned.Pool).Spec.Whole != nil && planned.FSType == "" && !planned.Encrypted {
-			err = v.checkZeros(inventory.DiskID(planned.Disk))
+			err = v.checkZeros(model.DiskID(planned.Disk))
 		}
 	}
 	if u, waits := errors.AsType[*unread](err); !waits || u.short() {
@@ -135,7 +133,7 @@ func (v *View) fitRead(request placement.Request) (placement.Plan, error) {
 	}
 	for i, p := range room.Pools {
 		if p.Kind == placement.Whole {
-			room.Pools[i].Disks = slices.DeleteFunc(p.Disks, func(d placement.Disk) bool { return v.checkZeros(inventory.DiskID(d.ID)) != nil })
+			room.Pools[i].Disks = slices.DeleteFunc(p.Disks, func(d placement.Disk) bool { return v.checkZeros(model.DiskID(d.ID)) != nil })
 		}
 	}
 	if other, misfit := placement.Fit(room, request); misfit == nil {
@@ -188,14 +186,14 @@ func (c *Core) keepReading(ctx context.Context) {
 	}
 }
 
-func (c *Core) startReads(ids []inventory.DiskID) {
+func (c *Core) startReads(ids []model.DiskID) {
 	for _, id := range ids {
 		c.startRead(id)
 	}
 }
 
 // startRead reads a disk in the background for as long as that is due.
-func (c *Core) startRead(id inventory.DiskID) {
+func (c *Core) startRead(id model.DiskID) {
 	due := func() (inventory.Disk, bool) {
 		view := c.View()
 		d, err := view.snapshot.Find(id)
@@ -222,12 +220,12 @@ func (c *Core) startRead(id inventory.DiskID) {
 }
 
 // noteRead lets no failure outlast a read that is no longer due.
-func (c *Core) noteRead(id inventory.DiskID, due bool, failure error) {
+func (c *Core) noteRead(id model.DiskID, due bool, failure error) {
 	if !due {
 		failure = nil
 	}
 	if d, err := c.surveyed().snapshot.Find(id); err == nil && c.config.Inventory.LastReading(d).HasData {
-		c.probe(map[inventory.DiskID]bool{id: true}) // It may have more to say, as of a new filesystem.
+		c.probe(map[model.DiskID]bool{id: true}) // It may have more to say, as of a new filesystem.
 	}
 	c.obstruct(id, failure)
 	c.saveReadings()

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
@@ -25,7 +25,7 @@ func everyDoor(afterUse v1alpha1.AfterUse, disks ...*testbed.Disk) v1alpha1.Pool
 }
 
 func (n *node) grant(d *testbed.Disk, fsType string) error {
-	return n.GrantClaim(n.t.Context(), storage.ResourceClaim{UID: "claim", Name: "claim", Disks: map[inventory.DiskID]string{ids(d)[0]: fsType}})
+	return n.GrantClaim(n.t.Context(), storage.ResourceClaim{UID: "claim", Name: "claim", Disks: map[model.DiskID]string{ids(d)[0]: fsType}})
 }
 
 // rawDoors ask for a disk of pool p raw, each in its own way.
@@ -60,7 +60,7 @@ func TestASampleOfTheWholeDiskRefusesOneWithData(t *testing.T) {
 	writeAt(t, disk.Path, 48*units.Gi)
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, disk))
 	_, err := n.Create(t.Context(), demand("v"))
-	if wantMisfit(t, err); n.disk(disk).State != storage.DiskForeign {
+	if wantMisfit(t, err); n.disk(disk).State != model.DiskForeign {
 		t.Errorf("the disk is %+v", n.disk(disk))
 	}
 }
@@ -80,7 +80,7 @@ func TestOneByteAnywhereKeepsADiskFromRawUse(t *testing.T) {
 			disk.Attach(t)
 			n.open()
 			n.run()
-			n.await(disk, storage.DiskSetAside)
+			n.await(disk, model.DiskSetAside)
 			_, err := n.Create(t.Context(), demand("v"))
 			wantMisfit(t, err)
 			n.wantFinding(fmt.Sprint("data at byte ", unsampled))
@@ -113,7 +113,7 @@ func TestAWriteAfterTheFullReadStartsItAgain(t *testing.T) {
 	take := rawDoors()["claim"]
 	check(t, take(n, disk))
 	check(t, n.Delete(t.Context(), "raw"))
-	n.await(disk, storage.DiskPooled)
+	n.await(disk, model.DiskPooled)
 	writeAt(t, disk.Path, unsampled)
 	wantMisfit(t, take(n, disk))
 	wantData(t, disk.Path)
@@ -125,14 +125,14 @@ func TestANewDiskIsReadInTheBackground(t *testing.T) {
 	writeAt(t, disk.Path, 140*units.Mi+unsampled)
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, disk))
 	n.run()
-	n.await(disk, storage.DiskSetAside)
+	n.await(disk, model.DiskSetAside)
 
 	// Whoever put the data there may also take it away.
 	f := must(os.OpenFile(disk.Path, os.O_WRONLY|os.O_SYNC, 0))
 	must(f.WriteAt(make([]byte, units.Ki), 140*units.Mi+unsampled))
 	check(t, f.Close())
 	n.setPools(wholePool("p", v1alpha1.AfterUseWipe, disk))
-	n.await(disk, storage.DiskPooled)
+	n.await(disk, model.DiskPooled)
 	n.close()
 }
 
@@ -166,8 +166,8 @@ func TestAKeptFilesystemsFreeBlocksGoToNoRawTenantUnread(t *testing.T) {
 	check(t, n.grant(disk, placement.Ext4))
 	check(t, n.VacateClaim(t.Context(), "claim"))
 	n.run()
-	n.await(disk, storage.DiskKept)
-	wantError(t, n.grant(disk, ""), storage.ErrUnavailable)
+	n.await(disk, model.DiskKept)
+	wantError(t, n.grant(disk, ""), model.ErrUnavailable)
 	if offers := n.View().Offers(plugin); len(offers) > 0 {
 		t.Errorf("the offers are %+v", offers)
 	}
@@ -181,7 +181,7 @@ func TestNoRawLVMVolumeGetsExtentsThatHoldData(t *testing.T) {
 	n := newNode(t, lvmPool("", disks...))
 	_, err := n.Create(t.Context(), rawDemand("raw", 96))
 	wantMisfit(t, err)
-	if d := n.disk(disks[0]); d.State != storage.DiskSetAside || !bytes.HasPrefix(must(os.ReadFile(disks[0].Path))[at:], []byte("precious")) {
+	if d := n.disk(disks[0]); d.State != model.DiskSetAside || !bytes.HasPrefix(must(os.ReadFile(disks[0].Path))[at:], []byte("precious")) {
 		t.Errorf("the disk is %+v, or its data is gone", d)
 	}
 	n.wantFinding(fmt.Sprint("data at byte ", at))

@@ -9,17 +9,18 @@ import (
 
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 )
 
 // storedReadings is a root's blank.json: how far new disks have been read, and where data was found.
 type storedReadings struct {
-	Version int                                    `json:"version"`
-	Disks   map[inventory.DiskID]inventory.Reading `json:"disks"`
+	Version int                                `json:"version"`
+	Disks   map[model.DiskID]inventory.Reading `json:"disks"`
 }
 
 func (c Config) readingsPath() string { return filepath.Join(c.stateDir(), "blank.json") }
 
-func loadReadings(config Config) (map[inventory.DiskID]inventory.Reading, error) {
+func loadReadings(config Config) (map[model.DiskID]inventory.Reading, error) {
 	text, err := os.ReadFile(config.readingsPath())
 	if err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 )
 
 // A disk joins its volume group once a sample of it is zeros, so that no filesystem
@@ -26,7 +27,7 @@ func (v *View) checkExtents(volume ledger.Volume) error {
 		return nil
 	}
 	for _, part := range volume.LVM.Promise.Parts() {
-		if record := v.state.Disks[inventory.DiskID(part.Disk)]; v.memberToRead(record) {
+		if record := v.state.Disks[model.DiskID(part.Disk)]; v.memberToRead(record) {
 			return &unread{record.ID, record.Member.ReadBytes, record.SizeBytes, v.obstacles[record.ID]}
 		}
 	}

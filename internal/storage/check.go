@@ -9,33 +9,25 @@ import (
 
 	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool/file"
 	"berth.io/berth/internal/pool/whole"
 )
 
-// Finding is one thing that an operator should look at.
-type Finding struct {
-	// Subject is such as "volume pvc-1", "disk wwid:naa.5" or "pool fast".
-	Subject string `json:"subject"`
-	Problem string `json:"problem"`
-}
-
-func (f Finding) String() string { return f.Subject + ": " + f.Problem }
-
-type findings []Finding
+type findings []model.Finding
 
 func (f *findings) add(subject string, problems ...error) {
 	for _, problem := range problems {
 		if problem != nil {
-			*f = append(*f, Finding{subject, problem.Error()})
+			*f = append(*f, model.Finding{subject, problem.Error()})
 		}
 	}
 }
 
 // Check compares the ledger with the machine and with the mirror, and returns
 // where they differ. A change that is under way may show too.
-func (v *View) Check(ctx context.Context) ([]Finding, error) {
+func (v *View) Check(ctx context.Context) ([]model.Finding, error) {
 	found := findings{}
 	found.add("ledger", v.state.Validate(), v.checkMirror(ctx))
 	for _, record := range v.state.SortedVolumes() {
@@ -44,7 +36,7 @@ func (v *View) Check(ctx context.Context) ([]Finding, error) {
 	for _, record := range v.state.SortedDisks() {
 		// A disk that nobody holds may be thrown away. Its record stays, so that it is wiped if it returns.
 		_, err := whole.Identify(v.snapshot, record)
-		if discarded := record.Owner == (ledger.Owner{}) && errors.Is(err, ErrMissing) && !errors.Is(err, whole.ErrUnconfirmed); record.Owner.Volume == "" && !record.Drained && !discarded {
+		if discarded := record.Owner == (model.Owner{}) && errors.Is(err, model.ErrMissing) && !errors.Is(err, whole.ErrUnconfirmed); record.Owner.Volume == "" && !record.Drained && !discarded {
 			found.add("disk "+string(record.ID), err)
 		}
 		found.add("disk "+string(record.ID), v.claimedErrors(record), v.config.strayed(record))
@@ -135,7 +127,7 @@ func (v *View) checkVolume(record ledger.Volume) (problems []error) {
 
 // PoolFindings says which Pools can give nothing, and which select another's
 // disks. It goes by the probes that the View has.
-func (v *View) PoolFindings() []Finding {
+func (v *View) PoolFindings() []model.Finding {
 	found := findings{}
 	for _, room := range v.Room().Pools {
 		if room.Problem != "" {

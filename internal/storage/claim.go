@@ -13,8 +13,8 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/units"
 )
@@ -28,10 +28,10 @@ type ResourceClaim struct {
 	// Lasting keeps the disks after VacateClaim, until EndClaim.
 	Lasting bool
 	// Disks has the filesystem of each disk, which is empty for a raw one.
-	Disks map[inventory.DiskID]string
+	Disks map[model.DiskID]string
 }
 
-func claimOwner(uid types.UID) ledger.Owner { return ledger.Owner{Door: v1alpha1.DoorDRA, UID: uid} }
+func claimOwner(uid types.UID) model.Owner { return model.Owner{Door: v1alpha1.DoorDRA, UID: uid} }
 
 // claimLock is a key of volumeLocks that no volume can have.
 func claimLock(uid types.UID) string { return "/" + string(uid) }
@@ -65,7 +65,7 @@ func (c *Core) GrantClaim(ctx context.Context, claim ResourceClaim) error {
 		}
 		return nil
 	}
-	if err = c.whenRead(ctx, func() error { return c.take(ctx, ids, record) }); errors.Is(err, ErrReading) {
+	if err = c.whenRead(ctx, func() error { return c.take(ctx, ids, record) }); errors.Is(err, model.ErrReading) {
 		c.startReads(ids)
 	}
 	c.startWipes()
@@ -99,7 +99,7 @@ func checkOwnDisks(state ledger.State, claim ResourceClaim) error {
 	for _, record := range state.SortedDisks() {
 		if _, allocated := claim.Disks[record.ID]; swapped && !allocated && claim.Lasting && record.Owner == claimOwner(claim.UID) && record.Tenancy.Lasting {
 			return fmt.Errorf("other disks are %w to the claim: its data is on disk %s, which it is no longer allocated; "+
-				"to go on with empty disks, remove its annotation %s", ErrUnavailable, record.ID, v1alpha1.AllocateAnnotation)
+				"to go on with empty disks, remove its annotation %s", model.ErrUnavailable, record.ID, v1alpha1.AllocateAnnotation)
 		}
 	}
 	return nil
@@ -107,23 +107,23 @@ func checkOwnDisks(state ledger.State, claim ResourceClaim) error {
 
 // wipeKept sends to be wiped the spare disks that were kept by a Pool which now
 // says Wipe. It returns ErrWiping if there are any.
-func (v *View) wipeKept(ids []inventory.DiskID) (waiting error) {
+func (v *View) wipeKept(ids []model.DiskID) (waiting error) {
 	for _, id := range ids {
 		record := v.state.Disks[id]
 		if record.Content != ledger.Used || v.afterUse(record) != v1alpha1.AfterUseWipe {
 			continue
 		}
 		if d, err := v.snapshot.Find(id); err == nil && v.opens(v1alpha1.DoorDRA, record.Pool) && v.unallocated().spare(record.Pool, d) {
-			record.Content, record.Tenancy = ledger.Wiping, ledger.Tenancy{}
+			record.Content, record.Tenancy = ledger.Wiping, model.Tenancy{}
 			v.state.PutDisk(record)
-			waiting = fmt.Errorf("disk %s is %w: it had its last tenant's data", id, ErrWiping)
+			waiting = fmt.Errorf("disk %s is %w: it had its last tenant's data", id, model.ErrWiping)
 		}
 	}
 	return waiting
 }
 
 // lease returns a disk's record as it is once the claim has it.
-func (v *View) lease(claim ResourceClaim, id inventory.DiskID) (ledger.Disk, error) {
+func (v *View) lease(claim ResourceClaim, id model.DiskID) (ledger.Disk, error) {
 	record, fsType := v.record(id), claim.Disks[id]
 	if record.Owner != claimOwner(claim.UID) {
 		if err := v.checkLeasable(record, fsType); err != nil {
@@ -132,14 +132,14 @@ func (v *View) lease(claim ResourceClaim, id inventory.DiskID) (ledger.Disk, err
 		if record.Content == ledger.Blank {
 			record.Unread = v.checkZeros(id) != nil
 		}
-		record.Tenancy = ledger.Tenancy{FSType: fsType, Unformatted: fsType != "" && record.Content == ledger.Blank}
+		record.Tenancy = model.Tenancy{FSType: fsType, Unformatted: fsType != "" && record.Content == ledger.Blank}
 		record.Owner, record.Content, record.AfterUse = claimOwner(claim.UID), ledger.Used, v.afterUse(record)
 	} else if record.Tenancy.FSType != fsType {
-		return record, fmt.Errorf("%w parameters: the claim has disk %s as %s, and that cannot change", ErrInvalid, id, cmp.Or(record.Tenancy.FSType, "a raw device"))
+		return record, fmt.Errorf("%w parameters: the claim has disk %s as %s, and that cannot change", model.ErrInvalid, id, cmp.Or(record.Tenancy.FSType, "a raw device"))
 	}
 	t := &record.Tenancy
 	pods := withPods(slices.DeleteFunc(strings.Fields(t.Pods), v.config.podGone), claim.Pods)
-	t.Namespace, t.Name, t.Stay, t.Lasting, t.Pods = claim.Namespace, claim.Name, ledger.Prepared, claim.Lasting, pods
+	t.Namespace, t.Name, t.Stay, t.Lasting, t.Pods = claim.Namespace, claim.Name, model.Prepared, claim.Lasting, pods
 	return record, nil
 }
 
@@ -158,25 +158,25 @@ func (v *View) checkLeasable(record ledger.Disk, fsType string) error {
 	d, err := v.snapshot.Find(record.ID)
 	switch least := (placement.Demand{FSType: fsType}).Size(); {
 	case err != nil:
-		return fmt.Errorf("disk %s is %w: %w", record.ID, ErrUnavailable, err)
+		return fmt.Errorf("disk %s is %w: %w", record.ID, model.ErrUnavailable, err)
 	case record.Owner.Door == v1alpha1.DoorDRA:
-		return fmt.Errorf("%s is %w: %s", d.Path, ErrInUse, v.describe(d).Reason)
+		return fmt.Errorf("%s is %w: %s", d.Path, model.ErrInUse, v.describe(d).Reason)
 	case !v.opens(v1alpha1.DoorDRA, record.Pool) || !v.unallocated().spare(record.Pool, d):
-		return fmt.Errorf("%s is %w by DRA: %s", d.Path, ErrUnavailable, v.describe(d).Reason)
+		return fmt.Errorf("%s is %w by DRA: %s", d.Path, model.ErrUnavailable, v.describe(d).Reason)
 	case record.Content == ledger.Wiping:
-		return fmt.Errorf("disk %s is %w: %d of %d bytes are done", record.ID, ErrWiping, record.WipedBytes, record.SizeBytes)
+		return fmt.Errorf("disk %s is %w: %d of %d bytes are done", record.ID, model.ErrWiping, record.WipedBytes, record.SizeBytes)
 	case fsType != "" && d.SizeBytes < least:
-		return fmt.Errorf("%w parameters: %s needs %s, and %s has %s", ErrInvalid, fsType, units.Bytes(least), d.Path, units.Bytes(d.SizeBytes))
+		return fmt.Errorf("%w parameters: %s needs %s, and %s has %s", model.ErrInvalid, fsType, units.Bytes(least), d.Path, units.Bytes(d.SizeBytes))
 	case fsType != "" && record.Content == ledger.Used && record.Tenancy.FSType != fsType:
 		// What a tenant wrote raw is neither formatted over nor handed to the kernel to mount.
-		return fmt.Errorf("%s is %w as %s: it keeps its last tenant's data, in another form", d.Path, ErrUnavailable, fsType)
+		return fmt.Errorf("%s is %w as %s: it keeps its last tenant's data, in another form", d.Path, model.ErrUnavailable, fsType)
 	case fsType == "":
 		return v.checkRaw(record)
 	}
 	return nil
 }
 
-func (c *Core) formatClaimed(ctx context.Context, id inventory.DiskID) error {
+func (c *Core) formatClaimed(ctx context.Context, id model.DiskID) error {
 	unlock, err := c.diskLocks.Lock(ctx, id)
 	if err != nil {
 		return err
@@ -194,7 +194,7 @@ func (c *Core) formatClaimed(ctx context.Context, id inventory.DiskID) error {
 
 // UseClaimed calls use with the device of a disk that a claim holds. Until it
 // returns, that path leads to no other disk.
-func (c *Core) UseClaimed(id inventory.DiskID, use func(path string) error) error {
+func (c *Core) UseClaimed(id model.DiskID, use func(path string) error) error {
 	device, err := c.whole.Attach(ledger.Volume{Disk: id})
 	if err != nil {
 		return err

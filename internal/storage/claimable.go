@@ -9,6 +9,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool/whole"
 )
 
@@ -20,8 +21,8 @@ type Claimable struct {
 	// Link leads to the disk while a claim holds it, and never to another.
 	Link string
 	// Owner and Tenancy are zero unless a claim holds it.
-	Owner   ledger.Owner
-	Tenancy ledger.Tenancy
+	Owner   model.Owner
+	Tenancy model.Tenancy
 	Wiping  bool
 }
 
@@ -39,7 +40,7 @@ func (v *View) Claimables() (all []Claimable) {
 		if record.Owner.Door == v1alpha1.DoorDRA {
 			d, err := whole.Identify(v.snapshot, record)
 			if err != nil {
-				d = inventory.Disk{ID: record.ID, SizeBytes: record.SizeBytes, NUMANode: inventory.NoNUMANode, Fault: err.Error()}
+				d = inventory.Disk{ID: record.ID, SizeBytes: record.SizeBytes, NUMANode: model.NoNUMANode, Fault: err.Error()}
 			}
 			add(d, record)
 		}
@@ -48,7 +49,7 @@ func (v *View) Claimables() (all []Claimable) {
 	for _, d := range v.snapshot.Disks {
 		if p := v.poolOf(d.ID); p != nil && v.opens(v1alpha1.DoorDRA, p.Name) {
 			record := v.record(d.ID)
-			if failing := d.Fault != "" && !d.Ambiguous && record.Owner == (ledger.Owner{}); failing || v.spare(p.Name, d) {
+			if failing := d.Fault != "" && !d.Ambiguous && record.Owner == (model.Owner{}); failing || v.spare(p.Name, d) {
 				add(d, record)
 			}
 		}
@@ -81,7 +82,7 @@ func (c *Core) SetAllocated(names []string) {
 	}
 }
 
-func (v *View) isAllocated(id inventory.DiskID) bool {
+func (v *View) isAllocated(id model.DiskID) bool {
 	return len(v.allocated) > 0 && v.allocated.Has(id.Short())
 }
 

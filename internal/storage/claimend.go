@@ -12,8 +12,8 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 )
 
 // VacateClaim records that the kubelet is done with a ResourceClaim. Unless it is
@@ -21,9 +21,9 @@ import (
 // nothing has the disk open. A claim that holds nothing is no error.
 func (c *Core) VacateClaim(ctx context.Context, uid types.UID) error {
 	owns := false
-	err := c.moveOn(ctx, uid, func(t *ledger.Tenancy) {
-		if owns, t.Stay = true, ledger.Ended; t.Lasting {
-			t.Stay = ledger.Idle
+	err := c.moveOn(ctx, uid, func(t *model.Tenancy) {
+		if owns, t.Stay = true, model.Ended; t.Lasting {
+			t.Stay = model.Idle
 		}
 	})
 	if err != nil || owns {
@@ -34,8 +34,8 @@ func (c *Core) VacateClaim(ctx context.Context, uid types.UID) error {
 
 // NoteClaim adds what a claim has gained since it was granted: pods, and the wish to be Lasting.
 func (c *Core) NoteClaim(ctx context.Context, claim ResourceClaim) error {
-	return c.moveOn(ctx, claim.UID, func(t *ledger.Tenancy) {
-		if t.Stay != ledger.Ended {
+	return c.moveOn(ctx, claim.UID, func(t *model.Tenancy) {
+		if t.Stay != model.Ended {
 			t.Lasting, t.Pods = t.Lasting || claim.Lasting, withPods(strings.Fields(t.Pods), claim.Pods)
 		}
 	})
@@ -44,27 +44,27 @@ func (c *Core) NoteClaim(ctx context.Context, claim ResourceClaim) error {
 // SuspendClaim is VacateClaim for a claim that could not be read, and so may have
 // become Lasting. Its disks are Idle until EndSuspension or EndClaim.
 func (c *Core) SuspendClaim(ctx context.Context, uid types.UID) error {
-	return c.moveOn(ctx, uid, func(t *ledger.Tenancy) {
-		if t.Stay == ledger.Prepared {
-			t.Stay = ledger.Idle
+	return c.moveOn(ctx, uid, func(t *model.Tenancy) {
+		if t.Stay == model.Prepared {
+			t.Stay = model.Idle
 		}
 	})
 }
 
 // EndSuspension lets go of the disks that SuspendClaim kept for a claim that is not Lasting.
 func (c *Core) EndSuspension(ctx context.Context, uid types.UID) error {
-	return c.moveOn(ctx, uid, func(t *ledger.Tenancy) {
-		if t.Stay == ledger.Idle && !t.Lasting {
-			t.Stay = ledger.Ended
+	return c.moveOn(ctx, uid, func(t *model.Tenancy) {
+		if t.Stay == model.Idle && !t.Lasting {
+			t.Stay = model.Ended
 		}
 	})
 }
 
 // EndClaim lets go of the disks that a claim has kept since VacateClaim or SuspendClaim.
 func (c *Core) EndClaim(ctx context.Context, uid types.UID) error {
-	return c.moveOn(ctx, uid, func(t *ledger.Tenancy) {
-		if t.Stay == ledger.Idle {
-			t.Stay, t.Lasting = ledger.Ended, false
+	return c.moveOn(ctx, uid, func(t *model.Tenancy) {
+		if t.Stay == model.Idle {
+			t.Stay, t.Lasting = model.Ended, false
 		}
 	})
 }
@@ -77,7 +77,7 @@ func (c *Core) DisownClaims(ctx context.Context, known ...types.UID) (disowned [
 		for _, record := range state.Disks {
 			if t := record.Tenancy; t.Lasting && !slices.Contains(known, record.Owner.UID) {
 				disowned = append(disowned, record.Owner.UID)
-				record.Owner, record.Tenancy = ledger.Owner{}, ledger.Tenancy{}
+				record.Owner, record.Tenancy = model.Owner{}, model.Tenancy{}
 				record.SetAside = fmt.Sprintf("it holds the data of ResourceClaim %s/%s, which was lost", t.Namespace, t.Name)
 				state.PutDisk(record)
 			}
@@ -91,7 +91,7 @@ func (c *Core) DisownClaims(ctx context.Context, known ...types.UID) (disowned [
 	return disowned, c.mirror(ctx)
 }
 
-func (c *Core) moveOn(ctx context.Context, uid types.UID, edit func(*ledger.Tenancy)) error {
+func (c *Core) moveOn(ctx context.Context, uid types.UID, edit func(*model.Tenancy)) error {
 	unlock, err := c.volumeLocks.Lock(ctx, claimLock(uid))
 	if err != nil {
 		return err
@@ -103,7 +103,7 @@ func (c *Core) moveOn(ctx context.Context, uid types.UID, edit func(*ledger.Tena
 				continue
 			}
 			was := record.Tenancy.Stay
-			if edit(&record.Tenancy); record.Tenancy.Stay == ledger.Ended && was != ledger.Ended && c.config.KubeletDir != "" {
+			if edit(&record.Tenancy); record.Tenancy.Stay == model.Ended && was != model.Ended && c.config.KubeletDir != "" {
 				record.PodsStamp = stampOf(filepath.Join(c.config.KubeletDir, "pods"))
 			}
 			state.PutDisk(record)
@@ -119,7 +119,7 @@ func (c Config) podGone(uid string) bool {
 // settleClaims releases the disks of the claims that have ended.
 func (c *Core) settleClaims(ctx context.Context) {
 	for id, record := range c.ledger.State().Disks {
-		if record.Tenancy.Stay != ledger.Ended {
+		if record.Tenancy.Stay != model.Ended {
 			continue
 		}
 		if unlock, busy := c.volumeLocks.Try(claimLock(record.Owner.UID)); busy == nil {
@@ -129,14 +129,14 @@ func (c *Core) settleClaims(ctx context.Context) {
 	}
 }
 
-func (c *Core) releaseClaimed(ctx context.Context, id inventory.DiskID, owner ledger.Owner) error {
+func (c *Core) releaseClaimed(ctx context.Context, id model.DiskID, owner model.Owner) error {
 	unlock, err := c.diskLocks.Lock(ctx, id)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	record := c.ledger.State().Disks[id]
-	if record.Owner != owner || record.Tenancy.Stay != ledger.Ended {
+	if record.Owner != owner || record.Tenancy.Stay != model.Ended {
 		return nil
 	}
 	if left, err := c.config.podsLeft(record); err != nil {
@@ -157,7 +157,7 @@ func (c *Core) releaseClaimed(ctx context.Context, id inventory.DiskID, owner le
 	} else {
 		defer c.whole.Rest(record)
 	}
-	record.Owner, record.Tenancy, record.PodsStamp = ledger.Owner{}, ledger.Tenancy{FSType: record.Tenancy.FSType}, durable.Stamp{}
+	record.Owner, record.Tenancy, record.PodsStamp = model.Owner{}, model.Tenancy{FSType: record.Tenancy.FSType}, durable.Stamp{}
 	if err := c.commit(func(state ledger.State) error { state.PutDisk(record); return nil }); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 )
 
@@ -37,7 +38,7 @@ func (v *View) Unselected() []inventory.Disk {
 }
 
 // Worldwide says whether a disk's ID would mean the same disk on another machine.
-func (v *View) Worldwide(id inventory.DiskID) bool {
+func (v *View) Worldwide(id model.DiskID) bool {
 	d, err := v.snapshot.Find(id)
 	return err == nil && (d.Identity == inventory.ByWWID || d.Fabric && d.Identity == inventory.BySerial)
 }
@@ -64,7 +65,7 @@ func (c *Core) Disown(ctx context.Context, name string) error {
 	err = c.commit(func(state ledger.State) error {
 		delete(state.Volumes, name)
 		d := state.Disks[v.Disk]
-		d.Owner, d.SetAside = ledger.Owner{}, fmt.Sprintf("it holds volume %s, which an operator forgot", name)
+		d.Owner, d.SetAside = model.Owner{}, fmt.Sprintf("it holds volume %s, which an operator forgot", name)
 		state.PutDisk(d)
 		return nil
 	})

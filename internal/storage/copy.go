@@ -9,43 +9,29 @@ import (
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool"
 	"berth.io/berth/internal/pool/file"
 )
 
-// SnapshotRequest asks for a snapshot.
-type SnapshotRequest struct {
-	// Name is the CSI handle, and Source the volume's.
-	Name, Source string
-	// ObjectNamespace and ObjectName are the VolumeSnapshot's.
-	ObjectNamespace, ObjectName string
-}
-
-// Demand returns what the snapshot needs, if its source is origin.
-func (r SnapshotRequest) Demand(origin placement.Origin) placement.Demand {
-	d := placement.SnapshotOf(origin, r.Name)
-	d.ClaimNamespace, d.ClaimName = r.ObjectNamespace, r.ObjectName
-	return d
-}
-
 // Snapshot copies a volume as it is at one moment, unless that is done. The
 // snapshot outlives the volume, and Delete erases it. It fails as Create does,
 // and with ErrInUse if the volume's writer cannot be held back.
-func (c *Core) Snapshot(ctx context.Context, r SnapshotRequest) (Volume, error) {
+func (c *Core) Snapshot(ctx context.Context, r model.SnapshotRequest) (model.Volume, error) {
 	release, err := c.volumeLocks.Lock(ctx, r.Name, r.Source)
 	if err != nil {
-		return Volume{}, err
+		return model.Volume{}, err
 	}
 	defer release()
 	// One that exists says what its source was, which may have grown or gone since.
-	model, err := c.Volume(r.Name)
+	known, err := c.Volume(r.Name)
 	if err != nil {
-		if model, err = c.Volume(r.Source); err != nil {
-			return Volume{}, err
+		if known, err = c.Volume(r.Source); err != nil {
+			return model.Volume{}, err
 		}
 	}
-	origin := model.Origin()
+	origin := known.Origin()
 	origin.Name = r.Source
 	return c.create(ctx, r.Demand(origin))
 }
@@ -57,7 +43,7 @@ func (v *View) checkSource(d placement.Demand) error {
 	}
 	source, target := v.state.Volumes[d.Source], v.pool(d.Pool)
 	if source.Phase != ledger.Ready {
-		return fmt.Errorf("the source of %q, %q, is %w", d.Name, d.Source, ErrNotFound)
+		return fmt.Errorf("the source of %q, %q, is %w", d.Name, d.Source, model.ErrNotFound)
 	}
 	_, err := d.From(volumeOf(source, "").Origin())
 	if _, carved := v.backend(source).(pool.Carver); !carved {
@@ -66,7 +52,7 @@ func (v *View) checkSource(d placement.Demand) error {
 		err = fmt.Errorf("its source %q is in a %s pool, and pool %q is of another kind", source.Name, source.Kind, d.Pool)
 	}
 	if err != nil {
-		return fmt.Errorf("%w volume %q: %w", ErrInvalid, d.Name, err)
+		return fmt.Errorf("%w volume %q: %w", model.ErrInvalid, d.Name, err)
 	}
 	return nil
 }
@@ -75,7 +61,7 @@ func (v *View) checkSource(d placement.Demand) error {
 func checkUncopied(state ledger.State, name string) error {
 	for _, v := range state.Volumes {
 		if v.Source == name && v.Phase == ledger.Reserved {
-			return fmt.Errorf("it is %w as the source of %q", ErrInUse, v.Name)
+			return fmt.Errorf("it is %w as the source of %q", model.ErrInUse, v.Name)
 		}
 	}
 	return nil
@@ -98,7 +84,7 @@ func (c *Core) copy(v *ledger.Volume) error {
 	v.Due = ledger.Due{Format: source.Due.Format, Identity: true, Fill: source.Due.Fill || v.SizeBytes > source.SizeBytes}
 	carver, carved := c.backends.of(*v).(pool.Carver)
 	if !carved {
-		return fmt.Errorf("%w source: a %s pool makes no copies", ErrInvalid, v.Kind)
+		return fmt.Errorf("%w source: a %s pool makes no copies", model.ErrInvalid, v.Kind)
 	}
 	return carver.Copy(ctx, *v, pool.Source{Volume: source, Hold: func(capture func(bool) error) error {
 		if source.Phase != ledger.Ready || source.GrowBytes != 0 || source.SizeBytes > v.SizeBytes {
@@ -121,7 +107,7 @@ func (c *Core) abandonCopies() {
 // hold implements pool.Source.
 func (c *Core) hold(source ledger.Volume, capture func(live bool) error) error {
 	device, err := deviceOf(c.backends.of(source), source)
-	if errors.Is(err, ErrDetached) {
+	if errors.Is(err, model.ErrDetached) {
 		return capture(false)
 	}
 	if err != nil {

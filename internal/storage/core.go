@@ -25,6 +25,7 @@ import (
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/keylock"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool/lvm"
 	"berth.io/berth/internal/pool/whole"
 	"berth.io/berth/internal/repeat"
@@ -116,9 +117,9 @@ type Core struct {
 	// A volume's lock comes before a disk's. Nothing probes, grants or releases
 	// a disk without its lock.
 	volumeLocks keylock.Locks[string]
-	diskLocks   keylock.Locks[inventory.DiskID]
+	diskLocks   keylock.Locks[model.DiskID]
 	// examining comes after both, and is held while a disk is compared with its record.
-	examining   keylock.Locks[inventory.DiskID]
+	examining   keylock.Locks[model.DiskID]
 	configuring sync.Mutex
 	surveying   sync.Mutex
 	linking     sync.Mutex
@@ -140,18 +141,18 @@ type Core struct {
 
 	mu       sync.Mutex
 	survey   survey
-	verdicts map[inventory.DiskID]inventory.Verdict
+	verdicts map[model.DiskID]inventory.Verdict
 	// obstacles says why a disk's release or wipe is waiting.
-	obstacles map[inventory.DiskID]error
+	obstacles map[model.DiskID]error
 	sharing   sharing
-	wiping    map[inventory.DiskID]bool
+	wiping    map[model.DiskID]bool
 	changed   chan struct{}
 	// allocated is replaced, never changed.
 	allocated sets.Set[string]
 	// copies can each end a copy that is under way.
 	copies map[string]context.CancelFunc
 	// repairs is what was put right before Open set started.
-	repairs []Mend
+	repairs []model.Mend
 	started bool
 }
 
@@ -166,15 +167,15 @@ func Open(ctx context.Context, config Config) (*Core, error) {
 	}
 	c := &Core{
 		config:    config,
-		verdicts:  map[inventory.DiskID]inventory.Verdict{},
-		obstacles: map[inventory.DiskID]error{},
-		wiping:    map[inventory.DiskID]bool{},
+		verdicts:  map[model.DiskID]inventory.Verdict{},
+		obstacles: map[model.DiskID]error{},
+		wiping:    map[model.DiskID]bool{},
 		changed:   make(chan struct{}),
 		copies:    map[string]context.CancelFunc{},
 	}
 	c.whole = whole.Backend{
 		Inventory: config.Inventory,
-		Record:    func(id inventory.DiskID) ledger.Disk { return c.ledger.State().Disks[id] },
+		Record:    func(id model.DiskID) ledger.Disk { return c.ledger.State().Disks[id] },
 		Snapshot:  func() *inventory.Snapshot { return c.surveyed().snapshot },
 		Examine: func(d inventory.Disk, occasion whole.Occasion) (ledger.Disk, error) {
 			return c.examine(c.life, d, occasion)

@@ -14,6 +14,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 )
@@ -31,7 +32,7 @@ func victim(dir string, args []string) {
 		must(0, core.Delete(ctx, "v"))
 		time.Sleep(time.Minute) // A wipe may be going on.
 	case "snapshot":
-		must(core.Snapshot(ctx, storage.SnapshotRequest{Name: "copy", Source: "v"}))
+		must(core.Snapshot(ctx, model.SnapshotRequest{Name: "copy", Source: "v"}))
 	case "grow":
 		must(core.Expand(ctx, "v", 2*must(core.Volume("v")).SizeBytes, 0))
 	case "rebind":
@@ -44,7 +45,7 @@ func victim(dir string, args []string) {
 		must(0, core.SetPools(ctx, pools))
 	case "drain":
 		must(0, core.Drain(ctx, args[1]))
-		must(0, core.FollowDrain(ctx, args[1], func(storage.Disk) {}))
+		must(0, core.FollowDrain(ctx, args[1], func(model.Disk) {}))
 	case "wipe":
 		must(0, core.WipeDisk(ctx, args[1], func(_, _ int64) {}))
 	}
@@ -106,7 +107,7 @@ func TestAKilledCreateIsFinishedAtTheNextStart(t *testing.T) {
 	test := func(n *node, point failpoint.Point, disk *testbed.Disk) {
 		n.crash(point, "create")
 		n.open()
-		if v := must(n.Volume("v")); v.State != storage.VolumeReady {
+		if v := must(n.Volume("v")); v.State != model.VolumeReady {
 			n.t.Errorf("the volume is %s", v.State)
 		}
 		testbed.Command(n.t, "e2fsck", "-fn", n.storageOf(disk))
@@ -126,7 +127,7 @@ func TestAKilledDeleteOrWipeIsFinishedAtTheNextStart(t *testing.T) {
 		n.crash(point, "delete")
 		n.open()
 		_, err := n.Volume("v")
-		wantError(n.t, err, storage.ErrNotFound)
+		wantError(n.t, err, model.ErrNotFound)
 		if disk == nil {
 			if left := filesIn(n.poolDir()); len(left) > 0 {
 				n.t.Errorf("it left %v", left)
@@ -134,7 +135,7 @@ func TestAKilledDeleteOrWipeIsFinishedAtTheNextStart(t *testing.T) {
 			return
 		}
 		n.run()
-		n.await(disk, storage.DiskPooled)
+		n.await(disk, model.DiskPooled)
 		wantZeros(n.t, disk.Path)
 	}
 	eachPoint(t, "file", []failpoint.Point{failpoint.DeleteRecorded, failpoint.DeleteUnlinked, failpoint.DeleteErased}, test)
@@ -150,7 +151,7 @@ func TestAHalfWipedDiskShowsItsProgressAndGoesToNoClaim(t *testing.T) {
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, disk))
 	n.crash(failpoint.WipeAdvanced, "wipe", disk.Path)
 	n.open()
-	if d := n.disk(disk); d.State != storage.DiskWiping || d.WipedBytes != diskBytes/4 || !strings.Contains(d.Reason, "25%") {
+	if d := n.disk(disk); d.State != model.DiskWiping || d.WipedBytes != diskBytes/4 || !strings.Contains(d.Reason, "25%") {
 		t.Errorf("the disk is listed as %+v", d)
 	}
 	_, err := n.Create(t.Context(), demand("v"))
@@ -169,7 +170,7 @@ func TestAnInterruptedWipeDoesNotResumeOverNewData(t *testing.T) {
 	scribble(t, disk.Path)
 	n.open()
 	n.run()
-	n.await(disk, storage.DiskSetAside)
+	n.await(disk, model.DiskSetAside)
 	if count := strings.Count(string(must(os.ReadFile(disk.Path))), "precious"); count != 2 {
 		t.Errorf("%d of 2 writes are left", count)
 	}
@@ -189,7 +190,7 @@ func TestADiskThatWasChangingHandsWhenTheLedgerWasLostIsSetAside(t *testing.T) {
 		n.run()
 		_, err := n.Create(n.t.Context(), demand("v"))
 		wantMisfit(n.t, err)
-		n.await(disk, storage.DiskSetAside)
+		n.await(disk, model.DiskSetAside)
 		wantData(n.t, disk.Path)
 		check(n.t, n.WipeDisk(n.t.Context(), disk.Path, func(_, _ int64) {}))
 	})

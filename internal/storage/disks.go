@@ -7,70 +7,16 @@ import (
 	"fmt"
 	"slices"
 
-	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool/whole"
 )
-
-// DiskState is what berth may do with a disk.
-type DiskState string
-
-// The states of a disk.
-const (
-	// DiskFree is blank and idle, and no Pool selects it.
-	DiskFree = DiskState(inventory.Free)
-	// DiskForeign is someone else's, or may be.
-	DiskForeign = DiskState(inventory.Foreign)
-	// DiskUnknown could not be examined.
-	DiskUnknown = DiskState(inventory.Unknown)
-	// DiskPooled is its Pool's to give.
-	DiskPooled DiskState = "Pooled"
-	// DiskKept has no holder, and still has its last tenant's data.
-	DiskKept DiskState = "Kept"
-	// DiskHeld has an owner.
-	DiskHeld DiskState = "Held"
-	// DiskWiping is being zeroed, or is waiting to be.
-	DiskWiping DiskState = "Wiping"
-	// DiskDraining is being emptied, and takes no new volume.
-	DiskDraining DiskState = "Draining"
-	// DiskDrained has left its lvm pool, and can be pulled.
-	DiskDrained DiskState = "Drained"
-	// DiskSetAside waits for an operator to wipe or confirm it.
-	DiskSetAside DiskState = "SetAside"
-	// DiskFailing is failing, and holds nothing of berth's.
-	DiskFailing DiskState = "Failing"
-	// DiskMissing has a record, and is not attached.
-	DiskMissing DiskState = "Missing"
-)
-
-// Disk is one disk, as people see it.
-type Disk struct {
-	// Path is empty for a Missing disk.
-	Path      string            `json:"path"`
-	ID        inventory.DiskID  `json:"id"`
-	SizeBytes int64             `json:"sizeBytes"`
-	State     DiskState         `json:"state"`
-	Reason    string            `json:"reason"`
-	Pool      string            `json:"pool,omitempty"`
-	Owner     ledger.Owner      `json:"owner,omitzero"`
-	Type      v1alpha1.DiskType `json:"type,omitempty"`
-	Model     string            `json:"model,omitempty"`
-	Serial    string            `json:"serial,omitempty"`
-	// NUMANode is inventory.NoNUMANode if the disk is near none.
-	NUMANode int `json:"numaNode"`
-	// Tenancy describes an owner that is a ResourceClaim.
-	Tenancy ledger.Tenancy `json:"tenancy,omitzero"`
-	// Failing says why the disk is thought to be failing, whatever its state.
-	Failing string `json:"failingReason,omitempty"`
-	// WipedBytes is how far a wipe has come.
-	WipedBytes int64 `json:"wipedBytes,omitempty"`
-}
 
 // Disks describes the named disks, or with no names every disk that is attached
 // or recorded. A name is a path, an ID or a short ID; an unknown one is
 // inventory.ErrNotFound. It probes those that no Pool's probe has covered.
-func (v *View) Disks(ctx context.Context, names ...string) ([]Disk, error) {
+func (v *View) Disks(ctx context.Context, names ...string) ([]model.Disk, error) {
 	attached, missing, err := v.lookUp(names)
 	if err != nil {
 		return nil, err
@@ -80,19 +26,19 @@ func (v *View) Disks(ctx context.Context, names ...string) ([]Disk, error) {
 	return probed.describeAll(attached, missing), ctx.Err()
 }
 
-func (v *View) describeAll(attached []inventory.Disk, missing []ledger.Disk) []Disk {
-	disks := []Disk{}
+func (v *View) describeAll(attached []inventory.Disk, missing []ledger.Disk) []model.Disk {
+	disks := []model.Disk{}
 	for _, d := range attached {
 		disks = append(disks, v.describe(d))
 	}
 	for _, record := range missing {
-		disks = append(disks, Disk{
-			ID: record.ID, SizeBytes: record.SizeBytes, Pool: record.Pool, Owner: record.Owner, Tenancy: record.Tenancy, NUMANode: inventory.NoNUMANode,
-			State: DiskMissing, Reason: "it is not attached; it is kept for " + record.Owner.String(),
+		disks = append(disks, model.Disk{
+			ID: record.ID, SizeBytes: record.SizeBytes, Pool: record.Pool, Owner: record.Owner, Tenancy: record.Tenancy, NUMANode: model.NoNUMANode,
+			State: model.DiskMissing, Reason: "it is not attached; it is kept for " + record.Owner.String(),
 		})
 		switch d := &disks[len(disks)-1]; {
 		case record.Drained:
-			d.State, d.Reason = DiskDrained, "it has left its pool, and is not attached"
+			d.State, d.Reason = model.DiskDrained, "it has left its pool, and is not attached"
 		case v.obstacles[record.ID] != nil && record.Member.Leaving():
 			d.Reason += "; its drain is waiting: " + v.obstacles[record.ID].Error()
 		}
@@ -128,13 +74,13 @@ func (v *View) Owns(d inventory.Disk) bool {
 	return !unowned(v.state, d) || v.poolOf(d.ID) != nil || v.sharing.borrowable[d.ID] != ""
 }
 
-func (v *View) describe(d inventory.Disk) Disk {
-	out := Disk{Path: d.Path, ID: d.ID, SizeBytes: d.SizeBytes, Type: d.Type, Model: d.Model, Serial: d.Serial, NUMANode: d.NUMANode, Failing: d.Failing}
+func (v *View) describe(d inventory.Disk) model.Disk {
+	out := model.Disk{Path: d.Path, ID: d.ID, SizeBytes: d.SizeBytes, Type: d.Type, Model: d.Model, Serial: d.Serial, NUMANode: d.NUMANode, Failing: d.Failing}
 	if record, recorded := v.state.Disks[d.ID]; recorded {
 		out.Pool, out.Owner, out.Tenancy, out.WipedBytes = record.Pool, record.Owner, record.Tenancy, record.WipedBytes
 		out.State, out.Reason = v.describeRecord(record)
-		if reason := v.whyNotBlank(d); record.Content == ledger.Blank && out.State == DiskHeld && reason != "" {
-			out.State, out.Reason = DiskSetAside, reason
+		if reason := v.whyNotBlank(d); record.Content == ledger.Blank && out.State == model.DiskHeld && reason != "" {
+			out.State, out.Reason = model.DiskSetAside, reason
 		}
 		if obstacle := v.obstacles[d.ID]; obstacle != nil && obstacle.Error() != out.Reason {
 			out.Reason += "; waiting: " + obstacle.Error()
@@ -150,57 +96,57 @@ func (v *View) describe(d inventory.Disk) Disk {
 	}
 	switch verdict, whole := v.verdicts[d.ID], partOf(v.state, d); {
 	case whole != "":
-		out.State, out.Reason = DiskHeld, "it is part of "+whole
+		out.State, out.Reason = model.DiskHeld, "it is part of "+whole
 	case d.Failing != "":
-		out.State, out.Reason = DiskFailing, d.Failing
+		out.State, out.Reason = model.DiskFailing, d.Failing
 	case v.mayBe(d) == "" && v.whyAside(d) != "":
-		out.State, out.Reason = DiskSetAside, v.whyAside(d)
+		out.State, out.Reason = model.DiskSetAside, v.whyAside(d)
 	case v.mayBe(d) != "":
-		out.State, out.Reason = DiskSetAside, fmt.Sprintf("it may be disk %s, which is away, in another slot or with a new ID", v.mayBe(d))
+		out.State, out.Reason = model.DiskSetAside, fmt.Sprintf("it may be disk %s, which is away, in another slot or with a new ID", v.mayBe(d))
 	case !v.cleared(d.ID) && (v.sharing.contested[d.ID] != "" || v.sharing.borrowable[d.ID] != "" || v.eligible(d)):
 		out.State, out.Reason = v.describeUncleared(d.ID)
 	case v.takeable(d) && v.isAllocated(d.ID):
-		out.State, out.Reason = DiskPooled, "a ResourceClaim has been allocated it"
+		out.State, out.Reason = model.DiskPooled, "a ResourceClaim has been allocated it"
 	case v.takeable(d) && v.poolOf(d.ID).Spec.LVM != nil && v.obstacles[d.ID] != nil:
-		out.State, out.Reason = DiskPooled, "it cannot join its volume group: "+v.obstacles[d.ID].Error()
+		out.State, out.Reason = model.DiskPooled, "it cannot join its volume group: "+v.obstacles[d.ID].Error()
 	case v.takeable(d):
-		out.State, out.Reason = DiskPooled, fmt.Sprintf("Pool %q can give it out", out.Pool)
+		out.State, out.Reason = model.DiskPooled, fmt.Sprintf("Pool %q can give it out", out.Pool)
 	default:
-		out.State, out.Reason = cmp.Or(DiskState(verdict.State), DiskUnknown), cmp.Or(verdict.Reason, "it has not been probed yet")+v.whyPassedOver(d)
+		out.State, out.Reason = cmp.Or(model.DiskState(verdict.State), model.DiskUnknown), cmp.Or(verdict.Reason, "it has not been probed yet")+v.whyPassedOver(d)
 	}
-	if out.State == DiskPooled && v.toRead(d) {
+	if out.State == model.DiskPooled && v.toRead(d) {
 		r := v.config.Inventory.LastReading(d)
 		out.Reason += fmt.Sprintf("; raw use waits until it has been read in full (%d%%)", percent(r.ZeroBytes, r.SizeBytes))
 	}
 	return out
 }
 
-func (v *View) describeRecord(record ledger.Disk) (DiskState, string) {
+func (v *View) describeRecord(record ledger.Disk) (model.DiskState, string) {
 	switch _, err := whole.Identify(v.snapshot, record); {
 	case record.SetAside != "":
-		return DiskSetAside, record.SetAside
+		return model.DiskSetAside, record.SetAside
 	case err != nil:
-		return DiskSetAside, err.Error()
+		return model.DiskSetAside, err.Error()
 	case record.Member.DataAt != 0 && !record.Member.Leaving():
-		return DiskSetAside, whyMemberIsAside(record)
+		return model.DiskSetAside, whyMemberIsAside(record)
 	case record.Content == ledger.Wiping:
-		return DiskWiping, fmt.Sprintf("it is being wiped (%d%%)", percent(record.WipedBytes, record.SizeBytes))
+		return model.DiskWiping, fmt.Sprintf("it is being wiped (%d%%)", percent(record.WipedBytes, record.SizeBytes))
 	case record.Drained:
-		return DiskDrained, "it is empty and zeroed, and can be pulled"
+		return model.DiskDrained, "it is empty and zeroed, and can be pulled"
 	case record.Owner.Group != "":
 		return v.describeMember(record)
-	case record.Owner == ledger.Owner{}:
-		return DiskKept, "it keeps its last tenant's data"
+	case record.Owner == model.Owner{}:
+		return model.DiskKept, "it keeps its last tenant's data"
 	}
 	if err := v.config.strayed(record); err != nil {
-		return DiskSetAside, err.Error()
+		return model.DiskSetAside, err.Error()
 	}
 	if t := record.Tenancy; t.Name != "" {
-		return DiskHeld, fmt.Sprintf("it is held by ResourceClaim %s/%s", t.Namespace, t.Name)
+		return model.DiskHeld, fmt.Sprintf("it is held by ResourceClaim %s/%s", t.Namespace, t.Name)
 	}
 	reason := "it is held by " + record.Owner.String()
 	if volume := v.state.Volumes[record.Owner.Volume]; volume.ClaimName != "" {
 		reason += fmt.Sprintf(" (claim %s/%s)", volume.ClaimNamespace, volume.ClaimName)
 	}
-	return DiskHeld, reason
+	return model.DiskHeld, reason
 }

@@ -13,6 +13,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
@@ -43,10 +44,10 @@ func TestADiskThatHoldsAnythingIsNeverWritten(t *testing.T) {
 				if !late {
 					n.setPools(pool)
 				}
-				wantError(t, n.ReserveDisks(t.Context(), plugin, "p", ids(byLimit)), storage.ErrUnavailable)
+				wantError(t, n.ReserveDisks(t.Context(), plugin, "p", ids(byLimit)), model.ErrUnavailable)
 				_, err := n.Create(t.Context(), demand("v"))
 				wantMisfit(t, err)
-				if d := n.disk(byClaim); d.State != storage.DiskForeign || !strings.Contains(d.Reason, reason) || !strings.Contains(fmt.Sprint(err), reason) {
+				if d := n.disk(byClaim); d.State != model.DiskForeign || !strings.Contains(d.Reason, reason) || !strings.Contains(fmt.Sprint(err), reason) {
 					t.Errorf("it is listed as %+v, and a claim is told %v", d, err)
 				}
 				if !bytes.Equal(before, must(os.ReadFile(byClaim.File))) {
@@ -81,7 +82,7 @@ func TestAPoolNeverTakesTheLoopDeviceOfAVolume(t *testing.T) {
 	n.setPools(files, pool)
 	_, err := n.Create(t.Context(), demand("v"))
 	wantMisfit(t, err)
-	wantError(t, n.WipeDisk(t.Context(), device.Path, nil), storage.ErrInUse)
+	wantError(t, n.WipeDisk(t.Context(), device.Path, nil), model.ErrInUse)
 	n.setPools(files)
 	testbed.Command(t, "losetup", "--detach", stacked)
 	check(t, lease.Detach(t.Context()))
@@ -94,7 +95,7 @@ func TestAPoolSaysWhenItSelectsNothingOrAnothersDisks(t *testing.T) {
 	n.setPools(wholePool("junior", v1alpha1.AfterUseWipe, shared, own), wholePool("empty", v1alpha1.AfterUseWipe, &testbed.Disk{File: "/absent"}), senior)
 	n.close()
 	n.open()
-	want := []storage.Finding{
+	want := []model.Finding{
 		{Subject: "pool empty", Problem: "it selects no disk on this node"},
 		{Subject: "pool junior", Problem: "it selects " + shared.Path + `, but it belongs to Pool "senior"`},
 	}
@@ -115,7 +116,7 @@ func TestABadEditLeavesTheLastGoodPoolsInForce(t *testing.T) {
 		"spec.disks":      {filePool("p", good.Spec.File.Directory, "1Gi"), wholePool("q", v1alpha1.AfterUseWipe)},
 	} {
 		err := n.SetPools(t.Context(), pools)
-		if wantError(t, err, storage.ErrInvalid); !strings.Contains(fmt.Sprint(err), says) {
+		if wantError(t, err, model.ErrInvalid); !strings.Contains(fmt.Sprint(err), says) {
 			t.Errorf("got %v, want it to say %q", err, says)
 		}
 	}
@@ -158,7 +159,7 @@ func TestShrinkingOrDeletingAPoolTakesNothingFromItsHolders(t *testing.T) {
 		wantData(t, claimed.Path)
 	}
 	n.end("pod")
-	n.await(limited, storage.DiskPooled)
+	n.await(limited, model.DiskPooled)
 	wantZeros(t, limited.Path)
 }
 
@@ -167,18 +168,18 @@ func TestAnOperatorWipesOnlyWhatNobodyUses(t *testing.T) {
 	testbed.Command(t, "mkfs.ext4", "-q", foreign.Path)
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, held, foreign))
 	must(n.Create(t.Context(), demand("v")))
-	wantError(t, n.WipeDisk(t.Context(), held.Path, nil), storage.ErrInUse)
+	wantError(t, n.WipeDisk(t.Context(), held.Path, nil), model.ErrInUse)
 
 	mount := t.TempDir()
 	check(t, unix.Mount(foreign.Path, mount, "ext4", 0, ""))
-	wantError(t, n.WipeDisk(t.Context(), foreign.Path, nil), storage.ErrInUse)
+	wantError(t, n.WipeDisk(t.Context(), foreign.Path, nil), model.ErrInUse)
 	check(t, unix.Unmount(mount, 0))
 	testbed.Command(t, "e2fsck", "-fn", foreign.Path)
 
 	var steps []int64
 	check(t, n.WipeDisk(t.Context(), foreign.Link(), func(wiped, _ int64) { steps = append(steps, wiped) }))
 	wantZeros(t, foreign.Path)
-	if !slices.IsSorted(steps) || steps[len(steps)-1] != diskBytes || n.disk(foreign).State != storage.DiskPooled {
+	if !slices.IsSorted(steps) || steps[len(steps)-1] != diskBytes || n.disk(foreign).State != model.DiskPooled {
 		t.Errorf("progress went %v, and the disk is %+v", steps, n.disk(foreign))
 	}
 }
@@ -188,11 +189,11 @@ func TestAPreviewOfAPoolChangesNothing(t *testing.T) {
 	writeAt(t, used.Path, 0)
 	config := configIn(filepath.Join(t.TempDir(), "absent"))
 	view := must(must(storage.Look(t.Context(), config)).Preview(t.Context(), []v1alpha1.Pool{wholePool("p", v1alpha1.AfterUseWipe, blank, used)}))
-	var states []storage.DiskState
+	var states []model.DiskState
 	for _, d := range must(view.Disks(t.Context(), blank.Path, used.Path, other.Path)) {
 		states = append(states, d.State)
 	}
-	if _, err := os.Lstat(config.Root); err == nil || !slices.Equal(states, []storage.DiskState{storage.DiskPooled, storage.DiskForeign, storage.DiskFree}) {
+	if _, err := os.Lstat(config.Root); err == nil || !slices.Equal(states, []model.DiskState{model.DiskPooled, model.DiskForeign, model.DiskFree}) {
 		t.Errorf("the root gives %v, and the states are %v", err, states)
 	}
 	wantZeros(t, blank.Path)

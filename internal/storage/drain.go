@@ -7,12 +7,10 @@ import (
 	"slices"
 
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool/lvm"
 	"berth.io/berth/internal/units"
 )
-
-// ErrRefused means that a request cannot be met as things are, and changed nothing.
-var ErrRefused = errors.New("cannot be drained")
 
 // Drain begins to move everything off a disk of an lvm pool while it is in use.
 // The disk then leaves its pool and is zeroed. The name is a path, an ID or a
@@ -33,7 +31,7 @@ func (c *Core) Drain(ctx context.Context, name string) error {
 		record.Member.Standing = ledger.Draining
 		view.state.PutDisk(record)
 		if err := view.checkDrain(record); err != nil {
-			return fmt.Errorf("%s %w: %w", name, ErrRefused, err)
+			return fmt.Errorf("%s %w: %w", name, model.ErrRefused, err)
 		}
 		record.Member.DrainBytes = view.group(record.Owner.Group).Load(record)
 		view.state.PutDisk(record)
@@ -52,10 +50,10 @@ func (c *Core) Drain(ctx context.Context, name string) error {
 func (c *Core) dropForgotten(ctx context.Context, g lvm.Group, d ledger.Disk) error {
 	names := g.On(d.ID)
 	kept := func(name string) bool { return !g.State.Volumes[name].LVM.Forgotten }
-	if _, err := c.whole.Find(d); !errors.Is(err, ErrMissing) || len(names) == 0 || slices.ContainsFunc(names, kept) {
+	if _, err := c.whole.Find(d); !errors.Is(err, model.ErrMissing) || len(names) == 0 || slices.ContainsFunc(names, kept) {
 		return nil
 	}
-	if errors.Is(g.Err, ErrMissing) && checkAbandon(g, d, names) != nil {
+	if errors.Is(g.Err, model.ErrMissing) && checkAbandon(g, d, names) != nil {
 		return nil // The drain is about to be refused.
 	}
 	err := c.editDisk(d.ID, func(d *ledger.Disk) { d.SetAside = "it holds volumes that an operator forgot" })
@@ -84,11 +82,11 @@ func (c *Core) member(name string) (ledger.Disk, error) {
 	case record.Drained:
 		return record, nil
 	case record.Owner.Group == "":
-		return record, fmt.Errorf("%s %w: it is not a disk of an lvm pool", name, ErrRefused)
+		return record, fmt.Errorf("%s %w: it is not a disk of an lvm pool", name, model.ErrRefused)
 	case record.Member.Borrowed:
-		return record, fmt.Errorf("%s %w: volume group %s is not berth's to change; use pvmove and vgreduce", name, ErrRefused, record.Owner.Group)
+		return record, fmt.Errorf("%s %w: volume group %s is not berth's to change; use pvmove and vgreduce", name, model.ErrRefused, record.Owner.Group)
 	case record.Member.Standing == ledger.Joining:
-		return record, fmt.Errorf("%s %w: it has yet to join its pool", name, ErrRefused)
+		return record, fmt.Errorf("%s %w: it has yet to join its pool", name, model.ErrRefused)
 	default:
 		return record, nil
 	}
@@ -97,7 +95,7 @@ func (c *Core) member(name string) (ledger.Disk, error) {
 // checkDrain says why a disk that is Draining in v's state could not be emptied.
 func (v *View) checkDrain(record ledger.Disk) error {
 	g := v.group(record.Owner.Group)
-	if !errors.Is(g.Err, ErrMissing) {
+	if !errors.Is(g.Err, model.ErrMissing) {
 		_, err := g.Moves()
 		return errors.Join(g.Err, err)
 	}
@@ -129,29 +127,29 @@ func (c *Core) CancelDrain(ctx context.Context, name string) error {
 			c.obstruct(record.ID, nil)
 			return nil
 		}
-		return fmt.Errorf("%w request: %s is empty already; berth disk wipe returns it to its pool", ErrInvalid, name)
+		return fmt.Errorf("%w request: %s is empty already; berth disk wipe returns it to its pool", model.ErrInvalid, name)
 	})
 }
 
 // FollowDrain calls progress with each new state of a disk, until it is Drained
 // or has gone. It fails if the drain is cancelled, or the disk cannot be zeroed.
-func (c *Core) FollowDrain(ctx context.Context, name string, progress func(Disk)) error {
+func (c *Core) FollowDrain(ctx context.Context, name string, progress func(model.Disk)) error {
 	record, err := c.member(name)
 	if err != nil {
 		return err
 	}
-	for reported := (Disk{}); ; {
+	for reported := (model.Disk{}); ; {
 		changed, view := c.Changed(), c.View()
 		attached, missing, _ := view.lookUp([]string{string(record.ID)})
-		d := append(view.describeAll(attached, missing), Disk{})[0]
+		d := append(view.describeAll(attached, missing), model.Disk{})[0]
 		if d != reported {
 			reported = d
 			progress(d)
 		}
 		switch now, obstacle := view.state.Disks[record.ID], view.obstacles[record.ID]; {
-		case d.State == DiskDrained:
+		case d.State == model.DiskDrained:
 			return c.mirror(ctx)
-		case now.Drained && (now.SetAside != "" || obstacle != nil && !errors.Is(obstacle, ErrInUse)):
+		case now.Drained && (now.SetAside != "" || obstacle != nil && !errors.Is(obstacle, model.ErrInUse)):
 			return fmt.Errorf("%s holds no volume and can be pulled, but has not been zeroed: %s", name, d.Reason)
 		case !now.Drained && !now.Member.Leaving():
 			return fmt.Errorf("the drain of %s was cancelled", name)
@@ -165,24 +163,24 @@ func (c *Core) FollowDrain(ctx context.Context, name string, progress func(Disk)
 }
 
 // describeMember says what a disk does in its volume group.
-func (v *View) describeMember(record ledger.Disk) (DiskState, string) {
+func (v *View) describeMember(record ledger.Disk) (model.DiskState, string) {
 	g := v.group(record.Owner.Group)
 	pv, _ := g.Disk(record.Member.UUID)
 	switch total := record.Member.DrainBytes; {
 	case record.Member.Standing == ledger.Joining:
-		return DiskHeld, "it is joining volume group " + g.Name
+		return model.DiskHeld, "it is joining volume group " + g.Name
 	case record.Member.Leaving():
-		return DiskDraining, fmt.Sprintf("it is being drained (%d%% of %s moved)", 100-min(100, g.Load(record)/max(1, total/100)), units.Bytes(total))
+		return model.DiskDraining, fmt.Sprintf("it is being drained (%d%% of %s moved)", 100-min(100, g.Load(record)/max(1, total/100)), units.Bytes(total))
 	case g.Err != nil:
-		return DiskHeld, fmt.Sprintf("it is in volume group %s, which cannot be read: %v", g.Name, g.Err)
+		return model.DiskHeld, fmt.Sprintf("it is in volume group %s, which cannot be read: %v", g.Name, g.Err)
 	case pv.Missing:
-		return DiskHeld, fmt.Sprintf("it is in volume group %s, but lvm cannot read it", g.Name)
+		return model.DiskHeld, fmt.Sprintf("it is in volume group %s, but lvm cannot read it", g.Name)
 	}
 	volumes := fmt.Sprintf("%d volumes", len(g.On(record.ID)))
 	if len(g.On(record.ID)) == 1 {
 		volumes = "1 volume"
 	}
-	return DiskHeld, fmt.Sprintf("it is in volume group %s, with %s and %s unallocated", g.Name, volumes, units.Bytes(pv.FreeBytes))
+	return model.DiskHeld, fmt.Sprintf("it is in volume group %s, with %s and %s unallocated", g.Name, volumes, units.Bytes(pv.FreeBytes))
 }
 
 // withoutDrained drops the disks that were drained and then pulled, which nobody misses.

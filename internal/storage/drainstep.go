@@ -12,6 +12,7 @@ import (
 
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool/lvm"
 )
 
@@ -42,7 +43,7 @@ func (c *Core) startDrain(group string) {
 // drainStep does the next thing that a fresh report calls for.
 func (c *Core) drainStep(ctx context.Context, g lvm.Group, d ledger.Disk) error {
 	switch {
-	case errors.Is(g.Err, ErrMissing) && d.Member.Leaving():
+	case errors.Is(g.Err, model.ErrMissing) && d.Member.Leaving():
 		return c.abandon(ctx, g, d)
 	case g.Err != nil:
 		return g.Err
@@ -154,7 +155,7 @@ func (c *Core) dismiss(ctx context.Context, d ledger.Disk) error {
 	}
 	failpoint.DrainReleased.Reach()
 	g := c.backends.lvm.Group(d.Owner.Group)
-	if _, listed := g.Disk(d.Member.UUID); listed || g.Err != nil && !errors.Is(g.Err, ErrMissing) {
+	if _, listed := g.Disk(d.Member.UUID); listed || g.Err != nil && !errors.Is(g.Err, model.ErrMissing) {
 		return errors.Join(errors.New("lvm still has it in its group"), g.Err)
 	}
 	return c.retire(ctx, d, "")
@@ -175,7 +176,7 @@ func (c *Core) abandon(ctx context.Context, g lvm.Group, d ledger.Disk) error {
 func (c *Core) retire(ctx context.Context, d ledger.Disk, setAside string) error {
 	c.obstruct(d.ID, nil)
 	group := d.Owner.Group
-	d.Owner, d.Member, d.Drained, d.SetAside = ledger.Owner{}, ledger.Member{}, true, cmp.Or(d.SetAside, setAside)
+	d.Owner, d.Member, d.Drained, d.SetAside = model.Owner{}, ledger.Member{}, true, cmp.Or(d.SetAside, setAside)
 	if d.SetAside == "" {
 		d.Content = ledger.Wiping
 	}

@@ -9,6 +9,7 @@ import (
 
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
@@ -47,15 +48,15 @@ func TestAnEncryptedWholeDiskIsNotDeletedWhileItIsStaged(t *testing.T) {
 	lease := must(n.Lease(t.Context(), "v"))
 	check(t, lease.Stage(t.Context(), storage.Staging{Path: path, Key: "key"}))
 	lease.End()
-	wantError(t, n.Delete(t.Context(), "v"), storage.ErrInUse)
-	wantError(t, n.Disown(t.Context(), "v"), storage.ErrInUse)
+	wantError(t, n.Delete(t.Context(), "v"), model.ErrInUse)
+	wantError(t, n.Disown(t.Context(), "v"), model.ErrInUse)
 
 	check(t, filesystem.Unmount(path))
 	lease = must(n.Lease(t.Context(), "v"))
 	check(t, lease.Detach(t.Context()))
 	lease.End()
 	check(t, n.Delete(t.Context(), "v"))
-	n.await(disk, storage.DiskPooled)
+	n.await(disk, model.DiskPooled)
 }
 
 func TestAnEncryptedFilesystemIsRepairedBeforeItIsMounted(t *testing.T) {

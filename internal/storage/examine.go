@@ -9,6 +9,7 @@ import (
 
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool/whole"
 )
 
@@ -80,7 +81,7 @@ func (c *Core) examine(ctx context.Context, d inventory.Disk, occasion whole.Occ
 }
 
 // handOver proves disks that a pod is about to get.
-func (c *Core) handOver(ids []inventory.DiskID) error {
+func (c *Core) handOver(ids []model.DiskID) error {
 	for _, id := range ids {
 		if _, err := c.whole.Prove(c.ledger.State().Disks[id]); err != nil {
 			_ = c.link(id) // It removes the link, and fails for the same reason.

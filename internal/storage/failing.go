@@ -15,6 +15,7 @@ import (
 
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/smart"
 )
 
@@ -38,10 +39,10 @@ func (d diagnosis) String() string {
 	return strings.Join(signs, "; ")
 }
 
-type diagnoses map[inventory.DiskID]diagnosis
+type diagnoses map[model.DiskID]diagnosis
 
-func (all diagnoses) reasons() map[inventory.DiskID]string {
-	reasons := map[inventory.DiskID]string{}
+func (all diagnoses) reasons() map[model.DiskID]string {
+	reasons := map[model.DiskID]string{}
 	for id, d := range all {
 		reasons[id] = d.String()
 	}
@@ -75,14 +76,14 @@ type chart struct {
 	diagnoses  diagnoses
 
 	mu     sync.Mutex
-	vitals map[inventory.DiskID]Vitals
+	vitals map[model.DiskID]Vitals
 }
 
-func (c *chart) measure(id inventory.DiskID, edit func(*Vitals)) {
+func (c *chart) measure(id model.DiskID, edit func(*Vitals)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.vitals == nil {
-		c.vitals = map[inventory.DiskID]Vitals{}
+		c.vitals = map[model.DiskID]Vitals{}
 	}
 	vitals := c.vitals[id]
 	edit(&vitals)
@@ -90,7 +91,7 @@ func (c *chart) measure(id inventory.DiskID, edit func(*Vitals)) {
 }
 
 // Vitals returns what has been measured of a disk, which is nothing in a View from Look.
-func (v *View) Vitals(id inventory.DiskID) Vitals {
+func (v *View) Vitals(id model.DiskID) Vitals {
 	if v.core == nil {
 		return Vitals{}
 	}
@@ -147,7 +148,7 @@ func (c *Core) diagnose(edit func(diagnoses)) {
 }
 
 // failing says why an attached disk is failing, if it is.
-func (s survey) failing(id inventory.DiskID) string {
+func (s survey) failing(id model.DiskID) string {
 	d, _ := s.snapshot.Find(id)
 	return d.Failing
 }
@@ -155,7 +156,7 @@ func (s survey) failing(id inventory.DiskID) string {
 // watched returns the attached disks whose health matters: those that a Pool
 // selects, the ledger records or a file pool lies on, and all beneath them.
 func (v *View) watched() []inventory.Disk {
-	matters := map[inventory.DiskID]bool{}
+	matters := map[model.DiskID]bool{}
 	for directory := range v.directories() {
 		for _, id := range v.config.Inventory.Under(v.snapshot, directory) {
 			matters[id] = true
@@ -163,7 +164,7 @@ func (v *View) watched() []inventory.Disk {
 	}
 	for _, d := range v.snapshot.Disks {
 		if _, recorded := v.state.Disks[d.ID]; recorded || v.poolOf(d.ID) != nil {
-			for _, id := range append([]inventory.DiskID{d.ID}, d.Beneath...) {
+			for _, id := range append([]model.DiskID{d.ID}, d.Beneath...) {
 				matters[id] = true
 			}
 		}
@@ -172,4 +173,4 @@ func (v *View) watched() []inventory.Disk {
 }
 
 // Watched describes the disks whose health berth watches. It opens no device.
-func (v *View) Watched() []Disk { return v.describeAll(v.watched(), nil) }
+func (v *View) Watched() []model.Disk { return v.describeAll(v.watched(), nil) }

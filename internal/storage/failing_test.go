@@ -13,9 +13,9 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/smart"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/sysfstree"
 	"berth.io/berth/internal/units"
@@ -53,13 +53,13 @@ func TestADiskWithIOErrorsTakesNothingNewAndKeepsItsHolder(t *testing.T) {
 
 	_, err := n.Create(t.Context(), demand("v"))
 	wantMisfit(t, err)
-	wantError(t, n.ReserveDisks(t.Context(), plugin, "p", ids(spare)), storage.ErrUnavailable)
+	wantError(t, n.ReserveDisks(t.Context(), plugin, "p", ids(spare)), model.ErrUnavailable)
 	check(t, n.BindDisks(t.Context(), "pod", "p", ids(held)))
-	if n.disk(spare).State != storage.DiskFailing || n.disk(held).State != storage.DiskHeld || len(n.findings()) != 2 || len(n.View().Offers(plugin)) != 1 {
+	if n.disk(spare).State != model.DiskFailing || n.disk(held).State != model.DiskHeld || len(n.findings()) != 2 || len(n.View().Offers(plugin)) != 1 {
 		t.Errorf("the disks are %+v, and check finds %v", n.View().Known(), n.findings())
 	}
 	n.end("pod")
-	n.wantRefused("next", held, storage.ErrUnavailable)
+	n.wantRefused("next", held, model.ErrUnavailable)
 
 	n.recover()
 	must(n.Create(t.Context(), demand("v")))
@@ -101,7 +101,7 @@ func TestAFillingFilesystemRefusesNewVolumesWhileOldOnesCanStillBeFilled(t *test
 	testbed.Command(t, "fallocate", "-l", fmt.Sprint(n.Room().Pools[0].FilesystemBytes+24*units.Mi), hog)
 	_, err := n.Create(t.Context(), demand("new"))
 	wantMisfit(t, err)
-	if risks := n.View().Risks(); len(risks) != 1 || risks[0].Cause != storage.CauseFilesystemFilling || !slices.Equal(risks[0].Volumes, []string{"old"}) {
+	if risks := n.View().Risks(); len(risks) != 1 || risks[0].Cause != model.CauseFilesystemFilling || !slices.Equal(risks[0].Volumes, []string{"old"}) {
 		t.Errorf("the risks are %+v", risks)
 	}
 	testbed.Command(t, "dd", "if=/dev/urandom", "of="+filepath.Join(dir, "pool", "old.img"), "bs=1M", "count=16", "conv=notrunc,fsync")

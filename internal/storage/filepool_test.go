@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/units"
 )
@@ -80,11 +80,11 @@ func TestAPoolWhoseFilesystemIsGoneForGoodStartsAgainWhenTold(t *testing.T) {
 	n := holding(t, m.point)
 	m.unmount(m.point)
 	n.open()
-	wantError(t, n.Delete(t.Context(), "v"), storage.ErrMissing)
+	wantError(t, n.Delete(t.Context(), "v"), model.ErrMissing)
 	n.wantFinding(m.point + "/.berth-adopt")
 	check(t, os.WriteFile(m.point+"/.berth-adopt", nil, 0o600))
 	must(n.Create(t.Context(), claimFor("new", "second")))
-	wantError(t, n.stageRaw(), storage.ErrMissing)
+	wantError(t, n.stageRaw(), model.ErrMissing)
 	check(t, n.Delete(t.Context(), "v"))
 	n.wantSound()
 }

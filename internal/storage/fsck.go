@@ -10,8 +10,8 @@ import (
 
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/filesystem"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool"
 	"berth.io/berth/internal/pool/whole"
@@ -25,7 +25,7 @@ var errMarked = errors.New("its filesystem has errors; berth repairs it before i
 func (c *Core) checkBeforeMount(subject, fsType string, device blockdev.Node) error {
 	if filesystem.Live(device) {
 		if fault := filesystem.Fault(device); fault != nil && !inUseAt(device) {
-			return fmt.Errorf("%w, and cannot be checked while it is %w: %w", fault, ErrInUse, errHeld(device))
+			return fmt.Errorf("%w, and cannot be checked while it is %w: %w", fault, model.ErrInUse, errHeld(device))
 		}
 		return nil
 	}
@@ -62,7 +62,7 @@ func mountSound(device blockdev.Node, target, fsType string, options []string) e
 }
 
 // MountClaimed checks and mounts the filesystem of a disk that a claim holds. It is for UseClaimed's use, which has the path.
-func (c *Core) MountClaimed(id inventory.DiskID, path, target string, options []string) error {
+func (c *Core) MountClaimed(id model.DiskID, path, target string, options []string) error {
 	tenancy, device := c.ledger.State().Disks[id].Tenancy, nodeAt(path)
 	err := c.checkBeforeMount("disk "+string(id), tenancy.FSType, device)
 	if err == nil {
@@ -100,7 +100,7 @@ func (c *Core) excludeRepairer(v ledger.Volume) (release func(), _ error) {
 		return nil, err
 	}
 	if errors.Is(unix.Flock(int(image.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK) {
-		return nil, errors.Join(fmt.Errorf("volume %q is %w: a repair has locked %s", v.Name, ErrInUse, path), image.Close())
+		return nil, errors.Join(fmt.Errorf("volume %q is %w: a repair has locked %s", v.Name, model.ErrInUse, path), image.Close())
 	}
 	return func() { _ = image.Close() }, nil // It was never written.
 }
@@ -181,7 +181,7 @@ func (v *View) filesystemHeld(record ledger.Volume) error {
 		return nil
 	}
 	if device, err := deviceOf(v.backend(record), record); err == nil && !inUseAt(device) && filesystem.Live(device) && !inUseAt(device) {
-		return fmt.Errorf("it is unmounted, and still %w: %w", ErrInUse, errHeld(device))
+		return fmt.Errorf("it is unmounted, and still %w: %w", model.ErrInUse, errHeld(device))
 	}
 	return nil
 }
@@ -191,7 +191,7 @@ func errHeld(device blockdev.Node) error {
 }
 
 // repairFilesystems repairs the volumes that are marked as having errors, as far as staging them would.
-func (c *Core) repairFilesystems(ctx context.Context) (mends []Mend) {
+func (c *Core) repairFilesystems(ctx context.Context) (mends []model.Mend) {
 	view := c.View()
 	for _, record := range view.state.SortedVolumes() {
 		if record.Phase != ledger.Ready || !errors.Is(view.filesystemErrors(record), errMarked) {
@@ -200,7 +200,7 @@ func (c *Core) repairFilesystems(ctx context.Context) (mends []Mend) {
 		if report, err := c.repairFilesystem(ctx, record.Name); err != nil {
 			c.config.Log.Warn("cannot repair a filesystem", "volume", record.Name, "error", err)
 		} else {
-			mends = append(mends, Mend{"volume " + record.Name, "repaired its filesystem: " + report})
+			mends = append(mends, model.Mend{"volume " + record.Name, "repaired its filesystem: " + report})
 		}
 	}
 	return mends

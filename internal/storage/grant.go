@@ -14,19 +14,12 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 )
 
 // bindRetry is how often BindDisks looks whether an earlier pod has gone.
 const bindRetry = 200 * time.Millisecond
-
-var (
-	// ErrUnavailable means that a disk is not the Pool's to give through that door.
-	ErrUnavailable = errors.New("not available")
-	// ErrWiping means that a disk is still being wiped.
-	ErrWiping = errors.New("still being wiped")
-)
 
 // ReserveDisks keeps all of the Pool's disks that are named, or none, for a
 // holder that the door cannot name yet, and withdraws them from the other doors.
@@ -35,7 +28,7 @@ var (
 //
 // Run ends a reservation once ReservationGrace has passed, unless the kubelet's
 // checkpoint gives the disk to a pod that exists.
-func (c *Core) ReserveDisks(ctx context.Context, door v1alpha1.Door, pool string, ids []inventory.DiskID) error {
+func (c *Core) ReserveDisks(ctx context.Context, door v1alpha1.Door, pool string, ids []model.DiskID) error {
 	return c.take(ctx, ids, func(view *View) error {
 		for _, id := range ids {
 			record, err := view.claim(door, pool, id)
@@ -50,19 +43,19 @@ func (c *Core) ReserveDisks(ctx context.Context, door v1alpha1.Door, pool string
 }
 
 // claim returns the disk's record as it is once the door has it.
-func (v *View) claim(door v1alpha1.Door, pool string, id inventory.DiskID) (ledger.Disk, error) {
+func (v *View) claim(door v1alpha1.Door, pool string, id model.DiskID) (ledger.Disk, error) {
 	record := v.record(id)
 	if record.Owner.Door == door && record.Pool == pool {
 		return record, nil
 	}
 	d, err := v.snapshot.Find(id)
 	if err != nil {
-		return record, fmt.Errorf("disk %s is %w: %w", id, ErrUnavailable, err)
+		return record, fmt.Errorf("disk %s is %w: %w", id, model.ErrUnavailable, err)
 	}
 	if !v.opens(door, pool) || !v.spare(pool, d) {
-		return record, fmt.Errorf("%s is %w from pool %q by %s: %s", d.Path, ErrUnavailable, pool, door, v.describe(d).Reason)
+		return record, fmt.Errorf("%s is %w from pool %q by %s: %s", d.Path, model.ErrUnavailable, pool, door, v.describe(d).Reason)
 	}
-	record.Owner = ledger.Owner{Door: door}
+	record.Owner = model.Owner{Door: door}
 	return record, nil
 }
 
@@ -80,7 +73,7 @@ func (v *View) opens(door v1alpha1.Door, pool string) bool {
 // A new disk is read in full first. BindDisks waits for these until ctx ends, and
 // then fails with ErrInUse, ErrWiping or ErrReading; the work goes on.
 // It also fails with ErrUnavailable or ErrMissing.
-func (c *Core) BindDisks(ctx context.Context, pod types.UID, pool string, ids []inventory.DiskID) error {
+func (c *Core) BindDisks(ctx context.Context, pod types.UID, pool string, ids []model.DiskID) error {
 	directory, err := c.podDirectory(pod)
 	if err == nil {
 		_, err = os.Stat(directory)
@@ -88,7 +81,7 @@ func (c *Core) BindDisks(ctx context.Context, pod types.UID, pool string, ids []
 	if err != nil {
 		return fmt.Errorf("cannot follow the life of pod %s: %w", pod, err)
 	}
-	owner := ledger.Owner{Door: v1alpha1.DoorDevicePlugin, UID: pod}
+	owner := model.Owner{Door: v1alpha1.DoorDevicePlugin, UID: pod}
 	if err := c.checkNoSwap(owner, pool, ids); err != nil {
 		return err
 	}
@@ -96,7 +89,7 @@ func (c *Core) BindDisks(ctx context.Context, pod types.UID, pool string, ids []
 	for {
 		changed := c.Changed()
 		switch err := c.bind(ctx, owner, directory, pool, ids); {
-		case errors.Is(err, ErrInUse), errors.Is(err, ErrWiping), errors.Is(err, ErrReading):
+		case errors.Is(err, model.ErrInUse), errors.Is(err, model.ErrWiping), errors.Is(err, model.ErrReading):
 			waiting = err
 		case err != nil && ctx.Err() != nil && waiting != nil:
 			return waiting
@@ -114,9 +107,9 @@ func (c *Core) BindDisks(ctx context.Context, pod types.UID, pool string, ids []
 
 // checkNoSwap refuses a pod new disks in place of those that it has, which a kubelet
 // that has lost its checkpoint gives it. The pod would find its data gone.
-func (c *Core) checkNoSwap(owner ledger.Owner, pool string, ids []inventory.DiskID) error {
+func (c *Core) checkNoSwap(owner model.Owner, pool string, ids []model.DiskID) error {
 	state := c.ledger.State()
-	if !slices.ContainsFunc(ids, func(id inventory.DiskID) bool { return state.Disks[id].Owner != owner }) {
+	if !slices.ContainsFunc(ids, func(id model.DiskID) bool { return state.Disks[id].Owner != owner }) {
 		return nil
 	}
 	for _, record := range state.SortedDisks() {
@@ -131,7 +124,7 @@ func (c *Core) checkNoSwap(owner ledger.Owner, pool string, ids []inventory.Disk
 			return grant.Pod == owner.UID && slices.Contains(grant.Devices.IDs(), record.ID.Short())
 		}) {
 			return fmt.Errorf("other disks are %w to %s: its data is on disk %s, which the kubelet has forgotten giving it; "+
-				"restore the kubelet's checkpoint, or copy what you need from %s and delete the pod", ErrUnavailable, owner, record.ID, c.config.link(record.ID))
+				"restore the kubelet's checkpoint, or copy what you need from %s and delete the pod", model.ErrUnavailable, owner, record.ID, c.config.link(record.ID))
 		}
 	}
 	return nil
@@ -142,12 +135,12 @@ func (c *Core) podDirectory(pod types.UID) (string, error) {
 		return "", errors.New("the kubelet's directory is not known")
 	}
 	if !volumeName.MatchString(string(pod)) {
-		return "", fmt.Errorf("%w UID", ErrInvalid)
+		return "", fmt.Errorf("%w UID", model.ErrInvalid)
 	}
 	return filepath.Join(c.config.KubeletDir, "pods", string(pod)), nil
 }
 
-func (c *Core) bind(ctx context.Context, owner ledger.Owner, directory, pool string, ids []inventory.DiskID) error {
+func (c *Core) bind(ctx context.Context, owner model.Owner, directory, pool string, ids []model.DiskID) error {
 	var waiting error
 	for _, id := range ids {
 		record := c.ledger.State().Disks[id]
@@ -189,29 +182,29 @@ func (c *Core) bind(ctx context.Context, owner ledger.Owner, directory, pool str
 }
 
 // hand moves a disk that the owner's door has as far towards the owner as it can go now.
-func (v *View) hand(record *ledger.Disk, owner ledger.Owner, directory string) error {
+func (v *View) hand(record *ledger.Disk, owner model.Owner, directory string) error {
 	afterUse := v.afterUse(*record)
 	switch {
 	case record.Owner == owner:
 	case record.Owner.Named():
-		return fmt.Errorf("disk %s is %w by %s", record.ID, ErrInUse, record.Owner)
+		return fmt.Errorf("disk %s is %w by %s", record.ID, model.ErrInUse, record.Owner)
 	case v.failing(record.ID) != "":
-		return fmt.Errorf("disk %s is %w: it is failing: %s", record.ID, ErrUnavailable, v.failing(record.ID))
+		return fmt.Errorf("disk %s is %w: it is failing: %s", record.ID, model.ErrUnavailable, v.failing(record.ID))
 	case record.SetAside != "":
-		return fmt.Errorf("disk %s is %w: %s", record.ID, ErrUnavailable, record.SetAside)
+		return fmt.Errorf("disk %s is %w: %s", record.ID, model.ErrUnavailable, record.SetAside)
 	case record.Content == ledger.Wiping, record.Content == ledger.Used && afterUse != v1alpha1.AfterUseKeep:
 		record.Content = ledger.Wiping
 		if record.ReservedAt == 0 {
 			record.ReservedAt = time.Now().UnixNano()
 		}
-		return fmt.Errorf("disk %s is %w: %d of %d bytes are done", record.ID, ErrWiping, record.WipedBytes, record.SizeBytes)
+		return fmt.Errorf("disk %s is %w: %d of %d bytes are done", record.ID, model.ErrWiping, record.WipedBytes, record.SizeBytes)
 	default:
 		if err := v.checkRaw(*record); err != nil {
 			record.ReservedAt = cmp.Or(record.ReservedAt, time.Now().UnixNano())
 			return err
 		}
 	}
-	record.Tenancy, record.PodsStamp = ledger.Tenancy{}, cmp.Or(podsStamp(directory), record.PodsStamp, stampOf(filepath.Dir(directory)))
+	record.Tenancy, record.PodsStamp = model.Tenancy{}, cmp.Or(podsStamp(directory), record.PodsStamp, stampOf(filepath.Dir(directory)))
 	record.Owner, record.PodDirectory, record.Content, record.AfterUse, record.ReservedAt = owner, directory, ledger.Used, afterUse, 0
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 )
@@ -38,7 +38,7 @@ func TestTheNextTenantReadsZeros(t *testing.T) {
 	scribble(t, link)
 	n.run()
 	n.end("second")
-	n.await(disk, storage.DiskPooled)
+	n.await(disk, model.DiskPooled)
 	wantZeros(t, disk.Path)
 	if _, err := os.Lstat(link); err == nil {
 		t.Error("a released disk still has its link")
@@ -51,13 +51,13 @@ func TestKeptDataGoesToTheNextPodAndToNoClaim(t *testing.T) {
 	n.start("first", disk)
 	scribble(t, n.link())
 	n.end("first")
-	n.await(disk, storage.DiskKept)
+	n.await(disk, model.DiskKept)
 	_, err := n.Create(t.Context(), demand("v"))
 	wantMisfit(t, err)
 	n.start("second", disk)
 	wantData(t, n.link())
 	n.end("second")
-	n.await(disk, storage.DiskKept)
+	n.await(disk, model.DiskKept)
 
 	n.setPools(wholePool("p", v1alpha1.AfterUseWipe, disk))
 	wantData(t, disk.Path)
@@ -73,7 +73,7 @@ func TestAChangeToKeepOutlastsItsPool(t *testing.T) {
 	n.setPools(wholePool("p", v1alpha1.AfterUseKeep, disk))
 	n.setPools()
 	n.end("pod")
-	n.await(disk, storage.DiskKept)
+	n.await(disk, model.DiskKept)
 	wantData(t, disk.Path)
 }
 
@@ -83,13 +83,13 @@ func TestKeptDataGoesToNoResourceClaimOnceThePoolSaysWipe(t *testing.T) {
 	n.start("first", disk)
 	scribble(t, n.link())
 	n.end("first")
-	n.await(disk, storage.DiskKept)
+	n.await(disk, model.DiskKept)
 
 	p := wholePool("p", v1alpha1.AfterUseWipe, disk)
 	p.Spec.Whole.Via = []v1alpha1.Door{v1alpha1.DoorDRA}
 	n.setPools(p)
-	claim := storage.ResourceClaim{UID: "second", Disks: map[inventory.DiskID]string{ids(disk)[0]: ""}}
-	wantError(t, n.GrantClaim(t.Context(), claim), storage.ErrWiping)
+	claim := storage.ResourceClaim{UID: "second", Disks: map[model.DiskID]string{ids(disk)[0]: ""}}
+	wantError(t, n.GrantClaim(t.Context(), claim), model.ErrWiping)
 	testbed.Eventually(t, func() error { return n.GrantClaim(t.Context(), claim) })
 	wantZeros(t, disk.Path)
 }
@@ -109,7 +109,7 @@ func TestADeadDiskIsNoFindingOnceItsVolumeIsDeletedAndIsWipedIfItReturns(t *test
 
 	disk.Attach(t)
 	n.run()
-	n.await(disk, storage.DiskPooled)
+	n.await(disk, model.DiskPooled)
 	wantZeros(t, disk.Path)
 }
 
@@ -128,10 +128,10 @@ func TestAPodKeepsItsDiskThroughRestartsRenamesAndALostLedger(t *testing.T) {
 	check(t, os.Remove(n.ledgerPath()))
 	n.open()
 	n.run()
-	if _, err := os.Lstat(link); err == nil || n.link() != link || n.disk(disk).State != storage.DiskMissing {
+	if _, err := os.Lstat(link); err == nil || n.link() != link || n.disk(disk).State != model.DiskMissing {
 		t.Errorf("while the disk is away its link gives %v, and it is %+v", err, n.disk(disk))
 	}
-	n.wantRefused("pod", disk, storage.ErrMissing)
+	n.wantRefused("pod", disk, model.ErrMissing)
 
 	disk.Attach(t)
 	check(t, n.BindDisks(t.Context(), "pod", "p", ids(disk)))
@@ -146,10 +146,10 @@ func TestADiskIsNeitherWipedNorGrantedWhileItsLastPodLingers(t *testing.T) {
 	writer := must(os.OpenFile(n.link(), os.O_WRONLY, 0))
 
 	check(t, n.ReserveDisks(t.Context(), plugin, "p", ids(disk)))
-	n.wantRefused("second", disk, storage.ErrInUse)
+	n.wantRefused("second", disk, model.ErrInUse)
 	n.end("first")
-	n.wantRefused("second", disk, storage.ErrInUse)
-	wantError(t, n.WipeDisk(t.Context(), disk.Path, nil), storage.ErrInUse)
+	n.wantRefused("second", disk, model.ErrInUse)
+	wantError(t, n.WipeDisk(t.Context(), disk.Path, nil), model.ErrInUse)
 	if d := n.disk(disk); d.Owner.UID != "first" || !strings.Contains(d.Reason, fmt.Sprintf("process %d", os.Getpid())) {
 		t.Errorf("the disk is listed as %+v", d)
 	}
@@ -171,7 +171,7 @@ func TestNothingIsWipedOnDoubtfulEvidence(t *testing.T) {
 	// The kubelet's whole directory is away, as before its filesystem is mounted.
 	pods := filepath.Dir(n.podDir("pod"))
 	check(t, os.Rename(pods, pods+".away"))
-	wantError(t, n.WipeDisk(t.Context(), disk.Path, nil), storage.ErrInUse)
+	wantError(t, n.WipeDisk(t.Context(), disk.Path, nil), model.ErrInUse)
 
 	record := filepath.Join(n.config.KubeletDir, "device-plugins", checkpoint.FileName)
 	check(t, errors.Join(os.WriteFile(record, []byte("{"), 0o600), os.Rename(pods+".away", pods)))
@@ -185,7 +185,7 @@ func TestNothingIsWipedOnDoubtfulEvidence(t *testing.T) {
 	})
 	wantData(t, disk.Path)
 	check(t, os.Remove(record))
-	n.await(disk, storage.DiskPooled)
+	n.await(disk, model.DiskPooled)
 }
 
 func TestAReservationLapsesOnlyIfNoPodWasGivenIt(t *testing.T) {
@@ -201,15 +201,15 @@ func TestAReservationLapsesOnlyIfNoPodWasGivenIt(t *testing.T) {
 	n.config.ReservationGrace = time.Nanosecond
 	n.open()
 	n.run()
-	n.await(unused, storage.DiskPooled)
+	n.await(unused, model.DiskPooled)
 	n.close()
 	n.open()
-	if d := n.disk(given); d.State != storage.DiskHeld {
+	if d := n.disk(given); d.State != model.DiskHeld {
 		t.Errorf("a disk whose pod is still starting is %+v", d)
 	}
 	n.run()
 	n.end("pulling")
-	n.await(given, storage.DiskPooled)
+	n.await(given, model.DiskPooled)
 }
 
 func TestDoorsThatRaceForTheLastDiskHaveOneWinner(t *testing.T) {
@@ -230,7 +230,7 @@ func TestDoorsThatRaceForTheLastDiskHaveOneWinner(t *testing.T) {
 				winners++
 			case i != 1:
 				wantMisfit(t, err)
-			case !errors.Is(err, storage.ErrUnavailable) || !strings.Contains(err.Error(), "held by volume"):
+			case !errors.Is(err, model.ErrUnavailable) || !strings.Contains(err.Error(), "held by volume"):
 				t.Errorf("the plugin was told %v", err)
 			}
 		}
@@ -244,8 +244,8 @@ func TestDisksAreReservedTogetherOrNotAtAll(t *testing.T) {
 	a, b := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, 2*diskBytes)
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, a, b))
 	must(n.Create(t.Context(), demand("v")))
-	wantError(t, n.ReserveDisks(t.Context(), plugin, "p", ids(b, a)), storage.ErrUnavailable)
-	if d := n.disk(b); d.State != storage.DiskPooled {
+	wantError(t, n.ReserveDisks(t.Context(), plugin, "p", ids(b, a)), model.ErrUnavailable)
+	if d := n.disk(b); d.State != model.DiskPooled {
 		t.Errorf("the other disk is %+v", d)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	lvm2 "berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool/lvm"
 	"berth.io/berth/internal/pool/whole"
@@ -72,7 +73,7 @@ func (v *View) foresee(p v1alpha1.Pool, name string) (*View, string) {
 		if name == "" {
 			name = lvm.NewGroupName(p.Name)
 		}
-		next.reports.Foresee(next.state, ledger.Disk{ID: d.ID, Pool: p.Name, SizeBytes: d.SizeBytes, Owner: ledger.Owner{Group: name}})
+		next.reports.Foresee(next.state, ledger.Disk{ID: d.ID, Pool: p.Name, SizeBytes: d.SizeBytes, Owner: model.Owner{Group: name}})
 	}
 	return &next, name
 }
@@ -145,17 +146,17 @@ func (v *View) explore(ctx context.Context) (e exploration, err error) {
 // recognize records in v's state the disks of berth's groups, and returns the groups that gained one.
 // The disks of an existing group that is not yet cleared become v's borrowable ones instead.
 func (v *View) recognize(e exploration) (gained []string) {
-	v.sharing.borrowable = map[inventory.DiskID]string{}
+	v.sharing.borrowable = map[model.DiskID]string{}
 	for _, g := range e.groups {
-		model, ours := v.modelFor(g, e)
+		template, ours := v.templateFor(g, e)
 		if !ours {
 			continue
 		}
 		before := v.state.Members(g.Name)
-		if model.Member.Borrowed && len(before) == 0 && v.awaitClearance(g, model.Pool, e) {
+		if template.Member.Borrowed && len(before) == 0 && v.awaitClearance(g, template.Pool, e) {
 			continue
 		}
-		v.enlist(g, model, e)
+		v.enlist(g, template, e)
 		if !slices.Equal(before, v.state.Members(g.Name)) {
 			gained = append(gained, g.Name)
 		}
@@ -163,29 +164,29 @@ func (v *View) recognize(e exploration) (gained []string) {
 	return gained
 }
 
-// modelFor returns the record that a newly found disk of the group starts from, if the group is berth's to use.
-func (v *View) modelFor(g lvm2.Group, e exploration) (model ledger.Disk, ours bool) {
-	model = ledger.Disk{Owner: ledger.Owner{Group: g.Name}, Content: ledger.Used, Member: ledger.Member{Standing: ledger.Joined, Soiled: true}}
+// templateFor returns the record that a newly found disk of the group starts from, if the group is berth's to use.
+func (v *View) templateFor(g lvm2.Group, e exploration) (template ledger.Disk, ours bool) {
+	template = ledger.Disk{Owner: model.Owner{Group: g.Name}, Content: ledger.Used, Member: ledger.Member{Standing: ledger.Joined, Soiled: true}}
 	if members := v.state.Members(g.Name); len(members) > 0 {
-		model.Pool, model.Member.Borrowed = members[0].Pool, members[0].Member.Borrowed
-		return model, slices.ContainsFunc(members, func(d ledger.Disk) bool { _, shared := g.Disk(d.Member.UUID); return shared })
+		template.Pool, template.Member.Borrowed = members[0].Pool, members[0].Member.Borrowed
+		return template, slices.ContainsFunc(members, func(d ledger.Disk) bool { _, shared := g.Disk(d.Member.UUID); return shared })
 	}
 	for _, p := range v.pools {
-		switch model.Pool = p.Name; {
+		switch template.Pool = p.Name; {
 		case p.Spec.LVM == nil:
 		case p.Spec.LVM.VolumeGroup == g.Name:
-			model.Member.Borrowed = true
-			return model, !slices.ContainsFunc(e.groups, func(other lvm2.Group) bool { return other.Name == g.Name && other.UUID != g.UUID })
+			template.Member.Borrowed = true
+			return template, !slices.ContainsFunc(e.groups, func(other lvm2.Group) bool { return other.Name == g.Name && other.UUID != g.UUID })
 		case !slices.ContainsFunc(lvm.GroupTags(p.Name, v.config.NodeID), func(tag string) bool { return !slices.Contains(g.Tags, tag) }):
-			return model, slices.ContainsFunc(g.Disks, func(pv lvm2.Disk) bool { return slices.Contains(v.selectors[e.disks[pv.Path].ID], p.Name) })
+			return template, slices.ContainsFunc(g.Disks, func(pv lvm2.Disk) bool { return slices.Contains(v.selectors[e.disks[pv.Path].ID], p.Name) })
 		}
 	}
-	return model, false
+	return template, false
 }
 
 // enlist gives each physical volume of a group one record, under the ID of the
 // disk that has it now. One that has never been seen goes by its UUID.
-func (v *View) enlist(g lvm2.Group, model ledger.Disk, e exploration) {
+func (v *View) enlist(g lvm2.Group, template ledger.Disk, e exploration) {
 	known := map[string]ledger.Disk{}
 	for _, record := range v.state.Members(g.Name) {
 		if pv, _ := g.Disk(record.Member.UUID); pv.UUID != "" {
@@ -197,8 +198,8 @@ func (v *View) enlist(g lvm2.Group, model ledger.Disk, e exploration) {
 	for _, pv := range g.Disks {
 		record, recorded := known[pv.UUID]
 		if !recorded {
-			record = model
-			record.ID, record.SizeBytes, record.Member.UUID = inventory.DiskID("pv:"+pv.UUID), pv.SizeBytes, pv.UUID
+			record = template
+			record.ID, record.SizeBytes, record.Member.UUID = model.DiskID("pv:"+pv.UUID), pv.SizeBytes, pv.UUID
 		}
 		if d, attached := e.disks[pv.Path]; attached {
 			record.ID, record.SizeBytes, record.Attachment = d.ID, d.SizeBytes, whole.Attachment(d)
@@ -224,7 +225,7 @@ func (v *View) absorb() (added []ledger.Volume) {
 		for _, d := range g.Members {
 			_, listed := g.Disk(d.Member.UUID)
 			removed := g.Err == nil && !listed && d.Member.Standing == ledger.Joined
-			if removed || d.Member.Borrowed && idle && (!wanted || errors.Is(g.Err, ErrMissing)) {
+			if removed || d.Member.Borrowed && idle && (!wanted || errors.Is(g.Err, model.ErrMissing)) {
 				delete(v.state.Disks, d.ID)
 			}
 		}

@@ -8,28 +8,26 @@ import (
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool"
 	"berth.io/berth/internal/units"
 )
 
-// ErrOutOfRange means that a volume cannot have the size that was asked for.
-var ErrOutOfRange = errors.New("cannot have that size")
-
 // Expand makes a volume at least that large, and no larger than a limit that is
 // not zero. What is inside follows at once if it is staged, or else when it next
 // is. The Reason is set if a mounted filesystem must wait for that.
 // It fails with ErrNotFound, or with ErrOutOfRange, and then nothing has changed.
-func (c *Core) Expand(ctx context.Context, name string, bytes, limitBytes int64) (Volume, error) {
+func (c *Core) Expand(ctx context.Context, name string, bytes, limitBytes int64) (model.Volume, error) {
 	lease, err := c.Lease(ctx, name)
 	if err != nil {
-		return Volume{}, err
+		return model.Volume{}, err
 	}
 	defer lease.End()
 	// An earlier growth that was left in doubt ends first: it is finished, or refused and dropped.
 	if lease.record.GrowBytes != 0 {
-		if err := c.grow(ctx, lease.record); err != nil && !errors.Is(err, ErrOutOfRange) {
-			return Volume{}, fmt.Errorf("volume %q %w", name, err)
+		if err := c.grow(ctx, lease.record); err != nil && !errors.Is(err, model.ErrOutOfRange) {
+			return model.Volume{}, fmt.Errorf("volume %q %w", name, err)
 		}
 		lease.record = c.ledger.State().Volumes[name]
 	}
@@ -41,15 +39,15 @@ func (c *Core) Expand(ctx context.Context, name string, bytes, limitBytes int64)
 		err = c.grow(ctx, v)
 	}
 	if err != nil {
-		return Volume{}, fmt.Errorf("volume %q %w", name, err)
+		return model.Volume{}, fmt.Errorf("volume %q %w", name, err)
 	}
 	lease.record = c.ledger.State().Volumes[name]
 	grown := volumeOf(lease.record, c.config.NodeID)
 	switch err := lease.Fill(context.WithoutCancel(ctx)); {
 	case errors.Is(err, filesystem.ErrOfflineOnly):
 		grown.Reason = err.Error()
-	case err != nil && !errors.Is(err, ErrDetached) && !errors.Is(err, filesystem.ErrUnmounted):
-		return Volume{}, fmt.Errorf("volume %q has grown, and its filesystem has not: %w", name, err)
+	case err != nil && !errors.Is(err, model.ErrDetached) && !errors.Is(err, filesystem.ErrUnmounted):
+		return model.Volume{}, fmt.Errorf("volume %q has grown, and its filesystem has not: %w", name, err)
 	}
 	return grown, nil
 }
@@ -60,7 +58,7 @@ func (v *View) FitGrowth(room placement.Node, d placement.Demand) (placement.Nod
 	record, exists := v.state.Volumes[d.Name]
 	switch {
 	case !exists:
-		return room, fmt.Errorf("volume %q: %w", d.Name, ErrNotFound)
+		return room, fmt.Errorf("volume %q: %w", d.Name, model.ErrNotFound)
 	case d.Size() <= record.PromisedBytes():
 		return room, nil
 	case record.Kind != placement.LVM:
@@ -104,10 +102,10 @@ func (v *View) planGrowth(record ledger.Volume, bytes, limitBytes int64) error {
 		_, err = placement.Grow(v.Room(), d, has)
 		record.GrowBytes = d.Size()
 	}
-	if errors.Is(err, ErrReading) {
+	if errors.Is(err, model.ErrReading) {
 		return fmt.Errorf("cannot grow yet: %w", err)
 	} else if err != nil {
-		return fmt.Errorf("%w: %w", ErrOutOfRange, err)
+		return fmt.Errorf("%w: %w", model.ErrOutOfRange, err)
 	}
 	if _, err := v.backend(record).Locate(record); err != nil {
 		return fmt.Errorf("cannot grow: %w", err)
@@ -133,11 +131,11 @@ func (c *Core) grow(ctx context.Context, v ledger.Volume) error {
 	defer cancel()
 	carver, carved := c.backends.of(v).(pool.Carver)
 	if !carved {
-		return fmt.Errorf("%w: it is a whole disk", ErrOutOfRange)
+		return fmt.Errorf("%w: it is a whole disk", model.ErrOutOfRange)
 	}
 	switch err := carver.Grow(ctx, v); {
 	case errors.Is(err, pool.ErrUnchanged):
-		return errors.Join(fmt.Errorf("%w: %w", ErrOutOfRange, err), c.editVolume(v.Name, func(v *ledger.Volume) { v.GrowBytes = 0 }))
+		return errors.Join(fmt.Errorf("%w: %w", model.ErrOutOfRange, err), c.editVolume(v.Name, func(v *ledger.Volume) { v.GrowBytes = 0 }))
 	case err != nil:
 		return fmt.Errorf("has not finished growing: %w", err)
 	}

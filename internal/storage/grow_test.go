@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/program"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/units"
 )
 
@@ -25,7 +25,7 @@ func TestLVMGrowthThatFailsInDoubtBlocksNoOther(t *testing.T) {
 
 	check(t, os.Remove(filepath.Join(bin, "lvm")))
 	_, err = n.Expand(t.Context(), "v", 36*units.Mi, 0)
-	wantError(t, err, storage.ErrOutOfRange)
+	wantError(t, err, model.ErrOutOfRange)
 	if v, err := n.Expand(t.Context(), "v", 32*units.Mi, 0); err != nil || v.SizeBytes != 32*units.Mi {
 		t.Errorf("the next growth gave %+v, %v", v, err)
 	}

@@ -21,6 +21,7 @@ import (
 	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 )
 
 // A container keeps a device's number, not the device. So every number is given a
@@ -52,7 +53,7 @@ func PodDevices(pod types.UID) Holder { return holder(podDevices, string(pod)) }
 // ClaimDevices is the Holder of what a ResourceClaim has by path.
 func ClaimDevices(claim types.UID) Holder { return holder(claimDevices, string(claim)) }
 
-func diskHolder(owner ledger.Owner) Holder {
+func diskHolder(owner model.Owner) Holder {
 	if owner.Door == v1alpha1.DoorDRA {
 		return holder(claimDisks, string(owner.UID))
 	}
@@ -200,7 +201,7 @@ func (c Config) givenRaw(record ledger.Disk) bool {
 	case record.Owner.Door != v1alpha1.DoorDRA:
 		return !gone(record.PodDirectory)
 	}
-	return record.Tenancy.Stay == ledger.Prepared || slices.ContainsFunc(podsOf(record), func(pod string) bool { return !c.podGone(pod) })
+	return record.Tenancy.Stay == model.Prepared || slices.ContainsFunc(podsOf(record), func(pod string) bool { return !c.podGone(pod) })
 }
 
 // guardDisk guards the number that a held disk has now. A Core that serves no kubelet gives none out.
@@ -226,7 +227,7 @@ func (c *Core) unguardDisk(record ledger.Disk) error {
 }
 
 // GuardedNumber returns the number under which a ResourceClaim's containers may be given its raw disk.
-func (c *Core) GuardedNumber(id inventory.DiskID) (blockdev.Number, error) {
+func (c *Core) GuardedNumber(id model.DiskID) (blockdev.Number, error) {
 	c.linking.Lock()
 	defer c.linking.Unlock()
 	record := c.ledger.State().Disks[id]
@@ -264,7 +265,7 @@ func (c *Core) GuardDevices(ctx context.Context, h Holder, numbers []blockdev.Nu
 }
 
 // overlapping returns the disks that have those numbers, with those beneath and above them.
-func overlapping(snapshot *inventory.Snapshot, numbers []blockdev.Number) (ids []inventory.DiskID) {
+func overlapping(snapshot *inventory.Snapshot, numbers []blockdev.Number) (ids []model.DiskID) {
 	for _, d := range snapshot.Disks {
 		if !slices.ContainsFunc(numbers, d.Has) {
 			continue

@@ -16,6 +16,7 @@ import (
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/kubeletdir"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool/whole"
 )
 
@@ -153,21 +154,21 @@ func (v *View) checkGuards() (found findings) {
 	for _, g := range guards {
 		uses = append(uses, use{holder: Holder(g.Holder), number: g.Number})
 	}
-	host, problems := v.config.Inventory.Host(), map[Finding]bool{}
+	host, problems := v.config.Inventory.Host(), map[model.Finding]bool{}
 	for _, u := range uses {
 		subject, wrong := v.meaning(u)
 		switch subject = cmp.Or(subject, u.subject); {
 		case wrong && host.HasMedium(u.number):
 			now := cmp.Or(string(v.diskAt(u.number).ID), host.Name(u.number))
-			problems[Finding{subject, fmt.Sprintf("a pod has device number %v for it, which now means %s: delete that pod", u.number, now)}] = true
+			problems[model.Finding{subject, fmt.Sprintf("a pod has device number %v for it, which now means %s: delete that pod", u.number, now)}] = true
 		case u.guarded(guards):
 		case host.Name(u.number) == "":
-			problems[Finding{subject, fmt.Sprintf("a pod has device number %v, which has gone and may come to mean another disk: delete that pod", u.number)}] = true
+			problems[model.Finding{subject, fmt.Sprintf("a pod has device number %v, which has gone and may come to mean another disk: delete that pod", u.number)}] = true
 		default:
-			problems[Finding{subject, fmt.Sprintf("a pod has device number %v, and no guard keeps it from coming to mean something else: restart berth", u.number)}] = true
+			problems[model.Finding{subject, fmt.Sprintf("a pod has device number %v, and no guard keeps it from coming to mean something else: restart berth", u.number)}] = true
 		}
 	}
-	return slices.SortedFunc(maps.Keys(problems), func(a, b Finding) int { return strings.Compare(a.String(), b.String()) })
+	return slices.SortedFunc(maps.Keys(problems), func(a, b model.Finding) int { return strings.Compare(a.String(), b.String()) })
 }
 
 // meaning names what a number was given for, and says whether it leads anywhere else.

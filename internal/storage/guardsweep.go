@@ -8,6 +8,7 @@ import (
 
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 )
 
@@ -142,16 +143,16 @@ func (c *Core) sweepVolume(g blockdev.Guard, published map[string][]blockdev.Num
 }
 
 // guardMends describes how a repair has changed this root's guards.
-func (c Config) guardMends(before []blockdev.Guard) (mends []Mend) {
+func (c Config) guardMends(before []blockdev.Guard) (mends []model.Mend) {
 	after, _ := c.guards() // Check reports a failure.
 	for _, g := range after {
 		if !slices.Contains(before, g) {
-			mends = append(mends, Mend{"device " + g.Number.String(), "guarded for " + g.Holder})
+			mends = append(mends, model.Mend{"device " + g.Number.String(), "guarded for " + g.Holder})
 		}
 	}
 	for _, g := range before {
 		if !slices.Contains(after, g) {
-			mends = append(mends, Mend{"device " + g.Number.String(), "no longer guarded for " + g.Holder})
+			mends = append(mends, model.Mend{"device " + g.Number.String(), "no longer guarded for " + g.Holder})
 		}
 	}
 	return mends

@@ -9,8 +9,8 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/sysfstree"
 )
@@ -34,10 +34,10 @@ func everyDisk() v1alpha1.Pool {
 	return p
 }
 
-func (n *node) wantStates(want ...storage.DiskState) {
+func (n *node) wantStates(want ...model.DiskState) {
 	n.t.Helper()
 	disks := must(n.View().Disks(n.t.Context()))
-	if !slices.EqualFunc(disks, want, func(d storage.Disk, state storage.DiskState) bool { return d.State == state }) {
+	if !slices.EqualFunc(disks, want, func(d model.Disk, state model.DiskState) bool { return d.State == state }) {
 		n.t.Errorf("the disks are %+v, want %v", disks, want)
 	}
 }
@@ -84,7 +84,7 @@ func TestADiskWhoseProbeHangsOrFailsHoldsUpNoOther(t *testing.T) {
 	must(n.Reserve(t.Context(), []placement.Demand{demand("v")}))
 	close(answer)
 	check(t, <-set)
-	n.wantStates(storage.DiskUnknown, storage.DiskUnknown, storage.DiskHeld)
+	n.wantStates(model.DiskUnknown, model.DiskUnknown, model.DiskHeld)
 }
 
 func TestAHeldDiskThatReturnsWithANewIDGoesToNoOther(t *testing.T) {
@@ -100,16 +100,16 @@ func TestAHeldDiskThatReturnsWithANewIDGoesToNoOther(t *testing.T) {
 	p.Spec.Disks.AllowUnrecognizedData = true
 	n.setPools(p)
 	check(t, os.MkdirAll(n.podDir("pod"), 0o700))
-	check(t, n.BindDisks(t.Context(), "pod", "p", []inventory.DiskID{n.View().Offers(plugin)[0].ID}))
+	check(t, n.BindDisks(t.Context(), "pod", "p", []model.DiskID{n.View().Offers(plugin)[0].ID}))
 	rename := func(serial string) {
 		tree.Remove("vda")
 		tree.Virtio(sysfstree.Disk{Name: "vda", Serial: serial, Slot: 1})
 		n.setPools(p)
 	}
 	rename("new")
-	n.wantStates(storage.DiskSetAside, storage.DiskMissing)
+	n.wantStates(model.DiskSetAside, model.DiskMissing)
 	rename("old")
-	n.wantStates(storage.DiskHeld)
+	n.wantStates(model.DiskHeld)
 }
 
 func TestADiskKnownOnlyByItsSlotIsSetAsideUntilConfirmed(t *testing.T) {
@@ -118,7 +118,7 @@ func TestADiskKnownOnlyByItsSlotIsSetAsideUntilConfirmed(t *testing.T) {
 	n := simulatedNode(t, tree, blank)
 	n.setPools(everyDisk())
 	id := n.View().Offers(plugin)[0].ID
-	check(t, n.ReserveDisks(t.Context(), plugin, "p", []inventory.DiskID{id}))
+	check(t, n.ReserveDisks(t.Context(), plugin, "p", []model.DiskID{id}))
 
 	move := func(slot int) {
 		tree.Remove("vda")
@@ -126,9 +126,9 @@ func TestADiskKnownOnlyByItsSlotIsSetAsideUntilConfirmed(t *testing.T) {
 		n.setPools(everyDisk())
 	}
 	move(2)
-	n.wantStates(storage.DiskSetAside, storage.DiskMissing)
+	n.wantStates(model.DiskSetAside, model.DiskMissing)
 	move(1)
-	n.wantStates(storage.DiskSetAside)
+	n.wantStates(model.DiskSetAside)
 	check(t, n.ConfirmDisk(t.Context(), "/dev/vda"))
-	n.wantStates(storage.DiskHeld)
+	n.wantStates(model.DiskHeld)
 }

@@ -4,11 +4,12 @@ import (
 	"slices"
 
 	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 )
 
 // Known describes every disk that a Pool selects or the ledger has a record of.
 // Unlike Disks, it opens no device and starts no process.
-func (v *View) Known() []Disk {
+func (v *View) Known() []model.Disk {
 	attached, missing, _ := v.lookUp(nil) // Only a name can be unknown.
 	return v.describeAll(slices.DeleteFunc(slices.Clone(attached), func(d inventory.Disk) bool {
 		_, recorded := v.state.Disks[d.ID]
@@ -28,7 +29,7 @@ func (v *View) Selected(pools ...string) (paths []string) {
 }
 
 // Counters reads the I/O counters of an attached disk.
-func (v *View) Counters(id inventory.DiskID) (inventory.Counters, error) {
+func (v *View) Counters(id model.DiskID) (inventory.Counters, error) {
 	d, err := v.snapshot.Find(id)
 	if err != nil {
 		return inventory.Counters{}, err

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
@@ -24,7 +25,7 @@ func TestATenantsVolumeGroupIsNotFoundThroughAKubeletsLoopDevice(t *testing.T) {
 	defer func() { check(t, lease.Detach(t.Context())) }()
 
 	// One raw volume is berth's, and the other another driver's.
-	for device, want := range map[string]storage.DiskState{must(lease.Device()).Path: storage.DiskHeld, testbed.NewDisk(t, 32*units.Mi).Path: storage.DiskForeign} {
+	for device, want := range map[string]model.DiskState{must(lease.Device()).Path: model.DiskHeld, testbed.NewDisk(t, 32*units.Mi).Path: model.DiskForeign} {
 		testbed.Command(t, "lvm", "vgcreate", "--driverloaded", "n", "--devices", device, "--config", "backup/backup=0 backup/archive=0", "data", device)
 		path := filepath.Join(t.TempDir(), "plugins/kubernetes.io/csi/volumeDevices/pv/dev/pod")
 		check(t, os.MkdirAll(filepath.Dir(path), 0o700))

@@ -1,16 +1,17 @@
 package storage
 
 import (
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool/file"
 )
 
 // LabelBinding returns whom a file volume's label names, if it has one that can be read.
-func (v *View) LabelBinding(name string) (Binding, bool) {
+func (v *View) LabelBinding(name string) (model.Binding, bool) {
 	if record := v.state.Volumes[name]; record.Kind == placement.File {
 		if namespace, claim, class, err := file.LabelledClaim(record); err == nil {
-			return Binding{Namespace: namespace, Name: claim, Class: class}, true
+			return model.Binding{Namespace: namespace, Name: claim, Class: class}, true
 		}
 	}
-	return Binding{}, false
+	return model.Binding{}, false
 }

@@ -10,13 +10,14 @@ import (
 	"berth.io/berth/internal/iolimit"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/luks"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool"
 )
 
 // Lease is the sole use of a ready volume, which nothing can delete meanwhile.
 type Lease struct {
-	Volume
+	model.Volume
 	record  ledger.Volume
 	core    *Core
 	release func()
@@ -31,7 +32,7 @@ func (c *Core) Lease(ctx context.Context, name string) (*Lease, error) {
 	v := c.ledger.State().Volumes[name]
 	if v.Phase != ledger.Ready || v.SnapshotAt != 0 {
 		release()
-		return nil, fmt.Errorf("volume %q: %w", name, ErrNotFound)
+		return nil, fmt.Errorf("volume %q: %w", name, model.ErrNotFound)
 	}
 	return &Lease{Volume: volumeOf(v, c.config.NodeID), record: v, core: c, release: release}, nil
 }
@@ -51,7 +52,7 @@ func deviceOf(b pool.Backend, v ledger.Volume) (blockdev.Node, error) {
 		return device, err
 	}
 	if device, err = luks.Plain(device); errors.Is(err, luks.ErrClosed) {
-		err = ErrDetached
+		err = model.ErrDetached
 	}
 	return device, err
 }

@@ -7,6 +7,7 @@ import (
 
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
@@ -34,7 +35,7 @@ func (n *node) fill(fsType string) (file string) {
 	return file
 }
 
-func (n *node) restore(from storage.Volume, bytes int64) {
+func (n *node) restore(from model.Volume, bytes int64) {
 	must(n.Create(n.t.Context(), placement.Demand{Name: "restored", Pool: "p", FSType: from.FSType, Source: from.Name, Bytes: bytes}))
 }
 
@@ -60,7 +61,7 @@ func TestAKilledSnapshotLeavesNothingFrozenOrHalfMade(t *testing.T) {
 		if files := must(filepath.Glob(filepath.Join(n.poolDir(), "copy*"))); (undone != nil) != (len(files) == 0) {
 			n.t.Errorf("the pool has %v, and the ledger says %v", files, undone)
 		}
-		n.restore(must(n.Snapshot(n.t.Context(), storage.SnapshotRequest{Name: "copy", Source: "v"})), 0)
+		n.restore(must(n.Snapshot(n.t.Context(), model.SnapshotRequest{Name: "copy", Source: "v"})), 0)
 		wantData(n.t, n.mount("restored"))
 	})
 }
@@ -75,7 +76,7 @@ func TestAFinishedCopyOutlastsAStartThatCannotSeeIt(t *testing.T) {
 	n.close()
 	check(t, os.Rename(directory+".away", directory))
 	n.open()
-	if v, err := n.Volume("copy"); err != nil || v.State != storage.VolumeReady {
+	if v, err := n.Volume("copy"); err != nil || v.State != model.VolumeReady {
 		t.Errorf("the copy is %+v: %v", v, err)
 	}
 }
@@ -127,7 +128,7 @@ func TestASourceIsKeptForACopyThatIsReserved(t *testing.T) {
 	clone := demand("clone")
 	clone.Source = "v"
 	must(n.Reserve(t.Context(), []placement.Demand{clone}))
-	wantError(t, n.Delete(t.Context(), "v"), storage.ErrInUse)
+	wantError(t, n.Delete(t.Context(), "v"), model.ErrInUse)
 	must(n.Create(t.Context(), clone))
 	check(t, n.Delete(t.Context(), "v"))
 }

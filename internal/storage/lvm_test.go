@@ -15,8 +15,8 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/guest/wire"
 	"berth.io/berth/internal/units"
@@ -56,7 +56,7 @@ func rawDemand(name string, mebibytes int64) placement.Demand {
 	return placement.Demand{Name: name, Pool: "p", Bytes: mebibytes * units.Mi, ClaimNamespace: "ns", ClaimName: name}
 }
 
-func (n *node) carve(name string, mebibytes int64) storage.Volume {
+func (n *node) carve(name string, mebibytes int64) model.Volume {
 	n.t.Helper()
 	v, err := n.Create(n.t.Context(), rawDemand(name, mebibytes))
 	check(n.t, err)
@@ -129,7 +129,7 @@ func TestLVMPoolGrowsWhenAMatchingDiskAppears(t *testing.T) {
 	n.setPools(lvmPool("", disks...)) // The link came after the uevent.
 	n.awaitRoom(96)
 	testbed.Command(t, "e2fsck", "-fn", disks[2].Path)
-	wantError(t, n.WipeDisk(t.Context(), disks[0].Path, func(_, _ int64) {}), storage.ErrInUse)
+	wantError(t, n.WipeDisk(t.Context(), disks[0].Path, func(_, _ int64) {}), model.ErrInUse)
 }
 
 func TestLVMKeepsSpreadClaimsOnDifferentDisks(t *testing.T) {
@@ -159,7 +159,7 @@ func TestLVMVolumesReturnFromTheirTagsWhenTheRootIsLost(t *testing.T) {
 	n.config.NodeID = "another"
 	n.open()
 	n.setPools(lvmPool("", disks...))
-	n.await(disks[0], storage.DiskForeign)
+	n.await(disks[0], model.DiskForeign)
 	n.close()
 	n.config.NodeID = ""
 	n.open()
@@ -181,7 +181,7 @@ func TestLVMLosesOnlyTheVolumesOfADeadDisk(t *testing.T) {
 		change(t)
 		n.open()
 	}
-	wantStates := func(want ...storage.VolumeState) {
+	wantStates := func(want ...model.VolumeState) {
 		t.Helper()
 		for i, v := range must(n.View().Volumes()) {
 			if v.State != want[i] {
@@ -191,22 +191,22 @@ func TestLVMLosesOnlyTheVolumesOfADeadDisk(t *testing.T) {
 	}
 	dead := string(ids(disks[1])[0])
 	restart(disks[1].Unplug)
-	wantStates(storage.VolumeReady, storage.VolumeMissing)
+	wantStates(model.VolumeReady, model.VolumeMissing)
 	_, err := n.Create(t.Context(), rawDemand("c", 4))
 	wantMessage(t, err, dead+" is missing")
 	wantMessage(t, n.Drain(t.Context(), dead), "holds ns/b")
 
 	restart(disks[1].Attach)
-	wantStates(storage.VolumeReady, storage.VolumeReady)
+	wantStates(model.VolumeReady, model.VolumeReady)
 
 	restart(disks[1].Unplug)
 	check(t, n.Delete(t.Context(), "b"))
 	check(t, n.Drain(t.Context(), dead))
-	check(t, n.FollowDrain(t.Context(), dead, func(storage.Disk) {}))
+	check(t, n.FollowDrain(t.Context(), dead, func(model.Disk) {}))
 	n.carve("c", 16)
 	disks[1].Attach(t)
 	check(t, n.Drain(t.Context(), dead))
-	n.await(disks[1], storage.DiskDrained)
+	n.await(disks[1], model.DiskDrained)
 	wantZeros(t, disks[1].Path)
 }
 
@@ -246,10 +246,10 @@ func TestLVMSetsAsideADiskThatWasForgottenAndReturns(t *testing.T) {
 	check(t, n.Disown(t.Context(), "v"))
 	check(t, n.Drain(t.Context(), dead))
 	n.awaitRoom(16)
-	check(t, n.FollowDrain(t.Context(), dead, func(storage.Disk) {}))
+	check(t, n.FollowDrain(t.Context(), dead, func(model.Disk) {}))
 	disks[0].Attach(t)
 	n.setPools(lvmPool("", disks...))
-	n.await(disks[0], storage.DiskSetAside)
+	n.await(disks[0], model.DiskSetAside)
 	wantData(t, disks[0].Path)
 	disks[0].Unplug(t)
 }
@@ -267,7 +267,7 @@ func TestLVMKeepsAForgottenVolumeThroughARefusedDrain(t *testing.T) {
 	}
 	n.open()
 	check(t, n.Disown(t.Context(), "forgotten"))
-	wantError(t, n.Drain(t.Context(), dead), storage.ErrRefused)
+	wantError(t, n.Drain(t.Context(), dead), model.ErrRefused)
 	for _, d := range disks {
 		d.Attach(t)
 	}
@@ -285,10 +285,10 @@ func TestLVMRefusesWhatItHasNoRoomFor(t *testing.T) {
 	n.carve("b", 20)
 	before := n.room()
 	err := n.Drain(t.Context(), first.Disk)
-	wantError(t, err, storage.ErrRefused)
+	wantError(t, err, model.ErrRefused)
 	wantMessage(t, err, "no room for ns/a: that needs 20Mi")
 	_, err = n.Expand(t.Context(), "a", 36*units.Mi, 0)
-	wantError(t, err, storage.ErrOutOfRange)
+	wantError(t, err, model.ErrOutOfRange)
 	_, err = n.Create(t.Context(), placement.Demand{Name: "c", Pool: "p", Bytes: 5 * units.Mi, LimitBytes: 6 * units.Mi})
 	wantMessage(t, err, "up to 8Mi")
 	if now := n.room(); !slices.Equal(now.Disks, before.Disks) {
@@ -317,7 +317,7 @@ func TestLVMFinishesAKilledJoinOrDismissal(t *testing.T) {
 			n.crash(point, "drain", disks[0].Path)
 			n.open()
 			n.run()
-			n.await(disks[0], storage.DiskDrained)
+			n.await(disks[0], model.DiskDrained)
 			wantZeros(t, disks[0].Path)
 			if point == failpoint.WipeAdvanced {
 				check(t, n.WipeDisk(t.Context(), disks[0].Path, func(_, _ int64) {}))

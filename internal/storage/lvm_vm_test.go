@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
@@ -61,10 +62,10 @@ func TestLVMVolumesGrowCopyAndLeaveNothingBehind(t *testing.T) {
 			must(n.Create(t.Context(), demand("v")))
 			data := filepath.Join(n.stageLogical("v"), "data")
 			cover(t, data, 'a', 2)
-			snapshot := must(n.Snapshot(t.Context(), storage.SnapshotRequest{Name: "snapshot", Source: "v"}))
+			snapshot := must(n.Snapshot(t.Context(), model.SnapshotRequest{Name: "snapshot", Source: "v"}))
 			cover(t, data, 'b', 2)
 			must(n.Expand(t.Context(), "v", 24*units.Mi, 0))
-			wantError(t, n.Delete(t.Context(), "v"), storage.ErrInUse)
+			wantError(t, n.Delete(t.Context(), "v"), model.ErrInUse)
 
 			larger := demand("restored")
 			larger.Bytes = 20 * units.Mi
@@ -120,7 +121,7 @@ func TestLVMThinPoolThatFillsRefusesVolumesAndNamesThoseAtRisk(t *testing.T) {
 	if ailments := must(n.Health("v")); len(ailments) != 1 || ailments[0].Reason != "ThinPoolFilling" {
 		t.Errorf("its ailments are %v", ailments)
 	}
-	if risks := n.View().Risks(); len(risks) != 1 || risks[0].Cause != storage.CauseThinPoolFilling || len(risks[0].Volumes) != 1 {
+	if risks := n.View().Risks(); len(risks) != 1 || risks[0].Cause != model.CauseThinPoolFilling || len(risks[0].Volumes) != 1 {
 		t.Errorf("the risks are %+v", risks)
 	}
 
@@ -136,7 +137,7 @@ func TestLVMThinPoolThatFillsRefusesVolumesAndNamesThoseAtRisk(t *testing.T) {
 func (n *node) drain(d *testbed.Disk) {
 	n.t.Helper()
 	check(n.t, n.Drain(n.t.Context(), d.Path))
-	n.await(d, storage.DiskDrained)
+	n.await(d, model.DiskDrained)
 	wantZeros(n.t, d.Path)
 }
 
@@ -240,7 +241,7 @@ func TestLVMStartsWithoutTheDiskOfAThinVolumeThatWasGrowing(t *testing.T) {
 	testbed.Deactivate(t, disks...)
 	disks[0].Detach(t)
 	n.open()
-	if v := must(n.View().Volumes())[0]; v.State != storage.VolumeMissing {
+	if v := must(n.View().Volumes())[0]; v.State != model.VolumeMissing {
 		t.Errorf("without its disk: %+v", v)
 	}
 	n.close()
@@ -258,7 +259,7 @@ func TestLVMDiscardsNoThinPoolThatHoldsAVolume(t *testing.T) {
 	group := must(toolOn(disks).Report(t.Context()))[0]
 	for name, lv := range group.Volumes {
 		if lv.MetadataBytes > 0 {
-			wantError(t, n.Discard(t.Context(), group.Name, name), storage.ErrInUse)
+			wantError(t, n.Discard(t.Context(), group.Name, name), model.ErrInUse)
 		}
 	}
 	wantCovered(t, n.stageLogical("v"), 0, 0, 4)
@@ -269,7 +270,7 @@ func (n *node) survive(verb string, point failpoint.Point) {
 	t, data := n.t, filepath.Join(n.dir, "v", "data")
 	t.Log(verb, point)
 	_ = unix.Unmount(filepath.Dir(data), 0) // It may not be mounted.
-	var before storage.Volume
+	var before model.Volume
 	switch _, err := n.Volume("v"); {
 	case verb == "create":
 		check(t, n.Delete(t.Context(), "v"))
@@ -302,7 +303,7 @@ func (n *node) survive(verb string, point failpoint.Point) {
 			check(t, errors.Join(unix.Unmount(restored, 0), n.Delete(t.Context(), "restored"), n.Delete(t.Context(), "copy")))
 		}
 	case "delete":
-		wantError(t, err, storage.ErrNotFound)
+		wantError(t, err, model.ErrNotFound)
 	}
 	testbed.Eventually(t, func() error {
 		if room := n.room(); room.Wiping > 0 {

@@ -10,6 +10,7 @@ import (
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/kernellog"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/smart"
 )
 
@@ -87,14 +88,14 @@ func (c *Core) blame(failures []kernellog.IOError, before *inventory.Snapshot) {
 type examiner struct {
 	*Core
 	asked      map[blockdev.Node]bool
-	complaints map[inventory.DiskID]string
+	complaints map[model.DiskID]string
 	// unanswered holds the disks whose smartctl has not ended, and may be beyond killing.
 	unanswered sync.Map
 }
 
 // watchSMART asks each watched drive when it appears and at every smartPeriod, until ctx ends.
 func (c *Core) watchSMART(ctx context.Context) {
-	e := &examiner{Core: c, complaints: map[inventory.DiskID]string{}}
+	e := &examiner{Core: c, complaints: map[model.DiskID]string{}}
 	var seen *inventory.Snapshot
 	var round time.Time
 	every(ctx, monitorPeriod, func() {

@@ -7,7 +7,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed/sysfstree"
 )
 
@@ -26,13 +26,13 @@ func TestAPoolSaysWhyItPassesOverANetworkDiskAndItsHolderKeepsIt(t *testing.T) {
 	n.setPools(pool)
 	disk := must(n.View().Disks(t.Context()))[0]
 	warnings := strings.Join(n.View().PoolWarnings("p"), "\n")
-	if disk.State != storage.DiskFree || !strings.Contains(disk.Reason, `Pool "p" passes over it`) || !strings.Contains(warnings, "passes over "+disk.Path) {
+	if disk.State != model.DiskFree || !strings.Contains(disk.Reason, `Pool "p" passes over it`) || !strings.Contains(warnings, "passes over "+disk.Path) {
 		t.Fatalf("the disk is %s (%s), and the Pool warns %q", disk.State, disk.Reason, warnings)
 	}
 
 	pool.Spec.Disks.Serial = "vol1"
 	n.setPools(pool)
-	id := []inventory.DiskID{disk.ID}
+	id := []model.DiskID{disk.ID}
 	check(t, n.ReserveDisks(t.Context(), plugin, "p", id))
 	pool.Spec.Disks.Serial = ""
 	n.setPools(pool)

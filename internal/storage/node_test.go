@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
@@ -90,7 +90,7 @@ func (n *node) close() {
 	}
 }
 
-func (n *node) findings() []storage.Finding {
+func (n *node) findings() []model.Finding {
 	return must(must(storage.Look(context.Background(), n.config)).Check(context.Background()))
 }
 
@@ -134,18 +134,18 @@ func demand(name string) placement.Demand {
 	return placement.Demand{Name: name, Pool: "p", Bytes: diskBytes, FSType: placement.Ext4}
 }
 
-func ids(disks ...*testbed.Disk) (ids []inventory.DiskID) {
+func ids(disks ...*testbed.Disk) (ids []model.DiskID) {
 	for _, d := range disks {
-		ids = append(ids, inventory.DiskID("loop:"+d.File))
+		ids = append(ids, model.DiskID("loop:"+d.File))
 	}
 	return ids
 }
 
-func (n *node) disk(d *testbed.Disk) storage.Disk {
+func (n *node) disk(d *testbed.Disk) model.Disk {
 	return must(n.View().Disks(n.t.Context(), string(ids(d)[0])))[0]
 }
 
-func (n *node) await(d *testbed.Disk, want storage.DiskState) {
+func (n *node) await(d *testbed.Disk, want model.DiskState) {
 	n.t.Helper()
 	testbed.Eventually(n.t, func() error {
 		if got := n.disk(d); got.State != want {

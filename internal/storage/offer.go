@@ -9,15 +9,15 @@ import (
 	"slices"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 )
 
 // Offer is a disk that a door lists.
 type Offer struct {
 	// ID.Short() is its name towards the kubelet. Run looks for that name in the
 	// kubelet's checkpoint.
-	ID   inventory.DiskID
+	ID   model.DiskID
 	Pool string
 	// Link is the path to give a container. It leads to the disk from BindDisks
 	// until the disk is released, and never to another.
@@ -26,7 +26,7 @@ type Offer struct {
 	// NUMANode is inventory.NoNUMANode if the disk is near none, or is away.
 	NUMANode int
 	// Owner is zero unless this door has the disk.
-	Owner ledger.Owner
+	Owner model.Owner
 	// Wiping and Reading each say that a pod which gets it must wait.
 	Wiping, Reading bool
 }
@@ -39,7 +39,7 @@ func (v *View) Offers(door v1alpha1.Door) []Offer {
 	add := func(record ledger.Disk) {
 		offer := Offer{
 			ID: record.ID, Pool: record.Pool, Link: v.config.link(record.ID), SizeBytes: record.SizeBytes,
-			NUMANode: inventory.NoNUMANode, Owner: record.Owner, Wiping: record.Content == ledger.Wiping,
+			NUMANode: model.NoNUMANode, Owner: record.Owner, Wiping: record.Content == ledger.Wiping,
 		}
 		if d, err := v.snapshot.Find(record.ID); err == nil {
 			offer.NUMANode, offer.Reading = d.NUMANode, v.toRead(d)
@@ -60,10 +60,10 @@ func (v *View) Offers(door v1alpha1.Door) []Offer {
 	return offers
 }
 
-func (c Config) link(id inventory.DiskID) string { return filepath.Join(c.linkDir(), id.Short()) }
+func (c Config) link(id model.DiskID) string { return filepath.Join(c.linkDir(), id.Short()) }
 
 // link points a disk's link at it if a pod holds it, once its number is guarded, and otherwise removes the link.
-func (c *Core) link(id inventory.DiskID) error {
+func (c *Core) link(id model.DiskID) error {
 	c.linking.Lock()
 	defer c.linking.Unlock()
 	link, record := c.config.link(id), c.ledger.State().Disks[id]

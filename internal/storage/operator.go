@@ -10,6 +10,7 @@ import (
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool/whole"
 )
 
@@ -74,26 +75,26 @@ func (c *Core) condemn(ctx context.Context, d inventory.Disk) error {
 	case d.Ambiguous || d.ReadOnly:
 		return fmt.Errorf("%s is left alone: %s", d.Path, c.config.Inventory.Probe(ctx, d).Reason)
 	case part != "":
-		return fmt.Errorf("%s is %w as part of %s", d.Path, ErrInUse, part)
+		return fmt.Errorf("%s is %w as part of %s", d.Path, model.ErrInUse, part)
 	case !recorded && view.sharing.contested[d.ID] != "":
-		return fmt.Errorf("%s may be %w: %s; change the Pools so that only this node selects it", d.Path, ErrInUse, view.sharing.contested[d.ID])
+		return fmt.Errorf("%s may be %w: %s; change the Pools so that only this node selects it", d.Path, model.ErrInUse, view.sharing.contested[d.ID])
 	case record.Owner.Group != "":
-		return fmt.Errorf("%s is %w by %s: berth disk drain empties and zeroes it", d.Path, ErrInUse, record.Owner)
-	case record.Owner.Volume != "", record.Owner.UID != "" && !gone(record.PodDirectory) && record.Tenancy.Stay != ledger.Ended:
-		return fmt.Errorf("%s is %w: %s", d.Path, ErrInUse, view.describe(d).Reason)
+		return fmt.Errorf("%s is %w by %s: berth disk drain empties and zeroes it", d.Path, model.ErrInUse, record.Owner)
+	case record.Owner.Volume != "", record.Owner.UID != "" && !gone(record.PodDirectory) && record.Tenancy.Stay != model.Ended:
+		return fmt.Errorf("%s is %w: %s", d.Path, model.ErrInUse, view.describe(d).Reason)
 	case record.Content == ledger.Wiping && unconfirmed == nil:
 		return nil
 	case !recorded && len(d.Holders) > 0:
-		return fmt.Errorf("%s is %w by %s", d.Path, ErrInUse, strings.Join(d.Holders, ", "))
+		return fmt.Errorf("%s is %w by %s", d.Path, model.ErrInUse, strings.Join(d.Holders, ", "))
 	}
 	if err := errors.Join(view.checkAbove(d), c.whole.Unused(ctx, d)); err != nil {
 		return err
 	}
 	c.obstruct(d.ID, nil)
 	record = view.record(d.ID)
-	record.Tenancy, record.PodsStamp = ledger.Tenancy{}, durable.Stamp{}
+	record.Tenancy, record.PodsStamp = model.Tenancy{}, durable.Stamp{}
 	record.Vouch(c.config.Inventory.Glance(d))
-	record.Owner, record.PodDirectory, record.ReservedAt, record.SetAside, record.Drained = ledger.Owner{}, "", 0, "", false
+	record.Owner, record.PodDirectory, record.ReservedAt, record.SetAside, record.Drained = model.Owner{}, "", 0, "", false
 	record.Content, record.WipedBytes, record.SizeBytes, record.Attachment = ledger.Wiping, 0, d.SizeBytes, whole.Attachment(d)
 	if err := c.commit(func(state ledger.State) error { state.PutDisk(record); return nil }); err != nil {
 		return err
@@ -105,7 +106,7 @@ func (c *Core) condemn(ctx context.Context, d inventory.Disk) error {
 func (v *View) checkAbove(d inventory.Disk) error {
 	for _, other := range v.snapshot.Disks {
 		if _, recorded := v.state.Disks[other.ID]; recorded && slices.Contains(other.Beneath, d.ID) {
-			return fmt.Errorf("%s is %w beneath %s, and %s", d.Path, ErrInUse, other.Path, v.describe(other).Reason)
+			return fmt.Errorf("%s is %w beneath %s, and %s", d.Path, model.ErrInUse, other.Path, v.describe(other).Reason)
 		}
 	}
 	return nil
@@ -119,16 +120,16 @@ func (c *Core) ConfirmDisk(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	err = c.take(ctx, []inventory.DiskID{d.ID}, func(view *View) error {
+	err = c.take(ctx, []model.DiskID{d.ID}, func(view *View) error {
 		record, recorded := view.state.Disks[d.ID]
 		if !recorded {
-			return fmt.Errorf("%w disk %s: berth has no record of it to confirm; copy what you need from it, and use berth disk wipe", ErrInvalid, d.Path)
+			return fmt.Errorf("%w disk %s: berth has no record of it to confirm; copy what you need from it, and use berth disk wipe", model.ErrInvalid, d.Path)
 		}
 		if _, err := whole.Identify(view.snapshot, record); record.Owner.Group != "" && err != nil && !record.Inherited {
-			return fmt.Errorf("%w disk %s: it lacks the label of %s, so it is another disk", ErrInvalid, d.Path, record.Owner)
+			return fmt.Errorf("%w disk %s: it lacks the label of %s, so it is another disk", model.ErrInvalid, d.Path, record.Owner)
 		}
-		if record.Inherited && record.Owner.UID != "" && (gone(record.PodDirectory) || record.Tenancy.Stay == ledger.Ended) {
-			return fmt.Errorf("%w disk %s: %s", ErrInvalid, d.Path, disinherited)
+		if record.Inherited && record.Owner.UID != "" && (gone(record.PodDirectory) || record.Tenancy.Stay == model.Ended) {
+			return fmt.Errorf("%w disk %s: %s", model.ErrInvalid, d.Path, disinherited)
 		}
 		record.Attachment = whole.Attachment(d)
 		record.Member.Soiled, record.Member.DataAt = record.Member.Soiled || record.Member.DataAt != 0, 0
@@ -139,7 +140,7 @@ func (c *Core) ConfirmDisk(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if err := c.probe(map[inventory.DiskID]bool{d.ID: true}).wait(ctx); err != nil {
+	if err := c.probe(map[model.DiskID]bool{d.ID: true}).wait(ctx); err != nil {
 		return err
 	}
 	c.regroup(ctx, true)

@@ -10,6 +10,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 )
 
 // A kubelet whose filesystem failed to mount makes a new, empty pods directory. So a
@@ -32,7 +33,7 @@ func (c Config) podDirectories(record ledger.Disk) (directories []string) {
 	if record.PodDirectory != "" {
 		return []string{record.PodDirectory}
 	}
-	if record.Tenancy.Stay == ledger.Ended && c.KubeletDir != "" {
+	if record.Tenancy.Stay == model.Ended && c.KubeletDir != "" {
 		for _, pod := range podsOf(record) {
 			directories = append(directories, filepath.Join(c.KubeletDir, "pods", pod))
 		}

@@ -12,8 +12,8 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/device/checkpoint"
 	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 )
@@ -51,7 +51,7 @@ func TestAKubeletOnAnEmptyDirectoryCostsNoPodItsDisk(t *testing.T) {
 	for name, end := range map[string]func(n *node, disk *testbed.Disk, undo func()){
 		"the directory returns": func(n *node, disk *testbed.Disk, undo func()) {
 			undo()
-			n.await(disk, storage.DiskHeld)
+			n.await(disk, model.DiskHeld)
 			n.end("pod")
 		},
 		"the pod binds again": func(n *node, disk *testbed.Disk, _ func()) {
@@ -73,8 +73,8 @@ func TestAKubeletOnAnEmptyDirectoryCostsNoPodItsDisk(t *testing.T) {
 				undo := n.emptyPods()
 				n.open()
 				n.run()
-				n.wantRefused("next", disk, storage.ErrInUse)
-				if d, findings := n.disk(disk), n.findings(); d.State != storage.DiskSetAside || len(findings) != 1 {
+				n.wantRefused("next", disk, model.ErrInUse)
+				if d, findings := n.disk(disk), n.findings(); d.State != model.DiskSetAside || len(findings) != 1 {
 					t.Errorf("the disk is %+v, and check finds %v", d, findings)
 				}
 				wantData(t, disk.Path)
@@ -82,7 +82,7 @@ func TestAKubeletOnAnEmptyDirectoryCostsNoPodItsDisk(t *testing.T) {
 				n.open()
 				end(n, disk, func() { undo(); n.close(); n.open() })
 				n.run()
-				n.await(disk, storage.DiskPooled)
+				n.await(disk, model.DiskPooled)
 				wantZeros(t, disk.Path)
 			})
 		}
@@ -98,7 +98,7 @@ func TestAPodInACopyOfTheKubeletsDirectoryReleasesItsDisk(t *testing.T) {
 	n.open()
 	n.end("pod")
 	n.run()
-	n.await(disk, storage.DiskPooled)
+	n.await(disk, model.DiskPooled)
 }
 
 func nodeForClaims(t *testing.T, disks ...*testbed.Disk) *node {
@@ -110,7 +110,7 @@ func nodeForClaims(t *testing.T, disks ...*testbed.Disk) *node {
 func (n *node) grantClaim(lasting bool, d *testbed.Disk) error {
 	check(n.t, os.MkdirAll(n.podDir("pod"), 0o700))
 	return n.GrantClaim(n.t.Context(), storage.ResourceClaim{
-		UID: "claim", Namespace: "default", Name: "c", Pods: []types.UID{"pod"}, Lasting: lasting, Disks: map[inventory.DiskID]string{ids(d)[0]: ""},
+		UID: "claim", Namespace: "default", Name: "c", Pods: []types.UID{"pod"}, Lasting: lasting, Disks: map[model.DiskID]string{ids(d)[0]: ""},
 	})
 }
 
@@ -122,11 +122,11 @@ func TestAnEmptyDirectoryDoesNotEndTheWaitForAClaimsPod(t *testing.T) {
 	check(t, n.VacateClaim(t.Context(), "claim"))
 	undo := n.emptyPods()
 	n.run()
-	n.await(disk, storage.DiskSetAside)
+	n.await(disk, model.DiskSetAside)
 	wantData(t, disk.Path)
 	undo()
 	n.end("pod")
-	n.await(disk, storage.DiskPooled)
+	n.await(disk, model.DiskPooled)
 }
 
 func TestTheCheckpointOfAKubeletOutsideTheRootFollowsIt(t *testing.T) {
@@ -148,7 +148,7 @@ func TestAPodGetsNoOtherDiskInPlaceOfOneThatTheKubeletForgot(t *testing.T) {
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, own, other))
 	n.start("pod", own)
 	check(t, checkpoint.Write(n.pluginDir(), []checkpoint.Grant{grantOf("first", other)}))
-	n.wantRefused("pod", other, storage.ErrUnavailable)
+	n.wantRefused("pod", other, model.ErrUnavailable)
 
 	check(t, checkpoint.Write(n.pluginDir(), []checkpoint.Grant{grantOf("first", own), grantOf("second", other)}))
 	n.start("pod", other)
@@ -160,7 +160,7 @@ func TestALastingClaimGetsNoOtherDiskInPlaceOfItsOwn(t *testing.T) {
 	testbed.Eventually(t, func() error { return n.grantClaim(true, own) })
 	scribble(t, own.Path)
 	check(t, n.VacateClaim(t.Context(), "claim"))
-	wantError(t, n.grantClaim(true, other), storage.ErrUnavailable)
+	wantError(t, n.grantClaim(true, other), model.ErrUnavailable)
 	check(t, n.grantClaim(true, own))
 	wantData(t, own.Path)
 }

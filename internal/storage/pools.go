@@ -16,11 +16,9 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/poolspec"
 )
-
-// ErrInvalid means that a request is malformed, so repeating it cannot help.
-var ErrInvalid = errors.New("invalid")
 
 // storedPools is the file of the Pools in force, the most senior first.
 type storedPools struct {
@@ -102,20 +100,20 @@ func succeed(state ledger.State, old, wanted []v1alpha1.Pool) ([]v1alpha1.Pool, 
 			}
 		}
 		if len(problems) > 0 {
-			return nil, fmt.Errorf("%w Pool %q: %w", ErrInvalid, p.Name, problems.ToAggregate())
+			return nil, fmt.Errorf("%w Pool %q: %w", model.ErrInvalid, p.Name, problems.ToAggregate())
 		}
 		if names[p.Name] {
-			return nil, fmt.Errorf("%w Pool %q: it is given twice", ErrInvalid, p.Name)
+			return nil, fmt.Errorf("%w Pool %q: it is given twice", model.ErrInvalid, p.Name)
 		}
 		if p.Spec.File != nil {
 			directory := filepath.Clean(p.Spec.File.Directory)
 			if other, taken := directories[directory]; taken {
-				return nil, fmt.Errorf("%w Pool %q: spec.file.directory: %s belongs to Pool %q", ErrInvalid, p.Name, directory, other)
+				return nil, fmt.Errorf("%w Pool %q: spec.file.directory: %s belongs to Pool %q", model.ErrInvalid, p.Name, directory, other)
 			}
 			directories[directory] = p.Name
 		}
 		if i := slices.IndexFunc(pools, func(other v1alpha1.Pool) bool { return borrows(other) != "" && borrows(other) == borrows(p) }); i >= 0 {
-			return nil, fmt.Errorf("%w Pool %q: spec.lvm.volumeGroup: %s belongs to Pool %q", ErrInvalid, p.Name, borrows(p), pools[i].Name)
+			return nil, fmt.Errorf("%w Pool %q: spec.lvm.volumeGroup: %s belongs to Pool %q", model.ErrInvalid, p.Name, borrows(p), pools[i].Name)
 		}
 		names[p.Name], pools = true, append(pools, p)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
@@ -81,7 +82,7 @@ func (n *node) wantAside(h holder, d *testbed.Disk) {
 	before := sum(d.Path)
 	n.wantFinding("set aside")
 	n.open()
-	if err := h.use(n, d); err == nil || n.disk(d).State != storage.DiskSetAside || before != sum(d.Path) {
+	if err := h.use(n, d); err == nil || n.disk(d).State != model.DiskSetAside || before != sum(d.Path) {
 		n.t.Fatalf("using the disk gives %v, or wrote to it; it is %+v", err, n.disk(d))
 	}
 }
@@ -193,7 +194,7 @@ func TestAWipeThatIsDueSparesAnotherDiskWithTheID(t *testing.T) {
 			disk.Attach(t)
 			n.open()
 			n.run()
-			n.await(disk, storage.DiskPooled)
+			n.await(disk, model.DiskPooled)
 			wantZeros(t, disk.Path)
 		})
 	}
@@ -224,7 +225,7 @@ func TestARestoredRootKeepsOffADiskThatHasChangedHands(t *testing.T) {
 				n.open()
 				n.letGo()
 				n.run()
-				n.await(disk, storage.DiskPooled)
+				n.await(disk, model.DiskPooled)
 				must(n.Create(t.Context(), placement.Demand{Name: "later", Pool: "p"}))
 				writeAt(t, disk.Path, 0)
 				n.close()
@@ -234,7 +235,7 @@ func TestARestoredRootKeepsOffADiskThatHasChangedHands(t *testing.T) {
 				n.letGo()
 				// Even a mistaken word of the operator's makes no wipe of that.
 				_ = n.ConfirmDisk(t.Context(), disk.Path)
-				if d := n.disk(disk); d.State != storage.DiskSetAside {
+				if d := n.disk(disk); d.State != model.DiskSetAside {
 					t.Errorf("the disk is %+v", d)
 				}
 				wantData(t, disk.Path)
@@ -299,7 +300,7 @@ func TestARestoredRootWithNothingToProveADiskByGoesOnWithNoWipe(t *testing.T) {
 	restore()
 	n.open()
 	n.run()
-	n.await(disk, storage.DiskSetAside)
+	n.await(disk, model.DiskSetAside)
 	wantData(t, disk.Path)
 	n.wipe(disk)
 }
@@ -338,7 +339,7 @@ func TestACopiedRootTouchesNoneOfItsOriginalsDisks(t *testing.T) {
 		_, err := copied.Create(t.Context(), demand("new"))
 		wantMisfit(t, err)
 		for _, d := range []*testbed.Disk{held, blank, member} {
-			copied.await(d, storage.DiskSetAside)
+			copied.await(d, model.DiskSetAside)
 		}
 		copied.close()
 	}
@@ -349,7 +350,7 @@ func TestACopiedRootTouchesNoneOfItsOriginalsDisks(t *testing.T) {
 	copied.setPools(wholePool("p", v1alpha1.AfterUseWipe, held, blank), group)
 	check(t, copied.ConfirmDisk(t.Context(), held.Path))
 	for _, d := range []*testbed.Disk{held, blank, member} {
-		copied.await(d, storage.DiskSetAside)
+		copied.await(d, model.DiskSetAside)
 	}
 	copied.close()
 	check(t, os.Rename(n.config.Root+".moved", n.config.Root))

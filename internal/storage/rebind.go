@@ -6,17 +6,8 @@ import (
 
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 )
-
-// Binding says whom a volume is for: a claim, or for a snapshot a VolumeSnapshot.
-type Binding struct {
-	Namespace, Name, Class string
-}
-
-func (b Binding) String() string { return b.Namespace + "/" + b.Name }
-
-// Binding returns whom the volume's record names.
-func (v Volume) Binding() Binding { return Binding{v.ClaimNamespace, v.ClaimName, v.Class} }
 
 // labeller is a pool whose volumes describe themselves. The mirror describes the others.
 type labeller interface {
@@ -29,7 +20,7 @@ type labeller interface {
 // data alone, and does nothing if all that is done. It fails with ErrNotFound.
 // After any other error the ledger may name the new claim already, and then
 // another call, Run or the next start finishes the change.
-func (c *Core) Rebind(ctx context.Context, name string, to Binding) error {
+func (c *Core) Rebind(ctx context.Context, name string, to model.Binding) error {
 	release, err := c.volumeLocks.Lock(ctx, name)
 	if err != nil {
 		return err
@@ -37,7 +28,7 @@ func (c *Core) Rebind(ctx context.Context, name string, to Binding) error {
 	defer release()
 	v := c.ledger.State().Volumes[name]
 	if v.Phase != ledger.Ready {
-		return fmt.Errorf("volume %q: %w", name, ErrNotFound)
+		return fmt.Errorf("volume %q: %w", name, model.ErrNotFound)
 	}
 	if volumeOf(v, "").Binding() != to {
 		err = c.editVolume(name, func(v *ledger.Volume) {

@@ -6,11 +6,11 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 )
 
-var secondClaim = storage.Binding{Namespace: "second", Name: "theirs", Class: "other"}
+var secondClaim = model.Binding{Namespace: "second", Name: "theirs", Class: "other"}
 
 func TestARebuiltLedgerNamesTheClaimThatAVolumeWasReboundTo(t *testing.T) {
 	pools := map[string]func(*testing.T) v1alpha1.Pool{
@@ -41,7 +41,7 @@ func TestARebuiltLedgerNamesTheClaimThatAVolumeWasReboundTo(t *testing.T) {
 				if got := must(n.Volume("v")).Binding(); got != secondClaim {
 					t.Errorf("the volume is for %+v", got)
 				}
-				wantError(t, n.Rebind(t.Context(), "absent", secondClaim), storage.ErrNotFound)
+				wantError(t, n.Rebind(t.Context(), "absent", secondClaim), model.ErrNotFound)
 			})
 		}
 	}

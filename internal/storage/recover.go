@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool/file"
 	"berth.io/berth/internal/pool/whole"
@@ -177,7 +178,7 @@ func restore(state *ledger.State, owners ledger.Owners) {
 		d.Member.Soiled = d.Owner.Group != ""
 		_, ready := state.Volumes[d.Owner.Volume]
 		if d.Content != ledger.Used && (!d.Drained || d.Content != ledger.Blank) || d.Owner.Volume != "" && !ready {
-			d.Owner, d.ReservedAt, d.Content = ledger.Owner{}, 0, ledger.Used
+			d.Owner, d.ReservedAt, d.Content = model.Owner{}, 0, ledger.Used
 			d.SetAside = "it was changing hands when the ledger was lost"
 		}
 		state.PutDisk(d)

@@ -14,6 +14,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
@@ -62,7 +63,7 @@ func TestAReimagedNodeGetsEveryVolumeBack(t *testing.T) {
 	n.open()
 	n.setPools(pools...)
 	want.Rebuilt, want.FillDue = true, true
-	if got := must(n.Volume("file")); got != want || must(n.Volume("raw")).State != storage.VolumeReady || len(n.View().Offers(plugin)) > 0 {
+	if got := must(n.Volume("file")); got != want || must(n.Volume("raw")).State != model.VolumeReady || len(n.View().Offers(plugin)) > 0 {
 		t.Errorf("got %+v, want %+v; the disk is %+v", got, want, n.disk(disk))
 	}
 	wantData(t, disk.Path)
@@ -92,7 +93,7 @@ func TestWithLedgerAndMirrorBothLostDisksAreSetAside(t *testing.T) {
 	check(t, os.Remove(mirror))
 	n.open()
 	_, err = n.Create(t.Context(), demand("v"))
-	if wantMisfit(t, err); n.disk(disk).State != storage.DiskSetAside || len(n.findings()) != 1 {
+	if wantMisfit(t, err); n.disk(disk).State != model.DiskSetAside || len(n.findings()) != 1 {
 		t.Errorf("the disk is %+v, and check finds %v", n.disk(disk), n.findings())
 	}
 	wantData(t, disk.Path)
@@ -138,7 +139,7 @@ func TestFilesThatBerthCannotAccountForAreLeftAlone(t *testing.T) {
 	stray := filepath.Join(dir, "v.img")
 	check(t, os.WriteFile(stray, []byte("precious"), 0o600))
 	_, err := n.Create(t.Context(), demand("v"))
-	wantError(t, err, storage.ErrConflict)
+	wantError(t, err, model.ErrConflict)
 	check(t, n.Delete(t.Context(), "v"))
 
 	// It may also arrive between the reservation and the making.
@@ -167,12 +168,12 @@ func TestAVolumeWhoseFileIsAwayIsNeverMadeAgain(t *testing.T) {
 	must(n.Create(t.Context(), demand("v")))
 	_, err := n.Create(t.Context(), demand("new"))
 	wantMisfit(t, err)
-	wantError(t, n.Delete(t.Context(), "v"), storage.ErrMissing)
-	if state := must(n.View().Volumes())[0].State; state != storage.VolumeMissing || len(n.findings()) != 1 {
+	wantError(t, n.Delete(t.Context(), "v"), model.ErrMissing)
+	if state := must(n.View().Volumes())[0].State; state != model.VolumeMissing || len(n.findings()) != 1 {
 		t.Errorf("the volume is %s, and check finds %v", state, n.findings())
 	}
 	check(t, os.Mkdir(dir, 0o700)) // As a mount point stays.
-	wantError(t, n.Delete(t.Context(), "v"), storage.ErrMissing)
+	wantError(t, n.Delete(t.Context(), "v"), model.ErrMissing)
 	check(t, os.Remove(dir))
 	check(t, os.Rename(dir+".away", dir))
 	wantData(t, filepath.Join(dir, "v.img"))

@@ -16,6 +16,7 @@ import (
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	lvm2 "berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool/lvm"
 	"berth.io/berth/internal/pool/whole"
@@ -122,7 +123,7 @@ func (c *Core) findGroups(ctx context.Context) {
 	found, err := c.View().explore(ctx)
 	var gained []string
 	if err == nil {
-		var borrowable map[inventory.DiskID]string
+		var borrowable map[model.DiskID]string
 		err = c.take(ctx, nil, func(view *View) error {
 			gained = view.recognize(found)
 			borrowable = view.sharing.borrowable
@@ -173,7 +174,7 @@ func (c *Core) extendGroups(ctx context.Context) {
 
 // recruit probes a disk again, and records that it is Joining if it is still blank.
 func (c *Core) recruit(ctx context.Context, p v1alpha1.Pool, d inventory.Disk) (record ledger.Disk, _ error) {
-	err := c.take(ctx, []inventory.DiskID{d.ID}, func(view *View) error {
+	err := c.take(ctx, []model.DiskID{d.ID}, func(view *View) error {
 		name := view.groupOf(p)
 		switch g := view.group(name); {
 		case !slices.ContainsFunc(view.recruits(p), func(now inventory.Disk) bool { return now.Node == d.Node }):
@@ -186,7 +187,7 @@ func (c *Core) recruit(ctx context.Context, p v1alpha1.Pool, d inventory.Disk) (
 		record = ledger.Disk{
 			ID: d.ID, Pool: p.Name, SizeBytes: d.SizeBytes, Content: ledger.Used, Attachment: whole.Attachment(d),
 			Seen:   view.config.Inventory.Glance(d),
-			Owner:  ledger.Owner{Group: cmp.Or(name, lvm.NewGroupName(p.Name))},
+			Owner:  model.Owner{Group: cmp.Or(name, lvm.NewGroupName(p.Name))},
 			Member: ledger.Member{Standing: ledger.Joining, Soiled: p.Spec.Disks.AllowUnrecognizedData},
 		}
 		view.state.PutDisk(record)
@@ -222,9 +223,9 @@ func (c *Core) join(ctx context.Context, record ledger.Disk) error {
 		}
 		c.config.Log.Info("added a disk to a pool", "disk", d.Path, "pool", record.Pool)
 		err = nil
-	case ctx.Err() == nil && (g.Err == nil || errors.Is(g.Err, ErrMissing) && len(g.Members) == 1):
+	case ctx.Err() == nil && (g.Err == nil || errors.Is(g.Err, model.ErrMissing) && len(g.Members) == 1):
 		record = ledger.Disk{ID: record.ID, Content: ledger.Blank}
-		defer c.probe(map[inventory.DiskID]bool{d.ID: true})
+		defer c.probe(map[model.DiskID]bool{d.ID: true})
 	default:
 		return cmp.Or(err, g.Err)
 	}

@@ -16,8 +16,8 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/device/checkpoint"
 	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 )
 
 // gone says whether a pod's directory is absent, which podsLeft needs for proof. If the one
@@ -32,7 +32,7 @@ func gone(podDirectory string) bool {
 
 // release takes a disk from a pod that has gone, or fails with ErrInUse. If an
 // heir is named, the disk stays reserved, and is left alone if the heir has it.
-func (c *Core) release(ctx context.Context, id inventory.DiskID, heir types.UID) error {
+func (c *Core) release(ctx context.Context, id model.DiskID, heir types.UID) error {
 	unlock, err := c.diskLocks.Lock(ctx, id)
 	if err != nil {
 		return err
@@ -43,9 +43,9 @@ func (c *Core) release(ctx context.Context, id inventory.DiskID, heir types.UID)
 		return nil
 	}
 	if left, err := c.config.podsLeft(record); err != nil {
-		return fmt.Errorf("disk %s is %w: %w", id, ErrInUse, err)
+		return fmt.Errorf("disk %s is %w: %w", id, model.ErrInUse, err)
 	} else if !left {
-		return fmt.Errorf("disk %s is %w by %s", id, ErrInUse, record.Owner)
+		return fmt.Errorf("disk %s is %w by %s", id, model.ErrInUse, record.Owner)
 	}
 	if err = c.unguardDisk(record); err == nil {
 		_, err = c.whole.Vacate(ctx, record)
@@ -59,7 +59,7 @@ func (c *Core) release(ctx context.Context, id inventory.DiskID, heir types.UID)
 	}
 	record.Owner.UID, record.PodDirectory, record.PodsStamp = "", "", durable.Stamp{}
 	if record.ReservedAt == 0 {
-		record.Owner = ledger.Owner{}
+		record.Owner = model.Owner{}
 	}
 	if c.View().afterUse(record) == v1alpha1.AfterUseWipe {
 		record.Content = ledger.Wiping
@@ -74,7 +74,7 @@ func (c *Core) release(ctx context.Context, id inventory.DiskID, heir types.UID)
 }
 
 // obstruct notes why a disk's release or wipe is waiting, or with nil that it is not.
-func (c *Core) obstruct(id inventory.DiskID, obstacle error) {
+func (c *Core) obstruct(id model.DiskID, obstacle error) {
 	c.mu.Lock()
 	news := fmt.Sprint(c.obstacles[id]) != fmt.Sprint(obstacle)
 	if c.obstacles[id] = obstacle; obstacle == nil {
@@ -121,7 +121,7 @@ func (c *Core) settle(ctx context.Context) {
 }
 
 // promised says whether the kubelet has given the disk to a pod that may exist.
-func (c *Core) promised(id inventory.DiskID, grants []checkpoint.Grant) bool {
+func (c *Core) promised(id model.DiskID, grants []checkpoint.Grant) bool {
 	name := id.Short()
 	return slices.ContainsFunc(grants, func(grant checkpoint.Grant) bool {
 		directory, _ := c.podDirectory(grant.Pod)
@@ -138,7 +138,7 @@ func (c *Core) lapse(ctx context.Context, seen ledger.Disk) error {
 	defer unlock()
 	return c.commit(func(state ledger.State) error {
 		if record := state.Disks[seen.ID]; record.Owner == seen.Owner && record.ReservedAt == seen.ReservedAt {
-			record.Owner, record.ReservedAt = ledger.Owner{}, 0
+			record.Owner, record.ReservedAt = model.Owner{}, 0
 			state.PutDisk(record)
 		}
 		return nil

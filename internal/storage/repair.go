@@ -13,20 +13,15 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 )
-
-// Mend is one thing that a repair has done.
-type Mend struct {
-	Subject string `json:"subject"`
-	Done    string `json:"done"`
-}
 
 // Repair rebuilds a root's lost or corrupt ledger from its mirror and from the
 // volumes' labels, and returns what it did, also when it fails. A file that it
 // replaces is kept under another name, and one of a newer berth stops it. The
 // Pools are put in force only if the root has lost its own. It fails with
 // durable.ErrLocked while a Core has the root.
-func Repair(ctx context.Context, config Config, pools []v1alpha1.Pool) (mends []Mend, err error) {
+func Repair(ctx context.Context, config Config, pools []v1alpha1.Pool) (mends []model.Mend, err error) {
 	if config, err = config.withDefaults(); err != nil {
 		return nil, err
 	}
@@ -44,7 +39,7 @@ func Repair(ctx context.Context, config Config, pools []v1alpha1.Pool) (mends []
 }
 
 // clearWay leaves a root that Open accepts, and returns its ledger's state, or nil if it has none.
-func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before *ledger.State, mends []Mend, err error) {
+func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before *ledger.State, mends []model.Mend, err error) {
 	lock, err := lockRoot(config)
 	if err != nil {
 		return nil, nil, err
@@ -81,7 +76,7 @@ func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before
 			if err != nil {
 				return nil, mends, err
 			}
-			mends = append(mends, Mend{f.subject, "it was corrupt, and is kept as " + kept})
+			mends = append(mends, model.Mend{f.subject, "it was corrupt, and is kept as " + kept})
 		}
 	}
 	// Before the ledger is rebuilt, since only they say which disks may hold data.
@@ -92,7 +87,7 @@ func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before
 		if err != nil {
 			return nil, mends, err
 		}
-		mends = append(mends, Mend{"pools", "put the stored Pools in force again"})
+		mends = append(mends, model.Mend{"pools", "put the stored Pools in force again"})
 	}
 	return before, mends, nil
 }
@@ -106,9 +101,9 @@ func setAside(path string) (kept string, _ error) {
 }
 
 // recovered describes what a ledger has gained. Before is nil if there was none.
-func recovered(before *ledger.State, after ledger.State) (mends []Mend) {
+func recovered(before *ledger.State, after ledger.State) (mends []model.Mend) {
 	if before == nil {
-		before, mends = &ledger.State{}, []Mend{{"ledger", "rebuilt"}}
+		before, mends = &ledger.State{}, []model.Mend{{"ledger", "rebuilt"}}
 	}
 	for _, v := range after.SortedVolumes() {
 		if _, known := before.Volumes[v.Name]; !known {
@@ -116,16 +111,16 @@ func recovered(before *ledger.State, after ledger.State) (mends []Mend) {
 			if v.ClaimName != "" {
 				done += fmt.Sprintf(", for %s/%s", v.ClaimNamespace, v.ClaimName)
 			}
-			mends = append(mends, Mend{"volume " + v.Name, done})
+			mends = append(mends, model.Mend{"volume " + v.Name, done})
 		}
 	}
 	for _, d := range after.SortedDisks() {
 		switch was, known := before.Disks[d.ID]; {
 		case known && was.Owner == d.Owner && was.SetAside == d.SetAside:
 		case d.SetAside != "":
-			mends = append(mends, Mend{"disk " + string(d.ID), "set aside, untouched: " + d.SetAside})
+			mends = append(mends, model.Mend{"disk " + string(d.ID), "set aside, untouched: " + d.SetAside})
 		default:
-			mends = append(mends, Mend{"disk " + string(d.ID), "kept for " + d.Owner.String()})
+			mends = append(mends, model.Mend{"disk " + string(d.ID), "kept for " + d.Owner.String()})
 		}
 	}
 	return mends

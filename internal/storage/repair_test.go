@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 )
 
@@ -28,7 +29,7 @@ func TestAFailingDiskOfAnLVMPoolTakesNoVolumeAndARepairStillFindsItsOwn(t *testi
 	check(t, errors.Join(os.WriteFile(n.ledgerPath(), []byte("rubbish"), 0o600), os.Remove(filepath.Join(n.config.Root, "owners.json"))))
 	mends := must(storage.Repair(t.Context(), n.config, nil))
 	for _, name := range []string{"old", "new"} {
-		if want := (storage.Mend{Subject: "volume " + name, Done: `found again in pool "p", for ns/` + name}); !slices.Contains(mends, want) {
+		if want := (model.Mend{Subject: "volume " + name, Done: `found again in pool "p", for ns/` + name}); !slices.Contains(mends, want) {
 			t.Errorf("the repair did %+v, want %+v", mends, want)
 		}
 	}

@@ -13,15 +13,12 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool/file"
 	"berth.io/berth/internal/pool/whole"
 )
-
-// ErrConflict means that a volume of that name exists, and is not what was asked for.
-var ErrConflict = errors.New("already exists")
 
 // errReplan means that the disks which were probed are no longer the ones to take.
 var errReplan = errors.New("the room has changed")
@@ -33,12 +30,12 @@ var volumeName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,199}$`)
 // their volumes in the same order. A demand whose volume exists takes no more
 // room. It fails with a *placement.Misfit, ErrConflict, ErrInvalid or ErrReading, among
 // other errors. Create makes a reserved volume, and Delete gives its room back.
-func (c *Core) Reserve(ctx context.Context, demands []placement.Demand) ([]Volume, error) {
+func (c *Core) Reserve(ctx context.Context, demands []placement.Demand) ([]model.Volume, error) {
 	records, err := c.reserve(ctx, demands)
 	if err != nil {
 		return nil, err
 	}
-	volumes := make([]Volume, len(records))
+	volumes := make([]model.Volume, len(records))
 	for i, record := range records {
 		volumes[i] = volumeOf(record, c.config.NodeID)
 	}
@@ -48,7 +45,7 @@ func (c *Core) Reserve(ctx context.Context, demands []placement.Demand) ([]Volum
 func (c *Core) reserve(ctx context.Context, demands []placement.Demand) (records []ledger.Volume, err error) {
 	for _, d := range demands {
 		if err := checkDemand(d); err != nil {
-			return nil, fmt.Errorf("%w volume %q: %w", ErrInvalid, d.Name, err)
+			return nil, fmt.Errorf("%w volume %q: %w", model.ErrInvalid, d.Name, err)
 		}
 	}
 	if err := c.whenRead(ctx, func() (err error) { records, err = c.record(ctx, demands); return err }); err != nil {
@@ -61,14 +58,14 @@ func (c *Core) reserve(ctx context.Context, demands []placement.Demand) (records
 // record puts the demands' volumes in the ledger.
 func (c *Core) record(ctx context.Context, demands []placement.Demand) (records []ledger.Volume, err error) {
 	// The first pass holds no disk, and only learns which to probe.
-	var disks []inventory.DiskID
+	var disks []model.DiskID
 	for err = errReplan; errors.Is(err, errReplan); {
 		err = c.take(ctx, disks, func(view *View) (err error) {
 			probed := disks
 			if disks, err = view.place(demands); err != nil {
 				return err
 			}
-			if slices.ContainsFunc(disks, func(id inventory.DiskID) bool { return !slices.Contains(probed, id) }) {
+			if slices.ContainsFunc(disks, func(id model.DiskID) bool { return !slices.Contains(probed, id) }) {
 				return errReplan
 			}
 			for _, d := range demands {
@@ -89,7 +86,7 @@ func checkDemand(d placement.Demand) error {
 
 // take locks the disks, probes those that have no record, and lets change edit
 // the ledger through a View that has those verdicts.
-func (c *Core) take(ctx context.Context, disks []inventory.DiskID, change func(*View) error) error {
+func (c *Core) take(ctx context.Context, disks []model.DiskID, change func(*View) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -114,7 +111,7 @@ func (c *Core) take(ctx context.Context, disks []inventory.DiskID, change func(*
 }
 
 // place adds the demands' volumes to v's state, and returns the disks that they take.
-func (v *View) place(demands []placement.Demand) (disks []inventory.DiskID, err error) {
+func (v *View) place(demands []placement.Demand) (disks []model.DiskID, err error) {
 	var request placement.Request
 	for _, d := range demands {
 		switch record, exists := v.state.Volumes[d.Name]; {
@@ -127,11 +124,11 @@ func (v *View) place(demands []placement.Demand) (disks []inventory.DiskID, err 
 			}
 			request.Claims = append(request.Claims, d)
 		case record.Phase == ledger.Deleting:
-			return nil, fmt.Errorf("volume %q %w, and is being deleted", d.Name, ErrConflict)
+			return nil, fmt.Errorf("volume %q %w, and is being deleted", d.Name, model.ErrConflict)
 		case record.Source != d.Source || record.Encrypted != d.Encrypted || (record.SnapshotAt != 0) != d.Snapshot:
-			return nil, fmt.Errorf("volume %q %w, with another source or other encryption", d.Name, ErrConflict)
+			return nil, fmt.Errorf("volume %q %w, with another source or other encryption", d.Name, model.ErrConflict)
 		case record.Pool != d.Pool || record.FSType != d.FSType || !d.Accepts(record.SizeBytes):
-			return nil, fmt.Errorf("volume %q %w, with %d bytes in pool %q and the filesystem %q", d.Name, ErrConflict, record.SizeBytes, record.Pool, record.FSType)
+			return nil, fmt.Errorf("volume %q %w, with %d bytes in pool %q and the filesystem %q", d.Name, model.ErrConflict, record.SizeBytes, record.Pool, record.FSType)
 		}
 	}
 	if len(request.Claims) == 0 {
@@ -166,7 +163,7 @@ func (v *View) newVolume(planned placement.Volume) (ledger.Volume, error) {
 	if p := v.pool(planned.Pool); p.Spec.File != nil {
 		record.Kind, record.ID, record.Directory = placement.File, rand.Text(), filepath.Clean(p.Spec.File.Directory)
 		if err := file.Vacant(record); err != nil {
-			return record, fmt.Errorf("volume %q %w: %w", record.Name, ErrConflict, err)
+			return record, fmt.Errorf("volume %q %w: %w", record.Name, model.ErrConflict, err)
 		}
 	} else if p.Spec.LVM != nil {
 		record.Spread = planned.Spread
@@ -175,16 +172,16 @@ func (v *View) newVolume(planned placement.Volume) (ledger.Volume, error) {
 			return record, err
 		}
 	} else {
-		record.Kind, record.Disk = placement.Whole, inventory.DiskID(planned.Disk)
+		record.Kind, record.Disk = placement.Whole, model.DiskID(planned.Disk)
 		disk := v.record(record.Disk)
-		disk.Owner, disk.Content = ledger.Owner{Door: v1alpha1.DoorCSI, Volume: record.Name}, ledger.Used
+		disk.Owner, disk.Content = model.Owner{Door: v1alpha1.DoorCSI, Volume: record.Name}, ledger.Used
 		v.state.PutDisk(disk)
 	}
 	return record, nil
 }
 
 // record returns a spare or recorded disk's record, which is new if it has none.
-func (v *View) record(id inventory.DiskID) ledger.Disk {
+func (v *View) record(id model.DiskID) ledger.Disk {
 	if record, recorded := v.state.Disks[id]; recorded {
 		return record
 	}

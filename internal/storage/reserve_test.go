@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/units"
 )
@@ -32,7 +32,7 @@ func TestAPodsClaimsAreReservedTogetherOrNotAtAll(t *testing.T) {
 		}
 	}
 	_, err = n.Create(t.Context(), placement.Demand{Name: "a", Pool: "p"})
-	wantError(t, err, storage.ErrConflict)
+	wantError(t, err, model.ErrConflict)
 }
 
 func TestAClaimDeletedWhileItsVolumeIsMadeLeavesNothing(t *testing.T) {
@@ -134,7 +134,7 @@ func (n *node) deleteSome(random *rand.Rand, disks []*testbed.Disk) {
 		check(n.t, n.Delete(n.t.Context(), v.Name))
 		for _, d := range disks {
 			if string(ids(d)[0]) == v.Disk {
-				n.await(d, storage.DiskPooled)
+				n.await(d, model.DiskPooled)
 			}
 		}
 	}

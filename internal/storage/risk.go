@@ -7,47 +7,23 @@ import (
 	"strings"
 
 	"berth.io/berth/internal/filesystem"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool/file"
 	"berth.io/berth/internal/units"
 )
 
-// Cause is what puts data at risk. It is an event's reason, and a metric's label.
-type Cause string
-
-// The causes.
-const (
-	CauseDiskFailing       Cause = "DiskFailing"
-	CauseDiskMissing       Cause = "DiskMissing"
-	CauseFilesystemFilling Cause = "FilesystemFilling"
-	CauseThinPoolFilling   Cause = "ThinPoolFilling"
-)
-
 // filling is the Fill at which a file pool's volumes are at risk.
 const filling = 0.9
 
-// Risk is one thing that an operator should see to before data is lost.
-type Risk struct {
-	Cause Cause
-	// Disk is set if a disk is at fault, and Path if that is attached.
-	Disk inventory.DiskID
-	Path string
-	// Pool is empty for a disk that only lies beneath a pool.
-	Pool    string
-	Message string
-	// Volumes names those that it threatens, but for snapshots.
-	Volumes []string
-}
-
 // Risks lists what threatens the node's data. It opens no device and starts no process.
-func (v *View) Risks() (risks []Risk) {
+func (v *View) Risks() (risks []model.Risk) {
 	for _, d := range v.watched() {
 		// A disk that is failing only because another beneath it is has the holder, so it is listed too.
 		if d.Failing != "" {
-			risks = append(risks, Risk{
-				Cause: CauseDiskFailing, Disk: d.ID, Path: d.Path, Pool: v.describe(d).Pool, Volumes: v.volumesOn(d.ID),
+			risks = append(risks, model.Risk{
+				Cause: model.CauseDiskFailing, Disk: d.ID, Path: d.Path, Pool: v.describe(d).Pool, Volumes: v.volumesOn(d.ID),
 				Message: fmt.Sprintf("disk %s (%s) is failing: %s", d.Path, d.ID, d.Failing),
 			})
 		}
@@ -55,8 +31,8 @@ func (v *View) Risks() (risks []Risk) {
 	_, away, _ := v.lookUp(nil) // Only a name can be unknown.
 	for _, d := range away {
 		if d.Owner.Named() {
-			risks = append(risks, Risk{
-				Cause: CauseDiskMissing, Disk: d.ID, Pool: d.Pool, Volumes: v.volumesOn(d.ID), Message: fmt.Sprintf("disk %s is not attached", d.ID),
+			risks = append(risks, model.Risk{
+				Cause: model.CauseDiskMissing, Disk: d.ID, Pool: d.Pool, Volumes: v.volumesOn(d.ID), Message: fmt.Sprintf("disk %s is not attached", d.ID),
 			})
 		}
 	}
@@ -66,8 +42,8 @@ func (v *View) Risks() (risks []Risk) {
 		}
 		room := file.Room(p, v.state.Volumes, noReserve)
 		if fill, measured := v.Fill(room); measured && fill >= filling {
-			risks = append(risks, Risk{
-				Cause: CauseFilesystemFilling, Pool: room.Name, Volumes: v.volumesWhere(func(record ledger.Volume) bool { return record.Pool == room.Name }),
+			risks = append(risks, model.Risk{
+				Cause: model.CauseFilesystemFilling, Pool: room.Name, Volumes: v.volumesWhere(func(record ledger.Volume) bool { return record.Pool == room.Name }),
 				Message: fmt.Sprintf("the filesystem under pool %q is %.0f%% full, with %s to spare", room.Name, 100*fill, units.Bytes(room.FilesystemBytes)),
 			})
 		}
@@ -76,15 +52,15 @@ func (v *View) Risks() (risks []Risk) {
 }
 
 // thinRisks has one Risk for each Pool, however many of its thin pools are filling.
-func (v *View) thinRisks() (risks []Risk) {
+func (v *View) thinRisks() (risks []model.Risk) {
 	for _, record := range v.state.SortedVolumes() {
 		err := v.risk(record)
 		if err == nil {
 			continue
 		}
-		i := slices.IndexFunc(risks, func(r Risk) bool { return r.Pool == record.Pool })
+		i := slices.IndexFunc(risks, func(r model.Risk) bool { return r.Pool == record.Pool })
 		if i < 0 {
-			i, risks = len(risks), append(risks, Risk{Cause: CauseThinPoolFilling, Pool: record.Pool, Message: fmt.Sprintf("in pool %q", record.Pool)})
+			i, risks = len(risks), append(risks, model.Risk{Cause: model.CauseThinPoolFilling, Pool: record.Pool, Message: fmt.Sprintf("in pool %q", record.Pool)})
 		}
 		if record.SnapshotAt == 0 {
 			risks[i].Volumes = append(risks[i].Volumes, record.Name)
@@ -118,7 +94,7 @@ func (v *View) volumesWhere(matches func(ledger.Volume) bool) (names []string) {
 	return names
 }
 
-func (v *View) volumesOn(id inventory.DiskID) []string {
+func (v *View) volumesOn(id model.DiskID) []string {
 	on := map[string]bool{}
 	for directory := range v.directories() {
 		on[directory] = slices.Contains(v.config.Inventory.Under(v.snapshot, directory), id)
@@ -127,7 +103,7 @@ func (v *View) volumesOn(id inventory.DiskID) []string {
 }
 
 // disksOf returns the recorded disks that a volume lies on.
-func (v *View) disksOf(record ledger.Volume) []inventory.DiskID {
+func (v *View) disksOf(record ledger.Volume) []model.DiskID {
 	if record.Kind == placement.LVM {
 		if ids := v.group(record.LVM.Group).Beneath(record.LVM.Name); len(ids) > 0 {
 			return ids
@@ -136,14 +112,14 @@ func (v *View) disksOf(record ledger.Volume) []inventory.DiskID {
 	if record.Disk == "" {
 		return nil
 	}
-	return []inventory.DiskID{record.Disk}
+	return []model.DiskID{record.Disk}
 }
 
 // directories returns those of file pools and file volumes, each with its pool.
 func (v *View) directories() map[string]string { return directoriesOf(v.pools, v.state) }
 
 // failingAmong describes the first of these disks that is failing, if any is.
-func (v *View) failingAmong(ids []inventory.DiskID) string {
+func (v *View) failingAmong(ids []model.DiskID) string {
 	for _, id := range ids {
 		if reason := v.failing(id); reason != "" {
 			return fmt.Sprintf("its disk %s is failing: %s", id, reason)
@@ -153,13 +129,13 @@ func (v *View) failingAmong(ids []inventory.DiskID) string {
 }
 
 // diskAilments says whether a volume lies on a failing disk.
-func (v *View) diskAilments(record ledger.Volume) []Ailment {
+func (v *View) diskAilments(record ledger.Volume) []model.Ailment {
 	ids := v.disksOf(record)
 	if record.Kind == placement.File {
 		ids = v.config.Inventory.Under(v.snapshot, record.Directory)
 	}
 	if message := v.failingAmong(ids); message != "" {
-		return []Ailment{{Reason: string(CauseDiskFailing), Message: message}}
+		return []model.Ailment{{Reason: string(model.CauseDiskFailing), Message: message}}
 	}
 	return nil
 }

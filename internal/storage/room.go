@@ -9,6 +9,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool/whole"
 )
@@ -48,7 +49,7 @@ func (v *View) wholeRoom(p v1alpha1.Pool) placement.Pool {
 		case v.unallocated().spare(p.Name, d):
 		case record.Pool != p.Name || record.SetAside != "" || record.Drained || record.Owner.Group != "":
 			continue
-		case record.Owner.UID != "" && record.ReservedAt == 0 && v.config.left(record), record.Tenancy.Stay == ledger.Ended && v.config.strayed(record) == nil:
+		case record.Owner.UID != "" && record.ReservedAt == 0 && v.config.left(record), record.Tenancy.Stay == model.Ended && v.config.strayed(record) == nil:
 			room.Wiping++
 		}
 		room.CapacityBytes += d.SizeBytes
@@ -69,7 +70,7 @@ func (v *View) spare(pool string, d inventory.Disk) bool {
 		return v.takeable(d)
 	}
 	_, err := whole.Identify(v.snapshot, record)
-	return err == nil && d.Fault == "" && record.Pool == pool && record.Owner == ledger.Owner{} && record.SetAside == "" && !record.Drained
+	return err == nil && d.Fault == "" && record.Pool == pool && record.Owner == model.Owner{} && record.SetAside == "" && !record.Drained
 }
 
 func (v *View) whyEmpty(pool string) string {

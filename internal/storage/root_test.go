@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
@@ -102,11 +103,11 @@ func (n *node) wantReadable() {
 // wantUnusable expects that nothing can be done with v, nor made beside it.
 func (n *node) wantUnusable() {
 	n.t.Helper()
-	wantError(n.t, n.stageRaw(), storage.ErrMissing)
+	wantError(n.t, n.stageRaw(), model.ErrMissing)
 	if _, err := n.Expand(n.t.Context(), "v", 2*diskBytes, 0); err == nil {
 		n.t.Error("the volume has grown")
 	}
-	if _, err := n.Snapshot(n.t.Context(), storage.SnapshotRequest{Name: "copy", Source: "v"}); err == nil {
+	if _, err := n.Snapshot(n.t.Context(), model.SnapshotRequest{Name: "copy", Source: "v"}); err == nil {
 		n.t.Error("the volume was copied")
 	}
 }
@@ -225,7 +226,7 @@ func TestALostRootsDirectoryPassesToTheNextUnlessAnotherNodeHasIt(t *testing.T) 
 	other.open()
 	other.setPools(filePool("p", directory, ""))
 	_, err := other.Volume("v")
-	wantError(t, err, storage.ErrNotFound)
+	wantError(t, err, model.ErrNotFound)
 
 	next := at(t)
 	next.config.NodeID = "a"

@@ -11,6 +11,7 @@ import (
 
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 )
 
@@ -90,7 +91,7 @@ func (c *Core) tend(ctx context.Context) {
 	}
 	c.finishRebindings(ctx)
 	// No uevent says that a program has closed a disk which it only read.
-	busy := map[inventory.DiskID]bool{}
+	busy := map[model.DiskID]bool{}
 	for id, verdict := range c.View().verdicts {
 		busy[id] = verdict.Cause == inventory.InUse
 	}

@@ -7,24 +7,24 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"berth.io/berth/internal/inventory"
 	lvm2 "berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/model"
 )
 
 // sharing is what a node knows of the disks that other nodes may reach too. Its
 // maps are replaced, never changed.
 type sharing struct {
 	// cleared are the disks that the cluster has confirmed no other node to select.
-	cleared sets.Set[inventory.DiskID]
+	cleared sets.Set[model.DiskID]
 	// contested says, for each disk that another node selects, which node does.
-	contested map[inventory.DiskID]string
+	contested map[model.DiskID]string
 	// borrowable has the disks of existing volume groups that wait to be cleared, with the Pool that names each.
-	borrowable map[inventory.DiskID]string
+	borrowable map[model.DiskID]string
 }
 
 // Arbitrate takes the cluster's word on which disks this node's Pools may take, and
 // on why they may not take others. A disk that already has a holder keeps it.
-func (c *Core) Arbitrate(cleared sets.Set[inventory.DiskID], contested map[inventory.DiskID]string) {
+func (c *Core) Arbitrate(cleared sets.Set[model.DiskID], contested map[model.DiskID]string) {
 	c.editSharing(func(s *sharing) { s.cleared, s.contested = cleared.Clone(), maps.Clone(contested) })
 }
 
@@ -40,27 +40,27 @@ func (c *Core) editSharing(edit func(*sharing)) {
 }
 
 // cleared says whether it is certain that no other node selects the disk.
-func (v *View) cleared(id inventory.DiskID) bool {
+func (v *View) cleared(id model.DiskID) bool {
 	return v.sharing.contested[id] == "" && (!v.config.Clustered || v.sharing.cleared.Has(id))
 }
 
-func (v *View) describeUncleared(id inventory.DiskID) (DiskState, string) {
+func (v *View) describeUncleared(id model.DiskID) (model.DiskState, string) {
 	if rival := v.sharing.contested[id]; rival != "" {
-		return DiskSetAside, rival
+		return model.DiskSetAside, rival
 	}
-	return DiskUnknown, "berth's controller has yet to confirm that no other node selects it"
+	return model.DiskUnknown, "berth's controller has yet to confirm that no other node selects it"
 }
 
 // awaitClearance says whether any disk of an existing group is not cleared, and then
 // notes that the Pool wants them all. lvm's locks do not reach another machine.
 func (v *View) awaitClearance(g lvm2.Group, pool string, e exploration) bool {
-	var ids []inventory.DiskID
+	var ids []model.DiskID
 	for _, pv := range g.Disks {
 		if d, attached := e.disks[pv.Path]; attached {
 			ids = append(ids, d.ID)
 		}
 	}
-	if !slices.ContainsFunc(ids, func(id inventory.DiskID) bool { return !v.cleared(id) }) {
+	if !slices.ContainsFunc(ids, func(id model.DiskID) bool { return !v.cleared(id) }) {
 		return false
 	}
 	for _, id := range ids {

@@ -7,9 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/units"
 )
@@ -25,7 +24,7 @@ func newClusteredNode(t *testing.T) *node {
 }
 
 func (n *node) contest(d *testbed.Disk) {
-	n.Arbitrate(nil, map[inventory.DiskID]string{ids(d)[0]: rival})
+	n.Arbitrate(nil, map[model.DiskID]string{ids(d)[0]: rival})
 }
 
 func TestLVMTakesNoDiskUntilTheClusterClearsIt(t *testing.T) {
@@ -37,7 +36,7 @@ func TestLVMTakesNoDiskUntilTheClusterClearsIt(t *testing.T) {
 	}
 	n.contest(disks[0])
 	n.setPools(lvmPool("", disks...))
-	n.await(disks[0], storage.DiskSetAside)
+	n.await(disks[0], model.DiskSetAside)
 	wantZeros(t, disks[0].Path)
 
 	n.run()
@@ -79,7 +78,7 @@ func TestLVMBorrowsNoGroupUntilTheClusterClearsItsDisks(t *testing.T) {
 		n.setPools(lvmPool("volumeGroup: shared"))
 		_, err := n.Create(t.Context(), rawDemand("v", 8))
 		wantMessage(t, err, why)
-		if known := n.View().Known(); !slices.ContainsFunc(known, func(d storage.Disk) bool { return d.Path == disks[0].Path && d.Pool == "p" }) {
+		if known := n.View().Known(); !slices.ContainsFunc(known, func(d model.Disk) bool { return d.Path == disks[0].Path && d.Pool == "p" }) {
 			t.Errorf("the node does not report that it wants the disk: %+v", known)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"berth.io/berth/internal/iolimit"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/luks"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 )
 
@@ -36,17 +37,17 @@ func (l *Lease) Stage(ctx context.Context, s Staging) error {
 		err = fmt.Errorf("it is encrypted, and its node-stage Secret has no %q", KeyField)
 	}
 	if err != nil {
-		return fmt.Errorf("%w request to stage volume %q: %w", ErrInvalid, l.Name, err)
+		return fmt.Errorf("%w request to stage volume %q: %w", model.ErrInvalid, l.Name, err)
 	}
 	// Neither mkfs nor resize2fs is stopped for an impatient caller.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), buildTimeout)
 	defer cancel()
 	_, absent := l.Device()
-	if err = l.stage(ctx, s); err != nil && errors.Is(absent, ErrDetached) {
+	if err = l.stage(ctx, s); err != nil && errors.Is(absent, model.ErrDetached) {
 		err = errors.Join(err, l.Detach(ctx))
 	}
 	if errors.Is(err, luks.ErrWrongKey) {
-		return fmt.Errorf("%w key for volume %q: %w", ErrInvalid, l.Name, err)
+		return fmt.Errorf("%w key for volume %q: %w", model.ErrInvalid, l.Name, err)
 	}
 	return err
 }

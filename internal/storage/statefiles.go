@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 )
 
 // stateFile is a file under the root that a Core can write again from what it knows.
@@ -92,6 +93,6 @@ func (c *Core) repaired(subject, done string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.started {
-		c.repairs = append(c.repairs, Mend{subject, done})
+		c.repairs = append(c.repairs, model.Mend{subject, done})
 	}
 }

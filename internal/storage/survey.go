@@ -8,6 +8,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool/file"
 	"berth.io/berth/internal/pool/whole"
@@ -18,11 +19,11 @@ type survey struct {
 	pools    []v1alpha1.Pool
 	snapshot *inventory.Snapshot
 	// selectors names the Pools that select each disk. The first one gets it.
-	selectors map[inventory.DiskID][]string
+	selectors map[model.DiskID][]string
 }
 
 func newSurvey(snapshot *inventory.Snapshot, pools []v1alpha1.Pool) survey {
-	s := survey{pools: pools, snapshot: snapshot, selectors: map[inventory.DiskID][]string{}}
+	s := survey{pools: pools, snapshot: snapshot, selectors: map[model.DiskID][]string{}}
 	for _, p := range pools {
 		if p.Spec.Disks == nil {
 			continue
@@ -53,7 +54,7 @@ func (s survey) pool(name string) *v1alpha1.Pool {
 }
 
 // poolOf returns the Pool that gets the disk, or nil.
-func (s survey) poolOf(id inventory.DiskID) *v1alpha1.Pool {
+func (s survey) poolOf(id model.DiskID) *v1alpha1.Pool {
 	if names := s.selectors[id]; len(names) > 0 {
 		return s.pool(names[0])
 	}
@@ -62,7 +63,7 @@ func (s survey) poolOf(id inventory.DiskID) *v1alpha1.Pool {
 
 // partOf names the volume or recorded disk that d is only a part or a face of.
 func partOf(state ledger.State, d inventory.Disk) string {
-	for _, id := range append([]inventory.DiskID{d.ID}, d.Beneath...) {
+	for _, id := range append([]model.DiskID{d.ID}, d.Beneath...) {
 		// A loop device's ID ends in the path of its backing file.
 		if v := state.Volumes[file.Backs(string(id))]; v.Kind == placement.File {
 			return "volume " + v.Name
@@ -96,7 +97,7 @@ func (c *Core) resurvey(next func(survey) (survey, error)) error {
 	}
 	c.mu.Lock()
 	c.survey = s
-	maps.DeleteFunc(c.verdicts, func(id inventory.DiskID, _ inventory.Verdict) bool { return len(s.selectors[id]) == 0 })
+	maps.DeleteFunc(c.verdicts, func(id model.DiskID, _ inventory.Verdict) bool { return len(s.selectors[id]) == 0 })
 	c.mu.Unlock()
 	c.announce()
 	return nil
@@ -121,7 +122,7 @@ func (r round) wait(ctx context.Context) error {
 // probe starts probing the selected, unowned disks that are new or stale. With
 // a nil stale, all that are not takeable are. Each verdict counts as soon as it is in.
 // It also examines the recorded disks that are stale, or have been attached again.
-func (c *Core) probe(stale map[inventory.DiskID]bool) round {
+func (c *Core) probe(stale map[model.DiskID]bool) round {
 	view, done := c.View(), make(round)
 	var due []inventory.Disk
 	for _, d := range view.snapshot.Disks {

@@ -3,6 +3,7 @@ package storage
 import (
 	"errors"
 
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 	"berth.io/berth/internal/pool/file"
 )
@@ -18,7 +19,7 @@ func (c *Core) Unerasable(name string) string {
 	switch _, err := c.backends.of(v).Locate(v); {
 	case errors.Is(err, file.ErrForeign):
 		return "its file may be another root's, and is left as it is"
-	case v.Kind == placement.File || !errors.Is(err, ErrMissing):
+	case v.Kind == placement.File || !errors.Is(err, model.ErrMissing):
 		return ""
 	case c.ledger.State().Disks[v.Disk].Inherited:
 		return "its disk may be another's by now, and is left as it is; see berth disks"

@@ -12,6 +12,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool/lvm"
 	"berth.io/berth/internal/pool/whole"
 )
@@ -21,8 +22,8 @@ type View struct {
 	survey
 	config    Config
 	state     ledger.State
-	verdicts  map[inventory.DiskID]inventory.Verdict
-	obstacles map[inventory.DiskID]error
+	verdicts  map[model.DiskID]inventory.Verdict
+	obstacles map[model.DiskID]error
 	sharing   sharing
 	allocated sets.Set[string]
 	reports   *lvm.Reports
@@ -128,7 +129,7 @@ func (v *View) examine(ctx context.Context, disks []inventory.Disk) {
 	disks = slices.DeleteFunc(slices.Clone(disks), func(d inventory.Disk) bool { return !unowned(v.state, d) })
 	verdicts := make([]inventory.Verdict, len(disks))
 	inventory.SideBySide(disks, func(i int, d inventory.Disk) { verdicts[i] = v.probe(ctx, d) })
-	fresh := map[inventory.DiskID]inventory.Verdict{}
+	fresh := map[model.DiskID]inventory.Verdict{}
 	maps.Copy(fresh, v.verdicts)
 	for i, verdict := range verdicts {
 		if verdict.State != "" {
@@ -168,7 +169,7 @@ func (v *View) seemsBlank(d inventory.Disk) bool {
 
 // mayBe returns a recorded disk that is away and could be d: moved to its slot, or
 // with its data and a new ID.
-func (v *View) mayBe(d inventory.Disk) inventory.DiskID {
+func (v *View) mayBe(d inventory.Disk) model.DiskID {
 	bySlot, written := d.Identity == inventory.BySlot, v.verdicts[d.ID].Cause == inventory.UnrecognizedData
 	if !bySlot && !written {
 		return ""
@@ -188,7 +189,7 @@ func (v *View) mayBe(d inventory.Disk) inventory.DiskID {
 func (v *View) whole() whole.Backend {
 	return whole.Backend{
 		Inventory: v.config.Inventory,
-		Record:    func(id inventory.DiskID) ledger.Disk { return v.state.Disks[id] },
+		Record:    func(id model.DiskID) ledger.Disk { return v.state.Disks[id] },
 		Snapshot:  func() *inventory.Snapshot { return v.snapshot },
 	}
 }

@@ -9,46 +9,35 @@ import (
 
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool"
 	"berth.io/berth/internal/pool/file"
 )
 
 // buildTimeout bounds mkfs, which goes on when an impatient caller gives up.
 const buildTimeout = 30 * time.Minute
 
-var (
-	// ErrNotFound means that the ledger has no such volume ready.
-	ErrNotFound = errors.New("not found")
-	// ErrInUse means that a volume or disk is mounted, attached, open or held.
-	ErrInUse = pool.ErrInUse
-	// ErrMissing means that a volume's file or disk is not there.
-	ErrMissing = pool.ErrMissing
-	// ErrDetached means that a volume is not staged.
-	ErrDetached = pool.ErrDetached
-)
-
 // Create reserves the volume unless that is done, and formats it or copies its
 // source unless that is done. If it cannot be made, its reservation ends too. It fails
 // as Reserve does, among other errors.
-func (c *Core) Create(ctx context.Context, demand placement.Demand) (Volume, error) {
+func (c *Core) Create(ctx context.Context, demand placement.Demand) (model.Volume, error) {
 	names := []string{demand.Name}
 	if demand.Source != "" {
 		names = append(names, demand.Source)
 	}
 	release, err := c.volumeLocks.Lock(ctx, names...)
 	if err != nil {
-		return Volume{}, err
+		return model.Volume{}, err
 	}
 	defer release()
 	return c.create(ctx, demand)
 }
 
 // create needs the locks of the volume and of its source.
-func (c *Core) create(ctx context.Context, demand placement.Demand) (Volume, error) {
+func (c *Core) create(ctx context.Context, demand placement.Demand) (model.Volume, error) {
 	records, err := c.reserve(ctx, []placement.Demand{demand})
 	if err != nil {
-		return Volume{}, err
+		return model.Volume{}, err
 	}
 	v := records[0]
 	if v.Phase == ledger.Reserved {
@@ -58,7 +47,7 @@ func (c *Core) create(ctx context.Context, demand placement.Demand) (Volume, err
 		err = c.mirror(ctx)
 	}
 	if err != nil {
-		return Volume{}, fmt.Errorf("create volume %q: %w", v.Name, err)
+		return model.Volume{}, fmt.Errorf("create volume %q: %w", v.Name, err)
 	}
 	v.Phase = ledger.Ready
 	return volumeOf(v, c.config.NodeID), nil
@@ -165,7 +154,7 @@ func (c *Core) remove(ctx context.Context, v ledger.Volume) error {
 }
 
 func (c *Core) erase(ctx context.Context, v ledger.Volume) error {
-	if err := c.backends.of(v).Erase(v); v.Kind == placement.LVM && errors.Is(err, ErrMissing) {
+	if err := c.backends.of(v).Erase(v); v.Kind == placement.LVM && errors.Is(err, model.ErrMissing) {
 		return nil // Its record waits for its group to come back.
 	} else if err != nil {
 		return err
@@ -186,7 +175,7 @@ func (c *Core) forget(v ledger.Volume) error {
 		delete(state.Volumes, v.Name)
 		if v.Kind == placement.Whole {
 			d := state.Disks[v.Disk]
-			if d.Owner = (ledger.Owner{}); d.Inherited {
+			if d.Owner = (model.Owner{}); d.Inherited {
 				d.SetAside = disinherited
 			} else {
 				d.Content = ledger.Wiping

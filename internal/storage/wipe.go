@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool/whole"
 )
 
@@ -33,7 +33,7 @@ func (c *Core) startWipes() {
 	}
 }
 
-func (c *Core) keepWiping(id inventory.DiskID) {
+func (c *Core) keepWiping(id model.DiskID) {
 	for pause := firstWipeRetry; ; pause = min(2*pause, lastWipeRetry) {
 		// Under the lock, so that a wipe recorded just now finds this task or starts another.
 		c.mu.Lock()
@@ -70,7 +70,7 @@ func (c *Core) wipe(ctx context.Context, record ledger.Disk) error {
 	})
 	if errors.Is(err, whole.ErrRewritten) {
 		return c.editDisk(record.ID, func(d *ledger.Disk) {
-			d.Owner, d.ReservedAt, d.Content, d.WipedBytes, d.SetAside = ledger.Owner{}, 0, ledger.Used, 0, err.Error()
+			d.Owner, d.ReservedAt, d.Content, d.WipedBytes, d.SetAside = model.Owner{}, 0, ledger.Used, 0, err.Error()
 		})
 	}
 	if err != nil {
@@ -106,7 +106,7 @@ func (c *Core) finishWipe(ctx context.Context, record ledger.Disk) error {
 	})
 }
 
-func (c *Core) editDisk(id inventory.DiskID, edit func(*ledger.Disk)) error {
+func (c *Core) editDisk(id model.DiskID, edit func(*ledger.Disk)) error {
 	return c.commit(func(state ledger.State) error {
 		record := state.Disks[id]
 		edit(&record)

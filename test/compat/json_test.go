@@ -17,7 +17,7 @@ import (
 	"berth.io/berth/internal/doctor"
 	"berth.io/berth/internal/explain"
 	"berth.io/berth/internal/holding"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/internal/version"
 )
@@ -30,13 +30,13 @@ type list[T any] struct {
 func outputs() map[string]reflect.Type {
 	return map[string]reflect.Type{
 		"check":           reflect.TypeFor[cli.Checkup](),
-		"disks":           reflect.TypeFor[list[storage.Disk]](),
+		"disks":           reflect.TypeFor[list[model.Disk]](),
 		"disks --cluster": reflect.TypeFor[list[clusterview.Disk]](),
 		"doctor":          reflect.TypeFor[list[doctor.Check]](),
 		"pods":            reflect.TypeFor[list[corev1.Pod]](),
 		"run":             reflect.TypeFor[list[json.RawMessage]](),
 		"version":         reflect.TypeFor[version.Build](),
-		"volumes":         reflect.TypeFor[list[storage.Volume]](),
+		"volumes":         reflect.TypeFor[list[model.Volume]](),
 		"who":             reflect.TypeFor[list[holding.Holding]](),
 		"who --cluster":   reflect.TypeFor[list[clusterview.Holding]](),
 		"why":             reflect.TypeFor[explain.Report](),
@@ -137,7 +137,7 @@ func TestABreakOfJSONOutputIsCaught(t *testing.T) {
 		return reflect.StructField{Name: name, Type: typ, Tag: reflect.StructTag(`json:"` + tag + `"`)}
 	}
 	number, text := reflect.TypeFor[int](), reflect.TypeFor[string]()
-	size, state := field("Size", number, "size"), field("State", reflect.TypeFor[storage.DiskState](), "state")
+	size, state := field("Size", number, "size"), field("State", reflect.TypeFor[model.DiskState](), "state")
 	for _, c := range []struct {
 		fields []reflect.StructField
 		breaks string
@@ -145,7 +145,7 @@ func TestABreakOfJSONOutputIsCaught(t *testing.T) {
 		{[]reflect.StructField{state, field("Size", number, "bytes")}, ".size is gone"},
 		{[]reflect.StructField{state, field("Size", text, "size")}, ".size no longer is of the kind int"},
 		{[]reflect.StructField{state, field("Size", number, "size,omitempty")}, ".size no longer is always there"},
-		{[]reflect.StructField{size, field("State", reflect.TypeFor[storage.VolumeState](), "state")}, `.state no longer can be "Free"`},
+		{[]reflect.StructField{size, field("State", reflect.TypeFor[model.VolumeState](), "state")}, `.state no longer can be "Free"`},
 		{[]reflect.StructField{state, field("Bytes", reflect.TypeFor[int64](), "size"), field("More", text, "more")}, ""},
 	} {
 		after := reflect.StructOf(c.fields)

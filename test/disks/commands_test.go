@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
@@ -26,15 +26,15 @@ func TestAPreviewSaysWhatAPoolWouldTakeAndChangesNothing(t *testing.T) {
 		blank, used := testbed.NewDisk(t, diskBytes), formatted(t)
 		before, b := read(t, used.Path), start()
 		file := write(t, filepath.Join(t.TempDir(), "pool.yaml"), pool("raw", "Wipe", blank, used))
-		states := map[string]storage.DiskState{}
-		for _, d := range berthnode.Items[storage.Disk](b, "disks", "-f", file) {
+		states := map[string]model.DiskState{}
+		for _, d := range berthnode.Items[model.Disk](b, "disks", "-f", file) {
 			states[d.Path] = d.State
 		}
-		if len(states) != 2 || states[blank.Path] != storage.DiskPooled || states[used.Path] != storage.DiskForeign {
+		if len(states) != 2 || states[blank.Path] != model.DiskPooled || states[used.Path] != model.DiskForeign {
 			t.Errorf("the preview shows %v", states)
 		}
 		contains(t, b.Must("disks", used.Link()), "Foreign", `a filesystem (ext4) labelled "photos"`)
-		if d := describe(b, blank); d.State != storage.DiskFree || d.SizeBytes != diskBytes || !bytes.Equal(before, read(t, used.Path)) {
+		if d := describe(b, blank); d.State != model.DiskFree || d.SizeBytes != diskBytes || !bytes.Equal(before, read(t, used.Path)) {
 			t.Errorf("the preview changed something; the blank disk is %+v", d)
 		}
 
@@ -74,7 +74,7 @@ func TestAWipeNamesItsVictimAndNeedsConsent(t *testing.T) {
 		}
 
 		ends(t, b.Run("", "disk", "wipe", string(describe(b, disk).ID), "--yes"), 0, "100% of 16Mi")
-		if d := describe(b, disk); !isBlank(t, disk) || d.State != storage.DiskFree {
+		if d := describe(b, disk); !isBlank(t, disk) || d.State != model.DiskFree {
 			t.Errorf("after the wipe the disk is %+v", d)
 		}
 	})
@@ -95,7 +95,7 @@ func TestADiskOfUnknownOwnershipStaysSetAsideUntilItIsWiped(t *testing.T) {
 	ends(t, b.Run("", "disk", "confirm", disk.Path), 2, "--yes")
 	ends(t, b.Run("", "disk", "confirm", disk.Path, "--yes"), 1, "stays set aside", "berth disk wipe")
 	b.Must("disk", "wipe", disk.Path, "--yes")
-	if d := describe(b, disk); d.State != storage.DiskPooled {
+	if d := describe(b, disk); d.State != model.DiskPooled {
 		t.Errorf("after the wipe the disk is %+v", d)
 	}
 }

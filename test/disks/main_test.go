@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
@@ -88,8 +88,8 @@ func formatted(t *testing.T) *testbed.Disk {
 	return d
 }
 
-func describe(b *berthnode.Berth, d *testbed.Disk) storage.Disk {
-	return berthnode.Items[storage.Disk](b, "disks", d.Path)[0]
+func describe(b *berthnode.Berth, d *testbed.Disk) model.Disk {
+	return berthnode.Items[model.Disk](b, "disks", d.Path)[0]
 }
 
 // startAgent runs berth agent on a kubelet directory of the test's own.

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
@@ -191,7 +191,7 @@ func TestAPoolWaitsForADiskThatAPodHasByPath(t *testing.T) {
 			stillHas := func(when string) {
 				t.Helper()
 				b.AwaitPod("db", running)
-				if d := describe(b, disk); d.State != storage.DiskForeign || !strings.Contains(d.Reason, "a pod has it") {
+				if d := describe(b, disk); d.State != model.DiskForeign || !strings.Contains(d.Reason, "a pod has it") {
 					t.Fatalf("%s the disk is %s: %s", when, d.State, d.Reason)
 				}
 				ends(t, b.Run("", "disk", "wipe", disk.Path, "--yes"), 1, "in use")
@@ -207,7 +207,7 @@ func TestAPoolWaitsForADiskThatAPodHasByPath(t *testing.T) {
 			stillHas("after the node stopped")
 
 			b.Must("delete", "pod", "db")
-			awaitText(t, func() string { return string(describe(b, disk).State) }, string(storage.DiskPooled))
+			awaitText(t, func() string { return string(describe(b, disk).State) }, string(model.DiskPooled))
 		})
 	}
 }

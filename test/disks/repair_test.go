@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
@@ -75,7 +75,7 @@ func TestRepairSetsAsideADiskWhoseOwnerNothingProves(t *testing.T) {
 	mirror := write(t, filepath.Join(b.Root, "owners.json"), "{")
 	write(t, filepath.Join(b.Root, "storage", "ledger.db"), "rubbish")
 	repair(t, b, 1, "is kept as "+mirror+".corrupt-", "set aside, untouched")
-	if d := describe(b, disk); d.State != storage.DiskSetAside {
+	if d := describe(b, disk); d.State != model.DiskSetAside {
 		t.Errorf("the disk is %+v", d)
 	}
 	b.Must("disk", "wipe", disk.Path, "--yes")

@@ -12,8 +12,8 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/holding"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
@@ -124,9 +124,9 @@ func TestAClaimThatLosesItsDiskToAnotherDoorGetsAnother(t *testing.T) {
 	lost, other := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
 	b := berthnode.New(t).Start()
 	b.Apply(documents(pool("Wipe", lost), claim("early, annotations: {dra.berth.io/allocate: immediate}", devices("devicePath: /dev/xvda"))))
-	var id inventory.DiskID
+	var id model.DiskID
 	testbed.Eventually(t, func() error {
-		disk := berthnode.Items[storage.Disk](b, "disks", lost.Path)[0]
+		disk := berthnode.Items[model.Disk](b, "disks", lost.Path)[0]
 		if id = disk.ID; !strings.Contains(disk.Reason, "allocated") {
 			return fmt.Errorf("the disk is not allocated: %s", disk.Reason)
 		}
@@ -137,7 +137,7 @@ func TestAClaimThatLosesItsDiskToAnotherDoorGetsAnother(t *testing.T) {
 	// This is a limit that comes between the claim's allocation and its record.
 	core, err := storage.Open(t.Context(), storage.Config{Root: b.Root})
 	check(t, err)
-	check(t, core.ReserveDisks(t.Context(), v1alpha1.DoorDevicePlugin, "raw", []inventory.DiskID{id}))
+	check(t, core.ReserveDisks(t.Context(), v1alpha1.DoorDevicePlugin, "raw", []model.DiskID{id}))
 	check(t, core.Close())
 
 	b.Start()
@@ -154,7 +154,7 @@ func TestAnImmediateClaimKeepsItsDiskAndDataBetweenPods(t *testing.T) {
 		`{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: disk.berth.io}, spec: {config: `+opaque("devicePath: /dev/xvda")+`}}`,
 		claim("early, annotations: {dra.berth.io/allocate: immediate}", devices("configMap: {name: settings}, readOnly: false"))))
 	testbed.Eventually(t, func() error {
-		if reason := berthnode.Items[storage.Disk](b, "disks", disk.Path)[0].Reason; !strings.Contains(reason, "has been allocated") {
+		if reason := berthnode.Items[model.Disk](b, "disks", disk.Path)[0].Reason; !strings.Contains(reason, "has been allocated") {
 			return fmt.Errorf("the disk says: %s", reason)
 		}
 		return nil
@@ -170,7 +170,7 @@ func TestAnImmediateClaimKeepsItsDiskAndDataBetweenPods(t *testing.T) {
 	contains(t, b.Run(plain, "apply", "-f", "-").Stderr, "dra.berth.io/allocate")
 	contains(t, b.MustWith(plain, "delete", "-f", "-"), "kept", "--yes")
 	contains(t, b.Must("delete", "resourceclaim", "early"), "kept", "--yes")
-	awaitState(t, b, disk, storage.DiskHeld)
+	awaitState(t, b, disk, model.DiskHeld)
 	b.Must("delete", "resourceclaim", "early", "--yes")
 	awaitWiped(t, b, disk)
 }
@@ -185,7 +185,7 @@ func TestALostStoreSetsAsideTheDiskOfAnImmediateClaim(t *testing.T) {
 	check(t, os.Remove(filepath.Join(b.Root, "objects.db")))
 	b.Start()
 	b.Apply(pool("Wipe", disk))
-	awaitState(t, b, disk, storage.DiskSetAside)
+	awaitState(t, b, disk, model.DiskSetAside)
 	contains(t, string(content(t, disk)), "precious")
 	b.Must("disk", "wipe", disk.Path, "--yes")
 }
@@ -227,5 +227,5 @@ func TestAKeptDiskIsNeverFormattedAgain(t *testing.T) {
 	}
 	use("late", "mountPath: /data")
 	b.AwaitPod("late", saying("keeps its last tenant's data, in another form"))
-	awaitState(t, b, disk, storage.DiskKept)
+	awaitState(t, b, disk, model.DiskKept)
 }

@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
@@ -54,7 +54,7 @@ func TestAClaimThatCannotBePreparedSaysWhyAndHoldsNothing(t *testing.T) {
 	} {
 		b.MustWith(documents(template("bad", pair(parameters)), pod("user", "resourceClaimTemplateName: bad")), "apply", "-f", "-")
 		b.AwaitPod("user", saying(cause))
-		awaitState(t, b, stays, storage.DiskPooled)
+		awaitState(t, b, stays, model.DiskPooled)
 		b.Must("delete", "pod", "user")
 	}
 
@@ -62,7 +62,7 @@ func TestAClaimThatCannotBePreparedSaysWhyAndHoldsNothing(t *testing.T) {
 	goes.Detach(t)
 	b.MustWith(pod("user", "resourceClaimName: both"), "apply", "-f", "-")
 	b.AwaitPod("user", saying("it has gone from the node"))
-	awaitState(t, b, stays, storage.DiskPooled)
+	awaitState(t, b, stays, model.DiskPooled)
 	goes.Attach(t)
 	b.AwaitPod("user", running)
 	if got := b.Shell("user", "echo $BERTH_DISKS_DISK; test -b /dev/disks/1"); got != "/dev/disks/0,/dev/disks/1" {

@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
@@ -86,10 +86,10 @@ func health(want corev1.ResourceHealthStatus) func(*corev1.Pod) bool {
 	}
 }
 
-func awaitState(t *testing.T, b *berthnode.Berth, disk *testbed.Disk, want storage.DiskState) {
+func awaitState(t *testing.T, b *berthnode.Berth, disk *testbed.Disk, want model.DiskState) {
 	t.Helper()
 	testbed.Eventually(t, func() error {
-		if got := berthnode.Items[storage.Disk](b, "disks", disk.Path)[0]; got.State != want {
+		if got := berthnode.Items[model.Disk](b, "disks", disk.Path)[0]; got.State != want {
 			return fmt.Errorf("%s is %s (%s), want %s", disk.Path, got.State, got.Reason, want)
 		}
 		return nil
@@ -106,7 +106,7 @@ func content(t *testing.T, disk *testbed.Disk) []byte {
 func awaitWiped(t *testing.T, b *berthnode.Berth, disks ...*testbed.Disk) {
 	t.Helper()
 	for _, disk := range disks {
-		if awaitState(t, b, disk, storage.DiskPooled); len(bytes.Trim(content(t, disk), "\x00")) > 0 {
+		if awaitState(t, b, disk, model.DiskPooled); len(bytes.Trim(content(t, disk), "\x00")) > 0 {
 			t.Errorf("%s is not all zeros", disk.Path)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
@@ -45,9 +45,9 @@ func fromSnapshot(name string) string {
 }
 
 // volumeOf returns the zero Volume if no claim or snapshot of that name has one.
-func volumeOf(b *berthnode.Berth, name string) storage.Volume {
-	volumes := append(berthnode.Items[storage.Volume](b, "volumes"), storage.Volume{})
-	return volumes[slices.IndexFunc(volumes, func(v storage.Volume) bool { return v.ClaimName == name || v.Name == "" })]
+func volumeOf(b *berthnode.Berth, name string) model.Volume {
+	volumes := append(berthnode.Items[model.Volume](b, "volumes"), model.Volume{})
+	return volumes[slices.IndexFunc(volumes, func(v model.Volume) bool { return v.ClaimName == name || v.Name == "" })]
 }
 
 func says(t *testing.T, text, part string) {

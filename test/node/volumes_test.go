@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/podspec"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed/berthnode"
 )
 
@@ -24,12 +24,12 @@ func TestVolumes(t *testing.T) {
 	shared(t, node, "a pod gets all its claims or none", testAllOrNone)
 }
 
-func volumeOf(b *berthnode.Berth, claim string) (storage.Volume, bool) {
-	volumes := berthnode.Items[storage.Volume](b, "volumes")
-	if i := slices.IndexFunc(volumes, func(v storage.Volume) bool { return v.ClaimName == claim }); i >= 0 {
+func volumeOf(b *berthnode.Berth, claim string) (model.Volume, bool) {
+	volumes := berthnode.Items[model.Volume](b, "volumes")
+	if i := slices.IndexFunc(volumes, func(v model.Volume) bool { return v.ClaimName == claim }); i >= 0 {
 		return volumes[i], true
 	}
-	return storage.Volume{}, false
+	return model.Volume{}, false
 }
 
 func hasVolume(b *berthnode.Berth, claim string) bool { _, has := volumeOf(b, claim); return has }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed/guest"
 )
 
@@ -66,7 +66,7 @@ func TestEverySyncedWriteSurvivesTwentyPowerCutsWhileDisksDrain(t *testing.T) {
 	m.startAgent()
 	m.startTenant()
 	for _, d := range m.disks() {
-		if d.State == storage.DiskDraining {
+		if d.State == model.DiskDraining {
 			m.Must(t, m.command("disk", "drain", d.Path)...)
 		}
 	}
@@ -79,12 +79,12 @@ func (m *machine) stir(pool string) {
 	disks := m.disks()
 	a, b := disks[pool+"-a"], disks[pool+"-b"]
 	m.t.Logf("%s: %s; %s", pool, a.Reason, b.Reason)
-	for _, d := range []storage.Disk{a, b} {
+	for _, d := range []model.Disk{a, b} {
 		var args []string
 		switch {
-		case d.State == storage.DiskDrained:
+		case d.State == model.DiskDrained:
 			args = []string{"disk", "wipe", d.Path, "--yes"}
-		case a.State == storage.DiskHeld && b.State == storage.DiskHeld && strings.Contains(d.Reason, "1 volume"):
+		case a.State == model.DiskHeld && b.State == model.DiskHeld && strings.Contains(d.Reason, "1 volume"):
 			args = []string{"disk", "drain", d.Path}
 		default:
 			continue

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"berth.io/berth/internal/csi"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/internal/testbed/guest"
 	"berth.io/berth/internal/units"
@@ -145,17 +145,17 @@ func (m *machine) command(args ...string) []string {
 }
 
 // disks returns the disks by serial.
-func (m *machine) disks() map[string]storage.Disk {
-	var list struct{ Items []storage.Disk }
+func (m *machine) disks() map[string]model.Disk {
+	var list struct{ Items []model.Disk }
 	must(m.t, json.Unmarshal([]byte(m.Must(m.t, m.command("disks", "-o", "json")...)), &list))
-	disks := map[string]storage.Disk{}
+	disks := map[string]model.Disk{}
 	for _, d := range list.Items {
 		disks[d.Serial] = d
 	}
 	return disks
 }
 
-func (m *machine) awaitJoined(serial string) (d storage.Disk) {
+func (m *machine) awaitJoined(serial string) (d model.Disk) {
 	m.t.Helper()
 	m.await(func() error {
 		if d = m.disks()[serial]; !strings.Contains(d.Reason, "unallocated") {

@@ -13,7 +13,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 )
 
@@ -36,7 +36,7 @@ func (l Ledger) Offers() (byPool map[string][]*pluginapi.Device, busy sets.Set[s
 	}
 	for _, offer := range view.Offers(v1alpha1.DoorDevicePlugin) {
 		device := &pluginapi.Device{ID: offer.ID.Short(), Health: pluginapi.Healthy}
-		if offer.NUMANode != inventory.NoNUMANode {
+		if offer.NUMANode != model.NoNUMANode {
 			device.Topology = &pluginapi.TopologyInfo{Nodes: []*pluginapi.NUMANode{{ID: int64(offer.NUMANode)}}}
 		}
 		if offer.Wiping || offer.Reading || offer.Owner.Named() {
@@ -65,7 +65,7 @@ func (l Ledger) Bind(ctx context.Context, pod types.UID, pool string, ids []stri
 	return l.BindDisks(ctx, pod, pool, disks)
 }
 
-func (l Ledger) find(pool string, ids []string) (disks []inventory.DiskID, links []string, err error) {
+func (l Ledger) find(pool string, ids []string) (disks []model.DiskID, links []string, err error) {
 	offers := map[string]storage.Offer{}
 	for _, offer := range l.View().Offers(v1alpha1.DoorDevicePlugin) {
 		offers[offer.ID.Short()] = offer
@@ -73,7 +73,7 @@ func (l Ledger) find(pool string, ids []string) (disks []inventory.DiskID, links
 	for _, id := range ids {
 		offer := offers[id]
 		if offer.Pool != pool {
-			return nil, nil, fmt.Errorf("disk %s is %w from pool %q: a claim has taken it, or it has left the Pool", id, storage.ErrUnavailable, pool)
+			return nil, nil, fmt.Errorf("disk %s is %w from pool %q: a claim has taken it, or it has left the Pool", id, model.ErrUnavailable, pool)
 		}
 		disks, links = append(disks, offer.ID), append(links, offer.Link)
 	}

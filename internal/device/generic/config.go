@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/device/server"
+	"berth.io/berth/internal/podspec"
 )
 
 // DefaultDomain is generic-device-plugin's, so that pods need no change.
@@ -146,7 +146,7 @@ func checkDomain(domain string) error {
 	if domain+"/" == v1alpha1.DiskResourcePrefix {
 		return fmt.Errorf("%s is reserved for Pools", domain)
 	}
-	return server.CheckResourceName(domain + "/device")
+	return podspec.CheckResourceName(domain + "/device")
 }
 
 // document returns the only YAML or JSON document of text.

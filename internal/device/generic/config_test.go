@@ -9,7 +9,7 @@ import (
 	"testing"
 	"unicode/utf16"
 
-	"berth.io/berth/internal/device/server"
+	"berth.io/berth/internal/podspec"
 )
 
 const example = `domain: example.com
@@ -163,7 +163,7 @@ func FuzzAFileIsUsableOrItsFaultIsPlaced(f *testing.F) {
 			return
 		}
 		for _, d := range c.devices {
-			if err := server.CheckResourceName(DefaultDomain + "/" + d.name); err != nil {
+			if err := podspec.CheckResourceName(DefaultDomain + "/" + d.name); err != nil {
 				t.Fatal(err)
 			}
 			for _, g := range d.groups {

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/socket"
 )
 
@@ -90,7 +91,7 @@ func (s *Server) Serve() error {
 	if s.keeper != nil {
 		return nil
 	}
-	if err := CheckResourceName(s.config.Resource); err != nil {
+	if err := podspec.CheckResourceName(s.config.Resource); err != nil {
 		return err
 	}
 	keeper, err := startKeeper(s)

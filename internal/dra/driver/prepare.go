@@ -13,8 +13,7 @@ import (
 	draapi "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"berth.io/berth/internal/dra/allocator"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 )
 
@@ -66,7 +65,7 @@ func (d *Driver) prepare(ctx context.Context, ref *draapi.Claim) (devices []*dra
 // requestOf returns what the ledger keeps of a claim, but for its disks.
 func requestOf(claim *resourceapi.ResourceClaim) storage.ResourceClaim {
 	request := storage.ResourceClaim{
-		UID: claim.UID, Namespace: claim.Namespace, Name: claim.Name, Disks: map[inventory.DiskID]string{},
+		UID: claim.UID, Namespace: claim.Namespace, Name: claim.Name, Disks: map[model.DiskID]string{},
 		Lasting: allocator.Immediate(claim),
 	}
 	for _, consumer := range claim.Status.ReservedFor {
@@ -88,7 +87,7 @@ func (d *Driver) grant(ctx context.Context, claim *resourceapi.ResourceClaim, pa
 		changed := d.core.Changed()
 		// A caller that gives up must not leave a filesystem half made, again and again.
 		err := d.core.GrantClaim(context.WithoutCancel(ctx), request)
-		if !errors.Is(err, storage.ErrInUse) && !errors.Is(err, storage.ErrWiping) && !errors.Is(err, storage.ErrReading) {
+		if !errors.Is(err, model.ErrInUse) && !errors.Is(err, model.ErrWiping) && !errors.Is(err, model.ErrReading) {
 			return err
 		}
 		select {
@@ -135,7 +134,7 @@ func (d *Driver) keepEnding(ctx context.Context) {
 		changed := d.core.Changed()
 		var due <-chan time.Time
 		for _, disk := range d.core.View().Claimables() {
-			if disk.Tenancy.Stay != ledger.Idle {
+			if disk.Tenancy.Stay != model.Idle {
 				continue
 			}
 			due = time.After(reviewPeriod)

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool"
 	"berth.io/berth/internal/units"
 )
@@ -56,7 +57,7 @@ func (b Backend) capture(ctx context.Context, draft *os.File, source ledger.Volu
 	case !errors.Is(err, unix.EOPNOTSUPP) && !errors.Is(err, unix.EXDEV) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOTTY):
 		return false, fmt.Errorf("reflink %s: %w", path, err)
 	case live && b.Idle(ctx, source) != nil: // A device that udev has open is detached late.
-		return false, fmt.Errorf("volume %q is %w, cannot be frozen, and has no reflinks to %s: stop its pod first", source.Name, pool.ErrInUse, draft.Name())
+		return false, fmt.Errorf("volume %q is %w, cannot be frozen, and has no reflinks to %s: stop its pod first", source.Name, model.ErrInUse, draft.Name())
 	}
 	// Cached pages of blocks that were never written would count as data.
 	defer dropCache(image)

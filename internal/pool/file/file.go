@@ -17,6 +17,7 @@ import (
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool"
 )
 
@@ -111,9 +112,9 @@ func (Backend) Locate(v ledger.Volume) (string, error) {
 	image := path(v, imageSuffix)
 	switch info, err := os.Lstat(image); {
 	case err != nil:
-		return "", fmt.Errorf("its backing file is %w: %w", pool.ErrMissing, err)
+		return "", fmt.Errorf("its backing file is %w: %w", model.ErrMissing, err)
 	case !info.Mode().IsRegular() || info.Size() < v.SizeBytes:
-		return "", fmt.Errorf("part of its backing file is %w: %s is not a file of %d bytes", pool.ErrMissing, image, v.SizeBytes)
+		return "", fmt.Errorf("part of its backing file is %w: %s is not a file of %d bytes", model.ErrMissing, image, v.SizeBytes)
 	}
 	return image, nil
 }
@@ -122,17 +123,17 @@ func (Backend) Locate(v ledger.Volume) (string, error) {
 func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 	// Forgetting a volume whose files were merely moved away would leak its data.
 	if label := path(v, labelSuffix); !exists(label) && !exists(path(v, imageSuffix)) {
-		return fmt.Errorf("its files are %w from %s: put them back, or if they are lost for good, make an empty %s", pool.ErrMissing, v.Directory, label)
+		return fmt.Errorf("its files are %w from %s: put them back, or if they are lost for good, make an empty %s", model.ErrMissing, v.Directory, label)
 	}
 	for deadline := time.Now().Add(detachPatience); ; time.Sleep(10 * time.Millisecond) {
 		device, err := b.Device(v)
 		switch {
-		case errors.Is(err, pool.ErrDetached):
+		case errors.Is(err, model.ErrDetached):
 			return nil
 		case err != nil:
 			return err
 		case ctx.Err() != nil || time.Now().After(deadline):
-			return fmt.Errorf("it is %w as %s", pool.ErrInUse, device.Path)
+			return fmt.Errorf("it is %w as %s", model.ErrInUse, device.Path)
 		}
 	}
 }

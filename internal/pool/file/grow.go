@@ -10,6 +10,7 @@ import (
 
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool"
 )
 
@@ -49,7 +50,7 @@ func (b Backend) Grow(_ context.Context, v ledger.Volume) error {
 
 func resizeLoop(image string) error {
 	device, _, err := findLoop(image)
-	if errors.Is(err, pool.ErrDetached) {
+	if errors.Is(err, model.ErrDetached) {
 		return nil
 	}
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/ledger"
-	"berth.io/berth/internal/pool"
+	"berth.io/berth/internal/model"
 )
 
 const (
@@ -29,7 +29,7 @@ func (b Backend) Attach(v ledger.Volume) (*os.File, error) {
 	}
 	// A second device on one image would have its own cache, and corrupt it.
 	device, status, err := findLoop(image)
-	if errors.Is(err, pool.ErrDetached) {
+	if errors.Is(err, model.ErrDetached) {
 		return attachLoop(image, v.FSType != "")
 	}
 	if err == nil && v.FSType == "" && status.Flags&unix.LO_FLAGS_AUTOCLEAR != 0 {
@@ -56,7 +56,7 @@ func (Backend) Device(v ledger.Volume) (blockdev.Node, error) {
 // Detach implements pool.Backend. A device that is still open goes when it is closed.
 func (Backend) Detach(v ledger.Volume) error {
 	device, _, err := findLoop(path(v, imageSuffix))
-	if errors.Is(err, pool.ErrDetached) {
+	if errors.Is(err, model.ErrDetached) {
 		return nil
 	}
 	if err != nil {
@@ -100,7 +100,7 @@ func findLoop(image string) (*os.File, *unix.LoopInfo64, error) {
 			return nil, nil, fmt.Errorf("examine %s: %w", device.Name(), err)
 		}
 	}
-	return nil, nil, pool.ErrDetached
+	return nil, nil, model.ErrDetached
 }
 
 func attachLoop(image string, autoclear bool) (*os.File, error) {

@@ -9,6 +9,7 @@ import (
 
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool"
 )
 
@@ -30,7 +31,7 @@ func (o Owned) prove(v ledger.Volume) error {
 		err = proveLabel(v)
 	}
 	if err != nil {
-		return fmt.Errorf("it is %w: %w", pool.ErrMissing, err)
+		return fmt.Errorf("it is %w: %w", model.ErrMissing, err)
 	}
 	return nil
 }
@@ -93,7 +94,7 @@ func (o Owned) Attach(v ledger.Volume) (*os.File, error) {
 // Device implements pool.Backend. Another root's loop device is not the volume's.
 func (o Owned) Device(v ledger.Volume) (blockdev.Node, error) {
 	if errors.Is(o.CheckDirectory(v.Directory), ErrForeign) {
-		return blockdev.Node{}, pool.ErrDetached
+		return blockdev.Node{}, model.ErrDetached
 	}
 	return o.Backend.Device(v)
 }

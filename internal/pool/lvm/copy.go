@@ -12,6 +12,7 @@ import (
 	"berth.io/berth/internal/failpoint"
 	"berth.io/berth/internal/ledger"
 	lvm2 "berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool"
 	"berth.io/berth/internal/units"
 )
@@ -94,7 +95,7 @@ func (b Backend) write(ctx context.Context, v ledger.Volume, source pool.Source)
 	}
 	return source.Hold(func(live bool) error {
 		if live && b.Idle(ctx, source.Volume) != nil {
-			return fmt.Errorf("volume %q is %w, and cannot be frozen: stop its pod first, or use a thin pool", source.Name, pool.ErrInUse)
+			return fmt.Errorf("volume %q is %w, and cannot be frozen: stop its pod first, or use a thin pool", source.Name, model.ErrInUse)
 		}
 		return copyBlocks(ctx, target.Path, origin.Path, source.SizeBytes)
 	})

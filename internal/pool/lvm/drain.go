@@ -8,24 +8,23 @@ import (
 	"slices"
 	"strings"
 
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	lvm2 "berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool"
 	"berth.io/berth/internal/units"
 )
 
 // Move takes one logical volume off a disk.
 type Move struct {
 	Volume string
-	From   inventory.DiskID
+	From   model.DiskID
 	To     []placement.Part
 }
 
 // Discards returns what a drain removes from a disk instead of moving it: scrap,
 // and then the thin pools that hold nothing else.
-func (g Group) Discards(id inventory.DiskID) []string {
+func (g Group) Discards(id model.DiskID) []string {
 	scrap := g.Scrap()
 	names, occupied := slices.Clone(scrap), map[string]bool{}
 	for name, lv := range g.Volumes {
@@ -54,7 +53,7 @@ func (g Group) planDrains() (moves []Move, left []placement.Disk, _ error) {
 		}
 		for _, lv := range g.cargo(d) {
 			if pv, _ := g.Disk(d.Member.UUID); pv.Missing {
-				return nil, nil, fmt.Errorf("it is %w, and holds %s: put it back, or delete the claims", pool.ErrMissing, g.describe(g.On(d.ID)))
+				return nil, nil, fmt.Errorf("it is %w, and holds %s: put it back, or delete the claims", model.ErrMissing, g.describe(g.On(d.ID)))
 			}
 			if err := g.Frozen(); err != nil {
 				return nil, nil, err
@@ -110,7 +109,7 @@ func (g Group) spreads(lv lvm2.Volume) (keys []string) {
 func (g Group) destination(lv lvm2.Volume, bytes int64, free []placement.Disk, taken []placement.Part) ([]placement.Part, error) {
 	l, own, keys := shapeOf(lv), g.DisksOf(lv.Name), g.spreads(lv)
 	open := placement.Emptiest(slices.DeleteFunc(slices.Clone(free), func(d placement.Disk) bool {
-		if slices.Contains(own, inventory.DiskID(d.ID)) || slices.ContainsFunc(taken, func(p placement.Part) bool { return p.Disk == d.ID }) {
+		if slices.Contains(own, model.DiskID(d.ID)) || slices.ContainsFunc(taken, func(p placement.Part) bool { return p.Disk == d.ID }) {
 			return l.Stripes > 0
 		}
 		return slices.ContainsFunc(strings.Fields(d.Spread), func(key string) bool { return slices.Contains(keys, key) })
@@ -157,7 +156,7 @@ func (g Group) Load(d ledger.Disk) (bytes int64) {
 }
 
 // Awaited says which volume is about to get extents of a disk, if any is.
-func (g Group) Awaited(id inventory.DiskID) error {
+func (g Group) Awaited(id model.DiskID) error {
 	for _, v := range g.records() {
 		busy := v.Phase == ledger.Reserved || v.GrowBytes != 0
 		if busy && slices.ContainsFunc(g.seats(v), func(p placement.Part) bool { return p.Disk == string(id) || p.Disk == sharedBin }) {

@@ -8,7 +8,7 @@ import (
 	"berth.io/berth/internal/blockdev"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
-	"berth.io/berth/internal/pool"
+	"berth.io/berth/internal/model"
 )
 
 // ReadFree reads a disk's free extents from where its record says, at least one
@@ -52,7 +52,7 @@ func (g Group) nextFree(record ledger.Disk, from int64) (blockdev.Span, error) {
 	if g.Err != nil {
 		return blockdev.Span{}, g.Err
 	} else if pv.Path == "" {
-		return blockdev.Span{}, fmt.Errorf("disk %s is %w from volume group %s", record.ID, pool.ErrMissing, g.Name)
+		return blockdev.Span{}, fmt.Errorf("disk %s is %w from volume group %s", record.ID, model.ErrMissing, g.Name)
 	}
 	for _, free := range pv.Free {
 		start := pv.FirstExtent + free.First*g.ExtentBytes

@@ -15,11 +15,10 @@ import (
 	"slices"
 	"strings"
 
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	lvm2 "berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool"
 )
 
 // Report is what lvm and the kernel last said of a group. It is shared, so nobody changes it.
@@ -37,7 +36,7 @@ type Group struct {
 	State   ledger.State
 	Members []ledger.Disk
 	// Failing says which disks take no new extents, whatever their standing.
-	Failing func(inventory.DiskID) bool
+	Failing func(model.DiskID) bool
 	// focus is the thin pool that its disk's room is to be for, if it matters.
 	focus string
 }
@@ -52,15 +51,15 @@ func (g Group) member(uuid string) ledger.Disk {
 
 // physical returns the physical volume on a disk. It has no Path if there is none.
 func (g Group) physical(id string) lvm2.Disk {
-	d, _ := g.Disk(g.State.Disks[inventory.DiskID(id)].Member.UUID)
+	d, _ := g.Disk(g.State.Disks[model.DiskID(id)].Member.UUID)
 	return d
 }
 
 // DisksOf returns the disks beneath a logical volume, sorted. One that berth has
 // never seen has the ID of its physical volume.
-func (g Group) DisksOf(name string) (ids []inventory.DiskID) {
+func (g Group) DisksOf(name string) (ids []model.DiskID) {
 	for uuid := range g.Extents(g.Volumes[name]) {
-		ids = append(ids, cmp.Or(g.member(uuid).ID, inventory.DiskID("pv:"+uuid)))
+		ids = append(ids, cmp.Or(g.member(uuid).ID, model.DiskID("pv:"+uuid)))
 	}
 	slices.Sort(ids)
 	return ids
@@ -103,7 +102,7 @@ func (g Group) Scrap() (names []string) {
 }
 
 // On returns, sorted, the names of the volumes that have any part on a disk.
-func (g Group) On(id inventory.DiskID) (names []string) {
+func (g Group) On(id model.DiskID) (names []string) {
 	for name, v := range g.records() {
 		if g.UUID == "" && v.Disk == id || slices.Contains(g.DisksOf(name), id) || g.leaves(g.Volumes[name], g.State.Disks[id]) {
 			names = append(names, v.Name)
@@ -114,7 +113,7 @@ func (g Group) On(id inventory.DiskID) (names []string) {
 }
 
 // Beneath is DisksOf, with the disk that the logical volume is on its way off.
-func (g Group) Beneath(name string) []inventory.DiskID {
+func (g Group) Beneath(name string) []model.DiskID {
 	ids := g.DisksOf(name)
 	for _, d := range g.Members {
 		if g.leaves(g.Volumes[name], d) && !slices.Contains(ids, d.ID) {
@@ -143,7 +142,7 @@ func (g Group) Frozen() error {
 		}
 	}
 	return fmt.Errorf("disk %s is %w from volume group %s, so lvm allocates nothing there: put it back, or delete its claims and drain it",
-		strings.Join(names, ", disk "), pool.ErrMissing, g.Name)
+		strings.Join(names, ", disk "), model.ErrMissing, g.Name)
 }
 
 // soiled says whether any of these parts may hold something other than zeros.

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	lvm2 "berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/placement"
 )
 
@@ -30,7 +30,7 @@ func (g Group) layout(l ledger.Logical) placement.Layout {
 func (g Group) Place(v *ledger.Volume, spec v1alpha1.LVMPool, parts []placement.Part) {
 	v.Kind, v.LVM = placement.LVM, shape(spec)
 	v.LVM.Group, v.LVM.Name, v.LVM.UnitBytes, v.LVM.Promise = g.Name, uniqueName(v.Name, 40), g.layout(v.LVM).UnitBytes, ledger.NewPromise(parts)
-	if id := inventory.DiskID(parts[0].Disk); len(parts) == 1 && g.State.Disks[id].ID == id {
+	if id := model.DiskID(parts[0].Disk); len(parts) == 1 && g.State.Disks[id].ID == id {
 		v.Disk = id
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/ledger"
 	lvm2 "berth.io/berth/internal/lvm"
-	"berth.io/berth/internal/pool"
+	"berth.io/berth/internal/model"
 )
 
 // errLeaving ends the zeroing of scrap whose disk has begun to drain, and is zeroed whole.
@@ -38,7 +38,7 @@ func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 			return b.unheld(ctx, device.Node)
 		}
 		if pause > 128*time.Millisecond {
-			return fmt.Errorf("%s is %w: something has it open or mounted", device.Path, pool.ErrInUse)
+			return fmt.Errorf("%s is %w: something has it open or mounted", device.Path, model.ErrInUse)
 		}
 		time.Sleep(pause)
 	}
@@ -48,7 +48,7 @@ func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 func unmounted(device blockdev.Node) error {
 	table, err := filesystem.ReadTable()
 	if paths := table.Of(device); len(paths) > 0 {
-		return fmt.Errorf("%s is %w at %s", device.Path, pool.ErrInUse, paths[0])
+		return fmt.Errorf("%s is %w at %s", device.Path, model.ErrInUse, paths[0])
 	}
 	return err
 }
@@ -56,7 +56,7 @@ func unmounted(device blockdev.Node) error {
 func (b Backend) unheld(ctx context.Context, device blockdev.Node) error {
 	usage, err := b.Host.Users(ctx, device)
 	if err == nil && len(usage.Processes)+len(usage.Loops) > 0 {
-		err = fmt.Errorf("%s is %w by %s", device.Path, pool.ErrInUse, usage)
+		err = fmt.Errorf("%s is %w by %s", device.Path, model.ErrInUse, usage)
 	}
 	return err
 }
@@ -124,7 +124,7 @@ func (b Backend) Discard(ctx context.Context, group, name string) error {
 		}
 		for _, lv := range s.Volumes {
 			if lv.ThinPool == name {
-				return fmt.Errorf("thin pool %s is %w by %s", name, pool.ErrInUse, lv.Name)
+				return fmt.Errorf("thin pool %s is %w by %s", name, model.ErrInUse, lv.Name)
 			}
 		}
 		return s.tool.Remove(ctx, group, name)

@@ -14,7 +14,7 @@ import (
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	lvm2 "berth.io/berth/internal/lvm"
-	"berth.io/berth/internal/pool"
+	"berth.io/berth/internal/model"
 )
 
 // Reports keeps each group's latest Report. Its zero value is ready.
@@ -69,7 +69,7 @@ type Backend struct {
 	State    func() ledger.State
 	// Find returns the disk that a record is about, as it is attached now.
 	Find    func(ledger.Disk) (inventory.Disk, error)
-	Failing func(inventory.DiskID) bool
+	Failing func(model.DiskID) bool
 	// Changed is called when a report has.
 	Changed func()
 }
@@ -81,7 +81,7 @@ func (b Backend) Group(name string) Group {
 	report := b.Reports.Copy(func() { state = b.State() }).reports[name]
 	g := Group{Report: report, State: state, Members: state.Members(name), Failing: b.Failing}
 	if g.Name = name; g.UUID == "" {
-		g.Err = cmp.Or(g.Err, fmt.Errorf("volume group %s is %w", name, pool.ErrMissing))
+		g.Err = cmp.Or(g.Err, fmt.Errorf("volume group %s is %w", name, model.ErrMissing))
 	}
 	return g
 }
@@ -146,7 +146,7 @@ func (b Backend) change(ctx context.Context, group string, do func(*session) err
 func (s *session) existing(name string) (lvm2.Volume, error) {
 	lv, exists := s.Volumes[name]
 	if !exists && s.Err == nil {
-		return lv, fmt.Errorf("logical volume %s is %w", name, pool.ErrMissing)
+		return lv, fmt.Errorf("logical volume %s is %w", name, model.ErrMissing)
 	}
 	return lv, s.Err
 }
@@ -202,7 +202,7 @@ func (b Backend) Join(ctx context.Context, record ledger.Disk, path string, tags
 		switch {
 		case slices.ContainsFunc(s.Disks, func(d lvm2.Disk) bool { return d.Path == path }):
 			return nil
-		case errors.Is(s.Err, pool.ErrMissing) && !slices.ContainsFunc(s.Members, func(d ledger.Disk) bool { return d.Member.UUID != "" }):
+		case errors.Is(s.Err, model.ErrMissing) && !slices.ContainsFunc(s.Members, func(d ledger.Disk) bool { return d.Member.UUID != "" }):
 			return s.tool.CreateGroup(ctx, s.Name, path, tags)
 		case s.Frozen() != nil:
 			return s.Frozen()

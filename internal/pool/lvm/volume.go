@@ -13,6 +13,7 @@ import (
 	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/ledger"
 	lvm2 "berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool"
 )
 
@@ -136,9 +137,9 @@ func (b Backend) Locate(v ledger.Volume) (string, error) {
 	lv, exists := g.Volumes[v.LVM.Name]
 	switch {
 	case !exists && g.Err != nil:
-		return "", fmt.Errorf("it is %w: %w", pool.ErrMissing, g.Err)
+		return "", fmt.Errorf("it is %w: %w", model.ErrMissing, g.Err)
 	case !exists || has(lv, scrapTag) && v.Phase == ledger.Ready:
-		return "", fmt.Errorf("logical volume %s/%s is %w", g.Name, v.LVM.Name, pool.ErrMissing)
+		return "", fmt.Errorf("logical volume %s/%s is %w", g.Name, v.LVM.Name, model.ErrMissing)
 	}
 	if err := b.reachable(g, lv.Name); err != nil {
 		return "", err
@@ -152,7 +153,7 @@ func (b Backend) reachable(g Group, name string) error {
 	for _, id := range g.DisksOf(name) {
 		record, known := g.State.Disks[id]
 		if !known || g.physical(string(id)).Missing {
-			return fmt.Errorf("disk %s is %w", id, pool.ErrMissing)
+			return fmt.Errorf("disk %s is %w", id, model.ErrMissing)
 		}
 		if _, err := b.Find(record); err != nil {
 			return err
@@ -198,7 +199,7 @@ func (b Backend) activate(ctx context.Context, group, name string) (lvm2.Mapping
 func (b Backend) Device(v ledger.Volume) (blockdev.Node, error) {
 	device, err := b.kernel().Find(v.LVM.Group, v.LVM.Name)
 	if errors.Is(err, lvm2.ErrInactive) {
-		err = pool.ErrDetached
+		err = model.ErrDetached
 	}
 	return device.Node, err
 }

@@ -9,6 +9,7 @@ import (
 	"berth.io/berth/internal/durable"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/units"
 )
 
@@ -120,7 +121,7 @@ func (e Examination) doubt(now inventory.Observation) string {
 	switch label := e.label(); {
 	case record.Inherited && e.Original != "":
 		return "this root is a copy of " + e.Original + ", which may be using it"
-	case record.Content == ledger.Blank && record.Owner == ledger.Owner{}:
+	case record.Content == ledger.Blank && record.Owner == model.Owner{}:
 		return "" // Nobody's data is on it, and it is probed before it is taken.
 	case label != "" && !now.Has(label):
 		return fmt.Sprintf("it lacks the label that berth gave it (%s), and has %s", label, cmp.Or(now.Signatures, "none"))

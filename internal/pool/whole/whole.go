@@ -14,6 +14,7 @@ import (
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/luks"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/pool"
 )
 
@@ -22,7 +23,7 @@ import (
 var ErrUnconfirmed = errors.New("unconfirmed")
 
 type unconfirmed struct {
-	id     inventory.DiskID
+	id     model.DiskID
 	reason string
 	// unexamined says that nothing speaks against it yet.
 	unexamined bool
@@ -40,7 +41,7 @@ func (u unconfirmed) Error() string {
 	return fmt.Sprintf("disk %s is set aside: %s; if it is the same disk, with the same holder, berth disk confirm gives it back", u.id, u.reason)
 }
 
-func (unconfirmed) Unwrap() []error { return []error{ErrUnconfirmed, pool.ErrMissing} }
+func (unconfirmed) Unwrap() []error { return []error{ErrUnconfirmed, model.ErrMissing} }
 
 // Unexamined says whether Identify has failed only because the disk has yet to be examined.
 func Unexamined(err error) bool {
@@ -52,7 +53,7 @@ func Unexamined(err error) bool {
 type Backend struct {
 	Inventory *inventory.Inventory
 	// Record returns the ledger's record of a disk.
-	Record func(inventory.DiskID) ledger.Disk
+	Record func(model.DiskID) ledger.Disk
 	// Snapshot returns a recent scan, which is only a hint.
 	Snapshot func() *inventory.Snapshot
 	// Examine records what an Examination of the disk concludes, and returns that
@@ -75,7 +76,7 @@ func Identify(snapshot *inventory.Snapshot, record ledger.Disk) (inventory.Disk,
 	wiping := record.Content == ledger.Wiping
 	switch {
 	case errors.Is(err, inventory.ErrNotFound):
-		return d, fmt.Errorf("disk %s is %w", record.ID, pool.ErrMissing)
+		return d, fmt.Errorf("disk %s is %w", record.ID, model.ErrMissing)
 	case err != nil:
 		return d, err
 	case Attachment(d) != record.Attachment:
@@ -146,7 +147,7 @@ func (b Backend) Attach(v ledger.Volume) (*os.File, error) {
 		return nil, err
 	}
 	if d.SizeBytes < v.SizeBytes {
-		return nil, fmt.Errorf("part of disk %s is %w: it has %d bytes, and had %d", d.ID, pool.ErrMissing, d.SizeBytes, v.SizeBytes)
+		return nil, fmt.Errorf("part of disk %s is %w: it has %d bytes, and had %d", d.ID, model.ErrMissing, d.SizeBytes, v.SizeBytes)
 	}
 	if number, _ := blockdev.NumberAt(d.Path); number != d.Number {
 		return nil, fmt.Errorf("%s is not the node of disk %s", d.Path, d.ID)
@@ -177,7 +178,7 @@ func (b Backend) Detach(v ledger.Volume) error {
 // waits for it, and the wipe checks again.
 func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 	d, err := b.Find(b.Record(v.Disk))
-	if errors.Is(err, pool.ErrMissing) {
+	if errors.Is(err, model.ErrMissing) {
 		return nil
 	}
 	if err != nil {
@@ -186,7 +187,7 @@ func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 	// Unused takes an encrypted volume's plain view for something that a tenant has left.
 	if v.Encrypted {
 		if _, err := luks.Plain(d.Node); !errors.Is(err, luks.ErrClosed) {
-			return fmt.Errorf("%s is %w: it is staged, and unlocked", d.Path, pool.ErrInUse)
+			return fmt.Errorf("%s is %w: it is staged, and unlocked", d.Path, model.ErrInUse)
 		}
 	}
 	return b.Unused(ctx, d)

@@ -9,7 +9,7 @@ import (
 	"berth.io/berth/internal/filesystem"
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/ledger"
-	"berth.io/berth/internal/pool"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/units"
 )
 
@@ -24,21 +24,21 @@ func (b Backend) Unused(ctx context.Context, d inventory.Disk) error {
 		return err
 	}
 	if paths := table.Of(d.Node); len(paths) > 0 {
-		return fmt.Errorf("%s is %w at %s", d.Path, pool.ErrInUse, paths[0])
+		return fmt.Errorf("%s is %w at %s", d.Path, model.ErrInUse, paths[0])
 	}
 	usage, err := b.Inventory.Users(ctx, d)
 	switch {
 	case err != nil:
 		return err
 	case len(usage.Processes)+len(usage.Loops) > 0:
-		return fmt.Errorf("%s is %w by %s", d.Path, pool.ErrInUse, usage)
+		return fmt.Errorf("%s is %w by %s", d.Path, model.ErrInUse, usage)
 	case len(usage.Holders) > 0:
 		return nil
 	}
 	// A mount in another namespace shows only here.
 	device, err := b.Inventory.Open(d)
 	if errors.Is(err, blockdev.ErrBusy) {
-		return fmt.Errorf("%w: %w", pool.ErrInUse, err)
+		return fmt.Errorf("%w: %w", model.ErrInUse, err)
 	}
 	if err != nil {
 		return err

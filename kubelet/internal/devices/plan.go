@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/device/server"
 	"berth.io/berth/internal/podspec"
 )
 
@@ -29,7 +28,7 @@ func demandsOf(pod *corev1.Pod) []demand {
 		sidecar := c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
 		for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
 			limit := c.Resources.Limits[name]
-			if limit.Sign() > 0 && server.CheckResourceName(string(name)) == nil && !podspec.ServedByClaim(pod, c.Name, name) {
+			if limit.Sign() > 0 && podspec.CheckResourceName(string(name)) == nil && !podspec.ServedByClaim(pod, c.Name, name) {
 				count := math.MaxInt32
 				if limit.CmpInt64(math.MaxInt32) < 0 {
 					count = int(limit.Value())

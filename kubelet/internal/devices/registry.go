@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"berth.io/berth/internal/device/server"
+	"berth.io/berth/internal/podspec"
 	"berth.io/berth/internal/socket"
 )
 
@@ -103,7 +103,7 @@ func (r *registry) Register(_ context.Context, request *pluginapi.RegisterReques
 	if request.Version != pluginapi.Version {
 		return nil, status.Errorf(codes.InvalidArgument, "API version %q is not supported: use %s", request.Version, pluginapi.Version)
 	}
-	if err := server.CheckResourceName(resource); err != nil {
+	if err := podspec.CheckResourceName(resource); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	if !filepath.IsLocal(request.Endpoint) {

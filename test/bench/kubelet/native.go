@@ -14,6 +14,7 @@ import (
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/testbed/bench"
 )
@@ -65,7 +66,7 @@ func (n fullNode) starts(ctx context.Context) (bench.Result, error) {
 	var berth, baseline []float64
 	var keys []manifest.Key
 	for range max(n.rounds, 1) {
-		if _, err := control.Delete.Call(ctx, n.root, control.Deletion{Keys: keys}); err != nil {
+		if _, err := routes.Delete.Call(ctx, n.root, routes.Deletion{Keys: keys}); err != nil {
 			return bench.Result{}, err
 		}
 		took, err := n.runtime.time(ctx, n.pods)
@@ -96,10 +97,10 @@ func (n fullNode) apply(ctx context.Context) (keys []manifest.Key, _ error) {
 	for _, d := range set.Documents {
 		items, keys = append(items, d.Object), append(keys, manifest.KeyOf(d.Object))
 	}
-	if _, err := control.Apply.Call(ctx, n.root, items); err != nil {
+	if _, err := routes.Apply.Call(ctx, n.root, items); err != nil {
 		return nil, err
 	}
-	_, err = control.Await.Call(ctx, n.root, control.Wait{Keys: keys})
+	_, err = routes.Await.Call(ctx, n.root, routes.Wait{Keys: keys})
 	return keys, err
 }
 

@@ -16,6 +16,7 @@ import (
 	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/bench"
@@ -123,13 +124,13 @@ func submit(root string) starter {
 		for _, d := range set.Documents {
 			items, keys = append(items, d.Object), append(keys, manifest.KeyOf(d.Object))
 		}
-		if _, err := control.Apply.Call(ctx, root, items); err != nil {
+		if _, err := routes.Apply.Call(ctx, root, items); err != nil {
 			return nil, err
 		}
-		_, err = control.Await.Call(ctx, root, control.Wait{Keys: keys})
+		_, err = routes.Await.Call(ctx, root, routes.Wait{Keys: keys})
 		return func() (err error) {
 			for i := len(keys) - 1; i >= 0 && err == nil; i-- {
-				_, err = control.Delete.Call(ctx, root, control.Deletion{Keys: keys[i : i+1], Erase: true})
+				_, err = routes.Delete.Call(ctx, root, routes.Deletion{Keys: keys[i : i+1], Erase: true})
 			}
 			return err
 		}, err

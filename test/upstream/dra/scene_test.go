@@ -18,7 +18,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/dra/allocator"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 )
 
@@ -96,7 +96,7 @@ func (s *scene) published() (devices []resourceapi.Device) {
 	return devices
 }
 
-func nameOf(disk *testbed.Disk) string { return inventory.DiskID("loop:" + disk.File).Short() }
+func nameOf(disk *testbed.Disk) string { return model.DiskID("loop:" + disk.File).Short() }
 
 const (
 	anyDisk   = `requests: [{name: disk, exactly: {deviceClassName: disk.berth.io}}]`

@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/test/upstream/soak/journal"
 )
 
@@ -137,8 +137,8 @@ func (s *soak) onlySeatedStorage() error {
 		}
 	}
 	for _, m := range s.machines {
-		volumes, err := items[storage.Volume](m, "volumes")
-		disks, unlisted := items[storage.Disk](m, m.listDisks()...)
+		volumes, err := items[model.Volume](m, "volumes")
+		disks, unlisted := items[model.Disk](m, m.listDisks()...)
 		if err := errors.Join(err, unlisted); err != nil {
 			return err
 		}
@@ -146,9 +146,9 @@ func (s *soak) onlySeatedStorage() error {
 		want.pooled += len(m.disks)
 		for _, d := range disks {
 			switch d.State {
-			case storage.DiskHeld:
+			case model.DiskHeld:
 				got.held++
-			case storage.DiskPooled:
+			case model.DiskPooled:
 				got.pooled++
 			default:
 				return fmt.Errorf("disk %s is %s: %s", d.ID, d.State, d.Reason)

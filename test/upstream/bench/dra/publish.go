@@ -20,6 +20,7 @@ import (
 	"berth.io/berth/internal/inventory"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/bench"
@@ -96,7 +97,7 @@ func publishing(t *testing.T) []bench.Result {
 	writes.Store(0)
 	stop := start()
 	first := settled(manyDisks)
-	must(t, core.ReserveDisks(t.Context(), v1alpha1.DoorDevicePlugin, "raw", []inventory.DiskID{core.View().Claimables()[manyDisks/3].ID}))
+	must(t, core.ReserveDisks(t.Context(), v1alpha1.DoorDevicePlugin, "raw", []model.DiskID{core.View().Claimables()[manyDisks/3].ID}))
 	change := settled(manyDisks - 1)
 	stop()
 	defer start()()

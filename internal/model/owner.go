@@ -1,4 +1,41 @@
-package ledger
+package model
+
+import (
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/api/v1alpha1"
+)
+
+// Owner is who has a disk. The zero Owner is nobody.
+type Owner struct {
+	Door v1alpha1.Door `json:"door,omitempty"`
+	// Volume names the holder behind the CSI door.
+	Volume string `json:"volume,omitempty"`
+	// UID is the holder behind any other: a pod or a ResourceClaim. It is empty
+	// while the door has the disk for a holder that it cannot name yet.
+	UID types.UID `json:"uid,omitempty"`
+	// Group names the volume group that has the disk, behind no door.
+	Group string `json:"group,omitempty"`
+}
+
+// Named says whether there is a holder, who may have written to the disk.
+func (o Owner) Named() bool { return o.Volume != "" || o.UID != "" || o.Group != "" }
+
+func (o Owner) String() string {
+	switch {
+	case o.Volume != "":
+		return "volume " + o.Volume
+	case o.Group != "":
+		return "volume group " + o.Group
+	case o.Door == "":
+		return "nobody"
+	case o.UID == "":
+		return "a pod that is starting"
+	case o.Door == v1alpha1.DoorDRA:
+		return "ResourceClaim " + string(o.UID)
+	}
+	return "pod " + string(o.UID)
+}
 
 // Stay is how far a ResourceClaim's hold on a disk has come.
 type Stay string

@@ -1,23 +1,23 @@
-package control
+// Package routes declares what a standalone node serves on its control socket, for
+// the node and the command line alike. It serves nothing itself.
+package routes
 
 import (
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/internal/control"
 	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/standalone/store"
 )
 
 // The routes of a standalone node.
 const (
-	State       Route[Nothing, NodeState]   = "/state"
-	Apply       Route[store.Items, Applied] = "/apply"
-	Await       Route[Wait, Nothing]        = "/await"
-	Delete      Route[Deletion, []Outcome]  = "/delete"
-	EraseVolume Route[string, string]       = "/erase-volume"
+	State       control.Route[control.Nothing, NodeState] = "/state"
+	Apply       control.Route[store.Items, Applied]       = "/apply"
+	Await       control.Route[Wait, control.Nothing]      = "/await"
+	Delete      control.Route[Deletion, []Outcome]        = "/delete"
+	EraseVolume control.Route[string, string]             = "/erase-volume"
 )
-
-// Nothing is an empty request or reply.
-type Nothing struct{}
 
 // NodeState is a standalone node at one moment.
 type NodeState struct {

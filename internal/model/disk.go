@@ -1,0 +1,62 @@
+package model
+
+import (
+	"berth.io/berth/api/v1alpha1"
+)
+
+// DiskState is what berth may do with a disk.
+type DiskState string
+
+// The states of a disk.
+const (
+	// DiskFree is blank and idle, and no Pool selects it.
+	DiskFree DiskState = "Free"
+	// DiskForeign is someone else's, or may be.
+	DiskForeign DiskState = "Foreign"
+	// DiskUnknown could not be examined.
+	DiskUnknown DiskState = "Unknown"
+	// DiskPooled is its Pool's to give.
+	DiskPooled DiskState = "Pooled"
+	// DiskKept has no holder, and still has its last tenant's data.
+	DiskKept DiskState = "Kept"
+	// DiskHeld has an owner.
+	DiskHeld DiskState = "Held"
+	// DiskWiping is being zeroed, or is waiting to be.
+	DiskWiping DiskState = "Wiping"
+	// DiskDraining is being emptied, and takes no new volume.
+	DiskDraining DiskState = "Draining"
+	// DiskDrained has left its lvm pool, and can be pulled.
+	DiskDrained DiskState = "Drained"
+	// DiskSetAside waits for an operator to wipe or confirm it.
+	DiskSetAside DiskState = "SetAside"
+	// DiskFailing is failing, and holds nothing of berth's.
+	DiskFailing DiskState = "Failing"
+	// DiskMissing has a record, and is not attached.
+	DiskMissing DiskState = "Missing"
+)
+
+// Disk is one disk, as people see it.
+type Disk struct {
+	// Path is empty for a Missing disk.
+	Path      string            `json:"path"`
+	ID        DiskID            `json:"id"`
+	SizeBytes int64             `json:"sizeBytes"`
+	State     DiskState         `json:"state"`
+	Reason    string            `json:"reason"`
+	Pool      string            `json:"pool,omitempty"`
+	Owner     Owner             `json:"owner,omitzero"`
+	Type      v1alpha1.DiskType `json:"type,omitempty"`
+	Model     string            `json:"model,omitempty"`
+	Serial    string            `json:"serial,omitempty"`
+	// NUMANode is NoNUMANode if the disk is near none.
+	NUMANode int `json:"numaNode"`
+	// Tenancy describes an owner that is a ResourceClaim.
+	Tenancy Tenancy `json:"tenancy,omitzero"`
+	// Failing says why the disk is thought to be failing, whatever its state.
+	Failing string `json:"failingReason,omitempty"`
+	// WipedBytes is how far a wipe has come.
+	WipedBytes int64 `json:"wipedBytes,omitempty"`
+}
+
+// NoNUMANode is the NUMANode of a disk that is near no node in particular.
+const NoNUMANode = -1

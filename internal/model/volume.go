@@ -1,0 +1,119 @@
+// Package model has the plain types and errors in which every layer speaks of a node's
+// storage. The packages below it decide things. None of them does I/O.
+package model
+
+import (
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/placement"
+)
+
+// VolumeState is what can be done with a volume.
+type VolumeState string
+
+// The states of a volume.
+const (
+	VolumeReserved VolumeState = "Reserved"
+	VolumeReady    VolumeState = "Ready"
+	VolumeDeleting VolumeState = "Deleting"
+	// VolumeInUse is ready, and mounted. Only a listing says so.
+	VolumeInUse VolumeState = "InUse"
+	// VolumeMissing is ready, but its file or disk is away. Only a listing says so.
+	VolumeMissing VolumeState = "Missing"
+)
+
+// Volume is one volume, as people and doors see it.
+type Volume struct {
+	// Name is the PersistentVolume's, and the CSI handle.
+	Name           string `json:"name"`
+	ClaimNamespace string `json:"claimNamespace,omitempty"`
+	ClaimName      string `json:"claimName,omitempty"`
+	Class          string `json:"class,omitempty"`
+	Pool           string `json:"pool"`
+	Node           string `json:"node,omitempty"`
+	SizeBytes      int64  `json:"sizeBytes"`
+	// UsedBytes is set only in a listing, and is zero for a raw block volume.
+	UsedBytes int64 `json:"usedBytes"`
+	// FSType is empty for a raw block volume.
+	FSType string      `json:"fsType,omitempty"`
+	State  VolumeState `json:"state"`
+	// Reason says why a volume is Missing, or what is wrong with one that is InUse.
+	Reason string `json:"reason,omitempty"`
+	// Disk is the identity of its disk, if it lies on just one.
+	Disk string `json:"disk,omitempty"`
+	// Rebuilt says that the volume was found again after the ledger was lost.
+	// A PersistentVolume that is made for it must be Retain.
+	Rebuilt bool `json:"rebuilt,omitempty"`
+
+	// UnitBytes is what an lvm pool rounded its size up to a multiple of.
+	UnitBytes int64 `json:"-"`
+	// Rebinding says that its label, tags or mirror may still name its last claim.
+	Rebinding bool `json:"-"`
+	// FillDue says that its filesystem may be smaller than it is, until it is next staged.
+	FillDue bool `json:"-"`
+
+	Encrypted bool               `json:"encrypted,omitempty"`
+	Limits    placement.IOLimits `json:"limits,omitzero"`
+	// CopyOf is the volume or snapshot that it began as a copy of.
+	CopyOf string `json:"copyOf,omitempty"`
+	// SnapshotTime is set only in a snapshot, whose ClaimName is its VolumeSnapshot's.
+	SnapshotTime time.Time `json:"snapshotTime,omitzero"`
+}
+
+// IsSnapshot says whether it is only kept to restore from.
+func (v Volume) IsSnapshot() bool { return !v.SnapshotTime.IsZero() }
+
+// Origin returns what placing a copy of it takes.
+func (v Volume) Origin() placement.Origin {
+	return placement.Origin{Name: v.Name, Node: v.Node, Pool: v.Pool, SizeBytes: v.SizeBytes, FSType: v.FSType, Encrypted: v.Encrypted, UnitBytes: v.UnitBytes}
+}
+
+// Source returns what a PersistentVolume needs in order to refer to the volume.
+func (v Volume) Source() corev1.PersistentVolumeSource {
+	return corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
+		Driver:           v1alpha1.CSIDriverName,
+		VolumeHandle:     v.Name,
+		FSType:           v.FSType,
+		VolumeAttributes: map[string]string{v1alpha1.PoolParameter: v.Pool},
+	}}
+}
+
+// KeySecret returns the Secret that a class names for the volume, or nil.
+func (v Volume) KeySecret(class *storagev1.StorageClass) *corev1.SecretReference {
+	name, namespace := class.Parameters[placement.SecretNameParameter], class.Parameters[placement.SecretNamespaceParameter]
+	if name == "" {
+		return nil
+	}
+	fill := strings.NewReplacer("${pvc.name}", v.ClaimName, "${pvc.namespace}", v.ClaimNamespace, "${pv.name}", v.Name).Replace
+	return &corev1.SecretReference{Name: fill(name), Namespace: fill(namespace)}
+}
+
+// Binding says whom a volume is for: a claim, or for a snapshot a VolumeSnapshot.
+type Binding struct {
+	Namespace, Name, Class string
+}
+
+func (b Binding) String() string { return b.Namespace + "/" + b.Name }
+
+// Binding returns whom the volume's record names.
+func (v Volume) Binding() Binding { return Binding{v.ClaimNamespace, v.ClaimName, v.Class} }
+
+// SnapshotRequest asks for a snapshot.
+type SnapshotRequest struct {
+	// Name is the CSI handle, and Source the volume's.
+	Name, Source string
+	// ObjectNamespace and ObjectName are the VolumeSnapshot's.
+	ObjectNamespace, ObjectName string
+}
+
+// Demand returns what the snapshot needs, if its source is origin.
+func (r SnapshotRequest) Demand(origin placement.Origin) placement.Demand {
+	d := placement.SnapshotOf(origin, r.Name)
+	d.ClaimNamespace, d.ClaimName = r.ObjectNamespace, r.ObjectName
+	return d
+}
