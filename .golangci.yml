@@ -47,58 +47,76 @@ linters:
     usetesting:
       context-background: false
     depguard:
+      # One stanza for each layer, from the bottom up. Each lists the parts of berth that it may import.
       rules:
-        placement-does-no-io:
-          files: ["**/internal/placement/*.go", "!$test"]
-          list-mode: strict
-          allow:
-            - berth.io/berth/api
-            - berth.io/berth/internal/units
-            - k8s.io/api/
-            - k8s.io/apimachinery/pkg/api/resource
-            - k8s.io/apimachinery/pkg/types
-            - cmp
-            - errors
-            - fmt
-            - hash/crc32
-            - iter
-            - maps
-            - math
-            - slices
-            - strconv
-            - strings
-        the-csi-door-stands-alone:
-          files: ["**/internal/csi/**", "!$test"]
+        base:
+          files: ["**/internal/base/**", "!$test"]
+          list-mode: lax
+          allow: [berth.io/berth/internal/base]
+          deny: [{pkg: berth.io/berth, desc: base knows nothing of berth}]
+        model:
+          files: ["**/internal/model/**", "!$test"]
+          list-mode: lax
+          allow: [berth.io/berth/api, berth.io/berth/internal/base/units, berth.io/berth/internal/model]
           deny:
-            - {pkg: berth.io/berth/deviceplugin, desc: doors never import each other}
-            - {pkg: berth.io/berth/internal/inventory, desc: doors reach a disk only through the ledger}
-        the-device-plugin-door-stands-alone:
-          files: ["**/deviceplugin/**", "!$test"]
-          deny:
-            - {pkg: berth.io/berth/internal/csi, desc: doors never import each other}
-        the-dra-door-stands-alone:
-          files: ["**/dra/**", "!**/kubelet/**", "!**/test/**", "!$test"]
-          deny:
-            - {pkg: berth.io/berth/deviceplugin, desc: doors never import each other}
-            - {pkg: berth.io/berth/internal/csi, desc: doors never import each other}
-        the-kubelet-imports-no-door:
-          files: ["**/kubelet/**", "!$test"]
-          deny:
-            - {pkg: berth.io/berth/deviceplugin, desc: the kubelet meets doors over their sockets}
-            - {pkg: berth.io/berth/internal/csi, desc: the kubelet meets doors over their sockets}
-            - {pkg: berth.io/berth/internal/dra, desc: the kubelet meets doors over their sockets}
-            - {pkg: berth.io/berth/internal/agent, desc: the kubelet meets doors over their sockets}
-            - {pkg: berth.io/berth/internal/ledger, desc: only the agent opens the ledger}
-        the-agent-core-knows-no-api-server:
-          files: ["**/internal/agent/*.go", "**/internal/storage/**", "**/internal/ledger/**", "**/internal/pool/**", "**/internal/inventory/**"]
-          deny:
-            - {pkg: k8s.io/client-go, desc: the agent's core works without an API server}
+            - {pkg: berth.io/berth, desc: model has only types and decisions}
+            - {pkg: os, desc: model does no I/O}
+            - {pkg: net/http, desc: model does no I/O}
+            - {pkg: golang.org/x/sys, desc: model does no I/O}
+        host:
+          files: ["**/internal/host/**", "!$test"]
+          list-mode: lax
+          allow: [berth.io/berth/api, berth.io/berth/internal/base, berth.io/berth/internal/model, berth.io/berth/internal/host]
+          deny: [{pkg: berth.io/berth, desc: host knows the machine and nothing above it}]
+        kube:
+          files: ["**/internal/kube/**", "!$test"]
+          list-mode: lax
+          allow: [berth.io/berth/api, berth.io/berth/internal/base, berth.io/berth/internal/model, berth.io/berth/internal/kube]
+          deny: [{pkg: berth.io/berth, desc: kube knows the API server and nothing above it}]
+        storage:
+          files: ["**/internal/storage/**", "!$test"]
+          list-mode: lax
+          allow: [berth.io/berth/api, berth.io/berth/internal/base, berth.io/berth/internal/model, berth.io/berth/internal/host, berth.io/berth/internal/storage]
+          deny: [{pkg: berth.io/berth, desc: storage knows no driver and no API server}]
+        driver:
+          files: ["**/internal/driver/**", "**/deviceplugin/*.go", "!$test"]
+          list-mode: lax
+          allow: [berth.io/berth/api, berth.io/berth/internal/base, berth.io/berth/internal/model, berth.io/berth/internal/host, berth.io/berth/internal/kube, berth.io/berth/internal/storage, berth.io/berth/internal/driver]
+          deny: [{pkg: berth.io/berth, desc: a driver knows no node and no control plane}]
+        node:
+          files: ["**/internal/node/**", "!$test"]
+          list-mode: lax
+          allow: [berth.io/berth/api, berth.io/berth/internal/base, berth.io/berth/internal/model, berth.io/berth/internal/host, berth.io/berth/internal/kube, berth.io/berth/internal/storage, berth.io/berth/internal/driver, berth.io/berth/internal/node, berth.io/berth/deviceplugin, berth.io/berth/kubelet, berth.io/berth/podresources]
+          deny: [{pkg: berth.io/berth, desc: node knows neither control plane}]
+        cluster:
+          files: ["**/internal/cluster/**", "!$test"]
+          list-mode: lax
+          allow: [berth.io/berth/api, berth.io/berth/internal/base, berth.io/berth/internal/model, berth.io/berth/internal/host, berth.io/berth/internal/kube, berth.io/berth/internal/storage, berth.io/berth/internal/driver, berth.io/berth/internal/node, berth.io/berth/internal/cluster, berth.io/berth/dra, berth.io/berth/kubelet]
+          deny: [{pkg: berth.io/berth, desc: the control planes do not import each other}]
+        standalone:
+          files: ["**/internal/standalone/**", "!$test"]
+          list-mode: lax
+          allow: [berth.io/berth/api, berth.io/berth/internal/base, berth.io/berth/internal/model, berth.io/berth/internal/host, berth.io/berth/internal/kube, berth.io/berth/internal/storage, berth.io/berth/internal/driver, berth.io/berth/internal/node, berth.io/berth/internal/standalone, berth.io/berth/kubelet]
+          deny: [{pkg: berth.io/berth, desc: the control planes do not import each other}]
+        scheduler:
+          files: ["${config-path}/scheduler/*.go", "!$test"]
+          list-mode: lax
+          allow: [berth.io/berth/api, berth.io/berth/internal/base, berth.io/berth/internal/model]
+          deny: [{pkg: berth.io/berth, desc: the scheduler needs only model}]
+        kubelet-dra-and-podresources:
+          files: ["${config-path}/kubelet/**", "${config-path}/dra/*.go", "${config-path}/podresources/*.go", "!$test"]
+          list-mode: lax
+          allow: [berth.io/berth/api, berth.io/berth/internal/base, berth.io/berth/internal/model, berth.io/berth/internal/host, berth.io/berth/internal/kube, berth.io/berth/kubelet, berth.io/berth/podresources]
+          deny: [{pkg: berth.io/berth, desc: these meet storage and its drivers over sockets or the API}]
+        csi-imports-no-other-driver:
+          files: ["**/internal/driver/csi/**", "!$test"]
+          deny: [{pkg: berth.io/berth/internal/driver/d, desc: drivers meet only in the ledger}]
         the-product-stays-light:
           files: ["!$test", "!**/test/**", "!**/internal/testbed/**", "!**/cmd/berth-scheduler/**"]
           deny:
             - {pkg: k8s.io/kubernetes, desc: only berth-scheduler and test modules may import it}
             - {pkg: berth.io/berth/internal/testbed, desc: it is for tests}
         programs-have-one-entry-point:
-          files: ["!$test", "!**/test/**", "!**/internal/testbed/**", "!**/internal/program/**", "!**/internal/containerd/**"]
+          files: ["!$test", "!**/test/**", "!**/internal/testbed/**", "!**/internal/base/command/**", "!**/internal/host/containerd/**"]
           deny:
-            - {pkg: os/exec, desc: run programs through internal/program}
+            - {pkg: os/exec, desc: run programs through internal/base/command}

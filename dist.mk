@@ -45,7 +45,7 @@ dist-chart: bin/tools/helm
 
 # Go decides whether it is up to date.
 bin/release/%/berth: always
-	GOOS=linux GOARCH=$* go build -ldflags='-s -X berth.io/berth/internal/version.release=$(VERSION)' -o $@ ./cmd/berth
+	GOOS=linux GOARCH=$* go build -ldflags='-s -X berth.io/berth/internal/base/version.release=$(VERSION)' -o $@ ./cmd/berth
 
 bin/release/berth.bash: bin/release/$(NATIVE)/berth
 	$< completion bash >$@

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"berth.io/berth/internal/device/server"
+	"berth.io/berth/internal/driver/device/server"
 )
 
 // BlockDevicePlugin offers whole disks: each Pool that has "via: DevicePlugin"

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/testbed"
 )
 

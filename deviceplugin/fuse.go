@@ -13,8 +13,8 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/device/server"
-	"berth.io/berth/internal/watch"
+	"berth.io/berth/internal/base/fswatch"
+	"berth.io/berth/internal/driver/device/server"
 )
 
 const (
@@ -84,7 +84,7 @@ func (p *FuseDevicePlugin) list(fault error) error {
 	return p.server.SetDevices(devices)
 }
 
-func (p *FuseDevicePlugin) refresh(watcher *watch.Watcher) error {
+func (p *FuseDevicePlugin) refresh(watcher *fswatch.Watcher) error {
 	if err := watcher.Follow(fuseDevice); err != nil {
 		return err
 	}
@@ -116,7 +116,7 @@ func (p *FuseDevicePlugin) start(serve func() error) error {
 }
 
 func (p *FuseDevicePlugin) watchHealth() error {
-	watcher, err := watch.New()
+	watcher, err := fswatch.New()
 	if err != nil {
 		return err
 	}

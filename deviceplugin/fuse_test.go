@@ -18,7 +18,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/deviceplugin"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/stubkubelet"
 )

@@ -12,8 +12,8 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/device/disks"
-	"berth.io/berth/internal/poolspec"
+	"berth.io/berth/internal/driver/device/disks"
+	"berth.io/berth/internal/model/poolspec"
 	"berth.io/berth/internal/storage"
 )
 

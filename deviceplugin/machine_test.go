@@ -17,10 +17,10 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/dra/driver"
+	"berth.io/berth/internal/driver/dra"
+	"berth.io/berth/internal/host/blockdev"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
+	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/stubkubelet"
 )
@@ -48,7 +48,7 @@ type machine struct {
 func agentConfig(dir string) agent.Config {
 	return agent.Config{
 		Root: dir + "/a root", KubeletDir: dir + "/kubelet", PluginDir: dir + "/kubelet/device-plugins",
-		DRA: driver.Options{Objects: claimFiles(dir)}, NodeID: "node-a", Log: slog.New(slog.DiscardHandler),
+		DRA: dra.Options{Objects: claimFiles(dir)}, NodeID: "node-a", Log: slog.New(slog.DiscardHandler),
 	}
 }
 

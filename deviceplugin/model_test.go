@@ -15,10 +15,10 @@ import (
 	draapi "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/csi"
-	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/dra/driver"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/driver/csi"
+	"berth.io/berth/internal/driver/dra"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 	"berth.io/berth/internal/testbed"
 )
 
@@ -54,7 +54,7 @@ func runModel(t *testing.T, seed uint64) {
 	check(t, err)
 	defer conn.Close()
 	m.controller, m.node = spec.NewControllerClient(conn), spec.NewNodeClient(conn)
-	claims, err := socket.GRPC(driver.Socket(m.config.KubeletDir))
+	claims, err := socket.GRPC(dra.Socket(m.config.KubeletDir))
 	check(t, err)
 	defer claims.Close()
 	m.dra = draapi.NewDRAPluginClient(claims)

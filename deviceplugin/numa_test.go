@@ -11,7 +11,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/testbed/sysfstree"
 )
 

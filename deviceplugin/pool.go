@@ -14,8 +14,8 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/device/server"
+	"berth.io/berth/internal/driver/device/server"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/deviceplugin"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/testbed"
 )
 

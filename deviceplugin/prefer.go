@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 )
 
 // candidate is a disk that a container could get.

@@ -11,8 +11,8 @@ import (
 
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"berth.io/berth/internal/device/server"
-	"berth.io/berth/internal/repeat"
+	"berth.io/berth/internal/base/logonce"
+	"berth.io/berth/internal/driver/device/server"
 )
 
 // retryPause follows a failure to offer a Pool. Nothing else is timed.
@@ -59,7 +59,7 @@ func (s *poolServers) start(open func(*server.Server) error) error {
 
 func (s *poolServers) follow(ctx context.Context, changed <-chan struct{}, open func(*server.Server) error) {
 	var retry <-chan time.Time
-	var failures repeat.Filter
+	var failures logonce.Filter
 	for {
 		select {
 		case <-ctx.Done():

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/stubkubelet"
 )

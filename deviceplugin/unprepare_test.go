@@ -13,16 +13,16 @@ import (
 	draapi "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/dra/driver"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/driver/dra"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/socket"
 	"berth.io/berth/internal/testbed"
 )
 
 // prepared returns a tenant whose claim has the only disk, and that claim.
 func prepared(t *testing.T) (tenant, *resourceapi.ResourceClaim) {
 	m := &simulation{machine: newAgent(t, 1, v1alpha1.AfterUseWipe)}
-	conn, err := socket.GRPC(driver.Socket(m.config.KubeletDir))
+	conn, err := socket.GRPC(dra.Socket(m.config.KubeletDir))
 	check(t, err)
 	t.Cleanup(func() { conn.Close() })
 	m.dra = draapi.NewDRAPluginClient(conn)

@@ -9,9 +9,9 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/deviceplugin"
-	"berth.io/berth/internal/device/disks"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/driver/device/disks"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/testbed"
 )
 

@@ -12,9 +12,9 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/dra/allocator"
-	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model/allocator"
 )
 
 // finalizer marks the claims that this controller allocates, and so must deallocate.

@@ -11,9 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/dra/allocator"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/allocator"
 )
 
 // patience outlasts the delay with which a node reports who holds its disks.

@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/dra/allocator"
+	"berth.io/berth/internal/model/allocator"
 )
 
 // Kubernetes takes the devices from a claim that is reserved for nobody: a scheduler

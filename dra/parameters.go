@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/dra/allocator"
-	"berth.io/berth/internal/dra/parameters"
+	"berth.io/berth/internal/model/allocator"
+	"berth.io/berth/internal/model/parameters"
 )
 
 // ClaimParameters are a claim's own parameters for each of its requests, by the

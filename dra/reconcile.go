@@ -15,9 +15,9 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/dra/allocator"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/allocator"
+	"berth.io/berth/internal/model/podspec"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/dra/allocator"
+	"berth.io/berth/internal/model/allocator"
 )
 
 // ClaimAllocation is one claim of a pod, and what UnsuitableNodes finds of it.

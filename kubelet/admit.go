@@ -7,8 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/capacity"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/allocatable"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/podnet"
 	"berth.io/berth/kubelet/internal/worker"
@@ -33,7 +33,7 @@ func (k *Kubelet) admit(w *worker.Worker) error {
 		return err
 	}
 	now, soon := k.room(w, workers)
-	requests := capacity.Requests(pod)
+	requests := allocatable.Requests(pod)
 	if shortage := soon.Lacks(requests); shortage != nil {
 		return k.turnAway(pod, shortage.Reason(), shortage)
 	}
@@ -95,8 +95,8 @@ func sharedClaim(a, b *corev1.Pod) string {
 
 // room returns what other pods leave for w: now, and once those that are stopping have
 // gone. An earlier pod that is yet to be admitted counts if it fits, so the older one wins.
-func (k *Kubelet) room(w *worker.Worker, workers []*worker.Worker) (now, soon capacity.Room) {
-	now, soon = capacity.NewRoom(k.node.Allocatable), capacity.NewRoom(k.node.Allocatable)
+func (k *Kubelet) room(w *worker.Worker, workers []*worker.Worker) (now, soon allocatable.Room) {
+	now, soon = allocatable.NewRoom(k.node.Allocatable), allocatable.NewRoom(k.node.Allocatable)
 	var queue []corev1.ResourceList
 	earlier := true
 	for _, other := range workers {
@@ -104,12 +104,12 @@ func (k *Kubelet) room(w *worker.Worker, workers []*worker.Worker) (now, soon ca
 		case other == w:
 			earlier = false
 		case other.Seated():
-			requests := capacity.Requests(other.Pod())
+			requests := allocatable.Requests(other.Pod())
 			if now.Take(requests); !other.Leaving() {
 				soon.Take(requests)
 			}
 		case earlier && !other.Leaving():
-			queue = append(queue, capacity.Requests(other.Pod()))
+			queue = append(queue, allocatable.Requests(other.Pod()))
 		}
 	}
 	for _, requests := range queue {

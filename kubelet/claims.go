@@ -4,8 +4,8 @@ import (
 	"context"
 	"path/filepath"
 
-	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/host/kubeletdir"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/cdi"
 	"berth.io/berth/kubelet/internal/dra"
 )

@@ -16,9 +16,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/spare"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/spare"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 	"berth.io/berth/kubelet/internal/numa"
 )
 

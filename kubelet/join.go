@@ -18,10 +18,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/host/kubeletdir"
+	"berth.io/berth/internal/host/kubeletdir/takeover"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/socket"
-	"berth.io/berth/internal/takeover"
 	"berth.io/berth/kubelet/internal/cri"
 	"berth.io/berth/kubelet/internal/identity"
 	"berth.io/berth/kubelet/internal/member"

@@ -22,8 +22,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	registerapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
-	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/kubelet/internal/cri"
 	"berth.io/berth/kubelet/internal/csiclient"
 	"berth.io/berth/kubelet/internal/devices"

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/kubelet/internal/cri"
 	"berth.io/berth/kubelet/internal/worker"
 )

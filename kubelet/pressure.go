@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/podspec"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/eviction"
 	"berth.io/berth/kubelet/internal/images"
 	"berth.io/berth/kubelet/internal/stats"

@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/cpuset"
 
-	"berth.io/berth/internal/capacity"
-	"berth.io/berth/internal/cgroup"
-	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/host/cgroup"
+	"berth.io/berth/internal/host/kubeletdir"
+	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/kubelet/internal/confine"
 )
 
@@ -67,13 +67,13 @@ func (r *Resources) complete() error {
 
 // measure sets the node's Capacity and Allocatable.
 func (k *Kubelet) measure() (err error) {
-	r, all := k.options.Resources, capacity.Machine()
+	r, all := k.options.Resources, allocatable.Machine()
 	all[corev1.ResourcePods] = *resource.NewQuantity(int64(r.MaxPods), resource.DecimalSI)
 	if stat := new(unix.Statfs_t); unix.Statfs(k.options.KubeletDir, stat) == nil {
 		all[corev1.ResourceEphemeralStorage] = *resource.NewQuantity(int64(stat.Blocks)*stat.Bsize, resource.BinarySI)
 	}
 	k.node.Capacity = all
-	k.node.Allocatable, err = capacity.Allocatable(all, r.ReservedCPU, r.ReservedMemory)
+	k.node.Allocatable, err = allocatable.Allocatable(all, r.ReservedCPU, r.ReservedMemory)
 	return err
 }
 

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/worker"
 )
 

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/repeat"
+	"berth.io/berth/internal/base/logonce"
 )
 
 const (
@@ -75,7 +75,7 @@ func (p PodsByCreationTime) Less(i, j int) bool {
 func (k *Kubelet) SyncLoop(ctx context.Context, updates <-chan PodUpdate, handler SyncHandler) {
 	known := sources{}
 	var cleanup <-chan time.Time
-	var failures repeat.Filter
+	var failures logonce.Filter
 	clean := func() {
 		err := handler.HandlePodCleanups(ctx)
 		if cleanup = time.After(cleanupEvery); err != nil && ctx.Err() == nil {

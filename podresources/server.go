@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
 )
 
 // Provider is what a kubelet knows. Its methods are called concurrently, and

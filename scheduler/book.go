@@ -19,8 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/clusterroom"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/model/placement"
 )
 
 // Book knows each node's room, less what is promised to pods in flight. All but
@@ -127,7 +127,7 @@ func keep[K comparable, V any](in map[K]V, key K, value V, exists bool) {
 func (b *Book) recordNode(object *corev1.Node, exists bool) {
 	n, id := b.node(object.Name), ""
 	if exists {
-		id = clusterroom.NodeID(object)
+		id = nodecapacity.NodeID(object)
 	}
 	if old := n.id; old != id {
 		if n.id = id; old != "" {

@@ -13,8 +13,8 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/clusterroom"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/model/placement"
 )
 
 // claim is a PersistentVolumeClaim of one UID, and its reservation.
@@ -72,7 +72,7 @@ func (b *Book) recordClaim(object *corev1.PersistentVolumeClaim, exists bool) {
 		c.object.Annotations[v1alpha1.SpreadAnnotation] != object.Annotations[v1alpha1.SpreadAnnotation] {
 		b.waiting.claimChanged(key)
 	}
-	if c.object = object; clusterroom.IsCopy(object) && !c.bound() {
+	if c.object = object; nodecapacity.IsCopy(object) && !c.bound() {
 		b.copies.Insert(c)
 	} else {
 		b.copies.Delete(c)
@@ -113,7 +113,7 @@ func (b *Book) review(c *claim) {
 		now.problem = fmt.Sprintf("claim %q: there is no StorageClass %q", c.object.Name, name)
 	case class != nil && class.Provisioner == v1alpha1.CSIDriverName:
 		var err error
-		if now.demand, err = clusterroom.Sources(maps.Values(b.volumes)).Demand(c.object, class); err != nil {
+		if now.demand, err = nodecapacity.Sources(maps.Values(b.volumes)).Demand(c.object, class); err != nil {
 			now.problem = err.Error()
 		}
 	}

@@ -12,9 +12,9 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/clusterroom"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/model/placement"
 )
 
 // failer is what testing and rapid have in common.
@@ -63,7 +63,7 @@ func rawPool(free int) placement.Pool {
 func storageOf(node string, counted []string, pools ...placement.Pool) *v1alpha1.NodeStorage {
 	storage := &v1alpha1.NodeStorage{ObjectMeta: named(node)}
 	storage.Status.Conditions = []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}}
-	clusterroom.Publish(&storage.Status, placement.Node{Pools: pools}, counted)
+	nodecapacity.Publish(&storage.Status, placement.Node{Pools: pools}, counted)
 	return storage
 }
 

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 )
 
 func TestACopyIsPinnedToItsSourceOnceThatIsKnown(t *testing.T) {

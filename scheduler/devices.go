@@ -12,7 +12,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 )
 
 var errDevicesUnsettled = errors.New("waits until the disks that ResourceClaims were promised on the node have been taken")

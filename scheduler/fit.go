@@ -9,9 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/clusterroom"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/model/placement"
 )
 
 // afterWaiting is the free share of a node where the pod would have to wait for a disk.
@@ -91,7 +91,7 @@ func (v *view) explain(err error) error {
 // reachable refuses a node that is not the one of each volume.
 func reachable(volumes []*corev1.PersistentVolume, node *corev1.Node) error {
 	for _, pv := range volumes {
-		if home := homeOf(pv); home != "" && home != clusterroom.NodeID(node) {
+		if home := homeOf(pv); home != "" && home != nodecapacity.NodeID(node) {
 			return fmt.Errorf("volume %q is on node %q", pv.Name, home)
 		}
 	}

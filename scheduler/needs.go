@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/clusterroom"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/model/placement"
 )
 
 // Needs is what one pod wants of berth, worked out once for all nodes.
@@ -61,7 +61,7 @@ func (b *Book) Needs(pod *corev1.Pod) (Needs, error) {
 func (b *Book) needs(pod *corev1.Pod) (Needs, error) {
 	needs := Needs{Unbound: &Claims{}}
 	parts := &needs.Unbound.parts
-	for _, name := range clusterroom.ClaimNames(pod) {
+	for _, name := range nodecapacity.ClaimNames(pod) {
 		c := b.claims[types.NamespacedName{Namespace: pod.Namespace, Name: name}]
 		switch {
 		case c == nil:

@@ -14,7 +14,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kube-scheduler/framework"
 
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 )
 
 // Name is the plugin's name in a scheduler's configuration.

@@ -8,7 +8,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kube-scheduler/framework"
 
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 )
 
 // EventsToRegister asks for a refused pod to be tried on a new or changed node

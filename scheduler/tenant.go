@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // diskWiping is the state of a disk that is being zeroed.

@@ -8,8 +8,8 @@ import (
 	"unique"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/clusterroom"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/model/placement"
 )
 
 // view is one node's room after all that is promised. It never changes.
@@ -34,20 +34,20 @@ type view struct {
 }
 
 // unreported is the view of a node that the book knows nothing of.
-var unreported = &view{silence: clusterroom.Silence(nil)}
+var unreported = &view{silence: nodecapacity.Silence(nil)}
 
 func survey(name string, n *node, s *site, all map[string]*v1alpha1.Volume) *view {
 	if s == nil || s.storage == nil {
 		return unreported
 	}
-	v := &view{silence: clusterroom.Silence(s.storage)}
+	v := &view{silence: nodecapacity.Silence(s.storage)}
 	if owner := s.storage.Status.NodeName; owner != "" && owner != name {
 		v.silence = fmt.Sprintf("the storage of node ID %q is on node %q", n.id, owner)
 	}
 	outstanding, reserved := n.uncounted(s, all)
-	v.room = clusterroom.Subtract(clusterroom.Room(s.storage, outstanding), reserved)
+	v.room = nodecapacity.Subtract(nodecapacity.Room(s.storage, outstanding), reserved)
 	for _, volume := range outstanding {
-		v.promise(clusterroom.Demand(volume))
+		v.promise(nodecapacity.Demand(volume))
 	}
 	for _, d := range reserved {
 		v.promise(d)
@@ -68,7 +68,7 @@ func survey(name string, n *node, s *site, all map[string]*v1alpha1.Volume) *vie
 // the claims that no Volume stands for.
 func (n *node) uncounted(s *site, all map[string]*v1alpha1.Volume) (outstanding []*v1alpha1.Volume, reserved []placement.Demand) {
 	for _, volume := range s.volumes {
-		if clusterroom.Outstanding(s.storage, volume) {
+		if nodecapacity.Outstanding(s.storage, volume) {
 			outstanding = append(outstanding, volume)
 		}
 	}
@@ -76,7 +76,7 @@ func (n *node) uncounted(s *site, all map[string]*v1alpha1.Volume) (outstanding 
 		// An unbound claim whose Volume has failed is tried again, so it keeps its room.
 		// A copy is made beside its source, which need not be on the node that was selected.
 		volume := all[c.demand.Name]
-		if (volume == nil || !c.bound() && !clusterroom.Holds(volume)) && !clusterroom.Counted(s.storage, c.demand.Name) {
+		if (volume == nil || !c.bound() && !nodecapacity.Holds(volume)) && !nodecapacity.Counted(s.storage, c.demand.Name) {
 			reserved = append(reserved, c.demand)
 		}
 	}

@@ -2,7 +2,7 @@
 # Their files carry the build tag vm.
 
 # INSIDE are the packages whose tests run in the guest. Those of test/vm drive it from outside.
-INSIDE ?= ./internal/blockdev
+INSIDE ?= ./internal/host/blockdev
 VM_TEST := go test -tags vm -count=1 -p 1 -timeout 2h $(TESTFLAGS)
 
 .PHONY: test-vm test-vm-resources test-vm-pressure test-vm-inside test-vm-volumes test-vm-outside test-vm-chart guest guest-packages
@@ -14,7 +14,7 @@ test-vm-inside: guest build bin/example.tar
 
 # The rest of these packages' tests need no guest.
 test-vm-volumes: guest
-	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run 'LVM|CSISanity|Encrypt|IOLimits|Ext4Grows|AMountedFilesystemGrows' ./internal/agent ./internal/storage
+	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run 'LVM|CSISanity|Encrypt|IOLimits|Ext4Grows|AMountedFilesystemGrows' ./internal/node/agent ./internal/storage
 
 test-vm-pressure: guest build bin/example.tar
 	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run GuestsMemory ./test/pressure

@@ -15,7 +15,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"golang.org/x/sync/errgroup"
 
-	"berth.io/berth/internal/imagearchive"
+	"berth.io/berth/internal/host/imagearchive"
 )
 
 // assemble returns an image of the tar file tree, with the programs in /usr/bin. Each

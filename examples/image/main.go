@@ -14,8 +14,8 @@ import (
 	"path"
 	"strings"
 
-	"berth.io/berth/internal/imagearchive"
-	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/host/imagearchive"
 )
 
 func main() {
@@ -57,7 +57,7 @@ func exampleLayer(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	applets, err := program.Run(ctx, "busybox", "--list")
+	applets, err := command.Run(ctx, "busybox", "--list")
 	if err != nil {
 		return nil, err
 	}
@@ -75,14 +75,14 @@ func exampleLayer(ctx context.Context) ([]byte, error) {
 
 // addProgram copies a program to /bin, and its libraries to their own paths.
 func addProgram(ctx context.Context, files *tar.Writer, name string) error {
-	binary, err := program.Find(name)
+	binary, err := command.Find(name)
 	if err != nil {
 		return err
 	}
 	if err := addCopy(files, binary, path.Join("bin", name)); err != nil {
 		return err
 	}
-	libraries, _ := program.Run(ctx, "ldd", binary) // ldd fails on a static program.
+	libraries, _ := command.Run(ctx, "ldd", binary) // ldd fails on a static program.
 	for word := range strings.FieldsSeq(string(libraries)) {
 		if library, ok := strings.CutPrefix(word, "/"); ok {
 			if err := addCopy(files, word, library); err != nil {

@@ -9,10 +9,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/poolfile"
+	"berth.io/berth/internal/node/agent"
+	"berth.io/berth/internal/node/poolfile"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/storage"
 )

@@ -5,10 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/clusteradmin"
+	"berth.io/berth/internal/cluster/admin"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/standalone"
 )
 
@@ -48,7 +48,7 @@ no data, and says what it did.`,
 		return a.printCheckup(*output, result, "The ledger and the machine agree.", err)
 	}
 	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, _ []string) error {
-		found, err := clusteradmin.Check(ctx, client, *repair)
+		found, err := admin.Check(ctx, client, *repair)
 		return a.printCheckup(*output, Checkup{found.Findings, found.Mends}, "The nodes and the cluster's objects agree.", err)
 	}, "node-name", "node-labels", "kubelet-dir")
 	return cmd

@@ -16,10 +16,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/base/version"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/storage"
-	"berth.io/berth/internal/version"
 )
 
 // The exit statuses.

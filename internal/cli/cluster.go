@@ -11,10 +11,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"berth.io/berth/dra"
-	"berth.io/berth/internal/clusteradmin"
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/cluster/admin"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/node/control"
 )
 
 // clusterAccess is what the flags say about reaching a cluster.
@@ -73,7 +73,7 @@ func (a *app) onCluster(access *clusterAccess, run clusterRun) func(*cobra.Comma
 		if err == nil {
 			err = run(cmd.Context(), client, namespace, args)
 		}
-		if apierrors.IsNotFound(err) || errors.Is(err, inventory.ErrNotFound) || errors.Is(err, clusteradmin.ErrUnknownNode) {
+		if apierrors.IsNotFound(err) || errors.Is(err, inventory.ErrNotFound) || errors.Is(err, admin.ErrUnknownNode) {
 			return control.BadInput(err)
 		}
 		return err

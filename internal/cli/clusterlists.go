@@ -8,20 +8,20 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/clusterview"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/units"
 )
 
 func (a *app) disksOfCluster(cmd *cobra.Command, output *format) {
 	node := nodeFlag(cmd)
 	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, names []string) error {
-		disks, err := clusterview.Disks(ctx, client, *node, names...)
+		disks, err := inspect.Disks(ctx, client, *node, names...)
 		if err != nil {
 			return err
 		}
-		type disk = clusterview.Disk
+		type disk = inspect.Disk
 		type c = column[disk]
 		return list(a.stdout, *output, disks,
 			c{title: "NODE", cell: func(d disk) string { return d.Node }},
@@ -41,7 +41,7 @@ func (a *app) disksOfCluster(cmd *cobra.Command, output *format) {
 func (a *app) volumesOfCluster(cmd *cobra.Command, output *format) {
 	node := nodeFlag(cmd)
 	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, _ []string) error {
-		volumes, err := clusterview.Volumes(ctx, client)
+		volumes, err := inspect.Volumes(ctx, client)
 		if err != nil {
 			return err
 		}
@@ -51,11 +51,11 @@ func (a *app) volumesOfCluster(cmd *cobra.Command, output *format) {
 
 func (a *app) whoInCluster(cmd *cobra.Command, output *format, namespace *string) {
 	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, _ []string) error {
-		holdings, err := clusterview.Who(ctx, client)
+		holdings, err := inspect.Who(ctx, client)
 		if err != nil {
 			return err
 		}
-		type held = clusterview.Holding
+		type held = inspect.Holding
 		type c = column[held]
 		return list(a.stdout, *output, slices.DeleteFunc(holdings, func(h held) bool { return *namespace != "" && h.Namespace != *namespace }),
 			c{title: "NODE", cell: func(h held) string { return h.Node }},

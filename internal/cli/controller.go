@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/clusteragent"
-	"berth.io/berth/internal/clusterroom"
-	"berth.io/berth/internal/controller"
+	"berth.io/berth/internal/cluster/controller"
+	"berth.io/berth/internal/cluster/nodesync"
+	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/node/agent"
 )
 
 func (a *app) controllerCommand() *cobra.Command {
@@ -50,14 +50,14 @@ func installationFlag(cmd *cobra.Command, namespace *string) {
 // joining is how berth agent joins a cluster.
 type joining struct {
 	*clusterAccess
-	config clusteragent.Config
+	config nodesync.Config
 }
 
 func joinFlags(cmd *cobra.Command) *joining {
 	j := &joining{clusterAccess: kubeconfigFlag(cmd)}
 	cmd.Flags().BoolVar(&j.asked, "cluster", false, "take Pools and Volumes from a cluster; implied by --kubeconfig")
 	installationFlag(cmd, &j.config.Namespace)
-	cmd.Flags().DurationVar(&j.config.Silence, "silence", clusterroom.DefaultSilence, "how long the node may go unheard before it gets no new volumes")
+	cmd.Flags().DurationVar(&j.config.Silence, "silence", nodecapacity.DefaultSilence, "how long the node may go unheard before it gets no new volumes")
 	return j
 }
 
@@ -74,5 +74,5 @@ func (j *joining) run(cmd *cobra.Command, config agent.Config) error {
 	}
 	j.config.Client, j.config.Namespace = client, cmp.Or(j.config.Namespace, namespace)
 	j.config.NodeName, j.config.Agent = config.NodeID, config
-	return clusteragent.Run(cmd.Context(), j.config)
+	return nodesync.Run(cmd.Context(), j.config)
 }

@@ -12,14 +12,14 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/snapshot"
+	"berth.io/berth/internal/node/agent"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/standalone/routes"
-	"berth.io/berth/internal/units"
 )
 
 const (

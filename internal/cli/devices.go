@@ -5,10 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/device/generic"
-	"berth.io/berth/internal/device/server"
+	"berth.io/berth/internal/driver/device/generic"
+	"berth.io/berth/internal/driver/device/server"
+	"berth.io/berth/internal/node/agent"
+	"berth.io/berth/internal/node/control"
 )
 
 const defaultFuse = 5000

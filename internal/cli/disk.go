@@ -8,13 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/clusteradmin"
-	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/cluster/admin"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/node/agent"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/storage"
-	"berth.io/berth/internal/units"
 )
 
 func (a *app) diskCommand() *cobra.Command {
@@ -82,7 +82,7 @@ func (a *app) wipeInCluster(cmd *cobra.Command, yes *bool) {
 		if !*yes {
 			return badInput("this erases data for good; add --yes to go ahead")
 		}
-		if err := clusteradmin.Wipe(ctx, client, d, func(state string) { fmt.Fprintln(a.stderr, "berth:", printable(state)) }); err != nil {
+		if err := admin.Wipe(ctx, client, d, func(state string) { fmt.Fprintln(a.stderr, "berth:", printable(state)) }); err != nil {
 			return err
 		}
 		fmt.Fprintln(a.stdout, "disk", printable(d.Path), "wiped")

@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/node/agent"
+	"berth.io/berth/internal/node/control"
 )
 
 func (a *app) disksCommand() *cobra.Command {

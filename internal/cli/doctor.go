@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/doctor"
+	"berth.io/berth/internal/node/doctor"
 )
 
 func (a *app) doctorCommand() *cobra.Command {

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/clusteradmin"
+	"berth.io/berth/internal/cluster/admin"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/storage"
 )
 
@@ -46,7 +46,7 @@ pool until berth disk wipe. Name a disk that is not attached by its ID.`,
 		if err != nil {
 			return err
 		}
-		return a.drained(args[0], *cancel, clusteradmin.Drain(ctx, client, d, *cancel, a.drainProgress))
+		return a.drained(args[0], *cancel, admin.Drain(ctx, client, d, *cancel, a.drainProgress))
 	})
 	return cmd
 }

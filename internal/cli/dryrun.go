@@ -7,13 +7,13 @@ import (
 	"io/fs"
 	"maps"
 
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
-	"berth.io/berth/internal/units"
 )
 
 func (a *app) dryRun(ctx context.Context, machine standalone.Machine, set *manifest.Set, output format) error {

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/clusteradmin"
-	"berth.io/berth/internal/clusterview"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/cluster/admin"
+	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/units"
 )
 
 func (a *app) forgetCommand() *cobra.Command {
@@ -26,31 +26,31 @@ erases nothing: if the hardware returns, its data is set aside.`,
 	}
 	disk := &cobra.Command{Use: "disk DEVICE", Short: "Give up the claims on a dead disk", Long: cmd.Long, Args: cobra.ExactArgs(1)}
 	on := nodeFlag(disk)
-	a.forgets(disk, func(ctx context.Context, client *kube.Client, name string) (clusteradmin.Plan, error) {
+	a.forgets(disk, func(ctx context.Context, client *kube.Client, name string) (admin.Plan, error) {
 		d, err := oneDisk(ctx, client, *on, name)
 		if err != nil {
-			return clusteradmin.Plan{}, err
+			return admin.Plan{}, err
 		}
-		return clusteradmin.ForgetDisk(ctx, client, d)
+		return admin.ForgetDisk(ctx, client, d)
 	})
 	node := &cobra.Command{Use: "node ID", Short: "Give up the claims on a dead node", Long: cmd.Long, Args: cobra.ExactArgs(1)}
-	a.forgets(node, clusteradmin.ForgetNode)
+	a.forgets(node, admin.ForgetNode)
 	cmd.AddCommand(disk, node)
 	return cmd
 }
 
-func (a *app) forgets(cmd *cobra.Command, plan func(context.Context, *kube.Client, string) (clusteradmin.Plan, error)) {
+func (a *app) forgets(cmd *cobra.Command, plan func(context.Context, *kube.Client, string) (admin.Plan, error)) {
 	yes := cmd.Flags().Bool("yes", false, "delete the claims and their pods")
 	cmd.RunE = a.onCluster(accessFlags(cmd), func(ctx context.Context, client *kube.Client, _ string, args []string) error {
 		plan, err := plan(ctx, client, args[0])
 		if err != nil {
 			return err
 		}
-		type loss = clusteradmin.Loss
+		type loss = admin.Loss
 		type c = column[loss]
 		if err := list(a.stdout, "", plan.Losses,
 			c{title: "LOST CLAIM", cell: lostClaim},
-			c{title: "SIZE", cell: func(l loss) string { return units.Bytes(clusterview.Volume(l.Volume).SizeBytes) }},
+			c{title: "SIZE", cell: func(l loss) string { return units.Bytes(inspect.Volume(l.Volume).SizeBytes) }},
 			c{title: "PODS", cell: lostPods},
 			c{title: "VOLUME", cell: func(l loss) string { return l.Volume.Name }},
 		); err != nil {
@@ -67,14 +67,14 @@ func (a *app) forgets(cmd *cobra.Command, plan func(context.Context, *kube.Clien
 	})
 }
 
-func lostClaim(l clusteradmin.Loss) string {
+func lostClaim(l admin.Loss) string {
 	if l.Claim == nil {
 		return ""
 	}
 	return path.Join(l.Claim.Namespace, l.Claim.Name)
 }
 
-func lostPods(l clusteradmin.Loss) string {
+func lostPods(l admin.Loss) string {
 	var names []string
 	for _, pod := range l.Pods {
 		names = append(names, pod.Name)
@@ -83,16 +83,16 @@ func lostPods(l clusteradmin.Loss) string {
 }
 
 // oneDisk finds the only disk of that name. A path means another disk on each node, so it needs one.
-func oneDisk(ctx context.Context, client *kube.Client, node, name string) (clusterview.Disk, error) {
+func oneDisk(ctx context.Context, client *kube.Client, node, name string) (inspect.Disk, error) {
 	if node == "" && strings.HasPrefix(name, "/") {
-		return clusterview.Disk{}, badInput("give --node with a path, or name the disk by its ID")
+		return inspect.Disk{}, badInput("give --node with a path, or name the disk by its ID")
 	}
-	disks, err := clusterview.Disks(ctx, client, node, name)
+	disks, err := inspect.Disks(ctx, client, node, name)
 	if err != nil {
-		return clusterview.Disk{}, err
+		return inspect.Disk{}, err
 	}
 	if len(disks) > 1 {
-		return clusterview.Disk{}, badInput("%q names both %s and %s; give --node", name, disks[0], disks[1])
+		return inspect.Disk{}, badInput("%q names both %s and %s; give --node", name, disks[0], disks[1])
 	}
 	return disks[0], nil
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"berth.io/berth/internal/nodestack"
+	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/standalone"
 )
 
@@ -36,7 +36,7 @@ func (a *app) untilInsisted(ctx context.Context, config *standalone.Config, kube
 	case <-time.After(hurryPatience):
 	}
 	gaveUp := fmt.Errorf("the node did not stop within %v of the second signal; its next start finishes the clean-up", hurryPatience)
-	if nodestack.Detached(ctx) {
+	if supervisor.Detached(ctx) {
 		return gaveUp
 	}
 	abandoned := make(chan error, 1)

@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"berth.io/berth/internal/containerd"
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/joined"
+	"berth.io/berth/internal/cluster/joined"
+	"berth.io/berth/internal/host/containerd"
+	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/nodestack"
+	"berth.io/berth/internal/node/control"
+	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/standalone"
 )
 
@@ -88,7 +88,7 @@ func (m *membership) run(ctx context.Context, a *app, node *standalone.Config) (
 	if c.Kubelet.KubeletDir, err = resolve(cmp.Or(node.Agent.KubeletDir, string(kubeletdir.Stock))); err != nil {
 		return control.BadInput(err)
 	}
-	c.Agent.Agent.Eviction = nodestack.Eviction(c.Root, c.Kubelet.KubeletDir, node.Pressure.DiskThreshold(true))
+	c.Agent.Agent.Eviction = supervisor.Eviction(c.Root, c.Kubelet.KubeletDir, node.Pressure.DiskThreshold(true))
 	if !m.ownNetwork {
 		c.Runtime.Network = containerd.Machine
 		if c.Runtime.CNIConfig, err = resolve(cmp.Or(m.cniConfig, containerd.ClusterCNIConfig)); err != nil {

@@ -7,16 +7,16 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/csi"
-	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/driver/csi"
+	"berth.io/berth/internal/host/kubeletdir"
+	"berth.io/berth/internal/host/teardown"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/nodestack"
-	"berth.io/berth/internal/podspec"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/model/podspec"
+	"berth.io/berth/internal/node/control"
+	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
-	"berth.io/berth/internal/teardown"
 )
 
 // leftovers reports the teardowns that a running node cannot finish, or the mounts that a stopped one has left.
@@ -47,7 +47,7 @@ func (n *nodeFiles) unmountAbandoned(ctx context.Context) (mends []model.Mend, _
 	if len(paths) == 0 {
 		return nil, nil
 	}
-	if err := nodestack.DetachAll(n.kubeletDir()); err != nil {
+	if err := supervisor.DetachAll(n.kubeletDir()); err != nil {
 		return nil, fmt.Errorf("unmount what a node has left: %w", err)
 	}
 	for _, path := range paths {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/host/kubeletdir"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone/routes"
 )
 

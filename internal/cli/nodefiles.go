@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/containerd"
-	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/host/containerd"
+	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/nodestack"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/kubelet"
 )
 
@@ -53,7 +53,7 @@ func (n *nodeFiles) check() (findings []model.Finding, err error) {
 	for _, file := range kubelet.CheckFiles(n.kubeletDir()) {
 		add(file.Path, file.Text)
 	}
-	damaged, err := containerd.Check(nodestack.RuntimeDir(n.app.root))
+	damaged, err := containerd.Check(supervisor.RuntimeDir(n.app.root))
 	for _, file := range damaged {
 		add(file.Path, file.Text)
 	}
@@ -73,7 +73,7 @@ func (n *nodeFiles) repair(ctx context.Context) (mends []model.Mend, err error) 
 	for _, file := range files {
 		mends = append(mends, model.Mend{Subject: "file " + file.Path, Done: file.Text})
 	}
-	runtime, failure := containerd.Repair(ctx, containerd.Config{Dir: nodestack.RuntimeDir(n.app.root), Log: n.app.progressLog()})
+	runtime, failure := containerd.Repair(ctx, containerd.Config{Dir: supervisor.RuntimeDir(n.app.root), Log: n.app.progressLog()})
 	for _, file := range runtime {
 		mends = append(mends, model.Mend{Subject: "file " + file.Path, Done: file.Text})
 	}

@@ -14,9 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/podspec"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 )

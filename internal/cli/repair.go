@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/standalone"
 )

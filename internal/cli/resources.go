@@ -5,9 +5,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/cpuset"
 
-	"berth.io/berth/internal/capacity"
-	"berth.io/berth/internal/cgroup"
-	"berth.io/berth/internal/control"
+	"berth.io/berth/internal/host/cgroup"
+	"berth.io/berth/internal/model/allocatable"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/kubelet"
 )
@@ -62,7 +62,7 @@ func checkResourceFlags(config *standalone.Config) (err error) {
 		return badInput("--numa-policy needs cgroups, so it cannot go with --no-cgroups")
 	default:
 		config.Cgroups = !r.LeaveCgroups && cgroup.Usable() == nil
-		config.Allocatable, err = capacity.Allocatable(capacity.Machine(), r.ReservedCPU, r.ReservedMemory)
+		config.Allocatable, err = allocatable.Allocatable(allocatable.Machine(), r.ReservedCPU, r.ReservedMemory)
 		return control.BadInput(err)
 	}
 }

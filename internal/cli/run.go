@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/standalone/store"
 )

@@ -9,14 +9,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/containerd"
-	"berth.io/berth/internal/doctor"
-	"berth.io/berth/internal/nodestack"
-	"berth.io/berth/internal/services"
+	"berth.io/berth/internal/host/containerd"
+	"berth.io/berth/internal/node/doctor"
+	"berth.io/berth/internal/node/supervisor"
+	"berth.io/berth/internal/standalone/services"
 )
 
 // runtimeFlags adds the flags of every command that runs pods.
-func runtimeFlags(cmd *cobra.Command, runtime *nodestack.Runtime) {
+func runtimeFlags(cmd *cobra.Command, runtime *supervisor.Runtime) {
 	flags := cmd.Flags()
 	runtime.Network, runtime.LogKeeper = containerd.Bridge, []string{keepLogsName}
 	choiceFlag(cmd, &runtime.Network, "network", "", "what pods are connected to; a node that joins a cluster uses the cluster's network unless this is given", containerd.Bridge, containerd.None)
@@ -28,7 +28,7 @@ func runtimeFlags(cmd *cobra.Command, runtime *nodestack.Runtime) {
 	}
 }
 
-func checkRuntimeFlags(runtime nodestack.Runtime) error {
+func checkRuntimeFlags(runtime supervisor.Runtime) error {
 	if s := runtime.Subnet; s.IsValid() && (!s.Addr().Is4() || s.Bits() > 29 || s != s.Masked()) {
 		return badInput("--subnet takes an IPv4 network of /29 or more addresses, such as 10.88.0.0/24, not %s", s)
 	}
@@ -44,7 +44,7 @@ func checkRuntimeFlags(runtime nodestack.Runtime) error {
 }
 
 // requireRuntime says what the machine lacks for running pods in that way.
-func (a *app) requireRuntime(runtime nodestack.Runtime) error {
+func (a *app) requireRuntime(runtime supervisor.Runtime) error {
 	purposes := []doctor.Purpose{doctor.Pods}
 	if runtime.Socket == "" {
 		purposes = append(purposes, doctor.Containerd)
@@ -55,11 +55,11 @@ func (a *app) requireRuntime(runtime nodestack.Runtime) error {
 	return doctor.Require(doctor.Examine(a.root), purposes...)
 }
 
-// detachable returns a context that SIGUSR2 ends with nodestack.ErrDetach.
+// detachable returns a context that SIGUSR2 ends with supervisor.ErrDetach.
 func detachable(ctx context.Context) (_ context.Context, release func()) {
 	signalled, stop := signal.NotifyContext(context.Background(), syscall.SIGUSR2)
 	ctx, cancel := context.WithCancelCause(ctx)
-	forget := context.AfterFunc(signalled, func() { cancel(nodestack.ErrDetach) })
+	forget := context.AfterFunc(signalled, func() { cancel(supervisor.ErrDetach) })
 	return ctx, func() {
 		forget()
 		stop()

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/sendpod"
+	"berth.io/berth/internal/standalone/sendpod"
 )
 
 func sendPodFlags(cmd *cobra.Command, tcp *sendpod.TCP) {

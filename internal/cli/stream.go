@@ -11,10 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/host/kubeletdir"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/podspec"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/standalone/store"
 )

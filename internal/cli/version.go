@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/version"
+	"berth.io/berth/internal/base/version"
 )
 
 func (a *app) versionCommand() *cobra.Command {

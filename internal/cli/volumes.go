@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/node/agent"
 )
 
 func (a *app) volumesCommand() *cobra.Command {

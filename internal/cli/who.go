@@ -13,11 +13,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/holding"
-	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/kubeletdir"
+	"berth.io/berth/internal/model/usage"
+	"berth.io/berth/internal/node/agent"
+	"berth.io/berth/internal/node/control"
 )
 
 // shownWidth is about how many characters of IDs a table shows for one holding.
@@ -41,7 +41,7 @@ exits with 1.`,
 		if err != nil {
 			return err
 		}
-		items := slices.DeleteFunc(holdings.Items, func(h holding.Holding) bool { return *namespace != "" && h.Namespace != *namespace })
+		items := slices.DeleteFunc(holdings.Items, func(h usage.Holding) bool { return *namespace != "" && h.Namespace != *namespace })
 		if err := a.listHoldings(*output, items); err != nil || holdings.Gap == "" {
 			return err
 		}
@@ -65,22 +65,22 @@ func (a *app) who(ctx context.Context, kubeletDir string) (control.Holdings, err
 	return agent.Who(ctx, agent.Config{Root: a.root, KubeletDir: kubeletDir})
 }
 
-func (a *app) listHoldings(output format, holdings []holding.Holding) error {
-	type c = column[holding.Holding]
+func (a *app) listHoldings(output format, holdings []usage.Holding) error {
+	type c = column[usage.Holding]
 	return list(a.stdout, output, holdings,
-		c{title: "NAMESPACE", cell: func(h holding.Holding) string { return h.Namespace }},
-		c{title: "POD", cell: func(h holding.Holding) string { return cmp.Or(h.Pod, string(h.PodUID)) }},
-		c{title: "CONTAINER", cell: func(h holding.Holding) string { return h.Container }},
-		c{title: "KIND", cell: func(h holding.Holding) string { return string(h.Kind) }},
-		c{title: "RESOURCE", cell: func(h holding.Holding) string { return h.Resource }},
+		c{title: "NAMESPACE", cell: func(h usage.Holding) string { return h.Namespace }},
+		c{title: "POD", cell: func(h usage.Holding) string { return cmp.Or(h.Pod, string(h.PodUID)) }},
+		c{title: "CONTAINER", cell: func(h usage.Holding) string { return h.Container }},
+		c{title: "KIND", cell: func(h usage.Holding) string { return string(h.Kind) }},
+		c{title: "RESOURCE", cell: func(h usage.Holding) string { return h.Resource }},
 		c{title: "AMOUNT", cell: amount},
-		c{title: "HOLDS", cell: func(h holding.Holding) string { return cmp.Or(h.Path, string(h.Disk), abridge(h.IDs)) }},
-		c{title: "POOL", cell: func(h holding.Holding) string { return h.Pool }, wide: true},
-		c{title: "DISK", cell: func(h holding.Holding) string { return string(h.Disk) }, wide: true},
+		c{title: "HOLDS", cell: func(h usage.Holding) string { return cmp.Or(h.Path, string(h.Disk), abridge(h.IDs)) }},
+		c{title: "POOL", cell: func(h usage.Holding) string { return h.Pool }, wide: true},
+		c{title: "DISK", cell: func(h usage.Holding) string { return string(h.Disk) }, wide: true},
 	)
 }
 
-func amount(h holding.Holding) string {
+func amount(h usage.Holding) string {
 	if h.SizeBytes > 0 {
 		return units.Bytes(h.SizeBytes)
 	}

@@ -10,13 +10,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.io/berth/internal/clusterview"
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/explain"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model/explain"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/standalone/routes"
-	"berth.io/berth/internal/units"
 )
 
 func (a *app) whyCommand() *cobra.Command {
@@ -43,7 +43,7 @@ disks, and what would make room. The nearest misses come first.`,
 		if err != nil {
 			return err
 		}
-		report, err := clusterview.Why(ctx, client, devices, cmp.Or(*chosen, namespace), args[0])
+		report, err := inspect.Why(ctx, client, devices, cmp.Or(*chosen, namespace), args[0])
 		if err != nil {
 			return err
 		}

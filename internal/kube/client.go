@@ -22,7 +22,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/model/snapshot"
 )
 
 // Client reaches one API server. A namespaced Resource spans all namespaces until In narrows it.

@@ -8,9 +8,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/podspec"
-	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/podspec"
+	"berth.io/berth/internal/model/snapshot"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/standalone/workload"
 )

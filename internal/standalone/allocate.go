@@ -12,20 +12,20 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/dra/allocator"
-	"berth.io/berth/internal/dra/driver"
-	"berth.io/berth/internal/dra/parameters"
-	"berth.io/berth/internal/dra/publish"
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/driver/dra"
+	"berth.io/berth/internal/kube/resourceslice"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/allocator"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/parameters"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/standalone/store"
 )
 
 // allocate fills in the allocations that the claims lack, all or none, from the
 // devices and the stored ResourceSlices.
-func (m Machine) allocate(ctx context.Context, claims []*resourceapi.ResourceClaim, devices []driver.Device, objects store.Objects) error {
+func (m Machine) allocate(ctx context.Context, claims []*resourceapi.ResourceClaim, devices []dra.Device, objects store.Objects) error {
 	pending := slices.DeleteFunc(slices.Clone(claims), func(c *resourceapi.ResourceClaim) bool { return c.Status.Allocation != nil })
 	if len(pending) == 0 {
 		return nil
@@ -38,7 +38,7 @@ func (m Machine) allocate(ctx context.Context, claims []*resourceapi.ResourceCla
 	}
 	results, err := allocator.New(
 		append(store.List[*resourceapi.DeviceClass](objects), allocator.BuiltInClasses()...),
-		append(store.List[*resourceapi.ResourceSlice](objects), publish.Plan(m.Name, nil, offered)...),
+		append(store.List[*resourceapi.ResourceSlice](objects), resourceslice.Plan(m.Name, nil, offered)...),
 		store.List[*resourceapi.ResourceClaim](objects),
 	).Allocate(ctx, m.node(), pending)
 	if err != nil {
@@ -162,7 +162,7 @@ func (n *Node) reallocateLostDisks(ctx context.Context) (err error) {
 
 // checkDevices says why a pod could not have its ResourceClaims even if every disk
 // were free. Only a running agent knows its configured devices, so claims of other classes pass.
-func (m Machine) checkDevices(ctx context.Context, pod *corev1.Pod, disks []driver.Device, objects store.Objects) error {
+func (m Machine) checkDevices(ctx context.Context, pod *corev1.Pod, disks []dra.Device, objects store.Objects) error {
 	claims, err := resourceClaimsOf(pod, objects)
 	if err != nil || len(claims) == 0 {
 		return err

@@ -11,9 +11,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/snapshot"
 	"berth.io/berth/internal/standalone/store"
 )
 

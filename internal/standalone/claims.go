@@ -11,12 +11,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/standalone/store"
-	"berth.io/berth/internal/units"
 )
 
 // place binds all of a pod's claims or none, and says why the pod cannot start here.

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/standalone/store"
 )
 

@@ -11,11 +11,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"berth.io/berth/internal/dra/allocator"
-	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/nodestack"
-	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/model/allocator"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/snapshot"
+	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/kubelet"
@@ -40,7 +40,7 @@ func (n *Node) Delete(ctx context.Context, request routes.Deletion) ([]routes.Ou
 func (n *Node) unstore(ctx context.Context, request routes.Deletion) (outcomes []routes.Outcome, going []*corev1.Pod, err error) {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	nodestack.MakeRoom(n.Root, nodestack.ChangeRoom)
+	supervisor.MakeRoom(n.Root, supervisor.ChangeRoom)
 	before, _ := n.cluster.departures()
 	stored := n.store.Snapshot()
 	err = n.store.Update(func(objects store.Objects) error {
@@ -211,7 +211,7 @@ func (n *Node) EraseVolume(ctx context.Context, name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	nodestack.MakeRoom(n.Root, nodestack.ChangeRoom)
+	supervisor.MakeRoom(n.Root, supervisor.ChangeRoom)
 	done := n.erasure(name)
 	if err := n.agent.Delete(ctx, name); err != nil {
 		return "", err

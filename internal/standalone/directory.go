@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 )

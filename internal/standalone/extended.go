@@ -10,8 +10,8 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/standalone/store"
 )
 

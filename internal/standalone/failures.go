@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 )
 
 // failurePause spaces the tries to make a volume or snapshot. Each writes the ledger,

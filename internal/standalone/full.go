@@ -13,11 +13,11 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/nodestack"
-	"berth.io/berth/internal/repeat"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/logonce"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/node/control"
+	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/standalone/store"
 )
 
@@ -27,7 +27,7 @@ const tendPeriod = 5 * time.Second
 // tendRoot keeps the reserve and the store's file whole until ctx ends. While
 // pods are leaving, it gives the runtime the room that removing them takes.
 func (n *Node) tendRoot(ctx context.Context) {
-	var failures repeat.Filter
+	var failures logonce.Filter
 	for {
 		select {
 		case <-ctx.Done():
@@ -35,13 +35,13 @@ func (n *Node) tendRoot(ctx context.Context) {
 		case <-time.After(tendPeriod):
 		}
 		if leaving, _ := n.cluster.departures(); len(leaving) > 0 {
-			nodestack.MakeRoom(n.Root, nodestack.ChangeRoom)
+			supervisor.MakeRoom(n.Root, supervisor.ChangeRoom)
 		}
 		restored, err := n.store.Restore()
 		if restored && err == nil {
 			n.log.Warn("the object store's file was changed or damaged, and has been written again")
 		}
-		if err = errors.Join(err, nodestack.RefillReserve(n.Root)); failures.Fresh(err) {
+		if err = errors.Join(err, supervisor.RefillReserve(n.Root)); failures.Fresh(err) {
 			n.log.Warn("cannot look after the root", "error", err)
 		}
 	}
@@ -65,7 +65,7 @@ func (n *Node) awaitRoom(ctx context.Context, cause error) error {
 		case <-time.After(retry):
 		}
 		n.changing.Lock() // A deletion that is under way ends first.
-		if nodestack.HasRoom(n.Root, nodestack.StartRoom, nodestack.PieceBytes) {
+		if supervisor.HasRoom(n.Root, supervisor.StartRoom, supervisor.PieceBytes) {
 			stop()
 		}
 		n.changing.Unlock()

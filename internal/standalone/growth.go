@@ -10,11 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/standalone/store"
-	"berth.io/berth/internal/units"
 )
 
 // outgrown says whether a claim asks for more than its volume has.

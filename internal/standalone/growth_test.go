@@ -10,18 +10,18 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/lvm"
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/lvm2"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/testbed"
-	"berth.io/berth/internal/units"
 )
 
 // lvmNode is a node with no kubelet, whose Pool has two disks of 32Mi. Its volumes have no devices.
 func lvmNode(t *testing.T) *Node {
-	first, second := testbed.NewDisk(t, 32*units.Mi+lvm.HeaderBytes), testbed.NewDisk(t, 32*units.Mi+lvm.HeaderBytes)
+	first, second := testbed.NewDisk(t, 32*units.Mi+lvm2.HeaderBytes), testbed.NewDisk(t, 32*units.Mi+lvm2.HeaderBytes)
 	n, err := Open(t.Context(), Config{
 		Machine: Machine{Root: t.TempDir(), Name: "node"}, Agent: agent.Config{NoDeviceMapper: true}, Log: slog.New(slog.DiscardHandler),
 	})
@@ -82,7 +82,7 @@ func TestAGrowthThatFitsOnlyOnAnotherDiskIsNotStored(t *testing.T) {
 
 func TestAGrowthThatLVMRefusesIsNotStored(t *testing.T) {
 	n, bin := lvmNode(t), t.TempDir()
-	installed, err := program.Find("lvm")
+	installed, err := command.Find("lvm")
 	if err != nil {
 		t.Fatal(err)
 	}

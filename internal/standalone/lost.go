@@ -16,11 +16,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/containerd"
-	"berth.io/berth/internal/dra/driver"
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/nodestack"
-	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/driver/dra"
+	"berth.io/berth/internal/host/containerd"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/snapshot"
+	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/standalone/store"
 )
 
@@ -90,7 +90,7 @@ func (n *Node) disownLostClaims(ctx context.Context, objects store.Objects) erro
 
 // mayRunContainers says whether an earlier node may have left any running.
 func (n *Node) mayRunContainers(ctx context.Context) bool {
-	return n.config.Runtime.Socket != "" || containerd.InUse(ctx, nodestack.RuntimeDir(n.Root))
+	return n.config.Runtime.Socket != "" || containerd.InUse(ctx, supervisor.RuntimeDir(n.Root))
 }
 
 // savedPods returns the pods as the kubelet saved them, the oldest first.
@@ -138,7 +138,7 @@ func adoptOrphans(object manifest.Object, stored store.Objects) {
 
 // regain gives those of the claims that have no allocation the UIDs under which the ledger
 // has their disks, if it does, and returns the devices that they may then be allocated.
-func (n *Node) regain(claims []*resourceapi.ResourceClaim) []driver.Device {
+func (n *Node) regain(claims []*resourceapi.ResourceClaim) []dra.Device {
 	own := map[string]bool{}
 	for _, disk := range n.agent.View().Claimables() {
 		for _, claim := range claims {

@@ -20,13 +20,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/dra/driver"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/nodestack"
-	"berth.io/berth/internal/sendpod"
-	"berth.io/berth/internal/services"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/driver/dra"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/node/agent"
+	"berth.io/berth/internal/node/supervisor"
+	"berth.io/berth/internal/standalone/sendpod"
+	"berth.io/berth/internal/standalone/services"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/standalone/workload"
 	"berth.io/berth/kubelet"
@@ -38,7 +38,7 @@ type Config struct {
 	// Agent's Root, NodeID, OnChange and Log are set by Open. Its KubeletDir
 	// defaults to one under the root.
 	Agent    agent.Config
-	Runtime  nodestack.Runtime
+	Runtime  supervisor.Runtime
 	Pressure kubelet.Pressure
 	// Manifests, if set, is a directory whose files are kept applied.
 	Manifests string
@@ -131,8 +131,8 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err := announce(lock); err != nil {
 		return err
 	}
-	nodestack.MakeRoom(n.Root, nodestack.StartRoom)
-	_ = nodestack.RefillReserve(n.Root) // tendRoot reports a failure that lasts.
+	supervisor.MakeRoom(n.Root, supervisor.StartRoom)
+	_ = supervisor.RefillReserve(n.Root) // tendRoot reports a failure that lasts.
 	if n.store, err = store.Open(filepath.Join(n.Root, storeFile), n.lasting); err != nil {
 		return err
 	}
@@ -142,12 +142,12 @@ func (n *Node) open(ctx context.Context) (err error) {
 	settings := &n.config.Agent
 	settings.Root, settings.NodeID, settings.Log = n.Root, n.Name, n.log
 	settings.KubeletDir = cmp.Or(settings.KubeletDir, filepath.Join(n.Root, "kubelet"))
-	settings.Eviction = nodestack.Eviction(n.Root, settings.KubeletDir, n.config.Pressure.DiskThreshold(false))
+	settings.Eviction = supervisor.Eviction(n.Root, settings.KubeletDir, n.config.Pressure.DiskThreshold(false))
 	settings.Pods = func(context.Context) ([]*corev1.Pod, error) {
 		leaving, _ := n.cluster.departures()
 		return append(leaving, store.List[*corev1.Pod](n.store.Snapshot())...), nil
 	}
-	settings.DRA = driver.Options{Objects: n.cluster, Unfenced: n.config.Runtime.Unfenced(ctx, n.Root)}
+	settings.DRA = dra.Options{Objects: n.cluster, Unfenced: n.config.Runtime.Unfenced(ctx, n.Root)}
 	settings.OnChange = func() {
 		select {
 		case n.roomChanged <- struct{}{}:

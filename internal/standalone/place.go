@@ -9,13 +9,13 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"berth.io/berth/internal/capacity"
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/dra/driver"
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/driver/dra"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/model/allocatable"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/snapshot"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/standalone/workload"
 	"berth.io/berth/internal/storage"
@@ -40,7 +40,7 @@ func (m Machine) Place(ctx context.Context, set *manifest.Set, stored store.Obje
 	for _, d := range set.Documents {
 		problems.add(d.Locate(p.placePods(d.Object)))
 		if pods := PodsOf(d.Object); len(pods) > 0 {
-			if err := m.checkDevices(ctx, pods[0], driver.Disks(view), p.objects); err != nil {
+			if err := m.checkDevices(ctx, pods[0], dra.Disks(view), p.objects); err != nil {
 				problems.add(d.Locate(field.ErrorList{field.Forbidden(field.NewPath("spec"), err.Error())}))
 			}
 		}
@@ -169,7 +169,7 @@ func (p *placer) placePods(object manifest.Object) field.ErrorList {
 		return nil
 	}
 	if all := p.machine.Allocatable; all != nil {
-		if shortage := capacity.NewRoom(all).Lacks(capacity.Requests(pods[0])); shortage != nil {
+		if shortage := allocatable.NewRoom(all).Lacks(allocatable.Requests(pods[0])); shortage != nil {
 			return field.ErrorList{field.Forbidden(field.NewPath("spec"), shortage.Error()+"; lower its resources")}
 		}
 	}

@@ -12,10 +12,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/nodestack"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/storage"
 )
@@ -32,7 +32,7 @@ func (m Machine) Repair(ctx context.Context, log *slog.Logger) ([]model.Mend, er
 		return nil, err
 	}
 	defer lock.Close()
-	nodestack.MakeRoom(m.Root, nodestack.ChangeRoom)
+	supervisor.MakeRoom(m.Root, supervisor.ChangeRoom)
 	mends, err := replaceStore(filepath.Join(m.Root, storeFile))
 	if err != nil {
 		return mends, err

@@ -6,10 +6,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/containerd"
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/nodestack"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/host/containerd"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/podspec"
+	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/standalone/store"
 )
 
@@ -43,7 +43,7 @@ func (n *Node) resume(ctx context.Context) error {
 		}
 		return nil
 	})
-	if err != nil || !containerd.InUse(ctx, nodestack.RuntimeDir(n.Root)) {
+	if err != nil || !containerd.InUse(ctx, supervisor.RuntimeDir(n.Root)) {
 		return err
 	}
 	return n.store.Note(func(objects store.Objects) error {

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 )

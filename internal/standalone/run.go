@@ -9,21 +9,21 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"berth.io/berth/internal/containerd"
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/nodestack"
-	"berth.io/berth/internal/sendpod"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/host/containerd"
+	"berth.io/berth/internal/node/control"
+	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/standalone/routes"
+	"berth.io/berth/internal/standalone/sendpod"
 	"berth.io/berth/kubelet"
 )
 
-// Run runs the node's pods while body does, as nodestack.Stack's Run does.
+// Run runs the node's pods while body does, as supervisor.Stack's Run does.
 func (n *Node) Run(ctx context.Context, body func(context.Context) error) error {
-	if len(n.dormant) > 0 && containerd.InUse(ctx, nodestack.RuntimeDir(n.Root)) {
+	if len(n.dormant) > 0 && containerd.InUse(ctx, supervisor.RuntimeDir(n.Root)) {
 		return fmt.Errorf("pods that berth node started on %s are still running, and may be using its claims; start berth node, and stop it", n.Root)
 	}
-	stack := nodestack.Stack{
+	stack := supervisor.Stack{
 		Root: n.Root, Runtime: n.config.Runtime, Agent: n.agent.Run, Log: n.log,
 		Kubelet:        kubelet.Options{Nodename: n.Name, KubeletDir: n.KubeletDir(), Cluster: n.cluster, Updates: n.updates, Logger: n.log},
 		KubeletStopped: func() { close(n.kubeletGone) },
@@ -37,14 +37,14 @@ func (n *Node) Run(ctx context.Context, body func(context.Context) error) error 
 		stack.Kubelet.ClusterDNS = clusterDNS
 		return n.runStack(ctx, stack, body)
 	})
-	if nodestack.Detached(ctx) {
+	if supervisor.Detached(ctx) {
 		err = errors.Join(err, n.handOver())
 	}
 	return err
 }
 
 // runStack starts the stack again for as long as it fails for lack of room before its kubelet has run.
-func (n *Node) runStack(ctx context.Context, stack nodestack.Stack, body func(context.Context) error) error {
+func (n *Node) runStack(ctx context.Context, stack supervisor.Stack, body func(context.Context) error) error {
 	for {
 		if !n.config.Transient {
 			stack.Runtime.ImageArchives = n.config.Runtime.LoadableArchives(n.Root, n.log)
@@ -55,14 +55,14 @@ func (n *Node) runStack(ctx context.Context, stack nodestack.Stack, body func(co
 			return err
 		default:
 		}
-		if n.config.Transient || ctx.Err() != nil || err == nil || !nodestack.IsFull(err) && nodestack.HasRoom(n.Root, nodestack.ChangeRoom, nodestack.PieceBytes) {
+		if n.config.Transient || ctx.Err() != nil || err == nil || !supervisor.IsFull(err) && supervisor.HasRoom(n.Root, supervisor.ChangeRoom, supervisor.PieceBytes) {
 			return err
 		}
 		if failure := n.awaitRoom(ctx, err); failure != nil {
 			return errors.Join(err, failure)
 		}
 		if ctx.Err() != nil {
-			if n.mayRunContainers(context.WithoutCancel(ctx)) && !nodestack.Detached(ctx) {
+			if n.mayRunContainers(context.WithoutCancel(ctx)) && !supervisor.Detached(ctx) {
 				return err // Its pods could not be stopped.
 			}
 			return nil
@@ -88,7 +88,7 @@ func (n *Node) serve(ctx context.Context, body func(context.Context) error) erro
 	err := body(ctx)
 	stop()
 	err = errors.Join(err, parts.Wait())
-	nodestack.MakeRoom(n.Root, nodestack.ChangeRoom)
+	supervisor.MakeRoom(n.Root, supervisor.ChangeRoom)
 	if n.config.Transient {
 		_, failure := n.Delete(context.WithoutCancel(ctx), n.everythingRunning())
 		err = errors.Join(err, failure)

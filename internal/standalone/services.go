@@ -6,9 +6,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/containerd"
-	"berth.io/berth/internal/nodestack"
-	"berth.io/berth/internal/services"
+	"berth.io/berth/internal/host/containerd"
+	"berth.io/berth/internal/node/supervisor"
+	"berth.io/berth/internal/standalone/services"
 	"berth.io/berth/internal/standalone/store"
 )
 
@@ -20,13 +20,13 @@ func (n *Node) withServices(ctx context.Context, run func(clusterDNS []string) e
 		return run(nil)
 	}
 	var config services.Config
-	runtime.Dir = nodestack.RuntimeDir(n.Root)
+	runtime.Dir = supervisor.RuntimeDir(n.Root)
 	config.Bridge, config.Subnet = runtime.Bridge()
 	if n.services, err = services.Start(ctx, config); err != nil {
 		return err
 	}
 	err = errors.Join(run([]string{services.Resolver().String()}), n.services.Stop())
-	if nodestack.Detached(ctx) || errors.Is(err, nodestack.ErrDetach) {
+	if supervisor.Detached(ctx) || errors.Is(err, supervisor.ErrDetach) {
 		return err
 	}
 	return errors.Join(err, n.services.Remove(context.WithoutCancel(ctx)))

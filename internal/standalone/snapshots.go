@@ -12,10 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/manifest"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/snapshot"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/storage"
 )

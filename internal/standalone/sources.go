@@ -8,9 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/sendpod"
+	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/standalone/routes"
+	"berth.io/berth/internal/standalone/sendpod"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/kubelet"
 )

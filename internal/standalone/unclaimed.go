@@ -10,12 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/snapshot"
 	"berth.io/berth/internal/standalone/store"
-	"berth.io/berth/internal/units"
 )
 
 // unclaimed holds the volumes and snapshots that no stored object has, by the object

@@ -6,10 +6,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/explain"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/explain"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/standalone/store"
 )
 

@@ -3,13 +3,13 @@ package storage
 import (
 	"context"
 
-	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool"
-	"berth.io/berth/internal/pool/file"
-	"berth.io/berth/internal/pool/lvm"
-	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
+	"berth.io/berth/internal/storage/pool/file"
+	"berth.io/berth/internal/storage/pool/lvm"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 // backends has one of each kind of pool.

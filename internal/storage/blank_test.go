@@ -8,11 +8,11 @@ import (
 	"testing"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
-	"berth.io/berth/internal/units"
 )
 
 // unsampled is an offset that only a full read reaches.

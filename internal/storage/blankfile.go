@@ -7,9 +7,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // storedReadings is a root's blank.json: how far new disks have been read, and where data was found.

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // A disk joins its volume group once a sample of it is zeros, so that no filesystem

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/kernellog"
+	"berth.io/berth/internal/host/diskhealth/kernellog"
+	"berth.io/berth/internal/host/inventory"
 )
 
 // bookmarkPeriod is the least time between two writes of the bookmark.

@@ -7,12 +7,12 @@ import (
 	"io/fs"
 	"slices"
 
-	"berth.io/berth/internal/filesystem"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool/file"
-	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/file"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 type findings []model.Finding

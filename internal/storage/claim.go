@@ -12,11 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // ResourceClaim is a request for the disks that a ResourceClaim was allocated.

@@ -7,10 +7,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 // Claimable is a disk that the DRA door can give, or has given.

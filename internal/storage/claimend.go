@@ -10,10 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // VacateClaim records that the kubelet is done with a ResourceClaim. Unless it is

@@ -6,10 +6,10 @@ import (
 	"maps"
 	"slices"
 
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // DefaultMirror is the mirror of a root whose Config names none.

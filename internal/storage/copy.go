@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"os"
 
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/filesystem"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool"
-	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
+	"berth.io/berth/internal/storage/pool/file"
 )
 
 // Snapshot copies a volume as it is at one moment, unless that is done. The

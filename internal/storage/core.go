@@ -21,14 +21,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/keylock"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/keylock"
+	"berth.io/berth/internal/base/logonce"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/pool/lvm"
-	"berth.io/berth/internal/pool/whole"
-	"berth.io/berth/internal/repeat"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/lvm"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 // DefaultRoot is the root of a node that names none.
@@ -125,7 +125,7 @@ type Core struct {
 	linking     sync.Mutex
 	// guarding comes after linking.
 	guarding      sync.Mutex
-	guardFailures repeat.Filter
+	guardFailures logonce.Filter
 
 	chores   keylock.Locks[string]
 	grouping sync.Mutex

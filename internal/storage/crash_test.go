@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"

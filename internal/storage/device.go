@@ -3,8 +3,8 @@ package storage
 import (
 	"slices"
 
-	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/host/blockdev"
+	"berth.io/berth/internal/host/inventory"
 )
 
 // OwnsDevice is View.Owns for the disk that has this number now, by any of its

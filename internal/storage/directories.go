@@ -13,9 +13,9 @@ import (
 	"sync"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/ledger"
-	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/file"
 )
 
 // directoryRecord is what a root remembers of a file pool's directory, so that

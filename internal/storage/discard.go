@@ -6,9 +6,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/ledger"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/host/blockdev"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // loopsDir has an empty file named after each ordinary loop device that needs resetting after its use.

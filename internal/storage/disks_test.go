@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 )

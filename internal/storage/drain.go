@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"slices"
 
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/pool/lvm"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/lvm"
 )
 
 // Drain begins to move everything off a disk of an lvm pool while it is in use.

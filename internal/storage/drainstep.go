@@ -10,10 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/pool/lvm"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/lvm"
 )
 
 // progressPeriod is how often lvm is asked how far a move has come.

@@ -7,10 +7,10 @@ import (
 	"path/filepath"
 	"testing"
 
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 )

@@ -5,9 +5,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/storage"
-	"berth.io/berth/internal/units"
 )
 
 func TestAPoolLeavesTheKubeletsThresholdFree(t *testing.T) {

@@ -13,10 +13,10 @@ import (
 	"sync"
 	"time"
 
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/diskhealth/smart"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/smart"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // diagnosis is why a disk is failing. It outlasts a restart, which would

@@ -12,13 +12,13 @@ import (
 	"testing"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/diskhealth/smart"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/smart"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/sysfstree"
-	"berth.io/berth/internal/units"
 )
 
 // fail makes a disk fail writes to path until the running node has noticed.

@@ -11,10 +11,10 @@ import (
 	"strings"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/ledger"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/host/inventory"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/file"
 )
 
 // Eviction says what a kubelet keeps free by evicting pods: the lesser of Bytes

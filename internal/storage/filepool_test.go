@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
-	"berth.io/berth/internal/units"
 )
 
 // mountable is a filesystem of a test's own, which is mounted to begin with.

@@ -8,13 +8,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/filesystem"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/blockdev"
+	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool"
-	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 const repairRunbook = `"A damaged filesystem" in docs/runbooks.md has the steps`

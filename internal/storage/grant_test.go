@@ -13,7 +13,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"

@@ -8,13 +8,13 @@ import (
 	"slices"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/ledger"
-	lvm2 "berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/host/inventory"
+	"berth.io/berth/internal/host/lvm2"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool/lvm"
-	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/lvm"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 // group returns what v knows of a volume group.

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/filesystem"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
 )
 
 // Expand makes a volume at least that large, and no larger than a limit that is

@@ -6,9 +6,9 @@ import (
 	"path/filepath"
 	"testing"
 
+	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/program"
-	"berth.io/berth/internal/units"
 )
 
 func TestLVMGrowthThatFailsInDoubtBlocksNoOther(t *testing.T) {
@@ -17,7 +17,7 @@ func TestLVMGrowthThatFailsInDoubtBlocksNoOther(t *testing.T) {
 
 	// From lvextend on, lvm fails, so berth cannot learn whether the volume has grown.
 	bin := t.TempDir()
-	script := fmt.Sprintf("#!/bin/sh\n[ \"$1\" != lvextend ] || touch \"$0.broken\"\n[ ! -e \"$0.broken\" ] && exec %s \"$@\"\n", must(program.Find("lvm")))
+	script := fmt.Sprintf("#!/bin/sh\n[ \"$1\" != lvextend ] || touch \"$0.broken\"\n[ ! -e \"$0.broken\" ] && exec %s \"$@\"\n", must(command.Find("lvm")))
 	check(t, os.WriteFile(filepath.Join(bin, "lvm"), []byte(script), 0o700))
 	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
 	_, err := n.Expand(t.Context(), "v", 12*units.Mi, 0)

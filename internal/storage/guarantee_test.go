@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/testbed"
-	"berth.io/berth/internal/units"
 )
 
 func TestAPoolWaitsForAFilesystemThatAMountUnitNames(t *testing.T) {

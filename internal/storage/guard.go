@@ -17,11 +17,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/filesystem"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/blockdev"
+	"berth.io/berth/internal/host/filesystem"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // A container keeps a device's number, not the device. So every number is given a

@@ -9,15 +9,15 @@ import (
 	"strings"
 	"sync"
 
-	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/device/prepared"
-	"berth.io/berth/internal/filesystem"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/blockdev"
+	"berth.io/berth/internal/host/filesystem"
+	"berth.io/berth/internal/host/inventory"
+	"berth.io/berth/internal/host/kubeletdir"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
+	"berth.io/berth/internal/host/kubeletdir/prepared"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 // use is a device number that a pod is seen to have.

@@ -6,10 +6,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // adoptGuards guards the numbers that pods have without one, as after an upgrade,

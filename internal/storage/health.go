@@ -3,9 +3,9 @@ package storage
 import (
 	"fmt"
 
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // Health returns what is wrong with a volume, or ErrNotFound. It waits for no change that is under way.

@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/sysfstree"
 )

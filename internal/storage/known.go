@@ -3,7 +3,7 @@ package storage
 import (
 	"slices"
 
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
 )
 

@@ -8,11 +8,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
-	"berth.io/berth/internal/units"
 )
 
 func TestATenantsVolumeGroupIsNotFoundThroughAKubeletsLoopDevice(t *testing.T) {

@@ -2,8 +2,8 @@ package storage
 
 import (
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/pool/file"
 )
 
 // LabelBinding returns whom a file volume's label names, if it has one that can be read.

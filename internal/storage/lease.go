@@ -5,14 +5,14 @@ import (
 	"errors"
 	"fmt"
 
-	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/filesystem"
-	"berth.io/berth/internal/iolimit"
-	"berth.io/berth/internal/ledger"
-	"berth.io/berth/internal/luks"
+	"berth.io/berth/internal/host/blockdev"
+	"berth.io/berth/internal/host/cgroup/iolimit"
+	"berth.io/berth/internal/host/filesystem"
+	"berth.io/berth/internal/host/luks"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
 )
 
 // Lease is the sole use of a ready volume, which nothing can delete meanwhile.

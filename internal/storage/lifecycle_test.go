@@ -5,13 +5,13 @@ import (
 	"path/filepath"
 	"testing"
 
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/filesystem"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
-	"berth.io/berth/internal/units"
 )
 
 // mount stages a volume until the test ends, and returns the path of a file in it.

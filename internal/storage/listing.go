@@ -5,9 +5,9 @@ import (
 	"os"
 	"time"
 
-	"berth.io/berth/internal/filesystem"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 func volumeOf(v ledger.Volume, node string) model.Volume {

@@ -13,13 +13,13 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/lvm2"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/guest/wire"
-	"berth.io/berth/internal/units"
 )
 
 // These run the real lvm in either lane. Outside the guest, its volumes have no devices.
@@ -27,14 +27,14 @@ import (
 // lvmDisks returns disks that have that many MiB for volumes.
 func lvmDisks(t *testing.T, sizes ...int64) (disks []*testbed.Disk) {
 	for _, size := range sizes {
-		disks = append(disks, testbed.NewDisk(t, size*units.Mi+lvm.HeaderBytes))
+		disks = append(disks, testbed.NewDisk(t, size*units.Mi+lvm2.HeaderBytes))
 	}
 	t.Cleanup(func() { testbed.Deactivate(t, disks...) })
 	return disks
 }
 
-func toolOn(disks []*testbed.Disk) lvm.Tool {
-	tool := lvm.Tool{NoDriver: !wire.InGuest()}
+func toolOn(disks []*testbed.Disk) lvm2.Tool {
+	tool := lvm2.Tool{NoDriver: !wire.InGuest()}
 	for _, d := range disks {
 		if d.Path != "" {
 			tool.Devices = append(tool.Devices, d.Path)

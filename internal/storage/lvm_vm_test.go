@@ -16,12 +16,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
-	"berth.io/berth/internal/units"
 )
 
 // stageLogical returns a raw volume's device, or the directory where a volume is mounted until the test ends.

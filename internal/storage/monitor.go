@@ -7,11 +7,11 @@ import (
 	"sync"
 	"time"
 
-	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/kernellog"
+	"berth.io/berth/internal/host/blockdev"
+	"berth.io/berth/internal/host/diskhealth/kernellog"
+	"berth.io/berth/internal/host/diskhealth/smart"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/smart"
 )
 
 const (

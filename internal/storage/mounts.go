@@ -11,7 +11,7 @@ import (
 	"github.com/coreos/go-systemd/v22/unit"
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/storage/pool/file"
 )
 
 // onRootMount says whether a directory is on the root's mount, or on that

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/host/inventory"
 )
 
 // passedOver names the network disks that a Pool would have if they were local, or is empty.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed/sysfstree"
 )

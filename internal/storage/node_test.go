@@ -16,12 +16,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/guest/wire"
-	"berth.io/berth/internal/units"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"slices"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // Offer is a disk that a door lists.

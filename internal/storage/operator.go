@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 // WipeDisk zeroes a disk for an operator, whatever is on it, and calls progress

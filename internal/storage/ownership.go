@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"berth.io/berth/internal/ledger"
-	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/file"
 )
 
 // directoryEvidence is what there is to say whose a directory is, and whether it is the pool's.

@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // A kubelet whose filesystem failed to mount makes a new, empty pods directory. So a

@@ -10,11 +10,11 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/testbed"
 )
 

@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/poolspec"
+	"berth.io/berth/internal/model/poolspec"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // storedPools is the file of the Pools in force, the most senior first.

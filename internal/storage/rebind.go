@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // labeller is a pool whose volumes describe themselves. The mirror describes the others.

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 )

@@ -8,11 +8,11 @@ import (
 	"maps"
 	"syscall"
 
-	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool/file"
-	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/file"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 func (c *Core) start(ctx context.Context) error {

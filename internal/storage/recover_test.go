@@ -12,11 +12,11 @@ import (
 	"testing"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/testbed"
 )
 

@@ -12,14 +12,14 @@ import (
 	"time"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/ledger"
-	lvm2 "berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/host/inventory"
+	"berth.io/berth/internal/host/lvm2"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool/lvm"
-	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/lvm"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 // regroupPeriod is how often lvm is asked what others have done to a group, and

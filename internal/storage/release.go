@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // gone says whether a pod's directory is absent, which podsLeft needs for proof. If the one

@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/ledger"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/file"
 )
 
 // within returns path relative to directory, if it is that or lies under it.

@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 )
 
 // relocatePods makes the files of a kubelet and a runtime under the root follow it, before either starts.

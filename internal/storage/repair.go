@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // Repair rebuilds a root's lost or corrupt ledger from its mirror and from the

@@ -12,12 +12,12 @@ import (
 	"time"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool/file"
-	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/file"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 // errReplan means that the disks which were probed are no longer the ones to take.

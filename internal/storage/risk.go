@@ -6,12 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	"berth.io/berth/internal/filesystem"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool/file"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/file"
 )
 
 // filling is the Fill at which a file pool's volumes are at risk.

@@ -7,11 +7,11 @@ import (
 	"strings"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 // namedDisks is how many disks one message names.

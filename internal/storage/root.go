@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // HostRoot is the machine's / for an agent in a container that shares its processes.

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	lvm2 "berth.io/berth/internal/lvm"
+	"berth.io/berth/internal/host/lvm2"
 	"berth.io/berth/internal/model"
 )
 

@@ -7,10 +7,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/testbed"
-	"berth.io/berth/internal/units"
 )
 
 const rival = "a Pool selects it on node b too"

@@ -7,14 +7,14 @@ import (
 	"os"
 	"slices"
 
-	"berth.io/berth/internal/blockdev"
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/filesystem"
-	"berth.io/berth/internal/iolimit"
-	"berth.io/berth/internal/ledger"
-	"berth.io/berth/internal/luks"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/host/blockdev"
+	"berth.io/berth/internal/host/cgroup/iolimit"
+	"berth.io/berth/internal/host/filesystem"
+	"berth.io/berth/internal/host/luks"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // KeyField is the entry of a Secret that holds a volume's passphrase.

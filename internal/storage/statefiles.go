@@ -6,8 +6,8 @@ import (
 	"io/fs"
 	"os"
 
-	"berth.io/berth/internal/ledger"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 // stateFile is a file under the root that a Core can write again from what it knows.

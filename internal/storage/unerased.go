@@ -4,8 +4,8 @@ import (
 	"errors"
 
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/pool/file"
 )
 
 // Unerasable says what would become of a volume's data if it were deleted now,

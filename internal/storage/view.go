@@ -10,11 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/pool/lvm"
-	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/lvm"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 // View is a node's storage at one moment. Nothing in it writes.

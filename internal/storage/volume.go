@@ -7,11 +7,11 @@ import (
 	"io/fs"
 	"time"
 
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/pool/file"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/file"
 )
 
 // buildTimeout bounds mkfs, which goes on when an impatient caller gives up.

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"time"
 
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/pool/whole"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool/whole"
 )
 
 // A wipe that cannot run is tried again at doubling intervals between these.

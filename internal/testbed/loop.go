@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/host/blockdev"
 )
 
 // AttachLoop puts a file behind a free loop device, with those LO_FLAGS, and returns the

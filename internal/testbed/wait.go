@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/base/command"
 )
 
 // patience is generous because tests assert order and outcome, never speed.
@@ -31,7 +31,7 @@ func Eventually(t testing.TB, check func() error) {
 // A missing program fails the test.
 func Command(t testing.TB, name string, args ...string) string {
 	t.Helper()
-	out, err := program.Run(context.Background(), name, args...)
+	out, err := command.Run(context.Background(), name, args...)
 	if err != nil {
 		t.Fatalf("%v\n(make test-deps installs the programs that tests need)", err)
 	}

@@ -12,14 +12,14 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/internal/base/version"
 	"berth.io/berth/internal/cli"
-	"berth.io/berth/internal/clusterview"
-	"berth.io/berth/internal/doctor"
-	"berth.io/berth/internal/explain"
-	"berth.io/berth/internal/holding"
+	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/explain"
+	"berth.io/berth/internal/model/usage"
+	"berth.io/berth/internal/node/doctor"
 	"berth.io/berth/internal/testbed/berthnode"
-	"berth.io/berth/internal/version"
 )
 
 type list[T any] struct {
@@ -31,14 +31,14 @@ func outputs() map[string]reflect.Type {
 	return map[string]reflect.Type{
 		"check":           reflect.TypeFor[cli.Checkup](),
 		"disks":           reflect.TypeFor[list[model.Disk]](),
-		"disks --cluster": reflect.TypeFor[list[clusterview.Disk]](),
+		"disks --cluster": reflect.TypeFor[list[inspect.Disk]](),
 		"doctor":          reflect.TypeFor[list[doctor.Check]](),
 		"pods":            reflect.TypeFor[list[corev1.Pod]](),
 		"run":             reflect.TypeFor[list[json.RawMessage]](),
 		"version":         reflect.TypeFor[version.Build](),
 		"volumes":         reflect.TypeFor[list[model.Volume]](),
-		"who":             reflect.TypeFor[list[holding.Holding]](),
-		"who --cluster":   reflect.TypeFor[list[clusterview.Holding]](),
+		"who":             reflect.TypeFor[list[usage.Holding]](),
+		"who --cluster":   reflect.TypeFor[list[inspect.Holding]](),
 		"why":             reflect.TypeFor[explain.Report](),
 	}
 }

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/holding"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/podspec"
+	"berth.io/berth/internal/model/usage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
@@ -112,7 +112,7 @@ func readBack(t *testing.T, b *berthnode.Berth) {
 			t.Errorf("%s holds %.80q, want %q", path, got, text)
 		}
 	}
-	if volumes, held := berthnode.Items[model.Volume](b, "volumes"), berthnode.Items[holding.Holding](b, "who"); len(volumes) != 4 || len(held) != 6 {
+	if volumes, held := berthnode.Items[model.Volume](b, "volumes"), berthnode.Items[usage.Holding](b, "who"); len(volumes) != 4 || len(held) != 6 {
 		t.Errorf("the volumes are %+v, and the pod holds %+v", volumes, held)
 	}
 

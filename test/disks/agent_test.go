@@ -11,7 +11,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/internal/testbed/stubkubelet"

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"berth.io/berth/internal/holding"
+	"berth.io/berth/internal/model/usage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
@@ -30,7 +30,7 @@ func TestTheDisksExampleRunsAndWhoNamesItsThreeDisks(t *testing.T) {
 	}
 
 	var named, held []string
-	for _, h := range berthnode.Items[holding.Holding](b, "who") {
+	for _, h := range berthnode.Items[usage.Holding](b, "who") {
 		named = append(named, h.Path)
 		held = append(held, strings.Join([]string{h.Namespace, h.Pod, h.Container, string(h.Kind), h.Resource}, " "))
 	}
@@ -42,7 +42,7 @@ func TestTheDisksExampleRunsAndWhoNamesItsThreeDisks(t *testing.T) {
 	}
 	table := b.Must("who", "--kubelet-dir", filepath.Join(b.Root, "kubelet"))
 	contains(t, table, paths...)
-	if others := berthnode.Items[holding.Holding](b, "who", "-n", "elsewhere"); len(others) > 0 {
+	if others := berthnode.Items[usage.Holding](b, "who", "-n", "elsewhere"); len(others) > 0 {
 		t.Errorf("another namespace holds %v", others)
 	}
 
@@ -71,7 +71,7 @@ func TestWhoKeepsThousandsOfSharesToOneLine(t *testing.T) {
 	if len(table) > 500 {
 		t.Errorf("the table has %d bytes:\n%s", len(table), table)
 	}
-	if items := berthnode.Items[holding.Holding](b, "who"); len(items) != 2 || len(items[0].IDs) != 2000 {
+	if items := berthnode.Items[usage.Holding](b, "who"); len(items) != 2 || len(items[0].IDs) != 2000 {
 		t.Errorf("the JSON has %d items, or lacks IDs", len(items))
 	}
 }

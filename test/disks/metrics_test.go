@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/internal/testbed/stubkubelet"

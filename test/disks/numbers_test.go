@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/blockdev"
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/doctor"
+	"berth.io/berth/internal/node/doctor"
 	"berth.io/berth/internal/testbed"
 )
 

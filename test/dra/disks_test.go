@@ -11,9 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/holding"
-	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/usage"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
@@ -36,9 +36,9 @@ func TestTheExampleWritesToDisksChosenByCELAndWhoShowsTheClaim(t *testing.T) {
 		t.Error("the large disk lacks the note, or a small one its text")
 	}
 
-	held := berthnode.Items[holding.Holding](b, "who")
+	held := berthnode.Items[usage.Holding](b, "who")
 	for _, h := range held {
-		if h.Pod != "chooser" || h.Container != "main" || h.Kind != holding.ResourceClaim || h.Resource != "scratch" || len(held) != 3 {
+		if h.Pod != "chooser" || h.Container != "main" || h.Kind != usage.ResourceClaim || h.Resource != "scratch" || len(held) != 3 {
 			t.Errorf("who lists %+v among %d", h, len(held))
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	draapi "k8s.io/kubelet/pkg/apis/dra/v1beta1"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
-	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/testbed/berthnode"
 )
 

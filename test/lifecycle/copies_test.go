@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )

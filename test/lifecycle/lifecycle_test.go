@@ -7,9 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/testbed/berthnode"
-	"berth.io/berth/internal/units"
 )
 
 func TestLifeCycle(t *testing.T) {

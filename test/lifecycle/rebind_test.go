@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
-	"berth.io/berth/internal/units"
 )
 
 // saved returns a claim as kubectl get -o yaml prints a bound one.

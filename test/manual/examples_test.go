@@ -13,9 +13,9 @@ import (
 	schedulerconfig "k8s.io/kube-scheduler/config/v1"
 	"sigs.k8s.io/yaml"
 
-	"berth.io/berth/internal/device/generic"
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/driver/device/generic"
+	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/testbed"
 )
 
@@ -105,7 +105,7 @@ func accept(t *testing.T, text string) error {
 
 // acceptValues renders the chart, and reads the Pools and classes that the values make.
 func acceptValues(t *testing.T, file string) error {
-	rendered, err := program.Run(t.Context(), testbed.Built(t, "tools/helm"), "template", "berth", filepath.Join(testbed.Checkout(), "charts", "berth"),
+	rendered, err := command.Run(t.Context(), testbed.Built(t, "tools/helm"), "template", "berth", filepath.Join(testbed.Checkout(), "charts", "berth"),
 		"--kube-version", "1.37.0", "--values", file, "--set", "image=localhost/berth:dev")
 	if err != nil {
 		return fmt.Errorf("as the chart's values: %w", err)

@@ -16,8 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"berth.io/berth/internal/device/server"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/driver/device/server"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"

@@ -22,8 +22,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/api/podconfig"
-	"berth.io/berth/internal/podspec"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/kubelet"

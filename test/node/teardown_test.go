@@ -16,8 +16,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"github.com/prometheus/procfs"
 
-	"berth.io/berth/internal/podspec"
-	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
@@ -108,7 +108,7 @@ func TestContainersThatSIGKILLDoesNotEnd(t *testing.T) {
 		path := publishedAt(t, b, "frozen")
 		testbed.Command(t, "fsfreeze", "--freeze", path)
 		b.Shell("frozen", "echo > /tmp/go")
-		unlessFreed(t, awaitBlocked(t, "/data/frozen"), func() { _, _ = program.Run(context.Background(), "fsfreeze", "--unfreeze", path) })
+		unlessFreed(t, awaitBlocked(t, "/data/frozen"), func() { _, _ = command.Run(context.Background(), "fsfreeze", "--unfreeze", path) })
 		b.Must("delete", "pod", "frozen")
 		contains(t, b.Log(), "thawed /data")
 	})

@@ -5,7 +5,7 @@ package pressure_test
 import (
 	"testing"
 
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/internal/testbed/guest/wire"
 )

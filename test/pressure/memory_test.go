@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/testbed/berthnode"
 )
 

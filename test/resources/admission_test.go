@@ -4,14 +4,14 @@ import (
 	"fmt"
 	"testing"
 
-	"berth.io/berth/internal/capacity"
+	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/podresources"
 )
 
 // leaving returns the flag that leaves pods that many thousandths of a CPU.
 func leaving(milli int64) string {
-	machine := capacity.Machine()
+	machine := allocatable.Machine()
 	return fmt.Sprintf("--reserved-cpu=%dm", machine.Cpu().MilliValue()-milli)
 }
 

@@ -14,8 +14,8 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
-	"berth.io/berth/internal/device/server"
-	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/driver/device/server"
+	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/podresources"

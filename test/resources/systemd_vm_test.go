@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"berth.io/berth/internal/cgroup"
-	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/host/cgroup"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
@@ -72,7 +72,7 @@ func (s *systemd) write(name, text string) {
 }
 
 func (s *systemd) try(args ...string) (string, error) {
-	out, err := program.Run(s.t.Context(), "nsenter", append([]string{"--target", s.pid, "--mount", "--pid", "--cgroup"}, args...)...)
+	out, err := command.Run(s.t.Context(), "nsenter", append([]string{"--target", s.pid, "--mount", "--pid", "--cgroup"}, args...)...)
 	return strings.TrimSpace(string(out)), err
 }
 

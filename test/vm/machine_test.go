@@ -16,11 +16,11 @@ import (
 	"testing"
 	"time"
 
-	"berth.io/berth/internal/csi"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/driver/csi"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/internal/testbed/guest"
-	"berth.io/berth/internal/units"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 
-	"berth.io/berth/internal/csi"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/driver/csi"
 	"berth.io/berth/internal/testbed/guest"
 )
 

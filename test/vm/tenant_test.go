@@ -17,10 +17,10 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 
-	"berth.io/berth/internal/csi"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/socket"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/driver/csi"
 )
 
 // This file runs in the guest, where the test binary plays a kubelet and a database.

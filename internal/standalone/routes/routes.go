@@ -5,8 +5,8 @@ package routes
 import (
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone/store"
 )
 

@@ -13,9 +13,9 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"berth.io/berth/internal/boltfile"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/base/boltfile"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/model/manifest"
 )
 
 // format is the version of the file's layout: each object as JSON, under its key.

@@ -16,8 +16,8 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/model/manifest"
 )
 
 // Store is a set of objects that changes one transaction at a time.

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // The pause before a failed pod's successor doubles from the first to the last.

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // statefulSet starts pods from the lowest ordinal, each once those before it are

@@ -18,8 +18,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // revisionLabel tells which template a pod was made from.

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/standalone/workload"
 )
 

@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/base/command"
 )
 
 // Bus is how a disk is attached, by the name of QEMU's device.
@@ -83,6 +83,6 @@ type device struct {
 func (d *Disk) device() device { return device{d.Bus, "disk-" + d.Serial, d.backend().Node, d.Serial} }
 
 func makeStateDisk(path string) error {
-	_, err := program.Run(context.Background(), "mkfs.ext4", "-q", "-E", "lazy_itable_init=0", path, "4G")
+	_, err := command.Run(context.Background(), "mkfs.ext4", "-q", "-E", "lazy_itable_init=0", path, "4G")
 	return err
 }

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/testbed"
 )
 

@@ -17,8 +17,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/cpuset"
 
-	"berth.io/berth/internal/capacity"
-	"berth.io/berth/internal/cgroup"
+	"berth.io/berth/internal/host/cgroup"
+	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/numa"
 )
@@ -67,7 +67,7 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 	}
 	top := cgroup.Limits{Shares: shares(milliCPUs(config.Capacity.Cpu()) - milliCPUs(&config.ReservedCPU))}
 	if !config.ReservedMemory.IsZero() {
-		left, err := capacity.Allocatable(config.Capacity, config.ReservedCPU, config.ReservedMemory)
+		left, err := allocatable.Allocatable(config.Capacity, config.ReservedCPU, config.ReservedMemory)
 		if err != nil {
 			return nil, err
 		}
@@ -144,7 +144,7 @@ func (m *Manager) Confine(ctx context.Context, pod *corev1.Pod) error {
 		m.inForce[pod.UID] = err == nil
 		return err
 	case class == corev1.PodQOSBurstable:
-		requests := capacity.Requests(pod)
+		requests := allocatable.Requests(pod)
 		m.burstable[pod.UID] = milliCPUs(requests.Cpu())
 		return m.weighBurstable(ctx)
 	case class == corev1.PodQOSGuaranteed && m.hasCPUSets():

@@ -12,8 +12,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
-	"berth.io/berth/internal/capacity"
-	"berth.io/berth/internal/cgroup"
+	"berth.io/berth/internal/host/cgroup"
+	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 
@@ -56,7 +56,7 @@ func quota(limit *resource.Quantity) int64 {
 func hugePages(machine, limits corev1.ResourceList) map[int64]int64 {
 	bySize := map[int64]int64{}
 	for name := range machine {
-		if size := capacity.PageSize(name); size > 0 {
+		if size := allocatable.PageSize(name); size > 0 {
 			bySize[size] = bytesOf(limits.Name(name, resource.BinarySI))
 		}
 	}
@@ -70,7 +70,7 @@ func ownLimits(pod *corev1.Pod) corev1.ResourceList {
 
 // podLimits bounds the pod as a whole, in CPU or memory only if it or each of its containers is.
 func podLimits(pod *corev1.Pod, machine corev1.ResourceList) cgroup.Limits {
-	requests, limits := capacity.Requests(pod), resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
+	requests, limits := allocatable.Requests(pod), resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
 	for c := range lifecycle.Containers(pod) {
 		for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
 			if own, whole := c.Resources.Limits[name], ownLimits(pod)[name]; own.IsZero() && whole.IsZero() {

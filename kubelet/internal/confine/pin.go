@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/cpuset"
 
-	"berth.io/berth/internal/capacity"
-	"berth.io/berth/internal/cgroup"
+	"berth.io/berth/internal/host/cgroup"
+	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/numa"
 )
@@ -125,7 +125,9 @@ func (m *Manager) record(pins numa.Pins) error {
 }
 
 // online returns the machine's CPUs as they are now, since they can be plugged in and out.
-func online() cpuset.CPUSet { return capacity.CPUSet(os.DirFS(cgroup.Root), "cpuset.cpus.effective") }
+func online() cpuset.CPUSet {
+	return allocatable.CPUSet(os.DirFS(cgroup.Root), "cpuset.cpus.effective")
+}
 
 // shared returns the CPUs that no pod has to itself.
 func (m *Manager) shared() cpuset.CPUSet {

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"berth.io/berth/internal/cgroup"
+	"berth.io/berth/internal/host/cgroup"
 )
 
 // CgroupDriver asks the runtime how it makes cgroups.

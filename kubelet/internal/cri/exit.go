@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"berth.io/berth/internal/pidfd"
+	"berth.io/berth/internal/host/pidfd"
 )
 
 // liveness is one look at a container or sandbox.

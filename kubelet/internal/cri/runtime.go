@@ -19,8 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 

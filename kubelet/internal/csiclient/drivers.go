@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/kubelet/internal/registry"
 )
 

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/kubelet/internal/csiclient"
 	"berth.io/berth/kubelet/internal/registry"

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 )
 
 // Allocate grants devices to all of a pod's containers or to none, durably,

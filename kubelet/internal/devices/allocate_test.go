@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/device/server"
+	"berth.io/berth/internal/driver/device/server"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 	"berth.io/berth/kubelet/internal/devices"
 )
 

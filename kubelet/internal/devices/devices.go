@@ -16,8 +16,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/keylock"
+	"berth.io/berth/internal/base/keylock"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 )
 
 // Config is what a Manager needs.

@@ -6,7 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 	"berth.io/berth/kubelet/internal/numa"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/device/server"
+	"berth.io/berth/internal/driver/device/server"
 	"berth.io/berth/kubelet/internal/devices"
 )
 

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"berth.io/berth/internal/device/server"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/driver/device/server"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/kubelet/internal/devices"
 )

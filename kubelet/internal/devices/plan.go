@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // demand is one container's limit of one resource.

@@ -10,7 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 )
 
 // Edits is what plugins add to a container's CRI configuration. Where two name

@@ -18,9 +18,9 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"berth.io/berth/internal/device/checkpoint"
-	"berth.io/berth/internal/device/server"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/driver/device/server"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 	"berth.io/berth/kubelet/internal/devices"
 )
 

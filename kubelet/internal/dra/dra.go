@@ -20,8 +20,8 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/keylock"
-	"berth.io/berth/internal/spare"
+	"berth.io/berth/internal/base/keylock"
+	"berth.io/berth/internal/base/spare"
 )
 
 // Claims reads a ResourceClaim as it is now.

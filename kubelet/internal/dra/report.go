@@ -11,7 +11,7 @@ import (
 	healthapi "k8s.io/kubelet/pkg/apis/dra-health/v1"
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // given returns the pod's use of a claim, with only the devices that the container asks for.

@@ -19,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/kubelet/internal/eviction"
 )
 

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/base/units"
 )
 
 // Threshold is how much must stay free: the lesser of those fields that are set.

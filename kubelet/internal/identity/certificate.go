@@ -20,8 +20,8 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
+	"berth.io/berth/internal/base/spare"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/spare"
 )
 
 const (

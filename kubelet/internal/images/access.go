@@ -17,7 +17,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/base/durable"
 )
 
 const (

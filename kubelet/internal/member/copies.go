@@ -13,7 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/base/durable"
 )
 
 // The kinds of copies. Each is a directory.

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // The annotations by which kubeadm and others know a static pod.

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/teardown"
+	"berth.io/berth/internal/host/teardown"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/kubelet/internal/mounts"
 )

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/cpuset"
 
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/base/units"
 )
 
 // Pin is what one pod has to itself.

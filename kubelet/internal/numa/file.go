@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/spare"
+	"berth.io/berth/internal/base/spare"
 )
 
 const fileVersion = 1

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/sharedmount"
+	"berth.io/berth/internal/host/namespace"
 )
 
 // maxDepth bounds the devices that may lie on top of each other.
@@ -36,7 +36,7 @@ func locate(sys, path string, depth int) []int {
 		number = stat.Rdev
 	default:
 		if unix.Major(number) == 0 { // btrfs hides its device.
-			if mount, err := sharedmount.Containing(path); err == nil && strings.HasPrefix(mount.Source, "/dev/") {
+			if mount, err := namespace.Containing(path); err == nil && strings.HasPrefix(mount.Source, "/dev/") {
 				return locate(sys, mount.Source, depth-1)
 			}
 		}

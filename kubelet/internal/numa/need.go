@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
-	"berth.io/berth/internal/capacity"
+	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 
@@ -51,7 +51,7 @@ func (h Hardware) isNear(node int) bool {
 
 // NeedOf returns the need of a Guaranteed pod, but for its hardware.
 func NeedOf(pod *corev1.Pod) Need {
-	need := Need{Memory: MemoryOf(capacity.Requests(pod))}
+	need := Need{Memory: MemoryOf(allocatable.Requests(pod))}
 	lasting, sharers := 0, false
 	for i, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		count := wholeCPUs(c.Resources)

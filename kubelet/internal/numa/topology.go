@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/cpuset"
 
-	"berth.io/berth/internal/capacity"
+	"berth.io/berth/internal/model/allocatable"
 )
 
 // Memory is bytes of memory, and of each size of huge page.
@@ -35,26 +35,26 @@ type Topology struct {
 
 // Read returns the topology of the CPUs and memory that cgroups can use. sys is sysfs.
 // A kernel without NUMA has one node, with the allocatable memory.
-func Read(sys fs.FS, allocatable corev1.ResourceList) (t Topology) {
+func Read(sys fs.FS, offered corev1.ResourceList) (t Topology) {
 	const system = "devices/system/"
-	cpus := capacity.CPUSet(sys, "fs/cgroup/cpuset.cpus.effective")
+	cpus := allocatable.CPUSet(sys, "fs/cgroup/cpuset.cpus.effective")
 	for rest := cpus; !rest.IsEmpty(); {
 		first := rest.List()[0]
-		siblings := capacity.CPUSet(sys, fmt.Sprintf(system+"cpu/cpu%d/topology/thread_siblings_list", first))
+		siblings := allocatable.CPUSet(sys, fmt.Sprintf(system+"cpu/cpu%d/topology/thread_siblings_list", first))
 		core := siblings.Intersection(rest).Union(cpuset.New(first))
 		t.Cores, rest = append(t.Cores, core), rest.Difference(core)
 	}
-	withMemory := capacity.CPUSet(sys, "fs/cgroup/cpuset.mems.effective")
-	for _, id := range capacity.CPUSet(sys, system+"node/online").List() {
+	withMemory := allocatable.CPUSet(sys, "fs/cgroup/cpuset.mems.effective")
+	for _, id := range allocatable.CPUSet(sys, system+"node/online").List() {
 		dir := fmt.Sprintf(system+"node/node%d/", id)
-		node := Node{id, capacity.CPUSet(sys, dir+"cpulist").Intersection(cpus), Memory{}}
+		node := Node{id, allocatable.CPUSet(sys, dir+"cpulist").Intersection(cpus), Memory{}}
 		if withMemory.Contains(id) {
 			node.Memory = readMemory(sys, dir)
 		}
 		t.Nodes = append(t.Nodes, node)
 	}
 	if len(t.Nodes) == 0 {
-		t.Nodes = []Node{{0, cpus, MemoryOf(allocatable)}}
+		t.Nodes = []Node{{0, cpus, MemoryOf(offered)}}
 	}
 	return t
 }
@@ -64,7 +64,7 @@ func readMemory(sys fs.FS, dir string) Memory {
 	_, rest, _ := strings.Cut(string(info), "MemTotal:")
 	var kibibytes int64
 	_, _ = fmt.Sscan(rest, &kibibytes)
-	memory, plain := Memory(capacity.HugePages(sys, dir+"hugepages")), kibibytes<<10
+	memory, plain := Memory(allocatable.HugePages(sys, dir+"hugepages")), kibibytes<<10
 	for _, bytes := range memory {
 		plain -= bytes
 	}
@@ -76,7 +76,7 @@ func readMemory(sys fs.FS, dir string) Memory {
 func MemoryOf(list corev1.ResourceList) Memory {
 	memory := Memory{}
 	for name, amount := range list {
-		if (name == corev1.ResourceMemory || capacity.PageSize(name) > 0) && amount.Sign() > 0 {
+		if (name == corev1.ResourceMemory || allocatable.PageSize(name) > 0) && amount.Sign() > 0 {
 			memory[name] = amount.Value()
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
-	"berth.io/berth/internal/thread"
+	"berth.io/berth/internal/host/namespace"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 
@@ -34,13 +34,13 @@ func DialInside(ctx context.Context, pid int, network, address string) (conn net
 	if err != nil {
 		return nil, fmt.Errorf("the pod has no network, so %q must be an IP address: %w", address, err)
 	}
-	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", pid))
+	netns, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", pid))
 	if err != nil {
 		return nil, err
 	}
-	defer namespace.Close()
-	err = thread.Disposable(func() (err error) {
-		if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err != nil {
+	defer netns.Close()
+	err = namespace.Disposable(func() (err error) {
+		if err := unix.Setns(int(netns.Fd()), unix.CLONE_NEWNET); err != nil {
 			return fmt.Errorf("enter the pod's network: %w", err)
 		}
 		conn, err = new(net.Dialer).DialContext(ctx, network, target.String())

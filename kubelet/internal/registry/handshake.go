@@ -8,7 +8,7 @@ import (
 
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/teardown"
+	"berth.io/berth/internal/host/teardown"
 	"berth.io/berth/kubelet/internal/mounts"
 )
 

@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/kubelet/internal/mounts"
 	"berth.io/berth/kubelet/internal/registry"

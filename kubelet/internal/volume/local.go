@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
 
-	"berth.io/berth/internal/capacity"
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/allocatable"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/atomicdir"
 	"berth.io/berth/kubelet/internal/mounts"
 )
@@ -85,11 +85,11 @@ func (m *Manager) makeDir(pod *corev1.Pod, dir localDir) error {
 			return err
 		}
 		if dir.hugePages != "" {
-			requested := capacity.Requests(pod)[dir.hugePages]
+			requested := allocatable.Requests(pod)[dir.hugePages]
 			if limit := dir.sizeLimit; limit != nil && limit.Sign() > 0 && limit.Cmp(requested) < 0 {
 				requested = *limit
 			}
-			return mounts.Hugetlbfs(dir.path, capacity.PageSize(dir.hugePages), requested.Value(), mode, group)
+			return mounts.Hugetlbfs(dir.path, allocatable.PageSize(dir.hugePages), requested.Value(), mode, group)
 		}
 		return mounts.Tmpfs(dir.path, memorySize(pod, dir.sizeLimit, m.config.Allocatable), mode|unix.S_ISVTX, group)
 	}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/teardown"
+	"berth.io/berth/internal/host/teardown"
 	"berth.io/berth/kubelet/internal/csiclient"
 	"berth.io/berth/kubelet/internal/mounts"
 )

@@ -17,8 +17,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/keylock"
-	"berth.io/berth/internal/teardown"
+	"berth.io/berth/internal/base/keylock"
+	"berth.io/berth/internal/host/teardown"
 	"berth.io/berth/kubelet/internal/csiclient"
 	"berth.io/berth/kubelet/internal/mounts"
 )

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
-	"berth.io/berth/internal/podspec"
-	"berth.io/berth/internal/teardown"
+	"berth.io/berth/internal/host/teardown"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 

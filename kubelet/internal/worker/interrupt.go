@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/durable"
+	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/repeat"
+	"berth.io/berth/internal/base/logonce"
 	"berth.io/berth/kubelet/internal/cri"
 	"berth.io/berth/kubelet/internal/logs"
 )
@@ -47,7 +47,7 @@ type bounder struct {
 	rotations sync.WaitGroup
 
 	mu       sync.Mutex
-	failures repeat.Filter
+	failures logonce.Filter
 }
 
 func (b *bounder) warn(path string, err error) {

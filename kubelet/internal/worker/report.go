@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 

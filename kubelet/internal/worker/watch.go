@@ -11,7 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/podnet"
 	"berth.io/berth/kubelet/internal/probe"

@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/kubeletdir"
+	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/bench"
 	"berth.io/berth/internal/testbed/berthnode"

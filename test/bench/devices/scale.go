@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/host/inventory"
+	"berth.io/berth/internal/host/kubeletdir"
+	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/testbed/bench"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/internal/testbed/stubkubelet"

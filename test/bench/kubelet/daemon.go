@@ -14,8 +14,8 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"berth.io/berth/internal/kubeletdir"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/testbed/bench"
 	"berth.io/berth/internal/testbed/berthnode"
 )

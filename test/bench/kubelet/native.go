@@ -11,9 +11,9 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/testbed/bench"

@@ -13,9 +13,9 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"berth.io/berth/internal/imagearchive"
-	"berth.io/berth/internal/program"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/host/imagearchive"
 	"berth.io/berth/internal/testbed/bench"
 	"berth.io/berth/internal/testbed/guest/wire"
 )
@@ -150,7 +150,7 @@ func prepareGuest(ctx context.Context, berth string) (bare, error) {
 	)
 	run := func(name string, args ...string) {
 		if err == nil {
-			_, err = program.Run(ctx, name, args...)
+			_, err = command.Run(ctx, name, args...)
 		}
 	}
 	run("install", berth, filepath.Join(programs, "berth"))

@@ -9,8 +9,8 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"berth.io/berth/internal/program"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/testbed/berthnode"
 )
 
@@ -28,7 +28,7 @@ func newHand(root string) (hand, error) {
 
 func commands(ctx context.Context, argvs ...[]string) error {
 	for _, argv := range argvs {
-		if _, err := program.Run(ctx, argv[0], argv[1:]...); err != nil {
+		if _, err := command.Run(ctx, argv[0], argv[1:]...); err != nil {
 			return err
 		}
 	}

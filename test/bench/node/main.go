@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"time"
 
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/manifest"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/testbed"

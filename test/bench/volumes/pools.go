@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/model/placement"
 )
 
 const (

@@ -13,11 +13,11 @@ import (
 	"time"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed/bench"
-	"berth.io/berth/internal/units"
 )
 
 const (
@@ -49,7 +49,7 @@ func newRig(ctx context.Context) *rig {
 func (r *rig) run(argv ...string) string {
 	var out []byte
 	if r.err == nil {
-		out, r.err = program.Run(r.ctx, argv[0], argv[1:]...)
+		out, r.err = command.Run(r.ctx, argv[0], argv[1:]...)
 	}
 	return strings.TrimSpace(string(out))
 }
@@ -63,7 +63,7 @@ func (r *rig) later(argv ...string) {
 
 func (r *rig) close() error {
 	for _, argv := range slices.Backward(r.undo) {
-		_, err := program.Run(r.ctx, argv[0], argv[1:]...)
+		_, err := command.Run(r.ctx, argv[0], argv[1:]...)
 		r.err = errors.Join(r.err, err)
 	}
 	if r.core == nil {

@@ -17,8 +17,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"berth.io/berth/internal/imagearchive"
-	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/host/imagearchive"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/guest"
 	"berth.io/berth/test/upstream/controlplane"
@@ -77,7 +77,7 @@ func imageStore(t *testing.T, archives ...string) string {
 func sandboxImage(t *testing.T) string {
 	var layer, archive bytes.Buffer
 	files := tar.NewWriter(&layer)
-	check(t, errors.Join(imagearchive.AddFile(files, "busybox", 0o755, must(os.ReadFile(must(program.Find("busybox"))))), files.Close()))
+	check(t, errors.Join(imagearchive.AddFile(files, "busybox", 0o755, must(os.ReadFile(must(command.Find("busybox"))))), files.Close()))
 	sandbox := imagearchive.Image{Name: "localhost/sandbox:1", Entrypoint: []string{"/busybox", "sleep", "86400"}}
 	path := filepath.Join(t.TempDir(), "sandbox.tar")
 	check(t, imagearchive.Write(&archive, sandbox, &layer, int64(layer.Len())))

@@ -16,7 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/internal/testbed/stubkubelet"

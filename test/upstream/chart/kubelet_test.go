@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/base/command"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/program"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/guest"
 	"berth.io/berth/test/upstream/controlplane"
@@ -91,7 +91,7 @@ func (c *cluster) replaceThinDisk(m machine) {
 	})
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	out, err := program.Run(ctx, testbed.Built(t, "berth"), "disk", "drain", ids["thin-old"], "--kubeconfig="+c.kubeconfig)
+	out, err := command.Run(ctx, testbed.Built(t, "berth"), "disk", "drain", ids["thin-old"], "--kubeconfig="+c.kubeconfig)
 	check(t, errors.Join(err, lacking(string(out), "can be pulled")))
 	m.await("the Volume to name the new disk", func() error {
 		return lacking(asJSON(must(api.Volumes.List(t.Context()))), `"disk":`+asJSON(ids["thin-new"]))

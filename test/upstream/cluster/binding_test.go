@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/test/upstream/controlplane"
 )
 
@@ -270,7 +270,7 @@ func aGarbledMirrorStopsNoNodeForGood(s *scene) {
 	s.check(os.Remove(filepath.Join(root, "owners.json")))
 	s.b.agent = controlplane.Run(s.root, s.b.agentCommand())
 	s.eventually(func() error {
-		if silence := clusterroom.Silence(s.b.storage(s.T)); !hasAll(silence, "status.owners", "is corrupt") {
+		if silence := nodecapacity.Silence(s.b.storage(s.T)); !hasAll(silence, "status.owners", "is corrupt") {
 			return fmt.Errorf("the silence is %q", silence)
 		}
 		return nil

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/test/upstream/controlplane"
 )

@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/clusterroom"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/test/upstream/controlplane"
 )
 
@@ -140,7 +140,7 @@ func repairRebuildsACorruptLedgerAndLostObjects(s *scene) {
 	s.check(errors.Join(os.WriteFile(ledger, []byte("rubbish"), 0o600), os.Remove(filepath.Join(s.b.dir, "root", "owners.json"))))
 	s.b.agent = controlplane.Run(s.root, s.b.agentCommand())
 	s.eventually(func() error {
-		if silence := clusterroom.Silence(s.b.storage(s.T)); !hasAll(silence, "is corrupt") {
+		if silence := nodecapacity.Silence(s.b.storage(s.T)); !hasAll(silence, "is corrupt") {
 			return fmt.Errorf("the silence is %q", silence)
 		}
 		return nil

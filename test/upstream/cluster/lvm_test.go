@@ -13,10 +13,10 @@ import (
 	"sync"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/clusteragent"
+	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/cluster/nodesync"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/program"
+	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/test/upstream/controlplane"
 )
@@ -27,7 +27,7 @@ import (
 // runLVMAgent runs a node's agent in this process, until the scene ends.
 func (s *scene) runLVMAgent(n *node) {
 	n.stop(s.T)
-	config := clusteragent.Config{
+	config := nodesync.Config{
 		Client: must(kube.New(n.identity)), NodeName: n.name, Namespace: installation,
 		Agent: agent.Config{
 			Root: filepath.Join(n.dir, "root"), KubeletDir: filepath.Join(n.dir, "kubelet"), NoDeviceMapper: true,
@@ -37,7 +37,7 @@ func (s *scene) runLVMAgent(n *node) {
 	ctx, stop := context.WithCancel(s.ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
-		if err := clusteragent.Run(ctx, config); err != nil {
+		if err := nodesync.Run(ctx, config); err != nil {
 			s.Error(err)
 		}
 	})
@@ -114,7 +114,7 @@ func aDrainIsRefusedCancelledOrFinished(s *scene) {
 
 	// The move never gets under way, so the drain lasts until it is cancelled.
 	bin := s.TempDir()
-	script := fmt.Sprintf("#!/bin/sh\n[ \"$1\" != pvmove ] && exec %s \"$@\"\n", must(program.Find("lvm")))
+	script := fmt.Sprintf("#!/bin/sh\n[ \"$1\" != pvmove ] && exec %s \"$@\"\n", must(command.Find("lvm")))
 	s.check(os.WriteFile(filepath.Join(bin, "lvm"), []byte(script), 0o700))
 	s.Setenv("PATH", bin+":"+os.Getenv("PATH"))
 	watcher := controlplane.Launch(s, "berth", "disk", "drain", id, "--kubeconfig="+s.kubeconfig)

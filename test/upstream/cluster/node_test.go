@@ -21,10 +21,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/clusterroom"
-	"berth.io/berth/internal/csi"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/driver/csi"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/test/upstream/controlplane"
 )
@@ -128,7 +128,7 @@ func (n *node) storage(t *testing.T) *v1alpha1.NodeStorage {
 func (n *node) awaitReady(t *testing.T, ready bool) {
 	t.Helper()
 	testbed.Eventually(t, func() error {
-		if silence := clusterroom.Silence(n.storage(t)); ready != (silence == "") {
+		if silence := nodecapacity.Silence(n.storage(t)); ready != (silence == "") {
 			return fmt.Errorf("%s: the silence is %q; its agent logs:\n%s", n.name, silence, n.agent.Log())
 		}
 		return nil

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/controller"
+	"berth.io/berth/internal/cluster/controller"
 )
 
 func (s *scene) resizePool(size string) {

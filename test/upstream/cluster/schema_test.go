@@ -13,7 +13,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/poolspec"
+	"berth.io/berth/internal/model/poolspec"
 )
 
 func (s *scene) parsePool(name, spec string) *v1alpha1.Pool {

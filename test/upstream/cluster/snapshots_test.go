@@ -6,9 +6,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/placement"
-	"berth.io/berth/internal/snapshot"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/snapshot"
 	"berth.io/berth/test/upstream/controlplane"
 )
 

@@ -21,8 +21,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/csi"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/driver/csi"
 )
 
 func aStatefulSetKeepsItsDataOnThreeNodes(s *scene) {

@@ -27,7 +27,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"berth.io/berth/internal/imagearchive"
+	"berth.io/berth/internal/host/imagearchive"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/test/upstream/joined"
 )

@@ -14,7 +14,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/deviceplugin"
-	"berth.io/berth/internal/agent"
+	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 )

@@ -8,7 +8,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/deviceplugin"
-	"berth.io/berth/internal/device/checkpoint"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 )
 
 func TestUpstreamHonoursBerthsCheckpoint(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/deviceplugin"
-	"berth.io/berth/internal/device/generic"
+	"berth.io/berth/internal/driver/device/generic"
 )
 
 const fuse = "berth.io/fuse"

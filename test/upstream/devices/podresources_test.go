@@ -17,7 +17,7 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/cm/devicemanager"
 
 	"berth.io/berth/deviceplugin"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/podresources"
 )

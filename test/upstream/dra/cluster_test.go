@@ -29,8 +29,8 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/pluginmanager"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/controller"
-	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/cluster/controller"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"

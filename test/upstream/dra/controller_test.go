@@ -13,9 +13,9 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/dra"
-	"berth.io/berth/internal/csi"
-	"berth.io/berth/internal/failpoint"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/driver/csi"
 )
 
 func (s *scene) configMap(name string, data map[string]string) {

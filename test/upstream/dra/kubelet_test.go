@@ -14,7 +14,7 @@ import (
 	"k8s.io/klog/v2"
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
-	"berth.io/berth/internal/dra/driver"
+	"berth.io/berth/internal/driver/dra"
 	"berth.io/berth/internal/kube"
 )
 
@@ -101,7 +101,7 @@ func aDiskThatFailsIsUnhealthyAndTaintedOrWithdrawn(s *scene) {
 		if !s.taints {
 			return want(i < 0, "the disk is still published")
 		}
-		return want(i >= 0 && len(devices[i].Taints) == 1 && devices[i].Taints[0].Key == driver.FailingTaint, "the devices are %+v", devices)
+		return want(i >= 0 && len(devices[i].Taints) == 1 && devices[i].Taints[0].Key == dra.FailingTaint, "the devices are %+v", devices)
 	})
 	disk.Attach(s.T)
 	s.awaitHealth(pod, corev1.ResourceHealthStatusHealthy)

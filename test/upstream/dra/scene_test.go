@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/dra/allocator"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/allocator"
 	"berth.io/berth/internal/testbed"
 )
 

@@ -1,6 +1,6 @@
 package joined_test
 
-import "berth.io/berth/internal/podspec"
+import "berth.io/berth/internal/model/podspec"
 
 // No machine has 99% of its memory available.
 func aNodeUnderPressureSaysSoRefusesAndEvicts(s *scene) {

@@ -3,7 +3,7 @@ package joined_test
 import (
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/podspec"
+	"berth.io/berth/internal/model/podspec"
 )
 
 func aPodIsTurnedAwayUnderKubernetesReasons(s *scene) {

@@ -17,7 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/testbed"
 )
 

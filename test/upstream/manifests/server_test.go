@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
-	"berth.io/berth/internal/manifest"
+	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/test/upstream/controlplane"
 )
 

@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/testbed"
-	"berth.io/berth/internal/units"
 	"berth.io/berth/test/upstream/scheduling/rig"
 )
 

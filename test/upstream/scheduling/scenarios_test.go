@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/testbed"
-	"berth.io/berth/internal/units"
 	"berth.io/berth/test/upstream/scheduling/rig"
 )
 

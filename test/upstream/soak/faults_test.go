@@ -4,7 +4,7 @@ import (
 	"syscall"
 	"time"
 
-	"berth.io/berth/internal/failpoint"
+	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/test/upstream/controlplane"
 )
 

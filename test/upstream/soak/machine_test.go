@@ -13,8 +13,8 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/control"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/test/upstream/controlplane"
 )

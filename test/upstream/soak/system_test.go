@@ -15,7 +15,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/imagearchive"
+	"berth.io/berth/internal/host/imagearchive"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"berth.io/berth/internal/clusterroom"
+	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/testbed/bench"
 	"berth.io/berth/test/upstream/scheduling/rig"
 )
@@ -92,12 +92,12 @@ func halfProvisioned(t *testing.T, r *rig.Rig) (count int) {
 	r.Must(err)
 	homes := map[string]string{}
 	for _, v := range volumes {
-		if clusterroom.Holds(v) {
+		if nodecapacity.Holds(v) {
 			homes[v.Spec.ClaimName] = v.Spec.Node
 		}
 	}
 	for _, pod := range pods {
-		claims := clusterroom.ClaimNames(pod)
+		claims := nodecapacity.ClaimNames(pod)
 		if slices.ContainsFunc(claims, func(claim string) bool { return homes[claim] != homes[claims[0]] }) {
 			count++
 		}

@@ -21,10 +21,10 @@ import (
 	draapi "k8s.io/kubelet/pkg/apis/dra/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/dra/driver"
-	"berth.io/berth/internal/durable"
-	"berth.io/berth/internal/socket"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/driver/dra"
+	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/bench"
 )
@@ -87,7 +87,7 @@ func median(samples []time.Duration) float64 {
 // prepare times a blank disk, which is probed as it is taken, and a kept one, which berth knows.
 func prepare(t *testing.T) (results []bench.Result) {
 	dir, disk, claims := t.TempDir(), testbed.NewDisk(t, 4<<20), new(anyClaim)
-	node, err := agent.Open(t.Context(), agent.Config{Root: dir, KubeletDir: dir + "/k", NodeID: nodeName, DRA: driver.Options{Objects: claims}, Log: quiet})
+	node, err := agent.Open(t.Context(), agent.Config{Root: dir, KubeletDir: dir + "/k", NodeID: nodeName, DRA: dra.Options{Objects: claims}, Log: quiet})
 	must(t, err)
 	must(t, node.SetPools(t.Context(), pool(v1alpha1.AfterUseWipe, disk.Link())))
 	awaitFree := func() {
@@ -105,7 +105,7 @@ func prepare(t *testing.T) (results []bench.Result) {
 	running.Go(func() { _ = errors.Join(node.Run(ctx), node.Close()) }) // A call fails if it does.
 	defer running.Wait()
 	defer stop()
-	conn, err := socket.GRPC(driver.Socket(dir + "/k"))
+	conn, err := socket.GRPC(dra.Socket(dir + "/k"))
 	must(t, err)
 	defer conn.Close()
 	client := draapi.NewDRAPluginClient(conn)

@@ -15,13 +15,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/dra/driver"
-	"berth.io/berth/internal/dra/publish"
-	"berth.io/berth/internal/inventory"
+	"berth.io/berth/internal/driver/dra"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/ledger"
+	"berth.io/berth/internal/kube/resourceslice"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/bench"
 	"berth.io/berth/internal/testbed/sysfstree"
@@ -74,11 +74,11 @@ func publishing(t *testing.T) []bench.Result {
 	node, err := client.Nodes.Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}})
 	must(t, err)
 	core := simulate(t)
-	door := driver.New(core, t.TempDir(), driver.Options{}, quiet)
+	door := dra.New(core, t.TempDir(), dra.Options{}, quiet)
 	start := func() (stop func()) {
 		ctx, cancel := context.WithCancel(t.Context())
 		var running sync.WaitGroup
-		publisher := publish.Publisher{Client: client, NodeName: nodeName, Node: func() *corev1.Node { return node }, Devices: door.Published, Follow: door.Follow, Log: quiet}
+		publisher := resourceslice.Publisher{Client: client, NodeName: nodeName, Node: func() *corev1.Node { return node }, Devices: door.Published, Follow: door.Follow, Log: quiet}
 		running.Go(func() { publisher.Run(ctx) })
 		return func() { cancel(); running.Wait() }
 	}

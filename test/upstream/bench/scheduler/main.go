@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/testbed/bench"
-	"berth.io/berth/internal/units"
 	"berth.io/berth/test/upstream/scheduling/rig"
 )
 

@@ -14,7 +14,7 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/test/upstream/scheduling/rig"
 )
 

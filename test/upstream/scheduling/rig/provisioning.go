@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"berth.io/berth/internal/controller"
+	"berth.io/berth/internal/cluster/controller"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/test/upstream/controlplane"
 )

@@ -11,11 +11,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/agent"
-	"berth.io/berth/internal/clusteragent"
-	"berth.io/berth/internal/clusterroom"
-	"berth.io/berth/internal/inventory"
-	"berth.io/berth/internal/placement"
+	"berth.io/berth/internal/cluster/nodesync"
+	"berth.io/berth/internal/host/inventory"
+	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/sysfstree"
@@ -44,12 +44,12 @@ func (r *Rig) StartAgents(nodes int, poolBytes int64) {
 	})))
 	r.Each(nodes, func(ctx context.Context, i int) error { return r.AddNode(ctx, NodeName(i)) })
 	for i := range nodes {
-		config := clusteragent.Config{Client: r.agentClient(NodeName(i)), NodeName: NodeName(i), Namespace: Namespace, Agent: agent.Config{
+		config := nodesync.Config{Client: r.agentClient(NodeName(i)), NodeName: NodeName(i), Namespace: Namespace, Agent: agent.Config{
 			Root: filepath.Join(dir, NodeName(i)), KubeletDir: filepath.Join(dir, NodeName(i), "kubelet"), Log: quiet(),
 			Eviction:  &storage.Eviction{}, // The tests' own disk may be nearly full.
 			Inventory: inventory.New(inventory.Options{Sys: machine.Sys, Dev: machine.Dev, Proc: machine.Proc, Log: quiet()}),
 		}}
-		r.Background(func(ctx context.Context) error { return clusteragent.Run(ctx, config) })
+		r.Background(func(ctx context.Context) error { return nodesync.Run(ctx, config) })
 	}
 	r.AwaitFree(nodes, poolBytes)
 }
@@ -61,7 +61,7 @@ func (r *Rig) AwaitFree(nodes int, bytes int64) {
 		storages, err := r.Berth.NodeStorages.List(r.t.Context())
 		found := 0
 		for _, storage := range storages {
-			if pool, ok := clusterroom.Room(storage, nil).Pool(Pool); ok && pool.Problem == "" && pool.FreeBytes() == bytes {
+			if pool, ok := nodecapacity.Room(storage, nil).Pool(Pool); ok && pool.Problem == "" && pool.FreeBytes() == bytes {
 				found++
 			}
 		}
@@ -87,6 +87,6 @@ func (r *Rig) Report(ctx context.Context, last *v1alpha1.NodeStorage, pool place
 	}
 	last.Status.NodeName = last.Name
 	last.Status.Conditions = []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Running", LastTransitionTime: last.CreationTimestamp}}
-	clusterroom.Publish(&last.Status, placement.Node{Pools: []placement.Pool{pool}}, volumes)
+	nodecapacity.Publish(&last.Status, placement.Node{Pools: []placement.Pool{pool}}, volumes)
 	return r.Berth.NodeStorages.UpdateStatus(ctx, last)
 }

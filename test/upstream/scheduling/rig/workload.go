@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
-	"berth.io/berth/internal/units"
+	"berth.io/berth/internal/base/units"
 )
 
 // Claim returns a claim on the pool. It is for a raw volume, which needs no mkfs.

@@ -1,0 +1,99 @@
+// Package command runs outside programs: by argv, under a context, in the C
+// locale. It never uses a shell.
+package command
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// Find returns the path of the named program. It also looks in the sbin
+// directories, which the PATH of sudo, cron and plain users often lacks.
+func Find(name string) (string, error) {
+	for _, candidate := range []string{name, filepath.Join("/usr/sbin", name), filepath.Join("/sbin", name)} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s is not installed (berth doctor lists what is missing): %w", name, exec.ErrNotFound)
+}
+
+// Run runs the program to its end and returns its standard output, also when it
+// fails. The error quotes its standard error. The program dies with this process.
+func Run(ctx context.Context, name string, args ...string) ([]byte, error) {
+	return Call{}.Run(ctx, name, args...)
+}
+
+// Call is what a program gets besides its arguments.
+type Call struct {
+	// Input is its standard input, which no other user can read, unlike its arguments.
+	Input []byte
+	// Env adds to this process's environment.
+	Env []string
+}
+
+// Run is the function Run, with c's input and environment.
+func (c Call) Run(ctx context.Context, name string, args ...string) ([]byte, error) {
+	path, err := Find(name)
+	if err != nil {
+		return nil, err
+	}
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Env = slices.Concat(os.Environ(), c.Env, []string{"LC_ALL=C"})
+	if len(c.Input) > 0 {
+		cmd.Stdin = bytes.NewReader(c.Input)
+	}
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.WaitDelay = time.Second
+	// An orphaned mkfs would go on writing beside the next process's recovery.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	if err := onOwnThread(cmd.Run); err != nil {
+		if ctx.Err() != nil {
+			err = errors.Join(ctx.Err(), err)
+		}
+		return stdout.Bytes(), fmt.Errorf("%s: %w: %s", filepath.Base(name), err, strings.TrimSpace(stderr.String()))
+	}
+	return stdout.Bytes(), nil
+}
+
+// Detach starts a program that outlives this process, with files as its
+// descriptors from 3 on. kill ends it, and waits for that.
+func Detach(files []*os.File, name string, args ...string) (kill func(), err error) {
+	path, err := Find(name)
+	if err != nil {
+		return nil, err
+	}
+	cmd := &exec.Cmd{Path: path, Args: append([]string{path}, args...), ExtraFiles: files, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	return func() { _, _ = cmd.Process.Kill(), cmd.Wait() }, nil // It is meant to die.
+}
+
+// onOwnThread keeps the calling thread alive while run does, because the kernel
+// sends Pdeathsig when the parent thread ends.
+func onOwnThread(run func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	return run()
+}
+
+// ExitStatus returns the status with which the program behind an error of Run
+// exited, or -1 if it did not exit by itself.
+func ExitStatus(err error) int {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	return -1
+}

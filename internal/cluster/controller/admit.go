@@ -1,0 +1,165 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/model/placement"
+)
+
+// writeTimeout bounds how long one admission keeps others on its node waiting.
+const writeTimeout = 10 * time.Second
+
+// admit writes the Volume for a demand, with those of its pod's other claims,
+// on the first of the nodes that has room for them all. With no nodes named it
+// tries all, the emptiest first. The cache has the Volumes when it returns.
+func (c *controller) admit(ctx context.Context, demand placement.Demand, nodes []string) error {
+	claim, err := c.claimOf(ctx, demand)
+	if err != nil {
+		return err
+	}
+	if claim != nil && claim.Spec.StorageClassName != nil {
+		demand.Class = *claim.Spec.StorageClassName
+		c.awaitPod(ctx, claim)
+	}
+	if id := c.anchor(demand); id != "" {
+		nodes = []string{id}
+	}
+	if slices.Contains(nodes, "") {
+		return status.Errorf(codes.InvalidArgument, "a StorageClass that binds at once can limit its topology only by %s", v1alpha1.TopologyKey)
+	}
+	if nodes = slices.Compact(nodes); len(nodes) == 0 {
+		nodes = c.rank(demand)
+	}
+	var refusal error
+	for _, id := range nodes {
+		err := c.admitOn(ctx, id, demand, len(nodes) == 1)
+		if _, misfit := errors.AsType[*placement.Misfit](err); !misfit {
+			return err
+		}
+		refusal = cmp.Or(refusal, err)
+	}
+	switch len(nodes) {
+	case 0:
+		return status.Error(codes.ResourceExhausted, "no node's berth agent has reported")
+	case 1:
+		return refusal
+	}
+	return fmt.Errorf("none of %d nodes has room; %w", len(nodes), refusal)
+}
+
+// rank returns every node's ID: those where the demand fits, the emptiest
+// first, and then the rest, the nearest miss first.
+func (c *controller) rank(demand placement.Demand) []string {
+	ids, merit := c.nodeIDs(), map[string]int64{}
+	for _, id := range ids {
+		plan, err := placement.Fit(c.room(id), placement.Request{Claims: []placement.Demand{demand}})
+		merit[id] = int64(plan.Score)
+		if misfit, ok := errors.AsType[*placement.Misfit](err); ok {
+			merit[id] = -cmp.Or(misfit.MissingBytes, 2*placement.MaxBytes)
+		}
+	}
+	slices.SortStableFunc(ids, func(a, b string) int { return cmp.Compare(merit[b], merit[a]) })
+	return ids
+}
+
+// admitOn fails with a *placement.Misfit if the node lacks room. If it is the
+// only choice, that is checked against the server too: the scheduler that chose
+// it may have seen room which the cache has not.
+func (c *controller) admitOn(ctx context.Context, id string, demand placement.Demand, onlyChoice bool) error {
+	lock, _ := c.nodeLocks.LoadOrStore(id, new(sync.Mutex))
+	lock.(*sync.Mutex).Lock()
+	defer lock.(*sync.Mutex).Unlock()
+	if c.term.Err() != nil {
+		return errNotLeading // The cache may lack what the last admission wrote.
+	}
+	if c.volumes.Get(demand.Name) != nil {
+		return nil // Another claim of its pod brought it in.
+	}
+	groups, storage := c.groups(demand, id), c.storages.Get(id)
+	if groups[0].torn {
+		return status.Error(codes.Aborted, "an interrupted admission of the pod's other claims has to end first")
+	}
+	demands, err := firstFit(nodecapacity.Room(storage, c.volumes.Indexed(id)), groups)
+	if err != nil && onlyChoice && id == objectName(id) {
+		if storage, err = c.Client.NodeStorages.Find(ctx, id); err != nil {
+			return err
+		}
+		demands, err = firstFit(nodecapacity.Room(storage, c.volumes.Indexed(id)), groups)
+	}
+	if err != nil && storage == nil {
+		return fmt.Errorf("node %q: %s, so %w", id, nodecapacity.Silence(nil), err)
+	} else if err != nil {
+		return fmt.Errorf("node %q: %w", id, err)
+	}
+	return c.write(ctx, storage, demands)
+}
+
+func firstFit(room placement.Node, groups []group) (_ []placement.Demand, refusal error) {
+	for _, g := range groups {
+		_, err := placement.Fit(room, g.Request)
+		if err == nil {
+			return g.Spread(), nil
+		}
+		refusal = cmp.Or(refusal, err)
+	}
+	return nil, refusal
+}
+
+// write makes the Volumes of a group, even if the caller gives up or the lead ends: half a group is refused by its agent.
+func (c *controller) write(ctx context.Context, storage *v1alpha1.NodeStorage, demands []placement.Demand) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+	defer cancel()
+	made, err := c.makeVolumes(ctx, storage, demands)
+	// The next admission on this node must see them.
+	defer context.AfterFunc(c.term, cancel)()
+	for _, d := range made {
+		if _, unseen := c.volumes.Await(ctx, d.Name, func(v *v1alpha1.Volume) bool { return v != nil }); unseen != nil {
+			return cmp.Or(err, unseen)
+		}
+	}
+	return err
+}
+
+// makeVolumes returns the demands that it has made Volumes for, even with an error.
+func (c *controller) makeVolumes(ctx context.Context, storage *v1alpha1.NodeStorage, demands []placement.Demand) ([]placement.Demand, error) {
+	var together *v1alpha1.VolumeGroup
+	if len(demands) > 1 {
+		together = &v1alpha1.VolumeGroup{ID: string(uuid.NewUUID()), Size: len(demands)}
+	}
+	for i, d := range demands {
+		v := &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: d.Name}, Spec: v1alpha1.VolumeSpec{
+			Node: storage.Name, Pool: d.Pool, Bytes: d.Bytes, LimitBytes: d.LimitBytes, FSType: d.FSType,
+			ClaimNamespace: d.ClaimNamespace, ClaimName: d.ClaimName, Class: d.Class, Spread: d.Spread, Group: together,
+			Encrypted: d.Encrypted, Limits: d.Limits, Source: d.Source,
+		}}
+		if d.Snapshot {
+			v.Spec.Snapshot = &v1alpha1.SnapshotObject{Namespace: d.ClaimNamespace, Name: d.ClaimName}
+			v.Spec.ClaimNamespace, v.Spec.ClaimName = "", ""
+		}
+		if heir := storage.Annotations[v1alpha1.HeirAnnotation]; heir != "" {
+			v.Annotations = map[string]string{v1alpha1.HeirAnnotation: heir}
+		}
+		if old := c.volumes.Get(d.Name); old != nil && spent(old) {
+			if err := c.discard(ctx, old); err != nil {
+				return demands[:i], err
+			}
+		}
+		if _, err := c.Client.Volumes.Create(ctx, v); err != nil {
+			return demands[:i], err
+		}
+	}
+	return demands, nil
+}

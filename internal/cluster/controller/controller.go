@@ -1,0 +1,157 @@
+// Package controller is berth's part in a cluster's control plane. It serves the
+// CSI controller service over Volume objects, publishes capacity, notices silent
+// nodes and explains pending pods. It never touches a disk, and asks for data to
+// be erased only for DeleteVolume and DeleteSnapshot, or when nobody was ever given the volume.
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	spec "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"berth.io/berth/dra"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/driver/csi"
+	"berth.io/berth/internal/kube"
+)
+
+// workers is how many keys of one kind are worked on at once.
+const workers = 8
+
+// Config configures Run.
+type Config struct {
+	Client *kube.Client
+	// Namespace holds the Leases and the CSIStorageCapacity objects.
+	Namespace string
+	// Socket is where the provisioner finds the CSI controller service.
+	Socket string
+	// Listen is the TCP address of the liveness probe. Empty serves none.
+	Listen string
+	// Capacity publishes CSIStorageCapacity. Without it, those that were published are deleted.
+	Capacity bool
+	// Devices, if set, runs while this replica leads.
+	Devices *dra.Controller
+	// Log defaults to slog's default.
+	Log *slog.Logger
+}
+
+var errNotLeading = status.Error(codes.Unavailable, "this controller is not the leader")
+
+type controller struct {
+	Config
+	caches
+	// leading is set once this replica leads and its caches are full.
+	leading atomic.Bool
+	// term ends with the lead, and so do the caches. It is set before leading is.
+	term context.Context
+
+	leftovers, bindingWork, capacityWork, livenessWork, heirWork, diskWork, podWork kube.Queue
+
+	nodeLocks  sync.Map // a node's ID to *sync.Mutex
+	deleting   sync.Map // the names of the volumes that calls are deleting
+	heartbeats sync.Map // a node's name to the time.Time at which it was last heard
+	explained  sync.Map // a pod's key to its last explanation
+	// uncontestedSince has, by node ID and disk, since when the disk has waited to be cleared. It is contest's own.
+	uncontestedSince map[string]map[string]time.Time
+}
+
+// Run waits to be the leader, and leads until ctx ends. It then returns nil, or
+// an error if it lost the lead. Until it leads it tells Probe that it is not
+// ready, so the provisioner beside it waits too and needs no election of its own.
+func Run(ctx context.Context, config Config) error {
+	config.Log = cmp.Or(config.Log, slog.Default())
+	c := &controller{Config: config, uncontestedSince: map[string]map[string]time.Time{}}
+	election := newElection(config)
+	if config.Listen != "" {
+		probes, err := new(net.ListenConfig).Listen(ctx, "tcp", config.Listen)
+		if err != nil {
+			return fmt.Errorf("serve the liveness probe: %w", err)
+		}
+		// It answers for as long as stopping takes.
+		serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+		var server sync.WaitGroup
+		server.Go(func() { _ = socket.Serve(serving, probes, health(election, config.Socket)) }) // The probe shows a failure.
+		defer server.Wait()
+		defer stop()
+	}
+	listener, err := socket.Listen(config.Socket)
+	if err != nil {
+		return err
+	}
+	server := csi.NewServer(volumes{c}, grpc.ChainUnaryInterceptor(c.standBy, c.keepRefusals), grpc.WaitForHandlers(true))
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	served := make(chan error, 1)
+	go func() {
+		served <- server.Serve(listener)
+		stop()
+	}()
+	err = election.run(ctx, func(ctx context.Context) {
+		defer server.Stop() // No call outlives the lead.
+		c.lead(ctx)
+	})
+	server.Stop()
+	if failed := <-served; !errors.Is(failed, grpc.ErrServerStopped) {
+		err = errors.Join(err, failed)
+	}
+	return err
+}
+
+func (c *controller) standBy(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	if c.leading.Load() {
+		return handle(ctx, request)
+	}
+	switch request.(type) {
+	case *spec.ProbeRequest:
+		return &spec.ProbeResponse{Ready: wrapperspb.Bool(false)}, nil
+	case *spec.GetPluginInfoRequest: // The snapshotter asks before it probes, and exits on an error.
+		return handle(ctx, request)
+	}
+	return nil, errNotLeading
+}
+
+func (c *controller) lead(ctx context.Context) {
+	loops := []struct {
+		queue   *kube.Queue
+		subject string
+		workers int
+		do      func(context.Context, string) error
+	}{
+		{&c.leftovers, "volume", workers, c.tidy},
+		{&c.bindingWork, "volume", workers, c.follow},
+		{&c.capacityWork, "node", workers, c.publishCapacity},
+		{&c.livenessWork, "node", workers, c.checkLiveness},
+		{&c.heirWork, "node", 1, c.nameHeir},
+		{&c.diskWork, "node", 1, c.contest},
+		{&c.podWork, "pod", 1, c.explain},
+	}
+	for _, loop := range loops {
+		*loop.queue = kube.NewQueue(loop.subject)
+	}
+	c.term = ctx
+	var tasks sync.WaitGroup
+	if err := kube.Follow(ctx, &tasks, c.makeCaches()...); err == nil {
+		c.leading.Store(true)
+		c.Log.Info("leading")
+	}
+	for _, loop := range loops {
+		tasks.Go(func() { loop.queue.Work(ctx, c.Log, loop.workers, loop.do) })
+	}
+	tasks.Go(func() { c.followContents(ctx, &tasks) })
+	if c.Devices != nil {
+		_ = c.Devices.Run(ctx, workers) // It fails only without workers.
+	}
+	tasks.Wait()
+}

@@ -1,0 +1,167 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/model/placement"
+)
+
+// selectedNode is the annotation in which a scheduler names the node for a claim.
+const selectedNode = "volume.kubernetes.io/selected-node"
+
+// cachePatience is how long a claim waits for the cache to show its pod's other claims.
+const cachePatience = 2 * time.Second
+
+// claimOf returns the claim that a demand names, or nil if it names none. One
+// that has been deleted is an error, on which the provisioner gives up.
+func (c *controller) claimOf(ctx context.Context, d placement.Demand) (*corev1.PersistentVolumeClaim, error) {
+	if d.ClaimName == "" || d.Snapshot {
+		return nil, nil
+	}
+	if claim := c.claims.Get(d.ClaimNamespace + "/" + d.ClaimName); claim != nil && nodecapacity.VolumeName(claim) == d.Name {
+		return claim, nil
+	}
+	claim, err := c.Client.Claims.In(d.ClaimNamespace).Find(ctx, d.ClaimName)
+	if err == nil && (claim == nil || nodecapacity.VolumeName(claim) != d.Name) {
+		return nil, status.Errorf(codes.FailedPrecondition, "the claim %s/%s for volume %q no longer exists", d.ClaimNamespace, d.ClaimName, d.Name)
+	}
+	return claim, err
+}
+
+// awaitPod gives the caches a moment to show the pod for which a scheduler chose
+// a claim's node, and that pod's claims. A person may also choose one, with no pod.
+func (c *controller) awaitPod(ctx context.Context, claim *corev1.PersistentVolumeClaim) {
+	if class := c.classOf(claim); class != nil && !waitsForPod(class) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, cachePatience)
+	defer cancel()
+	complete := func(pod *corev1.Pod) bool {
+		return !slices.ContainsFunc(claimKeys(pod), func(key string) bool { return c.claims.Get(key) == nil })
+	}
+	for !slices.ContainsFunc(c.pods.Indexed(kube.Key(claim)), complete) {
+		if kube.Sleep(ctx, cachePatience/100) != nil {
+			return
+		}
+	}
+}
+
+// groups returns, for each waiting pod that uses the demand's claim, the demand
+// and those of the pod's other claims that have no Volume yet. A scheduler marks
+// a pod's claims one by one, so the pod that it is placing on this node is the
+// one with the fewest unmarked, and comes first.
+func (c *caches) groups(demand placement.Demand, id string) (groups []group) {
+	if class := c.classes.Get(demand.Class); class != nil && waitsForPod(class) {
+		for _, pod := range c.pods.Indexed(demand.ClaimNamespace + "/" + demand.ClaimName) {
+			groups = append(groups, c.groupOf(pod, demand, id))
+		}
+	}
+	slices.SortFunc(groups, func(a, b group) int { return cmp.Or(cmp.Compare(a.unmarked, b.unmarked), cmp.Compare(a.pod, b.pod)) })
+	if len(groups) == 0 {
+		return []group{{Request: placement.Request{Claims: []placement.Demand{demand}}}}
+	}
+	return groups
+}
+
+// group is the claims of one pod that are admitted together.
+type group struct {
+	placement.Request
+	pod string
+	// unmarked counts the claims for which no node has been chosen yet.
+	unmarked int
+	// torn means that another of the claims has a Volume whose group was never
+	// written in full. Its agent is about to refuse it.
+	torn bool
+}
+
+func (c *caches) groupOf(pod *corev1.Pod, demand placement.Demand, id string) group {
+	g := group{Request: placement.Request{Claims: []placement.Demand{demand}}, pod: pod.Name}
+	anchored := demand.SourceNode != "" || c.anchorOf(pod) == id
+	for _, key := range claimKeys(pod) {
+		claim := c.claims.Get(key)
+		if claim == nil || c.classOf(claim) == nil {
+			continue
+		}
+		class, node := c.classOf(claim), c.nodes.Get(claim.Annotations[selectedNode])
+		d, err := placement.FromClaim(claim, class, nil)
+		if err != nil {
+			continue
+		}
+		g.Apart = append(g.Apart, placement.ApartIn(pod, claim, d.Pool)...)
+		v := c.volumes.Get(d.Name)
+		g.torn = g.torn || c.torn(v)
+		settled := d.Name == demand.Name || claim.Spec.VolumeName != "" || v != nil && !spent(v)
+		// Only the provisioner knows what a copy is to be made from.
+		if settled || nodecapacity.IsCopy(claim) || !waitsForPod(class) || !anchored && node != nil && nodecapacity.NodeID(node) != id {
+			continue
+		}
+		if g.Claims = append(g.Claims, d); node == nil {
+			g.unmarked++
+		}
+	}
+	return g
+}
+
+// anchor returns the node that a demand must go to, whichever a scheduler chose,
+// because it or another claim of its pod is a copy of something there. The stock
+// scheduler knows nothing of that, but follows a bound volume.
+func (c *caches) anchor(demand placement.Demand) (id string) {
+	id = demand.SourceNode
+	for _, pod := range c.pods.Indexed(demand.ClaimNamespace + "/" + demand.ClaimName) {
+		id = cmp.Or(id, c.anchorOf(pod))
+	}
+	return id
+}
+
+func (c *caches) anchorOf(pod *corev1.Pod) string {
+	for _, key := range claimKeys(pod) {
+		claim := c.claims.Get(key)
+		if claim == nil || !nodecapacity.IsCopy(claim) || c.classOf(claim) == nil {
+			continue
+		}
+		if v := c.volumes.Get(nodecapacity.VolumeName(claim)); v != nil {
+			return v.Spec.Node
+		}
+		if d, err := nodecapacity.Sources(slices.Values(c.volumes.List())).Demand(claim, c.classOf(claim)); err == nil && d.SourceNode != "" {
+			return d.SourceNode
+		}
+	}
+	return ""
+}
+
+// spent says whether a Volume holds nothing and never will, so that another may take its name.
+func spent(v *v1alpha1.Volume) bool {
+	return v.Status.Phase == v1alpha1.VolumeRefused || v.Status.Phase == v1alpha1.VolumeErased
+}
+
+func (c *caches) torn(v *v1alpha1.Volume) bool {
+	if v == nil || v.Spec.Group == nil || v.Status.Phase != "" {
+		return false
+	}
+	members := slices.DeleteFunc(c.volumes.Indexed(v.Spec.Node), func(other *v1alpha1.Volume) bool {
+		return other.Spec.Group == nil || other.Spec.Group.ID != v.Spec.Group.ID
+	})
+	return len(members) < v.Spec.Group.Size
+}
+
+func (c *caches) classOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageClass {
+	if claim.Spec.StorageClassName == nil {
+		return nil
+	}
+	return c.classes.Get(*claim.Spec.StorageClassName)
+}
+
+func waitsForPod(class *storagev1.StorageClass) bool {
+	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
+}

@@ -1,0 +1,34 @@
+package controller
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"berth.io/berth/internal/base/socket"
+)
+
+func TestTheProbeFailsWithoutTheSocketOrOnceTheElectionHasStopped(t *testing.T) {
+	var e election
+	path := filepath.Join(t.TempDir(), "socket")
+	probe := func(lastTry time.Duration, status int, text string) {
+		t.Helper()
+		e.tried.Store(new(time.Now().Add(-lastTry)))
+		reply := httptest.NewRecorder()
+		health(&e, path).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/healthz", nil))
+		if reply.Code != status || !strings.Contains(reply.Body.String(), text) {
+			t.Errorf("got %d %q, want %d and %q", reply.Code, reply.Body, status, text)
+		}
+	}
+	probe(0, http.StatusServiceUnavailable, "nothing listens")
+	listener, err := socket.Listen(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	probe(renewDeadline+retryPeriod, http.StatusOK, "ok")
+	probe(2*stuckAfter, http.StatusServiceUnavailable, "neither renewed the lead")
+}

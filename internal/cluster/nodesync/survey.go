@@ -1,0 +1,63 @@
+package nodesync
+
+import (
+	"context"
+	"errors"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
+)
+
+// usageSteps is the number of steps in which a volume's use is reported, which keeps writes rare.
+const usageSteps = 20
+
+// watchVolumes reports, at every heartbeat, the volumes whose storage has gone,
+// come back or filled.
+func (a *adapter) watchVolumes(ctx context.Context) {
+	for kube.Sleep(ctx, a.Silence/beatsPerSilence) == nil {
+		if err := a.survey(ctx); err != nil && ctx.Err() == nil {
+			a.log.Warn("cannot report the state of volumes", "error", err)
+		}
+		a.pruneRefusals()
+	}
+}
+
+func (a *adapter) survey(ctx context.Context) error {
+	volumes, err := a.core.Volumes(ctx)
+	for _, found := range volumes {
+		seen := a.volumes.Get(found.Name)
+		if seen == nil || !seen.Spec.Published || seen.Spec.Erase || seen.Spec.Forgotten {
+			continue
+		}
+		v := seen.DeepCopy()
+		switch found.State {
+		case model.VolumeMissing:
+			setPhase(v, v1alpha1.VolumeReady, "Missing", found.Reason)
+		case model.VolumeReady, model.VolumeInUse:
+			setReady(v, found)
+			if change := found.UsedBytes - v.Status.UsedBytes; max(change, -change) >= found.SizeBytes/usageSteps {
+				v.Status.UsedBytes = found.UsedBytes
+			}
+		}
+		err = errors.Join(err, a.record(ctx, seen, v))
+	}
+	return err
+}
+
+// pruneRefusals forgets the refusals of Volumes that are gone.
+func (a *adapter) pruneRefusals() {
+	a.admission.Lock()
+	defer a.admission.Unlock()
+	present := map[types.UID]bool{}
+	for _, v := range a.volumes.List() {
+		present[v.UID] = true
+	}
+	for uid := range a.admission.refused.Range {
+		if !present[uid.(types.UID)] {
+			a.admission.refused.Delete(uid)
+		}
+	}
+}

@@ -1,0 +1,165 @@
+package nodesync
+
+import (
+	"context"
+	"errors"
+	"syscall"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/nodecapacity"
+)
+
+func (a *adapter) volumeChanged(old, v *v1alpha1.Volume) {
+	if old != nil && (v == nil || v.UID != old.UID) {
+		a.admission.waiting.Delete(old.UID)
+		a.announced.Delete(old.UID)
+		a.erased.Delete(old.UID)
+	}
+	if old == nil || v == nil {
+		a.statusWork.AddAfter(a.Agent.NodeID, statusDelay) // It may be an orphan now, or no longer.
+	}
+	if v == nil {
+		return
+	}
+	a.volumeWork.Add(v.Name)
+	for _, group := range groupOf(v) {
+		for _, member := range a.volumes.Indexed(group) {
+			a.volumeWork.Add(member.Name)
+		}
+	}
+}
+
+// wasReady says whether a Volume may ever have held data.
+func wasReady(v *v1alpha1.Volume) bool {
+	return v.Spec.Published || v.Status.Phase == v1alpha1.VolumeReady || v.Status.Phase == v1alpha1.VolumeLost
+}
+
+// reconcile takes a Volume one step on, and records the outcome in its status.
+func (a *adapter) reconcile(ctx context.Context, name string) error {
+	seen := a.volumes.Get(name)
+	if seen == nil {
+		return nil
+	}
+	v := seen.DeepCopy()
+	var err error
+	switch {
+	case v.Status.Phase == v1alpha1.VolumeErased, v.Status.Phase == v1alpha1.VolumeRefused && !v.Spec.Erase:
+	case v.Spec.Erase:
+		err = a.erase(ctx, v)
+	case v.Spec.Forgotten:
+		if err = a.core.Disown(ctx, name); err == nil {
+			setPhase(v, v1alpha1.VolumeSetAside, "Forgotten", "an operator forgot it, and its data is kept")
+		}
+	case wasReady(v):
+		err = a.rebind(ctx, v)
+		a.confirm(v)
+		a.grow(ctx, v)
+	case v.Spec.Snapshot != nil:
+		err = a.takeSnapshot(ctx, v)
+	default:
+		err = a.create(ctx, v)
+	}
+	locate(&v.Status, a.core.View().DisksOf(name))
+	return errors.Join(err, a.record(ctx, seen, v))
+}
+
+func (a *adapter) record(ctx context.Context, seen, v *v1alpha1.Volume) error {
+	if equality.Semantic.DeepEqual(seen.Status, v.Status) {
+		return nil
+	}
+	stored, err := a.Client.Volumes.UpdateStatus(ctx, v)
+	// The server may see no change, as when it drops a field that its CRD lacks. No event follows then.
+	if err == nil && stored.ResourceVersion != seen.ResourceVersion {
+		// The next step must not start from the status that this one replaced.
+		_, err = a.volumes.Await(ctx, v.Name, func(now *v1alpha1.Volume) bool { return now == nil || now.ResourceVersion != seen.ResourceVersion })
+	}
+	return kube.IgnoreNotFound(err)
+}
+
+func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
+	var made model.Volume
+	err := a.admit(ctx, v)
+	if err == nil {
+		made, err = a.core.Create(ctx, nodecapacity.Demand(v))
+		// Each try at a copy may freeze its source, so the sidecar decides about another.
+		if (errors.Is(err, syscall.ENOSPC) || err != nil && v.Spec.Source != "") && !a.recorded(v) {
+			a.admission.refused.Store(v.UID, err)
+		}
+	}
+	switch {
+	case err == nil:
+		setReady(v, made)
+	case errors.Is(err, errIncomplete):
+		a.volumeWork.AddAfter(v.Name, time.Second)
+	case a.admission.refusal(v.UID) == nil:
+		setPhase(v, v1alpha1.VolumePending, "Failed", err.Error())
+		return err
+	default:
+		setRefused(v, err)
+	}
+	return nil
+}
+
+func setRefused(v *v1alpha1.Volume, err error) {
+	switch {
+	case noRoom(err) || errors.Is(err, syscall.ENOSPC):
+		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonNoRoom, err.Error())
+	case errors.Is(err, model.ErrInUse):
+		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonInUse, err.Error())
+	default:
+		setPhase(v, v1alpha1.VolumeRefused, "Invalid", err.Error())
+	}
+}
+
+// confirm looks for a volume that was once ready, and never makes it.
+func (a *adapter) confirm(v *v1alpha1.Volume) {
+	if found, err := a.core.Volume(v.Name); err != nil || found.State != model.VolumeReady {
+		setPhase(v, v1alpha1.VolumeLost, "NotInLedger", "the node has no record of it, and it is never made again empty")
+	} else if v.Status.Phase != v1alpha1.VolumeReady {
+		setReady(v, found)
+	} else {
+		describe(&v.Status, found)
+	}
+}
+
+// grow answers a request to grow, once.
+func (a *adapter) grow(ctx context.Context, v *v1alpha1.Volume) {
+	if v.Spec.GrowBytes == 0 {
+		v.Status.Growth = nil
+		return
+	}
+	if v.Status.Growth != nil && v.Status.Growth.Generation == v.Generation {
+		return
+	}
+	grown, err := a.core.Expand(ctx, v.Name, v.Spec.GrowBytes, 0)
+	v.Status.Growth = &v1alpha1.Growth{Generation: v.Generation, Refused: errors.Is(err, model.ErrOutOfRange), Deferred: grown.Reason}
+	if err != nil {
+		v.Status.Growth.Failure = err.Error()
+		return
+	}
+	setReady(v, grown)
+}
+
+func setReady(v *v1alpha1.Volume, made model.Volume) {
+	v.Status.Phase = v1alpha1.VolumeReady
+	v.Status.Size, v.Status.UnitBytes = resource.NewQuantity(made.SizeBytes, resource.BinarySI), made.UnitBytes
+	describe(&v.Status, made)
+	if made.IsSnapshot() {
+		v.Status.SnapshotTime = &metav1.MicroTime{Time: made.SnapshotTime.Truncate(time.Microsecond)}
+	}
+	meta.SetStatusCondition(&v.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Present"})
+}
+
+// setPhase records that a Volume is not ready for use, and why.
+func setPhase(v *v1alpha1.Volume, phase v1alpha1.VolumePhase, reason, message string) {
+	v.Status.Phase = phase
+	meta.SetStatusCondition(&v.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: reason, Message: message})
+}

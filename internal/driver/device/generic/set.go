@@ -1,0 +1,175 @@
+package generic
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"berth.io/berth/internal/base/fswatch"
+	"berth.io/berth/internal/base/logonce"
+	"berth.io/berth/internal/host/blockdev"
+)
+
+// retryPause follows a failure to watch or to register. Nothing else is timed.
+const retryPause = 5 * time.Second
+
+// Options configure a Set.
+type Options struct {
+	Source Source
+	// PluginDirectory is --plugin-directory. The default is a stock kubelet's.
+	PluginDirectory string
+	// Owned, if set, says whether a Pool owns a block device. Such a device is
+	// never offered, nor its partitions, nor what contains it or is built on it.
+	// Calls are concurrent. Call Set.Refresh when the answers change.
+	Owned func(blockdev.Number) bool
+	// Hold, if set, is called before each start of a container that gets block devices.
+	// It calls check, and then keeps the numbers from meaning anything else while the pod has them.
+	Hold func(ctx context.Context, pod types.UID, numbers []blockdev.Number, check func() error) error
+	// OnClaimable, if set, is given the devices that are offered through DRA,
+	// whenever they may have changed. It must not block.
+	OnClaimable func([]Claimable)
+	// Sys and Dev default to /sys and /dev.
+	Sys, Dev string
+	Log      *slog.Logger
+}
+
+// Set runs one device plugin for each device of a Source.
+type Set struct {
+	source  Source
+	dir     string
+	guard   guard
+	log     *slog.Logger
+	refresh chan struct{}
+	offer   func([]Claimable)
+
+	config config
+	// rejected is the fault of the file, if it has one, as last logged.
+	rejected string
+	// crowded says that there were over maxClaimables at the last look.
+	crowded bool
+	plugins map[string]*plugin
+}
+
+// New reads the source. Any error is a fault of the source, as from Source.Check.
+func New(o Options) (*Set, error) {
+	c, err := o.Source.load()
+	if err != nil {
+		return nil, err
+	}
+	if o.Source.File != "" {
+		if o.Source.File, err = filepath.Abs(o.Source.File); err != nil {
+			return nil, err
+		}
+	}
+	return &Set{
+		source:  o.Source,
+		dir:     cmp.Or(o.PluginDirectory, pluginapi.DevicePluginPath),
+		guard:   guard{host{cmp.Or(o.Sys, "/sys"), cmp.Or(o.Dev, "/dev")}, o.Owned, o.Hold},
+		log:     cmp.Or(o.Log, slog.Default()),
+		refresh: make(chan struct{}, 1),
+		offer:   o.OnClaimable,
+		config:  c,
+		plugins: map[string]*plugin{},
+	}, nil
+}
+
+// Refresh makes Run look at the devices again. It never blocks.
+func (s *Set) Refresh() {
+	select {
+	case s.refresh <- struct{}{}:
+	default:
+	}
+}
+
+// Run offers the devices until ctx ends, following them and the file as they
+// change. A bad edit is logged, and leaves the last good configuration in force.
+func (s *Set) Run(ctx context.Context) error {
+	watcher, err := fswatch.New()
+	if err != nil {
+		return err
+	}
+	if len(s.config.ignored) > 0 {
+		s.log.Warn("These settings are read only from flags", "file", s.source.File, "keys", s.config.ignored)
+	}
+	var failures logonce.Filter
+	for ctx.Err() == nil {
+		var retry <-chan time.Time
+		err := s.reconcile(watcher)
+		if err != nil {
+			retry = time.After(retryPause)
+		}
+		if failures.Fresh(err) {
+			s.log.Error("Cannot offer every device; retrying", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-watcher.Changed():
+		case <-s.refresh:
+		case <-retry:
+		}
+	}
+	return errors.Join(s.keepOnly(nil), watcher.Close())
+}
+
+func (s *Set) globs() []string {
+	var globs []string
+	if s.source.File != "" {
+		globs = append(globs, fswatch.Literal(s.source.File))
+	}
+	for _, d := range s.config.devices {
+		globs = append(globs, s.guard.globs(d)...)
+	}
+	return globs
+}
+
+// reconcile watches each thing before it looks at it.
+func (s *Set) reconcile(watcher *fswatch.Watcher) error {
+	followed := s.globs()
+	err := watcher.Follow(followed...)
+	if s.reload(); !slices.Equal(followed, s.globs()) {
+		err = watcher.Follow(s.globs()...)
+	}
+	if s.offer != nil {
+		s.offer(s.claimables())
+	}
+	wanted := map[string]bool{}
+	for _, d := range s.config.devices {
+		if d.claimed {
+			continue
+		}
+		resource := s.config.resource(d)
+		if wanted[resource] = true; s.plugins[resource] == nil {
+			s.plugins[resource] = newPlugin(resource, s.dir, s.guard, s.log)
+		}
+		p := s.plugins[resource]
+		err = errors.Join(err, p.refresh(d), p.server.Serve())
+	}
+	return errors.Join(err, s.keepOnly(wanted))
+}
+
+func (s *Set) reload() {
+	c, err := s.source.load()
+	if err == nil {
+		s.config, s.rejected = c, ""
+	} else if err.Error() != s.rejected {
+		s.rejected = err.Error()
+		s.log.Error("Keeping the last good device configuration", "error", err)
+	}
+}
+
+func (s *Set) keepOnly(wanted map[string]bool) (err error) {
+	for resource, p := range s.plugins {
+		if !wanted[resource] {
+			err = errors.Join(err, p.server.Stop())
+			delete(s.plugins, resource)
+		}
+	}
+	return err
+}

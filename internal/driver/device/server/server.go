@@ -1,0 +1,164 @@
+// Package server offers one resource to a kubelet over the device plugin API:
+// it owns the socket, the registration and the stream of device lists. It never
+// looks at a device; its Config says what the resource is.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/model/podspec"
+)
+
+// maxRequest admits a request that names every device of the longest list.
+const maxRequest = 4 * MaxListSize
+
+// Config describes a resource. Its functions are called concurrently.
+type Config struct {
+	// Resource is the name that pods put in their limits.
+	Resource string
+	// Dir is the kubelet's device plugin directory.
+	Dir string
+	// Socket is the file name to listen on in Dir. See SocketName.
+	Socket string
+	// Allocate says how one container gets these devices, all of which are
+	// listed as Healthy. The kubelet repeats calls.
+	Allocate func(ctx context.Context, ids []string) (*pluginapi.ContainerAllocateResponse, error)
+	// PreStart, if set, runs before every start of a container that holds these
+	// devices, whether or not they are still listed.
+	PreStart func(ctx context.Context, ids []string) error
+	// Prefer, if set, picks size of the available devices, mustInclude among them.
+	Prefer func(available, mustInclude []string, size int) []string
+	Log    *slog.Logger
+}
+
+// Server is the device plugin of one resource. It can serve again after Stop.
+type Server struct {
+	pluginapi.UnimplementedDevicePluginServer
+	config Config
+	log    *slog.Logger
+
+	// spare replaces Config.Socket once a kubelet has refused that name.
+	spare atomic.Pointer[string]
+
+	listMu sync.Mutex
+	list   *list
+
+	// lifecycle orders Start, Serve and Stop. While a keeper runs, the endpoint is its alone.
+	lifecycle sync.Mutex
+	endpoint  *endpoint
+	keeper    *keeper
+}
+
+// New returns a server with no devices, which does nothing until Start or Serve.
+func New(config Config) *Server {
+	if config.Log == nil {
+		config.Log = slog.Default()
+	}
+	return &Server{
+		config: config,
+		log:    config.Log.With("resource", config.Resource),
+		list:   &list{replaced: make(chan struct{})},
+	}
+}
+
+// Start listens on the plugin's socket, and tells no kubelet.
+func (s *Server) Start() error {
+	s.lifecycle.Lock()
+	defer s.lifecycle.Unlock()
+	if s.keeper != nil || s.endpoint != nil {
+		return nil
+	}
+	return s.listen()
+}
+
+// Serve listens, registers with the kubelet if one is there, and returns. Until
+// Stop, it does both again whenever a kubelet appears or deletes the socket.
+func (s *Server) Serve() error {
+	s.lifecycle.Lock()
+	defer s.lifecycle.Unlock()
+	if s.keeper != nil {
+		return nil
+	}
+	if err := podspec.CheckResourceName(s.config.Resource); err != nil {
+		return err
+	}
+	keeper, err := startKeeper(s)
+	if err != nil {
+		s.hangUp()
+		return fmt.Errorf("offer %s: %w", s.config.Resource, err)
+	}
+	s.keeper = keeper
+	return nil
+}
+
+// Stop removes the socket, and waits for every call and goroutine to end.
+func (s *Server) Stop() error {
+	s.lifecycle.Lock()
+	defer s.lifecycle.Unlock()
+	var err error
+	if s.keeper != nil {
+		err = s.keeper.stop()
+		s.keeper = nil
+	}
+	s.hangUp()
+	return err
+}
+
+// endpoint is one life of the plugin's socket.
+type endpoint struct {
+	grpc *grpc.Server
+	file fs.FileInfo
+	done sync.WaitGroup
+}
+
+func (s *Server) socketName() string {
+	if spare := s.spare.Load(); spare != nil {
+		return *spare
+	}
+	return s.config.Socket
+}
+
+func (s *Server) socketPath() string { return filepath.Join(s.config.Dir, s.socketName()) }
+
+// listen replaces the endpoint. Old connections end first, because upstream's
+// kubelet refuses a socket that it is still connected to.
+func (s *Server) listen() error {
+	s.hangUp()
+	listener, err := socket.Listen(s.socketPath())
+	if err != nil {
+		return err
+	}
+	file, err := os.Lstat(s.socketPath())
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	e := &endpoint{file: file, grpc: grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxRequest))}
+	pluginapi.RegisterDevicePluginServer(e.grpc, s)
+	e.done.Go(func() {
+		if err := e.grpc.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+			s.log.Error("Device plugin socket failed", "error", err)
+		}
+	})
+	s.endpoint = e
+	return nil
+}
+
+func (s *Server) hangUp() {
+	if s.endpoint != nil {
+		s.endpoint.grpc.Stop()
+		s.endpoint.done.Wait()
+		s.endpoint = nil
+	}
+}

@@ -1,0 +1,176 @@
+package dra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	resourceapi "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	draapi "k8s.io/kubelet/pkg/apis/dra/v1"
+
+	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/allocator"
+	"berth.io/berth/internal/storage"
+)
+
+const (
+	// patience is how long one call waits for a disk that is on its way back.
+	patience = 5 * time.Second
+	// rereadPatience is how long the end of a pod waits for the API server.
+	rereadPatience = 2 * time.Second
+	// reviewPeriod is how often idle claims are looked up, unless something has changed.
+	reviewPeriod = 30 * time.Second
+	// reviewPause keeps a burst of changes from becoming a burst of look-ups.
+	reviewPause = time.Second
+)
+
+func (d *Driver) prepare(ctx context.Context, ref *draapi.Claim) (devices []*draapi.Device, _ error) {
+	claim, err := d.options.Objects.ResourceClaim(ctx, ref.GetNamespace(), ref.GetName())
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("read the claim: %w", err)
+	case string(claim.UID) != ref.GetUid():
+		return nil, errors.New("the claim has been replaced by another of its name")
+	case claim.Status.Allocation == nil:
+		return nil, errors.New("the claim is not allocated")
+	}
+	parts, err := d.plan(ctx, claim)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.guardConfigured(ctx, claim.UID, parts); err != nil {
+		return nil, err
+	}
+	if err := d.grant(ctx, claim, parts); err != nil {
+		return nil, err
+	}
+	for _, p := range parts {
+		if p.fsType != "" {
+			if err := d.mount(claim.UID, p); err != nil {
+				return nil, fmt.Errorf("mount disk %s: %w", p.disk.ID, err)
+			}
+		}
+		devices = append(devices, &draapi.Device{
+			RequestNames: []string{p.request}, PoolName: d.options.NodeName, DeviceName: p.name,
+			CdiDeviceIds: []string{cdiKind + "=" + cdiName(claim.UID, p.name)},
+		})
+	}
+	return devices, d.describe(claim.UID, parts)
+}
+
+// requestOf returns what the ledger keeps of a claim, but for its disks.
+func requestOf(claim *resourceapi.ResourceClaim) storage.ResourceClaim {
+	request := storage.ResourceClaim{
+		UID: claim.UID, Namespace: claim.Namespace, Name: claim.Name, Disks: map[model.DiskID]string{},
+		Lasting: allocator.Immediate(claim),
+	}
+	for _, consumer := range claim.Status.ReservedFor {
+		if consumer.Resource == "pods" {
+			request.Pods = append(request.Pods, consumer.UID)
+		}
+	}
+	return request
+}
+
+func (d *Driver) grant(ctx context.Context, claim *resourceapi.ResourceClaim, parts []part) error {
+	request := requestOf(claim)
+	for _, p := range parts {
+		if p.disk != nil {
+			request.Disks[p.disk.ID] = p.fsType
+		}
+	}
+	for giveUp := time.After(patience); ; {
+		changed := d.core.Changed()
+		// A caller that gives up must not leave a filesystem half made, again and again.
+		err := d.core.GrantClaim(context.WithoutCancel(ctx), request)
+		if !errors.Is(err, model.ErrInUse) && !errors.Is(err, model.ErrWiping) && !errors.Is(err, model.ErrReading) {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-giveUp:
+			return err
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
+
+// unprepare needs neither the claim nor its disks, so a pod can always end.
+func (d *Driver) unprepare(ctx context.Context, ref *draapi.Claim) error {
+	uid := types.UID(ref.GetUid())
+	if err := errors.Join(d.forget(uid), unmount(mountDir(string(d.kubelet), uid))); err != nil {
+		return err
+	}
+	return errors.Join(d.core.UnguardClaim(uid), d.vacate(ctx, ref))
+}
+
+// vacate reads the claim again first. Upstream's kubelet prepares a shared claim
+// for its first pod only, and the claim may have been annotated since.
+func (d *Driver) vacate(ctx context.Context, ref *draapi.Claim) error {
+	uid := types.UID(ref.GetUid())
+	if slices.ContainsFunc(d.core.View().Claimables(), func(disk storage.Claimable) bool { return disk.Owner.UID == uid }) {
+		reading, cancel := context.WithTimeout(ctx, rereadPatience)
+		defer cancel()
+		switch claim, err := d.options.Objects.ResourceClaim(reading, ref.GetNamespace(), ref.GetName()); {
+		case err != nil && !apierrors.IsNotFound(err):
+			return d.core.SuspendClaim(ctx, uid) // review decides.
+		case err == nil && claim.UID == uid:
+			if err := d.core.NoteClaim(ctx, requestOf(claim)); err != nil {
+				return err
+			}
+		}
+	}
+	return d.core.VacateClaim(ctx, uid)
+}
+
+// keepEnding lets go of the disks of idle claims that have ended.
+func (d *Driver) keepEnding(ctx context.Context) {
+	for ctx.Err() == nil {
+		changed := d.core.Changed()
+		var due <-chan time.Time
+		for _, disk := range d.core.View().Claimables() {
+			if disk.Tenancy.Stay != model.Idle {
+				continue
+			}
+			due = time.After(reviewPeriod)
+			if err := d.review(ctx, disk); err != nil && ctx.Err() == nil {
+				d.log.Warn("cannot tell whether a claim has ended", "claim", disk.Tenancy.Namespace+"/"+disk.Tenancy.Name, "error", err)
+			}
+		}
+		for _, wait := range []struct {
+			changed <-chan struct{}
+			due     <-chan time.Time
+		}{{nil, time.After(reviewPause)}, {changed, due}} {
+			select {
+			case <-wait.changed:
+			case <-wait.due:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (d *Driver) review(ctx context.Context, disk storage.Claimable) error {
+	claim, err := d.options.Objects.ResourceClaim(ctx, disk.Tenancy.Namespace, disk.Tenancy.Name)
+	if err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	if err == nil && claim.UID == disk.Owner.UID && !disk.Tenancy.Lasting { // It was suspended.
+		request := requestOf(claim)
+		if err := d.core.NoteClaim(ctx, request); err != nil || request.Lasting {
+			return err
+		}
+		return d.core.EndSuspension(ctx, claim.UID)
+	}
+	// Losing its allocation or its annotation gives up no data: only deletion does.
+	if err == nil && claim.UID == disk.Owner.UID && (claim.DeletionTimestamp == nil ||
+		slices.ContainsFunc(allocator.Results(claim), func(r resourceapi.DeviceRequestAllocationResult) bool { return r.Device == disk.ID.Short() })) {
+		return nil
+	}
+	return d.core.EndClaim(ctx, disk.Owner.UID)
+}

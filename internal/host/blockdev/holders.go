@@ -1,0 +1,154 @@
+package blockdev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"berth.io/berth/internal/base/command"
+)
+
+const removalTimeout = 30 * time.Second
+
+// RemoveHolders takes down the device-mapper and md devices stacked on the
+// devices or their partitions, as the host's udev leaves them after activating a
+// tenant's LVM or RAID. If one also rests on another disk, or is of another kind,
+// it removes none. The kernel refuses one that is open. Errors name the holder.
+func (h Host) RemoveHolders(ctx context.Context, nodes ...Node) error {
+	stack, err := h.stackOn(nodes)
+	if err != nil {
+		return err
+	}
+	commands := make([][]string, len(stack.holders))
+	for i, holder := range stack.holders {
+		if commands[i], err = h.removal(holder, stack); err != nil {
+			return fmt.Errorf("%s is stacked on the disk and %w", h.describe(holder), err)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
+	defer cancel()
+	for i, argv := range commands {
+		if _, err := command.Run(ctx, argv[0], argv[1:]...); err != nil {
+			return fmt.Errorf("%s is stacked on the disk and could not be removed: %w", h.describe(stack.holders[i]), err)
+		}
+	}
+	return nil
+}
+
+// removal returns the command that removes the holder.
+func (h Host) removal(holder string, s *stack) ([]string, error) {
+	slaves, err := list(filepath.Join(h.sysDir(holder), "slaves"))
+	if err != nil {
+		return nil, fmt.Errorf("cannot be examined: %w", err)
+	}
+	for _, slave := range slaves {
+		if !s.names[slave] {
+			return nil, fmt.Errorf("also uses %s: remove it by hand", slave)
+		}
+	}
+	// Multipath is the host's way to the disk, not something a tenant left.
+	uuid, name := attribute(h.sysDir(holder), "dm/uuid"), attribute(h.sysDir(holder), "dm/name")
+	switch {
+	case name != "" && !strings.HasPrefix(uuid, "mpath-"):
+		// By name, since a number is given out again at once.
+		return []string{"dmsetup", "remove", "--noudevsync", "--", name}, nil
+	case strings.HasPrefix(holder, "md"):
+		return []string{"mdadm", "--stop", filepath.Join(h.Dev, holder)}, nil
+	}
+	return nil, errors.New("is of a kind that berth leaves alone: remove it by hand")
+}
+
+func (h Host) describe(holder string) string {
+	if name := attribute(h.sysDir(holder), "dm/name"); name != "" {
+		return fmt.Sprintf("%s (%s)", holder, name)
+	}
+	return holder
+}
+
+// stack is some devices with their partitions and all that rests on them.
+type stack struct {
+	names   map[string]bool
+	numbers map[Number]bool
+	holders []string // each before those it rests on
+}
+
+func (h Host) stackOn(nodes []Node) (*stack, error) {
+	s := &stack{names: map[string]bool{}, numbers: map[Number]bool{}}
+	for _, node := range nodes {
+		dir := h.sysDir(node.Name)
+		seq := attribute(dir, "diskseq") // a partition has none
+		if attribute(dir, "dev") != node.Number.String() || seq != "" && node.Seq != 0 && seq != fmt.Sprint(node.Seq) {
+			return nil, fmt.Errorf("%s is %w", node.Path, ErrChanged)
+		}
+		if err := h.climb(s, node.Name); err != nil {
+			return nil, fmt.Errorf("find what is stacked on %s: %w", node.Path, err)
+		}
+	}
+	return s, nil
+}
+
+func (h Host) climb(s *stack, name string) error {
+	if s.names[name] {
+		return nil
+	}
+	dir := h.sysDir(name)
+	number, err := ParseNumber(attribute(dir, "dev"))
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	s.names[name], s.numbers[number] = true, true
+	entries, err := list(dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if strings.HasPrefix(entry, name) && attribute(filepath.Join(dir, entry), "partition") != "" {
+			if err := h.climb(s, entry); err != nil {
+				return err
+			}
+		}
+	}
+	holders, err := list(filepath.Join(dir, "holders"))
+	if err != nil {
+		return err
+	}
+	for _, holder := range holders {
+		if err := h.climb(s, holder); err != nil {
+			return err
+		}
+		if !slices.Contains(s.holders, holder) {
+			s.holders = append(s.holders, holder)
+		}
+	}
+	return nil
+}
+
+func (h Host) sysDir(name string) string { return filepath.Join(h.Sys, "class/block", name) }
+
+// attribute returns "" for a file that cannot be read.
+func attribute(dir, name string) string {
+	text, _ := os.ReadFile(filepath.Join(dir, name))
+	return strings.TrimSuffix(string(text), "\n")
+}
+
+func list(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	names := make([]string, len(entries))
+	for i, entry := range entries {
+		names[i] = entry.Name()
+	}
+	return names, err
+}
+
+func listPaths(dir string) ([]string, error) {
+	names, err := list(dir)
+	for i, name := range names {
+		names[i] = filepath.Join(dir, name)
+	}
+	return names, err
+}

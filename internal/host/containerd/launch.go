@@ -1,0 +1,125 @@
+package containerd
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/host/cgroup"
+	"berth.io/berth/internal/host/namespace"
+)
+
+// inside is where containerd sees its directory. Version 1.6 hard-codes this
+// path for its shims, and a short fixed one keeps any root out of its socket
+// addresses, mount options and configuration.
+const inside = "/run/containerd"
+
+// maxLog is the size past which a start sets containerd's log aside.
+const maxLog = 10 << 20
+
+// launch starts containerd in a mount namespace of its own, and returns its id.
+func (d *Daemon) launch() (int, error) {
+	binary, err := command.Find("containerd")
+	if err != nil {
+		return 0, err
+	}
+	if info, err := os.Stat(d.logPath()); err == nil && info.Size() > maxLog {
+		if err := os.Rename(d.logPath(), d.logPath()+".1"); err != nil {
+			return 0, err
+		}
+	}
+	log, err := os.OpenFile(d.logPath(), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return 0, err
+	}
+	defer log.Close()
+
+	cmd := exec.Command(binary, "--config", inside+"/config.toml")
+	cmd.Dir = "/"
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Env = append(environment(), d.mark(), "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH")+":/usr/sbin:/sbin")
+	// Its own session keeps a Ctrl-C from reaching it before the pods have stopped.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+
+	if err := namespace.Disposable(func() error {
+		if err := d.enterNamespace(); err != nil {
+			return err
+		}
+		return cmd.Start()
+	}); err != nil {
+		return 0, err
+	}
+	go func() { _ = cmd.Wait() }() // Reaps it. The exit itself is seen through a pidfd.
+	return cmd.Process.Pid, nil
+}
+
+// environment is ours without what would tie containerd to our service manager.
+func environment() (kept []string) {
+	for _, v := range os.Environ() {
+		if !strings.HasPrefix(v, "NOTIFY_SOCKET=") && !strings.HasPrefix(v, "XDG_RUNTIME_DIR=") {
+			kept = append(kept, v)
+		}
+	}
+	return kept
+}
+
+// enterNamespace moves this thread to a mount namespace in which the directory
+// appears at inside, and no cgroup can be seen unless they are to be used.
+func (d *Daemon) enterNamespace() error {
+	if err := os.MkdirAll(inside, 0o711); err != nil {
+		return err
+	}
+	target, err := filepath.EvalSymlinks(inside)
+	if err != nil {
+		return err
+	}
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return fmt.Errorf("make a mount namespace: %w", err)
+	}
+	if !d.Cgroups {
+		if err := mountPrivately("tmpfs", cgroup.Root, "tmpfs", unix.MS_RDONLY); err != nil {
+			return err
+		}
+	}
+	return mountPrivately(d.Dir, target, "", unix.MS_BIND|unix.MS_REC)
+}
+
+// mountPrivately mounts in this namespace only. It stops just the mount beneath
+// from propagating outwards, so the shared directories stay shared.
+func mountPrivately(source, target, fstype string, flags uintptr) error {
+	beneath, err := namespace.Containing(target)
+	if err != nil {
+		return err
+	}
+	if err := unix.Mount("", beneath.Mountpoint, "", unix.MS_SLAVE, ""); err != nil {
+		return fmt.Errorf("isolate %s: %w", beneath.Mountpoint, err)
+	}
+	if err := unix.Mount(source, target, fstype, flags, ""); err != nil {
+		return fmt.Errorf("mount %s: %w", target, err)
+	}
+	return nil
+}
+
+// runningPID finds the containerd that was launched for this directory, even
+// one that is not listening yet.
+func (d *Daemon) runningPID() (int, bool) {
+	pids := d.processes(func(argv []string) bool { return len(argv) == 3 && argv[2] == inside+"/config.toml" })
+	if len(pids) == 0 {
+		return 0, false
+	}
+	return pids[0], true
+}
+
+// lastWords returns the last line of containerd's log, and where the rest is.
+func (d *Daemon) lastWords() string {
+	log, _ := os.ReadFile(d.logPath())
+	log = bytes.TrimSpace(log)
+	return fmt.Sprintf("%s (see %s)", log[bytes.LastIndexByte(log, '\n')+1:], d.logPath())
+}

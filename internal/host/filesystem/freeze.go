@@ -1,0 +1,100 @@
+package filesystem
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/host/teardown"
+)
+
+// FIFREEZE and FITHAW.
+const (
+	freezeRequest = 0xc0045877
+	thawRequest   = 0xc0045878
+)
+
+var errThawed = errors.New("something else thawed the filesystem while it was being copied")
+
+// Frozen runs do while the filesystem is consistent on its device and takes no
+// writes. If this process dies meanwhile, another thaws it. A filesystem that
+// someone else has frozen, as backup hooks do, stays frozen.
+func (r *Root) Frozen(do func() error) error {
+	if err := teardown.KeepFrozen(r.directory); err != nil {
+		return err
+	}
+	dismiss, err := r.postGuard()
+	if err != nil {
+		return fmt.Errorf("nothing would thaw %s after a crash: %w", r.directory.Name(), err)
+	}
+	defer dismiss()
+	switch err := r.ioctl("freeze", freezeRequest); {
+	case errors.Is(err, unix.EBUSY):
+		return errors.Join(do(), r.stillFrozen())
+	case err != nil:
+		return err
+	}
+	err = do()
+	thawing := r.ioctl("thaw", thawRequest)
+	if errors.Is(thawing, unix.EINVAL) {
+		thawing = errThawed
+	}
+	return errors.Join(err, thawing)
+}
+
+func (r *Root) stillFrozen() error {
+	if err := r.ioctl("freeze", freezeRequest); !errors.Is(err, unix.EBUSY) {
+		return errors.Join(errThawed, err, r.Thaw())
+	}
+	return nil
+}
+
+// Thaw lets writes go on, if they were stopped.
+func (r *Root) Thaw() error {
+	if err := r.ioctl("thaw", thawRequest); !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	return nil
+}
+
+func (r *Root) ioctl(op string, request uint) error {
+	if err := unix.IoctlSetInt(int(r.directory.Fd()), request, 0); err != nil {
+		return &fs.PathError{Op: op, Path: r.directory.Name(), Err: err}
+	}
+	return nil
+}
+
+// postGuard starts a process that waits for a lock which this one holds, and
+// then thaws the filesystem. The kernel frees the lock however this one ends.
+func (r *Root) postGuard() (dismiss func(), err error) {
+	fsfreeze, err := command.Find("fsfreeze")
+	if err != nil {
+		return nil, err
+	}
+	fd, err := unix.MemfdCreate("frozen", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	lock := os.NewFile(uintptr(fd), fmt.Sprintf("/proc/self/fd/%d", fd))
+	// The guard must not share the open file that has the lock.
+	same, err := os.Open(lock.Name())
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	defer same.Close()
+	var kill func()
+	if err = unix.Flock(fd, unix.LOCK_EX); err == nil {
+		kill, err = command.Detach([]*os.File{same, r.directory}, "flock", "/proc/self/fd/3", fsfreeze, "--unfreeze", "/proc/self/fd/4")
+	}
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return func() {
+		kill()
+		_ = lock.Close() // It was never written.
+	}, nil
+}

@@ -1,0 +1,96 @@
+package lvm2
+
+import (
+	"context"
+	"strconv"
+)
+
+// Range is a run of extents on a disk. With no Count, it is any that are free there.
+type Range struct {
+	Path         string
+	First, Count int64
+}
+
+// Space is a size, and where it is to come from.
+type Space struct {
+	Bytes int64
+	// Stripes is the number of disks to stripe over. Below 2 there is no striping.
+	Stripes int
+	From    []Range
+}
+
+func (c *invocation) space(s Space) *invocation {
+	return c.bytes("--size", s.Bytes).with("--stripes", strconv.Itoa(max(1, s.Stripes)))
+}
+
+// Create makes and activates a thick volume. It writes nothing to its extents.
+func (t Tool) Create(ctx context.Context, group, name string, space Space, tags []string) error {
+	return t.change(ctx, newVolume(name, tags).with("--zero", "n", "--wipesignatures", "n", "--setautoactivation", "n").
+		space(space).name(group).ranges(space.From))
+}
+
+// CreateThin makes and activates a volume in a thin pool.
+func (t Tool) CreateThin(ctx context.Context, group, name, pool string, bytes int64, tags []string) error {
+	return t.change(ctx, newVolume(name, tags).bytes("--virtualsize", bytes).with("--thinpool").name(pool).name(group))
+}
+
+// Snapshot makes a thin volume that shares the blocks of another, as they are at
+// one moment. The kernel freezes a mounted filesystem for that moment.
+func (t Tool) Snapshot(ctx context.Context, group, name, origin string, tags []string) error {
+	return t.change(ctx, newVolume(name, tags).with("--snapshot", "--setactivationskip", "n").volume(group, origin))
+}
+
+// CreateThinPool makes a thin pool that zeroes each block before its first use.
+func (t Tool) CreateThinPool(ctx context.Context, group, name string, space Space, metadataBytes, chunkBytes int64, tags []string) error {
+	return t.change(ctx, newVolume(name, tags).with("--type", "thin-pool", "--zero", "y", "--poolmetadataspare", "n", "--yes").
+		bytes("--poolmetadatasize", metadataBytes).bytes("--chunksize", chunkBytes).space(space).name(group).ranges(space.From))
+}
+
+func newVolume(name string, tags []string) *invocation {
+	return newCommand("lvcreate", "--name").name(name).tags("--addtag", tags)
+}
+
+// Extend grows a volume or a thin pool to space.Bytes. A thin volume's space comes From nowhere.
+func (t Tool) Extend(ctx context.Context, group, name string, space Space) error {
+	c := newCommand("lvextend")
+	if len(space.From) == 0 {
+		c.bytes("--size", space.Bytes)
+	} else {
+		c.space(space)
+	}
+	return t.change(ctx, c.volume(group, name).ranges(space.From))
+}
+
+// ExtendMetadata grows a thin pool's metadata to space.Bytes.
+func (t Tool) ExtendMetadata(ctx context.Context, group, pool string, space Space) error {
+	return t.change(ctx, newCommand("lvextend").bytes("--poolmetadatasize", space.Bytes).volume(group, pool).ranges(space.From))
+}
+
+// Activate gives a volume its device. It refuses one that lacks any of its disks.
+func (t Tool) Activate(ctx context.Context, group, name string) error {
+	return t.change(ctx, newCommand("lvchange", "--activate", "y", "--activationmode", "complete", "--poll", "n").volume(group, name))
+}
+
+// DeactivateParts takes away the devices of an inactive thin pool's data and metadata.
+func (t Tool) DeactivateParts(ctx context.Context, group, pool string) error {
+	return t.change(ctx, newCommand("lvchange", "--activate", "n").volume(group, pool+"_tmeta").volume(group, pool+"_tdata"))
+}
+
+// Refresh loads and resumes the devices of active volumes, as the metadata has them.
+func (t Tool) Refresh(ctx context.Context, group string, names ...string) error {
+	c := newCommand("lvchange", "--refresh", "--activationmode", "complete", "--poll", "n")
+	for _, name := range names {
+		c.volume(group, name)
+	}
+	return t.change(ctx, c)
+}
+
+// Retag adds and removes tags of a volume, in one step.
+func (t Tool) Retag(ctx context.Context, group, name string, add, remove []string) error {
+	return t.change(ctx, newCommand("lvchange").tags("--addtag", add).tags("--deltag", remove).volume(group, name))
+}
+
+// Remove removes a volume, or a thin pool with all that is in it. It refuses one that is open.
+func (t Tool) Remove(ctx context.Context, group, name string) error {
+	return t.change(ctx, newCommand("lvremove", "--yes").volume(group, name))
+}

@@ -1,0 +1,91 @@
+package nodecapacity
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"sort"
+	"strings"
+	"time"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/model/placement"
+)
+
+// DefaultSilence is how long a node may go without a heartbeat before it gets no new volumes.
+const DefaultSilence = 2 * time.Minute
+
+const digestBytes = 8
+
+// Publish writes a node's room into its status, with the names of all the
+// volumes that the room allows for. Both must be of one moment.
+func Publish(status *v1alpha1.NodeStorageStatus, room placement.Node, volumes []string) {
+	var summary []string
+	status.Pools = nil
+	for _, p := range room.Pools {
+		status.Pools = append(status.Pools, published(p))
+		summary = append(summary, summarize(p))
+	}
+	status.Summary = strings.Join(summary, ", ")
+	digests := make([][]byte, len(volumes))
+	for i, name := range volumes {
+		sum := sha256.Sum256([]byte(name))
+		digests[i] = sum[:digestBytes]
+	}
+	slices.SortFunc(digests, bytes.Compare)
+	status.Counted = slices.Concat(digests...)
+}
+
+// VolumeCount is how many volumes the room that a node has published allows for.
+func VolumeCount(storage *v1alpha1.NodeStorage) int { return len(storage.Status.Counted) / digestBytes }
+
+// Counted says whether the room that a node has published allows for the named volume.
+func Counted(storage *v1alpha1.NodeStorage, volume string) bool {
+	if storage == nil {
+		return false
+	}
+	sum, counted := sha256.Sum256([]byte(volume)), storage.Status.Counted
+	_, found := sort.Find(len(counted)/digestBytes, func(i int) int {
+		return bytes.Compare(sum[:digestBytes], counted[i*digestBytes:][:digestBytes])
+	})
+	return found
+}
+
+func summarize(p placement.Pool) string {
+	switch {
+	case p.Problem != "":
+		return p.Name + ": unavailable"
+	case p.Kind == placement.Whole && len(p.Disks) == 1:
+		return p.Name + ": 1 disk"
+	case p.Kind == placement.Whole:
+		return fmt.Sprintf("%s: %d disks", p.Name, len(p.Disks))
+	}
+	return p.Name + ": " + units.Bytes(p.FreeBytes())
+}
+
+func published(p placement.Pool) v1alpha1.PoolRoom {
+	room := v1alpha1.PoolRoom{
+		Name: p.Name, Kind: string(p.Kind), Problem: p.Problem, CapacityBytes: p.CapacityBytes, QuotaBytes: p.QuotaBytes,
+		Filesystem: p.Filesystem, FilesystemBytes: p.FilesystemBytes, Via: p.Via, Wiping: p.Wiping, LVM: p.LVM, Warning: p.Warning, Beneath: p.Beneath,
+	}
+	for _, d := range p.Disks {
+		room.Disks = append(room.Disks, v1alpha1.FreeDisk(d))
+	}
+	return room
+}
+
+func poolOf(room v1alpha1.PoolRoom) placement.Pool {
+	p := placement.Pool{
+		Name: room.Name, Kind: placement.Kind(room.Kind), Problem: room.Problem, CapacityBytes: room.CapacityBytes, QuotaBytes: room.QuotaBytes,
+		Filesystem: room.Filesystem, FilesystemBytes: room.FilesystemBytes, Via: room.Via, Wiping: room.Wiping, LVM: room.LVM, Warning: room.Warning, Beneath: room.Beneath,
+	}
+	for _, d := range room.Disks {
+		p.Disks = append(p.Disks, placement.Disk(d))
+	}
+	return p
+}
+
+// LeaseName names the Lease that holds the heartbeat of a node's agent.
+func LeaseName(nodeName string) string { return "agent." + nodeName }

@@ -1,0 +1,121 @@
+// Package nodecapacity turns a node's NodeStorage and Volumes into its room, with
+// no gap and no double count, whichever of the two a reader has seen first. The
+// controller, the scheduler and "berth why" all call it. It never does I/O.
+package nodecapacity
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/podspec"
+)
+
+// NodeID returns a node's value for the topology key, which names its NodeStorage.
+func NodeID(node metav1.Object) string {
+	return cmp.Or(node.GetLabels()[v1alpha1.TopologyKey], node.GetName())
+}
+
+// Silence says why a node takes no new volume at all, or is empty if it does.
+// A nil storage is a node that has no NodeStorage.
+func Silence(storage *v1alpha1.NodeStorage) string {
+	if storage != nil {
+		if ready := meta.FindStatusCondition(storage.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
+			if ready.Status == metav1.ConditionTrue {
+				return ""
+			}
+			return cmp.Or(ready.Message, "the node's berth agent is silent")
+		}
+	}
+	return "no berth agent has reported from the node"
+}
+
+// Room returns what a node can still give: what its agent published, less those
+// of the node's volumes that are Outstanding. Every pool of a silent node has a
+// Problem, and a nil storage has no pools. It changes none of its arguments.
+func Room(storage *v1alpha1.NodeStorage, volumes []*v1alpha1.Volume) placement.Node {
+	if storage == nil {
+		return placement.Node{}
+	}
+	node := placement.Node{ID: storage.Name}
+	silence := Silence(storage)
+	for _, published := range storage.Status.Pools {
+		pool := poolOf(published)
+		pool.Problem = cmp.Or(silence, pool.Problem)
+		node.Pools = append(node.Pools, pool)
+	}
+	var unplaced []placement.Demand
+	for _, v := range volumes {
+		switch pool, _ := node.Pool(v.Spec.Pool); {
+		case !Outstanding(storage, v):
+		case v.Status.Disk == "" || pool.Kind == placement.LVM:
+			unplaced = append(unplaced, Demand(v))
+		default:
+			for i := range node.Pools {
+				node.Pools[i].Disks = slices.DeleteFunc(node.Pools[i].Disks, func(d placement.Disk) bool { return d.ID == v.Status.Disk })
+			}
+		}
+	}
+	return Subtract(node, unplaced)
+}
+
+// Subtract returns the room that is left once the demands are met. One that
+// does not fit takes nothing, since the node's agent will refuse it.
+func Subtract(node placement.Node, demands []placement.Demand) placement.Node {
+	if len(demands) == 0 {
+		return node
+	}
+	if plan, err := placement.Fit(node, placement.Request{Claims: demands}); err == nil {
+		return plan.Left
+	}
+	for _, d := range slices.SortedFunc(slices.Values(demands), func(a, b placement.Demand) int { return cmp.Compare(a.Name, b.Name) }) {
+		if plan, err := placement.Fit(node, placement.Request{Claims: []placement.Demand{d}}); err == nil {
+			node = plan.Left
+		}
+	}
+	return node
+}
+
+// Holds says whether a Volume has room on its node, or is about to get some.
+func Holds(v *v1alpha1.Volume) bool {
+	switch v.Status.Phase {
+	case "", v1alpha1.VolumePending, v1alpha1.VolumeReady:
+		return !v.Spec.Erase && !v.Spec.Forgotten
+	}
+	return false
+}
+
+// Outstanding says whether a Volume Holds room that its agent has not Counted.
+// Room allows for a claim whose volume is either, so whoever has reserved for
+// that claim must then stop subtracting it.
+func Outstanding(storage *v1alpha1.NodeStorage, v *v1alpha1.Volume) bool {
+	return Holds(v) && !Counted(storage, v.Name)
+}
+
+// Demand returns what a Volume asks for.
+func Demand(v *v1alpha1.Volume) placement.Demand {
+	d := placement.Demand{
+		Name: v.Name, ClaimNamespace: v.Spec.ClaimNamespace, ClaimName: v.Spec.ClaimName, Class: v.Spec.Class,
+		Pool: v.Spec.Pool, Bytes: v.Spec.Bytes, LimitBytes: v.Spec.LimitBytes, FSType: v.Spec.FSType, Spread: v.Spec.Spread,
+		Encrypted: v.Spec.Encrypted, Limits: v.Spec.Limits, Source: v.Spec.Source,
+	}
+	if s := v.Spec.Snapshot; s != nil {
+		d.Snapshot, d.ClaimNamespace, d.ClaimName = true, s.Namespace, s.Name
+	}
+	return d
+}
+
+// VolumeName is the name that the provisioner gives a claim's volume.
+func VolumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
+
+// ClaimNames is podspec.ClaimNames, sorted and each once, so that no claim is charged twice.
+func ClaimNames(pod *corev1.Pod) []string {
+	names := podspec.ClaimNames(pod)
+	slices.Sort(names)
+	return slices.Compact(names)
+}

@@ -1,0 +1,157 @@
+// Package agent wires one node's storage core to its doors. It knows no API
+// server, and decides nothing about a disk itself.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/deviceplugin"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/driver/csi"
+	"berth.io/berth/internal/driver/device/generic"
+	"berth.io/berth/internal/driver/dra"
+	"berth.io/berth/internal/host/inventory"
+	"berth.io/berth/internal/node/control"
+	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/ledger"
+)
+
+// Config configures an Agent.
+type Config struct {
+	// Root holds the ledger and the Pools in force.
+	Root string
+	// KubeletDir is the kubelet's directory.
+	KubeletDir string
+	// PluginDir is the kubelet's device plugin directory. The default is
+	// device-plugins in KubeletDir.
+	PluginDir string
+	// NodeID is this node's value for the topology key.
+	NodeID string
+	// Fuse is how many shares of /dev/fuse to offer. Zero offers none.
+	Fuse int
+	// Devices describes the devices to offer by path or USB id. Run fails if its
+	// Check does.
+	Devices generic.Source
+	// DRA configures the DRA door. Without its Objects, the door stays shut.
+	DRA dra.Options
+	// Listen is the TCP address of the metrics and health endpoints. Empty serves none.
+	Listen string
+	// Pods, if set, lists this node's pods. PodResources says nothing of
+	// PersistentVolumeClaims, so only these tie a volume to a container.
+	Pods func(context.Context) ([]*corev1.Pod, error)
+	// OnChange is called while Run runs, one call at a time: at its start, and
+	// after a volume, a disk, a DRA device, a Pool or the room has changed. Calls are merged.
+	OnChange func()
+	// OnAlarm, if set, is told of what puts data at risk, which is logged in any
+	// case. If it fails, it is told again.
+	OnAlarm func(context.Context, Alarm) error
+	// Mirror keeps the owners of whole disks. The default is owners.json in Root.
+	Mirror ledger.Mirror
+	// Clustered is storage.Config's.
+	Clustered bool
+	// Eviction is storage.Config's. The default is that of upstream's kubelet.
+	Eviction *storage.Eviction
+	// HostRoot is storage.Config's.
+	HostRoot string
+	// Inventory defaults to this machine's.
+	Inventory *inventory.Inventory
+	// NoDeviceMapper is storage.Config's, for tests.
+	NoDeviceMapper bool
+	// Log defaults to slog's default.
+	Log *slog.Logger
+}
+
+// Agent is a node's storage with its doors. The Core's SetPools, Room, Reserve,
+// Create and Delete work from Open on, and its Close comes after Run has returned.
+type Agent struct {
+	*storage.Core
+	// DRA is the DRA door.
+	DRA    *dra.Driver
+	config Config
+	// listener is nil unless Config.Listen is set.
+	listener net.Listener
+}
+
+// Open opens the storage under the root, as storage.Open does.
+func Open(ctx context.Context, config Config) (*Agent, error) {
+	if config.KubeletDir == "" || config.NodeID == "" {
+		return nil, errors.New("an agent needs the kubelet's directory and the node's ID")
+	}
+	config.PluginDir = cmp.Or(config.PluginDir, filepath.Join(config.KubeletDir, "device-plugins"))
+	config.Log = cmp.Or(config.Log, slog.Default())
+	core, err := storage.Open(ctx, storage.Config{
+		Root: config.Root, NodeID: config.NodeID, KubeletDir: config.KubeletDir, PluginDir: config.PluginDir,
+		Mirror: config.Mirror, Clustered: config.Clustered, Inventory: config.Inventory, NoDeviceMapper: config.NoDeviceMapper, Log: config.Log,
+		Eviction: cmp.Or(config.Eviction, upstreamEviction(config)), HostRoot: config.HostRoot,
+	})
+	if errors.Is(err, durable.ErrLocked) {
+		return nil, fmt.Errorf("%w: another berth runs there; stop it, or use another --root", err)
+	} else if err != nil {
+		return nil, err
+	}
+	a := &Agent{Core: core, config: config, DRA: dra.New(core, config.KubeletDir, config.DRA, config.Log)}
+	a.adoptDevices()
+	if config.Listen != "" {
+		if a.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", config.Listen); err != nil {
+			return nil, errors.Join(fmt.Errorf("serve metrics: %w", err), core.Close())
+		}
+	}
+	return a, nil
+}
+
+// Close lets go of the root and the address, after Run has returned.
+func (a *Agent) Close() error {
+	if a.listener != nil {
+		_ = a.listener.Close() // If Run has served it, it is closed already.
+	}
+	return a.Core.Close()
+}
+
+// Run serves the doors to the kubelet and tends the storage until ctx ends, and
+// then returns nil. Staged volumes stay mounted, so end it after the kubelet.
+func (a *Agent) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return a.Core.Run(ctx) })
+	group.Go(func() error { return csi.Serve(ctx, a.Core, a.config.KubeletDir, a.config.Log) })
+	group.Go(func() error { return a.serveDisks(ctx) })
+	group.Go(func() error { return a.serveDevices(ctx) })
+	group.Go(func() error { return socket.ServeHTTP(ctx, control.AgentSocket(a.config.Root), a.routes()) })
+	if a.config.DRA.Objects != nil {
+		group.Go(func() error { return a.DRA.Serve(ctx) })
+	}
+	group.Go(func() error { a.raiseAlarms(ctx); return nil })
+	if a.listener != nil {
+		a.config.Log.Info("serving metrics", "address", a.listener.Addr())
+		group.Go(func() error { return socket.Serve(ctx, a.listener, a.endpoints()) })
+	}
+	if a.config.Fuse != 0 {
+		fuse := deviceplugin.NewFuseDevicePlugin(a.config.Fuse,
+			deviceplugin.WithPluginDirectory(a.config.PluginDir), deviceplugin.WithLogger(a.config.Log))
+		group.Go(func() error { return serve(ctx, fuse) })
+	}
+	if a.config.OnChange != nil {
+		group.Go(func() error {
+			a.DRA.Follow(ctx, a.config.OnChange)
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func serve(ctx context.Context, plugin deviceplugin.DevicePlugin) error {
+	if err := plugin.Serve(); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return plugin.Stop()
+}

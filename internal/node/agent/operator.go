@@ -1,0 +1,112 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+
+	"berth.io/berth/internal/host/inventory"
+	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/node/control"
+	"berth.io/berth/internal/storage"
+)
+
+// An operator's requests go to the agent of a root if one runs, since it has the
+// ledger, and a second prober would find its disks busy. Otherwise they are carried out here.
+
+func (a *Agent) routes() http.Handler {
+	mux := http.NewServeMux()
+	control.Disks.Handle(mux, func(ctx context.Context, query control.DiskQuery) (control.DiskReport, error) {
+		return reportDisks(ctx, a.View(), query)
+	})
+	control.Who.Handle(mux, func(ctx context.Context, _ control.Nothing) (control.Holdings, error) {
+		return holdings(ctx, a.View(), a.config)
+	})
+	control.ConfirmDisk.Handle(mux, func(ctx context.Context, name string) (control.Nothing, error) {
+		return control.Nothing{}, classify(a.ConfirmDisk(ctx, name))
+	})
+	control.WipeDisk.Handle(mux, func(ctx context.Context, name string, progress func(control.WipeProgress)) error {
+		return wipe(ctx, a.Core, name, progress)
+	})
+	control.DrainDisk.Handle(mux, func(ctx context.Context, name string, progress func(model.Disk)) error {
+		return drain(ctx, a.Core, name, progress)
+	})
+	control.CancelDrain.Handle(mux, func(ctx context.Context, name string) (control.Nothing, error) {
+		return control.Nothing{}, classify(a.CancelDrain(ctx, name))
+	})
+	return mux
+}
+
+func classify(err error) error {
+	if errors.Is(err, inventory.ErrNotFound) || errors.Is(err, model.ErrInvalid) {
+		return control.BadInput(err)
+	}
+	return err
+}
+
+// Disks answers the query for a root. A root that the caller may not read counts as empty.
+func Disks(ctx context.Context, root string, query control.DiskQuery) (control.DiskReport, error) {
+	report, err := control.Disks.Call(ctx, root, query)
+	if !errors.Is(err, control.ErrNotRunning) && !errors.Is(err, fs.ErrPermission) {
+		return report, err
+	}
+	view, err := storage.LookOrEmpty(ctx, storage.Config{Root: root})
+	if err != nil {
+		return report, err
+	}
+	return reportDisks(ctx, view, query)
+}
+
+func reportDisks(ctx context.Context, view *storage.View, query control.DiskQuery) (report control.DiskReport, err error) {
+	if view, err = view.Preview(ctx, query.Pools); err != nil {
+		return report, classify(err)
+	}
+	about := query.Pools
+	if len(about) == 0 && len(query.Names) == 0 {
+		about = view.Pools()
+	}
+	var pools []string
+	for _, p := range about {
+		pools = append(pools, p.Name)
+	}
+	report.Warnings = view.PoolWarnings(pools...)
+	if len(query.Pools) > 0 && len(query.Names) == 0 {
+		if query.Names = view.Selected(pools...); len(query.Names) == 0 {
+			return report, nil
+		}
+	}
+	report.Disks, err = view.Disks(ctx, query.Names...)
+	return report, classify(err)
+}
+
+// WipeDisk is storage.Core's, for the root of config.
+func WipeDisk(ctx context.Context, config storage.Config, name string, progress func(control.WipeProgress)) error {
+	err := control.WipeDisk.Follow(ctx, config.Root, name, progress)
+	if !errors.Is(err, control.ErrNotRunning) {
+		return err
+	}
+	return withCore(ctx, config, func(core *storage.Core) error { return wipe(ctx, core, name, progress) })
+}
+
+func wipe(ctx context.Context, core *storage.Core, name string, progress func(control.WipeProgress)) error {
+	return core.WipeDisk(ctx, name, func(wiped, size int64) { progress(control.WipeProgress{WipedBytes: wiped, SizeBytes: size}) })
+}
+
+// ConfirmDisk is storage.Core's, for the root of config.
+func ConfirmDisk(ctx context.Context, config storage.Config, name string) error {
+	_, err := control.ConfirmDisk.Call(ctx, config.Root, name)
+	if !errors.Is(err, control.ErrNotRunning) {
+		return err
+	}
+	return withCore(ctx, config, func(core *storage.Core) error { return classify(core.ConfirmDisk(ctx, name)) })
+}
+
+func withCore(ctx context.Context, config storage.Config, use func(*storage.Core) error) error {
+	core, err := storage.Open(ctx, config)
+	if err != nil {
+		return fmt.Errorf("no agent answers, and the ledger cannot be opened: %w", err)
+	}
+	return errors.Join(use(core), core.Close())
+}

@@ -1,0 +1,48 @@
+package control
+
+import (
+	"path/filepath"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/usage"
+)
+
+// AgentSocket returns where the agent of a root listens, alone or as part of a node.
+func AgentSocket(root string) string { return filepath.Join(root, "agent.sock") }
+
+const agentRoutes = "/agent/"
+
+// The routes of an agent. A string names a disk.
+const (
+	Disks       Route[DiskQuery, DiskReport] = agentRoutes + "disks"
+	Who         Route[Nothing, Holdings]     = agentRoutes + "who"
+	ConfirmDisk Route[string, Nothing]       = agentRoutes + "confirm"
+	WipeDisk    Feed[string, WipeProgress]   = agentRoutes + "wipe"
+	DrainDisk   Feed[string, model.Disk]     = agentRoutes + "drain"
+	CancelDrain Route[string, Nothing]       = agentRoutes + "undrain"
+)
+
+// DiskQuery asks about disks, and changes nothing.
+type DiskQuery struct {
+	// Names chooses the disks. The default is those that Pools select, or else all.
+	Names []string
+	// Pools are taken to be in force, beside those that are.
+	Pools []v1alpha1.Pool
+}
+
+// DiskReport is the reply to Disks.
+type DiskReport struct {
+	Disks    []model.Disk
+	Warnings []string
+}
+
+// Holdings is the reply to Who.
+type Holdings struct {
+	Items []usage.Holding
+	// Gap says why the holders of some items are not named, or is empty.
+	Gap string
+}
+
+// WipeProgress is how far a wipe has come.
+type WipeProgress struct{ WipedBytes, SizeBytes int64 }

@@ -1,0 +1,118 @@
+// Package control is the command line's private API to a running berth: JSON over
+// HTTP, on a socket that only root can reach. It promises other programs nothing.
+package control
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"berth.io/berth/internal/base/socket"
+)
+
+// ErrNotRunning means that no berth serves the root.
+var ErrNotRunning = errors.New("no berth is running")
+
+// Socket returns where the berth of a root listens.
+func Socket(root string) string { return filepath.Join(root, "control.sock") }
+
+// InputError is a fault of what the user asked for. It crosses the socket as such.
+type InputError struct{ error }
+
+func (e InputError) Unwrap() error { return e.error }
+
+// BadInput marks err, unless it is nil, as an InputError.
+func BadInput(err error) error {
+	if err == nil {
+		return nil
+	}
+	return InputError{err}
+}
+
+// Route is one call, by its path.
+type Route[Request, Reply any] string
+
+// Handle makes mux answer the route with serve.
+func (route Route[Request, Reply]) Handle(mux *http.ServeMux, serve func(context.Context, Request) (Reply, error)) {
+	mux.HandleFunc("POST "+string(route), func(w http.ResponseWriter, r *http.Request) {
+		var request Request
+		var reply Reply
+		body, err := io.ReadAll(r.Body)
+		if err == nil {
+			err = json.Unmarshal(body, &request)
+		}
+		if err == nil {
+			reply, err = serve(r.Context(), request)
+		}
+		if _, bad := errors.AsType[InputError](err); bad {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+		} else if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		} else {
+			_ = json.NewEncoder(w).Encode(reply) // It fails only if the caller has gone.
+		}
+	})
+}
+
+// Call asks the berth that serves root.
+func (route Route[Request, Reply]) Call(ctx context.Context, root string, request Request) (reply Reply, err error) {
+	answer, err := post(ctx, root, string(route), request)
+	if err != nil {
+		return reply, err
+	}
+	defer answer.Close()
+	return reply, json.NewDecoder(answer).Decode(&reply)
+}
+
+func post[Request any](ctx context.Context, root, route string, request Request) (io.ReadCloser, error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	call, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://berth"+route, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	path := Socket(root)
+	if strings.HasPrefix(route, agentRoutes) {
+		path = AgentSocket(root)
+	}
+	response, err := socket.HTTPTransport(path).RoundTrip(call)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED):
+		return nil, fmt.Errorf("%w on %s; start berth node, or give its --root", ErrNotRunning, root)
+	case errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("only root may use the berth on %s: %w", root, fs.ErrPermission)
+	case err != nil:
+		return nil, fmt.Errorf("ask the berth on %s: %w", root, err)
+	}
+	if err := Refusal(response); err != nil {
+		_ = response.Body.Close() // It has been read to its end.
+		return nil, err
+	}
+	return response.Body, nil
+}
+
+// Refusal returns the error that a response carries, if it carries one.
+func Refusal(response *http.Response) error {
+	if response.StatusCode == http.StatusOK {
+		return nil
+	}
+	text, _ := io.ReadAll(response.Body) // What was read is the best account there is.
+	err := errors.New(strings.TrimSpace(string(text)))
+	if response.StatusCode == http.StatusBadRequest {
+		return BadInput(err)
+	}
+	return err
+}
+
+// Nothing is an empty request or reply.
+type Nothing struct{}

@@ -1,0 +1,118 @@
+// Package ledger records who owns which disk and volume on one node, durably.
+// It refuses any change that would give a disk two owners, and never touches
+// the storage that it describes.
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"berth.io/berth/internal/base/durable"
+)
+
+// Ledger is an open ledger file. It is safe for concurrent use.
+type Ledger struct {
+	db    *bbolt.DB
+	state atomic.Pointer[State]
+
+	writing sync.Mutex
+	digest  digest
+	broken  error
+}
+
+// Create writes a ledger that holds state. The file appears whole or not at all.
+func Create(path string, state State) error {
+	if err := state.Validate(); err != nil {
+		return err
+	}
+	draft := path + ".new"
+	if err := os.Remove(draft); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	db, err := bbolt.Open(draft, 0o600, nil)
+	if err != nil {
+		return fmt.Errorf("create the ledger %s: %w", path, err)
+	}
+	err = db.Update(func(tx *bbolt.Tx) error { return store(tx, State{}, state, new(digest)) })
+	if err := errors.Join(err, db.Close()); err != nil {
+		return fmt.Errorf("create the ledger %s: %w", path, err)
+	}
+	if err := os.Rename(draft, path); err != nil {
+		return err
+	}
+	return durable.SyncDir(filepath.Dir(path))
+}
+
+// Open opens a ledger for writing, once Read has found it sound. The caller
+// keeps other writers away.
+func Open(path string) (*Ledger, error) {
+	state, sum, err := read(path)
+	if err != nil {
+		return nil, err
+	}
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: 10 * time.Second})
+	if err != nil {
+		return nil, fmt.Errorf("open the ledger %s: %w", path, err)
+	}
+	l := &Ledger{db: db, digest: sum}
+	l.state.Store(&state)
+	return l, nil
+}
+
+// State returns the last commit. It is shared, so nobody changes it.
+func (l *Ledger) State() State { return *l.state.Load() }
+
+// Update lets change edit a copy of the state, and commits all of its edits or
+// none, durably, before it returns. Updates run one at a time. It reports
+// whether anything changed.
+func (l *Ledger) Update(change func(State) error) (bool, error) {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if l.broken != nil {
+		return false, l.broken
+	}
+	old := l.State()
+	next := State{Generation: old.Generation + 1, Volumes: maps.Clone(old.Volumes), Disks: maps.Clone(old.Disks)}
+	if err := change(next); err != nil {
+		return false, err
+	}
+	if maps.Equal(old.Volumes, next.Volumes) && maps.Equal(old.Disks, next.Disks) {
+		return false, nil
+	}
+	if err := next.Validate(); err != nil {
+		return false, fmt.Errorf("the ledger refuses the change: %w", err)
+	}
+	sum := l.digest
+	if err := l.db.Update(func(tx *bbolt.Tx) error { return store(tx, old, next, &sum) }); err != nil {
+		err = fmt.Errorf("write the ledger %s: %w", l.db.Path(), err)
+		if !l.holds(l.digest) {
+			l.broken = fmt.Errorf("%w; the change may have been recorded all the same, so restart berth", err)
+		}
+		return false, err
+	}
+	l.digest = sum
+	l.state.Store(&next)
+	return true, nil
+}
+
+// holds says whether the file's last commit has that digest.
+func (l *Ledger) holds(want digest) bool {
+	return l.db.View(func(tx *bbolt.Tx) error {
+		if h, err := loadHeader(tx); err != nil || h.Digest != want.String() {
+			return ErrCorrupt
+		}
+		return nil
+	}) == nil
+}
+
+// Close closes the file.
+func (l *Ledger) Close() error { return l.db.Close() }

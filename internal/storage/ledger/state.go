@@ -1,0 +1,206 @@
+package ledger
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/host/inventory"
+	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/placement"
+)
+
+// Phase is how far a volume's life has come.
+type Phase string
+
+// The phases. Nobody has used a Reserved volume. No other is ever formatted, unless that is Due.
+const (
+	Reserved Phase = "Reserved"
+	Ready    Phase = "Ready"
+	Deleting Phase = "Deleting"
+)
+
+// Volume is the record of one volume.
+type Volume struct {
+	// Name is the PersistentVolume's, and the CSI handle.
+	Name           string         `json:"name"`
+	ClaimNamespace string         `json:"claimNamespace,omitempty"`
+	ClaimName      string         `json:"claimName,omitempty"`
+	Class          string         `json:"class,omitempty"`
+	Pool           string         `json:"pool"`
+	Kind           placement.Kind `json:"kind"`
+	SizeBytes      int64          `json:"sizeBytes"`
+	// FSType is empty for a raw block volume.
+	FSType string `json:"fsType,omitempty"`
+	Phase  Phase  `json:"phase"`
+	// Directory is where a file volume lives, and Disk where a whole one does,
+	// or a logical one that lies on just one.
+	Directory string       `json:"directory,omitempty"`
+	Disk      model.DiskID `json:"disk,omitempty"`
+	// ID tells a file volume from any other that has had its name. Its label has it too.
+	ID string `json:"id,omitempty"`
+	// Rebuilt says that the record came from a label or the mirror.
+	Rebuilt bool `json:"rebuilt,omitempty"`
+	// Rebinding says that its label, tags or mirror may still name its last claim.
+	Rebinding bool `json:"rebinding,omitempty"`
+
+	Encrypted bool               `json:"encrypted,omitempty"`
+	Limits    placement.IOLimits `json:"limits,omitzero"`
+	// Source is what it began as a copy of, which may be gone since.
+	Source string `json:"source,omitempty"`
+	// SnapshotAt is the Unix time in nanoseconds at which a snapshot was asked
+	// for. It is zero for any other volume. A snapshot is never staged.
+	SnapshotAt int64 `json:"snapshotAt,omitempty"`
+	// GrowBytes is the size that it is growing to, or zero. That room is taken.
+	GrowBytes int64 `json:"growBytes,omitempty"`
+	Due       Due   `json:"due,omitzero"`
+
+	// Spread is equal in the volumes that must not share a disk.
+	Spread string  `json:"spread,omitempty"`
+	LVM    Logical `json:"lvm,omitzero"`
+}
+
+// Due is the work inside a volume that waits for it to be staged.
+type Due struct {
+	// Format means that an encrypted volume has never been given its key.
+	Format bool `json:"format,omitempty"`
+	// Identity means that its filesystem may have its source's UUID.
+	Identity bool `json:"identity,omitempty"`
+	// Fill means that its filesystem may be smaller than it is.
+	Fill bool `json:"fill,omitempty"`
+	// Repair means that its filesystem was too damaged to mount at the last try.
+	Repair bool `json:"repair,omitempty"`
+}
+
+// PromisedBytes is the room that the volume has or is about to get.
+func (v Volume) PromisedBytes() int64 { return max(v.SizeBytes, v.GrowBytes) }
+
+// Content is what a disk holds.
+type Content string
+
+// The contents.
+const (
+	Blank  Content = "Blank"
+	Used   Content = "Used"
+	Wiping Content = "Wiping"
+)
+
+// Disk is the record of a disk that has an owner, or has not been wiped
+// since it had one. A blank disk that nobody owns has no record.
+type Disk struct {
+	ID        model.DiskID `json:"id"`
+	Pool      string       `json:"pool,omitempty"`
+	SizeBytes int64        `json:"sizeBytes"`
+	Owner     model.Owner  `json:"owner,omitzero"`
+	// PodDirectory is the kubelet's directory for the pod that holds the disk.
+	PodDirectory string `json:"podDirectory,omitempty"`
+	// PodsStamp is that of the directory in which the kubelet had those of the holder's pods.
+	PodsStamp durable.Stamp `json:"podsStamp,omitzero"`
+	// Tenancy describes the holder behind the DRA door.
+	Tenancy model.Tenancy `json:"tenancy,omitzero"`
+	// ReservedAt is the Unix time in nanoseconds at which the owner's door last
+	// promised the disk to a holder that has not come for it yet, or zero.
+	ReservedAt int64 `json:"reservedAt,omitempty"`
+	// AfterUse is the Pool's at the time of the grant, for when the Pool is gone.
+	AfterUse v1alpha1.AfterUse `json:"afterUse,omitempty"`
+	Content  Content           `json:"content"`
+	// WipedBytes is where a wipe resumes.
+	WipedBytes int64 `json:"wipedBytes,omitempty"`
+	// Attachment names the boot and the plugging-in, for a disk known only by its slot.
+	Attachment string `json:"attachment,omitempty"`
+	// SetAside says why only an operator may decide about the disk.
+	SetAside string `json:"setAside,omitempty"`
+	// Member is set while a volume group has the disk.
+	Member Member `json:"member,omitzero"`
+	// Drained keeps a disk that has left its volume group from joining again.
+	Drained bool `json:"drained,omitempty"`
+	// Unread means that berth made a filesystem on it before it had been read in
+	// full, so that its free blocks may hold another's data.
+	Unread bool `json:"unread,omitempty"`
+
+	// Label is the TYPE:UUID of the filesystem or LUKS header that berth gave it.
+	Label string `json:"label,omitempty"`
+	// Seen is the disk as it was when it last proved to be this one.
+	Seen inventory.Observation `json:"seen,omitzero"`
+	// Doubt is set if it has failed to since.
+	Doubt Doubt `json:"doubt,omitzero"`
+	// Inherited means that the record comes from a copy or a backup of a root, and
+	// that the disk has yet to prove that it still holds what the record says.
+	Inherited bool `json:"inherited,omitempty"`
+}
+
+// Doubt is why the disk of one attachment may not be the one that was recorded.
+type Doubt struct {
+	Attachment string `json:"attachment"`
+	Reason     string `json:"reason"`
+}
+
+// Vouch takes the disk that shows so at a glance for the one that was recorded, whatever it holds.
+func (d *Disk) Vouch(glance inventory.Observation) {
+	glance.WrittenBytes = 0 // So that the next look reads it.
+	d.Label, d.Seen, d.Doubt, d.Inherited = "", glance, Doubt{}, false
+}
+
+// State is the whole ledger at one moment.
+type State struct {
+	// Generation counts the commits.
+	Generation uint64
+	Volumes    map[string]Volume
+	Disks      map[model.DiskID]Disk
+}
+
+// NewState returns an empty State.
+func NewState() State {
+	return State{Volumes: map[string]Volume{}, Disks: map[model.DiskID]Disk{}}
+}
+
+// PutDisk stores d, or drops its record if that has nothing left to say.
+func (s State) PutDisk(d Disk) {
+	if d.Owner == (model.Owner{}) && d.Content == Blank && d.SetAside == "" && !d.Drained && !d.Inherited {
+		delete(s.Disks, d.ID)
+		return
+	}
+	s.Disks[d.ID] = d
+}
+
+// SortedVolumes returns the volumes by name.
+func (s State) SortedVolumes() []Volume { return sorted(s.Volumes) }
+
+// SortedDisks returns the disks by ID.
+func (s State) SortedDisks() []Disk { return sorted(s.Disks) }
+
+func sorted[K ~string, V any](records map[K]V) []V {
+	values := make([]V, 0, len(records))
+	for _, key := range slices.Sorted(maps.Keys(records)) {
+		values = append(values, records[key])
+	}
+	return values
+}
+
+// Validate checks the rules that hold after every commit: a disk has one owner,
+// a volume and its disk name each other, and no held disk is being wiped.
+func (s State) Validate() error {
+	for name, v := range s.Volumes {
+		switch {
+		case name != v.Name || v.SizeBytes <= 0 || v.GrowBytes != 0 && v.GrowBytes <= v.SizeBytes || !slices.Contains([]Phase{Reserved, Ready, Deleting}, v.Phase):
+			return fmt.Errorf("the record of volume %q is malformed", name)
+		case v.Kind == placement.File && v.Directory != "":
+		case v.Kind == placement.LVM && v.LVM.Group != "" && v.LVM.Name != "":
+		case v.Kind != placement.Whole || s.Disks[v.Disk].Owner != model.Owner{Door: v1alpha1.DoorCSI, Volume: name}:
+			return fmt.Errorf("volume %q has no storage of its own", name)
+		}
+	}
+	for id, d := range s.Disks {
+		switch {
+		case id != d.ID || !slices.Contains([]Content{Blank, Used, Wiping}, d.Content):
+			return fmt.Errorf("the record of disk %s is malformed", id)
+		case d.Owner.Named() && d.Content != Used:
+			return fmt.Errorf("disk %s is held by %s, yet is %s", id, d.Owner, d.Content)
+		case d.Owner.Volume != "" && s.Volumes[d.Owner.Volume].Disk != id:
+			return fmt.Errorf("disk %s is held by %s, which is not on it", id, d.Owner)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+// Package file keeps each volume in a preallocated file behind a loop device,
+// with a label beside it. It never replaces a backing file, and never removes a
+// file that the ledger does not name.
+package file
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
+)
+
+// The files of a volume are its name and one of these. A draft becomes the
+// image only once it is formatted, allocated and labelled.
+const (
+	imageSuffix = ".img"
+	draftSuffix = ".draft"
+	labelSuffix = ".json"
+)
+
+// detachPatience is how long the kernel gets to free a loop device after its last user.
+const detachPatience = 2 * time.Second
+
+// Backend implements pool.Carver.
+type Backend struct{}
+
+func path(v ledger.Volume, suffix string) string { return filepath.Join(v.Directory, v.Name+suffix) }
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Vacant fails if a file already has the name that a new volume would take.
+func Vacant(v ledger.Volume) error {
+	if image := path(v, imageSuffix); exists(image) {
+		return fmt.Errorf("%s is in the way, and the ledger does not know it: %w", image, fs.ErrExist)
+	}
+	return nil
+}
+
+// Backs returns the name of the volume that a loop device with that backing
+// file would belong to.
+func Backs(backingFile string) string {
+	name, suffix := split(filepath.Base(backingFile))
+	if suffix != imageSuffix {
+		return ""
+	}
+	return name
+}
+
+// Create implements pool.Backend. It fails with fs.ErrExist if another image has the name.
+func (Backend) Create(ctx context.Context, v ledger.Volume) error {
+	return create(v, func(draft *os.File) error { return pool.Format(ctx, v, draft.Name()) })
+}
+
+func create(v ledger.Volume, fill func(draft *os.File) error) error {
+	if err := Vacant(v); err != nil {
+		if checkLabel(v) != nil {
+			return err
+		}
+		return durable.SyncDir(v.Directory)
+	}
+	if err := draft(v, fill); err != nil {
+		return err
+	}
+	failpoint.CreateAllocated.Reach()
+	if err := writeLabel(v); err != nil {
+		return err
+	}
+	failpoint.CreateLabelled.Reach()
+	if err := unix.Renameat2(unix.AT_FDCWD, path(v, draftSuffix), unix.AT_FDCWD, path(v, imageSuffix), unix.RENAME_NOREPLACE); err != nil {
+		return &fs.PathError{Op: "create", Path: path(v, imageSuffix), Err: err}
+	}
+	return durable.SyncDir(v.Directory)
+}
+
+func draft(v ledger.Volume, fill func(*os.File) error) error {
+	f, err := os.OpenFile(path(v, draftSuffix), os.O_RDWR|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := errors.Join(f.Truncate(v.SizeBytes), durable.SyncDir(v.Directory)); err != nil {
+		return err
+	}
+	failpoint.CreateOpened.Reach()
+	// Allocation comes second, because mkfs discards, which punches holes.
+	if err := fill(f); err != nil {
+		return err
+	}
+	failpoint.CreateFormatted.Reach()
+	if err := allocate(f, v.SizeBytes); err != nil {
+		return err
+	}
+	return f.Sync()
+}
+
+// Locate implements pool.Backend.
+func (Backend) Locate(v ledger.Volume) (string, error) {
+	image := path(v, imageSuffix)
+	switch info, err := os.Lstat(image); {
+	case err != nil:
+		return "", fmt.Errorf("its backing file is %w: %w", model.ErrMissing, err)
+	case !info.Mode().IsRegular() || info.Size() < v.SizeBytes:
+		return "", fmt.Errorf("part of its backing file is %w: %s is not a file of %d bytes", model.ErrMissing, image, v.SizeBytes)
+	}
+	return image, nil
+}
+
+// Idle implements pool.Backend.
+func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
+	// Forgetting a volume whose files were merely moved away would leak its data.
+	if label := path(v, labelSuffix); !exists(label) && !exists(path(v, imageSuffix)) {
+		return fmt.Errorf("its files are %w from %s: put them back, or if they are lost for good, make an empty %s", model.ErrMissing, v.Directory, label)
+	}
+	for deadline := time.Now().Add(detachPatience); ; time.Sleep(10 * time.Millisecond) {
+		device, err := b.Device(v)
+		switch {
+		case errors.Is(err, model.ErrDetached):
+			return nil
+		case err != nil:
+			return err
+		case ctx.Err() != nil || time.Now().After(deadline):
+			return fmt.Errorf("it is %w as %s", model.ErrInUse, device.Path)
+		}
+	}
+}
+
+// Erase implements pool.Backend. The draft goes last, since a label with
+// neither draft nor image would be adopted as a volume whose data is missing.
+func (Backend) Erase(v ledger.Volume) error {
+	for _, suffix := range []string{imageSuffix, labelSuffix, draftSuffix} {
+		if err := os.Remove(path(v, suffix)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		failpoint.DeleteUnlinked.Reach()
+	}
+	return durable.SyncDir(v.Directory)
+}

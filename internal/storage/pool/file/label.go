@@ -1,0 +1,139 @@
+package file
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
+)
+
+const (
+	labelVersion  = 1
+	maxLabelBytes = 64 << 10
+)
+
+// label is all that rebuilding a volume's record takes. It is outside the
+// image, where no tenant can write.
+type label struct {
+	Version        int    `json:"berthLabel"`
+	Name           string `json:"name"`
+	ID             string `json:"id,omitempty"`
+	ClaimNamespace string `json:"claimNamespace,omitempty"`
+	ClaimName      string `json:"claimName,omitempty"`
+	Class          string `json:"class,omitempty"`
+	Pool           string `json:"pool"`
+	SizeBytes      int64  `json:"sizeBytes"`
+	FSType         string `json:"fsType,omitempty"`
+
+	Encrypted  bool               `json:"encrypted,omitempty"`
+	Limits     placement.IOLimits `json:"limits,omitzero"`
+	Source     string             `json:"source,omitempty"`
+	SnapshotAt int64              `json:"snapshotAt,omitempty"`
+}
+
+func labelOf(v ledger.Volume) label {
+	return label{labelVersion, v.Name, v.ID, v.ClaimNamespace, v.ClaimName, v.Class, v.Pool, v.SizeBytes, v.FSType, v.Encrypted, v.Limits, v.Source, v.SnapshotAt}
+}
+
+// describes says whether the label is that volume's, and for the same claim. Its size may have changed.
+func (l label) describes(v ledger.Volume) bool {
+	sameClaim := v.Rebinding || l.ClaimNamespace == v.ClaimNamespace && l.ClaimName == v.ClaimName
+	return sameClaim && l.ID == v.ID && l.FSType == v.FSType && l.Encrypted == v.Encrypted && l.Source == v.Source && l.SnapshotAt == v.SnapshotAt
+}
+
+func writeLabel(v ledger.Volume) error {
+	text, err := json.MarshalIndent(labelOf(v), "", "  ")
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(path(v, labelSuffix), append(text, '\n'), 0o600)
+}
+
+// readLabel fails with fs.ErrNotExist, ledger.ErrCorrupt or ledger.ErrNewer, among other errors.
+func readLabel(directory, name string) (l label, err error) {
+	file := filepath.Join(directory, name+labelSuffix)
+	text, err := readSmall(file)
+	if err != nil {
+		return l, err
+	}
+	switch err := json.Unmarshal(text, &l); {
+	case l.Version > labelVersion:
+		return l, fmt.Errorf("%s was %w", file, ledger.ErrNewer)
+	case err != nil:
+		return l, fmt.Errorf("%s is %w: %w", file, ledger.ErrCorrupt, err)
+	case !utf8.Valid(text) || l.Version < 1 || l.Name != name || l.Pool == "" || l.SizeBytes <= 0 || l.SizeBytes > placement.MaxBytes ||
+		placement.CheckFilesystem(l.FSType) != nil:
+		return l, fmt.Errorf("%s is %w: it is not a label of volume %q", file, ledger.ErrCorrupt, name)
+	}
+	return l, nil
+}
+
+func checkLabel(v ledger.Volume) error {
+	l, err := readLabel(v.Directory, v.Name)
+	if err == nil && l != labelOf(v) {
+		err = fmt.Errorf("%s disagrees with the ledger", path(v, labelSuffix))
+	}
+	return err
+}
+
+func split(file string) (name, suffix string) {
+	suffix = filepath.Ext(file)
+	return strings.TrimSuffix(file, suffix), suffix
+}
+
+// Discover looks through a directory for volumes that are not among known. It
+// returns those that labels describe, and an error for each image or draft that
+// none does. It changes nothing, and takes a missing directory for an empty one.
+func Discover(directory string, known map[string]ledger.Volume) (found []ledger.Volume, strays []error, err error) {
+	entries, err := os.ReadDir(directory)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, err
+	}
+	for _, entry := range entries {
+		name, suffix := split(entry.Name())
+		record, recorded := known[name]
+		if record.Directory == directory || !slices.Contains([]string{imageSuffix, draftSuffix, labelSuffix}, suffix) {
+			continue
+		}
+		file := filepath.Join(directory, entry.Name())
+		l, err := readLabel(directory, name)
+		v := ledger.Volume{
+			Name: name, ID: l.ID, ClaimNamespace: l.ClaimNamespace, ClaimName: l.ClaimName, Class: l.Class, Pool: l.Pool, Kind: placement.File,
+			SizeBytes: l.SizeBytes, FSType: l.FSType, Phase: ledger.Ready, Directory: directory, Rebuilt: true,
+			Encrypted: l.Encrypted, Limits: l.Limits, Source: l.Source, SnapshotAt: l.SnapshotAt,
+		}
+		switch {
+		case suffix == draftSuffix:
+			strays = append(strays, fmt.Errorf("%s is a volume that was never finished, and can be removed", file))
+		case suffix == imageSuffix && err != nil:
+			strays = append(strays, fmt.Errorf("%s is left alone, because nothing says whose it is: %w", file, err))
+		case suffix == imageSuffix && recorded:
+			strays = append(strays, fmt.Errorf("%s is left alone, because another volume has its name", file))
+		case suffix == labelSuffix && err == nil && !recorded && (exists(path(v, imageSuffix)) || !exists(path(v, draftSuffix))):
+			v.Due = pool.Rediscover(v, path(v, imageSuffix))
+			found = append(found, v)
+		}
+	}
+	return found, strays, nil
+}
+
+// Check returns what is wrong with a Ready volume whose image is there.
+func Check(v ledger.Volume, preallocated bool) (problems []error) {
+	if err := checkLabel(v); err != nil {
+		problems = append(problems, fmt.Errorf("its label is unusable: %w", err))
+	}
+	if holes := unallocated(v); holes > 0 && preallocated {
+		problems = append(problems, fmt.Errorf("%d bytes of its backing file are not allocated", holes))
+	}
+	return problems
+}

@@ -1,0 +1,123 @@
+package file
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/host/blockdev"
+	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/ledger"
+)
+
+const (
+	sysBlock = "/sys/block"
+	// sectorBytes is fixed, so that a volume's geometry survives a move to another disk.
+	sectorBytes = 512
+)
+
+// Attach implements pool.Backend. The device of a filesystem goes away with its
+// last mount, even if berth has died by then. That of a raw volume waits for Detach.
+func (b Backend) Attach(v ledger.Volume) (*os.File, error) {
+	image, err := b.Locate(v)
+	if err != nil {
+		return nil, err
+	}
+	// A second device on one image would have its own cache, and corrupt it.
+	device, status, err := findLoop(image)
+	if errors.Is(err, model.ErrDetached) {
+		return attachLoop(image, v.FSType != "")
+	}
+	if err == nil && v.FSType == "" && status.Flags&unix.LO_FLAGS_AUTOCLEAR != 0 {
+		// It was detached while a process had it open, and must not vanish when that ends.
+		status.Flags &^= unix.LO_FLAGS_AUTOCLEAR
+		if err := unix.IoctlLoopSetStatus64(int(device.Fd()), status); err != nil {
+			return nil, errors.Join(fmt.Errorf("keep %s attached: %w", device.Name(), err), device.Close())
+		}
+	}
+	return device, err
+}
+
+// Device implements pool.Backend.
+func (Backend) Device(v ledger.Volume) (blockdev.Node, error) {
+	device, _, err := findLoop(path(v, imageSuffix))
+	if err != nil {
+		return blockdev.Node{}, err
+	}
+	defer device.Close()
+	number, _ := blockdev.NumberAt(device.Name())
+	return blockdev.Node{Name: filepath.Base(device.Name()), Path: device.Name(), Number: number}, nil
+}
+
+// Detach implements pool.Backend. A device that is still open goes when it is closed.
+func (Backend) Detach(v ledger.Volume) error {
+	device, _, err := findLoop(path(v, imageSuffix))
+	if errors.Is(err, model.ErrDetached) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	if err := unix.IoctlSetInt(int(device.Fd()), unix.LOOP_CLR_FD, 0); err != nil && !errors.Is(err, unix.ENXIO) {
+		return fmt.Errorf("detach %s: %w", device.Name(), err)
+	}
+	return nil
+}
+
+// findLoop opens the image's loop device. The path that sysfs shows depends on
+// the mount namespace that attached it, so the inode decides.
+func findLoop(image string) (*os.File, *unix.LoopInfo64, error) {
+	var want unix.Stat_t
+	statErr := unix.Stat(image, &want)
+	entries, err := os.ReadDir(sysBlock)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, entry := range entries {
+		text, _ := os.ReadFile(filepath.Join(sysBlock, entry.Name(), "loop/backing_file"))
+		backing := strings.TrimSuffix(string(text), "\n")
+		deleted := statErr != nil && backing == image+" (deleted)"
+		if !deleted && filepath.Base(backing) != filepath.Base(image) {
+			continue
+		}
+		device, err := blockdev.Machine.OpenNode(entry.Name(), os.O_RDONLY)
+		if errors.Is(err, unix.ENXIO) {
+			continue
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		status, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
+		if err == nil && (deleted || status.Device == want.Dev && status.Inode == want.Ino) {
+			return device, status, nil
+		}
+		if err = errors.Join(err, device.Close()); err != nil && !errors.Is(err, unix.ENXIO) {
+			return nil, nil, fmt.Errorf("examine %s: %w", device.Name(), err)
+		}
+	}
+	return nil, nil, model.ErrDetached
+}
+
+func attachLoop(image string, autoclear bool) (*os.File, error) {
+	backing, err := os.OpenFile(image, os.O_RDWR|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer backing.Close()
+	// The kernel drops direct I/O where the filesystem cannot do it.
+	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Size: sectorBytes, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_DIRECT_IO}}
+	copy(config.Info.File_name[:unix.LO_NAME_SIZE-1], image)
+	if autoclear {
+		config.Info.Flags |= unix.LO_FLAGS_AUTOCLEAR
+	}
+	device, err := blockdev.Machine.AttachPrivateLoop(&config)
+	if err != nil {
+		return nil, fmt.Errorf("attach %s to a loop device: %w", image, err)
+	}
+	return device, nil
+}

@@ -1,0 +1,21 @@
+package file
+
+import (
+	"context"
+
+	"berth.io/berth/internal/storage/ledger"
+)
+
+// WriteLabel makes a Ready volume's label say what its record does.
+func (b Backend) WriteLabel(_ context.Context, v ledger.Volume) error {
+	if _, err := b.Locate(v); err != nil {
+		return err
+	}
+	return writeLabel(v)
+}
+
+// LabelledClaim returns the claim that a volume's label names, whatever its record says.
+func LabelledClaim(v ledger.Volume) (namespace, name, class string, _ error) {
+	l, err := readLabel(v.Directory, v.Name)
+	return l.ClaimNamespace, l.ClaimName, l.Class, err
+}

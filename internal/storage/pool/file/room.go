@@ -1,0 +1,138 @@
+package file
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/filesystem"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+)
+
+// headroom stays free on a pool's filesystem, which often holds the ledger too.
+const headroom = 32 * units.Mi
+
+// Room measures a file pool. Room that a volume was promised and does not hold,
+// because it is not made yet or was trimmed, counts as taken. A directory that
+// does not exist yet is measured by its nearest parent. Reserve says how much more
+// stays free on a filesystem of that size.
+func Room(p v1alpha1.Pool, volumes map[string]ledger.Volume, reserve func(totalBytes int64) int64) placement.Pool {
+	room := placement.Pool{Name: p.Name, Kind: placement.File}
+	directory := filepath.Clean(p.Spec.File.Directory)
+	nearest, device, err := filesystemOf(directory)
+	if err != nil {
+		room.Problem = err.Error()
+		return room
+	}
+	if err := unix.Access(nearest, unix.W_OK); errors.Is(err, unix.EROFS) {
+		room.Problem = nearest + " is on a read-only filesystem"
+		return room
+	}
+	var used, owed int64
+	shares := map[string]bool{}
+	for _, v := range volumes {
+		if v.Kind != placement.File {
+			continue
+		}
+		if _, seen := shares[v.Directory]; !seen {
+			_, other, _ := filesystemOf(v.Directory)
+			shares[v.Directory] = other == device
+		}
+		if v.Pool == p.Name {
+			used += v.PromisedBytes()
+		}
+		if shares[v.Directory] {
+			owed += owedTo(v)
+		}
+	}
+	// Measured last, so that a volume being allocated is never counted as free.
+	bytes, _, err := filesystem.Usage(nearest)
+	if err != nil {
+		room.Problem = err.Error()
+		return room
+	}
+	room.Filesystem = strconv.FormatUint(device, 16)
+	room.FilesystemBytes = max(0, bytes.Available-owed-headroom-reserve(bytes.Total))
+	quota := max(bytes.Total, room.FilesystemBytes+used)
+	if size := p.Spec.File.Size; size != nil {
+		quota = placement.Quantity(*size)
+	}
+	room.QuotaBytes, room.CapacityBytes = max(0, quota-used), min(quota, room.FilesystemBytes+used)
+	return room
+}
+
+func filesystemOf(directory string) (nearest string, device uint64, err error) {
+	for nearest = directory; ; nearest = filepath.Dir(nearest) {
+		var stat unix.Stat_t
+		switch err := unix.Stat(nearest, &stat); {
+		case err == nil && stat.Mode&unix.S_IFMT != unix.S_IFDIR:
+			return "", 0, fmt.Errorf("%s is not a directory", nearest)
+		case err == nil:
+			return nearest, stat.Dev, nil
+		case nearest == filepath.Dir(nearest) || !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EACCES):
+			return "", 0, &fs.PathError{Op: "stat", Path: nearest, Err: err}
+		}
+	}
+}
+
+func owedTo(v ledger.Volume) int64 {
+	switch v.Phase {
+	case ledger.Reserved:
+		if v.Source != "" { // Its draft may count blocks that are still its source's.
+			return v.SizeBytes + placement.FileOverhead
+		}
+		return unallocated(v) + placement.FileOverhead
+	case ledger.Ready:
+		v.SizeBytes = v.PromisedBytes()
+		return unallocated(v)
+	}
+	return 0
+}
+
+func unallocated(v ledger.Volume) int64 {
+	var stat unix.Stat_t
+	if v.Phase == ledger.Reserved && unix.Lstat(path(v, draftSuffix), &stat) == nil || unix.Lstat(path(v, imageSuffix), &stat) == nil {
+		return max(0, v.SizeBytes-stat.Blocks*512)
+	}
+	return v.SizeBytes
+}
+
+// Sparse says whether a Ready volume's image lacks any of its blocks.
+func Sparse(v ledger.Volume) bool { return unallocated(v) > 0 }
+
+func refill(v ledger.Volume) error {
+	f, err := os.OpenFile(path(v, imageSuffix), os.O_RDWR|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return allocate(f, v.SizeBytes)
+}
+
+// allocate keeps the size, so that an image that was cut short stays noticed. Only
+// a Pool that does without the promise of room has volumes where there is no fallocate.
+func allocate(f *os.File, size int64) error {
+	if err := fallocate(f, unix.FALLOC_FL_KEEP_SIZE, 0, size); !errors.Is(err, unix.EOPNOTSUPP) {
+		return err
+	}
+	return nil
+}
+
+func fallocate(f *os.File, mode uint32, offset, length int64) error {
+	for {
+		switch err := unix.Fallocate(int(f.Fd()), mode, offset, length); {
+		case err == nil:
+			return nil
+		case !errors.Is(err, unix.EINTR):
+			return &fs.PathError{Op: "preallocate", Path: f.Name(), Err: err}
+		}
+	}
+}

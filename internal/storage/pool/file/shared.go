@@ -1,0 +1,76 @@
+package file
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/storage/ledger"
+)
+
+// These are from linux/fiemap.h, which x/sys lacks.
+const (
+	fiemapRequest = 0xc020660b
+	extentShared  = 0x2000
+)
+
+type fiemap struct {
+	start, length           uint64
+	flags, mapped, count, _ uint32
+	extents                 [256]struct {
+		logical, physical, length uint64
+		_                         [2]uint64
+		flags                     uint32
+		_                         [3]uint32
+	}
+}
+
+// sharedBytes returns how much of a file lies in blocks that another file has too.
+func sharedBytes(f *os.File) (shared int64, _ error) {
+	var m fiemap
+	for {
+		m.length, m.flags, m.count = math.MaxInt64-m.start, 0, uint32(len(m.extents))
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), fiemapRequest, uintptr(unsafe.Pointer(&m))); errno != 0 {
+			return 0, fmt.Errorf("map the blocks of %s: %w", f.Name(), errno)
+		}
+		if m.mapped == 0 {
+			return shared, nil
+		}
+		for _, extent := range m.extents[:m.mapped] {
+			if m.start = extent.logical + extent.length; extent.flags&extentShared != 0 {
+				shared += int64(extent.length)
+			}
+		}
+	}
+}
+
+// Unshare gives an image on XFS its own blocks again where another program has made reflinks
+// to them, as cp does. It changes no data, and does not begin if it would fill the filesystem.
+func (o Owned) Unshare(ctx context.Context, v ledger.Volume) error {
+	if magicOf(v.Directory) != unix.XFS_SUPER_MAGIC {
+		return nil
+	}
+	if err := o.prove(v); err != nil {
+		return err
+	}
+	f, err := os.OpenFile(path(v, imageSuffix), os.O_RDWR|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	var usage unix.Statfs_t
+	shared, err := sharedBytes(f)
+	switch err = errors.Join(err, unix.Fstatfs(int(f.Fd()), &usage)); {
+	case err != nil || shared == 0:
+		return err
+	case shared > int64(usage.Bavail)*usage.Bsize-headroom:
+		return fmt.Errorf("%s shares %s with a copy, and its filesystem has no room for both: move the copy elsewhere", f.Name(), units.Bytes(shared))
+	}
+	return unshare(ctx, f, v.SizeBytes)
+}

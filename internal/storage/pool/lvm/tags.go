@@ -1,0 +1,177 @@
+package lvm
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"berth.io/berth/internal/host/lvm2"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
+)
+
+const (
+	tagPrefix = "berth."
+	// scrapTag marks a logical volume that holds nobody's data: it is unfinished, or deleted.
+	scrapTag    = tagPrefix + "scrap"
+	thinPoolTag = tagPrefix + "thinpool"
+	// scratchSuffix ends the name of the scrap that holds a volume's next extents while they are zeroed.
+	scratchSuffix = ".next"
+)
+
+var errUntagged = errors.New("it is not a volume of berth's")
+
+func has(lv lvm2.Volume, tag string) bool { return slices.Contains(lv.Tags, tag) }
+
+// uniqueName has the letters and digits of a hint, and is short enough for device-mapper.
+func uniqueName(hint string, most int) string {
+	words := strings.FieldsFunc(strings.ToLower(hint), func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') })
+	hint = strings.Join(words[:min(len(words), 6)], "-")
+	return "berth-" + strings.TrimSuffix(hint[:min(len(hint), most)], "-") + "-" + strings.ToLower(rand.Text()[:8])
+}
+
+// NewGroupName returns a name for a Pool's group, which no other machine's has.
+func NewGroupName(pool string) string { return uniqueName(pool, 16) }
+
+// GroupTags say whose a group is.
+func GroupTags(pool, node string) []string { return []string{tag("pool", pool), tag("node", node)} }
+
+// tag writes each byte of the value that lvm would refuse as # and two hex digits.
+func tag(key, value string) string {
+	var b strings.Builder
+	for _, c := range []byte(value) {
+		if c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || strings.IndexByte("._-", c) >= 0 {
+			b.WriteByte(c)
+		} else {
+			fmt.Fprintf(&b, "#%02X", c)
+		}
+	}
+	return tagPrefix + key + "=" + b.String()
+}
+
+// field is one tag of a volume. Just one of its pointers is set.
+type field struct {
+	key    string
+	text   *string
+	number *int64
+	count  *int
+	flag   *bool
+}
+
+// fields are all that rebuilding a volume's record takes, beside what lvm knows.
+func fields(v *ledger.Volume) []field {
+	return []field{
+		{key: "volume", text: &v.Name}, {key: "pool", text: &v.Pool}, {key: "class", text: &v.Class},
+		{key: "namespace", text: &v.ClaimNamespace}, {key: "claim", text: &v.ClaimName}, {key: "fs", text: &v.FSType},
+		{key: "source", text: &v.Source}, {key: "snapshot", number: &v.SnapshotAt}, {key: "spread", text: &v.Spread},
+		{key: "encrypted", flag: &v.Encrypted}, {key: "stripes", count: &v.LVM.Stripes}, {key: "span", flag: &v.LVM.Span},
+		{key: "riops", number: &v.Limits.ReadIOPS}, {key: "wiops", number: &v.Limits.WriteIOPS},
+		{key: "rbps", number: &v.Limits.ReadBytesPerSecond}, {key: "wbps", number: &v.Limits.WriteBytesPerSecond},
+	}
+}
+
+// get returns "" for a zero value, which gets no tag.
+func (f field) get() string {
+	switch {
+	case f.text != nil:
+		return *f.text
+	case f.number != nil && *f.number != 0:
+		return strconv.FormatInt(*f.number, 10)
+	case f.count != nil && *f.count != 0:
+		return strconv.Itoa(*f.count)
+	case f.flag != nil && *f.flag:
+		return "true"
+	}
+	return ""
+}
+
+func (f field) set(value string) (err error) {
+	switch {
+	case f.text != nil:
+		*f.text, err = url.PathUnescape(strings.ReplaceAll(value, "#", "%"))
+	case f.number != nil:
+		*f.number, err = strconv.ParseInt(value, 10, 64)
+	case f.count != nil:
+		*f.count, err = strconv.Atoi(value)
+	default:
+		*f.flag, err = strconv.ParseBool(value)
+	}
+	return err
+}
+
+func volumeTags(v ledger.Volume) (tags []string) {
+	for _, f := range fields(&v) {
+		if value := f.get(); value != "" {
+			tags = append(tags, tag(f.key, value))
+		}
+	}
+	return tags
+}
+
+// WriteLabel makes a Ready volume's tags name the claim and class that its record
+// does. One run of lvm changes them all, so a crash leaves the old or the new.
+func (b Backend) WriteLabel(ctx context.Context, v ledger.Volume) error {
+	if _, err := b.Locate(v); err != nil {
+		return err
+	}
+	return b.change(ctx, v.LVM.Group, func(s *session) error {
+		lv, err := s.existing(v.LVM.Name)
+		if err != nil {
+			return err
+		}
+		want := volumeTags(ledger.Volume{ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class})
+		remove := slices.DeleteFunc(slices.Clone(lv.Tags), func(t string) bool { return !namesClaim(t) || slices.Contains(want, t) })
+		add := slices.DeleteFunc(want, func(t string) bool { return has(lv, t) })
+		if len(add)+len(remove) == 0 {
+			return nil
+		}
+		return s.tool.Retag(ctx, s.Name, lv.Name, add, remove)
+	})
+}
+
+func namesClaim(t string) bool {
+	return slices.ContainsFunc([]string{"namespace", "claim", "class"}, func(key string) bool { return strings.HasPrefix(t, tag(key, "")) })
+}
+
+// readTags refuses a tag of berth's that it does not know, which a later version may have written.
+func readTags(tags []string) (v ledger.Volume, err error) {
+	known := fields(&v)
+	for _, tag := range tags {
+		rest, ours := strings.CutPrefix(tag, tagPrefix)
+		key, value, _ := strings.Cut(rest, "=")
+		if !ours || tag == scrapTag || tag == thinPoolTag {
+			continue
+		}
+		if i := slices.IndexFunc(known, func(f field) bool { return f.key == key }); i < 0 || known[i].set(value) != nil {
+			err = fmt.Errorf("its tag %s is unreadable, or %w", tag, ledger.ErrNewer)
+		}
+	}
+	return v, err
+}
+
+// rebuild returns the record of a logical volume that has none.
+func (g Group) rebuild(lv lvm2.Volume) (ledger.Volume, error) {
+	v, err := readTags(lv.Tags)
+	_, taken := g.State.Volumes[v.Name]
+	switch {
+	case has(lv, scrapTag) || has(lv, thinPoolTag) || v.Name == "":
+		return v, errUntagged
+	case err != nil:
+		return v, err
+	case taken:
+		return v, fmt.Errorf("another volume has the name %q", v.Name)
+	case v.Pool == "" || lv.SizeBytes <= 0 || v.LVM.Stripes < 0 || placement.CheckFilesystem(v.FSType) != nil:
+		return v, errors.New("its tags describe no volume")
+	}
+	v.Kind, v.Phase, v.SizeBytes, v.Rebuilt = placement.LVM, ledger.Ready, lv.SizeBytes, true
+	v.LVM.Group, v.LVM.Name, v.LVM.Thin = g.Name, lv.Name, lv.ThinPool != ""
+	v.LVM.UnitBytes = g.layout(v.LVM).UnitBytes
+	// Staging formats an encrypted volume only if its header says that it never was.
+	v.Due = ledger.Due{Format: v.Encrypted, Identity: v.Source != "", Fill: true}
+	return v, nil
+}
