@@ -184,7 +184,7 @@ func TestADiskWithDataIsNeitherOfferedNorGranted(t *testing.T) {
 	m.Await(raw, 1, 0)
 	assertFull(t, "someone", m.disks[1])
 	testbed.Eventually(t, func() error {
-		if m.agent.Room().Pools[0].FreeBytes() != diskSize {
+		if m.agent.Capacity().Pools[0].FreeBytes() != diskSize {
 			return errors.New("the refused call kept the blank disk")
 		}
 		return nil

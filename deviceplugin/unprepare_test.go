@@ -43,10 +43,10 @@ func (n tenant) update(claim *resourceapi.ResourceClaim) {
 	check(n.t, os.WriteFile(claimFiles(n.dir).path(n.name), text, 0o600))
 }
 
-func (n tenant) awaitTenancy(stay model.Stay, lasting bool) {
+func (n tenant) awaitTenancy(stay model.ClaimPhase, lasting bool) {
 	n.t.Helper()
 	testbed.Eventually(n.t, func() error {
-		if all := n.agent.View().Claimables(); len(all) != 1 || all[0].Tenancy.Stay != stay || all[0].Tenancy.Lasting != lasting {
+		if all := n.agent.View().Claimables(); len(all) != 1 || all[0].Tenancy.Phase != stay || all[0].Tenancy.Lasting != lasting {
 			return fmt.Errorf("the disks are %+v", all)
 		}
 		return nil
@@ -82,7 +82,7 @@ func TestAClaimThatIsAnnotatedInUseKeepsItsData(t *testing.T) {
 }
 
 func TestAClaimThatCannotBeReadKeepsItsDataUntilItCan(t *testing.T) {
-	for annotation, stay := range map[string]model.Stay{v1alpha1.AllocateImmediately: model.Idle, "": ""} {
+	for annotation, stay := range map[string]model.ClaimPhase{v1alpha1.AllocateImmediately: model.Idle, "": ""} {
 		t.Run(annotation, func(t *testing.T) {
 			n, claim := prepared(t)
 			check(t, os.Remove(claimFiles(n.dir).path(n.name)))

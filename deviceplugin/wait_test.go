@@ -61,7 +61,7 @@ func TestAReservationEndsOnlyIfNoPodWasGivenTheDisk(t *testing.T) {
 	pulling := m.mustAdmit("pulling-its-image", 1)
 	_, err = m.Allocate(raw, ids[1]) // This pod's admission then fails.
 	check(t, err)
-	if free := core.Room().Pools[0].FreeBytes(); free != 0 {
+	if free := core.Capacity().Pools[0].FreeBytes(); free != 0 {
 		t.Fatalf("claims can still take %d bytes", free)
 	}
 

@@ -33,7 +33,7 @@ type ClaimAllocation struct {
 
 // UnsuitableNodes finds the nodes that cannot give a pod all of these claims at
 // once, and notes them in each. It changes nothing in the cluster. An error is
-// a fault that no node would mend, such as bad parameters, or a failure to read.
+// a fault that no node would repair, such as bad parameters, or a failure to read.
 func (c *Controller) UnsuitableNodes(ctx context.Context, pod *corev1.Pod, claims []*ClaimAllocation, potentialNodes []string) error {
 	w, err := c.look(ctx)
 	if err != nil {

@@ -32,7 +32,7 @@ func (k *Kubelet) admit(w *worker.Worker) error {
 	if err := k.admitUnderPressure(w); err != nil {
 		return err
 	}
-	now, soon := k.room(w, workers)
+	now, soon := k.capacity(w, workers)
 	requests := allocatable.Requests(pod)
 	if shortage := soon.Lacks(requests); shortage != nil {
 		return k.turnAway(pod, shortage.Reason(), shortage)
@@ -52,7 +52,7 @@ func (k *Kubelet) turnAway(pod *corev1.Pod, reason string, why error) error {
 	return worker.Refuse(reason, why)
 }
 
-// misfit turns away a pod that cannot be pinned, unless one that is stopping may yet make room.
+// misfit turns away a pod that cannot be pinned, unless one that is stopping may yet make space.
 func (k *Kubelet) misfit(w *worker.Worker, reason string, why error) error {
 	for _, other := range k.snapshot() {
 		if other.Leaving() && k.node.Confines.Nodes(other.UID()) != nil {
@@ -93,10 +93,10 @@ func sharedClaim(a, b *corev1.Pod) string {
 	return ""
 }
 
-// room returns what other pods leave for w: now, and once those that are stopping have
+// capacity returns what other pods leave for w: now, and once those that are stopping have
 // gone. An earlier pod that is yet to be admitted counts if it fits, so the older one wins.
-func (k *Kubelet) room(w *worker.Worker, workers []*worker.Worker) (now, soon allocatable.Room) {
-	now, soon = allocatable.NewRoom(k.node.Allocatable), allocatable.NewRoom(k.node.Allocatable)
+func (k *Kubelet) capacity(w *worker.Worker, workers []*worker.Worker) (now, soon allocatable.Capacity) {
+	now, soon = allocatable.NewCapacity(k.node.Allocatable), allocatable.NewCapacity(k.node.Allocatable)
 	var queue []corev1.ResourceList
 	earlier := true
 	for _, other := range workers {

@@ -170,7 +170,7 @@ func (p pressed) RemoveImages(ctx context.Context, more func() bool) error {
 	}
 	removed, err := p.node.Images.Collect(ctx, wanted, more)
 	for _, image := range removed {
-		p.options.Logger.Info("removed an unused image, to make room", "names", image.RepoTags, "id", image.Id)
+		p.options.Logger.Info("removed an unused image, to make space", "names", image.RepoTags, "id", image.Id)
 	}
 	return err
 }

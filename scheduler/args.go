@@ -8,13 +8,13 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// strategy says which of the nodes that have room is preferred.
+// strategy says which of the nodes that have space is preferred.
 type strategy string
 
 const (
 	// spreading prefers the node whose pools stay emptiest. It is the default.
 	spreading strategy = "Spread"
-	// packing prefers the fullest, which keeps room elsewhere for large claims.
+	// packing prefers the fullest, which keeps space elsewhere for large claims.
 	packing strategy = "Pack"
 )
 

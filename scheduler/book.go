@@ -1,5 +1,5 @@
-// Package scheduler places pods on nodes that have room for their berth volumes
-// and disks, and reserves that room until the node's agent has counted it. It
+// Package scheduler places pods on nodes that have space for their berth volumes
+// and disks, and reserves that space until the node's agent has counted it. It
 // never writes to the API: Kubernetes' own plugins bind the claims and the pod.
 //
 // A [Book] holds the reservations. Two [VolumeScheduler] values are views of it,
@@ -23,7 +23,7 @@ import (
 	"berth.io/berth/internal/model/placement"
 )
 
-// Book knows each node's room, less what is promised to pods in flight. All but
+// Book knows each node's space, less what is promised to pods in flight. All but
 // the reservations that have not reached the API yet follows from the objects
 // that it observes, in whatever order their kinds arrive, so a new Book that is
 // shown the cluster takes up where the last one stopped.
@@ -46,7 +46,7 @@ type Book struct {
 	tenants   map[types.UID]*tenant
 	// whole says of each pool that some node has reported whether it gives whole disks.
 	whole   map[string]bool
-	waiting waitingRoom
+	waiting waitingPods
 	devices deviceBook
 }
 
@@ -73,7 +73,7 @@ func NewBook() *Book {
 		sites: map[string]*site{}, copies: sets.New[*claim](), volumes: map[string]*v1alpha1.Volume{},
 		claims: map[types.NamespacedName]*claim{}, classes: map[string]*storagev1.StorageClass{},
 		persisted: map[string]*corev1.PersistentVolume{}, tenants: map[types.UID]*tenant{},
-		whole: map[string]bool{}, waiting: newWaitingRoom(), devices: newDeviceBook(),
+		whole: map[string]bool{}, waiting: newWaitingPods(), devices: newDeviceBook(),
 	}
 	b.nodes.Store(&map[string]*node{})
 	return b
@@ -109,7 +109,7 @@ func (b *Book) record(object runtime.Object, exists bool) {
 	}
 }
 
-// unlock ends a change, and then wakes the pods that it has made room for.
+// unlock ends a change, and then wakes the pods that it has made space for.
 func (b *Book) unlock() {
 	alarms := b.waiting.take()
 	b.mu.Unlock()
@@ -213,7 +213,7 @@ func (b *Book) refresh(name string) {
 	if now != unreported {
 		b.devices.mark(now, name, b.sites[n.id].storage)
 	}
-	b.waiting.roomChanged(name, n.view.Swap(now), now)
+	b.waiting.capacityChanged(name, n.view.Swap(now), now)
 	if n.id == "" && len(n.claims) == 0 && len(n.tenants) == 0 {
 		b.list(name, nil)
 	}

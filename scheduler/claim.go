@@ -117,7 +117,7 @@ func (b *Book) review(c *claim) {
 			now.problem = err.Error()
 		}
 	}
-	// A claim that is bound to a volume made for another takes no room.
+	// A claim that is bound to a volume made for another takes no space.
 	if now.demand.Name != "" && (!c.bound() || c.object.Spec.VolumeName == now.demand.Name) {
 		now.node = cmp.Or(selectedNode(c.object), c.heldOn)
 	}

@@ -152,7 +152,7 @@ func (c cluster) filters(needs Needs, node, reason string) {
 }
 
 func (c cluster) freeGi(node string) int64 {
-	pool, _ := c.view(node).room.Pool("fast")
+	pool, _ := c.view(node).capacity.Pool("fast")
 	return pool.FreeBytes() / units.Gi
 }
 

@@ -33,7 +33,7 @@ func TestACopyIsPinnedToItsSourceOnceThatIsKnown(t *testing.T) {
 	}
 }
 
-func TestAClaimWhoseVolumeWasMadeElsewhereTakesNoRoomOnItsSelectedNode(t *testing.T) {
+func TestAClaimWhoseVolumeWasMadeElsewhereTakesNoSpaceOnItsSelectedNode(t *testing.T) {
 	for _, volumeFirst := range []bool{true, false} {
 		c, claim := newCluster(t), claimOf("copy", "fast", 30)
 		c.addNode("a", filePool("fast", 100))

@@ -29,13 +29,13 @@ func (p *part) fit(node string, v *view) (free int, err error) {
 			return 0, fmt.Errorf("claim %q is being provisioned on node %q", pin.claim, pin.node)
 		}
 	}
-	if err := p.awaitOtherDoors(v); err != nil || !p.wantsRoom() {
+	if err := p.awaitOtherDoors(v); err != nil || !p.wantsCapacity() {
 		return 100, err
 	}
 	if v.silence != "" {
 		return 0, errors.New(v.silence)
 	}
-	if free, err = p.query.Score(v.room); err != nil {
+	if free, err = p.query.Score(v.capacity); err != nil {
 		if !p.fitsReturning(v) {
 			return 0, v.explain(err)
 		}
@@ -53,11 +53,11 @@ func (p *part) fitsReturning(v *view) bool {
 	rest := p.request
 	rest.Disks = maps.Clone(rest.Disks)
 	for name := range rest.Disks {
-		if pool, _ := v.room.Pool(name); pool.Problem == "" && slices.Contains(pool.Via, v1alpha1.DoorDevicePlugin) {
+		if pool, _ := v.capacity.Pool(name); pool.Problem == "" && slices.Contains(pool.Via, v1alpha1.DoorDevicePlugin) {
 			rest.Disks[name] -= min(rest.Disks[name], max(0, v.returning[name]+p.freed[name]))
 		}
 	}
-	_, err := placement.Fit(v.room, rest)
+	_, err := placement.Fit(v.capacity, rest)
 	return err == nil
 }
 
@@ -68,7 +68,7 @@ func (p *part) awaitDoors(v *view) error {
 		return errClaimsUnsettled
 	}
 	wantsWhole := func(d placement.Demand) bool {
-		pool, _ := v.room.Pool(d.Pool)
+		pool, _ := v.capacity.Pool(d.Pool)
 		return pool.Kind == placement.Whole
 	}
 	if v.limitsUnsettled && slices.ContainsFunc(p.request.Claims, wantsWhole) {
@@ -80,7 +80,7 @@ func (p *part) awaitDoors(v *view) error {
 	return nil
 }
 
-// explain says where room that the node still reports as free has gone.
+// explain says where space that the node still reports as free has gone.
 func (v *view) explain(err error) error {
 	if misfit, ok := errors.AsType[*placement.Misfit](err); ok && misfit.MissingBytes > 0 && v.promised[misfit.Pool] > 0 {
 		return fmt.Errorf("%w; %s is reserved for other claims", err, units.Bytes(v.promised[misfit.Pool]))

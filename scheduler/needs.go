@@ -14,7 +14,7 @@ import (
 
 // Needs is what one pod wants of berth, worked out once for all nodes.
 type Needs struct {
-	// Existing are its bound berth volumes. They take no room, and pin it to their node.
+	// Existing are its bound berth volumes. They take no space, and pin it to their node.
 	Existing []*corev1.PersistentVolume
 	// Unbound is what it has yet to get.
 	Unbound *Claims
@@ -28,7 +28,7 @@ type Claims struct {
 
 // The parts of Claims, one for each VolumeScheduler.
 const (
-	carved = iota
+	resizable = iota
 	whole
 )
 
@@ -37,7 +37,7 @@ type part struct {
 	pod types.UID
 	// claims may be read only under the book's lock.
 	claims []*claim
-	// pins are those claims that already have room on a node.
+	// pins are those claims that already have space on a node.
 	pins []pin
 	// request is the rest.
 	request placement.Request
@@ -75,9 +75,9 @@ func (b *Book) needs(pod *corev1.Pod) (Needs, error) {
 		case b.whole[c.demand.Pool]:
 			parts[whole].claims = append(parts[whole].claims, c)
 		case c.demand.Name != "":
-			parts[carved].claims = append(parts[carved].claims, c)
+			parts[resizable].claims = append(parts[resizable].claims, c)
 		}
-		parts[carved].request.Apart = append(parts[carved].request.Apart, placement.ApartIn(pod, c.object, c.demand.Pool)...)
+		parts[resizable].request.Apart = append(parts[resizable].request.Apart, placement.ApartIn(pod, c.object, c.demand.Pool)...)
 	}
 	parts[whole].request.Disks, parts[whole].deviceClaims = placement.DisksByLimit(pod), b.devices.unallocated(pod)
 	for i := range parts {
@@ -103,9 +103,9 @@ func (p part) current() part {
 
 func (p *part) empty() bool { return len(p.claims)+len(p.request.Disks)+len(p.deviceClaims) == 0 }
 
-func (p *part) wantsRoom() bool { return len(p.request.Claims) > 0 || len(p.request.Disks) > 0 }
+func (p *part) wantsCapacity() bool { return len(p.request.Claims) > 0 || len(p.request.Disks) > 0 }
 
-func (c *Claims) empty() bool { return c.parts[carved].empty() && c.parts[whole].empty() }
+func (c *Claims) empty() bool { return c.parts[resizable].empty() && c.parts[whole].empty() }
 
 // freeing returns the claims as they stand once another pod has left the node,
 // for a sign of 1, or come back to it, for -1.

@@ -111,7 +111,7 @@ func (p *Plugin) Filter(_ context.Context, state framework.CycleState, _ *corev1
 	return framework.NewStatus(framework.UnschedulableAndUnresolvable, err.Error())
 }
 
-// PreScore skips a pod that needs no room.
+// PreScore skips a pod that needs no space.
 func (*Plugin) PreScore(_ context.Context, state framework.CycleState, _ *corev1.Pod, _ []framework.NodeInfo) *framework.Status {
 	if c := cycleOf(state); c == nil || c.Unbound.empty() {
 		return framework.NewStatus(framework.Skip)
@@ -133,10 +133,10 @@ func (p *Plugin) Score(_ context.Context, state framework.CycleState, _ *corev1.
 // ScoreExtensions returns nil, since scores need no normalizing.
 func (*Plugin) ScoreExtensions() framework.ScoreExtensions { return nil }
 
-// Reserve sets the pod's room aside.
+// Reserve sets the pod's space aside.
 func (p *Plugin) Reserve(_ context.Context, state framework.CycleState, _ *corev1.Pod, nodeName string) *framework.Status {
 	if c := cycleOf(state); c != nil {
-		// The room has just gone. An error, unlike a rejection, has the other nodes tried again.
+		// The space has just gone. An error, unlike a rejection, has the other nodes tried again.
 		return framework.AsStatus(p.scheduler.Reserve(c.Needs, nodeName))
 	}
 	return nil
@@ -161,7 +161,7 @@ func (p *Plugin) Permit(_ context.Context, state framework.CycleState, pod *core
 	return nil, 0
 }
 
-// Unreserve gives the room back, but for claims that are already being provisioned.
+// Unreserve gives the space back, but for claims that are already being provisioned.
 func (p *Plugin) Unreserve(ctx context.Context, state framework.CycleState, _ *corev1.Pod, nodeName string) {
 	c := cycleOf(state)
 	if c == nil {

@@ -12,7 +12,7 @@ import (
 )
 
 // EventsToRegister asks for a refused pod to be tried on a new or changed node
-// that has room for it. When room appears on a node, or a claim changes, the
+// that has space for it. When space appears on a node, or a claim changes, the
 // book activates the pods that this helps: a hint could run before the book had
 // seen the event, and a reservation that ends is no event at all.
 func (p *Plugin) EventsToRegister(context.Context) ([]framework.ClusterEventWithHint, error) {
@@ -59,7 +59,7 @@ func (preemption) RemovePod(_ context.Context, state framework.CycleState, _ *co
 // SignPod leaves the scheduler free to reuse its results for pods that have no storage.
 func (*Plugin) SignPod(_ context.Context, pod *corev1.Pod) ([]framework.SignFragment, *framework.Status) {
 	if usesStorage(pod) {
-		return nil, framework.NewStatus(framework.Unschedulable, "the room for a pod's storage changes with each pod")
+		return nil, framework.NewStatus(framework.Unschedulable, "the space for a pod's storage changes with each pod")
 	}
 	return nil, nil
 }

@@ -29,7 +29,7 @@ func (s *Scheduler) Filter(needs Needs, node *corev1.Node) error {
 func (s *Scheduler) score(needs Needs, node *corev1.Node, by strategy) int {
 	v, sum, count := s.book.view(node.Name), 0, 0
 	for i := range needs.Unbound.parts {
-		if p := &needs.Unbound.parts[i]; p.wantsRoom() {
+		if p := &needs.Unbound.parts[i]; p.wantsCapacity() {
 			free, err := p.fit(node.Name, v)
 			if err != nil || free == afterWaiting {
 				return 0
@@ -46,8 +46,8 @@ func (s *Scheduler) score(needs Needs, node *corev1.Node, by strategy) int {
 	return sum / count
 }
 
-// Reserve sets the pod's room aside on a node, until its agent has counted it.
-// It checks the room again, and leaves nothing reserved if it fails.
+// Reserve sets the pod's space aside on a node, until its agent has counted it.
+// It checks the space again, and leaves nothing reserved if it fails.
 func (s *Scheduler) Reserve(needs Needs, nodeName string) error {
 	for _, kind := range s.kinds {
 		if err := kind.Reserve(needs.Unbound, nodeName); err != nil {

@@ -63,7 +63,7 @@ func TestABoundClaimsPodReturnsToItsNodeEvenIfFullOrSilent(t *testing.T) {
 	c.filters(needs, "b", `volume "pvc-data" is on node "a"`)
 }
 
-func TestAClaimThatIsBeingProvisionedKeepsItsRoomWithoutItsPod(t *testing.T) {
+func TestAClaimThatIsBeingProvisionedKeepsItsSpaceWithoutItsPod(t *testing.T) {
 	c := newCluster(t)
 	c.addNode("a", filePool("fast", 100))
 	claim := claimOf("data", "fast", 30)
@@ -82,7 +82,7 @@ func TestAClaimThatIsBeingProvisionedKeepsItsRoomWithoutItsPod(t *testing.T) {
 	c.hasFree("a", 100)
 }
 
-func TestAClaimThatIsBoundToAnOlderVolumeGivesItsRoomBack(t *testing.T) {
+func TestAClaimThatIsBoundToAnOlderVolumeGivesItsSpaceBack(t *testing.T) {
 	c := newCluster(t)
 	c.addNode("a", filePool("fast", 100))
 	c.mustReserve(c.pod("db", claimOf("data", "fast", 30)), "a")
@@ -190,7 +190,7 @@ func TestFilterAndScoreNeedNoLock(t *testing.T) {
 	defer c.mu.Unlock()
 	c.filters(needs, "a", "")
 	if c.score(needs, nodeOf("a"), spreading) == 0 {
-		t.Fatal("a node with room scored 0")
+		t.Fatal("a node with space scored 0")
 	}
 }
 

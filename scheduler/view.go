@@ -12,9 +12,9 @@ import (
 	"berth.io/berth/internal/model/placement"
 )
 
-// view is one node's room after all that is promised. It never changes.
+// view is one node's space after all that is promised. It never changes.
 type view struct {
-	room placement.Node
+	capacity placement.Node
 	// silence says why the node takes nothing new.
 	silence string
 	// These say which doors have been promised whole disks that the agent has not
@@ -24,12 +24,12 @@ type view struct {
 	sharesDisks bool
 	// withdrawn names, as DRA does, the disks that another door holds there.
 	withdrawn []string
-	// firstPool backs room.Pools on a node with one pool. Filter's cost is its cache misses.
+	// firstPool backs space.Pools on a node with one pool. Filter's cost is its cache misses.
 	firstPool [1]placement.Pool
 	// returning counts, by pool, the disks that are not free but that the kubelet
 	// would give by limit: their last pod has ended, or they are being wiped.
 	returning map[string]int
-	// promised is, by pool, the bytes that were taken from the published room.
+	// promised is, by pool, the bytes that were taken from the published space.
 	promised map[string]int64
 }
 
@@ -45,16 +45,16 @@ func survey(name string, n *node, s *site, all map[string]*v1alpha1.Volume) *vie
 		v.silence = fmt.Sprintf("the storage of node ID %q is on node %q", n.id, owner)
 	}
 	outstanding, reserved := n.uncounted(s, all)
-	v.room = nodecapacity.Subtract(nodecapacity.Room(s.storage, outstanding), reserved)
+	v.capacity = nodecapacity.Subtract(nodecapacity.Capacity(s.storage, outstanding), reserved)
 	for _, volume := range outstanding {
 		v.promise(nodecapacity.Demand(volume))
 	}
 	for _, d := range reserved {
 		v.promise(d)
 	}
-	v.room.Pools = append(v.firstPool[:0], v.room.Pools...)
-	for i := range v.room.Pools {
-		pool := &v.room.Pools[i]
+	v.capacity.Pools = append(v.firstPool[:0], v.capacity.Pools...)
+	for i := range v.capacity.Pools {
+		pool := &v.capacity.Pools[i]
 		// One copy of each, for all nodes, stays in the cache.
 		pool.Name, pool.Kind = unique.Make(pool.Name).Value(), unique.Make(pool.Kind).Value()
 		if pool.Kind == placement.Whole {
@@ -64,7 +64,7 @@ func survey(name string, n *node, s *site, all map[string]*v1alpha1.Volume) *vie
 	return v
 }
 
-// uncounted returns what the published room does not allow for yet: Volumes, and
+// uncounted returns what the published space does not allow for yet: Volumes, and
 // the claims that no Volume stands for.
 func (n *node) uncounted(s *site, all map[string]*v1alpha1.Volume) (outstanding []*v1alpha1.Volume, reserved []placement.Demand) {
 	for _, volume := range s.volumes {
@@ -73,7 +73,7 @@ func (n *node) uncounted(s *site, all map[string]*v1alpha1.Volume) (outstanding 
 		}
 	}
 	for _, c := range n.claims {
-		// An unbound claim whose Volume has failed is tried again, so it keeps its room.
+		// An unbound claim whose Volume has failed is tried again, so it keeps its space.
 		// A copy is made beside its source, which need not be on the node that was selected.
 		volume := all[c.demand.Name]
 		if (volume == nil || !c.bound() && !nodecapacity.Holds(volume)) && !nodecapacity.Counted(s.storage, c.demand.Name) {
@@ -86,7 +86,7 @@ func (n *node) uncounted(s *site, all map[string]*v1alpha1.Volume) (outstanding 
 }
 
 func (v *view) promise(d placement.Demand) {
-	if pool, _ := v.room.Pool(d.Pool); pool.Kind == placement.Whole {
+	if pool, _ := v.capacity.Pool(d.Pool); pool.Kind == placement.Whole {
 		v.claimsUnsettled = true
 	}
 	if v.promised == nil {
@@ -100,7 +100,7 @@ func (v *view) within(old *view) bool {
 	return v.silence == old.silence && maps.Equal(v.returning, old.returning) &&
 		(v.claimsUnsettled || !old.claimsUnsettled) && (v.limitsUnsettled || !old.limitsUnsettled) &&
 		(v.devicesUnsettled || !old.devicesUnsettled) && v.sharesDisks == old.sharesDisks &&
-		slices.EqualFunc(v.room.Pools, old.room.Pools, poolWithin)
+		slices.EqualFunc(v.capacity.Pools, old.capacity.Pools, poolWithin)
 }
 
 func poolWithin(p, old placement.Pool) bool {

@@ -10,26 +10,26 @@ import (
 
 // VolumeScheduler places the claims on one kind of pool, and ignores the others.
 type VolumeScheduler interface {
-	// Filter returns nil if the node has the existing volumes and room for all the
+	// Filter returns nil if the node has the existing volumes and space for all the
 	// claims, and else the reason. It takes no lock.
 	Filter(existingVolumes []*corev1.PersistentVolume, unboundPVCs *Claims, node *corev1.Node) error
-	// Reserve sets room aside for all the claims, or fails and sets none aside.
-	// A claim that has room there already takes no more.
+	// Reserve sets space aside for all the claims, or fails and sets none aside.
+	// A claim that has space there already takes no more.
 	Reserve(unboundPVCs *Claims, nodeName string) error
-	// Unreserve undoes Reserve, if there was one. A claim keeps its room while
+	// Unreserve undoes Reserve, if there was one. A claim keeps its space while
 	// another pod has reserved it, and once it is being provisioned.
 	Unreserve(unboundPVCs *Claims, nodeName string)
 	// CSIDriverName is the provisioner of the claims.
 	CSIDriverName() string
 }
 
-// LVMVolumeScheduler is the VolumeScheduler of pools that are carved by size,
+// LVMVolumeScheduler is the VolumeScheduler of pools that are allocated by size,
 // file pools among them.
 type LVMVolumeScheduler struct{ bookView }
 
 // NewLVMVolumeScheduler returns that view of a book.
 func NewLVMVolumeScheduler(book *Book) *LVMVolumeScheduler {
-	return &LVMVolumeScheduler{bookView{book, carved}}
+	return &LVMVolumeScheduler{bookView{book, resizable}}
 }
 
 // NewDiskVolumeScheduler returns the view of a book that gives whole disks, both

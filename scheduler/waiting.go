@@ -19,8 +19,8 @@ type waiter struct {
 	wake  func(*corev1.Pod)
 }
 
-// waitingRoom finds the pods that a change to the book may have made schedulable.
-type waitingRoom struct {
+// waitingPods finds the pods that a change to the book may have made schedulable.
+type waitingPods struct {
 	pods    map[types.UID]*waiter
 	byClaim map[types.NamespacedName]sets.Set[*waiter]
 	due     alarms
@@ -39,8 +39,8 @@ type growth struct {
 	old, now *view
 }
 
-func newWaitingRoom() waitingRoom {
-	return waitingRoom{pods: map[types.UID]*waiter{}, byClaim: map[types.NamespacedName]sets.Set[*waiter]{}}
+func newWaitingPods() waitingPods {
+	return waitingPods{pods: map[types.UID]*waiter{}, byClaim: map[types.NamespacedName]sets.Set[*waiter]{}}
 }
 
 // await is Needs, and calls wake whenever a later change may let the pod fit,
@@ -56,7 +56,7 @@ func (b *Book) await(pod *corev1.Pod, wake func(*corev1.Pod)) (Needs, error) {
 	return needs, err
 }
 
-func (r *waitingRoom) enter(w *waiter) {
+func (r *waitingPods) enter(w *waiter) {
 	r.pods[w.pod.UID] = w
 	for _, name := range nodecapacity.ClaimNames(w.pod) {
 		key := types.NamespacedName{Namespace: w.pod.Namespace, Name: name}
@@ -67,7 +67,7 @@ func (r *waitingRoom) enter(w *waiter) {
 	}
 }
 
-func (r *waitingRoom) leave(pod types.UID) {
+func (r *waitingPods) leave(pod types.UID) {
 	w := r.pods[pod]
 	if w == nil {
 		return
@@ -81,17 +81,17 @@ func (r *waitingRoom) leave(pod types.UID) {
 	}
 }
 
-func (r *waitingRoom) claimChanged(key types.NamespacedName) {
+func (r *waitingPods) claimChanged(key types.NamespacedName) {
 	r.due.certain = slices.AppendSeq(r.due.certain, maps.Keys(r.byClaim[key]))
 }
 
-func (r *waitingRoom) roomChanged(node string, old, now *view) {
+func (r *waitingPods) capacityChanged(node string, old, now *view) {
 	if len(r.pods) > 0 && !now.within(old) {
 		r.due.growths = append(r.due.growths, growth{node, old, now})
 	}
 }
 
-func (r *waitingRoom) take() alarms {
+func (r *waitingPods) take() alarms {
 	due := r.due
 	if r.due = (alarms{}); len(due.growths) > 0 {
 		due.candidates = slices.Collect(maps.Values(r.pods))

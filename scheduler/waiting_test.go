@@ -22,7 +22,7 @@ func (c cluster) waking(pods ...*corev1.Pod) func(want ...string) {
 	}
 }
 
-func TestOnlyThePodsThatNewRoomHelpsAreWoken(t *testing.T) {
+func TestOnlyThePodsThatNewSpaceHelpsAreWoken(t *testing.T) {
 	c := newCluster(t)
 	c.addNode("a", filePool("fast", 10), rawPool(0))
 	first := c.pod("first", claimOf("first", "fast", 10))

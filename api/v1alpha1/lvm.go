@@ -5,7 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// LVMPool carves logical volumes out of a volume group. Each volume stays on one
+// LVMPool allocates logical volumes out of a volume group. Each volume stays on one
 // disk, unless Span or Stripes is set.
 //
 // +kubebuilder:validation:XValidation:rule=`!has(self.stripes) || !self.?span.orValue(false)`,message="set at most one of span and stripes"

@@ -17,7 +17,7 @@ const (
 // or a Volume. Only the controller sets it.
 const HeirAnnotation = "berth.io/heir"
 
-// NodeStorage is one node's disks and room. Its name is the node's ID: the
+// NodeStorage is one node's disks and space. Its name is the node's ID: the
 // node's label berth.io/node-id, or else its name.
 //
 // +kubebuilder:object:root=true
@@ -92,12 +92,12 @@ type NodeStorageStatus struct {
 	BootID string `json:"bootID,omitempty"`
 	// PoolsDigest sums up the versions of all the cluster's Pools that Disks allows for.
 	PoolsDigest string `json:"poolsDigest,omitempty"`
-	// Conditions are Ready and PoolsAccepted. A node that is not Ready has no room.
+	// Conditions are Ready and PoolsAccepted. A node that is not Ready has no space.
 	//
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
-	// Pools is the room in each Pool.
+	// Pools is the space in each Pool.
 	Pools []PoolRoom `json:"pools,omitempty"`
 	// Summary is Pools in one line, for people.
 	Summary string `json:"summary,omitempty"`
@@ -119,7 +119,7 @@ type NodeStorageStatus struct {
 	Owners string `json:"owners,omitempty"`
 }
 
-// PoolRoom is the room in one Pool on one node.
+// PoolRoom is the space in one Pool on one node.
 type PoolRoom struct {
 	Name string `json:"name"`
 	// Kind is "file", "whole" or "lvm".
@@ -142,13 +142,13 @@ type PoolRoom struct {
 	Via []Door `json:"via,omitempty"`
 	// LVM is set in an lvm pool.
 	LVM LVMLayout `json:"lvm,omitzero,omitempty"`
-	// Disks are a whole pool's free disks, or the room on each of an lvm pool's.
+	// Disks are a whole pool's free disks, or the space on each of an lvm pool's.
 	Disks []FreeDisk `json:"disks,omitempty"`
 	// Wiping counts the disks, or deleted volumes, that will be free once they are wiped.
 	Wiping int `json:"wiping,omitempty"`
 }
 
-// FreeDisk is a disk that a whole pool can give, or the room on one of an lvm pool.
+// FreeDisk is a disk that a whole pool can give, or the space on one of an lvm pool.
 type FreeDisk struct {
 	ID    string `json:"id"`
 	Bytes int64  `json:"bytes"`

@@ -50,11 +50,11 @@ type PoolSpec struct {
 	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
 	// Disks selects the disks of a whole or lvm pool.
 	Disks *DiskSelector `json:"disks,omitempty"`
-	// File carves volumes out of a directory, as loop-backed files.
+	// File allocates volumes out of a directory, as loop-backed files.
 	File *FilePool `json:"file,omitempty"`
 	// Whole hands out each disk undivided.
 	Whole *WholePool `json:"whole,omitempty"`
-	// LVM carves volumes out of the disks, or of an existing volume group.
+	// LVM allocates volumes out of the disks, or of an existing volume group.
 	LVM *LVMPool `json:"lvm,omitempty"`
 }
 
@@ -131,7 +131,7 @@ type FilePool struct {
 	//
 	// +kubebuilder:validation:XValidation:rule=`!quantity(string(self)).isLessThan(quantity('0'))`,message="must not be negative"
 	Reserve *resource.Quantity `json:"reserve,omitempty"`
-	// AllowUnguaranteedSpace makes volumes on a filesystem that cannot set room
+	// AllowUnguaranteedSpace makes volumes on a filesystem that cannot set space
 	// aside for them, such as btrfs or ZFS. Their writes fail if it fills.
 	AllowUnguaranteedSpace bool `json:"allowUnguaranteedSpace,omitempty"`
 }

@@ -90,7 +90,7 @@ type VolumeSpec struct {
 	//
 	// +kubebuilder:validation:Pattern=`^[0-9a-f]{8}$`
 	Spread string `json:"spread,omitempty"`
-	// Group ties together the Volumes of one pod, which get room all or none.
+	// Group ties together the Volumes of one pod, which get space all or none.
 	Group *VolumeGroup `json:"group,omitempty"`
 
 	// Published means that Kubernetes has been told of the volume, so it may hold

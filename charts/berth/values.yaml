@@ -112,7 +112,7 @@ controller:
 scheduler:
   # Run berth-scheduler, for the pods that set "schedulerName: berth-scheduler".
   enabled: true
-  # Spread prefers the emptiest node that has room, and Pack the fullest.
+  # Spread prefers the emptiest node that has space, and Pack the fullest.
   strategy: Spread
   # Calls a second to the API server. Each pod with one claim takes about three.
   qps: 50

@@ -22,7 +22,7 @@ func main() {
 	})
 	command := app.NewSchedulerCommand(app.WithPlugin(scheduler.Name, scheduler.New))
 	command.Use = name
-	command.Long = `berth-scheduler is kube-scheduler with a plugin that reserves room for berth's
+	command.Long = `berth-scheduler is kube-scheduler with a plugin that reserves space for berth's
 volumes and disks. It schedules the pods that set "schedulerName: berth-scheduler".`
 	command.Flags().Lookup("leader-elect-resource-name").DefValue = name
 	os.Exit(cli.Run(command))

@@ -49,7 +49,7 @@ no data, and says what it did.`,
 	}
 	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, _ []string) error {
 		found, err := admin.Check(ctx, client, *repair)
-		return a.printCheckup(*output, Checkup{found.Findings, found.Mends}, "The nodes and the cluster's objects agree.", err)
+		return a.printCheckup(*output, Checkup{found.Findings, found.Repairs}, "The nodes and the cluster's objects agree.", err)
 	}, "node-name", "node-labels", "kubelet-dir")
 	return cmd
 }

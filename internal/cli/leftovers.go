@@ -42,7 +42,7 @@ func (n *nodeFiles) abandonedMounts(ctx context.Context) []string {
 }
 
 // unmountAbandoned removes the mounts that leftovers reports.
-func (n *nodeFiles) unmountAbandoned(ctx context.Context) (mends []model.Mend, _ error) {
+func (n *nodeFiles) unmountAbandoned(ctx context.Context) (repairs []model.Repair, _ error) {
 	paths := n.abandonedMounts(ctx)
 	if len(paths) == 0 {
 		return nil, nil
@@ -51,7 +51,7 @@ func (n *nodeFiles) unmountAbandoned(ctx context.Context) (mends []model.Mend, _
 		return nil, fmt.Errorf("unmount what a node has left: %w", err)
 	}
 	for _, path := range paths {
-		mends = append(mends, model.Mend{Subject: "mount " + path, Done: "unmounted"})
+		repairs = append(repairs, model.Repair{Subject: "mount " + path, Done: "unmounted"})
 	}
-	return mends, nil
+	return repairs, nil
 }

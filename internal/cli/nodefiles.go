@@ -36,8 +36,8 @@ func (n *nodeFiles) kubeletDir() string {
 // checkUp adds to result.
 func (n *nodeFiles) checkUp(ctx context.Context, result *Checkup, repair bool) (err error) {
 	if repair {
-		mends, err := n.repair(ctx)
-		if result.Repaired = append(result.Repaired, mends...); err != nil {
+		repairs, err := n.repair(ctx)
+		if result.Repaired = append(result.Repaired, repairs...); err != nil {
 			return err
 		}
 	}
@@ -61,26 +61,26 @@ func (n *nodeFiles) check() (findings []model.Finding, err error) {
 }
 
 // repair follows that of the ledger, which has shown that no berth runs on the root.
-func (n *nodeFiles) repair(ctx context.Context) (mends []model.Mend, err error) {
+func (n *nodeFiles) repair(ctx context.Context) (repairs []model.Repair, err error) {
 	dir := n.kubeletDir()
 	if socket.Live(ctx, kubeletdir.Dir(dir).DevicePluginSocket()) {
 		return nil, fmt.Errorf("a kubelet serves %s: stop it first", dir)
 	}
-	if mends, err = n.unmountAbandoned(ctx); err != nil {
+	if repairs, err = n.unmountAbandoned(ctx); err != nil {
 		return nil, err
 	}
 	files, err := kubelet.RepairFiles(dir)
 	for _, file := range files {
-		mends = append(mends, model.Mend{Subject: "file " + file.Path, Done: file.Text})
+		repairs = append(repairs, model.Repair{Subject: "file " + file.Path, Done: file.Text})
 	}
 	runtime, failure := containerd.Repair(ctx, containerd.Config{Dir: supervisor.RuntimeDir(n.app.root), Log: n.app.progressLog()})
 	for _, file := range runtime {
-		mends = append(mends, model.Mend{Subject: "file " + file.Path, Done: file.Text})
+		repairs = append(repairs, model.Repair{Subject: "file " + file.Path, Done: file.Text})
 	}
 	if failure == nil && len(runtime) > 0 { // The containers that it stopped have left their volumes mounted.
-		var unmounted []model.Mend
+		var unmounted []model.Repair
 		unmounted, failure = n.unmountAbandoned(ctx)
-		mends = append(mends, unmounted...)
+		repairs = append(repairs, unmounted...)
 	}
-	return mends, errors.Join(err, failure)
+	return repairs, errors.Join(err, failure)
 }

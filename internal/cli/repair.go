@@ -12,7 +12,7 @@ import (
 )
 
 // repairRoot repairs the ledger of this machine.
-func (a *app) repairRoot(ctx context.Context, machine standalone.Machine) (mends []model.Mend, err error) {
+func (a *app) repairRoot(ctx context.Context, machine standalone.Machine) (repairs []model.Repair, err error) {
 	if _, err := os.Stat(a.root); err != nil {
 		return nil, badInput("there is no root to repair: %w", err)
 	}
@@ -23,17 +23,17 @@ func (a *app) repairRoot(ctx context.Context, machine standalone.Machine) (mends
 	if machine.Name, err = nodeName(machine.Name); err != nil {
 		return nil, err
 	}
-	mends, err = machine.Repair(ctx, a.progressLog())
+	repairs, err = machine.Repair(ctx, a.progressLog())
 	if errors.Is(err, durable.ErrLocked) {
 		err = fmt.Errorf("a berth runs on %s: stop it first, or in a cluster run kubectl berth check --repair", a.root)
 	}
-	return mends, err
+	return repairs, err
 }
 
 // Checkup is what berth check prints as JSON or YAML.
 type Checkup struct {
 	Items    []model.Finding `json:"items"`
-	Repaired []model.Mend    `json:"repaired,omitempty"`
+	Repaired []model.Repair  `json:"repaired,omitempty"`
 }
 
 // printCheckup says what was repaired and what is still wrong. It says the first
@@ -46,8 +46,8 @@ func (a *app) printCheckup(output format, result Checkup, sound string, failure 
 		result.Items = append([]model.Finding{}, result.Items...)
 		err = encode(a.stdout, output, result)
 	default:
-		for _, mend := range result.Repaired {
-			fmt.Fprintln(a.stdout, printable(mend.Subject+": "+mend.Done))
+		for _, repair := range result.Repaired {
+			fmt.Fprintln(a.stdout, printable(repair.Subject+": "+repair.Done))
 		}
 		type c = column[model.Finding]
 		if len(result.Items) > 0 {

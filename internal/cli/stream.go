@@ -111,7 +111,7 @@ func (s *logStreams) openRuns(ctx context.Context, pod *corev1.Pod, status corev
 	for stream := streams.containers[status.Name]; stream.next <= int64(status.RestartCount); stream.next++ {
 		log, err := container.Log(ctx, control.LogOptions{Follow: true, Attempt: new(stream.next)})
 		if err != nil {
-			continue // The run has been removed, with its pod or to make room for later ones.
+			continue // The run has been removed, with its pod or to make space for later ones.
 		}
 		earlier, copied := stream.copied, make(chan struct{})
 		stream.copied = copied

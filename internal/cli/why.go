@@ -24,7 +24,7 @@ func (a *app) whyCommand() *cobra.Command {
 		Use:   "why POD",
 		Short: "Say why a pod is pending, node by node",
 		Long: `Say what storage a pending pod needs, how far each node falls short in bytes and
-disks, and what would make room. The nearest misses come first.`,
+disks, and what would make space. The nearest misses come first.`,
 		Args: cobra.ExactArgs(1),
 	}
 	output := outputFlag(cmd)

@@ -9,8 +9,8 @@ type Finding struct {
 
 func (f Finding) String() string { return f.Subject + ": " + f.Problem }
 
-// Mend is one thing that a repair has done.
-type Mend struct {
+// Repair is one thing that a repair has done.
+type Repair struct {
 	Subject string `json:"subject"`
 	Done    string `json:"done"`
 }

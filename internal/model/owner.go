@@ -37,26 +37,26 @@ func (o Owner) String() string {
 	return "pod " + string(o.UID)
 }
 
-// Stay is how far a ResourceClaim's hold on a disk has come.
-type Stay string
+// ClaimPhase is how far a ResourceClaim's hold on a disk has come.
+type ClaimPhase string
 
-// The stays.
+// The phases.
 const (
 	// Prepared means that pods may be using the disk.
-	Prepared Stay = "Prepared"
+	Prepared ClaimPhase = "Prepared"
 	// Idle means that no pod is, and that the disk waits for the claim's next one,
 	// or, unless the claim is Lasting, to learn whether it has become so.
-	Idle Stay = "Idle"
+	Idle ClaimPhase = "Idle"
 	// Ended means that the disk is released as soon as the claim's pods have gone.
-	Ended Stay = "Ended"
+	Ended ClaimPhase = "Ended"
 )
 
 // Tenancy is what is known of the ResourceClaim that holds a disk. On a disk
 // that keeps a claim's data, only FSType remains.
 type Tenancy struct {
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name,omitempty"`
-	Stay      Stay   `json:"stay,omitempty"`
+	Namespace string     `json:"namespace,omitempty"`
+	Name      string     `json:"name,omitempty"`
+	Phase     ClaimPhase `json:"stay,omitempty"`
 	// Lasting means that the claim keeps the disk between pods.
 	Lasting bool `json:"lasting,omitempty"`
 	// Pods has the UIDs of the pods that the disk was prepared for, with spaces between.

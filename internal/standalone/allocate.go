@@ -91,9 +91,9 @@ func (n *Node) reserveDevices(ctx context.Context, pod *corev1.Pod, begun bool) 
 // fitBeside says why the pod's volumes and disks by limit would not fit once the
 // claims had their disks, so that a pod which must wait holds none.
 func (n *Node) fitBeside(pod *corev1.Pod, claims []*resourceapi.ResourceClaim) error {
-	objects, room := n.store.Snapshot(), n.agent.Room()
-	for i := range room.Pools {
-		room.Pools[i].Disks = slices.DeleteFunc(room.Pools[i].Disks, func(d placement.Disk) bool {
+	objects, capacity := n.store.Snapshot(), n.agent.Capacity()
+	for i := range capacity.Pools {
+		capacity.Pools[i].Disks = slices.DeleteFunc(capacity.Pools[i].Disks, func(d placement.Disk) bool {
 			return slices.ContainsFunc(claims, func(claim *resourceapi.ResourceClaim) bool {
 				return slices.ContainsFunc(allocator.Results(claim), func(r resourceapi.DeviceRequestAllocationResult) bool {
 					return r.Device == model.DiskID(d.ID).Short()
@@ -111,7 +111,7 @@ func (n *Node) fitBeside(pod *corev1.Pod, claims []*resourceapi.ResourceClaim) e
 			request.Claims = append(request.Claims, demand)
 		}
 	}
-	_, err := placement.Fit(room, request)
+	_, err := placement.Fit(capacity, request)
 	return err
 }
 

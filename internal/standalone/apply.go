@@ -140,10 +140,10 @@ func (n *Node) put(changed []manifest.Object) error {
 }
 
 // checkStorage refuses a growth, a copy or a named volume that cannot be had.
-// Any other new claim may wait for room.
+// Any other new claim may wait for space.
 func (n *Node) checkStorage(changed []manifest.Object, all store.Objects) error {
 	view := n.agent.View()
-	p := placer{machine: n.Machine, objects: all, view: view, room: view.Room(), find: n.agent.Volume, unclaimed: n.unclaimed}
+	p := placer{machine: n.Machine, objects: all, view: view, capacity: view.Capacity(), find: n.agent.Volume, unclaimed: n.unclaimed}
 	for _, object := range changed {
 		errs := p.placeChange(object)
 		if len(errs) == 0 && unmade(object) {

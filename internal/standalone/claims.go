@@ -93,7 +93,7 @@ func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim,
 	}
 	demands = placement.Request{Claims: demands, Apart: fresh.Apart}.Spread()
 	if len(fresh.Disks) > 0 && len(fresh.Claims) > 0 {
-		if _, err := placement.Fit(n.agent.Room(), fresh); err != nil {
+		if _, err := placement.Fit(n.agent.Capacity(), fresh); err != nil {
 			return err
 		}
 	}

@@ -192,7 +192,7 @@ func (n *Node) keptFor(object manifest.Object) (*model.Volume, error) {
 	return nil, nil
 }
 
-// dropReservation gives back the room of a copy that was never finished.
+// dropReservation gives back the space of a copy that was never finished.
 func (n *Node) dropReservation(ctx context.Context, object manifest.Object) error {
 	name := "snapshot-" + string(object.GetUID())
 	if claim, ok := object.(*corev1.PersistentVolumeClaim); ok {

@@ -40,7 +40,7 @@ func (n *Node) Delete(ctx context.Context, request routes.Deletion) ([]routes.Ou
 func (n *Node) unstore(ctx context.Context, request routes.Deletion) (outcomes []routes.Outcome, going []*corev1.Pod, err error) {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	supervisor.MakeRoom(n.Root, supervisor.ChangeRoom)
+	supervisor.FreeSpace(n.Root, supervisor.ChangePieces)
 	before, _ := n.cluster.departures()
 	stored := n.store.Snapshot()
 	err = n.store.Update(func(objects store.Objects) error {
@@ -211,7 +211,7 @@ func (n *Node) EraseVolume(ctx context.Context, name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	supervisor.MakeRoom(n.Root, supervisor.ChangeRoom)
+	supervisor.FreeSpace(n.Root, supervisor.ChangePieces)
 	done := n.erasure(name)
 	if err := n.agent.Delete(ctx, name); err != nil {
 		return "", err

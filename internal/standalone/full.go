@@ -25,7 +25,7 @@ import (
 const tendPeriod = 5 * time.Second
 
 // tendRoot keeps the reserve and the store's file whole until ctx ends. While
-// pods are leaving, it gives the runtime the room that removing them takes.
+// pods are leaving, it gives the runtime the space that removing them takes.
 func (n *Node) tendRoot(ctx context.Context) {
 	var failures logonce.Filter
 	for {
@@ -35,7 +35,7 @@ func (n *Node) tendRoot(ctx context.Context) {
 		case <-time.After(tendPeriod):
 		}
 		if leaving, _ := n.cluster.departures(); len(leaving) > 0 {
-			supervisor.MakeRoom(n.Root, supervisor.ChangeRoom)
+			supervisor.FreeSpace(n.Root, supervisor.ChangePieces)
 		}
 		restored, err := n.store.Restore()
 		if restored && err == nil {
@@ -47,9 +47,9 @@ func (n *Node) tendRoot(ctx context.Context) {
 	}
 }
 
-// awaitRoom serves listings and deletions without a runtime, until the root has room to try again.
-func (n *Node) awaitRoom(ctx context.Context, cause error) error {
-	stalled := fmt.Errorf("the filesystem of %s is full, so pods neither start nor stop; free some room, as with berth delete", n.Root)
+// awaitCapacity serves listings and deletions without a runtime, until the root has space to try again.
+func (n *Node) awaitCapacity(ctx context.Context, cause error) error {
+	stalled := fmt.Errorf("the filesystem of %s is full, so pods neither start nor stop; free some space, as with berth delete", n.Root)
 	n.log.Error(stalled.Error(), "cause", cause)
 	n.setStalled(stalled)
 	defer n.setStalled(nil)
@@ -65,7 +65,7 @@ func (n *Node) awaitRoom(ctx context.Context, cause error) error {
 		case <-time.After(retry):
 		}
 		n.changing.Lock() // A deletion that is under way ends first.
-		if supervisor.HasRoom(n.Root, supervisor.StartRoom, supervisor.PieceBytes) {
+		if supervisor.HasSpace(n.Root, supervisor.StartPieces, supervisor.PieceBytes) {
 			stop()
 		}
 		n.changing.Unlock()
@@ -79,7 +79,7 @@ func (n *Node) setStalled(err error) {
 	n.stalled = err
 }
 
-// clearStalled does the kubelet's part of a deletion that frees room, while there
+// clearStalled does the kubelet's part of a deletion that frees space, while there
 // is no kubelet. The rest is done at its start. It needs n.changing.
 func (n *Node) clearStalled(ctx context.Context, before store.Objects) (err error) {
 	after := n.store.Snapshot()

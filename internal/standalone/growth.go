@@ -22,29 +22,29 @@ func outgrown(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.Status.Phase == corev1.ClaimBound && claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0
 }
 
-// fitGrowth returns the room that is left once a bound claim has the size that it asks for.
+// fitGrowth returns the space that is left once a bound claim has the size that it asks for.
 func (p *placer) fitGrowth(claim *corev1.PersistentVolumeClaim) (placement.Node, error) {
-	room := p.room
+	capacity := p.capacity
 	if !outgrown(claim) {
-		return room, nil
+		return capacity, nil
 	}
 	if class, err := p.machine.classOf(claim, p.objects); err != nil {
-		return room, err
+		return capacity, err
 	} else if !ptr.Deref(class.AllowVolumeExpansion, false) {
-		return room, fmt.Errorf("StorageClass %q does not let claims grow; give it allowVolumeExpansion: true", class.Name)
+		return capacity, fmt.Errorf("StorageClass %q does not let claims grow; give it allowVolumeExpansion: true", class.Name)
 	}
 	volume, err := p.find(claim.Spec.VolumeName)
 	if err = cmp.Or(err, p.find.checkRecord(claim)); err != nil {
-		return room, err
+		return capacity, err
 	}
 	demand := placement.Demand{
 		Name: volume.Name, ClaimName: claim.Name, Pool: volume.Pool,
 		Bytes: placement.Quantity(*claim.Spec.Resources.Requests.Storage()), LimitBytes: placement.Quantity(*claim.Spec.Resources.Limits.Storage()),
 	}
 	if err := demand.CheckSize(); err != nil {
-		return room, err
+		return capacity, err
 	}
-	return p.view.FitGrowth(room, demand)
+	return p.view.FitGrowth(capacity, demand)
 }
 
 // growBeforeStoring grows the volumes of the changed claims, so that a size which

@@ -63,8 +63,8 @@ type Node struct {
 	// services is nil unless pods are on berth's own bridge.
 	services *services.Services
 
-	updates     chan kubelet.PodUpdate
-	roomChanged chan struct{}
+	updates         chan kubelet.PodUpdate
+	capacityChanged chan struct{}
 	// kubeletGone is closed once the kubelet has stopped.
 	kubeletGone chan struct{}
 
@@ -78,7 +78,7 @@ type Node struct {
 	mountable []manifest.Object
 	// savedJobs is what jobsFile was last given.
 	savedJobs store.Items
-	// stalled is set while the runtime cannot start for lack of room.
+	// stalled is set while the runtime cannot start for lack of space.
 	stalled          error
 	unclaimed        unclaimed
 	failures         failures
@@ -109,7 +109,7 @@ func taken(root string) error {
 func Open(ctx context.Context, config Config) (*Node, error) {
 	n := &Node{
 		Machine: config.Machine, config: config, log: config.Log, failures: failures{},
-		updates: make(chan kubelet.PodUpdate), roomChanged: make(chan struct{}, 1), kubeletGone: make(chan struct{}),
+		updates: make(chan kubelet.PodUpdate), capacityChanged: make(chan struct{}, 1), kubeletGone: make(chan struct{}),
 	}
 	if err := n.open(ctx); err != nil {
 		return nil, errors.Join(err, n.Close())
@@ -131,7 +131,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err := announce(lock); err != nil {
 		return err
 	}
-	supervisor.MakeRoom(n.Root, supervisor.StartRoom)
+	supervisor.FreeSpace(n.Root, supervisor.StartPieces)
 	_ = supervisor.RefillReserve(n.Root) // tendRoot reports a failure that lasts.
 	if n.store, err = store.Open(filepath.Join(n.Root, storeFile), n.lasting); err != nil {
 		return err
@@ -150,7 +150,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	settings.DRA = dra.Options{Objects: n.cluster, Unfenced: n.config.Runtime.Unfenced(ctx, n.Root)}
 	settings.OnChange = func() {
 		select {
-		case n.roomChanged <- struct{}{}:
+		case n.capacityChanged <- struct{}{}:
 		default:
 		}
 	}

@@ -49,13 +49,13 @@ func (m Machine) Place(ctx context.Context, set *manifest.Set, stored store.Obje
 }
 
 type placer struct {
-	machine Machine
-	objects store.Objects
-	view    *storage.View
-	room    placement.Node
-	volumes []placement.Volume
-	find    volumeFinder
-	// unclaimed volumes go back to their claims, which then need no room.
+	machine  Machine
+	objects  store.Objects
+	view     *storage.View
+	capacity placement.Node
+	volumes  []placement.Volume
+	find     volumeFinder
+	// unclaimed volumes go back to their claims, which then need no space.
 	unclaimed unclaimed
 }
 
@@ -74,7 +74,7 @@ func (m Machine) newPlacer(ctx context.Context, stored, objects store.Objects) (
 	if err != nil {
 		return nil, nil, err
 	}
-	return &placer{machine: m, objects: objects, view: view, room: view.Room(), find: finderOf(volumes), unclaimed: findUnclaimed(volumes, stored)}, view, nil
+	return &placer{machine: m, objects: objects, view: view, capacity: view.Capacity(), find: finderOf(volumes), unclaimed: findUnclaimed(volumes, stored)}, view, nil
 }
 
 // placeChange checks what an object, as it will be stored, asks of volumes that exist.
@@ -91,7 +91,7 @@ func (p *placer) placeChange(object manifest.Object) field.ErrorList {
 			_, err = p.machine.namedVolume(object, p.objects, p.find)
 		case !unmade(object):
 			path = path.Child("resources", "requests").Key("storage")
-			p.room, err = p.fitGrowth(object)
+			p.capacity, err = p.fitGrowth(object)
 		case p.unclaimed[manifest.KeyOf(object)] != nil:
 			_, err = p.unclaimed.forClaim(object, p.objects, p.find)
 		default:
@@ -117,9 +117,9 @@ func (p *placer) placeSnapshot(s *snapshot.VolumeSnapshot) error {
 	} else if err != nil {
 		return fmt.Errorf("%s %w", source, err)
 	}
-	plan, err := placement.Fit(p.room, placement.Request{Claims: []placement.Demand{placement.SnapshotOf(origin, s.Name)}})
+	plan, err := placement.Fit(p.capacity, placement.Request{Claims: []placement.Demand{placement.SnapshotOf(origin, s.Name)}})
 	if err == nil {
-		p.room = plan.Left
+		p.capacity = plan.Left
 	}
 	return err
 }
@@ -141,7 +141,7 @@ func (p *placer) placeClaims(object manifest.Object) field.ErrorList {
 	if err != nil {
 		return field.ErrorList{field.Forbidden(path, err.Error())}
 	}
-	p.room, p.volumes = plan.Left, append(p.volumes, plan.Volumes...)
+	p.capacity, p.volumes = plan.Left, append(p.volumes, plan.Volumes...)
 	return nil
 }
 
@@ -169,7 +169,7 @@ func (p *placer) placePods(object manifest.Object) field.ErrorList {
 		return nil
 	}
 	if all := p.machine.Allocatable; all != nil {
-		if shortage := allocatable.NewRoom(all).Lacks(allocatable.Requests(pods[0])); shortage != nil {
+		if shortage := allocatable.NewCapacity(all).Lacks(allocatable.Requests(pods[0])); shortage != nil {
 			return field.ErrorList{field.Forbidden(field.NewPath("spec"), shortage.Error()+"; lower its resources")}
 		}
 	}
@@ -184,9 +184,9 @@ func (p *placer) placePods(object manifest.Object) field.ErrorList {
 }
 
 func (p *placer) fit(request placement.Request) (placement.Plan, error) {
-	plan, err := placement.Fit(p.room, request)
+	plan, err := placement.Fit(p.capacity, request)
 	if misfit, ok := errors.AsType[*placement.Misfit](err); ok && misfit.Wiping > 0 && misfit.MissingDisks <= misfit.Wiping {
-		return placement.Plan{Left: p.room}, nil
+		return placement.Plan{Left: p.capacity}, nil
 	}
 	return plan, err
 }

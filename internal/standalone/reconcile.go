@@ -24,12 +24,12 @@ import (
 
 const (
 	source = "standalone"
-	// resync also notices room that a filesystem has gained.
+	// resync also notices space that a filesystem has gained.
 	resync = 30 * time.Second
 	retry  = 2 * time.Second
 )
 
-// keepReconciling reconciles whenever the store, the room or the node's pods change.
+// keepReconciling reconciles whenever the store, the space or the node's pods change.
 func (n *Node) keepReconciling(ctx context.Context) {
 	for {
 		_, outdated := n.store.Watch()
@@ -42,7 +42,7 @@ func (n *Node) keepReconciling(ctx context.Context) {
 			return
 		case <-outdated:
 		case <-left:
-		case <-n.roomChanged:
+		case <-n.capacityChanged:
 		case <-time.After(time.Until(due)):
 		}
 	}

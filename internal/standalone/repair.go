@@ -21,8 +21,8 @@ import (
 )
 
 // Repair is storage.Repair. If a standalone node has had the root, it also replaces a
-// lost or damaged store, and mends what it can prove between that and the ledger.
-func (m Machine) Repair(ctx context.Context, log *slog.Logger) ([]model.Mend, error) {
+// lost or damaged store, and repairs what it can prove between that and the ledger.
+func (m Machine) Repair(ctx context.Context, log *slog.Logger) ([]model.Repair, error) {
 	config := storage.Config{Root: m.Root, NodeID: m.Name, Log: log}
 	if !hadNode(m.Root) {
 		return storage.Repair(ctx, config, nil)
@@ -32,30 +32,30 @@ func (m Machine) Repair(ctx context.Context, log *slog.Logger) ([]model.Mend, er
 		return nil, err
 	}
 	defer lock.Close()
-	supervisor.MakeRoom(m.Root, supervisor.ChangeRoom)
-	mends, err := replaceStore(filepath.Join(m.Root, storeFile))
+	supervisor.FreeSpace(m.Root, supervisor.ChangePieces)
+	repairs, err := replaceStore(filepath.Join(m.Root, storeFile))
 	if err != nil {
-		return mends, err
+		return repairs, err
 	}
 	objects, err := Stored(m.Root)
 	if err != nil {
-		return mends, err
+		return repairs, err
 	}
 	more, err := storage.Repair(ctx, config, m.pools(objects))
-	if mends = append(mends, more...); err != nil {
-		return mends, err
+	if repairs = append(repairs, more...); err != nil {
+		return repairs, err
 	}
 	core, err := storage.Open(ctx, config)
 	if err != nil {
-		return mends, err
+		return repairs, err
 	}
 	renamed, err := renameSnapshots(ctx, core, objects)
 	rebound, failure := m.repairClaims(ctx, core, objects)
-	return append(append(mends, renamed...), rebound...), errors.Join(err, failure, core.Close())
+	return append(append(repairs, renamed...), rebound...), errors.Join(err, failure, core.Close())
 }
 
 // replaceStore leaves a store that opens. The next node completes it with the kubelet's pods.
-func replaceStore(path string) ([]model.Mend, error) {
+func replaceStore(path string) ([]model.Repair, error) {
 	const next = "; start the node, which keeps its pods, and apply the manifests again"
 	contents, done := store.Contents{State: store.Partial}, "it was missing, and is now empty"
 	switch _, err := store.Read(path); {
@@ -75,11 +75,11 @@ func replaceStore(path string) ([]model.Mend, error) {
 	if err := store.Create(path, contents); err != nil {
 		return nil, err
 	}
-	return []model.Mend{{Subject: storeSubject, Done: done + next}}, nil
+	return []model.Repair{{Subject: storeSubject, Done: done + next}}, nil
 }
 
 // repairClaims settles a claim's volume where two of the store, the ledger and the label say that it is the claim's.
-func (m Machine) repairClaims(ctx context.Context, core *storage.Core, objects store.Objects) (mends []model.Mend, err error) {
+func (m Machine) repairClaims(ctx context.Context, core *storage.Core, objects store.Objects) (repairs []model.Repair, err error) {
 	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
 		v, missing := core.Volume(claim.Spec.VolumeName)
 		if missing != nil || claim.DeletionTimestamp != nil {
@@ -91,18 +91,18 @@ func (m Machine) repairClaims(ctx context.Context, core *storage.Core, objects s
 				continue
 			}
 			if err := core.Rebind(ctx, v.Name, label); err != nil {
-				return mends, err
+				return repairs, err
 			}
-			mends = append(mends, model.Mend{Subject: "volume " + v.Name, Done: "recorded for " + subjectOf(claim) + ", as its label says"})
+			repairs = append(repairs, model.Repair{Subject: "volume " + v.Name, Done: "recorded for " + subjectOf(claim) + ", as its label says"})
 		}
 		if holder := boundClaim(v.Name, objects); holder == nil || holder.UID != claim.UID {
 			if err := m.unbind(claim); err != nil {
-				return mends, err
+				return repairs, err
 			}
-			mends = append(mends, model.Mend{Subject: subjectOf(claim), Done: "it will be bound to volume " + v.Name + " again"})
+			repairs = append(repairs, model.Repair{Subject: subjectOf(claim), Done: "it will be bound to volume " + v.Name + " again"})
 		}
 	}
-	return mends, nil
+	return repairs, nil
 }
 
 // unbind leaves a claim to get its volume back by name.

@@ -43,7 +43,7 @@ func (n *Node) Run(ctx context.Context, body func(context.Context) error) error 
 	return err
 }
 
-// runStack starts the stack again for as long as it fails for lack of room before its kubelet has run.
+// runStack starts the stack again for as long as it fails for lack of space before its kubelet has run.
 func (n *Node) runStack(ctx context.Context, stack supervisor.Stack, body func(context.Context) error) error {
 	for {
 		if !n.config.Transient {
@@ -55,10 +55,10 @@ func (n *Node) runStack(ctx context.Context, stack supervisor.Stack, body func(c
 			return err
 		default:
 		}
-		if n.config.Transient || ctx.Err() != nil || err == nil || !supervisor.IsFull(err) && supervisor.HasRoom(n.Root, supervisor.ChangeRoom, supervisor.PieceBytes) {
+		if n.config.Transient || ctx.Err() != nil || err == nil || !supervisor.IsFull(err) && supervisor.HasSpace(n.Root, supervisor.ChangePieces, supervisor.PieceBytes) {
 			return err
 		}
-		if failure := n.awaitRoom(ctx, err); failure != nil {
+		if failure := n.awaitCapacity(ctx, err); failure != nil {
 			return errors.Join(err, failure)
 		}
 		if ctx.Err() != nil {
@@ -88,7 +88,7 @@ func (n *Node) serve(ctx context.Context, body func(context.Context) error) erro
 	err := body(ctx)
 	stop()
 	err = errors.Join(err, parts.Wait())
-	supervisor.MakeRoom(n.Root, supervisor.ChangeRoom)
+	supervisor.FreeSpace(n.Root, supervisor.ChangePieces)
 	if n.config.Transient {
 		_, failure := n.Delete(context.WithoutCancel(ctx), n.everythingRunning())
 		err = errors.Join(err, failure)

@@ -130,7 +130,7 @@ func misnamed(v model.Volume, objects store.Objects) bool {
 
 // renameSnapshots makes each snapshot's record name a VolumeSnapshot that has it. Unlike
 // a claim's volume, a snapshot is the same data under any name, and never leaves its namespace.
-func renameSnapshots(ctx context.Context, core *storage.Core, objects store.Objects) (mends []model.Mend, err error) {
+func renameSnapshots(ctx context.Context, core *storage.Core, objects store.Objects) (repairs []model.Repair, err error) {
 	for _, v := range core.View().Records() {
 		if !misnamed(v, objects) {
 			continue
@@ -140,9 +140,9 @@ func renameSnapshots(ctx context.Context, core *storage.Core, objects store.Obje
 			err = errors.Join(err, failure)
 			continue
 		}
-		mends = append(mends, model.Mend{Subject: "volume " + v.Name, Done: "recorded for " + subjectOf(holder)})
+		repairs = append(repairs, model.Repair{Subject: "volume " + v.Name, Done: "recorded for " + subjectOf(holder)})
 	}
-	return mends, err
+	return repairs, err
 }
 
 // retainedSnapshot says whether deleting the object must leave the data.

@@ -19,7 +19,7 @@ func (m Machine) Why(ctx context.Context, pod *corev1.Pod, stored store.Objects)
 	if err != nil {
 		return explain.Report{}, err
 	}
-	here := explain.Machine{Name: m.Name, Room: p.room}
+	here := explain.Machine{Name: m.Name, Capacity: p.capacity}
 	for _, d := range view.Unselected() {
 		// One that has just been pulled is no help either.
 		if disks, err := view.Disks(ctx, d.Path); err == nil && disks[0].State == model.DiskFree {

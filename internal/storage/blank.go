@@ -121,8 +121,8 @@ func (v *View) whyAside(d inventory.Disk) string {
 // fitRead is placement.Fit, but fails with ErrReading rather than give a raw volume a disk
 // that has yet to be read. If that is far off, it prefers one that has been.
 func (v *View) fitRead(request placement.Request) (placement.Plan, error) {
-	room := v.Room()
-	plan, err := placement.Fit(room, request)
+	capacity := v.Capacity()
+	plan, err := placement.Fit(capacity, request)
 	for _, planned := range plan.Volumes {
 		if err == nil && v.pool(planned.Pool).Spec.Whole != nil && planned.FSType == "" && !planned.Encrypted {
 			err = v.checkZeros(model.DiskID(planned.Disk))
@@ -131,12 +131,12 @@ func (v *View) fitRead(request placement.Request) (placement.Plan, error) {
 	if u, waits := errors.AsType[*unread](err); !waits || u.short() {
 		return plan, err
 	}
-	for i, p := range room.Pools {
+	for i, p := range capacity.Pools {
 		if p.Kind == placement.Whole {
-			room.Pools[i].Disks = slices.DeleteFunc(p.Disks, func(d placement.Disk) bool { return v.checkZeros(model.DiskID(d.ID)) != nil })
+			capacity.Pools[i].Disks = slices.DeleteFunc(p.Disks, func(d placement.Disk) bool { return v.checkZeros(model.DiskID(d.ID)) != nil })
 		}
 	}
-	if other, misfit := placement.Fit(room, request); misfit == nil {
+	if other, misfit := placement.Fit(capacity, request); misfit == nil {
 		return other, nil
 	}
 	return plan, err

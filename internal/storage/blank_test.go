@@ -186,7 +186,7 @@ func TestNoRawLVMVolumeGetsExtentsThatHoldData(t *testing.T) {
 	}
 	n.wantFinding(fmt.Sprint("data at byte ", at))
 	check(t, n.ConfirmDisk(t.Context(), disks[0].Path))
-	n.awaitRoom(96)
+	n.awaitCapacity(96)
 }
 
 func TestAnLVMVolumesOwnDataIsNoReasonToSetItsDiskAside(t *testing.T) {
@@ -197,5 +197,5 @@ func TestAnLVMVolumesOwnDataIsNoReasonToSetItsDiskAside(t *testing.T) {
 	first.Encrypted = true
 	must(n.Create(t.Context(), first))
 	writeAt(t, disks[0].Path, 20*units.Mi+unsampled)
-	n.carve("raw", 48)
+	n.allocate("raw", 48)
 }

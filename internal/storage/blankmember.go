@@ -18,7 +18,7 @@ import (
 func (v *View) memberToRead(record ledger.Disk) bool {
 	p, m := v.pool(record.Pool), record.Member
 	thin := p != nil && p.Spec.LVM != nil && p.Spec.LVM.Thin != nil
-	return !thin && m.Standing == ledger.Joined && !m.Soiled && m.DataAt == 0 && m.ReadBytes < record.SizeBytes
+	return !thin && m.Standing == ledger.Joined && !m.NeedsZeroing && m.DataAt == 0 && m.ReadBytes < record.SizeBytes
 }
 
 // checkExtents returns ErrReading if a raw volume has been promised extents that have yet to be read.
@@ -43,7 +43,7 @@ func (c *Core) readMember(ctx context.Context, d inventory.Disk, end time.Time) 
 	}
 	return c.commit(func(state ledger.State) error {
 		now := state.Disks[d.ID]
-		if now.Member.UUID != record.Member.UUID || now.Member.Soiled {
+		if now.Member.UUID != record.Member.UUID || now.Member.NeedsZeroing {
 			return nil
 		}
 		if now.Member.ReadBytes = read; at != inventory.NoData {

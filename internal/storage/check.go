@@ -129,20 +129,20 @@ func (v *View) checkVolume(record ledger.Volume) (problems []error) {
 // disks. It goes by the probes that the View has.
 func (v *View) PoolFindings() []model.Finding {
 	found := findings{}
-	for _, room := range v.Room().Pools {
-		if room.Problem != "" {
-			found.add("pool "+room.Name, errors.New(room.Problem))
+	for _, capacity := range v.Capacity().Pools {
+		if capacity.Problem != "" {
+			found.add("pool "+capacity.Name, errors.New(capacity.Problem))
 			continue
 		}
-		if room.Warning != "" {
-			found.add("pool "+room.Name, errors.New(room.Warning))
+		if capacity.Warning != "" {
+			found.add("pool "+capacity.Name, errors.New(capacity.Warning))
 		}
-		if passed := v.passedOver(room.Name); passed != "" {
-			found.add("pool "+room.Name, errors.New(passed))
+		if passed := v.passedOver(capacity.Name); passed != "" {
+			found.add("pool "+capacity.Name, errors.New(passed))
 		}
 		for _, d := range v.snapshot.Disks {
-			if rival := v.rival(room.Name, d); rival != "" {
-				found.add("pool "+room.Name, fmt.Errorf("it selects %s, but %s", d.Path, rival))
+			if rival := v.rival(capacity.Name, d); rival != "" {
+				found.add("pool "+capacity.Name, fmt.Errorf("it selects %s, but %s", d.Path, rival))
 			}
 		}
 	}

@@ -139,7 +139,7 @@ func (v *View) lease(claim ResourceClaim, id model.DiskID) (ledger.Disk, error) 
 	}
 	t := &record.Tenancy
 	pods := withPods(slices.DeleteFunc(strings.Fields(t.Pods), v.config.podGone), claim.Pods)
-	t.Namespace, t.Name, t.Stay, t.Lasting, t.Pods = claim.Namespace, claim.Name, model.Prepared, claim.Lasting, pods
+	t.Namespace, t.Name, t.Phase, t.Lasting, t.Pods = claim.Namespace, claim.Name, model.Prepared, claim.Lasting, pods
 	return record, nil
 }
 

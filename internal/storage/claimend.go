@@ -22,8 +22,8 @@ import (
 func (c *Core) VacateClaim(ctx context.Context, uid types.UID) error {
 	owns := false
 	err := c.moveOn(ctx, uid, func(t *model.Tenancy) {
-		if owns, t.Stay = true, model.Ended; t.Lasting {
-			t.Stay = model.Idle
+		if owns, t.Phase = true, model.Ended; t.Lasting {
+			t.Phase = model.Idle
 		}
 	})
 	if err != nil || owns {
@@ -35,7 +35,7 @@ func (c *Core) VacateClaim(ctx context.Context, uid types.UID) error {
 // NoteClaim adds what a claim has gained since it was granted: pods, and the wish to be Lasting.
 func (c *Core) NoteClaim(ctx context.Context, claim ResourceClaim) error {
 	return c.moveOn(ctx, claim.UID, func(t *model.Tenancy) {
-		if t.Stay != model.Ended {
+		if t.Phase != model.Ended {
 			t.Lasting, t.Pods = t.Lasting || claim.Lasting, withPods(strings.Fields(t.Pods), claim.Pods)
 		}
 	})
@@ -45,8 +45,8 @@ func (c *Core) NoteClaim(ctx context.Context, claim ResourceClaim) error {
 // become Lasting. Its disks are Idle until EndSuspension or EndClaim.
 func (c *Core) SuspendClaim(ctx context.Context, uid types.UID) error {
 	return c.moveOn(ctx, uid, func(t *model.Tenancy) {
-		if t.Stay == model.Prepared {
-			t.Stay = model.Idle
+		if t.Phase == model.Prepared {
+			t.Phase = model.Idle
 		}
 	})
 }
@@ -54,8 +54,8 @@ func (c *Core) SuspendClaim(ctx context.Context, uid types.UID) error {
 // EndSuspension lets go of the disks that SuspendClaim kept for a claim that is not Lasting.
 func (c *Core) EndSuspension(ctx context.Context, uid types.UID) error {
 	return c.moveOn(ctx, uid, func(t *model.Tenancy) {
-		if t.Stay == model.Idle && !t.Lasting {
-			t.Stay = model.Ended
+		if t.Phase == model.Idle && !t.Lasting {
+			t.Phase = model.Ended
 		}
 	})
 }
@@ -63,8 +63,8 @@ func (c *Core) EndSuspension(ctx context.Context, uid types.UID) error {
 // EndClaim lets go of the disks that a claim has kept since VacateClaim or SuspendClaim.
 func (c *Core) EndClaim(ctx context.Context, uid types.UID) error {
 	return c.moveOn(ctx, uid, func(t *model.Tenancy) {
-		if t.Stay == model.Idle {
-			t.Stay, t.Lasting = model.Ended, false
+		if t.Phase == model.Idle {
+			t.Phase, t.Lasting = model.Ended, false
 		}
 	})
 }
@@ -102,8 +102,8 @@ func (c *Core) moveOn(ctx context.Context, uid types.UID, edit func(*model.Tenan
 			if record.Owner != claimOwner(uid) {
 				continue
 			}
-			was := record.Tenancy.Stay
-			if edit(&record.Tenancy); record.Tenancy.Stay == model.Ended && was != model.Ended && c.config.KubeletDir != "" {
+			was := record.Tenancy.Phase
+			if edit(&record.Tenancy); record.Tenancy.Phase == model.Ended && was != model.Ended && c.config.KubeletDir != "" {
 				record.PodsStamp = stampOf(filepath.Join(c.config.KubeletDir, "pods"))
 			}
 			state.PutDisk(record)
@@ -119,7 +119,7 @@ func (c Config) podGone(uid string) bool {
 // settleClaims releases the disks of the claims that have ended.
 func (c *Core) settleClaims(ctx context.Context) {
 	for id, record := range c.ledger.State().Disks {
-		if record.Tenancy.Stay != model.Ended {
+		if record.Tenancy.Phase != model.Ended {
 			continue
 		}
 		if unlock, busy := c.volumeLocks.Try(claimLock(record.Owner.UID)); busy == nil {
@@ -136,7 +136,7 @@ func (c *Core) releaseClaimed(ctx context.Context, id model.DiskID, owner model.
 	}
 	defer unlock()
 	record := c.ledger.State().Disks[id]
-	if record.Owner != owner || record.Tenancy.Stay != model.Ended {
+	if record.Owner != owner || record.Tenancy.Phase != model.Ended {
 		return nil
 	}
 	if left, err := c.config.podsLeft(record); err != nil {

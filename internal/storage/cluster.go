@@ -17,7 +17,7 @@ func DefaultMirror(root string) ledger.Mirror {
 	return ledger.FileMirror(Config{Root: root}.mirrorPath())
 }
 
-// VolumeNames returns the names of the volumes that Room allows for.
+// VolumeNames returns the names of the volumes that Capacity allows for.
 func (v *View) VolumeNames() []string { return slices.Sorted(maps.Keys(v.state.Volumes)) }
 
 // DisksOf returns, sorted, the disks that a volume has a part on. There are none

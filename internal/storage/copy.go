@@ -46,7 +46,7 @@ func (v *View) checkSource(d placement.Demand) error {
 		return fmt.Errorf("the source of %q, %q, is %w", d.Name, d.Source, model.ErrNotFound)
 	}
 	_, err := d.From(volumeOf(source, "").Origin())
-	if _, carved := v.backend(source).(pool.Carver); !carved {
+	if _, resizable := v.backend(source).(pool.ResizableBackend); !resizable {
 		err = fmt.Errorf("its source %q is a whole disk, which has no snapshots or clones", source.Name)
 	} else if target != nil && (target.Spec.File != nil) != (source.Kind == placement.File) {
 		err = fmt.Errorf("its source %q is in a %s pool, and pool %q is of another kind", source.Name, source.Kind, d.Pool)
@@ -82,11 +82,11 @@ func (c *Core) copy(v *ledger.Volume) error {
 	}()
 	source := c.ledger.State().Volumes[v.Source]
 	v.Due = ledger.Due{Format: source.Due.Format, Identity: true, Fill: source.Due.Fill || v.SizeBytes > source.SizeBytes}
-	carver, carved := c.backends.of(*v).(pool.Carver)
-	if !carved {
+	resizable, ok := c.backends.of(*v).(pool.ResizableBackend)
+	if !ok {
 		return fmt.Errorf("%w source: a %s pool makes no copies", model.ErrInvalid, v.Kind)
 	}
-	return carver.Copy(ctx, *v, pool.Source{Volume: source, Hold: func(capture func(bool) error) error {
+	return resizable.Copy(ctx, *v, pool.Source{Volume: source, Hold: func(capture func(bool) error) error {
 		if source.Phase != ledger.Ready || source.GrowBytes != 0 || source.SizeBytes > v.SizeBytes {
 			return fmt.Errorf("its source %q has grown or gone since it was asked for", v.Source)
 		}

@@ -26,6 +26,7 @@ import (
 	"berth.io/berth/internal/base/logonce"
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/storage/pool/lvm"
 	"berth.io/berth/internal/storage/pool/whole"
@@ -102,6 +103,9 @@ func (c Config) linkDir() string    { return filepath.Join(c.Root, "disks") }
 
 // Core owns a node's storage. It is safe for concurrent use.
 type Core struct {
+	// Jobs runs the long work.
+	Jobs *jobs.Runner
+
 	config Config
 	lock   *os.File
 	ledger *ledger.Ledger
@@ -132,7 +136,7 @@ type Core struct {
 	// situation is the View's when the groups were last tended.
 	situation string
 
-	chart chart
+	diskHealth diskHealth
 
 	savingReadings sync.Mutex
 
@@ -152,7 +156,7 @@ type Core struct {
 	// copies can each end a copy that is under way.
 	copies map[string]context.CancelFunc
 	// repairs is what was put right before Open set started.
-	repairs []model.Mend
+	repairs []model.Repair
 	started bool
 }
 
@@ -166,6 +170,7 @@ func Open(ctx context.Context, config Config) (*Core, error) {
 		return nil, err
 	}
 	c := &Core{
+		Jobs:      jobs.New(config.NodeID),
 		config:    config,
 		verdicts:  map[model.DiskID]inventory.Verdict{},
 		obstacles: map[model.DiskID]error{},
@@ -222,6 +227,7 @@ func (c *Core) Close() (err error) {
 	c.mu.Lock()
 	c.stop()
 	c.mu.Unlock()
+	c.Jobs.Close()
 	c.tasks.Wait()
 	c.resetLoops()
 	if c.ledger != nil {
@@ -244,7 +250,7 @@ func (c *Core) spawn(task func()) (started bool) {
 }
 
 // Changed returns a channel that is closed at the next change of a volume, a
-// disk, a Pool or the room. Call it before reading what it is to watch.
+// disk, a Pool or the space. Call it before reading what it is to watch.
 func (c *Core) Changed() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()

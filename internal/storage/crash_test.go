@@ -155,8 +155,8 @@ func TestAHalfWipedDiskShowsItsProgressAndGoesToNoClaim(t *testing.T) {
 		t.Errorf("the disk is listed as %+v", d)
 	}
 	_, err := n.Create(t.Context(), demand("v"))
-	if wantMisfit(t, err); n.Room().Pools[0].Wiping != 1 {
-		t.Errorf("the room is %+v", n.Room())
+	if wantMisfit(t, err); n.Capacity().Pools[0].Wiping != 1 {
+		t.Errorf("the space is %+v", n.Capacity())
 	}
 	n.start("pod", disk)
 	wantZeros(t, disk.Path)

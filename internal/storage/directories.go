@@ -26,7 +26,7 @@ type directoryRecord struct {
 	Stamp durable.Stamp `json:"stamp,omitzero"`
 	// OnRoot says that it was on the root's own mount, so it cannot have been unmounted.
 	OnRoot bool `json:"onRoot,omitempty"`
-	// NoFallocate says that its filesystem was tried, and set no room aside.
+	// NoFallocate says that its filesystem was tried, and set no space aside.
 	NoFallocate bool `json:"noFallocate,omitempty"`
 	// Foreign says that it was found to be another root's. That root may have moved since.
 	Foreign bool `json:"foreign,omitempty"`
@@ -139,7 +139,7 @@ func (c *Core) releaseDirectories(pools []v1alpha1.Pool) {
 	}
 }
 
-// markDirectories marks the directories of these Pools and of all file volumes. Each pool's room reports a failure.
+// markDirectories marks the directories of these Pools and of all file volumes. Each pool's space reports a failure.
 func (c *Core) markDirectories(pools []v1alpha1.Pool, create bool) {
 	for directory := range directoriesOf(pools, c.ledger.State()) {
 		if _, err := os.Stat(directory); create || err == nil {

@@ -54,7 +54,7 @@ func (c *Core) resetLoops() {
 
 func (v *View) checkDiscards(record ledger.Volume) error {
 	if device, err := v.backend(record).Device(record); err == nil && blockdev.Machine.Discards(device.Name) {
-		return fmt.Errorf("%s accepts discards, which free its room for a moment; berth turns them off if it runs and can write to /sys", device.Path)
+		return fmt.Errorf("%s accepts discards, which free its space for a moment; berth turns them off if it runs and can write to /sys", device.Path)
 	}
 	return nil
 }

@@ -47,7 +47,7 @@ func attachOrdinary(t *testing.T, image string) {
 	testbed.Command(t, "losetup", fmt.Sprint("/dev/loop", index), image)
 }
 
-func TestADiscardFreesNoneOfAVolumesRoom(t *testing.T) {
+func TestADiscardFreesNoneOfAVolumesSpace(t *testing.T) {
 	for _, earlier := range []bool{false, true} {
 		t.Run(fmt.Sprintf("attached by an earlier release=%t", earlier), func(t *testing.T) {
 			directory := t.TempDir()

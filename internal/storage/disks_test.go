@@ -122,8 +122,8 @@ func TestABadEditLeavesTheLastGoodPoolsInForce(t *testing.T) {
 	}
 	n.close()
 	n.open()
-	if room := n.Room(); len(room.Pools) != 1 || room.Pools[0].FreeBytes() != 3*diskBytes {
-		t.Errorf("the room is %+v", room)
+	if capacity := n.Capacity(); len(capacity.Pools) != 1 || capacity.Pools[0].FreeBytes() != 3*diskBytes {
+		t.Errorf("the space is %+v", capacity)
 	}
 }
 

@@ -113,7 +113,7 @@ func (c *Core) settleMoves(ctx context.Context, g lvm.Group) error {
 		})
 		for _, d := range view.state.Members(g.Name) {
 			// What a volume has left behind is zeroed with the disk, unless the drain is cancelled.
-			d.Member.Soiled, d.Member.Moving = d.Member.Soiled || failed || d.Member.Moving != "", ""
+			d.Member.NeedsZeroing, d.Member.Moving = d.Member.NeedsZeroing || failed || d.Member.Moving != "", ""
 			view.state.PutDisk(d)
 		}
 		view.absorb()
@@ -121,11 +121,11 @@ func (c *Core) settleMoves(ctx context.Context, g lvm.Group) error {
 	})
 }
 
-// discard removes scrap without zeroing it, since the disk may be failing, and is zeroed whole later.
+// discard removes a deleted volume without zeroing it, since the disk may be failing, and is zeroed whole later.
 func (c *Core) discard(ctx context.Context, g lvm.Group, d ledger.Disk, name string) error {
 	for _, id := range append(g.DisksOf(name), d.ID) {
 		if g.State.Disks[id].Owner.Group == g.Name {
-			if err := c.editDisk(id, func(d *ledger.Disk) { d.Member.Soiled = true }); err != nil {
+			if err := c.editDisk(id, func(d *ledger.Disk) { d.Member.NeedsZeroing = true }); err != nil {
 				return err
 			}
 		}

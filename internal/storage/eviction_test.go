@@ -34,7 +34,7 @@ func TestAPoolLeavesTheKubeletsThresholdFree(t *testing.T) {
 			// A command learns the threshold from the root.
 			looked := must(storage.Look(t.Context(), storage.Config{Root: n.config.Root}))
 			for _, view := range []*storage.View{n.View(), looked} {
-				left := usage.Available - view.Room().Pools[0].FreeBytes() - 32*units.Mi
+				left := usage.Available - view.Capacity().Pools[0].FreeBytes() - 32*units.Mi
 				if left < test.want || left > test.want+2*units.Mi {
 					t.Errorf("the pool leaves %d bytes, want %d", left, test.want)
 				}

@@ -69,8 +69,8 @@ type Vitals struct {
 	IOErrors uint64
 }
 
-// chart is what a Core knows of its disks' health.
-type chart struct {
+// diskHealth is what a Core knows of its disks' health.
+type diskHealth struct {
 	// diagnosing guards diagnoses, and is held while they are saved.
 	diagnosing sync.Mutex
 	diagnoses  diagnoses
@@ -79,7 +79,7 @@ type chart struct {
 	vitals map[model.DiskID]Vitals
 }
 
-func (c *chart) measure(id model.DiskID, edit func(*Vitals)) {
+func (c *diskHealth) measure(id model.DiskID, edit func(*Vitals)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.vitals == nil {
@@ -95,9 +95,9 @@ func (v *View) Vitals(id model.DiskID) Vitals {
 	if v.core == nil {
 		return Vitals{}
 	}
-	v.core.chart.mu.Lock()
-	defer v.core.chart.mu.Unlock()
-	return v.core.chart.vitals[id]
+	v.core.diskHealth.mu.Lock()
+	defer v.core.diskHealth.mu.Unlock()
+	return v.core.diskHealth.vitals[id]
 }
 
 func (c Config) failingPath() string { return filepath.Join(c.stateDir(), "failing.json") }
@@ -129,14 +129,14 @@ func recallFailing(config Config) diagnoses {
 
 // diagnose lets edit change the diagnoses, and puts them in force.
 func (c *Core) diagnose(edit func(diagnoses)) {
-	c.chart.diagnosing.Lock()
-	defer c.chart.diagnosing.Unlock()
-	old, next := c.chart.diagnoses, maps.Clone(c.chart.diagnoses)
+	c.diskHealth.diagnosing.Lock()
+	defer c.diskHealth.diagnosing.Unlock()
+	old, next := c.diskHealth.diagnoses, maps.Clone(c.diskHealth.diagnoses)
 	edit(next)
 	if next.expire(time.Now()); maps.Equal(old, next) {
 		return
 	}
-	c.chart.diagnoses = next
+	c.diskHealth.diagnoses = next
 	// This comes first: the disk that is failing may be the one that the file is on.
 	if !maps.Equal(old.reasons(), next.reasons()) {
 		c.config.Inventory.SetFailing(next.reasons())

@@ -98,7 +98,7 @@ func TestAFillingFilesystemRefusesNewVolumesWhileOldOnesCanStillBeFilled(t *test
 	}
 
 	hog := filepath.Join(dir, "logs")
-	testbed.Command(t, "fallocate", "-l", fmt.Sprint(n.Room().Pools[0].FilesystemBytes+24*units.Mi), hog)
+	testbed.Command(t, "fallocate", "-l", fmt.Sprint(n.Capacity().Pools[0].FilesystemBytes+24*units.Mi), hog)
 	_, err := n.Create(t.Context(), demand("new"))
 	wantMisfit(t, err)
 	if risks := n.View().Risks(); len(risks) != 1 || risks[0].Cause != model.CauseFilesystemFilling || !slices.Equal(risks[0].Volumes, []string{"old"}) {
@@ -154,7 +154,7 @@ func TestSMARTCondemnsADiskUntilItAnswersWellAndSparesSleepersAndStrangers(t *te
 		testbed.Eventually(t, func() error {
 			d.Lock()
 			defer d.Unlock()
-			if asked := d.asked["sdc"]; len(d.asked) != 1 || asked.Protocol != smart.ATA || !asked.Spins || len(n.Room().Pools[0].Disks) != free {
+			if asked := d.asked["sdc"]; len(d.asked) != 1 || asked.Protocol != smart.ATA || !asked.Spins || len(n.Capacity().Pools[0].Disks) != free {
 				return fmt.Errorf("%+v were asked, and the disks are %+v", d.asked, n.View().Known())
 			}
 			return nil

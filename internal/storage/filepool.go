@@ -45,7 +45,7 @@ func (c Config) reserve(p v1alpha1.FilePool) func(totalBytes int64) int64 {
 
 func noReserve(int64) int64 { return 0 }
 
-// unguaranteed says why a directory's filesystem cannot set room aside, if it cannot.
+// unguaranteed says why a directory's filesystem cannot set space aside, if it cannot.
 func (c Config) unguaranteed(directory string) string {
 	if name := file.CopiesOnWrite(directory); name != "" {
 		return fmt.Sprintf("%s is on %s, which copies on write", directory, name)
@@ -59,31 +59,31 @@ func (c Config) unguaranteed(directory string) string {
 	return ""
 }
 
-// checkGuarantee fails if a Pool promises room that its filesystem cannot keep.
+// checkGuarantee fails if a Pool promises space that its filesystem cannot keep.
 func (c Config) checkGuarantee(p v1alpha1.FilePool) error {
 	if why := c.unguaranteed(filepath.Clean(p.Directory)); why != "" && !p.AllowUnguaranteedSpace {
-		return fmt.Errorf("%s, so a volume's room cannot be guaranteed: use ext4 or XFS, or set spec.file.allowUnguaranteedSpace", why)
+		return fmt.Errorf("%s, so a volume's space cannot be guaranteed: use ext4 or XFS, or set spec.file.allowUnguaranteedSpace", why)
 	}
 	return nil
 }
 
-// fileRoom is file.Room, but has nothing to give in a directory that is not fit for new volumes.
-func (v *View) fileRoom(p v1alpha1.Pool) placement.Pool {
+// fileCapacity is file.Capacity, but has nothing to give in a directory that is not fit for new volumes.
+func (v *View) fileCapacity(p v1alpha1.Pool) placement.Pool {
 	if err := v.config.checkDirectory(filepath.Clean(p.Spec.File.Directory), v.state.Volumes); err != nil {
 		return placement.Pool{Name: p.Name, Kind: placement.File, Problem: err.Error()}
 	}
-	room := file.Room(p, v.state.Volumes, v.config.reserve(*p.Spec.File))
+	capacity := file.Capacity(p, v.state.Volumes, v.config.reserve(*p.Spec.File))
 	if err := v.config.checkGuarantee(*p.Spec.File); err != nil {
-		room.Problem = cmp.Or(room.Problem, err.Error())
+		capacity.Problem = cmp.Or(capacity.Problem, err.Error())
 	}
 	beneath := v.config.Inventory.Under(v.snapshot, p.Spec.File.Directory)
 	for _, id := range beneath {
-		room.Beneath = strings.TrimSpace(room.Beneath + " " + string(id))
+		capacity.Beneath = strings.TrimSpace(capacity.Beneath + " " + string(id))
 	}
 	if slices.ContainsFunc(v.snapshot.Disks, func(d inventory.Disk) bool { return d.Failing != "" }) {
-		room.Problem = cmp.Or(room.Problem, v.failingAmong(beneath))
+		capacity.Problem = cmp.Or(capacity.Problem, v.failingAmong(beneath))
 	}
-	return room
+	return capacity
 }
 
 // checkDirectories returns what is wrong with the file pools' directories, but for what their volumes report.
@@ -174,7 +174,7 @@ func (c *Core) tendFile(ctx context.Context, v ledger.Volume) {
 	}
 }
 
-// refillAll gives every file volume back the room that it has lost.
+// refillAll gives every file volume back the space that it has lost.
 func (c *Core) refillAll() {
 	for name, v := range c.ledger.State().Volumes {
 		if v.Kind != placement.File || v.Phase != ledger.Ready || !file.Sparse(v) {

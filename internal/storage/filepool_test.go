@@ -105,7 +105,7 @@ func TestAVolumeWhoseDeletionWasInterruptedDoesNotReturnWithItsFilesystem(t *tes
 	}
 }
 
-func TestAPoolRefusesAFilesystemThatCannotSetRoomAside(t *testing.T) {
+func TestAPoolRefusesAFilesystemThatCannotSetSpaceAside(t *testing.T) {
 	// ext2 has no extents, and so no fallocate.
 	for _, fsType := range []string{"btrfs", "ext2"} {
 		t.Run(fsType, func(t *testing.T) {

@@ -191,7 +191,7 @@ func errHeld(device blockdev.Node) error {
 }
 
 // repairFilesystems repairs the volumes that are marked as having errors, as far as staging them would.
-func (c *Core) repairFilesystems(ctx context.Context) (mends []model.Mend) {
+func (c *Core) repairFilesystems(ctx context.Context) (repairs []model.Repair) {
 	view := c.View()
 	for _, record := range view.state.SortedVolumes() {
 		if record.Phase != ledger.Ready || !errors.Is(view.filesystemErrors(record), errMarked) {
@@ -200,10 +200,10 @@ func (c *Core) repairFilesystems(ctx context.Context) (mends []model.Mend) {
 		if report, err := c.repairFilesystem(ctx, record.Name); err != nil {
 			c.config.Log.Warn("cannot repair a filesystem", "volume", record.Name, "error", err)
 		} else {
-			mends = append(mends, model.Mend{"volume " + record.Name, "repaired its filesystem: " + report})
+			repairs = append(repairs, model.Repair{"volume " + record.Name, "repaired its filesystem: " + report})
 		}
 	}
-	return mends
+	return repairs
 }
 
 func (c *Core) repairFilesystem(ctx context.Context, name string) (report string, err error) {

@@ -234,8 +234,8 @@ func TestDoorsThatRaceForTheLastDiskHaveOneWinner(t *testing.T) {
 				t.Errorf("the plugin was told %v", err)
 			}
 		}
-		if offered := len(n.View().Offers(plugin)) > 0; winners != 1 || offered != (errs[1] == nil) || len(n.Room().Pools[0].Disks) > 0 {
-			t.Errorf("answers %v; offered by limit: %v; room %+v", errs, offered, n.Room())
+		if offered := len(n.View().Offers(plugin)) > 0; winners != 1 || offered != (errs[1] == nil) || len(n.Capacity().Pools[0].Disks) > 0 {
+			t.Errorf("answers %v; offered by limit: %v; space %+v", errs, offered, n.Capacity())
 		}
 	}
 }

@@ -31,25 +31,25 @@ func (v *View) groupOf(p v1alpha1.Pool) string {
 	return ""
 }
 
-func (v *View) lvmRoom(p v1alpha1.Pool) placement.Pool {
+func (v *View) lvmCapacity(p v1alpha1.Pool) placement.Pool {
 	name, err := v.groupOf(p), v.tool(nil).CheckDriver()
 	if v.foresees && err == nil {
 		v, name = v.foresee(p, name)
 	}
-	room := placement.Pool{Name: p.Name, Kind: placement.LVM}
+	capacity := placement.Pool{Name: p.Name, Kind: placement.LVM}
 	switch {
 	case err != nil:
-		room.Problem = err.Error()
+		capacity.Problem = err.Error()
 	case name != "":
-		room = v.group(name).Room(p)
+		capacity = v.group(name).Capacity(p)
 	case p.Spec.Disks != nil:
-		room.Problem = v.whyEmpty(p.Name)
+		capacity.Problem = v.whyEmpty(p.Name)
 	case v.whyNotBorrowed(p.Name) != "":
-		room.Problem = v.whyNotBorrowed(p.Name)
+		capacity.Problem = v.whyNotBorrowed(p.Name)
 	default:
-		room.Problem = fmt.Sprintf("no disk of this node has just one volume group named %q", p.Spec.LVM.VolumeGroup)
+		capacity.Problem = fmt.Sprintf("no disk of this node has just one volume group named %q", p.Spec.LVM.VolumeGroup)
 	}
-	return room
+	return capacity
 }
 
 // pin ties a copy to the thin pool whose blocks it is to share, or returns a *placement.Misfit.
@@ -60,8 +60,8 @@ func (v *View) pin(d placement.Demand) (placement.Demand, error) {
 	}
 	g := v.group(v.groupOf(*p))
 	d.On = g.Beside(source)
-	room := placement.Node{ID: v.config.NodeID, Pools: []placement.Pool{g.RoomBeside(source, *p)}}
-	_, err := placement.Fit(room, placement.Request{Claims: []placement.Demand{d}})
+	capacity := placement.Node{ID: v.config.NodeID, Pools: []placement.Pool{g.CapacityBeside(source, *p)}}
+	_, err := placement.Fit(capacity, placement.Request{Claims: []placement.Demand{d}})
 	return d, err
 }
 
@@ -166,7 +166,7 @@ func (v *View) recognize(e exploration) (gained []string) {
 
 // templateFor returns the record that a newly found disk of the group starts from, if the group is berth's to use.
 func (v *View) templateFor(g lvm2.Group, e exploration) (template ledger.Disk, ours bool) {
-	template = ledger.Disk{Owner: model.Owner{Group: g.Name}, Content: ledger.Used, Member: ledger.Member{Standing: ledger.Joined, Soiled: true}}
+	template = ledger.Disk{Owner: model.Owner{Group: g.Name}, Content: ledger.Used, Member: ledger.Member{Standing: ledger.Joined, NeedsZeroing: true}}
 	if members := v.state.Members(g.Name); len(members) > 0 {
 		template.Pool, template.Member.Borrowed = members[0].Pool, members[0].Member.Borrowed
 		return template, slices.ContainsFunc(members, func(d ledger.Disk) bool { _, shared := g.Disk(d.Member.UUID); return shared })
@@ -221,7 +221,7 @@ func (v *View) absorb() (added []ledger.Volume) {
 			added = append(added, found...)
 		}
 		wanted := slices.ContainsFunc(v.pools, func(p v1alpha1.Pool) bool { return borrows(p) == name })
-		idle := len(g.Scrap()) == 0 && !slices.ContainsFunc(v.state.SortedVolumes(), func(r ledger.Volume) bool { return r.LVM.Group == name })
+		idle := len(g.PendingZero()) == 0 && !slices.ContainsFunc(v.state.SortedVolumes(), func(r ledger.Volume) bool { return r.LVM.Group == name })
 		for _, d := range g.Members {
 			_, listed := g.Disk(d.Member.UUID)
 			removed := g.Err == nil && !listed && d.Member.Standing == ledger.Joined

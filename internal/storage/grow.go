@@ -52,29 +52,29 @@ func (c *Core) Expand(ctx context.Context, name string, bytes, limitBytes int64)
 	return grown, nil
 }
 
-// FitGrowth returns what is left of room, which is v's Room or less, once the
+// FitGrowth returns what is left of space, which is v's Capacity or less, once the
 // demand's volume has grown to its size. It refuses what Expand would, and changes nothing.
-func (v *View) FitGrowth(room placement.Node, d placement.Demand) (placement.Node, error) {
+func (v *View) FitGrowth(capacity placement.Node, d placement.Demand) (placement.Node, error) {
 	record, exists := v.state.Volumes[d.Name]
 	switch {
 	case !exists:
-		return room, fmt.Errorf("volume %q: %w", d.Name, model.ErrNotFound)
+		return capacity, fmt.Errorf("volume %q: %w", d.Name, model.ErrNotFound)
 	case d.Size() <= record.PromisedBytes():
-		return room, nil
+		return capacity, nil
 	case record.Kind != placement.LVM:
-		return placement.Grow(room, d, record.PromisedBytes())
+		return placement.Grow(capacity, d, record.PromisedBytes())
 	}
 	if _, err := v.backend(record).Locate(record); err != nil {
-		return room, fmt.Errorf("its volume cannot grow: %w", err)
+		return capacity, fmt.Errorf("its volume cannot grow: %w", err)
 	}
 	record.SizeBytes, record.GrowBytes = record.PromisedBytes(), 0
 	if _, err := v.growLogical(record, d); err != nil {
-		return room, err
+		return capacity, err
 	}
-	left, _ := room.Pool(record.Pool)
-	plan, err := placement.Fit(room, placement.Request{Claims: []placement.Demand{v.group(record.LVM.Group).Growth(record, left, d)}})
+	left, _ := capacity.Pool(record.Pool)
+	plan, err := placement.Fit(capacity, placement.Request{Claims: []placement.Demand{v.group(record.LVM.Group).Growth(record, left, d)}})
 	if err != nil {
-		return room, err
+		return capacity, err
 	}
 	return plan.Left, nil
 }
@@ -86,7 +86,7 @@ func (v *View) planGrowth(record ledger.Volume, bytes, limitBytes int64) error {
 		Bytes: bytes, LimitBytes: limitBytes,
 	}
 	has := record.PromisedBytes()
-	_, carved := v.backend(record).(pool.Carver)
+	_, resizable := v.backend(record).(pool.ResizableBackend)
 	err := d.CheckSize()
 	switch {
 	case limitBytes > 0 && limitBytes < has:
@@ -94,12 +94,12 @@ func (v *View) planGrowth(record ledger.Volume, bytes, limitBytes int64) error {
 	case err != nil:
 	case bytes <= has:
 		return nil
-	case !carved:
+	case !resizable:
 		err = fmt.Errorf("it is a whole disk of %s", units.Exact(has))
 	case record.Kind == placement.LVM:
 		record, err = v.growLogical(record, d)
 	default:
-		_, err = placement.Grow(v.Room(), d, has)
+		_, err = placement.Grow(v.Capacity(), d, has)
 		record.GrowBytes = d.Size()
 	}
 	if errors.Is(err, model.ErrReading) {
@@ -129,11 +129,11 @@ func (v *View) growLogical(record ledger.Volume, d placement.Demand) (ledger.Vol
 func (c *Core) grow(ctx context.Context, v ledger.Volume) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), buildTimeout)
 	defer cancel()
-	carver, carved := c.backends.of(v).(pool.Carver)
-	if !carved {
+	resizable, ok := c.backends.of(v).(pool.ResizableBackend)
+	if !ok {
 		return fmt.Errorf("%w: it is a whole disk", model.ErrOutOfRange)
 	}
-	switch err := carver.Grow(ctx, v); {
+	switch err := resizable.Grow(ctx, v); {
 	case errors.Is(err, pool.ErrUnchanged):
 		return errors.Join(fmt.Errorf("%w: %w", model.ErrOutOfRange, err), c.editVolume(v.Name, func(v *ledger.Volume) { v.GrowBytes = 0 }))
 	case err != nil:

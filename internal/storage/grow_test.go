@@ -13,7 +13,7 @@ import (
 
 func TestLVMGrowthThatFailsInDoubtBlocksNoOther(t *testing.T) {
 	n := newNode(t, lvmPool("", lvmDisks(t, 32)...))
-	n.carve("v", 8)
+	n.allocate("v", 8)
 
 	// From lvextend on, lvm fails, so berth cannot learn whether the volume has grown.
 	bin := t.TempDir()

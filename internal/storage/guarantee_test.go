@@ -39,12 +39,12 @@ func TestAPoolOnAFilesystemThatAServerKeepsMustOptIn(t *testing.T) {
 	t.Cleanup(func() { check(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	p := filePool("p", dir+"/pool", "")
 	n := newNode(t, p)
-	if problem := n.Room().Pools[0].Problem; !strings.Contains(problem, "network") {
+	if problem := n.Capacity().Pools[0].Problem; !strings.Contains(problem, "network") {
 		t.Errorf("the pool has the problem %q", problem)
 	}
 	p.Spec.File.AllowUnguaranteedSpace = true
 	n.setPools(p)
-	if problem := n.Room().Pools[0].Problem; problem != "" {
+	if problem := n.Capacity().Pools[0].Problem; problem != "" {
 		t.Error(problem)
 	}
 }
@@ -84,7 +84,7 @@ func TestSpreadClaimsDoNotFitTwoFilesystemsOfOneDisk(t *testing.T) {
 	for pool, fits := range map[string]bool{"second": false, "other": true} {
 		apart := []placement.Apart{{Group: "g", ClaimName: "data", Pool: "first"}, {Group: "g", ClaimName: "wal", Pool: pool}}
 		claims := []placement.Demand{{Name: "data", Pool: "first"}, {Name: "wal", Pool: pool}}
-		if _, err := placement.Fit(n.Room(), placement.Request{Claims: claims, Apart: apart}); (err == nil) != fits {
+		if _, err := placement.Fit(n.Capacity(), placement.Request{Claims: claims, Apart: apart}); (err == nil) != fits {
 			t.Errorf("claims in first and %s give %v", pool, err)
 		}
 	}

@@ -201,7 +201,7 @@ func (c Config) givenRaw(record ledger.Disk) bool {
 	case record.Owner.Door != v1alpha1.DoorDRA:
 		return !gone(record.PodDirectory)
 	}
-	return record.Tenancy.Stay == model.Prepared || slices.ContainsFunc(podsOf(record), func(pod string) bool { return !c.podGone(pod) })
+	return record.Tenancy.Phase == model.Prepared || slices.ContainsFunc(podsOf(record), func(pod string) bool { return !c.podGone(pod) })
 }
 
 // guardDisk guards the number that a held disk has now. A Core that serves no kubelet gives none out.

@@ -142,18 +142,18 @@ func (c *Core) sweepVolume(g blockdev.Guard, published map[string][]blockdev.Num
 	return c.config.Inventory.Host().RemoveGuard(g)
 }
 
-// guardMends describes how a repair has changed this root's guards.
-func (c Config) guardMends(before []blockdev.Guard) (mends []model.Mend) {
+// guardRepairs describes how a repair has changed this root's guards.
+func (c Config) guardRepairs(before []blockdev.Guard) (repairs []model.Repair) {
 	after, _ := c.guards() // Check reports a failure.
 	for _, g := range after {
 		if !slices.Contains(before, g) {
-			mends = append(mends, model.Mend{"device " + g.Number.String(), "guarded for " + g.Holder})
+			repairs = append(repairs, model.Repair{"device " + g.Number.String(), "guarded for " + g.Holder})
 		}
 	}
 	for _, g := range before {
 		if !slices.Contains(after, g) {
-			mends = append(mends, model.Mend{"device " + g.Number.String(), "no longer guarded for " + g.Holder})
+			repairs = append(repairs, model.Repair{"device " + g.Number.String(), "no longer guarded for " + g.Holder})
 		}
 	}
-	return mends
+	return repairs
 }

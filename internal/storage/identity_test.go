@@ -50,7 +50,7 @@ func TestTwinsAreLeftAloneAndTwoPathsCountOnce(t *testing.T) {
 	tree.SAS(sysfstree.Disk{Name: "sdb", WWID: "naa.5000c500a1b2c3d4", Serial: "s", Slot: 4})
 	n := simulatedNode(t, tree, blank)
 	n.setPools(everyDisk())
-	if disks := n.Room().Pools[0].Disks; len(disks) != 1 || disks[0].ID != "wwid:naa.5000c500a1b2c3d4" {
+	if disks := n.Capacity().Pools[0].Disks; len(disks) != 1 || disks[0].ID != "wwid:naa.5000c500a1b2c3d4" {
 		t.Errorf("the free disks are %v", disks)
 	}
 	if err := n.WipeDisk(t.Context(), "/dev/vda", nil); err == nil {

@@ -35,8 +35,8 @@ func TestATenantsVolumeGroupIsNotFoundThroughAKubeletsLoopDevice(t *testing.T) {
 
 		pool := lvmPool("volumeGroup: data")
 		view := must(n.View().Preview(t.Context(), append(n.Pools()[:1:1], pool)))
-		if room, _ := view.Room().Pool("p"); !strings.Contains(room.Problem, "no disk of this node") {
-			t.Errorf("the Pool has found the tenant's group on %s: %+v", device, room)
+		if capacity, _ := view.Capacity().Pool("p"); !strings.Contains(capacity.Problem, "no disk of this node") {
+			t.Errorf("the Pool has found the tenant's group on %s: %+v", device, capacity)
 		}
 		if d := must(view.Disks(t.Context(), loop))[0]; d.State != want {
 			t.Errorf("the kubelet's loop device is %s (%s), want %s", d.State, d.Reason, want)

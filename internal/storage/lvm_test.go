@@ -56,23 +56,23 @@ func rawDemand(name string, mebibytes int64) placement.Demand {
 	return placement.Demand{Name: name, Pool: "p", Bytes: mebibytes * units.Mi, ClaimNamespace: "ns", ClaimName: name}
 }
 
-func (n *node) carve(name string, mebibytes int64) model.Volume {
+func (n *node) allocate(name string, mebibytes int64) model.Volume {
 	n.t.Helper()
 	v, err := n.Create(n.t.Context(), rawDemand(name, mebibytes))
 	check(n.t, err)
 	return v
 }
 
-func (n *node) room() placement.Pool {
-	room, _ := n.Room().Pool("p")
-	return room
+func (n *node) capacity() placement.Pool {
+	capacity, _ := n.Capacity().Pool("p")
+	return capacity
 }
 
-func (n *node) awaitRoom(mebibytes int64) {
+func (n *node) awaitCapacity(mebibytes int64) {
 	n.t.Helper()
 	testbed.Eventually(n.t, func() error {
-		if room := n.room(); room.FreeBytes() != mebibytes*units.Mi {
-			return fmt.Errorf("the room is %+v, want %d MiB free", room, mebibytes)
+		if capacity := n.capacity(); capacity.FreeBytes() != mebibytes*units.Mi {
+			return fmt.Errorf("the space is %+v, want %d MiB free", capacity, mebibytes)
 		}
 		return nil
 	})
@@ -85,26 +85,26 @@ func wantMessage(t *testing.T, err error, part string) {
 	}
 }
 
-func TestLVMHasExactlyTheRoomThatPlacementPromises(t *testing.T) {
+func TestLVMHasExactlyTheSpaceThatPlacementPromises(t *testing.T) {
 	for _, spec := range []string{"", "span: true", "stripes: 2"} {
 		t.Run(spec, func(t *testing.T) {
 			disks := lvmDisks(t, 64, 96, 40)
 			n, random := newNode(t, lvmPool(spec, disks...)), rand.New(rand.NewPCG(1, 2))
-			for i := 0; n.room().LargestBytes() > 0; i++ {
+			for i := 0; n.capacity().LargestBytes() > 0; i++ {
 				d := rawDemand(fmt.Sprint("v", i), 0)
-				d.Bytes = n.room().LargestBytes() + 1
+				d.Bytes = n.capacity().LargestBytes() + 1
 				_, err := n.Create(t.Context(), d)
 				wantMisfit(t, err)
 
 				d.Bytes = min(d.Bytes-1, 1+random.Int64N(110*units.Mi))
-				plan := must(placement.Fit(n.Room(), placement.Request{Claims: []placement.Demand{d}}))
+				plan := must(placement.Fit(n.Capacity(), placement.Request{Claims: []placement.Demand{d}}))
 				if v := must(n.Create(t.Context(), d)); v.SizeBytes != plan.Volumes[0].SizeBytes {
 					t.Errorf("%d bytes became %d, and placement said %d", d.Bytes, v.SizeBytes, plan.Volumes[0].SizeBytes)
 				}
 				for _, pv := range must(toolOn(disks).Report(t.Context()))[0].Disks {
 					id := ids(disks[slices.IndexFunc(disks, func(d *testbed.Disk) bool { return d.Path == pv.Path })])[0]
-					if want := (placement.Disk{ID: string(id), Bytes: pv.FreeBytes}); !slices.Contains(plan.Left.Pools[0].Disks, want) || !slices.Contains(n.room().Disks, want) {
-						t.Fatalf("lvm has %v; placement said %v, and the pool says %v", want, plan.Left.Pools[0].Disks, n.room().Disks)
+					if want := (placement.Disk{ID: string(id), Bytes: pv.FreeBytes}); !slices.Contains(plan.Left.Pools[0].Disks, want) || !slices.Contains(n.capacity().Disks, want) {
+						t.Fatalf("lvm has %v; placement said %v, and the pool says %v", want, plan.Left.Pools[0].Disks, n.capacity().Disks)
 					}
 				}
 			}
@@ -118,16 +118,16 @@ func TestLVMPoolGrowsWhenAMatchingDiskAppears(t *testing.T) {
 	disks[1].Unplug(t)
 	n := newNode(t)
 	preview := must(n.View().Preview(t.Context(), []v1alpha1.Pool{lvmPool("", disks...)}))
-	if room := preview.Room().Pools[0]; room.FreeBytes() != 32*units.Mi {
-		t.Errorf("the preview has the room %+v", room)
+	if capacity := preview.Capacity().Pools[0]; capacity.FreeBytes() != 32*units.Mi {
+		t.Errorf("the preview has the space %+v", capacity)
 	}
 	wantZeros(t, disks[0].Path)
 	n.setPools(lvmPool("", disks...))
 	n.run()
-	n.awaitRoom(32)
+	n.awaitCapacity(32)
 	disks[1].Attach(t)
 	n.setPools(lvmPool("", disks...)) // The link came after the uevent.
-	n.awaitRoom(96)
+	n.awaitCapacity(96)
 	testbed.Command(t, "e2fsck", "-fn", disks[2].Path)
 	wantError(t, n.WipeDisk(t.Context(), disks[0].Path, func(_, _ int64) {}), model.ErrInUse)
 }
@@ -144,7 +144,7 @@ func TestLVMKeepsSpreadClaimsOnDifferentDisks(t *testing.T) {
 	must(n.Create(t.Context(), wal))
 	_, err := n.Create(t.Context(), third)
 	wantMessage(t, err, v1alpha1.SpreadAnnotation)
-	wantMessage(t, n.Drain(t.Context(), disks[1].Path), "no room for ns/wal")
+	wantMessage(t, n.Drain(t.Context(), disks[1].Path), "no space for ns/wal")
 }
 
 func TestLVMVolumesReturnFromTheirTagsWhenTheRootIsLost(t *testing.T) {
@@ -167,14 +167,14 @@ func TestLVMVolumesReturnFromTheirTagsWhenTheRootIsLost(t *testing.T) {
 	if want.Rebuilt, want.FillDue = true, true; got != want {
 		t.Errorf("found %+v, want %+v", got, want)
 	}
-	n.awaitRoom(56)
+	n.awaitCapacity(56)
 }
 
 func TestLVMLosesOnlyTheVolumesOfADeadDisk(t *testing.T) {
 	disks := lvmDisks(t, 64, 32)
 	n := newNode(t, lvmPool("", disks...))
-	n.carve("a", 48)
-	n.carve("b", 16)
+	n.allocate("a", 48)
+	n.allocate("b", 16)
 	restart := func(change func(testing.TB)) {
 		n.close()
 		testbed.Deactivate(t, disks...)
@@ -203,7 +203,7 @@ func TestLVMLosesOnlyTheVolumesOfADeadDisk(t *testing.T) {
 	check(t, n.Delete(t.Context(), "b"))
 	check(t, n.Drain(t.Context(), dead))
 	check(t, n.FollowDrain(t.Context(), dead, func(model.Disk) {}))
-	n.carve("c", 16)
+	n.allocate("c", 16)
 	disks[1].Attach(t)
 	check(t, n.Drain(t.Context(), dead))
 	n.await(disks[1], model.DiskDrained)
@@ -213,8 +213,8 @@ func TestLVMLosesOnlyTheVolumesOfADeadDisk(t *testing.T) {
 func TestLVMFinishesNoDeletionOnANewVolumeOfTheSameName(t *testing.T) {
 	disks := lvmDisks(t, 64)
 	n := newNode(t, lvmPool("", disks...))
-	n.carve("a", 8)
-	n.carve("b", 8)
+	n.allocate("a", 8)
+	n.allocate("b", 8)
 	n.close()
 	testbed.Deactivate(t, disks...)
 	disks[0].Unplug(t)
@@ -225,10 +225,10 @@ func TestLVMFinishesNoDeletionOnANewVolumeOfTheSameName(t *testing.T) {
 	release, done := n.HoldVolume("a"), make(chan error)
 	disks[0].Attach(t)
 	go func() { done <- n.SetPools(t.Context(), []v1alpha1.Pool{lvmPool("", disks...)}) }()
-	n.awaitRoom(48)
+	n.awaitCapacity(48)
 	time.Sleep(time.Second)
 	check(t, n.Delete(t.Context(), "b"))
-	n.carve("b", 8)
+	n.allocate("b", 8)
 	release()
 	check(t, <-done)
 	if left := n.View().VolumeNames(); !slices.Equal(left, []string{"b"}) {
@@ -239,13 +239,13 @@ func TestLVMFinishesNoDeletionOnANewVolumeOfTheSameName(t *testing.T) {
 func TestLVMSetsAsideADiskThatWasForgottenAndReturns(t *testing.T) {
 	disks := lvmDisks(t, 32, 16)
 	n := newNode(t, lvmPool("", disks...))
-	dead := n.carve("v", 32).Disk
+	dead := n.allocate("v", 32).Disk
 	testbed.Deactivate(t, disks...)
 	writeAt(t, disks[0].Path, 20*units.Mi)
 	disks[0].Unplug(t)
 	check(t, n.Disown(t.Context(), "v"))
 	check(t, n.Drain(t.Context(), dead))
-	n.awaitRoom(16)
+	n.awaitCapacity(16)
 	check(t, n.FollowDrain(t.Context(), dead, func(model.Disk) {}))
 	disks[0].Attach(t)
 	n.setPools(lvmPool("", disks...))
@@ -257,8 +257,8 @@ func TestLVMSetsAsideADiskThatWasForgottenAndReturns(t *testing.T) {
 func TestLVMKeepsAForgottenVolumeThroughARefusedDrain(t *testing.T) {
 	disks := lvmDisks(t, 32, 16)
 	n := newNode(t, lvmPool("", disks...))
-	dead := n.carve("forgotten", 32).Disk
-	n.carve("wanted", 16)
+	dead := n.allocate("forgotten", 32).Disk
+	n.allocate("wanted", 16)
 	n.close()
 	testbed.Deactivate(t, disks...)
 	writeAt(t, disks[0].Path, 20*units.Mi)
@@ -278,21 +278,21 @@ func TestLVMKeepsAForgottenVolumeThroughARefusedDrain(t *testing.T) {
 	wantData(t, disks[0].Path)
 }
 
-func TestLVMRefusesWhatItHasNoRoomFor(t *testing.T) {
+func TestLVMRefusesWhatItHasNoSpaceFor(t *testing.T) {
 	disks := lvmDisks(t, 32, 32)
 	n := newNode(t, lvmPool("", disks...))
-	first := n.carve("a", 20)
-	n.carve("b", 20)
-	before := n.room()
+	first := n.allocate("a", 20)
+	n.allocate("b", 20)
+	before := n.capacity()
 	err := n.Drain(t.Context(), first.Disk)
 	wantError(t, err, model.ErrRefused)
-	wantMessage(t, err, "no room for ns/a: that needs 20Mi")
+	wantMessage(t, err, "no space for ns/a: that needs 20Mi")
 	_, err = n.Expand(t.Context(), "a", 36*units.Mi, 0)
 	wantError(t, err, model.ErrOutOfRange)
 	_, err = n.Create(t.Context(), placement.Demand{Name: "c", Pool: "p", Bytes: 5 * units.Mi, LimitBytes: 6 * units.Mi})
 	wantMessage(t, err, "up to 8Mi")
-	if now := n.room(); !slices.Equal(now.Disks, before.Disks) {
-		t.Errorf("the room went from %v to %v", before.Disks, now.Disks)
+	if now := n.capacity(); !slices.Equal(now.Disks, before.Disks) {
+		t.Errorf("the space went from %v to %v", before.Disks, now.Disks)
 	}
 	if v := must(n.Expand(t.Context(), "a", 29*units.Mi, 0)); v.SizeBytes != 32*units.Mi || v.Disk != first.Disk {
 		t.Errorf("it grew to %+v", v)
@@ -307,7 +307,7 @@ func TestLVMFinishesAKilledJoinOrDismissal(t *testing.T) {
 			n.crash(point, "pool", string(must(yaml.Marshal(lvmPool("", disks...)))))
 			n.open()
 			n.run()
-			n.awaitRoom(64)
+			n.awaitCapacity(64)
 		})
 	}
 	for _, point := range []failpoint.Point{failpoint.DrainRecorded, failpoint.DrainEmptied, failpoint.DrainReleased, failpoint.WipeAdvanced} {
@@ -321,7 +321,7 @@ func TestLVMFinishesAKilledJoinOrDismissal(t *testing.T) {
 			wantZeros(t, disks[0].Path)
 			if point == failpoint.WipeAdvanced {
 				check(t, n.WipeDisk(t.Context(), disks[0].Path, func(_, _ int64) {}))
-				n.awaitRoom(32)
+				n.awaitCapacity(32)
 			}
 		})
 	}

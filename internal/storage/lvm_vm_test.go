@@ -58,7 +58,7 @@ func TestLVMVolumesGrowCopyAndLeaveNothingBehind(t *testing.T) {
 	for _, spec := range []string{"", "thin: {}"} {
 		t.Run(spec, func(t *testing.T) {
 			n := newNode(t, lvmPool(spec, lvmDisks(t, 72)...))
-			all := n.room().FreeBytes() / units.Mi
+			all := n.capacity().FreeBytes() / units.Mi
 			must(n.Create(t.Context(), demand("v")))
 			data := filepath.Join(n.stageLogical("v"), "data")
 			cover(t, data, 'a', 2)
@@ -77,8 +77,8 @@ func TestLVMVolumesGrowCopyAndLeaveNothingBehind(t *testing.T) {
 
 			check(t, errors.Join(unix.Unmount(restored, 0), unix.Unmount(filepath.Dir(data), 0)))
 			check(t, errors.Join(n.Delete(t.Context(), "v"), n.Delete(t.Context(), "restored")))
-			n.awaitRoom(all)
-			n.carve("next", all)
+			n.awaitCapacity(all)
+			n.allocate("next", all)
 			next := n.stageLogical("next")
 			writeAt(t, next, 0) // A thin pool hands out an old block.
 			if got := must(os.ReadFile(next)); bytes.Count(got, []byte{0}) != len(got)-len("precious") {
@@ -94,15 +94,15 @@ func TestLVMUsesAnExistingGroupAndLeavesItsVolumesAlone(t *testing.T) {
 	testbed.Command(t, "lvm", "vgcreate", "--devices", disks[0].Path, "theirs", disks[0].Path)
 	testbed.Command(t, "lvm", "lvcreate", "--devices", disks[0].Path, "--noudevsync", "-Zn", "-L8m", "-n", "own", "theirs")
 	n := newNode(t, lvmPool("volumeGroup: theirs"))
-	n.awaitRoom(28)
-	n.carve("v", 8)
+	n.awaitCapacity(28)
+	n.allocate("v", 8)
 	cover(t, n.stageLogical("v"), 'a', 4)
 	n.crash(failpoint.WipeAdvanced, "grow")
 	n.open()
 	wantCovered(t, n.stageLogical("v"), 'a', 4, 12)
 	wantMessage(t, n.Drain(t.Context(), disks[0].Path), "not berth's")
 	check(t, n.Delete(t.Context(), "v"))
-	n.awaitRoom(28)
+	n.awaitCapacity(28)
 	testbed.Command(t, "dmsetup", "mknodes", "theirs-own") // The guest has no udev, and this fails unless it is still active.
 	wantCovered(t, "/dev/mapper/theirs-own", 'x', 8, 0)
 }
@@ -111,11 +111,11 @@ func TestLVMThinPoolThatFillsRefusesVolumesAndNamesThoseAtRisk(t *testing.T) {
 	disks := lvmDisks(t, 40, 128)
 	n := newNode(t, lvmPool("thin: {overcommit: 3, fillLimit: 70}", disks[0]))
 	n.run()
-	n.awaitRoom(96)
-	n.carve("v", 64)
-	n.awaitRoom(32)
+	n.awaitCapacity(96)
+	n.allocate("v", 64)
+	n.awaitCapacity(32)
 	cover(t, n.stageLogical("v"), 'a', 24)
-	n.awaitRoom(0)
+	n.awaitCapacity(0)
 	_, err := n.Create(t.Context(), rawDemand("more", 4))
 	wantMessage(t, err, "75% full")
 	if ailments := must(n.Health("v")); len(ailments) != 1 || ailments[0].Reason != "ThinPoolFilling" {
@@ -146,7 +146,7 @@ func TestLVMDrainsVolumesThatLieOnSeveralDisks(t *testing.T) {
 		t.Run(spec, func(t *testing.T) {
 			disks := lvmDisks(t, sizes...)
 			n := newNode(t, lvmPool(spec, disks[:2]...))
-			n.carve("v", 16)
+			n.allocate("v", 16)
 			must(n.Expand(t.Context(), "v", 24*units.Mi, 0))
 			cover(t, n.stageLogical("v"), 'a', 24)
 			n.setPools(lvmPool(spec, disks...))
@@ -164,8 +164,8 @@ func TestLVMStagesAndDrainsAVolumeWhoseMoveARebootInterrupted(t *testing.T) {
 			disks := lvmDisks(t, 40, 40)
 			n := newNode(t, lvmPool(spec, disks[0]))
 			// A move stops between segments to be told to go on, and the gap gives a thick volume two.
-			n.carve("v", 8)
-			n.carve("gap", 4)
+			n.allocate("v", 8)
+			n.allocate("gap", 4)
 			must(n.Expand(t.Context(), "v", 16*units.Mi, 0))
 			cover(t, n.stageLogical("v"), 'a', 16)
 			n.setPools(lvmPool(spec, disks...))
@@ -212,8 +212,8 @@ func TestLVMFinishesOrUndoesAChangeKilledAtAnyStep(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			disks := lvmDisks(t, 1100)
 			n := newNode(t, lvmPool(spec, disks...))
-			all := n.room().FreeBytes() / units.Mi
-			n.carve("neighbour", 4)
+			all := n.capacity().FreeBytes() / units.Mi
+			n.allocate("neighbour", 4)
 			cover(t, n.stageLogical("neighbour"), 'n', 4)
 			for _, step := range steps {
 				for _, point := range step.points {
@@ -222,7 +222,7 @@ func TestLVMFinishesOrUndoesAChangeKilledAtAnyStep(t *testing.T) {
 					}
 				}
 			}
-			n.awaitRoom(all - 4)
+			n.awaitCapacity(all - 4)
 			wantCovered(t, n.stageLogical("neighbour"), 'n', 4, 0)
 			for name, lv := range must(toolOn(disks).Report(t.Context()))[0].Volumes {
 				if !strings.Contains(name, "neighbour") && lv.MetadataBytes == 0 {
@@ -236,7 +236,7 @@ func TestLVMFinishesOrUndoesAChangeKilledAtAnyStep(t *testing.T) {
 func TestLVMStartsWithoutTheDiskOfAThinVolumeThatWasGrowing(t *testing.T) {
 	disks := lvmDisks(t, 128)
 	n := newNode(t, lvmPool("thin: {}", disks...))
-	n.carve("v", 4)
+	n.allocate("v", 4)
 	n.crash(failpoint.GrowRecorded, "grow")
 	testbed.Deactivate(t, disks...)
 	disks[0].Detach(t)
@@ -255,7 +255,7 @@ func TestLVMStartsWithoutTheDiskOfAThinVolumeThatWasGrowing(t *testing.T) {
 func TestLVMDiscardsNoThinPoolThatHoldsAVolume(t *testing.T) {
 	disks := lvmDisks(t, 128)
 	n := newNode(t, lvmPool("thin: {}", disks...))
-	n.carve("v", 4)
+	n.allocate("v", 4)
 	group := must(toolOn(disks).Report(t.Context()))[0]
 	for name, lv := range group.Volumes {
 		if lv.MetadataBytes > 0 {
@@ -306,8 +306,8 @@ func (n *node) survive(verb string, point failpoint.Point) {
 		wantError(t, err, model.ErrNotFound)
 	}
 	testbed.Eventually(t, func() error {
-		if room := n.room(); room.Wiping > 0 {
-			return fmt.Errorf("the room is %+v", room)
+		if capacity := n.capacity(); capacity.Wiping > 0 {
+			return fmt.Errorf("the space is %+v", capacity)
 		}
 		return nil
 	})

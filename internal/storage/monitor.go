@@ -72,7 +72,7 @@ func (c *Core) blame(failures []kernellog.IOError, before *inventory.Snapshot) {
 			if err != nil || d.Name != f.Device || c.config.Inventory.Verify(d) != nil {
 				continue
 			}
-			c.chart.measure(d.ID, func(v *Vitals) { v.IOErrors++ })
+			c.diskHealth.measure(d.ID, func(v *Vitals) { v.IOErrors++ })
 			found := all[d.ID]
 			if found.IOError == "" {
 				found.IOError = f.Text
@@ -119,7 +119,7 @@ func (e *examiner) examine(ctx context.Context, d inventory.Disk) {
 	switch report, err := e.ask(ctx, d); {
 	case err == nil:
 		delete(e.complaints, d.ID)
-		e.chart.measure(d.ID, func(v *Vitals) { v.SMART = &report })
+		e.diskHealth.measure(d.ID, func(v *Vitals) { v.SMART = &report })
 		e.diagnose(func(all diagnoses) {
 			found := all[d.ID]
 			found.SMART = report.Failure
@@ -127,7 +127,7 @@ func (e *examiner) examine(ctx context.Context, d inventory.Disk) {
 		})
 	case errors.Is(err, inventory.ErrNoSMART), errors.Is(err, smart.ErrAsleep), ctx.Err() != nil:
 	default:
-		e.chart.measure(d.ID, func(v *Vitals) { v.SMART = nil })
+		e.diskHealth.measure(d.ID, func(v *Vitals) { v.SMART = nil })
 		if e.complaints[d.ID] != err.Error() {
 			e.complaints[d.ID] = err.Error()
 			e.config.Log.Warn("cannot read a disk's SMART report", "disk", d.ID, "device", d.Path, "error", err)

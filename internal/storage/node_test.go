@@ -218,7 +218,7 @@ func wantError(t *testing.T, err, want error) {
 func wantMisfit(t *testing.T, err error) {
 	t.Helper()
 	if _, ok := errors.AsType[*placement.Misfit](err); !ok {
-		t.Errorf("got %v, want no room", err)
+		t.Errorf("got %v, want no space", err)
 	}
 }
 

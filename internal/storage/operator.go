@@ -80,7 +80,7 @@ func (c *Core) condemn(ctx context.Context, d inventory.Disk) error {
 		return fmt.Errorf("%s may be %w: %s; change the Pools so that only this node selects it", d.Path, model.ErrInUse, view.sharing.contested[d.ID])
 	case record.Owner.Group != "":
 		return fmt.Errorf("%s is %w by %s: berth disk drain empties and zeroes it", d.Path, model.ErrInUse, record.Owner)
-	case record.Owner.Volume != "", record.Owner.UID != "" && !gone(record.PodDirectory) && record.Tenancy.Stay != model.Ended:
+	case record.Owner.Volume != "", record.Owner.UID != "" && !gone(record.PodDirectory) && record.Tenancy.Phase != model.Ended:
 		return fmt.Errorf("%s is %w: %s", d.Path, model.ErrInUse, view.describe(d).Reason)
 	case record.Content == ledger.Wiping && unconfirmed == nil:
 		return nil
@@ -128,11 +128,11 @@ func (c *Core) ConfirmDisk(ctx context.Context, name string) error {
 		if _, err := whole.Identify(view.snapshot, record); record.Owner.Group != "" && err != nil && !record.Inherited {
 			return fmt.Errorf("%w disk %s: it lacks the label of %s, so it is another disk", model.ErrInvalid, d.Path, record.Owner)
 		}
-		if record.Inherited && record.Owner.UID != "" && (gone(record.PodDirectory) || record.Tenancy.Stay == model.Ended) {
+		if record.Inherited && record.Owner.UID != "" && (gone(record.PodDirectory) || record.Tenancy.Phase == model.Ended) {
 			return fmt.Errorf("%w disk %s: %s", model.ErrInvalid, d.Path, disinherited)
 		}
 		record.Attachment = whole.Attachment(d)
-		record.Member.Soiled, record.Member.DataAt = record.Member.Soiled || record.Member.DataAt != 0, 0
+		record.Member.NeedsZeroing, record.Member.DataAt = record.Member.NeedsZeroing || record.Member.DataAt != 0, 0
 		record.Vouch(c.config.Inventory.Glance(d))
 		view.state.PutDisk(record)
 		return nil
@@ -143,6 +143,6 @@ func (c *Core) ConfirmDisk(ctx context.Context, name string) error {
 	if err := c.probe(map[model.DiskID]bool{d.ID: true}).wait(ctx); err != nil {
 		return err
 	}
-	c.regroup(ctx, true)
+	c.syncVolumeGroups(ctx, true)
 	return c.mirror(ctx)
 }

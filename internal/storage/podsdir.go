@@ -33,7 +33,7 @@ func (c Config) podDirectories(record ledger.Disk) (directories []string) {
 	if record.PodDirectory != "" {
 		return []string{record.PodDirectory}
 	}
-	if record.Tenancy.Stay == model.Ended && c.KubeletDir != "" {
+	if record.Tenancy.Phase == model.Ended && c.KubeletDir != "" {
 		for _, pod := range podsOf(record) {
 			directories = append(directories, filepath.Join(c.KubeletDir, "pods", pod))
 		}

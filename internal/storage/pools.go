@@ -38,7 +38,7 @@ func (c *Core) SetPools(ctx context.Context, pools []v1alpha1.Pool) error {
 	if err := c.probe(nil).wait(ctx); err != nil {
 		return err
 	}
-	c.regroup(ctx, false)
+	c.syncVolumeGroups(ctx, false)
 	for _, finding := range c.View().PoolFindings() {
 		c.config.Log.Warn(finding.Problem, "subject", finding.Subject)
 	}
@@ -49,7 +49,7 @@ func (c *Core) configure(wanted []v1alpha1.Pool) error {
 	c.configuring.Lock()
 	defer c.configuring.Unlock()
 	old := c.Pools()
-	pools, err := succeed(c.ledger.State(), old, wanted)
+	pools, err := mergePools(c.ledger.State(), old, wanted)
 	if err != nil {
 		return err
 	}
@@ -80,9 +80,9 @@ func (c *Core) noteAfterUse(pools []v1alpha1.Pool) error {
 	})
 }
 
-// succeed checks and defaults the Pools that are to replace old. Those whose
+// mergePools checks and defaults the Pools that are to replace old. Those whose
 // selector is unchanged keep their seniority, so no edit takes another's disks.
-func succeed(state ledger.State, old, wanted []v1alpha1.Pool) ([]v1alpha1.Pool, error) {
+func mergePools(state ledger.State, old, wanted []v1alpha1.Pool) ([]v1alpha1.Pool, error) {
 	var pools []v1alpha1.Pool
 	names, directories, rank := map[string]bool{}, map[string]string{}, map[string]int{}
 	for _, given := range wanted {
@@ -159,7 +159,7 @@ func loadPools(config Config) ([]v1alpha1.Pool, error) {
 		err = errors.New("it has no version")
 	}
 	if err == nil {
-		stored.Pools, err = succeed(ledger.State{}, nil, stored.Pools)
+		stored.Pools, err = mergePools(ledger.State{}, nil, stored.Pools)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s is %w: %w", config.poolsPath(), ledger.ErrCorrupt, err)

@@ -24,7 +24,7 @@ func TestARebuiltLedgerNamesTheClaimThatAVolumeWasReboundTo(t *testing.T) {
 		for _, point := range []failpoint.Point{"", failpoint.RebindRecorded, failpoint.RebindLabelled} {
 			t.Run(kind+"-"+string(point), func(t *testing.T) {
 				n := newNode(t, pool(t))
-				n.carve("v", 16)
+				n.allocate("v", 16)
 				if point == "" {
 					check(t, n.Rebind(t.Context(), "v", secondClaim))
 				} else {

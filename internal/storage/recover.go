@@ -20,7 +20,7 @@ func (c *Core) start(ctx context.Context) error {
 	if err := c.arrive(); err != nil {
 		return err
 	}
-	c.chart.diagnoses = recallFailing(c.config)
+	c.diskHealth.diagnoses = recallFailing(c.config)
 	pools, err := loadPools(c.config)
 	if err != nil && !errors.Is(err, ledger.ErrCorrupt) { // It could not be set aside.
 		return err
@@ -51,7 +51,7 @@ func (c *Core) start(ctx context.Context) error {
 	}
 	c.stampPods(true)
 	c.markDirectories(pools, false)
-	// Only a berth that has started can free room. A whole disk waits for the mirror in any case.
+	// Only a berth that has started can free space. A whole disk waits for the mirror in any case.
 	if err := errors.Join(c.adopt(pools), c.mirror(ctx)); errors.Is(err, syscall.ENOSPC) {
 		c.config.Log.Warn("the root is full", "error", err)
 	} else if err != nil {
@@ -59,7 +59,7 @@ func (c *Core) start(ctx context.Context) error {
 	}
 	c.adoptGuards()
 	c.situation = c.View().situation()
-	c.mendGroups(ctx, c.ledger.State().Groups())
+	c.repairGroups(ctx, c.ledger.State().Groups())
 	c.findGroups(ctx)
 	if err := ctx.Err(); err != nil {
 		return err // A group that was not read would seem to lack its volumes.
@@ -175,7 +175,7 @@ func restore(state *ledger.State, owners ledger.Owners) {
 	}
 	for _, d := range owners.Disks {
 		d.Tenancy.Unformatted = false
-		d.Member.Soiled = d.Owner.Group != ""
+		d.Member.NeedsZeroing = d.Owner.Group != ""
 		_, ready := state.Volumes[d.Owner.Volume]
 		if d.Content != ledger.Used && (!d.Drained || d.Content != ledger.Blank) || d.Owner.Volume != "" && !ready {
 			d.Owner, d.ReservedAt, d.Content = model.Owner{}, 0, ledger.Used

@@ -22,9 +22,9 @@ import (
 	"berth.io/berth/internal/storage/pool/whole"
 )
 
-// regroupPeriod is how often lvm is asked what others have done to a group, and
+// syncPeriod is how often lvm is asked what others have done to a group, and
 // a disk that could not join tries again.
-const regroupPeriod = time.Minute
+const syncPeriod = time.Minute
 
 // keepGroups follows volume groups and their disks until ctx ends.
 func (c *Core) keepGroups(ctx context.Context) {
@@ -32,7 +32,7 @@ func (c *Core) keepGroups(ctx context.Context) {
 	defer ticker.Stop()
 	for last := time.Now(); ; {
 		changed := c.Changed()
-		if due := time.Since(last) > regroupPeriod; c.regroup(ctx, due) {
+		if due := time.Since(last) > syncPeriod; c.syncVolumeGroups(ctx, due) {
 			last = time.Now()
 		}
 		for _, name := range c.ledger.State().Groups() {
@@ -82,16 +82,16 @@ func (v *View) situation() string {
 	return b.String()
 }
 
-// regroup finds, mends and extends the groups, if it is due or their situation
+// syncVolumeGroups finds, repairs and extends the groups, if it is due or their situation
 // is new. It says whether it did.
-func (c *Core) regroup(ctx context.Context, due bool) bool {
+func (c *Core) syncVolumeGroups(ctx context.Context, due bool) bool {
 	c.grouping.Lock()
 	defer c.grouping.Unlock()
 	situation := c.View().situation()
 	if !due && situation == c.situation {
 		return false
 	}
-	c.mendGroups(ctx, c.ledger.State().Groups())
+	c.repairGroups(ctx, c.ledger.State().Groups())
 	c.finishJoins(ctx)
 	c.findGroups(ctx)
 	c.extendGroups(ctx)
@@ -106,13 +106,13 @@ func (c *Core) regroup(ctx context.Context, due bool) bool {
 	return true
 }
 
-// mendGroups lets no group wait for another, whose disk may hang.
-func (c *Core) mendGroups(ctx context.Context, names []string) {
+// repairGroups lets no group wait for another, whose disk may hang.
+func (c *Core) repairGroups(ctx context.Context, names []string) {
 	var tasks sync.WaitGroup
 	for _, name := range names {
 		tasks.Go(func() {
-			if err := c.backends.lvm.Mend(ctx, name); err != nil && ctx.Err() == nil {
-				c.config.Log.Error("cannot mend a volume group", "group", name, "error", err)
+			if err := c.backends.lvm.Repair(ctx, name); err != nil && ctx.Err() == nil {
+				c.config.Log.Error("cannot repair a volume group", "group", name, "error", err)
 			}
 		})
 	}
@@ -133,7 +133,7 @@ func (c *Core) findGroups(ctx context.Context) {
 			c.editSharing(func(s *sharing) { s.borrowable = borrowable })
 		}
 	}
-	c.mendGroups(ctx, gained)
+	c.repairGroups(ctx, gained)
 	if err = errors.Join(err, c.absorb(ctx)); err != nil && ctx.Err() == nil {
 		c.config.Log.Error("cannot record volume groups", "error", err)
 	}
@@ -188,7 +188,7 @@ func (c *Core) recruit(ctx context.Context, p v1alpha1.Pool, d inventory.Disk) (
 			ID: d.ID, Pool: p.Name, SizeBytes: d.SizeBytes, Content: ledger.Used, Attachment: whole.Attachment(d),
 			Seen:   view.config.Inventory.Glance(d),
 			Owner:  model.Owner{Group: cmp.Or(name, lvm.NewGroupName(p.Name))},
-			Member: ledger.Member{Standing: ledger.Joining, Soiled: p.Spec.Disks.AllowUnrecognizedData},
+			Member: ledger.Member{Standing: ledger.Joining, NeedsZeroing: p.Spec.Disks.AllowUnrecognizedData},
 		}
 		view.state.PutDisk(record)
 		return nil

@@ -21,25 +21,25 @@ import (
 // replaces is kept under another name, and one of a newer berth stops it. The
 // Pools are put in force only if the root has lost its own. It fails with
 // durable.ErrLocked while a Core has the root.
-func Repair(ctx context.Context, config Config, pools []v1alpha1.Pool) (mends []model.Mend, err error) {
+func Repair(ctx context.Context, config Config, pools []v1alpha1.Pool) (repairs []model.Repair, err error) {
 	if config, err = config.withDefaults(); err != nil {
 		return nil, err
 	}
-	before, mends, err := clearWay(ctx, config, pools)
+	before, repairs, err := clearWay(ctx, config, pools)
 	if err != nil {
-		return mends, err
+		return repairs, err
 	}
 	guards, _ := config.guards() // Check reports a failure.
 	core, err := Open(ctx, config)
 	if err != nil {
-		return mends, err
+		return repairs, err
 	}
-	mends = slices.Concat(mends, core.repairs, config.guardMends(guards), core.repairFilesystems(ctx))
-	return append(mends, recovered(before, core.ledger.State())...), core.Close()
+	repairs = slices.Concat(repairs, core.repairs, config.guardRepairs(guards), core.repairFilesystems(ctx))
+	return append(repairs, recovered(before, core.ledger.State())...), core.Close()
 }
 
 // clearWay leaves a root that Open accepts, and returns its ledger's state, or nil if it has none.
-func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before *ledger.State, mends []model.Mend, err error) {
+func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before *ledger.State, repairs []model.Repair, err error) {
 	lock, err := lockRoot(config)
 	if err != nil {
 		return nil, nil, err
@@ -74,22 +74,22 @@ func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before
 		if errors.Is(f.err, ledger.ErrCorrupt) {
 			kept, err := setAside(f.path)
 			if err != nil {
-				return nil, mends, err
+				return nil, repairs, err
 			}
-			mends = append(mends, model.Mend{f.subject, "it was corrupt, and is kept as " + kept})
+			repairs = append(repairs, model.Repair{f.subject, "it was corrupt, and is kept as " + kept})
 		}
 	}
 	// Before the ledger is rebuilt, since only they say which disks may hold data.
 	if _, err := os.Stat(config.poolsPath()); errors.Is(err, fs.ErrNotExist) && len(pools) > 0 {
-		if pools, err = succeed(ledger.State{}, nil, pools); err == nil {
+		if pools, err = mergePools(ledger.State{}, nil, pools); err == nil {
 			err = savePools(config, pools)
 		}
 		if err != nil {
-			return nil, mends, err
+			return nil, repairs, err
 		}
-		mends = append(mends, model.Mend{"pools", "put the stored Pools in force again"})
+		repairs = append(repairs, model.Repair{"pools", "put the stored Pools in force again"})
 	}
-	return before, mends, nil
+	return before, repairs, nil
 }
 
 func setAside(path string) (kept string, _ error) {
@@ -101,9 +101,9 @@ func setAside(path string) (kept string, _ error) {
 }
 
 // recovered describes what a ledger has gained. Before is nil if there was none.
-func recovered(before *ledger.State, after ledger.State) (mends []model.Mend) {
+func recovered(before *ledger.State, after ledger.State) (repairs []model.Repair) {
 	if before == nil {
-		before, mends = &ledger.State{}, []model.Mend{{"ledger", "rebuilt"}}
+		before, repairs = &ledger.State{}, []model.Repair{{"ledger", "rebuilt"}}
 	}
 	for _, v := range after.SortedVolumes() {
 		if _, known := before.Volumes[v.Name]; !known {
@@ -111,17 +111,17 @@ func recovered(before *ledger.State, after ledger.State) (mends []model.Mend) {
 			if v.ClaimName != "" {
 				done += fmt.Sprintf(", for %s/%s", v.ClaimNamespace, v.ClaimName)
 			}
-			mends = append(mends, model.Mend{"volume " + v.Name, done})
+			repairs = append(repairs, model.Repair{"volume " + v.Name, done})
 		}
 	}
 	for _, d := range after.SortedDisks() {
 		switch was, known := before.Disks[d.ID]; {
 		case known && was.Owner == d.Owner && was.SetAside == d.SetAside:
 		case d.SetAside != "":
-			mends = append(mends, model.Mend{"disk " + string(d.ID), "set aside, untouched: " + d.SetAside})
+			repairs = append(repairs, model.Repair{"disk " + string(d.ID), "set aside, untouched: " + d.SetAside})
 		default:
-			mends = append(mends, model.Mend{"disk " + string(d.ID), "kept for " + d.Owner.String()})
+			repairs = append(repairs, model.Repair{"disk " + string(d.ID), "kept for " + d.Owner.String()})
 		}
 	}
-	return mends
+	return repairs
 }

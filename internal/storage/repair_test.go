@@ -14,11 +14,11 @@ import (
 func TestAFailingDiskOfAnLVMPoolTakesNoVolumeAndARepairStillFindsItsOwn(t *testing.T) {
 	disks := lvmDisks(t, 64, 16)
 	n := newNode(t, lvmPool("", disks...))
-	n.carve("old", 32)
+	n.allocate("old", 32)
 	n.run()
 	n.fail(disks[0], disks[0].Path)
-	n.awaitRoom(16)
-	if v := n.carve("new", 8); v.Disk != string(ids(disks[1])[0]) {
+	n.awaitCapacity(16)
+	if v := n.allocate("new", 8); v.Disk != string(ids(disks[1])[0]) {
 		t.Errorf("the new volume is %+v", v)
 	}
 	if risks := n.View().Risks(); len(risks) != 1 || !slices.Equal(risks[0].Volumes, []string{"old"}) {
@@ -27,10 +27,10 @@ func TestAFailingDiskOfAnLVMPoolTakesNoVolumeAndARepairStillFindsItsOwn(t *testi
 
 	n.close()
 	check(t, errors.Join(os.WriteFile(n.ledgerPath(), []byte("rubbish"), 0o600), os.Remove(filepath.Join(n.config.Root, "owners.json"))))
-	mends := must(storage.Repair(t.Context(), n.config, nil))
+	repairs := must(storage.Repair(t.Context(), n.config, nil))
 	for _, name := range []string{"old", "new"} {
-		if want := (model.Mend{Subject: "volume " + name, Done: `found again in pool "p", for ns/` + name}); !slices.Contains(mends, want) {
-			t.Errorf("the repair did %+v, want %+v", mends, want)
+		if want := (model.Repair{Subject: "volume " + name, Done: `found again in pool "p", for ns/` + name}); !slices.Contains(repairs, want) {
+			t.Errorf("the repair did %+v, want %+v", repairs, want)
 		}
 	}
 	n.recover()

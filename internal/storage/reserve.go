@@ -21,15 +21,15 @@ import (
 )
 
 // errReplan means that the disks which were probed are no longer the ones to take.
-var errReplan = errors.New("the room has changed")
+var errReplan = errors.New("the space has changed")
 
 // volumeName keeps a name fit to be a file's.
 var volumeName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,199}$`)
 
-// Reserve sets room aside for all the demands or for none, durably, and returns
+// Reserve sets space aside for all the demands or for none, durably, and returns
 // their volumes in the same order. A demand whose volume exists takes no more
-// room. It fails with a *placement.Misfit, ErrConflict, ErrInvalid or ErrReading, among
-// other errors. Create makes a reserved volume, and Delete gives its room back.
+// space. It fails with a *placement.Misfit, ErrConflict, ErrInvalid or ErrReading, among
+// other errors. Create makes a reserved volume, and Delete gives its space back.
 func (c *Core) Reserve(ctx context.Context, demands []placement.Demand) ([]model.Volume, error) {
 	records, err := c.reserve(ctx, demands)
 	if err != nil {

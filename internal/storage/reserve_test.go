@@ -27,7 +27,7 @@ func TestAPodsClaimsAreReservedTogetherOrNotAtAll(t *testing.T) {
 	}
 	for range 2 {
 		volumes := must(n.Reserve(t.Context(), []placement.Demand{demand("a"), demand("b"), demand("a")}))
-		if free := n.Room().Pools[0].FreeBytes(); len(volumes) != 3 || volumes[2].Name != "a" || free != 8*units.Mi {
+		if free := n.Capacity().Pools[0].FreeBytes(); len(volumes) != 3 || volumes[2].Name != "a" || free != 8*units.Mi {
 			t.Errorf("reserved %v, leaving %d bytes", volumes, free)
 		}
 	}
@@ -89,19 +89,19 @@ func TestPlacementAndThePoolsAgreeOnWhatFits(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	fitted, refused := 0, 0
 	for round := range 80 {
-		room := n.Room()
+		capacity := n.Capacity()
 		var demands []placement.Demand
 		for i := range 1 + random.IntN(3) {
-			pool := room.Pools[random.IntN(len(room.Pools))]
+			pool := capacity.Pools[random.IntN(len(capacity.Pools))]
 			sizes := []int64{0, 1, 4097, random.Int64N(24 * units.Mi), pool.LargestBytes(), pool.LargestBytes() + 1}
 			demands = append(demands, placement.Demand{
 				Name: fmt.Sprintf("v%d-%d", round, i), Pool: pool.Name,
 				Bytes: sizes[random.IntN(len(sizes))], FSType: []string{"", "", placement.Ext4}[random.IntN(3)],
 			})
 		}
-		plan, misfit := placement.Fit(room, placement.Request{Claims: demands})
+		plan, misfit := placement.Fit(capacity, placement.Request{Claims: demands})
 		if _, err := n.Reserve(t.Context(), demands); (err == nil) != (misfit == nil) {
-			t.Fatalf("for %+v in %+v, placement says %v and the pools say %v", demands, room, misfit, err)
+			t.Fatalf("for %+v in %+v, placement says %v and the pools say %v", demands, capacity, misfit, err)
 		}
 		for _, planned := range plan.Volumes {
 			n.wantAsPlanned(planned, filepath.Join(dir, planned.Pool, planned.Name+".img"))

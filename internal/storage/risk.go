@@ -40,11 +40,11 @@ func (v *View) Risks() (risks []model.Risk) {
 		if p.Spec.File == nil || v.config.checkDirectory(filepath.Clean(p.Spec.File.Directory), v.state.Volumes) != nil {
 			continue
 		}
-		room := file.Room(p, v.state.Volumes, noReserve)
-		if fill, measured := v.Fill(room); measured && fill >= filling {
+		capacity := file.Capacity(p, v.state.Volumes, noReserve)
+		if fill, measured := v.Fill(capacity); measured && fill >= filling {
 			risks = append(risks, model.Risk{
-				Cause: model.CauseFilesystemFilling, Pool: room.Name, Volumes: v.volumesWhere(func(record ledger.Volume) bool { return record.Pool == room.Name }),
-				Message: fmt.Sprintf("the filesystem under pool %q is %.0f%% full, with %s to spare", room.Name, 100*fill, units.Bytes(room.FilesystemBytes)),
+				Cause: model.CauseFilesystemFilling, Pool: capacity.Name, Volumes: v.volumesWhere(func(record ledger.Volume) bool { return record.Pool == capacity.Name }),
+				Message: fmt.Sprintf("the filesystem under pool %q is %.0f%% full, with %s to spare", capacity.Name, 100*fill, units.Bytes(capacity.FilesystemBytes)),
 			})
 		}
 	}
@@ -73,16 +73,16 @@ func (v *View) thinRisks() (risks []model.Risk) {
 }
 
 // Fill returns the part of the filesystem under a file pool that is used or promised, from 0 to 1.
-func (v *View) Fill(room placement.Pool) (fill float64, measured bool) {
-	p := v.pool(room.Name)
-	if p == nil || p.Spec.File == nil || room.Filesystem == "" {
+func (v *View) Fill(capacity placement.Pool) (fill float64, measured bool) {
+	p := v.pool(capacity.Name)
+	if p == nil || p.Spec.File == nil || capacity.Filesystem == "" {
 		return 0, false
 	}
 	bytes, _, err := filesystem.Usage(p.Spec.File.Directory)
 	if err != nil || bytes.Total <= 0 {
 		return 0, false
 	}
-	return 1 - float64(file.Room(*p, v.state.Volumes, noReserve).FilesystemBytes)/float64(bytes.Total), true
+	return 1 - float64(file.Capacity(*p, v.state.Volumes, noReserve).FilesystemBytes)/float64(bytes.Total), true
 }
 
 func (v *View) volumesWhere(matches func(ledger.Volume) bool) (names []string) {

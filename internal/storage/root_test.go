@@ -298,7 +298,7 @@ func TestADamagedFileIsReportedAndRepairedAndKeepsNobodyFromAVolume(t *testing.T
 				check(t, os.WriteFile(path, damaged, 0o600))
 				n.wantFinding(path)
 				pools := []v1alpha1.Pool{filePool("p", n.config.Root+"/pool", "")}
-				if mends := must(storage.Repair(t.Context(), n.config, pools)); len(mends) == 0 {
+				if repairs := must(storage.Repair(t.Context(), n.config, pools)); len(repairs) == 0 {
 					t.Error("the repair says nothing")
 				}
 				n.wantSound()

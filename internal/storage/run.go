@@ -48,7 +48,7 @@ func (c *Core) Run(ctx context.Context) error {
 		var last []int64
 		every(ctx, tendPeriod, func() {
 			c.tend(ctx)
-			if free := freeBytes(c.Room()); !slices.Equal(free, last) {
+			if free := freeBytes(c.Capacity()); !slices.Equal(free, last) {
 				last = free
 				c.announce()
 			}
@@ -117,8 +117,8 @@ func (c *Core) distrustMirror(ctx context.Context) {
 	}
 }
 
-func freeBytes(room placement.Node) (free []int64) {
-	for _, p := range room.Pools {
+func freeBytes(capacity placement.Node) (free []int64) {
+	for _, p := range capacity.Pools {
 		free = append(free, p.FreeBytes())
 	}
 	return free

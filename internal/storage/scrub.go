@@ -46,7 +46,7 @@ func (c *Core) startScrub(group string) {
 	c.chore("scrub "+group, due, func(ctx context.Context) (all error) {
 		for _, name := range b.Scrubbable(group) {
 			if err := b.Scrub(ctx, group, name); err != nil && ctx.Err() == nil {
-				c.config.Log.Warn("a deleted volume's room has yet to be freed", "volume", group+"/"+name, "error", err)
+				c.config.Log.Warn("a deleted volume's space has yet to be freed", "volume", group+"/"+name, "error", err)
 				all = errors.Join(all, err)
 			}
 		}

@@ -31,7 +31,7 @@ func TestLVMTakesNoDiskUntilTheClusterClearsIt(t *testing.T) {
 	disks := lvmDisks(t, 32)
 	n := newClusteredNode(t)
 	n.setPools(lvmPool("", disks...))
-	if problem := n.room().Problem; !strings.Contains(problem, "yet to confirm") {
+	if problem := n.capacity().Problem; !strings.Contains(problem, "yet to confirm") {
 		t.Errorf("the pool says %q", problem)
 	}
 	n.contest(disks[0])
@@ -41,7 +41,7 @@ func TestLVMTakesNoDiskUntilTheClusterClearsIt(t *testing.T) {
 
 	n.run()
 	n.Arbitrate(sets.New(ids(disks[0])...), nil)
-	n.awaitRoom(32)
+	n.awaitCapacity(32)
 }
 
 func TestNoDoorGivesAWholeDiskUntilTheClusterClearsIt(t *testing.T) {
@@ -88,5 +88,5 @@ func TestLVMBorrowsNoGroupUntilTheClusterClearsItsDisks(t *testing.T) {
 
 	n.run()
 	n.Arbitrate(sets.New(ids(disks[0])...), nil)
-	n.awaitRoom(32)
+	n.awaitCapacity(32)
 }

@@ -71,7 +71,7 @@ func (l *Lease) stage(ctx context.Context, s Staging) error {
 	}
 	defer attached.Close()
 	if err := l.core.disableDiscards(l.record); err != nil {
-		l.core.config.Log.Warn("a volume's discards will free its room for a moment", "volume", l.Name, "error", err)
+		l.core.config.Log.Warn("a volume's discards will free its space for a moment", "volume", l.Name, "error", err)
 	}
 	device := blockdev.Node{Path: attached.Name()}
 	device.Number, _ = blockdev.NumberAt(device.Path)

@@ -38,12 +38,12 @@ func (c Config) stateFiles() []stateFile {
 		}},
 		{"new disks", c.readingsPath(), func() error { _, err := loadReadings(c); return err }, (*Core).writeReadings},
 		{"failing disks", c.failingPath(), func() error { _, err := loadFailing(c); return err }, func(core *Core) error {
-			core.chart.diagnosing.Lock()
-			defer core.chart.diagnosing.Unlock()
-			if len(core.chart.diagnoses) == 0 {
+			core.diskHealth.diagnosing.Lock()
+			defer core.diskHealth.diagnosing.Unlock()
+			if len(core.diskHealth.diagnoses) == 0 {
 				return nil
 			}
-			return saveJSON(c.failingPath(), core.chart.diagnoses)
+			return saveJSON(c.failingPath(), core.diskHealth.diagnoses)
 		}},
 	}
 }
@@ -93,6 +93,6 @@ func (c *Core) repaired(subject, done string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.started {
-		c.repairs = append(c.repairs, model.Mend{subject, done})
+		c.repairs = append(c.repairs, model.Repair{subject, done})
 	}
 }

@@ -27,7 +27,7 @@ type View struct {
 	sharing   sharing
 	allocated sets.Set[string]
 	reports   *lvm.Reports
-	// foresees says that Room counts the blank disks which lvm pools would take.
+	// foresees says that Capacity counts the blank disks which lvm pools would take.
 	foresees bool
 	// core is nil in a View from Look.
 	core *Core
@@ -52,7 +52,7 @@ func (v *View) Pools() []v1alpha1.Pool { return v.pools }
 
 // Look returns the View that Open would start from, and changes nothing. It
 // needs no daemon, works beside one, and takes a missing root for an empty one.
-// It probes no disk, so Room and Offers need a Preview.
+// It probes no disk, so Capacity and Offers need a Preview.
 func Look(ctx context.Context, config Config) (*View, error) {
 	config, err := config.withDefaults()
 	if err != nil {
@@ -108,7 +108,7 @@ func (v *View) Preview(ctx context.Context, pools []v1alpha1.Pool) (*View, error
 	kept := slices.DeleteFunc(slices.Clone(v.pools), func(old v1alpha1.Pool) bool {
 		return slices.ContainsFunc(pools, func(p v1alpha1.Pool) bool { return p.Name == old.Name })
 	})
-	pools, err := succeed(v.state, v.pools, append(kept, pools...))
+	pools, err := mergePools(v.state, v.pools, append(kept, pools...))
 	if err != nil {
 		return nil, err
 	}

@@ -186,8 +186,8 @@ func (c *Core) forget(v ledger.Volume) error {
 	})
 }
 
-// refill gives a file volume back the room that a discard took. A failure stops
-// nobody from reading their data: Check reports it, and the room stays counted.
+// refill gives a file volume back the space that a discard took. A failure stops
+// nobody from reading their data: Check reports it, and the space stays counted.
 func (c *Core) refill(v ledger.Volume) {
 	if v.Kind == placement.File && v.Phase == ledger.Ready {
 		_ = c.backends.file.Refill(v)

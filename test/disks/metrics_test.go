@@ -68,7 +68,7 @@ metadata: {name: data}
 spec: {storageClassName: raw, accessModes: [ReadWriteOnce], resources: {requests: {storage: 8Mi}}}
 `
 
-func TestMetricsTellRoomAndWhoseIOItIs(t *testing.T) {
+func TestMetricsTellSpaceAndWhoseIOItIs(t *testing.T) {
 	disks := []*testbed.Disk{testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes), formatted(t)}
 	b := berthnode.New(t).Start("--listen", "127.0.0.1:0")
 	b.Apply(pool("raw", "Wipe", disks...) + claimant + tenant("scratch", oneDisk) + tenant("db", "") +

@@ -34,7 +34,7 @@ func hoarder() string {
 	return pod("hoarder", "volumes: [{name: e}]", only(idle, "volumeMounts: [{name: e, mountPath: /e}]"))
 }
 
-func TestRoomCanBeFreedOnARootThatFillsUnderItsNode(t *testing.T) {
+func TestSpaceCanBeFreedOnARootThatFillsUnderItsNode(t *testing.T) {
 	b, fill := smallRoot(t)
 	b.Start().Apply(claim("big", "64Mi") + usingClaim("db", "big", idle) + hoarder() +
 		"---\n{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: s}, spec: {source: {persistentVolumeClaimName: big}}}\n")
@@ -65,7 +65,7 @@ func TestANodeStartsAndIsRepairedOnAFullRoot(t *testing.T) {
 	b.Must("delete", "pvc", "big", "--yes")
 }
 
-func TestRoomCanBeFreedOnAFullRootThatHasNoReserve(t *testing.T) {
+func TestSpaceCanBeFreedOnAFullRootThatHasNoReserve(t *testing.T) {
 	b, fill := smallRoot(t)
 	b.Start().Apply(claim("big", "64Mi") + usingClaim("db", "big", idle) + hoarder() + pod("steady", only(idle)))
 	b.Shell("hoarder", "fallocate -l 32M /e/f")

@@ -89,7 +89,7 @@ func TestClaimsLeaveTheKubeletsMinimumFree(t *testing.T) {
 	b.Start("--min-free-disk", "50%")
 	b.Apply(claim("small", "64Mi") + usingClaim("small", "small", idle))
 	if result := b.Run(claim("large", "256Mi")+usingClaim("large", "large", idle), "apply", "--wait", "--timeout", "5s", "-f", "-"); result.Status == 0 {
-		t.Error("a claim has taken the room that the kubelet keeps free")
+		t.Error("a claim has taken the space that the kubelet keeps free")
 	}
 	images, err := filepath.Glob(b.Root + "/pool/*.img")
 	check(t, err)

@@ -98,7 +98,7 @@ func TestBadInputStartsNothing(t *testing.T) {
 		"no ConfigMap":  {pod("p", only("true", "envFrom: [{configMapRef: {name: settings}}]")), []string{"in.yaml:2:", "settings does not exist"}},
 		"unsupported":   {pod("p", "hostPID: true", only("true")), []string{"in.yaml:2:", "spec.hostPID", "remove it"}},
 		"too large":     {pod("p", only(strings.Repeat("x", 3<<20))), []string{"in.yaml", "3 MiB"}},
-		"no room":       {pool + claim("c", "100Mi") + usingClaim("p", "c", "true"), []string{"in.yaml:3:", "36Mi (37748736 bytes) missing"}},
+		"no space":      {pool + claim("c", "100Mi") + usingClaim("p", "c", "true"), []string{"in.yaml:3:", "36Mi (37748736 bytes) missing"}},
 		"another node":  {pod("p", "nodeSelector: {disk: ssd}", only("true")), []string{"in.yaml:2:", "--node-labels"}},
 		"too many pods": {deployment("d", "2000000000"), []string{"in.yaml:2:", "at most 250 pods"}},
 		"a taken name":  {deployment("d", "1") + pod("d-0", only("true")), []string{"in.yaml:4:", "same name"}},

@@ -26,7 +26,7 @@ func TestADiskThatOthersFillCostsNoPod(t *testing.T) {
 func TestThePodThatFillsTheDiskIsEvictedAndItsClaimStays(t *testing.T) {
 	b, d := onSmallDisk(t, 256*mi)
 	b.Start("--pressure-period=2s").Apply(database + pod("bystander", scratch, idle))
-	bystander, room := b.AwaitPod("bystander", podspec.Ready), d.free()
+	bystander, capacity := b.AwaitPod("bystander", podspec.Ready), d.free()
 	b.Shell("db-0", "echo precious >/data/row")
 
 	// It takes the last block, and any that is freed.
@@ -44,8 +44,8 @@ func TestThePodThatFillsTheDiskIsEvictedAndItsClaimStays(t *testing.T) {
 	b.MustWith(layer, "apply", "-f", "-")
 	awaitEviction(t, b, "layer", "low on disk space")
 	testbed.Eventually(t, func() error {
-		if free := d.free(); free < room-8*mi {
-			return fmt.Errorf("%d bytes are free of %d", free, room)
+		if free := d.free(); free < capacity-8*mi {
+			return fmt.Errorf("%d bytes are free of %d", free, capacity)
 		}
 		return nil
 	})
@@ -60,7 +60,7 @@ func TestAPodThatLeavesNothingToStopItWithIsEvicted(t *testing.T) {
 		t.Run(resource, func(t *testing.T) {
 			b, _ := onSmallDisk(t, 96*mi)
 			b.Start("--pressure-period=2s").Apply(pod("hog", scratch, "exec 2>/dev/null; until [ -e /v/go ]; do sleep 0.1; done; "+script))
-			b.Run("", "exec", "hog", "--", "touch", "/v/go") // The hog may leave no room for it to end well.
+			b.Run("", "exec", "hog", "--", "touch", "/v/go") // The hog may leave no space for it to end well.
 			awaitEviction(t, b, "hog", "low on "+resource)
 			b.Apply(pod("next", scratch, idle))
 		})

@@ -91,7 +91,7 @@ func TestOnlyPulledImagesAreRemovedTheLeastRecentlyUsedFirst(t *testing.T) {
 	b.Shell("evicted", "fallocate -l 2M /v/f")
 	awaitEviction(t, b, "evicted", "sizeLimit")
 	d.leave(26 * mi) // The evicted pod's 2Mi may be freed before this or after.
-	// An image leaves the list before its room is free, and is logged after.
+	// An image leaves the list before its space is free, and is logged after.
 	awaitLog(t, b, "/old:1]")
 	awaitImages(t, b, "archived berth-example berth-sandbox evicted recent running saved")
 	d.leave(4 * mi)

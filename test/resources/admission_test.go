@@ -15,7 +15,7 @@ func leaving(milli int64) string {
 	return fmt.Sprintf("--reserved-cpu=%dm", machine.Cpu().MilliValue()-milli)
 }
 
-func TestAPodWaitsForRoomAndOneThatRanKeepsIt(t *testing.T) {
+func TestAPodWaitsForSpaceAndOneThatRanKeepsIt(t *testing.T) {
 	b := berthnode.New(t).Start("--no-cgroups", leaving(900), "--max-pods=3")
 	contains(t, b.Log(), "no CPU or memory limit is enforced")
 	refused := b.Run(pod("p", only("", "securityContext: {capabilities: {add: [ALL]}}")), "apply", "-f", "-")

@@ -19,7 +19,7 @@ func TestADiskIsDrainedUnderLoadOntoOneThatWasJustPluggedIn(t *testing.T) {
 	m.startAgent()
 	path := m.awaitJoined(old.Serial).Path
 	m.startTenant()
-	if _, err := m.Output(t.Context(), m.command("disk", "drain", path)...); err == nil || !strings.Contains(err.Error(), "no room") {
+	if _, err := m.Output(t.Context(), m.command("disk", "drain", path)...); err == nil || !strings.Contains(err.Error(), "no space") {
 		t.Errorf("with nowhere to go, the drain gave %v", err)
 	}
 	m.awaitJoined(m.plug(guest.NVMe, "thick-new").Serial)

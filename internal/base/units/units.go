@@ -16,7 +16,7 @@ const (
 )
 
 // Bytes returns n in the largest binary unit that it fills, as "96Gi" or
-// "1.5Ti". It rounds toward zero, so free room is never overstated.
+// "1.5Ti". It rounds toward zero, so free space is never overstated.
 func Bytes(n int64) string {
 	text, _ := format(n)
 	return text

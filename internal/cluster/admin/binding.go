@@ -59,7 +59,7 @@ func (c *checker) rebind(ctx context.Context, subject string, v *v1alpha1.Volume
 	} else if from == to {
 		from = v.Status.Claim
 	}
-	c.mend(subject, fmt.Sprintf("%s gives it to %s, but it is recorded for %s", want.Spec.BoundBy.Name, to, from), "recorded it for "+to, func() error {
+	c.repair(subject, fmt.Sprintf("%s gives it to %s, but it is recorded for %s", want.Spec.BoundBy.Name, to, from), "recorded it for "+to, func() error {
 		err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 			now, err := c.Volumes.Get(ctx, v.Name)
 			if err == nil && rebound(now) != nil {
@@ -97,7 +97,7 @@ func (c *checker) checkClaims(ctx context.Context, v *v1alpha1.Volume, persisten
 		if patch := inspect.GrownStatus(claim, pv, v); patch == nil {
 			c.note("claim "+key, "its filesystem grows to "+size+" when it is next mounted, and no other growth starts until then: restart its pods")
 		} else {
-			c.mend("claim "+key, "it has grown to "+size+", and its status does not say so", "gave it its new size, "+size, func() error {
+			c.repair("claim "+key, "it has grown to "+size+", and its status does not say so", "gave it its new size, "+size, func() error {
 				return c.Claims.Patch(ctx, claim, patch, "status")
 			})
 		}

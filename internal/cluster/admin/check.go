@@ -32,12 +32,12 @@ const (
 // Checkup is what Check found and left, and what it put right.
 type Checkup struct {
 	Findings []model.Finding
-	Mends    []model.Mend
+	Repairs  []model.Repair
 }
 
 type checker struct {
 	*kube.Client
-	repair bool
+	repairing bool
 	// working says, for each node that has a NodeStorage, whether its agent is at work.
 	working map[string]bool
 	Checkup
@@ -48,7 +48,7 @@ type checker struct {
 // the objects that are missing, and brings a Volume's claim and a claim's size up to
 // date. It deletes nothing. What it did is returned with any error.
 func Check(ctx context.Context, client *kube.Client, repair bool) (Checkup, error) {
-	c := &checker{Client: client, repair: repair, working: map[string]bool{}}
+	c := &checker{Client: client, repairing: repair, working: map[string]bool{}}
 	nodes, err := client.NodeStorages.List(ctx)
 	if err != nil {
 		return c.Checkup, fmt.Errorf("list the NodeStorages (if their CRD is gone, install the chart again): %w", err)
@@ -89,9 +89,9 @@ func (c *checker) note(subject, problem string) {
 	c.Findings = append(c.Findings, model.Finding{Subject: subject, Problem: problem})
 }
 
-// mend puts a problem right if that was asked for, and otherwise notes it.
-func (c *checker) mend(subject, problem, done string, do func() error) (mended bool) {
-	if !c.repair {
+// repair puts a problem right if that was asked for, and otherwise notes it.
+func (c *checker) repair(subject, problem, done string, do func() error) (repaired bool) {
+	if !c.repairing {
 		c.note(subject, problem+"; --repair can put that right")
 		return false
 	}
@@ -99,7 +99,7 @@ func (c *checker) mend(subject, problem, done string, do func() error) (mended b
 		c.note(subject, problem+", and the repair failed: "+err.Error())
 		return false
 	}
-	c.Mends = append(c.Mends, model.Mend{Subject: subject, Done: done})
+	c.Repairs = append(c.Repairs, model.Repair{Subject: subject, Done: done})
 	return true
 }
 
@@ -110,7 +110,7 @@ func corrupt(node *v1alpha1.NodeStorage) bool {
 
 func (c *checker) checkNode(ctx context.Context, node *v1alpha1.NodeStorage) error {
 	id := node.Name
-	if corrupt(node) && !c.mend("node "+id, "its ledger is corrupt", "its agent has set its corrupt files aside, and rebuilt its ledger", func() error {
+	if corrupt(node) && !c.repair("node "+id, "its ledger is corrupt", "its agent has set its corrupt files aside, and rebuilt its ledger", func() error {
 		return c.rebuildLedger(ctx, id)
 	}) {
 		return nil
@@ -131,7 +131,7 @@ func (c *checker) checkNode(ctx context.Context, node *v1alpha1.NodeStorage) err
 		c.note("node "+id, "it refuses a Pool: "+pools.Message)
 	}
 	for _, orphan := range orphans {
-		c.mend("volume "+orphan.Name, fmt.Sprintf("node %s has it, and it has no Volume", id), "made its Volume again, on node "+id, func() error {
+		c.repair("volume "+orphan.Name, fmt.Sprintf("node %s has it, and it has no Volume", id), "made its Volume again, on node "+id, func() error {
 			_, err := c.Volumes.Create(ctx, inspect.Adopted(node, orphan))
 			return err
 		})

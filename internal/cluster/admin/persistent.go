@@ -137,7 +137,7 @@ func (c *checker) restore(ctx context.Context, name string, v model.Volume, clas
 	pv := persistentFor(v, class)
 	pv.Name = name
 	done := "made its PersistentVolume again, as Retain, " + reserve(pv, claim, sole)
-	c.mend(subject, problem, done, func() error {
+	c.repair(subject, problem, done, func() error {
 		_, err := c.PersistentVolumes.Create(ctx, pv)
 		return err
 	})

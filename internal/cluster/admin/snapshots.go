@@ -88,7 +88,7 @@ func (c *checker) restoreContent(ctx context.Context, v *v1alpha1.Volume, asker 
 		content.Name, content.GenerateName = "", v.Name+"-"
 	}
 	done := "made its VolumeSnapshotContent again, as Retain, " + reserveContent(content, v, asker, latest)
-	c.mend("snapshot "+v.Name, problem, done, func() error {
+	c.repair("snapshot "+v.Name, problem, done, func() error {
 		_, err := c.SnapshotContents.Create(ctx, content)
 		return err
 	})

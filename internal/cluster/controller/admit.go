@@ -23,7 +23,7 @@ import (
 const writeTimeout = 10 * time.Second
 
 // admit writes the Volume for a demand, with those of its pod's other claims,
-// on the first of the nodes that has room for them all. With no nodes named it
+// on the first of the nodes that has space for them all. With no nodes named it
 // tries all, the emptiest first. The cache has the Volumes when it returns.
 func (c *controller) admit(ctx context.Context, demand placement.Demand, nodes []string) error {
 	claim, err := c.claimOf(ctx, demand)
@@ -57,7 +57,7 @@ func (c *controller) admit(ctx context.Context, demand placement.Demand, nodes [
 	case 1:
 		return refusal
 	}
-	return fmt.Errorf("none of %d nodes has room; %w", len(nodes), refusal)
+	return fmt.Errorf("none of %d nodes has space; %w", len(nodes), refusal)
 }
 
 // rank returns every node's ID: those where the demand fits, the emptiest
@@ -65,7 +65,7 @@ func (c *controller) admit(ctx context.Context, demand placement.Demand, nodes [
 func (c *controller) rank(demand placement.Demand) []string {
 	ids, merit := c.nodeIDs(), map[string]int64{}
 	for _, id := range ids {
-		plan, err := placement.Fit(c.room(id), placement.Request{Claims: []placement.Demand{demand}})
+		plan, err := placement.Fit(c.capacity(id), placement.Request{Claims: []placement.Demand{demand}})
 		merit[id] = int64(plan.Score)
 		if misfit, ok := errors.AsType[*placement.Misfit](err); ok {
 			merit[id] = -cmp.Or(misfit.MissingBytes, 2*placement.MaxBytes)
@@ -75,9 +75,9 @@ func (c *controller) rank(demand placement.Demand) []string {
 	return ids
 }
 
-// admitOn fails with a *placement.Misfit if the node lacks room. If it is the
+// admitOn fails with a *placement.Misfit if the node lacks space. If it is the
 // only choice, that is checked against the server too: the scheduler that chose
-// it may have seen room which the cache has not.
+// it may have seen space which the cache has not.
 func (c *controller) admitOn(ctx context.Context, id string, demand placement.Demand, onlyChoice bool) error {
 	lock, _ := c.nodeLocks.LoadOrStore(id, new(sync.Mutex))
 	lock.(*sync.Mutex).Lock()
@@ -92,12 +92,12 @@ func (c *controller) admitOn(ctx context.Context, id string, demand placement.De
 	if groups[0].torn {
 		return status.Error(codes.Aborted, "an interrupted admission of the pod's other claims has to end first")
 	}
-	demands, err := firstFit(nodecapacity.Room(storage, c.volumes.Indexed(id)), groups)
+	demands, err := firstFit(nodecapacity.Capacity(storage, c.volumes.Indexed(id)), groups)
 	if err != nil && onlyChoice && id == objectName(id) {
 		if storage, err = c.Client.NodeStorages.Find(ctx, id); err != nil {
 			return err
 		}
-		demands, err = firstFit(nodecapacity.Room(storage, c.volumes.Indexed(id)), groups)
+		demands, err = firstFit(nodecapacity.Capacity(storage, c.volumes.Indexed(id)), groups)
 	}
 	if err != nil && storage == nil {
 		return fmt.Errorf("node %q: %s, so %w", id, nodecapacity.Silence(nil), err)
@@ -107,9 +107,9 @@ func (c *controller) admitOn(ctx context.Context, id string, demand placement.De
 	return c.write(ctx, storage, demands)
 }
 
-func firstFit(room placement.Node, groups []group) (_ []placement.Demand, refusal error) {
+func firstFit(capacity placement.Node, groups []group) (_ []placement.Demand, refusal error) {
 	for _, g := range groups {
-		_, err := placement.Fit(room, g.Request)
+		_, err := placement.Fit(capacity, g.Request)
 		if err == nil {
 			return g.Spread(), nil
 		}

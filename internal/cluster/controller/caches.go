@@ -67,9 +67,9 @@ func (c *controller) makeCaches() []kube.Follower {
 	return []kube.Follower{c.storages, c.volumes, c.nodes, c.capacities, c.pods, c.claims, c.persistent, c.classes, c.leases}
 }
 
-// room returns what the node with that ID can still give.
-func (c *caches) room(id string) placement.Node {
-	return nodecapacity.Room(c.storages.Get(id), c.volumes.Indexed(id))
+// capacity returns what the node with that ID can still give.
+func (c *caches) capacity(id string) placement.Node {
+	return nodecapacity.Capacity(c.storages.Get(id), c.volumes.Indexed(id))
 }
 
 func (c *caches) nodeIDs() (ids []string) {

@@ -32,7 +32,7 @@ func nodeOf(capacity *storagev1.CSIStorageCapacity) string {
 	return capacity.NodeTopology.MatchLabels[v1alpha1.TopologyKey]
 }
 
-// publishCapacity makes a node's CSIStorageCapacity objects match its room.
+// publishCapacity makes a node's CSIStorageCapacity objects match its space.
 func (c *controller) publishCapacity(ctx context.Context, id string) (err error) {
 	wanted := c.capacitiesOf(id)
 	for _, old := range c.capacities.Indexed(id) {
@@ -55,18 +55,18 @@ func (c *controller) publishCapacity(ctx context.Context, id string) (err error)
 }
 
 // capacitiesOf returns, by name, an object for each class that waits for a pod
-// and whose pool the node has. With none, a scheduler takes it to have no room.
+// and whose pool the node has. With none, a scheduler takes it to have no space.
 func (c *controller) capacitiesOf(id string) map[string]*storagev1.CSIStorageCapacity {
 	if !c.Capacity {
 		return nil
 	}
-	capacities, room := map[string]*storagev1.CSIStorageCapacity{}, c.room(id)
+	capacities, capacity := map[string]*storagev1.CSIStorageCapacity{}, c.capacity(id)
 	for _, class := range c.classes.List() {
 		if class.Provisioner != v1alpha1.CSIDriverName || !waitsForPod(class) {
 			continue
 		}
 		demand, err := placement.FromParameters(class.Parameters, false, "")
-		pool, exists := room.Pool(demand.Pool)
+		pool, exists := capacity.Pool(demand.Pool)
 		if err != nil || !exists {
 			continue
 		}

@@ -14,7 +14,7 @@ import (
 	"berth.io/berth/internal/model/placement"
 )
 
-// Expand asks the volume's agent, which alone decides whether there is room.
+// Expand asks the volume's agent, which alone decides whether there is space.
 func (c volumes) Expand(ctx context.Context, name string, bytes, limitBytes int64) (model.Volume, error) {
 	found, err := c.Get(ctx, name)
 	if err != nil {

@@ -117,14 +117,14 @@ func (c volumes) Get(_ context.Context, name string) (model.Volume, error) {
 	return model.Volume{}, fmt.Errorf("volume %q: %w", name, model.ErrNotFound)
 }
 
-func (c volumes) Room(_ context.Context, node string) (rooms []placement.Node, _ error) {
+func (c volumes) Capacity(_ context.Context, node string) (capacities []placement.Node, _ error) {
 	if node != "" {
-		return []placement.Node{c.room(node)}, nil
+		return []placement.Node{c.capacity(node)}, nil
 	}
 	for _, id := range c.nodeIDs() {
-		rooms = append(rooms, c.room(id))
+		capacities = append(capacities, c.capacity(id))
 	}
-	return rooms, nil
+	return capacities, nil
 }
 
 // discard deletes the object of a volume that holds nothing, and waits for the cache to agree.

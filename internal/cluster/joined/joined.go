@@ -38,7 +38,7 @@ type Config struct {
 func Run(ctx context.Context, c Config) error {
 	log := c.Kubelet.Logger
 	c.Kubelet.NodeLabels = labels.Merge(c.Kubelet.NodeLabels, labels.Set{v1alpha1.BuiltinAgentLabel: "true"})
-	supervisor.MakeRoom(c.Root, supervisor.StartRoom)
+	supervisor.FreeSpace(c.Root, supervisor.StartPieces)
 	c.Runtime.ImageArchives = c.Runtime.LoadableArchives(c.Root, log)
 	if err := c.join(ctx); err != nil {
 		if ctx.Err() != nil {

@@ -11,12 +11,12 @@ import (
 // reservePeriod is how often a node takes back the reserve that a start gave up.
 const reservePeriod = 5 * time.Second
 
-// keepReserve holds room for the next start, until ctx ends.
+// keepReserve holds space for the next start, until ctx ends.
 func (c *Config) keepReserve(ctx context.Context) {
 	var failures logonce.Filter
 	for {
 		if err := supervisor.RefillReserve(c.Root); failures.Fresh(err) {
-			c.Kubelet.Logger.Warn("cannot hold room in reserve on the root", "error", err)
+			c.Kubelet.Logger.Warn("cannot hold space in reserve on the root", "error", err)
 		}
 		select {
 		case <-ctx.Done():

@@ -26,7 +26,7 @@ func TestAJoinedNodeGivesUpItsReserveToStartOnAFullRoot(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(c.Root, "hog"), make([]byte, 40*units.Mi), 0o600); !supervisor.IsFull(err) {
 		t.Fatalf("filling the root gave %v", err)
 	}
-	if err := Run(ended, c); err != nil || !supervisor.HasRoom(c.Root, supervisor.StartRoom, supervisor.PieceBytes) {
-		t.Errorf("the start made no room (%v)", err)
+	if err := Run(ended, c); err != nil || !supervisor.HasSpace(c.Root, supervisor.StartPieces, supervisor.PieceBytes) {
+		t.Errorf("the start made no space (%v)", err)
 	}
 }

@@ -41,7 +41,7 @@ type staticFiles struct {
 	faults logonce.Filter
 }
 
-// followStatic keeps the pods of dir in updates, which has room for one, until ctx ends.
+// followStatic keeps the pods of dir in updates, which has space for one, until ctx ends.
 // A file that is faulty, half written or briefly missing keeps the pods that it had, even across a restart.
 func followStatic(ctx context.Context, dir string, k kubelet.Options, updates chan kubelet.PodUpdate) error {
 	s := staticFiles{dir: dir, node: k.Nodename, record: filepath.Join(k.KubeletDir, "static-pods.json"), log: k.Logger, files: map[string]*staticFile{}}

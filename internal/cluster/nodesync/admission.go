@@ -28,7 +28,7 @@ var (
 type admission struct {
 	sync.Mutex
 	// refused outranks the cache, which may not show a refusal yet. Its object may
-	// be gone by then, and room reserved for it would never be given back.
+	// be gone by then, and space reserved for it would never be given back.
 	refused sync.Map // types.UID to error
 	// waiting holds the time at which each Volume first found its group incomplete.
 	waiting sync.Map // types.UID to time.Time
@@ -47,7 +47,7 @@ func groupOf(v *v1alpha1.Volume) []string {
 	return []string{v.Spec.Group.ID}
 }
 
-// admit reserves room for a Volume and the rest of its group, in one transaction.
+// admit reserves space for a Volume and the rest of its group, in one transaction.
 // If it leaves a refusal for the Volume, the ledger holds nothing for it.
 func (a *adapter) admit(ctx context.Context, v *v1alpha1.Volume) error {
 	a.admission.Lock()
@@ -66,7 +66,7 @@ func (a *adapter) admit(ctx context.Context, v *v1alpha1.Volume) error {
 		}
 		_, err = a.core.Reserve(ctx, demands)
 	}
-	if noRoom(err) || errors.Is(err, model.ErrInvalid) || errors.Is(err, model.ErrConflict) || errors.Is(err, model.ErrNotFound) {
+	if lacksCapacity(err) || errors.Is(err, model.ErrInvalid) || errors.Is(err, model.ErrConflict) || errors.Is(err, model.ErrNotFound) {
 		for _, member := range members {
 			if !a.recorded(member) {
 				a.admission.refused.Store(member.UID, err)
@@ -104,8 +104,8 @@ func (a *adapter) members(v *v1alpha1.Volume) ([]*v1alpha1.Volume, error) {
 	return alone, errIncomplete
 }
 
-// noRoom says whether err is a refusal that another node, or another try, might not give.
-func noRoom(err error) bool {
+// lacksCapacity says whether err is a refusal that another node, or another try, might not give.
+func lacksCapacity(err error) bool {
 	_, misfit := errors.AsType[*placement.Misfit](err)
 	return misfit || errors.Is(err, errAbandoned)
 }

@@ -43,7 +43,7 @@ func (a *adapter) checkGone(v *v1alpha1.Volume) error {
 			doubt = fmt.Sprintf("disk %s is set aside", d.ID)
 		}
 	}
-	if pool, inForce := view.Room().Pool(v.Spec.Pool); !inForce {
+	if pool, inForce := view.Capacity().Pool(v.Spec.Pool); !inForce {
 		doubt = fmt.Sprintf("there is no pool %q", v.Spec.Pool)
 	} else if pool.Problem != "" {
 		doubt = fmt.Sprintf("pool %q is unavailable (%s)", v.Spec.Pool, pool.Problem)

@@ -45,9 +45,9 @@ func (a *adapter) open(ctx context.Context) (*agent.Agent, error) {
 }
 
 func (a *adapter) repair(ctx context.Context) error {
-	mends, err := storage.Repair(ctx, storage.Config{Root: a.Agent.Root, NodeID: a.Agent.NodeID, Mirror: a.Agent.Mirror, Log: a.log}, nil)
-	for _, mend := range mends {
-		a.log.Warn(mend.Subject + ": " + mend.Done)
+	repairs, err := storage.Repair(ctx, storage.Config{Root: a.Agent.Root, NodeID: a.Agent.NodeID, Mirror: a.Agent.Mirror, Log: a.log}, nil)
+	for _, repair := range repairs {
+		a.log.Warn(repair.Subject + ": " + repair.Done)
 	}
 	return err
 }

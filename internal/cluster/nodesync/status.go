@@ -18,7 +18,7 @@ import (
 // is not counted yet, so the delay overfills nothing.
 const statusDelay = 500 * time.Millisecond
 
-// publish brings the node's room and disks in its NodeStorage up to date.
+// publish brings the node's space and disks in its NodeStorage up to date.
 func (a *adapter) publish(ctx context.Context, id string) error {
 	a.publishing.Lock()
 	defer a.publishing.Unlock()
@@ -30,7 +30,7 @@ func (a *adapter) publish(ctx context.Context, id string) error {
 		return err
 	}
 	var fresh v1alpha1.NodeStorageStatus
-	nodecapacity.Publish(&fresh, view.Room(), view.VolumeNames())
+	nodecapacity.Publish(&fresh, view.Capacity(), view.VolumeNames())
 	for _, d := range slices.Concat(view.Known(), unselected) {
 		fresh.Disks = append(fresh.Disks, diskStatus(d, view.Worldwide(d.ID)))
 	}
@@ -48,7 +48,7 @@ func (a *adapter) publish(ctx context.Context, id string) error {
 }
 
 // alike overlooks the drift of a filesystem that others write to, up to a
-// hundredth of its room, so that an idle node writes nothing.
+// hundredth of its space, so that an idle node writes nothing.
 func alike(published, now v1alpha1.PoolRoom) bool {
 	near := func(a, b int64) bool { return max(a, b)-min(a, b) <= min(a, b)/100 }
 	if near(published.FilesystemBytes, now.FilesystemBytes) {

@@ -110,7 +110,7 @@ func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
 
 func setRefused(v *v1alpha1.Volume, err error) {
 	switch {
-	case noRoom(err) || errors.Is(err, syscall.ENOSPC):
+	case lacksCapacity(err) || errors.Is(err, syscall.ENOSPC):
 		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonNoRoom, err.Error())
 	case errors.Is(err, model.ErrInUse):
 		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonInUse, err.Error())

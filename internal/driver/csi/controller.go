@@ -33,8 +33,8 @@ type Volumes interface {
 	Get(ctx context.Context, name string) (model.Volume, error)
 	// Snapshots lists the snapshots that have been taken, in any order.
 	Snapshots(ctx context.Context) ([]model.Volume, error)
-	// Room returns the room on the named node, or on each if the name is empty.
-	Room(ctx context.Context, node string) ([]placement.Node, error)
+	// Capacity returns the space on the named node, or on each if the name is empty.
+	Capacity(ctx context.Context, node string) ([]placement.Node, error)
 }
 
 // local is the Volumes of one node.
@@ -74,11 +74,11 @@ func (l local) Get(_ context.Context, name string) (model.Volume, error) {
 	return l.core.Volume(name)
 }
 
-func (l local) Room(_ context.Context, node string) ([]placement.Node, error) {
+func (l local) Capacity(_ context.Context, node string) ([]placement.Node, error) {
 	if node != "" && node != l.core.NodeID() {
 		return nil, nil
 	}
-	return []placement.Node{l.core.Room()}, nil
+	return []placement.Node{l.core.Capacity()}, nil
 }
 
 type controller struct {
@@ -182,7 +182,7 @@ func (c controller) ValidateVolumeCapabilities(ctx context.Context, r *spec.Vali
 
 // GetCapacity counts every pool if the parameters name none.
 func (c controller) GetCapacity(ctx context.Context, r *spec.GetCapacityRequest) (*spec.GetCapacityResponse, error) {
-	nodes, err := c.volumes.Room(ctx, r.GetAccessibleTopology().GetSegments()[v1alpha1.TopologyKey])
+	nodes, err := c.volumes.Capacity(ctx, r.GetAccessibleTopology().GetSegments()[v1alpha1.TopologyKey])
 	if err != nil {
 		return nil, err
 	}

@@ -81,7 +81,7 @@ func Disks(view *storage.View) (devices []Device) {
 	for _, c := range view.Claimables() {
 		device := newDevice(c.ID.Short(), "disk")
 		device.disk, device.Held = true, c.Owner.Named()
-		device.Returning = c.Wiping || device.Held && c.Tenancy.Stay != model.Prepared
+		device.Returning = c.Wiping || device.Held && c.Tenancy.Phase != model.Prepared
 		device.Capacity = map[resourceapi.QualifiedName]resourceapi.DeviceCapacity{"size": {Value: *resource.NewQuantity(c.SizeBytes, resource.BinarySI)}}
 		// A selector that reads a missing attribute stops the whole allocation, so these are always there.
 		for name, value := range map[resourceapi.QualifiedName]string{"pool": c.Pool, "type": string(c.Type), "model": c.Model, "serial": c.Serial} {

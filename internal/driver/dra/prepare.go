@@ -134,7 +134,7 @@ func (d *Driver) keepEnding(ctx context.Context) {
 		changed := d.core.Changed()
 		var due <-chan time.Time
 		for _, disk := range d.core.View().Claimables() {
-			if disk.Tenancy.Stay != model.Idle {
+			if disk.Tenancy.Phase != model.Idle {
 				continue
 			}
 			due = time.After(reviewPeriod)

@@ -141,7 +141,7 @@ func (d *Daemon) firstProcess(id string) int {
 	return pid
 }
 
-// Repair mends what Check finds. No berth may be running on dir. With a damaged database,
+// Repair repairs what Check finds. No berth may be running on dir. With a damaged database,
 // it stops the containers, which no containerd could adopt, and sets all images and containers aside.
 func Repair(ctx context.Context, cfg Config) (done []Report, err error) {
 	if damaged, err := Check(cfg.Dir); len(damaged) == 0 {

@@ -134,7 +134,7 @@ func parseFill(status string) (Fill, error) {
 	return fill, nil
 }
 
-// exchange is a request to device-mapper, and the reply, with room for one target's status.
+// exchange is a request to device-mapper, and the reply, with space for one target's status.
 type exchange struct {
 	unix.DmIoctl
 	_      unix.DmTargetSpec

@@ -21,16 +21,18 @@ func Requests(pod *corev1.Pod) corev1.ResourceList {
 	return requests
 }
 
-// Room is a node's allocatable resources, and what its pods have asked of them.
-type Room struct {
+// Capacity is a node's allocatable resources, and what its pods have asked of them.
+type Capacity struct {
 	allocatable, used corev1.ResourceList
 }
 
-// NewRoom returns that of a node with no pods.
-func NewRoom(allocatable corev1.ResourceList) Room { return Room{allocatable, corev1.ResourceList{}} }
+// NewCapacity returns that of a node with no pods.
+func NewCapacity(allocatable corev1.ResourceList) Capacity {
+	return Capacity{allocatable, corev1.ResourceList{}}
+}
 
 // Take counts requests, whether or not they fit.
-func (r Room) Take(requests corev1.ResourceList) {
+func (r Capacity) Take(requests corev1.ResourceList) {
 	for name, amount := range requests {
 		sum := r.used[name].DeepCopy()
 		sum.Add(amount)
@@ -40,7 +42,7 @@ func (r Room) Take(requests corev1.ResourceList) {
 
 // Lacks returns what keeps requests from fitting, or nil. A size of huge pages that the
 // node does not list is short. Any other resource that it does not list is not its to judge.
-func (r Room) Lacks(requests corev1.ResourceList) Shortage {
+func (r Capacity) Lacks(requests corev1.ResourceList) Shortage {
 	names := []corev1.ResourceName{corev1.ResourcePods, corev1.ResourceCPU, corev1.ResourceMemory}
 	for _, name := range slices.Sorted(maps.Keys(requests)) {
 		if !slices.Contains(names, name) {

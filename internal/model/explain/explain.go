@@ -47,16 +47,16 @@ type Report struct {
 type Verdict struct {
 	Node string `json:"node"`
 	Fits bool   `json:"fits"`
-	// FreeBytes is the room in the pool that falls short, or else in those that the pod uses.
+	// FreeBytes is the space in the pool that falls short, or else in those that the pod uses.
 	FreeBytes    *int64 `json:"freeBytes,omitempty"`
 	MissingBytes int64  `json:"missingBytes,omitempty"`
 	MissingDisks int    `json:"missingDisks,omitempty"`
 	// Reason says why the storage does not fit.
 	Reason string `json:"reason,omitempty"`
-	// Notes say where the room has gone, and what would make more.
+	// Notes say where the space has gone, and what would make more.
 	Notes []string `json:"notes,omitempty"`
 
-	// excluded means that the pod could not go there whatever the room.
+	// excluded means that the pod could not go there whatever the space.
 	excluded bool
 }
 
@@ -137,12 +137,12 @@ func (n needs) judge(id string, cluster Cluster) Verdict {
 		return Verdict{Reason: silence}
 	}
 	volumes := cluster.VolumesOn(id)
-	return n.weigh(nodecapacity.Room(storage, volumes), func(misfit *placement.Misfit) []string { return notes(misfit, storage, volumes) })
+	return n.weigh(nodecapacity.Capacity(storage, volumes), func(misfit *placement.Misfit) []string { return notes(misfit, storage, volumes) })
 }
 
-// weigh fits the needs into a node's room.
-func (n needs) weigh(room placement.Node, notes func(*placement.Misfit) []string) Verdict {
-	_, err := placement.Fit(room, n.request)
+// weigh fits the needs into a node's space.
+func (n needs) weigh(capacity placement.Node, notes func(*placement.Misfit) []string) Verdict {
+	_, err := placement.Fit(capacity, n.request)
 	verdict, pools := Verdict{Fits: err == nil}, n.pools()
 	if misfit, ok := errors.AsType[*placement.Misfit](err); ok {
 		verdict.Reason, verdict.MissingBytes, verdict.MissingDisks = misfit.Error(), misfit.MissingBytes, misfit.MissingDisks
@@ -153,7 +153,7 @@ func (n needs) weigh(room placement.Node, notes func(*placement.Misfit) []string
 	}
 	verdict.FreeBytes = new(int64)
 	for _, name := range pools {
-		pool, _ := room.Pool(name)
+		pool, _ := capacity.Pool(name)
 		*verdict.FreeBytes += pool.FreeBytes()
 	}
 	return verdict

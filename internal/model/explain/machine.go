@@ -9,13 +9,13 @@ import (
 
 // Machine is the only node, where there is no cluster.
 type Machine struct {
-	Name string
-	Room placement.Node
+	Name     string
+	Capacity placement.Node
 	// Blank holds the blank disks that no Pool selects.
 	Blank []Disk
 }
 
-// Disk is one that could make room.
+// Disk is one that could make space.
 type Disk struct {
 	Path      string
 	SizeBytes int64
@@ -26,10 +26,10 @@ func (d Disk) note() string {
 }
 
 // Refused explains a pod that the machine has refused for that reason, given what
-// it still asks of the pools. Where they have room, the reason is all there is to say.
+// it still asks of the pools. Where they have space, the reason is all there is to say.
 func (m Machine) Refused(pod, reason string, request placement.Request) Report {
 	n := needs{request: request}
-	verdict := n.weigh(m.Room, func(*placement.Misfit) (notes []string) {
+	verdict := n.weigh(m.Capacity, func(*placement.Misfit) (notes []string) {
 		for _, d := range m.Blank {
 			notes = append(notes, d.note())
 		}

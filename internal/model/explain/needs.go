@@ -100,7 +100,7 @@ func (n needs) String() string {
 	return strings.Join(parts, " and ")
 }
 
-// notes says where a pool's room has gone, and what would make more.
+// notes says where a pool's space has gone, and what would make more.
 func notes(misfit *placement.Misfit, storage *v1alpha1.NodeStorage, volumes []*v1alpha1.Volume) []string {
 	var reserved, blank, refused []string
 	for _, v := range volumes {

@@ -19,12 +19,12 @@ const DefaultSilence = 2 * time.Minute
 
 const digestBytes = 8
 
-// Publish writes a node's room into its status, with the names of all the
-// volumes that the room allows for. Both must be of one moment.
-func Publish(status *v1alpha1.NodeStorageStatus, room placement.Node, volumes []string) {
+// Publish writes a node's space into its status, with the names of all the
+// volumes that the space allows for. Both must be of one moment.
+func Publish(status *v1alpha1.NodeStorageStatus, capacity placement.Node, volumes []string) {
 	var summary []string
 	status.Pools = nil
-	for _, p := range room.Pools {
+	for _, p := range capacity.Pools {
 		status.Pools = append(status.Pools, published(p))
 		summary = append(summary, summarize(p))
 	}
@@ -38,10 +38,10 @@ func Publish(status *v1alpha1.NodeStorageStatus, room placement.Node, volumes []
 	status.Counted = slices.Concat(digests...)
 }
 
-// VolumeCount is how many volumes the room that a node has published allows for.
+// VolumeCount is how many volumes the space that a node has published allows for.
 func VolumeCount(storage *v1alpha1.NodeStorage) int { return len(storage.Status.Counted) / digestBytes }
 
-// Counted says whether the room that a node has published allows for the named volume.
+// Counted says whether the space that a node has published allows for the named volume.
 func Counted(storage *v1alpha1.NodeStorage, volume string) bool {
 	if storage == nil {
 		return false
@@ -66,22 +66,22 @@ func summarize(p placement.Pool) string {
 }
 
 func published(p placement.Pool) v1alpha1.PoolRoom {
-	room := v1alpha1.PoolRoom{
+	capacity := v1alpha1.PoolRoom{
 		Name: p.Name, Kind: string(p.Kind), Problem: p.Problem, CapacityBytes: p.CapacityBytes, QuotaBytes: p.QuotaBytes,
 		Filesystem: p.Filesystem, FilesystemBytes: p.FilesystemBytes, Via: p.Via, Wiping: p.Wiping, LVM: p.LVM, Warning: p.Warning, Beneath: p.Beneath,
 	}
 	for _, d := range p.Disks {
-		room.Disks = append(room.Disks, v1alpha1.FreeDisk(d))
+		capacity.Disks = append(capacity.Disks, v1alpha1.FreeDisk(d))
 	}
-	return room
+	return capacity
 }
 
-func poolOf(room v1alpha1.PoolRoom) placement.Pool {
+func poolOf(capacity v1alpha1.PoolRoom) placement.Pool {
 	p := placement.Pool{
-		Name: room.Name, Kind: placement.Kind(room.Kind), Problem: room.Problem, CapacityBytes: room.CapacityBytes, QuotaBytes: room.QuotaBytes,
-		Filesystem: room.Filesystem, FilesystemBytes: room.FilesystemBytes, Via: room.Via, Wiping: room.Wiping, LVM: room.LVM, Warning: room.Warning, Beneath: room.Beneath,
+		Name: capacity.Name, Kind: placement.Kind(capacity.Kind), Problem: capacity.Problem, CapacityBytes: capacity.CapacityBytes, QuotaBytes: capacity.QuotaBytes,
+		Filesystem: capacity.Filesystem, FilesystemBytes: capacity.FilesystemBytes, Via: capacity.Via, Wiping: capacity.Wiping, LVM: capacity.LVM, Warning: capacity.Warning, Beneath: capacity.Beneath,
 	}
-	for _, d := range room.Disks {
+	for _, d := range capacity.Disks {
 		p.Disks = append(p.Disks, placement.Disk(d))
 	}
 	return p

@@ -22,7 +22,7 @@ import (
 // maxPath is well below the kernel's limit, which a runtime's own prefix counts towards.
 const maxPath = 1024
 
-// ErrInvalid marks a fault of the parameters, which trying again will not mend.
+// ErrInvalid marks a fault of the parameters, which trying again will not repair.
 var ErrInvalid = errors.New("invalid " + v1alpha1.DeviceParametersKind)
 
 // Decode reads opaque configuration strictly. The namespace is the claim's, or

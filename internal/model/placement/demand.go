@@ -67,7 +67,7 @@ type Demand struct {
 	On string
 }
 
-// Size is Bytes as a pool that carves by size allocates it: whole mebibytes,
+// Size is Bytes as a pool that allocates by size allocates it: whole mebibytes,
 // and no less than the filesystem needs.
 func (d Demand) Size() int64 {
 	least := units.Mi

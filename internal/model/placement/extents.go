@@ -58,12 +58,12 @@ type search struct {
 	layout  Layout
 	volumes []Volume
 	steps   int
-	// stuck is the first volume that found no place, and largest the room that it did find.
+	// stuck is the first volume that found no place, and largest the space that it did find.
 	stuck   *Volume
 	largest int64
 }
 
-// arrange gives Parts to the volumes from i on, and returns the room that is left.
+// arrange gives Parts to the volumes from i on, and returns the space that is left.
 func (s *search) arrange(i int, disks []Disk) (left []Disk, found bool) {
 	if i == len(s.volumes) {
 		return disks, true
@@ -105,10 +105,10 @@ func (s *search) misfit(pool Pool) *Misfit {
 		cmp.Or(v.ClaimName, v.Name), units.Bytes(v.SizeBytes), pool.Name, where, units.Bytes(s.largest), units.Exact(missing), pool.remarks())}
 }
 
-// remarks says why an lvm pool has less room than its disks suggest.
+// remarks says why an lvm pool has less space than its disks suggest.
 func (p Pool) remarks() (text string) {
 	if p.Wiping > 0 {
-		text = fmt.Sprintf("; room returns as deleted volumes are zeroed (%d to go)", p.Wiping)
+		text = fmt.Sprintf("; space returns as deleted volumes are zeroed (%d to go)", p.Wiping)
 	}
 	if p.Warning != "" {
 		text += "; " + p.Warning
@@ -121,7 +121,7 @@ func listed(list, word string) bool {
 	return word != "" && slices.Contains(strings.Fields(list), word)
 }
 
-// Emptiest sorts disks by their room, the most first, and returns them.
+// Emptiest sorts disks by their space, the most first, and returns them.
 func Emptiest(disks []Disk) []Disk {
 	slices.SortFunc(disks, func(a, b Disk) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.ID, b.ID)) })
 	return disks
@@ -155,7 +155,7 @@ func largest(layout Layout, disks []Disk) (bytes int64) {
 	return bytes - bytes%max(1, layout.UnitBytes)
 }
 
-// Take returns the disks' room once parts are gone from it, for a volume with that Spread.
+// Take returns the disks' space once parts are gone from it, for a volume with that Spread.
 func Take(disks []Disk, parts []Part, spread string) []Disk {
 	disks = slices.Clone(disks)
 	for _, part := range parts {

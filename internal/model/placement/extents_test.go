@@ -46,7 +46,7 @@ func TestAnLVMPlanKeepsItsLayoutAndItsClaimsApart(t *testing.T) {
 		}
 		plan, err := placement.Fit(node, request)
 		if one := request.Claims[0]; len(request.Claims) == 1 && (err == nil) != (one.Bytes <= node.Pools[0].LargestBytes()) || !slices.Equal(before, node.Pools[0].Disks) {
-			t.Fatalf("got %v from the room %v", err, node)
+			t.Fatalf("got %v from the space %v", err, node)
 		}
 		used, apart := map[string]int64{}, map[string]string{}
 		for _, v := range plan.Volumes {

@@ -12,7 +12,7 @@ import (
 
 // Request is all the storage that one pod still needs.
 type Request struct {
-	// Claims are its unbound claims. A bound claim needs no room.
+	// Claims are its unbound claims. A bound claim needs no space.
 	Claims []Demand
 	// Disks counts the whole disks that it asks for by limit, by Pool.
 	Disks map[string]int
@@ -26,7 +26,7 @@ type Plan struct {
 	// Score is the percentage of the pools that the request uses which stays
 	// free. Prefer a high one to spread, and a low one to pack.
 	Score int
-	// Left is the node's room afterwards.
+	// Left is the node's space afterwards.
 	Left Node
 }
 
@@ -46,7 +46,7 @@ type Misfit struct {
 	Pool string
 	// Unknown means that the node has no such pool, or none behind that door.
 	Unknown bool
-	// MissingBytes and MissingDisks are how much more room would make it fit.
+	// MissingBytes and MissingDisks are how much more space would make it fit.
 	MissingBytes int64
 	MissingDisks int
 	// Wiping counts the pool's disks that will be free without anyone's help.
@@ -108,7 +108,7 @@ func (plan *Plan) fill(s share) *Misfit {
 	case disks > 0 && !slices.Contains(pool.Via, v1alpha1.DoorDevicePlugin):
 		return &Misfit{Unknown: true, reason: fmt.Sprintf("pool %q gives no disks by resource limit: that needs DevicePlugin in whole.via", name)}
 	case pool.Kind == File:
-		return plan.carve(pool, s)
+		return plan.allocate(pool, s)
 	case pool.Kind == LVM:
 		return plan.allot(pool, claims)
 	case len(claims) > 0 && !slices.Contains(pool.Via, v1alpha1.DoorCSI):
@@ -128,7 +128,7 @@ func (n Node) poolNames() string {
 	return " (the pools are: " + strings.Join(names, ", ") + ")"
 }
 
-func (plan *Plan) carve(pool *Pool, s share) *Misfit {
+func (plan *Plan) allocate(pool *Pool, s share) *Misfit {
 	claims, need, overhead := s.claims, s.bytes, s.overhead()
 	for _, d := range claims {
 		plan.Volumes = append(plan.Volumes, Volume{Demand: d, SizeBytes: d.Size()})

@@ -48,8 +48,8 @@ func TestRequestsThatFit(t *testing.T) {
 		"the largest first":    {claims(claim("v", "disks", 1), claim("w", "disks", 2*gi+1)), "w:large v:small", 37},
 		"a kept disk by limit": {placement.Request{Disks: map[string]int{"disks": 3}}, "", 0},
 	} {
-		room := node()
-		plan, err := placement.Fit(room, c.request)
+		capacity := node()
+		plan, err := placement.Fit(capacity, c.request)
 		var places []string
 		for _, v := range plan.Volumes {
 			places = append(places, v.Name+":"+v.Disk)
@@ -57,7 +57,7 @@ func TestRequestsThatFit(t *testing.T) {
 		if err != nil || strings.Join(places, " ") != c.places || plan.Score != c.score {
 			t.Errorf("%s: got %v, score %d, %v; want %q, score %d", name, places, plan.Score, err, c.places, c.score)
 		}
-		if !reflect.DeepEqual(room, node()) {
+		if !reflect.DeepEqual(capacity, node()) {
 			t.Errorf("%s: Fit changed its argument", name)
 		}
 	}

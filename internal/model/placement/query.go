@@ -25,7 +25,7 @@ func ApartIn(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim, pool string) 
 	if value == "" {
 		return nil
 	}
-	// Short, since each disk's room lists the groups that are on it.
+	// Short, since each disk's space lists the groups that are on it.
 	group := crc32.ChecksumIEEE([]byte(pod.Namespace + "/" + pod.Name + "/" + value))
 	return []Apart{{Group: fmt.Sprintf("%08x", group), ClaimName: claim.Name, Pool: pool}}
 }
@@ -52,7 +52,7 @@ type share struct {
 	pool   string
 	claims []Demand
 	disks  int
-	// bytes is what the claims take of a pool that carves by size.
+	// bytes is what the claims take of a pool that allocates by size.
 	bytes int64
 	// pinned means that a claim is a copy, which only one node can make.
 	pinned bool

@@ -2,7 +2,7 @@ package podspec
 
 import corev1 "k8s.io/api/core/v1"
 
-// ReasonEvicted is in the status of a pod that its kubelet ended for want of room.
+// ReasonEvicted is in the status of a pod that its kubelet ended for want of space.
 const ReasonEvicted = "Evicted"
 
 // Evicted reports whether the pod has ended in that way.

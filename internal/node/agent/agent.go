@@ -50,7 +50,7 @@ type Config struct {
 	// PersistentVolumeClaims, so only these tie a volume to a container.
 	Pods func(context.Context) ([]*corev1.Pod, error)
 	// OnChange is called while Run runs, one call at a time: at its start, and
-	// after a volume, a disk, a DRA device, a Pool or the room has changed. Calls are merged.
+	// after a volume, a disk, a DRA device, a Pool or the space has changed. Calls are merged.
 	OnChange func()
 	// OnAlarm, if set, is told of what puts data at risk, which is logged in any
 	// case. If it fails, it is told again.
@@ -71,7 +71,7 @@ type Config struct {
 	Log *slog.Logger
 }
 
-// Agent is a node's storage with its doors. The Core's SetPools, Room, Reserve,
+// Agent is a node's storage with its doors. The Core's SetPools, Capacity, Reserve,
 // Create and Delete work from Open on, and its Close comes after Run has returned.
 type Agent struct {
 	*storage.Core

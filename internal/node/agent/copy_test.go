@@ -122,7 +122,7 @@ func TestARawVolumeInUseIsCopiedOnlyByReflink(t *testing.T) {
 			}
 			check(t, err)
 			if extents := testbed.Command(t, "filefrag", "-v", filepath.Join(n.poolDir(), "snapshot.img")); strings.Contains(extents, "shared") {
-				t.Errorf("the snapshot holds no room of its own:\n%s", extents)
+				t.Errorf("the snapshot holds no space of its own:\n%s", extents)
 			}
 			n.write(source, "second")
 			n.wantData(must(n.copyOf(snapshot, "restored", "", 0)), "first")
@@ -130,7 +130,7 @@ func TestARawVolumeInUseIsCopiedOnlyByReflink(t *testing.T) {
 	}
 }
 
-func TestACopyThatCannotBeMadeIsRefusedAndTakesNoRoom(t *testing.T) {
+func TestACopyThatCannotBeMadeIsRefusedAndTakesNoSpace(t *testing.T) {
 	n := newNode(t)
 	n.filePool("80Mi")
 	source := n.create("source", placement.Ext4, 32*units.Mi)
@@ -145,7 +145,7 @@ func TestACopyThatCannotBeMadeIsRefusedAndTakesNoRoom(t *testing.T) {
 	wantCode(t, n.stage(snapshot), codes.NotFound)
 	must(n.DeleteVolume(t.Context(), &spec.DeleteVolumeRequest{VolumeId: snapshot.Name}))
 	must(n.DeleteSnapshot(t.Context(), &spec.DeleteSnapshotRequest{SnapshotId: source.Name}))
-	if free := n.Room().Pools[0].FreeBytes(); free != 16*units.Mi {
+	if free := n.Capacity().Pools[0].FreeBytes(); free != 16*units.Mi {
 		t.Errorf("%d bytes are free, want 16Mi", free)
 	}
 

@@ -167,7 +167,7 @@ func TestAPoolThatGainsADiskSaysSoAtOnce(t *testing.T) {
 	n.stop()
 	// The test's link is not udev's, and may come after the kernel's event.
 	n.config.Inventory = inventory.New(inventory.Options{RescanPeriod: time.Second})
-	n.config.OnChange = func() { free.Store(n.Room().Pools[0].FreeBytes()) }
+	n.config.OnChange = func() { free.Store(n.Capacity().Pools[0].FreeBytes()) }
 	n.start()
 	await := func(want int64) {
 		testbed.Eventually(t, func() error {

@@ -92,7 +92,7 @@ func TestShrinkingOrOutgrowingThePoolChangesNothing(t *testing.T) {
 		t.Errorf("it became %+v, in a file of %d bytes", now, image.Size())
 	}
 	check(t, n.expand(v, 64*units.Mi, 0))
-	if free := n.Room().Pools[0].FreeBytes(); free != 0 {
+	if free := n.Capacity().Pools[0].FreeBytes(); free != 0 {
 		t.Errorf("%d bytes are still free", free)
 	}
 

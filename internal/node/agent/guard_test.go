@@ -103,9 +103,9 @@ func TestARepairGuardsAPublishedVolume(t *testing.T) {
 	p.stop()
 	check(t, testbed.RemoveGuards(p.device()))
 	p.wantFinding("no guard")
-	mends := must(storage.Repair(t.Context(), storage.Config{Root: p.config.Root, Log: p.config.Log}, nil))
-	if !strings.Contains(fmt.Sprint(mends), "guarded for berth/volume/v") || len(testbed.Guards(p.device())) != 1 {
-		t.Errorf("the repair did %v", mends)
+	repairs := must(storage.Repair(t.Context(), storage.Config{Root: p.config.Root, Log: p.config.Log}, nil))
+	if !strings.Contains(fmt.Sprint(repairs), "guarded for berth/volume/v") || len(testbed.Guards(p.device())) != 1 {
+		t.Errorf("the repair did %v", repairs)
 	}
 	p.start()
 	p.end()

@@ -15,8 +15,8 @@ import (
 	"berth.io/berth/internal/storage"
 )
 
-// previewRoom looks at a root as berth run --dry-run does.
-func previewRoom(ctx context.Context, root string, pools []v1alpha1.Pool) (placement.Node, error) {
+// previewCapacity looks at a root as berth run --dry-run does.
+func previewCapacity(ctx context.Context, root string, pools []v1alpha1.Pool) (placement.Node, error) {
 	view, err := storage.LookOrEmpty(ctx, storage.Config{Root: root})
 	if err == nil {
 		view, err = view.Preview(ctx, pools)
@@ -24,7 +24,7 @@ func previewRoom(ctx context.Context, root string, pools []v1alpha1.Pool) (place
 	if err != nil {
 		return placement.Node{}, err
 	}
-	return view.Room(), nil
+	return view.Capacity(), nil
 }
 
 func TestAPlainUserCanPreviewARootThatIsNotTheirs(t *testing.T) {
@@ -33,26 +33,26 @@ func TestAPlainUserCanPreviewARootThatIsNotTheirs(t *testing.T) {
 	n.filePool("64Mi")
 	n.stop()
 	check(t, syscall.Seteuid(nobody))
-	room, err := previewRoom(t.Context(), n.config.Root, []v1alpha1.Pool{filePool(filepath.Join(n.config.Root, "storage", "pool"), "32Mi")})
+	capacity, err := previewCapacity(t.Context(), n.config.Root, []v1alpha1.Pool{filePool(filepath.Join(n.config.Root, "storage", "pool"), "32Mi")})
 	_, refusal := agent.Volumes(t.Context(), n.config.Root)
 	check(t, errors.Join(syscall.Seteuid(0), err))
-	if room.Pools[0].FreeBytes() != 32*units.Mi || !errors.Is(refusal, os.ErrPermission) {
-		t.Errorf("the room is %+v, and listing volumes gives %v", room, refusal)
+	if capacity.Pools[0].FreeBytes() != 32*units.Mi || !errors.Is(refusal, os.ErrPermission) {
+		t.Errorf("the space is %+v, and listing volumes gives %v", capacity, refusal)
 	}
 }
 
 func TestPreviewingARootChangesNothing(t *testing.T) {
 	root := filepath.Join(t.TempDir(), "absent")
-	room := must(previewRoom(t.Context(), root, []v1alpha1.Pool{filePool(filepath.Join(root, "pool"), "64Mi")}))
+	capacity := must(previewCapacity(t.Context(), root, []v1alpha1.Pool{filePool(filepath.Join(root, "pool"), "64Mi")}))
 	volumes, findings := must(agent.Volumes(t.Context(), root)), must(agent.Check(t.Context(), root))
-	if _, err := os.Lstat(root); err == nil || room.Pools[0].FreeBytes() != 64*units.Mi || len(volumes)+len(findings) > 0 {
-		t.Errorf("root: %v; room %+v, volumes %v, findings %v", err, room, volumes, findings)
+	if _, err := os.Lstat(root); err == nil || capacity.Pools[0].FreeBytes() != 64*units.Mi || len(volumes)+len(findings) > 0 {
+		t.Errorf("root: %v; space %+v, volumes %v, findings %v", err, capacity, volumes, findings)
 	}
 
 	n := newNode(t)
 	n.filePool("64Mi")
 	n.create("v", "", 24*units.Mi)
-	if free := must(previewRoom(t.Context(), n.config.Root, nil)).Pools[0].FreeBytes(); free != 40*units.Mi {
+	if free := must(previewCapacity(t.Context(), n.config.Root, nil)).Pools[0].FreeBytes(); free != 40*units.Mi {
 		t.Errorf("beside a running agent the preview has %d bytes free", free)
 	}
 }

@@ -74,8 +74,8 @@ func lvmNode(t *testing.T, spec v1alpha1.LVMPool) *node {
 // awaitFree waits for the wipes that deleting whole volumes has started.
 func (n *node) awaitFree(disks int) {
 	testbed.Eventually(n.t, func() error {
-		if room, _ := n.Room().Pool("p"); len(room.Disks) != disks {
-			return fmt.Errorf("the room is %+v, want %d free disks", room, disks)
+		if capacity, _ := n.Capacity().Pool("p"); len(capacity.Disks) != disks {
+			return fmt.Errorf("the space is %+v, want %d free disks", capacity, disks)
 		}
 		return nil
 	})

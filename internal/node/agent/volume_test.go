@@ -167,20 +167,20 @@ func TestAFullVolumeOrFilesystemHarmsNoNeighbour(t *testing.T) {
 	n.wantData(neighbour, "precious")
 }
 
-func TestTrimmingGivesNoPromisedRoomAway(t *testing.T) {
+func TestTrimmingGivesNoPromisedSpaceAway(t *testing.T) {
 	n := newNode(t)
 	defer n.smallFilesystem(192 * units.Mi)()
 	n.filePool("1Gi")
 	v := n.create("v", placement.Ext4, 64*units.Mi)
 	n.write(v, "precious")
-	before := n.Room().Pools[0].FreeBytes()
+	before := n.Capacity().Pools[0].FreeBytes()
 
 	target := n.mount(v)
 	if out, err := exec.Command("fstrim", target).CombinedOutput(); err == nil || !strings.Contains(string(out), "not supported") {
 		t.Errorf("fstrim ended with %v: %s", err, out)
 	}
-	if after := n.Room().Pools[0].FreeBytes(); after > before+units.Mi {
-		t.Errorf("the pool's room grew from %d to %d", before, after)
+	if after := n.Capacity().Pools[0].FreeBytes(); after > before+units.Mi {
+		t.Errorf("the pool's space grew from %d to %d", before, after)
 	}
 	testbed.Eventually(t, func() error {
 		var stat unix.Stat_t

@@ -21,10 +21,10 @@ func (s sink) health(view *storage.View, node placement.Node, holdings []usage.H
 			given(s, "disk_uncorrected_errors", "The errors that the drive could not correct, over its life.", r.Uncorrected, labels)
 		}
 	}
-	for _, room := range node.Pools {
-		if fill, measured := view.Fill(room); measured {
+	for _, capacity := range node.Pools {
+		if fill, measured := view.Fill(capacity); measured {
 			s.gauge("pool_filesystem_fill_ratio", "The part of a file pool's filesystem that is used or promised.", fill,
-				prometheus.Labels{"pool": room.Name, "kind": string(room.Kind)})
+				prometheus.Labels{"pool": capacity.Name, "kind": string(capacity.Kind)})
 		}
 	}
 	for _, risk := range view.Risks() {

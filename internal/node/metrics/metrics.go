@@ -63,12 +63,12 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.gauge("build_info", "Always 1.", 1, prometheus.Labels{"version": version.String()})
 	s.gauge("holders_known", "Whether the kubelet said who holds what, at this scrape.", truth(err == nil), nil)
 	holdings := facts.Join()
-	room := view.Room()
-	s.pools(room)
+	capacity := view.Capacity()
+	s.pools(capacity)
 	s.volumes(volumes)
 	s.disks(facts.Disks, holdings, view.Counters)
 	s.holdings(holdings)
-	s.health(view, room, holdings)
+	s.health(view, capacity, holdings)
 }
 
 // sink takes the samples of one scrape.

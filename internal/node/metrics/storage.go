@@ -11,8 +11,8 @@ import (
 	"berth.io/berth/internal/model/usage"
 )
 
-func (s sink) pools(room placement.Node) {
-	for _, p := range room.Pools {
+func (s sink) pools(capacity placement.Node) {
+	for _, p := range capacity.Pools {
 		labels := prometheus.Labels{"pool": p.Name, "kind": string(p.Kind)}
 		s.gauge("pool_capacity_bytes", "What the pool would have free with no volumes.", float64(p.CapacityBytes), labels)
 		s.gauge("pool_free_bytes", "What the pool can still give.", float64(p.FreeBytes()), labels)

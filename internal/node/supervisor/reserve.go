@@ -16,7 +16,7 @@ import (
 	"berth.io/berth/internal/host/containerd"
 )
 
-// The reserve is room that berth holds on the root's filesystem, so that it can start
+// The reserve is space that berth holds on the root's filesystem, so that it can start
 // and delete things when that is full. It is given up a piece at a time, since
 // whatever filled the root may take what is freed. Each piece frees an inode too.
 const (
@@ -24,9 +24,9 @@ const (
 	reservePieces = 16
 	// PieceBytes is the size of each piece.
 	PieceBytes = units.Mi
-	// ChangeRoom and StartRoom are the pieces that a deletion and a start get.
-	ChangeRoom = 1
-	StartRoom  = 6
+	// ChangePieces and StartPieces are the pieces that a deletion and a start get.
+	ChangePieces = 1
+	StartPieces  = 6
 	// refillAbove is what must be available before the reserve takes any.
 	refillAbove = 16 * units.Mi
 )
@@ -38,8 +38,8 @@ func IsFull(err error) bool {
 
 func piece(root string, i int) string { return filepath.Join(root, reserveDir, strconv.Itoa(i)) }
 
-// HasRoom finds out by trying, since free counts tell neither of quotas nor of what root alone may use.
-func HasRoom(root string, files int, bytesEach int64) bool {
+// HasSpace finds out by trying, since free counts tell neither of quotas nor of what root alone may use.
+func HasSpace(root string, files int, bytesEach int64) bool {
 	for range files {
 		fd, err := unix.Open(root, unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
 		if err != nil {
@@ -53,10 +53,10 @@ func HasRoom(root string, files int, bytesEach int64) bool {
 	return true
 }
 
-// MakeRoom frees up to that many pieces, if the root has less. With no reserve left it
+// FreeSpace frees up to that many pieces, if the root has less. With no reserve left it
 // empties containerd's log. Whoever then writes reports what is still lacking.
-func MakeRoom(root string, pieces int) {
-	for i, freed := 0, 0; freed < pieces && !HasRoom(root, pieces, PieceBytes); i++ {
+func FreeSpace(root string, pieces int) {
+	for i, freed := 0, 0; freed < pieces && !HasSpace(root, pieces, PieceBytes); i++ {
 		if i == reservePieces {
 			containerd.EmptyLog(RuntimeDir(root))
 			return
@@ -93,15 +93,15 @@ func RefillReserve(root string) error {
 	return nil
 }
 
-// LoadableArchives leaves out those that the root has no room for. Each is loaded at
+// LoadableArchives leaves out those that the root has no space for. Each is loaded at
 // every start, so its images are usually there.
 func (r Runtime) LoadableArchives(root string, log *slog.Logger) []string {
 	return slices.DeleteFunc(slices.Clone(r.ImageArchives), func(archive string) bool {
 		info, err := os.Stat(archive)
-		if err != nil || HasRoom(root, 1, info.Size()+StartRoom*PieceBytes) {
+		if err != nil || HasSpace(root, 1, info.Size()+StartPieces*PieceBytes) {
 			return false
 		}
-		log.Warn("the root has no room to load an archive, so pods get the images that were loaded before; free some, and restart the node", "archive", archive)
+		log.Warn("the root has no space to load an archive, so pods get the images that were loaded before; free some, and restart the node", "archive", archive)
 		return true
 	})
 }

@@ -134,7 +134,7 @@ func Create(path string, contents Contents) error {
 		err = os.Rename(draft, path)
 	}
 	if err != nil {
-		_ = os.Remove(draft) // It only takes room.
+		_ = os.Remove(draft) // It only takes space.
 		return fmt.Errorf("write %s: %w", path, err)
 	}
 	return durable.SyncDir(filepath.Dir(path))

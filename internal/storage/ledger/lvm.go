@@ -22,11 +22,11 @@ type Logical struct {
 	UnitBytes int64 `json:"unitBytes"`
 	// Forgotten means that an operator has given it up with its disk.
 	Forgotten bool `json:"forgotten,omitempty"`
-	// Promise is the room that its making or its latest growth was given.
+	// Promise is the space that its making or its latest growth was given.
 	Promise Promise `json:"promise,omitempty"`
 }
 
-// Promise is room on disks, as words of the form BYTES@DISK.
+// Promise is space on disks, as words of the form BYTES@DISK.
 type Promise string
 
 // NewPromise returns a promise of those parts.
@@ -68,9 +68,9 @@ type Member struct {
 	UUID string `json:"uuid,omitempty"`
 	// Borrowed means that the group is not berth's to extend, drain or remove.
 	Borrowed bool `json:"borrowed,omitempty"`
-	// Soiled means that its free extents may hold anything, so each is zeroed
+	// NeedsZeroing means that its free extents may hold anything, so each is zeroed
 	// before a volume gets it.
-	Soiled bool `json:"soiled,omitempty"`
+	NeedsZeroing bool `json:"soiled,omitempty"`
 	// ReadBytes is how far its free extents have been read and found to be zeros,
 	// and DataAt is where they were not.
 	ReadBytes int64 `json:"readBytes,omitempty"`

@@ -53,7 +53,7 @@ type Volume struct {
 	// SnapshotAt is the Unix time in nanoseconds at which a snapshot was asked
 	// for. It is zero for any other volume. A snapshot is never staged.
 	SnapshotAt int64 `json:"snapshotAt,omitempty"`
-	// GrowBytes is the size that it is growing to, or zero. That room is taken.
+	// GrowBytes is the size that it is growing to, or zero. That space is taken.
 	GrowBytes int64 `json:"growBytes,omitempty"`
 	Due       Due   `json:"due,omitzero"`
 
@@ -74,7 +74,7 @@ type Due struct {
 	Repair bool `json:"repair,omitempty"`
 }
 
-// PromisedBytes is the room that the volume has or is about to get.
+// PromisedBytes is the space that the volume has or is about to get.
 func (v Volume) PromisedBytes() int64 { return max(v.SizeBytes, v.GrowBytes) }
 
 // Content is what a disk holds.

@@ -36,8 +36,8 @@ type Backend interface {
 	Erase(v ledger.Volume) error
 }
 
-// Carver is a Backend that cuts volumes to size, and so can grow and copy them.
-type Carver interface {
+// ResizableBackend is a Backend that cuts volumes to size, and so can grow and copy them.
+type ResizableBackend interface {
 	Backend
 	// Grow takes a Ready volume, its label and its block device if it has one to
 	// GrowBytes. It leaves alone what is inside. After any error but
@@ -49,7 +49,7 @@ type Carver interface {
 	Copy(ctx context.Context, v ledger.Volume, source Source) error
 }
 
-// Source is what a Carver copies from. Nothing stages, grows or deletes it meanwhile.
+// Source is what a ResizableBackend copies from. Nothing stages, grows or deletes it meanwhile.
 type Source struct {
 	ledger.Volume
 	// Hold runs capture with the source flushed, and frozen if it is mounted. If

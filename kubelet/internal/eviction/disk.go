@@ -13,7 +13,7 @@ import (
 const (
 	// measureEvery is how often, at most, limits are checked and images looked for.
 	measureEvery = 10 * time.Second
-	// A shared node surveys its pods while it has room, to know later which have grown.
+	// A shared node surveys its pods while it has space, to know later which have grown.
 	// The first survey waits for a runtime that has just started to measure its layers.
 	firstSurvey = 30 * time.Second
 	surveyEvery = 5 * time.Minute

@@ -33,7 +33,7 @@ const (
 // use is what a pod holds. Only a discard frees its layer and logs.
 type use struct{ memory, scratch, files, layer, logs int64 }
 
-// node is a machine in a bubble of fake time, whose free room follows from what its pods hold.
+// node is a machine in a bubble of fake time, whose free space follows from what its pods hold.
 type node struct {
 	*eviction.Monitor
 	t    *testing.T

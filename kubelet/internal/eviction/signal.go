@@ -90,7 +90,7 @@ func readMemory(proc string, minimum Threshold) (signal, error) {
 	return signal{resource: memory, free: int64(*info.MemAvailableBytes), capacity: total, minimum: minimum.Of(total)}, nil
 }
 
-// Filesystem is the room on one. It has no Inodes if it makes them as needed.
+// Filesystem is the space on one. It has no Inodes if it makes them as needed.
 type Filesystem struct {
 	Device                               uint64
 	Bytes, FreeBytes, Inodes, FreeInodes int64

@@ -159,7 +159,7 @@ func (a *Access) classify(ctx context.Context) error {
 		}
 	}
 	a.inDoubt = false
-	files, _ := os.ReadDir(a.dir) // A record that stays only takes room.
+	files, _ := os.ReadDir(a.dir) // A record that stays only takes space.
 	for _, file := range files {
 		if path := filepath.Join(a.dir, file.Name()); !wanted[path] {
 			_ = os.Remove(path)

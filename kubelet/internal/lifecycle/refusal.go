@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Refusal says why Kubernetes has a Linux node turn the pod away, whatever room it
+// Refusal says why Kubernetes has a Linux node turn the pod away, whatever space it
 // has. Each of unsafeSysctls is a name to allow, or the start of one followed by *.
 func Refusal(pod *corev1.Pod, unsafeSysctls []string) (cause Cause, refused bool) {
 	if os := pod.Spec.OS; os != nil && os.Name != corev1.Linux {

@@ -162,7 +162,7 @@ func FuzzRecord(f *testing.F) {
 	})
 }
 
-func TestLogsThatOutgrewTheirSizeLeaveRoomForFewer(t *testing.T) {
+func TestLogsThatOutgrewTheirSizeLeaveSpaceForFewer(t *testing.T) {
 	r := newRuntime(t)
 	for i := range 3 {
 		r.log(1, "stdout F "+strings.Repeat(fmt.Sprint(i), 3<<20))

@@ -69,12 +69,12 @@ const overshoot = 1 << 20
 
 // surplus returns the numbers of the rotated files that are to go. The newest stays, whatever its size, unless keep is 0.
 func surplus(path string, numbers []int, maxBytes int64, keep int) []int {
-	room := int64(keep) * (maxBytes + overshoot)
+	capacity := int64(keep) * (maxBytes + overshoot)
 	for i, n := range slices.Backward(numbers) {
 		if info, err := os.Stat(rotated(path, n)); err == nil {
-			room -= info.Size()
+			capacity -= info.Size()
 		}
-		if kept := len(numbers) - 1 - i; kept >= keep || kept > 0 && room < 0 {
+		if kept := len(numbers) - 1 - i; kept >= keep || kept > 0 && capacity < 0 {
 			return numbers[:i+1]
 		}
 	}

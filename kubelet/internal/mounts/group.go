@@ -46,14 +46,14 @@ func setGroup(ctx context.Context, fd int, path string, group int64) error {
 			return err
 		}
 	}
-	regroup := int64(stat.Gid) != group
-	if regroup {
+	syncVolumeGroups := int64(stat.Gid) != group
+	if syncVolumeGroups {
 		if err := unix.Fchownat(fd, "", -1, int(group), unix.AT_EMPTY_PATH); err != nil {
 			return pathError("chown", path, err)
 		}
 	}
 	// A chown clears the set-ID bits, which the chmod puts back.
-	if kind == unix.S_IFLNK || want == mode && !regroup {
+	if kind == unix.S_IFLNK || want == mode && !syncVolumeGroups {
 		return nil
 	}
 	return pathError("chmod", path, unix.Chmod(byDescriptor(fd), want))

@@ -57,7 +57,7 @@ func Decide(free Topology, need Need, strict bool) (Pin, error) {
 	}
 	// Do without as many nodes as can be spared: the farthest first, then the smallest.
 	slices.SortStableFunc(ranked, func(a, b Node) int {
-		return cmp.Or(need.nearer(a, b), cmp.Compare(b.CPUs.Size(), a.CPUs.Size()), roomier(a, b))
+		return cmp.Or(need.nearer(a, b), cmp.Compare(b.CPUs.Size(), a.CPUs.Size()), emptier(a, b))
 	})
 	for i := range slices.Backward(ranked) {
 		if fewer := slices.Concat(ranked[:i], ranked[i+1:]); len(need.short(fewer...)) == 0 {
@@ -67,18 +67,18 @@ func Decide(free Topology, need Need, strict bool) (Pin, error) {
 	return free.pin(need, ranked...), nil
 }
 
-// prefer orders nodes, the best first. Taking CPUs where fewest are free keeps room for large pods.
+// prefer orders nodes, the best first. Taking CPUs where fewest are free keeps space for large pods.
 func (n Need) prefer(a, b Node) int {
 	byCPUs := cmp.Compare(a.CPUs.Size(), b.CPUs.Size())
 	if n.CPUs == 0 {
 		byCPUs = -byCPUs // Memory is best where most CPUs are shared, and worst on a node with none.
 	}
-	return cmp.Or(n.nearer(a, b), byCPUs, roomier(a, b))
+	return cmp.Or(n.nearer(a, b), byCPUs, emptier(a, b))
 }
 
 func (n Need) nearer(a, b Node) int { return cmp.Compare(len(n.far(a)), len(n.far(b))) }
 
-func roomier(a, b Node) int {
+func emptier(a, b Node) int {
 	return cmp.Compare(b.Memory[corev1.ResourceMemory], a.Memory[corev1.ResourceMemory])
 }
 

@@ -45,7 +45,7 @@ func (w *Worker) allowed(grace time.Duration) time.Duration {
 // Discard removes the logs and containers of a pod that has Vacated. Its status stays.
 func (w *Worker) Discard(ctx context.Context) error {
 	defer w.Wake()
-	// The logs go first, since a runtime needs room in order to remove anything.
+	// The logs go first, since a runtime needs space in order to remove anything.
 	var err error
 	for run := range w.State().All() {
 		err = errors.Join(err, os.RemoveAll(filepath.Dir(w.logFile(run.Container, run.Attempt))))

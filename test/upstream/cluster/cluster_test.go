@@ -55,7 +55,7 @@ func TestCluster(t *testing.T) {
 		checkSaysWhatANodeFinds,
 		badInputGivesAnEventThatNamesTheCause,
 		aRefusedPoolKeepsNoOtherOut,
-		aNodeWithRoomForOneOfTwoClaimsGetsNeither,
+		aNodeWithCapacityForOneOfTwoClaimsGetsNeither,
 		anAgentAdmitsAGroupWholeOrNotAtAll,
 		halfAGroupIsAdmittedAfresh,
 		aClaimLeftUnmarkedFollowsItsVolume,

@@ -125,15 +125,15 @@ func aDrainIsRefusedCancelledOrFinished(s *scene) {
 		return nil
 	})
 	s.awaitDisk(s.c, disk, "Draining")
-	s.wantOutput("disk drain "+other, 1, "no room for "+s.name+"/data")
+	s.wantOutput("disk drain "+other, 1, "no space for "+s.name+"/data")
 	s.wantOutput("disk drain --cancel --node node-c "+disk.Path, 0, "takes volumes again")
 	if status := watcher.Wait(); status != 1 || !hasAll(watcher.Log(), "the drain has stopped") {
 		s.Errorf("the drain that was cancelled ended with %d:\n%s", status, watcher.Log())
 	}
 	s.eventually(func() error {
 		pools := s.c.storage(s.T).Status.Pools
-		if room := pools[0].Disks; !slices.Contains(room, v1alpha1.FreeDisk{ID: id, Bytes: 8 << 20}) || !slices.Contains(room, v1alpha1.FreeDisk{ID: other, Bytes: 24 << 20}) {
-			return fmt.Errorf("the room is not as it was: %+v", pools)
+		if capacity := pools[0].Disks; !slices.Contains(capacity, v1alpha1.FreeDisk{ID: id, Bytes: 8 << 20}) || !slices.Contains(capacity, v1alpha1.FreeDisk{ID: other, Bytes: 24 << 20}) {
+			return fmt.Errorf("the space is not as it was: %+v", pools)
 		}
 		return nil
 	})

@@ -19,7 +19,7 @@ func (s *scene) resizePool(size string) {
 	must(s.api.Pools.Update(s.ctx, pool))
 }
 
-func aNodeWithRoomForOneOfTwoClaimsGetsNeither(s *scene) {
+func aNodeWithCapacityForOneOfTwoClaimsGetsNeither(s *scene) {
 	s.filePool("20Mi", s.a)
 	s.claim("data", "16Mi")
 	s.claim("wal", "16Mi")

@@ -78,7 +78,7 @@ func aClaimBindsAtOnceAndIsRetained(s *scene) {
 		s.Errorf("both volumes are on %s", one.node.name)
 	}
 	claims = append(claims, s.claim("three", "16Mi", ofClass("at-once")))
-	s.awaitEvent("three", "none of 3 nodes has room", "12Mi (12582912 bytes) missing")
+	s.awaitEvent("three", "none of 3 nodes has space", "12Mi (12582912 bytes) missing")
 	for _, claim := range claims {
 		s.check(s.api.Claims.Delete(s.ctx, claim))
 	}

@@ -118,18 +118,18 @@ func (n *Node) AwaitReady(t testing.TB) (node *corev1.Node) {
 }
 
 // Cut keeps the node from the API server, until the function that it returns is called.
-func (n *Node) Cut(t testing.TB) (mend func()) {
+func (n *Node) Cut(t testing.TB) (repair func()) {
 	t.Helper()
 	return n.block(t, "REJECT", "--reject-with", "tcp-reset")
 }
 
 // Stall is Cut with no answer, so that the node's calls hang.
-func (n *Node) Stall(t testing.TB) (mend func()) {
+func (n *Node) Stall(t testing.TB) (repair func()) {
 	t.Helper()
 	return n.block(t, "DROP")
 }
 
-func (n *Node) block(t testing.TB, target ...string) (mend func()) {
+func (n *Node) block(t testing.TB, target ...string) (repair func()) {
 	t.Helper()
 	rule := func(verb string) {
 		// Both ways, or an open watch would bring one more event. The resets themselves get through.

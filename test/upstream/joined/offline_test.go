@@ -32,8 +32,8 @@ func podsRunOnWithoutTheAPIServer(s *scene) {
 	doomed := s.awaitReady("doomed")
 	s.awaitFile(s.a, "db", "sesame\n")
 
-	mend := s.a.Cut(s)
-	defer mend()
+	repair := s.a.Cut(s)
+	defer repair()
 	s.check(s.API.Pods.ForceDelete(s.Context(), doomed))
 	s.a.Kill()
 	s.a.Start()
@@ -45,7 +45,7 @@ func podsRunOnWithoutTheAPIServer(s *scene) {
 	s.a.Start()
 	s.awaitFile(s.a, "db", "sesame\nsesame\n")
 
-	mend()
+	repair()
 	s.await("db", func(pod *corev1.Pod) bool {
 		return podspec.Ready(pod) && pod.Status.ContainerStatuses[0].RestartCount == 1
 	})
@@ -63,14 +63,14 @@ func podsRunOnWithoutTheAPIServer(s *scene) {
 
 func podsWhoseCopiesAreLostWaitForTheAPIServer(s *scene) {
 	kept, replaced := s.witness(s.b, "kept", corev1.RestartPolicyAlways), s.witness(s.b, "replaced", corev1.RestartPolicyAlways)
-	mend := s.startWithoutCopies(kept, replaced)
-	defer mend()
+	repair := s.startWithoutCopies(kept, replaced)
+	defer repair()
 	s.check(s.API.Pods.ForceDelete(s.Context(), replaced))
 	s.pod("replaced", s.b, witnessSpec(s.b, "replaced", corev1.RestartPolicyAlways))
 	time.Sleep(3 * time.Second) // The first clean-up follows at once.
 	s.awaitFile(s.b, s.name+"replaced", "started 1\n")
 
-	mend()
+	repair()
 	s.awaitFile(s.b, s.name+"replaced", "started 1\nstopped\nstarted 1\n")
 	s.awaitOutput([]string{"exec", "kept", "--", "cat", "/v/runs"}, "ran")
 	s.awaitFile(s.b, s.name+"kept", "started 1\n")
@@ -84,13 +84,13 @@ func podsWhoseCopiesAreLostStopWithTheNode(s *scene) {
 	for _, pod := range []*corev1.Pod{bareOnce, bareAgain} {
 		s.check(os.Remove(filepath.Join(s.b.KubeletDir(), "pods", string(pod.UID), "pod.json")))
 	}
-	mend := s.startWithoutCopies(kept, once, bare, bareOnce, bareAgain)
-	defer mend()
+	repair := s.startWithoutCopies(kept, once, bare, bareOnce, bareAgain)
+	defer repair()
 	if status := s.b.Stop(); status != 0 {
 		s.Errorf("berth ended with %d:\n%s", status, s.b.Log())
 	}
 
-	mend()
+	repair()
 	s.b.Start()
 	s.awaitFile(s.b, s.name+"kept", "started 1\nstopped\nstarted 2\n")
 	s.awaitFile(s.b, s.name+"bare", "started 1\nstopped\nstarted 2\n")
@@ -109,8 +109,8 @@ func aNodeThatIsStoppedAsItJoinsStopsThePodsThatItFound(s *scene) {
 	for _, node := range []*joined.Node{s.a, s.b} {
 		s.witness(node, node.Name, corev1.RestartPolicyAlways)
 		node.Kill()
-		mend := node.Stall(s)
-		defer mend()
+		repair := node.Stall(s)
+		defer repair()
 		node.Start()
 		s.eventually(func() error {
 			if len(must(node.Command("ss", "--no-header", "--tcp", "state", "syn-sent").Output())) == 0 {
@@ -121,7 +121,7 @@ func aNodeThatIsStoppedAsItJoinsStopsThePodsThatItFound(s *scene) {
 		if status := node.Stop(); status != 0 {
 			s.Errorf("berth ended with %d:\n%s", status, node.Log())
 		}
-		mend()
+		repair()
 		node.Start()
 		s.awaitFile(node, s.name+node.Name, "started 1\nstopped\nstarted 2\n")
 		node.AwaitReady(s)
@@ -145,16 +145,16 @@ func witnessSpec(node *joined.Node, name string, policy corev1.RestartPolicy) st
 }
 
 // startWithoutCopies restarts node b as after a crash, cut off and with no copy of its pods.
-func (s *scene) startWithoutCopies(pods ...*corev1.Pod) (mend func()) {
+func (s *scene) startWithoutCopies(pods ...*corev1.Pod) (repair func()) {
 	s.Helper()
 	s.b.Kill()
 	for _, pod := range pods {
 		s.check(os.Remove(filepath.Join(s.b.KubeletDir(), "cluster", "pods", "_", string(pod.UID))))
 	}
-	mend = s.b.Cut(s)
+	repair = s.b.Cut(s)
 	s.b.Start()
 	s.awaitLog(s.b, `running the pods that this node had" pods=0`)
-	return mend
+	return repair
 }
 
 func (s *scene) awaitFile(node *joined.Node, name, want string) {

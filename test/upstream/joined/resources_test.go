@@ -18,7 +18,7 @@ func aPodThatDoesNotFitFails(s *scene) {
 	refused := s.await("more", podspec.Ended)
 	s.want(fmt.Sprint(refused.Status.Phase, " ", refused.Status.Reason, " ", refused.Status.Message), "Failed OutOfcpu the pod requests")
 
-	// The scheduler gives away the room of a pod that was deleted by force, though it is still stopping.
+	// The scheduler gives away the space of a pod that was deleted by force, though it is still stopping.
 	must(s.Kubectl("", "--namespace="+s.name, "delete", "pod", "all", "--force"))
 	s.pod("next", s.a, spec)
 	next := s.await("next", func(pod *corev1.Pod) bool { return podspec.Ready(pod) || podspec.Ended(pod) })

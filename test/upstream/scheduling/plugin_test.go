@@ -19,7 +19,7 @@ import (
 	"berth.io/berth/test/upstream/scheduling/rig"
 )
 
-// addNode adds a node that has no agent, and reports its room.
+// addNode adds a node that has no agent, and reports its space.
 func (c cluster) addNode(name string, pool placement.Pool) *v1alpha1.NodeStorage {
 	c.t.Helper()
 	c.Must(c.AddNode(c.t.Context(), name))
@@ -34,7 +34,7 @@ func TestWithNoConfigurationItLeadsUnderItsOwnName(t *testing.T) {
 	c.submit("db", rig.Claim("data", units.Gi))
 	c.Must(c.AddNode(t.Context(), "bare"))
 	c.refused("db", "no berth agent has reported from the node")
-	c.addNode("a", rig.Room(100*units.Gi, 100*units.Gi))
+	c.addNode("a", rig.Capacity(100*units.Gi, 100*units.Gi))
 	if node := c.awaitSelections(1)["data"]; node != "a" {
 		t.Errorf("the claim went to %q", node)
 	}
@@ -52,8 +52,8 @@ func TestWithNoConfigurationItLeadsUnderItsOwnName(t *testing.T) {
 
 func TestTheChartsConfigurationSetsTheStrategy(t *testing.T) {
 	c := start(t)
-	c.addNode("empty", rig.Room(100*units.Gi, 100*units.Gi))
-	c.addNode("full", rig.Room(100*units.Gi, 20*units.Gi))
+	c.addNode("empty", rig.Capacity(100*units.Gi, 100*units.Gi))
+	c.addNode("full", rig.Capacity(100*units.Gi, 20*units.Gi))
 	c.StartScheduler(rig.Berth, c.ChartConfig("scheduler.strategy=Pack"))
 	c.submit("db", rig.Claim("data", 10*units.Gi))
 	if node := c.awaitSelections(1)["data"]; node != "full" {
@@ -63,8 +63,8 @@ func TestTheChartsConfigurationSetsTheStrategy(t *testing.T) {
 
 func TestProfilesSpreadOrPackOutOfOneBook(t *testing.T) {
 	c := start(t)
-	c.addNode("empty", rig.Room(100*units.Gi, 100*units.Gi))
-	c.addNode("full", rig.Room(100*units.Gi, 20*units.Gi))
+	c.addNode("empty", rig.Capacity(100*units.Gi, 100*units.Gi))
+	c.addNode("full", rig.Capacity(100*units.Gi, 20*units.Gi))
 	c.StartScheduler(rig.Berth, "--leader-elect=false", c.Config(`profiles:
 - schedulerName: berth-scheduler
 - schedulerName: packer
@@ -105,9 +105,9 @@ func (c cluster) forbidChanges(claim string) {
 	})
 }
 
-func TestAPodThatIsDeletedBetweenReserveAndBindGivesItsRoomBack(t *testing.T) {
+func TestAPodThatIsDeletedBetweenReserveAndBindGivesItsSpaceBack(t *testing.T) {
 	c := start(t)
-	c.addNode("a", rig.Room(10*units.Gi, 10*units.Gi))
+	c.addNode("a", rig.Capacity(10*units.Gi, 10*units.Gi))
 	c.submit("doomed", rig.Claim("frozen", 10*units.Gi))
 	c.forbidChanges("frozen")
 	c.StartScheduler(rig.Berth, rig.Alone(qps)...)

@@ -146,12 +146,12 @@ func TestABurstExactlyFillsTheClusterWithNoFailure(t *testing.T) {
 	c.deletePod(rig.PodName(1))
 	c.deleteClaim(rig.PodName(1))
 	if node := c.nodeOf("extra"); node != freed {
-		t.Errorf("the waiting pod went to %s, but room appeared on %s", node, freed)
+		t.Errorf("the waiting pod went to %s, but space appeared on %s", node, freed)
 	}
 	c.noFailures(provisioning)
 }
 
-func TestClaimsGetRoomTogetherAndOnce(t *testing.T) {
+func TestClaimsGetSpaceTogetherAndOnce(t *testing.T) {
 	c := start(t)
 	c.StartAgents(1, 10*units.Mi)
 	provisioning := c.StartProvisioning(qps)

@@ -19,11 +19,11 @@ type target struct {
 	draw int
 }
 
-// fault says whether it took effect. If it returns mend, it lasts until that is called.
+// fault says whether it took effect. If it returns repair, it lasts until that is called.
 type fault struct {
 	name   string
 	weight int
-	strike func(target) (mend func(), struck bool)
+	strike func(target) (repair func(), struck bool)
 }
 
 // points are the steps that the seats' volumes and disks go through.

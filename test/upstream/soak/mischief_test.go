@@ -42,7 +42,7 @@ func (s *soak) mischief(kind journal.Mischief, seats ...string) func(target) (fu
 	}
 }
 
-// wantAllocated fails if a file volume has lost any of its room.
+// wantAllocated fails if a file volume has lost any of its space.
 func (s *soak) wantAllocated() {
 	images, _ := filepath.Glob(filepath.Join(s.dir, "*/pool/*.img"))
 	for _, image := range images {

@@ -42,8 +42,8 @@ type soak struct {
 	journal journal.Journal
 	seats   []*seat
 	batches sync.WaitGroup
-	// mends has, for each step to come, what ends the faults that last until it.
-	mends [][]func()
+	// repairs has, for each step to come, what ends the faults that last until it.
+	repairs [][]func()
 	// drawn and struck count the faults by name, and history has the steps since the last rest.
 	drawn, struck map[string]int
 	history       []string
@@ -74,7 +74,7 @@ func newSoak(t *testing.T, start func(testing.TB) system) *soak {
 	t.Cleanup(func() {
 		if t.Failed() {
 			s.explain()
-			s.mendAll()
+			s.repairAll()
 		}
 	})
 	return s
@@ -123,18 +123,18 @@ func (s *soak) step() bool {
 	}
 	s.giveOrders()
 	time.Sleep(before)
-	mend, struck := fault.strike(at)
+	repair, struck := fault.strike(at)
 	if s.drawn[fault.name]++; struck {
 		s.note("%s (%s, %s, %s, %s)", fault.name, m.name, at.disk.link, at.seat.name, at.point)
 		s.struck[fault.name]++
 	}
-	s.mends = append(s.mends, make([][]func(), max(0, lasts+1-len(s.mends)))...)
-	if struck && mend != nil {
-		s.mends[lasts] = append(s.mends[lasts], mend)
+	s.repairs = append(s.repairs, make([][]func(), max(0, lasts+1-len(s.repairs)))...)
+	if struck && repair != nil {
+		s.repairs[lasts] = append(s.repairs[lasts], repair)
 	}
-	s.mendNext()
+	s.repairNext()
 	s.supervise()
-	if slices.ContainsFunc(s.mends, func(due []func()) bool { return len(due) > 0 }) {
+	if slices.ContainsFunc(s.repairs, func(due []func()) bool { return len(due) > 0 }) {
 		after = min(after, time.Second)
 	}
 	acks := s.acks()
@@ -152,16 +152,16 @@ func (s *soak) drawFault() fault {
 	return pick(s.random, urn)
 }
 
-func (s *soak) mendNext() {
-	for _, mend := range s.mends[0] {
-		mend()
+func (s *soak) repairNext() {
+	for _, repair := range s.repairs[0] {
+		repair()
 	}
-	s.mends = s.mends[1:]
+	s.repairs = s.repairs[1:]
 }
 
-func (s *soak) mendAll() {
-	for len(s.mends) > 0 {
-		s.mendNext()
+func (s *soak) repairAll() {
+	for len(s.repairs) > 0 {
+		s.repairNext()
 	}
 	for _, m := range s.machines {
 		if m.armed {

@@ -47,7 +47,7 @@ func (s *soak) await(limit time.Duration, checks ...func() error) error {
 
 // rest ends the faults, and waits until every seat's pod writes and nothing else is left.
 func (s *soak) rest() {
-	s.mendAll()
+	s.repairAll()
 	before := s.acks()
 	s.converge(s.onlySeatedPods, func() error { return s.allWrite(before) }, s.onlySeatedStorage, s.ledgersHold)
 	for _, m := range s.machines {

@@ -36,7 +36,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          NodeStorage is one node's disks and room. Its name is the node's ID: the
+          NodeStorage is one node's disks and space. Its name is the node's ID: the
           node's label berth.io/node-id, or else its name.
         properties:
           apiVersion:
@@ -164,7 +164,7 @@ spec:
                 type: string
               conditions:
                 description: Conditions are Ready and PoolsAccepted. A node that is
-                  not Ready has no room.
+                  not Ready has no space.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -388,9 +388,9 @@ spec:
                   rebuilds a lost ledger.
                 type: string
               pools:
-                description: Pools is the room in each Pool.
+                description: Pools is the space in each Pool.
                 items:
-                  description: PoolRoom is the room in one Pool on one node.
+                  description: PoolRoom is the space in one Pool on one node.
                   properties:
                     beneath:
                       description: Beneath lists, separated by spaces, the disks that
@@ -402,11 +402,11 @@ spec:
                       format: int64
                       type: integer
                     disks:
-                      description: Disks are a whole pool's free disks, or the room
+                      description: Disks are a whole pool's free disks, or the space
                         on each of an lvm pool's.
                       items:
                         description: FreeDisk is a disk that a whole pool can give,
-                          or the room on one of an lvm pool.
+                          or the space on one of an lvm pool.
                         properties:
                           bytes:
                             format: int64

@@ -137,12 +137,12 @@ spec:
                 - message: maxSize must not be below minSize
                   rule: '!has(self.minSize) || !has(self.maxSize) || !quantity(string(self.minSize)).isGreaterThan(quantity(string(self.maxSize)))'
               file:
-                description: File carves volumes out of a directory, as loop-backed
+                description: File allocates volumes out of a directory, as loop-backed
                   files.
                 properties:
                   allowUnguaranteedSpace:
                     description: |-
-                      AllowUnguaranteedSpace makes volumes on a filesystem that cannot set room
+                      AllowUnguaranteedSpace makes volumes on a filesystem that cannot set space
                       aside for them, such as btrfs or ZFS. Their writes fail if it fills.
                     type: boolean
                   directory:
@@ -189,7 +189,7 @@ spec:
                 - directory
                 type: object
               lvm:
-                description: LVM carves volumes out of the disks, or of an existing
+                description: LVM allocates volumes out of the disks, or of an existing
                   volume group.
                 properties:
                   span:

@@ -131,7 +131,7 @@ spec:
                 type: string
               group:
                 description: Group ties together the Volumes of one pod, which get
-                  room all or none.
+                  space all or none.
                 properties:
                   id:
                     type: string

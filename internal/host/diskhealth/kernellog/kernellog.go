@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// longestRecord is the kernel's limit, with room to spare.
+// longestRecord is the kernel's limit, with space to spare.
 const longestRecord = 16 << 10
 
 // IOError is one request that a disk failed. The kernel leaves some out of a burst.

@@ -18,7 +18,7 @@ import (
 // copyChunk is how much is copied between two looks at the context.
 const copyChunk = 64 * units.Mi
 
-// Copy implements pool.Carver. Where the filesystem has reflinks, the source is
+// Copy implements pool.ResizableBackend. Where the filesystem has reflinks, the source is
 // held only for an instant. The copy then gets blocks of its own all the same,
 // or a write to either could find the filesystem full.
 func (b Backend) Copy(ctx context.Context, v ledger.Volume, source pool.Source) error {

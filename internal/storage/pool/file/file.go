@@ -32,7 +32,7 @@ const (
 // detachPatience is how long the kernel gets to free a loop device after its last user.
 const detachPatience = 2 * time.Second
 
-// Backend implements pool.Carver.
+// Backend implements pool.ResizableBackend.
 type Backend struct{}
 
 func path(v ledger.Volume, suffix string) string { return filepath.Join(v.Directory, v.Name+suffix) }

@@ -14,7 +14,7 @@ import (
 	"berth.io/berth/internal/storage/pool"
 )
 
-// Grow implements pool.Carver. The blocks come first, past the end of the file,
+// Grow implements pool.ResizableBackend. The blocks come first, past the end of the file,
 // where they can still be given back.
 func (b Backend) Grow(_ context.Context, v ledger.Volume) error {
 	image, err := b.Locate(v)

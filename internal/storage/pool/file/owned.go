@@ -58,7 +58,7 @@ func (o Owned) Create(ctx context.Context, v ledger.Volume) error {
 	return o.Backend.Create(ctx, v)
 }
 
-// Copy implements pool.Carver.
+// Copy implements pool.ResizableBackend.
 func (o Owned) Copy(ctx context.Context, v ledger.Volume, source pool.Source) error {
 	if err := o.CheckDirectory(v.Directory); err != nil {
 		return err
@@ -129,7 +129,7 @@ func (o Owned) Erase(v ledger.Volume) error {
 	return o.Backend.Erase(v)
 }
 
-// Grow implements pool.Carver.
+// Grow implements pool.ResizableBackend.
 func (o Owned) Grow(ctx context.Context, v ledger.Volume) error {
 	if err := o.prove(v); err != nil {
 		return err

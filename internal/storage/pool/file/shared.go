@@ -70,7 +70,7 @@ func (o Owned) Unshare(ctx context.Context, v ledger.Volume) error {
 	case err != nil || shared == 0:
 		return err
 	case shared > int64(usage.Bavail)*usage.Bsize-headroom:
-		return fmt.Errorf("%s shares %s with a copy, and its filesystem has no room for both: move the copy elsewhere", f.Name(), units.Bytes(shared))
+		return fmt.Errorf("%s shares %s with a copy, and its filesystem has no space for both: move the copy elsewhere", f.Name(), units.Bytes(shared))
 	}
 	return unshare(ctx, f, v.SizeBytes)
 }

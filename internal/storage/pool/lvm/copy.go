@@ -17,7 +17,7 @@ import (
 	"berth.io/berth/internal/storage/pool"
 )
 
-// Copy implements pool.Carver. A thin volume beside its source shares its blocks,
+// Copy implements pool.ResizableBackend. A thin volume beside its source shares its blocks,
 // and is made in an instant. Any other is written while its source is held.
 func (b Backend) Copy(ctx context.Context, v ledger.Volume, source pool.Source) error {
 	if g := b.Group(v.LVM.Group); v.LVM.Thin && g.Beside(source.Volume) != "" && !b.Finished(v) {
@@ -38,7 +38,7 @@ func (b Backend) Copy(ctx context.Context, v ledger.Volume, source pool.Source) 
 	}
 	failpoint.CreateAllocated.Reach()
 	// First, so that the source is held only for the blocks that it uses.
-	if !fresh || !v.LVM.Thin && b.Group(v.LVM.Group).soiled(v.LVM.Promise.Parts()) {
+	if !fresh || !v.LVM.Thin && b.Group(v.LVM.Group).needsZeroing(v.LVM.Promise.Parts()) {
 		if err := b.zero(ctx, v.LVM.Group, lv.Name); err != nil {
 			return err
 		}

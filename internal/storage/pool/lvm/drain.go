@@ -22,13 +22,13 @@ type Move struct {
 	To     []placement.Part
 }
 
-// Discards returns what a drain removes from a disk instead of moving it: scrap,
+// Discards returns what a drain removes from a disk instead of moving it: deleted volumes,
 // and then the thin pools that hold nothing else.
 func (g Group) Discards(id model.DiskID) []string {
-	scrap := g.Scrap()
-	names, occupied := slices.Clone(scrap), map[string]bool{}
+	pendingZero := g.PendingZero()
+	names, occupied := slices.Clone(pendingZero), map[string]bool{}
 	for name, lv := range g.Volumes {
-		occupied[lv.ThinPool] = occupied[lv.ThinPool] || !slices.Contains(scrap, name)
+		occupied[lv.ThinPool] = occupied[lv.ThinPool] || !slices.Contains(pendingZero, name)
 	}
 	for _, pool := range g.thinPools() {
 		if !occupied[pool.Name] {
@@ -104,7 +104,7 @@ func (g Group) spreads(lv lvm2.Volume) (keys []string) {
 	return keys
 }
 
-// destination takes the fullest disk that will do, which leaves room for the rest.
+// destination takes the fullest disk that will do, which leaves space for the rest.
 // It keeps stripes apart, and spread claims too.
 func (g Group) destination(lv lvm2.Volume, bytes int64, free []placement.Disk, taken []placement.Part) ([]placement.Part, error) {
 	l, own, keys := shapeOf(lv), g.DisksOf(lv.Name), g.spreads(lv)
@@ -123,9 +123,9 @@ func (g Group) destination(lv lvm2.Volume, bytes int64, free []placement.Disk, t
 	for _, v := range g.tenants(lv) {
 		names = append(names, v.Name)
 	}
-	room := placement.Pool{Kind: placement.LVM, LVM: placement.Layout{Span: l.Span}, Disks: open}.LargestBytes()
-	return nil, fmt.Errorf("there is no room for %s: that needs %s, and the disks that may take it have %s at most; add a disk to the pool, or delete claims",
-		cmp.Or(g.describe(names), "logical volume "+lv.Name), units.Exact(bytes), units.Exact(room))
+	capacity := placement.Pool{Kind: placement.LVM, LVM: placement.Layout{Span: l.Span}, Disks: open}.LargestBytes()
+	return nil, fmt.Errorf("there is no space for %s: that needs %s, and the disks that may take it have %s at most; add a disk to the pool, or delete claims",
+		cmp.Or(g.describe(names), "logical volume "+lv.Name), units.Exact(bytes), units.Exact(capacity))
 }
 
 // describe names a few volumes by their claims.
@@ -176,7 +176,7 @@ func (b Backend) Move(ctx context.Context, group string, move *Move) (err error)
 		err = b.startMove(ctx, g, *move)
 	}
 	// A move that ctx has ended may have been killed with a device suspended.
-	return errors.Join(err, b.Mend(context.WithoutCancel(ctx), group))
+	return errors.Join(err, b.Repair(context.WithoutCancel(ctx), group))
 }
 
 // resumeMove first activates what is moving: after a reboot, lvm moves nothing until then.

@@ -1,9 +1,9 @@
-// Package lvm keeps volumes as logical volumes: it works out a group's room and
+// Package lvm keeps volumes as logical volumes: it works out a group's space and
 // its drains, and makes, grows, copies and zeroes volumes. It touches only those
 // that carry berth's tags, and never decides which disks a group has.
 //
-// Free extents hold no tenant's data: a deleted volume stays allocated, as scrap,
-// until it has been zeroed. Where that cannot be promised the disk is Soiled, and
+// Free extents hold no tenant's data: a deleted volume stays allocated, pending zeroing,
+// until it has been zeroed. Where that cannot be promised the disk is NeedsZeroing, and
 // extents are zeroed as they are given out. Thin pools zero their own blocks.
 package lvm
 
@@ -37,7 +37,7 @@ type Group struct {
 	Members []ledger.Disk
 	// Failing says which disks take no new extents, whatever their standing.
 	Failing func(model.DiskID) bool
-	// focus is the thin pool that its disk's room is to be for, if it matters.
+	// focus is the thin pool that its disk's space is to be for, if it matters.
 	focus string
 }
 
@@ -86,14 +86,14 @@ func (g Group) pending() (volumes []ledger.Volume) {
 	return volumes
 }
 
-// Scrap returns, sorted, the logical volumes that wait to be zeroed and removed.
-func (g Group) Scrap() (names []string) {
+// PendingZero returns, sorted, the logical volumes that wait to be zeroed and removed.
+func (g Group) PendingZero() (names []string) {
 	records := g.records()
 	for name, lv := range g.Volumes {
 		owner, recorded := records[strings.TrimSuffix(name, scratchSuffix)]
 		atWork := recorded && (name == owner.LVM.Name || owner.GrowBytes != 0)
 		// A thin pool that is no pool was interrupted as it was being made.
-		if !atWork && (has(lv, scrapTag) || has(lv, thinPoolTag) && lv.MetadataBytes == 0) {
+		if !atWork && (has(lv, pendingZeroTag) || has(lv, thinPoolTag) && lv.MetadataBytes == 0) {
 			names = append(names, name)
 		}
 	}
@@ -145,11 +145,11 @@ func (g Group) Frozen() error {
 		strings.Join(names, ", disk "), model.ErrMissing, g.Name)
 }
 
-// soiled says whether any of these parts may hold something other than zeros.
-func (g Group) soiled(parts []placement.Part) bool {
+// needsZeroing says whether any of these parts may hold something other than zeros.
+func (g Group) needsZeroing(parts []placement.Part) bool {
 	// A move that someone aborts leaves half a copy behind.
 	return slices.ContainsFunc(g.Members, func(d ledger.Disk) bool {
-		return d.Member.Moving != "" || d.Member.Soiled && slices.ContainsFunc(parts, func(p placement.Part) bool { return p.Disk == string(d.ID) })
+		return d.Member.Moving != "" || d.Member.NeedsZeroing && slices.ContainsFunc(parts, func(p placement.Part) bool { return p.Disk == string(d.ID) })
 	})
 }
 

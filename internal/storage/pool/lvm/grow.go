@@ -11,7 +11,7 @@ import (
 	"berth.io/berth/internal/storage/pool"
 )
 
-// Grow implements pool.Carver.
+// Grow implements pool.ResizableBackend.
 func (b Backend) Grow(ctx context.Context, v ledger.Volume) error {
 	err := b.grow(ctx, v)
 	if g := b.Group(v.LVM.Group); err != nil && g.Err == nil && g.Volumes[v.LVM.Name].SizeBytes < v.GrowBytes {
@@ -27,7 +27,7 @@ func (b Backend) Grow(ctx context.Context, v ledger.Volume) error {
 func (b Backend) removeScratch(v ledger.Volume) {
 	scratch := v.LVM.Name + scratchSuffix
 	if _, exists := b.Group(v.LVM.Group).Volumes[scratch]; exists {
-		// One that stays is scrap, and is removed in the background.
+		// One that stays is pending zeroing, and is removed in the background.
 		_ = b.change(b.Life, v.LVM.Group, func(s *session) error { return s.tool.Remove(b.Life, s.Name, scratch) })
 	}
 }
@@ -35,7 +35,7 @@ func (b Backend) removeScratch(v ledger.Volume) {
 func (b Backend) grow(ctx context.Context, v ledger.Volume) error {
 	g := b.Group(v.LVM.Group)
 	var zeroed lvm2.Space
-	if g.Volumes[v.LVM.Name].SizeBytes < v.GrowBytes && !v.LVM.Thin && g.soiled(v.LVM.Promise.Parts()) {
+	if g.Volumes[v.LVM.Name].SizeBytes < v.GrowBytes && !v.LVM.Thin && g.needsZeroing(v.LVM.Promise.Parts()) {
 		var err error
 		if zeroed, err = b.zeroNext(ctx, v); err != nil {
 			return err
@@ -57,7 +57,7 @@ func (b Backend) grow(ctx context.Context, v ledger.Volume) error {
 			_, err = s.backThin(ctx, s.binOf(thin), shapeOf(thin), thin, v.GrowBytes-lv.SizeBytes)
 		case zeroed.From != nil:
 			err = s.tool.Remove(ctx, s.Name, lv.Name+scratchSuffix)
-		case s.soiled(v.LVM.Promise.Parts()):
+		case s.needsZeroing(v.LVM.Promise.Parts()):
 			err = errors.New("a drain has just begun: try again")
 		default:
 			space, err = s.space(ctx, v, false)
@@ -82,7 +82,7 @@ func (b Backend) zeroNext(ctx context.Context, v ledger.Volume) (space lvm2.Spac
 		if space, err = s.space(ctx, v, true); err != nil {
 			return err
 		}
-		return s.tool.Create(ctx, s.Name, scratch, space, []string{scrapTag})
+		return s.tool.Create(ctx, s.Name, scratch, space, []string{pendingZeroTag})
 	})
 	if err != nil {
 		return space, err

@@ -13,10 +13,10 @@ import (
 	"berth.io/berth/internal/storage/ledger"
 )
 
-// Mend reads a group again, and puts right what a killed lvm or a disk that was
+// Repair reads a group again, and puts right what a killed lvm or a disk that was
 // away has left: devices that are suspended, or that map to a disk's old number.
 // It also gives thin pools the extents that they lack, and starts their watch.
-func (b Backend) Mend(ctx context.Context, group string) error {
+func (b Backend) Repair(ctx context.Context, group string) error {
 	defer b.Measure(group)
 	return b.change(ctx, group, func(s *session) error {
 		s.reload(ctx)
@@ -66,7 +66,7 @@ func (s *session) stale() (names []string) {
 	records := s.records()
 	for _, name := range slices.Sorted(maps.Keys(s.Volumes)) {
 		lv := s.Volumes[name]
-		if _, recorded := records[name]; !recorded && !has(lv, scrapTag) && !has(lv, thinPoolTag) {
+		if _, recorded := records[name]; !recorded && !has(lv, pendingZeroTag) && !has(lv, thinPoolTag) {
 			continue
 		}
 		adrift := false
@@ -106,7 +106,7 @@ func (s *session) backThin(ctx context.Context, bin string, l ledger.Logical, th
 		}
 	}
 	if thin.Name == "" {
-		return "", errors.New("there is no room for a thin pool on " + bin)
+		return "", errors.New("there is no space for a thin pool on " + bin)
 	}
 	return thin.Name, nil
 }

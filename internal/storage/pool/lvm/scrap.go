@@ -17,7 +17,7 @@ import (
 	"berth.io/berth/internal/storage/ledger"
 )
 
-// errLeaving ends the zeroing of scrap whose disk has begun to drain, and is zeroed whole.
+// errLeaving ends the zeroing of a deleted volume whose disk has begun to drain, and is zeroed whole.
 var errLeaving = errors.New("its disk is being drained")
 
 // Idle implements pool.Backend. Unused LVM or RAID devices that the host's udev
@@ -61,7 +61,7 @@ func (b Backend) unheld(ctx context.Context, device blockdev.Node) error {
 	return err
 }
 
-// Erase implements pool.Backend. A thick volume becomes scrap, for Scrub, and so
+// Erase implements pool.Backend. A thick volume is left pending zeroing, for Scrub, and so
 // does a thin one that cannot be removed at once.
 func (b Backend) Erase(v ledger.Volume) error {
 	return b.change(b.Life, v.LVM.Group, func(s *session) error {
@@ -70,8 +70,8 @@ func (b Backend) Erase(v ledger.Volume) error {
 		case !exists:
 			return s.Err
 		case lv.ThinPool != "" && !s.setAside(lv.Name) && b.reachable(s.Group, lv.Name) == nil && s.tool.Remove(b.Life, s.Name, lv.Name) == nil:
-		case !has(lv, scrapTag):
-			if err := s.tool.Retag(b.Life, s.Name, lv.Name, []string{scrapTag}, nil); err != nil {
+		case !has(lv, pendingZeroTag):
+			if err := s.tool.Retag(b.Life, s.Name, lv.Name, []string{pendingZeroTag}, nil); err != nil {
 				return err
 			}
 		}
@@ -80,10 +80,10 @@ func (b Backend) Erase(v ledger.Volume) error {
 	})
 }
 
-// Scrubbable returns the Scrap that has all its disks, none of which is draining or set aside.
+// Scrubbable returns the PendingZero that has all its disks, none of which is draining or set aside.
 func (b Backend) Scrubbable(group string) []string {
 	g := b.Group(group)
-	return slices.DeleteFunc(g.Scrap(), func(name string) bool { return g.draining(name) || g.setAside(name) || b.reachable(g, name) != nil })
+	return slices.DeleteFunc(g.PendingZero(), func(name string) bool { return g.draining(name) || g.setAside(name) || b.reachable(g, name) != nil })
 }
 
 func (g Group) setAside(name string) bool {
@@ -96,10 +96,10 @@ func (g Group) draining(name string) bool {
 	})
 }
 
-// Scrub zeroes one logical volume of Scrap, and then frees its extents.
+// Scrub zeroes one logical volume of PendingZero, and then frees its extents.
 func (b Backend) Scrub(ctx context.Context, group, name string) error {
 	g := b.Group(group)
-	if !slices.Contains(g.Scrap(), name) {
+	if !slices.Contains(g.PendingZero(), name) {
 		return nil
 	}
 	if lv := g.Volumes[name]; lv.ThinPool == "" && !has(lv, thinPoolTag) {
@@ -151,7 +151,7 @@ func (b Backend) zero(ctx context.Context, group, name string) error {
 	}
 	return device.Zero(ctx, 0, blockdev.ZeroChunk, func(int64) error {
 		failpoint.WipeAdvanced.Reach()
-		if g := b.Group(group); g.draining(name) && slices.Contains(g.Scrap(), name) {
+		if g := b.Group(group); g.draining(name) && slices.Contains(g.PendingZero(), name) {
 			return errLeaving
 		}
 		return nil

@@ -57,7 +57,7 @@ func (r *Reports) turn(group string) chan struct{} {
 	return r.turns[group]
 }
 
-// Backend implements pool.Carver. A volume stays active from its first use
+// Backend implements pool.ResizableBackend. A volume stays active from its first use
 // until it is erased, so staging it again runs no program.
 type Backend struct {
 	// Life bounds the calls that have no context of their own.
@@ -76,7 +76,7 @@ type Backend struct {
 
 // Group returns what is known of a group now.
 func (b Backend) Group(name string) Group {
-	// Were the ledger older than the Report, a volume in the making would look like scrap.
+	// Were the ledger older than the Report, a volume in the making would look like a deleted one.
 	var state ledger.State
 	report := b.Reports.Copy(func() { state = b.State() }).reports[name]
 	g := Group{Report: report, State: state, Members: state.Members(name), Failing: b.Failing}

@@ -17,10 +17,10 @@ import (
 
 const (
 	tagPrefix = "berth."
-	// scrapTag marks a logical volume that holds nobody's data: it is unfinished, or deleted.
-	scrapTag    = tagPrefix + "scrap"
-	thinPoolTag = tagPrefix + "thinpool"
-	// scratchSuffix ends the name of the scrap that holds a volume's next extents while they are zeroed.
+	// pendingZeroTag marks a logical volume that holds nobody's data: it is unfinished, or deleted.
+	pendingZeroTag = tagPrefix + "scrap"
+	thinPoolTag    = tagPrefix + "thinpool"
+	// scratchSuffix ends the name of the logical volume that holds a volume's next extents while they are zeroed.
 	scratchSuffix = ".next"
 )
 
@@ -144,7 +144,7 @@ func readTags(tags []string) (v ledger.Volume, err error) {
 	for _, tag := range tags {
 		rest, ours := strings.CutPrefix(tag, tagPrefix)
 		key, value, _ := strings.Cut(rest, "=")
-		if !ours || tag == scrapTag || tag == thinPoolTag {
+		if !ours || tag == pendingZeroTag || tag == thinPoolTag {
 			continue
 		}
 		if i := slices.IndexFunc(known, func(f field) bool { return f.key == key }); i < 0 || known[i].set(value) != nil {
@@ -159,7 +159,7 @@ func (g Group) rebuild(lv lvm2.Volume) (ledger.Volume, error) {
 	v, err := readTags(lv.Tags)
 	_, taken := g.State.Volumes[v.Name]
 	switch {
-	case has(lv, scrapTag) || has(lv, thinPoolTag) || v.Name == "":
+	case has(lv, pendingZeroTag) || has(lv, thinPoolTag) || v.Name == "":
 		return v, errUntagged
 	case err != nil:
 		return v, err

@@ -91,7 +91,7 @@ func (g Group) binDisks(bin string, free []placement.Disk) (disks []placement.Di
 }
 
 // back plans up to that many more bytes for a thin pool, which is zero if it is
-// yet to be made. Its metadata comes first, with room for all of the bin.
+// yet to be made. Its metadata comes first, with space for all of the bin.
 func (g Group) back(bin string, l ledger.Logical, pool lvm2.Volume, free []placement.Disk, bytes int64) (b backing) {
 	disks, size := g.binDisks(bin, free)
 	lacking := g.roundUp(min(max(size/256, 8*units.Mi), maxMetadataBytes)) - pool.MetadataBytes
@@ -130,7 +130,7 @@ func (g Group) poolIn(bin string) (best lvm2.Volume) {
 	return best
 }
 
-func (g Group) thinRoom(room *placement.Pool, l ledger.Logical, spec v1alpha1.ThinProvisioning, free []placement.Disk) {
+func (g Group) thinCapacity(capacity *placement.Pool, l ledger.Logical, spec v1alpha1.ThinProvisioning, free []placement.Disk) {
 	bins := slices.Clone(free)
 	if l.Span || l.Stripes > 0 {
 		spread := map[string]bool{}
@@ -145,17 +145,17 @@ func (g Group) thinRoom(room *placement.Pool, l ledger.Logical, spec v1alpha1.Th
 		if risk != nil {
 			bin.Bytes, warnings = 0, append(warnings, risk.Error())
 		}
-		room.Disks, room.CapacityBytes = append(room.Disks, bin), room.CapacityBytes+limit
+		capacity.Disks, capacity.CapacityBytes = append(capacity.Disks, bin), capacity.CapacityBytes+limit
 	}
 	for _, v := range g.pending() {
 		if v.LVM.Thin {
-			room.Disks = placement.Take(room.Disks, v.LVM.Promise.Parts(), "")
+			capacity.Disks = placement.Take(capacity.Disks, v.LVM.Promise.Parts(), "")
 		}
 	}
-	room.Warning = strings.Join(warnings, "; ")
+	capacity.Warning = strings.Join(warnings, "; ")
 }
 
-// measureBin sets a bin's room, and returns what it may promise in all. One thin
+// measureBin sets a bin's space, and returns what it may promise in all. One thin
 // pool cannot use another's spare blocks, but must leave it the extents that it is owed.
 func (g Group) measureBin(bin *placement.Disk, l ledger.Logical, spec v1alpha1.ThinProvisioning, free []placement.Disk) (limit int64, risk error) {
 	allowed := func(bytes int64) int64 {

@@ -25,7 +25,7 @@ func (b Backend) Create(ctx context.Context, v ledger.Volume) error {
 		return err
 	}
 	failpoint.CreateAllocated.Reach()
-	if has(lv, scrapTag) {
+	if has(lv, pendingZeroTag) {
 		if err := b.zero(b.Life, v.LVM.Group, lv.Name); err != nil {
 			return err
 		}
@@ -49,7 +49,7 @@ func (b Backend) Create(ctx context.Context, v ledger.Volume) error {
 	return b.finish(v, lv)
 }
 
-// allocate makes a volume's logical volume, unless it has one. That is scrap
+// allocate makes a volume's logical volume, unless it has one. That is pending zeroing
 // until finish if its extents need zeroing, or if the caller has more to write.
 func (b Backend) allocate(ctx context.Context, v ledger.Volume, unfinished bool) (lv lvm2.Volume, fresh bool, _ error) {
 	err := b.change(ctx, v.LVM.Group, func(s *session) (err error) {
@@ -62,8 +62,8 @@ func (b Backend) allocate(ctx context.Context, v ledger.Volume, unfinished bool)
 			return err
 		}
 		lv, fresh = lvm2.Volume{Name: v.LVM.Name, SizeBytes: v.SizeBytes, Tags: volumeTags(v)}, true
-		if unfinished || !v.LVM.Thin && s.soiled(v.LVM.Promise.Parts()) {
-			lv.Tags = append(lv.Tags, scrapTag)
+		if unfinished || !v.LVM.Thin && s.needsZeroing(v.LVM.Promise.Parts()) {
+			lv.Tags = append(lv.Tags, pendingZeroTag)
 		}
 		if v.LVM.Thin {
 			return s.createThin(ctx, v, &lv)
@@ -116,19 +116,19 @@ func (s *session) note(lv lvm2.Volume) {
 	s.Group = s.backend.Group(s.Name)
 }
 
-// finish makes a logical volume that was scrap its volume's for good.
+// finish makes a logical volume that was pending zeroing its volume's for good.
 func (b Backend) finish(v ledger.Volume, lv lvm2.Volume) error {
-	if !has(lv, scrapTag) {
+	if !has(lv, pendingZeroTag) {
 		return nil
 	}
 	defer failpoint.CreateLabelled.Reach()
-	return b.change(b.Life, v.LVM.Group, func(s *session) error { return s.tool.Retag(b.Life, s.Name, lv.Name, nil, []string{scrapTag}) })
+	return b.change(b.Life, v.LVM.Group, func(s *session) error { return s.tool.Retag(b.Life, s.Name, lv.Name, nil, []string{pendingZeroTag}) })
 }
 
 // Finished says whether a volume's logical volume is all there.
 func (b Backend) Finished(v ledger.Volume) bool {
 	lv, exists := b.Group(v.LVM.Group).Volumes[v.LVM.Name]
-	return exists && !has(lv, scrapTag)
+	return exists && !has(lv, pendingZeroTag)
 }
 
 // Locate implements pool.Backend. A volume that is not active has no path.
@@ -138,7 +138,7 @@ func (b Backend) Locate(v ledger.Volume) (string, error) {
 	switch {
 	case !exists && g.Err != nil:
 		return "", fmt.Errorf("it is %w: %w", model.ErrMissing, g.Err)
-	case !exists || has(lv, scrapTag) && v.Phase == ledger.Ready:
+	case !exists || has(lv, pendingZeroTag) && v.Phase == ledger.Ready:
 		return "", fmt.Errorf("logical volume %s/%s is %w", g.Name, v.LVM.Name, model.ErrMissing)
 	}
 	if err := b.reachable(g, lv.Name); err != nil {
@@ -166,7 +166,7 @@ func (b Backend) reachable(g Group, name string) error {
 func (b Backend) Attach(v ledger.Volume) (*os.File, error) {
 	if _, err := b.Locate(v); err != nil {
 		// Its disk may have come back a moment ago.
-		if err := b.Mend(b.Life, v.LVM.Group); err != nil {
+		if err := b.Repair(b.Life, v.LVM.Group); err != nil {
 			return nil, err
 		}
 		if _, err := b.Locate(v); err != nil {

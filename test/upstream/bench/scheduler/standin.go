@@ -60,7 +60,7 @@ func startStandIn(r *rig.Rig, count int, capacity bool) {
 }
 
 func (s standIn) publish(ctx context.Context, n *node) (err error) {
-	if n.storage, err = s.Report(ctx, n.storage, rig.Room(poolBytes, n.free), n.volumes); err != nil || n.capacity == nil {
+	if n.storage, err = s.Report(ctx, n.storage, rig.Capacity(poolBytes, n.free), n.volumes); err != nil || n.capacity == nil {
 		return err
 	}
 	capacities := s.Client.StorageV1().CSIStorageCapacities(rig.Namespace)

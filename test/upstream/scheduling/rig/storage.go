@@ -26,7 +26,7 @@ func quiet() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
 }
 
-// shortDir returns a temporary directory that leaves room for a socket's path.
+// shortDir returns a temporary directory that leaves space for a socket's path.
 func (r *Rig) shortDir() string {
 	dir, err := os.MkdirTemp("", "")
 	r.Must(err)
@@ -54,14 +54,14 @@ func (r *Rig) StartAgents(nodes int, poolBytes int64) {
 	r.AwaitFree(nodes, poolBytes)
 }
 
-// AwaitFree waits until that many nodes report exactly that much room.
+// AwaitFree waits until that many nodes report exactly that much space.
 func (r *Rig) AwaitFree(nodes int, bytes int64) {
 	r.t.Helper()
 	testbed.Eventually(r.t, func() error {
 		storages, err := r.Berth.NodeStorages.List(r.t.Context())
 		found := 0
 		for _, storage := range storages {
-			if pool, ok := nodecapacity.Room(storage, nil).Pool(Pool); ok && pool.Problem == "" && pool.FreeBytes() == bytes {
+			if pool, ok := nodecapacity.Capacity(storage, nil).Pool(Pool); ok && pool.Problem == "" && pool.FreeBytes() == bytes {
 				found++
 			}
 		}
@@ -72,12 +72,12 @@ func (r *Rig) AwaitFree(nodes int, bytes int64) {
 	})
 }
 
-// Room returns a file pool for Report.
-func Room(capacityBytes, freeBytes int64) placement.Pool {
+// Capacity returns a file pool for Report.
+func Capacity(capacityBytes, freeBytes int64) placement.Pool {
 	return placement.Pool{Name: Pool, Kind: placement.File, CapacityBytes: capacityBytes, QuotaBytes: freeBytes, FilesystemBytes: 2 * capacityBytes}
 }
 
-// Report writes a node's room in its agent's stead, over the last report or, if
+// Report writes a node's space in its agent's stead, over the last report or, if
 // that has only a name, anew.
 func (r *Rig) Report(ctx context.Context, last *v1alpha1.NodeStorage, pool placement.Pool, volumes []string) (_ *v1alpha1.NodeStorage, err error) {
 	if last.UID == "" {

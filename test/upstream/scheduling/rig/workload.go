@@ -50,7 +50,7 @@ func (r *Rig) Submit(ctx context.Context, name string, scheduler Kind, claims ..
 	return Err(r.Berth.Pods.In(Namespace).Create(ctx, Pod(name, scheduler, claims...)))
 }
 
-// Share is the room that each pod of a burst takes.
+// Share is the space that each pod of a burst takes.
 const Share = 2 * units.Mi
 
 // PodName returns the name of the i-th pod, and of its first claim.

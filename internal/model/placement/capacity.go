@@ -7,7 +7,7 @@ import (
 	"berth.io/berth/internal/base/units"
 )
 
-// Node is the room on one node.
+// Node is the space on one node.
 type Node struct {
 	// ID is the node's value for the topology key.
 	ID    string `json:"id"`
@@ -24,7 +24,7 @@ const (
 	LVM   Kind = "lvm"
 )
 
-// Pool is the room in one Pool on one node.
+// Pool is the space in one Pool on one node.
 type Pool struct {
 	Name string `json:"name"`
 	Kind Kind   `json:"kind"`
@@ -48,13 +48,13 @@ type Pool struct {
 	Via []v1alpha1.Door `json:"via,omitempty"`
 	// LVM is set in an lvm pool.
 	LVM Layout `json:"lvm,omitzero"`
-	// Disks are a whole pool's free disks, or the room on each of an lvm pool's.
+	// Disks are a whole pool's free disks, or the space on each of an lvm pool's.
 	Disks []Disk `json:"disks,omitempty"`
 	// Wiping counts the disks, or deleted volumes, that will be free once they are wiped.
 	Wiping int `json:"wiping,omitempty"`
 }
 
-// Disk is a free disk of a whole pool, or the room on one of an lvm pool.
+// Disk is a free disk of a whole pool, or the space on one of an lvm pool.
 type Disk struct {
 	ID    string `json:"id"`
 	Bytes int64  `json:"bytes"`
@@ -107,7 +107,7 @@ func (p Pool) claimable() []Disk {
 	return slices.DeleteFunc(slices.Clone(p.Disks), func(d Disk) bool { return d.Kept })
 }
 
-// Pool returns the room in the named pool.
+// Pool returns the space in the named pool.
 func (n Node) Pool(name string) (Pool, bool) {
 	if i := n.index(name); i >= 0 {
 		return n.Pools[i], true

@@ -17,47 +17,47 @@ import (
 // namedDisks is how many disks one message names.
 const namedDisks = 4
 
-// Room returns what each Pool can still give. Reservations count as taken.
-func (c *Core) Room() placement.Node { return c.View().Room() }
+// Capacity returns what each Pool can still give. Reservations count as taken.
+func (c *Core) Capacity() placement.Node { return c.View().Capacity() }
 
-// Room returns what each Pool can still give, by name.
-func (v *View) Room() placement.Node {
+// Capacity returns what each Pool can still give, by name.
+func (v *View) Capacity() placement.Node {
 	node := placement.Node{ID: v.config.NodeID}
 	for _, p := range v.pools {
 		switch {
 		case p.Spec.File != nil:
-			node.Pools = append(node.Pools, v.fileRoom(p))
+			node.Pools = append(node.Pools, v.fileCapacity(p))
 		case p.Spec.LVM != nil:
-			node.Pools = append(node.Pools, v.lvmRoom(p))
+			node.Pools = append(node.Pools, v.lvmCapacity(p))
 		default:
-			node.Pools = append(node.Pools, v.wholeRoom(p))
+			node.Pools = append(node.Pools, v.wholeCapacity(p))
 		}
 	}
 	slices.SortFunc(node.Pools, func(a, b placement.Pool) int { return cmp.Compare(a.Name, b.Name) })
 	return node
 }
 
-func (v *View) wholeRoom(p v1alpha1.Pool) placement.Pool {
-	room := placement.Pool{Name: p.Name, Kind: placement.Whole, Via: p.Spec.Whole.Via}
+func (v *View) wholeCapacity(p v1alpha1.Pool) placement.Pool {
+	capacity := placement.Pool{Name: p.Name, Kind: placement.Whole, Via: p.Spec.Whole.Via}
 	for _, d := range v.snapshot.Disks {
 		record := v.state.Disks[d.ID]
 		switch spare := v.spare(p.Name, d); {
 		case spare && record.Content == ledger.Wiping:
-			room.Wiping++
+			capacity.Wiping++
 		case spare:
-			room.Disks = append(room.Disks, placement.Disk{ID: string(d.ID), Bytes: d.SizeBytes, Kept: record.Content == ledger.Used})
+			capacity.Disks = append(capacity.Disks, placement.Disk{ID: string(d.ID), Bytes: d.SizeBytes, Kept: record.Content == ledger.Used})
 		case v.unallocated().spare(p.Name, d):
 		case record.Pool != p.Name || record.SetAside != "" || record.Drained || record.Owner.Group != "":
 			continue
-		case record.Owner.UID != "" && record.ReservedAt == 0 && v.config.left(record), record.Tenancy.Stay == model.Ended && v.config.strayed(record) == nil:
-			room.Wiping++
+		case record.Owner.UID != "" && record.ReservedAt == 0 && v.config.left(record), record.Tenancy.Phase == model.Ended && v.config.strayed(record) == nil:
+			capacity.Wiping++
 		}
-		room.CapacityBytes += d.SizeBytes
+		capacity.CapacityBytes += d.SizeBytes
 	}
-	if room.CapacityBytes == 0 {
-		room.Problem = v.whyEmpty(p.Name)
+	if capacity.CapacityBytes == 0 {
+		capacity.Problem = v.whyEmpty(p.Name)
 	}
-	return room
+	return capacity
 }
 
 // spare says whether the disk is the Pool's to give, now or after its wipe.

@@ -20,21 +20,21 @@ import (
 // headroom stays free on a pool's filesystem, which often holds the ledger too.
 const headroom = 32 * units.Mi
 
-// Room measures a file pool. Room that a volume was promised and does not hold,
+// Capacity measures a file pool. Capacity that a volume was promised and does not hold,
 // because it is not made yet or was trimmed, counts as taken. A directory that
 // does not exist yet is measured by its nearest parent. Reserve says how much more
 // stays free on a filesystem of that size.
-func Room(p v1alpha1.Pool, volumes map[string]ledger.Volume, reserve func(totalBytes int64) int64) placement.Pool {
-	room := placement.Pool{Name: p.Name, Kind: placement.File}
+func Capacity(p v1alpha1.Pool, volumes map[string]ledger.Volume, reserve func(totalBytes int64) int64) placement.Pool {
+	capacity := placement.Pool{Name: p.Name, Kind: placement.File}
 	directory := filepath.Clean(p.Spec.File.Directory)
 	nearest, device, err := filesystemOf(directory)
 	if err != nil {
-		room.Problem = err.Error()
-		return room
+		capacity.Problem = err.Error()
+		return capacity
 	}
 	if err := unix.Access(nearest, unix.W_OK); errors.Is(err, unix.EROFS) {
-		room.Problem = nearest + " is on a read-only filesystem"
-		return room
+		capacity.Problem = nearest + " is on a read-only filesystem"
+		return capacity
 	}
 	var used, owed int64
 	shares := map[string]bool{}
@@ -56,17 +56,17 @@ func Room(p v1alpha1.Pool, volumes map[string]ledger.Volume, reserve func(totalB
 	// Measured last, so that a volume being allocated is never counted as free.
 	bytes, _, err := filesystem.Usage(nearest)
 	if err != nil {
-		room.Problem = err.Error()
-		return room
+		capacity.Problem = err.Error()
+		return capacity
 	}
-	room.Filesystem = strconv.FormatUint(device, 16)
-	room.FilesystemBytes = max(0, bytes.Available-owed-headroom-reserve(bytes.Total))
-	quota := max(bytes.Total, room.FilesystemBytes+used)
+	capacity.Filesystem = strconv.FormatUint(device, 16)
+	capacity.FilesystemBytes = max(0, bytes.Available-owed-headroom-reserve(bytes.Total))
+	quota := max(bytes.Total, capacity.FilesystemBytes+used)
 	if size := p.Spec.File.Size; size != nil {
 		quota = placement.Quantity(*size)
 	}
-	room.QuotaBytes, room.CapacityBytes = max(0, quota-used), min(quota, room.FilesystemBytes+used)
-	return room
+	capacity.QuotaBytes, capacity.CapacityBytes = max(0, quota-used), min(quota, capacity.FilesystemBytes+used)
+	return capacity
 }
 
 func filesystemOf(directory string) (nearest string, device uint64, err error) {
@@ -118,7 +118,7 @@ func refill(v ledger.Volume) error {
 }
 
 // allocate keeps the size, so that an image that was cut short stays noticed. Only
-// a Pool that does without the promise of room has volumes where there is no fallocate.
+// a Pool that does without the promise of space has volumes where there is no fallocate.
 func allocate(f *os.File, size int64) error {
 	if err := fallocate(f, unix.FALLOC_FL_KEEP_SIZE, 0, size); !errors.Is(err, unix.EOPNOTSUPP) {
 		return err

@@ -44,18 +44,18 @@ func TestAPodIsCountedAsTheSchedulerCountsIt(t *testing.T) {
 		"containers: [{resources: {requests: {hugepages-1Gi: 1Gi}}}]":                     "OutOfhugepages-1Gi: the pod requests 1Gi of hugepages-1Gi, and the node has only 0 for pods",
 		"containers: [{resources: {requests: {example.com/card: 1, memory: 0}}}]":         "",
 	} {
-		room := allocatable.NewRoom(parse[corev1.ResourceList](t, "cpu: 4, memory: 1Gi, pods: 2"))
-		room.Take(parse[corev1.ResourceList](t, "cpu: 2, memory: 2Gi, pods: 1"))
+		capacity := allocatable.NewCapacity(parse[corev1.ResourceList](t, "cpu: 4, memory: 1Gi, pods: 2"))
+		capacity.Take(parse[corev1.ResourceList](t, "cpu: 2, memory: 2Gi, pods: 1"))
 		requests := allocatable.Requests(&corev1.Pod{Spec: parse[corev1.PodSpec](t, spec)})
 		got := ""
-		if shortage := room.Lacks(requests); shortage != nil {
+		if shortage := capacity.Lacks(requests); shortage != nil {
 			got = shortage.Reason() + ": " + shortage.Error()
 		}
 		if got != want {
 			t.Errorf("%s:\n got %s\nwant %s", spec, got, want)
 		}
-		room.Take(requests)
-		if reason := room.Lacks(requests).Reason(); reason != "OutOfpods" {
+		capacity.Take(requests)
+		if reason := capacity.Lacks(requests).Reason(); reason != "OutOfpods" {
 			t.Errorf("%s: a third pod gets %s", spec, reason)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package nodecapacity turns a node's NodeStorage and Volumes into its room, with
+// Package nodecapacity turns a node's NodeStorage and Volumes into its space, with
 // no gap and no double count, whichever of the two a reader has seen first. The
 // controller, the scheduler and "berth why" all call it. It never does I/O.
 package nodecapacity
@@ -35,10 +35,10 @@ func Silence(storage *v1alpha1.NodeStorage) string {
 	return "no berth agent has reported from the node"
 }
 
-// Room returns what a node can still give: what its agent published, less those
+// Capacity returns what a node can still give: what its agent published, less those
 // of the node's volumes that are Outstanding. Every pool of a silent node has a
 // Problem, and a nil storage has no pools. It changes none of its arguments.
-func Room(storage *v1alpha1.NodeStorage, volumes []*v1alpha1.Volume) placement.Node {
+func Capacity(storage *v1alpha1.NodeStorage, volumes []*v1alpha1.Volume) placement.Node {
 	if storage == nil {
 		return placement.Node{}
 	}
@@ -64,7 +64,7 @@ func Room(storage *v1alpha1.NodeStorage, volumes []*v1alpha1.Volume) placement.N
 	return Subtract(node, unplaced)
 }
 
-// Subtract returns the room that is left once the demands are met. One that
+// Subtract returns the space that is left once the demands are met. One that
 // does not fit takes nothing, since the node's agent will refuse it.
 func Subtract(node placement.Node, demands []placement.Demand) placement.Node {
 	if len(demands) == 0 {
@@ -81,7 +81,7 @@ func Subtract(node placement.Node, demands []placement.Demand) placement.Node {
 	return node
 }
 
-// Holds says whether a Volume has room on its node, or is about to get some.
+// Holds says whether a Volume has space on its node, or is about to get some.
 func Holds(v *v1alpha1.Volume) bool {
 	switch v.Status.Phase {
 	case "", v1alpha1.VolumePending, v1alpha1.VolumeReady:
@@ -90,8 +90,8 @@ func Holds(v *v1alpha1.Volume) bool {
 	return false
 }
 
-// Outstanding says whether a Volume Holds room that its agent has not Counted.
-// Room allows for a claim whose volume is either, so whoever has reserved for
+// Outstanding says whether a Volume Holds space that its agent has not Counted.
+// Capacity allows for a claim whose volume is either, so whoever has reserved for
 // that claim must then stop subtracting it.
 func Outstanding(storage *v1alpha1.NodeStorage, v *v1alpha1.Volume) bool {
 	return Holds(v) && !Counted(storage, v.Name)

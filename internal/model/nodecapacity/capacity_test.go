@@ -19,10 +19,10 @@ var empty = placement.Node{ID: "n", Pools: []placement.Pool{
 	{Name: "disks", Kind: placement.Whole, Via: []v1alpha1.Door{v1alpha1.DoorCSI}, Disks: []placement.Disk{{ID: "a", Bytes: units.Gi}, {ID: "b", Bytes: 2 * units.Gi}}},
 }}
 
-func published(room placement.Node, counted ...string) *v1alpha1.NodeStorage {
-	storage := &v1alpha1.NodeStorage{ObjectMeta: metav1.ObjectMeta{Name: room.ID}}
+func published(capacity placement.Node, counted ...string) *v1alpha1.NodeStorage {
+	storage := &v1alpha1.NodeStorage{ObjectMeta: metav1.ObjectMeta{Name: capacity.ID}}
 	storage.Status.Conditions = []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}}
-	nodecapacity.Publish(&storage.Status, room, counted)
+	nodecapacity.Publish(&storage.Status, capacity, counted)
 	return storage
 }
 
@@ -31,8 +31,8 @@ func volume(name, pool string, bytes int64) *v1alpha1.Volume {
 }
 
 func free(storage *v1alpha1.NodeStorage, pool string, volumes ...*v1alpha1.Volume) int64 {
-	room, _ := nodecapacity.Room(storage, volumes).Pool(pool)
-	return room.FreeBytes()
+	capacity, _ := nodecapacity.Capacity(storage, volumes).Pool(pool)
+	return capacity.FreeBytes()
 }
 
 func TestAVolumeIsChargedOnceWhicheverObjectIsSeenFirst(t *testing.T) {
@@ -42,20 +42,20 @@ func TestAVolumeIsChargedOnceWhicheverObjectIsSeenFirst(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var volumes []*v1alpha1.Volume
 		var counted []string
-		room, want := empty, units.Gi
+		capacity, want := empty, units.Gi
 		for i, mebibytes := range rapid.SliceOfN(rapid.Int64Range(1, 50), 0, 20).Draw(t, "sizes") {
 			v := volume(fmt.Sprint("pvc-", i), "files", mebibytes*units.Mi-1)
 			v.Status.Phase = rapid.SampledFrom([]v1alpha1.VolumePhase{"", v1alpha1.VolumePending, v1alpha1.VolumeReady}).Draw(t, "phase")
 			seen := rapid.SampledFrom([]string{"Volume", "NodeStorage", "both"}).Draw(t, "seen")
 			if seen != "Volume" {
-				room, counted = nodecapacity.Subtract(room, []placement.Demand{nodecapacity.Demand(v)}), append(counted, v.Name)
+				capacity, counted = nodecapacity.Subtract(capacity, []placement.Demand{nodecapacity.Demand(v)}), append(counted, v.Name)
 			}
 			if seen != "NodeStorage" {
 				volumes = append(volumes, v)
 			}
 			want -= mebibytes * units.Mi
 		}
-		if got := free(published(room, counted...), "files", volumes...); got != want {
+		if got := free(published(capacity, counted...), "files", volumes...); got != want {
 			t.Fatalf("%d bytes are free, want %d", got, want)
 		}
 	})
@@ -88,7 +88,7 @@ func TestAnUncountedVolumeTakesTheDiskThatItsAgentChose(t *testing.T) {
 	}
 }
 
-func TestASilentNodeHasNoRoom(t *testing.T) {
+func TestASilentNodeHasNoSpace(t *testing.T) {
 	silent, unreported := published(empty), published(empty)
 	silent.Status.Conditions[0].Status, unreported.Status.Conditions = metav1.ConditionUnknown, nil
 	for _, storage := range []*v1alpha1.NodeStorage{silent, unreported, nil} {

@@ -26,7 +26,7 @@ func (g Group) layout(l ledger.Logical) placement.Layout {
 	return placement.Layout{UnitBytes: g.ExtentBytes * int64(max(1, l.Stripes)), Stripes: l.Stripes, Span: l.Span}
 }
 
-// Place fills in the record of a new volume from its place in the group's Room.
+// Place fills in the record of a new volume from its place in the group's Capacity.
 func (g Group) Place(v *ledger.Volume, spec v1alpha1.LVMPool, parts []placement.Part) {
 	v.Kind, v.LVM = placement.LVM, shape(spec)
 	v.LVM.Group, v.LVM.Name, v.LVM.UnitBytes, v.LVM.Promise = g.Name, uniqueName(v.Name, 40), g.layout(v.LVM).UnitBytes, ledger.NewPromise(parts)
@@ -35,30 +35,30 @@ func (g Group) Place(v *ledger.Volume, spec v1alpha1.LVMPool, parts []placement.
 	}
 }
 
-// Room returns what a defaulted Pool can still give from the group. Promises
-// count as taken, and so does the room that drains need.
-func (g Group) Room(p v1alpha1.Pool) placement.Pool {
+// Capacity returns what a defaulted Pool can still give from the group. Promises
+// count as taken, and so does the space that drains need.
+func (g Group) Capacity(p v1alpha1.Pool) placement.Pool {
 	l := shape(*p.Spec.LVM)
-	room := placement.Pool{Name: p.Name, Kind: placement.LVM, LVM: g.layout(l), Wiping: len(g.Scrap())}
+	capacity := placement.Pool{Name: p.Name, Kind: placement.LVM, LVM: g.layout(l), Wiping: len(g.PendingZero())}
 	if err := g.Frozen(); err != nil {
-		room.Problem = err.Error()
-		return room
+		capacity.Problem = err.Error()
+		return capacity
 	}
 	free := g.spare()
 	switch {
 	case len(free) == 0:
-		room.Problem = "none of its disks takes new volumes"
+		capacity.Problem = "none of its disks takes new volumes"
 	case len(free) < l.Stripes:
-		room.Problem = fmt.Sprintf("it stripes over %d disks, and has %d", l.Stripes, len(free))
+		capacity.Problem = fmt.Sprintf("it stripes over %d disks, and has %d", l.Stripes, len(free))
 	case l.Thin:
-		g.thinRoom(&room, l, *p.Spec.LVM.Thin, free)
+		g.thinCapacity(&capacity, l, *p.Spec.LVM.Thin, free)
 	default:
-		room.Disks = free
+		capacity.Disks = free
 		for _, d := range free {
-			room.CapacityBytes += g.physical(d.ID).SizeBytes
+			capacity.CapacityBytes += g.physical(d.ID).SizeBytes
 		}
 	}
-	return room
+	return capacity
 }
 
 // free returns the extents that are neither allocated nor promised, on the disks that take volumes.
@@ -112,13 +112,13 @@ func (g Group) Beside(source ledger.Volume) string {
 	return g.binOf(g.Volumes[g.Volumes[source.LVM.Name].ThinPool])
 }
 
-// RoomBeside is Room, for what must share a volume's thin pool.
-func (g Group) RoomBeside(v ledger.Volume, p v1alpha1.Pool) placement.Pool {
+// CapacityBeside is Capacity, for what must share a volume's thin pool.
+func (g Group) CapacityBeside(v ledger.Volume, p v1alpha1.Pool) placement.Pool {
 	g.focus = g.Volumes[v.LVM.Name].ThinPool
-	return g.Room(p)
+	return g.Capacity(p)
 }
 
-// Grow returns the record of a volume that is promised the room to reach that
+// Grow returns the record of a volume that is promised the space to reach that
 // size in its Pool, or a *placement.Misfit.
 func (g Group) Grow(v ledger.Volume, p v1alpha1.Pool, want placement.Demand) (ledger.Volume, error) {
 	if v.GrowBytes != 0 {
@@ -127,9 +127,9 @@ func (g Group) Grow(v ledger.Volume, p v1alpha1.Pool, want placement.Demand) (le
 	if l := shape(*p.Spec.LVM); l.Thin != v.LVM.Thin || l.Stripes != v.LVM.Stripes || l.Span != v.LVM.Span {
 		return v, fmt.Errorf("pool %q has another layout than when the volume was made", p.Name)
 	}
-	room := g.RoomBeside(v, p)
-	more := g.Growth(v, room, want)
-	plan, err := placement.Fit(placement.Node{Pools: []placement.Pool{room}}, placement.Request{Claims: []placement.Demand{more}})
+	capacity := g.CapacityBeside(v, p)
+	more := g.Growth(v, capacity, want)
+	plan, err := placement.Fit(placement.Node{Pools: []placement.Pool{capacity}}, placement.Request{Claims: []placement.Demand{more}})
 	if err != nil {
 		return v, err
 	}
@@ -137,9 +137,9 @@ func (g Group) Grow(v ledger.Volume, p v1alpha1.Pool, want placement.Demand) (le
 	return v, nil
 }
 
-// Growth returns the demand for what a volume lacks of the wanted size, on the disks of room where lvm can add it.
-func (g Group) Growth(v ledger.Volume, room placement.Pool, want placement.Demand) placement.Demand {
-	more := placement.Demand{Name: v.Name, ClaimName: "growing it", Pool: room.Name, Bytes: want.Size() - v.SizeBytes, On: g.Beside(v)}
+// Growth returns the demand for what a volume lacks of the wanted size, on the disks of space where lvm can add it.
+func (g Group) Growth(v ledger.Volume, capacity placement.Pool, want placement.Demand) placement.Demand {
+	more := placement.Demand{Name: v.Name, ClaimName: "growing it", Pool: capacity.Name, Bytes: want.Size() - v.SizeBytes, On: g.Beside(v)}
 	if want.LimitBytes > 0 {
 		more.LimitBytes = want.LimitBytes - v.SizeBytes
 	}
@@ -148,7 +148,7 @@ func (g Group) Growth(v ledger.Volume, room placement.Pool, want placement.Deman
 		for _, id := range g.DisksOf(v.LVM.Name) {
 			on = append(on, string(id))
 		}
-		for _, d := range room.Disks {
+		for _, d := range capacity.Disks {
 			if v.LVM.Span && !slices.Contains(strings.Fields(d.Spread), v.Spread) {
 				on = append(on, d.ID)
 			}
@@ -178,7 +178,7 @@ func (g Group) spaceOf(parts []placement.Part, stripes int, exact bool) (space l
 	for _, part := range parts {
 		pv, need := g.physical(part.Disk), part.Bytes/g.ExtentBytes
 		if space.Bytes += part.Bytes; pv.Path == "" || pv.FreeBytes < part.Bytes {
-			return space, fmt.Errorf("disk %s has gone, or something else has taken its room", part.Disk)
+			return space, fmt.Errorf("disk %s has gone, or something else has taken its space", part.Disk)
 		}
 		if !exact {
 			space.From = append(space.From, lvm2.Range{Path: pv.Path})

@@ -1,0 +1,67 @@
+package model
+
+import (
+	"errors"
+	"time"
+)
+
+// ErrCancelled means that an operator has cancelled the job that was to do it.
+var ErrCancelled = errors.New("cancelled")
+
+// JobKind is what a job does.
+type JobKind string
+
+// The kinds of job.
+const (
+	// JobSnapshot, JobClone and JobRestore copy a volume or a snapshot.
+	JobSnapshot JobKind = "Snapshot"
+	JobClone    JobKind = "Clone"
+	JobRestore  JobKind = "Restore"
+	// JobWipe zeroes a whole disk.
+	JobWipe JobKind = "Wipe"
+	// JobDrain moves volumes off the disks that are leaving a volume group.
+	JobDrain JobKind = "Drain"
+	// JobZero zeroes the extents of a volume group's deleted volumes.
+	JobZero JobKind = "Zero"
+	// JobRead reads a new disk in full, to prove that it is blank.
+	JobRead JobKind = "Read"
+)
+
+// JobState is what a job is doing now.
+type JobState string
+
+// The states of a job. One that has ended is not listed.
+const (
+	// JobQueued waits for others of its kind to end.
+	JobQueued  JobState = "Queued"
+	JobRunning JobState = "Running"
+	// JobRetrying has failed for the Reason, and tries again by itself.
+	JobRetrying JobState = "Retrying"
+)
+
+// Job is work that takes time in proportion to a volume or a disk.
+type Job struct {
+	// ID is a DNS label. The same work has the same ID after a restart.
+	ID   string  `json:"id"`
+	Kind JobKind `json:"kind"`
+	Node string  `json:"node,omitempty"`
+	// Subject is what it works on, such as "claim default/data" or "disk wwid:naa.5".
+	Subject string    `json:"subject"`
+	State   JobState  `json:"state"`
+	Reason  string    `json:"reason,omitempty"`
+	Started time.Time `json:"started"`
+	// TotalBytes is zero while it is unknown.
+	DoneBytes  int64 `json:"doneBytes"`
+	TotalBytes int64 `json:"totalBytes"`
+	// BytesPerSecond is its recent rate, or zero.
+	BytesPerSecond int64 `json:"bytesPerSecond"`
+	Cancellable    bool  `json:"cancellable"`
+}
+
+// TimeLeft estimates how long the job has to go at its recent rate, or returns zero if it has none.
+func (j Job) TimeLeft() time.Duration {
+	if j.BytesPerSecond == 0 || j.DoneBytes >= j.TotalBytes {
+		return 0
+	}
+	return time.Duration((j.TotalBytes-j.DoneBytes)/j.BytesPerSecond+1) * time.Second
+}
