@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 20m
-  build-tags: [vm, soak]
+  build-tags: [root, vm, soak]
   allow-parallel-runners: true
 
 formatters:

@@ -33,7 +33,7 @@ run: build bin/example.tar
 	bin/berth run --root '$(ROOT)' --network none --image-archive bin/example.tar examples/quickstart.yaml
 
 test: test-deps
-	set -e; for module in $(MODULES); do go -C $$module test -vet=off -count=1 -timeout 30m ./...; done
+	set -e; for module in $(MODULES); do go -C $$module test -tags root -vet=off -count=1 -timeout 30m ./...; done
 
 race: test-deps
 	go -C test/upstream test -count=1 -timeout 60m -v ./joined -run TestJoined/jobsRace -args -jobs=300 -disks=30
@@ -45,7 +45,7 @@ soak: test-deps
 	go -C test/upstream test -tags soak -count=1 -timeout 0 -v ./soak -args -faults=$(FAULTS) -seed=$(SEED) -limit=2h
 
 vet:
-	set -e; for module in $(PRODUCT); do go -C $$module vet -tags vm,soak ./...; done
+	set -e; for module in $(PRODUCT); do go -C $$module vet -tags root,vm,soak ./...; done
 
 GOLANGCI_LINT ?= $(CURDIR)/bin/tools/golangci-lint
 lint: $(GOLANGCI_LINT)

@@ -3,7 +3,7 @@
 
 # INSIDE are the packages whose tests run in the guest. Those of test/vm drive it from outside.
 INSIDE ?= ./internal/host/blockdev
-VM_TEST := go test -tags vm -count=1 -p 1 -timeout 2h $(TESTFLAGS)
+VM_TEST := go test -tags root,vm -count=1 -p 1 -timeout 2h $(TESTFLAGS)
 
 .PHONY: test-vm test-vm-resources test-vm-pressure test-vm-inside test-vm-volumes test-vm-outside test-vm-chart guest guest-packages
 

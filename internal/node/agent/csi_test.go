@@ -1,3 +1,5 @@
+//go:build root
+
 package agent_test
 
 import (
