@@ -43,12 +43,7 @@ func (a *app) listVolumes(output format, volumes []model.Volume, manyNodes bool)
 	)
 }
 
-func usedBytes(v model.Volume) string {
-	if v.UsedBytes == 0 {
-		return ""
-	}
-	return units.Bytes(v.UsedBytes)
-}
+func usedBytes(v model.Volume) string { return ifKnown(v.UsedBytes, units.Bytes(v.UsedBytes)) }
 
 func volumeType(v model.Volume) string {
 	text := cmp.Or(v.FSType, "block")

@@ -36,11 +36,15 @@ func (a *Agent) routes() http.Handler {
 	control.CancelDrain.Handle(mux, func(ctx context.Context, name string) (control.Nothing, error) {
 		return control.Nothing{}, classify(a.CancelDrain(ctx, name))
 	})
+	control.Jobs.Handle(mux, func(context.Context, control.Nothing) ([]model.Job, error) { return a.Jobs.List(), nil })
+	control.CancelJob.Handle(mux, func(ctx context.Context, id string) (control.Nothing, error) {
+		return control.Nothing{}, classify(a.Jobs.Cancel(ctx, id))
+	})
 	return mux
 }
 
 func classify(err error) error {
-	if errors.Is(err, inventory.ErrNotFound) || errors.Is(err, model.ErrInvalid) {
+	if errors.Is(err, inventory.ErrNotFound) || errors.Is(err, model.ErrNotFound) || errors.Is(err, model.ErrInvalid) {
 		return control.BadInput(err)
 	}
 	return err

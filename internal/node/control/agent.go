@@ -13,7 +13,7 @@ func AgentSocket(root string) string { return filepath.Join(root, "agent.sock") 
 
 const agentRoutes = "/agent/"
 
-// The routes of an agent. A string names a disk.
+// The routes of an agent. A string names a disk, or for CancelJob a job.
 const (
 	Disks       Route[DiskQuery, DiskReport] = agentRoutes + "disks"
 	Who         Route[Nothing, Holdings]     = agentRoutes + "who"
@@ -21,6 +21,8 @@ const (
 	WipeDisk    Feed[string, WipeProgress]   = agentRoutes + "wipe"
 	DrainDisk   Feed[string, model.Disk]     = agentRoutes + "drain"
 	CancelDrain Route[string, Nothing]       = agentRoutes + "undrain"
+	Jobs        Route[Nothing, []model.Job]  = agentRoutes + "jobs"
+	CancelJob   Route[string, Nothing]       = agentRoutes + "cancel"
 )
 
 // DiskQuery asks about disks, and changes nothing.
