@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // Needs is what one pod wants of berth, worked out once for all nodes.
@@ -61,25 +61,29 @@ func (b *Book) Needs(pod *corev1.Pod) (Needs, error) {
 func (b *Book) needs(pod *corev1.Pod) (Needs, error) {
 	needs := Needs{Unbound: &Claims{}}
 	parts := &needs.Unbound.parts
-	for _, name := range nodecapacity.ClaimNames(pod) {
+	request, err := podspec.StorageRequest(pod, func(name string) (podspec.Claim, error) {
 		c := b.claims[types.NamespacedName{Namespace: pod.Namespace, Name: name}]
 		switch {
 		case c == nil:
-			return Needs{}, fmt.Errorf("there is no claim %q yet", name)
+			return podspec.Claim{}, fmt.Errorf("there is no claim %q yet", name)
 		case c.bound():
 			if pv := b.persisted[c.object.Spec.VolumeName]; pv != nil {
 				needs.Existing = append(needs.Existing, pv)
 			}
 		case c.problem != "":
-			return Needs{}, errors.New(c.problem)
+			return podspec.Claim{}, errors.New(c.problem)
 		case b.whole[c.demand.Pool]:
 			parts[whole].claims = append(parts[whole].claims, c)
 		case c.demand.Name != "":
 			parts[resizable].claims = append(parts[resizable].claims, c)
 		}
-		parts[resizable].request.Apart = append(parts[resizable].request.Apart, placement.ApartIn(pod, c.object, c.demand.Pool)...)
+		return podspec.Claim{Object: c.object, Demand: c.demand, Settled: c.bound()}, nil
+	})
+	if err != nil {
+		return Needs{}, err
 	}
-	parts[whole].request.Disks, parts[whole].deviceClaims = placement.DisksByLimit(pod), b.devices.unallocated(pod)
+	parts[resizable].request.Apart = request.Apart
+	parts[whole].request.Disks, parts[whole].deviceClaims = request.Disks, b.devices.unallocated(pod)
 	for i := range parts {
 		parts[i].pod = pod.UID
 		parts[i] = parts[i].current()

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // waiter is a pod that has been looked at, and has no node yet. It never changes.
@@ -58,7 +58,7 @@ func (b *Book) await(pod *corev1.Pod, wake func(*corev1.Pod)) (Needs, error) {
 
 func (r *waitingPods) enter(w *waiter) {
 	r.pods[w.pod.UID] = w
-	for _, name := range nodecapacity.ClaimNames(w.pod) {
+	for _, name := range podspec.ClaimNames(w.pod) {
 		key := types.NamespacedName{Namespace: w.pod.Namespace, Name: name}
 		if r.byClaim[key] == nil {
 			r.byClaim[key] = sets.New[*waiter]()
@@ -73,7 +73,7 @@ func (r *waitingPods) leave(pod types.UID) {
 		return
 	}
 	delete(r.pods, pod)
-	for _, name := range nodecapacity.ClaimNames(w.pod) {
+	for _, name := range podspec.ClaimNames(w.pod) {
 		key := types.NamespacedName{Namespace: w.pod.Namespace, Name: name}
 		if len(r.byClaim[key].Delete(w)) == 0 {
 			delete(r.byClaim, key)

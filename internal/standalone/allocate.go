@@ -19,7 +19,6 @@ import (
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/parameters"
 	"berth.io/berth/internal/model/placement"
-	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/standalone/store"
 )
 
@@ -101,17 +100,11 @@ func (n *Node) fitBeside(pod *corev1.Pod, claims []*resourceapi.ResourceClaim) e
 			})
 		})
 	}
-	request := placement.Request{Disks: placement.DisksByLimit(pod)}
-	for _, name := range podspec.ClaimNames(pod) {
-		if claim, ok := store.Get[*corev1.PersistentVolumeClaim](objects, pod.Namespace, name); ok && claim.Spec.VolumeName == "" && n.unclaimed[manifest.KeyOf(claim)] == nil {
-			demand, _, err := n.demandOf(claim, objects, n.agent.Volume)
-			if err != nil {
-				return err
-			}
-			request.Claims = append(request.Claims, demand)
-		}
+	p := placer{machine: n.Machine, objects: objects, find: n.agent.Volume, unclaimed: n.unclaimed}
+	request, err := p.podRequest(pod)
+	if err == nil {
+		_, err = placement.Fit(capacity, request)
 	}
-	_, err := placement.Fit(capacity, request)
 	return err
 }
 

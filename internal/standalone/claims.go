@@ -32,10 +32,6 @@ func (n *Node) place(ctx context.Context, pod *corev1.Pod) error {
 func (n *Node) provide(ctx context.Context, pod *corev1.Pod, begun bool) error {
 	objects := n.store.Snapshot()
 	var unbound []*corev1.PersistentVolumeClaim
-	var fresh placement.Request
-	if !begun {
-		fresh.Disks = placement.DisksByLimit(pod)
-	}
 	for _, name := range podspec.ClaimNames(pod) {
 		claim, ok := store.Get[*corev1.PersistentVolumeClaim](objects, pod.Namespace, name)
 		if !ok {
@@ -50,14 +46,14 @@ func (n *Node) provide(ctx context.Context, pod *corev1.Pod, begun bool) error {
 			return fmt.Errorf("claim %q: %w; berth check says more", name, disowned)
 		case unmade(claim):
 			return notMade(manifest.KeyOf(claim), copyFailure(claim))
-		case claim.Spec.VolumeName == "" && !slices.Contains(unbound, claim):
-			unbound, fresh.Apart = append(unbound, claim), append(fresh.Apart, placement.ApartIn(pod, claim, "")...)
+		case claim.Spec.VolumeName == "":
+			unbound = append(unbound, claim)
 		}
 	}
 	if err := n.reserveDevices(ctx, pod, begun); err != nil {
 		return err
 	}
-	return n.bind(ctx, unbound, fresh)
+	return n.bind(ctx, unbound, pod, !begun)
 }
 
 // bindImmediateClaims binds the claims that no pod uses, and whose class does not wait for one.
@@ -69,14 +65,15 @@ func (n *Node) bindImmediateClaims(ctx context.Context) (err error) {
 			continue
 		}
 		if class, _ := n.classOf(claim, objects); class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingImmediate {
-			err = errors.Join(err, n.bind(ctx, []*corev1.PersistentVolumeClaim{claim}, placement.Request{}))
+			err = errors.Join(err, n.bind(ctx, []*corev1.PersistentVolumeClaim{claim}, nil, false))
 		}
 	}
 	return err
 }
 
-// bind makes volumes for all the claims or none, provided that the rest of their pod's request fits too.
-func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim, fresh placement.Request) error {
+// bind makes volumes for all the claims or none, keeping to the spread rule of their pod, which may be nil.
+// With withDisks, the pod's disks by limit must fit too.
+func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim, pod *corev1.Pod, withDisks bool) error {
 	if len(claims) == 0 {
 		return nil
 	}
@@ -87,14 +84,18 @@ func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim,
 		if demands[i], classes[i], err = n.demandOrKept(claim, objects); err != nil {
 			return err
 		}
-		if _, err := n.agent.Volume(demands[i].Name); err != nil {
-			fresh.Claims = append(fresh.Claims, demands[i])
-		}
 	}
-	demands = placement.Request{Claims: demands, Apart: fresh.Apart}.Spread()
-	if len(fresh.Disks) > 0 && len(fresh.Claims) > 0 {
-		if _, err := placement.Fit(n.agent.Capacity(), fresh); err != nil {
-			return err
+	if pod != nil {
+		request := n.requestFor(pod, demands, objects)
+		demands = placement.Request{Claims: demands, Apart: request.Apart}.Spread()
+		// The reservation itself checks that the volumes alone fit.
+		if !withDisks || len(request.Disks) == 0 || len(request.Claims) == 0 {
+			request.Claims, request.Disks = nil, nil
+		}
+		if len(request.Claims)+len(request.Apart) > 0 {
+			if _, err := placement.Fit(n.agent.Capacity(), request); err != nil {
+				return err
+			}
 		}
 	}
 	if err := n.reserveTogether(ctx, demands); err != nil {
@@ -110,6 +111,23 @@ func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim,
 		bound = append(bound, claim, persistent)
 	}
 	return n.put(bound)
+}
+
+// requestFor returns a pod's request while those of its claims that the demands name are being bound.
+func (n *Node) requestFor(pod *corev1.Pod, demands []placement.Demand, objects store.Objects) placement.Request {
+	request, _ := podspec.StorageRequest(pod, func(name string) (podspec.Claim, error) {
+		claim, ok := store.Get[*corev1.PersistentVolumeClaim](objects, pod.Namespace, name)
+		if !ok {
+			return podspec.Claim{}, nil
+		}
+		if i := slices.IndexFunc(demands, func(d placement.Demand) bool { return d.ClaimName == name }); i >= 0 {
+			_, absent := n.agent.Volume(demands[i].Name)
+			return podspec.Claim{Object: claim, Demand: demands[i], Settled: absent == nil}, nil
+		}
+		volume, _ := n.agent.Volume(claim.Spec.VolumeName) // A claim with no volume is in no pool.
+		return podspec.SettledClaim(claim, volume.Pool), nil
+	})
+	return request
 }
 
 func (n *Node) reserveTogether(ctx context.Context, demands []placement.Demand) error {

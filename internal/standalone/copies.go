@@ -171,14 +171,14 @@ func (c copier) copy(ctx context.Context, object manifest.Object) error {
 
 // bindNow binds a claim ahead of its pods, apart from the volumes that they will ask for.
 func (c copier) bindNow(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	var request placement.Request
+	var user *corev1.Pod
 	for _, object := range c.all {
 		for _, pod := range usersOf(claim, PodsOf(object)) {
-			request.Apart = append(request.Apart, placement.ApartIn(pod, claim, "")...)
+			user = pod
 		}
 	}
 	delete(c.failures, newVolumeName(claim))
-	return c.bind(ctx, []*corev1.PersistentVolumeClaim{claim}, request)
+	return c.bind(ctx, []*corev1.PersistentVolumeClaim{claim}, user, false)
 }
 
 // keptFor returns the data that an unmade copy has already, or nil.

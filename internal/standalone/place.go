@@ -4,16 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/driver/dra"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/model/snapshot"
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone/store"
@@ -28,6 +33,10 @@ func (m Machine) Place(ctx context.Context, set *manifest.Set, stored store.Obje
 	p, view, err := m.newPlacer(ctx, stored, overlay(stored, set))
 	if err != nil {
 		return nil, err
+	}
+	p.placed = map[manifest.Key]string{}
+	for _, d := range set.Documents {
+		p.pods = append(p.pods, PodsOf(d.Object)...)
 	}
 	var problems problems
 	for _, d := range set.Documents {
@@ -57,6 +66,9 @@ type placer struct {
 	find     volumeFinder
 	// unclaimed volumes go back to their claims, which then need no space.
 	unclaimed unclaimed
+	// pods are those that the set would run, and placed has the pools of the claims that have been given space.
+	pods   []*corev1.Pod
+	placed map[manifest.Key]string
 }
 
 // newPlacer looks at the root as it would be if objects replaced those that are stored.
@@ -142,24 +154,71 @@ func (p *placer) placeClaims(object manifest.Object) field.ErrorList {
 		return field.ErrorList{field.Forbidden(path, err.Error())}
 	}
 	p.capacity, p.volumes = plan.Left, append(p.volumes, plan.Volumes...)
+	for _, d := range request.Claims {
+		p.placed[store.KeyFor[*corev1.PersistentVolumeClaim](d.ClaimNamespace, d.ClaimName)] = d.Pool
+	}
 	return nil
 }
 
-// request is what those of the claims that have no volume yet ask for.
+// request is what those of the claims that have no volume yet ask for. A claim
+// that must not share a disk brings the rest of its pod's claims with it.
 func (p *placer) request(claims []*corev1.PersistentVolumeClaim) (request placement.Request, _ error) {
+	asked := sets.New[string]()
 	for _, claim := range claims {
-		if old, ok := p.objects[manifest.KeyOf(claim)].(*corev1.PersistentVolumeClaim); ok && old.Spec.VolumeName != "" || p.unclaimed[manifest.KeyOf(claim)] != nil {
-			continue
-		}
-		demand, _, err := p.machine.demandOf(claim, p.objects, p.find)
-		if errors.Is(err, placement.ErrSourcePending) {
-			continue
-		} else if err != nil {
+		found, err := p.resolve(claim)
+		if err != nil {
 			return request, err
+		} else if found.Settled || asked.Has(claim.Name) {
+			continue
 		}
-		request.Claims = append(request.Claims, demand)
+		more := placement.Request{Claims: []placement.Demand{found.Demand}}
+		if claim.Annotations[v1alpha1.SpreadAnnotation] != "" {
+			if users := usersOf(claim, p.pods); len(users) > 0 {
+				if more, err = p.podRequest(users[0], claims...); err != nil {
+					return request, err
+				}
+			}
+		}
+		for _, d := range more.Claims {
+			if !asked.Has(d.ClaimName) {
+				request.Claims = append(request.Claims, d)
+			}
+			asked.Insert(d.ClaimName)
+		}
+		request.Apart = append(request.Apart, more.Apart...)
 	}
 	return request, nil
+}
+
+// podRequest is what a pod asks for. Its claims are those that are given, or else among the placer's objects.
+func (p *placer) podRequest(pod *corev1.Pod, unstored ...*corev1.PersistentVolumeClaim) (placement.Request, error) {
+	return podspec.StorageRequest(pod, func(name string) (podspec.Claim, error) {
+		if i := slices.IndexFunc(unstored, func(c *corev1.PersistentVolumeClaim) bool { return c.Name == name }); i >= 0 {
+			return p.resolve(unstored[i])
+		}
+		if claim, ok := store.Get[*corev1.PersistentVolumeClaim](p.objects, pod.Namespace, name); ok {
+			return p.resolve(claim)
+		}
+		return podspec.Claim{}, nil
+	})
+}
+
+// resolve says what a claim still needs. One whose data source is not ready needs nothing yet.
+func (p *placer) resolve(claim *corev1.PersistentVolumeClaim) (podspec.Claim, error) {
+	key := manifest.KeyOf(claim)
+	if old, ok := p.objects[key].(*corev1.PersistentVolumeClaim); ok && old.Spec.VolumeName != "" {
+		volume, _ := p.find(old.Spec.VolumeName) // One that is lost is in no pool.
+		return podspec.SettledClaim(claim, volume.Pool), nil
+	} else if kept := p.unclaimed[key]; len(kept) > 0 {
+		return podspec.SettledClaim(claim, kept[0].Pool), nil
+	} else if pool, ok := p.placed[key]; ok {
+		return podspec.SettledClaim(claim, pool), nil
+	}
+	demand, _, err := p.machine.demandOf(claim, p.objects, p.find)
+	if errors.Is(err, placement.ErrSourcePending) {
+		return podspec.SettledClaim(claim, ""), nil
+	}
+	return podspec.Claim{Object: claim, Demand: demand}, err
 }
 
 // placePods checks each pod alone, since pods can take turns with disks by limit.
@@ -175,7 +234,9 @@ func (p *placer) placePods(object manifest.Object) field.ErrorList {
 	}
 	err := p.machine.suits(pods[0])
 	if err == nil {
-		_, err = p.fit(placement.Request{Disks: placement.DisksByLimit(pods[0])})
+		// Each claim is given its space, and has its faults reported, at its own document.
+		request, _ := p.podRequest(pods[0])
+		_, err = p.fit(placement.Request{Disks: placement.DisksByLimit(pods[0]), Apart: request.Apart})
 	}
 	if err != nil {
 		return field.ErrorList{field.Forbidden(field.NewPath("spec"), err.Error())}

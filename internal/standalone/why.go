@@ -2,14 +2,11 @@ package standalone
 
 import (
 	"context"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/explain"
-	"berth.io/berth/internal/model/placement"
-	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/standalone/store"
 )
 
@@ -26,17 +23,7 @@ func (m Machine) Why(ctx context.Context, pod *corev1.Pod, stored store.Objects)
 			here.Blank = append(here.Blank, explain.Disk{Path: d.Path, SizeBytes: d.SizeBytes})
 		}
 	}
-	var claims []*corev1.PersistentVolumeClaim
-	for _, name := range podspec.ClaimNames(pod) {
-		if claim, ok := store.Get[*corev1.PersistentVolumeClaim](stored, pod.Namespace, name); ok && !slices.Contains(claims, claim) {
-			claims = append(claims, claim)
-		}
-	}
-	request, err := p.request(claims)
-	if err != nil {
-		// The node has met the same fault, and its message tells of it.
-		return here.Refused(pod.Name, pod.Status.Message, placement.Request{}), nil
-	}
-	request.Disks = placement.DisksByLimit(pod)
+	// The node has met any fault in the request too, and its message tells of it.
+	request, _ := p.podRequest(pod)
 	return here.Refused(pod.Name, pod.Status.Message, request), nil
 }

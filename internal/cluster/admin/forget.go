@@ -15,6 +15,7 @@ import (
 	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // ErrUnknownNode means that no NodeStorage or Volume has that node ID.
@@ -112,7 +113,7 @@ func (l *Loss) findUsers(ctx context.Context, client *kube.Client) error {
 		return nil
 	}
 	pods, err := client.Pods.In(namespace).List(ctx)
-	l.Claim, l.Pods = claim, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !slices.Contains(nodecapacity.ClaimNames(pod), name) })
+	l.Claim, l.Pods = claim, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !slices.Contains(podspec.ClaimNames(pod), name) })
 	return err
 }
 

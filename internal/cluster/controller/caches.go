@@ -13,6 +13,7 @@ import (
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/model/snapshot"
 )
 
@@ -143,7 +144,7 @@ func (c *controller) classChanged(old, current *storagev1.StorageClass) {
 }
 
 func claimKeys(pod *corev1.Pod) []string {
-	keys := nodecapacity.ClaimNames(pod)
+	keys := podspec.ClaimNames(pod)
 	for i, name := range keys {
 		keys[i] = pod.Namespace + "/" + name
 	}

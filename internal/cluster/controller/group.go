@@ -15,6 +15,7 @@ import (
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // selectedNode is the annotation in which a scheduler names the node for a claim.
@@ -86,30 +87,34 @@ type group struct {
 }
 
 func (c *caches) groupOf(pod *corev1.Pod, demand placement.Demand, id string) group {
-	g := group{Request: placement.Request{Claims: []placement.Demand{demand}}, pod: pod.Name}
+	g := group{pod: pod.Name}
 	anchored := demand.SourceNode != "" || c.anchorOf(pod) == id
-	for _, key := range claimKeys(pod) {
-		claim := c.claims.Get(key)
+	request, _ := podspec.StorageRequest(pod, func(name string) (podspec.Claim, error) {
+		claim := c.claims.Get(pod.Namespace + "/" + name)
 		if claim == nil || c.classOf(claim) == nil {
-			continue
+			return podspec.Claim{}, nil
 		}
 		class, node := c.classOf(claim), c.nodes.Get(claim.Annotations[selectedNode])
-		d, err := placement.FromClaim(claim, class, nil)
-		if err != nil {
-			continue
+		d, invalid := placement.FromClaim(claim, class, nil)
+		if invalid != nil {
+			return podspec.Claim{}, nil // Its own provisioning reports that.
 		}
-		g.Apart = append(g.Apart, placement.ApartIn(pod, claim, d.Pool)...)
 		v := c.volumes.Get(d.Name)
 		g.torn = g.torn || c.torn(v)
-		settled := d.Name == demand.Name || claim.Spec.VolumeName != "" || v != nil && !spent(v)
-		// Only the provisioner knows what a copy is to be made from.
-		if settled || nodecapacity.IsCopy(claim) || !waitsForPod(class) || !anchored && node != nil && nodecapacity.NodeID(node) != id {
-			continue
+		if d.Name == demand.Name {
+			return podspec.Claim{Object: claim, Demand: demand}, nil
 		}
-		if g.Claims = append(g.Claims, d); node == nil {
+		// Only the provisioner knows what a copy is to be made from.
+		settled := claim.Spec.VolumeName != "" || v != nil && !spent(v) ||
+			nodecapacity.IsCopy(claim) || !waitsForPod(class) || !anchored && node != nil && nodecapacity.NodeID(node) != id
+		if !settled && node == nil {
 			g.unmarked++
 		}
-	}
+		return podspec.Claim{Object: claim, Demand: d, Settled: settled}, nil
+	})
+	// The cache may lack the demand's own claim. Disks by limit are the scheduler's to count.
+	others := slices.DeleteFunc(request.Claims, func(d placement.Demand) bool { return d.Name == demand.Name })
+	g.Claims, g.Apart = slices.Insert(others, 0, demand), request.Apart
 	return g
 }
 

@@ -11,7 +11,6 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/podspec"
 )
 
@@ -47,7 +46,7 @@ func Who(ctx context.Context, client *kube.Client) (holdings []Holding, _ error)
 		if byUID[pod.UID] = pod; pod.Spec.NodeName == "" || podspec.Ended(pod) {
 			continue
 		}
-		for _, name := range nodecapacity.ClaimNames(pod) {
+		for _, name := range podspec.ClaimNames(pod) {
 			if claim := claims[pod.Namespace+"/"+name]; claim != nil && volumes[claim.Spec.VolumeName] != nil {
 				v := volumes[claim.Spec.VolumeName]
 				holdings = append(holdings, Holding{pod.Spec.NodeName, pod.Namespace, pod.Name, "claim/" + name, v.Name, v.Status.Disk, paths[v.Name]})

@@ -12,10 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"k8s.io/utils/ptr"
+
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // namedThings is how many claims or disks one note names.
@@ -31,39 +34,39 @@ type needs struct {
 	volumes []*v1alpha1.Volume
 }
 
-func needsOf(pod *corev1.Pod, cluster Cluster) (n needs, _ error) {
-	n.request.Disks = placement.DisksByLimit(pod)
-	for _, name := range nodecapacity.ClaimNames(pod) {
+func needsOf(pod *corev1.Pod, cluster Cluster) (n needs, err error) {
+	n.request, err = podspec.StorageRequest(pod, func(name string) (podspec.Claim, error) {
 		claim := cluster.Claim(pod.Namespace + "/" + name)
 		if claim == nil {
-			return n, fmt.Errorf("claim %q %w", name, errNoSuchObject)
+			return podspec.Claim{}, fmt.Errorf("claim %q %w", name, errNoSuchObject)
 		}
 		if v := cluster.Volume(cmp.Or(claim.Spec.VolumeName, nodecapacity.VolumeName(claim))); v != nil && (claim.Spec.VolumeName != "" || nodecapacity.Holds(v)) {
 			n.volumes = append(n.volumes, v)
-			n.request.Apart = append(n.request.Apart, placement.ApartIn(pod, claim, v.Spec.Pool)...)
-			continue
+			return podspec.SettledClaim(claim, v.Spec.Pool), nil
 		}
-		if claim.Spec.VolumeName != "" || claim.Spec.StorageClassName == nil || *claim.Spec.StorageClassName == "" {
-			continue
-		}
-		class := cluster.Class(*claim.Spec.StorageClassName)
-		if class == nil {
-			return n, fmt.Errorf("claim %q: StorageClass %q %w", name, *claim.Spec.StorageClassName, errNoSuchObject)
-		}
-		if class.Provisioner == v1alpha1.CSIDriverName {
-			var sources []*v1alpha1.Volume
-			if nodecapacity.IsCopy(claim) {
-				sources = cluster.Volumes()
-			}
-			demand, err := nodecapacity.Sources(slices.Values(sources)).Demand(claim, class)
-			if err != nil {
-				return n, err
-			}
-			n.request.Claims = append(n.request.Claims, demand)
-			n.request.Apart = append(n.request.Apart, placement.ApartIn(pod, claim, demand.Pool)...)
-		}
+		return cluster.unbound(claim)
+	})
+	return n, err
+}
+
+// unbound returns what a claim that has no Volume asks of berth.
+func (c Cluster) unbound(claim *corev1.PersistentVolumeClaim) (podspec.Claim, error) {
+	name := ptr.Deref(claim.Spec.StorageClassName, "")
+	if claim.Spec.VolumeName != "" || name == "" {
+		return podspec.Claim{}, nil
 	}
-	return n, nil
+	class := c.Class(name)
+	if class == nil {
+		return podspec.Claim{}, fmt.Errorf("claim %q: StorageClass %q %w", claim.Name, name, errNoSuchObject)
+	} else if class.Provisioner != v1alpha1.CSIDriverName {
+		return podspec.Claim{}, nil
+	}
+	var sources []*v1alpha1.Volume
+	if nodecapacity.IsCopy(claim) {
+		sources = c.Volumes()
+	}
+	demand, err := nodecapacity.Sources(slices.Values(sources)).Demand(claim, class)
+	return podspec.Claim{Object: claim, Demand: demand}, err
 }
 
 func (n needs) empty() bool { return len(n.volumes)+len(n.pools()) == 0 }

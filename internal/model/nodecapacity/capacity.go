@@ -13,7 +13,6 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model/placement"
-	"berth.io/berth/internal/model/podspec"
 )
 
 // NodeID returns a node's value for the topology key, which names its NodeStorage.
@@ -112,10 +111,3 @@ func Demand(v *v1alpha1.Volume) placement.Demand {
 
 // VolumeName is the name that the provisioner gives a claim's volume.
 func VolumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
-
-// ClaimNames is podspec.ClaimNames, sorted and each once, so that no claim is charged twice.
-func ClaimNames(pod *corev1.Pod) []string {
-	names := podspec.ClaimNames(pod)
-	slices.Sort(names)
-	return slices.Compact(names)
-}

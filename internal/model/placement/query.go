@@ -2,12 +2,9 @@ package placement
 
 import (
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"slices"
 	"strings"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/api/v1alpha1"
 )
@@ -17,17 +14,8 @@ type Apart struct {
 	// Group is equal in the claims of one pod that share a berth.io/spread annotation.
 	Group           string
 	ClaimName, Pool string
-}
-
-// ApartIn returns what a pod's claim in that pool adds to a request's Apart.
-func ApartIn(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim, pool string) []Apart {
-	value := claim.Annotations[v1alpha1.SpreadAnnotation]
-	if value == "" {
-		return nil
-	}
-	// Short, since each disk's space lists the groups that are on it.
-	group := crc32.ChecksumIEEE([]byte(pod.Namespace + "/" + pod.Name + "/" + value))
-	return []Apart{{Group: fmt.Sprintf("%08x", group), ClaimName: claim.Name, Pool: pool}}
+	// Settled means that its volume is not this request's to place. Two such claims are never refused.
+	Settled bool
 }
 
 // Spread returns the claims, each with its group from Apart.
@@ -54,8 +42,8 @@ type share struct {
 	disks  int
 	// bytes is what the claims take of a pool that allocates by size.
 	bytes int64
-	// pinned means that a claim is a copy, which only one node can make.
-	pinned bool
+	// copies means that a claim is a copy, which only one node can make.
+	copies bool
 }
 
 func (s *share) overhead() int64 { return int64(len(s.claims)) * FileOverhead }
@@ -66,7 +54,7 @@ func (r Request) Query() Query {
 	for _, pool := range slices.Sorted(maps.Keys(claims)) {
 		s := share{pool: pool, claims: claims[pool], disks: r.Disks[pool]}
 		for _, d := range s.claims {
-			s.bytes, s.pinned = min(s.bytes+d.Size(), 1<<62), s.pinned || d.SourceNode != ""
+			s.bytes, s.copies = min(s.bytes+d.Size(), 1<<62), s.copies || d.SourceNode != ""
 		}
 		query.shares = append(query.shares, s)
 	}
@@ -78,7 +66,7 @@ func (r Request) Query() Query {
 func (q *Query) Score(node Node) (int, error) {
 	if len(q.shares) == 1 && len(q.apart) == 0 {
 		s := &q.shares[0]
-		if i := node.index(s.pool); i >= 0 && s.disks == 0 && !s.pinned {
+		if i := node.index(s.pool); i >= 0 && s.disks == 0 && !s.copies {
 			pool, overhead := &node.Pools[i], s.overhead()
 			if pool.Kind == File && pool.Problem == "" && s.bytes <= carvable(pool.QuotaBytes, pool.FilesystemBytes, overhead) {
 				left := largestFile(pool.QuotaBytes-s.bytes, pool.FilesystemBytes-s.bytes-overhead)
@@ -92,11 +80,11 @@ func (q *Query) Score(node Node) (int, error) {
 
 func (q *Query) fit(node Node) (Plan, error) {
 	plan := Plan{Score: 100, Left: Node{ID: node.ID, Pools: slices.Clone(node.Pools)}}
-	if len(q.shares) == 0 {
-		return plan, nil
-	}
 	if misfit := q.separate(node); misfit != nil {
 		return Plan{}, misfit
+	}
+	if len(q.shares) == 0 {
+		return plan, nil
 	}
 	for _, s := range q.shares {
 		if misfit := plan.fill(s); misfit != nil {
@@ -117,7 +105,7 @@ func (q *Query) fit(node Node) (Plan, error) {
 func (q *Query) separate(node Node) *Misfit {
 	for i, a := range q.apart {
 		for _, b := range q.apart[:i] {
-			if shared := node.shared(a.Pool, b.Pool); a.Group == b.Group && shared != "" {
+			if shared := node.shared(a.Pool, b.Pool); a.Group == b.Group && shared != "" && (!a.Settled || !b.Settled) {
 				return &Misfit{Pool: a.Pool, reason: fmt.Sprintf("%s asks for different disks, but %s (pool %q) and %s (pool %q) would be on %s",
 					v1alpha1.SpreadAnnotation, b.ClaimName, b.Pool, a.ClaimName, a.Pool, shared)}
 			}

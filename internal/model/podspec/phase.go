@@ -21,18 +21,6 @@ func Ready(pod *corev1.Pod) bool {
 	return false
 }
 
-// ClaimNames returns the names of the claims that a pod uses, ephemeral ones included.
-func ClaimNames(pod *corev1.Pod) (names []string) {
-	for _, v := range pod.Spec.Volumes {
-		if v.PersistentVolumeClaim != nil {
-			names = append(names, v.PersistentVolumeClaim.ClaimName)
-		} else if v.Ephemeral != nil {
-			names = append(names, pod.Name+"-"+v.Name)
-		}
-	}
-	return names
-}
-
 // ContainerStatuses returns the statuses of the init containers, and then of the rest.
 func ContainerStatuses(pod *corev1.Pod) []corev1.ContainerStatus {
 	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)

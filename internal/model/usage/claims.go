@@ -43,13 +43,8 @@ func claimUsers(pods []*corev1.Pod) map[types.NamespacedName][]Holder {
 			continue
 		}
 		for _, volume := range pod.Spec.Volumes {
-			claim := types.NamespacedName{Namespace: pod.Namespace}
-			switch {
-			case volume.PersistentVolumeClaim != nil:
-				claim.Name = volume.PersistentVolumeClaim.ClaimName
-			case volume.Ephemeral != nil:
-				claim.Name = pod.Name + "-" + volume.Name
-			default:
+			claim := types.NamespacedName{Namespace: pod.Namespace, Name: podspec.ClaimName(pod, volume)}
+			if claim.Name == "" {
 				continue
 			}
 			for _, container := range containersWith(pod, volume.Name) {

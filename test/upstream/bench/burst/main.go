@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/testbed/bench"
 	"berth.io/berth/test/upstream/scheduling/rig"
 )
@@ -97,7 +98,7 @@ func halfProvisioned(t *testing.T, r *rig.Rig) (count int) {
 		}
 	}
 	for _, pod := range pods {
-		claims := nodecapacity.ClaimNames(pod)
+		claims := podspec.ClaimNames(pod)
 		if slices.ContainsFunc(claims, func(claim string) bool { return homes[claim] != homes[claims[0]] }) {
 			count++
 		}
