@@ -107,7 +107,7 @@ func TestMetricsTellSpaceAndWhoseIOItIs(t *testing.T) {
 			t.Errorf("%s{%s} is %v, want %v", c.name, c.label, got, c.want)
 		}
 	}
-	manual := string(read(t, testbed.Checkout()+"/docs/metrics.md"))
+	manual := string(read(t, testbed.Checkout()+"/docs/reference/metrics.md"))
 	for _, name := range regexp.MustCompile(`# TYPE (berth_\w+)`).FindAllStringSubmatch(page, -1) {
 		if !strings.Contains(manual, "`"+name[1]+"`") {
 			t.Errorf("the manual lacks %s", name[1])

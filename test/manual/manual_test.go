@@ -37,7 +37,7 @@ func glob(patterns ...string) (paths []string) {
 	return paths
 }
 
-func pages() []string { return glob("README.md", "docs/*.md", "charts/*/README.md") }
+func pages() []string { return glob("README.md", "docs/*.md", "docs/*/*.md", "charts/*/README.md") }
 
 var (
 	fenced  = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```$")

@@ -22,7 +22,7 @@ import (
 	"berth.io/berth/internal/testbed/schema"
 )
 
-var update = flag.Bool("update", false, "write docs/reference.md")
+var update = flag.Bool("update", false, "write docs/reference/reference.md")
 
 func TestTheReferenceIsCurrent(t *testing.T) {
 	t.Setenv("BERTH_ROOT", "")
@@ -30,7 +30,7 @@ func TestTheReferenceIsCurrent(t *testing.T) {
 	r.paragraph("# Reference")
 	r.paragraph("[Commands](#commands), [custom resources](#custom-resources) and [chart values](#chart-values). `make reference` writes this page\nfrom the code.")
 	r.paragraph("## Commands")
-	r.paragraph("Results go to standard output, and progress and logs to standard error. The exit status is 0 for done, 1 for failed and 2 for bad\ninput. `berth-scheduler` has [kube-scheduler's flags](scheduling.md#configuration).")
+	r.paragraph("Results go to standard output, and progress and logs to standard error. The exit status is 0 for done, 1 for failed and 2 for bad\ninput. `berth-scheduler` has [kube-scheduler's flags](../concepts/scheduling.md#configuration).")
 	r.command(cli.Commands())
 	r.paragraph("## Custom resources")
 	r.paragraph("You write [Pools](#pool). berth writes the other two.")
@@ -38,10 +38,10 @@ func TestTheReferenceIsCurrent(t *testing.T) {
 		r.resource(crd)
 	}
 	r.paragraph("## Chart values")
-	r.paragraph("[values.yaml](../charts/berth/values.yaml) has examples.")
+	r.paragraph("[values.yaml](../../charts/berth/values.yaml) has examples.")
 	r.values(t)
 
-	const page = "docs/reference.md"
+	const page = "docs/reference/reference.md"
 	want := strings.TrimSpace(r.String()) + "\n"
 	if *update {
 		if err := os.WriteFile(filepath.Join(testbed.Checkout(), page), []byte(want), 0o644); err != nil {

@@ -1,4 +1,4 @@
-# Prometheus alert rules for berth. docs/health.md says what to do about each.
+# Prometheus alert rules for berth. docs/guides/health.md says what to do about each.
 groups:
   - name: berth
     rules:

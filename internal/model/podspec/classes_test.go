@@ -100,14 +100,14 @@ func fill(v reflect.Value) {
 }
 
 func TestTheManualNamesEveryIgnoredAndRefusedField(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/manifests.md")
+	manual, err := os.ReadFile("../../../docs/reference/manifests.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	for typ, class := range classedTypes() {
 		for _, name := range slices.AppendSeq(strings.Fields(class.ignored), maps.Keys(class.refused)) {
 			if !strings.Contains(string(manual), name+"`") {
-				t.Errorf("docs/manifests.md does not name %s of %s", name, typ)
+				t.Errorf("docs/reference/manifests.md does not name %s of %s", name, typ)
 			}
 		}
 	}

@@ -135,7 +135,7 @@ func captures(pattern, text string) (found []string) {
 }
 
 func TestTheRulesAndTheDashboardUseOnlyWhatIsExportedAndDocumented(t *testing.T) {
-	exported, manual := map[string][]string{}, string(must(os.ReadFile(filepath.Join(testbed.Checkout(), "docs", "metrics.md"))))
+	exported, manual := map[string][]string{}, string(must(os.ReadFile(filepath.Join(testbed.Checkout(), "docs", "reference", "metrics.md"))))
 	for _, sample := range scrapeTrouble(t) {
 		// The scrape adds these two.
 		exported[captures(`^(\w+)`, sample)[0]] = append(captures(`[{,](\w+)="`, sample), "instance", "node")
