@@ -10,6 +10,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
 )
@@ -91,23 +92,9 @@ func (v *view) explain(err error) error {
 // reachable refuses a node that is not the one of each volume.
 func reachable(volumes []*corev1.PersistentVolume, node *corev1.Node) error {
 	for _, pv := range volumes {
-		if home := homeOf(pv); home != "" && home != nodecapacity.NodeID(node) {
+		if home := model.NodeOf(pv); home != "" && home != nodecapacity.NodeID(node) {
 			return fmt.Errorf("volume %q is on node %q", pv.Name, home)
 		}
 	}
 	return nil
-}
-
-// homeOf returns the node ID in a volume's affinity, if that is as berth writes it.
-func homeOf(pv *corev1.PersistentVolume) string {
-	affinity := pv.Spec.NodeAffinity
-	if affinity == nil || affinity.Required == nil || len(affinity.Required.NodeSelectorTerms) != 1 {
-		return ""
-	}
-	for _, e := range affinity.Required.NodeSelectorTerms[0].MatchExpressions {
-		if e.Key == v1alpha1.TopologyKey && e.Operator == corev1.NodeSelectorOpIn && len(e.Values) == 1 {
-			return e.Values[0]
-		}
-	}
-	return ""
 }

@@ -8,6 +8,7 @@ import (
 	"unique"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
 )
@@ -47,7 +48,7 @@ func survey(name string, n *node, s *site, all map[string]*v1alpha1.Volume) *vie
 	outstanding, reserved := n.uncounted(s, all)
 	v.capacity = nodecapacity.Subtract(nodecapacity.Capacity(s.storage, outstanding), reserved)
 	for _, volume := range outstanding {
-		v.promise(nodecapacity.Demand(volume))
+		v.promise(model.DemandOf(volume))
 	}
 	for _, d := range reserved {
 		v.promise(d)

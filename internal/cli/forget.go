@@ -12,6 +12,7 @@ import (
 	"berth.io/berth/internal/cluster/admin"
 	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
 )
 
 func (a *app) forgetCommand() *cobra.Command {
@@ -50,7 +51,7 @@ func (a *app) forgets(cmd *cobra.Command, plan func(context.Context, *kube.Clien
 		type c = column[loss]
 		if err := list(a.stdout, "", plan.Losses,
 			c{title: "LOST CLAIM", cell: lostClaim},
-			c{title: "SIZE", cell: func(l loss) string { return units.Bytes(inspect.Volume(l.Volume).SizeBytes) }},
+			c{title: "SIZE", cell: func(l loss) string { return units.Bytes(model.VolumeOf(l.Volume).SizeBytes) }},
 			c{title: "PODS", cell: lostPods},
 			c{title: "VOLUME", cell: func(l loss) string { return l.Volume.Name }},
 		); err != nil {

@@ -3,13 +3,8 @@
 package model
 
 import (
-	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
-
-	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model/placement"
 )
 
@@ -71,26 +66,6 @@ func (v Volume) IsSnapshot() bool { return !v.SnapshotTime.IsZero() }
 // Origin returns what placing a copy of it takes.
 func (v Volume) Origin() placement.Origin {
 	return placement.Origin{Name: v.Name, Node: v.Node, Pool: v.Pool, SizeBytes: v.SizeBytes, FSType: v.FSType, Encrypted: v.Encrypted, UnitBytes: v.UnitBytes}
-}
-
-// Source returns what a PersistentVolume needs in order to refer to the volume.
-func (v Volume) Source() corev1.PersistentVolumeSource {
-	return corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
-		Driver:           v1alpha1.CSIDriverName,
-		VolumeHandle:     v.Name,
-		FSType:           v.FSType,
-		VolumeAttributes: map[string]string{v1alpha1.PoolParameter: v.Pool},
-	}}
-}
-
-// KeySecret returns the Secret that a class names for the volume, or nil.
-func (v Volume) KeySecret(class *storagev1.StorageClass) *corev1.SecretReference {
-	name, namespace := class.Parameters[placement.SecretNameParameter], class.Parameters[placement.SecretNamespaceParameter]
-	if name == "" {
-		return nil
-	}
-	fill := strings.NewReplacer("${pvc.name}", v.ClaimName, "${pvc.namespace}", v.ClaimNamespace, "${pv.name}", v.Name).Replace
-	return &corev1.SecretReference{Name: fill(name), Namespace: fill(namespace)}
 }
 
 // Binding says whom a volume is for: a claim, or for a snapshot a VolumeSnapshot.

@@ -170,28 +170,16 @@ func (n *Node) create(ctx context.Context, demand placement.Demand) (model.Volum
 }
 
 func bindTo(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, volume model.Volume) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
-	capacity := capacityOf(volume)
 	claim = claim.DeepCopy()
 	claim.Spec.VolumeName, claim.Spec.StorageClassName = volume.Name, &class.Name
-	claim.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: claim.Spec.AccessModes, Capacity: capacity}
-	source := volume.Source()
-	source.CSI.NodeStageSecretRef = volume.KeySecret(class)
-	policy := ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
-	if volume.Rebuilt {
-		policy = corev1.PersistentVolumeReclaimRetain
+	claim.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: claim.Spec.AccessModes, Capacity: volume.Capacity()}
+	pv := volume.PersistentVolume(class)
+	pv.Spec.ClaimRef = &corev1.ObjectReference{Kind: claim.Kind, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
+	pv.Spec.AccessModes, pv.Status.Phase = claim.Spec.AccessModes, corev1.VolumeBound
+	if !volume.Rebuilt {
+		pv.Spec.PersistentVolumeReclaimPolicy = ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
 	}
-	return claim, stamp(&corev1.PersistentVolume{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"},
-		ObjectMeta: metav1.ObjectMeta{Name: volume.Name},
-		Spec: corev1.PersistentVolumeSpec{
-			Capacity: capacity, PersistentVolumeSource: source,
-			AccessModes: claim.Spec.AccessModes, VolumeMode: claim.Spec.VolumeMode,
-			ClaimRef:         &corev1.ObjectReference{Kind: claim.Kind, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
-			StorageClassName: class.Name, MountOptions: class.MountOptions,
-			PersistentVolumeReclaimPolicy: policy,
-		},
-		Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound},
-	})
+	return claim, stamp(pv)
 }
 
 // usersOf returns the pods that have not ended, and use the claim.

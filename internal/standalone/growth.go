@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
 	"berth.io/berth/internal/base/units"
@@ -77,24 +76,20 @@ func (n *Node) grow(ctx context.Context, claim *corev1.PersistentVolumeClaim) er
 		return fmt.Errorf("grow claim %s: %w", claim.Name, err)
 	}
 	n.log.Info("grew a volume to "+units.Bytes(volume.SizeBytes), "claim", claim.Namespace+"/"+claim.Name)
-	claim.Status.Capacity = capacityOf(volume)
+	claim.Status.Capacity = volume.Capacity()
 	return n.store.Update(func(objects store.Objects) error {
 		if stored, ok := store.Get[*corev1.PersistentVolumeClaim](objects, claim.Namespace, claim.Name); ok {
 			stored = stored.DeepCopy()
-			stored.Status.Capacity = capacityOf(volume)
+			stored.Status.Capacity = volume.Capacity()
 			objects.Put(stored)
 		}
 		if persistent, ok := store.Get[*corev1.PersistentVolume](objects, "", volume.Name); ok {
 			persistent = persistent.DeepCopy()
-			persistent.Spec.Capacity = capacityOf(volume)
+			persistent.Spec.Capacity = volume.Capacity()
 			objects.Put(persistent)
 		}
 		return nil
 	})
-}
-
-func capacityOf(volume model.Volume) corev1.ResourceList {
-	return corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(volume.SizeBytes, resource.BinarySI)}
 }
 
 // storageWarnings says what is amiss with the claims among items.

@@ -69,6 +69,8 @@ type placer struct {
 	// pods are those that the set would run, and placed has the pools of the claims that have been given space.
 	pods   []*corev1.Pod
 	placed map[manifest.Key]string
+	// needSources makes a data source that is not ready an error. Otherwise its copy needs no space yet.
+	needSources bool
 }
 
 // newPlacer looks at the root as it would be if objects replaced those that are stored.
@@ -203,7 +205,7 @@ func (p *placer) podRequest(pod *corev1.Pod, unstored ...*corev1.PersistentVolum
 	})
 }
 
-// resolve says what a claim still needs. One whose data source is not ready needs nothing yet.
+// resolve says what a claim still needs.
 func (p *placer) resolve(claim *corev1.PersistentVolumeClaim) (podspec.Claim, error) {
 	key := manifest.KeyOf(claim)
 	if old, ok := p.objects[key].(*corev1.PersistentVolumeClaim); ok && old.Spec.VolumeName != "" {
@@ -215,7 +217,7 @@ func (p *placer) resolve(claim *corev1.PersistentVolumeClaim) (podspec.Claim, er
 		return podspec.SettledClaim(claim, pool), nil
 	}
 	demand, _, err := p.machine.demandOf(claim, p.objects, p.find)
-	if errors.Is(err, placement.ErrSourcePending) {
+	if errors.Is(err, placement.ErrSourcePending) && !p.needSources {
 		return podspec.SettledClaim(claim, ""), nil
 	}
 	return podspec.Claim{Object: claim, Demand: demand}, err

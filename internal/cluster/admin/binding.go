@@ -12,6 +12,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/cluster/inspect"
+	"berth.io/berth/internal/model"
 )
 
 var errUnanswered = errors.New("its agent has not answered")
@@ -38,9 +39,9 @@ func (c *checker) undisputed(subject string, v *v1alpha1.Volume) bool {
 	case !inspect.Disputed(v):
 		return true
 	case name == "":
-		c.note(subject, fmt.Sprintf("its Volume names %s, but a pod of namespace %s has been given it since", inspect.Volume(v).Binding(), namespace))
+		c.note(subject, fmt.Sprintf("its Volume names %s, but a pod of namespace %s has been given it since", model.VolumeOf(v).Binding(), namespace))
 	default:
-		c.note(subject, fmt.Sprintf("its Volume names %s, but the record on node %s names %s", inspect.Volume(v).Binding(), v.Spec.Node, v.Status.Claim))
+		c.note(subject, fmt.Sprintf("its Volume names %s, but the record on node %s names %s", model.VolumeOf(v).Binding(), v.Spec.Node, v.Status.Claim))
 	}
 	return false
 }
@@ -53,7 +54,7 @@ func (c *checker) rebind(ctx context.Context, subject string, v *v1alpha1.Volume
 		c.undisputed(subject, v)
 		return
 	}
-	from, to := inspect.Volume(v).Binding().String(), inspect.Volume(want).Binding().String()
+	from, to := model.VolumeOf(v).Binding().String(), model.VolumeOf(want).Binding().String()
 	if from == to && !inspect.Disputed(v) {
 		return
 	} else if from == to {

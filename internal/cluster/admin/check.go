@@ -14,7 +14,6 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
@@ -132,7 +131,7 @@ func (c *checker) checkNode(ctx context.Context, node *v1alpha1.NodeStorage) err
 	}
 	for _, orphan := range orphans {
 		c.repair("volume "+orphan.Name, fmt.Sprintf("node %s has it, and it has no Volume", id), "made its Volume again, on node "+id, func() error {
-			_, err := c.Volumes.Create(ctx, inspect.Adopted(node, orphan))
+			_, err := c.Volumes.Create(ctx, model.Adopted(node, orphan))
 			return err
 		})
 	}

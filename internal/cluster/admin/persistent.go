@@ -11,8 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
@@ -83,7 +81,7 @@ func (c *checker) checkPersistent(ctx context.Context) error {
 }
 
 func (c *checker) checkVolume(ctx context.Context, v *v1alpha1.Volume, o objects) {
-	subject, found, claim := "volume "+v.Name, inspect.Volume(v), o.claims[claimKey(v)]
+	subject, found, claim := "volume "+v.Name, model.VolumeOf(v), o.claims[claimKey(v)]
 	ready := meta.FindStatusCondition(v.Status.Conditions, v1alpha1.ConditionReady)
 	switch _, reported := c.working[v.Spec.Node]; {
 	case v.Spec.Forgotten:
@@ -134,35 +132,13 @@ func (c *checker) restore(ctx context.Context, name string, v model.Volume, clas
 		c.note(subject, fmt.Sprintf("%s, and only StorageClass %q can name its key: make that again first", problem, v.Class))
 		return
 	}
-	pv := persistentFor(v, class)
-	pv.Name = name
+	pv := v.PersistentVolume(class)
+	pv.Name, pv.Annotations, pv.Spec.NodeAffinity = name, map[string]string{provisionedBy: v1alpha1.CSIDriverName}, v.NodeAffinity()
 	done := "made its PersistentVolume again, as Retain, " + reserve(pv, claim, sole)
 	c.repair(subject, problem, done, func() error {
 		_, err := c.PersistentVolumes.Create(ctx, pv)
 		return err
 	})
-}
-
-func persistentFor(v model.Volume, class *storagev1.StorageClass) *corev1.PersistentVolume {
-	pv := &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: v.Name, Annotations: map[string]string{provisionedBy: v1alpha1.CSIDriverName}},
-		Spec: corev1.PersistentVolumeSpec{
-			Capacity:               corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(v.SizeBytes, resource.BinarySI)},
-			PersistentVolumeSource: v.Source(), StorageClassName: v.Class, PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
-			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-			ClaimRef:    &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: v.ClaimNamespace, Name: v.ClaimName},
-			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: v1alpha1.TopologyKey, Operator: corev1.NodeSelectorOpIn, Values: []string{v.Node}}},
-			}}}},
-		},
-	}
-	if v.FSType == "" {
-		pv.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
-	}
-	if class != nil {
-		pv.Spec.MountOptions, pv.Spec.CSI.NodeStageSecretRef = class.MountOptions, v.KeySecret(class)
-	}
-	return pv
 }
 
 // reserve says which claim may have the PersistentVolume, and returns that in

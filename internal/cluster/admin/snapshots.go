@@ -15,6 +15,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/snapshot"
 )
 
@@ -45,7 +46,7 @@ func (c *checker) checkSnapshots(ctx context.Context) error {
 			c.rebind(ctx, "snapshot "+v.Name, v, func(v *v1alpha1.Volume) *v1alpha1.Volume { return inspect.ReboundSnapshot(v, referring[v.Name]) })
 		case c.undisputed("snapshot "+v.Name, v):
 			latest := inspect.LatestSnapshot(volumes, *v.Spec.Snapshot) == v
-			c.restoreContent(ctx, v, askers[inspect.Volume(v).Binding().String()], latest, contents)
+			c.restoreContent(ctx, v, askers[model.VolumeOf(v).Binding().String()], latest, contents)
 		}
 	}
 	for _, content := range before {
@@ -111,7 +112,7 @@ func contentFor(v *v1alpha1.Volume) *snapshot.VolumeSnapshotContent {
 
 // reserveContent says which VolumeSnapshot may have the content, and returns that in words.
 func reserveContent(content *snapshot.VolumeSnapshotContent, v *v1alpha1.Volume, asker *snapshot.VolumeSnapshot, latest bool) string {
-	ref, name := &content.Spec.VolumeSnapshotRef, inspect.Volume(v).Binding().String()
+	ref, name := &content.Spec.VolumeSnapshotRef, model.VolumeOf(v).Binding().String()
 	switch {
 	case asker != nil && asker.Spec.Source.VolumeSnapshotContentName == "" && answers(v, inspect.ContentPrefix+string(asker.UID)):
 		// Kubernetes binds it only to a content that asks for a snapshot. The controller answers with this one.

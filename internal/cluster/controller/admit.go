@@ -11,10 +11,10 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
 )
@@ -140,18 +140,8 @@ func (c *controller) makeVolumes(ctx context.Context, storage *v1alpha1.NodeStor
 		together = &v1alpha1.VolumeGroup{ID: string(uuid.NewUUID()), Size: len(demands)}
 	}
 	for i, d := range demands {
-		v := &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: d.Name}, Spec: v1alpha1.VolumeSpec{
-			Node: storage.Name, Pool: d.Pool, Bytes: d.Bytes, LimitBytes: d.LimitBytes, FSType: d.FSType,
-			ClaimNamespace: d.ClaimNamespace, ClaimName: d.ClaimName, Class: d.Class, Spread: d.Spread, Group: together,
-			Encrypted: d.Encrypted, Limits: d.Limits, Source: d.Source,
-		}}
-		if d.Snapshot {
-			v.Spec.Snapshot = &v1alpha1.SnapshotObject{Namespace: d.ClaimNamespace, Name: d.ClaimName}
-			v.Spec.ClaimNamespace, v.Spec.ClaimName = "", ""
-		}
-		if heir := storage.Annotations[v1alpha1.HeirAnnotation]; heir != "" {
-			v.Annotations = map[string]string{v1alpha1.HeirAnnotation: heir}
-		}
+		v := model.ObjectFor(d, storage)
+		v.Spec.Group = together
 		if old := c.volumes.Get(d.Name); old != nil && spent(old) {
 			if err := c.discard(ctx, old); err != nil {
 				return demands[:i], err

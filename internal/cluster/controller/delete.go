@@ -14,6 +14,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/cluster/inspect"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
 )
 
@@ -174,23 +175,15 @@ func reported(storage *v1alpha1.NodeStorage) bool {
 
 // describedBy returns a Volume that is fit only to be erased, or nil if the PersistentVolume names no node and pool.
 func describedBy(pv *corev1.PersistentVolume) *v1alpha1.Volume {
-	if pv == nil || inspect.Handle(pv) == "" || pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
+	if pv == nil || inspect.Handle(pv) == "" {
 		return nil
 	}
-	var nodes []string
-	for _, term := range pv.Spec.NodeAffinity.Required.NodeSelectorTerms {
-		for _, e := range term.MatchExpressions {
-			if e.Key == v1alpha1.TopologyKey && e.Operator == corev1.NodeSelectorOpIn {
-				nodes = append(nodes, e.Values...)
-			}
-		}
-	}
-	pool := pv.Spec.CSI.VolumeAttributes[v1alpha1.PoolParameter]
-	if len(nodes) != 1 || pool == "" {
+	node, pool := model.NodeOf(pv), pv.Spec.CSI.VolumeAttributes[v1alpha1.PoolParameter]
+	if node == "" || pool == "" {
 		return nil
 	}
 	v := &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: inspect.Handle(pv)}, Spec: v1alpha1.VolumeSpec{
-		Node: nodes[0], Pool: pool, Bytes: pv.Spec.Capacity.Storage().Value(), Class: pv.Spec.StorageClassName, Published: true,
+		Node: node, Pool: pool, Bytes: pv.Spec.Capacity.Storage().Value(), Class: pv.Spec.StorageClassName, Published: true,
 	}}
 	if ref := pv.Spec.ClaimRef; ref != nil {
 		v.Spec.ClaimNamespace, v.Spec.ClaimName = ref.Namespace, ref.Name
@@ -211,7 +204,7 @@ func (c *controller) orphan(ctx context.Context, name string) (*v1alpha1.Volume,
 			return nil, status.Errorf(codes.Unavailable, "%q has no Volume, and node %q, which has it, has not described it yet", name, seen.Name)
 		}
 		if nodecapacity.Counted(node, name) {
-			return inspect.Adopted(node, node.Status.Orphans[index(node)]), nil
+			return model.Adopted(node, node.Status.Orphans[index(node)]), nil
 		}
 	}
 	return nil, nil

@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 )
@@ -44,7 +43,7 @@ func (c volumes) Expand(ctx context.Context, name string, bytes, limitBytes int6
 	case answer.Failure != "":
 		return found, status.Errorf(codes.Unavailable, "node %q: %s", found.Node, answer.Failure)
 	}
-	grown := inspect.Volume(v)
+	grown := model.VolumeOf(v)
 	grown.Reason = v.Status.Growth.Deferred
 	return grown, nil
 }

@@ -36,7 +36,7 @@ func (c volumes) Snapshot(ctx context.Context, r model.SnapshotRequest) (model.V
 		return model.Volume{}, status.Errorf(codes.FailedPrecondition, "node %q: snapshot %q: %s", v.Spec.Node, v.Name, cause(v))
 	}
 	// One that exists says what its source was, which may have grown or gone since.
-	demand := nodecapacity.Demand(v)
+	demand := model.DemandOf(v)
 	demand.Source, demand.Snapshot = r.Source, true
 	return c.Create(ctx, demand, []string{v.Spec.Node})
 }
@@ -45,7 +45,7 @@ func (c volumes) Snapshot(ctx context.Context, r model.SnapshotRequest) (model.V
 func (c volumes) Snapshots(context.Context) (snapshots []model.Volume, _ error) {
 	for _, v := range c.volumes.List() {
 		if v.Spec.Snapshot != nil && v.Status.Phase == v1alpha1.VolumeReady && !v.Spec.Erase {
-			snapshots = append(snapshots, inspect.Volume(v))
+			snapshots = append(snapshots, model.VolumeOf(v))
 		}
 	}
 	return snapshots, nil
@@ -84,7 +84,7 @@ func (c *controller) volumesAndOrphans() []*v1alpha1.Volume {
 	for _, node := range c.storages.List() {
 		for _, o := range node.Status.Orphans {
 			if c.volumes.Get(o.Name) == nil {
-				all = append(all, inspect.Adopted(node, o))
+				all = append(all, model.Adopted(node, o))
 			}
 		}
 	}
@@ -122,7 +122,7 @@ func (c volumes) succeed(ctx context.Context, earlier *v1alpha1.Volume, r model.
 	if err != nil {
 		return nil, err
 	}
-	old := inspect.Volume(earlier)
+	old := model.VolumeOf(earlier)
 	meaning := fmt.Sprintf("the name %s means snapshot %q", old.Binding(), old.Name)
 	if i := slices.IndexFunc(contents, func(content *snapshot.VolumeSnapshotContent) bool {
 		return content.Spec.VolumeSnapshotRef.UID == "" && !inspect.Released(content) && inspect.SnapshotBinding(content) == old.Binding()

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
@@ -48,7 +47,7 @@ func (c volumes) Create(ctx context.Context, demand placement.Demand, nodes []st
 			break
 		}
 		if err = c.publish(ctx, v, demand); err == nil {
-			return inspect.Volume(v), nil
+			return model.VolumeOf(v), nil
 		}
 		if apierrors.IsConflict(err) {
 			err = c.awaitChange(ctx, v)
@@ -112,7 +111,7 @@ func (c volumes) publish(ctx context.Context, v *v1alpha1.Volume, demand placeme
 
 func (c volumes) Get(_ context.Context, name string) (model.Volume, error) {
 	if v := c.volumes.Get(objectName(name)); v != nil && v.Status.Phase == v1alpha1.VolumeReady {
-		return inspect.Volume(v), nil
+		return model.VolumeOf(v), nil
 	}
 	return model.Volume{}, fmt.Errorf("volume %q: %w", name, model.ErrNotFound)
 }
@@ -153,4 +152,4 @@ func reason(v *v1alpha1.Volume) string {
 	return ""
 }
 
-func cause(v *v1alpha1.Volume) string { return inspect.Volume(v).Reason }
+func cause(v *v1alpha1.Volume) string { return model.VolumeOf(v).Reason }

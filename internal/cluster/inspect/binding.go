@@ -69,7 +69,7 @@ func newest[T metav1.Object](objects []T, original string) T {
 
 // names says whether a Volume has that binding, and its node's record has it or has been told to.
 func names(v *v1alpha1.Volume, to model.Binding) bool {
-	return Volume(v).Binding() == to && (Leads(v) || !Disputed(v))
+	return model.VolumeOf(v).Binding() == to && (Leads(v) || !Disputed(v))
 }
 
 // Leads says whether the node's record is to follow the Volume's spec.
@@ -79,7 +79,7 @@ func Leads(v *v1alpha1.Volume) bool {
 
 // Disputed says whether the node's record names another claim than the Volume does.
 func Disputed(v *v1alpha1.Volume) bool {
-	return v.Status.Claim != "" && v.Status.Claim != Volume(v).Binding().String()
+	return v.Status.Claim != "" && v.Status.Claim != model.VolumeOf(v).Binding().String()
 }
 
 // GivenTo returns a copy of a Volume that the named object has given to a claim or VolumeSnapshot.
@@ -90,26 +90,6 @@ func GivenTo(v *v1alpha1.Volume, by string, to model.Binding) *v1alpha1.Volume {
 		v.Spec.Snapshot = &v1alpha1.SnapshotObject{Namespace: to.Namespace, Name: to.Name}
 	} else {
 		v.Spec.ClaimNamespace, v.Spec.ClaimName, v.Spec.Class = to.Namespace, to.Name, to.Class
-	}
-	return v
-}
-
-// Adopted returns the Volume for one of a node's orphans. It is published, so
-// that it is neither made afresh nor collected.
-func Adopted(node *v1alpha1.NodeStorage, o v1alpha1.Orphan) *v1alpha1.Volume {
-	v := &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: o.Name}, Spec: v1alpha1.VolumeSpec{
-		Node: node.Name, Pool: o.Pool, Bytes: o.SizeBytes, FSType: o.FSType, Encrypted: o.Encrypted, Limits: o.Limits, Source: o.Source, Class: o.Class, Published: true,
-		// The record may be later than any released PersistentVolume that is left.
-		BoundBy: &v1alpha1.BoundBy{},
-	}}
-	if heir := node.Annotations[v1alpha1.HeirAnnotation]; heir != "" {
-		v.Annotations = map[string]string{v1alpha1.HeirAnnotation: heir}
-	}
-	if o.SnapshotTime != nil {
-		v.Spec.Snapshot = &v1alpha1.SnapshotObject{Namespace: o.ClaimNamespace, Name: o.ClaimName}
-		v.Status.SnapshotTime = &metav1.MicroTime{Time: o.SnapshotTime.Time}
-	} else {
-		v.Spec.ClaimNamespace, v.Spec.ClaimName = o.ClaimNamespace, o.ClaimName
 	}
 	return v
 }

@@ -90,7 +90,7 @@ func LatestSnapshot(volumes []*v1alpha1.Volume, name v1alpha1.SnapshotObject) (l
 		if v.Spec.Snapshot == nil || *v.Spec.Snapshot != name || !v.Spec.Published || v.Spec.Erase || v.Spec.Forgotten {
 			continue
 		}
-		if latest == nil || Volume(v).SnapshotTime.After(Volume(latest).SnapshotTime) {
+		if latest == nil || model.VolumeOf(v).SnapshotTime.After(model.VolumeOf(latest).SnapshotTime) {
 			latest = v
 		}
 	}

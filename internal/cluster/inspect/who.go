@@ -6,12 +6,14 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	resourceapi "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/types"
+
+	"maps"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/podspec"
+	"berth.io/berth/internal/model/usage"
 )
 
 // Holding is one thing of berth's that a pod has.
@@ -33,62 +35,63 @@ func Who(ctx context.Context, client *kube.Client) (holdings []Holding, _ error)
 	pods, err1 := client.Pods.List(ctx)
 	claims, err2 := client.Claims.Map(ctx)
 	volumes, err3 := client.Volumes.Map(ctx)
-	disks, err4 := Disks(ctx, client, "")
+	storages, err4 := client.NodeStorages.List(ctx)
 	resourceClaims, err5 := client.ResourceClaims.List(ctx)
 	if err := cmp.Or(err1, err2, err3, err4, err5); err != nil {
 		return nil, err
 	}
-	paths, byUID := map[string]string{}, map[types.UID]*corev1.Pod{}
-	for _, d := range disks {
-		paths[d.Volume] = d.Path
+	nodes := map[string]usage.Facts{}
+	for _, storage := range storages {
+		var facts usage.Facts
+		for _, d := range storage.Status.Disks {
+			facts.Disks = append(facts.Disks, model.Disk{ID: model.DiskID(d.ID), Path: d.Path, Pool: d.Pool, Owner: model.Owner{Door: d.Door, UID: d.HolderUID}})
+		}
+		nodes[cmp.Or(storage.Status.NodeName, storage.Name)] = facts
 	}
 	for _, pod := range pods {
-		if byUID[pod.UID] = pod; pod.Spec.NodeName == "" || podspec.Ended(pod) {
-			continue
-		}
+		facts := nodes[pod.Spec.NodeName]
+		facts.Pods = append(facts.Pods, pod)
 		for _, name := range podspec.ClaimNames(pod) {
 			if claim := claims[pod.Namespace+"/"+name]; claim != nil && volumes[claim.Spec.VolumeName] != nil {
-				v := volumes[claim.Spec.VolumeName]
-				holdings = append(holdings, Holding{pod.Spec.NodeName, pod.Namespace, pod.Name, "claim/" + name, v.Name, v.Status.Disk, paths[v.Name]})
+				v := model.VolumeOf(volumes[claim.Spec.VolumeName])
+				v.ClaimNamespace, v.ClaimName = claim.Namespace, claim.Name // The Volume may not have followed yet.
+				facts.Volumes = append(facts.Volumes, v)
 			}
 		}
-		if slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), hasFuse) {
-			holdings = append(holdings, Holding{Node: pod.Spec.NodeName, Namespace: pod.Namespace, Pod: pod.Name, Resource: v1alpha1.FuseResource, Path: "/dev/fuse"})
-		}
+		nodes[pod.Spec.NodeName] = facts
 	}
-	for _, d := range disks {
-		h := Holding{Node: d.Node, Pod: string(d.HolderUID), Resource: v1alpha1.DiskResourcePrefix + d.Pool, Disk: d.ID, Path: d.Path}
-		if pod := byUID[d.HolderUID]; pod != nil {
-			h.Node, h.Namespace, h.Pod = pod.Spec.NodeName, pod.Namespace, pod.Name
-		}
-		if d.Door == v1alpha1.DoorDRA {
-			holdings = append(holdings, byResourceClaim(h, d.HolderUID, resourceClaims)...)
-		} else if d.HolderUID != "" {
-			holdings = append(holdings, h)
-		}
+	delete(nodes, "")
+	for _, node := range slices.Sorted(maps.Keys(nodes)) {
+		facts := nodes[node]
+		facts.ResourceClaims = resourceClaims
+		holdings = append(holdings, byPod(node, facts)...)
 	}
-	slices.SortStableFunc(holdings, func(a, b Holding) int {
-		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pod, b.Pod))
-	})
 	return holdings, nil
 }
 
-// byResourceClaim returns a disk's holding for each pod of the claim that has it, or one with no pod.
-func byResourceClaim(h Holding, uid types.UID, claims []*resourceapi.ResourceClaim) (all []Holding) {
-	h.Pod, h.Resource = "", "resourceclaim/"+string(uid)
-	if i := slices.IndexFunc(claims, func(c *resourceapi.ResourceClaim) bool { return c.UID == uid }); i >= 0 {
-		h.Namespace, h.Resource = claims[i].Namespace, "resourceclaim/"+claims[i].Name
-		for _, user := range claims[i].Status.ReservedFor {
-			if user.Resource == "pods" {
-				h.Pod = user.Name
-				all = append(all, h)
-			}
+// byPod lists a node's holdings by pod, since the API server does not say which container has a device.
+func byPod(node string, facts usage.Facts) (rows []Holding) {
+	for _, h := range facts.Join() {
+		row := Holding{Node: node, Namespace: h.Namespace, Pod: cmp.Or(h.Pod, string(h.PodUID)), Resource: h.Resource, Disk: string(h.Disk), Path: h.Path}
+		switch h.Kind {
+		case usage.Claim:
+			row.Resource, row.Volume = "claim/"+h.Resource, h.IDs[0]
+		case usage.ResourceClaim:
+			row.Resource = "resourceclaim/" + h.Resource
+		}
+		if (h.Kind != usage.Claim || h.Pod != "") && !slices.Contains(rows, row) {
+			rows = append(rows, row)
 		}
 	}
-	if len(all) == 0 {
-		return []Holding{h}
+	for _, pod := range facts.Pods {
+		if !podspec.Ended(pod) && slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), hasFuse) {
+			rows = append(rows, Holding{Node: node, Namespace: pod.Namespace, Pod: pod.Name, Resource: v1alpha1.FuseResource, Path: "/dev/fuse"})
+		}
 	}
-	return all
+	slices.SortStableFunc(rows, func(a, b Holding) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pod, b.Pod))
+	})
+	return rows
 }
 
 func hasFuse(c corev1.Container) bool {

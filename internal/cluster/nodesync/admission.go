@@ -62,7 +62,7 @@ func (a *adapter) admit(ctx context.Context, v *v1alpha1.Volume) error {
 	if err == nil {
 		var demands []placement.Demand
 		for _, member := range members {
-			demands = append(demands, nodecapacity.Demand(member))
+			demands = append(demands, model.DemandOf(member))
 		}
 		_, err = a.core.Reserve(ctx, demands)
 	}

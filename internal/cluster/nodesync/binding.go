@@ -12,7 +12,7 @@ import (
 // rebind makes the node's record name the claim that the controller has given a Volume to.
 func (a *adapter) rebind(ctx context.Context, v *v1alpha1.Volume) error {
 	found, absent := a.core.Volume(v.Name)
-	has, to := found.Binding(), inspect.Volume(v).Binding()
+	has, to := found.Binding(), model.VolumeOf(v).Binding()
 	// A pod of another namespace has been given the volume, which the spec does not allow for yet.
 	overtaken := has.Name == "" && has.Namespace != "" && has.Namespace != to.Namespace
 	if absent == nil && found.State == model.VolumeReady && inspect.Leads(v) && has != to && !overtaken {

@@ -97,14 +97,7 @@ func (a *adapter) orphans(view *storage.View) (orphans []v1alpha1.Orphan) {
 		if err != nil || v.State != model.VolumeReady {
 			continue
 		}
-		orphan := v1alpha1.Orphan{
-			Name: v.Name, Pool: v.Pool, SizeBytes: v.SizeBytes, FSType: v.FSType, Encrypted: v.Encrypted, Limits: v.Limits, Source: v.CopyOf,
-			ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class,
-		}
-		if v.IsSnapshot() {
-			orphan.SnapshotTime = new(metav1.NewTime(v.SnapshotTime).Rfc3339Copy())
-		}
-		orphans = append(orphans, orphan)
+		orphans = append(orphans, v.Orphan())
 	}
 	return orphans
 }

@@ -6,7 +6,6 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/model/nodecapacity"
 )
 
 var errInterrupted = errors.New("the node's berth agent was interrupted before it had taken the snapshot")
@@ -23,7 +22,7 @@ func (a *adapter) takeSnapshot(ctx context.Context, v *v1alpha1.Volume) error {
 	_, first := a.announced.LoadAndDelete(v.UID)
 	if first && absent != nil || found.State == model.VolumeReady {
 		// Nothing is reserved beforehand: the record's time is taken once it is the source's turn.
-		made, err := a.core.Create(ctx, nodecapacity.Demand(v))
+		made, err := a.core.Create(ctx, model.DemandOf(v))
 		if err == nil {
 			// Nothing else says which node has a snapshot whose Volume is lost, so the report comes first.
 			if err := a.publish(ctx, a.Agent.NodeID); err != nil {

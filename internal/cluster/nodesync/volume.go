@@ -8,13 +8,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/model/nodecapacity"
 )
 
 func (a *adapter) volumeChanged(old, v *v1alpha1.Volume) {
@@ -88,7 +86,7 @@ func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
 	var made model.Volume
 	err := a.admit(ctx, v)
 	if err == nil {
-		made, err = a.core.Create(ctx, nodecapacity.Demand(v))
+		made, err = a.core.Create(ctx, model.DemandOf(v))
 		// Each try at a copy may freeze its source, so the sidecar decides about another.
 		if (errors.Is(err, syscall.ENOSPC) || err != nil && v.Spec.Source != "") && !a.recorded(v) {
 			a.admission.refused.Store(v.UID, err)
@@ -150,11 +148,8 @@ func (a *adapter) grow(ctx context.Context, v *v1alpha1.Volume) {
 
 func setReady(v *v1alpha1.Volume, made model.Volume) {
 	v.Status.Phase = v1alpha1.VolumeReady
-	v.Status.Size, v.Status.UnitBytes = resource.NewQuantity(made.SizeBytes, resource.BinarySI), made.UnitBytes
+	made.SetStatus(&v.Status)
 	describe(&v.Status, made)
-	if made.IsSnapshot() {
-		v.Status.SnapshotTime = &metav1.MicroTime{Time: made.SnapshotTime.Truncate(time.Microsecond)}
-	}
 	meta.SetStatusCondition(&v.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Present"})
 }
 

@@ -120,9 +120,8 @@ func (c controller) CreateVolume(ctx context.Context, r *spec.CreateVolumeReques
 	if err != nil {
 		return nil, err
 	}
-	source := v.Source().CSI
 	return &spec.CreateVolumeResponse{Volume: &spec.Volume{
-		VolumeId: source.VolumeHandle, VolumeContext: source.VolumeAttributes, ContentSource: r.GetVolumeContentSource(),
+		VolumeId: v.Name, VolumeContext: v.Attributes(), ContentSource: r.GetVolumeContentSource(),
 		CapacityBytes: v.SizeBytes, AccessibleTopology: []*spec.Topology{topology(v.Node)},
 	}}, nil
 }

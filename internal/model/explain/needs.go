@@ -16,6 +16,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/model/podspec"
@@ -108,7 +109,7 @@ func notes(misfit *placement.Misfit, storage *v1alpha1.NodeStorage, volumes []*v
 	var reserved, blank, refused []string
 	for _, v := range volumes {
 		if v.Spec.Pool == misfit.Pool && nodecapacity.Holds(v) && !v.Spec.Published {
-			reserved = append(reserved, fmt.Sprintf("%s is reserved for %s", units.Bytes(nodecapacity.Demand(v).Size()), cmp.Or(v.Spec.ClaimName, v.Name)))
+			reserved = append(reserved, fmt.Sprintf("%s is reserved for %s", units.Bytes(model.DemandOf(v).Size()), cmp.Or(v.Spec.ClaimName, v.Name)))
 		}
 	}
 	for _, d := range storage.Status.Disks {

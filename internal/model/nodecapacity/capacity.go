@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 )
 
@@ -53,7 +54,7 @@ func Capacity(storage *v1alpha1.NodeStorage, volumes []*v1alpha1.Volume) placeme
 		switch pool, _ := node.Pool(v.Spec.Pool); {
 		case !Outstanding(storage, v):
 		case v.Status.Disk == "" || pool.Kind == placement.LVM:
-			unplaced = append(unplaced, Demand(v))
+			unplaced = append(unplaced, model.DemandOf(v))
 		default:
 			for i := range node.Pools {
 				node.Pools[i].Disks = slices.DeleteFunc(node.Pools[i].Disks, func(d placement.Disk) bool { return d.ID == v.Status.Disk })
@@ -94,19 +95,6 @@ func Holds(v *v1alpha1.Volume) bool {
 // that claim must then stop subtracting it.
 func Outstanding(storage *v1alpha1.NodeStorage, v *v1alpha1.Volume) bool {
 	return Holds(v) && !Counted(storage, v.Name)
-}
-
-// Demand returns what a Volume asks for.
-func Demand(v *v1alpha1.Volume) placement.Demand {
-	d := placement.Demand{
-		Name: v.Name, ClaimNamespace: v.Spec.ClaimNamespace, ClaimName: v.Spec.ClaimName, Class: v.Spec.Class,
-		Pool: v.Spec.Pool, Bytes: v.Spec.Bytes, LimitBytes: v.Spec.LimitBytes, FSType: v.Spec.FSType, Spread: v.Spec.Spread,
-		Encrypted: v.Spec.Encrypted, Limits: v.Spec.Limits, Source: v.Spec.Source,
-	}
-	if s := v.Spec.Snapshot; s != nil {
-		d.Snapshot, d.ClaimNamespace, d.ClaimName = true, s.Namespace, s.Name
-	}
-	return d
 }
 
 // VolumeName is the name that the provisioner gives a claim's volume.

@@ -10,6 +10,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
 )
@@ -48,7 +49,7 @@ func TestAVolumeIsChargedOnceWhicheverObjectIsSeenFirst(t *testing.T) {
 			v.Status.Phase = rapid.SampledFrom([]v1alpha1.VolumePhase{"", v1alpha1.VolumePending, v1alpha1.VolumeReady}).Draw(t, "phase")
 			seen := rapid.SampledFrom([]string{"Volume", "NodeStorage", "both"}).Draw(t, "seen")
 			if seen != "Volume" {
-				capacity, counted = nodecapacity.Subtract(capacity, []placement.Demand{nodecapacity.Demand(v)}), append(counted, v.Name)
+				capacity, counted = nodecapacity.Subtract(capacity, []placement.Demand{model.DemandOf(v)}), append(counted, v.Name)
 			}
 			if seen != "NodeStorage" {
 				volumes = append(volumes, v)

@@ -8,6 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 )
 
@@ -30,7 +31,7 @@ func (s Sources) Demand(claim *corev1.PersistentVolumeClaim, class *storagev1.St
 func (s Sources) find(source placement.DataSource) (placement.Origin, error) {
 	var newest *v1alpha1.Volume
 	for v := range s {
-		d := Demand(v)
+		d := model.DemandOf(v)
 		named := placement.DataSource{Namespace: d.ClaimNamespace, Name: d.ClaimName, Snapshot: d.Snapshot} == source
 		if named && Holds(v) && (newest == nil || newest.CreationTimestamp.Before(&v.CreationTimestamp)) {
 			newest = v
@@ -39,15 +40,7 @@ func (s Sources) find(source placement.DataSource) (placement.Origin, error) {
 	if newest == nil || newest.Status.Size == nil {
 		return placement.Origin{}, placement.ErrSourcePending
 	}
-	return originOf(newest), nil
-}
-
-// originOf returns what placing a copy of a Volume that has a size takes.
-func originOf(v *v1alpha1.Volume) placement.Origin {
-	return placement.Origin{
-		Name: v.Name, Node: v.Spec.Node, Pool: v.Spec.Pool, SizeBytes: v.Status.Size.Value(), FSType: v.Spec.FSType, Encrypted: v.Spec.Encrypted,
-		UnitBytes: v.Status.UnitBytes,
-	}
+	return model.VolumeOf(newest).Origin(), nil
 }
 
 // IsCopy says whether a claim has a data source.

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	resourceapi "k8s.io/api/resource/v1"
+
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model"
 )
@@ -62,6 +64,8 @@ type Facts struct {
 	Disks     []model.Disk
 	Volumes   []model.Volume
 	Pods      []*corev1.Pod
+	// ResourceClaims name the pods of a disk that Resources leave out.
+	ResourceClaims []*resourceapi.ResourceClaim
 }
 
 // Join lists the holdings by holder. Every volume and held disk is among them.
@@ -94,7 +98,7 @@ func (f Facts) byLimit() (all []Holding) {
 	// PodResources leaves out init containers, and pods that are on their way out.
 	for _, d := range f.Disks {
 		if d.Owner.Door == v1alpha1.DoorDRA && !listed[d.ID] {
-			all = append(all, ofClaimedDisk(Holder{Namespace: d.Tenancy.Namespace}, d.Tenancy.Name, d))
+			all = append(all, f.byResourceClaim(d)...)
 		} else if d.Owner.UID != "" && !listed[d.ID] {
 			var holder Holder
 			if i := slices.IndexFunc(f.Pods, func(pod *corev1.Pod) bool { return pod.UID == d.Owner.UID }); i >= 0 {
@@ -102,6 +106,23 @@ func (f Facts) byLimit() (all []Holding) {
 			}
 			all = append(all, ofDisk(holder, v1alpha1.DiskResourcePrefix+d.Pool, d))
 		}
+	}
+	return all
+}
+
+// byResourceClaim returns a disk's holding for each pod of the claim that has it, or one with no pod.
+func (f Facts) byResourceClaim(d model.Disk) (all []Holding) {
+	namespace, name := d.Tenancy.Namespace, cmp.Or(d.Tenancy.Name, string(d.Owner.UID))
+	if i := slices.IndexFunc(f.ResourceClaims, func(c *resourceapi.ResourceClaim) bool { return c.UID == d.Owner.UID }); i >= 0 {
+		namespace, name = f.ResourceClaims[i].Namespace, f.ResourceClaims[i].Name
+		for _, user := range f.ResourceClaims[i].Status.ReservedFor {
+			if user.Resource == "pods" {
+				all = append(all, ofClaimedDisk(Holder{Namespace: namespace, Pod: user.Name}, name, d))
+			}
+		}
+	}
+	if len(all) == 0 {
+		return []Holding{ofClaimedDisk(Holder{Namespace: namespace}, name, d)}
 	}
 	return all
 }

@@ -1,0 +1,115 @@
+package model
+
+import (
+	"cmp"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model/placement"
+)
+
+// In a cluster a volume passes from form to form, and these are the only conversions:
+//
+//	placement.Demand  ObjectFor →  Volume spec    DemandOf →  placement.Demand
+//	Volume            SetStatus →  Volume status  VolumeOf →  Volume
+//	Volume            Orphan    →  Orphan         Adopted  →  Volume spec
+
+// ObjectFor returns the Volume object that asks a node for the demand.
+func ObjectFor(d placement.Demand, node *v1alpha1.NodeStorage) *v1alpha1.Volume {
+	v := &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: d.Name}, Spec: v1alpha1.VolumeSpec{
+		Node: node.Name, Pool: d.Pool, Bytes: d.Bytes, LimitBytes: d.LimitBytes, FSType: d.FSType,
+		Class: d.Class, Spread: d.Spread, Encrypted: d.Encrypted, Limits: d.Limits, Source: d.Source,
+	}}
+	if d.Snapshot {
+		v.Spec.Snapshot = &v1alpha1.SnapshotObject{Namespace: d.ClaimNamespace, Name: d.ClaimName}
+	} else {
+		v.Spec.ClaimNamespace, v.Spec.ClaimName = d.ClaimNamespace, d.ClaimName
+	}
+	if heir := node.Annotations[v1alpha1.HeirAnnotation]; heir != "" {
+		v.Annotations = map[string]string{v1alpha1.HeirAnnotation: heir}
+	}
+	return v
+}
+
+// DemandOf returns what a Volume object asks for.
+func DemandOf(v *v1alpha1.Volume) placement.Demand {
+	d := placement.Demand{
+		Name: v.Name, ClaimNamespace: v.Spec.ClaimNamespace, ClaimName: v.Spec.ClaimName, Class: v.Spec.Class,
+		Pool: v.Spec.Pool, Bytes: v.Spec.Bytes, LimitBytes: v.Spec.LimitBytes, FSType: v.Spec.FSType, Spread: v.Spec.Spread,
+		Encrypted: v.Spec.Encrypted, Limits: v.Spec.Limits, Source: v.Spec.Source,
+	}
+	if s := v.Spec.Snapshot; s != nil {
+		d.Snapshot, d.ClaimNamespace, d.ClaimName = true, s.Namespace, s.Name
+	}
+	return d
+}
+
+// SetStatus writes into a Volume object's status what only the volume's node knows of it.
+func (v Volume) SetStatus(status *v1alpha1.VolumeStatus) {
+	status.Size, status.UnitBytes = resource.NewQuantity(v.SizeBytes, resource.BinarySI), v.UnitBytes
+	if v.IsSnapshot() {
+		status.SnapshotTime = &metav1.MicroTime{Time: v.SnapshotTime.Truncate(time.Microsecond)}
+	}
+}
+
+// VolumeOf describes a Volume object in the terms of one node's listings.
+func VolumeOf(v *v1alpha1.Volume) Volume {
+	d := DemandOf(v)
+	out := Volume{
+		Name: d.Name, ClaimNamespace: d.ClaimNamespace, ClaimName: d.ClaimName, Class: d.Class, Pool: d.Pool, Node: v.Spec.Node,
+		SizeBytes: d.Size(), FSType: d.FSType, Encrypted: d.Encrypted, Limits: d.Limits, CopyOf: d.Source,
+		UsedBytes: v.Status.UsedBytes, UnitBytes: v.Status.UnitBytes, Disk: v.Status.Disk,
+		State: VolumeState(cmp.Or(v.Status.Phase, v1alpha1.VolumePending)),
+	}
+	if v.Status.SnapshotTime != nil {
+		out.SnapshotTime = v.Status.SnapshotTime.UTC()
+	} else if d.Snapshot {
+		out.SnapshotTime = v.CreationTimestamp.UTC()
+	}
+	if v.Status.Size != nil {
+		out.SizeBytes = v.Status.Size.Value()
+	}
+	if ready := meta.FindStatusCondition(v.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Status != metav1.ConditionTrue {
+		if out.Reason = ready.Message; v.Status.Phase == v1alpha1.VolumeReady {
+			out.State = VolumeMissing
+		}
+	}
+	switch {
+	case v.Spec.Erase:
+		out.State = VolumeDeleting
+	case v.Spec.Forgotten:
+		out.State = "Forgotten"
+	}
+	return out
+}
+
+// Orphan is how a node reports a volume that no Volume object describes.
+func (v Volume) Orphan() v1alpha1.Orphan {
+	o := v1alpha1.Orphan{
+		Name: v.Name, ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class,
+		Pool: v.Pool, SizeBytes: v.SizeBytes, FSType: v.FSType, Encrypted: v.Encrypted, Limits: v.Limits, Source: v.CopyOf,
+	}
+	if v.IsSnapshot() {
+		o.SnapshotTime = new(metav1.NewTime(v.SnapshotTime).Rfc3339Copy())
+	}
+	return o
+}
+
+// Adopted returns the Volume object for one of a node's orphans. It is published, so
+// that it is neither made afresh nor collected.
+func Adopted(node *v1alpha1.NodeStorage, o v1alpha1.Orphan) *v1alpha1.Volume {
+	v := ObjectFor(placement.Demand{
+		Name: o.Name, ClaimNamespace: o.ClaimNamespace, ClaimName: o.ClaimName, Class: o.Class,
+		Pool: o.Pool, Bytes: o.SizeBytes, FSType: o.FSType, Encrypted: o.Encrypted, Limits: o.Limits, Source: o.Source, Snapshot: o.SnapshotTime != nil,
+	}, node)
+	// The record may be later than any released PersistentVolume that is left.
+	v.Spec.Published, v.Spec.BoundBy = true, &v1alpha1.BoundBy{}
+	if o.SnapshotTime != nil {
+		v.Status.SnapshotTime = &metav1.MicroTime{Time: o.SnapshotTime.Time}
+	}
+	return v
+}
