@@ -175,5 +175,5 @@ func (o options) pod(i int) string {
 		use = "volumeDevices: [{name: data, devicePath: /dev/xvda}]"
 	}
 	return fmt.Sprintf("---\n{apiVersion: v1, kind: Pod, metadata: {name: p%d}, spec: {volumes: [{name: data, persistentVolumeClaim: {claimName: c%[1]d}}], "+
-		"containers: [{name: main, image: 'none:1', %s}]}}\n", i, use)
+		"containers: [{name: main, image: 'none:1', imagePullPolicy: Never, %s}]}}\n", i, use)
 }
