@@ -12,6 +12,7 @@ import (
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/standalone/routes"
+	"berth.io/berth/internal/standalone/store"
 )
 
 func (a *app) applyCommand() *cobra.Command {
@@ -37,7 +38,7 @@ a node that is still starting.`,
 		if err := a.apply(cmd.Context(), set); err != nil || !*wait {
 			return err
 		}
-		return a.await(cmd.Context(), keysOf(set), *timeout)
+		return a.await(cmd.Context(), store.ItemsOf(set).Keys(), *timeout)
 	}
 	return cmd
 }
@@ -60,7 +61,7 @@ func (a *app) apply(ctx context.Context, set *manifest.Set) error {
 	if err := machine.Admit(set, stored); err != nil {
 		return err
 	}
-	applied, err := routes.Apply.Call(ctx, a.root, itemsOf(set))
+	applied, err := routes.Apply.Call(ctx, a.root, store.ItemsOf(set))
 	a.printOutcomes(applied.Outcomes)
 	for _, warning := range applied.Warnings {
 		fmt.Fprintln(a.stderr, "berth:", warning)

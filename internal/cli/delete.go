@@ -20,6 +20,7 @@ import (
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/standalone/routes"
+	"berth.io/berth/internal/standalone/store"
 )
 
 const (
@@ -100,7 +101,7 @@ A ResourceClaim that keeps its disks between pods also goes only by name, with -
 			if err != nil {
 				return err
 			}
-			request.Keys = keysOf(set)
+			request.Keys = store.ItemsOf(set).Keys()
 			_, err = a.delete(cmd.Context(), request)
 			return err
 		}
@@ -176,9 +177,10 @@ func (a *app) confirmErasure(ctx context.Context, keys []manifest.Key, yes bool)
 	if err = errors.Join(err, unreadable); err != nil {
 		return err
 	}
+	stored := state.Objects.Objects()
 	for _, key := range keys {
 		name := key.Name
-		switch object := state.Objects.Objects()[key].(type) {
+		switch object := stored.At(key).(type) {
 		case *corev1.PersistentVolumeClaim:
 			name = object.Spec.VolumeName
 		case *snapshot.VolumeSnapshot:

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model/manifest"
@@ -22,9 +21,9 @@ func (a *app) dryRun(ctx context.Context, machine standalone.Machine, set *manif
 		return err
 	}
 	if !output.isTable() {
-		return list(a.stdout, output, itemsOf(set))
+		return list(a.stdout, output, store.ItemsOf(set))
 	}
-	for _, key := range keysOf(set) {
+	for _, key := range store.ItemsOf(set).Keys() {
 		fmt.Fprintln(a.stdout, key, "is valid")
 	}
 	for _, v := range volumes {
@@ -39,7 +38,7 @@ func rehearse(ctx context.Context, machine standalone.Machine, set *manifest.Set
 	if err != nil && !errors.Is(err, fs.ErrPermission) {
 		return nil, err
 	}
-	maps.DeleteFunc(stored, func(key manifest.Key, _ manifest.Object) bool { return standalone.Runs(key.Kind) })
+	stored.Delete(standalone.Running(stored).Keys()...)
 	if err := machine.Admit(set, stored); err != nil {
 		return nil, err
 	}

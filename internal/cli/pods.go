@@ -63,13 +63,11 @@ func (a *app) podsCommand() *cobra.Command {
 
 // podOf finds a pod that is stored, or else still stopping.
 func podOf(state routes.NodeState, namespace, name string) (*corev1.Pod, error) {
-	objects := store.Objects{}
+	objects := store.NewObjects()
 	for _, pod := range state.Leaving {
 		objects.Put(pod)
 	}
-	for _, object := range state.Objects {
-		objects.Put(object)
-	}
+	objects.Put(state.Objects...)
 	pod, ok := store.Get[*corev1.Pod](objects, namespace, strings.TrimPrefix(name, "pod/"))
 	if !ok {
 		return nil, fmt.Errorf("there is no pod %q in namespace %s; berth pods lists them", name, namespace)
@@ -130,7 +128,7 @@ func (a *app) completePods(namespace *string) cobra.CompletionFunc {
 // completeNames offers the names of the objects that have a key's kind and namespace.
 func (a *app) completeNames(ctx context.Context, like ...manifest.Key) (names []string, _ cobra.ShellCompDirective) {
 	state, _ := routes.State.Call(ctx, a.root, control.Nothing{}) // With no node there is nothing to offer.
-	for key := range state.Objects.Objects() {
+	for _, key := range state.Objects.Keys() {
 		if slices.ContainsFunc(like, func(l manifest.Key) bool {
 			return l.Kind == key.Kind && cmp.Or(l.Namespace, key.Namespace) == key.Namespace
 		}) {

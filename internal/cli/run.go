@@ -41,7 +41,7 @@ gracefully, and a second one kills them. Claims, StorageClasses and Pools stay.`
 		if *dry {
 			return a.dryRun(cmd.Context(), config.Machine, set, *output)
 		}
-		if !slices.ContainsFunc(keysOf(set), func(key manifest.Key) bool { return standalone.Runs(key.Kind) }) {
+		if !slices.ContainsFunc(store.ItemsOf(set).Keys(), func(key manifest.Key) bool { return standalone.Runs(key.Kind) }) {
 			return badInput("the manifests hold no Pod or workload, so there is nothing to run")
 		}
 		if _, err := rehearse(cmd.Context(), config.Machine, set); err != nil {
@@ -57,11 +57,11 @@ func (a *app) run(ctx context.Context, node *standalone.Node, set *manifest.Set)
 	logs := newLogStreams(a.stdout, node, set)
 	defer logs.wait()
 	err := node.Run(ctx, func(ctx context.Context) error {
-		if _, err := node.Apply(ctx, itemsOf(set)); err != nil {
+		if _, err := node.Apply(ctx, store.ItemsOf(set)); err != nil {
 			return err
 		}
 		defer logs.follow(ctx)()
-		err := node.Await(ctx, keysOf(set), standalone.Ended)
+		err := node.Await(ctx, store.ItemsOf(set).Keys(), standalone.Ended)
 		if ctx.Err() != nil {
 			fmt.Fprintln(a.stderr, "berth: stopping the pods; interrupt again to kill them")
 			return nil
@@ -84,20 +84,6 @@ func (a *app) read(files []string) (*manifest.Set, error) {
 		fmt.Fprintln(a.stderr, notice)
 	}
 	return set, nil
-}
-
-func itemsOf(set *manifest.Set) (items store.Items) {
-	for _, d := range set.Documents {
-		items = append(items, d.Object)
-	}
-	return items
-}
-
-func keysOf(set *manifest.Set) (keys []manifest.Key) {
-	for _, d := range set.Documents {
-		keys = append(keys, manifest.KeyOf(d.Object))
-	}
-	return keys
 }
 
 func manifestFiles(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {

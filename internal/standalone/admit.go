@@ -48,10 +48,10 @@ func needsCgroups(object manifest.Object) field.ErrorList {
 
 // overlay returns the stored objects with the set's on top. A bound claim or snapshot stays bound.
 func overlay(stored store.Objects, set *manifest.Set) store.Objects {
-	all := stored.Clone()
+	all := stored.With()
 	for _, d := range set.Documents {
 		object := d.Object
-		switch old := all[manifest.KeyOf(object)].(type) {
+		switch old := all.At(manifest.KeyOf(object)).(type) {
 		case *corev1.PersistentVolumeClaim, *snapshot.VolumeSnapshot:
 			object, _ = merge(old, object)
 		}
@@ -63,7 +63,7 @@ func overlay(stored store.Objects, set *manifest.Set) store.Objects {
 // conflicts says why an object cannot replace its stored version, or stand beside all the rest.
 func conflicts(object manifest.Object, stored, all store.Objects) (errs field.ErrorList) {
 	key, name := manifest.KeyOf(object), field.NewPath("metadata", "name")
-	if old, ok := stored[key]; ok {
+	if old := stored.At(key); old != nil {
 		errs = changeErrors(old, object)
 	}
 	if s, ok := object.(*snapshot.VolumeSnapshot); ok {
@@ -77,9 +77,13 @@ func conflicts(object manifest.Object, stored, all store.Objects) (errs field.Er
 	if workload.Size(object) > maxPods {
 		return append(errs, field.Forbidden(field.NewPath("spec"), fmt.Sprintf("one machine runs at most %d pods; ask for fewer", maxPods)))
 	}
-	for other := range all {
+	rivals := all.OfKinds(workload.Kinds()...)
+	if key.Kind != "Pod" {
+		rivals = Running(all)
+	}
+	for _, other := range rivals.Keys() {
 		if other != key && other.Namespace == key.Namespace && (workload.Names(key, other) || workload.Names(other, key)) &&
-			metav1.GetControllerOf(all[other]) == nil {
+			metav1.GetControllerOf(all.At(other)) == nil {
 			errs = append(errs, field.Forbidden(name, fmt.Sprintf("%s and %s would have a pod of the same name; rename one", key, other)))
 		}
 	}

@@ -144,8 +144,8 @@ func (n *Node) reallocateLostDisks(ctx context.Context) (err error) {
 		if !slices.ContainsFunc(allocator.Results(claim), lost) {
 			continue
 		}
-		objects, claims := n.store.Snapshot().Clone(), []*resourceapi.ResourceClaim{claim.DeepCopy()}
-		delete(objects, manifest.KeyOf(claim))
+		objects, claims := n.store.Snapshot().With(), []*resourceapi.ResourceClaim{claim.DeepCopy()}
+		objects.Delete(manifest.KeyOf(claim))
 		if claims[0].Status.Allocation = nil; n.allocate(ctx, claims, n.agent.DRA.Devices(), objects) == nil {
 			err = errors.Join(err, n.putResourceClaims(claims))
 		}
@@ -163,8 +163,8 @@ func (m Machine) checkDevices(ctx context.Context, pod *corev1.Pod, disks []dra.
 	claims = slices.DeleteFunc(claims, func(claim *resourceapi.ResourceClaim) bool {
 		return slices.ContainsFunc(slices.Collect(maps.Values(allocator.ClassNames(claim))), func(class string) bool { return class != v1alpha1.DiskClass })
 	})
-	objects, disks = objects.Clone(), slices.Clone(disks)
-	maps.DeleteFunc(objects, func(key manifest.Key, _ manifest.Object) bool { return key.Kind == "ResourceClaim" })
+	objects, disks = objects.With(), slices.Clone(disks)
+	objects.Delete(objects.OfKinds("ResourceClaim").Keys()...)
 	for i := range disks {
 		disks[i].Held, disks[i].Returning = false, false
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -46,8 +45,7 @@ func (n *Node) apply(ctx context.Context, items store.Items, repeated bool) ([]r
 	if err != nil {
 		return nil, err
 	}
-	all := stored.Clone()
-	maps.Copy(all, store.Items(changed).Objects())
+	all := stored.With(changed...)
 	for _, object := range changed {
 		// Admit saw the store as it was a moment ago.
 		if errs := conflicts(object, stored, all); len(errs) > 0 {
@@ -76,10 +74,10 @@ func (n *Node) apply(ctx context.Context, items store.Items, repeated bool) ([]r
 func mergeAll(items store.Items, stored store.Objects) (outcomes []routes.Outcome, changed []manifest.Object, _ error) {
 	for _, object := range items {
 		key := manifest.KeyOf(object)
-		if err := checkOwner(stored[key], sourceOf(object)); err != nil {
+		if err := checkOwner(stored.At(key), sourceOf(object)); err != nil {
 			return nil, nil, err
 		}
-		next, verb := merge(stored[key], object)
+		next, verb := merge(stored.At(key), object)
 		switch {
 		case copyFailure(next) != "":
 			next, verb = withFailure(next, ""), created
@@ -130,7 +128,7 @@ func (n *Node) storeWithCopies(ctx context.Context, changed []manifest.Object, a
 func (n *Node) put(changed []manifest.Object) error {
 	return n.store.Update(func(objects store.Objects) error {
 		for _, object := range changed {
-			if old, ok := objects[manifest.KeyOf(object)].(*corev1.Pod); ok && old.UID == object.GetUID() {
+			if old, ok := objects.At(manifest.KeyOf(object)).(*corev1.Pod); ok && old.UID == object.GetUID() {
 				object.(*corev1.Pod).Status = old.Status // The kubelet may have reported meanwhile.
 			}
 			objects.Put(object)

@@ -107,8 +107,8 @@ func survey(objects store.Objects, keys []manifest.Key, goal Goal) (waiting []*c
 	all := store.List[*corev1.Pod](objects)
 	reached = true
 	for _, key := range keys {
-		object, exists := objects[key]
-		if !exists || !Runs(key.Kind) {
+		object := objects.At(key)
+		if object == nil || !Runs(key.Kind) {
 			continue
 		}
 		pods := slices.DeleteFunc(slices.Clone(all), func(pod *corev1.Pod) bool { return pod != object && !metav1.IsControlledBy(pod, object) })

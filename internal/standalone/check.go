@@ -35,7 +35,7 @@ func Check(root string, volumes []model.Volume) ([]model.Finding, error) {
 	}
 	var findings []model.Finding
 	find := finderOf(volumes)
-	for _, object := range store.List[manifest.Object](contents.Objects) {
+	for _, object := range contents.Objects.OfKinds("PersistentVolumeClaim", "Pod", "VolumeSnapshot") {
 		var problem error
 		switch object := object.(type) {
 		case *corev1.PersistentVolumeClaim:

@@ -104,7 +104,7 @@ func withTemplateCopies(items store.Items, stored store.Objects) store.Items {
 	for _, object := range items {
 		for _, claim := range workload.Full(object).Claims {
 			key := manifest.KeyOf(claim)
-			if given[key] == nil && (stored[key] == nil && unmade(claim) || copyFailure(stored[key]) != "") {
+			if given.At(key) == nil && (stored.At(key) == nil && unmade(claim) || copyFailure(stored.At(key)) != "") {
 				all = append(all, claim)
 			}
 		}
@@ -126,7 +126,7 @@ type copier struct {
 // make gives a stored claim or VolumeSnapshot its data, unless it has that. If it is a copy,
 // a failure is stored.
 func (c copier) make(ctx context.Context, key manifest.Key) error {
-	object := c.store.Snapshot()[key]
+	object := c.store.Snapshot().At(key)
 	claim, isClaim := object.(*corev1.PersistentVolumeClaim)
 	switch {
 	case isClaim && !unmade(claim) && claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil:
@@ -172,7 +172,7 @@ func (c copier) copy(ctx context.Context, object manifest.Object) error {
 // bindNow binds a claim ahead of its pods, apart from the volumes that they will ask for.
 func (c copier) bindNow(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	var user *corev1.Pod
-	for _, object := range c.all {
+	for _, object := range Running(c.all) {
 		for _, pod := range usersOf(claim, PodsOf(object)) {
 			user = pod
 		}
@@ -212,7 +212,8 @@ func (n *Node) fail(ctx context.Context, object manifest.Object, cause string) e
 // gets it, and any other fails.
 func (n *Node) settleCopies(ctx context.Context) (err error) {
 	objects := n.store.Snapshot()
-	for key, object := range objects {
+	for _, object := range objects.OfKinds("PersistentVolumeClaim", "VolumeSnapshot") {
+		key := manifest.KeyOf(object)
 		if !unmade(object) || copyFailure(object) != "" {
 			continue
 		}
@@ -232,7 +233,7 @@ func (n *Node) newCopier(all store.Objects) copier {
 
 // checkUnneeded refuses to erase a claim or snapshot that a volume has yet to be made from.
 func checkUnneeded(source manifest.Key, objects store.Objects) error {
-	for _, object := range store.List[manifest.Object](objects) {
+	for _, object := range Running(objects) {
 		if slices.ContainsFunc(futureClaims(object, objects), func(claim *corev1.PersistentVolumeClaim) bool { return copySource(claim) == source }) {
 			return fmt.Errorf("%s has yet to make a volume from %s; delete it first", manifest.KeyOf(object), source)
 		}

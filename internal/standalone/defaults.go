@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/standalone/store"
 )
 
@@ -55,7 +56,8 @@ func (m Machine) suits(pod *corev1.Pod) error {
 
 // withDefaults adds the default Pool and StorageClass, unless others have their names.
 func (m Machine) withDefaults(objects store.Objects) store.Objects {
-	all := store.Items{
+	all := objects.With()
+	for _, object := range (store.Items{
 		&v1alpha1.Pool{
 			TypeMeta:   metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Pool"},
 			ObjectMeta: metav1.ObjectMeta{Name: defaultName},
@@ -66,9 +68,10 @@ func (m Machine) withDefaults(objects store.Objects) store.Objects {
 			Provisioner: v1alpha1.CSIDriverName, Parameters: map[string]string{v1alpha1.PoolParameter: defaultName},
 			VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer), AllowVolumeExpansion: new(true),
 		},
-	}.Objects()
-	for _, object := range objects {
-		all.Put(object)
+	}) {
+		if all.At(manifest.KeyOf(object)) == nil {
+			all.Put(object)
+		}
 	}
 	return all
 }

@@ -45,7 +45,7 @@ func (n *Node) unstore(ctx context.Context, request routes.Deletion) (outcomes [
 	stored := n.store.Snapshot()
 	err = n.store.Update(func(objects store.Objects) error {
 		for _, key := range request.Keys {
-			if err := checkOwner(objects[key], request.Source); err != nil {
+			if err := checkOwner(objects.At(key), request.Source); err != nil {
 				return err
 			}
 			done, err := n.drop(objects, key, request.Erase, before)
@@ -76,7 +76,7 @@ func (n *Node) unstore(ctx context.Context, request routes.Deletion) (outcomes [
 // checkDeletion refuses to delete what the objects that stay still need.
 func checkDeletion(request routes.Deletion, before, after store.Objects) error {
 	for _, key := range request.Keys {
-		if object := after[key]; object != nil && object.GetDeletionTimestamp() != nil && !unmade(before[key]) {
+		if object := after.At(key); object != nil && object.GetDeletionTimestamp() != nil && !unmade(before.At(key)) {
 			if err := checkUnneeded(key, after); err != nil {
 				return err
 			}
@@ -100,7 +100,7 @@ func (n *Node) hurry(leaving []*corev1.Pod, graceSeconds int64) {
 }
 
 func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving []*corev1.Pod) (string, error) {
-	object, exists := objects[key]
+	object := objects.At(key)
 	if s, ok := object.(*snapshot.VolumeSnapshot); ok {
 		return n.dropSnapshot(objects, s, erase), nil
 	}
@@ -109,12 +109,12 @@ func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving
 	}
 	claim, isClaim := object.(*corev1.PersistentVolumeClaim)
 	switch {
-	case !exists && slices.ContainsFunc(leaving, func(pod *corev1.Pod) bool { return manifest.KeyOf(pod) == key }):
+	case object == nil && slices.ContainsFunc(leaving, func(pod *corev1.Pod) bool { return manifest.KeyOf(pod) == key }):
 		return "deleted", nil
-	case !exists:
+	case object == nil:
 		return routes.NotFound, nil
 	case !isClaim:
-		delete(objects, key)
+		objects.Delete(key)
 		return "deleted", nil
 	case !erase:
 		return fmt.Sprintf("kept; to erase it, run: berth delete pvc %s -n %s --yes", key.Name, key.Namespace), nil
@@ -187,9 +187,9 @@ func (n *Node) erase(ctx context.Context, claim *corev1.PersistentVolumeClaim, r
 		}
 	}
 	return n.store.Update(func(objects store.Objects) error {
-		delete(objects, manifest.KeyOf(claim))
+		objects.Delete(manifest.KeyOf(claim))
 		if holder := boundClaim(name, objects); !retain {
-			delete(objects, store.KeyFor[*corev1.PersistentVolume]("", name))
+			objects.Delete(store.KeyFor[*corev1.PersistentVolume]("", name))
 		} else if holder == nil || holder.UID == claim.UID {
 			release(objects, name)
 		}
@@ -220,7 +220,7 @@ func (n *Node) EraseVolume(ctx context.Context, name string) (string, error) {
 		if volume.IsSnapshot() && !released(name, objects) {
 			n.releaseSnapshots(objects, ownerKey(volume))
 		}
-		delete(objects, store.KeyFor[*corev1.PersistentVolume]("", name))
+		objects.Delete(store.KeyFor[*corev1.PersistentVolume]("", name))
 		return nil
 	})
 }

@@ -98,14 +98,10 @@ func (f *follower) read(files []string) (set *manifest.Set, doubtful []string) {
 // failedCopy fails if the set asks, just as before, for a copy that could not be made.
 // To try again unasked would give it the data of a later moment.
 func failedCopy(set *manifest.Set, stored store.Objects) error {
-	var items store.Items
-	for _, d := range set.Documents {
-		items = append(items, d.Object)
-	}
-	for _, object := range withTemplateCopies(items, stored) {
+	for _, object := range withTemplateCopies(store.ItemsOf(set), stored) {
 		key := manifest.KeyOf(object)
-		if cause := copyFailure(stored[key]); cause != "" {
-			if _, verb := merge(stored[key], object); verb == unchanged {
+		if cause := copyFailure(stored.At(key)); cause != "" {
+			if _, verb := merge(stored.At(key), object); verb == unchanged {
 				return fmt.Errorf("%s was not made: %s; to ask again, change it, or delete it with berth delete", key, cause)
 			}
 		}
@@ -117,9 +113,10 @@ func failedCopy(set *manifest.Set, stored store.Objects) error {
 // While any file is in doubt there are none, since an object may have moved to it.
 func (f *follower) abandoned(present store.Objects, doubtful []string) (keys []manifest.Key) {
 	missing := map[manifest.Key]time.Time{}
-	for key, object := range f.store.Snapshot() {
+	for _, object := range f.store.Snapshot().All() {
+		key := manifest.KeyOf(object)
 		file, filed := strings.CutPrefix(sourceOf(object), fileSource)
-		if len(doubtful) > 0 || present[key] != nil || !filed || filepath.Dir(file) != f.dir || object.GetOwnerReferences() != nil || holdsData(key.Kind) {
+		if len(doubtful) > 0 || present.At(key) != nil || !filed || filepath.Dir(file) != f.dir || object.GetOwnerReferences() != nil || holdsData(key.Kind) {
 			continue
 		}
 		since, known := f.missingSince[key]

@@ -21,14 +21,14 @@ import (
 	"berth.io/berth/internal/standalone/store"
 )
 
-// tendPeriod is how often a node looks after its reserve and its store's file.
-const tendPeriod = 5 * time.Second
+// tendPeriod is how often a node looks after its reserve and its store's file, which it reads in full every verifyEvery'th time.
+const tendPeriod, verifyEvery = 5 * time.Second, 12
 
 // tendRoot keeps the reserve and the store's file whole until ctx ends. While
 // pods are leaving, it gives the runtime the space that removing them takes.
 func (n *Node) tendRoot(ctx context.Context) {
 	var failures logonce.Filter
-	for {
+	for round := 1; ; round++ {
 		select {
 		case <-ctx.Done():
 			return
@@ -37,7 +37,7 @@ func (n *Node) tendRoot(ctx context.Context) {
 		if leaving, _ := n.cluster.departures(); len(leaving) > 0 {
 			supervisor.FreeSpace(n.Root, supervisor.ChangePieces)
 		}
-		restored, err := n.store.Restore()
+		restored, err := n.store.Restore(round%verifyEvery == 0)
 		if restored && err == nil {
 			n.log.Warn("the object store's file was changed or damaged, and has been written again")
 		}
@@ -83,7 +83,7 @@ func (n *Node) setStalled(err error) {
 // is no kubelet. The rest is done at its start. It needs n.changing.
 func (n *Node) clearStalled(ctx context.Context, before store.Objects) (err error) {
 	after := n.store.Snapshot()
-	gone := slices.DeleteFunc(store.List[*corev1.Pod](before), func(pod *corev1.Pod) bool { return after[manifest.KeyOf(pod)] != nil })
+	gone := slices.DeleteFunc(store.List[*corev1.Pod](before), func(pod *corev1.Pod) bool { return after.At(manifest.KeyOf(pod)) != nil })
 	if len(gone) > 0 && n.mayRunContainers(ctx) {
 		return fmt.Errorf("the deletion is stored, and containers may still run: %w", n.stalled)
 	}

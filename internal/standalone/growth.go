@@ -95,8 +95,8 @@ func (n *Node) grow(ctx context.Context, claim *corev1.PersistentVolumeClaim) er
 // storageWarnings says what is amiss with the claims among items.
 func (n *Node) storageWarnings(items store.Items) (warnings []string) {
 	objects := n.store.Snapshot()
-	for key := range items.Objects() {
-		if object, ok := objects[key].(*corev1.PersistentVolumeClaim); ok {
+	for _, key := range items.Keys() {
+		if object, ok := objects.At(key).(*corev1.PersistentVolumeClaim); ok {
 			ailments, _ := n.agent.Health(object.Spec.VolumeName) // An unbound claim has none.
 			for _, ailment := range ailments {
 				warnings = append(warnings, fmt.Sprintf("claim %s: %s", key.Name, ailment.Message))
@@ -109,8 +109,8 @@ func (n *Node) storageWarnings(items store.Items) (warnings []string) {
 // checkGrown fails if a claim among items has less than it asks for.
 func (n *Node) checkGrown(items store.Items) (err error) {
 	objects := n.store.Snapshot()
-	for key := range items.Objects() {
-		if claim, ok := objects[key].(*corev1.PersistentVolumeClaim); ok && outgrown(claim) {
+	for _, key := range items.Keys() {
+		if claim, ok := objects.At(key).(*corev1.PersistentVolumeClaim); ok && outgrown(claim) {
 			err = errors.Join(err, fmt.Errorf("claim %s is stored, and has not grown yet; berth keeps trying: %s", key.Name, n.trouble()))
 		}
 	}

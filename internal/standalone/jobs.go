@@ -74,11 +74,11 @@ func (n *Node) lostJobs(stored store.Objects) store.Objects {
 		n.log.Warn("cannot recall what Jobs had done, so one that is applied again runs again", "file", path, "error", err)
 		return store.Objects{}
 	}
-	found := store.Objects{}
+	found := store.NewObjects()
 	for _, object := range items {
 		switch object := object.(type) {
 		case *batchv1.Job:
-			if kept := stored[manifest.KeyOf(object)]; kept == nil {
+			if kept := stored.At(manifest.KeyOf(object)); kept == nil {
 				found.Put(object)
 			} else {
 				found.Put(kept)

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,7 +18,6 @@ import (
 	"berth.io/berth/internal/driver/dra"
 	"berth.io/berth/internal/host/containerd"
 	"berth.io/berth/internal/model/manifest"
-	"berth.io/berth/internal/model/snapshot"
 	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/standalone/store"
 )
@@ -30,7 +28,7 @@ const orphanFinalizer = "berth.io/orphan"
 // completeStore makes up for what a store that was lost or damaged lacks. The kubelet
 // would remove each pod that the store does not have, and wipe its disks.
 func (n *Node) completeStore(ctx context.Context) error {
-	objects, more := n.store.Snapshot(), store.Objects{}
+	objects, more := n.store.Snapshot(), store.NewObjects()
 	switch n.store.State() {
 	case store.Complete:
 		return nil
@@ -43,7 +41,7 @@ func (n *Node) completeStore(ctx context.Context) error {
 				}
 			}
 		}
-		if err := n.store.Complete(more); !errors.Is(err, syscall.ENOSPC) {
+		if err := n.store.Complete(more.All()...); !errors.Is(err, syscall.ENOSPC) {
 			return err
 		}
 		return nil // It works as it is, and the next start tries again.
@@ -56,9 +54,8 @@ func (n *Node) completeStore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	more = n.lostJobs(objects)
-	objects = objects.Clone()
-	maps.Copy(objects, more)
+	more.Put(n.lostJobs(objects).All()...)
+	objects = objects.With(more.All()...)
 	for _, pod := range slices.Concat(pods, store.List[*corev1.Pod](objects)) {
 		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && !hasOwner(pod, objects) {
 			pod = pod.DeepCopy()
@@ -69,7 +66,7 @@ func (n *Node) completeStore(ctx context.Context) error {
 	if len(pods) > 0 {
 		n.log.Warn("the object store was lost or damaged, so the pods are kept as the kubelet has them; apply the manifests again", "pods", len(pods))
 	}
-	return n.store.Complete(more)
+	return n.store.Complete(more.All()...)
 }
 
 // disownLostClaims sets aside the disks that ResourceClaims which are not among objects kept between pods.
@@ -121,7 +118,7 @@ func controllerKey(pod *corev1.Pod) manifest.Key {
 
 // hasOwner takes a workload's pod.
 func hasOwner(pod *corev1.Pod, objects store.Objects) bool {
-	owner := objects[controllerKey(pod)]
+	owner := objects.At(controllerKey(pod))
 	return owner != nil && metav1.IsControlledBy(pod, owner)
 }
 
@@ -159,12 +156,9 @@ func (n *Node) regain(claims []*resourceapi.ResourceClaim) []dra.Device {
 // dropHalves removes from salvaged objects what is of no use without a part that was lost.
 // A claim that loses its binding gets its volume back by name, and nothing is left to be erased.
 func dropHalves(objects store.Objects) {
-	for key, object := range objects {
-		switch object.(type) {
-		case *corev1.PersistentVolumeClaim, *snapshot.VolumeSnapshot:
-			if object.GetDeletionTimestamp() != nil {
-				delete(objects, key)
-			}
+	for _, object := range objects.OfKinds("PersistentVolumeClaim", "VolumeSnapshot") {
+		if object.GetDeletionTimestamp() != nil {
+			objects.Delete(manifest.KeyOf(object))
 		}
 	}
 	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
@@ -173,8 +167,8 @@ func dropHalves(objects store.Objects) {
 		}
 	}
 	for _, persistent := range store.List[*corev1.PersistentVolume](objects) {
-		if holder := persistent.Spec.ClaimRef; holder != nil && objects[store.KeyFor[*corev1.PersistentVolumeClaim](holder.Namespace, holder.Name)] == nil {
-			delete(objects, manifest.KeyOf(persistent))
+		if holder := persistent.Spec.ClaimRef; holder != nil && objects.At(store.KeyFor[*corev1.PersistentVolumeClaim](holder.Namespace, holder.Name)) == nil {
+			objects.Delete(manifest.KeyOf(persistent))
 		}
 	}
 }

@@ -75,7 +75,7 @@ type Node struct {
 	// These are what the agent and the kubelet were last told.
 	inForce   []v1alpha1.Pool
 	given     map[types.UID]*corev1.Pod
-	mountable []manifest.Object
+	mountable store.Items
 	// savedJobs is what jobsFile was last given.
 	savedJobs store.Items
 	// stalled is set while the runtime cannot start for lack of space.
@@ -175,9 +175,12 @@ func (n *Node) open(ctx context.Context) (err error) {
 // Runs reports whether objects of a kind are pods or make them.
 func Runs(kind string) bool { return kind == "Pod" || workload.Is(kind) }
 
-func (n *Node) lasting(key manifest.Key) bool {
-	return !n.config.Transient || !Runs(key.Kind) && key.Kind != "ConfigMap" && key.Kind != "Secret" && key.Kind != "Service"
+// Running returns the pods and workloads among objects, the oldest first.
+func Running(objects store.Objects) store.Items {
+	return objects.OfKinds(append(workload.Kinds(), "Pod")...)
 }
+
+func (n *Node) lasting(key manifest.Key) bool { return !n.config.Transient || holdsData(key.Kind) }
 
 // Watch returns the objects, and a channel that is closed when they change.
 func (n *Node) Watch() (store.Objects, <-chan struct{}) { return n.store.Watch() }

@@ -40,7 +40,7 @@ func (m Machine) Place(ctx context.Context, set *manifest.Set, stored store.Obje
 	}
 	var problems problems
 	for _, d := range set.Documents {
-		errs := p.placeChange(p.objects[manifest.KeyOf(d.Object)])
+		errs := p.placeChange(p.objects.At(manifest.KeyOf(d.Object)))
 		if len(errs) == 0 {
 			errs = p.placeClaims(d.Object)
 		}
@@ -208,7 +208,7 @@ func (p *placer) podRequest(pod *corev1.Pod, unstored ...*corev1.PersistentVolum
 // resolve says what a claim still needs.
 func (p *placer) resolve(claim *corev1.PersistentVolumeClaim) (podspec.Claim, error) {
 	key := manifest.KeyOf(claim)
-	if old, ok := p.objects[key].(*corev1.PersistentVolumeClaim); ok && old.Spec.VolumeName != "" {
+	if old, ok := p.objects.At(key).(*corev1.PersistentVolumeClaim); ok && old.Spec.VolumeName != "" {
 		volume, _ := p.find(old.Spec.VolumeName) // One that is lost is in no pool.
 		return podspec.SettledClaim(claim, volume.Pool), nil
 	} else if kept := p.unclaimed[key]; len(kept) > 0 {

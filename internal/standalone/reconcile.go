@@ -98,10 +98,10 @@ func (n *Node) expandWorkloads() (due time.Time, err error) {
 					pod.Finalizers = nil
 				}
 				owned[owner.UID] = append(owned[owner.UID], pod)
-				delete(objects, manifest.KeyOf(pod))
+				objects.Delete(manifest.KeyOf(pod))
 			}
 		}
-		for _, object := range store.List[manifest.Object](objects) {
+		for _, object := range objects.OfKinds(workload.Kinds()...) {
 			plan := workload.Next(object, owned[object.GetUID()], now)
 			adopt(objects, plan)
 			if !plan.Recheck.IsZero() && plan.Recheck.Before(due) {
@@ -129,7 +129,7 @@ func adopt(objects store.Objects, plan workload.Plan) {
 		objects.Put(pod)
 	}
 	for _, claim := range plan.Claims {
-		if _, exists := objects[manifest.KeyOf(claim)]; !exists {
+		if objects.At(manifest.KeyOf(claim)) == nil {
 			objects.Put(stamp(claim))
 		}
 	}
@@ -169,7 +169,8 @@ func (n *Node) schedule(ctx context.Context) error {
 		n.given = next
 		n.tell(kubelet.SET, pods)
 	}
-	if files := mountable(objects); !slices.Equal(files, n.mountable) {
+	// Changes to these must reach running pods' files.
+	if files := objects.OfKinds("ConfigMap", "Secret"); !slices.Equal(files, n.mountable) {
 		n.mountable = files
 		n.tell(kubelet.RECONCILE, pods)
 	}
@@ -181,14 +182,6 @@ func (n *Node) schedule(ctx context.Context) error {
 func (n *Node) hasBegun(pod types.UID) bool {
 	_, err := os.Stat(filepath.Join(n.config.Agent.KubeletDir, "pods", string(pod)))
 	return err == nil
-}
-
-// mountable lists the objects whose changes must reach running pods' files.
-func mountable(objects store.Objects) []manifest.Object {
-	return slices.DeleteFunc(store.List[manifest.Object](objects), func(object manifest.Object) bool {
-		kind := manifest.KeyOf(object).Kind
-		return kind != "ConfigMap" && kind != "Secret"
-	})
 }
 
 func (n *Node) tell(op kubelet.PodOperation, pods []*corev1.Pod) {

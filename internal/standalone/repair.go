@@ -68,7 +68,7 @@ func replaceStore(path string) ([]model.Repair, error) {
 		if err := os.Link(path, kept); err != nil {
 			return nil, err
 		}
-		done = fmt.Sprintf("it was damaged, and is kept as %s; %d sound objects were saved", kept, len(contents.Objects))
+		done = fmt.Sprintf("it was damaged, and is kept as %s; %d sound objects were saved", kept, len(contents.Objects.All()))
 	case !errors.Is(err, fs.ErrNotExist):
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func (m Machine) unbind(claim *corev1.PersistentVolumeClaim) error {
 	}
 	return errors.Join(s.Update(func(objects store.Objects) error {
 		objects.Put(unbound(claim))
-		delete(objects, store.KeyFor[*corev1.PersistentVolume]("", claim.Spec.VolumeName))
+		objects.Delete(store.KeyFor[*corev1.PersistentVolume]("", claim.Spec.VolumeName))
 		return nil
 	}), s.Close())
 }

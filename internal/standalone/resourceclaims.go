@@ -120,7 +120,7 @@ func (n *Node) releaseResourceClaims() error {
 				claim.Status = resourceapi.ResourceClaimStatus{}
 			}
 			if len(claim.Status.ReservedFor) == 0 && claim.OwnerReferences != nil {
-				delete(objects, manifest.KeyOf(old))
+				objects.Delete(manifest.KeyOf(old))
 			} else if !equality.Semantic.DeepEqual(claim.Status, old.Status) {
 				objects.Put(&claim)
 			}
@@ -133,10 +133,10 @@ func (n *Node) releaseResourceClaims() error {
 func checkUnreserved(before, after store.Objects) error {
 	pods := slices.DeleteFunc(store.List[*corev1.Pod](after), func(pod *corev1.Pod) bool {
 		owner := metav1.GetControllerOfNoCopy(pod)
-		return podspec.Ended(pod) || owner != nil && after[manifest.Key{Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name}] == nil
+		return podspec.Ended(pod) || owner != nil && after.At(manifest.Key{Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name}) == nil
 	})
 	for _, claim := range store.List[*resourceapi.ResourceClaim](before) {
-		if users := reservedFor(claim, pods); len(users) > 0 && after[manifest.KeyOf(claim)] == nil {
+		if users := reservedFor(claim, pods); len(users) > 0 && after.At(manifest.KeyOf(claim)) == nil {
 			return fmt.Errorf("pod %s uses ResourceClaim %s; delete the pod, or its workload, first", users[0].Name, claim.Name)
 		}
 	}

@@ -2,12 +2,10 @@ package standalone
 
 import (
 	"context"
-	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/internal/host/containerd"
-	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/standalone/store"
@@ -31,7 +29,7 @@ func (n *Node) resume(ctx context.Context) error {
 	if n.config.Transient {
 		n.dormant = stored
 		return n.store.Note(func(objects store.Objects) error {
-			maps.DeleteFunc(objects, func(key manifest.Key, _ manifest.Object) bool { return Runs(key.Kind) })
+			objects.Delete(Running(objects).Keys()...)
 			return nil
 		})
 	}

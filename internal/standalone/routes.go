@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 
@@ -43,7 +42,7 @@ func (n *Node) state() routes.NodeState {
 	leaving, _ := n.cluster.departures()
 	return n.cluster.blockages.shown(routes.NodeState{
 		Name: n.Name, Labels: n.Labels, Cgroups: n.Cgroups, KubeletDir: n.KubeletDir(),
-		Objects: slices.Collect(maps.Values(n.store.Snapshot())), Leaving: leaving,
+		Objects: n.store.Snapshot().All(), Leaving: leaving,
 	})
 }
 

@@ -90,18 +90,8 @@ func (n *Node) serve(ctx context.Context, body func(context.Context) error) erro
 	err = errors.Join(err, parts.Wait())
 	supervisor.FreeSpace(n.Root, supervisor.ChangePieces)
 	if n.config.Transient {
-		_, failure := n.Delete(context.WithoutCancel(ctx), n.everythingRunning())
+		_, failure := n.Delete(context.WithoutCancel(ctx), routes.Deletion{Keys: Running(n.store.Snapshot()).Keys()})
 		err = errors.Join(err, failure)
 	}
 	return err
-}
-
-// everythingRunning is the request that deletes all pods and workloads.
-func (n *Node) everythingRunning() (request routes.Deletion) {
-	for key := range n.store.Snapshot() {
-		if Runs(key.Kind) {
-			request.Keys = append(request.Keys, key)
-		}
-	}
-	return request
 }

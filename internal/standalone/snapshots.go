@@ -41,7 +41,7 @@ func finderOf(volumes []model.Volume) volumeFinder {
 func (find volumeFinder) sources(objects store.Objects) placement.Sources {
 	return func(source placement.DataSource) (placement.Origin, error) {
 		var name string
-		object := objects[sourceKey(source)]
+		object := objects.At(sourceKey(source))
 		switch object := object.(type) {
 		case *snapshot.VolumeSnapshot:
 			name = object.Status.BoundVolumeSnapshotContentName
@@ -91,7 +91,7 @@ func (n *Node) takeSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot) err
 	}
 	return n.store.Update(func(objects store.Objects) error {
 		objects.Put(&next)
-		delete(objects, store.KeyFor[*corev1.PersistentVolume]("", taken.Name))
+		objects.Delete(store.KeyFor[*corev1.PersistentVolume]("", taken.Name))
 		return nil
 	})
 }
@@ -124,7 +124,7 @@ func snapshotBinding(s *snapshot.VolumeSnapshot, v model.Volume) model.Binding {
 
 // misnamed says whether VolumeSnapshots have a snapshot, and its record names none of them.
 func misnamed(v model.Volume, objects store.Objects) bool {
-	named, ok := objects[ownerKey(v)].(*snapshot.VolumeSnapshot)
+	named, ok := objects.At(ownerKey(v)).(*snapshot.VolumeSnapshot)
 	return v.IsSnapshot() && (!ok || named.Status.BoundVolumeSnapshotContentName != v.Name) && holderOf(v.Name, objects) != nil
 }
 
@@ -188,7 +188,7 @@ func (n *Node) eraseSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot, ob
 		}
 	}
 	err := n.store.Update(func(objects store.Objects) error {
-		delete(objects, manifest.KeyOf(s))
+		objects.Delete(manifest.KeyOf(s))
 		n.releaseSnapshots(objects, manifest.KeyOf(s))
 		return nil
 	})

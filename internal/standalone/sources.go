@@ -32,7 +32,7 @@ func holdsData(kind string) bool {
 }
 
 // sourced marks the set's objects with the source that each document has, and returns them.
-func sourced(set *manifest.Set, source func(manifest.Document) string) (items store.Items) {
+func sourced(set *manifest.Set, source func(manifest.Document) string) store.Items {
 	for _, d := range set.Documents {
 		if !holdsData(manifest.KeyOf(d.Object).Kind) {
 			annotations := d.Object.GetAnnotations()
@@ -42,9 +42,8 @@ func sourced(set *manifest.Set, source func(manifest.Document) string) (items st
 			annotations[sourceAnnotation] = source(d)
 			d.Object.SetAnnotations(annotations)
 		}
-		items = append(items, d.Object)
 	}
-	return items
+	return store.ItemsOf(set)
 }
 
 // checkOwner keeps each SendPod source's objects and everyone else's apart. Only
@@ -66,7 +65,7 @@ func (n *Node) sendPod(ctx context.Context, request sendpod.Request) error {
 	ctx = context.WithoutCancel(ctx)
 	stored, deletion := n.store.Snapshot(), routes.Deletion{Source: sendPodSource + request.Source}
 	for _, key := range request.Keys {
-		if err := checkOwner(stored[key], deletion.Source); err != nil {
+		if err := checkOwner(stored.At(key), deletion.Source); err != nil {
 			return err
 		}
 	}
@@ -84,8 +83,8 @@ func (n *Node) sendPod(ctx context.Context, request sendpod.Request) error {
 		if _, err := n.Apply(ctx, items); err != nil || request.Op != kubelet.SET {
 			return err
 		}
-		for key, object := range stored {
-			if sourceOf(object) == deletion.Source && object.GetOwnerReferences() == nil && !slices.Contains(request.Keys, key) {
+		for _, object := range stored.All() {
+			if key := manifest.KeyOf(object); sourceOf(object) == deletion.Source && object.GetOwnerReferences() == nil && !slices.Contains(request.Keys, key) {
 				deletion.Keys = append(deletion.Keys, key)
 			}
 		}

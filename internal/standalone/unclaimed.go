@@ -198,7 +198,7 @@ func (n *Node) takeUp(ctx context.Context, claim *corev1.PersistentVolumeClaim, 
 		return nil, err
 	}
 	last := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: v.ClaimNamespace, Name: v.ClaimName}}
-	if users := usersOf(last, slices.Concat(store.List[*corev1.Pod](n.store.Snapshot()), n.dormant)); ownerKey(v) != manifest.KeyOf(claim) && all[ownerKey(v)] == nil && len(users) > 0 {
+	if users := usersOf(last, slices.Concat(store.List[*corev1.Pod](n.store.Snapshot()), n.dormant)); ownerKey(v) != manifest.KeyOf(claim) && all.At(ownerKey(v)) == nil && len(users) > 0 {
 		return nil, fmt.Errorf("pod %s may be using volume %s; delete the pod first", users[0].Name, v.Name)
 	}
 	v.ClaimNamespace, v.ClaimName, v.Class = claim.Namespace, claim.Name, class.Name

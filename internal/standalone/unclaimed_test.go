@@ -16,7 +16,7 @@ func loseBinding(t *testing.T, n *Node) (volume string) {
 	if err := n.store.Update(func(objects store.Objects) error {
 		claim, _ := store.Get[*corev1.PersistentVolumeClaim](objects, "default", "data")
 		volume = claim.Spec.VolumeName
-		delete(objects, store.KeyFor[*corev1.PersistentVolume]("", volume))
+		objects.Delete(store.KeyFor[*corev1.PersistentVolume]("", volume))
 		dropHalves(objects)
 		return nil
 	}); err != nil {
@@ -49,7 +49,7 @@ func TestDeletingAClaimThatHasYetToGetItsVolumeBackSaysThatItStays(t *testing.T)
 	n := lvmNode(t)
 	volume := loseBinding(t, n)
 	if err := n.store.Update(func(objects store.Objects) error {
-		delete(objects, store.KeyFor[*corev1.PersistentVolumeClaim]("default", "data"))
+		objects.Delete(store.KeyFor[*corev1.PersistentVolumeClaim]("default", "data"))
 		return nil
 	}); err != nil {
 		t.Fatal(err)

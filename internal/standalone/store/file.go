@@ -57,7 +57,7 @@ type Contents struct {
 // Read reads the store at path. It changes nothing, and works beside a node that has
 // it open. It fails with fs.ErrNotExist or ErrDamaged, among other errors.
 func Read(path string) (Contents, error) {
-	contents := Contents{Objects: Objects{}}
+	contents := Contents{Objects: NewObjects()}
 	err := boltfile.View(path, contents.load)
 	switch _, refused := errors.AsType[*boltfile.ContentError](err); {
 	case errors.Is(err, errNewer):
@@ -91,7 +91,7 @@ func (c *Contents) load(tx *bolt.Tx) error {
 		}
 		return c.Objects.putRecord(string(key), value)
 	})
-	if err == nil && checksums != nil && checksums.Stats().KeyN != len(c.Objects) {
+	if err == nil && checksums != nil && checksums.Stats().KeyN != c.Objects.tree.Len() {
 		return errors.New("an object is missing")
 	}
 	return err
@@ -110,7 +110,7 @@ func (o Objects) putRecord(key string, value []byte) error {
 // a file that never had any, those that can be decoded.
 func Salvage(path string) (Objects, error) {
 	buckets, err := boltfile.Salvage(path)
-	objects := Objects{}
+	objects := NewObjects()
 	unverified := len(buckets[metaBucket]) == 1 && buckets[checksumBucket] == nil
 	for key, value := range buckets[objectBucket] {
 		if unverified || bytes.Equal(buckets[checksumBucket][key], checksum(value)) {
@@ -148,16 +148,16 @@ func (c Contents) write(tx *bolt.Tx) error {
 		}
 	}
 	meta := tx.Bucket([]byte(metaBucket))
-	return errors.Join(meta.Put([]byte(formatKey), []byte(strconv.Itoa(format))), meta.Put([]byte(stateKey), []byte(c.State)), write(tx, c.Objects))
+	return errors.Join(meta.Put([]byte(formatKey), []byte(strconv.Itoa(format))), meta.Put([]byte(stateKey), []byte(c.State)), write(tx, c.Objects, c.Objects.All().Keys()))
 }
 
-// write deletes the keys whose object is nil.
-func write(tx *bolt.Tx, writes Objects) error {
+// write makes the file agree with a set on these keys.
+func write(tx *bolt.Tx, from Objects, keys []manifest.Key) error {
 	objects, checksums := tx.Bucket([]byte(objectBucket)), tx.Bucket([]byte(checksumBucket))
-	for key, object := range writes {
+	for _, key := range keys {
 		var data, sum []byte
 		var err error
-		if object != nil {
+		if object := from.At(key); object != nil {
 			if data, err = json.Marshal(object); err != nil {
 				return err
 			}

@@ -4,18 +4,43 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
+	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"berth.io/berth/internal/model/manifest"
 )
 
-// Objects is a set of objects. Those in a snapshot are never changed.
-type Objects map[manifest.Key]manifest.Object
+// Objects is a set of objects. Like a map it is a reference, and its zero value is empty
+// and cannot be changed. Neither a snapshot nor any object in one is ever changed.
+type Objects struct {
+	tree *btree.BTree[entry]
+	// cloning is needed because a tree's Clone writes to the original.
+	cloning *sync.Mutex
+	// written, if not nil, collects the keys that are put or deleted.
+	written sets.Set[manifest.Key]
+}
+
+type entry struct {
+	key    manifest.Key
+	object manifest.Object
+}
+
+// NewObjects returns a set that can be changed.
+func NewObjects(objects ...manifest.Object) Objects {
+	const degree = 8
+	o := Objects{cloning: new(sync.Mutex), tree: btree.New(degree, func(a, b entry) bool {
+		return cmp.Or(strings.Compare(a.key.Kind, b.key.Kind), strings.Compare(a.key.Namespace, b.key.Namespace), strings.Compare(a.key.Name, b.key.Name)) < 0
+	})}
+	o.Put(objects...)
+	return o
+}
 
 // KeyFor returns the key of an object of type T.
 func KeyFor[T manifest.Object](namespace, name string) manifest.Key {
@@ -24,18 +49,24 @@ func KeyFor[T manifest.Object](namespace, name string) manifest.Key {
 
 // Get returns the object of type T that has that name.
 func Get[T manifest.Object](objects Objects, namespace, name string) (T, bool) {
-	object, ok := objects[KeyFor[T](namespace, name)].(T)
+	object, ok := objects.At(KeyFor[T](namespace, name)).(T)
 	return object, ok
 }
 
 // List returns the objects of type T, the oldest first.
 func List[T manifest.Object](objects Objects) (list []T) {
-	for _, object := range objects {
-		if typed, ok := object.(T); ok {
-			list = append(list, typed)
-		}
+	for _, object := range objects.OfKinds(KeyFor[T]("", "").Kind) {
+		list = append(list, object.(T))
 	}
-	slices.SortFunc(list, func(a, b T) int {
+	return list
+}
+
+// OfKinds returns the objects of these kinds, the oldest first, and looks at no others.
+func (o Objects) OfKinds(kinds ...string) (list Items) {
+	for _, kind := range kinds {
+		list = append(list, o.ofKind(kind)...)
+	}
+	slices.SortFunc(list, func(a, b manifest.Object) int {
 		return cmp.Or(
 			a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time),
 			cmp.Compare(a.GetNamespace(), b.GetNamespace()),
@@ -46,24 +77,83 @@ func List[T manifest.Object](objects Objects) (list []T) {
 	return list
 }
 
-// Lookup returns the object that has that key.
-func (o Objects) Lookup(key manifest.Key) (manifest.Object, bool) {
-	object, ok := o[key]
-	return object, ok
+// All returns the objects by kind, namespace and name.
+func (o Objects) All() Items { return o.ofKind("") }
+
+// ofKind takes "" for every kind.
+func (o Objects) ofKind(kind string) (list Items) {
+	if o.tree != nil {
+		o.tree.AscendGreaterOrEqual(entry{key: manifest.Key{Kind: kind}}, func(e entry) bool {
+			if kind != "" && e.key.Kind != kind {
+				return false
+			}
+			list = append(list, e.object)
+			return true
+		})
+	}
+	return list
 }
 
-// Put adds or replaces an object.
-func (o Objects) Put(object manifest.Object) { o[manifest.KeyOf(object)] = object }
+// At returns the object that has that key, or nil.
+func (o Objects) At(key manifest.Key) manifest.Object {
+	if o.tree == nil {
+		return nil
+	}
+	found, _ := o.tree.Get(entry{key: key})
+	return found.object
+}
 
-// Clone returns a set that can be changed, of the same objects.
-func (o Objects) Clone() Objects {
-	clone := make(Objects, len(o))
-	maps.Copy(clone, o)
+// Lookup is At, and says whether there is such an object.
+func (o Objects) Lookup(key manifest.Key) (manifest.Object, bool) { return o.At(key), o.At(key) != nil }
+
+// Put adds or replaces objects.
+func (o Objects) Put(objects ...manifest.Object) {
+	for _, object := range objects {
+		o.set(manifest.KeyOf(object), object)
+	}
+}
+
+// Delete removes the objects that have these keys, if there are any.
+func (o Objects) Delete(keys ...manifest.Key) {
+	for _, key := range keys {
+		o.set(key, nil)
+	}
+}
+
+func (o Objects) set(key manifest.Key, object manifest.Object) {
+	if object == nil {
+		o.tree.Delete(entry{key: key})
+	} else {
+		o.tree.ReplaceOrInsert(entry{key, object})
+	}
+	if o.written != nil {
+		o.written.Insert(key)
+	}
+}
+
+// With returns a set that can be changed, of the same objects with more put on top.
+// The two share what neither changes, so its cost does not depend on their size.
+func (o Objects) With(more ...manifest.Object) Objects {
+	if o.tree == nil {
+		return NewObjects(more...)
+	}
+	o.cloning.Lock()
+	defer o.cloning.Unlock()
+	clone := Objects{tree: o.tree.Clone(), cloning: new(sync.Mutex)}
+	clone.Put(more...)
 	return clone
 }
 
 // Items is a list of objects of any kind that can be read back from JSON.
 type Items []manifest.Object
+
+// ItemsOf returns the objects of a set's documents.
+func ItemsOf(set *manifest.Set) (items Items) {
+	for _, d := range set.Documents {
+		items = append(items, d.Object)
+	}
+	return items
+}
 
 // UnmarshalJSON gives each item the type that its kind names.
 func (items *Items) UnmarshalJSON(data []byte) error {
@@ -82,12 +172,14 @@ func (items *Items) UnmarshalJSON(data []byte) error {
 }
 
 // Objects returns the items as a set.
-func (items Items) Objects() Objects {
-	objects := make(Objects, len(items))
+func (items Items) Objects() Objects { return NewObjects(items...) }
+
+// Keys returns the items' keys.
+func (items Items) Keys() (keys []manifest.Key) {
 	for _, item := range items {
-		objects.Put(item)
+		keys = append(keys, manifest.KeyOf(item))
 	}
-	return objects
+	return keys
 }
 
 func decode(data []byte) (manifest.Object, error) {

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +15,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/model/manifest"
@@ -44,7 +45,7 @@ type version struct {
 // objects that are not lasting stay in memory, and leave the file's copy as it is.
 func Open(path string, lasting func(manifest.Key) bool) (*Store, error) {
 	contents, err := Read(path)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && contents.State == Partial && len(contents.Objects) == 0 {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && contents.State == Partial && len(contents.Objects.All()) == 0 {
 		contents.State = Partial
 		err = Create(path, contents)
 	}
@@ -52,7 +53,7 @@ func Open(path string, lasting func(manifest.Key) bool) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{path: path, lasting: lasting, file: contents}
-	s.current.Store(&version{contents.Objects.Clone(), make(chan struct{})})
+	s.current.Store(&version{contents.Objects.With(), make(chan struct{})})
 	if err := s.open(); err != nil {
 		return nil, err
 	}
@@ -83,7 +84,7 @@ func Load(path string) (Objects, error) {
 	}
 	defer file.Close()
 	if errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK) {
-		return nil, durable.ErrLocked
+		return Objects{}, durable.ErrLocked
 	}
 	contents, err := Read(path)
 	return contents.Objects, err
@@ -97,27 +98,27 @@ func (s *Store) State() State {
 }
 
 // Complete adds objects to the file, lasting or not, and makes it Complete, in one commit.
-func (s *Store) Complete(more Objects) error {
+func (s *Store) Complete(more ...manifest.Object) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	next := Contents{s.file.Objects.Clone(), Complete}
-	maps.Copy(next.Objects, more)
+	next := Contents{s.file.Objects.With(more...), Complete}
 	if err := s.commit(next.write); err != nil {
 		return err
 	}
 	s.file = next
-	objects := s.Snapshot().Clone()
-	maps.Copy(objects, more)
-	s.publish(objects)
+	s.publish(s.Snapshot().With(more...))
 	return nil
 }
 
 // Restore writes the file afresh if it is missing, damaged or another's work, and
-// reports whether it was.
-func (s *Store) Restore() (bool, error) {
+// reports whether it was. Unless thorough, it goes by the file's metadata, and reads nothing.
+func (s *Store) Restore(thorough bool) (bool, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	if !s.touched() {
+		if !thorough {
+			return false, nil
+		}
 		if _, err := Read(s.path); !errors.Is(err, ErrDamaged) {
 			return false, nil
 		}
@@ -161,7 +162,7 @@ func (s *Store) commit(change func(*bolt.Tx) error) error {
 
 // Close closes the file, and leaves it sound.
 func (s *Store) Close() error {
-	_, err := s.Restore()
+	_, err := s.Restore(true)
 	return errors.Join(err, s.db.Close())
 }
 
@@ -187,37 +188,25 @@ func (s *Store) update(change func(Objects) error, lasting func(manifest.Key) bo
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	old := s.Snapshot()
-	next := old.Clone()
+	next := old.With()
+	next.written = sets.New[manifest.Key]()
 	if err := change(next); err != nil {
 		return err
 	}
-	changed, writes := false, Objects{}
-	for _, side := range []Objects{old, next} {
-		for key := range side {
-			if old[key] != next[key] {
-				changed = true
-				if lasting(key) {
-					writes[key] = next[key]
-				}
-			}
-		}
-	}
-	if err := s.save(writes); err != nil || !changed {
-		return err
-	}
-	s.publish(next)
-	return nil
-}
-
-func (s *Store) save(writes Objects) error {
-	if len(writes) == 0 {
+	changed := slices.DeleteFunc(next.written.UnsortedList(), func(key manifest.Key) bool { return old.At(key) == next.At(key) })
+	if len(changed) == 0 {
 		return nil
 	}
-	if err := s.commit(func(tx *bolt.Tx) error { return write(tx, writes) }); err != nil {
-		return err
+	if saved := slices.DeleteFunc(changed, func(key manifest.Key) bool { return !lasting(key) }); len(saved) > 0 {
+		if err := s.commit(func(tx *bolt.Tx) error { return write(tx, next, saved) }); err != nil {
+			return err
+		}
+		for _, key := range saved {
+			s.file.Objects.set(key, next.At(key))
+		}
 	}
-	maps.Copy(s.file.Objects, writes)
-	maps.DeleteFunc(s.file.Objects, func(_ manifest.Key, object manifest.Object) bool { return object == nil })
+	next.written = nil
+	s.publish(next)
 	return nil
 }
 

@@ -58,11 +58,11 @@ func TestOnlyLastingUpdatesThatSucceedAreKept(t *testing.T) {
 	}
 	check(t, errors.Join(s.Update(put("kept", nil)), s.Update(put("gone", nil)), s.Update(put("fleeting", nil)), s.Note(put("noted", nil))))
 	check(t, s.Update(func(objects store.Objects) error {
-		delete(objects, store.KeyFor[*corev1.ConfigMap]("", "gone"))
+		objects.Delete(store.KeyFor[*corev1.ConfigMap]("", "gone"))
 		return nil
 	}))
 	<-outdated
-	if now := names(s.Snapshot()); len(before) > 0 || now != "kept noted fleeting" {
+	if now := names(s.Snapshot()); len(before.All()) > 0 || now != "kept noted fleeting" {
 		t.Errorf("the old snapshot has %q, and the new one %q", names(before), now)
 	}
 	if _, err := store.Load(path); !errors.Is(err, durable.ErrLocked) {
@@ -105,7 +105,7 @@ func filled(t *testing.T) (image []byte, all string) {
 	for i := range 60 {
 		check(t, s.Update(put(fmt.Sprint(strings.Repeat("n", 100), i), nil)))
 	}
-	check(t, errors.Join(s.Complete(nil), s.Update(put("last", nil)), s.Close()))
+	check(t, errors.Join(s.Complete(), s.Update(put("last", nil)), s.Close()))
 	image, err := os.ReadFile(path)
 	check(t, err)
 	return image, names(s.Snapshot())
@@ -131,17 +131,17 @@ func TestDamageIsReportedOrHarmless(t *testing.T) {
 		check(t, os.WriteFile(path, image, 0o600))
 		objects, err := store.Load(path)
 		if err == nil && names(objects) != all || err != nil && !errors.Is(err, store.ErrDamaged) && !strings.Contains(err.Error(), "a newer one") {
-			t.Errorf("image %d gave %d objects, and %v", i, len(objects), err)
+			t.Errorf("image %d gave %d objects, and %v", i, len(objects.All()), err)
 		}
 		salvaged, err := store.Salvage(path)
 		check(t, err)
-		for key := range salvaged {
+		for _, key := range salvaged.All().Keys() {
 			if !slices.Contains(strings.Fields(all), key.Name) {
 				t.Errorf("image %d gave %v, which was never stored", i, key)
 			}
 		}
-		if i == 2 && len(salvaged) != 60 {
-			t.Errorf("one garbled object left %d of the 60 others", len(salvaged))
+		if i == 2 && len(salvaged.All()) != 60 {
+			t.Errorf("one garbled object left %d of the 60 others", len(salvaged.All()))
 		}
 	}
 }

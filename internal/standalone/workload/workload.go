@@ -37,10 +37,11 @@ type Plan struct {
 	Recheck time.Time
 }
 
+// Kinds returns the kinds of the objects that run as pods.
+func Kinds() []string { return []string{"Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job"} }
+
 // Is reports whether objects of that kind run as pods.
-func Is(kind string) bool {
-	return slices.Contains([]string{"Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job"}, kind)
-}
+func Is(kind string) bool { return slices.Contains(Kinds(), kind) }
 
 // Names reports whether a workload can have a pod of the same name as other, which
 // is a pod or a workload of its namespace.

@@ -112,7 +112,7 @@ func (o options) run(ctx context.Context, s scenario, count int) (spent cost, er
 	}
 	defer func() {
 		if err = errors.Join(err, node.Process.Signal(syscall.SIGTERM), node.Wait()); err != nil {
-			err = fmt.Errorf("%w\nthe node's log ends:\n%s", err, log.String()[max(0, log.Len()-4096):])
+			err = fmt.Errorf("%w\nthe node's log ends:\n%s", err, log.String()[max(0, log.Len()-1024):])
 			return
 		}
 		err = os.RemoveAll(filepath.Join(root, "pool"))
@@ -146,8 +146,9 @@ func (o options) run(ctx context.Context, s scenario, count int) (spent cost, er
 func (o options) apply(root, manifests string) error {
 	cmd := exec.Command(o.binary, "apply", "--root", root, "--wait", "--timeout", "10m", "-f", "-")
 	cmd.Stdin = strings.NewReader(manifests)
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("berth apply: %w: %s", err, out[max(0, len(out)-4096):])
+	cmd.Stderr = os.Stderr
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("berth apply: %w", err)
 	}
 	time.Sleep(settleTime)
 	return nil
