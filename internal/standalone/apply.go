@@ -141,7 +141,7 @@ func (n *Node) put(changed []manifest.Object) error {
 // Any other new claim may wait for space.
 func (n *Node) checkStorage(changed []manifest.Object, all store.Objects) error {
 	view := n.agent.View()
-	p := placer{machine: n.Machine, objects: all, view: view, capacity: view.Capacity(), find: n.agent.Volume, unclaimed: n.unclaimed}
+	p := placer{machine: n.Machine, objects: all, view: view, capacity: view.Capacity(), find: n.agent.Volume, unclaimed: n.unclaimed, placed: map[manifest.Key]string{}}
 	for _, object := range changed {
 		errs := p.placeChange(object)
 		if len(errs) == 0 && unmade(object) {

@@ -89,7 +89,7 @@ func (r *runtime) ImageStatus(context.Context, *cri.ImageStatusRequest) (*cri.Im
 }
 
 func (r *runtime) ListImages(context.Context, *cri.ListImagesRequest) (*cri.ListImagesResponse, error) {
-	return &cri.ListImagesResponse{}, nil
+	return &cri.ListImagesResponse{Images: []*cri.Image{{Id: "none"}}}, nil
 }
 
 func (r *runtime) RunPodSandbox(_ context.Context, request *cri.RunPodSandboxRequest) (*cri.RunPodSandboxResponse, error) {
