@@ -75,7 +75,7 @@ func (c *Controller) settleContest(ctx context.Context, k *caches, claim *resour
 	}
 	c.troubles.Delete(claim.UID)
 	pods := k.boundPods(claim)
-	c.warn(ctx, claim, pods, "DeviceLost", loss)
+	c.warn(claim, pods, "DeviceLost", loss)
 	for _, pod := range pods {
 		if metav1.GetControllerOfNoCopy(pod) == nil {
 			continue

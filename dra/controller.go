@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/record"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
 	"berth.io/berth/api/v1alpha1"
@@ -33,6 +34,7 @@ type Controller struct {
 	// caches is set while Run runs and they are full.
 	caches              atomic.Pointer[caches]
 	claimWork, nodeWork kube.Queue
+	events              record.EventRecorder
 	// allocating makes allocations take turns, so that each sees the last.
 	allocating sync.Mutex
 	// troubles maps a claim's UID to its last trouble.
@@ -78,6 +80,7 @@ func (c *Controller) Run(ctx context.Context, workers int) error {
 		return errors.New("a DRA controller needs at least one worker")
 	}
 	c.claimWork, c.nodeWork = kube.NewQueue("claim"), kube.NewQueue("node")
+	c.events = c.client.Recorder(ctx, corev1.EventSource{Component: v1alpha1.DRADriverName})
 	var tasks sync.WaitGroup
 	k := c.makeCaches()
 	if kube.Follow(ctx, &tasks, k.claims, k.classes, k.slices, k.nodes, k.pods, k.storages) == nil {

@@ -20,12 +20,8 @@ import (
 	"berth.io/berth/internal/model/podspec"
 )
 
-const (
-	// retryPeriod is how soon a claim that cannot be allocated is tried again, at least.
-	retryPeriod = 2 * time.Second
-	// longestMessage is the API's limit on an event's message.
-	longestMessage = 1024
-)
+// retryPeriod is how soon a claim that cannot be allocated is tried again, at least.
+const retryPeriod = 2 * time.Second
 
 // reconcile takes a claim one step on. Each write brings the claim back for the next.
 func (c *Controller) reconcile(ctx context.Context, key string) error {
@@ -104,7 +100,7 @@ func (c *Controller) serve(ctx context.Context, k *caches, claim *resourceapi.Re
 	// Searching must not take all of a worker's time.
 	c.claimWork.AddAfter(kube.Key(claim), retryPeriod+10*time.Since(began))
 	if _, news := c.notice(claim, err.Error()); news {
-		c.warn(ctx, claim, pods, "AllocationFailed", err.Error())
+		c.warn(claim, pods, "AllocationFailed", err.Error())
 	}
 	return nil
 }
@@ -170,19 +166,9 @@ func (c *Controller) notice(claim *resourceapi.ResourceClaim, message string) (l
 }
 
 // warn gives a claim and its pods an event.
-func (c *Controller) warn(ctx context.Context, claim *resourceapi.ResourceClaim, pods []*corev1.Pod, reason, message string) {
-	subjects := []corev1.ObjectReference{{APIVersion: resourceapi.SchemeGroupVersion.String(), Kind: "ResourceClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}}
+func (c *Controller) warn(claim *resourceapi.ResourceClaim, pods []*corev1.Pod, reason, message string) {
+	c.events.Event(claim, corev1.EventTypeWarning, reason, message)
 	for _, pod := range pods {
-		subjects = append(subjects, corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID})
-	}
-	for _, subject := range subjects {
-		_, err := c.client.Events.Create(ctx, &corev1.Event{
-			ObjectMeta: metav1.ObjectMeta{Namespace: subject.Namespace, GenerateName: subject.Name + "-"}, InvolvedObject: subject,
-			Type: corev1.EventTypeWarning, Reason: reason, Message: fmt.Sprintf("%.*s", longestMessage, message),
-			Source: corev1.EventSource{Component: v1alpha1.DRADriverName}, Count: 1, FirstTimestamp: metav1.Now(), LastTimestamp: metav1.Now(),
-		})
-		if err != nil && ctx.Err() == nil {
-			c.log.Warn("cannot record an event", "claim", kube.Key(claim), "event", message, "error", err)
-		}
+		c.events.Event(pod, corev1.EventTypeWarning, reason, message)
 	}
 }

@@ -1,6 +1,5 @@
 // Package kube is berth's client of the Kubernetes API: typed calls, caches and
-// work queues for the few kinds that it uses. It decides nothing. It leaves out
-// client-go's clientset, whose scheme every berth process would pay for in memory.
+// work queues for the few kinds that it uses. It decides nothing.
 package kube
 
 import (
@@ -54,6 +53,7 @@ type Client struct {
 	AccessReviews    Resource[*authorizationv1.SubjectAccessReview]
 
 	tokens Resource[*authenticationv1.TokenRequest]
+	scheme *runtime.Scheme
 }
 
 // Load reads a kubeconfig file. With no path it looks where kubectl does, and
@@ -91,6 +91,7 @@ func New(config *rest.Config) (*Client, error) {
 	if err := rest.SetKubernetesDefaults(config); err != nil {
 		return nil, err
 	}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return fencing{next} })
 	transport, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
@@ -130,6 +131,7 @@ func New(config *rest.Config) (*Client, error) {
 		TokenReviews:      resource[authenticationv1.TokenReview](authentication, "tokenreviews"),
 		AccessReviews:     resource[authorizationv1.SubjectAccessReview](authorization, "subjectaccessreviews"),
 		tokens:            resource[authenticationv1.TokenRequest](core, "serviceaccounts"),
+		scheme:            scheme,
 	}, errors.Join(errSnapshots, errDevices, errAuthn, errAuthz, errCerts, err1, err2, err3, err4)
 }
 

@@ -1,29 +1,33 @@
 package kube
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"berth.io/berth/api/v1alpha1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
 )
 
-// longestMessage is the API's limit on an event's message.
-const longestMessage = 1024
+// recentEvents is how many events a recorder remembers, to count their repeats.
+const recentEvents = 256
 
-// Warn records a warning about an object of that kind in the core group.
-func (c *Client) Warn(ctx context.Context, kind string, object metav1.Object, reason, message string) error {
-	now := metav1.Now()
-	_, err := c.Events.Create(ctx, &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: cmp.Or(object.GetNamespace(), metav1.NamespaceDefault), GenerateName: object.GetName() + "-"},
-		InvolvedObject: corev1.ObjectReference{
-			APIVersion: "v1", Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID(),
-		},
-		Type: corev1.EventTypeWarning, Reason: reason, Message: fmt.Sprintf("%.*s", longestMessage, message),
-		Source: corev1.EventSource{Component: v1alpha1.CSIDriverName}, Count: 1, FirstTimestamp: now, LastTimestamp: now,
-	})
-	return err
+// Recorder returns client-go's event recorder, which writes in the background until ctx ends.
+// It drops an event that the server rejects, or that it cannot deliver within about two minutes.
+func (c *Client) Recorder(ctx context.Context, source corev1.EventSource) record.EventRecorder {
+	events := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: recentEvents}))
+	events.StartRecordingToSink(eventSink{ctx, c.Events})
+	return events.NewRecorder(c.scheme, source)
+}
+
+// eventSink writes under a context, and so behind its Fence. client-go's own sink takes none.
+type eventSink struct {
+	ctx    context.Context
+	events Resource[*corev1.Event]
+}
+
+func (s eventSink) Create(e *corev1.Event) (*corev1.Event, error) { return s.events.Create(s.ctx, e) }
+func (s eventSink) Update(e *corev1.Event) (*corev1.Event, error) { return s.events.Update(s.ctx, e) }
+
+func (s eventSink) Patch(e *corev1.Event, patch []byte) (*corev1.Event, error) {
+	return s.events.patch(s.ctx, e, types.StrategicMergePatchType, patch)
 }

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"encoding/json"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -11,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 )
@@ -58,6 +56,9 @@ func (r Resource[T]) Labelled(selector string) Resource[T] {
 	r.labels = selector
 	return r
 }
+
+// REST returns the client of the resource's group, for a library that makes its own calls.
+func (r Resource[T]) REST() rest.Interface { return r.client }
 
 func (r Resource[T]) request(verb string) *rest.Request {
 	return r.client.Verb(verb).NamespaceIfScoped(r.namespace, r.namespace != "").Resource(r.name)
@@ -131,27 +132,6 @@ func (r Resource[T]) Update(ctx context.Context, object T) (T, error) {
 // UpdateStatus is Update for an object's status.
 func (r Resource[T]) UpdateStatus(ctx context.Context, object T) (T, error) {
 	return r.do(ctx, r.In(object.GetNamespace()).request("PUT").Name(object.GetName()).SubResource("status").Body(object))
-}
-
-// Annotate sets one annotation, or removes it if value is empty, unless the
-// object has changed since it was read. The object may be one that a cache has trimmed.
-func (r Resource[T]) Annotate(ctx context.Context, object T, key, value string) error {
-	var patch struct {
-		Metadata struct {
-			ResourceVersion string             `json:"resourceVersion"`
-			Annotations     map[string]*string `json:"annotations"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.ResourceVersion, patch.Metadata.Annotations = object.GetResourceVersion(), map[string]*string{key: nil}
-	if value != "" {
-		patch.Metadata.Annotations[key] = &value
-	}
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return err
-	}
-	_, err = r.do(ctx, r.In(object.GetNamespace()).request("PATCH").SetHeader("Content-Type", string(types.MergePatchType)).Name(object.GetName()).Body(body))
-	return err
 }
 
 // Delete deletes that very object, and no successor of the same name. One that is gone is no error.

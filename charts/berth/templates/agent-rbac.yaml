@@ -14,7 +14,7 @@ rules:
   # To name, and warn, the pods and claims on a failing disk.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [berth.io], resources: [pools, volumes], verbs: [list, watch]}
   - {apiGroups: [berth.io], resources: [nodestorages], verbs: [get, list, watch, create]}
   - {apiGroups: [berth.io], resources: [nodestorages/status, volumes/status], verbs: [update]}

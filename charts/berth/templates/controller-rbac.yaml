@@ -15,7 +15,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, patch, delete]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [berth.io], resources: [volumes], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [berth.io], resources: [nodestorages], verbs: [get, list, watch, create, update, patch]}

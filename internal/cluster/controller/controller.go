@@ -20,7 +20,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/record"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/dra"
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/driver/csi"
@@ -52,6 +55,8 @@ var errNotLeading = status.Error(codes.Unavailable, "this controller is not the 
 type controller struct {
 	Config
 	caches
+	election *election
+	events   record.EventRecorder
 	// leading is set once this replica leads and its caches are full.
 	leading atomic.Bool
 	// term ends with the lead, and so do the caches. It is set before leading is.
@@ -72,8 +77,7 @@ type controller struct {
 // ready, so the provisioner beside it waits too and needs no election of its own.
 func Run(ctx context.Context, config Config) error {
 	config.Log = cmp.Or(config.Log, slog.Default())
-	c := &controller{Config: config, uncontestedSince: map[string]map[string]time.Time{}}
-	election := newElection(config)
+	c := &controller{Config: config, election: newElection(config), uncontestedSince: map[string]map[string]time.Time{}}
 	if config.Listen != "" {
 		probes, err := new(net.ListenConfig).Listen(ctx, "tcp", config.Listen)
 		if err != nil {
@@ -82,7 +86,7 @@ func Run(ctx context.Context, config Config) error {
 		// It answers for as long as stopping takes.
 		serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 		var server sync.WaitGroup
-		server.Go(func() { _ = socket.Serve(serving, probes, health(election, config.Socket)) }) // The probe shows a failure.
+		server.Go(func() { _ = socket.Serve(serving, probes, health(c.election, config.Socket)) }) // The probe shows a failure.
 		defer server.Wait()
 		defer stop()
 	}
@@ -98,9 +102,12 @@ func Run(ctx context.Context, config Config) error {
 		served <- server.Serve(listener)
 		stop()
 	}()
-	err = election.run(ctx, func(ctx context.Context) {
-		defer server.Stop() // No call outlives the lead.
-		c.lead(ctx)
+	err = c.election.run(ctx, func(ctx context.Context) {
+		var loops sync.WaitGroup
+		loops.Go(func() { c.lead(ctx) })
+		<-ctx.Done()
+		server.Stop() // It ends the calls and waits for them, so that none outlives the lead.
+		loops.Wait()
 	})
 	server.Stop()
 	if failed := <-served; !errors.Is(failed, grpc.ErrServerStopped) {
@@ -110,8 +117,8 @@ func Run(ctx context.Context, config Config) error {
 }
 
 func (c *controller) standBy(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	if c.leading.Load() {
-		return handle(ctx, request)
+	if c.leading.Load() && c.election.fence().Err() == nil {
+		return handle(kube.WithFence(ctx, c.election.fence), request)
 	}
 	switch request.(type) {
 	case *spec.ProbeRequest:
@@ -140,7 +147,7 @@ func (c *controller) lead(ctx context.Context) {
 	for _, loop := range loops {
 		*loop.queue = kube.NewQueue(loop.subject)
 	}
-	c.term = ctx
+	c.term, c.events = ctx, c.Client.Recorder(ctx, corev1.EventSource{Component: v1alpha1.CSIDriverName})
 	var tasks sync.WaitGroup
 	if err := kube.Follow(ctx, &tasks, c.makeCaches()...); err == nil {
 		c.leading.Store(true)

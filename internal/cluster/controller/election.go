@@ -4,15 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"berth.io/berth/internal/kube"
 )
@@ -28,114 +29,93 @@ const (
 	retryPeriod   = 2 * time.Second
 )
 
-var errHeld = errors.New("another controller leads")
+var errExpired = errors.New("lost the lead: its Lease was not renewed in time")
 
-// election follows client-go's protocol for Leases. Its leaderelection package
-// would link every API group into every berth process.
+// election is the lock of client-go's elector. It watches the elector's calls, because the elector
+// fences nothing: it leads on for renewDeadline after a pause of the process, or after seeing a rival.
 type election struct {
-	leases              kube.Resource[*coordinationv1.Lease]
-	namespace, identity string
-	log                 *slog.Logger
-
-	// seen is the Lease's last version, and seenAt when it was first seen.
-	seen   string
-	seenAt time.Time
-
-	// tried is when the last try for the Lease began, whatever came of it.
-	tried atomic.Pointer[time.Time]
+	resourcelock.Interface
+	// renewed is when the last successful renewal began, or nil before the first.
+	renewed atomic.Pointer[time.Time]
+	// unlost ends when the lead is lost, which is for good.
+	unlost context.Context
+	lose   context.CancelCauseFunc
 }
 
 func newElection(config Config) *election {
 	host, _ := os.Hostname() // It only helps people to find the leader.
-	e := &election{
-		leases: config.Client.Leases.In(config.Namespace), namespace: config.Namespace,
-		identity: host + "_" + string(uuid.NewUUID()), log: config.Log,
-	}
-	e.tried.Store(new(time.Now()))
+	e := &election{Interface: &resourcelock.LeaseLock{
+		LeaseMeta: metav1.ObjectMeta{Namespace: config.Namespace, Name: LeaseName}, Client: coordination.New(config.Client.Leases.REST()),
+		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
+	}}
+	e.unlost, e.lose = context.WithCancelCause(context.Background())
 	return e
 }
 
-// run calls lead once the Lease is won, with a context that ends when it is lost.
+// run calls lead once the Lease is won, with a fenced context that ends with ctx or the lead.
+// The Lease is given up only after lead has returned. If it was lost, run says why.
 func (e *election) run(ctx context.Context, lead func(context.Context)) error {
-	var renewed time.Time
-	for {
-		renewed = time.Now()
-		err := e.claim(ctx, renewed.Add(renewDeadline))
-		if err == nil {
-			break
-		}
-		if !errors.Is(err, errHeld) && ctx.Err() == nil {
-			e.log.Warn("cannot stand for election", "error", err)
-		}
-		if kube.Sleep(ctx, retryPeriod) != nil {
-			return nil
-		}
+	won := make(chan struct{})
+	standing, resign := context.WithCancel(e.unlost)
+	var elector sync.WaitGroup
+	defer elector.Wait()
+	defer resign()
+	elector.Go(func() {
+		leaderelection.RunOrDie(standing, leaderelection.LeaderElectionConfig{
+			Lock: e, LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, ReleaseOnCancel: true,
+			Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) { close(won) }, OnStoppedLeading: func() { e.lose(errExpired) }},
+		})
+	})
+	term, end := context.WithCancel(kube.WithFence(ctx, e.fence))
+	defer context.AfterFunc(e.unlost, end)()
+	select {
+	case <-won:
+		lead(term)
+	case <-term.Done():
 	}
-	term, end := context.WithCancel(ctx)
-	lost := make(chan error, 1)
-	go func() {
-		defer end()
-		lost <- e.hold(term, renewed)
-	}()
-	lead(term)
-	end()
-	if err := <-lost; err != nil {
-		return fmt.Errorf("lost the lead: %w", err)
-	}
-	e.resign(ctx)
-	return nil
+	return context.Cause(e.unlost)
 }
 
-// hold renews the Lease until ctx ends, and returns an error if it is lost first.
-func (e *election) hold(ctx context.Context, renewed time.Time) error {
-	for kube.Sleep(ctx, retryPeriod) == nil {
-		began, deadline := time.Now(), renewed.Add(renewDeadline)
-		switch err := e.claim(ctx, deadline); {
-		case err == nil:
-			renewed = began
-		case ctx.Err() == nil && (errors.Is(err, errHeld) || time.Now().After(deadline)):
-			return err
-		}
+// fence is a kube.Fence.
+func (e *election) fence() context.Context {
+	if e.overdue(renewDeadline) {
+		e.lose(errExpired)
 	}
-	return nil
+	return e.unlost
 }
 
-// claim takes or renews the Lease.
-func (e *election) claim(ctx context.Context, deadline time.Time) error {
-	e.tried.Store(new(time.Now()))
-	ctx, cancel := context.WithDeadline(ctx, deadline)
+func (e *election) overdue(limit time.Duration) bool {
+	last := e.renewed.Load()
+	return last != nil && time.Since(*last) > limit
+}
+
+func (e *election) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	if err := context.Cause(e.fence()); err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, renewDeadline) // The elector gives a standby's calls no limit.
 	defer cancel()
-	mine := coordinationv1.LeaseSpec{
-		HolderIdentity: &e.identity, LeaseDurationSeconds: new(int32(leaseDuration / time.Second)), RenewTime: new(metav1.NowMicro()),
+	record, raw, err := e.Interface.Get(ctx)
+	if err == nil && e.renewed.Load() != nil && record.HolderIdentity != e.Identity() {
+		e.lose(fmt.Errorf("lost the lead to %q", record.HolderIdentity))
 	}
-	lease, err := e.leases.Get(ctx, LeaseName)
-	if apierrors.IsNotFound(err) {
-		_, err = e.leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: e.namespace, Name: LeaseName}, Spec: mine})
-		return err
-	} else if err != nil {
-		return err
+	return record, raw, err
+}
+
+func (e *election) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return e.renew(ctx, record, e.Interface.Create)
+}
+
+func (e *election) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return e.renew(ctx, record, e.Interface.Update)
+}
+
+func (e *election) renew(ctx context.Context, record resourcelock.LeaderElectionRecord, write func(context.Context, resourcelock.LeaderElectionRecord) error) error {
+	ctx, cancel := context.WithTimeout(kube.WithFence(ctx, e.fence), renewDeadline)
+	defer cancel()
+	err := write(ctx, record)
+	if err == nil {
+		e.renewed.Store(&record.RenewTime.Time)
 	}
-	if lease.ResourceVersion != e.seen {
-		e.seen, e.seenAt = lease.ResourceVersion, time.Now()
-	}
-	if holder := lease.Spec.HolderIdentity; holder != nil && *holder != e.identity && time.Since(e.seenAt) < leaseDuration {
-		return errHeld
-	}
-	lease.Spec = mine
-	_, err = e.leases.Update(ctx, lease)
 	return err
-}
-
-// resign spares the next leader the wait for the Lease to run out.
-func (e *election) resign(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), retryPeriod)
-	defer cancel()
-	lease, err := e.leases.Get(ctx, LeaseName)
-	if err == nil && lease.Spec.HolderIdentity != nil && *lease.Spec.HolderIdentity == e.identity {
-		lease.Spec.HolderIdentity = nil
-		_, err = e.leases.Update(ctx, lease)
-	}
-	if err != nil {
-		e.log.Warn("cannot give up the lead", "error", err)
-	}
 }

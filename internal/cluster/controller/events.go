@@ -67,9 +67,9 @@ func (c *controller) explain(ctx context.Context, key string) error {
 			return nil
 		}
 	}
-	err := c.Client.Warn(ctx, "Pod", pod, "StorageUnavailable", now.message)
-	if err == nil && c.pods.Get(key) != nil {
+	c.events.Event(pod, corev1.EventTypeWarning, "StorageUnavailable", now.message)
+	if c.pods.Get(key) != nil {
 		c.explained.Store(key, now)
 	}
-	return err
+	return nil
 }

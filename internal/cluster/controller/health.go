@@ -8,7 +8,7 @@ import (
 	"berth.io/berth/internal/base/socket"
 )
 
-// stuckAfter is several times the longest pause between two tries for the Lease.
+// stuckAfter is how long after its last renewal a replica that has lost the lead may take to stop.
 const stuckAfter = time.Minute
 
 // health answers the liveness probe. A standby is alive, and so is a replica that
@@ -17,9 +17,9 @@ const stuckAfter = time.Minute
 func health(e *election, csiSocket string) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
-		switch idle := time.Since(*e.tried.Load()); {
-		case idle > stuckAfter:
-			http.Error(w, fmt.Sprintf("it has neither renewed the lead nor stood for it in %v", idle.Round(time.Second)), http.StatusServiceUnavailable)
+		switch {
+		case e.overdue(stuckAfter):
+			http.Error(w, "it has lost the lead, and has not stopped", http.StatusServiceUnavailable)
 		case !socket.Live(r.Context(), csiSocket):
 			http.Error(w, "nothing listens at "+csiSocket, http.StatusServiceUnavailable)
 		default:

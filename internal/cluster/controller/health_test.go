@@ -11,12 +11,12 @@ import (
 	"berth.io/berth/internal/base/socket"
 )
 
-func TestTheProbeFailsWithoutTheSocketOrOnceTheElectionHasStopped(t *testing.T) {
+func TestTheProbeFailsWithoutTheSocketOrLongAfterTheLeadIsLost(t *testing.T) {
 	var e election
 	path := filepath.Join(t.TempDir(), "socket")
-	probe := func(lastTry time.Duration, status int, text string) {
+	probe := func(lastRenewal time.Duration, status int, text string) {
 		t.Helper()
-		e.tried.Store(new(time.Now().Add(-lastTry)))
+		e.renewed.Store(new(time.Now().Add(-lastRenewal)))
 		reply := httptest.NewRecorder()
 		health(&e, path).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/healthz", nil))
 		if reply.Code != status || !strings.Contains(reply.Body.String(), text) {
@@ -30,5 +30,5 @@ func TestTheProbeFailsWithoutTheSocketOrOnceTheElectionHasStopped(t *testing.T) 
 	}
 	defer listener.Close()
 	probe(renewDeadline+retryPeriod, http.StatusOK, "ok")
-	probe(2*stuckAfter, http.StatusServiceUnavailable, "neither renewed the lead")
+	probe(2*stuckAfter, http.StatusServiceUnavailable, "lost the lead")
 }

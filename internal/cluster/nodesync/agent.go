@@ -15,6 +15,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/record"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
@@ -45,6 +46,7 @@ type adapter struct {
 	log     *slog.Logger
 	core    *agent.Agent
 	report  *report
+	events  record.EventRecorder
 	nodes   *kube.Cache[*corev1.Node]
 	pools   *kube.Cache[*v1alpha1.Pool]
 	storage *kube.Cache[*v1alpha1.NodeStorage]
@@ -110,6 +112,7 @@ func (a *adapter) run(ctx context.Context) (err error) {
 	a.withhold(spec)
 	a.poolWork, a.statusWork, a.wipeWork, a.volumeWork = kube.NewQueue("pools"), kube.NewQueue("status"), kube.NewQueue("wipes"), kube.NewQueue("volume")
 	ctx, stop := context.WithCancel(ctx)
+	a.events = a.Client.Recorder(ctx, corev1.EventSource{Component: v1alpha1.CSIDriverName, Host: a.NodeName})
 	a.tasks.Go(func() { a.serve(ctx) })
 	a.tasks.Go(func() { a.followPods(ctx) })
 	err = a.core.Run(ctx)

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/internal/kube"
@@ -48,18 +47,20 @@ func trimPod(pod *corev1.Pod) {
 // Only the node's names the others, which may be other tenants'.
 func (a *adapter) announce(ctx context.Context, alarm agent.Alarm) error {
 	reason := string(alarm.Cause)
-	// Its name stands for its UID in a kubelet's events too, and kubectl looks for that.
-	node := &metav1.ObjectMeta{Name: a.NodeName, UID: types.UID(a.NodeName)}
-	if err := a.Client.Warn(ctx, "Node", node, reason, alarm.String()); err != nil {
+	// The recorder gives up during a long outage of the server. After an error here the alarm is raised again.
+	if _, err := a.Client.Nodes.Find(ctx, a.NodeName); err != nil {
 		return err
 	}
+	// Its name stands for its UID in a kubelet's events too, and kubectl looks for that.
+	node := &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: a.NodeName, UID: types.UID(a.NodeName)}
+	a.events.Event(node, corev1.EventTypeWarning, reason, alarm.String())
 	var failures []error
 	warned, pods := map[usage.Stake]bool{}, a.pods.Load()
 	for _, stake := range alarm.Stakes {
 		message := "on node " + a.NodeName + ", " + agent.Alarm{Risk: alarm.Risk, Stakes: []usage.Stake{stake}}.String()
 		if pods != nil {
 			if pod := pods.Get(stake.Namespace + "/" + stake.Pod); pod != nil {
-				failures = append(failures, a.Client.Warn(ctx, "Pod", pod, reason, message))
+				a.events.Event(pod, corev1.EventTypeWarning, reason, message)
 			}
 		}
 		if stake.Pod = ""; stake.Claim == "" || warned[stake] {
@@ -69,7 +70,7 @@ func (a *adapter) announce(ctx context.Context, alarm agent.Alarm) error {
 		claim, err := a.Client.Claims.In(stake.Namespace).Find(ctx, stake.Claim)
 		// A claim of that name may be a successor, with its data elsewhere.
 		if claim != nil && slices.Contains(alarm.Volumes, claim.Spec.VolumeName) {
-			err = a.Client.Warn(ctx, "PersistentVolumeClaim", claim, reason, message)
+			a.events.Event(claim, corev1.EventTypeWarning, reason, message)
 		}
 		failures = append(failures, err)
 	}

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
 
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/kubelet/internal/csiclient"
@@ -66,7 +67,8 @@ type Member struct {
 	nodeWork   kube.Queue
 	statusWork kube.Queue
 	changed    chan struct{}
-	events     chan *corev1.Event
+	events     record.EventRecorder
+	stopEvents context.CancelFunc
 	// drivers are the CSI drivers that have registered since the start, and podCIDRs
 	// what the runtime has been told. Only nodeWork touches them.
 	drivers  map[string]bool
@@ -83,9 +85,11 @@ type Member struct {
 
 // New returns a Member, which Close must follow. It makes no call.
 func New(r *Registration) *Member {
+	recording, stopEvents := context.WithCancel(context.Background())
 	m := &Member{
 		Config: r.config, copies: r.copies, nodeWork: kube.NewQueue("node"), statusWork: kube.NewQueue("pod"),
-		changed: make(chan struct{}, 1), events: make(chan *corev1.Event, eventBacklog),
+		changed: make(chan struct{}, 1), stopEvents: stopEvents,
+		events:  r.config.Client.Recorder(recording, corev1.EventSource{Component: "kubelet", Host: r.config.Name}),
 		drivers: map[string]bool{}, entries: map[types.UID]*entry{}, watches: map[reference]*watch{},
 	}
 	if r.away {
@@ -114,7 +118,6 @@ func (m *Member) Run(ctx context.Context, k Kubelet, ready <-chan struct{}) {
 	}
 	m.life, m.kubelet = ctx, k
 	listed := make(chan struct{})
-	m.tasks.Go(func() { m.sendEvents(ctx) })
 	m.tasks.Go(func() {
 		if kube.Follow(ctx, &m.tasks, m.nodes, m.pods) != nil {
 			return
@@ -133,6 +136,7 @@ func (m *Member) Run(ctx context.Context, k Kubelet, ready <-chan struct{}) {
 
 // Close follows Run, or stands for it.
 func (m *Member) Close() {
+	m.stopEvents()
 	m.nodeWork.ShutDown()
 	m.statusWork.ShutDown()
 }
