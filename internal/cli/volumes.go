@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"path"
 
 	"github.com/spf13/cobra"
@@ -9,6 +10,9 @@ import (
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/node/agent"
+	"berth.io/berth/internal/node/control"
+	"berth.io/berth/internal/standalone"
+	"berth.io/berth/internal/standalone/routes"
 )
 
 func (a *app) volumesCommand() *cobra.Command {
@@ -18,6 +22,10 @@ func (a *app) volumesCommand() *cobra.Command {
 		volumes, err := agent.Volumes(cmd.Context(), a.root)
 		if err != nil {
 			return err
+		}
+		state, _ := routes.State.Call(cmd.Context(), a.root, control.Nothing{}) // Only a standalone node that runs has any.
+		for _, failure := range standalone.FailedCopies(state.Objects) {
+			fmt.Fprintln(a.stderr, "berth:", printable(failure.Error()))
 		}
 		return a.listVolumes(*output, volumes, false)
 	}

@@ -27,21 +27,22 @@ import (
 // Apply stores objects that Admit has passed, all or none. It returns once that is
 // durable, their snapshots and clones are made, and their other claims are bound or
 // cannot be yet. Copies come before pods and what those read: if one cannot be made,
-// it is stored as failed, with only the objects that hold data.
+// it is stored as failed, with only the objects that hold data. Other changes go on while it waits for them.
 func (n *Node) Apply(ctx context.Context, items store.Items) ([]routes.Outcome, error) {
+	n.changing.Lock()
+	defer n.changing.Unlock()
 	return n.apply(ctx, items, false)
 }
 
 // apply takes repeated from a caller that will give the items again by itself. Any copy
-// that it refuses is then stored as failed, or that caller would have it made later.
+// that it refuses is then stored as failed, or that caller would have it made later. It needs n.changing.
 func (n *Node) apply(ctx context.Context, items store.Items, repeated bool) ([]routes.Outcome, error) {
-	n.changing.Lock()
-	defer n.changing.Unlock()
 	if err := cmp.Or(ctx.Err(), n.stalled); err != nil {
 		return nil, err
 	}
 	stored := n.store.Snapshot()
-	outcomes, changed, err := mergeAll(withTemplateCopies(items, stored), stored)
+	items = withTemplateCopies(items, stored)
+	outcomes, changed, err := mergeAll(items, stored)
 	if err != nil {
 		return nil, err
 	}
@@ -51,23 +52,28 @@ func (n *Node) apply(ctx context.Context, items store.Items, repeated bool) ([]r
 		if errs := conflicts(object, stored, all); len(errs) > 0 {
 			return nil, control.BadInput(fmt.Errorf("%s: %w", manifest.KeyOf(object), errs.ToAggregate()))
 		}
+		if key := manifest.KeyOf(object); n.copies[key] != nil || n.applying[key] > 0 && pending(stored.At(key)) {
+			return nil, control.BadInput(fmt.Errorf("%w; change it afterwards, or delete it", stillCopying(key)))
+		}
 	}
 	if err := n.setPools(ctx, all); err != nil {
 		return nil, control.BadInput(err)
 	}
-	n.unclaimed = findUnclaimed(n.agent.View().Records(), stored)
-	checked := slices.DeleteFunc(slices.Clone(changed), func(object manifest.Object) bool { return repeated && unmade(object) })
+	n.forgetUnclaimed()
+	checked := slices.DeleteFunc(slices.Clone(changed), func(object manifest.Object) bool {
+		return repeated && unmade(object) || !holdsData(manifest.KeyOf(object).Kind)
+	})
 	if err := n.checkStorage(checked, all); err != nil {
 		return nil, errors.Join(control.BadInput(err), n.setPools(ctx, stored))
 	}
 	if err := n.growBeforeStoring(ctx, changed); err != nil {
 		return nil, errors.Join(err, n.setPools(ctx, stored))
 	}
-	defer n.reconcile(ctx)
-	if !slices.ContainsFunc(changed, unmade) {
-		return outcomes, n.storeBound(ctx, changed, all)
+	if slices.ContainsFunc(items.Keys(), func(key manifest.Key) bool { return unmade(all.At(key)) }) {
+		return outcomes, n.storeWithCopies(ctx, items, changed, outcomes)
 	}
-	return outcomes, n.storeWithCopies(ctx, changed, all, outcomes)
+	defer n.reconcile(ctx)
+	return outcomes, n.storeBound(ctx, changed, all)
 }
 
 // mergeAll returns what becomes of each item, and the objects that are to be stored.
@@ -91,41 +97,40 @@ func mergeAll(items store.Items, stored store.Objects) (outcomes []routes.Outcom
 	return outcomes, changed, nil
 }
 
-// storeWithCopies also notes in outcomes which copies got their data back.
-func (n *Node) storeWithCopies(ctx context.Context, changed []manifest.Object, all store.Objects, outcomes []routes.Outcome) error {
-	var data, rest []manifest.Object
-	for _, object := range changed {
-		if holdsData(manifest.KeyOf(object).Kind) {
-			data = append(data, object)
+// storeWithCopies stores what holds data, waits for the items' copies, whoever has begun
+// them, and then applies the rest to the store as it is by then. It corrects outcomes to match.
+func (n *Node) storeWithCopies(ctx context.Context, items, changed store.Items, outcomes []routes.Outcome) error {
+	all := n.store.Snapshot().With(changed...)
+	var data, rest store.Items
+	for _, object := range items {
+		if key := manifest.KeyOf(object); holdsData(key.Kind) {
+			data = append(data, all.At(key))
 		} else {
 			rest = append(rest, object)
 		}
 	}
-	err := n.storeBound(ctx, data, all)
-	if err != nil {
+	changedData := slices.DeleteFunc(slices.Clone(changed), func(object manifest.Object) bool { return !holdsData(manifest.KeyOf(object).Kind) })
+	if err := n.storeBound(ctx, changedData, all); err != nil {
 		return err
 	}
-	n.unclaimed = findUnclaimed(n.agent.View().Records(), n.store.Snapshot())
-	copier := n.newCopier(all)
-	for _, object := range data {
-		if unmade(object) {
-			err = errors.Join(err, copier.make(ctx, manifest.KeyOf(object)))
+	done, err := n.makeCopies(ctx, data, all)
+	if err == nil {
+		var later []routes.Outcome
+		later, err = n.apply(ctx, rest, false)
+		for _, outcome := range later {
+			done[outcome.Key] = outcome.Done
 		}
+	} else if len(changedData) < len(changed) {
+		err = fmt.Errorf("%w\nno pod, workload, Service, ConfigMap or Secret was changed", err)
 	}
 	for i, outcome := range outcomes {
-		outcomes[i].Done = cmp.Or(copier.found[outcome.Key], outcome.Done)
-	}
-	switch {
-	case err == nil:
-		return n.put(rest)
-	case len(rest) > 0:
-		return fmt.Errorf("%w\nno pod, workload, Service, ConfigMap or Secret was changed", err)
+		outcomes[i].Done = cmp.Or(done[outcome.Key], outcome.Done)
 	}
 	return err
 }
 
 // put stores objects, all or none.
-func (n *Node) put(changed []manifest.Object) error {
+func (n *Node) put(changed ...manifest.Object) error {
 	return n.store.Update(func(objects store.Objects) error {
 		for _, object := range changed {
 			if old, ok := objects.At(manifest.KeyOf(object)).(*corev1.Pod); ok && old.UID == object.GetUID() {
@@ -140,8 +145,11 @@ func (n *Node) put(changed []manifest.Object) error {
 // checkStorage refuses a growth, a copy or a named volume that cannot be had.
 // Any other new claim may wait for space.
 func (n *Node) checkStorage(changed []manifest.Object, all store.Objects) error {
+	if len(changed) == 0 {
+		return nil
+	}
 	view := n.agent.View()
-	p := placer{machine: n.Machine, objects: all, view: view, capacity: view.Capacity(), find: n.agent.Volume, unclaimed: n.unclaimed, placed: map[manifest.Key]string{}}
+	p := placer{machine: n.Machine, objects: all, view: view, capacity: view.Capacity(), find: n.agent.Volume, unclaimed: n.unclaimed(), placed: map[manifest.Key]string{}}
 	for _, object := range changed {
 		errs := p.placeChange(object)
 		if len(errs) == 0 && unmade(object) {

@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/placement"
@@ -89,6 +92,7 @@ func (n *Node) Await(ctx context.Context, keys []manifest.Key, goal Goal) error 
 		case giveUp == nil:
 			giveUp = time.After(patience)
 		}
+		gather(ctx, len(keys)+len(waiting))
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -104,14 +108,19 @@ func (n *Node) Await(ctx context.Context, keys []manifest.Key, goal Goal) error 
 
 // survey returns the pods of the objects that have yet to reach the goal.
 func survey(objects store.Objects, keys []manifest.Key, goal Goal) (waiting []*corev1.Pod, reached bool, failures error) {
-	all := store.List[*corev1.Pod](objects)
+	owned := sync.OnceValue(func() map[types.UID][]*corev1.Pod { return podsByOwner(objects) })
 	reached = true
 	for _, key := range keys {
 		object := objects.At(key)
 		if object == nil || !Runs(key.Kind) {
 			continue
 		}
-		pods := slices.DeleteFunc(slices.Clone(all), func(pod *corev1.Pod) bool { return pod != object && !metav1.IsControlledBy(pod, object) })
+		var pods []*corev1.Pod
+		if pod, ok := object.(*corev1.Pod); ok {
+			pods = append(pods, pod)
+		} else {
+			pods = owned()[object.GetUID()]
+		}
 		done, failure := goal(object, pods)
 		if failures = errors.Join(failures, failure); !done {
 			reached, waiting = false, append(waiting, pods...)
@@ -120,10 +129,21 @@ func survey(objects store.Objects, keys []manifest.Key, goal Goal) (waiting []*c
 	return waiting, reached, failures
 }
 
+// podsByOwner returns the pods of each workload, by its UID.
+func podsByOwner(objects store.Objects) map[types.UID][]*corev1.Pod {
+	owned := map[types.UID][]*corev1.Pod{}
+	for _, pod := range store.List[*corev1.Pod](objects) {
+		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+			owned[owner.UID] = append(owned[owner.UID], pod)
+		}
+	}
+	return owned
+}
+
 // obstacleOf returns whether waiting is no use, and what holds one of the pods up.
 func obstacleOf(pods []*corev1.Pod) (hopeless bool, obstacle error) {
 	for _, pod := range slices.DeleteFunc(pods, podspec.Ended) {
-		if pod.Status.Reason != "" {
+		if pod.Status.Reason != "" && !strings.HasSuffix(pod.Status.Message, errCopying.Error()) {
 			obstacle = fmt.Errorf("pod %s cannot start: %s", pod.Name, pod.Status.Message)
 		}
 		for _, s := range podspec.ContainerStatuses(pod) {

@@ -44,8 +44,10 @@ func (n *Node) provide(ctx context.Context, pod *corev1.Pod, begun bool) error {
 			return fmt.Errorf("claim %q is another pod's ephemeral volume", name)
 		case disowned != nil:
 			return fmt.Errorf("claim %q: %w; berth check says more", name, disowned)
-		case unmade(claim):
-			return notMade(manifest.KeyOf(claim), copyFailure(claim))
+		case copyFailure(claim) != "":
+			return notMade(claim, copyFailure(claim))
+		case unmade(claim) || n.copies[manifest.KeyOf(claim)] != nil:
+			return stillCopying(manifest.KeyOf(claim))
 		case claim.Spec.VolumeName == "":
 			unbound = append(unbound, claim)
 		}
@@ -56,12 +58,13 @@ func (n *Node) provide(ctx context.Context, pod *corev1.Pod, begun bool) error {
 	return n.bind(ctx, unbound, pod, !begun)
 }
 
-// bindImmediateClaims binds the claims that no pod uses, and whose class does not wait for one.
+// bindImmediateClaims binds the claims that no pod uses or may be about to, and whose class does not wait for one.
 func (n *Node) bindImmediateClaims(ctx context.Context) (err error) {
 	objects := n.store.Snapshot()
-	pods := store.List[*corev1.Pod](objects)
+	users := usersAmong(store.List[*corev1.Pod](objects))
 	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
-		if claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil || claim.OwnerReferences != nil || unmade(claim) || len(usersOf(claim, pods)) > 0 {
+		key := manifest.KeyOf(claim)
+		if claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil || claim.OwnerReferences != nil || unmade(claim) || users[key] != nil || n.applying[key] > 0 {
 			continue
 		}
 		if class, _ := n.classOf(claim, objects); class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingImmediate {
@@ -102,15 +105,22 @@ func (n *Node) bind(ctx context.Context, claims []*corev1.PersistentVolumeClaim,
 		return err
 	}
 	var bound []manifest.Object
+	var copying error
 	for i, demand := range demands {
-		volume, err := n.create(ctx, demand)
-		if err != nil {
+		volume, err := n.create(ctx, claims[i], demand)
+		if errors.Is(err, errCopying) {
+			copying = err
+			continue
+		} else if err != nil {
 			return err
 		}
 		claim, persistent := bindTo(claims[i], classes[i], volume)
 		bound = append(bound, claim, persistent)
 	}
-	return n.put(bound)
+	if copying != nil {
+		return copying
+	}
+	return n.put(bound...)
 }
 
 // requestFor returns a pod's request while those of its claims that the demands name are being bound.
@@ -149,7 +159,7 @@ func (n *Node) demandOrKept(claim *corev1.PersistentVolumeClaim, objects store.O
 	if owner := metav1.GetControllerOfNoCopy(claim); owner != nil && !n.hasBegun(owner.UID) {
 		return n.demandOf(claim, objects, n.agent.Volume)
 	}
-	kept, err := n.unclaimed.forClaim(claim, objects, n.agent.Volume)
+	kept, err := n.unclaimed().forClaim(claim, objects, n.agent.Volume)
 	if err != nil {
 		return placement.Demand{}, nil, err
 	}
@@ -161,12 +171,18 @@ func (n *Node) demandOrKept(claim *corev1.PersistentVolumeClaim, objects store.O
 	return demand, class, err
 }
 
-// create makes a volume that has been reserved, and says so at the first try.
-func (n *Node) create(ctx context.Context, demand placement.Demand) (model.Volume, error) {
-	if volume, _ := n.agent.Volume(demand.Name); volume.State != model.VolumeReady && n.failures[demand.Name].err == nil {
+// create makes a volume that has been reserved, and says so at the first try. For a copy it returns errCopying.
+func (n *Node) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, demand placement.Demand) (model.Volume, error) {
+	volume, _ := n.agent.Volume(demand.Name)
+	if volume.State != model.VolumeReady && n.failures[demand.Name].err == nil {
 		n.log.Info(fmt.Sprintf("preparing %s of pool %q", units.Bytes(demand.Size()), demand.Pool), "claim", demand.ClaimNamespace+"/"+demand.ClaimName)
 	}
-	return n.failures.try(demand.Name, func() (model.Volume, error) { return n.agent.Create(ctx, demand) })
+	if volume.State != model.VolumeReady && demand.Source != "" {
+		return volume, n.startCopy(claim, func(ctx context.Context) (model.Volume, error) { return n.agent.Create(ctx, demand) })
+	}
+	volume, err := n.agent.Create(ctx, demand)
+	n.failures.note(demand.Name, err)
+	return volume, err
 }
 
 func bindTo(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, volume model.Volume) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
@@ -182,9 +198,15 @@ func bindTo(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, 
 	return claim, stamp(pv)
 }
 
-// usersOf returns the pods that have not ended, and use the claim.
-func usersOf(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) []*corev1.Pod {
-	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
-		return pod.Namespace != claim.Namespace || podspec.Ended(pod) || !slices.Contains(podspec.ClaimNames(pod), claim.Name)
-	})
+// claimUsers holds, for each claim that is in use, one of the pods that use it and have not ended.
+type claimUsers map[manifest.Key]*corev1.Pod
+
+func usersAmong(pods ...[]*corev1.Pod) claimUsers {
+	users := claimUsers{}
+	for _, pod := range slices.Backward(slices.DeleteFunc(slices.Concat(pods...), podspec.Ended)) {
+		for _, name := range podspec.ClaimNames(pod) {
+			users[store.KeyFor[*corev1.PersistentVolumeClaim](pod.Namespace, name)] = pod
+		}
+	}
+	return users
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,8 +22,8 @@ import (
 )
 
 // A copy is a VolumeSnapshot, or a claim with a data source. It stands for its source
-// at the moment that it was applied, so only Apply makes one. One that Apply could not
-// make is stored as failed, and stays so until it is applied again or deleted. A pod's
+// at the moment that it was applied, so only Apply begins one. One that failed or was
+// cancelled is stored as failed, and stays so until it is applied again or deleted. A pod's
 // ephemeral volume is no such copy: it is made with its pod.
 
 // copyFailed is the condition of a claim that could not be made from its data source.
@@ -39,6 +40,9 @@ func unmade(object manifest.Object) bool {
 	}
 	return false
 }
+
+// pending says whether an object is a copy that has no data, and has not failed.
+func pending(object manifest.Object) bool { return unmade(object) && copyFailure(object) == "" }
 
 // copyFailure returns why a copy failed, or "".
 func copyFailure(object manifest.Object) string {
@@ -71,8 +75,22 @@ func withFailure(object manifest.Object, cause string) manifest.Object {
 	return object
 }
 
-func notMade(key manifest.Key, cause string) error {
-	return fmt.Errorf("%s was not made, and will not be unless it is applied again: %s", key, cause)
+func notMade(object manifest.Object, cause string) error {
+	again := "it is applied again"
+	if object.GetOwnerReferences() != nil {
+		again = "its pod is deleted and made again"
+	}
+	return fmt.Errorf("%s was not made, and will not be unless %s: %s", manifest.KeyOf(object), again, cause)
+}
+
+// FailedCopies says of each copy among objects that failed or was cancelled why, and how to try again.
+func FailedCopies(objects store.Items) (failures []error) {
+	for _, object := range objects {
+		if cause := copyFailure(object); cause != "" {
+			failures = append(failures, notMade(object, cause))
+		}
+	}
+	return failures
 }
 
 func sourceKey(source placement.DataSource) manifest.Key {
@@ -104,7 +122,7 @@ func withTemplateCopies(items store.Items, stored store.Objects) store.Items {
 	for _, object := range items {
 		for _, claim := range workload.Full(object).Claims {
 			key := manifest.KeyOf(claim)
-			if given.At(key) == nil && (stored.At(key) == nil && unmade(claim) || copyFailure(stored.At(key)) != "") {
+			if given.At(key) == nil && (stored.At(key) == nil && unmade(claim) || unmade(stored.At(key))) {
 				all = append(all, claim)
 			}
 		}
@@ -112,49 +130,108 @@ func withTemplateCopies(items store.Items, stored store.Objects) store.Items {
 	return all
 }
 
-// copier makes the copies of one Apply, each after its source.
-type copier struct {
-	*Node
-	// all is the store as it will be after the Apply.
-	all store.Objects
-	// begun finds a copy that is its own source.
-	begun map[manifest.Key]bool
-	// found describes the copies that got their data back, and were not made afresh.
-	found map[manifest.Key]string
+// makeCopies returns once the copies among stored objects are made or have failed, each after its source. It needs
+// n.changing, and lets go of it while it waits. If ctx ends, the copies that have begun go on, and the others fail.
+// It says of each copy that got its data back, and was not made afresh, which that is.
+func (n *Node) makeCopies(ctx context.Context, objects store.Items, all store.Objects) (found map[manifest.Key]string, err error) {
+	for _, key := range objects.Keys() {
+		n.applying[key]++
+		defer func() {
+			if n.applying[key]--; n.applying[key] == 0 {
+				delete(n.applying, key)
+			}
+		}()
+	}
+	for {
+		err = n.endCopies(ctx)
+		c := n.newCopier(all)
+		for _, object := range objects {
+			switch now := n.store.Snapshot().At(manifest.KeyOf(object)); {
+			case !unmade(object):
+			case now == nil || now.GetUID() != object.GetUID() || now.GetDeletionTimestamp() != nil:
+				err = errors.Join(err, fmt.Errorf("%s was deleted before it was made", manifest.KeyOf(object)))
+			default:
+				err = errors.Join(err, c.make(ctx, manifest.KeyOf(object)))
+			}
+		}
+		if found == nil {
+			found = c.found // What later rounds find is what this one has begun.
+		}
+		if len(c.awaited) == 0 || ctx.Err() != nil {
+			return found, err
+		}
+		n.changing.Unlock()
+		for _, call := range c.awaited {
+			select {
+			case <-call.done:
+			case <-ctx.Done():
+			}
+		}
+		n.changing.Lock()
+	}
 }
 
-// make gives a stored claim or VolumeSnapshot its data, unless it has that. If it is a copy,
-// a failure is stored.
-func (c copier) make(ctx context.Context, key manifest.Key) error {
+// copier takes copies as far as they can go without waiting.
+type copier struct {
+	*Node
+	// users are those that the claims will have after the Apply.
+	users func() claimUsers
+	// begun finds a copy that is its own source.
+	begun   map[manifest.Key]bool
+	found   map[manifest.Key]string
+	awaited []*copyCall
+}
+
+func (n *Node) newCopier(all store.Objects) *copier {
+	return &copier{Node: n, begun: map[manifest.Key]bool{}, found: map[manifest.Key]string{}, users: sync.OnceValue(func() claimUsers {
+		var pods []*corev1.Pod
+		for _, object := range Running(all) {
+			pods = append(pods, PodsOf(object)...)
+		}
+		return usersAmong(pods)
+	})}
+}
+
+// make gives a stored claim or VolumeSnapshot its data, unless it has that, or else returns
+// errCopying. If it is a copy, a failure is stored.
+func (c *copier) make(ctx context.Context, key manifest.Key) error {
+	defer func() {
+		if call := c.copies[key]; call != nil {
+			c.awaited = append(c.awaited, call)
+		}
+	}()
 	object := c.store.Snapshot().At(key)
 	claim, isClaim := object.(*corev1.PersistentVolumeClaim)
 	switch {
+	case c.copies[key] != nil:
+		return stillCopying(key)
+	case copyFailure(object) != "":
+		return notMade(object, copyFailure(object))
 	case isClaim && !unmade(claim) && claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil:
 		return c.bindNow(ctx, claim)
 	case !unmade(object):
 		return nil
-	case copyFailure(object) != "":
-		return notMade(key, copyFailure(object))
 	case c.begun[key]:
 		return fmt.Errorf("%s is a copy of itself", key)
 	}
 	c.begun[key] = true
+	defer delete(c.begun, key)
 	err := c.copy(ctx, object)
-	if err == nil {
-		return nil
-	}
-	return errors.Join(notMade(key, err.Error()), c.fail(ctx, object, err.Error()))
-}
-
-func (c copier) copy(ctx context.Context, object manifest.Object) error {
-	if err := cmp.Or(ctx.Err(), c.dropReservation(ctx, object)); err != nil {
+	if err == nil || errors.Is(err, errCopying) {
 		return err
 	}
+	return c.fail(ctx, object, err.Error())
+}
+
+func (c *copier) copy(ctx context.Context, object manifest.Object) error {
 	kept, err := c.keptFor(object)
 	switch {
 	case err != nil:
 		return err
 	case kept == nil:
+		if err := cmp.Or(ctx.Err(), c.life.Err(), c.dropReservation(ctx, object)); err != nil {
+			return err
+		}
 		if err := c.make(ctx, copySource(object)); err != nil {
 			return err
 		}
@@ -163,6 +240,7 @@ func (c copier) copy(ctx context.Context, object manifest.Object) error {
 	default:
 		c.found[manifest.KeyOf(object)] = "found again as " + kept.Name
 	}
+	ctx = context.WithoutCancel(ctx) // A copy that is all there never fails.
 	if claim, ok := object.(*corev1.PersistentVolumeClaim); ok {
 		return c.bindNow(ctx, claim)
 	}
@@ -170,75 +248,57 @@ func (c copier) copy(ctx context.Context, object manifest.Object) error {
 }
 
 // bindNow binds a claim ahead of its pods, apart from the volumes that they will ask for.
-func (c copier) bindNow(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	var user *corev1.Pod
-	for _, object := range Running(c.all) {
-		for _, pod := range usersOf(claim, PodsOf(object)) {
-			user = pod
-		}
-	}
+func (c *copier) bindNow(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	delete(c.failures, newVolumeName(claim))
-	return c.bind(ctx, []*corev1.PersistentVolumeClaim{claim}, user, false)
+	return c.bind(ctx, []*corev1.PersistentVolumeClaim{claim}, c.users()[manifest.KeyOf(claim)], false)
 }
 
 // keptFor returns the data that an unmade copy has already, or nil.
 func (n *Node) keptFor(object manifest.Object) (*model.Volume, error) {
 	if claim, ok := object.(*corev1.PersistentVolumeClaim); ok {
-		return n.unclaimed.forClaim(claim, n.store.Snapshot(), n.agent.Volume)
+		return n.unclaimed().forClaim(claim, n.store.Snapshot(), n.agent.Volume)
 	}
-	if v, ok := n.unclaimed.forSnapshot(object.(*snapshot.VolumeSnapshot)); ok {
+	if v, ok := n.unclaimed().forSnapshot(object.(*snapshot.VolumeSnapshot)); ok {
 		return &v, nil
 	}
 	return nil, nil
 }
 
-// dropReservation gives back the space of a copy that was never finished.
-func (n *Node) dropReservation(ctx context.Context, object manifest.Object) error {
-	name := "snapshot-" + string(object.GetUID())
-	if claim, ok := object.(*corev1.PersistentVolumeClaim); ok {
-		name = newVolumeName(claim)
-	}
-	if v, err := n.agent.Volume(name); err != nil || v.State != model.VolumeReserved {
-		return nil
-	}
-	return n.agent.Delete(context.WithoutCancel(ctx), name)
-}
-
+// fail stores that a copy was not made, and says so.
 func (n *Node) fail(ctx context.Context, object manifest.Object, cause string) error {
-	return errors.Join(n.dropReservation(ctx, object), n.put([]manifest.Object{withFailure(object, cause)}))
+	return errors.Join(notMade(object, cause), n.dropReservation(ctx, object), n.put(withFailure(object, cause)))
 }
 
-// settleCopies ends the copies whose Apply was interrupted. One whose data is all there
-// gets it, and any other fails.
+// settleCopies gives each copy whose data is all there that data. Any other fails if it has neither a job nor an Apply.
 func (n *Node) settleCopies(ctx context.Context) (err error) {
 	objects := n.store.Snapshot()
+	c := n.newCopier(objects)
 	for _, object := range objects.OfKinds("PersistentVolumeClaim", "VolumeSnapshot") {
 		key := manifest.KeyOf(object)
-		if !unmade(object) || copyFailure(object) != "" {
+		if !pending(object) || n.copies[key] != nil {
 			continue
 		}
 		if kept, _ := n.keptFor(object); kept != nil {
-			err = errors.Join(err, n.newCopier(objects).make(context.WithoutCancel(ctx), key))
-			continue
+			err = errors.Join(err, c.make(ctx, key))
+		} else if n.applying[key] == 0 {
+			err = errors.Join(err, n.fail(ctx, object, "its moment has passed, as when berth stops before a copy is finished"))
 		}
-		const cause = "its moment has passed, as when berth stops before a copy is finished"
-		err = errors.Join(err, notMade(key, cause), n.fail(ctx, object, cause))
 	}
 	return err
 }
 
-func (n *Node) newCopier(all store.Objects) copier {
-	return copier{Node: n, all: all, begun: map[manifest.Key]bool{}, found: map[manifest.Key]string{}}
-}
-
-// checkUnneeded refuses to erase a claim or snapshot that a volume has yet to be made from.
-func checkUnneeded(source manifest.Key, objects store.Objects) error {
-	for _, object := range Running(objects) {
-		if slices.ContainsFunc(futureClaims(object, objects), func(claim *corev1.PersistentVolumeClaim) bool { return copySource(claim) == source }) {
-			return fmt.Errorf("%s has yet to make a volume from %s; delete it first", manifest.KeyOf(object), source)
+// neededSources returns, for each claim or snapshot that a volume has yet to be made from, an object that needs it.
+func neededSources(objects store.Objects) map[manifest.Key]manifest.Object {
+	needed := map[manifest.Key]manifest.Object{}
+	for _, object := range objects.All() {
+		if pending(object) {
+			needed[copySource(object)] = object
+		}
+		for _, claim := range futureClaims(object, objects) {
+			needed[copySource(claim)] = object
 		}
 	}
-	return nil
+	return needed
 }
 
 // futureClaims returns the claims for which an object will have volumes made.

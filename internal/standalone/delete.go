@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"berth.io/berth/internal/model"
@@ -43,6 +45,7 @@ func (n *Node) unstore(ctx context.Context, request routes.Deletion) (outcomes [
 	supervisor.FreeSpace(n.Root, supervisor.ChangePieces)
 	before, _ := n.cluster.departures()
 	stored := n.store.Snapshot()
+	n.forgetUnclaimed()
 	err = n.store.Update(func(objects store.Objects) error {
 		for _, key := range request.Keys {
 			if err := checkOwner(objects.At(key), request.Source); err != nil {
@@ -75,11 +78,10 @@ func (n *Node) unstore(ctx context.Context, request routes.Deletion) (outcomes [
 
 // checkDeletion refuses to delete what the objects that stay still need.
 func checkDeletion(request routes.Deletion, before, after store.Objects) error {
+	needed := sync.OnceValue(func() map[manifest.Key]manifest.Object { return neededSources(after) })
 	for _, key := range request.Keys {
-		if object := after.At(key); object != nil && object.GetDeletionTimestamp() != nil && !unmade(before.At(key)) {
-			if err := checkUnneeded(key, after); err != nil {
-				return err
-			}
+		if object := after.At(key); object != nil && object.GetDeletionTimestamp() != nil && !unmade(before.At(key)) && needed()[key] != nil {
+			return fmt.Errorf("%s has yet to make a volume from %s; delete it first", manifest.KeyOf(needed()[key]), key)
 		}
 	}
 	return checkUnreserved(before, after)
@@ -119,8 +121,8 @@ func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving
 	case !erase:
 		return fmt.Sprintf("kept; to erase it, run: berth delete pvc %s -n %s --yes", key.Name, key.Namespace), nil
 	}
-	if users := usersOf(claim, slices.Concat(store.List[*corev1.Pod](objects), leaving, n.dormant)); len(users) > 0 && !unmade(claim) {
-		return "", fmt.Errorf("pod %s uses claim %s; delete the pod, or its workload, first", users[0].Name, claim.Name)
+	if user := usersAmong(store.List[*corev1.Pod](objects), leaving, n.dormant)[key]; user != nil && !unmade(claim) {
+		return "", fmt.Errorf("pod %s uses claim %s; delete the pod, or its workload, first", user.Name, claim.Name)
 	}
 	doom(objects, claim)
 	const stays = "deleted, and its volume retained; to erase that, run: berth delete volume %s --yes"
@@ -128,7 +130,7 @@ func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving
 		return fmt.Sprintf(stays, volumeNameOf(claim)), nil
 	}
 	// It would have got this one back, and so will the next claim of its name.
-	if kept := n.unclaimed[key]; claim.Spec.VolumeName == "" && len(kept) > 0 && kept[0].Name != newVolumeName(claim) {
+	if kept := n.unclaimed()[key]; claim.Spec.VolumeName == "" && len(kept) > 0 && kept[0].Name != newVolumeName(claim) {
 		return fmt.Sprintf(stays, kept[0].Name), nil
 	}
 	if _, none := n.agent.Volume(volumeNameOf(claim)); unmade(claim) && none != nil {
@@ -165,15 +167,18 @@ func (n *Node) retained(objects store.Objects, claim *corev1.PersistentVolumeCla
 	return volume.State == model.VolumeReady && (class == nil || ptr.Deref(class.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain)
 }
 
-// eraseClaims erases the doomed claims, and the ephemeral ones whose pod has gone.
+// eraseClaims erases the doomed claims, and the ephemeral ones whose pod has gone and that no copy still needs.
 func (n *Node) eraseClaims(ctx context.Context) (err error) {
 	objects := n.store.Snapshot()
 	leaving, _ := n.cluster.departures()
-	pods := slices.Concat(store.List[*corev1.Pod](objects), leaving, n.dormant)
+	present := map[types.UID]bool{}
+	for _, pod := range slices.Concat(store.List[*corev1.Pod](objects), leaving, n.dormant) {
+		present[pod.UID] = true
+	}
 	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
-		ownerGone := claim.OwnerReferences != nil && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(claim, pod) })
-		if claim.DeletionTimestamp != nil || ownerGone {
-			err = errors.Join(err, n.erase(ctx, claim, n.retained(objects, claim)))
+		key, owner := manifest.KeyOf(claim), metav1.GetControllerOfNoCopy(claim)
+		if claim.DeletionTimestamp != nil || owner != nil && !present[owner.UID] && !n.isBeingCopied(key) {
+			err = errors.Join(err, n.endCopy(ctx, key), n.erase(ctx, claim, n.retained(objects, claim)))
 		}
 	}
 	return err

@@ -45,7 +45,9 @@ func (f *follower) look(ctx context.Context) (settled bool) {
 	settled = !slices.ContainsFunc(files, manifest.BeingWritten)
 	set, doubtful := f.read(files)
 	items := sourced(set, func(d manifest.Document) string { return fileSource + d.File })
+	f.changing.Lock()
 	outcomes, err := f.apply(ctx, items, true)
+	f.changing.Unlock()
 	if err == nil {
 		var removed []routes.Outcome
 		removed, _, err = f.unstore(ctx, routes.Deletion{Keys: f.abandoned(items.Objects(), doubtful), Source: fileSource})

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"time"
 
-	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 )
 
@@ -28,16 +27,12 @@ func (f failures) recent(name string) error {
 	return nil
 }
 
-func (f failures) try(name string, create func() (model.Volume, error)) (model.Volume, error) {
-	if err := f.recent(name); err != nil {
-		return model.Volume{}, err
-	}
+// note remembers the result of a try. One that did not fit may be repeated at once.
+func (f failures) note(name string, err error) {
 	delete(f, name)
-	volume, err := create()
 	if _, misfit := errors.AsType[*placement.Misfit](err); err != nil && !misfit {
 		f[name] = failure{err, time.Now().Add(failurePause)}
 	}
-	return volume, err
 }
 
 // nextRetry returns the first end of a pause that lies between since and latest, or else latest.

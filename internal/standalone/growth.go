@@ -71,6 +71,9 @@ func (n *Node) growClaims(ctx context.Context) (err error) {
 
 // grow gives a claim the capacity that it asks for, here and in the store.
 func (n *Node) grow(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	if n.isBeingCopied(manifest.KeyOf(claim)) {
+		return fmt.Errorf("claim %s grows once it has been copied", claim.Name)
+	}
 	volume, err := n.agent.Expand(ctx, claim.Spec.VolumeName, placement.Quantity(*claim.Spec.Resources.Requests.Storage()), 0)
 	if err != nil {
 		return fmt.Errorf("grow claim %s: %w", claim.Name, err)

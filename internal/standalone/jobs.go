@@ -25,11 +25,11 @@ const jobsFile = "jobs.json"
 
 // jobProgress returns the Jobs that have finished or have pods that ended, each before those pods.
 func jobProgress(objects store.Objects) store.Items {
-	items, pods := store.Items{}, store.List[*corev1.Pod](objects)
+	items, owned := store.Items{}, podsByOwner(objects)
 	for _, job := range store.List[*batchv1.Job](objects) {
 		progress := store.Items{job}
-		for _, pod := range pods {
-			if podspec.Ended(pod) && metav1.IsControlledBy(pod, job) {
+		for _, pod := range owned[job.UID] {
+			if podspec.Ended(pod) {
 				progress = append(progress, pod)
 			}
 		}

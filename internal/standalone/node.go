@@ -63,8 +63,9 @@ type Node struct {
 	// services is nil unless pods are on berth's own bridge.
 	services *services.Services
 
-	updates         chan kubelet.PodUpdate
-	capacityChanged chan struct{}
+	updates chan kubelet.PodUpdate
+	// woken asks for a reconcile.
+	woken chan struct{}
 	// kubeletGone is closed once the kubelet has stopped.
 	kubeletGone chan struct{}
 
@@ -79,8 +80,13 @@ type Node struct {
 	// savedJobs is what jobsFile was last given.
 	savedJobs store.Items
 	// stalled is set while the runtime cannot start for lack of space.
-	stalled          error
-	unclaimed        unclaimed
+	stalled error
+	// life ends the copies when the node stops.
+	life   context.Context
+	copies map[manifest.Key]*copyCall
+	// applying counts the Applies that have stored an object, and wait for copies before they store the rest.
+	applying         map[manifest.Key]int
+	unclaimed        func() unclaimed
 	failures         failures
 	lastTrouble      string
 	warnedOfServices bool
@@ -109,7 +115,8 @@ func taken(root string) error {
 func Open(ctx context.Context, config Config) (*Node, error) {
 	n := &Node{
 		Machine: config.Machine, config: config, log: config.Log, failures: failures{},
-		updates: make(chan kubelet.PodUpdate), capacityChanged: make(chan struct{}, 1), kubeletGone: make(chan struct{}),
+		life: context.WithoutCancel(ctx), copies: map[manifest.Key]*copyCall{}, applying: map[manifest.Key]int{},
+		updates: make(chan kubelet.PodUpdate), woken: make(chan struct{}, 1), kubeletGone: make(chan struct{}),
 	}
 	if err := n.open(ctx); err != nil {
 		return nil, errors.Join(err, n.Close())
@@ -148,12 +155,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return append(leaving, store.List[*corev1.Pod](n.store.Snapshot())...), nil
 	}
 	settings.DRA = dra.Options{Objects: n.cluster, Unfenced: n.config.Runtime.Unfenced(ctx, n.Root)}
-	settings.OnChange = func() {
-		select {
-		case n.capacityChanged <- struct{}{}:
-		default:
-		}
-	}
+	settings.OnChange = n.wake
 	if n.agent, err = agent.Open(ctx, *settings); err != nil {
 		return err
 	}

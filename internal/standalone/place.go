@@ -175,8 +175,8 @@ func (p *placer) request(claims []*corev1.PersistentVolumeClaim) (request placem
 		}
 		more := placement.Request{Claims: []placement.Demand{found.Demand}}
 		if claim.Annotations[v1alpha1.SpreadAnnotation] != "" {
-			if users := usersOf(claim, p.pods); len(users) > 0 {
-				if more, err = p.podRequest(users[0], claims...); err != nil {
+			if user := usersAmong(p.pods)[manifest.KeyOf(claim)]; user != nil {
+				if more, err = p.podRequest(user, claims...); err != nil {
 					return request, err
 				}
 			}
@@ -213,6 +213,8 @@ func (p *placer) resolve(claim *corev1.PersistentVolumeClaim) (podspec.Claim, er
 		return podspec.SettledClaim(claim, volume.Pool), nil
 	} else if kept := p.unclaimed[key]; len(kept) > 0 {
 		return podspec.SettledClaim(claim, kept[0].Pool), nil
+	} else if reserved, err := p.find(newVolumeName(claim)); err == nil {
+		return podspec.SettledClaim(claim, reserved.Pool), nil
 	} else if pool, ok := p.placed[key]; ok {
 		return podspec.SettledClaim(claim, pool), nil
 	}

@@ -27,24 +27,48 @@ const (
 	// resync also notices space that a filesystem has gained.
 	resync = 30 * time.Second
 	retry  = 2 * time.Second
+	// pausePerObject is some tens of times what a pass spends on one.
+	pausePerObject = 200 * time.Microsecond
 )
 
-// keepReconciling reconciles whenever the store, the space or the node's pods change.
+// keepReconciling reconciles whenever the store, the space or the node's pods change, or a copy ends.
 func (n *Node) keepReconciling(ctx context.Context) {
-	for {
-		_, outdated := n.store.Watch()
+	for ctx.Err() == nil {
+		objects, outdated := n.store.Watch()
 		_, left := n.cluster.departures()
 		n.changing.Lock()
 		due := n.reconcile(ctx)
 		n.changing.Unlock()
+		gather(ctx, objects.Len())
 		select {
 		case <-ctx.Done():
-			return
 		case <-outdated:
 		case <-left:
-		case <-n.capacityChanged:
+		case <-n.woken:
 		case <-time.After(time.Until(due)):
 		}
+	}
+	// A frozen source would keep its pod from stopping.
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	if err := n.endCopies(ctx); err != nil {
+		n.log.Error("cannot undo the unfinished copies", "error", err)
+	}
+}
+
+// gather lets changes collect after a pass over some objects, for a time in proportion to that pass's cost.
+// So a burst of changes costs in proportion to its length, however many objects there are.
+func gather(ctx context.Context, objects int) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(time.Duration(objects) * pausePerObject):
+	}
+}
+
+func (n *Node) wake() {
+	select {
+	case n.woken <- struct{}{}:
+	default:
 	}
 }
 
@@ -57,9 +81,7 @@ func (n *Node) reconcile(ctx context.Context) time.Time {
 	if n.stalled != nil {
 		return due
 	}
-	err = errors.Join(err, n.setPools(ctx, n.store.Snapshot()))
-	n.unclaimed = findUnclaimed(n.agent.View().Records(), n.store.Snapshot()) // A Pool or a disk can bring volumes with it.
-	err = errors.Join(err, n.updateServices(ctx), n.growClaims(ctx), n.eraseSnapshots(ctx), n.settleCopies(ctx),
+	err = errors.Join(err, n.setPools(ctx, n.store.Snapshot()), n.endCopies(ctx), n.updateServices(ctx), n.growClaims(ctx), n.eraseSnapshots(ctx), n.settleCopies(ctx),
 		n.releaseResourceClaims(), n.reallocateLostDisks(ctx), n.schedule(ctx), n.allocateImmediateClaims(ctx), n.eraseClaims(ctx), n.bindImmediateClaims(ctx))
 	if err == nil || ctx.Err() != nil {
 		n.lastTrouble = ""

@@ -74,6 +74,9 @@ func (n *Node) serve(ctx context.Context, body func(context.Context) error) erro
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	parts, ctx := errgroup.WithContext(ctx)
+	n.changing.Lock()
+	n.life = ctx
+	n.changing.Unlock()
 	parts.Go(func() error { n.keepReconciling(ctx); return nil })
 	parts.Go(func() error { n.tendRoot(ctx); return nil })
 	parts.Go(func() error { return socket.ServeHTTP(ctx, control.Socket(n.Root), n.routes()) })

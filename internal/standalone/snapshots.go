@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -22,15 +21,19 @@ import (
 
 // snapshotName returns the ledger's name for what a VolumeSnapshot has, or will have.
 func snapshotName(s *snapshot.VolumeSnapshot) string {
-	return cmp.Or(s.Status.BoundVolumeSnapshotContentName, s.Spec.Source.VolumeSnapshotContentName, "snapshot-"+string(s.UID))
+	return cmp.Or(s.Status.BoundVolumeSnapshotContentName, s.Spec.Source.VolumeSnapshotContentName, newVolumeName(s))
 }
 
 // volumeFinder returns a volume as the ledger has it.
 type volumeFinder func(name string) (model.Volume, error)
 
 func finderOf(volumes []model.Volume) volumeFinder {
+	byName := map[string]int{}
+	for i, v := range volumes {
+		byName[v.Name] = i
+	}
 	return func(name string) (model.Volume, error) {
-		if i := slices.IndexFunc(volumes, func(v model.Volume) bool { return v.Name == name }); i >= 0 {
+		if i, ok := byName[name]; ok {
 			return volumes[i], nil
 		}
 		return model.Volume{}, fmt.Errorf("volume %q: %w", name, model.ErrNotFound)
@@ -71,13 +74,13 @@ func (n *Node) eraseSnapshots(ctx context.Context) (err error) {
 	objects := n.store.Snapshot()
 	for _, s := range store.List[*snapshot.VolumeSnapshot](objects) {
 		if s.DeletionTimestamp != nil {
-			err = errors.Join(err, n.eraseSnapshot(ctx, s, objects))
+			err = errors.Join(err, n.endCopy(ctx, manifest.KeyOf(s)), n.eraseSnapshot(ctx, s, objects))
 		}
 	}
 	return err
 }
 
-// takeSnapshot gives a VolumeSnapshot its data, and stores it as ready.
+// takeSnapshot gives a VolumeSnapshot its data, and stores it as ready, or else returns errCopying.
 func (n *Node) takeSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot) error {
 	objects := n.store.Snapshot()
 	taken, err := n.snapshotFor(ctx, s, objects)
@@ -97,7 +100,7 @@ func (n *Node) takeSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot) err
 }
 
 func (n *Node) snapshotFor(ctx context.Context, s *snapshot.VolumeSnapshot, objects store.Objects) (model.Volume, error) {
-	if kept, ok := n.unclaimed.forSnapshot(s); ok {
+	if kept, ok := n.unclaimed().forSnapshot(s); ok {
 		return kept, nil
 	}
 	if name := s.Spec.Source.VolumeSnapshotContentName; name != "" {
@@ -115,7 +118,9 @@ func (n *Node) snapshotFor(ctx context.Context, s *snapshot.VolumeSnapshot, obje
 	if err != nil {
 		return model.Volume{}, fmt.Errorf("%s %w", source, err)
 	}
-	return n.agent.Snapshot(ctx, model.SnapshotRequest{Name: snapshotName(s), Source: origin.Name, ObjectNamespace: s.Namespace, ObjectName: s.Name})
+	return model.Volume{}, n.startCopy(s, func(ctx context.Context) (model.Volume, error) {
+		return n.agent.Snapshot(ctx, model.SnapshotRequest{Name: newVolumeName(s), Source: origin.Name, ObjectNamespace: s.Namespace, ObjectName: s.Name})
+	})
 }
 
 func snapshotBinding(s *snapshot.VolumeSnapshot, v model.Volume) model.Binding {

@@ -53,7 +53,7 @@ func TestADryRunWhyAndBindingAgreeOnSpreadClaims(t *testing.T) {
 			for _, d := range set.Documents {
 				objects = append(objects, stamp(d.Object))
 			}
-			if err := n.put(objects); err != nil {
+			if err := n.put(objects...); err != nil {
 				t.Fatal(err)
 			}
 			pod, _ := store.Get[*corev1.Pod](n.store.Snapshot(), "default", "db")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,6 +39,11 @@ func findUnclaimed(volumes []model.Volume, objects store.Objects) unclaimed {
 		}
 	}
 	return found
+}
+
+// forgetUnclaimed has n.unclaimed worked out afresh, if anything asks for it.
+func (n *Node) forgetUnclaimed() {
+	n.unclaimed = sync.OnceValue(func() unclaimed { return findUnclaimed(n.agent.View().Records(), n.store.Snapshot()) })
 }
 
 // ownerKey returns the claim or VolumeSnapshot that a volume's record names.
@@ -110,8 +116,13 @@ func mayBeCopyOf(v model.Volume, source placement.DataSource, find volumeFinder)
 	return v.CopyOf != "" && (err != nil || ownerKey(origin) == sourceKey(source))
 }
 
-// newVolumeName is that of the volume which is made for a claim.
-func newVolumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
+// newVolumeName is that of the volume which is made for a claim or VolumeSnapshot.
+func newVolumeName(object manifest.Object) string {
+	if _, ok := object.(*snapshot.VolumeSnapshot); ok {
+		return "snapshot-" + string(object.GetUID())
+	}
+	return "pvc-" + string(object.GetUID())
+}
 
 // volumeNameOf also covers an unbound claim, which has a volume if its binding was interrupted or lost.
 func volumeNameOf(claim *corev1.PersistentVolumeClaim) string {
@@ -188,7 +199,7 @@ func (n *Node) storeBound(ctx context.Context, changed []manifest.Object, all st
 		}
 		next = append(next, bound...)
 	}
-	return n.put(next)
+	return n.put(next...)
 }
 
 // takeUp makes a volume's record name a claim, and returns the objects that bind the two.
@@ -197,9 +208,9 @@ func (n *Node) takeUp(ctx context.Context, claim *corev1.PersistentVolumeClaim, 
 	if err != nil {
 		return nil, err
 	}
-	last := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: v.ClaimNamespace, Name: v.ClaimName}}
-	if users := usersOf(last, slices.Concat(store.List[*corev1.Pod](n.store.Snapshot()), n.dormant)); ownerKey(v) != manifest.KeyOf(claim) && all.At(ownerKey(v)) == nil && len(users) > 0 {
-		return nil, fmt.Errorf("pod %s may be using volume %s; delete the pod first", users[0].Name, v.Name)
+	user := usersAmong(store.List[*corev1.Pod](n.store.Snapshot()), n.dormant)[ownerKey(v)]
+	if user != nil && ownerKey(v) != manifest.KeyOf(claim) && all.At(ownerKey(v)) == nil {
+		return nil, fmt.Errorf("pod %s may be using volume %s; delete the pod first", user.Name, v.Name)
 	}
 	v.ClaimNamespace, v.ClaimName, v.Class = claim.Namespace, claim.Name, class.Name
 	if err := n.agent.Rebind(ctx, v.Name, v.Binding()); err != nil {

@@ -91,7 +91,7 @@ func (c *Contents) load(tx *bolt.Tx) error {
 		}
 		return c.Objects.putRecord(string(key), value)
 	})
-	if err == nil && checksums != nil && checksums.Stats().KeyN != c.Objects.tree.Len() {
+	if err == nil && checksums != nil && checksums.Stats().KeyN != c.Objects.Len() {
 		return errors.New("an object is missing")
 	}
 	return err

@@ -94,6 +94,9 @@ func (o Objects) ofKind(kind string) (list Items) {
 	return list
 }
 
+// Len returns the number of objects in a set that is not the zero value.
+func (o Objects) Len() int { return o.tree.Len() }
+
 // At returns the object that has that key, or nil.
 func (o Objects) At(key manifest.Key) manifest.Object {
 	if o.tree == nil {

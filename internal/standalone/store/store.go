@@ -45,7 +45,7 @@ type version struct {
 // objects that are not lasting stay in memory, and leave the file's copy as it is.
 func Open(path string, lasting func(manifest.Key) bool) (*Store, error) {
 	contents, err := Read(path)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && contents.State == Partial && len(contents.Objects.All()) == 0 {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && contents.State == Partial && contents.Objects.Len() == 0 {
 		contents.State = Partial
 		err = Create(path, contents)
 	}

@@ -38,6 +38,7 @@ const (
 type options struct {
 	binary, volumeMode string
 	count              int
+	timeout            time.Duration
 }
 
 // scenario makes some objects, of which only those of measured count.
@@ -53,6 +54,7 @@ func main() {
 	flag.StringVar(&o.binary, "berth", filepath.Join(testbed.Checkout(), "bin", "berth"), "the program to measure")
 	flag.StringVar(&o.volumeMode, "volume-mode", "Block", "the claims' volumeMode; a Block claim takes 1 MiB, and a Filesystem claim 16 MiB")
 	flag.IntVar(&o.count, "count", 1000, "how many objects to compare with a tenth as many")
+	flag.DurationVar(&o.timeout, "timeout", 10*time.Minute, "how long the pods may take to be ready")
 	only := flag.String("only", "claims,snapshots,pods with claims", "what to create")
 	flag.Parse()
 	testbed.Run(func() int {
@@ -144,7 +146,7 @@ func (o options) run(ctx context.Context, s scenario, count int) (spent cost, er
 
 // apply returns once the node has also done what follows.
 func (o options) apply(root, manifests string) error {
-	cmd := exec.Command(o.binary, "apply", "--root", root, "--wait", "--timeout", "10m", "-f", "-")
+	cmd := exec.Command(o.binary, "apply", "--root", root, "--wait", "--timeout", o.timeout.String(), "-f", "-")
 	cmd.Stdin = strings.NewReader(manifests)
 	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os/exec"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -18,10 +19,13 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-const podLabel = "io.kubernetes.pod.uid"
+const (
+	podLabel      = "io.kubernetes.pod.uid"
+	sandboxPrefix = "sandbox-"
+)
 
 // runtime is a CRI runtime that only keeps records. A pod has one sandbox and one
-// container, whose id is the pod's UID.
+// container. The container's id is the pod's UID, and the sandbox's is that with a prefix.
 type runtime struct {
 	cri.UnimplementedRuntimeServiceServer
 	cri.UnimplementedImageServiceServer
@@ -62,6 +66,8 @@ func startRuntime(path string) (stop func(), _ error) {
 	return stop, nil
 }
 
+func podOf(sandboxID string) string { return strings.TrimPrefix(sandboxID, sandboxPrefix) }
+
 func (r *runtime) lock() (unlock func()) {
 	r.mu.Lock()
 	return r.mu.Unlock
@@ -94,9 +100,9 @@ func (r *runtime) ListImages(context.Context, *cri.ListImagesRequest) (*cri.List
 
 func (r *runtime) RunPodSandbox(_ context.Context, request *cri.RunPodSandboxRequest) (*cri.RunPodSandboxResponse, error) {
 	defer r.lock()()
-	id := request.Config.Labels[podLabel]
-	r.sandboxes[id] = &cri.PodSandbox{Id: id, Metadata: request.Config.Metadata, Labels: request.Config.Labels}
-	return &cri.RunPodSandboxResponse{PodSandboxId: id}, nil
+	uid := request.Config.Labels[podLabel]
+	r.sandboxes[uid] = &cri.PodSandbox{Id: sandboxPrefix + uid, Metadata: request.Config.Metadata, Labels: request.Config.Labels}
+	return &cri.RunPodSandboxResponse{PodSandboxId: sandboxPrefix + uid}, nil
 }
 
 func (r *runtime) ListPodSandbox(_ context.Context, request *cri.ListPodSandboxRequest) (*cri.ListPodSandboxResponse, error) {
@@ -106,7 +112,7 @@ func (r *runtime) ListPodSandbox(_ context.Context, request *cri.ListPodSandboxR
 
 func (r *runtime) PodSandboxStatus(_ context.Context, request *cri.PodSandboxStatusRequest) (*cri.PodSandboxStatusResponse, error) {
 	defer r.lock()()
-	sandbox := r.sandboxes[request.PodSandboxId]
+	sandbox := r.sandboxes[podOf(request.PodSandboxId)]
 	if sandbox == nil {
 		return nil, status.Error(codes.NotFound, "no such sandbox")
 	}
@@ -115,7 +121,7 @@ func (r *runtime) PodSandboxStatus(_ context.Context, request *cri.PodSandboxSta
 
 func (r *runtime) StopPodSandbox(_ context.Context, request *cri.StopPodSandboxRequest) (*cri.StopPodSandboxResponse, error) {
 	defer r.lock()()
-	if sandbox := r.sandboxes[request.PodSandboxId]; sandbox != nil {
+	if sandbox := r.sandboxes[podOf(request.PodSandboxId)]; sandbox != nil {
 		sandbox.State = cri.PodSandboxState_SANDBOX_NOTREADY
 	}
 	return &cri.StopPodSandboxResponse{}, nil
@@ -123,14 +129,14 @@ func (r *runtime) StopPodSandbox(_ context.Context, request *cri.StopPodSandboxR
 
 func (r *runtime) RemovePodSandbox(_ context.Context, request *cri.RemovePodSandboxRequest) (*cri.RemovePodSandboxResponse, error) {
 	defer r.lock()()
-	delete(r.sandboxes, request.PodSandboxId)
-	delete(r.containers, request.PodSandboxId)
+	delete(r.sandboxes, podOf(request.PodSandboxId))
+	delete(r.containers, podOf(request.PodSandboxId))
 	return &cri.RemovePodSandboxResponse{}, nil
 }
 
 func (r *runtime) CreateContainer(_ context.Context, request *cri.CreateContainerRequest) (*cri.CreateContainerResponse, error) {
 	defer r.lock()()
-	id, config := request.PodSandboxId, request.Config
+	id, config := podOf(request.PodSandboxId), request.Config
 	r.containers[id] = &cri.ContainerStatus{Id: id, Metadata: config.Metadata, Labels: config.Labels, Annotations: config.Annotations}
 	return &cri.CreateContainerResponse{ContainerId: id}, nil
 }
@@ -162,7 +168,7 @@ func (r *runtime) ListContainers(_ context.Context, request *cri.ListContainersR
 	reply, state := new(cri.ListContainersResponse), request.GetFilter().GetState()
 	for _, c := range selected(r.containers, request.GetFilter().GetLabelSelector()) {
 		if state == nil || state.State == c.State {
-			reply.Containers = append(reply.Containers, &cri.Container{Id: c.Id, PodSandboxId: c.Id, Metadata: c.Metadata, Labels: c.Labels, State: c.State})
+			reply.Containers = append(reply.Containers, &cri.Container{Id: c.Id, PodSandboxId: sandboxPrefix + c.Id, Metadata: c.Metadata, Labels: c.Labels, State: c.State})
 		}
 	}
 	return reply, nil
