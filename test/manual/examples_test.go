@@ -32,6 +32,17 @@ func TestEveryYAMLBlockOfTheManualIsAccepted(t *testing.T) {
 	}
 }
 
+func TestEveryManifestThatTheManualAppliesFromAShellIsAccepted(t *testing.T) {
+	hereDocument := regexp.MustCompile(`(?ms) -f - <<EOF\n(.*?)^EOF$`)
+	for _, page := range pages() {
+		for _, match := range hereDocument.FindAllStringSubmatch(read(page), -1) {
+			if err := accept(t, match[1]); err != nil {
+				t.Errorf("%s: %v\n%s", page, err, match[1])
+			}
+		}
+	}
+}
+
 func TestEveryExampleIsAcceptedAndHasATest(t *testing.T) {
 	var tests strings.Builder
 	for _, file := range glob("test/*/*_test.go", "test/upstream/*/*_test.go") {

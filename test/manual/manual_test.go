@@ -73,6 +73,15 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 	}
 }
 
+func TestTheIndexListsEveryPage(t *testing.T) {
+	index := read("docs/README.md")
+	for _, page := range glob("docs/*/*.md") {
+		if !strings.Contains(index, "]("+strings.TrimPrefix(page, "docs/")+")") {
+			t.Errorf("docs/README.md does not list %s", page)
+		}
+	}
+}
+
 // commands returns the words that follow a program's name, wherever a page's code starts with it.
 func commands(page, program string) (all [][]string) {
 	var lines []string
@@ -84,7 +93,7 @@ func commands(page, program string) (all [][]string) {
 	for _, match := range inline.FindAllStringSubmatch(prose(page), -1) {
 		lines = append(lines, strings.Join(strings.Fields(match[1]), " "))
 	}
-	call := regexp.MustCompile(`^\s*(?:\$ )?(?:sudo |kubectl |\S*bin/)?` + program + ` ([^#&;]*)`)
+	call := regexp.MustCompile(`^\s*(?:\$ )?(?:sudo |kubectl |\S*bin/)?` + program + ` ([^#&;|]*)`)
 	for _, line := range lines {
 		if match := call.FindStringSubmatch(line); match != nil {
 			all = append(all, strings.Fields(match[1]))
