@@ -14,8 +14,6 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"berth.io/berth/internal/testbed"
 )
 
@@ -27,6 +25,11 @@ type Result struct {
 	Baseline *float64 `json:"baseline"`
 	Target   string   `json:"target"`
 	Met      bool     `json:"met"`
+}
+
+// Figure is a figure that has no target.
+func Figure(name string, berth float64) Result {
+	return Result{Name: name, Berth: berth, Target: "none", Met: true}
 }
 
 // AtMost is a figure with an absolute limit.
@@ -81,13 +84,3 @@ func Percentile[T cmp.Ordered](samples []T, p float64) T {
 
 // Milliseconds returns d as a figure.
 func Milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
-
-// ResidentMiB returns a process's resident set, its program's pages included.
-func ResidentMiB(pid int) (float64, error) {
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return 0, err
-	}
-	status, err := process.NewStatus()
-	return float64(status.VmRSS) / (1 << 20), err
-}

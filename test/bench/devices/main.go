@@ -3,6 +3,7 @@
 package main
 
 import (
+	"flag"
 	"fmt"
 	"net/http"
 	"os"
@@ -35,6 +36,8 @@ const (
 	idleWindow = 6 * time.Second
 )
 
+var memoryOnly = flag.Bool("memory", false, "measure only the idle agent")
+
 // The test bed's helpers report to a testing.T, so the benchmark runs as one test.
 func main() {
 	testbed.Run(func() int {
@@ -45,19 +48,22 @@ func main() {
 
 func measure(t *testing.T) {
 	r := newRig(t)
-	resident, faults := r.idle()
+	memory, faults := r.idle()
 	results := []bench.Result{
-		bench.AtMost("new disk advertised, p99 (ms)", p99(r.plugDisk), 250),
-		bench.AtMost("new device advertised, p99 (ms)", p99(r.plugDevice), 250),
-		bench.AtMost("re-registration after a kubelet restart, p99 (ms)", p99(r.restartKubelet), 100),
-	}
-	r.berth.Stop()
-	few, many := startUp(t, 100), startUp(t, 1000)
-	results = append(results,
-		bench.AtMostTimes("start until 1,000 simulated disks are advertised, against 100 (ms)", many, few, 12),
-		bench.AtMost("idle resident set (MiB)", resident, 40),
+		bench.AtMost("idle: anonymous memory (MiB)", memory.Anonymous, 25),
+		bench.Figure("idle: PSS (MiB)", memory.PSS),
 		bench.AtMost("idle work of child processes (page faults)", faults, 0),
-	)
+	}
+	if !*memoryOnly {
+		results = append(results,
+			bench.AtMost("new disk advertised, p99 (ms)", p99(r.plugDisk), 250),
+			bench.AtMost("new device advertised, p99 (ms)", p99(r.plugDevice), 250),
+			bench.AtMost("re-registration after a kubelet restart, p99 (ms)", p99(r.restartKubelet), 100),
+		)
+		r.berth.Stop()
+		few, many := startUp(t, 100), startUp(t, 1000)
+		results = append(results, bench.AtMostTimes("start until 1,000 simulated disks are advertised, against 100 (ms)", many, few, 12))
+	}
 	must(t, bench.Report(results))
 	proc, err := procfs.NewDefaultFS()
 	must(t, err)
@@ -130,9 +136,9 @@ func (r *rig) awaitAll() {
 	await(r.t, r.kubelet, v1alpha1.FuseResource, fuseShares)
 }
 
-// idle returns the agent's resident set, and the page faults of its children,
+// idle returns the agent's memory, and the page faults of its children,
 // which the kernel adds up as they end. No program runs without one.
-func (r *rig) idle() (residentMiB, faults float64) {
+func (r *rig) idle() (_ bench.Memory, faults float64) {
 	childFaults := func() float64 {
 		process, err := procfs.NewProc(r.berth.PID())
 		must(r.t, err)
@@ -146,9 +152,9 @@ func (r *rig) idle() (residentMiB, faults float64) {
 	time.Sleep(time.Second) // The first scan's probes end.
 	before := childFaults()
 	time.Sleep(idleWindow)
-	residentMiB, err = bench.ResidentMiB(r.berth.PID())
+	memory, err := bench.MeasureMemory(r.berth.PID())
 	must(r.t, err)
-	return residentMiB, childFaults() - before
+	return memory.Alone, childFaults() - before
 }
 
 // plugDisk counts losetup's own time too, since the disk appears while it runs.

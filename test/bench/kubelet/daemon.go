@@ -135,10 +135,11 @@ func (d *daemon) awaitStatus(ctx context.Context, pause time.Duration, done func
 	})
 }
 
-// idleCost is a daemon's, without the runtime and its shims.
 type idleCost struct {
-	// residentMiB is the largest of a sample each second.
-	residentMiB, percentOfCore float64
+	// memory has the largest of a sample each second.
+	memory bench.Footprint
+	// percentOfCore is the daemon's own.
+	percentOfCore float64
 }
 
 func (d *daemon) idle(span time.Duration) (cost idleCost, _ error) {
@@ -151,9 +152,9 @@ func (d *daemon) idle(span time.Duration) (cost idleCost, _ error) {
 	before, err := process.Stat()
 	for err == nil && time.Since(began) < span {
 		time.Sleep(time.Second)
-		var resident float64
-		resident, err = bench.ResidentMiB(process.PID)
-		cost.residentMiB = max(cost.residentMiB, resident)
+		var sample bench.Footprint
+		sample, err = bench.MeasureMemory(process.PID)
+		cost.memory = cost.memory.Max(sample)
 	}
 	after, failure := process.Stat()
 	cost.percentOfCore = 100 * (after.CPUTime() - before.CPUTime()) / time.Since(began).Seconds()

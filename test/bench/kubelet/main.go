@@ -23,6 +23,7 @@ type settings struct {
 	berth, network                   string
 	pods, rounds, guestPods, singles int
 	idle                             time.Duration
+	memoryOnly                       bool
 }
 
 func main() {
@@ -34,6 +35,7 @@ func main() {
 	flag.IntVar(&s.rounds, "rounds", 3, "how often to start all of this machine's pods in each way")
 	flag.IntVar(&s.singles, "singles", 9, "how many pods to start one at a time in the guest, in each way")
 	flag.DurationVar(&s.idle, "idle", time.Minute, "how long to measure an idle node")
+	flag.BoolVar(&s.memoryOnly, "memory", false, "measure only the idle nodes")
 	flag.Parse()
 	ctx := context.Background()
 	if wire.InGuest() {
@@ -60,7 +62,8 @@ func run(ctx context.Context, s settings) (err error) {
 		results, err = native(ctx, s)
 	}
 	if s.guestPods > 0 && err == nil {
-		more, err = bench.InGuest(ctx, "-berth", s.berth, "-guest-pods", fmt.Sprint(s.guestPods), "-singles", fmt.Sprint(max(s.singles, 1)), "-idle", s.idle.String())
+		more, err = bench.InGuest(ctx, "-berth", s.berth, "-guest-pods", fmt.Sprint(s.guestPods), "-singles", fmt.Sprint(max(s.singles, 1)),
+			"-idle", s.idle.String(), fmt.Sprint("-memory=", s.memoryOnly))
 	}
 	load, _ := os.ReadFile("/proc/loadavg") // It is only a remark.
 	fmt.Printf("load average: %s", load)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -45,20 +46,31 @@ func native(ctx context.Context, s settings) (results []bench.Result, err error)
 	if n.runtime, err = dialBare(filepath.Join(n.root, "containerd", "containerd.sock"), runtimeapi.NamespaceMode_POD); err != nil {
 		return nil, err
 	}
+	if s.memoryOnly {
+		if _, err := n.apply(ctx); err != nil {
+			return nil, err
+		}
+		return n.idleResults()
+	}
 	start, err := n.starts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	cost, err := n.daemon.idle(s.idle)
+	idle, err := n.idleResults()
 	if err != nil {
 		return nil, err
 	}
 	results, err = n.exits(ctx)
-	return append([]bench.Result{
-		start,
-		bench.AtMost(fmt.Sprintf("idle memory with %d pods, most (MiB)", s.pods), cost.residentMiB, 90),
-		bench.AtMost(fmt.Sprintf("idle CPU with %d pods (%% of a core)", s.pods), cost.percentOfCore, 1),
-	}, results...), err
+	return slices.Concat([]bench.Result{start}, idle, results), err
+}
+
+func (n fullNode) idleResults() ([]bench.Result, error) {
+	cost, err := n.daemon.idle(n.settings.idle)
+	if err != nil {
+		return nil, err
+	}
+	when := fmt.Sprintf("idle with %d pods", n.pods)
+	return append(cost.memory.Results(when, 45), bench.AtMost(when+": CPU (% of a core)", cost.percentOfCore, 1)), nil
 }
 
 // starts times the baseline and berth in turn, and leaves berth's last pods running.

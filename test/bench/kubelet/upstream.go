@@ -61,6 +61,9 @@ func compare(ctx context.Context, s settings) ([]bench.Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.memoryOnly {
+		s.singles = 1
+	}
 	var bareTimes []time.Duration
 	for range s.singles {
 		took, err := runtime.time(ctx, 1)
@@ -92,13 +95,16 @@ func compare(ctx context.Context, s settings) ([]bench.Result, error) {
 	}
 	const prefix = "guest, beside upstream kubelet: "
 	pods, floor := fmt.Sprint(s.guestPods, " pods"), bench.Percentile(bareTimes, 50)
-	return []bench.Result{
-		bench.AtMostTimes(prefix+"idle memory with "+pods+", most (MiB)", ours.residentMiB, theirs.residentMiB, 0.5),
-		bench.AtMostTimes(prefix+"idle CPU with "+pods+" (% of a core)", ours.percentOfCore, theirs.percentOfCore, 1),
+	when := prefix + "idle with " + pods
+	results := append(ours.memory.Against(when, theirs.memory, 0.5), bench.AtMostTimes(when+": CPU (% of a core)", ours.percentOfCore, theirs.percentOfCore, 1))
+	if s.memoryOnly {
+		return results, nil
+	}
+	return append(results,
 		bench.AtMostTimes(prefix+"one pod, file to status, median (s)", ours.one.Seconds(), theirs.one.Seconds(), 0.5),
-		bench.AtMostTimes(prefix+"the same, less the bare CRI calls (s)", (ours.one - floor).Seconds(), (theirs.one - floor).Seconds(), 0.5),
+		bench.AtMostTimes(prefix+"the same, less the bare CRI calls (s)", (ours.one-floor).Seconds(), (theirs.one-floor).Seconds(), 0.5),
 		bench.AtMostTimes(prefix+pods+" at once (s)", ours.all.Seconds(), theirs.all.Seconds(), 1),
-	}, nil
+	), nil
 }
 
 // measure has one more pod start first, so that the kubelet has finished starting itself.

@@ -33,7 +33,11 @@ func main() {
 	rounds := flag.Int("rounds", 40, "how many pods to start in each way")
 	network := flag.String("network", "bridge", "berth's --network")
 	binary := flag.String("berth", filepath.Join(testbed.Checkout(), "bin", "berth"), "the program to measure")
+	memoryOnly := flag.Bool("memory", false, "measure only memory")
 	flag.Parse()
+	if *memoryOnly {
+		*rounds = 0
+	}
 	testbed.Run(func() int {
 		if err := measure(context.Background(), *binary, *network, *rounds); err != nil {
 			fmt.Fprintln(os.Stderr, err)
@@ -58,18 +62,11 @@ func measure(ctx context.Context, binary, network string, rounds int) (err error
 			return errors.New("berth node does not start; run berth doctor")
 		}
 	}
-	hand, err := newHand(root)
-	if err != nil {
-		return err
-	}
 	var results []bench.Result
-	for _, withClaim := range []bool{false, true} {
-		times, err := alternate(ctx, rounds, withClaim, submit(root), hand.start)
-		if err != nil {
+	if rounds > 0 {
+		if results, err = startTimes(ctx, root, rounds); err != nil {
 			return err
 		}
-		name := map[bool]string{false: "submit to running, median (ms)", true: "with a new claim, median (ms)"}[withClaim]
-		results = append(results, bench.AtMostTimes(name, bench.Percentile(times[0], 50), bench.Percentile(times[1], 50), 1.25))
 	}
 	for i := range idlePods {
 		if _, err := submit(root)(ctx, fmt.Sprint("idle-", i), true); err != nil {
@@ -77,11 +74,28 @@ func measure(ctx context.Context, binary, network string, rounds int) (err error
 		}
 	}
 	time.Sleep(idleTime)
-	resident, err := bench.ResidentMiB(node.Process.Pid)
+	memory, err := bench.MeasureMemory(node.Process.Pid)
 	if err != nil {
 		return err
 	}
-	return bench.Report(append(results, bench.AtMost(fmt.Sprintf("idle memory afterwards, with %d pods (MiB)", idlePods), resident, 50)))
+	return bench.Report(append(results, memory.Results(fmt.Sprintf("idle with %d pods", idlePods), 25)...))
+}
+
+func startTimes(ctx context.Context, root string, rounds int) ([]bench.Result, error) {
+	hand, err := newHand(root)
+	if err != nil {
+		return nil, err
+	}
+	var results []bench.Result
+	for _, withClaim := range []bool{false, true} {
+		times, err := alternate(ctx, rounds, withClaim, submit(root), hand.start)
+		if err != nil {
+			return nil, err
+		}
+		name := map[bool]string{false: "submit to running, median (ms)", true: "with a new claim, median (ms)"}[withClaim]
+		results = append(results, bench.AtMostTimes(name, bench.Percentile(times[0], 50), bench.Percentile(times[1], 50), 1.25))
+	}
+	return results, nil
 }
 
 // alternate times the starters in turn, so that the machine's moods hit all alike.
