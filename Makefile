@@ -17,25 +17,42 @@ RUN_NEEDS := containerd=containerd crun=crun catatonit=catatonit mkfs.ext4=e2fsp
 	iptables=iptables busybox=busybox-static bindfs=bindfs
 TEST_NEEDS := pgrep=procps ip=iproute2 mmdebstrap=mmdebstrap mkfs.xfs=xfsprogs mkfs.btrfs=btrfs-progs \
 	lvm=lvm2 mdadm=mdadm cryptsetup=cryptsetup-bin sfdisk=fdisk sgdisk=gdisk smartctl=smartmontools
+RACE_NEEDS := gcc=gcc /usr/include/stdio.h=libc6-dev
 
-.PHONY: race soak build run test test-deps bench lint vet generate packages test-packages
+# The race detector needs cgo, which the product does without. It would also sleep for a second at each exit.
+RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0
+# Every test under test/ is end to end. Elsewhere, a file that needs root or a built tool has the build tag root.
+END_TO_END = $(shell go list ./test/...)
+UNIT = $(filter-out $(END_TO_END),$(shell go list ./...))
+
+.PHONY: build run unit test test-deps test-contention soak bench lint vet generate packages test-packages race-packages
 .DELETE_ON_ERROR:
 
 build:
 	go build -o bin/berth ./cmd/berth
 
-# Go decides whether it is up to date.
-.PHONY: bin/berth-scheduler
+# Go decides whether these are up to date.
+.PHONY: bin/berth-race bin/berth-scheduler
+bin/berth-race: race-packages
+	$(RACE) go build -race -o $@ ./cmd/berth
+
 bin/berth-scheduler:
 	go -C cmd/berth-scheduler build -ldflags=-s -o $(CURDIR)/$@
 
 run: build bin/example.tar
 	bin/berth run --root '$(ROOT)' --network none --image-archive bin/example.tar examples/quickstart.yaml
 
-test: test-deps
-	set -e; for module in $(MODULES); do go -C $$module test -tags root -vet=off -count=1 -timeout 30m ./...; done
+unit: race-packages
+	@$(RACE) go test -race -vet=off $(TESTFLAGS) $(UNIT)
 
-race: test-deps
+# Each package runs once. test/node comes first since it takes longest.
+TEST := test -tags root -vet=off -count=1 -timeout 30m
+test: test-deps bin/berth-race
+	@$(RACE) BERTH_BINARY=$(CURDIR)/bin/berth-race go $(TEST) -race ./test/node $(UNIT)
+	@go $(TEST) $(filter-out %/test/node,$(END_TO_END))
+	set -e; for module in $(filter-out .,$(MODULES)); do go -C $$module $(TEST) ./...; done
+
+test-contention: test-deps
 	go -C test/upstream test -count=1 -timeout 60m -v ./joined -run TestJoined/jobsRace -args -jobs=300 -disks=30
 
 bench: test-deps
@@ -59,6 +76,9 @@ packages:
 
 test-packages:
 	@scripts/install-packages $(RUN_NEEDS) $(TEST_NEEDS)
+
+race-packages:
+	@scripts/install-packages $(RACE_NEEDS)
 
 bin/example.tar: examples/image/main.go | packages
 	@mkdir -p bin

@@ -9,6 +9,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/deviceplugin"
+	"berth.io/berth/internal/testbed"
 )
 
 // faultyLedger starts empty, and after each change offers devices that have no ID.
@@ -33,12 +34,12 @@ func TestALastingFailureIsLoggedOnce(t *testing.T) {
 	ledger := &faultyLedger{changed: make(chan struct{})}
 	plugin, err := deviceplugin.NewBlockDevicePlugin(
 		deviceplugin.WithLedger(ledger), deviceplugin.WithPluginDirectory(t.TempDir()), deviceplugin.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
-	check(t, err)
-	check(t, plugin.Serve())
+	testbed.Check(t, err)
+	testbed.Check(t, plugin.Serve())
 	for range 20 {
 		ledger.changed <- struct{}{}
 	}
-	check(t, plugin.Stop())
+	testbed.Check(t, plugin.Stop())
 	if strings.Count(log.String(), "Cannot offer every Pool") != 1 {
 		t.Errorf("the log is:\n%s", &log)
 	}

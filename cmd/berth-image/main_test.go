@@ -15,11 +15,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/validate"
-
-	"berth.io/berth/internal/testbed"
 )
-
-func TestMain(m *testing.M) { testbed.Main(m) }
 
 func check(t *testing.T, err error) {
 	t.Helper()

@@ -24,7 +24,8 @@ const stageVariable = "BERTH_TESTBED_STAGE"
 // Main is the TestMain of every package that mounts or starts a runtime. It
 // runs the tests in private mount, PID and network namespaces, where /run is
 // empty and /sys/fs/cgroup and /proc/sys (but for its net directory) are
-// read-only. A mount, loop device or process that outlives the tests fails them.
+// read-only. A mount, loop device or process that outlives the tests fails them,
+// and so does a data race in any program that they start, if it was built with -race.
 // In the test guest, cgroups stay writable.
 func Main(m *testing.M) { Run(m.Run) }
 
@@ -79,7 +80,7 @@ func enter() (int, error) {
 	if err != nil {
 		return 1, err
 	}
-	cmd.Env = append(cmd.Env, "TMPDIR="+tmp, "GOTMPDIR="+tmp)
+	cmd.Env = append(cmd.Env, "TMPDIR="+tmp, "GOTMPDIR="+tmp, logRacesTo(tmp))
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET,
 		Pdeathsig:  syscall.SIGKILL,
@@ -88,7 +89,7 @@ func enter() (int, error) {
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return 1, fmt.Errorf("make private namespaces: %w", err)
 	}
-	return cmd.ProcessState.ExitCode(), nil
+	return cmd.ProcessState.ExitCode(), races(tmp)
 }
 
 // supervise is process 1: it reaps orphans while the tests run, then looks for leaks.

@@ -18,6 +18,9 @@ import (
 // open for a while, which puts off that one's detaching.
 func AttachLoop(t testing.TB, file string, flags uint32) string {
 	t.Helper()
+	if !Isolated() {
+		t.Fatal("loop devices need the test bed: give this file the build tag root, and its package testbed.Main")
+	}
 	for {
 		device, err := attachFree(file, flags)
 		if err == nil {

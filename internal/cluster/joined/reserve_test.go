@@ -1,3 +1,5 @@
+//go:build root
+
 package joined
 
 import (
@@ -11,7 +13,10 @@ import (
 
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/node/supervisor"
+	"berth.io/berth/internal/testbed"
 )
+
+func TestMain(m *testing.M) { testbed.Main(m) }
 
 func TestAJoinedNodeGivesUpItsReserveToStartOnAFullRoot(t *testing.T) {
 	c := Config{Root: t.TempDir()}

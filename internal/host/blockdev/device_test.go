@@ -1,3 +1,5 @@
+//go:build root
+
 package blockdev_test
 
 import (
@@ -176,17 +178,4 @@ func TestRereadForgetsPartitionsThatWereErased(t *testing.T) {
 			t.Errorf("flags %#x: the partition is still there: %v", flags, err)
 		}
 	}
-}
-
-func FuzzParseNumber(f *testing.F) {
-	for _, seed := range []string{"8:16\n", "", ":", "-1:0", "4294967296:0"} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		if number, err := blockdev.ParseNumber(text); err == nil {
-			if again, err := blockdev.ParseNumber(number.String()); err != nil || again != number {
-				t.Errorf("%v came back as %v: %v", number, again, err)
-			}
-		}
-	})
 }

@@ -1,9 +1,12 @@
+//go:build root
+
 package inventory_test
 
 import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -122,4 +125,11 @@ func TestADiskWhoseFileIsDeletedKeepsItsIDAndIsNotTaken(t *testing.T) {
 	if v := inv.Probe(t.Context(), d); d.ID != id || v.Cause != inventory.Faulty {
 		t.Errorf("%s is %+v", d.ID, v)
 	}
+}
+
+// replaceWipefs puts a shell script in wipefs's place.
+func replaceWipefs(t *testing.T, script string) {
+	dir := t.TempDir()
+	must(t, os.WriteFile(filepath.Join(dir, "wipefs"), []byte("#!/bin/sh\n"+script+"\n"), 0o755))
+	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 }

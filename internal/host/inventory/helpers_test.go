@@ -3,20 +3,16 @@ package inventory_test
 import (
 	"context"
 	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
 	"berth.io/berth/internal/host/inventory"
-	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/sysfstree"
 )
 
 const mib = 1 << 20
 
 type spec = sysfstree.Disk
-
-func TestMain(m *testing.M) { testbed.Main(m) }
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -65,11 +61,4 @@ func writeAt(t testing.TB, path string, offset int64, data []byte) {
 	_, err = file.WriteAt(data, offset)
 	must(t, err)
 	must(t, file.Sync())
-}
-
-// replaceWipefs puts a shell script in wipefs's place.
-func replaceWipefs(t *testing.T, script string) {
-	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, "wipefs"), []byte("#!/bin/sh\n"+script+"\n"), 0o755))
-	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 }

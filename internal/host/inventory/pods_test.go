@@ -1,3 +1,5 @@
+//go:build root
+
 package inventory_test
 
 import (

@@ -1,3 +1,5 @@
+//go:build root
+
 package inventory_test
 
 import (
@@ -176,3 +178,5 @@ func TestAPartitionMadeAfterTheScanCounts(t *testing.T) {
 		t.Errorf("%s is %+v", partition.ID, v)
 	}
 }
+
+func TestMain(m *testing.M) { testbed.Main(m) }

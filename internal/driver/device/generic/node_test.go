@@ -1,3 +1,5 @@
+//go:build root
+
 package generic_test
 
 import (
@@ -20,13 +22,6 @@ import (
 func TestMain(m *testing.M) { testbed.Main(m) }
 
 const thing = "squat.ai/thing"
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // node is a running Set and its kubelet.
 type node struct {

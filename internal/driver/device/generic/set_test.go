@@ -1,3 +1,5 @@
+//go:build root
+
 package generic_test
 
 import (

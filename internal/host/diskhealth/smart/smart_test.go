@@ -2,17 +2,12 @@ package smart
 
 import (
 	"encoding/json"
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"unicode/utf8"
-
-	"berth.io/berth/internal/testbed"
 )
-
-func TestMain(m *testing.M) { testbed.Main(m) }
 
 // sample returns a healthy drive's output, with pairs of texts replaced.
 func sample(t testing.TB, name string, edits ...string) []byte {
@@ -83,22 +78,6 @@ func TestNoAnswerIsNeitherHealthNorFailure(t *testing.T) {
 	} {
 		if _, err := parse([]byte(c.text), c.status); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s with the status %d gives %v", c.text, c.status, err)
-		}
-	}
-}
-
-func TestSmartctlAcceptsTheArgumentsAndFindsNoHealthInALoopDevice(t *testing.T) {
-	disk := testbed.NewDisk(t, 1<<20)
-	for _, protocol := range []Protocol{ATA, SCSI, NVMe, USB} {
-		for _, spins := range []bool{false, true} {
-			_, err := Read(t.Context(), Drive{disk.Path, protocol, spins})
-			if err == nil || !errors.Is(err, ErrAsleep) && !strings.HasPrefix(err.Error(), "smartctl ended with") {
-				t.Fatalf("%s gives %v", protocol, err)
-			}
-			if text := strings.ToUpper(err.Error()); strings.Contains(text, "=======>") || strings.Contains(text, "NO JSON") {
-				t.Errorf("%s gives %v", protocol, err)
-			}
-			t.Log(protocol, spins, err)
 		}
 	}
 }
