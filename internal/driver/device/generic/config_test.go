@@ -176,10 +176,3 @@ func FuzzAFileIsUsableOrItsFaultIsPlaced(f *testing.F) {
 		}
 	})
 }
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}

@@ -115,3 +115,10 @@ func write(t *testing.T, dir string, entries ...string) {
 		}
 	}
 }
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
