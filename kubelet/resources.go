@@ -16,6 +16,7 @@ import (
 
 	"berth.io/berth/internal/host/cgroup"
 	"berth.io/berth/internal/host/kubeletdir"
+	"berth.io/berth/internal/host/machine"
 	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/kubelet/internal/confine"
 )
@@ -67,7 +68,7 @@ func (r *Resources) complete() error {
 
 // measure sets the node's Capacity and Allocatable.
 func (k *Kubelet) measure() (err error) {
-	r, all := k.options.Resources, allocatable.Machine()
+	r, all := k.options.Resources, machine.Capacity()
 	all[corev1.ResourcePods] = *resource.NewQuantity(int64(r.MaxPods), resource.DecimalSI)
 	if stat := new(unix.Statfs_t); unix.Statfs(k.options.KubeletDir, stat) == nil {
 		all[corev1.ResourceEphemeralStorage] = *resource.NewQuantity(int64(stat.Blocks)*stat.Bsize, resource.BinarySI)

@@ -12,7 +12,6 @@ import (
 	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/node/agent"
-	"berth.io/berth/internal/node/poolfile"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/storage"
 )
@@ -71,7 +70,7 @@ func runAgent(ctx context.Context, config agent.Config, poolPath string, labels 
 	if err := checkLabels(labels); err != nil {
 		return err
 	}
-	source := poolfile.Source{Selected: standalone.Machine{Name: config.NodeID, Labels: labels}.Selected, Log: config.Log}
+	source := agent.PoolFile{Selected: standalone.Machine{Name: config.NodeID, Labels: labels}.Selected, Log: config.Log}
 	var pools []v1alpha1.Pool
 	if poolPath != "" {
 		if source.Path, err = filepath.Abs(poolPath); err != nil {

@@ -6,6 +6,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"berth.io/berth/internal/host/cgroup"
+	"berth.io/berth/internal/host/machine"
 	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone"
@@ -62,7 +63,7 @@ func checkResourceFlags(config *standalone.Config) (err error) {
 		return badInput("--numa-policy needs cgroups, so it cannot go with --no-cgroups")
 	default:
 		config.Cgroups = !r.LeaveCgroups && cgroup.Usable() == nil
-		config.Allocatable, err = allocatable.Allocatable(allocatable.Machine(), r.ReservedCPU, r.ReservedMemory)
+		config.Allocatable, err = allocatable.Allocatable(machine.Capacity(), r.ReservedCPU, r.ReservedMemory)
 		return control.BadInput(err)
 	}
 }

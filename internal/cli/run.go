@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"berth.io/berth/internal/host/manifestfile"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/standalone/store"
@@ -76,7 +77,7 @@ func (a *app) run(ctx context.Context, node *standalone.Node, set *manifest.Set)
 
 // read reads manifests, and tells the user what it left out.
 func (a *app) read(files []string) (*manifest.Set, error) {
-	set, err := manifest.Read(files, a.stdin)
+	set, err := manifestfile.Read(files, a.stdin)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"berth.io/berth/internal/host/manifestfile"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
@@ -25,7 +26,7 @@ type follower struct {
 
 func (n *Node) follow(ctx context.Context, dir string) error {
 	f := follower{Node: n, dir: dir}
-	return manifest.Watch(ctx, dir, resync, func() bool { return f.look(ctx) })
+	return manifestfile.Watch(ctx, dir, resync, func() bool { return f.look(ctx) })
 }
 
 func (f *follower) say(message string) {
@@ -37,13 +38,12 @@ func (f *follower) say(message string) {
 // look applies the directory once, and reports whether nothing is left to wait for.
 func (f *follower) look(ctx context.Context) (settled bool) {
 	f.said, f.saying = f.saying, nil
-	files, err := manifest.Files(f.dir)
+	files, err := manifestfile.List(f.dir)
 	if err != nil {
 		f.say(fmt.Sprintf("leaving the pods as they are: %v", err))
 		return false
 	}
-	settled = !slices.ContainsFunc(files, manifest.BeingWritten)
-	set, doubtful := f.read(files)
+	set, doubtful, unfinished := f.read(files)
 	items := sourced(set, func(d manifest.Document) string { return fileSource + d.File })
 	f.changing.Lock()
 	outcomes, err := f.apply(ctx, items, true)
@@ -61,21 +61,21 @@ func (f *follower) look(ctx context.Context) (settled bool) {
 			f.log.Info(outcome.String())
 		}
 	}
-	return settled && err == nil && len(f.missingSince) == 0
+	return !unfinished && err == nil && len(f.missingSince) == 0
 }
 
-// read returns what the sound files hold, and the names of the others.
-func (f *follower) read(files []string) (set *manifest.Set, doubtful []string) {
+// read returns what the sound files hold, the names of the others, and whether any is being written.
+func (f *follower) read(files []string) (set *manifest.Set, doubtful []string, unfinished bool) {
 	set = new(manifest.Set)
 	for _, file := range files {
-		unfinished := manifest.BeingWritten(file)
-		part, err := manifest.Read([]string{file}, nil)
+		part, err := manifestfile.ReadWhole(file)
 		if err == nil {
 			err = failedCopy(part, f.store.Snapshot())
 		}
-		if unfinished = unfinished || manifest.BeingWritten(file); unfinished || err != nil {
-			doubtful = append(doubtful, file)
-			if !unfinished {
+		if err != nil {
+			if doubtful = append(doubtful, file); errors.Is(err, manifestfile.ErrBeingWritten) {
+				unfinished = true
+			} else {
 				f.say(fmt.Sprintf("leaving a file's objects as they are: %v", err))
 			}
 			continue
@@ -88,7 +88,7 @@ func (f *follower) read(files []string) (set *manifest.Set, doubtful []string) {
 	for {
 		located, bad := errors.AsType[*manifest.Error](f.Admit(set, f.store.Snapshot()))
 		if !bad {
-			return set, doubtful
+			return set, doubtful, unfinished
 		}
 		f.say(fmt.Sprintf("leaving a file's objects as they are: %v", located))
 		file := located.Problems[0].File
@@ -125,7 +125,7 @@ func (f *follower) abandoned(present store.Objects, doubtful []string) (keys []m
 		switch {
 		case !known:
 			missing[key] = time.Now()
-		case time.Since(since) < manifest.Absence:
+		case time.Since(since) < manifestfile.Absence:
 			missing[key] = since
 		default:
 			keys = append(keys, key)

@@ -4,14 +4,14 @@ import (
 	"fmt"
 	"testing"
 
-	"berth.io/berth/internal/model/allocatable"
+	hostmachine "berth.io/berth/internal/host/machine"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/podresources"
 )
 
 // leaving returns the flag that leaves pods that many thousandths of a CPU.
 func leaving(milli int64) string {
-	machine := allocatable.Machine()
+	machine := hostmachine.Capacity()
 	return fmt.Sprintf("--reserved-cpu=%dm", machine.Cpu().MilliValue()-milli)
 }
 

@@ -18,7 +18,7 @@ import (
 
 	"berth.io/berth/internal/base/logonce"
 	"berth.io/berth/internal/base/spare"
-	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/host/manifestfile"
 	"berth.io/berth/kubelet"
 )
 
@@ -26,8 +26,7 @@ import (
 type staticFile struct {
 	pods         []*corev1.Pod
 	missingSince time.Time
-	// fault is the last that was logged.
-	fault string
+	faults       logonce.Filter
 }
 
 type staticFiles struct {
@@ -41,14 +40,14 @@ type staticFiles struct {
 	faults logonce.Filter
 }
 
-// followStatic keeps the pods of dir in updates, which has space for one, until ctx ends.
+// followStatic keeps the pods of dir in updates, whose buffer holds one, until ctx ends.
 // A file that is faulty, half written or briefly missing keeps the pods that it had, even across a restart.
 func followStatic(ctx context.Context, dir string, k kubelet.Options, updates chan kubelet.PodUpdate) error {
 	s := staticFiles{dir: dir, node: k.Nodename, record: filepath.Join(k.KubeletDir, "static-pods.json"), log: k.Logger, files: map[string]*staticFile{}}
 	if err := s.recall(); err != nil {
 		s.log.Warn("a static pod whose file is faulty will be removed", "error", err)
 	}
-	return manifest.Watch(ctx, dir, time.Minute, func() bool {
+	return manifestfile.Watch(ctx, dir, time.Minute, func() bool {
 		settled := s.look()
 		if err := s.remember(); err != nil {
 			s.log.Warn("cannot record the static pods", "error", err)
@@ -76,7 +75,7 @@ func (s *staticFiles) recall() (err error) {
 	}
 	for path, pods := range byFile {
 		// One that is missing at the start was removed while berth was down.
-		s.files[path] = &staticFile{pods: pods, missingSince: time.Now().Add(-manifest.Absence)}
+		s.files[path] = &staticFile{pods: pods, missingSince: time.Now().Add(-manifestfile.Absence)}
 	}
 	return nil
 }
@@ -98,7 +97,7 @@ func (s *staticFiles) remember() error {
 }
 
 func (s *staticFiles) look() (settled bool) {
-	paths, err := manifest.Files(s.dir)
+	paths, err := manifestfile.List(s.dir)
 	if s.faults.Fresh(err) {
 		s.log.Warn("leaving the static pods as they are", "error", err)
 	}
@@ -112,7 +111,7 @@ func (s *staticFiles) look() (settled bool) {
 			file.missingSince = time.Time{}
 		case file.missingSince.IsZero():
 			file.missingSince, settled = time.Now(), false
-		case time.Since(file.missingSince) < manifest.Absence:
+		case time.Since(file.missingSince) < manifestfile.Absence:
 			settled = false
 		default:
 			delete(s.files, path)
@@ -122,16 +121,14 @@ func (s *staticFiles) look() (settled bool) {
 		if s.files[path] == nil {
 			s.files[path] = new(staticFile)
 		}
-		unfinished := manifest.BeingWritten(path)
 		pods, err := s.read(path)
 		switch file := s.files[path]; {
-		case unfinished || manifest.BeingWritten(path):
+		case errors.Is(err, manifestfile.ErrBeingWritten):
 			settled = false
-		case err == nil:
-			file.pods, file.fault = pods, ""
-		case file.fault != err.Error():
-			file.fault = err.Error()
+		case file.faults.Fresh(err):
 			s.log.Warn("leaving a file's static pods as they are", "error", err)
+		case err == nil:
+			file.pods = pods
 		}
 	}
 	return settled
@@ -139,7 +136,7 @@ func (s *staticFiles) look() (settled bool) {
 
 // read names each pod after the node, and gives it a UID that changes with it.
 func (s *staticFiles) read(path string) (pods []*corev1.Pod, err error) {
-	set, err := manifest.Read([]string{path}, nil)
+	set, err := manifestfile.ReadWhole(path)
 	if err != nil {
 		return nil, err
 	}

@@ -18,6 +18,8 @@ type decoder struct {
 	root     reflect.Type
 	lines    map[string]int
 	problems []Problem
+	// lenient reads another program's format: keys in any case, and any scalar, trimmed, as a string.
+	lenient bool
 }
 
 func (d *decoder) fail(node *yaml.Node, path *field.Path, format string, args ...any) {
@@ -37,6 +39,10 @@ func (d *decoder) decode(node *yaml.Node, target reflect.Value, path *field.Path
 	case target.Kind() == reflect.Pointer:
 		target.Set(reflect.New(target.Type().Elem()))
 		d.decode(node, target.Elem(), path)
+	case target.Type() == reflect.TypeFor[yaml.Node]():
+		target.Set(reflect.ValueOf(*node))
+	case d.lenient && target.Kind() == reflect.String && node.Kind == yaml.ScalarNode:
+		target.SetString(strings.TrimSpace(node.Value))
 	case isScalar(target.Type()):
 		if err := setScalar(node, target); err != nil {
 			d.fail(node, path, "%v", err)
@@ -92,20 +98,27 @@ func (d *decoder) decodeMap(node *yaml.Node, target reflect.Value, path *field.P
 func (d *decoder) decodeStruct(node *yaml.Node, target reflect.Value, path *field.Path) {
 	fields := fieldsOf(target.Type())
 	for _, entry := range d.entries(node, path) {
-		at := path.Child(entry.name)
-		i := slices.IndexFunc(fields, func(f structField) bool { return f.name == entry.name })
+		i := slices.IndexFunc(fields, func(f structField) bool { return d.fold(f.name) == d.fold(entry.name) })
 		switch {
 		case len(d.problems) > maxProblems:
 			return
 		case i < 0:
-			d.fail(entry.key, at, "unknown field; %s", unknownFieldAdvice(entry.name, target.Type(), d.root, path))
+			d.fail(entry.key, path.Child(entry.name), "unknown field; %s", unknownFieldAdvice(entry.name, target.Type(), d.root, path))
 		case entry.name == "status" || entry.name == "managedFields":
 			// A server wrote these, perhaps a newer one, and berth uses neither.
 		default:
+			at := path.Child(fields[i].name)
 			d.lines[dotted(at.String())] = entry.key.Line
 			d.decode(entry.value, target.FieldByIndex(fields[i].index), at)
 		}
 	}
+}
+
+func (d *decoder) fold(key string) string {
+	if d.lenient {
+		return strings.ToLower(key)
+	}
+	return key
 }
 
 type entry struct {
@@ -121,7 +134,7 @@ func (d *decoder) entries(node *yaml.Node, path *field.Path) (entries []entry) {
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, value := pair[0], pair[1]
 		name := resolve(key).Value
-		switch first, duplicate := seen[name]; {
+		switch first, duplicate := seen[d.fold(name)]; {
 		case resolve(key).Kind != yaml.ScalarNode:
 			d.fail(key, path, "a key must be text; render a {{ template }} first, or put it in quotes")
 		case key.ShortTag() == "!!merge":
@@ -129,13 +142,13 @@ func (d *decoder) entries(node *yaml.Node, path *field.Path) (entries []entry) {
 		case duplicate:
 			d.fail(key, path.Child(name), "duplicate key, first set on line %d; %s", first, duplicateAdvice(name, path))
 		default:
-			seen[name] = key.Line
+			seen[d.fold(name)] = key.Line
 			entries = append(entries, entry{name, key, value})
 		}
 	}
 	for _, entry := range merged {
-		if _, overridden := seen[entry.name]; !overridden {
-			seen[entry.name] = entry.key.Line
+		if _, overridden := seen[d.fold(entry.name)]; !overridden {
+			seen[d.fold(entry.name)] = entry.key.Line
 			entries = append(entries, entry)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"berth.io/berth/internal/host/manifestfile"
 	"berth.io/berth/internal/model/manifest"
 )
 
@@ -72,7 +73,9 @@ func TestBadInputNamesTheLineFieldAndFix(t *testing.T) {
 		"JSON comma":           {"{\n\"kind\": \"Pod\"\n\"a\": 1}", "f.yaml:3: not valid JSON: "},
 		"JSON cut short":       {"{\n\"kind\": \"Pod\",\n\"spec\": {", "f.yaml:3: not valid JSON: unexpected end"},
 		"Latin-1":              {pod + "# caf\xe9", "f.yaml:9: the line is not UTF-8 text; save the file as UTF-8"},
-		"UTF-16 cut short":     {"\xff\xfea\x00b", "f.yaml: the file is not text, or is damaged UTF-16"},
+		"UTF-16 cut short":     {"\xff\xfea\x00b", "f.yaml:1: the line is not UTF-8 text"},
+		"UTF-16 with no mark":  {"k\x00:\x00", "f.yaml:1: the line is not UTF-8 text; save the file as UTF-8"},
+		"UTF-32":               {"\xff\xfe\x00\x00k\x00\x00\x00", "f.yaml:1: the line is not UTF-8 text; save the file as UTF-8"},
 		"terminal escape":      {pod + `  "\e[2J": a`, `f.yaml:9: spec.\x1b[2J: unknown field`},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -138,7 +141,7 @@ func TestInputPastALimitIsRefused(t *testing.T) {
 			fails(t, err, test.want)
 		})
 	}
-	_, err := manifest.Read([]string{"-"}, endless{})
+	_, err := manifestfile.Read([]string{"-"}, endless{})
 	fails(t, err, "stdin: the file is over 32 MiB")
 
 	_, err = manifest.Parse("f.yaml", []byte(strings.Repeat(pod+"      args: ["+strings.Repeat("a,", 10000)+"]\n---\n", 101)))

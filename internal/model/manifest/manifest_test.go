@@ -12,9 +12,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/internal/host/manifestfile"
 	"berth.io/berth/internal/model/manifest"
 )
 
@@ -68,7 +68,7 @@ func configMap(name string) string {
 }
 
 func TestDocumentsKeepTheirOrderKeysAndLines(t *testing.T) {
-	set := must(manifest.Read([]string{"testdata/app.yaml"}, nil))
+	set := must(manifestfile.Read([]string{"testdata/app.yaml"}, nil))
 	var keys []string
 	var lines []int
 	for _, d := range set.Documents {
@@ -98,8 +98,6 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 		"BOMs joined by cat":  strings.ReplaceAll(clean, "\n---\n", "\n\ufeff---\n\ufeff"),
 		"UTF-16":              encode(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)),
 		"UTF-16 big-endian":   encode(unicode.UTF16(unicode.BigEndian, unicode.UseBOM)),
-		"UTF-16 without BOM":  encode(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)),
-		"UTF-32":              encode(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)),
 		"comments":            "# top\n" + strings.ReplaceAll(clean, "\n---\n", "\n--- # next\n# more\n") + "# end",
 		"empty documents":     "---\n---\n\n---\nnull\n---\n" + clean + "---\n# nothing\n---",
 		"directive and ends":  "%YAML 1.2\n---\n" + strings.ReplaceAll(clean, "\n---\n", "\n...\n---\n"),
@@ -129,12 +127,12 @@ func TestDirectoriesAndStdinAreRead(t *testing.T) {
 		equal(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)), nil)
 	}
 	var got []string
-	for _, d := range must(manifest.Read([]string{dir, "-"}, strings.NewReader(configMap("e")))).Documents {
+	for _, d := range must(manifestfile.Read([]string{dir, "-"}, strings.NewReader(configMap("e")))).Documents {
 		got = append(got, filepath.Base(d.File)+" "+d.Object.GetName())
 	}
 	equal(t, got, []string{"a.yaml a", "b.yml b", "c.JSON c", "stdin e"})
 
-	_, err := manifest.Read([]string{"missing.yaml", "-"}, strings.NewReader("kind: Pod"))
+	_, err := manifestfile.Read([]string{"missing.yaml", "-"}, strings.NewReader("kind: Pod"))
 	fails(t, err, "missing.yaml: cannot be read: no such file or directory", "stdin:1: apiVersion: a Pod needs apiVersion v1")
 }
 
@@ -148,7 +146,7 @@ func TestClusterKindsAreSkippedWithANotice(t *testing.T) {
 }
 
 func TestObjectsSavedFromAClusterLoseWhatItAdded(t *testing.T) {
-	set := must(manifest.Read([]string{"testdata/saved.yaml"}, nil))
+	set := must(manifestfile.Read([]string{"testdata/saved.yaml"}, nil))
 	want := parse(t, `
 apiVersion: v1
 kind: Pod

@@ -15,7 +15,7 @@ type typeMeta struct{ apiVersion, kind string }
 
 // object reads one document or list item. The items of a typed list, such as
 // a PodList, may leave their type implied.
-func (r *reader) object(file string, node *yaml.Node, implied typeMeta) {
+func (r *Reader) object(file string, node *yaml.Node, implied typeMeta) {
 	node = resolve(node)
 	if isNull(node) || r.exhausted() {
 		return
@@ -47,7 +47,7 @@ func (r *reader) object(file string, node *yaml.Node, implied typeMeta) {
 	case meta.apiVersion != k.apiVersion:
 		d.fail(versionNode, field.NewPath("apiVersion"), "a %s needs apiVersion %s, found %q", k.name, k.apiVersion, shorten(meta.apiVersion))
 	default:
-		r.admit(d, node, k)
+		r.add(d, node, k)
 	}
 }
 
@@ -96,8 +96,8 @@ func skipped(kind, name string) string {
 	return fmt.Sprintf("skipped %s %q: %s", kind, shorten(name), reason)
 }
 
-// admit decodes, defaults and validates an object, and adds it to the set.
-func (r *reader) admit(d *decoder, node *yaml.Node, k kind) {
+// add decodes, defaults and validates an object, and adds it to the set.
+func (r *Reader) add(d *decoder, node *yaml.Node, k kind) {
 	object, _ := New(k.name)
 	gvk := object.GetObjectKind().GroupVersionKind()
 	d.root = reflect.TypeOf(object)

@@ -1,61 +1,30 @@
 package manifest
 
 import (
-	"bytes"
 	"fmt"
 	"iter"
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
+	"golang.org/x/text/transform"
 )
 
 const byteOrderMark = "\ufeff"
 
-// decodeText returns a file as UTF-8 with Unix line ends.
+// decodeText returns a file as UTF-8 with Unix line ends. Only a byte order mark makes it UTF-16.
 func decodeText(data []byte) (string, *fault) {
 	if len(data) > maxFileBytes {
 		return "", &fault{0, fmt.Sprintf("the file is over %d MiB; split it", maxFileBytes>>20)}
 	}
-	if wide := wideEncoding(data); wide != nil {
-		// Decoding replaces what it cannot read, so only the way back shows damage.
-		decoded, err := wide.NewDecoder().Bytes(data)
-		if again, _ := wide.NewEncoder().Bytes(decoded); err != nil || !bytes.Equal(again, data) {
-			return "", &fault{0, "the file is not text, or is damaged UTF-16; save it as UTF-8"}
-		}
-		data = decoded
-	}
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
-	// DOS editors end a file with Ctrl-Z.
-	text = strings.TrimSuffix(text, "\x1a")
-	line := 0
+	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // It marks what it cannot read, and never fails.
+	text, line, sound := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(decoded)), 0, utf8.Valid(data)
 	for content := range strings.Lines(text) {
-		line++
-		if !utf8.ValidString(content) || strings.Contains(content, "\x00") {
+		if line++; strings.ContainsRune(content, 0) || !sound && strings.ContainsRune(content, utf8.RuneError) {
 			return "", &fault{line, "the line is not UTF-8 text; save the file as UTF-8"}
 		}
 	}
 	return text, nil
-}
-
-// wideEncoding detects UTF-16 and UTF-32 as YAML does: by a byte order mark, or
-// by the zeros around a first character that is ASCII.
-func wideEncoding(data []byte) encoding.Encoding {
-	switch head := string(data[:min(len(data), 4)]); {
-	case len(head) < 2:
-		return nil
-	case len(head) == 4 && head[:2] == "\x00\x00":
-		return utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM)
-	case len(head) == 4 && head[2:] == "\x00\x00":
-		return utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)
-	case head[:2] == "\xfe\xff" || head[0] == 0:
-		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	case head[:2] == "\xff\xfe" || head[1] == 0:
-		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	}
-	return nil
 }
 
 // part is the text between two document markers. Each is parsed alone, so that

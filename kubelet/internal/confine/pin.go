@@ -13,7 +13,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"berth.io/berth/internal/host/cgroup"
-	"berth.io/berth/internal/model/allocatable"
+	"berth.io/berth/internal/host/machine"
 	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/numa"
 )
@@ -126,7 +126,7 @@ func (m *Manager) record(pins numa.Pins) error {
 
 // online returns the machine's CPUs as they are now, since they can be plugged in and out.
 func online() cpuset.CPUSet {
-	return allocatable.CPUSet(os.DirFS(cgroup.Root), "cpuset.cpus.effective")
+	return machine.CPUSet(os.DirFS(cgroup.Root), "cpuset.cpus.effective")
 }
 
 // shared returns the CPUs that no pod has to itself.

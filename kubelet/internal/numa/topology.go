@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/cpuset"
 
+	"berth.io/berth/internal/host/machine"
 	"berth.io/berth/internal/model/allocatable"
 )
 
@@ -37,17 +38,17 @@ type Topology struct {
 // A kernel without NUMA has one node, with the allocatable memory.
 func Read(sys fs.FS, offered corev1.ResourceList) (t Topology) {
 	const system = "devices/system/"
-	cpus := allocatable.CPUSet(sys, "fs/cgroup/cpuset.cpus.effective")
+	cpus := machine.CPUSet(sys, "fs/cgroup/cpuset.cpus.effective")
 	for rest := cpus; !rest.IsEmpty(); {
 		first := rest.List()[0]
-		siblings := allocatable.CPUSet(sys, fmt.Sprintf(system+"cpu/cpu%d/topology/thread_siblings_list", first))
+		siblings := machine.CPUSet(sys, fmt.Sprintf(system+"cpu/cpu%d/topology/thread_siblings_list", first))
 		core := siblings.Intersection(rest).Union(cpuset.New(first))
 		t.Cores, rest = append(t.Cores, core), rest.Difference(core)
 	}
-	withMemory := allocatable.CPUSet(sys, "fs/cgroup/cpuset.mems.effective")
-	for _, id := range allocatable.CPUSet(sys, system+"node/online").List() {
+	withMemory := machine.CPUSet(sys, "fs/cgroup/cpuset.mems.effective")
+	for _, id := range machine.CPUSet(sys, system+"node/online").List() {
 		dir := fmt.Sprintf(system+"node/node%d/", id)
-		node := Node{id, allocatable.CPUSet(sys, dir+"cpulist").Intersection(cpus), Memory{}}
+		node := Node{id, machine.CPUSet(sys, dir+"cpulist").Intersection(cpus), Memory{}}
 		if withMemory.Contains(id) {
 			node.Memory = readMemory(sys, dir)
 		}
@@ -64,7 +65,7 @@ func readMemory(sys fs.FS, dir string) Memory {
 	_, rest, _ := strings.Cut(string(info), "MemTotal:")
 	var kibibytes int64
 	_, _ = fmt.Sscan(rest, &kibibytes)
-	memory, plain := Memory(allocatable.HugePages(sys, dir+"hugepages")), kibibytes<<10
+	memory, plain := Memory(machine.HugePages(sys, dir+"hugepages")), kibibytes<<10
 	for _, bytes := range memory {
 		plain -= bytes
 	}

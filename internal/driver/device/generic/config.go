@@ -4,16 +4,12 @@
 package generic
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
-	"strings"
 
-	"go.yaml.in/yaml/v3"
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -147,29 +143,4 @@ func checkDomain(domain string) error {
 		return fmt.Errorf("%s is reserved for Pools", domain)
 	}
 	return podspec.CheckResourceName(domain + "/device")
-}
-
-// document returns the only YAML or JSON document of text.
-func document(origin string, text []byte) (*yaml.Node, error) {
-	if len(text) > maxConfigSize {
-		return nil, fmt.Errorf("%s: is larger than 1 MiB", origin)
-	}
-	var found *yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var next yaml.Node
-		switch err := decoder.Decode(&next); {
-		case errors.Is(err, io.EOF) && found == nil:
-			// This is also how a file looks halfway through a save.
-			return nil, fmt.Errorf("%s: is empty", origin)
-		case errors.Is(err, io.EOF):
-			return found, nil
-		case err != nil:
-			return nil, fmt.Errorf("%s: %s", origin, strings.TrimPrefix(err.Error(), "yaml: "))
-		case len(next.Content) == 0 || next.Content[0].ShortTag() == "!!null":
-		case found != nil:
-			return nil, fmt.Errorf("%s:%d: a second document is not allowed", origin, next.Line)
-		default:
-			found = next.Content[0]
-		}
-	}
 }

@@ -2,176 +2,182 @@ package generic
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model/manifest"
 )
 
+// These are generic-device-plugin's configuration, as it is written.
+type (
+	writtenFile struct {
+		Devices []writtenDevice `json:"devices"`
+		Device  []writtenDevice `json:"device"`
+		Domain  string          `json:"domain"`
+
+		Listen          yaml.Node `json:"listen"`
+		LogLevel        yaml.Node `json:"log-level"`
+		PluginDirectory yaml.Node `json:"plugin-directory"`
+	}
+	writtenDevice struct {
+		Name   string         `json:"name"`
+		Via    v1alpha1.Door  `json:"via"`
+		Groups []writtenGroup `json:"groups"`
+	}
+	writtenGroup struct {
+		Count int           `json:"count"`
+		Paths []writtenPath `json:"paths"`
+		USB   []writtenUSB  `json:"usb"`
+	}
+	writtenPath struct {
+		Path        string `json:"path"`
+		MountPath   string `json:"mountPath"`
+		Permissions string `json:"permissions"`
+		Type        string `json:"type"`
+		ReadOnly    bool   `json:"readOnly"`
+		Optional    bool   `json:"optional"`
+		Limit       int    `json:"limit"`
+	}
+	writtenUSB struct {
+		Vendor  yaml.Node `json:"vendor"`
+		Product yaml.Node `json:"product"`
+		Serial  string    `json:"serial"`
+	}
+)
+
+// checker validates what was written, and applies the defaults.
+type checker struct {
+	errs field.ErrorList
+	// flag is set for the value of --device.
+	flag bool
+}
+
+func (c *checker) require(ok bool, at *field.Path, format string, args ...any) {
+	if !ok {
+		err := field.Forbidden(at, fmt.Sprintf(format, args...))
+		if at == nil {
+			err.Field = ""
+		}
+		c.errs = append(c.errs, err)
+	}
+}
+
 func parseFile(name string, text []byte) (config, error) {
-	node, err := document(name, text)
+	if len(text) > maxConfigSize {
+		return config{}, fmt.Errorf("%s: is larger than 1 MiB", name)
+	}
+	var file writtenFile
+	document, err := manifest.DecodeConfig(name, text, &file)
 	if err != nil {
 		return config{}, err
 	}
-	var c config
-	root, listed := value{reader: &reader{origin: name}, node: node}, false
-	devices := func(list value) {
-		listed = list.node.ShortTag() != "!!null"
-		list.list(func(v value) {
-			device := readSpec(v)
-			if slices.ContainsFunc(c.devices, func(d spec) bool { return d.name == device.name }) {
-				v.failf("the name %q is used twice; give one device several groups", device.name)
-			}
-			if c.devices = append(c.devices, device); len(c.devices) > maxResources {
-				v.failf("there are more than %d devices", maxResources)
-			}
-		})
+	c, parsed := checker{}, config{domain: file.Domain}
+	c.require(file.Devices != nil || file.Device != nil, field.NewPath("devices"), `is required; write "devices: []" to offer none`)
+	if file.Domain != "" {
+		err := checkDomain(file.Domain)
+		c.require(err == nil, field.NewPath("domain"), "%v", err)
 	}
-	ignore := func(v value) { c.ignored = append(c.ignored, v.field) }
-	root.mapping(fields{
-		"devices": devices,
-		"device":  devices,
-		"domain": func(v value) {
-			if c.domain = v.text(); c.domain != "" {
-				if err := checkDomain(c.domain); err != nil {
-					v.failf("%v", err)
-				}
-			}
-		},
-		"listen":           ignore,
-		"log-level":        ignore,
-		"plugin-directory": ignore,
-	})
-	if !listed {
-		root.failf("devices: is required; write \"devices: []\" to offer none")
+	for k, devices := range [][]writtenDevice{file.Devices, file.Device} {
+		for i, d := range devices[:min(len(devices), maxResources+1)] {
+			at := field.NewPath([]string{"devices", "device"}[k]).Index(i)
+			c.require(!slices.ContainsFunc(parsed.devices, func(s spec) bool { return s.name == d.Name }), at, "the name %q is used twice; give one device several groups", d.Name)
+			c.require(len(parsed.devices) != maxResources, at, "there are more than %d devices", maxResources)
+			parsed.devices = append(parsed.devices, c.device(d, at))
+		}
 	}
-	return c, root.err
+	for key, value := range map[string]yaml.Node{"listen": file.Listen, "log-level": file.LogLevel, "plugin-directory": file.PluginDirectory} {
+		if !value.IsZero() {
+			parsed.ignored = append(parsed.ignored, key)
+		}
+	}
+	slices.Sort(parsed.ignored)
+	return parsed, document.Locate(c.errs)
 }
 
-func parseFlag(origin, text string) (spec, error) {
-	node, err := document(origin, []byte(text))
-	if err != nil {
-		return spec{}, err
+func parseFlag(origin, text string) (device spec, _ error) {
+	var written writtenDevice
+	document, err := manifest.DecodeConfig(origin, []byte(text), &written)
+	if c := (checker{flag: true}); err == nil {
+		device = c.device(written, nil)
+		err = document.Locate(c.errs)
 	}
-	root := value{reader: &reader{origin: origin, flag: true}, node: node}
-	device := readSpec(root)
-	return device, root.err
+	if located, ok := errors.AsType[*manifest.Error](err); ok {
+		for i := range located.Problems {
+			located.Problems[i].Line = 0
+		}
+	}
+	return device, err
 }
 
-func readSpec(v value) (s spec) {
-	v.mapping(fields{
-		"name": func(v value) {
-			if s.name = v.text(); len(validation.IsDNS1123Label(s.name)) > 0 {
-				v.failf("%q must be at most 63 lower-case letters, digits and inner dashes", s.name)
-			}
-		},
-		"via": func(v value) {
-			door := v1alpha1.Door(v.text())
-			if s.claimed = door == v1alpha1.DoorDRA; !s.claimed && door != v1alpha1.DoorDevicePlugin {
-				v.failf("%q must be DevicePlugin or DRA", door)
-			}
-		},
-		"groups": func(v value) { v.list(func(v value) { s.groups = append(s.groups, readGroup(v)) }) },
-	})
-	if s.name == "" {
-		v.failf("name is required")
-	}
-	if len(s.groups) == 0 {
-		v.failf("groups is required")
+func (c *checker) device(d writtenDevice, at *field.Path) spec {
+	c.require(d.Name != "", at, "name is required")
+	c.require(d.Name == "" || len(validation.IsDNS1123Label(d.Name)) == 0, at.Child("name"), "%q must be at most 63 lower-case letters, digits and inner dashes", d.Name)
+	c.require(d.Via == "" || d.Via == v1alpha1.DoorDevicePlugin || d.Via == v1alpha1.DoorDRA, at.Child("via"), "%q must be DevicePlugin or DRA", d.Via)
+	c.require(len(d.Groups) > 0, at, "groups is required")
+	s := spec{name: d.Name, claimed: d.Via == v1alpha1.DoorDRA}
+	for i, written := range d.Groups {
+		at := at.Child("groups").Index(i)
+		c.require((len(written.Paths) == 0) != (len(written.USB) == 0), at, "needs exactly one of paths and usb")
+		g := group{count: c.count(written.Count, at.Child("count"))}
+		for i, p := range written.Paths {
+			g.paths = append(g.paths, c.path(p, at.Child("paths").Index(i)))
+		}
+		for i, u := range written.USB {
+			at := at.Child("usb").Index(i)
+			g.usb = append(g.usb, usbSpec{c.usbID(u.Vendor, at, "vendor"), c.usbID(u.Product, at, "product"), u.Serial})
+		}
+		s.groups = append(s.groups, g)
 	}
 	return s
 }
 
-func readGroup(v value) group {
-	g := group{count: 1}
-	v.mapping(fields{
-		"count": func(v value) { g.count = v.count() },
-		"paths": func(v value) { v.list(func(v value) { g.paths = append(g.paths, readPath(v)) }) },
-		"usb":   func(v value) { v.list(func(v value) { g.usb = append(g.usb, readUSB(v)) }) },
-	})
-	if (len(g.paths) == 0) == (len(g.usb) == 0) {
-		v.failf("needs exactly one of paths and usb")
-	}
-	return g
+// count checks a number of devices, where 0 means 1.
+func (c *checker) count(n int, at *field.Path) int {
+	c.require(n >= 0 && n <= maxDevices, at, "must be a whole number from 1 to %d, not %d", maxDevices, n)
+	return max(n, 1)
 }
 
-func readPath(v value) pathSpec {
-	p := pathSpec{limit: 1}
-	v.mapping(fields{
-		"path": func(v value) {
-			p.glob = readAbsolute(v)
-			for part := range strings.SplitSeq(p.glob, "/") {
-				if _, err := path.Match(part, ""); err != nil {
-					v.failf("%q is not a valid glob", p.glob)
-				}
-			}
-		},
-		"mountPath": func(v value) { p.mountPath = readAbsolute(v) },
-		"permissions": func(v value) {
-			if p.permissions = v.text(); strings.Trim(p.permissions, "rwm") != "" {
-				v.failf("%q must be made of r, w and m", p.permissions)
-			}
-		},
-		"type": func(v value) {
-			kind := v.text()
-			if p.mount = kind == "Mount"; !p.mount && kind != "Device" && kind != "" {
-				v.failf("%q must be Device or Mount", kind)
-			}
-		},
-		"readOnly": func(v value) { p.readOnly = v.boolean() },
-		"optional": func(v value) { p.optional = v.boolean() },
-		"limit":    func(v value) { p.limit = v.count() },
-	})
-	if p.glob == "" {
-		v.failf("path is required")
+func (c *checker) path(p writtenPath, at *field.Path) pathSpec {
+	c.require(p.Path != "", at, "path is required")
+	c.absolute(p.Path, at.Child("path"))
+	c.absolute(p.MountPath, at.Child("mountPath"))
+	for part := range strings.SplitSeq(p.Path, "/") {
+		_, err := path.Match(part, "")
+		c.require(err == nil, at.Child("path"), "%q is not a valid glob", p.Path)
 	}
-	if p.readOnly && !p.mount && p.permissions == "" {
-		v.failf("readOnly applies only to type Mount; for a Device, write \"permissions: r\"")
+	c.require(strings.Trim(p.Permissions, "rwm") == "", at.Child("permissions"), "%q must be made of r, w and m", p.Permissions)
+	c.require(p.Type == "" || p.Type == "Device" || p.Type == "Mount", at.Child("type"), "%q must be Device or Mount", p.Type)
+	c.require(!p.ReadOnly || p.Type == "Mount" || p.Permissions != "", at, `readOnly applies only to type Mount; for a Device, write "permissions: r"`)
+	return pathSpec{
+		glob: p.Path, mountPath: p.MountPath, permissions: cmp.Or(p.Permissions, "mrw"),
+		mount: p.Type == "Mount", readOnly: p.ReadOnly, optional: p.Optional, limit: c.count(p.Limit, at.Child("limit")),
 	}
-	p.permissions = cmp.Or(p.permissions, "mrw")
-	return p
 }
 
-func readAbsolute(v value) string {
+func (c *checker) absolute(text string, at *field.Path) {
 	const pathMax = 4096
-	text := v.text()
-	switch {
-	case len(text) >= pathMax:
-		v.failf("is longer than %d bytes", pathMax-1)
-	case text != "" && (!path.IsAbs(text) || strings.ContainsRune(text, 0) || slices.Contains(strings.Split(text, "/"), "..")):
-		v.failf("%q must be an absolute path without \"..\"", text)
-	}
-	return text
+	c.require(len(text) < pathMax, at, "is longer than %d bytes", pathMax-1)
+	clean := path.IsAbs(text) && !strings.ContainsRune(text, 0) && !slices.Contains(strings.Split(text, "/"), "..")
+	c.require(text == "" || len(text) >= pathMax || clean, at, `%q must be an absolute path without ".."`, text)
 }
 
-func readUSB(v value) (u usbSpec) {
-	ids := 0
-	v.mapping(fields{
-		"vendor":  func(v value) { u.vendor = readUSBID(v); ids++ },
-		"product": func(v value) { u.product = readUSBID(v); ids++ },
-		"serial":  func(v value) { u.serial = v.text() },
-	})
-	if ids < 2 {
-		v.failf("vendor and product are required")
-	}
-	return u
-}
-
-func readUSBID(v value) uint16 {
-	text := v.text()
+func (c *checker) usbID(node yaml.Node, entry *field.Path, key string) uint16 {
+	text := strings.TrimSpace(node.Value)
 	digits, prefixed := strings.CutPrefix(strings.ToLower(text), "0x")
+	id, err := strconv.ParseUint(digits, 16, 16)
+	c.require(!node.IsZero(), entry, "vendor and product are required")
+	c.require(node.IsZero() || err == nil, entry.Child(key), "%q must be up to four hexadecimal digits", text)
 	// In a file, generic-device-plugin takes a bare number for decimal or octal,
 	// which its author may or may not have meant.
-	if !v.flag && !prefixed && v.node.ShortTag() == "!!int" {
-		v.failf("%s could be decimal or hexadecimal; write it as lsusb does, in quotes", text)
-	}
-	id, err := strconv.ParseUint(digits, 16, 16)
-	if err != nil {
-		v.failf("%q must be up to four hexadecimal digits", text)
-	}
+	c.require(c.flag || prefixed || node.ShortTag() != "!!int", entry.Child(key), "%s could be decimal or hexadecimal; write it as lsusb does, in quotes", text)
 	return uint16(id)
 }
