@@ -13,6 +13,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/fswatch"
 	"berth.io/berth/internal/driver/device/server"
 )
@@ -123,12 +124,10 @@ func (p *FuseDevicePlugin) watchHealth() error {
 	if err := p.refresh(watcher); err != nil {
 		return errors.Join(err, watcher.Close())
 	}
-	var done sync.WaitGroup
-	stop := make(chan struct{})
-	done.Go(func() {
+	stop := async.Start(context.Background(), func(ctx context.Context) {
 		for {
 			select {
-			case <-stop:
+			case <-ctx.Done():
 				return
 			case <-watcher.Changed():
 				if err := p.refresh(watcher); err != nil {
@@ -138,8 +137,7 @@ func (p *FuseDevicePlugin) watchHealth() error {
 		}
 	})
 	p.stopWatch = func() error {
-		close(stop)
-		done.Wait()
+		stop()
 		return watcher.Close()
 	}
 	return nil

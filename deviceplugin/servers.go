@@ -5,12 +5,12 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/logonce"
 	"berth.io/berth/internal/driver/device/server"
 )
@@ -50,10 +50,7 @@ func (s *poolServers) start(open func(*server.Server) error) error {
 	if err := s.reconcile(open); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	var done sync.WaitGroup
-	done.Go(func() { s.follow(ctx, changed, open) })
-	s.halt = func() { cancel(); done.Wait() }
+	s.halt = async.Start(context.Background(), func(ctx context.Context) { s.follow(ctx, changed, open) })
 	return nil
 }
 

@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/host/kubeletdir/takeover"
@@ -187,9 +188,7 @@ func (k *Kubelet) untilStoppable(ctx context.Context) (context.Context, context.
 	if k.membership == nil || k.options.StopPodsOnExit == nil {
 		return context.WithCancel(ctx)
 	}
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	forget := context.AfterFunc(ctx, func() {
-		defer cancel()
+	return async.Outlast(ctx, func(longer context.Context) {
 		if k.options.StopPodsOnExit() {
 			select {
 			case <-k.started:
@@ -198,8 +197,4 @@ func (k *Kubelet) untilStoppable(ctx context.Context) (context.Context, context.
 			}
 		}
 	})
-	return longer, func() {
-		forget()
-		cancel()
-	}
 }

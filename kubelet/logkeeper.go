@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/host/kubeletdir"
@@ -34,10 +35,7 @@ func KeepLogs(ctx context.Context, kubeletDir, runtimeEndpoint string, log *slog
 		return err
 	}
 	defer runtime.Close()
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() { worker.BoundOutput(ctx, kubeletDir, runtime, log); close(done) }()
-	defer func() { cancel(); <-done }()
+	defer async.Start(ctx, func(ctx context.Context) { worker.BoundOutput(ctx, kubeletDir, runtime, log) })()
 
 	var pids []int
 	for ctx.Err() == nil {

@@ -5,13 +5,14 @@ import (
 	"errors"
 	"maps"
 	"net"
-	"os"
 	"runtime"
 	"strings"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/internal/base/files"
+	"berth.io/berth/internal/host/machine"
 	"berth.io/berth/kubelet/internal/csiclient"
 )
 
@@ -57,18 +58,14 @@ func (k *Kubelet) nodeChanged() {
 
 // machineInfo leaves empty what the machine does not tell.
 func machineInfo() corev1.NodeSystemInfo {
-	text := func(path string) string {
-		data, _ := os.ReadFile(path)
-		return strings.TrimSpace(string(data))
-	}
 	info := corev1.NodeSystemInfo{
-		MachineID: text("/etc/machine-id"), SystemUUID: text("/sys/class/dmi/id/product_uuid"), BootID: text("/proc/sys/kernel/random/boot_id"),
+		MachineID: files.Text("/etc/machine-id"), SystemUUID: files.Text("/sys/class/dmi/id/product_uuid"), BootID: machine.BootID(),
 		KubeletVersion: version, OperatingSystem: runtime.GOOS, Architecture: runtime.GOARCH,
 	}
 	if name := new(unix.Utsname); unix.Uname(name) == nil {
 		info.KernelVersion = unix.ByteSliceToString(name.Release[:])
 	}
-	for line := range strings.Lines(text("/etc/os-release")) {
+	for line := range strings.Lines(files.Text("/etc/os-release")) {
 		if name, ok := strings.CutPrefix(line, "PRETTY_NAME="); ok {
 			info.OSImage = strings.Trim(name, "\"'\n")
 		}

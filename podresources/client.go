@@ -12,13 +12,14 @@ import (
 	"google.golang.org/grpc/status"
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/socket"
 )
 
 const (
 	maxReply    = 256 << 20
 	callTimeout = 30 * time.Second
-	// Upstream admits one call every 10 ms, from all its clients together.
+	// Upstream allows one call every 10 ms, from all its clients together.
 	firstRetry = 10 * time.Millisecond
 	lastRetry  = 500 * time.Millisecond
 )
@@ -86,14 +87,9 @@ func call[Request, Response any](ctx context.Context, c *Client, invoke method[R
 		if err == nil {
 			return response, nil
 		}
-		if rateLimited(err) {
-			select {
-			case <-time.After(pause):
-				continue
-			case <-ctx.Done():
-			}
+		if !rateLimited(err) || async.Sleep(ctx, pause) != nil {
+			return nil, fmt.Errorf("ask the kubelet at %s: %w", c.socketPath, err)
 		}
-		return nil, fmt.Errorf("ask the kubelet at %s: %w", c.socketPath, err)
 	}
 }
 

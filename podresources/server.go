@@ -5,7 +5,6 @@ package podresources
 
 import (
 	"context"
-	"errors"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -45,19 +44,7 @@ func (s *Server) Serve(ctx context.Context, socketPath string) error {
 	}
 	rpc := grpc.NewServer(grpc.WaitForHandlers(true))
 	podresourcesapi.RegisterPodResourcesListerServer(rpc, s)
-	served := make(chan error, 1)
-	go func() { served <- rpc.Serve(listener) }()
-	select {
-	case err = <-served:
-		rpc.Stop()
-	case <-ctx.Done():
-		rpc.Stop()
-		err = <-served
-	}
-	if errors.Is(err, grpc.ErrServerStopped) {
-		return nil
-	}
-	return err
+	return socket.ServeGRPC(ctx, rpc, listener)
 }
 
 // List returns what every pod holds.

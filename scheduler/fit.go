@@ -25,9 +25,9 @@ var (
 
 // fit returns the percentage of its pools that the part leaves free on a node.
 func (p *part) fit(node string, v *view) (free int, err error) {
-	for _, pin := range p.pins {
-		if pin.node != node {
-			return 0, fmt.Errorf("claim %q is being provisioned on node %q", pin.claim, pin.node)
+	for _, placed := range p.placed {
+		if placed.node != node {
+			return 0, fmt.Errorf("claim %q is being provisioned on node %q", placed.claim, placed.node)
 		}
 	}
 	if err := p.awaitOtherDoors(v); err != nil || !p.wantsCapacity() {

@@ -14,7 +14,7 @@ import (
 
 // Needs is what one pod wants of berth, worked out once for all nodes.
 type Needs struct {
-	// Existing are its bound berth volumes. They take no space, and pin it to their node.
+	// Existing are its bound berth volumes. They take no space, and tie it to their node.
 	Existing []*corev1.PersistentVolume
 	// Unbound is what it has yet to get.
 	Unbound *Claims
@@ -37,8 +37,8 @@ type part struct {
 	pod types.UID
 	// claims may be read only under the book's lock.
 	claims []*claim
-	// pins are those claims that already have space on a node.
-	pins []pin
+	// placed are those claims that already have space on a node.
+	placed []placedClaim
 	// request is the rest.
 	request placement.Request
 	query   placement.Query
@@ -48,7 +48,7 @@ type part struct {
 	freed map[string]int
 }
 
-type pin struct{ claim, node string }
+type placedClaim struct{ claim, node string }
 
 // Needs returns what a pod wants. It fails if a claim is missing, or could not
 // be provisioned on any node.
@@ -93,10 +93,10 @@ func (b *Book) needs(pod *corev1.Pod) (Needs, error) {
 
 // current returns the part as the book has its claims now.
 func (p part) current() part {
-	p.pins, p.request.Claims = nil, nil
+	p.placed, p.request.Claims = nil, nil
 	for _, c := range p.claims {
 		if c.node != "" {
-			p.pins = append(p.pins, pin{c.object.Name, c.node})
+			p.placed = append(p.placed, placedClaim{c.object.Name, c.node})
 		} else if !c.bound() {
 			p.request.Claims = append(p.request.Claims, c.demand)
 		}

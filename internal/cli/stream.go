@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/podspec"
@@ -56,22 +57,19 @@ func newLogStreams(out io.Writer, node *standalone.Node, set *manifest.Set) *log
 // that, once the logs of the pods that have ended are complete.
 func (s *logStreams) follow(ctx context.Context) (stop func()) {
 	ctx = context.WithoutCancel(ctx) // A container that is being stopped still has things to say.
-	stopping, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
+	end := async.Start(ctx, func(following context.Context) {
 		for {
 			objects, outdated := s.node.Watch()
 			s.open(ctx, objects)
 			select {
 			case <-outdated:
-			case <-stopping:
+			case <-following.Done():
 				return
 			}
 		}
-	}()
+	})
 	return func() {
-		close(stopping)
-		<-stopped
+		end()
 		objects, _ := s.node.Watch()
 		s.open(ctx, objects)
 		for _, pod := range store.List[*corev1.Pod](objects) {

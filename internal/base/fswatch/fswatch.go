@@ -15,6 +15,8 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/async"
 )
 
 // maxLinks ends a chain of links that loops.
@@ -137,10 +139,7 @@ func (w *Watcher) forward() {
 			}
 		case <-w.notify.Errors: // Events were lost.
 		}
-		select {
-		case w.changed <- struct{}{}:
-		default:
-		}
+		async.Wake(w.changed)
 	}
 }
 

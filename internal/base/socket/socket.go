@@ -16,12 +16,14 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+
+	"berth.io/berth/internal/base/files"
 )
 
 const (
 	// maxPath is the longest path that fits a sockaddr_un.
 	maxPath = 107
-	// maxMessage admits the pod and device lists of a full node, which pass
+	// maxMessage fits the pod and device lists of a full node, which pass
 	// gRPC's default of 4 MiB.
 	maxMessage = 16 << 20
 )
@@ -47,7 +49,7 @@ func Listen(path string) (net.Listener, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 		return nil, err
 	}
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := files.Remove(path); err != nil {
 		return nil, err
 	}
 	l := &listener{path: path}
@@ -76,7 +78,7 @@ type listener struct {
 }
 
 func (l *listener) Close() error {
-	// The open socket pins its inode, so the comparison comes before the close.
+	// The open socket keeps its inode in use, so the comparison comes before the close.
 	l.unlink.Do(func() {
 		if now, err := os.Lstat(l.path); err == nil && os.SameFile(now, l.file) {
 			_ = os.Remove(l.path) // The next Listen replaces a leftover.

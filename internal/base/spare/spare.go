@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/files"
 )
 
 // Path returns where the copy of the file at path lies.
@@ -20,25 +21,13 @@ func Write(path string, data []byte) error {
 		return err
 	}
 	if durable.WriteFile(Path(path), data, 0o600) != nil {
-		return remove(Path(path))
+		return files.Remove(Path(path))
 	}
 	return nil
 }
 
 // Remove removes a file and its copy, if they exist.
-func Remove(path string) error {
-	if err := remove(Path(path)); err != nil {
-		return err
-	}
-	return remove(path)
-}
-
-func remove(path string) error {
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
+func Remove(path string) error { return files.Remove(Path(path), path) }
 
 // Read returns the file's content, or its copy's if check refuses that. If it refuses both, the error is the file's.
 func Read(path string, check func([]byte) error) ([]byte, error) {

@@ -1,10 +1,11 @@
-// Package units writes byte counts the way Kubernetes manifests do. It never
-// parses them: resource.Quantity does.
+// Package units writes byte counts the way Kubernetes manifests do, and other counts
+// as people do. It never parses them: resource.Quantity does.
 package units
 
 import (
 	"fmt"
 	"strconv"
+	"strings"
 )
 
 // Binary multiples of a byte.
@@ -48,4 +49,20 @@ func format(n int64) (text string, scaled bool) {
 		text += "." + strconv.FormatUint(tenths, 10)
 	}
 	return text + suffix, suffix != ""
+}
+
+// Count returns "1 disk" or "2 disks".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// List joins the first few names with commas, and counts the rest.
+func List(names []string, most int) string {
+	if more := len(names) - most; more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), more)
+	}
+	return strings.Join(names, ", ")
 }

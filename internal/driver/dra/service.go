@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 	healthapi "k8s.io/kubelet/pkg/apis/dra-health/v1"
 	draapi "k8s.io/kubelet/pkg/apis/dra/v1"
+
+	"berth.io/berth/internal/base/async"
 )
 
 // healthPeriod is well within the 30 s after which a kubelet stops trusting a report.
@@ -72,19 +73,8 @@ type health struct {
 // NodeWatchResources reports the devices that are in use: a kubelet writes each
 // report to disk, and shows health only in the status of pods.
 func (h health) NodeWatchResources(_ *healthapi.NodeWatchResourcesRequest, stream grpc.ServerStreamingServer[healthapi.NodeWatchResourcesResponse]) error {
-	ctx, stop := context.WithCancel(stream.Context())
-	var following sync.WaitGroup
-	defer following.Wait()
-	defer stop()
-	changed := make(chan struct{}, 1)
-	following.Go(func() {
-		h.Follow(ctx, func() {
-			select {
-			case changed <- struct{}{}:
-			default:
-			}
-		})
-	})
+	ctx, changed := stream.Context(), make(chan struct{}, 1)
+	defer async.Start(ctx, func(ctx context.Context) { h.Follow(ctx, func() { async.Wake(changed) }) })()
 	var last string
 	for tick := time.Tick(healthPeriod); ; {
 		select {

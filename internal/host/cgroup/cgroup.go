@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // Root is where cgroup v2 is mounted.
@@ -42,22 +44,14 @@ func Usable() error {
 		}
 	}
 	// Only the machine's own root, which has no type, may hold both processes and controllers.
-	if exists(Root+"/cgroup.type") && len(words(Root+"/cgroup.procs")) > 0 {
+	if files.Exists(Root+"/cgroup.type") && len(words(Root+"/cgroup.procs")) > 0 {
 		return errors.New(Root + " is a container's cgroup, and has processes of its own")
 	}
 	return nil
 }
 
 // words is empty if the file cannot be read.
-func words(file string) []string {
-	text, _ := os.ReadFile(file)
-	return strings.Fields(string(text))
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
+func words(file string) []string { return strings.Fields(files.Text(file)) }
 
 // Driver is who makes cgroups. A kubelet must use the same as its runtime.
 type Driver string
@@ -101,7 +95,7 @@ func (g Group) Children() (children []Group, _ error) {
 			children = append(children, Group{g.driver, filepath.Join(g.path, entry.Name())})
 		}
 	}
-	return children, unlessMissing(err)
+	return children, files.IgnoreMissing(err)
 }
 
 // Path is the group as a CRI runtime takes it.
@@ -111,10 +105,10 @@ func (g Group) Path() string { return g.path }
 func (g Group) Dir() string { return filepath.Join(Root, g.path) }
 
 // Exists reports whether the group has been made.
-func (g Group) Exists() bool { return exists(g.Dir()) }
+func (g Group) Exists() bool { return files.Exists(g.Dir()) }
 
 // Has reports whether the group has an interface file, which depends on the kernel's controllers.
-func (g Group) Has(file string) bool { return exists(filepath.Join(g.Dir(), file)) }
+func (g Group) Has(file string) bool { return files.Exists(filepath.Join(g.Dir(), file)) }
 
 // Make makes the group if need be, and puts the limits in force. Its parent must exist.
 func (g Group) Make(ctx context.Context, limits Limits) error {
@@ -172,12 +166,11 @@ func (g Group) write(name, value string) error {
 
 // Populated reports whether a process is in the group, or in one within it.
 func (g Group) Populated() bool {
-	events, _ := os.ReadFile(filepath.Join(g.Dir(), "cgroup.events")) // One that is missing has none.
-	return strings.Contains(string(events), "populated 1")
+	return strings.Contains(files.Text(g.Dir(), "cgroup.events"), "populated 1")
 }
 
 // Kill sends SIGKILL to every process in the group and within it, on Linux 5.14 or later.
-func (g Group) Kill() error { return unlessMissing(g.write("cgroup.kill", "1")) }
+func (g Group) Kill() error { return files.IgnoreMissing(g.write("cgroup.kill", "1")) }
 
 // Remove removes the group and those within it. It fails while any has a process.
 func (g Group) Remove(ctx context.Context) error {
@@ -200,12 +193,5 @@ func (g Group) removeDirs() error {
 	if err != nil {
 		return err
 	}
-	return unlessMissing(os.Remove(g.Dir()))
-}
-
-func unlessMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
+	return files.IgnoreMissing(os.Remove(g.Dir()))
 }

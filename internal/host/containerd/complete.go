@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // A containerd that starts on a full disk leaves out the containers whose status it
@@ -23,13 +25,6 @@ func (d *Daemon) Socket() string { return filepath.Join(d.Dir, "cri.sock") }
 // ownSocket is where containerd listens.
 func (d *Daemon) ownSocket() string { return filepath.Join(d.Dir, "containerd.sock") }
 
-func (d *Daemon) withdrawSocket() error {
-	if err := os.Remove(d.Socket()); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
 // offerIfComplete makes Socket lead to containerd, or else ends it.
 func (d *Daemon) offerIfComplete(ctx context.Context, client runtimeapi.RuntimeServiceClient) error {
 	switch id, err := d.unlisted(ctx, client); {
@@ -37,7 +32,7 @@ func (d *Daemon) offerIfComplete(ctx context.Context, client runtimeapi.RuntimeS
 		return err
 	case id != "":
 		return errors.Join(fmt.Errorf("containerd could not load container %.12s, as when its disk is full (see %s)", id, d.logPath()),
-			d.withdrawSocket(), d.process.Signal(unix.SIGKILL), d.process.Wait(ctx))
+			files.Remove(d.Socket()), d.process.Signal(unix.SIGKILL), d.process.Wait(ctx))
 	}
 	if err := os.Symlink(filepath.Base(d.ownSocket()), d.Socket()); !errors.Is(err, fs.ErrExist) {
 		return err
@@ -47,20 +42,17 @@ func (d *Daemon) offerIfComplete(ctx context.Context, client runtimeapi.RuntimeS
 
 // unlisted returns a container that may be running, and that CRI does not list.
 func (d *Daemon) unlisted(ctx context.Context, client runtimeapi.RuntimeServiceClient) (id string, _ error) {
-	stored, err := os.ReadDir(filepath.Join(d.Dir, "root", "io.containerd.grpc.v1.cri", "containers"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	stored, err := files.Names(filepath.Join(d.Dir, "root", criContainers))
+	if files.IgnoreMissing(err) != nil {
 		return "", err
 	}
 	reply, err := client.ListContainers(ctx, new(runtimeapi.ListContainersRequest))
 	if err != nil {
 		return "", err
 	}
-	for _, dir := range stored {
-		if slices.ContainsFunc(reply.GetContainers(), func(c *runtimeapi.Container) bool { return c.GetId() == dir.Name() }) {
-			continue
-		}
-		if _, err := os.Stat(filepath.Join(d.bundles(), dir.Name())); err == nil {
-			return dir.Name(), nil
+	for _, id := range stored {
+		if !slices.ContainsFunc(reply.GetContainers(), func(c *runtimeapi.Container) bool { return c.GetId() == id }) && files.Exists(d.bundles(), id) {
+			return id, nil
 		}
 	}
 	return "", nil

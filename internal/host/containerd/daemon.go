@@ -20,6 +20,8 @@ import (
 	"golang.org/x/sys/unix"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"berth.io/berth/internal/base/async"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/logonce"
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/host/iptables"
@@ -99,10 +101,8 @@ func (d *Daemon) Supervise(ctx context.Context) {
 		d.Log.Warn("containerd died; restarting it", "log", d.logPath())
 		var failures logonce.Filter
 		for pause := 100 * time.Millisecond; ; pause = min(2*pause, 10*time.Second) {
-			select {
-			case <-ctx.Done():
+			if async.Sleep(ctx, pause) != nil {
 				return
-			case <-time.After(pause):
 			}
 			err := d.ensureRunning(ctx)
 			if err == nil {
@@ -147,7 +147,7 @@ func (d *Daemon) terminate() {
 func (d *Daemon) ensureRunning(ctx context.Context) error {
 	pid, adopted := d.runningPID()
 	if !adopted {
-		err := errors.Join(d.withdrawSocket(), d.checkDatabases())
+		err := errors.Join(files.Remove(d.Socket()), d.checkDatabases())
 		if err == nil {
 			err = d.restoreStatuses()
 		}

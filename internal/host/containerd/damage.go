@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
 
@@ -102,7 +101,7 @@ func (d *Daemon) rewriteStatuses() (done []Report, _ error) {
 	for _, path := range d.damagedStatuses() {
 		now := time.Now().UnixNano()
 		status, text := storedStatus{Version: "v1", CreatedAt: now, StartedAt: now}, "wrote it again, for a container that is running"
-		if status.Pid = d.firstProcess(filepath.Base(filepath.Dir(path))); status.Pid == 0 {
+		if status.Pid = d.liveInitPIDs()[filepath.Base(filepath.Dir(path))]; status.Pid == 0 {
 			status.FinishedAt, status.ExitCode, status.Reason, text = now, 255, "Unknown", "wrote it again, for a container that has ended with an unknown status"
 		}
 		data, err := json.Marshal(status)
@@ -124,21 +123,6 @@ func (d *Daemon) restoreStatuses() error {
 		d.Log.Warn("repaired a damaged file", "file", file.Path, "done", file.Text)
 	}
 	return err
-}
-
-// firstProcess returns that of a container or sandbox, or 0 if it has ended. Only
-// its parent proves that the number has not gone to another process.
-func (d *Daemon) firstProcess(id string) int {
-	text, _ := os.ReadFile(filepath.Join(d.bundles(), id, "init.pid")) // One without it has not started.
-	pid, _ := strconv.Atoi(string(text))
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return 0
-	}
-	if stat, err := process.Stat(); err != nil || stat.State == "Z" || !slices.Contains(d.shims(), stat.PPID) {
-		return 0
-	}
-	return pid
 }
 
 // Repair repairs what Check finds. No berth may be running on dir. With a damaged database,
@@ -184,13 +168,7 @@ func Repair(ctx context.Context, cfg Config) (done []Report, err error) {
 
 // stopContainers also removes their shims and mounts.
 func (d *Daemon) stopContainers(ctx context.Context) error {
-	var pids []int
-	bundles, _ := os.ReadDir(d.bundles()) // It is missing until the first pod.
-	for _, bundle := range bundles {
-		if pid := d.firstProcess(bundle.Name()); pid != 0 {
-			pids = append(pids, pid)
-		}
-	}
+	pids := slices.Collect(maps.Values(d.liveInitPIDs()))
 	d.Log.Info("stopping the containers that containerd has lost", "count", len(pids))
 	if err := endProcesses(ctx, pids, repairGrace); err != nil {
 		return err

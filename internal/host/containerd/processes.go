@@ -3,6 +3,7 @@ package containerd
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,6 +13,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // processes returns those with such a command line that see this daemon's directory as their own.
@@ -40,11 +43,9 @@ func (d *Daemon) shims() []int {
 // it dies, or its disk is full, while making one. It fails, and removes none, while any container runs.
 func (d *Daemon) endOrphans() error {
 	unstarted := d.unstarted()
-	bundles, _ := os.ReadDir(d.bundles()) // It is missing until the first pod.
-	for _, bundle := range bundles {
-		text, _ := os.ReadFile(filepath.Join(d.bundles(), bundle.Name(), "init.pid")) // One without it has not started.
-		if pid, _ := strconv.Atoi(string(text)); pid > 0 && unix.Kill(pid, 0) == nil && !slices.Contains(unstarted, pid) {
-			return fmt.Errorf("container %.12s is still running", bundle.Name())
+	for id, pid := range d.initPIDs() {
+		if unix.Kill(pid, 0) == nil && !slices.Contains(unstarted, pid) {
+			return fmt.Errorf("container %.12s is still running", id)
 		}
 	}
 	var failures error
@@ -65,6 +66,33 @@ func (d *Daemon) endOrphans() error {
 // bundles has a directory for each container or sandbox that has a shim.
 func (d *Daemon) bundles() string {
 	return filepath.Join(d.Dir, "state", "io.containerd.runtime.v2.task", "k8s.io")
+}
+
+// initPIDs returns the recorded first process of each container and sandbox that has started. It may have ended.
+func (d *Daemon) initPIDs() map[string]int {
+	pids := map[string]int{}
+	ids, _ := files.Names(d.bundles()) // It is missing until the first pod.
+	for _, id := range ids {
+		if pid, _ := strconv.Atoi(files.Text(d.bundles(), id, "init.pid")); pid > 0 {
+			pids[id] = pid
+		}
+	}
+	return pids
+}
+
+// liveInitPIDs is initPIDs, less those that have ended. Only its parent
+// proves that a number has not gone to another process.
+func (d *Daemon) liveInitPIDs() map[string]int {
+	pids, shims := d.initPIDs(), d.shims()
+	maps.DeleteFunc(pids, func(_ string, pid int) bool {
+		process, err := procfs.NewProc(pid)
+		if err != nil {
+			return true
+		}
+		stat, err := process.Stat()
+		return err != nil || stat.State == "Z" && stat.NumThreads <= 1 || !slices.Contains(shims, stat.PPID)
+	})
+	return pids
 }
 
 // mark is a variable that containerd hands down to its shims and the runtime, and to no container.

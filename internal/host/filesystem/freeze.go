@@ -3,12 +3,12 @@ package filesystem
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/teardown"
 )
 
@@ -62,10 +62,7 @@ func (r *Root) Thaw() error {
 }
 
 func (r *Root) ioctl(op string, request uint) error {
-	if err := unix.IoctlSetInt(int(r.directory.Fd()), request, 0); err != nil {
-		return &fs.PathError{Op: op, Path: r.directory.Name(), Err: err}
-	}
-	return nil
+	return files.PathError(op, r.directory.Name(), unix.IoctlSetInt(int(r.directory.Fd()), request, 0))
 }
 
 // postGuard starts a process that waits for a lock which this one holds, and
@@ -79,7 +76,7 @@ func (r *Root) postGuard() (dismiss func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	lock := os.NewFile(uintptr(fd), fmt.Sprintf("/proc/self/fd/%d", fd))
+	lock := os.NewFile(uintptr(fd), files.ByDescriptor(fd))
 	// The guard must not share the open file that has the lock.
 	same, err := os.Open(lock.Name())
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/blockdev"
 )
 
@@ -76,9 +77,5 @@ func btrfsDevice(f *os.File) (blockdev.Number, error) {
 	if len(devices) != 1 {
 		return blockdev.Number{}, err
 	}
-	text, err := os.ReadFile(devices[0])
-	if err != nil {
-		return blockdev.Number{}, err
-	}
-	return blockdev.ParseNumber(string(text))
+	return blockdev.ParseNumber(files.Text(devices[0]))
 }

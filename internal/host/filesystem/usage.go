@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model/placement"
 )
@@ -64,10 +64,8 @@ func UsedAtRest(fsType, path string) (int64, error) {
 // Fault says whether the kernel has found errors in a device's mounted
 // filesystem, or has shut it down.
 func Fault(device blockdev.Node) error {
-	if text, err := os.ReadFile(filepath.Join("/sys/fs/ext4", kernelName(device), "errors_count")); err == nil {
-		if count := strings.TrimSpace(string(text)); count != "0" {
-			return fmt.Errorf("its filesystem has had %s errors since it was last checked", count)
-		}
+	if count := files.Text("/sys/fs/ext4", kernelName(device), "errors_count"); count != "" && count != "0" {
+		return fmt.Errorf("its filesystem has had %s errors since it was last checked", count)
 	}
 	table, err := ReadTable()
 	if err != nil {

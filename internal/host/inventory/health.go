@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/diskhealth/kernellog"
 	"berth.io/berth/internal/host/diskhealth/smart"
@@ -54,10 +54,7 @@ func (inv *Inventory) SMART(ctx context.Context, d Disk) (smart.Report, error) {
 		node = d.OtherPaths[0]
 	}
 	hardware, _ := filepath.EvalSymlinks(filepath.Join(inv.host.Sys, "class/block", node.Name, "device")) // A loop device has none.
-	text := func(name string) string {
-		content, _ := os.ReadFile(filepath.Join(hardware, name)) // Not every bus has each.
-		return strings.TrimSpace(string(content))
-	}
+	text := func(name string) string { return strings.TrimSpace(files.Text(hardware, name)) }             // Not every bus has each.
 	drive := smart.Drive{Path: node.Path, Protocol: smart.SCSI, Spins: d.Type == v1alpha1.DiskHDD}
 	switch {
 	case d.Kind != Drive || d.Ambiguous || d.Fabric:
@@ -117,8 +114,7 @@ func (inv *Inventory) under(s *Snapshot, number blockdev.Number) (ids []model.Di
 	slaves := filepath.Join(inv.host.Sys, "dev/block", number.String(), "slaves")
 	names, _ := listDir(slaves)
 	for _, name := range names {
-		text, _ := os.ReadFile(filepath.Join(slaves, name, "dev"))
-		if below, err := blockdev.ParseNumber(strings.TrimSpace(string(text))); err == nil {
+		if below, err := blockdev.ParseNumber(files.Text(slaves, name, "dev")); err == nil {
 			ids = append(ids, inv.under(s, below)...)
 		}
 	}

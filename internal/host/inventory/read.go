@@ -3,21 +3,14 @@ package inventory
 import (
 	"context"
 	"fmt"
-	"os"
-	"strings"
-	"sync"
 
 	"berth.io/berth/internal/host/blockdev"
+	"berth.io/berth/internal/host/machine"
 )
-
-var bootID = sync.OnceValue(func() string {
-	text, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // Every Linux has it.
-	return strings.TrimSpace(string(text))
-})
 
 // Attachment names the boot and the plugging-in. While it stays the same, so
 // does the disk behind the ID, from Linux 5.15 on.
-func (d Disk) Attachment() string { return fmt.Sprintf("%s/%d", bootID(), d.Seq) }
+func (d Disk) Attachment() string { return fmt.Sprintf("%s/%d", machine.BootID(), d.Seq) }
 
 // writtenBytes is the kernel's count, or zero where it keeps none.
 func (inv *Inventory) writtenBytes(d Disk) uint64 {

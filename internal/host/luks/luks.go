@@ -10,9 +10,9 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 
 	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model/placement"
 )
@@ -117,19 +117,15 @@ func Plain(device blockdev.Node) (blockdev.Node, error) {
 		return blockdev.Node{}, err
 	}
 	for _, holder := range holders {
-		if name, _ := os.ReadFile(filepath.Join(holder, "dm", "name")); strings.TrimSpace(string(name)) == mapping(device) {
+		if files.Text(holder, "dm", "name") == mapping(device) {
 			return nodeOf(holder, mapping(device))
 		}
 	}
 	return blockdev.Node{}, ErrClosed
 }
 
-func nodeOf(sysfs, name string) (node blockdev.Node, _ error) {
-	text, err := os.ReadFile(filepath.Join(sysfs, "dev"))
-	if err != nil {
-		return node, err
-	}
-	if node.Number, err = blockdev.ParseNumber(string(text)); err != nil {
+func nodeOf(sysfs, name string) (node blockdev.Node, err error) {
+	if node.Number, err = blockdev.ParseNumber(files.Text(sysfs, "dev")); err != nil {
 		return node, err
 	}
 	node.Name = filepath.Base(sysfs)

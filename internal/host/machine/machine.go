@@ -1,4 +1,4 @@
-// Package machine reads how many CPUs and how much memory this machine has. It changes nothing.
+// Package machine reads how many CPUs and how much memory this machine has, and which boot this is. It changes nothing.
 package machine
 
 import (
@@ -9,11 +9,14 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/cpuset"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // Capacity returns this machine's CPUs, memory and huge pages. The memory includes the pages.
@@ -55,3 +58,6 @@ func HugePages(sys fs.FS, dir string) map[corev1.ResourceName]int64 {
 	}
 	return pools
 }
+
+// BootID names this boot of the kernel.
+var BootID = sync.OnceValue(func() string { return files.Text("/proc/sys/kernel/random/boot_id") })

@@ -12,12 +12,14 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // Containing returns the mount that holds path, which must have no symbolic links.
 func Containing(path string) (*mountinfo.Info, error) {
 	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-		return !strings.HasPrefix(path+"/", strings.TrimSuffix(m.Mountpoint, "/")+"/"), false
+		return !files.Within(path, m.Mountpoint), false
 	})
 	if err != nil {
 		return nil, err

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+
+	"berth.io/berth/internal/base/units"
 )
 
 // Container is one that has been sent SIGKILL, and has not ended.
@@ -47,7 +49,7 @@ func (c Container) Free(evenShared bool) (stuck Stuck, failures error) {
 		}
 		return true
 	})
-	stuck.Processes = list(names)
+	stuck.Processes = units.List(names, mostNamed)
 	ours, err := ownTable()
 	if err != nil {
 		return stuck, err

@@ -10,6 +10,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 func isFUSE(m *mountinfo.Info) bool {
@@ -36,13 +38,13 @@ func abortIfWaiting(m *mountinfo.Info) (aborted bool, _ error) {
 		return false, fmt.Errorf("mount fusectl: %w", err)
 	}
 	defer unix.Close(root)
-	dir := byDescriptor(root) + "/" + connection(m)
+	dir := files.ByDescriptor(root) + "/" + connection(m)
 	waiting, err := os.ReadFile(dir + "/waiting")
 	if err != nil || strings.TrimSpace(string(waiting)) == "0" {
-		return false, unlessMissing(err)
+		return false, files.IgnoreMissing(err)
 	}
 	err = os.WriteFile(dir+"/abort", []byte("1"), 0)
-	return err == nil, unlessMissing(err)
+	return err == nil, files.IgnoreMissing(err)
 }
 
 // abortUnmounted aborts those FUSE filesystems of tree that are now mounted nowhere, and so are nobody's.

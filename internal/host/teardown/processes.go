@@ -9,6 +9,9 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+
+	"berth.io/berth/internal/base/files"
+	"berth.io/berth/internal/base/units"
 )
 
 // mostNamed keeps a message short.
@@ -34,8 +37,7 @@ func processes() (all []process) {
 }
 
 func (p process) String() string {
-	name, _ := os.ReadFile(string(p) + "/comm")
-	return fmt.Sprintf("process %s (%s)", filepath.Base(string(p)), strings.TrimSpace(string(name)))
+	return fmt.Sprintf("process %s (%s)", filepath.Base(string(p)), files.Text(string(p), "comm"))
 }
 
 // link is empty if the process has gone.
@@ -44,11 +46,8 @@ func (p process) link(name string) string {
 	return target
 }
 
-func (p process) entries(dir string) (names []string) {
-	entries, _ := os.ReadDir(string(p) + "/" + dir) // It may have gone.
-	for _, entry := range entries {
-		names = append(names, entry.Name())
-	}
+func (p process) entries(dir string) []string {
+	names, _ := files.Names(string(p) + "/" + dir) // It may have gone.
 	return names
 }
 
@@ -58,7 +57,7 @@ func (p process) uses(path string) bool {
 	for _, fd := range p.entries("fd") {
 		links = append(links, "fd/"+fd)
 	}
-	return slices.ContainsFunc(links, func(name string) bool { return within(p.link(name), path) })
+	return slices.ContainsFunc(links, func(name string) bool { return files.Within(p.link(name), path) })
 }
 
 // usersOf names what keeps the mount at path busy.
@@ -71,21 +70,14 @@ func usersOf(path string) string {
 	}
 	loops, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
 	for _, loop := range loops {
-		if file, _ := os.ReadFile(loop); within(strings.TrimSuffix(string(file), "\n"), path) {
+		if files.Within(files.Text(loop), path) {
 			names = append(names, "/dev/"+filepath.Base(filepath.Dir(filepath.Dir(loop))))
 		}
 	}
 	if len(names) == 0 {
 		return "something that has no file open there, such as a process that maps one; try fuser -vm " + path
 	}
-	return list(names)
-}
-
-func list(names []string) string {
-	if more := len(names) - mostNamed; more > 0 {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:mostNamed], ", "), more)
-	}
-	return strings.Join(names, ", ")
+	return units.List(names, mostNamed)
 }
 
 // everyTable returns the mounts of all the namespaces that have a process.

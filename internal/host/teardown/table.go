@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // table is the mounts of one namespace at one moment.
@@ -85,7 +87,7 @@ func (t table) children(parent *mountinfo.Info) table {
 
 // from returns the mounts at path and below it.
 func (t table) from(path string) table {
-	return t.where(func(m *mountinfo.Info) bool { return within(m.Mountpoint, path) })
+	return t.where(func(m *mountinfo.Info) bool { return files.Within(m.Mountpoint, path) })
 }
 
 // outermost returns a mount whose path leads through none of the others.
@@ -132,8 +134,4 @@ func peerGroup(m *mountinfo.Info) string {
 }
 
 // inside says whether path lies strictly below dir.
-func inside(path, dir string) bool {
-	return path != dir && strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
-}
-
-func within(path, dir string) bool { return path == dir || inside(path, dir) }
+func inside(path, dir string) bool { return path != dir && files.Within(path, dir) }

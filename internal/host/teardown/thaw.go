@@ -6,6 +6,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 // open here is frozen for a copy, and must not be thawed until root is closed.
 func KeepFrozen(root *os.File) error {
 	mark := unix.Flock_t{Type: unix.F_RDLCK, Start: frozenMark, Len: 1}
-	return pathError("lock", root.Name(), unix.FcntlFlock(root.Fd(), unix.F_OFD_SETLK, &mark))
+	return files.PathError("lock", root.Name(), unix.FcntlFlock(root.Fd(), unix.F_OFD_SETLK, &mark))
 }
 
 // onDisk says whether m is the whole of a filesystem that can be frozen, and that never waits for a server.

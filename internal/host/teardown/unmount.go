@@ -3,15 +3,15 @@ package teardown
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 const (
@@ -54,7 +54,7 @@ func find(path string) (table, *mountinfo.Info, error) {
 	}
 	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
 	if err != nil {
-		return nil, nil, unlessMissing(err)
+		return nil, nil, files.IgnoreMissing(err)
 	}
 	t, err := ownTable()
 	return t, t.base(filepath.Join(dir, filepath.Base(path))), err
@@ -118,7 +118,7 @@ func clearInside(base *mountinfo.Info, locally bool) (table, error) {
 		}
 		last = len(tree)
 		if locally && first.Mountpoint != base.Mountpoint {
-			if err := makePrivate(base.Mountpoint); err != nil {
+			if err := MakePrivate(base.Mountpoint); err != nil {
 				return nil, err
 			}
 		}
@@ -149,23 +149,23 @@ func detachInside(root, path string, tree table) (err error) {
 			}
 			_, dir = unix.Close(dir), next
 		}
-		path = byDescriptor(dir) + "/" + names[len(names)-1]
+		path = files.ByDescriptor(dir) + "/" + names[len(names)-1]
 	}
-	if err := makePrivate(path); err != nil {
+	if err := MakePrivate(path); err != nil {
 		return err
 	}
 	return detach(path, tree)
 }
 
-// makePrivate stops unmounts below path from propagating. A bind mount is a peer
+// MakePrivate stops unmounts below path from propagating. A bind mount is a peer
 // of its source, so they would otherwise take the source's mounts too.
-func makePrivate(path string) error {
+func MakePrivate(path string) error {
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err == nil {
 		defer unix.Close(fd)
-		err = unix.Mount("", byDescriptor(fd), "", unix.MS_REC|unix.MS_PRIVATE, "")
+		err = unix.Mount("", files.ByDescriptor(fd), "", unix.MS_REC|unix.MS_PRIVATE, "")
 	}
-	return pathError("make private", path, err)
+	return files.PathError("make private", path, err)
 }
 
 // detach takes the mount at path out of the tree at once. The kernel then ends
@@ -173,7 +173,9 @@ func makePrivate(path string) error {
 // The mounts that go are among those of tree.
 func detach(path string, tree table) error {
 	done := make(chan error, 1)
-	go func() { done <- pathError("unmount", path, unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)) }()
+	go func() {
+		done <- files.PathError("unmount", path, unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW))
+	}()
 	select {
 	case err := <-done:
 		return err
@@ -193,9 +195,9 @@ func unmountIdle(path string) error {
 		case err == nil, errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOENT):
 			return nil
 		case !errors.Is(err, unix.EBUSY):
-			return pathError("unmount", path, err)
+			return files.PathError("unmount", path, err)
 		case time.Now().After(deadline):
-			return fmt.Errorf("%w: it is in use by %s", pathError("unmount", path, err), usersOf(path))
+			return fmt.Errorf("%w: it is in use by %s", files.PathError("unmount", path, err), usersOf(path))
 		}
 	}
 }
@@ -215,7 +217,7 @@ func UnmountBelow(dir string, spare ...string) error {
 func DetachBelow(dir string, spare ...string) error {
 	root, err := filepath.EvalSymlinks(dir)
 	if err != nil {
-		return unlessMissing(err)
+		return files.IgnoreMissing(err)
 	}
 	return removeBelow(root, spare, func(t table, m *mountinfo.Info) error {
 		if t.places(t.of(superblockOf(m))) == 1 && !t.covered(m) {
@@ -230,7 +232,7 @@ func DetachBelow(dir string, spare ...string) error {
 func removeBelow(dir string, spare []string, remove func(table, *mountinfo.Info) error) error {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
-		return unlessMissing(err)
+		return files.IgnoreMissing(err)
 	}
 	for last := -1; ; {
 		t, err := ownTable()
@@ -238,7 +240,7 @@ func removeBelow(dir string, spare []string, remove func(table, *mountinfo.Info)
 			return err
 		}
 		left := t.where(func(m *mountinfo.Info) bool {
-			return inside(m.Mountpoint, dir) && !slices.ContainsFunc(spare, func(name string) bool { return within(m.Mountpoint, filepath.Join(dir, name)) })
+			return inside(m.Mountpoint, dir) && !slices.ContainsFunc(spare, func(name string) bool { return files.Within(m.Mountpoint, filepath.Join(dir, name)) })
 		})
 		if len(left) == 0 {
 			return nil
@@ -252,21 +254,4 @@ func removeBelow(dir string, spare []string, remove func(table, *mountinfo.Info)
 			return err
 		}
 	}
-}
-
-// byDescriptor names an open file for the calls that take only a path.
-func byDescriptor(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
-func pathError(op, path string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &fs.PathError{Op: op, Path: path, Err: err}
-}
-
-func unlessMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
 }

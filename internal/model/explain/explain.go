@@ -108,7 +108,7 @@ func tally(fits, nodes int) string {
 	case fits == 0:
 		return fmt.Sprintf("None of %d nodes has it.", nodes)
 	case fits == 1:
-		return fmt.Sprintf("1 of %s has it.", count(nodes, "node"))
+		return fmt.Sprintf("1 of %s has it.", units.Count(nodes, "node"))
 	}
 	return fmt.Sprintf("%d of %d nodes have it.", fits, nodes)
 }
@@ -159,18 +159,11 @@ func (n needs) weigh(capacity placement.Node, notes func(*placement.Misfit) []st
 	return verdict
 }
 
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 // Shortfall is what the node lacks, or empty if no amount would help.
 func (v Verdict) Shortfall() string {
 	switch {
 	case v.MissingDisks > 0:
-		return count(v.MissingDisks, "disk")
+		return units.Count(v.MissingDisks, "disk")
 	case v.MissingBytes > 0:
 		return units.Bytes(v.MissingBytes)
 	}

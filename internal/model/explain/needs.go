@@ -95,7 +95,7 @@ func (n needs) String() string {
 			parts = append(parts, fmt.Sprintf("%s of pool %q (%s)", units.Bytes(total), pool, strings.Join(claims, ", ")))
 		}
 		if disks := n.request.Disks[pool]; disks > 0 {
-			parts = append(parts, fmt.Sprintf("%s of pool %q", count(disks, "disk"), pool))
+			parts = append(parts, fmt.Sprintf("%s of pool %q", units.Count(disks, "disk"), pool))
 		}
 	}
 	for _, v := range n.volumes {

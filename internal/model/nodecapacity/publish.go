@@ -3,7 +3,6 @@ package nodecapacity
 import (
 	"bytes"
 	"crypto/sha256"
-	"fmt"
 	"slices"
 	"sort"
 	"strings"
@@ -57,10 +56,8 @@ func summarize(p placement.Pool) string {
 	switch {
 	case p.Problem != "":
 		return p.Name + ": unavailable"
-	case p.Kind == placement.Whole && len(p.Disks) == 1:
-		return p.Name + ": 1 disk"
 	case p.Kind == placement.Whole:
-		return fmt.Sprintf("%s: %d disks", p.Name, len(p.Disks))
+		return p.Name + ": " + units.Count(len(p.Disks), "disk")
 	}
 	return p.Name + ": " + units.Bytes(p.FreeBytes())
 }

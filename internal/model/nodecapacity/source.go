@@ -17,7 +17,7 @@ import (
 // is only good for choosing a node: the provisioner says what is copied.
 type Sources iter.Seq[*v1alpha1.Volume]
 
-// Demand is placement.FromClaim. A copy whose source is not found is pinned to no node.
+// Demand is placement.FromClaim. A copy whose source is not found is tied to no node.
 func (s Sources) Demand(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (placement.Demand, error) {
 	if claim.Spec.VolumeName == "" {
 		if d, err := placement.FromClaim(claim, class, s.find); !errors.Is(err, placement.ErrSourcePending) {

@@ -180,7 +180,7 @@ func (plan *Plan) pack(pool *Pool, claims []Demand, byLimit int) *Misfit {
 
 func shortOfDisks(pool Pool, need, missing int, unplaced []Demand) *Misfit {
 	m := &Misfit{MissingDisks: missing, Wiping: pool.Wiping}
-	m.reason = fmt.Sprintf("needs %s of pool %q, which has %d free: %s missing", countDisks(need), pool.Name, len(pool.Disks), countDisks(missing))
+	m.reason = fmt.Sprintf("needs %s of pool %q, which has %d free: %s missing", units.Count(need, "disk"), pool.Name, len(pool.Disks), units.Count(missing, "disk"))
 	for _, d := range unplaced {
 		m.MissingBytes += d.Size()
 	}
@@ -191,16 +191,9 @@ func shortOfDisks(pool Pool, need, missing int, unplaced []Demand) *Misfit {
 		}
 	}
 	if pool.Wiping > 0 {
-		m.reason += "; " + countDisks(pool.Wiping) + " being wiped"
+		m.reason += "; " + units.Count(pool.Wiping, "disk") + " being wiped"
 	}
 	return m
-}
-
-func countDisks(n int) string {
-	if n == 1 {
-		return "1 disk"
-	}
-	return fmt.Sprintf("%d disks", n)
 }
 
 func describe(claims []Demand) string {

@@ -75,7 +75,7 @@ func (d Demand) fromDataSource(claim *corev1.PersistentVolumeClaim, sources Sour
 	return d.From(origin)
 }
 
-// From returns the demand as a copy of origin, pinned to its node. It refuses
+// From returns the demand as a copy of origin, tied to its node. It refuses
 // one that could not hold that copy.
 func (d Demand) From(origin Origin) (Demand, error) {
 	d.Source, d.SourceNode = origin.Name, origin.Node

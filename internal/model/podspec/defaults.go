@@ -105,9 +105,9 @@ func defaultContainer(c *corev1.Container) {
 
 // pullPolicy is Always for an image whose tag is latest, said or implied.
 func pullPolicy(image string) corev1.PullPolicy {
-	name, _, pinned := strings.Cut(image, "@")
+	name, _, byDigest := strings.Cut(image, "@")
 	_, tag, tagged := strings.Cut(name[strings.LastIndex(name, "/")+1:], ":")
-	if tag == "latest" || name != "" && !tagged && !pinned {
+	if tag == "latest" || name != "" && !tagged && !byDigest {
 		return corev1.PullAlways
 	}
 	return corev1.PullIfNotPresent

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"path/filepath"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/host/containerd"
 	"berth.io/berth/internal/host/namespace"
 	"berth.io/berth/internal/host/teardown"
@@ -26,15 +27,20 @@ func (r Runtime) Abandon(root, kubeletDir string) (err error) {
 func (r Runtime) supervise(ctx context.Context, daemon *containerd.Daemon) {
 	supervising, stop := context.WithCancel(ctx)
 	defer stop()
-	go func() {
-		select {
-		case <-r.Hurry:
-			stop()
-		case <-supervising.Done():
-		}
-	}()
+	defer r.whenHurried(stop)()
 	daemon.Supervise(supervising)
 	<-ctx.Done()
+}
+
+// whenHurried calls do once Hurry is closed, unless stop is called first.
+func (r Runtime) whenHurried(do func()) (stop func()) {
+	return async.Start(context.Background(), func(ctx context.Context) {
+		select {
+		case <-r.Hurry:
+			do()
+		case <-ctx.Done():
+		}
+	})
 }
 
 // DetachAll takes away the mounts of all the pods and plugins of a kubelet's directory.

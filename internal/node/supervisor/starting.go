@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/host/containerd"
 )
 
@@ -19,11 +20,7 @@ func (r Runtime) Starting(ctx context.Context, root string) (context.Context, co
 	return patient(ctx)
 }
 
+// patient returns a context that ends startPatience after ctx.
 func patient(ctx context.Context) (context.Context, context.CancelFunc) {
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	forget := context.AfterFunc(ctx, func() { time.AfterFunc(startPatience, cancel) })
-	return longer, func() {
-		forget()
-		cancel()
-	}
+	return async.Outlast(ctx, func(longer context.Context) { _ = async.Sleep(longer, startPatience) })
 }

@@ -141,15 +141,7 @@ func (s Stack) runParts(ctx context.Context, body func(context.Context) error) e
 		if err != nil {
 			return err
 		}
-		stopped := make(chan struct{})
-		defer close(stopped)
-		go func() {
-			select {
-			case <-s.Runtime.Hurry:
-				k.Hurry()
-			case <-stopped:
-			}
-		}()
+		defer s.Runtime.whenHurried(k.Hurry)()
 		return k.Run(ctx)
 	}
 	return beneath(ctx, s.Agent, func(ctx context.Context) error { return beneath(ctx, runKubelet, body) })

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/host/pidfd"
 )
 
@@ -57,10 +58,8 @@ func await(ctx context.Context, look func() (liveness, error)) error {
 				_ = process.Close()
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
+		if err := async.Sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
 }

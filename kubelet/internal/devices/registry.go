@@ -2,7 +2,6 @@ package devices
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -16,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/model/podspec"
 )
@@ -57,20 +57,12 @@ func (m *Manager) Run(ctx context.Context) error {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	r := &registry{manager: m, ctx: ctx}
 	rpc := grpc.NewServer(grpc.WaitForHandlers(true))
 	pluginapi.RegisterRegistrationServer(rpc, r)
-	r.done.Go(func() {
-		<-ctx.Done()
-		rpc.Stop()
-	})
-	err = rpc.Serve(listener)
+	err = socket.ServeGRPC(ctx, rpc, listener)
 	cancel()
 	r.done.Wait()
-	if errors.Is(err, grpc.ErrServerStopped) {
-		return nil
-	}
 	return err
 }
 
@@ -81,7 +73,7 @@ func removeSockets(dir string) error {
 	}
 	for _, entry := range entries {
 		if entry.Type() == fs.ModeSocket {
-			if err := os.Remove(filepath.Join(dir, entry.Name())); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			if err := files.Remove(filepath.Join(dir, entry.Name())); err != nil {
 				return err
 			}
 		}

@@ -20,6 +20,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/keylock"
 	"berth.io/berth/internal/base/spare"
 )
@@ -87,13 +88,9 @@ func New(config Config) (*Manager, error) {
 		if !isRecord {
 			continue
 		}
-		var uses []use
-		text, err := os.ReadFile(m.file(types.UID(name)))
-		if err == nil {
-			err = json.Unmarshal(text, &uses)
-		}
+		uses, err := files.ReadJSON[[]use](m.file(types.UID(name)))
 		if err != nil {
-			return nil, fmt.Errorf("cannot tell from %s which ResourceClaims a pod has: %w; restore the file, or remove it", m.file(types.UID(name)), err)
+			return nil, fmt.Errorf("cannot tell which ResourceClaims a pod has: %w; restore the file, or remove it", err)
 		}
 		m.pods[types.UID(name)] = uses
 	}

@@ -16,6 +16,7 @@ import (
 	draapi "k8s.io/kubelet/pkg/apis/dra/v1"
 	drabeta "k8s.io/kubelet/pkg/apis/dra/v1beta1"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/kubelet/internal/registry"
 )
@@ -48,25 +49,19 @@ func (m *Manager) Register(ctx context.Context, plugin registry.Plugin) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	ended := make(chan struct{})
-	d := &driver{plugin: plugin, conn: conn, client: draapi.NewDRAPluginClient(conn), stop: func() { cancel(); <-ended }}
+	d := &driver{plugin: plugin, conn: conn, client: draapi.NewDRAPluginClient(conn)}
 	if !current {
 		d.client = drabeta.V1Beta1ClientWrapper{DRAPluginClient: drabeta.NewDRAPluginClient(conn)}
 	}
 	m.mu.Lock()
 	m.drivers = append(m.drivers, d)
-	m.mu.Unlock()
-	go func() {
-		defer close(ended)
+	d.stop = async.Start(ctx, func(ctx context.Context) {
 		for status.Code(m.watch(ctx, d)) != codes.Unimplemented && ctx.Err() == nil {
 			m.setHealth(d, nil)
-			select {
-			case <-time.After(rewatchPause):
-			case <-ctx.Done():
-			}
+			_ = async.Sleep(ctx, rewatchPause)
 		}
-	}()
+	})
+	m.mu.Unlock()
 	m.config.OnChange()
 	return nil
 }

@@ -12,6 +12,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"berth.io/berth/internal/base/async"
+	"berth.io/berth/internal/base/logonce"
 )
 
 const (
@@ -85,27 +88,15 @@ func (m *Monitor) Run(ctx context.Context) {
 
 // watch repeats look, and logs each new trouble that it returns.
 func (m *Monitor) watch(ctx context.Context, kind corev1.NodeConditionType, look func(context.Context) error) {
-	for last := ""; ; {
-		err := look(ctx)
-		if err == nil {
-			last = ""
-		} else if ctx.Err() == nil && err.Error() != last {
-			last = err.Error()
-			m.Log.Warn(last)
+	var failures logonce.Filter
+	for {
+		if err := look(ctx); failures.Fresh(err) && ctx.Err() == nil {
+			m.Log.Warn(err.Error())
 		}
 		m.expire(kind)
-		if !sleep(ctx, lookEvery) {
+		if async.Sleep(ctx, lookEvery) != nil {
 			return
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 
@@ -152,7 +143,7 @@ func (m *Monitor) evict(ctx context.Context, s signal, h holder) {
 	m.node.Evict(h.Pod, h.message(s), true)
 	leaving := func(p Pod) bool { return p.UID == h.UID && p.Stage == Leaving }
 	for deadline := time.Now().Add(leaveTime); time.Now().Before(deadline) && slices.ContainsFunc(m.node.Pods(), leaving); {
-		if !sleep(ctx, 100*time.Millisecond) {
+		if async.Sleep(ctx, 100*time.Millisecond) != nil {
 			return
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/files"
 )
 
 const (
@@ -159,8 +160,8 @@ func (a *Access) classify(ctx context.Context) error {
 		}
 	}
 	a.inDoubt = false
-	files, _ := os.ReadDir(a.dir) // A record that stays only takes space.
-	for _, file := range files {
+	records, _ := os.ReadDir(a.dir) // A record that stays only takes space.
+	for _, file := range records {
 		if path := filepath.Join(a.dir, file.Name()); !wanted[path] {
 			_ = os.Remove(path)
 		}
@@ -193,11 +194,8 @@ func (a *Access) path(name string) string { return filepath.Join(a.dir, url.Quer
 
 // read takes a record that it cannot read for one that allows nobody.
 func (a *Access) read(id string) (record accessRecord, exists bool) {
-	text, err := os.ReadFile(a.path(id))
-	if err != nil || json.Unmarshal(text, &record) != nil {
-		return accessRecord{}, !errors.Is(err, fs.ErrNotExist)
-	}
-	return record, true
+	record, err := files.ReadJSON[accessRecord](a.path(id))
+	return record, !errors.Is(err, fs.ErrNotExist)
 }
 
 func (a *Access) write(id string, record accessRecord) error {

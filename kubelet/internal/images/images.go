@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -16,6 +15,8 @@ import (
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // Runtime holds the images.
@@ -59,18 +60,11 @@ func (p Pulled) Keep(ctx context.Context, names []string) error {
 	for _, name := range names {
 		id, err := p.Runtime.ImageID(ctx, name)
 		if err == nil && id != "" {
-			err = p.forget(id)
+			err = files.Remove(p.path(id))
 		}
 		if err != nil {
 			return fmt.Errorf("keep image %s: %w", name, err)
 		}
-	}
-	return nil
-}
-
-func (p Pulled) forget(id string) error {
-	if err := os.Remove(p.path(id)); !errors.Is(err, fs.ErrNotExist) {
-		return err
 	}
 	return nil
 }
@@ -82,18 +76,15 @@ type entry struct {
 
 // entries has the least recently used first.
 func (p Pulled) entries() (entries []entry, err error) {
-	files, err := os.ReadDir(p.Dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	for _, file := range files {
+	records, err := os.ReadDir(p.Dir)
+	for _, file := range records {
 		id, _ := url.QueryUnescape(file.Name())
 		if info, err := file.Info(); err == nil && id != "" {
 			entries = append(entries, entry{id, info.ModTime()})
 		}
 	}
 	slices.SortStableFunc(entries, func(a, b entry) int { return a.lastUsed.Compare(b.lastUsed) })
-	return entries, err
+	return entries, files.IgnoreMissing(err)
 }
 
 // Collect removes images, the least recently used first, while more says so. It spares
@@ -124,7 +115,7 @@ func (p Pulled) Collect(ctx context.Context, wanted []string, more func() bool) 
 			}
 			removed = append(removed, image)
 		}
-		err = errors.Join(err, p.forget(e.id))
+		err = errors.Join(err, files.Remove(p.path(e.id)))
 	}
 	return removed, err
 }

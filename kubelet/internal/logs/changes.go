@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+
+	"berth.io/berth/internal/base/files"
 )
 
 const pollInterval = 250 * time.Millisecond
@@ -50,7 +52,7 @@ func (c *changes) watchNearest(dir string) error {
 		return err
 	}
 	// It may have appeared before its parent was watched.
-	return unlessMissing(c.notify.Add(dir))
+	return files.IgnoreMissing(c.notify.Add(dir))
 }
 
 // wait returns true when the log may have changed, and false once ctx ends or done is closed.

@@ -99,7 +99,7 @@ var errMoved = errors.New("a rotation moved the file")
 func tryOpenAll(path string) (files []*file, err error) {
 	// The live file is opened first, so that if it is rotated meanwhile, the listing shows it.
 	live, err := open(path)
-	if unlessMissing(err) != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	if live != nil {

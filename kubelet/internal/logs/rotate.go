@@ -17,6 +17,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // Rotate sets the file at path aside once it holds maxBytes, has the runtime
@@ -25,7 +27,7 @@ import (
 func Rotate(ctx context.Context, path string, maxBytes int64, keep int, reopen func(context.Context) error) error {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
-		return unlessMissing(err)
+		return files.IgnoreMissing(err)
 	}
 	defer dir.Close()
 	// As one process hands over to another, both may be here.
@@ -61,7 +63,7 @@ func Rotate(ctx context.Context, path string, maxBytes int64, keep int, reopen f
 		}
 		return fmt.Errorf("reopen %s: %w", path, errors.Join(err, undo))
 	}
-	return removeRotated(path, surplus(path, numbers, maxBytes, keep))
+	return files.Remove(rotatedPaths(path, surplus(path, numbers, maxBytes, keep))...)
 }
 
 // overshoot is how far a rotated file may be over its size, on average, before fewer are kept.
@@ -87,20 +89,15 @@ func Remove(path string) error {
 	if err != nil {
 		return err
 	}
-	if err := removeRotated(path, numbers); err != nil {
-		return err
-	}
-	return unlessMissing(os.Remove(path))
+	return files.Remove(append(rotatedPaths(path, numbers), path)...)
 }
 
-// removeRotated goes oldest first, which readers rely on.
-func removeRotated(path string, numbers []int) error {
+// rotatedPaths keeps the order of the numbers. Readers rely on the oldest being removed first.
+func rotatedPaths(path string, numbers []int) (paths []string) {
 	for _, n := range numbers {
-		if err := unlessMissing(os.Remove(rotated(path, n))); err != nil {
-			return err
-		}
+		paths = append(paths, rotated(path, n))
 	}
-	return nil
+	return paths
 }
 
 func rotated(path string, n int) string { return path + "." + strconv.Itoa(n) }
@@ -115,12 +112,5 @@ func rotations(path string) (numbers []int, err error) {
 		}
 	}
 	slices.Sort(numbers)
-	return numbers, unlessMissing(err)
-}
-
-func unlessMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
+	return numbers, files.IgnoreMissing(err)
 }

@@ -11,6 +11,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/async"
+	"berth.io/berth/internal/base/files"
 )
 
 // settle is the least time between two looks, however fast files are written.
@@ -41,10 +44,8 @@ func Watch(ctx context.Context, root string, rules ...Rule) {
 		if w.incomplete {
 			pause = pollInterval
 		}
-		select {
-		case <-ctx.Done():
+		if async.Sleep(ctx, pause) != nil {
 			return
-		case <-time.After(pause):
 		}
 	}
 }
@@ -67,7 +68,7 @@ func (w *watcher) visit(dir string) {
 		w.incomplete = true
 	} else if id, err := unix.InotifyAddWatch(w.fd, filepath.Join(w.root, dir), mask); err == nil {
 		w.dirs[int32(id)] = dir
-	} else if unlessMissing(err) != nil {
+	} else if files.IgnoreMissing(err) != nil {
 		w.incomplete = true
 	}
 	entries, _ := os.ReadDir(filepath.Join(w.root, dir)) // It may have gone with its pod.

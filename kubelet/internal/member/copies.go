@@ -3,7 +3,6 @@ package member
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"net/url"
@@ -14,6 +13,7 @@ import (
 	"sync/atomic"
 
 	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/files"
 )
 
 // The kinds of copies. Each is a directory.
@@ -79,18 +79,7 @@ func (c *copies) warn(err error) {
 	}
 }
 
-func get[T any](c *copies, r reference) (T, error) { return decode[T](c.path(r)) }
-
-func decode[T any](path string) (value T, err error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return value, err
-	}
-	if err := json.Unmarshal(data, &value); err != nil {
-		return value, fmt.Errorf("%s: %w", path, err)
-	}
-	return value, nil
-}
+func get[T any](c *copies, r reference) (T, error) { return files.ReadJSON[T](c.path(r)) }
 
 // files returns the paths of a kind's copies, with any that were left half written.
 func (c *copies) files(kind string) (paths []string, err error) {

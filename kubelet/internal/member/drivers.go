@@ -41,7 +41,7 @@ func (m *Member) reportDrivers(ctx context.Context, node *corev1.Node) error {
 	return errors.Join(failure, m.listDrivers(ctx, node, drivers))
 }
 
-// contradicts keeps a driver from moving a node, and with it the volumes pinned there.
+// contradicts keeps a driver from moving a node, and with it the volumes that are there.
 func contradicts(info csiclient.Info, node *corev1.Node) error {
 	for key, value := range info.Topology {
 		if has, labelled := node.Labels[key]; labelled && has != value {

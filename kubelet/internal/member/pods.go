@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/base/async"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
@@ -26,12 +28,7 @@ type entry struct {
 	returned bool
 }
 
-func (m *Member) podsChanged() {
-	select {
-	case m.changed <- struct{}{}:
-	default:
-	}
-}
+func (m *Member) podsChanged() { async.Wake(m.changed) }
 
 // feed gives the kubelet the server's pods, or the copies until they are listed.
 func (m *Member) feed(ctx context.Context, listed <-chan struct{}) {
@@ -104,7 +101,7 @@ func (m *Member) copiedPods() (pods []*corev1.Pod, err error) {
 		return nil, err
 	}
 	for _, path := range slices.DeleteFunc(paths, halfWritten) {
-		pod, err := decode[corev1.Pod](path)
+		pod, err := files.ReadJSON[corev1.Pod](path)
 		if err != nil {
 			return nil, err
 		}

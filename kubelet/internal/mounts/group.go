@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 func HasGroup(root string, group int64) (bool, error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(root, &stat); err != nil {
-		return false, pathError("stat", root, err)
+		return false, files.PathError("stat", root, err)
 	}
 	return int64(stat.Gid) == group && stat.Mode&sharedDir == sharedDir, nil
 }
@@ -25,7 +27,7 @@ func HasGroup(root string, group int64) (bool, error) {
 // SetGroup gives the tree at root to group, for reading and writing. The root
 // is changed last, so that HasGroup is not true of a tree left half done.
 func SetGroup(ctx context.Context, root string, group int64) error {
-	fd, err := pin(root)
+	fd, err := openDir(root)
 	if err != nil {
 		return err
 	}
@@ -36,7 +38,7 @@ func SetGroup(ctx context.Context, root string, group int64) error {
 func setGroup(ctx context.Context, fd int, path string, group int64) error {
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {
-		return pathError("stat", path, err)
+		return files.PathError("stat", path, err)
 	}
 	kind, mode := stat.Mode&unix.S_IFMT, stat.Mode&0o7777
 	want := mode | sharedFile
@@ -46,23 +48,23 @@ func setGroup(ctx context.Context, fd int, path string, group int64) error {
 			return err
 		}
 	}
-	syncVolumeGroups := int64(stat.Gid) != group
-	if syncVolumeGroups {
+	chown := int64(stat.Gid) != group
+	if chown {
 		if err := unix.Fchownat(fd, "", -1, int(group), unix.AT_EMPTY_PATH); err != nil {
-			return pathError("chown", path, err)
+			return files.PathError("chown", path, err)
 		}
 	}
 	// A chown clears the set-ID bits, which the chmod puts back.
-	if kind == unix.S_IFLNK || want == mode && !syncVolumeGroups {
+	if kind == unix.S_IFLNK || want == mode && !chown {
 		return nil
 	}
-	return pathError("chmod", path, unix.Chmod(byDescriptor(fd), want))
+	return files.PathError("chmod", path, unix.Chmod(files.ByDescriptor(fd), want))
 }
 
 func setGroupInside(ctx context.Context, dir int, path string, group int64) error {
 	entries, err := names(dir, path)
 	if err != nil {
-		return unlessMissing(err)
+		return files.IgnoreMissing(err)
 	}
 	for _, name := range entries {
 		if err := ctx.Err(); err != nil {
@@ -73,7 +75,7 @@ func setGroupInside(ctx context.Context, dir int, path string, group int64) erro
 			continue
 		}
 		if err != nil {
-			return pathError("open", filepath.Join(path, name), err)
+			return files.PathError("open", filepath.Join(path, name), err)
 		}
 		err = setGroup(ctx, fd, filepath.Join(path, name), group)
 		// Some filesystems show read-only snapshots inside a writable tree.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // Hugetlbfs is Tmpfs for huge pages of pageSize bytes.
@@ -13,7 +15,7 @@ func Hugetlbfs(path string, pageSize, size int64, mode uint32, group *int64) err
 		options += fmt.Sprintf(",gid=%d", *group)
 	}
 	if err := unix.Mount("hugetlbfs", path, "hugetlbfs", 0, options+fmt.Sprintf(",mode=%o", mode)); err != nil {
-		return pathError("mount hugetlbfs at", path, err)
+		return files.PathError("mount hugetlbfs at", path, err)
 	}
-	return pathError("chmod", path, unix.Chmod(path, mode)) // The option drops the setgid bit.
+	return files.PathError("chmod", path, unix.Chmod(path, mode)) // The option drops the setgid bit.
 }

@@ -6,12 +6,12 @@ package mounts
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // openEntry opens name in dir, following no link. It fails with EXDEV on a
@@ -29,35 +29,18 @@ func openat2(dir int, name string, flags, resolve uint64) (int, error) {
 	}
 }
 
-// pin holds on to a directory without reading it.
-func pin(path string) (int, error) {
+// openDir holds on to a directory without reading it.
+func openDir(path string) (int, error) {
 	fd, err := openat2(unix.AT_FDCWD, path, unix.O_PATH|unix.O_DIRECTORY, 0)
-	return fd, pathError("open", path, err)
-}
-
-// byDescriptor names an open file for the calls that take only a path.
-func byDescriptor(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
-
-func pathError(op, path string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &fs.PathError{Op: op, Path: path, Err: err}
-}
-
-func unlessMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
+	return fd, files.PathError("open", path, err)
 }
 
 // IsMounted reports whether something is mounted at path, which need not exist.
 // It asks nothing of the mounted filesystem, so a dead one cannot hang it.
 func IsMounted(path string) (bool, error) {
-	parent, err := pin(filepath.Dir(path))
+	parent, err := openDir(filepath.Dir(path))
 	if err != nil {
-		return false, unlessMissing(err)
+		return false, files.IgnoreMissing(err)
 	}
 	defer unix.Close(parent)
 	fd, err := openEntry(parent, filepath.Base(path), unix.O_PATH)
@@ -65,7 +48,7 @@ func IsMounted(path string) (bool, error) {
 		return true, nil
 	}
 	if err != nil {
-		return false, unlessMissing(pathError("open", path, err))
+		return false, files.IgnoreMissing(files.PathError("open", path, err))
 	}
 	return false, unix.Close(fd)
 }
@@ -84,25 +67,14 @@ func Tmpfs(path string, size int64, mode uint32, group *int64) error {
 	if errors.Is(err, unix.EINVAL) { // noswap came with Linux 6.4.
 		err = unix.Mount("tmpfs", path, "tmpfs", 0, options)
 	}
-	return pathError("mount tmpfs at", path, err)
-}
-
-// isolate stops unmounts below path from propagating. A bind mount is a peer
-// of its source, so they would otherwise take the source's mounts too.
-func isolate(path string) error {
-	fd, err := openat2(unix.AT_FDCWD, path, unix.O_PATH|unix.O_NOFOLLOW, 0)
-	if err == nil {
-		defer unix.Close(fd)
-		err = unix.Mount("", byDescriptor(fd), "", unix.MS_REC|unix.MS_PRIVATE, "")
-	}
-	return pathError("make private", path, err)
+	return files.PathError("mount tmpfs at", path, err)
 }
 
 // names lists the directory open at fd.
 func names(fd int, path string) ([]string, error) {
 	own, err := openEntry(fd, ".", unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
-		return nil, pathError("open", path, err)
+		return nil, files.PathError("open", path, err)
 	}
 	dir := os.NewFile(uintptr(own), path)
 	defer dir.Close()

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 var errMounted = errors.New("something is still mounted there")
@@ -12,12 +14,12 @@ var errMounted = errors.New("something is still mounted there")
 // RemoveAll is os.RemoveAll, except that it fails at a mount point instead of
 // entering it.
 func RemoveAll(path string) error {
-	parent, err := pin(filepath.Dir(path))
+	parent, err := openDir(filepath.Dir(path))
 	if err != nil {
-		return unlessMissing(err)
+		return files.IgnoreMissing(err)
 	}
 	defer unix.Close(parent)
-	return unlessMissing(remove(parent, path))
+	return files.IgnoreMissing(remove(parent, path))
 }
 
 // remove deletes the entry of parent that path ends in.
@@ -33,7 +35,7 @@ func remove(parent int, path string) error {
 	if errors.Is(err, unix.EBUSY) {
 		err = errMounted
 	}
-	return pathError("remove", path, err)
+	return files.PathError("remove", path, err)
 }
 
 func empty(parent int, path string) error {
@@ -42,7 +44,7 @@ func empty(parent int, path string) error {
 		err = errMounted
 	}
 	if err != nil {
-		return pathError("remove", path, err)
+		return files.PathError("remove", path, err)
 	}
 	defer unix.Close(dir)
 	entries, err := names(dir, path)
@@ -50,7 +52,7 @@ func empty(parent int, path string) error {
 		return err
 	}
 	for _, name := range entries {
-		if err := unlessMissing(remove(dir, filepath.Join(path, name))); err != nil {
+		if err := files.IgnoreMissing(remove(dir, filepath.Join(path, name))); err != nil {
 			return err
 		}
 	}

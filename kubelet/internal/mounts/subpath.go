@@ -9,6 +9,9 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
+	"berth.io/berth/internal/host/teardown"
 )
 
 var errOutside = errors.New("it leads outside the volume")
@@ -46,13 +49,13 @@ func openOrMake(root, sub string) (int, error) {
 	}
 	// The path held no link a moment ago, so one found now is a swap.
 	fd, err := openat2(unix.AT_FDCWD, resolved, unix.O_PATH, unix.RESOLVE_NO_SYMLINKS)
-	return fd, pathError("open", resolved, err)
+	return fd, files.PathError("open", resolved, err)
 }
 
 func makeInside(root, sub string) (int, error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(root, &stat); err != nil {
-		return -1, pathError("stat", root, err)
+		return -1, files.PathError("stat", root, err)
 	}
 	parent, err := openOrMake(root, filepath.Dir(sub))
 	if err != nil {
@@ -63,18 +66,18 @@ func makeInside(root, sub string) (int, error) {
 	err = unix.Mkdirat(parent, name, mode)
 	made := err == nil
 	if !made && !errors.Is(err, unix.EEXIST) {
-		return -1, pathError("mkdir", path, err)
+		return -1, files.PathError("mkdir", path, err)
 	}
 	fd, err := openat2(parent, name, unix.O_PATH|unix.O_DIRECTORY, unix.RESOLVE_NO_SYMLINKS)
 	if errors.Is(err, unix.ELOOP) {
 		err = errors.New("it is a link to nothing")
 	}
 	if err != nil {
-		return -1, pathError("open", path, err)
+		return -1, files.PathError("open", path, err)
 	}
 	if made { // mkdir applied the umask, and dropped the set-group-ID bit.
-		if err := unix.Chmod(byDescriptor(fd), mode); err != nil {
-			return -1, errors.Join(pathError("chmod", path, err), unix.Close(fd))
+		if err := unix.Chmod(files.ByDescriptor(fd), mode); err != nil {
+			return -1, errors.Join(files.PathError("chmod", path, err), unix.Close(fd))
 		}
 	}
 	return fd, nil
@@ -94,14 +97,14 @@ func bind(source int, target string) error {
 		if unix.Stat(target, &have) == nil && have.Dev == want.Dev && have.Ino == want.Ino {
 			return nil
 		}
-		if err := isolate(target); err != nil {
+		if err := teardown.MakePrivate(target); err != nil {
 			return err
 		}
 		if err := unix.Unmount(target, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err != nil {
-			return pathError("unmount", target, err)
+			return files.PathError("unmount", target, err)
 		}
 	}
-	if err := errors.Join(unlessMissing(os.Remove(target)), os.MkdirAll(filepath.Dir(target), 0o750)); err != nil {
+	if err := errors.Join(files.Remove(target), os.MkdirAll(filepath.Dir(target), 0o750)); err != nil {
 		return err
 	}
 	if want.Mode&unix.S_IFMT == unix.S_IFDIR {
@@ -112,5 +115,5 @@ func bind(source int, target string) error {
 	if err != nil {
 		return err
 	}
-	return pathError("bind mount at", target, unix.Mount(byDescriptor(source), target, "", unix.MS_BIND, ""))
+	return files.PathError("bind mount at", target, unix.Mount(files.ByDescriptor(source), target, "", unix.MS_BIND, ""))
 }

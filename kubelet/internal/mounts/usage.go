@@ -18,7 +18,7 @@ const (
 // Usage returns the bytes and inodes that a tree takes up. It leaves out mounts,
 // even one at path, and what cannot be read or vanishes meanwhile.
 func Usage(ctx context.Context, path string) (bytes, inodes int64) {
-	parent, err := pin(filepath.Dir(path))
+	parent, err := openDir(filepath.Dir(path))
 	if err != nil {
 		return 0, 0
 	}

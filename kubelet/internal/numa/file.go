@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/spare"
 )
 
@@ -37,13 +37,9 @@ func Check(text []byte) error {
 
 // Load reads what Save wrote. A missing file holds no pins.
 func Load(path string) (Pins, error) {
-	text, err := os.ReadFile(path)
+	f, err := files.ReadJSON[file](path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Pins{}, nil
-	}
-	var f file
-	if err == nil {
-		err = json.Unmarshal(text, &f)
 	}
 	if err == nil && f.Version != fileVersion {
 		err = fmt.Errorf("it is of version %d, and this berth reads %d", f.Version, fileVersion)

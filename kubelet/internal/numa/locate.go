@@ -2,7 +2,6 @@ package numa
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -10,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/namespace"
 )
 
@@ -50,10 +50,10 @@ func behind(sys, link string, depth int) (nodes []int) {
 	if err != nil || depth == 0 {
 		return nil
 	}
-	if text(dir, "partition") != "" {
+	if files.Text(dir, "partition") != "" {
 		dir = filepath.Dir(dir)
 	}
-	if backing := text(dir, "loop/backing_file"); backing != "" {
+	if backing := files.Text(dir, "loop/backing_file"); backing != "" {
 		return locate(sys, backing, depth-1)
 	}
 	lower, _ := filepath.Glob(dir + "/slaves/*") // The patterns are valid.
@@ -68,15 +68,9 @@ func behind(sys, link string, depth int) (nodes []int) {
 		nodes = append(nodes, behind(sys, link, depth-1)...)
 	}
 	for ; len(lower) == 0 && len(dir) > len(sys); dir = filepath.Dir(dir) {
-		if node, err := strconv.Atoi(text(dir, "numa_node")); err == nil && node >= 0 {
+		if node, err := strconv.Atoi(files.Text(dir, "numa_node")); err == nil && node >= 0 {
 			return []int{node}
 		}
 	}
 	return nodes
-}
-
-// text is empty if the device lacks the attribute.
-func text(dir, attribute string) string {
-	data, _ := os.ReadFile(filepath.Join(dir, attribute))
-	return strings.TrimSuffix(string(data), "\n")
 }

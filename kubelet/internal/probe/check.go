@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/kubelet/internal/environment"
 )
 
@@ -90,20 +91,12 @@ func Hook(ctx context.Context, target Target, handler *corev1.LifecycleHandler) 
 		_, _, err := target.get(ctx, handler.HTTPGet, hookAgent)
 		return err
 	case handler.Sleep != nil:
-		return sleep(ctx, time.Duration(handler.Sleep.Seconds)*time.Second)
+		return async.Sleep(ctx, time.Duration(handler.Sleep.Seconds)*time.Second)
 	}
 	return errors.New("a hook needs one of exec, httpGet and sleep")
 }
 
 func seconds(n int32) time.Duration { return time.Duration(n) * time.Second }
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
-}
 
 func (t Target) address(host string, port intstr.IntOrString) (string, error) {
 	// An empty host would reach the node's own ports.

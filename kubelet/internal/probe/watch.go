@@ -10,6 +10,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/internal/base/async"
 )
 
 // Kind names one of a container's probes.
@@ -102,7 +104,7 @@ func (w *watch) run(ctx context.Context) {
 func (w *watch) repeat(ctx context.Context, kind Kind, probe *corev1.Probe, verdict func(error) (again bool)) {
 	delay := seconds(probe.InitialDelaySeconds)
 	// A start time in the future means that the clock was set back.
-	if sleep(ctx, min(delay, time.Until(w.startedAt.Add(delay)))) != nil {
+	if async.Sleep(ctx, min(delay, time.Until(w.startedAt.Add(delay)))) != nil {
 		return
 	}
 	period := time.NewTicker(seconds(cmp.Or(max(probe.PeriodSeconds, 0), 10)))

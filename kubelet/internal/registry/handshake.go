@@ -8,6 +8,8 @@ import (
 
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
+	"berth.io/berth/internal/base/async"
+	"berth.io/berth/internal/base/logonce"
 	"berth.io/berth/internal/base/socket"
 )
 
@@ -22,7 +24,7 @@ const (
 
 // serve keeps the plugin at path registered until ctx ends.
 func (w *watch) serve(ctx context.Context, path string) {
-	warned := ""
+	var failures logonce.Filter
 	for pause := firstRetry; ctx.Err() == nil; pause = min(2*pause, lastRetry) {
 		plugin, handler, err := w.handshake(ctx, path)
 		if err == nil {
@@ -31,14 +33,10 @@ func (w *watch) serve(ctx context.Context, path string) {
 			handler.Deregister(plugin)
 			return
 		}
-		if pause > quietRetries && ctx.Err() == nil && err.Error() != warned {
-			warned = err.Error()
+		if pause > quietRetries && ctx.Err() == nil && failures.Fresh(err) {
 			w.log.Warn("plugin is not registered; retrying", "socket", path, "error", err)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		_ = async.Sleep(ctx, pause)
 	}
 }
 

@@ -1,11 +1,11 @@
 package volume
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"strings"
+
+	"berth.io/berth/internal/base/files"
 )
 
 const (
@@ -37,22 +37,5 @@ func subdirectories(dir string) (names []string, err error) {
 			names = append(names, entry.Name())
 		}
 	}
-	return names, unlessMissing(err)
-}
-
-func unlessMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
-}
-
-// removeEach removes files and empty directories, in order, as far as it can.
-func removeEach(paths ...string) error {
-	for _, path := range paths {
-		if err := unlessMissing(os.Remove(path)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return names, files.IgnoreMissing(err)
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/atomicdir"
@@ -62,7 +63,7 @@ func (d localDir) exists() (bool, error) {
 		return mounts.IsMounted(d.path)
 	}
 	_, err := os.Lstat(d.path)
-	return err == nil, unlessMissing(err)
+	return err == nil, files.IgnoreMissing(err)
 }
 
 func (d localDir) ready() (bool, error) {

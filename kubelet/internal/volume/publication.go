@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/kubelet/internal/mounts"
 )
 
@@ -74,18 +75,11 @@ func (m *Manager) publications(uid types.UID) ([]publication, error) {
 var errOtherVersion = errors.New("another version of berth, or another kubelet, wrote it")
 
 func readRecord(path string) (record, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return record{}, err
+	r, err := files.ReadJSON[record](path)
+	if err == nil && r.Version != recordVersion {
+		return record{}, fmt.Errorf("read %s: %w", path, errOtherVersion)
 	}
-	var r record
-	if err = json.Unmarshal(data, &r); err == nil && r.Version != recordVersion {
-		err = errOtherVersion
-	}
-	if err != nil {
-		return record{}, fmt.Errorf("read %s: %w", path, err)
-	}
-	return r, nil
+	return r, err
 }
 
 // begin records the publication as not yet made.
@@ -104,7 +98,7 @@ func (p publication) begin() error {
 }
 
 func (p publication) forgetProgress() error {
-	return removeEach(p.file(publishedFile), p.file(groupedFile))
+	return files.Remove(p.file(publishedFile), p.file(groupedFile))
 }
 
 func (p publication) dir() string {
@@ -143,7 +137,7 @@ func (p publication) present() (bool, error) {
 		return mounts.IsMounted(p.target())
 	}
 	info, err := os.Stat(p.target())
-	return err == nil && info.Mode().Type() == fs.ModeDevice, unlessMissing(err)
+	return err == nil && info.Mode().Type() == fs.ModeDevice, files.IgnoreMissing(err)
 }
 
 // mayBePresent is present for a record too damaged to say which kind it is.
@@ -166,7 +160,7 @@ func (m *Manager) published(p publication) (bool, error) {
 	}
 	then, err := os.ReadFile(p.file(publishedFile))
 	if err != nil || !bytes.Equal(then, now) {
-		return false, unlessMissing(err)
+		return false, files.IgnoreMissing(err)
 	}
 	return p.present()
 }
@@ -197,13 +191,7 @@ func (m *Manager) era(p publication) ([]byte, error) {
 }
 
 // needsGroup reports whether fsGroup has yet to be applied in full.
-func (p publication) needsGroup() bool {
-	if !p.SetGroup {
-		return false
-	}
-	_, err := os.Lstat(p.file(groupedFile))
-	return err != nil
-}
+func (p publication) needsGroup() bool { return p.SetGroup && !files.Exists(p.file(groupedFile)) }
 
 // publicationOf returns the pod's publication of claim, or nil.
 func (m *Manager) publicationOf(uid types.UID, claim string) (*publication, error) {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/teardown"
 	"berth.io/berth/kubelet/internal/csiclient"
 	"berth.io/berth/kubelet/internal/mounts"
@@ -103,7 +104,7 @@ func (p publication) linkDevice() error {
 	return errors.Join(
 		os.MkdirAll(filepath.Dir(p.target()), 0o750),
 		os.MkdirAll(filepath.Dir(p.deviceLink()), 0o750),
-		removeEach(p.deviceLink()),
+		files.Remove(p.deviceLink()),
 		os.Symlink(p.target(), p.deviceLink()),
 	)
 }
@@ -172,7 +173,7 @@ func (m *Manager) release(ctx context.Context, p publication) error {
 		return err
 	}
 	// This fails on a mount that the driver left, and on files written to the bare directory.
-	if err := removeEach(p.target()); err != nil {
+	if err := files.Remove(p.target()); err != nil {
 		return err
 	}
 	if err := m.unstageIfLast(ctx, driver, p); err != nil {
@@ -212,5 +213,5 @@ func (m *Manager) unstageIfLast(ctx context.Context, driver *csiclient.Driver, p
 
 // erase removes the record, and nothing that could be a user's.
 func (p publication) erase() error {
-	return removeEach(p.file("mount"), p.deviceLink(), p.file(publishedFile), p.file(groupedFile), p.file(draftFile), p.file(recordFile), p.dir())
+	return files.Remove(p.file("mount"), p.deviceLink(), p.file(publishedFile), p.file(groupedFile), p.file(draftFile), p.file(recordFile), p.dir())
 }

@@ -8,11 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/fswatch"
 	"berth.io/berth/internal/host/blockdev"
 )
@@ -50,9 +50,9 @@ func (g guard) nodes(f file) []string {
 	if err != nil {
 		return nil
 	}
-	if f.mount && within(g.dev, root) {
+	if f.mount && files.Within(g.dev, root) {
 		root = g.dev
-	} else if f.mount && !within(root, g.dev) {
+	} else if f.mount && !files.Within(root, g.dev) {
 		return []string{root}
 	}
 	var nodes []string
@@ -63,10 +63,6 @@ func (g guard) nodes(f file) []string {
 		return nil
 	})
 	return nodes
-}
-
-func within(path, dir string) bool {
-	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
 }
 
 // reach returns the block devices that share bytes with the node at path.
@@ -174,7 +170,7 @@ func (g guard) disksUnder(dir string) []blockdev.Number {
 	links, _ := filepath.Glob(fswatch.Literal(g.sys) + "/dev/block/*")
 	var numbers []blockdev.Number
 	for _, link := range links {
-		if target, err := filepath.EvalSymlinks(link); err == nil && within(target, dir) {
+		if target, err := filepath.EvalSymlinks(link); err == nil && files.Within(target, dir) {
 			numbers = append(numbers, numbersIn(fswatch.Literal(target))...)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/fswatch"
 	"berth.io/berth/internal/base/logonce"
 	"berth.io/berth/internal/host/blockdev"
@@ -50,8 +51,8 @@ type Set struct {
 	offer   func([]Claimable)
 
 	config config
-	// rejected is the fault of the file, if it has one, as last logged.
-	rejected string
+	// rejections are the faults of the file.
+	rejections logonce.Filter
 	// crowded says that there were over maxClaimables at the last look.
 	crowded bool
 	plugins map[string]*plugin
@@ -81,12 +82,7 @@ func New(o Options) (*Set, error) {
 }
 
 // Refresh makes Run look at the devices again. It never blocks.
-func (s *Set) Refresh() {
-	select {
-	case s.refresh <- struct{}{}:
-	default:
-	}
-}
+func (s *Set) Refresh() { async.Wake(s.refresh) }
 
 // Run offers the devices until ctx ends, following them and the file as they
 // change. A bad edit is logged, and leaves the last good configuration in force.
@@ -157,9 +153,9 @@ func (s *Set) reconcile(watcher *fswatch.Watcher) error {
 func (s *Set) reload() {
 	c, err := s.source.load()
 	if err == nil {
-		s.config, s.rejected = c, ""
-	} else if err.Error() != s.rejected {
-		s.rejected = err.Error()
+		s.config = c
+	}
+	if s.rejections.Fresh(err) {
 		s.log.Error("Keeping the last good device configuration", "error", err)
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -18,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/socket"
 )
 
@@ -62,8 +62,8 @@ type keeper struct {
 	// kubelet is the socket that we are registered with, or nil. Holding it open
 	// keeps its inode number from passing to the next kubelet's socket.
 	kubelet *os.File
-	cancel  context.CancelFunc
-	done    sync.WaitGroup
+	// halt ends the goroutine that runs the keeper, and waits for it.
+	halt func()
 }
 
 func startKeeper(s *Server) (*keeper, error) {
@@ -71,8 +71,7 @@ func startKeeper(s *Server) (*keeper, error) {
 	if err != nil {
 		return nil, fmt.Errorf("watch %s: %w", s.config.Dir, err)
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	k := &keeper{server: s, watcher: watcher, cancel: cancel}
+	ctx, k := context.Background(), &keeper{server: s, watcher: watcher, halt: func() {}}
 	for pause := firstRetry; ; pause *= 2 {
 		if err = k.reconcile(ctx); err == nil || unanswered(err) {
 			break
@@ -85,7 +84,7 @@ func startKeeper(s *Server) (*keeper, error) {
 	if k.kubelet == nil {
 		s.log.Debug("Waiting for a kubelet", "directory", s.config.Dir)
 	}
-	k.done.Go(func() { k.run(ctx, err) })
+	k.halt = async.Start(ctx, func(ctx context.Context) { k.run(ctx, err) })
 	return k, nil
 }
 
@@ -96,8 +95,7 @@ func unanswered(err error) bool {
 }
 
 func (k *keeper) stop() error {
-	k.cancel()
-	k.done.Wait()
+	k.halt()
 	k.forgetKubelet()
 	return k.watcher.Close()
 }

@@ -17,11 +17,12 @@ import (
 	"google.golang.org/grpc"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/model/podspec"
 )
 
-// maxRequest admits a request that names every device of the longest list.
+// maxRequest fits a request that names every device of the longest list.
 const maxRequest = 4 * MaxListSize
 
 // Config describes a resource. Its functions are called concurrently.
@@ -118,9 +119,9 @@ func (s *Server) Stop() error {
 
 // endpoint is one life of the plugin's socket.
 type endpoint struct {
-	grpc *grpc.Server
 	file fs.FileInfo
-	done sync.WaitGroup
+	// stop waits for the calls under way.
+	stop func()
 }
 
 func (s *Server) socketName() string {
@@ -144,21 +145,19 @@ func (s *Server) listen() error {
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
-	e := &endpoint{file: file, grpc: grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxRequest))}
-	pluginapi.RegisterDevicePluginServer(e.grpc, s)
-	e.done.Go(func() {
-		if err := e.grpc.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+	rpc := grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxRequest))
+	pluginapi.RegisterDevicePluginServer(rpc, s)
+	s.endpoint = &endpoint{file, async.Start(context.Background(), func(ctx context.Context) {
+		if err := socket.ServeGRPC(ctx, rpc, listener); err != nil {
 			s.log.Error("Device plugin socket failed", "error", err)
 		}
-	})
-	s.endpoint = e
+	})}
 	return nil
 }
 
 func (s *Server) hangUp() {
 	if s.endpoint != nil {
-		s.endpoint.grpc.Stop()
-		s.endpoint.done.Wait()
+		s.endpoint.stop()
 		s.endpoint = nil
 	}
 }

@@ -3,11 +3,7 @@
 package prepared
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -15,6 +11,7 @@ import (
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/files"
 )
 
 const (
@@ -30,26 +27,17 @@ type Paths struct{ Nodes, Mounts []string }
 
 // Read returns the Paths of each claim whose specification in dir can be read, also when it fails.
 func Read(dir string) (map[types.UID]Paths, error) {
-	entries, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	claims := map[types.UID]Paths{}
-	for _, entry := range entries {
-		claim := types.UID(strings.TrimSuffix(strings.TrimPrefix(entry.Name(), prefix), suffix))
-		if File("", claim) != entry.Name() {
+	names, err := files.Names(dir)
+	claims, err := map[types.UID]Paths{}, files.IgnoreMissing(err)
+	for _, name := range names {
+		claim := types.UID(strings.TrimSuffix(strings.TrimPrefix(name, prefix), suffix))
+		if File("", claim) != name {
 			continue
 		}
-		var spec cdi.Spec
-		text, failure := os.ReadFile(File(dir, claim))
-		if failure == nil {
-			failure = json.Unmarshal(text, &spec)
+		spec, failure := files.ReadJSON[cdi.Spec](File(dir, claim))
+		if err = errors.Join(err, failure); failure == nil {
+			claims[claim] = pathsOf(spec)
 		}
-		if failure != nil {
-			err = errors.Join(err, fmt.Errorf("read %s: %w", File(dir, claim), failure))
-			continue
-		}
-		claims[claim] = pathsOf(spec)
 	}
 	return claims, err
 }

@@ -16,7 +16,9 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/host/kubeletdir"
 )
 
@@ -28,10 +30,7 @@ func Refusal(pods []string, place string) error {
 	if len(pods) == 0 {
 		return nil
 	}
-	names := strings.Join(slices.Sorted(slices.Values(pods))[:min(len(pods), namedPods)], ", ")
-	if more := len(pods) - namedPods; more > 0 {
-		names += fmt.Sprintf(" and %d more", more)
-	}
+	names := units.List(slices.Sorted(slices.Values(pods)), namedPods)
 	return fmt.Errorf("another kubelet's pods are still running %s (%s), and berth cannot take them over: "+
 		"start that kubelet and drain the node, then disable it and reboot, or stop it and run \"crictl rmp --all --force\"", place, names)
 }
@@ -69,13 +68,9 @@ func foreignPods(dir string) (map[string]bool, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("look for another kubelet's pods: %w", err)
 	}
-	exists := func(path ...string) bool {
-		_, err := os.Lstat(filepath.Join(path...))
-		return err == nil
-	}
 	foreign := map[string]bool{}
 	for _, entry := range entries {
-		if uid := entry.Name(); !exists(dir, "pods", uid, "pod.json") && !exists(dir, "pod-logs", uid) {
+		if uid := entry.Name(); !files.Exists(dir, "pods", uid, "pod.json") && !files.Exists(dir, "pod-logs", uid) {
 			foreign[uid] = true
 		}
 	}
