@@ -62,13 +62,14 @@ type DrainRequest struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=64
 	ID string `json:"id"`
-	// Disk is the disk's identity.
+	// Disk is the disk's identity. With Cancel it may be the ID of a drain's job, which means all of its disks.
 	//
 	// +kubebuilder:validation:MinLength=1
 	Disk string `json:"disk"`
 	// StorageUID is the UID of the NodeStorage, so that a copy restored from a backup drains nothing.
 	StorageUID types.UID `json:"storageUID"`
 	// Cancel asks instead for a drain to stop, and for the disk to take volumes again.
+	// Such a request stays once it is accepted, until the next request for that disk replaces it.
 	Cancel bool `json:"cancel,omitempty"`
 }
 

@@ -114,6 +114,8 @@ type NodeStorageStatus struct {
 	Wipes []WipeStatus `json:"wipes,omitempty"`
 	// Drains answers the requests in the spec.
 	Drains []DrainStatus `json:"drains,omitempty"`
+	// Jobs are the node's long work, as "berth jobs" shows it. Their progress is brought up to date every few seconds.
+	Jobs []JobStatus `json:"jobs,omitempty"`
 	// Owners is the agent's record of who has each whole disk, from which it
 	// rebuilds a lost ledger.
 	Owners string `json:"owners,omitempty"`
@@ -182,6 +184,27 @@ type DiskStatus struct {
 	Volume string `json:"volume,omitempty"`
 	// HolderUID is the holder behind any other door, once it is known.
 	HolderUID types.UID `json:"holderUID,omitempty"`
+}
+
+// JobUnknown is the state of a job whose node is not Ready.
+const JobUnknown = "Unknown"
+
+// JobStatus is a copy, wipe, drain, zeroing or read that has not ended.
+type JobStatus struct {
+	ID string `json:"id"`
+	// Kind is Snapshot, Clone, Restore, Wipe, Drain, Zero or Read.
+	Kind string `json:"kind"`
+	// Subject is what it works on, such as "claim default/data".
+	Subject string `json:"subject"`
+	// State is Queued, Running, Retrying or Unknown. Reason explains the last two.
+	State   string      `json:"state"`
+	Reason  string      `json:"reason,omitempty"`
+	Started metav1.Time `json:"started"`
+	// DoneBytes of TotalBytes are done, lately at BytesPerSecond. Each is unset while it is unknown.
+	DoneBytes      int64 `json:"doneBytes,omitempty"`
+	TotalBytes     int64 `json:"totalBytes,omitempty"`
+	BytesPerSecond int64 `json:"bytesPerSecond,omitempty"`
+	Cancellable    bool  `json:"cancellable,omitempty"`
 }
 
 // WipeState is how far a WipeRequest has come.

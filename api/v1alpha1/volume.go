@@ -43,6 +43,7 @@ type Volume struct {
 // +kubebuilder:validation:XValidation:rule=`self.?encrypted == oldSelf.?encrypted`,message="encrypted cannot change"
 // +kubebuilder:validation:XValidation:rule=`self.?published.orValue(false) || !oldSelf.?published.orValue(false)`,message="a published volume stays published"
 // +kubebuilder:validation:XValidation:rule=`self.?erase.orValue(false) || !oldSelf.?erase.orValue(false)`,message="erase cannot be withdrawn"
+// +kubebuilder:validation:XValidation:rule=`self.?cancelled.orValue(false) || !oldSelf.?cancelled.orValue(false)`,message="a cancelled copy stays cancelled"
 type VolumeSpec struct {
 	// Node is the ID of the node that holds the volume.
 	//
@@ -98,6 +99,8 @@ type VolumeSpec struct {
 	Published bool `json:"published,omitempty"`
 	// Erase tells the agent to destroy the data. Nothing else does.
 	Erase bool `json:"erase,omitempty"`
+	// Cancelled means that this snapshot, clone or restore is not to be made. It has no effect on one that is finished.
+	Cancelled bool `json:"cancelled,omitempty"`
 	// Forgotten means that an operator has given the volume up with its hardware.
 	// If that returns, its data is set aside.
 	Forgotten bool `json:"forgotten,omitempty"`
@@ -165,6 +168,10 @@ const (
 	ReasonNoRoom = "NoRoom"
 	// ReasonInUse means that the volume cannot be erased, or copied, while it is staged.
 	ReasonInUse = "InUse"
+	// ReasonCancelled is the refusal of a copy that an operator has cancelled. It is not tried again.
+	ReasonCancelled = "Cancelled"
+	// ReasonInterrupted is the refusal of a copy whose agent stopped before it was finished.
+	ReasonInterrupted = "Interrupted"
 	// ReasonEraseFailed means that the volume is not erased yet, for any other reason.
 	ReasonEraseFailed = "EraseFailed"
 )

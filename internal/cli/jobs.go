@@ -1,12 +1,17 @@
 package cli
 
 import (
+	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/cluster/admin"
+	"berth.io/berth/internal/cluster/inspect"
+	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/node/control"
 )
@@ -21,6 +26,14 @@ func (a *app) jobsCommand() *cobra.Command {
 		}
 		return a.listJobs(*output, jobs, false)
 	}
+	node := nodeFlag(cmd)
+	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, _ []string) error {
+		jobs, err := inspect.Jobs(ctx, client, *node)
+		if err != nil {
+			return err
+		}
+		return a.listJobs(*output, jobs, true)
+	})
 	cmd.AddCommand(a.cancelJobCommand())
 	return cmd
 }
@@ -69,12 +82,21 @@ volumes again. Jobs that wipe, zero or read a disk cannot be cancelled.`,
 		_, err := control.CancelJob.Call(cmd.Context(), a.root, args[0])
 		return a.jobCancelled(args[0], err)
 	}
+	node := nodeFlag(cmd)
+	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, args []string) error {
+		return a.jobCancelled(args[0], admin.CancelJob(ctx, client, *node, args[0]))
+	})
 	return cmd
 }
 
 func (a *app) jobCancelled(id string, err error) error {
-	if err == nil {
+	switch {
+	case err == nil:
 		fmt.Fprintln(a.stdout, "job", id, "cancelled")
+	case errors.Is(err, context.Canceled):
+		return fmt.Errorf("interrupted; job %s may be cancelled all the same", id)
+	case errors.Is(err, model.ErrNotFound), errors.Is(err, model.ErrInvalid):
+		return control.BadInput(err)
 	}
 	return err
 }

@@ -25,7 +25,6 @@ const (
 	// and rebuildPatience to rebuild its ledger.
 	reportPatience  = 15 * time.Second
 	rebuildPatience = 5 * time.Minute
-	reportPoll      = 250 * time.Millisecond
 )
 
 // Checkup is what Check found and left, and what it put right.

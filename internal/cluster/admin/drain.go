@@ -17,36 +17,39 @@ import (
 
 // Drain asks a disk's agent to empty it, and waits until it can be pulled, or
 // asks for its drain to be cancelled. It tells progress of each change in the
-// disk's state. However it ends, it withdraws the request.
+// disk's state. It withdraws the request at the end, unless that is a cancellation which was accepted.
 func Drain(ctx context.Context, client *kube.Client, disk inspect.Disk, cancel bool, progress func(string)) (err error) {
 	if disk.Silence != "" {
 		return fmt.Errorf("node %q: %s", disk.Node, disk.Silence)
 	}
 	request := v1alpha1.DrainRequest{ID: string(uuid.NewUUID()), Disk: disk.ID, Cancel: cancel}
 	defer func() {
+		if cancel && err == nil {
+			return
+		}
 		err = errors.Join(err, editRequests(context.WithoutCancel(ctx), client, disk.Node, func(object *v1alpha1.NodeStorage) {
 			object.Spec.Drains = slices.DeleteFunc(object.Spec.Drains, func(r v1alpha1.DrainRequest) bool { return r.ID == request.ID })
 		}))
 	}()
 	err = editRequests(ctx, client, disk.Node, func(object *v1alpha1.NodeStorage) {
 		request.StorageUID = object.UID
-		object.Spec.Drains = append(object.Spec.Drains, request)
+		// Only one that has been answered is replaced, since another command may be waiting for that.
+		object.Spec.Drains = append(slices.DeleteFunc(object.Spec.Drains, func(r v1alpha1.DrainRequest) bool {
+			return r.Cancel && r.Disk == disk.ID && slices.Contains(object.Status.Drains, v1alpha1.DrainStatus{ID: r.ID})
+		}), request)
 	})
-	for last, done := disk.Reason, false; err == nil && !done; {
-		var object *v1alpha1.NodeStorage
-		if err = kube.Sleep(ctx, wipePoll); err == nil {
-			object, err = client.NodeStorages.Get(ctx, disk.Node)
-		}
-		if err != nil {
-			return err
-		}
-		var now v1alpha1.DiskStatus
-		if now, done, err = drainOutcome(object, request); now.Reason != last && now.Reason != "" {
+	if err != nil {
+		return err
+	}
+	last := disk.Reason
+	return follow(ctx, client, disk.Node, func(object *v1alpha1.NodeStorage) (bool, error) {
+		now, done, err := drainOutcome(object, request)
+		if now.Reason != last && now.Reason != "" {
 			last = now.Reason
 			progress(last)
 		}
-	}
-	return err
+		return done, err
+	})
 }
 
 // drainOutcome returns the state of a request's disk, and whether there is no more to wait for.

@@ -5,18 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/util/uuid"
-	"k8s.io/client-go/util/retry"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/nodecapacity"
 )
-
-const wipePoll = 250 * time.Millisecond
 
 // Wipe asks a disk's agent to zero it, and waits for the answer. It tells
 // progress of each change in the disk's state. However it ends, it withdraws the
@@ -37,35 +33,17 @@ func Wipe(ctx context.Context, client *kube.Client, disk inspect.Disk, progress 
 	if err != nil {
 		return err
 	}
-	return awaitWipe(ctx, client, disk, id, progress)
-}
-
-func editRequests(ctx context.Context, client *kube.Client, node string, edit func(*v1alpha1.NodeStorage)) error {
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		storage, err := client.NodeStorages.Get(ctx, node)
-		if err == nil {
-			edit(storage)
-			_, err = client.NodeStorages.Update(ctx, storage)
-		}
-		return err
-	})
-}
-
-func awaitWipe(ctx context.Context, client *kube.Client, disk inspect.Disk, id string, progress func(string)) error {
-	for last := disk.Reason; kube.Sleep(ctx, wipePoll) == nil; {
-		storage, err := client.NodeStorages.Get(ctx, disk.Node)
-		if err != nil {
-			return err
-		}
+	last := disk.Reason
+	return follow(ctx, client, disk.Node, func(storage *v1alpha1.NodeStorage) (done bool, _ error) {
 		for _, answer := range storage.Status.Wipes {
 			if answer.ID == id && answer.State == v1alpha1.WipeDone {
-				return nil
+				return true, nil
 			} else if answer.ID == id && answer.State == v1alpha1.WipeFailed {
-				return errors.New(answer.Message)
+				return true, errors.New(answer.Message)
 			}
 		}
 		if silence := nodecapacity.Silence(storage); silence != "" {
-			return fmt.Errorf("node %q: %s; a wipe that has begun resumes with it", disk.Node, silence)
+			return true, fmt.Errorf("node %q: %s; a wipe that has begun resumes with it", disk.Node, silence)
 		}
 		for _, d := range storage.Status.Disks {
 			if d.ID == disk.ID && d.Reason != last {
@@ -73,6 +51,6 @@ func awaitWipe(ctx context.Context, client *kube.Client, disk inspect.Disk, id s
 				progress(last)
 			}
 		}
-	}
-	return ctx.Err()
+		return false, nil
+	})
 }

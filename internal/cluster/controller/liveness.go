@@ -9,7 +9,6 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
@@ -68,10 +67,7 @@ func (c *controller) checkLiveness(ctx context.Context, id string) error {
 	if err != nil || storage == nil {
 		return err
 	}
-	meta.SetStatusCondition(&storage.Status.Conditions, metav1.Condition{
-		Type: v1alpha1.ConditionReady, Status: metav1.ConditionUnknown, Reason: "Silent",
-		Message: fmt.Sprintf("the node's berth agent has been silent for more than %v", limit),
-	})
+	nodecapacity.SetReady(&storage.Status, metav1.ConditionUnknown, "Silent", fmt.Sprintf("the node's berth agent has been silent for more than %v", limit))
 	if _, err = c.Client.NodeStorages.UpdateStatus(ctx, storage); err == nil {
 		c.Log.Warn("a node has gone silent, and gets no new volumes", "node", nodeName)
 		c.livenessWork.AddAfter(id, limit)

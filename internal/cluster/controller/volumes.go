@@ -81,6 +81,9 @@ func (c volumes) awaitAnswer(ctx context.Context, demand placement.Demand) (*v1a
 // refuse passes an agent's refusal on, once its Volume is gone: the provisioner
 // takes ResourceExhausted to mean that the claim is free to go elsewhere.
 func (c volumes) refuse(ctx context.Context, v *v1alpha1.Volume) error {
+	if c.staysCancelled(v) {
+		return status.Errorf(codes.FailedPrecondition, "node %q: %s (this is final: to try again, delete the claim and make it anew)", v.Spec.Node, cause(v))
+	}
 	if err := c.discard(ctx, v); err != nil {
 		return err
 	}
@@ -88,7 +91,7 @@ func (c volumes) refuse(ctx context.Context, v *v1alpha1.Volume) error {
 	switch reason(v) {
 	case v1alpha1.ReasonNoRoom:
 		code = codes.ResourceExhausted
-	case v1alpha1.ReasonInUse:
+	case v1alpha1.ReasonInUse, v1alpha1.ReasonInterrupted, v1alpha1.ReasonCancelled:
 		code = codes.FailedPrecondition
 	}
 	return status.Errorf(code, "node %q: %s", v.Spec.Node, cause(v))
@@ -126,8 +129,17 @@ func (c volumes) Capacity(_ context.Context, node string) (capacities []placemen
 	return capacities, nil
 }
 
-// discard deletes the object of a volume that holds nothing, and waits for the cache to agree.
+// staysCancelled says whether a Volume is the record that its claim's copy was cancelled. The
+// provisioner asks for as long as the claim exists. A snapshot's record is on its content.
+func (c *caches) staysCancelled(v *v1alpha1.Volume) bool {
+	return reason(v) == v1alpha1.ReasonCancelled && wants(c.claims.Get(v.Spec.ClaimNamespace+"/"+v.Spec.ClaimName), v)
+}
+
+// discard deletes the object of a volume that holds nothing, unless it staysCancelled, and waits for the cache to agree.
 func (c *controller) discard(ctx context.Context, v *v1alpha1.Volume) error {
+	if c.staysCancelled(v) {
+		return nil
+	}
 	if v.Spec.Snapshot != nil && v.Status.Phase == v1alpha1.VolumeRefused {
 		if err := c.recordRefusal(ctx, v.Name, fmt.Sprintf("node %q: %s", v.Spec.Node, cause(v))); err != nil {
 			return err

@@ -40,6 +40,15 @@ func (ad *admission) refusal(uid types.UID) error {
 	return err
 }
 
+// refuse keeps later admissions from reserving space for a Volume, and returns the first reason that was given.
+// An admission that is under way ends first.
+func (ad *admission) refuse(uid types.UID, why error) error {
+	ad.Lock()
+	defer ad.Unlock()
+	first, _ := ad.refused.LoadOrStore(uid, why)
+	return first.(error)
+}
+
 func groupOf(v *v1alpha1.Volume) []string {
 	if v.Spec.Group == nil {
 		return nil

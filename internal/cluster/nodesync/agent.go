@@ -24,7 +24,7 @@ import (
 	"berth.io/berth/internal/storage"
 )
 
-// volumeWorkers bounds how many volumes are made or erased at once.
+// volumeWorkers bounds how many volumes are made or erased at once. A copy holds no worker.
 const volumeWorkers = 4
 
 // Config configures Run.
@@ -60,15 +60,16 @@ type adapter struct {
 	wipesBegun                                 map[string]bool
 	tasks                                      sync.WaitGroup
 
-	// announced holds the UIDs of the snapshots that this process is about to take, and
-	// erased those of the Volumes whose data it has found in the ledger and begun to erase.
-	announced, erased sync.Map
+	// copies maps a Volume's name to its *copyTask. erased holds the UIDs of
+	// the Volumes whose data this process has found in the ledger and begun to erase.
+	copies, erased sync.Map
 
 	// publishing keeps an older view from being written over a newer, and guards what follows it.
 	publishing  sync.Mutex
 	poolsDigest string
 	unselected  unselected
 	findings    []v1alpha1.Finding
+	jobs        jobsReport
 }
 
 // Run opens the node's agent once the API server answers, and runs it until ctx
@@ -160,6 +161,7 @@ func (a *adapter) serve(ctx context.Context) {
 	a.tasks.Go(func() { a.volumeWork.Work(ctx, a.log, volumeWorkers, a.reconcile) })
 	a.tasks.Go(func() { a.watchVolumes(ctx) })
 	a.tasks.Go(func() { a.watchFindings(ctx) })
+	a.tasks.Go(func() { a.watchJobs(ctx) })
 	a.tasks.Go(func() { a.publishSlices(ctx) })
 	a.beat(ctx)
 }

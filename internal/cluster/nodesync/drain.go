@@ -3,6 +3,7 @@ package nodesync
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"berth.io/berth/api/v1alpha1"
 )
@@ -18,7 +19,9 @@ func (a *adapter) answerDrains(ctx context.Context, id string) error {
 	for _, request := range seen.Spec.Drains {
 		answer := v1alpha1.DrainStatus{ID: request.ID}
 		act := a.core.Drain
-		if request.Cancel {
+		if request.Cancel && strings.HasPrefix(request.Disk, "drain-") {
+			act = a.core.Jobs.Cancel
+		} else if request.Cancel {
 			act = a.core.CancelDrain
 		}
 		if i := slices.IndexFunc(seen.Status.Drains, func(given v1alpha1.DrainStatus) bool { return given.ID == request.ID }); i >= 0 {

@@ -10,10 +10,7 @@ import (
 )
 
 func (a *adapter) erase(ctx context.Context, v *v1alpha1.Volume) error {
-	// An admission that read the Volume before its spec changed ends first.
-	a.admission.Lock()
-	a.admission.refused.Store(v.UID, errAbandoned)
-	a.admission.Unlock()
+	_ = a.admission.refuse(v.UID, errAbandoned) // The reason is never shown.
 	var err error
 	found, absent := a.core.Volume(v.Name)
 	_, erased := a.erased.Load(v.UID)

@@ -6,13 +6,13 @@ import (
 	"path/filepath"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/storage/ledger"
@@ -70,9 +70,7 @@ func (a *adapter) awaitRepair(ctx context.Context, cause error) error {
 		err := a.report.write(ctx, func(object *v1alpha1.NodeStorage) {
 			word := object.Annotations[v1alpha1.RepairAnnotation]
 			asked = word != "" && word != stale
-			meta.SetStatusCondition(&object.Status.Conditions, metav1.Condition{
-				Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: v1alpha1.ReasonLedgerCorrupt, Message: cause.Error(),
-			})
+			nodecapacity.SetReady(&object.Status, metav1.ConditionFalse, v1alpha1.ReasonLedgerCorrupt, cause.Error())
 		})
 		if asked {
 			return nil

@@ -16,6 +16,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model/nodecapacity"
 )
 
 // signOffTimeout bounds the last write of an agent that is stopping.
@@ -103,9 +104,7 @@ func (r *report) signOff(ctx context.Context, log *slog.Logger) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), signOffTimeout)
 	defer cancel()
 	err := r.write(ctx, func(storage *v1alpha1.NodeStorage) {
-		meta.SetStatusCondition(&storage.Status.Conditions, metav1.Condition{
-			Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: "Stopped", Message: "the node's berth agent has stopped",
-		})
+		nodecapacity.SetReady(&storage.Status, metav1.ConditionFalse, "Stopped", "the node's berth agent has stopped")
 	})
 	if err != nil {
 		log.Warn("cannot report that the agent has stopped", "error", err)

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
@@ -18,7 +17,7 @@ import (
 // is not counted yet, so the delay overfills nothing.
 const statusDelay = 500 * time.Millisecond
 
-// publish brings the node's space and disks in its NodeStorage up to date.
+// publish brings the node's space, disks and jobs in its NodeStorage up to date.
 func (a *adapter) publish(ctx context.Context, id string) error {
 	a.publishing.Lock()
 	defer a.publishing.Unlock()
@@ -43,7 +42,8 @@ func (a *adapter) publish(ctx context.Context, id string) error {
 		}
 		status.Disks, status.Orphans, status.BootID, status.PoolsDigest = fresh.Disks, fresh.Orphans, bootID(), a.poolsDigest
 		status.Findings = a.findings
-		meta.SetStatusCondition(&status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Running"})
+		a.jobs.update(status, a.core.Jobs.List(), time.Now())
+		nodecapacity.SetReady(status, metav1.ConditionTrue, "Running", "")
 	})
 }
 

@@ -18,16 +18,15 @@ import (
 func (a *adapter) volumeChanged(old, v *v1alpha1.Volume) {
 	if old != nil && (v == nil || v.UID != old.UID) {
 		a.admission.waiting.Delete(old.UID)
-		a.announced.Delete(old.UID)
 		a.erased.Delete(old.UID)
 	}
 	if old == nil || v == nil {
 		a.statusWork.AddAfter(a.Agent.NodeID, statusDelay) // It may be an orphan now, or no longer.
 	}
+	a.volumeWork.Add(kube.Either(old, v).Name)
 	if v == nil {
 		return
 	}
-	a.volumeWork.Add(v.Name)
 	for _, group := range groupOf(v) {
 		for _, member := range a.volumes.Indexed(group) {
 			a.volumeWork.Add(member.Name)
@@ -43,6 +42,11 @@ func wasReady(v *v1alpha1.Volume) bool {
 // reconcile takes a Volume one step on, and records the outcome in its status.
 func (a *adapter) reconcile(ctx context.Context, name string) error {
 	seen := a.volumes.Get(name)
+	if task := a.copyTask(name); task != nil && (seen == nil || seen.UID != task.uid || seen.Spec.Erase || seen.Spec.Forgotten) {
+		if err := a.dropCopy(ctx, name); err != nil {
+			return err
+		}
+	}
 	if seen == nil {
 		return nil
 	}
@@ -60,8 +64,10 @@ func (a *adapter) reconcile(ctx context.Context, name string) error {
 		err = a.rebind(ctx, v)
 		a.confirm(v)
 		a.grow(ctx, v)
+	case isCopy(v) && (v.Status.Phase != "" || v.Spec.Cancelled):
+		err = a.followCopy(ctx, v)
 	case v.Spec.Snapshot != nil:
-		err = a.takeSnapshot(ctx, v)
+		a.announceCopy(v) // Nothing is reserved beforehand, since the record's time is the snapshot's.
 	default:
 		err = a.create(ctx, v)
 	}
@@ -85,10 +91,11 @@ func (a *adapter) record(ctx context.Context, seen, v *v1alpha1.Volume) error {
 func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
 	var made model.Volume
 	err := a.admit(ctx, v)
-	if err == nil {
-		made, err = a.core.Create(ctx, model.DemandOf(v))
-		// Each try at a copy may freeze its source, so the sidecar decides about another.
-		if (errors.Is(err, syscall.ENOSPC) || err != nil && v.Spec.Source != "") && !a.recorded(v) {
+	if err == nil && isCopy(v) {
+		a.announceCopy(v)
+		return nil
+	} else if err == nil {
+		if made, err = a.core.Create(ctx, model.DemandOf(v)); errors.Is(err, syscall.ENOSPC) && !a.recorded(v) {
 			a.admission.refused.Store(v.UID, err)
 		}
 	}
@@ -98,6 +105,9 @@ func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
 	case errors.Is(err, errIncomplete):
 		a.volumeWork.AddAfter(v.Name, time.Second)
 	case a.admission.refusal(v.UID) == nil:
+		if isCopy(v) {
+			err = a.admission.refuse(v.UID, err) // followCopy passes it on.
+		}
 		setPhase(v, v1alpha1.VolumePending, "Failed", err.Error())
 		return err
 	default:
@@ -108,6 +118,10 @@ func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
 
 func setRefused(v *v1alpha1.Volume, err error) {
 	switch {
+	case errors.Is(err, model.ErrCancelled):
+		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonCancelled, "an operator has cancelled the copy")
+	case errors.Is(err, errInterrupted):
+		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonInterrupted, err.Error())
 	case lacksCapacity(err) || errors.Is(err, syscall.ENOSPC):
 		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonNoRoom, err.Error())
 	case errors.Is(err, model.ErrInUse):

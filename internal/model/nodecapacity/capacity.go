@@ -35,6 +35,14 @@ func Silence(storage *v1alpha1.NodeStorage) string {
 	return "no berth agent has reported from the node"
 }
 
+// SetReady sets a node's Ready condition. The jobs of a node that is not ready are no longer known to run.
+func SetReady(status *v1alpha1.NodeStorageStatus, ready metav1.ConditionStatus, reason, message string) {
+	meta.SetStatusCondition(&status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: ready, Reason: reason, Message: message})
+	for i := 0; ready != metav1.ConditionTrue && i < len(status.Jobs); i++ {
+		status.Jobs[i].State, status.Jobs[i].Reason, status.Jobs[i].BytesPerSecond = v1alpha1.JobUnknown, message, 0
+	}
+}
+
 // Capacity returns what a node can still give: what its agent published, less those
 // of the node's volumes that are Outstanding. Every pool of a silent node has a
 // Problem, and a nil storage has no pools. It changes none of its arguments.

@@ -99,11 +99,13 @@ spec:
                     taken out of the pool and zeroed.
                   properties:
                     cancel:
-                      description: Cancel asks instead for a drain to stop, and for
-                        the disk to take volumes again.
+                      description: |-
+                        Cancel asks instead for a drain to stop, and for the disk to take volumes again.
+                        Such a request stays once it is accepted, until the next request for that disk replaces it.
                       type: boolean
                     disk:
-                      description: Disk is the disk's identity.
+                      description: Disk is the disk's identity. With Cancel it may
+                        be the ID of a drain's job, which means all of its disks.
                       minLength: 1
                       type: string
                     id:
@@ -320,6 +322,52 @@ spec:
                       type: string
                   required:
                   - problem
+                  - subject
+                  type: object
+                type: array
+              jobs:
+                description: Jobs are the node's long work, as "berth jobs" shows
+                  it. Their progress is brought up to date every few seconds.
+                items:
+                  description: JobStatus is a copy, wipe, drain, zeroing or read that
+                    has not ended.
+                  properties:
+                    bytesPerSecond:
+                      format: int64
+                      type: integer
+                    cancellable:
+                      type: boolean
+                    doneBytes:
+                      description: DoneBytes of TotalBytes are done, lately at BytesPerSecond.
+                        Each is unset while it is unknown.
+                      format: int64
+                      type: integer
+                    id:
+                      type: string
+                    kind:
+                      description: Kind is Snapshot, Clone, Restore, Wipe, Drain,
+                        Zero or Read.
+                      type: string
+                    reason:
+                      type: string
+                    started:
+                      format: date-time
+                      type: string
+                    state:
+                      description: State is Queued, Running, Retrying or Unknown.
+                        Reason explains the last two.
+                      type: string
+                    subject:
+                      description: Subject is what it works on, such as "claim default/data".
+                      type: string
+                    totalBytes:
+                      format: int64
+                      type: integer
+                  required:
+                  - id
+                  - kind
+                  - started
+                  - state
                   - subject
                   type: object
                 type: array

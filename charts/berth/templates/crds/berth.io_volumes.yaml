@@ -104,6 +104,10 @@ spec:
                 x-kubernetes-validations:
                 - message: a volume cannot change size
                   rule: self == oldSelf
+              cancelled:
+                description: Cancelled means that this snapshot, clone or restore
+                  is not to be made. It has no effect on one that is finished.
+                type: boolean
               claimName:
                 type: string
               claimNamespace:
@@ -227,6 +231,8 @@ spec:
               rule: self.?published.orValue(false) || !oldSelf.?published.orValue(false)
             - message: erase cannot be withdrawn
               rule: self.?erase.orValue(false) || !oldSelf.?erase.orValue(false)
+            - message: a cancelled copy stays cancelled
+              rule: self.?cancelled.orValue(false) || !oldSelf.?cancelled.orValue(false)
           status:
             description: VolumeStatus is what the node's agent has done.
             properties:
