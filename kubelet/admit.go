@@ -33,7 +33,7 @@ func (k *Kubelet) admit(w *worker.Worker) error {
 		return err
 	}
 	now, soon := k.capacity(w, workers)
-	requests := allocatable.Requests(pod)
+	requests := w.Requests()
 	if shortage := soon.Lacks(requests); shortage != nil {
 		return k.turnAway(pod, shortage.Reason(), shortage)
 	}
@@ -74,7 +74,7 @@ func awaitEarlier(w *worker.Worker, workers []*worker.Worker) error {
 		if earlier.Name == pod.Name && earlier.Namespace == pod.Namespace {
 			return errors.New("an earlier pod of the same name is still stopping")
 		}
-		if claim := sharedClaim(pod, earlier); claim != "" && other.Vanished() && !other.Vacated() {
+		if claim := sharedClaim(pod, other); claim != "" {
 			return fmt.Errorf("pod %s has claim %s, and is still stopping", earlier.Name, claim)
 		}
 		if port, shared := podnet.SharedHostPort(pod, earlier); shared && !other.Vacated() {
@@ -84,9 +84,13 @@ func awaitEarlier(w *worker.Worker, workers []*worker.Worker) error {
 	return nil
 }
 
-func sharedClaim(a, b *corev1.Pod) string {
-	for _, name := range podspec.ClaimNames(a) {
-		if a.Namespace == b.Namespace && slices.Contains(podspec.ClaimNames(b), name) {
+// sharedClaim returns a claim of the pod's that another, which has vanished, may still be using.
+func sharedClaim(pod *corev1.Pod, other *worker.Worker) string {
+	if !other.Vanished() || other.Vacated() {
+		return ""
+	}
+	for _, name := range podspec.ClaimNames(pod) {
+		if pod.Namespace == other.Pod().Namespace && slices.Contains(podspec.ClaimNames(other.Pod()), name) {
 			return name
 		}
 	}
@@ -104,12 +108,12 @@ func (k *Kubelet) capacity(w *worker.Worker, workers []*worker.Worker) (now, soo
 		case other == w:
 			earlier = false
 		case other.Seated():
-			requests := allocatable.Requests(other.Pod())
+			requests := other.Requests()
 			if now.Take(requests); !other.Leaving() {
 				soon.Take(requests)
 			}
 		case earlier && !other.Leaving():
-			queue = append(queue, allocatable.Requests(other.Pod()))
+			queue = append(queue, other.Requests())
 		}
 	}
 	for _, requests := range queue {

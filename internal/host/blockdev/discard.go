@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -45,7 +46,11 @@ func (h Host) AttachPrivateLoop(config *unix.LoopConfig) (*os.File, error) {
 	if _, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE); err != nil {
 		return nil, err
 	}
-	for index, lost := firstPrivateLoop, 0; index <= lastPrivateLoop; index++ {
+	// A random order finds a free index in a few steps. An odd stride reaches them all, since count is a power of two.
+	const count = lastPrivateLoop - firstPrivateLoop + 1
+	start, stride := rand.IntN(count), rand.IntN(count)|1
+	for i, lost := 0, 0; i < count; i++ {
+		index := firstPrivateLoop + (start+i*stride)%count
 		name := fmt.Sprintf("loop%d", index)
 		if h.bound(name) {
 			continue

@@ -107,6 +107,7 @@ func (h Host) withGuard(guard Guard, use func(fd int, holder string) error) erro
 // AddGuard attaches a guard with that Number, Owner and Holder. Verify, if set,
 // is called once the number can no longer change its meaning, and may refuse.
 // A loop device that is vacant is first given an empty file, until the guard goes.
+// The guard of a private loop device is a private one.
 func (h Host) AddGuard(guard Guard, verify func() error) error {
 	device, err := h.openNumber(guard.Number)
 	if err != nil {
@@ -122,7 +123,11 @@ func (h Host) AddGuard(guard Guard, verify func() error) error {
 		Offset: guardOffset | guard.Number.dev(), Sizelimit: guard.Owner, Flags: unix.LO_FLAGS_READ_ONLY,
 	}}
 	copy(config.Info.File_name[:MaxHolderLength], guard.Holder)
-	loop, err := h.AttachLoop(&config)
+	attach := h.AttachLoop
+	if _, private := LoopIndex(h.Name(guard.Number)); private {
+		attach = h.AttachPrivateLoop
+	}
+	loop, err := attach(&config)
 	if err != nil {
 		return fmt.Errorf("guard %s with a loop device: %w", device.Name(), err)
 	}

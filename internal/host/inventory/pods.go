@@ -32,13 +32,22 @@ func (r *reader) stackLoop(d *device, byPath map[string]*device) {
 	}
 }
 
-// markGuarded flags the devices that share bytes with one whose number a pod has.
+// markGuarded flags the devices that share bytes with one whose number a pod has: that device, and those that rest on it.
 func (r *reader) markGuarded(devices []*device) {
 	guards, _ := r.host.Guards() // Scan has just listed the same directory.
+	guarded := map[blockdev.Number]blockdev.Guard{}
 	for _, guard := range guards {
-		for _, d := range devices {
-			if r.overlaps(d, guard) {
-				d.Guarded, d.Tenant = true, guardedBy(guard)
+		guarded[guard.Number] = guard
+	}
+	for _, top := range devices {
+		for d, steps := top, 0; d != nil && steps < len(r.seen); d, steps = r.seen[d.below[0]], steps+1 {
+			for _, node := range d.nodes() {
+				if guard, ok := guarded[node.Number]; ok {
+					top.Guarded, top.Tenant = true, guardedBy(guard)
+				}
+			}
+			if len(d.below) != 1 {
+				break
 			}
 		}
 	}
@@ -46,20 +55,6 @@ func (r *reader) markGuarded(devices []*device) {
 
 func guardedBy(guard blockdev.Guard) string {
 	return "a pod has it, and " + guard.Loop + " guards its number"
-}
-
-// overlaps says whether the device is the guarded one, or rests on it.
-func (r *reader) overlaps(d *device, guard blockdev.Guard) bool {
-	for steps := 0; d != nil && steps < len(r.seen); steps++ {
-		if d.Has(guard.Number) {
-			return true
-		}
-		if len(d.below) != 1 {
-			break
-		}
-		d = r.seen[d.below[0]]
-	}
-	return false
 }
 
 // tenant is Disk.Tenant as it is now, since a guard may have come after the scan, or gone.

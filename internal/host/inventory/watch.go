@@ -115,7 +115,10 @@ func (n *news) gather(ctx context.Context, listener *uevent.Listener) error {
 		if err != nil {
 			return err
 		}
-		n.add(event)
+		// These are berth's own volumes and their guards. A scan for each would make staging cost in proportion to all of them.
+		if _, private := blockdev.LoopIndex(path.Base(event.DevPath)); !private {
+			n.add(event)
+		}
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/kubelet/internal/cdi"
 	"berth.io/berth/kubelet/internal/confine"
 	"berth.io/berth/kubelet/internal/cri"
@@ -90,9 +91,10 @@ type Worker struct {
 	eviction          atomic.Pointer[Eviction]
 	blockage          atomic.Pointer[Blockage]
 
-	mu   sync.Mutex
-	spec *corev1.Pod
-	goal goal
+	mu       sync.Mutex
+	spec     *corev1.Pod
+	requests corev1.ResourceList
+	goal     goal
 	// interrupt cancels the step in progress.
 	interrupt context.CancelFunc
 	seen      lifecycle.State
@@ -137,6 +139,13 @@ func (w *Worker) Pod() *corev1.Pod {
 	return w.spec
 }
 
+// Requests returns what Pod asks of the node. Nobody may change it.
+func (w *Worker) Requests() corev1.ResourceList {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.requests
+}
+
 // Vacated reports whether the pod has ended, and holds no port or device.
 func (w *Worker) Vacated() bool {
 	w.mu.Lock()
@@ -152,7 +161,7 @@ func (w *Worker) Update(pod *corev1.Pod) {
 	if w.spec != nil && GracePeriod(pod) < GracePeriod(w.spec) {
 		w.interrupt()
 	}
-	w.spec = pod
+	w.spec, w.requests = pod, allocatable.Requests(pod)
 	if pod.DeletionTimestamp != nil {
 		w.aim(remove)
 	}
