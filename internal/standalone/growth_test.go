@@ -1,8 +1,9 @@
+//go:build root
+
 package standalone
 
 import (
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,8 +14,6 @@ import (
 	"berth.io/berth/internal/base/command"
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/host/lvm2"
-	"berth.io/berth/internal/model/manifest"
-	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/testbed"
 )
@@ -22,14 +21,8 @@ import (
 // lvmNode is a node with no kubelet, whose Pool has two disks of 32Mi. Its volumes have no devices.
 func lvmNode(t *testing.T) *Node {
 	first, second := testbed.NewDisk(t, 32*units.Mi+lvm2.HeaderBytes), testbed.NewDisk(t, 32*units.Mi+lvm2.HeaderBytes)
-	n, err := Open(t.Context(), Config{
-		Machine: Machine{Root: t.TempDir(), Name: "node"}, Agent: agent.Config{NoDeviceMapper: true}, Log: slog.New(slog.DiscardHandler),
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	n := openNode(t, t.TempDir())
 	t.Cleanup(func() { _ = n.Close() })
-	close(n.kubeletGone)
 	if err := applyText(t, n, fmt.Sprintf(`---
 {apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: fast}, spec: {lvm: {}, disks: {paths: [%q, %q]}}}
 ---
@@ -45,19 +38,6 @@ func rawClaim(size string) string {
 	return `---
 {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
   spec: {storageClassName: fast, volumeMode: Block, accessModes: [ReadWriteOnce], resources: {requests: {storage: ` + size + `}}}}`
-}
-
-func applyText(t *testing.T, n *Node, text string) error {
-	set, err := manifest.Parse("test.yaml", []byte(text))
-	if err != nil {
-		t.Fatal(err)
-	}
-	var items store.Items
-	for _, d := range set.Documents {
-		items = append(items, d.Object)
-	}
-	_, err = n.Apply(t.Context(), items)
-	return err
 }
 
 func wantClaimSize(t *testing.T, n *Node, size string) {

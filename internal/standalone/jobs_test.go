@@ -1,7 +1,6 @@
 package standalone
 
 import (
-	"log/slog"
 	"os"
 	"path/filepath"
 	"testing"
@@ -10,7 +9,6 @@ import (
 
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/podspec"
-	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
 )
@@ -18,26 +16,17 @@ import (
 func TestAJobDoesNotRepeatItsWorkAfterALostStore(t *testing.T) {
 	const job = `{apiVersion: batch/v1, kind: Job, metadata: {name: migrate}, spec: {completions: 2,
   template: {spec: {restartPolicy: Never, containers: [{name: main, image: busybox}]}}}}`
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	var n *Node
 	root := t.TempDir()
 	// reapply applies the Job to a new store, and returns the pods that are to run.
 	reapply := func(wantEnded, wantActive int) (active []*corev1.Pod) {
 		t.Helper()
 		if n != nil {
-			check(n.Close())
-			check(os.Remove(filepath.Join(root, storeFile)))
+			check(t, n.Close())
+			check(t, os.Remove(filepath.Join(root, storeFile)))
 		}
-		var err error
-		n, err = Open(t.Context(), Config{Machine: Machine{Root: root, Name: "node"}, Agent: agent.Config{NoDeviceMapper: true}, Log: slog.New(slog.DiscardHandler)})
-		check(err)
-		close(n.kubeletGone)
-		check(applyText(t, n, job))
+		n = openNode(t, root)
+		check(t, applyText(t, n, job))
 		pods := store.List[*corev1.Pod](n.store.Snapshot())
 		for _, pod := range pods {
 			if !podspec.Ended(pod) {
@@ -52,13 +41,13 @@ func TestAJobDoesNotRepeatItsWorkAfterALostStore(t *testing.T) {
 	for ended := range 2 {
 		pod := reapply(ended, 1)[0].DeepCopy()
 		pod.Status.Phase = corev1.PodSucceeded
-		check(n.cluster.UpdatePodStatus(t.Context(), pod))
+		check(t, n.cluster.UpdatePodStatus(t.Context(), pod))
 		n.reconcile(t.Context())
 	}
 	reapply(2, 0)
 
 	_, _, err := n.unstore(t.Context(), routes.Deletion{Keys: []manifest.Key{{Kind: "Job", Namespace: "default", Name: "migrate"}}})
-	check(err)
+	check(t, err)
 	reapply(0, 1)
-	check(n.Close())
+	check(t, n.Close())
 }
