@@ -92,12 +92,12 @@ func (c *controller) admitOn(ctx context.Context, id string, demand placement.De
 	if groups[0].torn {
 		return status.Error(codes.Aborted, "an interrupted admission of the pod's other claims has to end first")
 	}
-	demands, err := firstFit(nodecapacity.Capacity(storage, c.volumes.Indexed(id)), groups)
+	demands, err := firstFit(c.capacityBy(storage, id), groups)
 	if err != nil && onlyChoice && id == objectName(id) {
 		if storage, err = c.Client.NodeStorages.Find(ctx, id); err != nil {
 			return err
 		}
-		demands, err = firstFit(nodecapacity.Capacity(storage, c.volumes.Indexed(id)), groups)
+		demands, err = firstFit(c.capacityBy(storage, id), groups)
 	}
 	if err != nil && storage == nil {
 		return fmt.Errorf("node %q: %s, so %w", id, nodecapacity.Silence(nil), err)
@@ -118,7 +118,8 @@ func firstFit(capacity placement.Node, groups []group) (_ []placement.Demand, re
 	return nil, refusal
 }
 
-// write makes the Volumes of a group, even if the caller gives up or the lead ends: half a group is refused by its agent.
+// write makes the Volumes of a group, even if the caller gives up or the controller is stopping: half a group is
+// refused by its agent. Only the loss of the lead cuts it short.
 func (c *controller) write(ctx context.Context, storage *v1alpha1.NodeStorage, demands []placement.Demand) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
 	defer cancel()
@@ -129,6 +130,7 @@ func (c *controller) write(ctx context.Context, storage *v1alpha1.NodeStorage, d
 		if _, unseen := c.volumes.Await(ctx, d.Name, func(v *v1alpha1.Volume) bool { return v != nil }); unseen != nil {
 			return cmp.Or(err, unseen)
 		}
+		c.outstanding.note(storage.Name, d.Name) // The cache calls volumeChanged only after it shows the Volume.
 	}
 	return err
 }

@@ -11,8 +11,8 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
-	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/model/snapshot"
 )
@@ -21,7 +21,7 @@ import (
 type caches struct {
 	// storages is indexed by the disks that Pools select.
 	storages *kube.Cache[*v1alpha1.NodeStorage]
-	// volumes, nodes and capacities are indexed by node ID.
+	// volumes, nodes and capacities are indexed by node ID, and volumes also by ownerKey and groupKey.
 	volumes    *kube.Cache[*v1alpha1.Volume]
 	nodes      *kube.Cache[*corev1.Node]
 	capacities *kube.Cache[*storagev1.CSIStorageCapacity]
@@ -33,16 +33,19 @@ type caches struct {
 	claims  *kube.Cache[*corev1.PersistentVolumeClaim]
 	classes *kube.Cache[*storagev1.StorageClass]
 	leases  *kube.Cache[*coordinationv1.Lease]
+
+	outstanding outstanding
 }
 
 func (c *controller) makeCaches() []kube.Follower {
+	c.outstanding.reports = map[string]uncounted{}
 	c.storages = c.Client.NodeStorages.Cache(kube.CacheOptions[*v1alpha1.NodeStorage]{
 		Trim:     func(s *v1alpha1.NodeStorage) { s.Status.Owners = "" },
 		Index:    selectedDisks,
 		OnChange: c.storageChanged,
 	})
 	c.volumes = c.Client.Volumes.Cache(kube.CacheOptions[*v1alpha1.Volume]{
-		Index:    func(v *v1alpha1.Volume) []string { return []string{v.Spec.Node} },
+		Index:    volumeKeys,
 		OnChange: c.volumeChanged,
 	})
 	c.nodes = c.Client.Nodes.Cache(kube.CacheOptions[*corev1.Node]{
@@ -68,9 +71,18 @@ func (c *controller) makeCaches() []kube.Follower {
 	return []kube.Follower{c.storages, c.volumes, c.nodes, c.capacities, c.pods, c.claims, c.persistent, c.classes, c.leases}
 }
 
-// capacity returns what the node with that ID can still give.
-func (c *caches) capacity(id string) placement.Node {
-	return nodecapacity.Capacity(c.storages.Get(id), c.volumes.Indexed(id))
+// ownerKey finds the Volumes of the claims and VolumeSnapshots that have a name. No node's ID has a slash.
+func ownerKey(namespace, name string) string { return "owner/" + namespace + "/" + name }
+
+func groupKey(group *v1alpha1.VolumeGroup) string { return "group/" + group.ID }
+
+func volumeKeys(v *v1alpha1.Volume) []string {
+	d := model.DemandOf(v)
+	keys := []string{v.Spec.Node, ownerKey(d.ClaimNamespace, d.ClaimName)}
+	if v.Spec.Group != nil {
+		keys = append(keys, groupKey(v.Spec.Group))
+	}
+	return keys
 }
 
 func (c *caches) nodeIDs() (ids []string) {
@@ -101,6 +113,7 @@ func (c *controller) storageChanged(old, current *v1alpha1.NodeStorage) {
 
 func (c *controller) volumeChanged(old, current *v1alpha1.Volume) {
 	v := kube.Either(old, current)
+	c.outstanding.note(v.Spec.Node, v.Name)
 	c.capacityWork.AddAfter(v.Spec.Node, capacityDelay)
 	c.leftovers.Add(v.Name)
 	c.bindingWork.Add(v.Name)

@@ -138,7 +138,12 @@ func (c *caches) anchorOf(pod *corev1.Pod) string {
 		if v := c.volumes.Get(nodecapacity.VolumeName(claim)); v != nil {
 			return v.Spec.Node
 		}
-		if d, err := nodecapacity.Sources(slices.Values(c.volumes.List())).Demand(claim, c.classOf(claim)); err == nil && d.SourceNode != "" {
+		source, _ := placement.DataSourceOf(claim) // A claim whose source is invalid anchors nothing.
+		if source == nil {
+			continue
+		}
+		namesakes := nodecapacity.Sources(slices.Values(c.volumes.Indexed(ownerKey(source.Namespace, source.Name))))
+		if d, err := namesakes.Demand(claim, c.classOf(claim)); err == nil && d.SourceNode != "" {
 			return d.SourceNode
 		}
 	}
@@ -151,13 +156,7 @@ func spent(v *v1alpha1.Volume) bool {
 }
 
 func (c *caches) torn(v *v1alpha1.Volume) bool {
-	if v == nil || v.Spec.Group == nil || v.Status.Phase != "" {
-		return false
-	}
-	members := slices.DeleteFunc(c.volumes.Indexed(v.Spec.Node), func(other *v1alpha1.Volume) bool {
-		return other.Spec.Group == nil || other.Spec.Group.ID != v.Spec.Group.ID
-	})
-	return len(members) < v.Spec.Group.Size
+	return v != nil && v.Spec.Group != nil && v.Status.Phase == "" && len(c.volumes.Indexed(groupKey(v.Spec.Group))) < v.Spec.Group.Size
 }
 
 func (c *caches) classOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageClass {

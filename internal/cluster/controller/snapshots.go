@@ -61,7 +61,7 @@ func (c volumes) snapshotFor(ctx context.Context, r model.SnapshotRequest) (*v1a
 	if v != nil && v.Spec.Published || inspect.ContentName(name) == "" || object.Name == "" {
 		return v, nil
 	}
-	earlier := inspect.LatestSnapshot(c.volumesAndOrphans(), object)
+	earlier := inspect.LatestSnapshot(c.namesakes(object), object)
 	if earlier != nil && earlier.Spec.BoundBy != nil && earlier.Spec.BoundBy.Name == inspect.ContentName(name) {
 		return earlier, c.dropReservations(ctx, earlier)
 	}
@@ -79,11 +79,12 @@ func (c volumes) snapshotFor(ctx context.Context, r model.SnapshotRequest) (*v1a
 	return c.succeed(ctx, earlier, r)
 }
 
-func (c *controller) volumesAndOrphans() []*v1alpha1.Volume {
-	all := c.volumes.List()
+// namesakes returns the Volumes, and the orphans without one, that belong to an object of that name.
+func (c *controller) namesakes(object v1alpha1.SnapshotObject) []*v1alpha1.Volume {
+	all := c.volumes.Indexed(ownerKey(object.Namespace, object.Name))
 	for _, node := range c.storages.List() {
 		for _, o := range node.Status.Orphans {
-			if c.volumes.Get(o.Name) == nil {
+			if o.ClaimName == object.Name && c.volumes.Get(o.Name) == nil {
 				all = append(all, model.Adopted(node, o))
 			}
 		}

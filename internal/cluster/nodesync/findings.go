@@ -5,9 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
-	"berth.io/berth/internal/model"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 // watchFindings reports what berth check finds on the node: at every heartbeat,
 // and after each change for as long as it finds anything.
 func (a *adapter) watchFindings(ctx context.Context) {
-	var last []model.Finding
+	var last sets.Set[string]
 	for kube.Sleep(ctx, recheckDelay) == nil {
 		changed := a.core.Changed()
 		found, err := a.core.View().Check(ctx)
@@ -28,13 +29,14 @@ func (a *adapter) watchFindings(ctx context.Context) {
 			continue
 		}
 		var lasting []v1alpha1.Finding
+		subjects := sets.New[string]()
 		for _, f := range found {
-			if slices.ContainsFunc(last, func(earlier model.Finding) bool { return earlier.Subject == f.Subject }) {
+			if subjects.Insert(f.Subject); last.Has(f.Subject) {
 				lasting = append(lasting, v1alpha1.Finding(f))
 			}
 		}
 		a.setFindings(lasting[:min(len(lasting), mostFindings)])
-		if last = found; len(lasting) < len(found) {
+		if last = subjects; len(lasting) < len(found) {
 			continue
 		}
 		if len(found) == 0 {
