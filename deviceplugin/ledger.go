@@ -89,7 +89,7 @@ func (o options) openLedger() (ledger Ledger, release func() error, err error) {
 			o.log.Error("Disks are no longer followed or released", "error", err)
 		}
 	}()
-	return disks.Ledger{Core: core}, func() error {
+	return disks.Ledger{Engine: core}, func() error {
 		cancel()
 		<-ended
 		return core.Close()

@@ -138,7 +138,7 @@ func TestAFreeDiskIsListedWhileItIsAttached(t *testing.T) {
 func TestOneDoorWinsTheLastDiskAndTheOtherRecovers(t *testing.T) {
 	m := newAgent(t, 1, v1alpha1.AfterUseWipe)
 	claim := func() error {
-		_, err := m.agent.Create(t.Context(), placement.Demand{Name: "v", Pool: "raw", Bytes: 1})
+		_, err := m.agent.Volumes.Create(t.Context(), placement.Demand{Name: "v", Pool: "raw", Bytes: 1})
 		return err
 	}
 	var claimErr error
@@ -159,7 +159,7 @@ func TestOneDoorWinsTheLastDiskAndTheOtherRecovers(t *testing.T) {
 	}
 	m.Await(raw, 0, 0)
 	fill(t, "v", m.disks...)
-	check(t, m.agent.Delete(t.Context(), "v"))
+	check(t, m.agent.Volumes.Delete(t.Context(), "v"))
 	assertFull(t, "", m.start(t, m.mustAdmit("q", 1))...)
 }
 

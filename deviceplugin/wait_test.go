@@ -55,7 +55,7 @@ func TestAReservationEndsOnlyIfNoPodWasGivenTheDisk(t *testing.T) {
 	check(t, err)
 	defer core.Close()
 	check(t, core.SetPools(t.Context(), []v1alpha1.Pool{m.pool("raw", v1alpha1.AfterUseWipe, m.disks...)}))
-	plugin, err := m.newPlugin(deviceplugin.WithLedger(disks.Ledger{Core: core}))
+	plugin, err := m.newPlugin(deviceplugin.WithLedger(disks.Ledger{Engine: core}))
 	check(t, err)
 	check(t, plugin.Serve())
 	defer func() { check(t, plugin.Stop()) }()

@@ -13,7 +13,7 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/standalone"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/rootdir"
 )
 
 func (a *app) agentCommand() *cobra.Command {
@@ -45,7 +45,7 @@ and reports its disks there.`,
 			return err
 		}
 		if join.wanted(cmd) {
-			config.HostRoot = storage.HostRoot
+			config.HostRoot = rootdir.HostRoot
 			return join.run(cmd, config)
 		}
 		return runAgent(cmd.Context(), config, *pools, *labels)

@@ -46,3 +46,15 @@ type Ailment struct {
 	// Inaccessible says that the data cannot be reached at all.
 	Inaccessible bool
 }
+
+// Findings collects what a check finds.
+type Findings []Finding
+
+// Add notes those of the problems that are not nil.
+func (f *Findings) Add(subject string, problems ...error) {
+	for _, problem := range problems {
+		if problem != nil {
+			*f = append(*f, Finding{subject, problem.Error()})
+		}
+	}
+}

@@ -18,6 +18,9 @@ type Owner struct {
 	Group string `json:"group,omitempty"`
 }
 
+// ClaimOwner is a ResourceClaim as a disk's owner.
+func ClaimOwner(uid types.UID) Owner { return Owner{Door: v1alpha1.DoorDRA, UID: uid} }
+
 // Named says whether there is a holder, who may have written to the disk.
 func (o Owner) Named() bool { return o.Volume != "" || o.UID != "" || o.Group != "" }
 

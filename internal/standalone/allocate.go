@@ -100,7 +100,7 @@ func (n *Node) fitBeside(pod *corev1.Pod, claims []*resourceapi.ResourceClaim) e
 			})
 		})
 	}
-	p := placer{machine: n.Machine, objects: objects, find: n.agent.Volume, unclaimed: n.unclaimed(), needSources: true}
+	p := placer{machine: n.Machine, objects: objects, find: n.agent.Volumes.Get, unclaimed: n.unclaimed(), needSources: true}
 	request, err := p.podRequest(pod)
 	if err == nil {
 		_, err = placement.Fit(capacity, request)

@@ -149,7 +149,7 @@ func (n *Node) checkStorage(changed []manifest.Object, all store.Objects) error 
 		return nil
 	}
 	view := n.agent.View()
-	p := placer{machine: n.Machine, objects: all, view: view, capacity: view.Capacity(), find: n.agent.Volume, unclaimed: n.unclaimed(), placed: map[manifest.Key]string{}}
+	p := placer{machine: n.Machine, objects: all, view: view, capacity: view.Capacity(), find: n.agent.Volumes.Get, unclaimed: n.unclaimed(), placed: map[manifest.Key]string{}}
 	for _, object := range changed {
 		errs := p.placeChange(object)
 		if len(errs) == 0 && unmade(object) {

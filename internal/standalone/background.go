@@ -49,7 +49,7 @@ func (n *Node) endCopy(ctx context.Context, key manifest.Key) error {
 	delete(n.copies, key)
 	object := n.store.Snapshot().At(key)
 	err := n.dropReservation(ctx, object)
-	switch v, _ := n.agent.Volume(newVolumeName(object)); {
+	switch v, _ := n.agent.Volumes.Get(newVolumeName(object)); {
 	case v.State == model.VolumeReady || c.err == nil:
 		return err
 	case errors.Is(c.err, model.ErrCancelled):
@@ -93,8 +93,8 @@ func (n *Node) isBeingCopied(key manifest.Key) bool {
 // dropReservation cancels a copy that is not finished, and gives back its space.
 // Storage refuses the name of a cancelled one until then, though it has no volume.
 func (n *Node) dropReservation(ctx context.Context, object manifest.Object) error {
-	if v, err := n.agent.Volume(newVolumeName(object)); err == nil && v.State != model.VolumeReserved {
+	if v, err := n.agent.Volumes.Get(newVolumeName(object)); err == nil && v.State != model.VolumeReserved {
 		return nil
 	}
-	return n.agent.Delete(context.WithoutCancel(ctx), newVolumeName(object))
+	return n.agent.Volumes.Delete(context.WithoutCancel(ctx), newVolumeName(object))
 }

@@ -37,7 +37,7 @@ func (n *Node) provide(ctx context.Context, pod *corev1.Pod, begun bool) error {
 		if !ok {
 			return fmt.Errorf("claim %q does not exist", name)
 		}
-		switch disowned := volumeFinder(n.agent.Volume).checkRecord(claim); {
+		switch disowned := volumeFinder(n.agent.Volumes.Get).checkRecord(claim); {
 		case claim.DeletionTimestamp != nil:
 			return fmt.Errorf("claim %q is being erased", name)
 		case claim.OwnerReferences != nil && !metav1.IsControlledBy(claim, pod):
@@ -131,10 +131,10 @@ func (n *Node) requestFor(pod *corev1.Pod, demands []placement.Demand, objects s
 			return podspec.Claim{}, nil
 		}
 		if i := slices.IndexFunc(demands, func(d placement.Demand) bool { return d.ClaimName == name }); i >= 0 {
-			_, absent := n.agent.Volume(demands[i].Name)
+			_, absent := n.agent.Volumes.Get(demands[i].Name)
 			return podspec.Claim{Object: claim, Demand: demands[i], Settled: absent == nil}, nil
 		}
-		volume, _ := n.agent.Volume(claim.Spec.VolumeName) // A claim with no volume is in no pool.
+		volume, _ := n.agent.Volumes.Get(claim.Spec.VolumeName) // A claim with no volume is in no pool.
 		return podspec.SettledClaim(claim, volume.Pool), nil
 	})
 	return request
@@ -146,41 +146,41 @@ func (n *Node) reserveTogether(ctx context.Context, demands []placement.Demand) 
 			return err
 		}
 	}
-	_, err := n.agent.Reserve(ctx, demands)
+	_, err := n.agent.Volumes.Reserve(ctx, demands)
 	return err
 }
 
 // demandOrKept returns what a claim asks for, which is the volume that is kept for its
 // name if there is one. A pod's ephemeral volume is new, unless that pod has had it.
 func (n *Node) demandOrKept(claim *corev1.PersistentVolumeClaim, objects store.Objects) (placement.Demand, *storagev1.StorageClass, error) {
-	if err := volumeFinder(n.agent.Volume).checkRecord(claim); err != nil {
+	if err := volumeFinder(n.agent.Volumes.Get).checkRecord(claim); err != nil {
 		return placement.Demand{}, nil, fmt.Errorf("claim %q: %w", claim.Name, err)
 	}
 	if owner := metav1.GetControllerOfNoCopy(claim); owner != nil && !n.hasBegun(owner.UID) {
-		return n.demandOf(claim, objects, n.agent.Volume)
+		return n.demandOf(claim, objects, n.agent.Volumes.Get)
 	}
-	kept, err := n.unclaimed().forClaim(claim, objects, n.agent.Volume)
+	kept, err := n.unclaimed().forClaim(claim, objects, n.agent.Volumes.Get)
 	if err != nil {
 		return placement.Demand{}, nil, err
 	}
 	if kept == nil {
-		return n.demandOf(claim, objects, n.agent.Volume)
+		return n.demandOf(claim, objects, n.agent.Volumes.Get)
 	}
-	demand, class, err := n.demandOf(withoutSource(claim), objects, n.agent.Volume)
+	demand, class, err := n.demandOf(withoutSource(claim), objects, n.agent.Volumes.Get)
 	demand.Name, demand.Source = kept.Name, kept.CopyOf
 	return demand, class, err
 }
 
 // create makes a volume that has been reserved, and says so at the first try. For a copy it returns errCopying.
 func (n *Node) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, demand placement.Demand) (model.Volume, error) {
-	volume, _ := n.agent.Volume(demand.Name)
+	volume, _ := n.agent.Volumes.Get(demand.Name)
 	if volume.State != model.VolumeReady && n.failures[demand.Name].err == nil {
 		n.log.Info(fmt.Sprintf("preparing %s of pool %q", units.Bytes(demand.Size()), demand.Pool), "claim", demand.ClaimNamespace+"/"+demand.ClaimName)
 	}
 	if volume.State != model.VolumeReady && demand.Source != "" {
-		return volume, n.startCopy(claim, func(ctx context.Context) (model.Volume, error) { return n.agent.Create(ctx, demand) })
+		return volume, n.startCopy(claim, func(ctx context.Context) (model.Volume, error) { return n.agent.Volumes.Create(ctx, demand) })
 	}
-	volume, err := n.agent.Create(ctx, demand)
+	volume, err := n.agent.Volumes.Create(ctx, demand)
 	n.failures.note(demand.Name, err)
 	return volume, err
 }

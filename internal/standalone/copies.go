@@ -256,7 +256,7 @@ func (c *copier) bindNow(ctx context.Context, claim *corev1.PersistentVolumeClai
 // keptFor returns the data that an unmade copy has already, or nil.
 func (n *Node) keptFor(object manifest.Object) (*model.Volume, error) {
 	if claim, ok := object.(*corev1.PersistentVolumeClaim); ok {
-		return n.unclaimed().forClaim(claim, n.store.Snapshot(), n.agent.Volume)
+		return n.unclaimed().forClaim(claim, n.store.Snapshot(), n.agent.Volumes.Get)
 	}
 	if v, ok := n.unclaimed().forSnapshot(object.(*snapshot.VolumeSnapshot)); ok {
 		return &v, nil

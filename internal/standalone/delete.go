@@ -133,7 +133,7 @@ func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving
 	if kept := n.unclaimed()[key]; claim.Spec.VolumeName == "" && len(kept) > 0 && kept[0].Name != newVolumeName(claim) {
 		return fmt.Sprintf(stays, kept[0].Name), nil
 	}
-	if _, none := n.agent.Volume(volumeNameOf(claim)); unmade(claim) && none != nil {
+	if _, none := n.agent.Volumes.Get(volumeNameOf(claim)); unmade(claim) && none != nil {
 		return "deleted", nil
 	}
 	return n.erasure(volumeNameOf(claim)), nil
@@ -141,7 +141,7 @@ func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving
 
 // erasure is the outcome of deleting a volume.
 func (n *Node) erasure(volume string) string {
-	if fate := n.agent.Unerasable(volume); fate != "" {
+	if fate := n.agent.View().Unerasable(volume); fate != "" {
 		return "deleted, but not erased: " + fate
 	}
 	return "erased"
@@ -156,13 +156,13 @@ func doom(objects store.Objects, claim *corev1.PersistentVolumeClaim) {
 
 // retained says whether deleting a claim leaves its volume, as it does one that may be another's.
 func (n *Node) retained(objects store.Objects, claim *corev1.PersistentVolumeClaim) bool {
-	if volumeFinder(n.agent.Volume).checkRecord(claim) != nil {
+	if volumeFinder(n.agent.Volumes.Get).checkRecord(claim) != nil {
 		return true
 	}
 	if volume, bound := store.Get[*corev1.PersistentVolume](objects, "", claim.Spec.VolumeName); bound {
 		return volume.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
 	}
-	volume, _ := n.agent.Volume(volumeNameOf(claim))
+	volume, _ := n.agent.Volumes.Get(volumeNameOf(claim))
 	class, _ := n.classOf(claim, objects)
 	return volume.State == model.VolumeReady && (class == nil || ptr.Deref(class.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain)
 }
@@ -187,7 +187,7 @@ func (n *Node) eraseClaims(ctx context.Context) (err error) {
 func (n *Node) erase(ctx context.Context, claim *corev1.PersistentVolumeClaim, retain bool) error {
 	name := volumeNameOf(claim)
 	if !retain {
-		if err := n.agent.Delete(ctx, name); err != nil {
+		if err := n.agent.Volumes.Delete(ctx, name); err != nil {
 			return fmt.Errorf("erase claim %s: %w", claim.Name, err)
 		}
 	}
@@ -212,13 +212,13 @@ func (n *Node) EraseVolume(ctx context.Context, name string) (string, error) {
 	if s := holderOf(name, n.store.Snapshot()); s != nil {
 		return "", fmt.Errorf("volume %s is a VolumeSnapshot's; run: berth delete volumesnapshot %s -n %s --yes", name, s.Name, s.Namespace)
 	}
-	volume, err := n.agent.Volume(name)
+	volume, err := n.agent.Volumes.Get(name)
 	if err != nil {
 		return "", err
 	}
 	supervisor.FreeSpace(n.Root, supervisor.ChangePieces)
 	done := n.erasure(name)
-	if err := n.agent.Delete(ctx, name); err != nil {
+	if err := n.agent.Volumes.Delete(ctx, name); err != nil {
 		return "", err
 	}
 	return done, n.store.Update(func(objects store.Objects) error {

@@ -74,7 +74,7 @@ func (n *Node) grow(ctx context.Context, claim *corev1.PersistentVolumeClaim) er
 	if n.isBeingCopied(manifest.KeyOf(claim)) {
 		return fmt.Errorf("claim %s grows once it has been copied", claim.Name)
 	}
-	volume, err := n.agent.Expand(ctx, claim.Spec.VolumeName, placement.Quantity(*claim.Spec.Resources.Requests.Storage()), 0)
+	volume, err := n.agent.Volumes.Expand(ctx, claim.Spec.VolumeName, placement.Quantity(*claim.Spec.Resources.Requests.Storage()), 0)
 	if err != nil {
 		return fmt.Errorf("grow claim %s: %w", claim.Name, err)
 	}
@@ -100,7 +100,7 @@ func (n *Node) storageWarnings(items store.Items) (warnings []string) {
 	objects := n.store.Snapshot()
 	for _, key := range items.Keys() {
 		if object, ok := objects.At(key).(*corev1.PersistentVolumeClaim); ok {
-			ailments, _ := n.agent.Health(object.Spec.VolumeName) // An unbound claim has none.
+			ailments, _ := n.agent.View().Health(object.Spec.VolumeName) // An unbound claim has none.
 			for _, ailment := range ailments {
 				warnings = append(warnings, fmt.Sprintf("claim %s: %s", key.Name, ailment.Message))
 			}

@@ -75,12 +75,12 @@ func (n *Node) disownLostClaims(ctx context.Context, objects store.Objects) erro
 	for _, claim := range store.List[*resourceapi.ResourceClaim](objects) {
 		known = append(known, claim.UID)
 	}
-	disowned, err := n.agent.DisownClaims(ctx, known...)
+	disowned, err := n.agent.Claims.Disown(ctx, known...)
 	if err != nil || n.mayRunContainers(ctx) {
 		return err
 	}
 	for _, uid := range disowned {
-		err = errors.Join(err, n.agent.VacateClaim(ctx, uid))
+		err = errors.Join(err, n.agent.Claims.Vacate(ctx, uid))
 	}
 	return err
 }

@@ -163,12 +163,12 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err := n.relocateStoredPools(); err != nil {
 		return err
 	}
-	n.cluster.find = n.agent.Volume
+	n.cluster.find = n.agent.Volumes.Get
 	n.setAllocated()
 	if err := n.completeStore(ctx); err != nil {
 		return err
 	}
-	if _, err := renameSnapshots(ctx, n.agent.Core, n.store.Snapshot()); err != nil {
+	if _, err := renameSnapshots(ctx, n.agent.Engine, n.store.Snapshot()); err != nil {
 		n.log.Warn("a snapshot's record keeps an earlier name", "error", err)
 	}
 	return n.resume(ctx)

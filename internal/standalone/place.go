@@ -24,6 +24,7 @@ import (
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/standalone/workload"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/report"
 )
 
 // Place returns the volumes that the set would make, or a
@@ -60,7 +61,7 @@ func (m Machine) Place(ctx context.Context, set *manifest.Set, stored store.Obje
 type placer struct {
 	machine  Machine
 	objects  store.Objects
-	view     *storage.View
+	view     *report.View
 	capacity placement.Node
 	volumes  []placement.Volume
 	find     volumeFinder
@@ -74,7 +75,7 @@ type placer struct {
 }
 
 // newPlacer looks at the root as it would be if objects replaced those that are stored.
-func (m Machine) newPlacer(ctx context.Context, stored, objects store.Objects) (*placer, *storage.View, error) {
+func (m Machine) newPlacer(ctx context.Context, stored, objects store.Objects) (*placer, *report.View, error) {
 	view, err := storage.LookOrEmpty(ctx, storage.Config{Root: m.Root})
 	if err != nil {
 		return nil, nil, err

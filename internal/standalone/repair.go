@@ -79,18 +79,18 @@ func replaceStore(path string) ([]model.Repair, error) {
 }
 
 // repairClaims settles a claim's volume where two of the store, the ledger and the label say that it is the claim's.
-func (m Machine) repairClaims(ctx context.Context, core *storage.Core, objects store.Objects) (repairs []model.Repair, err error) {
+func (m Machine) repairClaims(ctx context.Context, core *storage.Engine, objects store.Objects) (repairs []model.Repair, err error) {
 	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
-		v, missing := core.Volume(claim.Spec.VolumeName)
+		v, missing := core.Volumes.Get(claim.Spec.VolumeName)
 		if missing != nil || claim.DeletionTimestamp != nil {
 			continue
 		}
-		if volumeFinder(core.Volume).checkRecord(claim) != nil {
+		if volumeFinder(core.Volumes.Get).checkRecord(claim) != nil {
 			label, ok := core.View().LabelBinding(v.Name)
 			if !ok || label.Namespace != claim.Namespace || label.Name != claim.Name {
 				continue
 			}
-			if err := core.Rebind(ctx, v.Name, label); err != nil {
+			if err := core.Volumes.Rebind(ctx, v.Name, label); err != nil {
 				return repairs, err
 			}
 			repairs = append(repairs, model.Repair{Subject: "volume " + v.Name, Done: "recorded for " + subjectOf(claim) + ", as its label says"})

@@ -153,5 +153,5 @@ func (n *Node) setAllocated() {
 			}
 		}
 	}
-	n.agent.SetAllocated(names)
+	n.agent.Disks.SetAllocated(names)
 }

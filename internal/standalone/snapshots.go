@@ -104,22 +104,22 @@ func (n *Node) snapshotFor(ctx context.Context, s *snapshot.VolumeSnapshot, obje
 		return kept, nil
 	}
 	if name := s.Spec.Source.VolumeSnapshotContentName; name != "" {
-		found, err := n.agent.Volume(name)
+		found, err := n.agent.Volumes.Get(name)
 		switch {
 		case err != nil || !found.IsSnapshot() || found.State != model.VolumeReady || found.ClaimNamespace != s.Namespace:
 			return found, fmt.Errorf("namespace %q has no snapshot %q; berth volumes lists them", s.Namespace, name)
 		case holderOf(name, objects) != nil:
 			return found, nil
 		}
-		return found, n.agent.Rebind(ctx, name, snapshotBinding(s, found))
+		return found, n.agent.Volumes.Rebind(ctx, name, snapshotBinding(s, found))
 	}
 	source := placement.DataSource{Namespace: s.Namespace, Name: s.Spec.Source.PersistentVolumeClaimName}
-	origin, err := volumeFinder(n.agent.Volume).sources(objects)(source)
+	origin, err := volumeFinder(n.agent.Volumes.Get).sources(objects)(source)
 	if err != nil {
 		return model.Volume{}, fmt.Errorf("%s %w", source, err)
 	}
 	return model.Volume{}, n.startCopy(s, func(ctx context.Context) (model.Volume, error) {
-		return n.agent.Snapshot(ctx, model.SnapshotRequest{Name: newVolumeName(s), Source: origin.Name, ObjectNamespace: s.Namespace, ObjectName: s.Name})
+		return n.agent.Volumes.Snapshot(ctx, model.SnapshotRequest{Name: newVolumeName(s), Source: origin.Name, ObjectNamespace: s.Namespace, ObjectName: s.Name})
 	})
 }
 
@@ -135,13 +135,13 @@ func misnamed(v model.Volume, objects store.Objects) bool {
 
 // renameSnapshots makes each snapshot's record name a VolumeSnapshot that has it. Unlike
 // a claim's volume, a snapshot is the same data under any name, and never leaves its namespace.
-func renameSnapshots(ctx context.Context, core *storage.Core, objects store.Objects) (repairs []model.Repair, err error) {
+func renameSnapshots(ctx context.Context, core *storage.Engine, objects store.Objects) (repairs []model.Repair, err error) {
 	for _, v := range core.View().Records() {
 		if !misnamed(v, objects) {
 			continue
 		}
 		holder := holderOf(v.Name, objects)
-		if failure := core.Rebind(ctx, v.Name, snapshotBinding(holder, v)); failure != nil {
+		if failure := core.Volumes.Rebind(ctx, v.Name, snapshotBinding(holder, v)); failure != nil {
 			err = errors.Join(err, failure)
 			continue
 		}
@@ -188,7 +188,7 @@ func (n *Node) eraseSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot, ob
 	// Until it is ready, a name that the user gave may be anything's.
 	own := s.Status.ReadyToUse || s.Spec.Source.VolumeSnapshotContentName == ""
 	if own && !retainedSnapshot(s, objects) && holderOf(snapshotName(s), objects) == nil {
-		if err := n.agent.Delete(ctx, snapshotName(s)); err != nil {
+		if err := n.agent.Volumes.Delete(ctx, snapshotName(s)); err != nil {
 			return fmt.Errorf("erase snapshot %s: %w", s.Name, err)
 		}
 	}
@@ -198,7 +198,7 @@ func (n *Node) eraseSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot, ob
 		return nil
 	})
 	if err == nil {
-		_, err = renameSnapshots(ctx, n.agent.Core, n.store.Snapshot())
+		_, err = renameSnapshots(ctx, n.agent.Engine, n.store.Snapshot())
 	}
 	return err
 }

@@ -56,7 +56,7 @@ func TestADryRunWhyAndBindingAgreeOnSpreadClaims(t *testing.T) {
 				_, err = n.Place(t.Context(), set, n.store.Snapshot())
 			} else {
 				p := placer{
-					machine: n.Machine, objects: overlay(n.store.Snapshot(), set), capacity: n.agent.Capacity(), find: n.agent.Volume,
+					machine: n.Machine, objects: overlay(n.store.Snapshot(), set), capacity: n.agent.Capacity(), find: n.agent.Volumes.Get,
 					pods: PodsOf(set.Documents[len(set.Documents)-1].Object), placed: map[manifest.Key]string{},
 				}
 				for _, d := range set.Documents {

@@ -177,7 +177,7 @@ func (n *Node) storeBound(ctx context.Context, changed []manifest.Object, all st
 	defer func() {
 		if err != nil {
 			for _, v := range before {
-				err = errors.Join(err, n.agent.Rebind(context.WithoutCancel(ctx), v.Name, v.Binding()))
+				err = errors.Join(err, n.agent.Volumes.Rebind(context.WithoutCancel(ctx), v.Name, v.Binding()))
 			}
 		}
 	}()
@@ -188,7 +188,7 @@ func (n *Node) storeBound(ctx context.Context, changed []manifest.Object, all st
 			next = append(next, object)
 			continue
 		}
-		v, err := n.agent.Volume(claim.Spec.VolumeName)
+		v, err := n.agent.Volumes.Get(claim.Spec.VolumeName)
 		if err != nil {
 			return err
 		}
@@ -213,7 +213,7 @@ func (n *Node) takeUp(ctx context.Context, claim *corev1.PersistentVolumeClaim, 
 		return nil, fmt.Errorf("pod %s may be using volume %s; delete the pod first", user.Name, v.Name)
 	}
 	v.ClaimNamespace, v.ClaimName, v.Class = claim.Namespace, claim.Name, class.Name
-	if err := n.agent.Rebind(ctx, v.Name, v.Binding()); err != nil {
+	if err := n.agent.Volumes.Rebind(ctx, v.Name, v.Binding()); err != nil {
 		return nil, err
 	}
 	claim, persistent := bindTo(claim, class, v)

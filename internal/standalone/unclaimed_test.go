@@ -30,7 +30,7 @@ func loseBinding(t *testing.T, n *Node) (volume string) {
 func wantRetained(t *testing.T, n *Node, volume string) {
 	t.Helper()
 	outcomes, err := n.Delete(t.Context(), routes.Deletion{Keys: []manifest.Key{store.KeyFor[*corev1.PersistentVolumeClaim]("default", "data")}, Erase: true})
-	if _, gone := n.agent.Volume(volume); err != nil || gone != nil || !strings.Contains(outcomes[0].Done, "berth delete volume "+volume) {
+	if _, gone := n.agent.Volumes.Get(volume); err != nil || gone != nil || !strings.Contains(outcomes[0].Done, "berth delete volume "+volume) {
 		t.Errorf("deleting the claim gave %v (%v), and its volume %v", outcomes, err, gone)
 	}
 }

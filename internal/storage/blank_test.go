@@ -13,7 +13,7 @@ import (
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/grants"
 	"berth.io/berth/internal/testbed"
 )
 
@@ -27,19 +27,19 @@ func everyDoor(afterUse v1alpha1.AfterUse, disks ...*testbed.Disk) v1alpha1.Pool
 }
 
 func (n *node) grant(d *testbed.Disk, fsType string) error {
-	return n.GrantClaim(n.t.Context(), storage.ResourceClaim{UID: "claim", Name: "claim", Disks: map[model.DiskID]string{ids(d)[0]: fsType}})
+	return n.Claims.Grant(n.t.Context(), grants.ResourceClaim{UID: "claim", Name: "claim", Disks: map[model.DiskID]string{ids(d)[0]: fsType}})
 }
 
 // rawDoors ask for a disk of pool p raw, each in its own way.
 func rawDoors() map[string]func(*node, *testbed.Disk) error {
 	return map[string]func(*node, *testbed.Disk) error{
 		"claim": func(n *node, _ *testbed.Disk) error {
-			_, err := n.Create(n.t.Context(), placement.Demand{Name: "raw", Pool: "p"})
+			_, err := n.Volumes.Create(n.t.Context(), placement.Demand{Name: "raw", Pool: "p"})
 			return err
 		},
 		"limit": func(n *node, d *testbed.Disk) error {
 			check(n.t, os.MkdirAll(n.podDir("pod"), 0o700))
-			return n.BindDisks(n.t.Context(), "pod", "p", ids(d))
+			return n.Pods.Bind(n.t.Context(), "pod", "p", ids(d))
 		},
 		"ResourceClaim": func(n *node, d *testbed.Disk) error { return n.grant(d, "") },
 	}
@@ -54,14 +54,14 @@ func (n *node) wantFinding(text string) {
 
 func (n *node) wipe(d *testbed.Disk) {
 	n.t.Helper()
-	check(n.t, n.WipeDisk(n.t.Context(), d.Path, func(_, _ int64) {}))
+	check(n.t, n.Disks.Wipes.Request(n.t.Context(), d.Path, func(_, _ int64) {}))
 }
 
 func TestASampleOfTheWholeDiskRefusesOneWithData(t *testing.T) {
 	disk := testbed.NewDisk(t, 64*units.Gi)
 	writeAt(t, disk.Path, 48*units.Gi)
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, disk))
-	_, err := n.Create(t.Context(), demand("v"))
+	_, err := n.Volumes.Create(t.Context(), demand("v"))
 	if wantMisfit(t, err); n.disk(disk).State != model.DiskForeign {
 		t.Errorf("the disk is %+v", n.disk(disk))
 	}
@@ -83,7 +83,7 @@ func TestOneByteAnywhereKeepsADiskFromRawUse(t *testing.T) {
 			n.open()
 			n.run()
 			n.await(disk, model.DiskSetAside)
-			_, err := n.Create(t.Context(), demand("v"))
+			_, err := n.Volumes.Create(t.Context(), demand("v"))
 			wantMisfit(t, err)
 			n.wantFinding(fmt.Sprint("data at byte ", unsampled))
 			wantData(t, disk.Path)
@@ -103,7 +103,7 @@ func TestADamagedRecordOfReadsLetsNoFilesystemOverwriteWhatTheyFound(t *testing.
 	check(t, os.Truncate(n.config.Root+"/storage/blank.json", 40))
 	n.wantFinding("blank.json")
 	n.open()
-	_, err := n.Create(t.Context(), demand("v"))
+	_, err := n.Volumes.Create(t.Context(), demand("v"))
 	wantMisfit(t, err)
 	wantData(t, disk.Path)
 	n.wipe(disk)
@@ -114,7 +114,7 @@ func TestAWriteAfterTheFullReadStartsItAgain(t *testing.T) {
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, disk))
 	take := rawDoors()["claim"]
 	check(t, take(n, disk))
-	check(t, n.Delete(t.Context(), "raw"))
+	check(t, n.Volumes.Delete(t.Context(), "raw"))
 	n.await(disk, model.DiskPooled)
 	writeAt(t, disk.Path, unsampled)
 	wantMisfit(t, take(n, disk))
@@ -141,8 +141,8 @@ func TestANewDiskIsReadInTheBackground(t *testing.T) {
 func TestALongReadHoldsUpRawVolumesAlone(t *testing.T) {
 	small, large := testbed.NewDisk(t, 2*units.Gi), testbed.NewDisk(t, units.Ti)
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, small, large))
-	must(n.Create(t.Context(), demand("filesystem")))
-	_, err := n.Create(t.Context(), placement.Demand{Name: "raw", Pool: "p"})
+	must(n.Volumes.Create(t.Context(), demand("filesystem")))
+	_, err := n.Volumes.Create(t.Context(), placement.Demand{Name: "raw", Pool: "p"})
 	if !strings.Contains(fmt.Sprint(err), "being read in full") || len(n.View().Records()) != 1 {
 		t.Errorf("got %v, and the volumes %+v", err, n.View().Records())
 	}
@@ -156,7 +156,7 @@ func TestARawDiskThatReturnsWithANewIDIsNotFormatted(t *testing.T) {
 	writeAt(t, renamed.Path, unsampled)
 	n.open()
 	n.setPools(wholePool("p", v1alpha1.AfterUseWipe, disk, renamed))
-	_, err := n.Create(t.Context(), demand("v"))
+	_, err := n.Volumes.Create(t.Context(), demand("v"))
 	wantMisfit(t, err)
 	wantData(t, renamed.Path)
 	disk.Attach(t)
@@ -166,7 +166,7 @@ func TestAKeptFilesystemsFreeBlocksGoToNoRawTenantUnread(t *testing.T) {
 	disk := testbed.NewDisk(t, diskBytes)
 	n := newNode(t, everyDoor(v1alpha1.AfterUseKeep, disk))
 	check(t, n.grant(disk, placement.Ext4))
-	check(t, n.VacateClaim(t.Context(), "claim"))
+	check(t, n.Claims.Vacate(t.Context(), "claim"))
 	n.run()
 	n.await(disk, model.DiskKept)
 	wantError(t, n.grant(disk, ""), model.ErrUnavailable)
@@ -181,7 +181,7 @@ func TestNoRawLVMVolumeGetsExtentsThatHoldData(t *testing.T) {
 	const at = 70*units.Mi + unsampled
 	writeAt(t, disks[0].Path, at)
 	n := newNode(t, lvmPool("", disks...))
-	_, err := n.Create(t.Context(), rawDemand("raw", 96))
+	_, err := n.Volumes.Create(t.Context(), rawDemand("raw", 96))
 	wantMisfit(t, err)
 	if d := n.disk(disks[0]); d.State != model.DiskSetAside || !bytes.HasPrefix(must(os.ReadFile(disks[0].Path))[at:], []byte("precious")) {
 		t.Errorf("the disk is %+v, or its data is gone", d)
@@ -197,7 +197,7 @@ func TestAnLVMVolumesOwnDataIsNoReasonToSetItsDiskAside(t *testing.T) {
 	// An encrypted volume shows no old data, and so does not wait for the read.
 	first := rawDemand("first", 48)
 	first.Encrypted = true
-	must(n.Create(t.Context(), first))
+	must(n.Volumes.Create(t.Context(), first))
 	writeAt(t, disks[0].Path, 20*units.Mi+unsampled)
 	n.allocate("raw", 48)
 }

@@ -21,12 +21,12 @@ func TestAPoolWaitsForAFilesystemThatFstabLists(t *testing.T) {
 	check(t, os.WriteFile(n.config.HostRoot+"/etc/fstab", []byte("# A comment\nLABEL=root / ext4\nLABEL=data "+m.point+" ext4 nofail 0 2\n"), 0o600))
 	n.open()
 	n.setPools(filePool("p", directory, ""))
-	_, err := n.Create(t.Context(), claimFor("v", "first"))
+	_, err := n.Volumes.Create(t.Context(), claimFor("v", "first"))
 	wantMisfit(t, err)
 
 	m.mount()
 	bind(t, m.point, n.config.HostRoot+m.point)
-	must(n.Create(t.Context(), claimFor("v", "first")))
+	must(n.Volumes.Create(t.Context(), claimFor("v", "first")))
 }
 
 func bind(t *testing.T, source, target string) {

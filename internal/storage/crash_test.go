@@ -18,6 +18,7 @@ import (
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/volumes"
 	"berth.io/berth/internal/testbed"
 )
 
@@ -29,27 +30,27 @@ func victim(dir string, args []string) {
 	core := must(storage.Open(ctx, configIn(dir)))
 	switch args[0] {
 	case "create":
-		must(core.Create(ctx, demand("v")))
+		must(core.Volumes.Create(ctx, demand("v")))
 	case "delete":
-		must(0, core.Delete(ctx, "v"))
+		must(0, core.Volumes.Delete(ctx, "v"))
 		time.Sleep(time.Minute) // A wipe may be going on.
 	case "snapshot":
-		must(core.Snapshot(ctx, model.SnapshotRequest{Name: "copy", Source: "v"}))
+		must(core.Volumes.Snapshot(ctx, model.SnapshotRequest{Name: "copy", Source: "v"}))
 	case "grow":
-		must(core.Expand(ctx, "v", 2*must(core.Volume("v")).SizeBytes, 0))
+		must(core.Volumes.Expand(ctx, "v", 2*must(core.Volumes.Get("v")).SizeBytes, 0))
 	case "rebind":
-		must(0, core.Rebind(ctx, "v", secondClaim))
+		must(0, core.Volumes.Rebind(ctx, "v", secondClaim))
 	case "stage":
-		must(0, must(core.Lease(ctx, args[1])).Stage(ctx, storage.Staging{Path: filepath.Join(dir, args[1]), Key: "key"}))
+		must(0, must(core.Volumes.Lock(ctx, args[1])).Stage(ctx, volumes.Staging{Path: filepath.Join(dir, args[1]), Key: "key"}))
 	case "pool":
 		pools := make([]v1alpha1.Pool, 1)
 		must(0, yaml.Unmarshal([]byte(args[1]), &pools[0]))
 		must(0, core.SetPools(ctx, pools))
 	case "drain":
-		must(0, core.Drain(ctx, args[1]))
-		must(0, core.FollowDrain(ctx, args[1], func(model.Disk) {}))
+		must(0, core.Drains.Start(ctx, args[1]))
+		must(0, core.Drains.Follow(ctx, args[1], func(model.Disk) {}))
 	case "wipe":
-		must(0, core.WipeDisk(ctx, args[1], func(_, _ int64) {}))
+		must(0, core.Disks.Wipes.Request(ctx, args[1], func(_, _ int64) {}))
 	}
 	os.Exit(0)
 }
@@ -81,7 +82,7 @@ func eachPoint(t *testing.T, kind string, points []failpoint.Point, test func(*n
 			n := newNode(t, pool, beside)
 			neighbour := demand("neighbour")
 			neighbour.Pool = beside.Name
-			must(n.Create(t.Context(), neighbour))
+			must(n.Volumes.Create(t.Context(), neighbour))
 			scribble(t, filepath.Join(beside.Spec.File.Directory, "neighbour.img"))
 			test(n, point, disk)
 			wantData(t, filepath.Join(beside.Spec.File.Directory, "neighbour.img"))
@@ -109,12 +110,12 @@ func TestAKilledCreateIsFinishedAtTheNextStart(t *testing.T) {
 	test := func(n *node, point failpoint.Point, disk *testbed.Disk) {
 		n.crash(point, "create")
 		n.open()
-		if v := must(n.Volume("v")); v.State != model.VolumeReady {
+		if v := must(n.Volumes.Get("v")); v.State != model.VolumeReady {
 			n.t.Errorf("the volume is %s", v.State)
 		}
 		testbed.Command(n.t, "e2fsck", "-fn", n.storageOf(disk))
 		scribble(n.t, n.storageOf(disk))
-		must(n.Create(n.t.Context(), demand("v")))
+		must(n.Volumes.Create(n.t.Context(), demand("v")))
 		wantData(n.t, n.storageOf(disk))
 	}
 	both := []failpoint.Point{failpoint.CreateReserved, failpoint.CreateOpened, failpoint.CreateFormatted, failpoint.CreateMade, failpoint.CreateCommitted}
@@ -124,11 +125,11 @@ func TestAKilledCreateIsFinishedAtTheNextStart(t *testing.T) {
 
 func TestAKilledDeleteOrWipeIsFinishedAtTheNextStart(t *testing.T) {
 	test := func(n *node, point failpoint.Point, disk *testbed.Disk) {
-		must(n.Create(n.t.Context(), demand("v")))
+		must(n.Volumes.Create(n.t.Context(), demand("v")))
 		scribble(n.t, n.storageOf(disk))
 		n.crash(point, "delete")
 		n.open()
-		_, err := n.Volume("v")
+		_, err := n.Volumes.Get("v")
 		wantError(n.t, err, model.ErrNotFound)
 		if disk == nil {
 			if left := filesIn(n.poolDir()); len(left) > 0 {
@@ -156,7 +157,7 @@ func TestAHalfWipedDiskShowsItsProgressAndGoesToNoClaim(t *testing.T) {
 	if d := n.disk(disk); d.State != model.DiskWiping || d.WipedBytes != diskBytes/4 || !strings.Contains(d.Reason, "25%") {
 		t.Errorf("the disk is listed as %+v", d)
 	}
-	_, err := n.Create(t.Context(), demand("v"))
+	_, err := n.Volumes.Create(t.Context(), demand("v"))
 	if wantMisfit(t, err); n.Capacity().Pools[0].Wiping != 1 {
 		t.Errorf("the space is %+v", n.Capacity())
 	}
@@ -176,7 +177,7 @@ func TestAnInterruptedWipeDoesNotResumeOverNewData(t *testing.T) {
 	if count := strings.Count(string(must(os.ReadFile(disk.Path))), "precious"); count != 2 {
 		t.Errorf("%d of 2 writes are left", count)
 	}
-	check(t, n.WipeDisk(t.Context(), disk.Path, func(_, _ int64) {}))
+	check(t, n.Disks.Wipes.Request(t.Context(), disk.Path, func(_, _ int64) {}))
 }
 
 func TestADiskThatWasChangingHandsWhenTheLedgerWasLostIsSetAside(t *testing.T) {
@@ -190,10 +191,10 @@ func TestADiskThatWasChangingHandsWhenTheLedgerWasLostIsSetAside(t *testing.T) {
 		check(n.t, os.Remove(n.ledgerPath()))
 		n.open()
 		n.run()
-		_, err := n.Create(n.t.Context(), demand("v"))
+		_, err := n.Volumes.Create(n.t.Context(), demand("v"))
 		wantMisfit(n.t, err)
 		n.await(disk, model.DiskSetAside)
 		wantData(n.t, disk.Path)
-		check(n.t, n.WipeDisk(n.t.Context(), disk.Path, func(_, _ int64) {}))
+		check(n.t, n.Disks.Wipes.Request(n.t.Context(), disk.Path, func(_, _ int64) {}))
 	})
 }

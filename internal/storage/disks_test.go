@@ -18,6 +18,7 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/volumes"
 	"berth.io/berth/internal/testbed"
 )
 
@@ -46,8 +47,8 @@ func TestADiskThatHoldsAnythingIsNeverWritten(t *testing.T) {
 				if !late {
 					n.setPools(pool)
 				}
-				wantError(t, n.ReserveDisks(t.Context(), plugin, "p", ids(byLimit)), model.ErrUnavailable)
-				_, err := n.Create(t.Context(), demand("v"))
+				wantError(t, n.Pods.Reserve(t.Context(), plugin, "p", ids(byLimit)), model.ErrUnavailable)
+				_, err := n.Volumes.Create(t.Context(), demand("v"))
 				wantMisfit(t, err)
 				if d := n.disk(byClaim); d.State != model.DiskForeign || !strings.Contains(d.Reason, reason) || !strings.Contains(fmt.Sprint(err), reason) {
 					t.Errorf("it is listed as %+v, and a claim is told %v", d, err)
@@ -65,16 +66,16 @@ func TestUnrecognizedDataIsTakenOnlyWhenAllowed(t *testing.T) {
 	writeAt(t, disk.Path, 0)
 	pool := wholePool("p", v1alpha1.AfterUseWipe, disk)
 	pool.Spec.Disks.AllowUnrecognizedData = true
-	must(newNode(t, pool).Create(t.Context(), demand("v")))
+	must(newNode(t, pool).Volumes.Create(t.Context(), demand("v")))
 }
 
 func TestAPoolNeverTakesTheLoopDeviceOfAVolume(t *testing.T) {
 	files := filePool("files", t.TempDir(), "")
 	n := newNode(t, files)
-	must(n.Create(t.Context(), placement.Demand{Name: "raw", Pool: "files", Bytes: diskBytes}))
-	lease := must(n.Lease(t.Context(), "raw"))
-	defer lease.End()
-	check(t, lease.Stage(t.Context(), storage.Staging{}))
+	must(n.Volumes.Create(t.Context(), placement.Demand{Name: "raw", Pool: "files", Bytes: diskBytes}))
+	lease := must(n.Volumes.Lock(t.Context(), "raw"))
+	defer lease.Unlock()
+	check(t, lease.Stage(t.Context(), volumes.Staging{}))
 	device := must(lease.Device())
 
 	pool := wholePool("p", v1alpha1.AfterUseWipe)
@@ -82,9 +83,9 @@ func TestAPoolNeverTakesTheLoopDeviceOfAVolume(t *testing.T) {
 	stacked := testbed.AttachLoop(t, device.Path, 0)
 	pool.Spec.Disks.Paths = []string{device.Path, stacked}
 	n.setPools(files, pool)
-	_, err := n.Create(t.Context(), demand("v"))
+	_, err := n.Volumes.Create(t.Context(), demand("v"))
 	wantMisfit(t, err)
-	wantError(t, n.WipeDisk(t.Context(), device.Path, nil), model.ErrInUse)
+	wantError(t, n.Disks.Wipes.Request(t.Context(), device.Path, nil), model.ErrInUse)
 	n.setPools(files)
 	testbed.Command(t, "losetup", "--detach", stacked)
 	check(t, lease.Detach(t.Context()))
@@ -109,7 +110,7 @@ func TestAPoolSaysWhenItSelectsNothingOrAnothersDisks(t *testing.T) {
 func TestABadEditLeavesTheLastGoodPoolsInForce(t *testing.T) {
 	good := filePool("p", t.TempDir(), "64Mi")
 	n := newNode(t, good)
-	must(n.Create(t.Context(), demand("v")))
+	must(n.Volumes.Create(t.Context(), demand("v")))
 	for says, pools := range map[string][]v1alpha1.Pool{
 		"absolute":        {filePool("p", "relative", "")},
 		"cannot change":   {filePool("p", t.TempDir(), "")},
@@ -135,8 +136,8 @@ func TestShrinkingOrDeletingAPoolTakesNothingFromItsHolders(t *testing.T) {
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, claimed, limited), files)
 	n.run()
 	n.start("pod", limited)
-	must(n.Create(t.Context(), placement.Demand{Name: "raw", Pool: "p"}))
-	must(n.Create(t.Context(), placement.Demand{Name: "file", Pool: "files", Bytes: diskBytes}))
+	must(n.Volumes.Create(t.Context(), placement.Demand{Name: "raw", Pool: "p"}))
+	must(n.Volumes.Create(t.Context(), placement.Demand{Name: "file", Pool: "files", Bytes: diskBytes}))
 	scribble(t, claimed.Path)
 	scribble(t, limited.Path)
 
@@ -146,17 +147,17 @@ func TestShrinkingOrDeletingAPoolTakesNothingFromItsHolders(t *testing.T) {
 		{wholePool("other", v1alpha1.AfterUseWipe, claimed, limited)},
 	} {
 		n.setPools(pools...)
-		_, err := n.Create(t.Context(), placement.Demand{Name: "v", Pool: "other"})
+		_, err := n.Volumes.Create(t.Context(), placement.Demand{Name: "v", Pool: "other"})
 		wantMisfit(t, err)
 		n.start("pod", limited)
 		wantData(t, n.link())
 		for _, name := range []string{"raw", "file"} {
-			lease := must(n.Lease(t.Context(), name))
+			lease := must(n.Volumes.Lock(t.Context(), name))
 			staging := filepath.Join(n.dir, "staging")
-			check(t, lease.Stage(t.Context(), storage.Staging{Path: staging}))
+			check(t, lease.Stage(t.Context(), volumes.Staging{Path: staging}))
 			check(t, filesystem.Unmount(staging))
 			check(t, lease.Detach(t.Context()))
-			lease.End()
+			lease.Unlock()
 		}
 		wantData(t, claimed.Path)
 	}
@@ -169,17 +170,17 @@ func TestAnOperatorWipesOnlyWhatNobodyUses(t *testing.T) {
 	held, foreign := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
 	testbed.Command(t, "mkfs.ext4", "-q", foreign.Path)
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, held, foreign))
-	must(n.Create(t.Context(), demand("v")))
-	wantError(t, n.WipeDisk(t.Context(), held.Path, nil), model.ErrInUse)
+	must(n.Volumes.Create(t.Context(), demand("v")))
+	wantError(t, n.Disks.Wipes.Request(t.Context(), held.Path, nil), model.ErrInUse)
 
 	mount := t.TempDir()
 	check(t, unix.Mount(foreign.Path, mount, "ext4", 0, ""))
-	wantError(t, n.WipeDisk(t.Context(), foreign.Path, nil), model.ErrInUse)
+	wantError(t, n.Disks.Wipes.Request(t.Context(), foreign.Path, nil), model.ErrInUse)
 	check(t, unix.Unmount(mount, 0))
 	testbed.Command(t, "e2fsck", "-fn", foreign.Path)
 
 	var steps []int64
-	check(t, n.WipeDisk(t.Context(), foreign.Link(), func(wiped, _ int64) { steps = append(steps, wiped) }))
+	check(t, n.Disks.Wipes.Request(t.Context(), foreign.Link(), func(wiped, _ int64) { steps = append(steps, wiped) }))
 	wantZeros(t, foreign.Path)
 	if !slices.IsSorted(steps) || steps[len(steps)-1] != diskBytes || n.disk(foreign).State != model.DiskPooled {
 		t.Errorf("progress went %v, and the disk is %+v", steps, n.disk(foreign))

@@ -11,7 +11,7 @@ import (
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/volumes"
 	"berth.io/berth/internal/testbed"
 )
 
@@ -19,14 +19,14 @@ func TestAKilledEncryptionIsFinishedAndNeverRepeatedOverData(t *testing.T) {
 	eachPoint(t, "file", []failpoint.Point{failpoint.StageEncrypted, failpoint.StageFormatted, failpoint.StageSealed}, func(n *node, point failpoint.Point, _ *testbed.Disk) {
 		t, path := n.t, filepath.Join(n.dir, "v")
 		use := func(do func()) {
-			lease := must(n.Lease(t.Context(), "v"))
-			defer lease.End()
-			check(t, lease.Stage(t.Context(), storage.Staging{Path: path, Key: "key"}))
+			lease := must(n.Volumes.Lock(t.Context(), "v"))
+			defer lease.Unlock()
+			check(t, lease.Stage(t.Context(), volumes.Staging{Path: path, Key: "key"}))
 			do()
 			check(t, filesystem.Unmount(path))
 			check(t, lease.Detach(t.Context()))
 		}
-		must(n.Create(t.Context(), placement.Demand{Name: "v", Pool: "p", FSType: placement.Ext4, Encrypted: true}))
+		must(n.Volumes.Create(t.Context(), placement.Demand{Name: "v", Pool: "p", FSType: placement.Ext4, Encrypted: true}))
 		n.crash(point, "stage", "v")
 		unformatted := must(os.ReadFile(n.ledgerPath()))
 		n.open()
@@ -44,18 +44,18 @@ func TestAnEncryptedWholeDiskIsNotDeletedWhileItIsStaged(t *testing.T) {
 	disk := testbed.NewDisk(t, 4*diskBytes)
 	n := newNode(t, wholePool("p", "Wipe", disk))
 	path := filepath.Join(n.dir, "v")
-	must(n.Create(t.Context(), placement.Demand{Name: "v", Pool: "p", FSType: placement.Ext4, Encrypted: true}))
-	lease := must(n.Lease(t.Context(), "v"))
-	check(t, lease.Stage(t.Context(), storage.Staging{Path: path, Key: "key"}))
-	lease.End()
-	wantError(t, n.Delete(t.Context(), "v"), model.ErrInUse)
-	wantError(t, n.Disown(t.Context(), "v"), model.ErrInUse)
+	must(n.Volumes.Create(t.Context(), placement.Demand{Name: "v", Pool: "p", FSType: placement.Ext4, Encrypted: true}))
+	lease := must(n.Volumes.Lock(t.Context(), "v"))
+	check(t, lease.Stage(t.Context(), volumes.Staging{Path: path, Key: "key"}))
+	lease.Unlock()
+	wantError(t, n.Volumes.Delete(t.Context(), "v"), model.ErrInUse)
+	wantError(t, n.Volumes.Disown(t.Context(), "v"), model.ErrInUse)
 
 	check(t, filesystem.Unmount(path))
-	lease = must(n.Lease(t.Context(), "v"))
+	lease = must(n.Volumes.Lock(t.Context(), "v"))
 	check(t, lease.Detach(t.Context()))
-	lease.End()
-	check(t, n.Delete(t.Context(), "v"))
+	lease.Unlock()
+	check(t, n.Volumes.Delete(t.Context(), "v"))
 	n.await(disk, model.DiskPooled)
 }
 
@@ -63,11 +63,11 @@ func TestAnEncryptedFilesystemIsRepairedBeforeItIsMounted(t *testing.T) {
 	disk := testbed.NewDisk(t, 4*diskBytes)
 	n := newNode(t, wholePool("p", "Wipe", disk))
 	path := filepath.Join(n.dir, "v")
-	must(n.Create(t.Context(), placement.Demand{Name: "v", Pool: "p", FSType: placement.Ext4, Encrypted: true}))
-	lease := must(n.Lease(t.Context(), "v"))
-	defer lease.End()
+	must(n.Volumes.Create(t.Context(), placement.Demand{Name: "v", Pool: "p", FSType: placement.Ext4, Encrypted: true}))
+	lease := must(n.Volumes.Lock(t.Context(), "v"))
+	defer lease.Unlock()
 	use := func(mounted func(), unlocked func(plain string)) {
-		check(t, lease.Stage(t.Context(), storage.Staging{Path: path, Key: "key"}))
+		check(t, lease.Stage(t.Context(), volumes.Staging{Path: path, Key: "key"}))
 		mounted()
 		check(t, filesystem.Unmount(path))
 		unlocked(must(lease.Device()).Path)

@@ -53,10 +53,10 @@ func TestADiskWithIOErrorsTakesNothingNewAndKeepsItsHolder(t *testing.T) {
 	n.close()
 	n.open()
 
-	_, err := n.Create(t.Context(), demand("v"))
+	_, err := n.Volumes.Create(t.Context(), demand("v"))
 	wantMisfit(t, err)
-	wantError(t, n.ReserveDisks(t.Context(), plugin, "p", ids(spare)), model.ErrUnavailable)
-	check(t, n.BindDisks(t.Context(), "pod", "p", ids(held)))
+	wantError(t, n.Pods.Reserve(t.Context(), plugin, "p", ids(spare)), model.ErrUnavailable)
+	check(t, n.Pods.Bind(t.Context(), "pod", "p", ids(held)))
 	if n.disk(spare).State != model.DiskFailing || n.disk(held).State != model.DiskHeld || len(n.findings()) != 2 || len(n.View().Offers(plugin)) != 1 {
 		t.Errorf("the disks are %+v, and check finds %v", n.View().Known(), n.findings())
 	}
@@ -64,7 +64,7 @@ func TestADiskWithIOErrorsTakesNothingNewAndKeepsItsHolder(t *testing.T) {
 	n.wantRefused("next", held, model.ErrUnavailable)
 
 	n.recover()
-	must(n.Create(t.Context(), demand("v")))
+	must(n.Volumes.Create(t.Context(), demand("v")))
 }
 
 func TestAFilePoolOnAFailingDiskTakesNoVolumeAndNamesThoseItHas(t *testing.T) {
@@ -73,15 +73,15 @@ func TestAFilePoolOnAFailingDiskTakesNoVolumeAndNamesThoseItHas(t *testing.T) {
 	testbed.Command(t, "mount", "-o", "noatime", disk.Path, dir)
 	t.Cleanup(func() { testbed.Command(t, "umount", dir) })
 	n := newNode(t, filePool("p", filepath.Join(dir, "pool"), ""))
-	must(n.Create(t.Context(), demand("old")))
+	must(n.Volumes.Create(t.Context(), demand("old")))
 	check(t, os.WriteFile(filepath.Join(dir, "file"), make([]byte, 4096), 0o600))
 	testbed.Command(t, "sync", "-f", dir)
 	n.run()
 	n.fail(disk, filepath.Join(dir, "file"))
 
-	_, err := n.Create(t.Context(), demand("new"))
+	_, err := n.Volumes.Create(t.Context(), demand("new"))
 	wantMisfit(t, err)
-	risks, ailments := n.View().Risks(), must(n.Health("old"))
+	risks, ailments := n.View().Risks(), must(n.View().Health("old"))
 	if len(risks) != 1 || !slices.Equal(risks[0].Volumes, []string{"old"}) || len(ailments) != 1 || ailments[0].Reason != "DiskFailing" {
 		t.Errorf("the risks are %+v, and the volume has %+v", risks, ailments)
 	}
@@ -94,14 +94,14 @@ func TestAFillingFilesystemRefusesNewVolumesWhileOldOnesCanStillBeFilled(t *test
 	testbed.Command(t, "mount", disk.Path, dir)
 	t.Cleanup(func() { testbed.Command(t, "umount", dir) })
 	n := newNode(t, filePool("p", filepath.Join(dir, "pool"), ""))
-	must(n.Create(t.Context(), placement.Demand{Name: "old", Pool: "p", Bytes: diskBytes}))
+	must(n.Volumes.Create(t.Context(), placement.Demand{Name: "old", Pool: "p", Bytes: diskBytes}))
 	if risks := n.View().Risks(); len(risks) > 0 {
 		t.Errorf("an empty filesystem has the risks %+v", risks)
 	}
 
 	hog := filepath.Join(dir, "logs")
 	testbed.Command(t, "fallocate", "-l", fmt.Sprint(n.Capacity().Pools[0].FilesystemBytes+24*units.Mi), hog)
-	_, err := n.Create(t.Context(), demand("new"))
+	_, err := n.Volumes.Create(t.Context(), demand("new"))
 	wantMisfit(t, err)
 	if risks := n.View().Risks(); len(risks) != 1 || risks[0].Cause != model.CauseFilesystemFilling || !slices.Equal(risks[0].Volumes, []string{"old"}) {
 		t.Errorf("the risks are %+v", risks)
@@ -110,7 +110,7 @@ func TestAFillingFilesystemRefusesNewVolumesWhileOldOnesCanStillBeFilled(t *test
 
 	check(t, os.Remove(hog))
 	testbed.Command(t, "sync", "-f", dir)
-	must(n.Create(t.Context(), demand("new")))
+	must(n.Volumes.Create(t.Context(), demand("new")))
 }
 
 // drives stands in for smartctl.

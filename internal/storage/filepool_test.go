@@ -56,13 +56,13 @@ func TestNothingIsMadeUnderAMountPoint(t *testing.T) {
 				directory := filepath.Join(m.point, below)
 				n := holding(t, directory)
 				if n.open(); empty {
-					check(t, n.Delete(t.Context(), "v"))
+					check(t, n.Volumes.Delete(t.Context(), "v"))
 				}
 				n.close()
 				m.unmount(directory)
 				n.open()
 				n.setPools(n.Pools()...)
-				_, err := n.Create(t.Context(), claimFor("new", "second"))
+				_, err := n.Volumes.Create(t.Context(), claimFor("new", "second"))
 				wantMisfit(t, err)
 				if made := must(os.ReadDir(directory)); len(made) > 0 {
 					t.Fatalf("%v were made under the mount point", made)
@@ -70,7 +70,7 @@ func TestNothingIsMadeUnderAMountPoint(t *testing.T) {
 				n.wantFinding("mount its filesystem")
 
 				m.mount()
-				must(n.Create(t.Context(), claimFor("new", "second")))
+				must(n.Volumes.Create(t.Context(), claimFor("new", "second")))
 				n.wantSound()
 			})
 		}
@@ -82,12 +82,12 @@ func TestAPoolWhoseFilesystemIsGoneForGoodStartsAgainWhenTold(t *testing.T) {
 	n := holding(t, m.point)
 	m.unmount(m.point)
 	n.open()
-	wantError(t, n.Delete(t.Context(), "v"), model.ErrMissing)
+	wantError(t, n.Volumes.Delete(t.Context(), "v"), model.ErrMissing)
 	n.wantFinding(m.point + "/.berth-adopt")
 	check(t, os.WriteFile(m.point+"/.berth-adopt", nil, 0o600))
-	must(n.Create(t.Context(), claimFor("new", "second")))
+	must(n.Volumes.Create(t.Context(), claimFor("new", "second")))
 	wantError(t, n.stageRaw(), model.ErrMissing)
-	check(t, n.Delete(t.Context(), "v"))
+	check(t, n.Volumes.Delete(t.Context(), "v"))
 	n.wantSound()
 }
 
@@ -115,12 +115,12 @@ func TestAPoolRefusesAFilesystemThatCannotSetSpaceAside(t *testing.T) {
 			p := filePool("p", m.point+"/pool", "")
 			n.open()
 			n.setPools(p)
-			_, err := n.Create(t.Context(), claimFor("v", "first"))
+			_, err := n.Volumes.Create(t.Context(), claimFor("v", "first"))
 			wantMisfit(t, err)
 
 			p.Spec.File.AllowUnguaranteedSpace = true
 			n.setPools(p)
-			must(n.Create(t.Context(), claimFor("v", "first")))
+			must(n.Volumes.Create(t.Context(), claimFor("v", "first")))
 			scribble(t, m.point+"/pool/v.img")
 			n.wantSound()
 
@@ -128,7 +128,7 @@ func TestAPoolRefusesAFilesystemThatCannotSetSpaceAside(t *testing.T) {
 			n.setPools(p)
 			n.wantReadable()
 			n.wantFinding("allowUnguaranteedSpace")
-			check(t, n.Delete(t.Context(), "v"))
+			check(t, n.Volumes.Delete(t.Context(), "v"))
 		})
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/grants"
 	"berth.io/berth/internal/testbed"
 )
 
@@ -54,7 +54,7 @@ func TestKeptDataGoesToTheNextPodAndToNoClaim(t *testing.T) {
 	scribble(t, n.link())
 	n.end("first")
 	n.await(disk, model.DiskKept)
-	_, err := n.Create(t.Context(), demand("v"))
+	_, err := n.Volumes.Create(t.Context(), demand("v"))
 	wantMisfit(t, err)
 	n.start("second", disk)
 	wantData(t, n.link())
@@ -90,15 +90,15 @@ func TestKeptDataGoesToNoResourceClaimOnceThePoolSaysWipe(t *testing.T) {
 	p := wholePool("p", v1alpha1.AfterUseWipe, disk)
 	p.Spec.Whole.Via = []v1alpha1.Door{v1alpha1.DoorDRA}
 	n.setPools(p)
-	claim := storage.ResourceClaim{UID: "second", Disks: map[model.DiskID]string{ids(disk)[0]: ""}}
-	wantError(t, n.GrantClaim(t.Context(), claim), model.ErrWiping)
-	testbed.Eventually(t, func() error { return n.GrantClaim(t.Context(), claim) })
+	claim := grants.ResourceClaim{UID: "second", Disks: map[model.DiskID]string{ids(disk)[0]: ""}}
+	wantError(t, n.Claims.Grant(t.Context(), claim), model.ErrWiping)
+	testbed.Eventually(t, func() error { return n.Claims.Grant(t.Context(), claim) })
 	wantZeros(t, disk.Path)
 }
 
 func TestADeadDiskIsNoFindingOnceItsVolumeIsDeletedAndIsWipedIfItReturns(t *testing.T) {
 	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
-	must(n.Create(t.Context(), demand("v")))
+	must(n.Volumes.Create(t.Context(), demand("v")))
 	n.close()
 	disk.Detach(t)
 	testbed.AssertNoLeaks(t, filepath.Dir(disk.File))
@@ -106,7 +106,7 @@ func TestADeadDiskIsNoFindingOnceItsVolumeIsDeletedAndIsWipedIfItReturns(t *test
 	if findings := n.findings(); len(findings) != 1 {
 		t.Errorf("while it has a volume, check finds %v", findings)
 	}
-	check(t, n.Delete(t.Context(), "v"))
+	check(t, n.Volumes.Delete(t.Context(), "v"))
 	n.wantSound()
 
 	disk.Attach(t)
@@ -136,7 +136,7 @@ func TestAPodKeepsItsDiskThroughRestartsRenamesAndALostLedger(t *testing.T) {
 	n.wantRefused("pod", disk, model.ErrMissing)
 
 	disk.Attach(t)
-	check(t, n.BindDisks(t.Context(), "pod", "p", ids(disk)))
+	check(t, n.Pods.Bind(t.Context(), "pod", "p", ids(disk)))
 	wantData(t, link)
 }
 
@@ -147,24 +147,24 @@ func TestADiskIsNeitherWipedNorGrantedWhileItsLastPodLingers(t *testing.T) {
 	scribble(t, n.link())
 	writer := must(os.OpenFile(n.link(), os.O_WRONLY, 0))
 
-	check(t, n.ReserveDisks(t.Context(), plugin, "p", ids(disk)))
+	check(t, n.Pods.Reserve(t.Context(), plugin, "p", ids(disk)))
 	n.wantRefused("second", disk, model.ErrInUse)
 	n.end("first")
 	n.wantRefused("second", disk, model.ErrInUse)
-	wantError(t, n.WipeDisk(t.Context(), disk.Path, nil), model.ErrInUse)
+	wantError(t, n.Disks.Wipes.Request(t.Context(), disk.Path, nil), model.ErrInUse)
 	if d := n.disk(disk); d.Owner.UID != "first" || !strings.Contains(d.Reason, fmt.Sprintf("process %d", os.Getpid())) {
 		t.Errorf("the disk is listed as %+v", d)
 	}
 	wantData(t, disk.Path)
 
 	check(t, writer.Close())
-	check(t, n.BindDisks(t.Context(), "second", "p", ids(disk)))
+	check(t, n.Pods.Bind(t.Context(), "second", "p", ids(disk)))
 	wantZeros(t, n.link())
 }
 
 func TestNothingIsWipedOnDoubtfulEvidence(t *testing.T) {
 	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
-	if err := n.BindDisks(t.Context(), "unseen", "p", ids(disk)); !errors.Is(err, os.ErrNotExist) {
+	if err := n.Pods.Bind(t.Context(), "unseen", "p", ids(disk)); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("binding a pod that has no directory: %v", err)
 	}
 	n.start("pod", disk)
@@ -173,7 +173,7 @@ func TestNothingIsWipedOnDoubtfulEvidence(t *testing.T) {
 	// The kubelet's whole directory is away, as before its filesystem is mounted.
 	pods := filepath.Dir(n.podDir("pod"))
 	check(t, os.Rename(pods, pods+".away"))
-	wantError(t, n.WipeDisk(t.Context(), disk.Path, nil), model.ErrInUse)
+	wantError(t, n.Disks.Wipes.Request(t.Context(), disk.Path, nil), model.ErrInUse)
 
 	record := filepath.Join(n.config.KubeletDir, "device-plugins", checkpoint.FileName)
 	check(t, errors.Join(os.WriteFile(record, []byte("{"), 0o600), os.Rename(pods+".away", pods)))
@@ -193,7 +193,7 @@ func TestNothingIsWipedOnDoubtfulEvidence(t *testing.T) {
 func TestAReservationLapsesOnlyIfNoPodWasGivenIt(t *testing.T) {
 	given, unused := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, given, unused))
-	check(t, n.ReserveDisks(t.Context(), plugin, "p", ids(given, unused)))
+	check(t, n.Pods.Reserve(t.Context(), plugin, "p", ids(given, unused)))
 	check(t, os.MkdirAll(n.podDir("pulling"), 0o700))
 	check(t, checkpoint.Write(filepath.Join(n.config.KubeletDir, "device-plugins"), []checkpoint.Grant{{
 		Pod: "pulling", Container: "c", Resource: "disk.berth.io/p", Response: &pluginapi.ContainerAllocateResponse{},
@@ -220,9 +220,9 @@ func TestDoorsThatRaceForTheLastDiskHaveOneWinner(t *testing.T) {
 		changed := n.Changed()
 		var errs [3]error
 		var race sync.WaitGroup
-		race.Go(func() { _, errs[0] = n.Create(t.Context(), demand("a")) })
-		race.Go(func() { errs[1] = n.ReserveDisks(t.Context(), plugin, "p", ids(disk)) })
-		race.Go(func() { _, errs[2] = n.Create(t.Context(), demand("b")) })
+		race.Go(func() { _, errs[0] = n.Volumes.Create(t.Context(), demand("a")) })
+		race.Go(func() { errs[1] = n.Pods.Reserve(t.Context(), plugin, "p", ids(disk)) })
+		race.Go(func() { _, errs[2] = n.Volumes.Create(t.Context(), demand("b")) })
 		race.Wait()
 		<-changed
 		winners := 0
@@ -245,8 +245,8 @@ func TestDoorsThatRaceForTheLastDiskHaveOneWinner(t *testing.T) {
 func TestDisksAreReservedTogetherOrNotAtAll(t *testing.T) {
 	a, b := testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, 2*diskBytes)
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, a, b))
-	must(n.Create(t.Context(), demand("v")))
-	wantError(t, n.ReserveDisks(t.Context(), plugin, "p", ids(b, a)), model.ErrUnavailable)
+	must(n.Volumes.Create(t.Context(), demand("v")))
+	wantError(t, n.Pods.Reserve(t.Context(), plugin, "p", ids(b, a)), model.ErrUnavailable)
 	if d := n.disk(b); d.State != model.DiskPooled {
 		t.Errorf("the other disk is %+v", d)
 	}

@@ -27,12 +27,12 @@ func TestAPoolWaitsForAFilesystemThatAMountUnitNames(t *testing.T) {
 	check(t, os.WriteFile(path, []byte("[Mount]\nWhere="+m.point+"\n"), 0o600))
 	n.open()
 	n.setPools(filePool("p", m.point+"/berth", ""))
-	_, err := n.Create(t.Context(), claimFor("v", "first"))
+	_, err := n.Volumes.Create(t.Context(), claimFor("v", "first"))
 	wantMisfit(t, err)
 
 	check(t, os.Remove(path))
 	check(t, os.Symlink(os.DevNull, path)) // This masks it.
-	must(n.Create(t.Context(), claimFor("v", "first")))
+	must(n.Volumes.Create(t.Context(), claimFor("v", "first")))
 }
 
 func TestAPoolOnAFilesystemThatAServerKeepsMustOptIn(t *testing.T) {

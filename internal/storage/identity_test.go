@@ -55,7 +55,7 @@ func TestTwinsAreLeftAloneAndTwoPathsCountOnce(t *testing.T) {
 	if disks := n.Capacity().Pools[0].Disks; len(disks) != 1 || disks[0].ID != "wwid:naa.5000c500a1b2c3d4" {
 		t.Errorf("the free disks are %v", disks)
 	}
-	if err := n.WipeDisk(t.Context(), "/dev/vda", nil); err == nil {
+	if err := n.Disks.Wipes.Request(t.Context(), "/dev/vda", nil); err == nil {
 		t.Error("a twin was wiped")
 	}
 }
@@ -83,7 +83,7 @@ func TestADiskWhoseProbeHangsOrFailsHoldsUpNoOther(t *testing.T) {
 		}
 		return nil
 	})
-	must(n.Reserve(t.Context(), []placement.Demand{demand("v")}))
+	must(n.Volumes.Reserve(t.Context(), []placement.Demand{demand("v")}))
 	close(answer)
 	check(t, <-set)
 	n.wantStates(model.DiskUnknown, model.DiskUnknown, model.DiskHeld)
@@ -102,7 +102,7 @@ func TestAHeldDiskThatReturnsWithANewIDGoesToNoOther(t *testing.T) {
 	p.Spec.Disks.AllowUnrecognizedData = true
 	n.setPools(p)
 	check(t, os.MkdirAll(n.podDir("pod"), 0o700))
-	check(t, n.BindDisks(t.Context(), "pod", "p", []model.DiskID{n.View().Offers(plugin)[0].ID}))
+	check(t, n.Pods.Bind(t.Context(), "pod", "p", []model.DiskID{n.View().Offers(plugin)[0].ID}))
 	rename := func(serial string) {
 		tree.Remove("vda")
 		tree.Virtio(sysfstree.Disk{Name: "vda", Serial: serial, Slot: 1})
@@ -120,7 +120,7 @@ func TestADiskKnownOnlyByItsSlotIsSetAsideUntilConfirmed(t *testing.T) {
 	n := simulatedNode(t, tree, blank)
 	n.setPools(everyDisk())
 	id := n.View().Offers(plugin)[0].ID
-	check(t, n.ReserveDisks(t.Context(), plugin, "p", []model.DiskID{id}))
+	check(t, n.Pods.Reserve(t.Context(), plugin, "p", []model.DiskID{id}))
 
 	move := func(slot int) {
 		tree.Remove("vda")

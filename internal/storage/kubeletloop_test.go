@@ -13,17 +13,17 @@ import (
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/volumes"
 	"berth.io/berth/internal/testbed"
 )
 
 func TestATenantsVolumeGroupIsNotFoundThroughAKubeletsLoopDevice(t *testing.T) {
 	files := filePool("files", filepath.Join(t.TempDir(), "pool"), "1Gi")
 	n := newNode(t, files)
-	must(n.Create(t.Context(), placement.Demand{Name: "raw", Pool: "files", Bytes: 32 * units.Mi}))
-	lease := must(n.Lease(t.Context(), "raw"))
-	defer lease.End()
-	check(t, lease.Stage(t.Context(), storage.Staging{}))
+	must(n.Volumes.Create(t.Context(), placement.Demand{Name: "raw", Pool: "files", Bytes: 32 * units.Mi}))
+	lease := must(n.Volumes.Lock(t.Context(), "raw"))
+	defer lease.Unlock()
+	check(t, lease.Stage(t.Context(), volumes.Staging{}))
 	defer func() { check(t, lease.Detach(t.Context())) }()
 
 	// One raw volume is berth's, and the other another driver's.

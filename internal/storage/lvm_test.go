@@ -20,6 +20,7 @@ import (
 	"berth.io/berth/internal/host/lvm2"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/guest/wire"
 )
@@ -60,7 +61,7 @@ func rawDemand(name string, mebibytes int64) placement.Demand {
 
 func (n *node) allocate(name string, mebibytes int64) model.Volume {
 	n.t.Helper()
-	v, err := n.Create(n.t.Context(), rawDemand(name, mebibytes))
+	v, err := n.Volumes.Create(n.t.Context(), rawDemand(name, mebibytes))
 	check(n.t, err)
 	return v
 }
@@ -95,12 +96,12 @@ func TestLVMHasExactlyTheSpaceThatPlacementPromises(t *testing.T) {
 			for i := 0; n.capacity().LargestBytes() > 0; i++ {
 				d := rawDemand(fmt.Sprint("v", i), 0)
 				d.Bytes = n.capacity().LargestBytes() + 1
-				_, err := n.Create(t.Context(), d)
+				_, err := n.Volumes.Create(t.Context(), d)
 				wantMisfit(t, err)
 
 				d.Bytes = min(d.Bytes-1, 1+random.Int64N(110*units.Mi))
 				plan := must(placement.Fit(n.Capacity(), placement.Request{Claims: []placement.Demand{d}}))
-				if v := must(n.Create(t.Context(), d)); v.SizeBytes != plan.Volumes[0].SizeBytes {
+				if v := must(n.Volumes.Create(t.Context(), d)); v.SizeBytes != plan.Volumes[0].SizeBytes {
 					t.Errorf("%d bytes became %d, and placement said %d", d.Bytes, v.SizeBytes, plan.Volumes[0].SizeBytes)
 				}
 				for _, pv := range must(toolOn(disks).Report(t.Context()))[0].Disks {
@@ -131,7 +132,7 @@ func TestLVMPoolGrowsWhenAMatchingDiskAppears(t *testing.T) {
 	n.setPools(lvmPool("", disks...)) // The link came after the uevent.
 	n.awaitCapacity(96)
 	testbed.Command(t, "e2fsck", "-fn", disks[2].Path)
-	wantError(t, n.WipeDisk(t.Context(), disks[0].Path, func(_, _ int64) {}), model.ErrInUse)
+	wantError(t, n.Disks.Wipes.Request(t.Context(), disks[0].Path, func(_, _ int64) {}), model.ErrInUse)
 }
 
 func TestLVMKeepsSpreadClaimsOnDifferentDisks(t *testing.T) {
@@ -139,14 +140,14 @@ func TestLVMKeepsSpreadClaimsOnDifferentDisks(t *testing.T) {
 	n := newNode(t, lvmPool("", disks...))
 	data, wal, third := rawDemand("data", 8), rawDemand("wal", 8), rawDemand("third", 8)
 	data.Spread, wal.Spread, third.Spread = "db", "db", "db"
-	if both := must(n.Reserve(t.Context(), []placement.Demand{data, wal})); both[0].Disk == both[1].Disk {
+	if both := must(n.Volumes.Reserve(t.Context(), []placement.Demand{data, wal})); both[0].Disk == both[1].Disk {
 		t.Errorf("both are on %s", both[0].Disk)
 	}
-	must(n.Create(t.Context(), data))
-	must(n.Create(t.Context(), wal))
-	_, err := n.Create(t.Context(), third)
+	must(n.Volumes.Create(t.Context(), data))
+	must(n.Volumes.Create(t.Context(), wal))
+	_, err := n.Volumes.Create(t.Context(), third)
 	wantMessage(t, err, v1alpha1.SpreadAnnotation)
-	wantMessage(t, n.Drain(t.Context(), disks[1].Path), "no space for ns/wal")
+	wantMessage(t, n.Drains.Start(t.Context(), disks[1].Path), "no space for ns/wal")
 }
 
 func TestLVMVolumesReturnFromTheirTagsWhenTheRootIsLost(t *testing.T) {
@@ -154,7 +155,7 @@ func TestLVMVolumesReturnFromTheirTagsWhenTheRootIsLost(t *testing.T) {
 	n := newNode(t, lvmPool("", disks...))
 	d := rawDemand("v_tmeta.--x", 5)
 	d.ClaimName, d.Class, d.Spread, d.Limits.ReadIOPS = "--yes, @é#41 /x", "fast", "db", 7
-	want := must(n.Create(t.Context(), d))
+	want := must(n.Volumes.Create(t.Context(), d))
 	n.close()
 	check(t, os.RemoveAll(n.config.Root))
 
@@ -165,7 +166,7 @@ func TestLVMVolumesReturnFromTheirTagsWhenTheRootIsLost(t *testing.T) {
 	n.close()
 	n.config.NodeID = ""
 	n.open()
-	got := must(n.Volume(d.Name))
+	got := must(n.Volumes.Get(d.Name))
 	if want.Rebuilt, want.FillDue = true, true; got != want {
 		t.Errorf("found %+v, want %+v", got, want)
 	}
@@ -194,20 +195,20 @@ func TestLVMLosesOnlyTheVolumesOfADeadDisk(t *testing.T) {
 	dead := string(ids(disks[1])[0])
 	restart(disks[1].Unplug)
 	wantStates(model.VolumeReady, model.VolumeMissing)
-	_, err := n.Create(t.Context(), rawDemand("c", 4))
+	_, err := n.Volumes.Create(t.Context(), rawDemand("c", 4))
 	wantMessage(t, err, dead+" is missing")
-	wantMessage(t, n.Drain(t.Context(), dead), "holds ns/b")
+	wantMessage(t, n.Drains.Start(t.Context(), dead), "holds ns/b")
 
 	restart(disks[1].Attach)
 	wantStates(model.VolumeReady, model.VolumeReady)
 
 	restart(disks[1].Unplug)
-	check(t, n.Delete(t.Context(), "b"))
-	check(t, n.Drain(t.Context(), dead))
-	check(t, n.FollowDrain(t.Context(), dead, func(model.Disk) {}))
+	check(t, n.Volumes.Delete(t.Context(), "b"))
+	check(t, n.Drains.Start(t.Context(), dead))
+	check(t, n.Drains.Follow(t.Context(), dead, func(model.Disk) {}))
 	n.allocate("c", 16)
 	disks[1].Attach(t)
-	check(t, n.Drain(t.Context(), dead))
+	check(t, n.Drains.Start(t.Context(), dead))
 	n.await(disks[1], model.DiskDrained)
 	wantZeros(t, disks[1].Path)
 }
@@ -221,17 +222,19 @@ func TestLVMFinishesNoDeletionOnANewVolumeOfTheSameName(t *testing.T) {
 	testbed.Deactivate(t, disks...)
 	disks[0].Unplug(t)
 	n.open()
-	check(t, errors.Join(n.Delete(t.Context(), "a"), n.Delete(t.Context(), "b")))
+	check(t, errors.Join(n.Volumes.Delete(t.Context(), "a"), n.Volumes.Delete(t.Context(), "b")))
 
 	// The group returns, and its deletions wait at the first.
-	release, done := n.HoldVolume("a"), make(chan error)
+	held, release, done := make(chan struct{}), make(chan struct{}), make(chan error)
+	go n.Volumes.IfIdle("a", func(ledger.Volume) { close(held); <-release })
+	<-held
 	disks[0].Attach(t)
 	go func() { done <- n.SetPools(t.Context(), []v1alpha1.Pool{lvmPool("", disks...)}) }()
 	n.awaitCapacity(48)
 	time.Sleep(time.Second)
-	check(t, n.Delete(t.Context(), "b"))
+	check(t, n.Volumes.Delete(t.Context(), "b"))
 	n.allocate("b", 8)
-	release()
+	close(release)
 	check(t, <-done)
 	if left := n.View().VolumeNames(); !slices.Equal(left, []string{"b"}) {
 		t.Errorf("the volumes are %v, want only the new b", left)
@@ -245,10 +248,10 @@ func TestLVMSetsAsideADiskThatWasForgottenAndReturns(t *testing.T) {
 	testbed.Deactivate(t, disks...)
 	writeAt(t, disks[0].Path, 20*units.Mi)
 	disks[0].Unplug(t)
-	check(t, n.Disown(t.Context(), "v"))
-	check(t, n.Drain(t.Context(), dead))
+	check(t, n.Volumes.Disown(t.Context(), "v"))
+	check(t, n.Drains.Start(t.Context(), dead))
 	n.awaitCapacity(16)
-	check(t, n.FollowDrain(t.Context(), dead, func(model.Disk) {}))
+	check(t, n.Drains.Follow(t.Context(), dead, func(model.Disk) {}))
 	disks[0].Attach(t)
 	n.setPools(lvmPool("", disks...))
 	n.await(disks[0], model.DiskSetAside)
@@ -268,8 +271,8 @@ func TestLVMKeepsAForgottenVolumeThroughARefusedDrain(t *testing.T) {
 		d.Unplug(t)
 	}
 	n.open()
-	check(t, n.Disown(t.Context(), "forgotten"))
-	wantError(t, n.Drain(t.Context(), dead), model.ErrRefused)
+	check(t, n.Volumes.Disown(t.Context(), "forgotten"))
+	wantError(t, n.Drains.Start(t.Context(), dead), model.ErrRefused)
 	for _, d := range disks {
 		d.Attach(t)
 	}
@@ -286,17 +289,17 @@ func TestLVMRefusesWhatItHasNoSpaceFor(t *testing.T) {
 	first := n.allocate("a", 20)
 	n.allocate("b", 20)
 	before := n.capacity()
-	err := n.Drain(t.Context(), first.Disk)
+	err := n.Drains.Start(t.Context(), first.Disk)
 	wantError(t, err, model.ErrRefused)
 	wantMessage(t, err, "no space for ns/a: that needs 20Mi")
-	_, err = n.Expand(t.Context(), "a", 36*units.Mi, 0)
+	_, err = n.Volumes.Expand(t.Context(), "a", 36*units.Mi, 0)
 	wantError(t, err, model.ErrOutOfRange)
-	_, err = n.Create(t.Context(), placement.Demand{Name: "c", Pool: "p", Bytes: 5 * units.Mi, LimitBytes: 6 * units.Mi})
+	_, err = n.Volumes.Create(t.Context(), placement.Demand{Name: "c", Pool: "p", Bytes: 5 * units.Mi, LimitBytes: 6 * units.Mi})
 	wantMessage(t, err, "up to 8Mi")
 	if now := n.capacity(); !slices.Equal(now.Disks, before.Disks) {
 		t.Errorf("the space went from %v to %v", before.Disks, now.Disks)
 	}
-	if v := must(n.Expand(t.Context(), "a", 29*units.Mi, 0)); v.SizeBytes != 32*units.Mi || v.Disk != first.Disk {
+	if v := must(n.Volumes.Expand(t.Context(), "a", 29*units.Mi, 0)); v.SizeBytes != 32*units.Mi || v.Disk != first.Disk {
 		t.Errorf("it grew to %+v", v)
 	}
 }
@@ -322,7 +325,7 @@ func TestLVMFinishesAKilledJoinOrDismissal(t *testing.T) {
 			n.await(disks[0], model.DiskDrained)
 			wantZeros(t, disks[0].Path)
 			if point == failpoint.WipeAdvanced {
-				check(t, n.WipeDisk(t.Context(), disks[0].Path, func(_, _ int64) {}))
+				check(t, n.Disks.Wipes.Request(t.Context(), disks[0].Path, func(_, _ int64) {}))
 				n.awaitCapacity(32)
 			}
 		})

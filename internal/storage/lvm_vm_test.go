@@ -20,16 +20,16 @@ import (
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/volumes"
 	"berth.io/berth/internal/testbed"
 )
 
 // stageLogical returns a raw volume's device, or the directory where a volume is mounted until the test ends.
 func (n *node) stageLogical(name string) string {
 	n.t.Helper()
-	lease, path := must(n.Lease(n.t.Context(), name)), filepath.Join(n.dir, name)
-	defer lease.End()
-	check(n.t, lease.Stage(n.t.Context(), storage.Staging{Path: path}))
+	lease, path := must(n.Volumes.Lock(n.t.Context(), name)), filepath.Join(n.dir, name)
+	defer lease.Unlock()
+	check(n.t, lease.Stage(n.t.Context(), volumes.Staging{Path: path}))
 	if lease.FSType == "" {
 		return must(lease.Device()).Path
 	}
@@ -59,24 +59,24 @@ func TestLVMVolumesGrowCopyAndLeaveNothingBehind(t *testing.T) {
 		t.Run(spec, func(t *testing.T) {
 			n := newNode(t, lvmPool(spec, lvmDisks(t, 72)...))
 			all := n.capacity().FreeBytes() / units.Mi
-			must(n.Create(t.Context(), demand("v")))
+			must(n.Volumes.Create(t.Context(), demand("v")))
 			data := filepath.Join(n.stageLogical("v"), "data")
 			cover(t, data, 'a', 2)
-			snapshot := must(n.Snapshot(t.Context(), model.SnapshotRequest{Name: "snapshot", Source: "v"}))
+			snapshot := must(n.Volumes.Snapshot(t.Context(), model.SnapshotRequest{Name: "snapshot", Source: "v"}))
 			cover(t, data, 'b', 2)
-			must(n.Expand(t.Context(), "v", 24*units.Mi, 0))
-			wantError(t, n.Delete(t.Context(), "v"), model.ErrInUse)
+			must(n.Volumes.Expand(t.Context(), "v", 24*units.Mi, 0))
+			wantError(t, n.Volumes.Delete(t.Context(), "v"), model.ErrInUse)
 
 			larger := demand("restored")
 			larger.Bytes = 20 * units.Mi
-			must(n.Create(t.Context(), must(larger.From(snapshot.Origin()))))
-			check(t, n.Delete(t.Context(), "snapshot"))
+			must(n.Volumes.Create(t.Context(), must(larger.From(snapshot.Origin()))))
+			check(t, n.Volumes.Delete(t.Context(), "snapshot"))
 			restored := n.stageLogical("restored")
 			wantCovered(t, filepath.Join(restored, "data"), 'a', 2, 0)
 			wantCovered(t, data, 'b', 2, 0)
 
 			check(t, errors.Join(unix.Unmount(restored, 0), unix.Unmount(filepath.Dir(data), 0)))
-			check(t, errors.Join(n.Delete(t.Context(), "v"), n.Delete(t.Context(), "restored")))
+			check(t, errors.Join(n.Volumes.Delete(t.Context(), "v"), n.Volumes.Delete(t.Context(), "restored")))
 			n.awaitCapacity(all)
 			n.allocate("next", all)
 			next := n.stageLogical("next")
@@ -100,8 +100,8 @@ func TestLVMUsesAnExistingGroupAndLeavesItsVolumesAlone(t *testing.T) {
 	n.crash(failpoint.WipeAdvanced, "grow")
 	n.open()
 	wantCovered(t, n.stageLogical("v"), 'a', 4, 12)
-	wantMessage(t, n.Drain(t.Context(), disks[0].Path), "not berth's")
-	check(t, n.Delete(t.Context(), "v"))
+	wantMessage(t, n.Drains.Start(t.Context(), disks[0].Path), "not berth's")
+	check(t, n.Volumes.Delete(t.Context(), "v"))
 	n.awaitCapacity(28)
 	testbed.Command(t, "dmsetup", "mknodes", "theirs-own") // The guest has no udev, and this fails unless it is still active.
 	wantCovered(t, "/dev/mapper/theirs-own", 'x', 8, 0)
@@ -116,9 +116,9 @@ func TestLVMThinPoolThatFillsRefusesVolumesAndNamesThoseAtRisk(t *testing.T) {
 	n.awaitCapacity(32)
 	cover(t, n.stageLogical("v"), 'a', 24)
 	n.awaitCapacity(0)
-	_, err := n.Create(t.Context(), rawDemand("more", 4))
+	_, err := n.Volumes.Create(t.Context(), rawDemand("more", 4))
 	wantMessage(t, err, "75% full")
-	if ailments := must(n.Health("v")); len(ailments) != 1 || ailments[0].Reason != "ThinPoolFilling" {
+	if ailments := must(n.View().Health("v")); len(ailments) != 1 || ailments[0].Reason != "ThinPoolFilling" {
 		t.Errorf("its ailments are %v", ailments)
 	}
 	if risks := n.View().Risks(); len(risks) != 1 || risks[0].Cause != model.CauseThinPoolFilling || len(risks[0].Volumes) != 1 {
@@ -129,14 +129,14 @@ func TestLVMThinPoolThatFillsRefusesVolumesAndNamesThoseAtRisk(t *testing.T) {
 	n.setPools(lvmPool("thin: {overcommit: 3, fillLimit: 70}", disks...))
 	n.drain(disks[0])
 	wantCovered(t, n.stageLogical("v"), 'a', 24, 40)
-	if ailments := must(n.Health("v")); len(ailments) > 0 {
+	if ailments := must(n.View().Health("v")); len(ailments) > 0 {
 		t.Errorf("after the drain, its ailments are %v", ailments)
 	}
 }
 
 func (n *node) drain(d *testbed.Disk) {
 	n.t.Helper()
-	check(n.t, n.Drain(n.t.Context(), d.Path))
+	check(n.t, n.Drains.Start(n.t.Context(), d.Path))
 	n.await(d, model.DiskDrained)
 	wantZeros(n.t, d.Path)
 }
@@ -147,7 +147,7 @@ func TestLVMDrainsVolumesThatLieOnSeveralDisks(t *testing.T) {
 			disks := lvmDisks(t, sizes...)
 			n := newNode(t, lvmPool(spec, disks[:2]...))
 			n.allocate("v", 16)
-			must(n.Expand(t.Context(), "v", 24*units.Mi, 0))
+			must(n.Volumes.Expand(t.Context(), "v", 24*units.Mi, 0))
 			cover(t, n.stageLogical("v"), 'a', 24)
 			n.setPools(lvmPool(spec, disks...))
 			n.crash(failpoint.DrainMoved, "drain", disks[0].Path)
@@ -166,7 +166,7 @@ func TestLVMStagesAndDrainsAVolumeWhoseMoveARebootInterrupted(t *testing.T) {
 			// A move stops between segments to be told to go on, and the gap gives a thick volume two.
 			n.allocate("v", 8)
 			n.allocate("gap", 4)
-			must(n.Expand(t.Context(), "v", 16*units.Mi, 0))
+			must(n.Volumes.Expand(t.Context(), "v", 16*units.Mi, 0))
 			cover(t, n.stageLogical("v"), 'a', 16)
 			n.setPools(lvmPool(spec, disks...))
 			n.crash(failpoint.DrainRecorded, "drain", disks[0].Path)
@@ -247,7 +247,7 @@ func TestLVMStartsWithoutTheDiskOfAThinVolumeThatWasGrowing(t *testing.T) {
 	n.close()
 	disks[0].Attach(t)
 	n.open()
-	if v := must(n.Volume("v")); v.SizeBytes != 8*units.Mi {
+	if v := must(n.Volumes.Get("v")); v.SizeBytes != 8*units.Mi {
 		t.Errorf("with its disk back: %+v", v)
 	}
 }
@@ -271,22 +271,22 @@ func (n *node) survive(verb string, point failpoint.Point) {
 	t.Log(verb, point)
 	_ = unix.Unmount(filepath.Dir(data), 0) // It may not be mounted.
 	var before model.Volume
-	switch _, err := n.Volume("v"); {
+	switch _, err := n.Volumes.Get("v"); {
 	case verb == "create":
-		check(t, n.Delete(t.Context(), "v"))
-	case err != nil || verb == "snapshot" && must(n.Volume("v")).SizeBytes > diskBytes:
-		check(t, n.Delete(t.Context(), "v"))
-		must(n.Create(t.Context(), demand("v")))
+		check(t, n.Volumes.Delete(t.Context(), "v"))
+	case err != nil || verb == "snapshot" && must(n.Volumes.Get("v")).SizeBytes > diskBytes:
+		check(t, n.Volumes.Delete(t.Context(), "v"))
+		must(n.Volumes.Create(t.Context(), demand("v")))
 		fallthrough
 	default:
-		if before = must(n.Volume("v")); verb != "delete" {
+		if before = must(n.Volumes.Get("v")); verb != "delete" {
 			cover(t, filepath.Join(n.stageLogical("v"), "data"), 'a', 1)
 		}
 	}
 	n.crash(point, verb)
 	n.open()
 	n.run()
-	v, err := n.Volume("v")
+	v, err := n.Volumes.Get("v")
 	switch verb {
 	case "create":
 		testbed.Command(t, "e2fsck", "-fn", must(deviceOf(n, "v")))
@@ -296,11 +296,11 @@ func (n *node) survive(verb string, point failpoint.Point) {
 		}
 	case "snapshot":
 		cover(t, data, 'b', 1) // It is not left frozen.
-		if copied, err := n.Volume("copy"); err == nil {
-			must(n.Create(t.Context(), must(placement.Demand{Name: "restored", Pool: "p", Bytes: diskBytes, FSType: placement.Ext4}.From(copied.Origin()))))
+		if copied, err := n.Volumes.Get("copy"); err == nil {
+			must(n.Volumes.Create(t.Context(), must(placement.Demand{Name: "restored", Pool: "p", Bytes: diskBytes, FSType: placement.Ext4}.From(copied.Origin()))))
 			restored := n.stageLogical("restored")
 			wantCovered(t, filepath.Join(restored, "data"), 'a', 1, 0)
-			check(t, errors.Join(unix.Unmount(restored, 0), n.Delete(t.Context(), "restored"), n.Delete(t.Context(), "copy")))
+			check(t, errors.Join(unix.Unmount(restored, 0), n.Volumes.Delete(t.Context(), "restored"), n.Volumes.Delete(t.Context(), "copy")))
 		}
 	case "delete":
 		wantError(t, err, model.ErrNotFound)
@@ -314,11 +314,11 @@ func (n *node) survive(verb string, point failpoint.Point) {
 }
 
 func deviceOf(n *node, name string) (string, error) {
-	lease, err := n.Lease(n.t.Context(), name)
+	lease, err := n.Volumes.Lock(n.t.Context(), name)
 	if err != nil {
 		return "", err
 	}
-	defer lease.End()
+	defer lease.Unlock()
 	device, err := lease.Device()
 	return device.Path, err
 }

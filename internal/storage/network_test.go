@@ -35,7 +35,7 @@ func TestAPoolSaysWhyItPassesOverANetworkDiskAndItsHolderKeepsIt(t *testing.T) {
 	pool.Spec.Disks.Serial = "vol1"
 	n.setPools(pool)
 	id := []model.DiskID{disk.ID}
-	check(t, n.ReserveDisks(t.Context(), plugin, "p", id))
+	check(t, n.Pods.Reserve(t.Context(), plugin, "p", id))
 	pool.Spec.Disks.Serial = ""
 	n.setPools(pool)
 	if offers := n.View().Offers(plugin); len(offers) != 1 || offers[0].Owner.Door != plugin {

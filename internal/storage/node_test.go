@@ -38,9 +38,9 @@ func TestMain(m *testing.M) {
 	testbed.Main(m)
 }
 
-// node is an open Core, which runs only if the test says so.
+// node is an open Engine, which runs only if the test says so.
 type node struct {
-	*storage.Core
+	*storage.Engine
 	t      *testing.T
 	dir    string
 	config storage.Config
@@ -71,7 +71,7 @@ func (n *node) open() {
 	n.t.Helper()
 	core, err := storage.Open(n.t.Context(), n.config)
 	check(n.t, err)
-	n.Core, n.halt = core, func() {}
+	n.Engine, n.halt = core, func() {}
 }
 
 func (n *node) run() {
@@ -85,10 +85,10 @@ func (n *node) run() {
 }
 
 func (n *node) close() {
-	if n.Core != nil {
+	if n.Engine != nil {
 		n.halt()
 		check(n.t, n.Close())
-		n.Core = nil
+		n.Engine = nil
 	}
 }
 
@@ -164,9 +164,9 @@ func (n *node) podDir(pod types.UID) string {
 // start does what a kubelet and the device plugin do to start a pod on the disks.
 func (n *node) start(pod types.UID, disks ...*testbed.Disk) {
 	n.t.Helper()
-	check(n.t, n.ReserveDisks(n.t.Context(), plugin, "p", ids(disks...)))
+	check(n.t, n.Pods.Reserve(n.t.Context(), plugin, "p", ids(disks...)))
 	check(n.t, os.MkdirAll(n.podDir(pod), 0o700))
-	check(n.t, n.BindDisks(n.t.Context(), pod, "p", ids(disks...)))
+	check(n.t, n.Pods.Bind(n.t.Context(), pod, "p", ids(disks...)))
 }
 
 func (n *node) end(pod types.UID) { check(n.t, os.Remove(n.podDir(pod))) }
@@ -177,7 +177,7 @@ func (n *node) wantRefused(pod types.UID, d *testbed.Disk, cause error) {
 	check(n.t, os.MkdirAll(n.podDir(pod), 0o700))
 	for patience := 300 * time.Millisecond; ; patience *= 2 {
 		ctx, cancel := context.WithTimeout(n.t.Context(), patience)
-		err := n.BindDisks(ctx, pod, "p", ids(d))
+		err := n.Pods.Bind(ctx, pod, "p", ids(d))
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) {
 			wantError(n.t, err, cause)

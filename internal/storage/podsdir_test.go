@@ -15,7 +15,7 @@ import (
 	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/grants"
 	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/testbed"
 )
@@ -29,8 +29,8 @@ func (n *node) emptyPods() (undo func()) {
 
 // dropStamps leaves the records as release 0.1.0 wrote them.
 func (n *node) dropStamps() {
-	l := must(ledger.Open(n.ledgerPath()))
-	must(l.Update(func(state ledger.State) error {
+	l := must(ledger.Open(n.ledgerPath(), nil))
+	check(n.t, l.Commit(func(state ledger.State) error {
 		for _, record := range state.Disks {
 			record.PodsStamp = durable.Stamp{}
 			state.PutDisk(record)
@@ -62,7 +62,7 @@ func TestAKubeletOnAnEmptyDirectoryCostsNoPodItsDisk(t *testing.T) {
 			n.end("pod")
 		},
 		"an operator wipes it": func(n *node, disk *testbed.Disk, _ func()) {
-			check(n.t, n.WipeDisk(n.t.Context(), disk.Path, func(_, _ int64) {}))
+			check(n.t, n.Disks.Wipes.Request(n.t.Context(), disk.Path, func(_, _ int64) {}))
 		},
 	} {
 		for age, prepare := range map[string]func(*node){"stamped": func(*node) {}, "unstamped": (*node).dropStamps} {
@@ -111,7 +111,7 @@ func nodeForClaims(t *testing.T, disks ...*testbed.Disk) *node {
 
 func (n *node) grantClaim(lasting bool, d *testbed.Disk) error {
 	check(n.t, os.MkdirAll(n.podDir("pod"), 0o700))
-	return n.GrantClaim(n.t.Context(), storage.ResourceClaim{
+	return n.Claims.Grant(n.t.Context(), grants.ResourceClaim{
 		UID: "claim", Namespace: "default", Name: "c", Pods: []types.UID{"pod"}, Lasting: lasting, Disks: map[model.DiskID]string{ids(d)[0]: ""},
 	})
 }
@@ -121,7 +121,7 @@ func TestAnEmptyDirectoryDoesNotEndTheWaitForAClaimsPod(t *testing.T) {
 	n := nodeForClaims(t, disk)
 	testbed.Eventually(t, func() error { return n.grantClaim(false, disk) })
 	scribble(t, disk.Path)
-	check(t, n.VacateClaim(t.Context(), "claim"))
+	check(t, n.Claims.Vacate(t.Context(), "claim"))
 	undo := n.emptyPods()
 	n.run()
 	n.await(disk, model.DiskSetAside)
@@ -161,7 +161,7 @@ func TestALastingClaimGetsNoOtherDiskInPlaceOfItsOwn(t *testing.T) {
 	n := nodeForClaims(t, own, other)
 	testbed.Eventually(t, func() error { return n.grantClaim(true, own) })
 	scribble(t, own.Path)
-	check(t, n.VacateClaim(t.Context(), "claim"))
+	check(t, n.Claims.Vacate(t.Context(), "claim"))
 	wantError(t, n.grantClaim(true, other), model.ErrUnavailable)
 	check(t, n.grantClaim(true, own))
 	wantData(t, own.Path)

@@ -16,8 +16,8 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/volumes"
 	"berth.io/berth/internal/testbed"
 )
 
@@ -32,10 +32,10 @@ type holder struct {
 
 // stageOnce stages the volume v, and unstages it after use.
 func (n *node) stageOnce(use func()) error {
-	lease := must(n.Lease(n.t.Context(), "v"))
-	defer lease.End()
+	lease := must(n.Volumes.Lock(n.t.Context(), "v"))
+	defer lease.Unlock()
 	path := filepath.Join(n.dir, "staged")
-	if err := lease.Stage(n.t.Context(), storage.Staging{Path: path}); err != nil {
+	if err := lease.Stage(n.t.Context(), volumes.Staging{Path: path}); err != nil {
 		return err
 	}
 	if use(); lease.FSType != "" {
@@ -48,9 +48,9 @@ func holders() map[string]holder {
 	stage := func(n *node, _ *testbed.Disk) error { return n.stageOnce(func() {}) }
 	raw := rawDoors()
 	return map[string]holder{
-		"filesystem claim": {func(n *node, _ *testbed.Disk) { must(n.Create(n.t.Context(), demand("v"))) }, stage, true},
+		"filesystem claim": {func(n *node, _ *testbed.Disk) { must(n.Volumes.Create(n.t.Context(), demand("v"))) }, stage, true},
 		"raw claim": {func(n *node, d *testbed.Disk) {
-			must(n.Create(n.t.Context(), placement.Demand{Name: "v", Pool: "p"}))
+			must(n.Volumes.Create(n.t.Context(), placement.Demand{Name: "v", Pool: "p"}))
 			check(n.t, n.stageOnce(func() { writeAt(n.t, d.Path, 0) }))
 		}, stage, false},
 		"limit": {func(n *node, d *testbed.Disk) {
@@ -66,8 +66,8 @@ func holders() map[string]holder {
 
 // letGo ends every hold, so that the disk is due to be wiped.
 func (n *node) letGo() {
-	check(n.t, n.Delete(n.t.Context(), "v"))
-	check(n.t, n.VacateClaim(n.t.Context(), "claim"))
+	check(n.t, n.Volumes.Delete(n.t.Context(), "v"))
+	check(n.t, n.Claims.Vacate(n.t.Context(), "claim"))
 	check(n.t, os.RemoveAll(n.podDir("pod")))
 }
 
@@ -228,7 +228,7 @@ func TestARestoredRootKeepsOffADiskThatHasChangedHands(t *testing.T) {
 				n.letGo()
 				n.run()
 				n.await(disk, model.DiskPooled)
-				must(n.Create(t.Context(), placement.Demand{Name: "later", Pool: "p"}))
+				must(n.Volumes.Create(t.Context(), placement.Demand{Name: "later", Pool: "p"}))
 				writeAt(t, disk.Path, 0)
 				n.close()
 
@@ -277,13 +277,13 @@ func TestARestoredRootFormatsNoDiskThatALaterRawClaimHas(t *testing.T) {
 	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
 	restore := n.backUp()["in its place"]
 	n.open()
-	must(n.Create(t.Context(), placement.Demand{Name: "later", Pool: "p"}))
+	must(n.Volumes.Create(t.Context(), placement.Demand{Name: "later", Pool: "p"}))
 	writeAt(t, disk.Path, unsampled)
 	n.close()
 
 	restore()
 	n.open()
-	_, err := n.Create(t.Context(), demand("v"))
+	_, err := n.Volumes.Create(t.Context(), demand("v"))
 	wantMisfit(t, err)
 	wantData(t, disk.Path)
 	n.wipe(disk)
@@ -321,8 +321,8 @@ func TestACopiedRootTouchesNoneOfItsOriginalsDisks(t *testing.T) {
 	group := lvmPool("", member)
 	group.Name = "group"
 	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, held, blank), group)
-	must(n.Create(t.Context(), demand("v")))
-	must(n.Create(t.Context(), placement.Demand{Name: "logical", Pool: "group", Bytes: diskBytes}))
+	must(n.Volumes.Create(t.Context(), demand("v")))
+	must(n.Volumes.Create(t.Context(), placement.Demand{Name: "logical", Pool: "group", Bytes: diskBytes}))
 	n.close()
 	before := [...][sha256.Size]byte{sum(held.Path), sum(blank.Path), sum(member.Path)}
 
@@ -333,12 +333,12 @@ func TestACopiedRootTouchesNoneOfItsOriginalsDisks(t *testing.T) {
 		copied.open()
 		copied.run()
 		for _, name := range []string{"v", "logical"} {
-			if _, err := copied.Volume(name); err == nil && copied.Unerasable(name) == "" {
+			if _, err := copied.Volumes.Get(name); err == nil && copied.View().Unerasable(name) == "" {
 				t.Errorf("deleting %s passes for erasing it", name)
 			}
-			check(t, copied.Delete(t.Context(), name))
+			check(t, copied.Volumes.Delete(t.Context(), name))
 		}
-		_, err := copied.Create(t.Context(), demand("new"))
+		_, err := copied.Volumes.Create(t.Context(), demand("new"))
 		wantMisfit(t, err)
 		for _, d := range []*testbed.Disk{held, blank, member} {
 			copied.await(d, model.DiskSetAside)

@@ -28,7 +28,7 @@ func TestARebuiltLedgerNamesTheClaimThatAVolumeWasReboundTo(t *testing.T) {
 				n := newNode(t, pool(t))
 				n.allocate("v", 16)
 				if point == "" {
-					check(t, n.Rebind(t.Context(), "v", secondClaim))
+					check(t, n.Volumes.Rebind(t.Context(), "v", secondClaim))
 				} else {
 					n.crash(point, "rebind")
 					if len(n.findings()) == 0 {
@@ -40,10 +40,10 @@ func TestARebuiltLedgerNamesTheClaimThatAVolumeWasReboundTo(t *testing.T) {
 				n.wantSound()
 				check(t, os.Remove(n.ledgerPath()))
 				n.open()
-				if got := must(n.Volume("v")).Binding(); got != secondClaim {
+				if got := must(n.Volumes.Get("v")).Binding(); got != secondClaim {
 					t.Errorf("the volume is for %+v", got)
 				}
-				wantError(t, n.Rebind(t.Context(), "absent", secondClaim), model.ErrNotFound)
+				wantError(t, n.Volumes.Rebind(t.Context(), "absent", secondClaim), model.ErrNotFound)
 			})
 		}
 	}

@@ -24,7 +24,7 @@ import (
 
 // rawHolder gives a disk to a raw volume whose data no probe would notice.
 func rawHolder(n *node, disk *testbed.Disk) {
-	must(n.Create(n.t.Context(), placement.Demand{Name: "raw", Pool: "p"}))
+	must(n.Volumes.Create(n.t.Context(), placement.Demand{Name: "raw", Pool: "p"}))
 	scribble(n.t, disk.Path)
 }
 
@@ -35,7 +35,7 @@ func TestASecondCoreOnOneRootIsRefused(t *testing.T) {
 
 func TestACorruptLedgerStopsEverythingAndWritesNothing(t *testing.T) {
 	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
-	must(n.Reserve(t.Context(), []placement.Demand{demand("v")}))
+	must(n.Volumes.Reserve(t.Context(), []placement.Demand{demand("v")}))
 	n.close()
 	damaged := bytes.ReplaceAll(must(os.ReadFile(n.ledgerPath())), []byte(`"ext4"`), []byte(`"ext3"`))
 	check(t, os.WriteFile(n.ledgerPath(), damaged, 0o600))
@@ -58,14 +58,14 @@ func TestAReimagedNodeGetsEveryVolumeBack(t *testing.T) {
 	n.open()
 	n.setPools(pools...)
 	rawHolder(n, disk)
-	want := must(n.Create(t.Context(), placement.Demand{Name: "file", Pool: "files", Class: "c", ClaimNamespace: "ns", ClaimName: "data", FSType: placement.Ext4}))
+	want := must(n.Volumes.Create(t.Context(), placement.Demand{Name: "file", Pool: "files", Class: "c", ClaimNamespace: "ns", ClaimName: "data", FSType: placement.Ext4}))
 	n.close()
 
 	check(t, os.RemoveAll(n.config.Root))
 	n.open()
 	n.setPools(pools...)
 	want.Rebuilt, want.FillDue = true, true
-	if got := must(n.Volume("file")); got != want || must(n.Volume("raw")).State != model.VolumeReady || len(n.View().Offers(plugin)) > 0 {
+	if got := must(n.Volumes.Get("file")); got != want || must(n.Volumes.Get("raw")).State != model.VolumeReady || len(n.View().Offers(plugin)) > 0 {
 		t.Errorf("got %+v, want %+v; the disk is %+v", got, want, n.disk(disk))
 	}
 	wantData(t, disk.Path)
@@ -94,13 +94,13 @@ func TestWithLedgerAndMirrorBothLostDisksAreSetAside(t *testing.T) {
 
 	check(t, os.Remove(mirror))
 	n.open()
-	_, err = n.Create(t.Context(), demand("v"))
+	_, err = n.Volumes.Create(t.Context(), demand("v"))
 	if wantMisfit(t, err); n.disk(disk).State != model.DiskSetAside || len(n.findings()) != 1 {
 		t.Errorf("the disk is %+v, and check finds %v", n.disk(disk), n.findings())
 	}
 	wantData(t, disk.Path)
-	check(t, n.WipeDisk(t.Context(), disk.Path, func(_, _ int64) {}))
-	must(n.Create(t.Context(), demand("v")))
+	check(t, n.Disks.Wipes.Request(t.Context(), disk.Path, func(_, _ int64) {}))
+	must(n.Volumes.Create(t.Context(), demand("v")))
 }
 
 type failingMirror struct {
@@ -125,13 +125,13 @@ func TestNoDiskIsUsedBeforeItsOwnerIsMirrored(t *testing.T) {
 	n.config.Mirror = mirror
 	n.open()
 	mirror.down.Store(true)
-	_, err := n.Create(t.Context(), demand("v"))
+	_, err := n.Volumes.Create(t.Context(), demand("v"))
 	wantError(t, err, errDown)
 	wantZeros(t, claimed.Path)
 	n.wantRefused("pod", limited, errDown)
 
 	mirror.down.Store(false)
-	must(n.Create(t.Context(), demand("v")))
+	must(n.Volumes.Create(t.Context(), demand("v")))
 	n.start("pod", limited)
 }
 
@@ -140,15 +140,15 @@ func TestFilesThatBerthCannotAccountForAreLeftAlone(t *testing.T) {
 	n := newNode(t, filePool("p", dir, ""))
 	stray := filepath.Join(dir, "v.img")
 	check(t, os.WriteFile(stray, []byte("precious"), 0o600))
-	_, err := n.Create(t.Context(), demand("v"))
+	_, err := n.Volumes.Create(t.Context(), demand("v"))
 	wantError(t, err, model.ErrConflict)
-	check(t, n.Delete(t.Context(), "v"))
+	check(t, n.Volumes.Delete(t.Context(), "v"))
 
 	// It may also arrive between the reservation and the making.
 	check(t, os.Rename(stray, stray+".away"))
-	must(n.Reserve(t.Context(), []placement.Demand{demand("v")}))
+	must(n.Volumes.Reserve(t.Context(), []placement.Demand{demand("v")}))
 	check(t, os.Rename(stray+".away", stray))
-	_, err = n.Create(t.Context(), demand("v"))
+	_, err = n.Volumes.Create(t.Context(), demand("v"))
 	wantError(t, err, os.ErrExist)
 
 	wantData(t, stray)
@@ -161,21 +161,21 @@ func TestFilesThatBerthCannotAccountForAreLeftAlone(t *testing.T) {
 func TestAVolumeWhoseFileIsAwayIsNeverMadeAgain(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "pool")
 	n := newNode(t, filePool("p", dir, ""))
-	must(n.Create(t.Context(), demand("v")))
+	must(n.Volumes.Create(t.Context(), demand("v")))
 	scribble(t, filepath.Join(dir, "v.img"))
 	n.close()
 	check(t, os.Rename(dir, dir+".away"))
 	n.open()
 
-	must(n.Create(t.Context(), demand("v")))
-	_, err := n.Create(t.Context(), demand("new"))
+	must(n.Volumes.Create(t.Context(), demand("v")))
+	_, err := n.Volumes.Create(t.Context(), demand("new"))
 	wantMisfit(t, err)
-	wantError(t, n.Delete(t.Context(), "v"), model.ErrMissing)
+	wantError(t, n.Volumes.Delete(t.Context(), "v"), model.ErrMissing)
 	if state := must(n.View().Volumes())[0].State; state != model.VolumeMissing || len(n.findings()) != 1 {
 		t.Errorf("the volume is %s, and check finds %v", state, n.findings())
 	}
 	check(t, os.Mkdir(dir, 0o700)) // As a mount point stays.
-	wantError(t, n.Delete(t.Context(), "v"), model.ErrMissing)
+	wantError(t, n.Volumes.Delete(t.Context(), "v"), model.ErrMissing)
 	check(t, os.Remove(dir))
 	check(t, os.Rename(dir+".away", dir))
 	wantData(t, filepath.Join(dir, "v.img"))

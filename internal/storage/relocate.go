@@ -1,139 +1,119 @@
 package storage
 
 import (
-	"maps"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/host/kubeletdir/checkpoint"
+	"berth.io/berth/internal/storage/disks"
 	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
 	"berth.io/berth/internal/storage/pool/file"
+	"berth.io/berth/internal/storage/rootdir"
 )
 
-// within returns path relative to directory, if it is that or lies under it.
-func within(directory, path string) (relative string, ok bool) {
-	relative, err := filepath.Rel(directory, path)
-	return relative, err == nil && filepath.IsLocal(relative)
+// recordRoot stores the identity. Only a root whose path has changed cannot go on without that.
+func recordRoot(host disks.Host, root rootdir.Root) error {
+	err := root.Save()
+	if err != nil && host.Root.Stale == 0 {
+		host.Log.Warn("cannot record the root's identity", "error", err)
+		return nil
+	}
+	return err
 }
 
-// follow returns where a path under one of the former paths is now. It can be repeated.
-func (r Root) follow(former []string, path string) string {
-	for _, old := range slices.Backward(former) {
-		_, nested := within(old, r.Path)
-		if _, here := within(r.Path, path); nested && here {
-			continue
+// completeArrival stores the paths that follow from the root's own, and then forgets how it arrived.
+func (e *Engine) completeArrival() error {
+	host := e.Disks.Host
+	if host.Root.Stale > 0 {
+		if err := e.ledger.Commit(func(state ledger.State) error { host.Root.RelocateState(state); return nil }); err != nil {
+			return err
 		}
-		if relative, ok := within(old, path); ok {
-			return filepath.Join(r.Path, relative)
+		if err := relocatePods(host); err != nil {
+			return err
 		}
-	}
-	return path
-}
-
-// relocate returns where a path that the ledger or pools.json names is now.
-func (r Root) relocate(path string) string {
-	return r.follow(r.FormerPaths[len(r.FormerPaths)-r.Stale:], path)
-}
-
-func (r Root) relocateState(state ledger.State) {
-	for name, v := range state.Volumes {
-		v.Directory = r.relocate(v.Directory)
-		state.Volumes[name] = v
-	}
-	for id, d := range state.Disks {
-		d.PodDirectory = r.relocate(d.PodDirectory)
-		state.Disks[id] = d
-	}
-}
-
-func (r Root) relocatePools(pools []v1alpha1.Pool) {
-	for _, p := range pools {
-		if p.Spec.File != nil {
-			p.Spec.File.Directory = r.relocate(p.Spec.File.Directory)
+		if len(e.Pools()) > 0 {
+			if err := pool.Save(host.Root, e.Pools()); err != nil {
+				return err
+			}
 		}
 	}
+	return recordRoot(host, host.Root.Settled())
 }
 
 // RelocatePools returns those of a control plane's Pools whose directories lie
 // under a former path of the root, with their present ones. It changes nothing.
-func RelocatePools(root string, pools []*v1alpha1.Pool) (moved []*v1alpha1.Pool, _ error) {
+func RelocatePools(root string, pools []*v1alpha1.Pool) ([]*v1alpha1.Pool, error) {
 	config, err := Config{Root: root}.withDefaults()
-	if err == nil {
-		config.root, err = identify(config)
-	}
 	if err != nil {
 		return nil, err
 	}
-	stored, _ := loadPools(config) // If they are lost, every Pool follows the root.
-	inForce := directoriesOf(stored, ledger.State{})
-	for _, p := range pools {
-		// One that is in force at a former path was put there since.
-		if p.Spec.File == nil || inForce[filepath.Clean(p.Spec.File.Directory)] == p.Name {
-			continue
-		}
-		if now := config.root.follow(config.root.FormerPaths, p.Spec.File.Directory); now != p.Spec.File.Directory {
-			p = p.DeepCopy()
-			p.Spec.File.Directory = now
-			moved = append(moved, p)
-		}
+	host, err := config.identify()
+	if err != nil {
+		return nil, err
 	}
-	return moved, nil
+	return file.Relocate(host.Root, pools), nil
 }
 
-// inferPath returns the path at which a root with no identity was last used,
-// going by the paths that it stores. If they do not tell, that is its present one.
-func inferPath(config Config) string {
-	// What cannot be read gives no hint, and is reported by whoever needs it.
-	pools, _ := loadPools(config)
-	state, _ := ledger.Read(config.ledgerPath())
-	directories := directoriesOf(pools, state)
-	for _, directory := range slices.Sorted(maps.Keys(directories)) {
-		if former, found := rootAbove(config.Root, directory, directories[directory]); found && former != config.Root {
-			return former
-		}
+// relocatePods makes the files of a kubelet and a runtime under the root follow it, before either starts.
+func relocatePods(host disks.Host) error {
+	kubeletDir := filepath.Join(host.Root.Path, "kubelet")
+	if _, own := rootdir.Within(host.Root.Path, host.Kubelet.Dir); own {
+		kubeletDir = host.Kubelet.Dir
 	}
-	for _, d := range state.SortedDisks() {
-		former := filepath.Dir(filepath.Dir(filepath.Dir(d.PodDirectory)))
-		if relative, ok := within(former, d.PodDirectory); ok && d.PodDirectory != "" {
-			if _, err := os.Stat(filepath.Join(config.Root, relative)); err == nil {
-				return former
+	if host.Root.Arrival == rootdir.Copied {
+		// These say which boot the device nodes and process IDs beside them are of.
+		// In a copy those are the original's, so it must start as after a reboot.
+		marks, _ := fs.Glob(os.DirFS(kubeletDir), "pods/*/volumes/kubernetes.io~csi/*/published") // The pattern is sound.
+		for i := range marks {
+			marks[i] = filepath.Join(kubeletDir, marks[i])
+		}
+		for _, mark := range append(marks, filepath.Join(host.Root.Path, "containerd", "boot_id")) {
+			if err := os.Remove(mark); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
 			}
 		}
 	}
-	return config.Root
+	// A pod's disks by limit are named by their links under the root.
+	plugins := filepath.Join(kubeletDir, "device-plugins")
+	grants, _ := checkpoint.Read(plugins) // The kubelet reports one that is damaged.
+	if len(grants) == 0 {
+		return nil
+	}
+	for _, grant := range grants {
+		for _, device := range grant.Response.GetDevices() {
+			device.HostPath = host.Root.Relocate(device.GetHostPath())
+		}
+		for _, mount := range grant.Response.GetMounts() {
+			mount.HostPath = host.Root.Relocate(mount.GetHostPath())
+		}
+	}
+	return checkpoint.Write(plugins, grants)
 }
 
-// rootAbove returns the parent of a pool's directory that was the root: one that
-// is a root with that Pool, or one in whose place this root holds the pool's volumes.
-func rootAbove(root, directory, pool string) (former string, found bool) {
-	for former = directory; former != filepath.Dir(former); former = filepath.Dir(former) {
-		theirs, _ := loadPools(Config{Root: former})
-		if directoriesOf(theirs, ledger.State{})[directory] == pool || former == root {
-			return former, true
-		}
-		relative, _ := within(former, directory)
-		volumes, _, _ := file.Discover(filepath.Join(root, relative), nil)
-		if slices.ContainsFunc(volumes, func(v ledger.Volume) bool { return v.Pool == pool }) {
-			return former, true
+// relocateLinks makes the checkpoint of a kubelet outside the root name the root's present links.
+// It is done at every start: the one that found the root moved may have served no kubelet, and a
+// kubelet that was running then writes back what it remembers.
+func relocateLinks(host disks.Host) error {
+	if _, own := rootdir.Within(host.Root.Path, host.Kubelet.PluginDir); own || host.Kubelet.PluginDir == "" || len(host.Root.FormerPaths) == 0 || host.Root.CopyOf.Find(host.Root.Path) != "" {
+		return nil
+	}
+	grants, _ := checkpoint.Read(host.Kubelet.PluginDir) // The kubelet reports one that is damaged.
+	stale := false
+	for _, grant := range grants {
+		for _, device := range grant.Response.GetDevices() {
+			now := host.Root.Follow(host.Root.FormerPaths, device.GetHostPath())
+			if _, err := os.Lstat(device.GetHostPath()); errors.Is(err, fs.ErrNotExist) && now != device.GetHostPath() && filepath.Dir(now) == host.Root.LinkDir() {
+				device.HostPath, stale = now, true
+			}
 		}
 	}
-	return "", false
-}
-
-// directoriesOf returns those of file pools and file volumes, each with its pool.
-func directoriesOf(pools []v1alpha1.Pool, state ledger.State) map[string]string {
-	directories := map[string]string{}
-	for _, record := range state.Volumes {
-		if record.Kind == placement.File {
-			directories[record.Directory] = record.Pool
-		}
+	if !stale {
+		return nil
 	}
-	for _, p := range pools {
-		if p.Spec.File != nil {
-			directories[filepath.Clean(p.Spec.File.Directory)] = p.Name
-		}
-	}
-	return directories
+	host.Log.Warn("the kubelet's checkpoint named disks under the root's former path; restart the kubelet if it is running", "directory", host.Kubelet.PluginDir)
+	return checkpoint.Write(host.Kubelet.PluginDir, grants)
 }

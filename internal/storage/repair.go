@@ -6,21 +6,22 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
-	"time"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/guards/sweep"
 	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
+	"berth.io/berth/internal/storage/pool/file"
+	"berth.io/berth/internal/storage/rootdir"
 )
 
 // Repair rebuilds a root's lost or corrupt ledger from its mirror and from the
 // volumes' labels, and returns what it did, also when it fails. A file that it
 // replaces is kept under another name, and one of a newer berth stops it. The
 // Pools are put in force only if the root has lost its own. It fails with
-// durable.ErrLocked while a Core has the root.
+// durable.ErrLocked while an Engine has the root.
 func Repair(ctx context.Context, config Config, pools []v1alpha1.Pool) (repairs []model.Repair, err error) {
 	if config, err = config.withDefaults(); err != nil {
 		return nil, err
@@ -29,40 +30,42 @@ func Repair(ctx context.Context, config Config, pools []v1alpha1.Pool) (repairs 
 	if err != nil {
 		return repairs, err
 	}
-	guards, _ := config.guards() // Check reports a failure.
-	core, err := Open(ctx, config)
+	held, _ := config.host().Guards.List() // Check reports a failure.
+	e, err := Open(ctx, config)
 	if err != nil {
 		return repairs, err
 	}
-	repairs = slices.Concat(repairs, core.repairs, config.guardRepairs(guards), core.repairFilesystems(ctx))
-	return append(repairs, recovered(before, core.ledger.State())...), core.Close()
+	now, _ := e.Disks.Guards.List()
+	repairs = slices.Concat(repairs, e.repairs, sweep.Repairs(held, now), e.Volumes.RepairFilesystems(ctx))
+	return append(repairs, recovered(before, e.ledger.State())...), e.Close()
 }
 
 // clearWay leaves a root that Open accepts, and returns its ledger's state, or nil if it has none.
 func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before *ledger.State, repairs []model.Repair, err error) {
-	lock, err := lockRoot(config)
+	lock, err := rootdir.At(config.Root).Lock()
 	if err != nil {
 		return nil, nil, err
 	}
 	defer lock.Close()
 	// What is about to be set aside may be all that says where a copy came from.
-	if config.root, err = identify(config); err == nil && config.root.Stale > 0 {
-		err = saveRoot(config, config.root)
+	root, err := rootdir.Identify(config.Root, file.FormerPath)
+	if err == nil && root.Stale > 0 {
+		err = root.Save()
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("nothing was changed: %w", err)
 	}
-	state, ledgerErr := ledger.Read(config.ledgerPath())
+	state, ledgerErr := ledger.Read(root.LedgerPath())
 	if ledgerErr == nil {
 		before = &state
 	}
 	_, mirrorErr := DefaultMirror(config.Root).Load(ctx)
-	_, poolsErr := loadPools(config)
+	_, poolsErr := pool.Load(root)
 	files := []struct {
 		subject, path string
 		err           error
 	}{
-		{"mirror", config.mirrorPath(), mirrorErr}, {"pools", config.poolsPath(), poolsErr}, {"ledger", config.ledgerPath(), ledgerErr},
+		{"mirror", string(root.Mirror()), mirrorErr}, {"pools", root.PoolsPath(), poolsErr}, {"ledger", root.LedgerPath(), ledgerErr},
 	}
 	// A file that cannot be read, or is a newer berth's, may be perfectly sound.
 	for _, f := range files {
@@ -72,7 +75,7 @@ func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before
 	}
 	for _, f := range files {
 		if errors.Is(f.err, ledger.ErrCorrupt) {
-			kept, err := setAside(f.path)
+			kept, err := rootdir.SetAside(f.path)
 			if err != nil {
 				return nil, repairs, err
 			}
@@ -80,9 +83,9 @@ func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before
 		}
 	}
 	// Before the ledger is rebuilt, since only they say which disks may hold data.
-	if _, err := os.Stat(config.poolsPath()); errors.Is(err, fs.ErrNotExist) && len(pools) > 0 {
-		if pools, err = mergePools(ledger.State{}, nil, pools); err == nil {
-			err = savePools(config, pools)
+	if _, err := os.Stat(root.PoolsPath()); errors.Is(err, fs.ErrNotExist) && len(pools) > 0 {
+		if pools, err = pool.Merge(ledger.State{}, nil, pools); err == nil {
+			err = pool.Save(root, pools)
 		}
 		if err != nil {
 			return nil, repairs, err
@@ -90,14 +93,6 @@ func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before
 		repairs = append(repairs, model.Repair{"pools", "put the stored Pools in force again"})
 	}
 	return before, repairs, nil
-}
-
-func setAside(path string) (kept string, _ error) {
-	kept = path + ".corrupt-" + time.Now().UTC().Format("20060102T150405.000000000Z")
-	if err := os.Rename(path, kept); err != nil {
-		return "", err
-	}
-	return kept, durable.SyncDir(filepath.Dir(path))
 }
 
 // recovered describes what a ledger has gained. Before is nil if there was none.
@@ -124,4 +119,22 @@ func recovered(before *ledger.State, after ledger.State) (repairs []model.Repair
 		}
 	}
 	return repairs
+}
+
+// RemoveGuards is for a node whose pods have been stopped, and keep their disks.
+// It removes nothing while one of them still runs.
+func RemoveGuards(root, kubeletDir string) error {
+	config, err := Config{Root: root, KubeletDir: kubeletDir}.withDefaults()
+	if err != nil {
+		return err
+	}
+	host := config.host()
+	held, err := host.Guards.List()
+	if err != nil || len(held) == 0 || len(host.Kubelet.Running()) > 0 {
+		return err
+	}
+	for _, g := range held {
+		err = errors.Join(err, host.Guards.RemoveOne(g))
+	}
+	return err
 }

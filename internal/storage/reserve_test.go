@@ -23,17 +23,17 @@ import (
 
 func TestAPodsClaimsAreReservedTogetherOrNotAtAll(t *testing.T) {
 	n := newNode(t, filePool("p", t.TempDir(), "40Mi"))
-	_, err := n.Reserve(t.Context(), []placement.Demand{demand("a"), demand("b"), demand("c")})
+	_, err := n.Volumes.Reserve(t.Context(), []placement.Demand{demand("a"), demand("b"), demand("c")})
 	if misfit, ok := errors.AsType[*placement.Misfit](err); !ok || misfit.MissingBytes != 8*units.Mi || len(must(n.View().Volumes())) > 0 {
 		t.Errorf("got %v, and the volumes %v", err, must(n.View().Volumes()))
 	}
 	for range 2 {
-		volumes := must(n.Reserve(t.Context(), []placement.Demand{demand("a"), demand("b"), demand("a")}))
+		volumes := must(n.Volumes.Reserve(t.Context(), []placement.Demand{demand("a"), demand("b"), demand("a")}))
 		if free := n.Capacity().Pools[0].FreeBytes(); len(volumes) != 3 || volumes[2].Name != "a" || free != 8*units.Mi {
 			t.Errorf("reserved %v, leaving %d bytes", volumes, free)
 		}
 	}
-	_, err = n.Create(t.Context(), placement.Demand{Name: "a", Pool: "p"})
+	_, err = n.Volumes.Create(t.Context(), placement.Demand{Name: "a", Pool: "p"})
 	wantError(t, err, model.ErrConflict)
 }
 
@@ -42,9 +42,9 @@ func TestAClaimDeletedWhileItsVolumeIsMadeLeavesNothing(t *testing.T) {
 	n := newNode(t, filePool("p", dir, ""))
 	changed := n.Changed()
 	var creating sync.WaitGroup
-	creating.Go(func() { must(n.Create(t.Context(), demand("v"))) })
+	creating.Go(func() { must(n.Volumes.Create(t.Context(), demand("v"))) })
 	<-changed
-	check(t, n.Delete(t.Context(), "v"))
+	check(t, n.Volumes.Delete(t.Context(), "v"))
 	creating.Wait()
 	if files, volumes := filesIn(dir), must(n.View().Volumes()); len(files)+len(volumes) > 0 {
 		t.Errorf("it left %v and %v", files, volumes)
@@ -56,7 +56,7 @@ func TestAFailedFormatLeavesNothing(t *testing.T) {
 	n := newNode(t, filePool("p", dir, ""))
 	check(t, os.Symlink("/bin/false", filepath.Join(programs, "mkfs.ext4")))
 	t.Setenv("PATH", programs)
-	_, err := n.Create(t.Context(), demand("v"))
+	_, err := n.Volumes.Create(t.Context(), demand("v"))
 	if files, volumes := filesIn(dir), must(n.View().Volumes()); err == nil || len(files)+len(volumes) > 0 {
 		t.Errorf("got %v, and it left %v and %v", err, files, volumes)
 	}
@@ -67,7 +67,9 @@ func TestABurstFillsAPoolExactly(t *testing.T) {
 	errs := make([]error, 20)
 	var burst sync.WaitGroup
 	for i := range errs {
-		burst.Go(func() { _, errs[i] = n.Create(t.Context(), placement.Demand{Name: fmt.Sprint("v", i), Pool: "p"}) })
+		burst.Go(func() {
+			_, errs[i] = n.Volumes.Create(t.Context(), placement.Demand{Name: fmt.Sprint("v", i), Pool: "p"})
+		})
 	}
 	burst.Wait()
 	refusals := slices.DeleteFunc(errs, func(err error) bool { return err == nil })
@@ -102,7 +104,7 @@ func TestPlacementAndThePoolsAgreeOnWhatFits(t *testing.T) {
 			})
 		}
 		plan, misfit := placement.Fit(capacity, placement.Request{Claims: demands})
-		if _, err := n.Reserve(t.Context(), demands); (err == nil) != (misfit == nil) {
+		if _, err := n.Volumes.Reserve(t.Context(), demands); (err == nil) != (misfit == nil) {
 			t.Fatalf("for %+v in %+v, placement says %v and the pools say %v", demands, capacity, misfit, err)
 		}
 		for _, planned := range plan.Volumes {
@@ -119,7 +121,7 @@ func TestPlacementAndThePoolsAgreeOnWhatFits(t *testing.T) {
 }
 
 func (n *node) wantAsPlanned(planned placement.Volume, image string) {
-	v := must(n.Create(n.t.Context(), planned.Demand))
+	v := must(n.Volumes.Create(n.t.Context(), planned.Demand))
 	if v.SizeBytes != planned.SizeBytes || v.Disk != planned.Disk || v.SizeBytes < planned.Bytes {
 		n.t.Errorf("planned %+v, and made %+v", planned, v)
 	}
@@ -133,7 +135,7 @@ func (n *node) deleteSome(random *rand.Rand, disks []*testbed.Disk) {
 		if random.IntN(2) == 0 {
 			continue
 		}
-		check(n.t, n.Delete(n.t.Context(), v.Name))
+		check(n.t, n.Volumes.Delete(n.t.Context(), v.Name))
 		for _, d := range disks {
 			if string(ids(d)[0]) == v.Disk {
 				n.await(d, model.DiskPooled)

@@ -12,6 +12,7 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/volumes"
 	"berth.io/berth/internal/testbed"
 )
 
@@ -32,7 +33,7 @@ func holding(t *testing.T, directory string) *node {
 	}
 	n.open()
 	n.setPools(filePool("p", directory, ""))
-	must(n.Create(t.Context(), claimFor("v", "first")))
+	must(n.Volumes.Create(t.Context(), claimFor("v", "first")))
 	scribble(t, filepath.Join(directory, "v.img"))
 	n.close()
 	return n
@@ -81,14 +82,14 @@ func eachAge(t *testing.T, directory func(*testing.T) string, test func(t *testi
 func underRoot(*testing.T) string { return "pool" }
 
 func (n *node) stageRaw() error {
-	lease := must(n.Lease(n.t.Context(), "v"))
-	defer lease.End()
-	return lease.Stage(n.t.Context(), storage.Staging{})
+	lease := must(n.Volumes.Lock(n.t.Context(), "v"))
+	defer lease.Unlock()
+	return lease.Stage(n.t.Context(), volumes.Staging{})
 }
 
 func (n *node) unstageRaw() {
-	lease := must(n.Lease(n.t.Context(), "v"))
-	defer lease.End()
+	lease := must(n.Volumes.Lock(n.t.Context(), "v"))
+	defer lease.Unlock()
 	check(n.t, lease.Detach(n.t.Context()))
 }
 
@@ -97,8 +98,8 @@ func (n *node) wantReadable() {
 	n.t.Helper()
 	check(n.t, n.stageRaw())
 	defer n.unstageRaw()
-	lease := must(n.Lease(n.t.Context(), "v"))
-	defer lease.End()
+	lease := must(n.Volumes.Lock(n.t.Context(), "v"))
+	defer lease.Unlock()
 	wantData(n.t, must(lease.Device()).Path)
 }
 
@@ -106,10 +107,10 @@ func (n *node) wantReadable() {
 func (n *node) wantUnusable() {
 	n.t.Helper()
 	wantError(n.t, n.stageRaw(), model.ErrMissing)
-	if _, err := n.Expand(n.t.Context(), "v", 2*diskBytes, 0); err == nil {
+	if _, err := n.Volumes.Expand(n.t.Context(), "v", 2*diskBytes, 0); err == nil {
 		n.t.Error("the volume has grown")
 	}
-	if _, err := n.Snapshot(n.t.Context(), model.SnapshotRequest{Name: "copy", Source: "v"}); err == nil {
+	if _, err := n.Volumes.Snapshot(n.t.Context(), model.SnapshotRequest{Name: "copy", Source: "v"}); err == nil {
 		n.t.Error("the volume was copied")
 	}
 }
@@ -123,8 +124,8 @@ func TestACopiedRootUsesItsOwnVolumes(t *testing.T) {
 		twin.wantSound()
 		twin.open()
 		twin.wantReadable()
-		check(t, twin.Delete(t.Context(), "v"))
-		must(twin.Create(t.Context(), claimFor("new", "second")))
+		check(t, twin.Volumes.Delete(t.Context(), "v"))
+		must(twin.Volumes.Create(t.Context(), claimFor("new", "second")))
 		if ours, theirs := filesIn(twin.config.Root+"/pool"), filesIn(directory); len(ours) != 2 || len(theirs) != 2 {
 			t.Errorf("the copy has %v, and the original %v", ours, theirs)
 		}
@@ -160,7 +161,7 @@ func TestACopyLeavesAnOutsideDirectoryToItsOriginal(t *testing.T) {
 		twin.wantFinding("not this root's")
 		twin.open()
 		twin.wantUnusable()
-		_, err := twin.Create(t.Context(), claimFor("new", "second"))
+		_, err := twin.Volumes.Create(t.Context(), claimFor("new", "second"))
 		wantMisfit(t, err)
 
 		n.open()
@@ -175,7 +176,7 @@ func TestACopyLeavesAnOutsideDirectoryToItsOriginal(t *testing.T) {
 		// The original only seems lost.
 		moved := n.moveRoot()
 		twin.setPools(twin.Pools()...)
-		check(t, twin.Delete(t.Context(), "v"))
+		check(t, twin.Volumes.Delete(t.Context(), "v"))
 		moved.open()
 		moved.wantReadable()
 		moved.wantSound()
@@ -189,7 +190,7 @@ func TestACopyLeavesAloneADirectoryThatItsRootLinksTo(t *testing.T) {
 	twin := n.copyRoot()
 	twin.open()
 	twin.wantUnusable()
-	check(t, twin.Delete(t.Context(), "v"))
+	check(t, twin.Volumes.Delete(t.Context(), "v"))
 	n.open()
 	n.wantReadable()
 }
@@ -200,17 +201,17 @@ func TestTwoRootsNeverShareADirectory(t *testing.T) {
 	pools := []v1alpha1.Pool{filePool("p", directory, "")}
 	second.open()
 	second.setPools(pools...)
-	_, err := second.Create(t.Context(), claimFor("new", "second"))
+	_, err := second.Volumes.Create(t.Context(), claimFor("new", "second"))
 	if wantMisfit(t, err); len(second.View().VolumeNames()) > 0 {
 		t.Errorf("the second root has %v", second.View().VolumeNames())
 	}
 	second.wantFinding(first.config.Root)
 
 	first.open()
-	check(t, first.Delete(t.Context(), "v"))
+	check(t, first.Volumes.Delete(t.Context(), "v"))
 	first.setPools()
 	second.setPools(pools...)
-	must(second.Create(t.Context(), claimFor("new", "second")))
+	must(second.Volumes.Create(t.Context(), claimFor("new", "second")))
 	second.wantSound()
 }
 
@@ -227,7 +228,7 @@ func TestALostRootsDirectoryPassesToTheNextUnlessAnotherNodeHasIt(t *testing.T) 
 	other.config.NodeID = "b"
 	other.open()
 	other.setPools(filePool("p", directory, ""))
-	_, err := other.Volume("v")
+	_, err := other.Volumes.Get("v")
 	wantError(t, err, model.ErrNotFound)
 
 	next := at(t)
@@ -253,17 +254,17 @@ func TestAnOlderRootLeavesAloneAnotherVolumeOfTheSameName(t *testing.T) {
 			n := holding(t, directory)
 			backup := n.copyRoot()
 			n.open()
-			check(t, n.Delete(t.Context(), "v"))
-			must(n.Create(t.Context(), claimFor("v", claim)))
+			check(t, n.Volumes.Delete(t.Context(), "v"))
+			must(n.Volumes.Create(t.Context(), claimFor("v", claim)))
 			scribble(t, directory+"/v.img")
 			n.restoreRoot(backup)
 
 			n.wantUnusable()
 			n.wantFinding("another volume or claim")
-			check(t, n.Delete(t.Context(), "v"))
+			check(t, n.Volumes.Delete(t.Context(), "v"))
 			n.setPools(n.Pools()...)
 			n.wantReadable()
-			if v := must(n.Volume("v")); v.ClaimName != claim {
+			if v := must(n.Volumes.Get("v")); v.ClaimName != claim {
 				t.Errorf("the volume is %+v", v)
 			}
 			n.wantSound()
@@ -275,9 +276,9 @@ func TestAnOlderRootLearnsThatAVolumeHasGrown(t *testing.T) {
 	n := holding(t, t.TempDir())
 	backup := n.copyRoot()
 	n.open()
-	must(n.Expand(t.Context(), "v", 2*diskBytes, 0))
+	must(n.Volumes.Expand(t.Context(), "v", 2*diskBytes, 0))
 	n.restoreRoot(backup)
-	if v := must(n.Volume("v")); v.SizeBytes != 2*diskBytes {
+	if v := must(n.Volumes.Get("v")); v.SizeBytes != 2*diskBytes {
 		t.Errorf("the volume is %+v", v)
 	}
 	n.wantReadable()

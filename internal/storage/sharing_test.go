@@ -26,7 +26,7 @@ func newClusteredNode(t *testing.T) *node {
 }
 
 func (n *node) contest(d *testbed.Disk) {
-	n.Arbitrate(nil, map[model.DiskID]string{ids(d)[0]: rival})
+	n.Disks.Arbitrate(nil, map[model.DiskID]string{ids(d)[0]: rival})
 }
 
 func TestLVMTakesNoDiskUntilTheClusterClearsIt(t *testing.T) {
@@ -42,7 +42,7 @@ func TestLVMTakesNoDiskUntilTheClusterClearsIt(t *testing.T) {
 	wantZeros(t, disks[0].Path)
 
 	n.run()
-	n.Arbitrate(sets.New(ids(disks[0])...), nil)
+	n.Disks.Arbitrate(sets.New(ids(disks[0])...), nil)
 	n.awaitCapacity(32)
 }
 
@@ -51,14 +51,14 @@ func TestNoDoorGivesAWholeDiskUntilTheClusterClearsIt(t *testing.T) {
 	n := newClusteredNode(t)
 	n.setPools(wholePool("p", "Wipe", disk))
 	demand := placement.Demand{Name: "v", Pool: "p", Bytes: units.Mi, FSType: "ext4"}
-	_, err := n.Create(t.Context(), demand)
+	_, err := n.Volumes.Create(t.Context(), demand)
 	wantMessage(t, err, "yet to confirm")
 	if offers := n.View().Offers(plugin); len(offers) > 0 {
 		t.Errorf("the device plugin offers %v", offers)
 	}
 	wantZeros(t, disk.Path)
-	n.Arbitrate(sets.New(ids(disk)...), nil)
-	must(n.Create(t.Context(), demand))
+	n.Disks.Arbitrate(sets.New(ids(disk)...), nil)
+	must(n.Volumes.Create(t.Context(), demand))
 }
 
 func TestADiskThatAnotherNodeSelectsIsNotWiped(t *testing.T) {
@@ -67,7 +67,7 @@ func TestADiskThatAnotherNodeSelectsIsNotWiped(t *testing.T) {
 	n := newClusteredNode(t)
 	n.setPools(wholePool("p", "Wipe", disk))
 	n.contest(disk)
-	wantMessage(t, n.WipeDisk(t.Context(), disk.Path, func(_, _ int64) {}), rival)
+	wantMessage(t, n.Disks.Wipes.Request(t.Context(), disk.Path, func(_, _ int64) {}), rival)
 	wantData(t, disk.Path)
 }
 
@@ -78,7 +78,7 @@ func TestLVMBorrowsNoGroupUntilTheClusterClearsItsDisks(t *testing.T) {
 	wantReported := func(why string) {
 		t.Helper()
 		n.setPools(lvmPool("volumeGroup: shared"))
-		_, err := n.Create(t.Context(), rawDemand("v", 8))
+		_, err := n.Volumes.Create(t.Context(), rawDemand("v", 8))
 		wantMessage(t, err, why)
 		if known := n.View().Known(); !slices.ContainsFunc(known, func(d model.Disk) bool { return d.Path == disks[0].Path && d.Pool == "p" }) {
 			t.Errorf("the node does not report that it wants the disk: %+v", known)
@@ -89,6 +89,6 @@ func TestLVMBorrowsNoGroupUntilTheClusterClearsItsDisks(t *testing.T) {
 	wantReported(rival)
 
 	n.run()
-	n.Arbitrate(sets.New(ids(disks[0])...), nil)
+	n.Disks.Arbitrate(sets.New(ids(disks[0])...), nil)
 	n.awaitCapacity(32)
 }

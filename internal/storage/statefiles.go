@@ -3,55 +3,49 @@ package storage
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/disks"
+	"berth.io/berth/internal/storage/health"
 	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
+	"berth.io/berth/internal/storage/pool/file"
+	"berth.io/berth/internal/storage/rootdir"
 )
 
-// stateFile is a file under the root that a Core can write again from what it knows.
+// stateFile is a file under the root that an Engine can write again from what it knows.
 type stateFile struct {
 	subject, path string
 	// read fails with ledger.ErrCorrupt if the file is damaged.
-	read  func() error
-	write func(*Core) error
+	read func() error
+	// write needs the configuring lock. It is called for as long as the file is missing, so it reports no failure.
+	write func(*Engine)
 }
 
-func (c Config) stateFiles() []stateFile {
-	return []stateFile{
-		{"root", c.identityPath(), func() error { _, err := loadRoot(c); return err }, func(core *Core) error {
-			return saveRoot(c, core.config.root.settled())
-		}},
-		{"pools", c.poolsPath(), func() error { _, err := loadPools(c); return err }, func(core *Core) error {
-			core.configuring.Lock()
-			defer core.configuring.Unlock()
-			if len(core.Pools()) == 0 {
-				return nil
+type stateFileList []stateFile
+
+func stateFiles(host disks.Host) stateFileList {
+	root := host.Root
+	return stateFileList{
+		{"root", root.IdentityPath(), func() error { _, err := root.Load(); return err }, func(*Engine) { _ = root.Settled().Save() }},
+		{"pools", root.PoolsPath(), func() error { _, err := pool.Load(root); return err }, func(e *Engine) {
+			if len(e.Pools()) > 0 {
+				_ = pool.Save(root, e.Pools())
 			}
-			return savePools(c, core.Pools())
 		}},
-		{"directories", c.directoriesPath(), func() error { _, err := loadDirectories(c); return err }, func(core *Core) error {
-			c.directories.marking.Lock()
-			defer c.directories.marking.Unlock()
-			return core.editDirectories(func(map[string]directoryRecord) {})
+		{"directories", file.DirectoriesPath(root), func() error { return file.CheckDirectories(root) }, func(e *Engine) {
+			e.file.Directories.Release(e.Pools(), e.ledger.State())
 		}},
-		{"new disks", c.readingsPath(), func() error { _, err := loadReadings(c); return err }, (*Core).writeReadings},
-		{"failing disks", c.failingPath(), func() error { _, err := loadFailing(c); return err }, func(core *Core) error {
-			core.diskHealth.diagnosing.Lock()
-			defer core.diskHealth.diagnosing.Unlock()
-			if len(core.diskHealth.diagnoses) == 0 {
-				return nil
-			}
-			return saveJSON(c.failingPath(), core.diskHealth.diagnoses)
-		}},
+		{"new disks", host.ReadingsPath(), func() error { _, err := host.LoadReadings(); return err }, func(e *Engine) { e.Disks.SaveReadings() }},
+		{"failing disks", health.Path(root), func() error { _, err := health.Load(root); return err }, func(e *Engine) { e.monitor.Save() }},
 	}
 }
 
-func (v *View) checkStateFiles() (found findings) {
-	for _, f := range v.config.stateFiles() {
+func (files stateFileList) check() (found model.Findings) {
+	for _, f := range files {
 		if err := f.read(); errors.Is(err, ledger.ErrCorrupt) {
-			found.add(f.subject, fmt.Errorf("%w; a running node, its next start or berth check --repair replaces it", err))
+			found.Add(f.subject, fmt.Errorf("%w; a running node, its next start or berth check --repair replaces it", err))
 		}
 	}
 	return found
@@ -59,40 +53,20 @@ func (v *View) checkStateFiles() (found findings) {
 
 // setAsideCorrupt moves the corrupt state files out of the way. The Pools stay
 // while there is no ledger, since only they then say which disks may hold data.
-func (c *Core) setAsideCorrupt() error {
-	for _, f := range c.config.stateFiles() {
+func (e *Engine) setAsideCorrupt(host disks.Host) error {
+	for _, f := range stateFiles(host) {
 		damage := f.read()
 		if !errors.Is(damage, ledger.ErrCorrupt) {
 			continue
 		}
-		if _, err := os.Stat(c.config.ledgerPath()); err != nil && f.path == c.config.poolsPath() {
+		if _, err := os.Stat(host.Root.LedgerPath()); err != nil && f.path == host.Root.PoolsPath() {
 			return fmt.Errorf("%w; berth check --repair sets it aside", damage)
 		}
-		if kept, err := setAside(f.path); err != nil {
-			c.config.Log.Error("cannot set a corrupt file aside", "damage", damage, "error", err)
+		if kept, err := rootdir.SetAside(f.path); err != nil {
+			host.Log.Error("cannot set a corrupt file aside", "damage", damage, "error", err)
 		} else {
-			c.repaired(f.subject, "it was corrupt, and is kept as "+kept)
+			e.repaired(f.subject, "it was corrupt, and is kept as "+kept)
 		}
 	}
 	return nil
-}
-
-// restoreStateFiles writes again those that have been lost or damaged since the start.
-func (c *Core) restoreStateFiles() {
-	_ = c.setAsideCorrupt() // It fails only if the ledger is gone too, which Check reports.
-	for _, f := range c.config.stateFiles() {
-		if _, err := os.Lstat(f.path); errors.Is(err, fs.ErrNotExist) {
-			_ = f.write(c) // The next round tries again.
-		}
-	}
-}
-
-// repaired logs something that the Core has put right unasked, and keeps it for Repair to report.
-func (c *Core) repaired(subject, done string) {
-	c.config.Log.Warn(done, "subject", subject)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.started {
-		c.repairs = append(c.repairs, model.Repair{subject, done})
-	}
 }

@@ -137,7 +137,7 @@ func TestAClaimThatLosesItsDiskToAnotherDoorGetsAnother(t *testing.T) {
 	// This is a limit that comes between the claim's allocation and its record.
 	core, err := storage.Open(t.Context(), storage.Config{Root: b.Root})
 	check(t, err)
-	check(t, core.ReserveDisks(t.Context(), v1alpha1.DoorDevicePlugin, "raw", []model.DiskID{id}))
+	check(t, core.Pods.Reserve(t.Context(), v1alpha1.DoorDevicePlugin, "raw", []model.DiskID{id}))
 	check(t, core.Close())
 
 	b.Start()

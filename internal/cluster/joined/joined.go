@@ -19,6 +19,7 @@ import (
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/node/supervisor"
+	"berth.io/berth/internal/storage"
 	"berth.io/berth/kubelet"
 )
 
@@ -38,6 +39,7 @@ type Config struct {
 func Run(ctx context.Context, c Config) error {
 	log := c.Kubelet.Logger
 	c.Kubelet.NodeLabels = labels.Merge(c.Kubelet.NodeLabels, labels.Set{v1alpha1.BuiltinAgentLabel: "true"})
+	storage.ThawSources(c.Root, log)
 	supervisor.FreeSpace(c.Root, supervisor.StartPieces)
 	c.Runtime.ImageArchives = c.Runtime.LoadableArchives(c.Root, log)
 	if err := c.join(ctx); err != nil {

@@ -73,7 +73,7 @@ func (a *adapter) admit(ctx context.Context, v *v1alpha1.Volume) error {
 		for _, member := range members {
 			demands = append(demands, model.DemandOf(member))
 		}
-		_, err = a.core.Reserve(ctx, demands)
+		_, err = a.core.Volumes.Reserve(ctx, demands)
 	}
 	if lacksCapacity(err) || errors.Is(err, model.ErrInvalid) || errors.Is(err, model.ErrConflict) || errors.Is(err, model.ErrNotFound) {
 		for _, member := range members {
@@ -86,7 +86,7 @@ func (a *adapter) admit(ctx context.Context, v *v1alpha1.Volume) error {
 }
 
 func (a *adapter) recorded(v *v1alpha1.Volume) bool {
-	_, err := a.core.Volume(v.Name)
+	_, err := a.core.Volumes.Get(v.Name)
 	return err == nil
 }
 

@@ -45,7 +45,7 @@ type adapter struct {
 	Config
 	log     *slog.Logger
 	core    *agent.Agent
-	report  *report
+	report  *statusWriter
 	events  record.EventRecorder
 	nodes   *kube.Cache[*corev1.Node]
 	pools   *kube.Cache[*v1alpha1.Pool]
@@ -77,6 +77,7 @@ type adapter struct {
 func Run(ctx context.Context, config Config) error {
 	config.Silence, config.Agent.Log = cmp.Or(config.Silence, nodecapacity.DefaultSilence), cmp.Or(config.Agent.Log, slog.Default())
 	a := &adapter{Config: config, log: config.Agent.Log, wipesBegun: map[string]bool{}}
+	storage.ThawSources(config.Agent.Root, a.log)
 	err := a.identify(ctx)
 	if err == nil {
 		err = a.run(ctx)

@@ -73,7 +73,7 @@ func (a *adapter) copying(ctx context.Context, task *copyTask, v *v1alpha1.Volum
 	if demand := model.DemandOf(v); task.stop == nil {
 		ctx, task.stop = context.WithCancel(ctx)
 		a.tasks.Go(func() {
-			_, task.err = a.core.Create(ctx, demand)
+			_, task.err = a.core.Volumes.Create(ctx, demand)
 			close(task.done)
 			a.volumeWork.Add(demand.Name)
 		})
@@ -87,7 +87,7 @@ func (a *adapter) copying(ctx context.Context, task *copyTask, v *v1alpha1.Volum
 }
 
 func (a *adapter) finished(name string) bool {
-	found, _ := a.core.Volume(name) // One that is absent has no state.
+	found, _ := a.core.Volumes.Get(name) // One that is absent has no state.
 	return found.State == model.VolumeReady
 }
 
@@ -98,7 +98,7 @@ func (a *adapter) dropCopy(ctx context.Context, name string) error {
 		<-task.done // Otherwise it could start its job after the deletion.
 	}
 	if !a.finished(name) {
-		if err := a.core.Delete(ctx, name); err != nil {
+		if err := a.core.Volumes.Delete(ctx, name); err != nil {
 			return err
 		}
 	}
@@ -108,7 +108,7 @@ func (a *adapter) dropCopy(ctx context.Context, name string) error {
 
 // acceptCopy makes a finished copy ready, unless what has its name is not what the Volume asks for.
 func (a *adapter) acceptCopy(ctx context.Context, v *v1alpha1.Volume) error {
-	made, err := a.core.Create(ctx, model.DemandOf(v))
+	made, err := a.core.Volumes.Create(ctx, model.DemandOf(v))
 	if errors.Is(err, model.ErrConflict) {
 		setRefused(v, err)
 		return nil

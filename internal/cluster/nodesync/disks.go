@@ -13,7 +13,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/report"
 )
 
 // reprobePeriod is how long the description of a disk that no Pool selects is trusted.
@@ -27,7 +27,7 @@ type unselected struct {
 	at        time.Time
 }
 
-func (u *unselected) describe(ctx context.Context, view *storage.View) ([]model.Disk, error) {
+func (u *unselected) describe(ctx context.Context, view *report.View) ([]model.Disk, error) {
 	disks := view.Unselected()
 	if len(disks) == 0 {
 		return nil, nil
@@ -57,8 +57,8 @@ func (a *adapter) withhold(spec v1alpha1.NodeStorageSpec) {
 	for _, id := range spec.Cleared {
 		cleared.Insert(model.DiskID(id))
 	}
-	a.core.Arbitrate(cleared, reasons)
-	a.core.SetAllocated(spec.Allocated)
+	a.core.Disks.Arbitrate(cleared, reasons)
+	a.core.Disks.SetAllocated(spec.Allocated)
 }
 
 func bootID() string {

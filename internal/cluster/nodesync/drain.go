@@ -18,11 +18,11 @@ func (a *adapter) answerDrains(ctx context.Context, id string) error {
 	var answers []v1alpha1.DrainStatus
 	for _, request := range seen.Spec.Drains {
 		answer := v1alpha1.DrainStatus{ID: request.ID}
-		act := a.core.Drain
+		act := a.core.Drains.Start
 		if request.Cancel && strings.HasPrefix(request.Disk, "drain-") {
 			act = a.core.Jobs.Cancel
 		} else if request.Cancel {
-			act = a.core.CancelDrain
+			act = a.core.Drains.Cancel
 		}
 		if i := slices.IndexFunc(seen.Status.Drains, func(given v1alpha1.DrainStatus) bool { return given.ID == request.ID }); i >= 0 {
 			answer = seen.Status.Drains[i]

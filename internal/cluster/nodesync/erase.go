@@ -12,12 +12,12 @@ import (
 func (a *adapter) erase(ctx context.Context, v *v1alpha1.Volume) error {
 	_ = a.admission.refuse(v.UID, errAbandoned) // The reason is never shown.
 	var err error
-	found, absent := a.core.Volume(v.Name)
+	found, absent := a.core.Volumes.Get(v.Name)
 	_, erased := a.erased.Load(v.UID)
 	switch {
 	case absent == nil && found.IsSnapshot() == (v.Spec.Snapshot != nil):
 		a.erased.Store(v.UID, true)
-		err = a.core.Delete(ctx, v.Name)
+		err = a.core.Volumes.Delete(ctx, v.Name)
 	case absent != nil && wasReady(v) && !erased:
 		err = a.checkGone(v)
 	}

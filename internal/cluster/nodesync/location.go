@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/report"
 )
 
 // locate records the disks of a ready volume, and says whether they have changed.
@@ -23,7 +23,7 @@ func locate(status *v1alpha1.VolumeStatus, disks []string) bool {
 }
 
 // followMoves queues the Volumes that a drain, or a thin pool's growth, has put on other disks.
-func (a *adapter) followMoves(view *storage.View) {
+func (a *adapter) followMoves(view *report.View) {
 	for _, v := range a.volumes.List() {
 		if status := v.Status; locate(&status, view.DisksOf(v.Name)) {
 			a.volumeWork.Add(v.Name)

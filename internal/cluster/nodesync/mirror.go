@@ -13,7 +13,7 @@ import (
 // mirror keeps the owners of whole disks in the NodeStorage, which outlives the
 // node's root. A copy in the root outlives the NodeStorage, and serves berth check.
 type mirror struct {
-	report *report
+	report *statusWriter
 	local  ledger.Mirror
 }
 

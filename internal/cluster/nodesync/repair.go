@@ -16,6 +16,7 @@ import (
 	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/report"
 )
 
 // repairPoll is how often an agent with a corrupt ledger looks for an operator's word.
@@ -85,13 +86,13 @@ func (a *adapter) awaitRepair(ctx context.Context, cause error) error {
 }
 
 // orphans describes the node's ready volumes that have no Volume.
-func (a *adapter) orphans(view *storage.View) (orphans []v1alpha1.Orphan) {
+func (a *adapter) orphans(view *report.View) (orphans []v1alpha1.Orphan) {
 	for _, name := range view.VolumeNames() {
 		if a.volumes.Get(name) != nil {
 			continue
 		}
 		// The ledger is asked last: an erased volume leaves it before its Volume goes.
-		v, err := a.core.Volume(name)
+		v, err := a.core.Volumes.Get(name)
 		if err != nil || v.State != model.VolumeReady {
 			continue
 		}

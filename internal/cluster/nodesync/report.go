@@ -22,8 +22,8 @@ import (
 // signOffTimeout bounds the last write of an agent that is stopping.
 const signOffTimeout = 10 * time.Second
 
-// report is the one writer of the node's NodeStorage.
-type report struct {
+// statusWriter is the one writer of the node's NodeStorage.
+type statusWriter struct {
 	storages     kube.Resource[*v1alpha1.NodeStorage]
 	id, nodeName string
 
@@ -35,8 +35,8 @@ type report struct {
 	notes  []metav1.Condition
 }
 
-func openReport(ctx context.Context, client *kube.Client, id, nodeName string) (*report, error) {
-	r := &report{storages: client.NodeStorages, id: id, nodeName: nodeName}
+func openReport(ctx context.Context, client *kube.Client, id, nodeName string) (*statusWriter, error) {
+	r := &statusWriter{storages: client.NodeStorages, id: id, nodeName: nodeName}
 	// The write shows, before any disk is touched, that this node may use the ID.
 	if err := r.read(ctx); err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func openReport(ctx context.Context, client *kube.Client, id, nodeName string) (
 	return r, r.write(ctx, func(*v1alpha1.NodeStorage) {})
 }
 
-func (r *report) read(ctx context.Context) (err error) {
+func (r *statusWriter) read(ctx context.Context) (err error) {
 	if r.last, err = r.storages.Get(ctx, r.id); apierrors.IsNotFound(err) {
 		r.last, err = r.storages.Create(ctx, &v1alpha1.NodeStorage{ObjectMeta: metav1.ObjectMeta{Name: r.id}})
 	}
@@ -56,13 +56,13 @@ func (r *report) read(ctx context.Context) (err error) {
 }
 
 // write lets edit change the status, and stores it if it then differs.
-func (r *report) write(ctx context.Context, edit func(*v1alpha1.NodeStorage)) error {
+func (r *statusWriter) write(ctx context.Context, edit func(*v1alpha1.NodeStorage)) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.writeLocked(ctx, edit)
 }
 
-func (r *report) writeLocked(ctx context.Context, edit func(*v1alpha1.NodeStorage)) error {
+func (r *statusWriter) writeLocked(ctx context.Context, edit func(*v1alpha1.NodeStorage)) error {
 	stale := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsNotFound(err) }
 	return retry.OnError(retry.DefaultRetry, stale, func() (err error) {
 		if r.last == nil {
@@ -84,7 +84,7 @@ func (r *report) writeLocked(ctx context.Context, edit func(*v1alpha1.NodeStorag
 
 // observe takes note of the object as a cache has it, which may be nil. If
 // another has changed it, the next write starts from the server's copy.
-func (r *report) observe(seen *v1alpha1.NodeStorage) {
+func (r *statusWriter) observe(seen *v1alpha1.NodeStorage) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.last != nil && (seen == nil || seen.ResourceVersion != r.last.ResourceVersion) {
@@ -93,14 +93,14 @@ func (r *report) observe(seen *v1alpha1.NodeStorage) {
 }
 
 // note adds a condition to later writes.
-func (r *report) note(condition metav1.Condition) {
+func (r *statusWriter) note(condition metav1.Condition) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.notes = append(slices.DeleteFunc(r.notes, func(c metav1.Condition) bool { return c.Type == condition.Type }), condition)
 }
 
 // signOff spares new volumes the wait for the node's Lease to run out.
-func (r *report) signOff(ctx context.Context, log *slog.Logger) {
+func (r *statusWriter) signOff(ctx context.Context, log *slog.Logger) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), signOffTimeout)
 	defer cancel()
 	err := r.write(ctx, func(storage *v1alpha1.NodeStorage) {

@@ -26,7 +26,7 @@ func (a *adapter) watchVolumes(ctx context.Context) {
 }
 
 func (a *adapter) survey(ctx context.Context) error {
-	volumes, err := a.core.Volumes(ctx)
+	volumes, err := a.core.View().Volumes()
 	for _, found := range volumes {
 		seen := a.volumes.Get(found.Name)
 		if seen == nil || !seen.Spec.Published || seen.Spec.Erase || seen.Spec.Forgotten {

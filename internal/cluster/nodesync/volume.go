@@ -57,7 +57,7 @@ func (a *adapter) reconcile(ctx context.Context, name string) error {
 	case v.Spec.Erase:
 		err = a.erase(ctx, v)
 	case v.Spec.Forgotten:
-		if err = a.core.Disown(ctx, name); err == nil {
+		if err = a.core.Volumes.Disown(ctx, name); err == nil {
 			setPhase(v, v1alpha1.VolumeSetAside, "Forgotten", "an operator forgot it, and its data is kept")
 		}
 	case wasReady(v):
@@ -95,7 +95,7 @@ func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
 		a.announceCopy(v)
 		return nil
 	} else if err == nil {
-		if made, err = a.core.Create(ctx, model.DemandOf(v)); errors.Is(err, syscall.ENOSPC) && !a.recorded(v) {
+		if made, err = a.core.Volumes.Create(ctx, model.DemandOf(v)); errors.Is(err, syscall.ENOSPC) && !a.recorded(v) {
 			a.admission.refused.Store(v.UID, err)
 		}
 	}
@@ -133,7 +133,7 @@ func setRefused(v *v1alpha1.Volume, err error) {
 
 // confirm looks for a volume that was once ready, and never makes it.
 func (a *adapter) confirm(v *v1alpha1.Volume) {
-	if found, err := a.core.Volume(v.Name); err != nil || found.State != model.VolumeReady {
+	if found, err := a.core.Volumes.Get(v.Name); err != nil || found.State != model.VolumeReady {
 		setPhase(v, v1alpha1.VolumeLost, "NotInLedger", "the node has no record of it, and it is never made again empty")
 	} else if v.Status.Phase != v1alpha1.VolumeReady {
 		setReady(v, found)
@@ -151,7 +151,7 @@ func (a *adapter) grow(ctx context.Context, v *v1alpha1.Volume) {
 	if v.Status.Growth != nil && v.Status.Growth.Generation == v.Generation {
 		return
 	}
-	grown, err := a.core.Expand(ctx, v.Name, v.Spec.GrowBytes, 0)
+	grown, err := a.core.Volumes.Expand(ctx, v.Name, v.Spec.GrowBytes, 0)
 	v.Status.Growth = &v1alpha1.Growth{Generation: v.Generation, Refused: errors.Is(err, model.ErrOutOfRange), Deferred: grown.Reason}
 	if err != nil {
 		v.Status.Growth.Failure = err.Error()

@@ -48,7 +48,7 @@ func (a *adapter) startWipes(ctx context.Context, id string) error {
 
 func (a *adapter) wipe(ctx context.Context, request v1alpha1.WipeRequest) {
 	answer := v1alpha1.WipeStatus{ID: request.ID, State: v1alpha1.WipeDone}
-	if err := a.core.WipeDisk(ctx, request.Disk, func(_, _ int64) {}); err != nil {
+	if err := a.core.Disks.Wipes.Request(ctx, request.Disk, func(_, _ int64) {}); err != nil {
 		answer.State, answer.Message = v1alpha1.WipeFailed, err.Error()
 	}
 	_ = kube.Persist(ctx, a.log, func() error { // Only ctx makes it fail.

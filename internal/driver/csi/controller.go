@@ -19,14 +19,14 @@ import (
 )
 
 // Volumes is what the controller service works on: one node's ledger, or a
-// cluster's Volume objects. Its errors are those of storage.Core.
+// cluster's Volume objects. Its errors are those of storage.Engine.
 type Volumes interface {
 	// Create makes a volume on one of the nodes, the preferred first, or on any
 	// if none is named. It returns a *placement.Misfit only if nothing is left of it.
 	Create(ctx context.Context, demand placement.Demand, nodes []string) (model.Volume, error)
 	// Delete erases a volume or a snapshot, if there is one. It never takes either for the other.
 	Delete(ctx context.Context, name string, snapshot bool) error
-	// Expand and Snapshot are storage.Core's.
+	// Expand and Snapshot are storage.Engine's.
 	Expand(ctx context.Context, name string, bytes, limitBytes int64) (model.Volume, error)
 	Snapshot(ctx context.Context, request model.SnapshotRequest) (model.Volume, error)
 	// Get returns a volume or a snapshot, or storage.ErrNotFound.
@@ -38,24 +38,24 @@ type Volumes interface {
 }
 
 // local is the Volumes of one node.
-type local struct{ core *storage.Core }
+type local struct{ core *storage.Engine }
 
 func (l local) Create(ctx context.Context, demand placement.Demand, nodes []string) (model.Volume, error) {
 	if len(nodes) > 0 && !slices.Contains(nodes, l.core.NodeID()) {
 		return model.Volume{}, status.Errorf(codes.ResourceExhausted, "this is node %q, and the volume must be on one of %q", l.core.NodeID(), nodes)
 	}
-	v, err := l.core.Create(ctx, demand)
-	if _, gone := l.core.Volume(demand.Name); errors.Is(err, syscall.ENOSPC) && gone != nil {
+	v, err := l.core.Volumes.Create(ctx, demand)
+	if _, gone := l.core.Volumes.Get(demand.Name); errors.Is(err, syscall.ENOSPC) && gone != nil {
 		err = status.Error(codes.ResourceExhausted, err.Error())
 	}
 	return v, err
 }
 
 func (l local) Delete(ctx context.Context, name string, snapshot bool) error {
-	if v, absent := l.core.Volume(name); absent == nil && v.IsSnapshot() != snapshot {
+	if v, absent := l.core.Volumes.Get(name); absent == nil && v.IsSnapshot() != snapshot {
 		return nil
 	}
-	return l.core.Delete(ctx, name)
+	return l.core.Volumes.Delete(ctx, name)
 }
 
 func (l local) Snapshots(context.Context) ([]model.Volume, error) {
@@ -63,15 +63,15 @@ func (l local) Snapshots(context.Context) ([]model.Volume, error) {
 }
 
 func (l local) Expand(ctx context.Context, name string, bytes, limitBytes int64) (model.Volume, error) {
-	return l.core.Expand(ctx, name, bytes, limitBytes)
+	return l.core.Volumes.Expand(ctx, name, bytes, limitBytes)
 }
 
 func (l local) Snapshot(ctx context.Context, request model.SnapshotRequest) (model.Volume, error) {
-	return l.core.Snapshot(ctx, request)
+	return l.core.Volumes.Snapshot(ctx, request)
 }
 
 func (l local) Get(_ context.Context, name string) (model.Volume, error) {
-	return l.core.Volume(name)
+	return l.core.Volumes.Get(name)
 }
 
 func (l local) Capacity(_ context.Context, node string) ([]placement.Node, error) {

@@ -15,11 +15,12 @@ import (
 	"berth.io/berth/internal/host/luks"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/volumes"
 )
 
 type node struct {
 	spec.UnimplementedNodeServer
-	core *storage.Core
+	core *storage.Engine
 	// soleTargets has the target of each volume that is published for a single writer.
 	soleTargets *sync.Map
 }
@@ -52,7 +53,7 @@ func checkPath(what, path string) error {
 }
 
 // holds returns what is mounted at path, or nil. It fails if that is not the volume.
-func holds(lease *storage.Lease, path string) (*filesystem.Mounted, error) {
+func holds(lease *volumes.LockedVolume, path string) (*filesystem.Mounted, error) {
 	mounted, err := filesystem.At(path)
 	if mounted == nil {
 		return nil, err
@@ -71,19 +72,19 @@ func (n node) NodeStageVolume(ctx context.Context, r *spec.NodeStageVolumeReques
 	if err := cmp.Or(checkPath("staging path", r.GetStagingTargetPath()), checkCapability(r.GetVolumeCapability())); err != nil {
 		return nil, err
 	}
-	lease, err := n.core.Lease(ctx, r.GetVolumeId())
+	lease, err := n.core.Volumes.Lock(ctx, r.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
-	defer lease.End()
+	defer lease.Unlock()
 	if err := checkFit(lease.Volume, r.GetVolumeCapability()); err != nil {
 		return nil, err
 	}
 	if mounted, err := holds(lease, r.GetStagingTargetPath()); mounted != nil || err != nil {
 		return &spec.NodeStageVolumeResponse{}, err
 	}
-	return &spec.NodeStageVolumeResponse{}, lease.Stage(ctx, storage.Staging{
-		Path: r.GetStagingTargetPath(), Options: r.GetVolumeCapability().GetMount().GetMountFlags(), Key: luks.Key(r.GetSecrets()[storage.KeyField]),
+	return &spec.NodeStageVolumeResponse{}, lease.Stage(ctx, volumes.Staging{
+		Path: r.GetStagingTargetPath(), Options: r.GetVolumeCapability().GetMount().GetMountFlags(), Key: luks.Key(r.GetSecrets()[volumes.KeyField]),
 	})
 }
 
@@ -93,14 +94,14 @@ func (n node) NodeUnstageVolume(ctx context.Context, r *spec.NodeUnstageVolumeRe
 	if err := checkPath("staging path", r.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
-	lease, err := n.core.Lease(ctx, r.GetVolumeId())
+	lease, err := n.core.Volumes.Lock(ctx, r.GetVolumeId())
 	if errors.Is(err, model.ErrNotFound) {
 		return &spec.NodeUnstageVolumeResponse{}, filesystem.Release(r.GetStagingTargetPath())
 	}
 	if err != nil {
 		return nil, err
 	}
-	defer lease.End()
+	defer lease.Unlock()
 	// A published node outlasts its device, and would lead to the next volume to get that number.
 	if lease.FSType == "" {
 		if err := checkUnpublished(lease); err != nil {
@@ -114,7 +115,7 @@ func (n node) NodeUnstageVolume(ctx context.Context, r *spec.NodeUnstageVolumeRe
 	return &spec.NodeUnstageVolumeResponse{}, lease.Detach(ctx)
 }
 
-func checkUnpublished(lease *storage.Lease) error {
+func checkUnpublished(lease *volumes.LockedVolume) error {
 	device, err := lease.Device()
 	if errors.Is(err, model.ErrDetached) || errors.Is(err, model.ErrMissing) {
 		return nil

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"berth.io/berth/internal/host/filesystem"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/volumes"
 )
 
 // scratchSuffix names the directory beside a target where a read-only mount is prepared.
@@ -30,14 +30,14 @@ func (n node) NodePublishVolume(ctx context.Context, r *spec.NodePublishVolumeRe
 	if readOnly && capability.GetBlock() != nil {
 		return nil, invalid("a raw block volume cannot be read-only: a read-only mount does not stop writes to a device")
 	}
-	if err := n.core.NoteTenant(ctx, r.GetVolumeId(), r.GetVolumeContext()[podNamespaceKey]); err != nil {
+	if err := n.core.Volumes.NoteTenant(ctx, r.GetVolumeId(), r.GetVolumeContext()[podNamespaceKey]); err != nil {
 		return nil, err
 	}
-	lease, err := n.core.Lease(ctx, r.GetVolumeId())
+	lease, err := n.core.Volumes.Lock(ctx, r.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
-	defer lease.End()
+	defer lease.Unlock()
 	if err := checkFit(lease.Volume, capability); err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func (n node) NodePublishVolume(ctx context.Context, r *spec.NodePublishVolumeRe
 
 // claimSoleTarget backs up the kubelet's own check of ReadWriteOncePod. It goes
 // by memory, because the mount table can show one target under several paths.
-func (n node) claimSoleTarget(lease *storage.Lease, target string) error {
+func (n node) claimSoleTarget(lease *volumes.LockedVolume, target string) error {
 	if other, known := n.soleTargets.Load(lease.Name); known && other != target {
 		if mounted, _ := holds(lease, other.(string)); mounted != nil {
 			return status.Errorf(codes.FailedPrecondition, "volume %q is for one pod, and is published at %s", lease.Name, other)
@@ -66,7 +66,7 @@ func (n node) claimSoleTarget(lease *storage.Lease, target string) error {
 	return nil
 }
 
-func publishDevice(lease *storage.Lease, target string) error {
+func publishDevice(lease *volumes.LockedVolume, target string) error {
 	if mounted, err := holds(lease, target); mounted != nil || err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func publishDevice(lease *storage.Lease, target string) error {
 	return filesystem.Bind(device.Path, target)
 }
 
-func publishDirectory(lease *storage.Lease, staging, target string, readOnly bool) error {
+func publishDirectory(lease *volumes.LockedVolume, staging, target string, readOnly bool) error {
 	// Binding a bare staging directory would put the pod's data on the node's own disk.
 	staged, err := holds(lease, staging)
 	if staged == nil {

@@ -36,7 +36,7 @@ func NewServer(volumes Volumes, options ...grpc.ServerOption) *grpc.Server {
 
 // Serve serves all three services for one node, and offers them to the kubelet
 // through its plugin registry, until ctx ends. It then waits for calls under way.
-func Serve(ctx context.Context, core *storage.Core, kubeletDir string, log *slog.Logger) error {
+func Serve(ctx context.Context, core *storage.Engine, kubeletDir string, log *slog.Logger) error {
 	endpoint, err := filepath.Abs(Socket(kubeletDir))
 	if err != nil {
 		return err

@@ -8,15 +8,15 @@ import (
 	"google.golang.org/grpc/status"
 
 	"berth.io/berth/internal/host/filesystem"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/volumes"
 )
 
 // leaseAt leases a volume that is staged or published at path.
-func (n node) leaseAt(ctx context.Context, name, path string) (*storage.Lease, error) {
+func (n node) leaseAt(ctx context.Context, name, path string) (*volumes.LockedVolume, error) {
 	if name == "" || path == "" {
 		return nil, invalid("the request needs a volume and its path")
 	}
-	lease, err := n.core.Lease(ctx, name)
+	lease, err := n.core.Volumes.Lock(ctx, name)
 	if err != nil {
 		return nil, err
 	}
@@ -24,7 +24,7 @@ func (n node) leaseAt(ctx context.Context, name, path string) (*storage.Lease, e
 	if mounted != nil {
 		return lease, nil
 	}
-	lease.End()
+	lease.Unlock()
 	if err != nil && status.Code(err) != codes.AlreadyExists {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (n node) NodeGetVolumeStats(ctx context.Context, r *spec.NodeGetVolumeStats
 	if err != nil {
 		return nil, err
 	}
-	defer lease.End()
+	defer lease.Unlock()
 	if lease.FSType == "" {
 		return &spec.NodeGetVolumeStatsResponse{Usage: []*spec.VolumeUsage{{Unit: spec.VolumeUsage_BYTES, Total: lease.SizeBytes}}}, nil
 	}
@@ -51,7 +51,7 @@ func (n node) NodeGetVolumeHealth(_ context.Context, r *spec.NodeGetVolumeHealth
 	if r.GetVolumeId() == "" {
 		return nil, invalid("the request names no volume")
 	}
-	ailments, err := n.core.Health(r.GetVolumeId())
+	ailments, err := n.core.View().Health(r.GetVolumeId())
 	health := &spec.VolumeHealth{VolumeId: r.GetVolumeId()}
 	for _, a := range ailments {
 		entry := &spec.VolumeHealth_VolumeHealthEntry{Status: spec.VolumeHealthErrorType_DEGRADED, Reason: a.Reason, Message: a.Message}
@@ -69,11 +69,11 @@ func (n node) NodeExpandVolume(ctx context.Context, r *spec.NodeExpandVolumeRequ
 	if r.GetVolumePath() == "" {
 		return nil, invalid("the request needs the volume's path")
 	}
-	lease, err := n.core.Lease(ctx, r.GetVolumeId())
+	lease, err := n.core.Volumes.Lock(ctx, r.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
-	defer lease.End()
+	defer lease.Unlock()
 	if wanted := r.GetCapacityRange().GetRequiredBytes(); wanted > lease.SizeBytes {
 		return nil, status.Errorf(codes.OutOfRange, "volume %q has %d bytes, and the controller has not grown it to %d", lease.Name, lease.SizeBytes, wanted)
 	}

@@ -15,7 +15,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/kubeletdir/prepared"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/report"
 )
 
 const (
@@ -89,7 +89,7 @@ func (d *Driver) edits(claim types.UID, p part) (edits cdi.ContainerEdits) {
 // save gives each raw disk the number that it has now, or none if it is away, and
 // writes the specification if that differs. It needs no sync, since a kubelet
 // prepares again after a reboot.
-func (d *Driver) save(claim types.UID, spec cdi.Spec, disks []storage.Claimable) error {
+func (d *Driver) save(claim types.UID, spec cdi.Spec, disks []report.Claimable) error {
 	numbers := map[string]blockdev.Number{}
 	for _, disk := range disks {
 		if disk.Owner.UID == claim {
@@ -121,7 +121,7 @@ func (d *Driver) save(claim types.UID, spec cdi.Spec, disks []storage.Claimable)
 func (d *Driver) renumber() {
 	d.specs.Lock()
 	defer d.specs.Unlock()
-	held := map[types.UID][]storage.Claimable{}
+	held := map[types.UID][]report.Claimable{}
 	for _, disk := range d.core.View().Claimables() {
 		if disk.Owner.Named() && disk.Tenancy.FSType == "" {
 			held[disk.Owner.UID] = append(held[disk.Owner.UID], disk)

@@ -9,7 +9,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/driver/device/generic"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/report"
 )
 
 // FailingTaint keeps new claims from a device that has a fault.
@@ -77,7 +77,7 @@ func (d *Driver) Published() (devices []resourceapi.Device) {
 }
 
 // Disks lists the disks among Devices.
-func Disks(view *storage.View) (devices []Device) {
+func Disks(view *report.View) (devices []Device) {
 	for _, c := range view.Claimables() {
 		device := newDevice(c.ID.Short(), "disk")
 		device.disk, device.Held = true, c.Owner.Named()

@@ -50,7 +50,7 @@ type Options struct {
 // Driver is one node's driver. It is safe for concurrent use.
 type Driver struct {
 	options Options
-	core    *storage.Core
+	core    *storage.Engine
 	kubelet kubeletdir.Dir
 	log     *slog.Logger
 
@@ -66,7 +66,7 @@ type Driver struct {
 }
 
 // New returns the driver of a node's storage. It starts nothing.
-func New(core *storage.Core, kubeletDir string, options Options, log *slog.Logger) *Driver {
+func New(core *storage.Engine, kubeletDir string, options Options, log *slog.Logger) *Driver {
 	if absolute, err := filepath.Abs(kubeletDir); err == nil {
 		kubeletDir = absolute
 	}

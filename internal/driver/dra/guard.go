@@ -10,12 +10,13 @@ import (
 	"berth.io/berth/internal/driver/device/generic"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/kubeletdir/prepared"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/guards"
+	"berth.io/berth/internal/storage/report"
 )
 
 // guardedNumber returns the number that a specification may give a disk: the one
 // that it gives already, or a new one once that is guarded, or else none.
-func (d *Driver) guardedNumber(disk storage.Claimable, spec cdi.Spec) blockdev.Number {
+func (d *Driver) guardedNumber(disk report.Claimable, spec cdi.Spec) blockdev.Number {
 	for _, device := range spec.Devices {
 		for _, node := range device.ContainerEdits.DeviceNodes {
 			if node.HostPath == disk.Link && node.Major == int64(disk.Number.Major) && node.Minor == int64(disk.Number.Minor) {
@@ -23,7 +24,7 @@ func (d *Driver) guardedNumber(disk storage.Claimable, spec cdi.Spec) blockdev.N
 			}
 		}
 	}
-	number, err := d.core.GuardedNumber(disk.ID)
+	number, err := d.core.Disks.Links.GuardedNumber(disk.ID)
 	if err != nil {
 		d.log.Warn("a claim's disk cannot be given to its containers", "disk", disk.ID, "error", err)
 	}
@@ -37,7 +38,7 @@ func (d *Driver) guardConfigured(ctx context.Context, claim types.UID, parts []p
 			continue
 		}
 		if numbers := generic.Numbers(p.configured.Files); len(numbers) > 0 {
-			if err := d.core.GuardDevices(ctx, storage.ClaimDevices(claim), numbers, p.configured.Check); err != nil {
+			if err := d.core.Paths.Guard(ctx, guards.ClaimDevices(claim), numbers, p.configured.Check); err != nil {
 				return err
 			}
 		}
@@ -57,7 +58,7 @@ func (d *Driver) AdoptConfigured() error {
 		for _, path := range given.Mounts {
 			files = append(files, generic.File{HostPath: path, Mount: true})
 		}
-		err = errors.Join(err, d.core.AdoptDevices(storage.ClaimDevices(claim), "", generic.Numbers(files)))
+		err = errors.Join(err, d.core.Paths.Adopt(guards.ClaimDevices(claim), "", generic.Numbers(files)))
 	}
 	return err
 }

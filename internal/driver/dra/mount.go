@@ -27,7 +27,7 @@ func (d *Driver) mountPoint(claim types.UID, p part) string {
 
 func (d *Driver) mount(claim types.UID, p part) error {
 	target := d.mountPoint(claim, p)
-	err := d.core.UseClaimed(p.disk.ID, func(device string) error {
+	err := d.core.Claims.Use(p.disk.ID, func(device string) error {
 		number, _ := blockdev.NumberAt(device)
 		if mounted, err := filesystem.At(target); err != nil || mounted != nil && mounted.Device == number {
 			return err
@@ -36,7 +36,7 @@ func (d *Driver) mount(claim types.UID, p part) error {
 		if err := errors.Join(filesystem.Unmount(target), os.MkdirAll(target, 0o700)); err != nil {
 			return err
 		}
-		return d.core.MountClaimed(p.disk.ID, device, target, []string{"nosuid", "nodev"})
+		return d.core.Claims.Mount(p.disk.ID, device, target, []string{"nosuid", "nodev"})
 	})
 	if err != nil {
 		return err

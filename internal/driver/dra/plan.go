@@ -15,7 +15,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/driver/device/generic"
 	"berth.io/berth/internal/model/parameters"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/report"
 )
 
 // defaultDirectory is where raw disks appear, by their names, unless devicePath is set.
@@ -25,7 +25,7 @@ const defaultDirectory = "/dev/berth/"
 type part struct {
 	request, name string
 	// One of disk and configured is set.
-	disk       *storage.Claimable
+	disk       *report.Claimable
 	configured *generic.Claimable
 	// The rest concern a disk. It is mounted at target if it has a filesystem.
 	target, fsType string
@@ -43,7 +43,7 @@ func (d *Driver) plan(ctx context.Context, claim *resourceapi.ResourceClaim) (pa
 		}
 		p := part{name: result.Device}
 		p.request, _, _ = strings.Cut(result.Request, "/")
-		if i := slices.IndexFunc(disks, func(c storage.Claimable) bool { return c.ID.Short() == p.name }); i >= 0 {
+		if i := slices.IndexFunc(disks, func(c report.Claimable) bool { return c.ID.Short() == p.name }); i >= 0 {
 			p.disk = &disks[i]
 		} else if i := slices.IndexFunc(configured, func(c generic.Claimable) bool { return c.Name == p.name }); i >= 0 {
 			p.configured = &configured[i]

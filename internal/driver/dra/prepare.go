@@ -14,7 +14,8 @@ import (
 
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/allocator"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/grants"
+	"berth.io/berth/internal/storage/report"
 )
 
 const (
@@ -63,8 +64,8 @@ func (d *Driver) prepare(ctx context.Context, ref *draapi.Claim) (devices []*dra
 }
 
 // requestOf returns what the ledger keeps of a claim, but for its disks.
-func requestOf(claim *resourceapi.ResourceClaim) storage.ResourceClaim {
-	request := storage.ResourceClaim{
+func requestOf(claim *resourceapi.ResourceClaim) grants.ResourceClaim {
+	request := grants.ResourceClaim{
 		UID: claim.UID, Namespace: claim.Namespace, Name: claim.Name, Disks: map[model.DiskID]string{},
 		Lasting: allocator.Immediate(claim),
 	}
@@ -86,7 +87,7 @@ func (d *Driver) grant(ctx context.Context, claim *resourceapi.ResourceClaim, pa
 	for giveUp := time.After(patience); ; {
 		changed := d.core.Changed()
 		// A caller that gives up must not leave a filesystem half made, again and again.
-		err := d.core.GrantClaim(context.WithoutCancel(ctx), request)
+		err := d.core.Claims.Grant(context.WithoutCancel(ctx), request)
 		if !errors.Is(err, model.ErrInUse) && !errors.Is(err, model.ErrWiping) && !errors.Is(err, model.ErrReading) {
 			return err
 		}
@@ -106,26 +107,26 @@ func (d *Driver) unprepare(ctx context.Context, ref *draapi.Claim) error {
 	if err := errors.Join(d.forget(uid), unmount(mountDir(string(d.kubelet), uid))); err != nil {
 		return err
 	}
-	return errors.Join(d.core.UnguardClaim(uid), d.vacate(ctx, ref))
+	return errors.Join(d.core.Claims.Unguard(uid), d.vacate(ctx, ref))
 }
 
 // vacate reads the claim again first. Upstream's kubelet prepares a shared claim
 // for its first pod only, and the claim may have been annotated since.
 func (d *Driver) vacate(ctx context.Context, ref *draapi.Claim) error {
 	uid := types.UID(ref.GetUid())
-	if slices.ContainsFunc(d.core.View().Claimables(), func(disk storage.Claimable) bool { return disk.Owner.UID == uid }) {
+	if slices.ContainsFunc(d.core.View().Claimables(), func(disk report.Claimable) bool { return disk.Owner.UID == uid }) {
 		reading, cancel := context.WithTimeout(ctx, rereadPatience)
 		defer cancel()
 		switch claim, err := d.options.Objects.ResourceClaim(reading, ref.GetNamespace(), ref.GetName()); {
 		case err != nil && !apierrors.IsNotFound(err):
-			return d.core.SuspendClaim(ctx, uid) // review decides.
+			return d.core.Claims.Suspend(ctx, uid) // review decides.
 		case err == nil && claim.UID == uid:
-			if err := d.core.NoteClaim(ctx, requestOf(claim)); err != nil {
+			if err := d.core.Claims.Note(ctx, requestOf(claim)); err != nil {
 				return err
 			}
 		}
 	}
-	return d.core.VacateClaim(ctx, uid)
+	return d.core.Claims.Vacate(ctx, uid)
 }
 
 // keepEnding lets go of the disks of idle claims that have ended.
@@ -155,22 +156,22 @@ func (d *Driver) keepEnding(ctx context.Context) {
 	}
 }
 
-func (d *Driver) review(ctx context.Context, disk storage.Claimable) error {
+func (d *Driver) review(ctx context.Context, disk report.Claimable) error {
 	claim, err := d.options.Objects.ResourceClaim(ctx, disk.Tenancy.Namespace, disk.Tenancy.Name)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
 	if err == nil && claim.UID == disk.Owner.UID && !disk.Tenancy.Lasting { // It was suspended.
 		request := requestOf(claim)
-		if err := d.core.NoteClaim(ctx, request); err != nil || request.Lasting {
+		if err := d.core.Claims.Note(ctx, request); err != nil || request.Lasting {
 			return err
 		}
-		return d.core.EndSuspension(ctx, claim.UID)
+		return d.core.Claims.EndSuspension(ctx, claim.UID)
 	}
 	// Losing its allocation or its annotation gives up no data: only deletion does.
 	if err == nil && claim.UID == disk.Owner.UID && (claim.DeletionTimestamp == nil ||
 		slices.ContainsFunc(allocator.Results(claim), func(r resourceapi.DeviceRequestAllocationResult) bool { return r.Device == disk.ID.Short() })) {
 		return nil
 	}
-	return d.core.EndClaim(ctx, disk.Owner.UID)
+	return d.core.Claims.End(ctx, disk.Owner.UID)
 }

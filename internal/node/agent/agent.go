@@ -21,6 +21,7 @@ import (
 	"berth.io/berth/internal/driver/device/generic"
 	"berth.io/berth/internal/driver/dra"
 	"berth.io/berth/internal/host/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/storage/ledger"
@@ -60,7 +61,7 @@ type Config struct {
 	// Clustered is storage.Config's.
 	Clustered bool
 	// Eviction is storage.Config's. The default is that of upstream's kubelet.
-	Eviction *storage.Eviction
+	Eviction *model.Eviction
 	// HostRoot is storage.Config's.
 	HostRoot string
 	// Inventory defaults to this machine's.
@@ -71,10 +72,10 @@ type Config struct {
 	Log *slog.Logger
 }
 
-// Agent is a node's storage with its doors. The Core's SetPools, Capacity, Reserve,
+// Agent is a node's storage with its doors. The Engine's SetPools, Capacity, Reserve,
 // Create and Delete work from Open on, and its Close comes after Run has returned.
 type Agent struct {
-	*storage.Core
+	*storage.Engine
 	// DRA is the DRA door.
 	DRA    *dra.Driver
 	config Config
@@ -99,7 +100,7 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	a := &Agent{Core: core, config: config, DRA: dra.New(core, config.KubeletDir, config.DRA, config.Log)}
+	a := &Agent{Engine: core, config: config, DRA: dra.New(core, config.KubeletDir, config.DRA, config.Log)}
 	a.adoptDevices()
 	if config.Listen != "" {
 		if a.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", config.Listen); err != nil {
@@ -114,15 +115,15 @@ func (a *Agent) Close() error {
 	if a.listener != nil {
 		_ = a.listener.Close() // If Run has served it, it is closed already.
 	}
-	return a.Core.Close()
+	return a.Engine.Close()
 }
 
 // Run serves the doors to the kubelet and tends the storage until ctx ends, and
 // then returns nil. Staged volumes stay mounted, so end it after the kubelet.
 func (a *Agent) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return a.Core.Run(ctx) })
-	group.Go(func() error { return csi.Serve(ctx, a.Core, a.config.KubeletDir, a.config.Log) })
+	group.Go(func() error { return a.Engine.Run(ctx) })
+	group.Go(func() error { return csi.Serve(ctx, a.Engine, a.config.KubeletDir, a.config.Log) })
 	group.Go(func() error { return a.serveDisks(ctx) })
 	group.Go(func() error { return a.serveDevices(ctx) })
 	group.Go(func() error { return socket.ServeHTTP(ctx, control.AgentSocket(a.config.Root), a.routes()) })

@@ -10,7 +10,7 @@ import (
 
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/usage"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/report"
 )
 
 const (
@@ -91,11 +91,11 @@ func (a *Agent) raiseAlarms(ctx context.Context) {
 	}
 }
 
-func (a *Agent) raise(ctx context.Context, view *storage.View, risk model.Risk, last raised) raised {
+func (a *Agent) raise(ctx context.Context, view *report.View, risk model.Risk, last raised) raised {
 	// The ledger alone, since measuring a volume would read the disk that is failing.
 	facts := usage.Facts{Disks: view.Known()}
 	for _, name := range risk.Volumes {
-		if v, err := a.Volume(name); err == nil {
+		if v, err := a.Volumes.Get(name); err == nil {
 			facts.Volumes = append(facts.Volumes, v)
 		}
 	}

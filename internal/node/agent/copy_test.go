@@ -26,7 +26,7 @@ func (n *node) snapshot(name string, of model.Volume) (model.Volume, error) {
 	if _, err := n.CreateSnapshot(n.t.Context(), &spec.CreateSnapshotRequest{Name: name, SourceVolumeId: of.Name}); err != nil {
 		return model.Volume{}, err
 	}
-	return n.Volume(name)
+	return n.Volumes.Get(name)
 }
 
 func (n *node) copyOf(source model.Volume, name, fsType string, bytes int64) (model.Volume, error) {
@@ -40,7 +40,7 @@ func (n *node) copyOf(source model.Volume, name, fsType string, bytes int64) (mo
 	}); err != nil {
 		return model.Volume{}, err
 	}
-	return n.Volume(name)
+	return n.Volumes.Get(name)
 }
 
 // poolOn puts the pool's directory on a filesystem of its own.
@@ -50,8 +50,8 @@ func (n *node) poolOn(fsType string, bytes int64) {
 	check(n.t, filesystem.Mount(disk.Path, directory, fsType, nil))
 	check(n.t, os.Symlink(directory, n.poolDir()))
 	n.t.Cleanup(func() {
-		for _, v := range must(n.Volumes(n.t.Context())) {
-			check(n.t, n.Delete(n.t.Context(), v.Name))
+		for _, v := range must(n.View().Volumes()) {
+			check(n.t, n.Volumes.Delete(n.t.Context(), v.Name))
 		}
 		check(n.t, n.SetPools(context.WithoutCancel(n.t.Context()), nil))
 		check(n.t, filesystem.Unmount(directory))
@@ -88,7 +88,7 @@ func TestCopiesOfAMountedVolumeHaveItsUnsyncedWritesAndMountBesideIt(t *testing.
 			n.unmount(source)
 			n.wantData(source, "second")
 
-			check(t, n.Delete(t.Context(), source.Name))
+			check(t, n.Volumes.Delete(t.Context(), source.Name))
 			restored := must(n.copyOf(snapshot, "restored", fsType, 2*source.SizeBytes))
 			n.mount(clone)
 			if large := totalBytes(n.mount(restored)); large < small+source.SizeBytes*3/4 {
@@ -163,9 +163,9 @@ func TestAFilesystemThatABackupHookFrozeStaysFrozen(t *testing.T) {
 	n.filePool("1Gi")
 	source := n.create("source", placement.Ext4, 0)
 	n.mount(source)
-	lease := must(n.Lease(t.Context(), source.Name))
+	lease := must(n.Volumes.Lock(t.Context(), source.Name))
 	root := must(filesystem.OpenRoot(must(lease.Device())))
-	lease.End()
+	lease.Unlock()
 	// Frozen fails if anything else has thawed the filesystem.
 	check(t, root.Frozen(func() error {
 		_, err := n.snapshot("snapshot", source)
@@ -184,8 +184,8 @@ func TestSnapshotsComeBackWhenTheLedgerIsLost(t *testing.T) {
 	n.stop()
 	check(t, os.Remove(filepath.Join(n.config.Root, "storage", "ledger.db")))
 	n.start()
-	if want.Rebuilt = true; must(n.Volume(want.Name)) != want {
-		t.Errorf("got %+v, want %+v", must(n.Volume(want.Name)), want)
+	if want.Rebuilt = true; must(n.Volumes.Get(want.Name)) != want {
+		t.Errorf("got %+v, want %+v", must(n.Volumes.Get(want.Name)), want)
 	}
 	n.wantData(must(n.copyOf(want, "restored", placement.Ext4, 0)), "first")
 }

@@ -76,7 +76,7 @@ func TestBadRequestsAreRefusedWithTheirCause(t *testing.T) {
 			t.Errorf("%s: %v, want it to say %q", name, err, c.says)
 		}
 	}
-	if volumes := must(n.Volumes(t.Context())); len(volumes) > 0 {
+	if volumes := must(n.View().Volumes()); len(volumes) > 0 {
 		t.Errorf("refusals left %v", volumes)
 	}
 }
@@ -85,13 +85,13 @@ func TestABusyVolumeAnswersAborted(t *testing.T) {
 	n := newNode(t)
 	n.filePool("64Mi")
 	v := n.create("v", placement.Ext4, 0)
-	lease := must(n.Lease(t.Context(), v.Name))
+	lease := must(n.Volumes.Lock(t.Context(), v.Name))
 	answers := make(chan error)
 	for range 2 {
 		go func() { answers <- n.stage(v) }()
 	}
 	wantCode(t, <-answers, codes.Aborted)
-	lease.End()
+	lease.Unlock()
 	check(t, <-answers)
 	check(t, n.unstage(v))
 }
@@ -151,8 +151,8 @@ func TestARawVolumeKeepsItsDeviceWhileAnyoneCanReachIt(t *testing.T) {
 }
 
 func (n *node) deviceOf(v model.Volume) (string, error) {
-	lease := must(n.Lease(n.t.Context(), v.Name))
-	defer lease.End()
+	lease := must(n.Volumes.Lock(n.t.Context(), v.Name))
+	defer lease.Unlock()
 	device, err := lease.Device()
 	return device.Path, err
 }

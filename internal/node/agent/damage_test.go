@@ -175,7 +175,7 @@ func TestAGrowthThatFailsKeepsNobodyFromTheirData(t *testing.T) {
 	n.filePool("128Mi")
 	v := n.create("v", placement.Ext4, 0)
 	n.write(v, "precious")
-	must(n.Expand(t.Context(), v.Name, 64*units.Mi, 0))
+	must(n.Volumes.Expand(t.Context(), v.Name, 64*units.Mi, 0))
 	path := os.Getenv("PATH")
 	wrapProgram(t, "resize2fs", `debugfs -w -R "ssv state 3" "$1"; exit 1`)
 	n.wantData(v, "precious")
@@ -197,7 +197,7 @@ func TestACheckThatCannotRunKeepsNobodyFromASoundFilesystem(t *testing.T) {
 	n.filePool("128Mi")
 	v := n.create("v", placement.Ext4, 0)
 	n.write(v, "precious")
-	must(n.Expand(t.Context(), v.Name, 64*units.Mi, 0))
+	must(n.Volumes.Expand(t.Context(), v.Name, 64*units.Mi, 0))
 	wrapProgram(t, "e2fsck", "exit 8")
 	n.wantData(v, "precious")
 }

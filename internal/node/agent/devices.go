@@ -12,12 +12,12 @@ import (
 	"berth.io/berth/internal/driver/device/disks"
 	"berth.io/berth/internal/driver/device/generic"
 	"berth.io/berth/internal/host/blockdev"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/guards"
 )
 
 // serveDisks offers the Pools that have the device plugin door, as they come and go.
 func (a *Agent) serveDisks(ctx context.Context) error {
-	plugin, err := deviceplugin.NewBlockDevicePlugin(deviceplugin.WithLedger(disks.Ledger{Core: a.Core}),
+	plugin, err := deviceplugin.NewBlockDevicePlugin(deviceplugin.WithLedger(disks.Ledger{Engine: a.Engine}),
 		deviceplugin.WithPluginDirectory(a.config.PluginDir), deviceplugin.WithLogger(a.config.Log))
 	if err != nil {
 		return err
@@ -33,9 +33,9 @@ func (a *Agent) serveDevices(ctx context.Context) error {
 	}
 	changed := a.Changed()
 	set, err := generic.New(generic.Options{
-		Source: source, PluginDirectory: a.config.PluginDir, Owned: a.OwnsDevice, OnClaimable: a.DRA.SetConfigured, Log: a.config.Log,
+		Source: source, PluginDirectory: a.config.PluginDir, Owned: a.Disks.OwnsDevice, OnClaimable: a.DRA.SetConfigured, Log: a.config.Log,
 		Hold: func(ctx context.Context, pod types.UID, numbers []blockdev.Number, check func() error) error {
-			return a.GuardDevices(ctx, storage.PodDevices(pod), numbers, check)
+			return a.Paths.Guard(ctx, guards.PodDevices(pod), numbers, check)
 		},
 	})
 	if err != nil {
@@ -61,7 +61,7 @@ func (a *Agent) adoptDevices() {
 		err = nil
 	}
 	for pod, files := range granted {
-		err = errors.Join(err, a.AdoptDevices(storage.PodDevices(pod), pod, generic.Numbers(files)))
+		err = errors.Join(err, a.Paths.Adopt(guards.PodDevices(pod), pod, generic.Numbers(files)))
 	}
 	if err = errors.Join(err, a.DRA.AdoptConfigured()); err != nil {
 		a.config.Log.Error("cannot guard every device that pods have by path", "error", err)

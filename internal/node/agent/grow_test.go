@@ -90,7 +90,7 @@ func TestShrinkingOrOutgrowingThePoolChangesNothing(t *testing.T) {
 	wantRefusal(t, n.expand(v, 16*units.Mi, 16*units.Mi), codes.OutOfRange, "never shrinks")
 	wantRefusal(t, n.expand(v, 65*units.Mi, 0), codes.OutOfRange, "has 32Mi free")
 	check(t, n.expand(v, 16*units.Mi, 0))
-	if now, image := must(n.Volume("v")), must(os.Stat(filepath.Join(n.poolDir(), "v.img"))); now != v || image.Size() != v.SizeBytes {
+	if now, image := must(n.Volumes.Get("v")), must(os.Stat(filepath.Join(n.poolDir(), "v.img"))); now != v || image.Size() != v.SizeBytes {
 		t.Errorf("it became %+v, in a file of %d bytes", now, image.Size())
 	}
 	check(t, n.expand(v, 64*units.Mi, 0))

@@ -24,7 +24,7 @@ func TestARawLVMVolumeCannotLoseItsNumberWhilePublished(t *testing.T) {
 		Disks: &v1alpha1.DiskSelector{Paths: []string{disk.Link()}}, LVM: &v1alpha1.LVMPool{},
 	}}}))
 	for _, encrypted := range []bool{false, true} {
-		v := must(n.Create(t.Context(), placement.Demand{Name: fmt.Sprint("v-", encrypted), Pool: "p", Bytes: 20 * units.Mi, Encrypted: encrypted}))
+		v := must(n.Volumes.Create(t.Context(), placement.Demand{Name: fmt.Sprint("v-", encrypted), Pool: "p", Bytes: 20 * units.Mi, Encrypted: encrypted}))
 		number, _ := blockdev.NumberAt(n.mountEncrypted(v))
 		n.stop()
 		if exec.Command("dmsetup", "remove", "--noudevsync", "-j", fmt.Sprint(number.Major), "-m", fmt.Sprint(number.Minor)).Run() == nil {
@@ -32,6 +32,6 @@ func TestARawLVMVolumeCannotLoseItsNumberWhilePublished(t *testing.T) {
 		}
 		n.start()
 		n.unmount(v)
-		check(t, n.Delete(t.Context(), v.Name))
+		check(t, n.Volumes.Delete(t.Context(), v.Name))
 	}
 }

@@ -22,7 +22,6 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/node/agent"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 )
 
@@ -44,7 +43,7 @@ func newNode(t *testing.T) *node {
 	dir := t.TempDir()
 	n := &node{t: t, dir: dir, config: agent.Config{
 		Root: filepath.Join(dir, "a root"), KubeletDir: filepath.Join(dir, "kubelet"), NodeID: "node-a", Log: slog.New(slog.DiscardHandler),
-		Eviction: &storage.Eviction{}, // The tests' own disk may be nearly full.
+		Eviction: &model.Eviction{}, // The tests' own disk may be nearly full.
 	}}
 	n.start()
 	t.Cleanup(func() {
@@ -106,7 +105,7 @@ func (n *node) wholePool(disks ...*testbed.Disk) {
 
 func (n *node) create(name, fsType string, bytes int64) model.Volume {
 	n.t.Helper()
-	v, err := n.Create(n.t.Context(), placement.Demand{Name: name, Pool: "p", FSType: fsType, Bytes: bytes, ClaimNamespace: "ns", ClaimName: "claim-" + name})
+	v, err := n.Volumes.Create(n.t.Context(), placement.Demand{Name: name, Pool: "p", FSType: fsType, Bytes: bytes, ClaimNamespace: "ns", ClaimName: "claim-" + name})
 	check(n.t, err)
 	return v
 }

@@ -11,6 +11,7 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/report"
 )
 
 // An operator's requests go to the agent of a root if one runs, since it has the
@@ -28,13 +29,13 @@ func (a *Agent) routes() http.Handler {
 		return control.Nothing{}, classify(a.ConfirmDisk(ctx, name))
 	})
 	control.WipeDisk.Handle(mux, func(ctx context.Context, name string, progress func(control.WipeProgress)) error {
-		return wipe(ctx, a.Core, name, progress)
+		return wipe(ctx, a.Engine, name, progress)
 	})
 	control.DrainDisk.Handle(mux, func(ctx context.Context, name string, progress func(model.Disk)) error {
-		return drain(ctx, a.Core, name, progress)
+		return drain(ctx, a.Engine, name, progress)
 	})
 	control.CancelDrain.Handle(mux, func(ctx context.Context, name string) (control.Nothing, error) {
-		return control.Nothing{}, classify(a.CancelDrain(ctx, name))
+		return control.Nothing{}, classify(a.Drains.Cancel(ctx, name))
 	})
 	control.Jobs.Handle(mux, func(context.Context, control.Nothing) ([]model.Job, error) { return a.Jobs.List(), nil })
 	control.CancelJob.Handle(mux, func(ctx context.Context, id string) (control.Nothing, error) {
@@ -63,7 +64,7 @@ func Disks(ctx context.Context, root string, query control.DiskQuery) (control.D
 	return reportDisks(ctx, view, query)
 }
 
-func reportDisks(ctx context.Context, view *storage.View, query control.DiskQuery) (report control.DiskReport, err error) {
+func reportDisks(ctx context.Context, view *report.View, query control.DiskQuery) (report control.DiskReport, err error) {
 	if view, err = view.Preview(ctx, query.Pools); err != nil {
 		return report, classify(err)
 	}
@@ -85,29 +86,29 @@ func reportDisks(ctx context.Context, view *storage.View, query control.DiskQuer
 	return report, classify(err)
 }
 
-// WipeDisk is storage.Core's, for the root of config.
+// WipeDisk is storage.Engine's, for the root of config.
 func WipeDisk(ctx context.Context, config storage.Config, name string, progress func(control.WipeProgress)) error {
 	err := control.WipeDisk.Follow(ctx, config.Root, name, progress)
 	if !errors.Is(err, control.ErrNotRunning) {
 		return err
 	}
-	return withCore(ctx, config, func(core *storage.Core) error { return wipe(ctx, core, name, progress) })
+	return withCore(ctx, config, func(core *storage.Engine) error { return wipe(ctx, core, name, progress) })
 }
 
-func wipe(ctx context.Context, core *storage.Core, name string, progress func(control.WipeProgress)) error {
-	return core.WipeDisk(ctx, name, func(wiped, size int64) { progress(control.WipeProgress{WipedBytes: wiped, SizeBytes: size}) })
+func wipe(ctx context.Context, core *storage.Engine, name string, progress func(control.WipeProgress)) error {
+	return core.Disks.Wipes.Request(ctx, name, func(wiped, size int64) { progress(control.WipeProgress{WipedBytes: wiped, SizeBytes: size}) })
 }
 
-// ConfirmDisk is storage.Core's, for the root of config.
+// ConfirmDisk is storage.Engine's, for the root of config.
 func ConfirmDisk(ctx context.Context, config storage.Config, name string) error {
 	_, err := control.ConfirmDisk.Call(ctx, config.Root, name)
 	if !errors.Is(err, control.ErrNotRunning) {
 		return err
 	}
-	return withCore(ctx, config, func(core *storage.Core) error { return classify(core.ConfirmDisk(ctx, name)) })
+	return withCore(ctx, config, func(core *storage.Engine) error { return classify(core.ConfirmDisk(ctx, name)) })
 }
 
-func withCore(ctx context.Context, config storage.Config, use func(*storage.Core) error) error {
+func withCore(ctx context.Context, config storage.Config, use func(*storage.Engine) error) error {
 	core, err := storage.Open(ctx, config)
 	if err != nil {
 		return fmt.Errorf("no agent answers, and the ledger cannot be opened: %w", err)

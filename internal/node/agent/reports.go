@@ -7,10 +7,7 @@ import (
 	"berth.io/berth/internal/storage"
 )
 
-// Volumes lists the volumes by name, with their use.
-func (a *Agent) Volumes(context.Context) ([]model.Volume, error) { return a.View().Volumes() }
-
-// Volumes is Agent.Volumes for a root, whether or not a daemon has it. It changes nothing.
+// Volumes lists the volumes of a root by name, with their use, whether or not a daemon has it. It changes nothing.
 func Volumes(ctx context.Context, root string) ([]model.Volume, error) {
 	view, err := storage.Look(ctx, storage.Config{Root: root})
 	if err != nil {

@@ -63,7 +63,7 @@ func TestAnEncryptedVolumeOpensOnlyWithItsKey(t *testing.T) {
 				n.wholePool(disk)
 				beneath = disk.Path
 			}
-			v := must(n.Create(t.Context(), demand))
+			v := must(n.Volumes.Create(t.Context(), demand))
 			wantRefusal(t, n.stage(v), codes.InvalidArgument, "passphrase")
 			check(t, os.WriteFile(n.mountEncrypted(v), []byte("precious"), 0o600))
 			n.unmount(v)
@@ -92,7 +92,7 @@ func TestAnEncryptedVolumeGrowsOnlineAndItsCloneMountsBesideIt(t *testing.T) {
 			n := newNode(t)
 			n.filePool("1Gi")
 			demand := placement.Demand{Name: "v", Pool: "p", FSType: fsType, Encrypted: true}
-			v := must(n.Create(t.Context(), demand))
+			v := must(n.Volumes.Create(t.Context(), demand))
 			check(t, os.WriteFile(n.mountEncrypted(v), []byte("precious"), 0o600))
 			before := totalBytes(n.target(v))
 			demand.Name, demand.Source, demand.Bytes = "clone", v.Name, v.SizeBytes+32*units.Mi
@@ -100,7 +100,7 @@ func TestAnEncryptedVolumeGrowsOnlineAndItsCloneMountsBesideIt(t *testing.T) {
 			if after := totalBytes(n.target(v)); after < before+28*units.Mi {
 				t.Errorf("32Mi more took it from %d to %d bytes", before, after)
 			}
-			clone := must(n.Create(t.Context(), demand))
+			clone := must(n.Volumes.Create(t.Context(), demand))
 			wantPrefix(t, n.mountEncrypted(clone), "precious")
 			n.unmount(clone)
 			n.unmount(v)
@@ -118,7 +118,7 @@ func TestIOLimitsHoldPodsBackAndEndWithTheMount(t *testing.T) {
 	const pods = "/sys/fs/cgroup/kubepods"
 	n := newNode(t)
 	n.filePool("1Gi")
-	v := must(n.Create(t.Context(), placement.Demand{
+	v := must(n.Volumes.Create(t.Context(), placement.Demand{
 		Name: "v", Pool: "p", FSType: placement.Ext4, Limits: placement.IOLimits{WriteIOPS: 2, ReadBytesPerSecond: units.Mi},
 	}))
 	file := dataPath(v, n.mount(v))

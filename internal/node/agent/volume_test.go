@@ -69,7 +69,7 @@ func TestAVolumeInUseIsNotDeleted(t *testing.T) {
 		n.mount(v)
 		_, err := n.DeleteVolume(t.Context(), &spec.DeleteVolumeRequest{VolumeId: v.Name})
 		wantCode(t, err, codes.FailedPrecondition)
-		if state := must(n.Volumes(t.Context()))[0].State; state != model.VolumeInUse {
+		if state := must(n.View().Volumes())[0].State; state != model.VolumeInUse {
 			t.Errorf("it is listed as %s", state)
 		}
 		n.wantData(v, "precious")
@@ -87,7 +87,7 @@ func TestANewVolumeShowsNothingOfAnOldOne(t *testing.T) {
 			}
 			old := n.create("v", "", size)
 			n.write(old, strings.Repeat("x", int(size)))
-			check(t, n.Delete(t.Context(), old.Name))
+			check(t, n.Volumes.Delete(t.Context(), old.Name))
 			if kind == "whole" {
 				n.awaitFree(1)
 			}
@@ -126,8 +126,8 @@ func (n *node) smallFilesystem(size int64) (unmount func()) {
 	check(n.t, os.MkdirAll(n.poolDir(), 0o700))
 	check(n.t, unix.Mount(disk.Path, n.poolDir(), "ext4", 0, ""))
 	return func() {
-		for _, v := range must(n.Volumes(n.t.Context())) {
-			check(n.t, n.Delete(n.t.Context(), v.Name))
+		for _, v := range must(n.View().Volumes()) {
+			check(n.t, n.Volumes.Delete(n.t.Context(), v.Name))
 		}
 		check(n.t, n.SetPools(n.t.Context(), nil))
 		n.stop()
@@ -159,7 +159,7 @@ func TestAFullVolumeOrFilesystemHarmsNoNeighbour(t *testing.T) {
 	if _, err := fill(filepath.Join(n.poolDir(), "intruder")); !errors.Is(err, syscall.ENOSPC) {
 		t.Fatal(err)
 	}
-	_, err = n.Create(t.Context(), placement.Demand{Name: "late", Pool: "p", Bytes: units.Mi})
+	_, err = n.Volumes.Create(t.Context(), placement.Demand{Name: "late", Pool: "p", Bytes: units.Mi})
 	if misfit, ok := errors.AsType[*placement.Misfit](err); !ok || misfit.MissingBytes < units.Mi {
 		t.Errorf("a new volume on a full filesystem: %v", err)
 	}
@@ -229,7 +229,7 @@ func TestADiskThatReturnsUnderAnotherNameBringsItsVolumeBack(t *testing.T) {
 	a.Detach(t)
 	testbed.AssertNoLeaks(t, filepath.Dir(a.File))
 	wantCode(t, n.stage(small), codes.Unavailable)
-	if listed := must(n.Volumes(t.Context()))[1]; listed.State != model.VolumeMissing || len(must(n.View().Check(t.Context()))) > 1 {
+	if listed := must(n.View().Volumes())[1]; listed.State != model.VolumeMissing || len(must(n.View().Check(t.Context()))) > 1 {
 		t.Errorf("with its disk away: %+v", listed)
 	}
 	n.wantData(large, "large")

@@ -8,6 +8,7 @@ import (
 	"berth.io/berth/internal/model/usage"
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/report"
 	"berth.io/berth/podresources"
 )
 
@@ -21,7 +22,7 @@ func Who(ctx context.Context, config Config) (control.Holdings, error) {
 	return holdings(ctx, view, config)
 }
 
-func holdings(ctx context.Context, view *storage.View, config Config) (reply control.Holdings, _ error) {
+func holdings(ctx context.Context, view *report.View, config Config) (reply control.Holdings, _ error) {
 	volumes, err := view.Volumes()
 	if err != nil {
 		return reply, err

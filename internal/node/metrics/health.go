@@ -5,12 +5,12 @@ import (
 
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/model/usage"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/report"
 )
 
-func (s sink) health(view *storage.View, node placement.Node, holdings []usage.Holding) {
+func (s sink) health(view *report.View, node placement.Node, holdings []usage.Holding) {
 	for _, d := range view.Watched() {
-		labels, vitals := prometheus.Labels{"disk": string(d.ID), "device": d.Path, "pool": d.Pool}, view.Vitals(d.ID)
+		labels, vitals := prometheus.Labels{"disk": string(d.ID), "device": d.Path, "pool": d.Pool}, view.Monitor.Vitals(d.ID)
 		s.gauge("disk_failing", "Whether SMART or an I/O error says that the disk is failing.", truth(d.Failing != ""), labels)
 		s.counter("disk_io_errors_total", "The failed requests that the kernel has logged.", float64(vitals.IOErrors), labels)
 		s.gauge("disk_smart_known", "Whether the drive has given a SMART report.", truth(vitals.SMART != nil), labels)

@@ -15,7 +15,7 @@ import (
 
 	"berth.io/berth/internal/base/version"
 	"berth.io/berth/internal/model/usage"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/report"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 
 // Node is what is measured.
 type Node struct {
-	View func() *storage.View
+	View func() *report.View
 	// FindHolders adds to the facts as much as it can learn of the pods.
 	FindHolders func(context.Context, *usage.Facts) error
 }

@@ -16,6 +16,7 @@ import (
 	"berth.io/berth/internal/node/metrics"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/report"
 	"berth.io/berth/internal/testbed/sysfstree"
 )
 
@@ -42,7 +43,7 @@ func TestWipesAndMissingDisksShowWithoutAProbe(t *testing.T) {
 	}
 	page := httptest.NewRecorder()
 	metrics.Handler(metrics.Node{
-		View:        func() *storage.View { return view },
+		View:        func() *report.View { return view },
 		FindHolders: func(context.Context, *usage.Facts) error { return nil },
 	}, slog.Default()).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	for _, want := range []string{`pool="",state="Wiping"} 1`, `pool=""} 4096`, `disk="wwid:away",pool="",state="Missing"} 1`} {

@@ -57,7 +57,7 @@ func shipped(name string) string {
 }
 
 // troubledNode has a claim on a failing disk, one on a missing disk and one on a filling filesystem.
-func troubledNode(t *testing.T) *storage.Core {
+func troubledNode(t *testing.T) *storage.Engine {
 	tree, root, files := sysfstree.New(t), t.TempDir(), t.TempDir()
 	tree.NVMe(sysfstree.Disk{Name: "nvme0n1", WWID: "eui.0123456789abcdef"})
 	tree.Set("nvme0n1", "stat", "1 2 3 4 5 6 7 8 9 10 11")
@@ -79,7 +79,7 @@ func troubledNode(t *testing.T) *storage.Core {
 	go func() { done <- core.Run(t.Context()) }()
 	t.Cleanup(func() { check(t, errors.Join(<-done, core.Close())) })
 	check(t, core.SetPools(t.Context(), []v1alpha1.Pool{{ObjectMeta: metav1.ObjectMeta{Name: "files"}, Spec: v1alpha1.PoolSpec{File: &v1alpha1.FilePool{Directory: files}}}}))
-	must(core.Create(t.Context(), placement.Demand{Name: "filling", ClaimNamespace: "shop", ClaimName: "filling", Pool: "files", Bytes: 16 << 20, FSType: placement.Ext4}))
+	must(core.Volumes.Create(t.Context(), placement.Demand{Name: "filling", ClaimNamespace: "shop", ClaimName: "filling", Pool: "files", Bytes: 16 << 20, FSType: placement.Ext4}))
 	return core
 }
 

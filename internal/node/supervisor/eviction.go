@@ -1,11 +1,11 @@
 package supervisor
 
 import (
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/kubelet"
 )
 
 // Eviction tells file pools what a node's own kubelet keeps free, and where.
-func Eviction(root, kubeletDir string, threshold kubelet.Threshold) *storage.Eviction {
-	return &storage.Eviction{Paths: []string{kubeletDir, RuntimeDir(root)}, Bytes: threshold.Bytes, Percent: threshold.Percent}
+func Eviction(root, kubeletDir string, threshold kubelet.Threshold) *model.Eviction {
+	return &model.Eviction{Paths: []string{kubeletDir, RuntimeDir(root)}, Bytes: threshold.Bytes, Percent: threshold.Percent}
 }

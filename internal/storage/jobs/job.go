@@ -16,7 +16,9 @@ type Job struct {
 	done chan struct{}
 	err  error
 
-	status model.Job
+	// renewed says that it was started again since it last asked whether it is Due.
+	renewed bool
+	status  model.Job
 	// The rate is taken since older, which newer replaces once that is a ratePeriod old.
 	older, newer sample
 }

@@ -22,7 +22,7 @@ const (
 	PerKind = 8
 	// A job that fails while it is Due is tried again at doubling intervals between these.
 	firstRetry = 50 * time.Millisecond
-	lastRetry  = 10 * time.Second
+	lastRetry  = 5 * time.Second
 	// ratePeriod is the least time over which a rate is taken, once a job is that old.
 	ratePeriod = 10 * time.Second
 )
@@ -38,12 +38,14 @@ type Spec struct {
 	Subject string
 	// Run does the work, or the next part of it. It holds no lock for long, and returns soon after ctx ends.
 	Run func(ctx context.Context, progress Progress) error
-	// Due, if set, says whether there is work, and Run is called for as long as there is. It never calls the Runner.
+	// Due, if set, says whether there is work, and Run is called for as long as there is.
 	Due func() bool
+	// LastRetry, if set, replaces the longest pause between tries.
+	LastRetry time.Duration
 	// Cancel records durably that the work is not wanted. The job then ends when it is no longer
 	// Due, or without a Due, as Run's context ends with model.ErrCancelled. If nil, the job cannot be cancelled.
 	Cancel func(ctx context.Context) error
-	// End, if set, is called once with the last error, even if Run never was. It returns the job's result.
+	// End is for a job with no Due. It gets the error of its one Run, or of not running. It returns the job's result.
 	End func(err error) error
 }
 
@@ -59,7 +61,7 @@ type Runner struct {
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
 
-	// mu guards these and each job's progress. Only a Spec's Due is called under it.
+	// mu guards these and each job's progress. Nothing is called under it.
 	mu    sync.Mutex
 	jobs  map[identity]*Job
 	slots map[model.JobKind]chan struct{}
@@ -80,9 +82,13 @@ func New(node string) *Runner {
 // Start starts a job, or returns the one of that kind and key that is under way. It returns nil
 // if the job is not Due. After Close, the job ends at once, and nothing of its Spec is called.
 func (r *Runner) Start(spec Spec) *Job {
+	if spec.Due != nil && !spec.Due() {
+		return nil
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if j := r.jobs[identity{spec.Kind, spec.Key}]; j != nil || spec.Due != nil && !spec.Due() {
+	if j := r.jobs[identity{spec.Kind, spec.Key}]; j != nil {
+		j.renewed = spec.Due != nil
 		return j
 	}
 	j := &Job{spec: spec, done: make(chan struct{}), status: model.Job{
@@ -102,36 +108,45 @@ func (r *Runner) Start(spec Spec) *Job {
 	return j
 }
 
+// Find returns the job of that kind and key that is under way, or nil.
+func (r *Runner) Find(kind model.JobKind, key string) *Job {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.jobs[identity{kind, key}]
+}
+
 func (r *Runner) run(ctx context.Context, j *Job) {
 	defer close(j.done)
-	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
-		if j.err = r.attempt(ctx, j); j.err == nil {
+	if j.spec.Due == nil {
+		j.err = j.spec.End(r.attempt(ctx, j))
+	}
+	for pause := firstRetry; r.goesOn(ctx, j); {
+		if j.err = r.attempt(ctx, j); j.err == nil || !j.spec.Due() {
 			pause = firstRetry
-		} else if j.spec.Due != nil && j.spec.Due() {
-			r.edit(func() { j.status.State, j.status.Reason = model.JobRetrying, j.err.Error() })
-			select {
-			case <-time.After(pause):
-			case <-ctx.Done():
-			}
+			continue
 		}
-		if j.spec.End != nil && j.spec.Due == nil {
-			j.err = j.spec.End(j.err)
+		r.edit(func() { j.status.State, j.status.Reason = model.JobRetrying, j.err.Error() })
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
 		}
-		if r.finish(ctx, j) {
-			return
-		}
+		pause = min(2*pause, cmp.Or(j.spec.LastRetry, lastRetry))
 	}
 }
 
-// finish asks Due under the lock, so that work which is recorded just now finds this job or starts another.
-func (r *Runner) finish(ctx context.Context, j *Job) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if j.spec.Due != nil && ctx.Err() == nil && j.spec.Due() {
-		return false
+// goesOn says whether the job is Due, and otherwise unlists it. Work that is recorded just now renews it, or starts another.
+func (r *Runner) goesOn(ctx context.Context, j *Job) bool {
+	for ended := false; !ended; {
+		if j.spec.Due != nil && ctx.Err() == nil && j.spec.Due() {
+			return true
+		}
+		r.edit(func() {
+			if ended, j.renewed = !j.renewed, false; ended {
+				delete(r.jobs, identity{j.spec.Kind, j.spec.Key})
+			}
+		})
 	}
-	delete(r.jobs, identity{j.spec.Kind, j.spec.Key})
-	return true
+	return false
 }
 
 func (r *Runner) attempt(ctx context.Context, j *Job) error {
@@ -145,10 +160,13 @@ func (r *Runner) attempt(ctx context.Context, j *Job) error {
 	}
 	r.edit(func() { j.status.State, j.status.Reason = model.JobRunning, "" })
 	err := j.spec.Run(ctx, func(done, total int64) { r.edit(func() { j.advance(time.Now(), done, total) }) })
-	if err != nil && ctx.Err() != nil {
+	switch {
+	case err == nil || ctx.Err() == nil:
+		return err
+	case errors.Is(err, ctx.Err()):
 		return context.Cause(ctx)
 	}
-	return err
+	return errors.Join(context.Cause(ctx), err)
 }
 
 func (r *Runner) edit(do func()) {
@@ -197,6 +215,17 @@ func (r *Runner) Cancel(ctx context.Context, id string) error {
 		return err
 	}
 	return nil
+}
+
+// Interrupt ends the jobs that would not resume after a restart, and does not wait for them.
+func (r *Runner) Interrupt() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, j := range r.jobs {
+		if j.spec.Due == nil {
+			j.cancel(context.Canceled)
+		}
+	}
 }
 
 // Close interrupts every job, and waits for them. Those that are still Due resume at the next start.

@@ -17,16 +17,24 @@ import (
 	"go.etcd.io/bbolt"
 
 	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/model"
 )
 
 // Ledger is an open ledger file. It is safe for concurrent use.
 type Ledger struct {
-	db    *bbolt.DB
-	state atomic.Pointer[State]
+	db      *bbolt.DB
+	state   atomic.Pointer[State]
+	changed atomic.Pointer[chan struct{}]
 
+	// writing is held for a commit, and guards digest and broken.
 	writing sync.Mutex
 	digest  digest
 	broken  error
+
+	// mirroring is held while the mirror is read or saved, and guards mirrored.
+	mirroring sync.Mutex
+	mirror    Mirror
+	mirrored  Owners
 }
 
 // Create writes a ledger that holds state. The file appears whole or not at all.
@@ -54,7 +62,7 @@ func Create(path string, state State) error {
 
 // Open opens a ledger for writing, once Read has found it sound. The caller
 // keeps other writers away.
-func Open(path string) (*Ledger, error) {
+func Open(path string, mirror Mirror) (*Ledger, error) {
 	state, sum, err := read(path)
 	if err != nil {
 		return nil, err
@@ -63,7 +71,8 @@ func Open(path string) (*Ledger, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the ledger %s: %w", path, err)
 	}
-	l := &Ledger{db: db, digest: sum}
+	l := &Ledger{db: db, digest: sum, mirror: mirror}
+	l.changed.Store(new(make(chan struct{})))
 	l.state.Store(&state)
 	return l, nil
 }
@@ -71,25 +80,55 @@ func Open(path string) (*Ledger, error) {
 // State returns the last commit. It is shared, so nobody changes it.
 func (l *Ledger) State() State { return *l.state.Load() }
 
-// Update lets change edit a copy of the state, and commits all of its edits or
-// none, durably, before it returns. Updates run one at a time. It reports
-// whether anything changed.
-func (l *Ledger) Update(change func(State) error) (bool, error) {
+// Changed returns a channel that is closed at the next commit or Announce. Call it before reading what it is to watch.
+func (l *Ledger) Changed() <-chan struct{} { return *l.changed.Load() }
+
+// Announce wakes those who wait on Changed, for a change that the ledger does not record.
+func (l *Ledger) Announce() { close(*l.changed.Swap(new(make(chan struct{})))) }
+
+// PutDisk commits a disk's record.
+func (l *Ledger) PutDisk(d Disk) error {
+	return l.EditDisk(d.ID, func(record *Disk) { *record = d })
+}
+
+// EditDisk commits a change to a disk's record.
+func (l *Ledger) EditDisk(id model.DiskID, edit func(*Disk)) error {
+	return l.Commit(func(state State) error {
+		record := state.Disks[id]
+		edit(&record)
+		state.PutDisk(record)
+		return nil
+	})
+}
+
+// EditVolume commits a change to a volume's record.
+func (l *Ledger) EditVolume(name string, edit func(*Volume)) error {
+	return l.Commit(func(state State) error {
+		record := state.Volumes[name]
+		edit(&record)
+		state.Volumes[name] = record
+		return nil
+	})
+}
+
+// Commit lets change edit a copy of the state, and stores all of its edits or
+// none, durably, before it returns. Commits run one at a time.
+func (l *Ledger) Commit(change func(State) error) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	if l.broken != nil {
-		return false, l.broken
+		return l.broken
 	}
 	old := l.State()
 	next := State{Generation: old.Generation + 1, Volumes: maps.Clone(old.Volumes), Disks: maps.Clone(old.Disks)}
 	if err := change(next); err != nil {
-		return false, err
+		return err
 	}
 	if maps.Equal(old.Volumes, next.Volumes) && maps.Equal(old.Disks, next.Disks) {
-		return false, nil
+		return nil
 	}
 	if err := next.Validate(); err != nil {
-		return false, fmt.Errorf("the ledger refuses the change: %w", err)
+		return fmt.Errorf("the ledger refuses the change: %w", err)
 	}
 	sum := l.digest
 	if err := l.db.Update(func(tx *bbolt.Tx) error { return store(tx, old, next, &sum) }); err != nil {
@@ -97,11 +136,12 @@ func (l *Ledger) Update(change func(State) error) (bool, error) {
 		if !l.holds(l.digest) {
 			l.broken = fmt.Errorf("%w; the change may have been recorded all the same, so restart berth", err)
 		}
-		return false, err
+		return err
 	}
 	l.digest = sum
 	l.state.Store(&next)
-	return true, nil
+	l.Announce()
+	return nil
 }
 
 // holds says whether the file's last commit has that digest.

@@ -34,10 +34,10 @@ func sample(t *testing.T) (*ledger.Ledger, string) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "ledger.db")
 	check(t, ledger.Create(path, ledger.NewState()))
-	l, err := ledger.Open(path)
+	l, err := ledger.Open(path, nil)
 	check(t, err)
 	t.Cleanup(func() { check(t, l.Close()) })
-	_, err = l.Update(func(s ledger.State) error {
+	err = l.Commit(func(s ledger.State) error {
 		for i := range 60 {
 			name := fmt.Sprint("file-", i)
 			s.Volumes[name] = ledger.Volume{Name: name, Kind: placement.File, Directory: "/pool", SizeBytes: 1, Phase: ledger.Ready}
@@ -52,7 +52,8 @@ func sample(t *testing.T) (*ledger.Ledger, string) {
 
 func TestCommitsAreReadBackBesideTheWriter(t *testing.T) {
 	l, path := sample(t)
-	changed, err := l.Update(func(s ledger.State) error {
+	changed := l.Changed()
+	err := l.Commit(func(s ledger.State) error {
 		edited := s.Volumes["file-1"]
 		edited.Phase = ledger.Deleting
 		s.Volumes["file-1"] = edited
@@ -62,7 +63,8 @@ func TestCommitsAreReadBackBesideTheWriter(t *testing.T) {
 	check(t, err)
 	state, err := ledger.Read(path)
 	check(t, err)
-	if !changed || !same(state, l.State()) || state.Generation != 2 || len(state.Volumes) != 60 || state.Volumes["file-1"].Phase != ledger.Deleting {
+	<-changed
+	if !same(state, l.State()) || state.Generation != 2 || len(state.Volumes) != 60 || state.Volumes["file-1"].Phase != ledger.Deleting {
 		t.Errorf("read %+v", state)
 	}
 }
@@ -85,11 +87,11 @@ func TestAChangeThatBreaksARuleChangesNothing(t *testing.T) {
 		"wiping a held disk":       editDisk(func(d *ledger.Disk) { d.Content = ledger.Wiping }),
 		"a disk with no volume":    func(s ledger.State) { delete(s.Volumes, "v") },
 	} {
-		if _, err := l.Update(func(s ledger.State) error { edit(s); return nil }); err == nil {
+		if err := l.Commit(func(s ledger.State) error { edit(s); return nil }); err == nil {
 			t.Errorf("%s was accepted", name)
 		}
 	}
-	if _, err := l.Update(func(s ledger.State) error { delete(s.Volumes, "file-1"); return errors.New("halfway") }); err == nil {
+	if err := l.Commit(func(s ledger.State) error { delete(s.Volumes, "file-1"); return errors.New("halfway") }); err == nil {
 		t.Error("a change that failed halfway was accepted")
 	}
 	stored, err := ledger.Read(path)
@@ -143,7 +145,7 @@ func TestANewerLedgerIsRefusedAndLeftAlone(t *testing.T) {
 		return tx.Bucket([]byte("meta")).Put([]byte("header"), []byte(`{"version":2}`))
 	}), db.Close()))
 	before, _ := os.ReadFile(path)
-	_, err = ledger.Open(path)
+	_, err = ledger.Open(path, nil)
 	if after, _ := os.ReadFile(path); !errors.Is(err, ledger.ErrNewer) || !bytes.Equal(before, after) {
 		t.Errorf("got %v, or the file changed", err)
 	}

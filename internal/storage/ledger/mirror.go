@@ -1,16 +1,18 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"slices"
 
 	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/host/inventory"
-	"berth.io/berth/internal/model/placement"
 )
 
 // Owners is the part of a ledger that concerns whole disks, which cannot
@@ -42,12 +44,15 @@ type Mirror interface {
 // Owners leaves out the progress of wipes and reads, and what was last seen of
 // each disk, which change too often to mirror.
 func (s State) Owners() Owners {
-	o := Owners{Version: Version, Generation: s.Generation, Disks: s.SortedDisks()}
+	o := Owners{Version: Version, Generation: s.Generation, Disks: s.SortedDisks(), Volumes: []Volume{}}
 	for i := range o.Disks {
 		d := &o.Disks[i]
 		d.WipedBytes, d.Member.ReadBytes, d.Seen, d.Doubt = 0, 0, inventory.Observation{}, Doubt{}
+		if d.Owner.Volume != "" {
+			o.Volumes = append(o.Volumes, s.Volumes[d.Owner.Volume])
+		}
 	}
-	o.Volumes = slices.DeleteFunc(s.SortedVolumes(), func(v Volume) bool { return v.Kind != placement.Whole })
+	slices.SortFunc(o.Volumes, func(a, b Volume) int { return cmp.Compare(a.Name, b.Name) })
 	return o
 }
 
@@ -70,13 +75,11 @@ func (m FileMirror) Load(context.Context) (owners Owners, err error) {
 	if err != nil {
 		return owners, err
 	}
-	if owners, err = ParseOwners(string(m), text); err != nil {
+	var stored stampedOwners
+	if err := Decode(string(m), text, &stored, &stored.Version, nil); err != nil {
 		return owners, err
 	}
-	var stored stampedOwners
-	if err := json.Unmarshal(text, &stored); err != nil {
-		return Owners{}, fmt.Errorf("%s is %w: %w", m, ErrCorrupt, err)
-	}
+	owners = stored.Owners
 	// By descriptor, since a running agent may have replaced the file by now.
 	stamp, err := durable.StampOfFile(f)
 	owners.Restored = stored.Stamp != durable.Stamp{} && stored.Stamp != stamp
@@ -85,13 +88,8 @@ func (m FileMirror) Load(context.Context) (owners Owners, err error) {
 
 // ParseOwners reads Owners from JSON. Its errors name the source.
 func ParseOwners(source string, text []byte) (owners Owners, _ error) {
-	switch err := json.Unmarshal(text, &owners); {
-	case owners.Version > Version:
-		return Owners{}, fmt.Errorf("%s was %w", source, ErrNewer)
-	case err != nil:
-		return Owners{}, fmt.Errorf("%s is %w: %w", source, ErrCorrupt, err)
-	case owners.Version < 1:
-		return Owners{}, fmt.Errorf("%s is %w: it has no version", source, ErrCorrupt)
+	if err := Decode(source, text, &owners, &owners.Version, nil); err != nil {
+		return Owners{}, err
 	}
 	return owners, nil
 }
@@ -102,4 +100,36 @@ func (m FileMirror) Save(_ context.Context, owners Owners) error {
 		text, err := json.MarshalIndent(stampedOwners{owners, stamp}, "", "  ")
 		return append(text, '\n'), err
 	})
+}
+
+// SaveMirror brings the mirror up to date. It comes before any use or wipe of a whole disk.
+func (l *Ledger) SaveMirror(ctx context.Context) error {
+	l.mirroring.Lock()
+	defer l.mirroring.Unlock()
+	owners := l.State().Owners()
+	if l.mirrored.Version != 0 && owners.Same(l.mirrored) {
+		return nil
+	}
+	l.mirrored = Owners{} // A save that fails may still take effect.
+	if err := l.mirror.Save(ctx, owners); err != nil {
+		return fmt.Errorf("mirror the owners of whole disks: %w", err)
+	}
+	l.mirrored = owners
+	return nil
+}
+
+// LoadMirror reads the mirror, once a save that is under way has ended.
+func (l *Ledger) LoadMirror(ctx context.Context) (Owners, error) {
+	l.mirroring.Lock()
+	defer l.mirroring.Unlock()
+	return l.mirror.Load(ctx)
+}
+
+// DistrustMirror has the mirror saved again if the file that it keeps has been lost, damaged or replaced.
+func (l *Ledger) DistrustMirror(ctx context.Context, file FileMirror) {
+	l.mirroring.Lock()
+	defer l.mirroring.Unlock()
+	if owners, err := file.Load(ctx); owners.Restored || errors.Is(err, ErrCorrupt) || errors.Is(err, fs.ErrNotExist) {
+		l.mirrored = Owners{}
+	}
 }

@@ -3,7 +3,9 @@ package ledger
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"time"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/durable"
@@ -21,6 +23,12 @@ const (
 	Ready    Phase = "Ready"
 	Deleting Phase = "Deleting"
 )
+
+// ImageSuffix follows the name of a volume in that of its backing file, if it has a Directory.
+const ImageSuffix = ".img"
+
+// ValidName keeps a name fit to be a file's.
+var ValidName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,199}$`)
 
 // Volume is the record of one volume.
 type Volume struct {
@@ -72,6 +80,19 @@ type Due struct {
 	Fill bool `json:"fill,omitempty"`
 	// Repair means that its filesystem was too damaged to mount at the last try.
 	Repair bool `json:"repair,omitempty"`
+}
+
+// Model returns the volume as the layers above see it.
+func (v Volume) Model(node string) model.Volume {
+	volume := model.Volume{
+		Name: v.Name, ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class, Pool: v.Pool, Node: node,
+		SizeBytes: v.SizeBytes, FSType: v.FSType, State: model.VolumeState(v.Phase), Disk: string(v.Disk), Rebuilt: v.Rebuilt,
+		Encrypted: v.Encrypted, Limits: v.Limits, CopyOf: v.Source, UnitBytes: v.LVM.UnitBytes, FillDue: v.Due.Fill && v.SnapshotAt == 0, Rebinding: v.Rebinding,
+	}
+	if v.SnapshotAt != 0 {
+		volume.SnapshotTime = time.Unix(0, v.SnapshotAt).UTC()
+	}
+	return volume
 }
 
 // PromisedBytes is the space that the volume has or is about to get.
@@ -165,8 +186,34 @@ func (s State) PutDisk(d Disk) {
 	s.Disks[d.ID] = d
 }
 
+// Disinherited is why a disk is set aside whose holder went while it was Inherited.
+const Disinherited = "its holder was deleted in a copy or a backup of the root, and its data may be another's; berth disk wipe erases it"
+
+// DropVolume removes a volume's record. If it holds a disk, that is sent to be wiped, unless it may be another's by now.
+func (s State) DropVolume(name string) {
+	if d := s.Disks[s.Volumes[name].Disk]; d.Owner.Volume == name {
+		if d.Owner = (model.Owner{}); d.Inherited {
+			d.SetAside = Disinherited
+		} else {
+			d.Content = Wiping
+		}
+		s.PutDisk(d)
+	}
+	delete(s.Volumes, name)
+}
+
 // SortedVolumes returns the volumes by name.
 func (s State) SortedVolumes() []Volume { return sorted(s.Volumes) }
+
+// ReadyVolumes returns, sorted, the names of those that match, but for snapshots.
+func (s State) ReadyVolumes(matches func(Volume) bool) (names []string) {
+	for _, record := range s.SortedVolumes() {
+		if record.Phase == Ready && record.SnapshotAt == 0 && matches(record) {
+			names = append(names, record.Name)
+		}
+	}
+	return names
+}
 
 // SortedDisks returns the disks by ID.
 func (s State) SortedDisks() []Disk { return sorted(s.Disks) }

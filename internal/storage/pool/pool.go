@@ -1,39 +1,77 @@
-// Package pool says what each kind of pool does for a volume that the ledger
-// describes. A pool acts on storage, and never decides who owns it.
+// Package pool says what every kind of pool answers for: its capacity, where its volumes go,
+// their storage, its recovery and its checks. No package outside pool asks which kind a pool
+// is. A pool acts on storage, and never decides who owns it.
 package pool
 
 import (
 	"context"
 	"errors"
-	"os"
+	"time"
 
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/host/luks"
+	"berth.io/berth/internal/storage/disks"
+	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/ledger"
 )
 
-// ErrUnchanged means that a change failed, and left nothing to finish.
-var ErrUnchanged = errors.New("nothing was changed")
+// TendPeriod is how often pools are looked at, since others can fill or change them.
+const TendPeriod = 5 * time.Second
+
+var (
+	// ErrUnchanged means that a change failed, and left nothing to finish.
+	ErrUnchanged = errors.New("nothing was changed")
+	// ErrDeferred means that a volume's storage is away, and that the pool erases it when it is back.
+	ErrDeferred = errors.New("it is erased when its storage is back")
+)
+
+// Retry is a failure to make a volume that may be all there, so that its reservation stays for another try.
+type Retry struct{ Err error }
+
+func (r Retry) Error() string { return r.Err.Error() }
+func (r Retry) Unwrap() error { return r.Err }
+
+// Locator finds a volume's storage, and changes nothing.
+type Locator interface {
+	// Locate returns a file or device that holds the volume, or model.ErrMissing.
+	Locate(v ledger.Volume) (string, error)
+	// Device returns the volume's block device, or model.ErrDetached.
+	Device(v ledger.Volume) (blockdev.Node, error)
+	// RepairTarget returns the path at which a person repairs the volume, and what goes before their command.
+	RepairTarget(v ledger.Volume) (path, prefix string)
+}
 
 // Backend is one kind of pool. Every method may be repeated, also after a crash
 // halfway through it. Calls that change one volume never overlap.
 type Backend interface {
-	// Create makes a Reserved volume that has no Source, and calls Format on it.
+	Locator
+	// Look returns the pool as it is in a view of the disks.
+	Look(view *disks.View) Reader
+	// Recover records the volumes that describe themselves and that the ledger lacks. It comes before any other change.
+	Recover(ctx context.Context) error
+	// Run does the pool's own upkeep until ctx ends.
+	Run(ctx context.Context) error
+
+	// Create makes a Reserved volume that has no Source, and calls Format on it. After any
+	// error but a Retry or fs.ErrExist, which means that another's storage is in the way, it is erased.
 	Create(ctx context.Context, v ledger.Volume) error
-	// Locate returns a file or device that holds the volume, or ErrMissing.
-	Locate(v ledger.Volume) (string, error)
-	// Attach gives the volume a block device, and returns it open, so that it
-	// stays the volume's until the caller has mounted it.
-	Attach(v ledger.Volume) (*os.File, error)
-	// Device returns the volume's block device, or ErrDetached.
-	Device(v ledger.Volume) (blockdev.Node, error)
+	// Attach gives the volume a block device, which stays the volume's until release, by when the caller has mounted it.
+	Attach(ctx context.Context, v ledger.Volume) (path string, release func(), _ error)
+	// Retain keeps a staged volume's device from going with its last user, who may close it before release.
+	Retain(v ledger.Volume) (release func())
 	// Detach undoes Attach.
 	Detach(v ledger.Volume) error
-	// Idle returns ErrInUse unless the volume can be erased.
+	// Idle returns model.ErrInUse unless the volume can be erased.
 	Idle(ctx context.Context, v ledger.Volume) error
-	// Erase gives back a Deleting volume's storage.
+	// Erase gives back a Deleting volume's storage, or returns ErrDeferred. No later volume can read its data.
 	Erase(v ledger.Volume) error
+	// Disown records that an operator has given a volume up, and erases nothing.
+	Disown(ctx context.Context, v ledger.Volume) error
+	// WriteLabel makes whatever a lost ledger is rebuilt from say what a Ready volume's record does.
+	WriteLabel(ctx context.Context, v ledger.Volume) error
+	// Committed follows each commit that changes a volume's record. After is zero if the record is gone.
+	Committed(ctx context.Context, before, after ledger.Volume) error
 }
 
 // ResizableBackend is a Backend that cuts volumes to size, and so can grow and copy them.
@@ -47,15 +85,19 @@ type ResizableBackend interface {
 	// the bytes of its source and reads zeros after them. The copy outlives its
 	// source. If it is finished already, Copy does not touch the source.
 	Copy(ctx context.Context, v ledger.Volume, source Source) error
+	// Finished says whether a Reserved copy is all there. It fails if the copy's place cannot be seen.
+	Finished(v ledger.Volume) (bool, error)
 }
 
-// Source is what a ResizableBackend copies from. Nothing stages, grows or deletes it meanwhile.
+// Source is what a ResizableBackend copies from. Nothing stages, grows or deletes it until Hold has returned.
 type Source struct {
 	ledger.Volume
 	// Hold runs capture with the source flushed, and frozen if it is mounted. If
 	// a writer cannot be held back, as that of a raw volume cannot, capture is
 	// told that it is live. It must then be atomic, or fail with ErrInUse.
 	Hold func(capture func(live bool) error) error
+	// Progress is told how much has been copied.
+	Progress jobs.Progress
 }
 
 // Format readies a new volume, whose storage is the device or file at path. An
@@ -73,4 +115,13 @@ func Format(ctx context.Context, v ledger.Volume, path string) error {
 // Rediscover returns what may be due in a volume that only a label describes.
 func Rediscover(v ledger.Volume, path string) ledger.Due {
 	return ledger.Due{Format: v.Encrypted && luks.Virgin(path), Identity: v.Source != "", Fill: true}
+}
+
+// Volumes is how a pool's upkeep gets its turn at a volume.
+type Volumes interface {
+	// IfIdle calls do with the volume's lock and its record, unless another has that lock.
+	IfIdle(name string, do func(ledger.Volume))
+	Delete(ctx context.Context, name string) error
+	// FinishDeletion erases a volume only if it is Deleting.
+	FinishDeletion(ctx context.Context, name string) error
 }

@@ -17,6 +17,7 @@ import (
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/volumes"
 	"berth.io/berth/internal/testbed/bench"
 )
 
@@ -32,7 +33,7 @@ const (
 type rig struct {
 	ctx     context.Context
 	dir     string
-	core    *storage.Core
+	core    *storage.Engine
 	serial  int
 	undo    [][]string
 	staged  []string
@@ -70,9 +71,9 @@ func (r *rig) close() error {
 		return r.err
 	}
 	for _, name := range r.staged {
-		if lease, err := r.core.Lease(r.ctx, name); err == nil {
+		if lease, err := r.core.Volumes.Lock(r.ctx, name); err == nil {
 			r.err = errors.Join(r.err, lease.Detach(r.ctx))
-			lease.End()
+			lease.Unlock()
 		}
 	}
 	return errors.Join(r.err, r.core.Close())
@@ -121,17 +122,17 @@ func (r *rig) open(spec v1alpha1.PoolSpec) {
 func (r *rig) volume(fsType string) string {
 	path := r.newPath()
 	if r.err == nil {
-		_, r.err = r.core.Create(r.ctx, placement.Demand{Name: filepath.Base(path), Pool: "p", Bytes: volumeBytes, FSType: fsType})
+		_, r.err = r.core.Volumes.Create(r.ctx, placement.Demand{Name: filepath.Base(path), Pool: "p", Bytes: volumeBytes, FSType: fsType})
 	}
-	var lease *storage.Lease
+	var lease *volumes.LockedVolume
 	if r.err == nil {
-		lease, r.err = r.core.Lease(r.ctx, filepath.Base(path))
+		lease, r.err = r.core.Volumes.Lock(r.ctx, filepath.Base(path))
 	}
 	if r.err != nil {
 		return ""
 	}
-	defer lease.End()
-	r.err = lease.Stage(r.ctx, storage.Staging{Path: path})
+	defer lease.Unlock()
+	r.err = lease.Stage(r.ctx, volumes.Staging{Path: path})
 	device, err := lease.Device()
 	if r.err = errors.Join(r.err, err); fsType == "" {
 		return device.Path

@@ -15,10 +15,11 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/report"
 )
 
 // Ledger implements deviceplugin.Ledger.
-type Ledger struct{ *storage.Core }
+type Ledger struct{ *storage.Engine }
 
 // HasDoor says whether pods may ask for the Pool's disks by resource limit.
 func HasDoor(p v1alpha1.Pool) bool {
@@ -53,7 +54,7 @@ func (l Ledger) Reserve(ctx context.Context, pool string, ids []string) ([]strin
 	if err != nil {
 		return nil, err
 	}
-	return links, l.ReserveDisks(ctx, v1alpha1.DoorDevicePlugin, pool, disks)
+	return links, l.Pods.Reserve(ctx, v1alpha1.DoorDevicePlugin, pool, disks)
 }
 
 // Bind implements deviceplugin.Ledger.
@@ -62,11 +63,11 @@ func (l Ledger) Bind(ctx context.Context, pod types.UID, pool string, ids []stri
 	if err != nil {
 		return err
 	}
-	return l.BindDisks(ctx, pod, pool, disks)
+	return l.Pods.Bind(ctx, pod, pool, disks)
 }
 
 func (l Ledger) find(pool string, ids []string) (disks []model.DiskID, links []string, err error) {
-	offers := map[string]storage.Offer{}
+	offers := map[string]report.Offer{}
 	for _, offer := range l.View().Offers(v1alpha1.DoorDevicePlugin) {
 		offers[offer.ID.Short()] = offer
 	}

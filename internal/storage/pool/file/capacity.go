@@ -20,11 +20,11 @@ import (
 // headroom stays free on a pool's filesystem, which often holds the ledger too.
 const headroom = 32 * units.Mi
 
-// Capacity measures a file pool. Capacity that a volume was promised and does not hold,
+// measure measures a file pool. Capacity that a volume was promised and does not hold,
 // because it is not made yet or was trimmed, counts as taken. A directory that
 // does not exist yet is measured by its nearest parent. Reserve says how much more
-// stays free on a filesystem of that size.
-func Capacity(p v1alpha1.Pool, volumes map[string]ledger.Volume, reserve func(totalBytes int64) int64) placement.Pool {
+// stays free on a filesystem of that size, and holes what a Ready volume lacks.
+func measure(p v1alpha1.Pool, volumes map[string]ledger.Volume, reserve func(totalBytes int64) int64, holes func(ledger.Volume) int64) placement.Pool {
 	capacity := placement.Pool{Name: p.Name, Kind: placement.File}
 	directory := filepath.Clean(p.Spec.File.Directory)
 	nearest, device, err := filesystemOf(directory)
@@ -50,7 +50,7 @@ func Capacity(p v1alpha1.Pool, volumes map[string]ledger.Volume, reserve func(to
 			used += v.PromisedBytes()
 		}
 		if shares[v.Directory] {
-			owed += owedTo(v)
+			owed += owedTo(v, holes)
 		}
 	}
 	// Measured last, so that a volume being allocated is never counted as free.
@@ -83,7 +83,7 @@ func filesystemOf(directory string) (nearest string, device uint64, err error) {
 	}
 }
 
-func owedTo(v ledger.Volume) int64 {
+func owedTo(v ledger.Volume, holes func(ledger.Volume) int64) int64 {
 	switch v.Phase {
 	case ledger.Reserved:
 		if v.Source != "" { // Its draft may count blocks that are still its source's.
@@ -91,7 +91,10 @@ func owedTo(v ledger.Volume) int64 {
 		}
 		return unallocated(v) + placement.FileOverhead
 	case ledger.Ready:
-		v.SizeBytes = v.PromisedBytes()
+		if v.GrowBytes == 0 {
+			return holes(v)
+		}
+		v.SizeBytes = v.GrowBytes
 		return unallocated(v)
 	}
 	return 0

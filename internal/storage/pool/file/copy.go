@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/storage/pool"
 )
@@ -21,27 +24,30 @@ const copyChunk = 64 * units.Mi
 // Copy implements pool.ResizableBackend. Where the filesystem has reflinks, the source is
 // held only for an instant. The copy then gets blocks of its own all the same,
 // or a write to either could find the filesystem full.
-func (b Backend) Copy(ctx context.Context, v ledger.Volume, source pool.Source) error {
-	return create(v, func(draft *os.File) error {
+func (p *Pool) Copy(ctx context.Context, v ledger.Volume, source pool.Source) error {
+	return p.make(v, func(draft *os.File) error {
 		var linked bool
 		err := source.Hold(func(live bool) (err error) {
-			linked, err = b.capture(ctx, draft, source.Volume, live)
+			linked, err = p.capture(ctx, draft, source, live)
 			return err
 		})
 		if err == nil {
 			err = draft.Truncate(v.SizeBytes)
 		}
-		if err != nil || !linked {
+		switch {
+		case err != nil:
 			return err
+		case linked:
+			return unshare(ctx, draft, source.SizeBytes, source.Progress)
 		}
-		return unshare(ctx, draft, source.SizeBytes)
+		return writeBack(ctx, draft, source.SizeBytes)
 	})
 }
 
-func (b Backend) capture(ctx context.Context, draft *os.File, source ledger.Volume, live bool) (linked bool, _ error) {
-	path, err := b.Locate(source)
+func (o Owned) capture(ctx context.Context, draft *os.File, source pool.Source, live bool) (linked bool, _ error) {
+	path, err := o.Locate(source.Volume)
 	if err != nil {
-		return false, err
+		return false, fmt.Errorf("its source %q cannot be read: %w", source.Name, err)
 	}
 	image, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW, 0)
 	if err != nil {
@@ -56,44 +62,68 @@ func (b Backend) capture(ctx context.Context, draft *os.File, source ledger.Volu
 		return true, nil
 	case !errors.Is(err, unix.EOPNOTSUPP) && !errors.Is(err, unix.EXDEV) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOTTY):
 		return false, fmt.Errorf("reflink %s: %w", path, err)
-	case live && b.Idle(ctx, source) != nil: // A device that udev has open is detached late.
+	case live && o.Idle(ctx, source.Volume) != nil: // A device that udev has open is detached late.
 		return false, fmt.Errorf("volume %q is %w, cannot be frozen, and has no reflinks to %s: stop its pod first", source.Name, model.ErrInUse, draft.Name())
 	}
 	// Cached pages of blocks that were never written would count as data.
 	defer dropCache(image)
-	return false, copyData(ctx, draft, image)
+	return false, copyData(ctx, draft, image, source.Progress)
 }
 
 func dropCache(f *os.File) { _ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED) } // It is only advice.
 
-// copyData skips holes, and blocks that are allocated and were never written.
-func copyData(ctx context.Context, to, from *os.File) error {
-	// Reading ahead would turn those blocks into data, one window after another.
-	_ = unix.Fadvise(int(from.Fd()), 0, 0, unix.FADV_RANDOM)
-	buffer := make([]byte, units.Mi)
-	for offset := int64(0); ctx.Err() == nil; {
-		start, err := from.Seek(offset, unix.SEEK_DATA)
+// dataSpans leaves out holes, and blocks that are allocated and were never written.
+func dataSpans(f *os.File) (spans []blockdev.Span, total int64, _ error) {
+	for end := int64(0); ; {
+		start, err := f.Seek(end, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
-			return nil
+			return spans, total, nil
+		}
+		if err == nil {
+			end, err = f.Seek(start, unix.SEEK_HOLE)
 		}
 		if err != nil {
+			return nil, 0, err
+		}
+		for total += end - start; start < end; start += copyChunk {
+			spans = append(spans, blockdev.Span{Offset: start, Length: min(copyChunk, end-start)})
+		}
+	}
+}
+
+func copyData(ctx context.Context, to, from *os.File, progress jobs.Progress) error {
+	// Reading ahead would turn unwritten blocks into data, for the next copy.
+	_ = unix.Fadvise(int(from.Fd()), 0, 0, unix.FADV_RANDOM)
+	spans, total, err := dataSpans(from)
+	buffer, done := make([]byte, units.Mi), int64(0)
+	for _, span := range spans {
+		if progress(done, total); ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if _, err := io.CopyBuffer(io.NewOffsetWriter(to, span.Offset), io.NewSectionReader(from, span.Offset, span.Length), buffer); err != nil {
 			return err
 		}
-		end, err := from.Seek(start, unix.SEEK_HOLE)
-		if err != nil {
-			return err
-		}
-		offset = min(end, start+copyChunk)
-		if _, err := io.CopyBuffer(io.NewOffsetWriter(to, start), io.NewSectionReader(from, start, offset-start), buffer); err != nil {
-			return err
+		done += span.Length
+	}
+	progress(done, total)
+	return err
+}
+
+// writeBack does most of a sync, in steps that can be interrupted.
+func writeBack(ctx context.Context, f *os.File, size int64) error {
+	const flags = unix.SYNC_FILE_RANGE_WRITE | unix.SYNC_FILE_RANGE_WAIT_AFTER
+	for offset := int64(0); offset < size && ctx.Err() == nil; offset += copyChunk {
+		if err := unix.SyncFileRange(int(f.Fd()), offset, copyChunk, flags); err != nil && !errors.Is(err, unix.ENOSYS) {
+			return &fs.PathError{Op: "write back", Path: f.Name(), Err: err}
 		}
 	}
 	return ctx.Err()
 }
 
 // unshare does nothing on a filesystem that copies on every write, such as btrfs.
-func unshare(ctx context.Context, f *os.File, size int64) error {
+func unshare(ctx context.Context, f *os.File, size int64, progress jobs.Progress) error {
 	for offset := int64(0); offset < size && ctx.Err() == nil; offset += copyChunk {
+		progress(offset, size)
 		switch err := fallocate(f, unix.FALLOC_FL_UNSHARE_RANGE|unix.FALLOC_FL_KEEP_SIZE, offset, min(copyChunk, size-offset)); {
 		case errors.Is(err, unix.EOPNOTSUPP):
 			return nil

@@ -18,13 +18,12 @@ import (
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage/ledger"
-	"berth.io/berth/internal/storage/pool"
 )
 
 // The files of a volume are its name and one of these. A draft becomes the
 // image only once it is formatted, allocated and labelled.
 const (
-	imageSuffix = ".img"
+	imageSuffix = ledger.ImageSuffix
 	draftSuffix = ".draft"
 	labelSuffix = ".json"
 )
@@ -32,7 +31,7 @@ const (
 // detachPatience is how long the kernel gets to free a loop device after its last user.
 const detachPatience = 2 * time.Second
 
-// Backend implements pool.ResizableBackend.
+// Backend works on the files at a record's path, whosever they are.
 type Backend struct{}
 
 func path(v ledger.Volume, suffix string) string { return filepath.Join(v.Directory, v.Name+suffix) }
@@ -58,11 +57,6 @@ func Backs(backingFile string) string {
 		return ""
 	}
 	return name
-}
-
-// Create implements pool.Backend. It fails with fs.ErrExist if another image has the name.
-func (Backend) Create(ctx context.Context, v ledger.Volume) error {
-	return create(v, func(draft *os.File) error { return pool.Format(ctx, v, draft.Name()) })
 }
 
 func create(v ledger.Volume, fill func(draft *os.File) error) error {
@@ -117,6 +111,11 @@ func (Backend) Locate(v ledger.Volume) (string, error) {
 		return "", fmt.Errorf("part of its backing file is %w: %s is not a file of %d bytes", model.ErrMissing, image, v.SizeBytes)
 	}
 	return image, nil
+}
+
+// RepairTarget implements pool.Locator.
+func (Backend) RepairTarget(v ledger.Volume) (image, prefix string) {
+	return ImagePath(v), "flock " + ImagePath(v) + " "
 }
 
 // Idle implements pool.Backend.

@@ -66,16 +66,13 @@ func readLabel(directory, name string) (l label, err error) {
 	if err != nil {
 		return l, err
 	}
-	switch err := json.Unmarshal(text, &l); {
-	case l.Version > labelVersion:
-		return l, fmt.Errorf("%s was %w", file, ledger.ErrNewer)
-	case err != nil:
-		return l, fmt.Errorf("%s is %w: %w", file, ledger.ErrCorrupt, err)
-	case !utf8.Valid(text) || l.Version < 1 || l.Name != name || l.Pool == "" || l.SizeBytes <= 0 || l.SizeBytes > placement.MaxBytes ||
-		placement.CheckFilesystem(l.FSType) != nil:
-		return l, fmt.Errorf("%s is %w: it is not a label of volume %q", file, ledger.ErrCorrupt, name)
-	}
-	return l, nil
+	err = ledger.Decode(file, text, &l, &l.Version, func() error {
+		if !utf8.Valid(text) || l.Name != name || l.Pool == "" || l.SizeBytes <= 0 || l.SizeBytes > placement.MaxBytes || placement.CheckFilesystem(l.FSType) != nil {
+			return fmt.Errorf("it is not a label of volume %q", name)
+		}
+		return nil
+	})
+	return l, err
 }
 
 func checkLabel(v ledger.Volume) error {
@@ -125,15 +122,4 @@ func Discover(directory string, known map[string]ledger.Volume) (found []ledger.
 		}
 	}
 	return found, strays, nil
-}
-
-// Check returns what is wrong with a Ready volume whose image is there.
-func Check(v ledger.Volume, preallocated bool) (problems []error) {
-	if err := checkLabel(v); err != nil {
-		problems = append(problems, fmt.Errorf("its label is unusable: %w", err))
-	}
-	if holes := unallocated(v); holes > 0 && preallocated {
-		problems = append(problems, fmt.Errorf("%d bytes of its backing file are not allocated", holes))
-	}
-	return problems
 }

@@ -69,6 +69,12 @@ func (Backend) Detach(v ledger.Volume) error {
 	return nil
 }
 
+// backingFile returns "" for a device that is not an attached loop device.
+func backingFile(device string) string {
+	text, _ := os.ReadFile(filepath.Join(sysBlock, device, "loop/backing_file"))
+	return strings.TrimSuffix(string(text), "\n")
+}
+
 // findLoop opens the image's loop device. The path that sysfs shows depends on
 // the mount namespace that attached it, so the inode decides.
 func findLoop(image string) (*os.File, *unix.LoopInfo64, error) {
@@ -79,8 +85,7 @@ func findLoop(image string) (*os.File, *unix.LoopInfo64, error) {
 		return nil, nil, err
 	}
 	for _, entry := range entries {
-		text, _ := os.ReadFile(filepath.Join(sysBlock, entry.Name(), "loop/backing_file"))
-		backing := strings.TrimSuffix(string(text), "\n")
+		backing := backingFile(entry.Name())
 		deleted := statErr != nil && backing == image+" (deleted)"
 		if !deleted && filepath.Base(backing) != filepath.Base(image) {
 			continue

@@ -3,7 +3,6 @@ package file
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -47,16 +46,15 @@ func ReadMarker(directory string) (m Marker, _ error) {
 	if err != nil {
 		return m, err
 	}
-	switch err = json.Unmarshal(text, &m); {
-	case m.Version > markerVersion:
-		return Marker{}, fmt.Errorf("%s was %w", MarkerPath(directory), ledger.ErrNewer)
-	case err != nil:
-	case m.Version < 1 || m.ID == "" || m.RootID == "" || !filepath.IsAbs(m.RootPath):
-		err = errors.New("it names no root")
-	default:
-		return m, nil
+	if err := ledger.Decode(MarkerPath(directory), text, &m, &m.Version, func() error {
+		if m.ID == "" || m.RootID == "" || !filepath.IsAbs(m.RootPath) {
+			return errors.New("it names no root")
+		}
+		return nil
+	}); err != nil {
+		return Marker{}, err
 	}
-	return Marker{}, fmt.Errorf("%s is %w: %w", MarkerPath(directory), ledger.ErrCorrupt, err)
+	return m, nil
 }
 
 // WriteMarker does nothing if the directory has that Marker already.

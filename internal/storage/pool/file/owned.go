@@ -10,7 +10,6 @@ import (
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage/ledger"
-	"berth.io/berth/internal/storage/pool"
 )
 
 // ErrForeign means that the files at a record's path are another root's or another volume's.
@@ -48,31 +47,6 @@ func proveLabel(v ledger.Volume) error {
 			path(v, imageSuffix), ErrForeign, l.ClaimNamespace, l.ClaimName, path(v, labelSuffix))
 	}
 	return nil
-}
-
-// Create implements pool.Backend.
-func (o Owned) Create(ctx context.Context, v ledger.Volume) error {
-	if err := o.CheckDirectory(v.Directory); err != nil {
-		return err
-	}
-	return o.Backend.Create(ctx, v)
-}
-
-// Copy implements pool.ResizableBackend.
-func (o Owned) Copy(ctx context.Context, v ledger.Volume, source pool.Source) error {
-	if err := o.CheckDirectory(v.Directory); err != nil {
-		return err
-	}
-	hold := source.Hold
-	source.Hold = func(capture func(bool) error) error {
-		if source.Directory != "" { // Otherwise it is gone, as hold will say.
-			if err := o.prove(source.Volume); err != nil {
-				return fmt.Errorf("its source %q cannot be read: %w", source.Name, err)
-			}
-		}
-		return hold(capture)
-	}
-	return o.Backend.Copy(ctx, v, source)
 }
 
 // Locate implements pool.Backend.

@@ -13,9 +13,3 @@ func (b Backend) WriteLabel(_ context.Context, v ledger.Volume) error {
 	}
 	return writeLabel(v)
 }
-
-// LabelledClaim returns the claim that a volume's label names, whatever its record says.
-func LabelledClaim(v ledger.Volume) (namespace, name, class string, _ error) {
-	l, err := readLabel(v.Directory, v.Name)
-	return l.ClaimNamespace, l.ClaimName, l.Class, err
-}

@@ -72,5 +72,5 @@ func (o Owned) Unshare(ctx context.Context, v ledger.Volume) error {
 	case shared > int64(usage.Bavail)*usage.Bsize-headroom:
 		return fmt.Errorf("%s shares %s with a copy, and its filesystem has no space for both: move the copy elsewhere", f.Name(), units.Bytes(shared))
 	}
-	return unshare(ctx, f, v.SizeBytes)
+	return unshare(ctx, f, v.SizeBytes, func(int64, int64) {})
 }

@@ -28,7 +28,7 @@ func (g Group) layout(l ledger.Logical) placement.Layout {
 
 // Place fills in the record of a new volume from its place in the group's Capacity.
 func (g Group) Place(v *ledger.Volume, spec v1alpha1.LVMPool, parts []placement.Part) {
-	v.Kind, v.LVM = placement.LVM, shape(spec)
+	v.LVM = shape(spec)
 	v.LVM.Group, v.LVM.Name, v.LVM.UnitBytes, v.LVM.Promise = g.Name, uniqueName(v.Name, 40), g.layout(v.LVM).UnitBytes, ledger.NewPromise(parts)
 	if id := model.DiskID(parts[0].Disk); len(parts) == 1 && g.State.Disks[id].ID == id {
 		v.Disk = id

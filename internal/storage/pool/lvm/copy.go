@@ -13,6 +13,7 @@ import (
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/host/lvm2"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/storage/pool"
 )
@@ -20,12 +21,12 @@ import (
 // Copy implements pool.ResizableBackend. A thin volume beside its source shares its blocks,
 // and is made in an instant. Any other is written while its source is held.
 func (b Backend) Copy(ctx context.Context, v ledger.Volume, source pool.Source) error {
-	if g := b.Group(v.LVM.Group); v.LVM.Thin && g.Beside(source.Volume) != "" && !b.Finished(v) {
+	if g := b.Group(v.LVM.Group); v.LVM.Thin && g.Beside(source.Volume) != "" && !b.finished(v) {
 		if err := b.share(ctx, v, source); err != nil {
 			return err
 		}
 	}
-	if b.Finished(v) {
+	if b.finished(v) {
 		if b.Group(v.LVM.Group).Volumes[v.LVM.Name].SizeBytes >= v.SizeBytes {
 			return nil
 		}
@@ -39,7 +40,7 @@ func (b Backend) Copy(ctx context.Context, v ledger.Volume, source pool.Source) 
 	failpoint.CreateAllocated.Reach()
 	// First, so that the source is held only for the blocks that it uses.
 	if !fresh || !v.LVM.Thin && b.Group(v.LVM.Group).needsZeroing(v.LVM.Promise.Parts()) {
-		if err := b.zero(ctx, v.LVM.Group, lv.Name); err != nil {
+		if err := b.zero(ctx, v.LVM.Group, lv.Name, source.Progress); err != nil {
 			return err
 		}
 	}
@@ -97,12 +98,12 @@ func (b Backend) write(ctx context.Context, v ledger.Volume, source pool.Source)
 		if live && b.Idle(ctx, source.Volume) != nil {
 			return fmt.Errorf("volume %q is %w, and cannot be frozen: stop its pod first, or use a thin pool", source.Name, model.ErrInUse)
 		}
-		return copyBlocks(ctx, target.Path, origin.Path, source.SizeBytes)
+		return copyBlocks(ctx, target.Path, origin.Path, source.SizeBytes, source.Progress)
 	})
 }
 
 // copyBlocks reads past the page cache, which knows nothing of what a filesystem wrote.
-func copyBlocks(ctx context.Context, to, from string, size int64) error {
+func copyBlocks(ctx context.Context, to, from string, size int64, progress jobs.Progress) error {
 	source, err := os.OpenFile(from, os.O_RDONLY|unix.O_DIRECT, 0)
 	if err != nil {
 		return err
@@ -120,6 +121,7 @@ func copyBlocks(ctx context.Context, to, from string, size int64) error {
 	}
 	defer func() { _ = unix.Munmap(buffer) }()
 	for offset := int64(0); offset < size && ctx.Err() == nil; offset += units.Mi {
+		progress(offset, size)
 		block := buffer[:min(units.Mi, size-offset)]
 		if _, err := source.ReadAt(block, offset); err != nil {
 			return err

@@ -1,223 +1,165 @@
 package lvm
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
-	"berth.io/berth/internal/base/units"
-	"berth.io/berth/internal/host/lvm2"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/disks"
 	"berth.io/berth/internal/storage/ledger"
 )
 
-// Move takes one logical volume off a disk.
-type Move struct {
-	Volume string
-	From   model.DiskID
-	To     []placement.Part
-}
+// Drains empties disks of volume groups while they are in use.
+type Drains struct{ *keeper }
 
-// Discards returns what a drain removes from a disk instead of moving it: deleted volumes,
-// and then the thin pools that hold nothing else.
-func (g Group) Discards(id model.DiskID) []string {
-	pendingZero := g.PendingZero()
-	names, occupied := slices.Clone(pendingZero), map[string]bool{}
-	for name, lv := range g.Volumes {
-		occupied[lv.ThinPool] = occupied[lv.ThinPool] || !slices.Contains(pendingZero, name)
+// Start begins to move everything off a disk of an lvm pool while it is in use.
+// The disk then leaves its pool and is zeroed. The name is a path, an ID or a
+// short ID. It fails with ErrRefused unless all that is on the disk has a place
+// to go. Once begun, the drain outlives ctx, and resumes after a restart.
+func (m *Drains) Start(ctx context.Context, name string) error {
+	record, err := m.member(name)
+	if err != nil || record.Drained {
+		return err
 	}
-	for _, pool := range g.thinPools() {
-		if !occupied[pool.Name] {
-			names = append(names, pool.Name)
-		}
+	if err := m.dropForgotten(ctx, m.backend.Reload(ctx, record.Owner.Group), record); err != nil {
+		return err
 	}
-	return slices.DeleteFunc(names, func(name string) bool { return !slices.Contains(g.DisksOf(name), id) })
-}
-
-// Moves plans the drains of all the disks that are leaving, or says why they cannot be done.
-func (g Group) Moves() ([]Move, error) {
-	moves, _, err := g.planDrains()
-	return moves, err
-}
-
-func (g Group) planDrains() (moves []Move, left []placement.Disk, _ error) {
-	left = g.free()
-	taken := map[string][]placement.Part{}
-	for _, d := range g.Members {
-		if !d.Member.Leaving() {
-			continue
+	err = m.Disks.Take(ctx, nil, func(view *disks.View) error {
+		if record = view.State.Disks[record.ID]; record.Member.Standing != ledger.Joined {
+			return nil
 		}
-		for _, lv := range g.cargo(d) {
-			if pv, _ := g.Disk(d.Member.UUID); pv.Missing {
-				return nil, nil, fmt.Errorf("it is %w, and holds %s: put it back, or delete the claims", model.ErrMissing, g.describe(g.On(d.ID)))
-			}
-			if err := g.Frozen(); err != nil {
-				return nil, nil, err
-			}
-			to, err := g.destination(lv, lv.Extents[d.Member.UUID], left, taken[lv.Name])
-			if err != nil {
-				return nil, nil, err
-			}
-			moves, left, taken[lv.Name] = append(moves, Move{lv.Name, d.ID, to}), placement.Take(left, to, ""), append(taken[lv.Name], to...)
-			for _, spread := range g.spreads(lv) {
-				left = placement.Take(left, []placement.Part{{Disk: to[0].Disk}}, spread)
-			}
+		record.Member.Standing = ledger.Draining
+		view.State.PutDisk(record)
+		if err := m.backend.at(view).checkDrain(record); err != nil {
+			return fmt.Errorf("%s %w: %w", name, model.ErrRefused, err)
 		}
-	}
-	return moves, left, nil
-}
-
-// cargo returns the logical volumes that have yet to move off a disk, the largest first.
-func (g Group) cargo(d ledger.Disk) (volumes []lvm2.Volume) {
-	discards := g.Discards(d.ID)
-	for name, lv := range g.Volumes {
-		if lv.Extents[d.Member.UUID] > 0 && !g.leaves(lv, d) && !slices.Contains(discards, name) {
-			volumes = append(volumes, lv)
-		}
-	}
-	slices.SortFunc(volumes, func(a, b lvm2.Volume) int {
-		return cmp.Or(cmp.Compare(b.Extents[d.Member.UUID], a.Extents[d.Member.UUID]), cmp.Compare(a.Name, b.Name))
+		record.Member.DrainBytes = m.backend.at(view).group(record.Owner.Group).Load(record)
+		view.State.PutDisk(record)
+		return nil
 	})
-	return volumes
+	if err != nil {
+		return err
+	}
+	m.Disks.Wipes.Start()
+	m.resume(record.Owner.Group)
+	return nil
 }
 
-// tenants returns the volumes that a logical volume is, or is the thin pool of.
-func (g Group) tenants(lv lvm2.Volume) (volumes []ledger.Volume) {
-	for name, v := range g.records() {
-		if name == lv.Name || g.Volumes[name].ThinPool == lv.Name {
-			volumes = append(volumes, v)
+// dropForgotten deletes the volumes of a disk that is not attached, if an operator
+// has given them all up. Their data stays on it, since it is set aside.
+func (m *Drains) dropForgotten(ctx context.Context, g Group, d ledger.Disk) error {
+	names := g.On(d.ID)
+	kept := func(name string) bool { return !g.State.Volumes[name].LVM.Forgotten }
+	if _, err := m.Disks.Finder.Find(d); !errors.Is(err, model.ErrMissing) || len(names) == 0 || slices.ContainsFunc(names, kept) {
+		return nil
+	}
+	if errors.Is(g.Err, model.ErrMissing) && checkAbandon(g, d, names) != nil {
+		return nil // The drain is about to be refused.
+	}
+	err := m.Ledger.EditDisk(d.ID, func(d *ledger.Disk) { d.SetAside = "it holds volumes that an operator forgot" })
+	for _, name := range names {
+		if err == nil {
+			err = m.Volumes.Delete(ctx, name)
 		}
 	}
-	return volumes
+	return err
 }
 
-func (g Group) spreads(lv lvm2.Volume) (keys []string) {
-	for _, v := range g.tenants(lv) {
-		if v.Spread != "" {
-			keys = append(keys, v.Spread)
-		}
+// member returns the record of a disk that is berth's to drain, or has been drained.
+func (m *Drains) member(name string) (ledger.Disk, error) {
+	if err := m.Disks.Rescan(); err != nil {
+		return ledger.Disk{}, err
 	}
-	return keys
+	view := m.look()
+	attached, missing, err := view.LookUp([]string{name})
+	if err != nil {
+		return ledger.Disk{}, err
+	}
+	for _, d := range attached {
+		missing = append(missing, view.State.Disks[d.ID])
+	}
+	switch record := missing[0]; {
+	case record.Drained:
+		return record, nil
+	case record.Owner.Group == "":
+		return record, fmt.Errorf("%s %w: it is not a disk of an lvm pool", name, model.ErrRefused)
+	case record.Member.Borrowed:
+		return record, fmt.Errorf("%s %w: volume group %s is not berth's to change; use pvmove and vgreduce", name, model.ErrRefused, record.Owner.Group)
+	case record.Member.Standing == ledger.Joining:
+		return record, fmt.Errorf("%s %w: it has yet to join its pool", name, model.ErrRefused)
+	default:
+		return record, nil
+	}
 }
 
-// destination takes the fullest disk that will do, which leaves space for the rest.
-// It keeps stripes apart, and spread claims too.
-func (g Group) destination(lv lvm2.Volume, bytes int64, free []placement.Disk, taken []placement.Part) ([]placement.Part, error) {
-	l, own, keys := shapeOf(lv), g.DisksOf(lv.Name), g.spreads(lv)
-	open := placement.Emptiest(slices.DeleteFunc(slices.Clone(free), func(d placement.Disk) bool {
-		if slices.Contains(own, model.DiskID(d.ID)) || slices.ContainsFunc(taken, func(p placement.Part) bool { return p.Disk == d.ID }) {
-			return l.Stripes > 0
-		}
-		return slices.ContainsFunc(strings.Fields(d.Spread), func(key string) bool { return slices.Contains(keys, key) })
-	}))
-	for i := range slices.Backward(open) {
-		if parts := placement.Divide(placement.Layout{Span: l.Span}, open[i:], bytes); parts != nil {
-			return parts, nil
-		}
+// checkDrain says why a disk that is Draining in v's state could not be emptied.
+func (v reader) checkDrain(record ledger.Disk) error {
+	g := v.group(record.Owner.Group)
+	if !errors.Is(g.Err, model.ErrMissing) {
+		_, err := g.Moves()
+		return errors.Join(g.Err, err)
 	}
-	var names []string
-	for _, v := range g.tenants(lv) {
-		names = append(names, v.Name)
-	}
-	capacity := placement.Pool{Kind: placement.LVM, LVM: placement.Layout{Span: l.Span}, Disks: open}.LargestBytes()
-	return nil, fmt.Errorf("there is no space for %s: that needs %s, and the disks that may take it have %s at most; add a disk to the pool, or delete claims",
-		cmp.Or(g.describe(names), "logical volume "+lv.Name), units.Exact(bytes), units.Exact(capacity))
+	return checkAbandon(g, record, nil)
 }
 
-// describe names a few volumes by their claims.
-func (g Group) describe(volumes []string) string {
-	const named = 4
-	var names []string
-	for _, name := range slices.Sorted(slices.Values(volumes))[:min(named, len(volumes))] {
-		if v := g.State.Volumes[name]; v.ClaimName != "" {
-			name = v.ClaimNamespace + "/" + v.ClaimName
-		}
-		names = append(names, name)
-	}
-	if more := len(volumes) - named; more > 0 {
-		names = append(names, fmt.Sprintf("%d more", more))
-	}
-	return strings.Join(names, ", ")
-}
-
-// Load returns the bytes that a drain has yet to copy off a disk.
-func (g Group) Load(d ledger.Disk) (bytes int64) {
-	for _, lv := range g.cargo(d) {
-		bytes += lv.Extents[d.Member.UUID]
-	}
-	if pv, _ := g.Disk(d.Member.UUID); pv.Path != "" && pv.Path == g.Move.From {
-		bytes += g.Move.LeftBytes
-	}
-	return bytes
-}
-
-// Awaited says which volume is about to get extents of a disk, if any is.
-func (g Group) Awaited(id model.DiskID) error {
-	for _, v := range g.records() {
-		busy := v.Phase == ledger.Reserved || v.GrowBytes != 0
-		if busy && slices.ContainsFunc(g.seats(v), func(p placement.Part) bool { return p.Disk == string(id) || p.Disk == sharedBin }) {
-			return fmt.Errorf("volume %s is being made or grown on it", v.Name)
+// checkAbandon says why a disk cannot leave a group that cannot be read, even without the dropped volumes.
+func checkAbandon(g Group, d ledger.Disk, dropped []string) error {
+	for _, volume := range g.State.SortedVolumes() {
+		leftBehind := volume.LVM.Forgotten && volume.Disk != "" && volume.Disk != d.ID
+		if volume.LVM.Group == g.Name && volume.Phase != ledger.Deleting && !leftBehind && !slices.Contains(dropped, volume.Name) {
+			return fmt.Errorf("%w, and holds volume %s: put its disks back, or delete the claims", g.Err, volume.Name)
 		}
 	}
 	return nil
 }
 
-// Move carries out a move, or with a nil one finishes any that was interrupted.
-// Other changes go on meanwhile.
-func (b Backend) Move(ctx context.Context, group string, move *Move) (err error) {
-	g := b.Group(group)
-	if move == nil {
-		err = b.resumeMove(ctx, g)
-	} else {
-		err = b.startMove(ctx, g, *move)
-	}
-	// A move that ctx has ended may have been killed with a device suspended.
-	return errors.Join(err, b.Repair(context.WithoutCancel(ctx), group))
-}
-
-// resumeMove first activates what is moving: after a reboot, lvm moves nothing until then.
-func (b Backend) resumeMove(ctx context.Context, g Group) error {
-	err := b.change(ctx, g.Name, func(s *session) (err error) {
-		s.current = true
-		for name, lv := range s.Volumes {
-			if lv.Moving {
-				err = errors.Join(err, s.activate(ctx, name))
-			}
-		}
-		return err
-	})
+// Cancel lets a disk take volumes again. The one that is moving finishes its move.
+func (m *Drains) Cancel(ctx context.Context, name string) error {
+	record, err := m.member(name)
 	if err != nil {
 		return err
 	}
-	return b.tool(g).ResumeMove(ctx)
-}
-
-func (b Backend) startMove(ctx context.Context, g Group, move Move) error {
-	var to []string
-	for _, part := range move.To {
-		to = append(to, g.physical(part.Disk).Path)
-	}
-	return b.tool(g).Move(ctx, move.Volume, g.physical(string(move.From)).Path, to)
-}
-
-// Release takes an empty or a missing disk out of its group. The last one takes the group with it.
-func (b Backend) Release(ctx context.Context, d ledger.Disk) error {
-	return b.change(ctx, d.Owner.Group, func(s *session) error {
-		pv, member := s.Disk(d.Member.UUID)
-		switch {
-		case s.Err != nil:
-			return s.Err
-		case !member:
+	return m.Disks.Take(ctx, nil, func(view *disks.View) error {
+		switch record = view.State.Disks[record.ID]; record.Member.Standing {
+		case ledger.Joined, ledger.Draining:
+			record.Member.Standing, record.Member.DrainBytes = ledger.Joined, 0
+			view.State.PutDisk(record)
+			m.Disks.Obstruct(record.ID, nil)
 			return nil
-		case pv.Path == "":
-			return s.tool.RemoveMissing(ctx, s.Name)
-		case len(s.Disks) == 1:
-			return s.tool.RemoveGroup(ctx, s.Name)
 		}
-		return s.tool.RemoveDisk(ctx, s.Name, pv.Path)
+		return fmt.Errorf("%w request: %s is empty already; berth disk wipe returns it to its pool", model.ErrInvalid, name)
 	})
+}
+
+// Follow calls progress with each new state of a disk, until it is Drained
+// or has gone. It fails if the drain is cancelled, or the disk cannot be zeroed.
+func (m *Drains) Follow(ctx context.Context, name string, progress func(model.Disk)) error {
+	record, err := m.member(name)
+	if err != nil {
+		return err
+	}
+	for reported := (model.Disk{}); ; {
+		changed, view := m.Ledger.Changed(), m.look()
+		attached, missing, _ := view.LookUp([]string{string(record.ID)})
+		d := append(view.DescribeAll(attached, missing), model.Disk{})[0]
+		if d != reported {
+			reported = d
+			progress(d)
+		}
+		switch now, obstacle := view.State.Disks[record.ID], view.Obstacles[record.ID]; {
+		case d.State == model.DiskDrained:
+			return m.Ledger.SaveMirror(ctx)
+		case now.Drained && (now.SetAside != "" || obstacle != nil && !errors.Is(obstacle, model.ErrInUse)):
+			return fmt.Errorf("%s holds no volume and can be pulled, but has not been zeroed: %s", name, d.Reason)
+		case !now.Drained && !now.Member.Leaving():
+			return fmt.Errorf("the drain of %s was cancelled", name)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }

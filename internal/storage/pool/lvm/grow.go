@@ -87,5 +87,5 @@ func (b Backend) zeroNext(ctx context.Context, v ledger.Volume) (space lvm2.Spac
 	if err != nil {
 		return space, err
 	}
-	return space, b.zero(b.Life, v.LVM.Group, scratch)
+	return space, b.zero(b.Life, v.LVM.Group, scratch, nil)
 }

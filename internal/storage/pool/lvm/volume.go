@@ -1,6 +1,7 @@
 package lvm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,13 +27,13 @@ func (b Backend) Create(ctx context.Context, v ledger.Volume) error {
 	}
 	failpoint.CreateAllocated.Reach()
 	if has(lv, pendingZeroTag) {
-		if err := b.zero(b.Life, v.LVM.Group, lv.Name); err != nil {
+		if err := b.zero(b.Life, v.LVM.Group, lv.Name, nil); err != nil {
 			return err
 		}
 		fresh = true
 	}
 	if v.FSType != "" && !v.Encrypted {
-		device, err := b.Attach(v)
+		device, err := b.open(v)
 		if err != nil {
 			return err
 		}
@@ -125,8 +126,8 @@ func (b Backend) finish(v ledger.Volume, lv lvm2.Volume) error {
 	return b.change(b.Life, v.LVM.Group, func(s *session) error { return s.tool.Retag(b.Life, s.Name, lv.Name, nil, []string{pendingZeroTag}) })
 }
 
-// Finished says whether a volume's logical volume is all there.
-func (b Backend) Finished(v ledger.Volume) bool {
+// finished says whether a volume's logical volume is all there.
+func (b Backend) finished(v ledger.Volume) bool {
 	lv, exists := b.Group(v.LVM.Group).Volumes[v.LVM.Name]
 	return exists && !has(lv, pendingZeroTag)
 }
@@ -162,8 +163,8 @@ func (b Backend) reachable(g Group, name string) error {
 	return nil
 }
 
-// Attach implements pool.Backend.
-func (b Backend) Attach(v ledger.Volume) (*os.File, error) {
+// open activates a volume, and opens its device.
+func (b Backend) open(v ledger.Volume) (*os.File, error) {
 	if _, err := b.Locate(v); err != nil {
 		// Its disk may have come back a moment ago.
 		if err := b.Repair(b.Life, v.LVM.Group); err != nil {
@@ -202,6 +203,12 @@ func (b Backend) Device(v ledger.Volume) (blockdev.Node, error) {
 		err = model.ErrDetached
 	}
 	return device.Node, err
+}
+
+// RepairTarget implements pool.Locator.
+func (b Backend) RepairTarget(v ledger.Volume) (path, prefix string) {
+	device, _ := b.Device(v)
+	return cmp.Or(device.Path, "/dev/"+v.LVM.Group+"/"+v.LVM.Name), ""
 }
 
 // Detach implements pool.Backend.

@@ -32,7 +32,7 @@ const manyDisks = 1000
 
 // simulate opens storage with a sysfs tree of disks. They cannot be opened, so the
 // ledger has them as kept disks, which are offered without a probe.
-func simulate(t *testing.T) *storage.Core {
+func simulate(t *testing.T) *storage.Engine {
 	tree, root := sysfstree.New(t), t.TempDir()
 	for i := range manyDisks {
 		tree.Virtio(sysfstree.Disk{Name: "berthbench" + strconv.Itoa(i) + "x", Serial: "S" + strconv.Itoa(i), Slot: i % 200})
@@ -97,7 +97,7 @@ func publishing(t *testing.T) []bench.Result {
 	writes.Store(0)
 	stop := start()
 	first := settled(manyDisks)
-	must(t, core.ReserveDisks(t.Context(), v1alpha1.DoorDevicePlugin, "raw", []model.DiskID{core.View().Claimables()[manyDisks/3].ID}))
+	must(t, core.Pods.Reserve(t.Context(), v1alpha1.DoorDevicePlugin, "raw", []model.DiskID{core.View().Claimables()[manyDisks/3].ID}))
 	change := settled(manyDisks - 1)
 	stop()
 	defer start()()

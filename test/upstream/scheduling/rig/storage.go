@@ -13,10 +13,10 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/cluster/nodesync"
 	"berth.io/berth/internal/host/inventory"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/node/agent"
-	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/sysfstree"
 )
@@ -46,7 +46,7 @@ func (r *Rig) StartAgents(nodes int, poolBytes int64) {
 	for i := range nodes {
 		config := nodesync.Config{Client: r.agentClient(NodeName(i)), NodeName: NodeName(i), Namespace: Namespace, Agent: agent.Config{
 			Root: filepath.Join(dir, NodeName(i)), KubeletDir: filepath.Join(dir, NodeName(i), "kubelet"), Log: quiet(),
-			Eviction:  &storage.Eviction{}, // The tests' own disk may be nearly full.
+			Eviction:  &model.Eviction{}, // The tests' own disk may be nearly full.
 			Inventory: inventory.New(inventory.Options{Sys: machine.Sys, Dev: machine.Dev, Proc: machine.Proc, Log: quiet()}),
 		}}
 		r.Background(func(ctx context.Context) error { return nodesync.Run(ctx, config) })

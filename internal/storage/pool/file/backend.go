@@ -1,0 +1,121 @@
+package file
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/disks"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
+)
+
+// Pool implements pool.ResizableBackend. One with only its Directories can only Look.
+type Pool struct {
+	Owned
+	disks.Env
+	Disks       *disks.Manager
+	Directories *Directories
+	// Volumes is set once, before Run.
+	Volumes pool.Volumes
+	// holes has the bytes that each sparse image lacked at Run's last look, and is nil without Run.
+	holes atomic.Pointer[map[string]int64]
+}
+
+// New returns the file pools of a node.
+func New(manager *disks.Manager, directories *Directories) *Pool {
+	return &Pool{Owned: directories.owned(manager.Ledger.State), Env: manager.Env, Disks: manager, Directories: directories}
+}
+
+func (d *Directories) owned(state func() ledger.State) Owned {
+	return Owned{CheckDirectory: func(directory string) error { return d.checkDirectory(directory, state().Volumes) }}
+}
+
+// Create implements pool.Backend.
+func (p *Pool) Create(ctx context.Context, v ledger.Volume) error {
+	return p.make(v, func(draft *os.File) error { return pool.Format(ctx, v, draft.Name()) })
+}
+
+func (p *Pool) make(v ledger.Volume, fill func(draft *os.File) error) error {
+	// The volume may be all there in a directory that is away.
+	if err := p.CheckDirectory(v.Directory); err != nil {
+		return pool.Retry{Err: err}
+	}
+	err := p.Directories.markDirectory(v.Directory, p.Ledger.State().Volumes)
+	if err == nil {
+		err = create(v, fill)
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) && Vacant(v) != nil {
+		return pool.Retry{Err: err} // The image is finished, and only needs syncing again.
+	}
+	return err
+}
+
+// Finished implements pool.ResizableBackend.
+func (p *Pool) Finished(v ledger.Volume) (bool, error) {
+	return Vacant(v) != nil, p.CheckDirectory(v.Directory)
+}
+
+// Attach implements pool.Backend.
+func (p *Pool) Attach(ctx context.Context, v ledger.Volume) (string, func(), error) {
+	image, err := p.excludeRepairer(v)
+	if err != nil {
+		return "", nil, err
+	}
+	_ = p.Refill(v) // Holes keep nobody from their data: Check reports them, and the space stays counted.
+	if err := p.Unshare(ctx, v); err != nil {
+		p.Log.Warn("a write to a volume may find its pool's filesystem full", "volume", v.Name, "error", err)
+	}
+	device, err := p.Owned.Attach(v)
+	if err != nil {
+		return "", nil, errors.Join(err, image.Close())
+	}
+	if err := p.disableDiscards(v); err != nil {
+		p.Log.Warn("a volume's discards will free its space for a moment", "volume", v.Name, "error", err)
+	}
+	return device.Name(), func() { _ = errors.Join(device.Close(), image.Close()) }, nil // Neither was written.
+}
+
+// excludeRepairer keeps a filesystem from being staged while a person repairs its image
+// under flock, until the result is closed. On a device, the repair programs' exclusive open does that.
+func (p *Pool) excludeRepairer(v ledger.Volume) (*os.File, error) {
+	path, err := p.Locate(v)
+	if err != nil {
+		return nil, err
+	}
+	image, err := os.Open(path)
+	if err == nil && v.FSType != "" && errors.Is(unix.Flock(int(image.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		return nil, errors.Join(fmt.Errorf("volume %q is %w: a repair has locked %s", v.Name, model.ErrInUse, path), image.Close())
+	}
+	return image, err
+}
+
+// Retain implements pool.Backend.
+func (p *Pool) Retain(v ledger.Volume) (release func()) {
+	if _, err := p.Device(v); err == nil {
+		if _, release, err := pool.Attached(p.Owned.Attach(v)); err == nil {
+			return release
+		}
+	}
+	return func() {}
+}
+
+// Detach implements pool.Backend.
+func (p *Pool) Detach(v ledger.Volume) error {
+	err := p.Owned.Detach(v)
+	p.ResetLoops()
+	_ = p.Refill(v) // As in Attach.
+	return err
+}
+
+// Disown implements pool.Backend. The volume stays until it is deleted.
+func (*Pool) Disown(context.Context, ledger.Volume) error { return nil }
+
+// Committed implements pool.Backend. A label is written before the commit that needs it.
+func (*Pool) Committed(context.Context, ledger.Volume, ledger.Volume) error { return nil }

@@ -1,0 +1,139 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/host/filesystem"
+	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/jobs"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
+)
+
+// Snapshot copies a volume as it is at one moment, unless that is done. The snapshot outlives the volume, and
+// Delete erases it. It is a job, and fails as Create does, and with model.ErrInUse if the volume's writer cannot be held back.
+func (m *Manager) Snapshot(ctx context.Context, r model.SnapshotRequest) (model.Volume, error) {
+	// One that exists says what its source was, which may have grown or gone since.
+	known, err := m.Get(r.Name)
+	if err != nil {
+		if known, err = m.Get(r.Source); err != nil {
+			return model.Volume{}, err
+		}
+	}
+	origin := known.Origin()
+	origin.Name = r.Source
+	return m.Create(ctx, r.Demand(origin))
+}
+
+// findCopy returns the job that is making a volume, or nil.
+func findCopy(runner *jobs.Runner, name string) *jobs.Job {
+	return cmp.Or(runner.Find(model.JobSnapshot, name), runner.Find(model.JobClone, name), runner.Find(model.JobRestore, name))
+}
+
+// startCopy gives a Reserved copy a job, unless it has one. It needs the copy's lock. The
+// copy's record is its reference to its source, which cannot be deleted until it has ended.
+func (m *Manager) startCopy(v ledger.Volume) *jobs.Job {
+	kind, subject := model.JobClone, "claim "
+	if v.SnapshotAt != 0 {
+		kind, subject = model.JobSnapshot, "snapshot "
+	} else if m.Ledger.State().Volumes[v.Source].SnapshotAt != 0 {
+		kind = model.JobRestore
+	}
+	if subject += v.ClaimNamespace + "/" + v.ClaimName; v.ClaimName == "" {
+		subject = "volume " + v.Name
+	}
+	return m.Jobs.Start(jobs.Spec{
+		Kind: kind, Key: v.Name, Subject: subject,
+		Run:    func(ctx context.Context, progress jobs.Progress) error { return m.copy(ctx, &v, progress) },
+		Cancel: func(context.Context) error { return nil }, // A copy that is not finished is undone after a crash too.
+		End: func(failure error) error {
+			ctx := context.WithoutCancel(m.life)
+			release, err := m.locks.Lock(ctx, v.Name)
+			if err != nil {
+				return err
+			}
+			defer release()
+			if errors.Is(failure, model.ErrCancelled) {
+				m.cancelled.Store(v.Name, true)
+			}
+			return m.conclude(ctx, v, failure)
+		},
+	})
+}
+
+// copy makes a Reserved copy, and notes in v what is due in it.
+func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Progress) error {
+	resizable, ok := m.pools.Of(*v).(pool.ResizableBackend)
+	if !ok {
+		return fmt.Errorf("%w source: a %s pool makes no copies", model.ErrInvalid, v.Kind)
+	}
+	// A snapshot never changes, so any number of copies read it at once.
+	captured := func() {}
+	if m.Ledger.State().Volumes[v.Source].SnapshotAt == 0 {
+		release, err := m.captures.Lock(ctx, v.Source)
+		if err != nil {
+			return err
+		}
+		captured = sync.OnceFunc(release)
+	}
+	defer captured()
+	source := m.Ledger.State().Volumes[v.Source]
+	v.Due = ledger.Due{Format: source.Due.Format, Identity: true, Fill: source.Due.Fill || v.SizeBytes > source.SizeBytes}
+	return resizable.Copy(ctx, *v, pool.Source{Volume: source, Progress: progress, Hold: func(capture func(bool) error) error {
+		defer captured()
+		if source.Phase != ledger.Ready || source.GrowBytes != 0 || source.SizeBytes > v.SizeBytes {
+			return fmt.Errorf("its source %q has grown or gone since it was asked for", v.Source)
+		}
+		defer failpoint.CopyThawed.Reach()
+		return hold(m.pools.Of(source), source, capture)
+	}})
+}
+
+// hold implements pool.Source.
+func hold(b pool.Locator, source ledger.Volume, capture func(live bool) error) error {
+	device, err := pool.DeviceOf(b, source)
+	if errors.Is(err, model.ErrDetached) {
+		return capture(false)
+	}
+	if err != nil {
+		return err
+	}
+	root, err := filesystem.OpenRoot(device)
+	if errors.Is(err, filesystem.ErrUnmounted) {
+		if err := flush(device.Path); err != nil {
+			return err
+		}
+		return capture(true)
+	}
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return root.Frozen(func() error {
+		failpoint.CopyFrozen.Reach()
+		defer failpoint.CopyCaptured.Reach()
+		return capture(false)
+	})
+}
+
+func flush(device string) error {
+	f, err := os.Open(device)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+func openRoot(b pool.Locator, v ledger.Volume) (*filesystem.Root, error) {
+	device, err := pool.DeviceOf(b, v)
+	if err != nil {
+		return nil, err
+	}
+	return filesystem.OpenRoot(device)
+}

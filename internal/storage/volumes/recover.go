@@ -1,0 +1,112 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+
+	"berth.io/berth/internal/host/cgroup/iolimit"
+	"berth.io/berth/internal/host/filesystem"
+	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/fsck"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
+)
+
+// Thaw lets writes go on in the source of each unfinished copy, which a crash may have left frozen. No copy may be running.
+func Thaw(view pool.View) (err error) {
+	for _, v := range view.State.Volumes {
+		if source, exists := view.State.Volumes[v.Source]; exists && v.Phase == ledger.Reserved {
+			if root, unmounted := openRoot(view.Of(source), source); unmounted == nil {
+				err = errors.Join(err, root.Thaw(), root.Close())
+			}
+		}
+	}
+	return err
+}
+
+// Recover finishes or undoes what a crash interrupted. It comes before any other call.
+func (m *Manager) Recover(ctx context.Context) {
+	for _, v := range m.Ledger.State().SortedVolumes() {
+		var err error
+		switch {
+		case v.Phase == ledger.Reserved && v.Source != "":
+			err = m.recoverCopy(ctx, v)
+		case v.Phase == ledger.Reserved:
+			err = m.build(ctx, v)
+		case v.Phase == ledger.Deleting:
+			err = m.erase(ctx, v)
+		case v.GrowBytes != 0:
+			err = m.grow(ctx, v)
+		case v.Rebinding:
+			err = m.finishRebinding(ctx, v)
+		}
+		if err != nil {
+			m.Log.Error("cannot finish an interrupted change", "volume", v.Name, "phase", v.Phase, "error", err)
+		}
+	}
+}
+
+// recoverCopy undoes a copy that is not all there. The moment that it was to capture has passed, so only its caller may ask again.
+func (m *Manager) recoverCopy(ctx context.Context, v ledger.Volume) error {
+	if resizable, ok := m.pools.Of(v).(pool.ResizableBackend); ok {
+		if finished, err := resizable.Finished(v); err != nil {
+			return err
+		} else if finished {
+			failure := m.copy(context.WithoutCancel(ctx), &v, func(int64, int64) {})
+			return m.conclude(ctx, v, failure)
+		}
+	}
+	return m.remove(ctx, v)
+}
+
+// Tend finishes the changes of claim whose storage was away, and sets staged volumes'
+// I/O limits again, since the pods' cgroup may be new. Check reports what stays undone.
+func (m *Manager) Tend(ctx context.Context) {
+	for name, v := range m.Ledger.State().Volumes {
+		if !v.Rebinding && v.Limits == (placement.IOLimits{}) {
+			continue
+		}
+		m.IfIdle(name, func(v ledger.Volume) {
+			if v.Phase != ledger.Ready {
+				return
+			}
+			_ = m.finishRebinding(ctx, v)
+			if device, err := pool.DeviceOf(m.pools.Of(v), v); err == nil && pool.InUse(device) {
+				_ = iolimit.Host.Set(device.Number, v.Limits)
+			}
+		})
+	}
+}
+
+// RepairFilesystems repairs the volumes that are marked as having errors, as far as staging them would.
+func (m *Manager) RepairFilesystems(ctx context.Context) (repairs []model.Repair) {
+	for _, record := range m.Ledger.State().SortedVolumes() {
+		if record.Phase != ledger.Ready || !errors.Is(fsck.VolumeErrors(m.pools.Of(record), record), fsck.ErrMarked) {
+			continue
+		}
+		if report, err := m.repairFilesystem(ctx, record.Name); err != nil {
+			m.Log.Warn("cannot repair a filesystem", "volume", record.Name, "error", err)
+		} else {
+			repairs = append(repairs, model.Repair{"volume " + record.Name, "repaired its filesystem: " + report})
+		}
+	}
+	return repairs
+}
+
+func (m *Manager) repairFilesystem(ctx context.Context, name string) (report string, err error) {
+	l, err := m.Lock(ctx, name)
+	if err != nil {
+		return "", err
+	}
+	defer l.Unlock()
+	path, release, err := l.backend().Attach(ctx, l.record)
+	if err != nil {
+		return "", err
+	}
+	if report, err = filesystem.Repair(ctx, l.FSType, path); errors.Is(err, filesystem.ErrDamaged) {
+		err = errors.Join(err, l.done(ctx, func(due *ledger.Due) { due.Repair = true }))
+	}
+	release()
+	return report, errors.Join(err, l.Detach(ctx))
+}

@@ -1,0 +1,175 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/disks"
+	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
+)
+
+// errReplan means that the disks which were probed are no longer the ones to take.
+var errReplan = errors.New("the space has changed")
+
+// Reserve sets space aside for all the demands or for none, durably, and returns
+// their volumes in the same order. A demand whose volume exists takes no more
+// space. It fails with a *placement.Misfit, ErrConflict, ErrInvalid or ErrReading, among
+// other errors. Create makes a reserved volume, and Delete gives its space back.
+func (m *Manager) Reserve(ctx context.Context, demands []placement.Demand) ([]model.Volume, error) {
+	records, err := m.reserve(ctx, demands)
+	if err != nil {
+		return nil, err
+	}
+	volumes := make([]model.Volume, len(records))
+	for i, record := range records {
+		volumes[i] = record.Model(m.NodeID)
+	}
+	return volumes, nil
+}
+
+func (m *Manager) reserve(ctx context.Context, demands []placement.Demand) (records []ledger.Volume, err error) {
+	for _, d := range demands {
+		if err := checkDemand(d); err != nil {
+			return nil, fmt.Errorf("%w volume %q: %w", model.ErrInvalid, d.Name, err)
+		}
+	}
+	if err := m.Disks.Reads.Await(ctx, func() (err error) { records, err = m.record(ctx, demands); return err }); err != nil {
+		return nil, err
+	}
+	failpoint.CreateReserved.Reach()
+	return records, nil
+}
+
+// record puts the demands' volumes in the ledger.
+func (m *Manager) record(ctx context.Context, demands []placement.Demand) (records []ledger.Volume, err error) {
+	// The first pass holds no disk, and only learns which to probe.
+	var taken []model.DiskID
+	for err = errReplan; errors.Is(err, errReplan); {
+		err = m.Disks.Take(ctx, taken, func(view *disks.View) (err error) {
+			probed := taken
+			if taken, err = place(m.pools.Look(view), demands); err != nil {
+				return err
+			}
+			if slices.ContainsFunc(taken, func(id model.DiskID) bool { return !slices.Contains(probed, id) }) {
+				return errReplan
+			}
+			for _, d := range demands {
+				records = append(records, view.State.Volumes[d.Name])
+			}
+			return nil
+		})
+	}
+	return records, err
+}
+
+func checkDemand(d placement.Demand) error {
+	if !ledger.ValidName.MatchString(d.Name) {
+		return errors.New("a name is at most 200 letters, digits, '.', '_' and '-', and starts with a letter or digit")
+	}
+	return cmp.Or(placement.CheckFilesystem(d.FSType), d.CheckSize())
+}
+
+// place adds the demands' volumes to v's state, and returns the disks that they take.
+func place(v pool.View, demands []placement.Demand) (taken []model.DiskID, err error) {
+	var request placement.Request
+	for _, d := range demands {
+		switch record, exists := v.State.Volumes[d.Name]; {
+		case !exists:
+			if err := checkSource(v, d); err != nil {
+				return nil, err
+			}
+			if p := v.Pool(d.Pool); p != nil {
+				if d, err = v.For(*p).Constrain(d); err != nil {
+					return nil, err
+				}
+			}
+			request.Claims = append(request.Claims, d)
+		case record.Phase == ledger.Deleting:
+			return nil, fmt.Errorf("volume %q %w, and is being deleted", d.Name, model.ErrConflict)
+		case record.Source != d.Source || record.Encrypted != d.Encrypted || (record.SnapshotAt != 0) != d.Snapshot:
+			return nil, fmt.Errorf("volume %q %w, with another source or other encryption", d.Name, model.ErrConflict)
+		case record.Pool != d.Pool || record.FSType != d.FSType || !d.Accepts(record.SizeBytes):
+			return nil, fmt.Errorf("volume %q %w, with %d bytes in pool %q and the filesystem %q", d.Name, model.ErrConflict, record.SizeBytes, record.Pool, record.FSType)
+		}
+	}
+	if len(request.Claims) == 0 {
+		return nil, nil
+	}
+	plan, err := fitRead(v, request)
+	if err != nil {
+		return nil, err
+	}
+	for _, planned := range plan.Volumes {
+		record := newVolume(planned, pool.KindOf(*v.Pool(planned.Pool)))
+		ids, err := v.Of(record).Place(&record, planned)
+		if err != nil {
+			return nil, err
+		}
+		v.State.Volumes[record.Name], taken = record, append(taken, ids...)
+	}
+	return taken, nil
+}
+
+// checkSource refuses a copy that cannot be made.
+func checkSource(v pool.View, d placement.Demand) error {
+	if d.Source == "" {
+		return nil
+	}
+	source, target := v.State.Volumes[d.Source], v.Pool(d.Pool)
+	if source.Phase != ledger.Ready {
+		return fmt.Errorf("the source of %q, %q, is %w", d.Name, d.Source, model.ErrNotFound)
+	}
+	_, err := d.From(source.Model("").Origin())
+	if _, resizable := v.Set.Of(source).(pool.ResizableBackend); !resizable {
+		err = fmt.Errorf("its source %q is a whole disk, which has no snapshots or clones", source.Name)
+	} else if target != nil && pool.KindOf(*target) != source.Kind {
+		err = fmt.Errorf("its source %q is in a %s pool, and pool %q is of another kind", source.Name, source.Kind, d.Pool)
+	}
+	if err != nil {
+		return fmt.Errorf("%w volume %q: %w", model.ErrInvalid, d.Name, err)
+	}
+	return nil
+}
+
+// fitRead is placement.Fit, but fails with ErrReading rather than give a raw volume a disk
+// that has yet to be read. If that is far off, it prefers one that has been.
+func fitRead(v pool.View, request placement.Request) (placement.Plan, error) {
+	capacity := v.Capacity()
+	plan, err := placement.Fit(capacity, request)
+	for _, planned := range plan.Volumes {
+		if err == nil {
+			err = v.For(*v.Pool(planned.Pool)).Proven(planned)
+		}
+	}
+	if u, waits := errors.AsType[*disks.Unread](err); !waits || u.Short() {
+		return plan, err
+	}
+	for i, p := range capacity.Pools {
+		capacity.Pools[i].Disks = slices.DeleteFunc(p.Disks, func(d placement.Disk) bool { return v.Readers[p.Kind].Proven(placement.Volume{Disk: d.ID}) != nil })
+	}
+	if other, misfit := placement.Fit(capacity, request); misfit == nil {
+		return other, nil
+	}
+	return plan, err
+}
+
+// newVolume returns the record of a planned volume, before its pool has placed it.
+func newVolume(planned placement.Volume, kind placement.Kind) ledger.Volume {
+	record := ledger.Volume{
+		Name: planned.Name, ClaimNamespace: planned.ClaimNamespace, ClaimName: planned.ClaimName, Class: planned.Class,
+		Pool: planned.Pool, Kind: kind, SizeBytes: planned.SizeBytes, FSType: planned.FSType, Phase: ledger.Reserved,
+		Encrypted: planned.Encrypted, Limits: planned.Limits, Source: planned.Source, Due: ledger.Due{Format: planned.Encrypted},
+	}
+	if planned.Snapshot {
+		record.SnapshotAt = time.Now().UnixNano()
+	}
+	return record
+}
