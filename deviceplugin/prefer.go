@@ -1,11 +1,10 @@
 package deviceplugin
 
 import (
-	"cmp"
-	"maps"
 	"slices"
 
 	"berth.io/berth/internal/host/kubeletdir/checkpoint"
+	"berth.io/berth/internal/model/placement"
 )
 
 // candidate is a disk that a container could get.
@@ -36,37 +35,11 @@ func (p diskPool) prefer(available, mustInclude []string, size int) []string {
 	}
 	// An earlier pod may keep a busy disk for good, so readiness outranks nearness.
 	for _, tier := range []bool{false, true} {
-		chosen = pack(chosen, slices.DeleteFunc(slices.Clone(free), func(c candidate) bool { return c.busy != tier }), size)
+		chosen = placement.PackNUMA(chosen, slices.DeleteFunc(slices.Clone(free), func(c candidate) bool { return c.busy != tier }), size, func(c candidate) int64 { return c.node })
 	}
 	ids := make([]string, len(chosen))
 	for i, c := range chosen {
 		ids[i] = c.id
 	}
 	return ids
-}
-
-// pack tops chosen up to size from as few NUMA nodes as it can: first those in
-// use, then the tightest that fits, or else the largest.
-func pack(chosen, free []candidate, size int) []candidate {
-	groups := map[int64][]candidate{}
-	for _, c := range free {
-		groups[c.node] = append(groups[c.node], c)
-	}
-	for len(chosen) < size && len(groups) > 0 {
-		need := size - len(chosen)
-		rank := func(node int64) int {
-			switch spare := len(groups[node]) - need; {
-			case slices.ContainsFunc(chosen, func(c candidate) bool { return c.node == node }):
-				return -1
-			case spare >= 0:
-				return spare
-			default:
-				return len(free) - spare
-			}
-		}
-		node := slices.MinFunc(slices.Sorted(maps.Keys(groups)), func(a, b int64) int { return cmp.Compare(rank(a), rank(b)) })
-		chosen = append(chosen, groups[node][:min(need, len(groups[node]))]...)
-		delete(groups, node)
-	}
-	return chosen
 }

@@ -89,7 +89,7 @@ func (c *Controller) choose(ctx context.Context, request ClaimAllocation, select
 	for i, node := range nodes {
 		switch results, err := w.fit(ctx, search, node, claims); {
 		case err == nil:
-			return &results[0], pin(&results[0].Devices, all)
+			return &results[0], fixParameters(&results[0].Devices, all)
 		case !errors.Is(err, allocator.ErrNoFit):
 			return nil, err
 		case len(nodes) == 1:

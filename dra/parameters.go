@@ -79,18 +79,18 @@ func (c *Controller) complete(ctx context.Context, request ClaimAllocation, w *w
 	return all, nil
 }
 
-// pin replaces berth's configuration in an allocation with these parameters, so
+// fixParameters replaces berth's configuration in an allocation with these parameters, so
 // that a later change to a ConfigMap cannot reach it.
-func pin(allocation *resourceapi.DeviceAllocationResult, all ClaimParameters) error {
+func fixParameters(allocation *resourceapi.DeviceAllocationResult, all ClaimParameters) error {
 	allocation.Config = slices.DeleteFunc(allocation.Config, func(config resourceapi.DeviceAllocationConfiguration) bool {
 		return parameters.Ours(config.DeviceConfiguration)
 	})
-	pinned := map[string]bool{}
+	fixed := map[string]bool{}
 	for _, result := range allocation.Results {
-		if result.Driver != v1alpha1.DRADriverName || pinned[result.Request] {
+		if result.Driver != v1alpha1.DRADriverName || fixed[result.Request] {
 			continue
 		}
-		pinned[result.Request] = true
+		fixed[result.Request] = true
 		raw, err := json.Marshal(all[result.Request])
 		if err != nil {
 			return err

@@ -1,10 +1,9 @@
 package kubelet
 
 import (
-	corev1 "k8s.io/api/core/v1"
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
-	"berth.io/berth/kubelet/internal/lifecycle"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // holdings tells PodResources who holds what.
@@ -17,18 +16,10 @@ func (h holdings) PodResources() (pods []*podresourcesapi.PodResources) {
 			continue
 		}
 		held := &podresourcesapi.PodResources{Name: pod.Name, Namespace: pod.Namespace}
-		add := func(c *corev1.Container) {
+		for _, c := range podspec.LongRunning(pod) {
 			held.Containers = append(held.Containers, &podresourcesapi.ContainerResources{
-				Name: c.Name, Devices: h.node.Devices.ContainerDevices(pod.UID, c.Name), DynamicResources: h.node.Claims.ContainerClaims(pod.UID, c),
+				Name: c.Name, Devices: h.node.Devices.ContainerDevices(pod.UID, c.Name), DynamicResources: h.node.Claims.ContainerClaims(pod.UID, &c),
 			})
-		}
-		for i := range pod.Spec.InitContainers {
-			if c := &pod.Spec.InitContainers[i]; lifecycle.IsSidecar(c) {
-				add(c)
-			}
-		}
-		for _, c := range pod.Spec.Containers {
-			add(&c)
 		}
 		h.node.Confines.Report(pod, held)
 		pods = append(pods, held)

@@ -23,7 +23,7 @@ import (
 	"berth.io/berth/internal/model/placement"
 )
 
-// Book knows each node's space, less what is promised to pods in flight. All but
+// Book knows each node's capacity, less what is promised to pods in flight. All but
 // the reservations that have not reached the API yet follows from the objects
 // that it observes, in whatever order their kinds arrive, so a new Book that is
 // shown the cluster takes up where the last one stopped.
@@ -209,7 +209,7 @@ func (b *Book) refreshSite(id string) {
 // refresh publishes a node's view anew.
 func (b *Book) refresh(name string) {
 	n := b.node(name)
-	now := survey(name, n, b.sites[n.id], b.volumes)
+	now := viewOf(name, n, b.sites[n.id], b.volumes)
 	if now != unreported {
 		b.devices.mark(now, name, b.sites[n.id].storage)
 	}

@@ -98,15 +98,15 @@ func (d *deviceBook) unallocated(pod *corev1.Pod) (keys []types.NamespacedName) 
 	return keys
 }
 
-// expect notes that a pod's claims are about to be allocated on a node.
-func (b *Book) expect(pod types.UID, node string, claims []types.NamespacedName) {
+// addClaimant notes that a pod's claims are about to be allocated on a node.
+func (b *Book) addClaimant(pod types.UID, node string, claims []types.NamespacedName) {
 	if len(claims) > 0 && b.view(node).sharesDisks && slices.ContainsFunc(claims, func(key types.NamespacedName) bool { return b.devices.claims[key] == nil }) {
 		b.devices.claimants[pod] = claimant{node, claims}
 		b.refresh(node)
 	}
 }
 
-func (b *Book) dismiss(pod types.UID) {
+func (b *Book) removeClaimant(pod types.UID) {
 	if c, expected := b.devices.claimants[pod]; expected {
 		delete(b.devices.claimants, pod)
 		b.refresh(c.node)
@@ -135,7 +135,7 @@ func (d *deviceBook) mark(v *view, node string, storage *v1alpha1.NodeStorage) {
 			v.withdrawn = append(v.withdrawn, model.DiskID(disk.ID).Short())
 		}
 		// A disk that is being wiped is offered by limit too, until its agent is told of the allocation.
-		if disk.Door == "" && disk.State == diskWiping {
+		if disk.Door == "" && disk.State == string(model.DiskWiping) {
 			name := model.DiskID(disk.ID).Short()
 			if free[name] = !slices.Contains(storage.Spec.Allocated, name); !free[name] {
 				v.addReturning(disk.Pool, -1)

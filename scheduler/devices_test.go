@@ -80,7 +80,7 @@ func TestADiskThatIsAllocatedWhileItIsWipedGoesToNoLimit(t *testing.T) {
 	c := newCluster(t)
 	c.addNode("a", threeDoors(0))
 	report := storageOf("a", nil, threeDoors(0))
-	report.Status.Disks = []v1alpha1.DiskStatus{{ID: "wiped", Pool: "raw", State: diskWiping}}
+	report.Status.Disks = []v1alpha1.DiskStatus{{ID: "wiped", Pool: "raw", State: string(model.DiskWiping)}}
 	c.Observe(report)
 	byLimit := func(reason string) { t.Helper(); c.filters(c.needsOf(podByLimit("limit", "", 1)), "a", reason) }
 	byLimit("")

@@ -26,7 +26,7 @@ func cycleOf(state framework.CycleState) *cycle {
 // more than the placement does. A profile schedules one pod at a time.
 type memo struct {
 	latest atomic.Pointer[cycle]
-	// scores has what Filter found while the node's space was in the CPU's cache,
+	// scores has what Filter found while the node's capacity was in the CPU's cache,
 	// under the generation of its NodeInfo, which no two nodes share.
 	scores [8192]atomic.Int64
 }

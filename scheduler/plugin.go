@@ -133,7 +133,7 @@ func (p *Plugin) Score(_ context.Context, state framework.CycleState, _ *corev1.
 // ScoreExtensions returns nil, since scores need no normalizing.
 func (*Plugin) ScoreExtensions() framework.ScoreExtensions { return nil }
 
-// Reserve sets the pod's space aside.
+// Reserve reserves capacity for the pod.
 func (p *Plugin) Reserve(_ context.Context, state framework.CycleState, _ *corev1.Pod, nodeName string) *framework.Status {
 	if c := cycleOf(state); c != nil {
 		// The space has just gone. An error, unlike a rejection, has the other nodes tried again.

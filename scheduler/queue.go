@@ -2,13 +2,13 @@ package scheduler
 
 import (
 	"context"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 	"k8s.io/kube-scheduler/framework"
 
 	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // EventsToRegister asks for a refused pod to be tried on a new or changed node
@@ -65,6 +65,5 @@ func (*Plugin) SignPod(_ context.Context, pod *corev1.Pod) ([]framework.SignFrag
 }
 
 func usesStorage(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }) ||
-		len(placement.DisksByLimit(pod)) > 0 || len(pod.Spec.ResourceClaims) > 0
+	return len(podspec.ClaimNames(pod)) > 0 || len(placement.DisksByLimit(pod)) > 0 || len(pod.Spec.ResourceClaims) > 0
 }

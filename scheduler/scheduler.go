@@ -46,8 +46,8 @@ func (s *Scheduler) score(needs Needs, node *corev1.Node, by strategy) int {
 	return sum / count
 }
 
-// Reserve sets the pod's space aside on a node, until its agent has counted it.
-// It checks the space again, and leaves nothing reserved if it fails.
+// Reserve reserves capacity for the pod on a node, until its agent has counted it.
+// It checks the fit again, and leaves nothing reserved if it fails.
 func (s *Scheduler) Reserve(needs Needs, nodeName string) error {
 	for _, kind := range s.kinds {
 		if err := kind.Reserve(needs.Unbound, nodeName); err != nil {

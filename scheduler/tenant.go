@@ -8,12 +8,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/model/podspec"
 )
-
-// diskWiping is the state of a disk that is being zeroed.
-const diskWiping = "Wiping"
 
 // tenant is a pod that asks for whole disks by limit, and has a node.
 type tenant struct {
@@ -29,29 +27,29 @@ func (b *Book) recordPod(pod *corev1.Pod, exists bool) {
 	switch {
 	case !exists || podspec.Ended(pod):
 		b.waiting.leave(pod.UID)
-		b.evict(pod.UID)
-		b.dismiss(pod.UID)
+		b.removeTenant(pod.UID)
+		b.removeClaimant(pod.UID)
 	case pod.Spec.NodeName != "":
 		b.waiting.leave(pod.UID)
 		if t := b.tenants[pod.UID]; t == nil || !t.assigned {
 			holder := cmp.Or(types.UID(pod.Annotations[corev1.MirrorPodAnnotationKey]), pod.UID)
-			b.lodge(pod.UID, &tenant{node: pod.Spec.NodeName, holder: holder, disks: placement.DisksByLimit(pod), assigned: true})
+			b.addTenant(pod.UID, &tenant{node: pod.Spec.NodeName, holder: holder, disks: placement.DisksByLimit(pod), assigned: true})
 		}
 	}
 }
 
-func (b *Book) lodge(pod types.UID, t *tenant) {
+func (b *Book) addTenant(pod types.UID, t *tenant) {
 	if len(t.disks) == 0 {
 		return
 	}
 	if old := b.tenants[pod]; old != nil && old.node != t.node {
-		b.evict(pod)
+		b.removeTenant(pod)
 	}
 	b.tenants[pod], b.node(t.node).tenants[pod] = t, t
 	b.refresh(t.node)
 }
 
-func (b *Book) evict(pod types.UID) {
+func (b *Book) removeTenant(pod types.UID) {
 	if t := b.tenants[pod]; t != nil {
 		delete(b.tenants, pod)
 		delete(b.node(t.node).tenants, pod)
@@ -69,7 +67,7 @@ func (v *view) chargeTenants(pool *placement.Pool, disks []v1alpha1.DiskStatus, 
 		case d.Door == v1alpha1.DoorDevicePlugin:
 			held[d.HolderUID]++
 			offered++
-		case d.Door == "" && d.State == diskWiping:
+		case d.Door == "" && d.State == string(model.DiskWiping):
 			offered++
 		}
 	}

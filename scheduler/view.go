@@ -13,7 +13,7 @@ import (
 	"berth.io/berth/internal/model/placement"
 )
 
-// view is one node's space after all that is promised. It never changes.
+// view is one node's capacity after all that is promised. It never changes.
 type view struct {
 	capacity placement.Node
 	// silence says why the node takes nothing new.
@@ -25,19 +25,19 @@ type view struct {
 	sharesDisks bool
 	// withdrawn names, as DRA does, the disks that another door holds there.
 	withdrawn []string
-	// firstPool backs space.Pools on a node with one pool. Filter's cost is its cache misses.
+	// firstPool backs capacity.Pools on a node with one pool. Filter's cost is its cache misses.
 	firstPool [1]placement.Pool
 	// returning counts, by pool, the disks that are not free but that the kubelet
 	// would give by limit: their last pod has ended, or they are being wiped.
 	returning map[string]int
-	// promised is, by pool, the bytes that were taken from the published space.
+	// promised is, by pool, the bytes that were taken from the published capacity.
 	promised map[string]int64
 }
 
 // unreported is the view of a node that the book knows nothing of.
 var unreported = &view{silence: nodecapacity.Silence(nil)}
 
-func survey(name string, n *node, s *site, all map[string]*v1alpha1.Volume) *view {
+func viewOf(name string, n *node, s *site, all map[string]*v1alpha1.Volume) *view {
 	if s == nil || s.storage == nil {
 		return unreported
 	}
@@ -65,7 +65,7 @@ func survey(name string, n *node, s *site, all map[string]*v1alpha1.Volume) *vie
 	return v
 }
 
-// uncounted returns what the published space does not allow for yet: Volumes, and
+// uncounted returns what the published capacity does not allow for yet: Volumes, and
 // the claims that no Volume stands for.
 func (n *node) uncounted(s *site, all map[string]*v1alpha1.Volume) (outstanding []*v1alpha1.Volume, reserved []placement.Demand) {
 	for _, volume := range s.volumes {

@@ -80,8 +80,8 @@ func (s *bookView) Reserve(unboundPVCs *Claims, nodeName string) error {
 			b.hold(c, p.pod, nodeName)
 		}
 	}
-	b.lodge(p.pod, &tenant{node: nodeName, holder: p.pod, disks: p.request.Disks})
-	b.expect(p.pod, nodeName, p.deviceClaims)
+	b.addTenant(p.pod, &tenant{node: nodeName, holder: p.pod, disks: p.request.Disks})
+	b.addClaimant(p.pod, nodeName, p.deviceClaims)
 	return nil
 }
 
@@ -94,9 +94,9 @@ func (s *bookView) Unreserve(unboundPVCs *Claims, nodeName string) {
 		b.release(c, p.pod, nodeName)
 	}
 	if len(p.deviceClaims) > 0 && b.devices.claimants[p.pod].node == nodeName {
-		b.dismiss(p.pod)
+		b.removeClaimant(p.pod)
 	}
 	if t := b.tenants[p.pod]; len(p.request.Disks) > 0 && t != nil && !t.assigned && t.node == nodeName {
-		b.evict(p.pod)
+		b.removeTenant(p.pod)
 	}
 }

@@ -27,11 +27,11 @@ func Drain(ctx context.Context, client *kube.Client, disk inspect.Disk, cancel b
 		if cancel && err == nil {
 			return
 		}
-		err = errors.Join(err, editRequests(context.WithoutCancel(ctx), client, disk.Node, func(object *v1alpha1.NodeStorage) {
+		err = errors.Join(err, client.NodeStorages.Edit(context.WithoutCancel(ctx), disk.Node, func(object *v1alpha1.NodeStorage) {
 			object.Spec.Drains = slices.DeleteFunc(object.Spec.Drains, func(r v1alpha1.DrainRequest) bool { return r.ID == request.ID })
 		}))
 	}()
-	err = editRequests(ctx, client, disk.Node, func(object *v1alpha1.NodeStorage) {
+	err = client.NodeStorages.Edit(ctx, disk.Node, func(object *v1alpha1.NodeStorage) {
 		request.StorageUID = object.UID
 		// Only one that has been answered is replaced, since another command may be waiting for that.
 		object.Spec.Drains = append(slices.DeleteFunc(object.Spec.Drains, func(r v1alpha1.DrainRequest) bool {

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/util/retry"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/cluster/inspect"
@@ -132,14 +131,7 @@ func (p Plan) Forget(ctx context.Context, client *kube.Client) error {
 
 func (p Plan) giveUp(ctx context.Context, client *kube.Client, loss Loss) error {
 	// This comes first, so that deleting the claim erases nothing if the hardware returns.
-	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		v, err := client.Volumes.Find(ctx, loss.Volume.Name)
-		if err == nil && v != nil {
-			v.Spec.Forgotten = true
-			_, err = client.Volumes.Update(ctx, v)
-		}
-		return err
-	})
+	err := kube.IgnoreNotFound(client.Volumes.Edit(ctx, loss.Volume.Name, func(v *v1alpha1.Volume) { v.Spec.Forgotten = true }))
 	// The claim goes before its pods, so that their successors cannot take it.
 	if err == nil && loss.Claim != nil {
 		err = client.Claims.Delete(ctx, loss.Claim)

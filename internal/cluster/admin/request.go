@@ -4,25 +4,12 @@ import (
 	"context"
 	"time"
 
-	"k8s.io/client-go/util/retry"
-
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
 )
 
 // reportPoll is how often a node's report is read while something waits for it.
 const reportPoll = 250 * time.Millisecond
-
-func editRequests(ctx context.Context, client *kube.Client, node string, edit func(*v1alpha1.NodeStorage)) error {
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		storage, err := client.NodeStorages.Get(ctx, node)
-		if err == nil {
-			edit(storage)
-			_, err = client.NodeStorages.Update(ctx, storage)
-		}
-		return err
-	})
-}
 
 // follow shows a node's report to look until that is done, and returns its last error.
 func follow(ctx context.Context, client *kube.Client, node string, look func(*v1alpha1.NodeStorage) (done bool, _ error)) error {

@@ -23,11 +23,11 @@ func Wipe(ctx context.Context, client *kube.Client, disk inspect.Disk, progress 
 	}
 	id := string(uuid.NewUUID())
 	defer func() {
-		err = errors.Join(err, editRequests(context.WithoutCancel(ctx), client, disk.Node, func(storage *v1alpha1.NodeStorage) {
+		err = errors.Join(err, client.NodeStorages.Edit(context.WithoutCancel(ctx), disk.Node, func(storage *v1alpha1.NodeStorage) {
 			storage.Spec.Wipes = slices.DeleteFunc(storage.Spec.Wipes, func(r v1alpha1.WipeRequest) bool { return r.ID == id })
 		}))
 	}()
-	err = editRequests(ctx, client, disk.Node, func(storage *v1alpha1.NodeStorage) {
+	err = client.NodeStorages.Edit(ctx, disk.Node, func(storage *v1alpha1.NodeStorage) {
 		storage.Spec.Wipes = append(storage.Spec.Wipes, v1alpha1.WipeRequest{ID: id, Disk: disk.ID, StorageUID: storage.UID})
 	})
 	if err != nil {

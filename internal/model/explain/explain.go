@@ -56,7 +56,7 @@ type Verdict struct {
 	// Notes say where the space has gone, and what would make more.
 	Notes []string `json:"notes,omitempty"`
 
-	// excluded means that the pod could not go there whatever the space.
+	// excluded means that the pod could not go there whatever the capacity.
 	excluded bool
 }
 
@@ -140,7 +140,7 @@ func (n needs) judge(id string, cluster Cluster) Verdict {
 	return n.weigh(nodecapacity.Capacity(storage, volumes), func(misfit *placement.Misfit) []string { return notes(misfit, storage, volumes) })
 }
 
-// weigh fits the needs into a node's space.
+// weigh fits the needs into a node's capacity.
 func (n needs) weigh(capacity placement.Node, notes func(*placement.Misfit) []string) Verdict {
 	_, err := placement.Fit(capacity, n.request)
 	verdict, pools := Verdict{Fits: err == nil}, n.pools()

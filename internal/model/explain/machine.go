@@ -15,7 +15,7 @@ type Machine struct {
 	Blank []Disk
 }
 
-// Disk is one that could make space.
+// Disk is one that could add capacity.
 type Disk struct {
 	Path      string
 	SizeBytes int64

@@ -52,9 +52,7 @@ func (v *validator) devices(object Object) {
 			check.Between(&v.List, c.path.Child("count"), c.count, 1, resourceapi.AllocationResultsMaxSize)
 		}
 		v.Forbid(c.path.Child("count"), *c.mode == resourceapi.DeviceAllocationModeAll && *c.count != 0, "allocationMode All takes no count; remove it")
-		if c.consumes {
-			v.Add(podspec.Refuse(c.path.Child("capacity"), "devices are given whole; compare device.capacity in a selector"))
-		}
+		v.refuse(c.path.Child("capacity"), c.consumes, "devices are given whole; compare device.capacity in a selector")
 	}
 }
 
@@ -73,9 +71,7 @@ func (v *validator) deviceClaim(claim *resourceapi.DeviceClaim, namespace string
 		v.Name(at.Child("name"), request.Name, content.IsDNS1123Label)
 		v.Unique(at.Child("name"), request.Name, names)
 		v.ExactlyOne(at, "exactly firstAvailable", request.Exactly != nil, len(request.FirstAvailable) > 0)
-		if request.Exactly != nil && ptr.Deref(request.Exactly.AdminAccess, false) {
-			v.Add(podspec.Refuse(at.Child("exactly", "adminAccess"), "a device has one holder; remove it"))
-		}
+		v.refuse(at.Child("exactly", "adminAccess"), request.Exactly != nil && ptr.Deref(request.Exactly.AdminAccess, false), "a device has one holder; remove it")
 		for j, sub := range request.FirstAvailable {
 			v.Name(at.Child("firstAvailable").Index(j).Child("name"), sub.Name, content.IsDNS1123Label)
 			v.Unique(at.Child("firstAvailable").Index(j).Child("name"), request.Name+"/"+sub.Name, names)

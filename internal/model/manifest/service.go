@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/model/podspec/check"
 )
 
@@ -34,9 +33,7 @@ func (v *validator) service(service *corev1.Service, path *field.Path) {
 	check.OneOf(&v.List, path.Child("type"), &spec.Type,
 		corev1.ServiceTypeClusterIP, corev1.ServiceTypeNodePort, corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeExternalName)
 	v.Add(metavalidation.ValidateLabels(spec.Selector, path.Child("selector"))...)
-	if spec.SessionAffinity != corev1.ServiceAffinityNone {
-		v.Add(podspec.Refuse(path.Child("sessionAffinity"), "each connection goes to any ready pod; remove it"))
-	}
+	v.refuse(path.Child("sessionAffinity"), spec.SessionAffinity != corev1.ServiceAffinityNone, "each connection goes to any ready pod; remove it")
 	if spec.Type == corev1.ServiceTypeExternalName {
 		v.Name(path.Child("externalName"), strings.TrimSuffix(spec.ExternalName, "."), validation.IsDNS1123Subdomain)
 	} else {

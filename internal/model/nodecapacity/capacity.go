@@ -1,4 +1,4 @@
-// Package nodecapacity turns a node's NodeStorage and Volumes into its space, with
+// Package nodecapacity turns a node's NodeStorage and Volumes into its capacity, with
 // no gap and no double count, whichever of the two a reader has seen first. The
 // controller, the scheduler and "berth why" all call it. It never does I/O.
 package nodecapacity
@@ -72,7 +72,7 @@ func Capacity(storage *v1alpha1.NodeStorage, volumes []*v1alpha1.Volume) placeme
 	return Subtract(node, unplaced)
 }
 
-// Subtract returns the space that is left once the demands are met. One that
+// Subtract returns the capacity that is left once the demands are met. One that
 // does not fit takes nothing, since the node's agent will refuse it.
 func Subtract(node placement.Node, demands []placement.Demand) placement.Node {
 	if len(demands) == 0 {

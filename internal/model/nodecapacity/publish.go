@@ -18,8 +18,8 @@ const DefaultSilence = 2 * time.Minute
 
 const digestBytes = 8
 
-// Publish writes a node's space into its status, with the names of all the
-// volumes that the space allows for. Both must be of one moment.
+// Publish writes a node's capacity into its status, with the names of all the
+// volumes that the capacity allows for. Both must be of one moment.
 func Publish(status *v1alpha1.NodeStorageStatus, capacity placement.Node, volumes []string) {
 	var summary []string
 	status.Pools = nil
@@ -37,10 +37,10 @@ func Publish(status *v1alpha1.NodeStorageStatus, capacity placement.Node, volume
 	status.Counted = slices.Concat(digests...)
 }
 
-// VolumeCount is how many volumes the space that a node has published allows for.
+// VolumeCount is how many volumes the capacity that a node has published allows for.
 func VolumeCount(storage *v1alpha1.NodeStorage) int { return len(storage.Status.Counted) / digestBytes }
 
-// Counted says whether the space that a node has published allows for the named volume.
+// Counted says whether the capacity that a node has published allows for the named volume.
 func Counted(storage *v1alpha1.NodeStorage, volume string) bool {
 	if storage == nil {
 		return false

@@ -7,7 +7,7 @@ import (
 	"berth.io/berth/internal/base/units"
 )
 
-// Node is the space on one node.
+// Node is the free capacity on one node.
 type Node struct {
 	// ID is the node's value for the topology key.
 	ID    string `json:"id"`
@@ -24,7 +24,7 @@ const (
 	LVM   Kind = "lvm"
 )
 
-// Pool is the space in one Pool on one node.
+// Pool is the free capacity in one Pool on one node.
 type Pool struct {
 	Name string `json:"name"`
 	Kind Kind   `json:"kind"`
@@ -107,7 +107,7 @@ func (p Pool) claimable() []Disk {
 	return slices.DeleteFunc(slices.Clone(p.Disks), func(d Disk) bool { return d.Kept })
 }
 
-// Pool returns the space in the named pool.
+// Pool returns the capacity of the named pool.
 func (n Node) Pool(name string) (Pool, bool) {
 	if i := n.index(name); i >= 0 {
 		return n.Pools[i], true

@@ -26,7 +26,7 @@ type Plan struct {
 	// Score is the percentage of the pools that the request uses which stays
 	// free. Prefer a high one to spread, and a low one to pack.
 	Score int
-	// Left is the node's space afterwards.
+	// Left is the node's capacity afterwards.
 	Left Node
 }
 

@@ -125,7 +125,7 @@ func checkCopies(node string, pool Pool, claims []Demand) *Misfit {
 	return nil
 }
 
-// Grow returns the node's space once a volume has grown to the demand's Size, or a *Misfit.
+// Grow returns the node's capacity once a volume has grown to the demand's Size, or a *Misfit.
 func Grow(node Node, d Demand, fromBytes int64) (Node, error) {
 	if d.Size() <= fromBytes {
 		return node, nil

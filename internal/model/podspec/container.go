@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/utils/ptr"
 
 	"berth.io/berth/internal/model/podspec/check"
 )
@@ -27,7 +26,7 @@ func (v *validator) containers(path *field.Path) {
 		c, at := &v.spec.InitContainers[i], path.Child("initContainers").Index(i)
 		v.container(c, at, names)
 		v.ports(c.Ports, at.Child("ports"), map[string]bool{}, false)
-		if ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
+		if IsSidecar(c) {
 			v.probesAndHooks(c, at)
 			continue
 		}

@@ -1,31 +1,12 @@
 package podspec
 
 import (
-	"iter"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 )
-
-// Containers yields the init containers and then the app containers of a spec
-// that lies at path, each with its own path.
-func Containers(spec *corev1.PodSpec, path *field.Path) iter.Seq2[*corev1.Container, *field.Path] {
-	return func(yield func(*corev1.Container, *field.Path) bool) {
-		for i := range spec.InitContainers {
-			if !yield(&spec.InitContainers[i], path.Child("initContainers").Index(i)) {
-				return
-			}
-		}
-		for i := range spec.Containers {
-			if !yield(&spec.Containers[i], path.Child("containers").Index(i)) {
-				return
-			}
-		}
-	}
-}
 
 // Default fills in what an API server would when it creates pod. Calling it
 // again changes nothing. A pod made from a template needs it too.

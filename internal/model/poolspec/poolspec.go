@@ -18,7 +18,7 @@ import (
 const (
 	oneKind  = "set exactly one of file, whole and lvm"
 	maxPaths = 1024
-	// maxPathBytes leaves space under PATH_MAX for a volume's file name.
+	// maxPathBytes leaves enough of PATH_MAX for a volume's file name.
 	maxPathBytes = 3072
 )
 

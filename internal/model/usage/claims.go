@@ -60,10 +60,7 @@ func claimUsers(pods []*corev1.Pod) map[types.NamespacedName][]Holder {
 // containersWith names the containers that have a volume. Init containers count
 // only if they are sidecars, and if none is left the pod itself holds it.
 func containersWith(pod *corev1.Pod, volume string) (names []string) {
-	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c corev1.Container) bool {
-		return c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways
-	})
-	for _, c := range append(sidecars, pod.Spec.Containers...) {
+	for _, c := range podspec.LongRunning(pod) {
 		if slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume }) ||
 			slices.ContainsFunc(c.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == volume }) {
 			names = append(names, c.Name)

@@ -14,6 +14,7 @@ import (
 
 	"berth.io/berth/internal/host/cgroup"
 	"berth.io/berth/internal/model/allocatable"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 
@@ -120,7 +121,7 @@ func oomScore(pod *corev1.Pod, c *corev1.Container, machineMemory int64) int64 {
 	}
 	requestOf := func(c corev1.Container) int64 { return min(bytesOf(c.Resources.Requests.Memory()), machineMemory) }
 	request := requestOf(*c)
-	if lifecycle.IsSidecar(c) && !slices.ContainsFunc(pod.Spec.Containers, func(app corev1.Container) bool { return app.Name == c.Name }) {
+	if podspec.IsSidecar(c) && !slices.ContainsFunc(pod.Spec.Containers, func(app corev1.Container) bool { return app.Name == c.Name }) {
 		// It must outlast at least one of the containers that it serves.
 		least := slices.MinFunc(pod.Spec.Containers, func(a, b corev1.Container) int { return cmp.Compare(requestOf(a), requestOf(b)) })
 		request = max(request, requestOf(least))

@@ -1,7 +1,6 @@
 package devices
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -10,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/internal/host/kubeletdir/checkpoint"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/model/podspec"
 )
 
@@ -25,7 +25,6 @@ type demand struct {
 func demandsOf(pod *corev1.Pod) []demand {
 	var demands []demand
 	for i, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		sidecar := c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
 		for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
 			limit := c.Resources.Limits[name]
 			if limit.Sign() > 0 && podspec.CheckResourceName(string(name)) == nil && !podspec.ServedByClaim(pod, c.Name, name) {
@@ -33,7 +32,7 @@ func demandsOf(pod *corev1.Pod) []demand {
 				if limit.CmpInt64(math.MaxInt32) < 0 {
 					count = int(limit.Value())
 				}
-				demands = append(demands, demand{c.Name, string(name), count, i < len(pod.Spec.InitContainers) && !sidecar})
+				demands = append(demands, demand{c.Name, string(name), count, i < len(pod.Spec.InitContainers) && !podspec.IsSidecar(&c)})
 			}
 		}
 	}
@@ -139,32 +138,7 @@ func choose(count int, chosen, free []device, preferred []string) []device {
 		}
 		free = without(free, chosen)
 	}
-	groups := map[int64][]device{}
-	for _, d := range free {
-		groups[d.home()] = append(groups[d.home()], d)
-	}
-	for len(chosen) < count {
-		need := count - len(chosen)
-		node := slices.MinFunc(slices.Collect(maps.Keys(groups)), func(a, b int64) int {
-			return cmp.Or(cmp.Compare(rank(a, groups[a], chosen, need), rank(b, groups[b], chosen, need)), cmp.Compare(a, b))
-		})
-		chosen = append(chosen, groups[node][:min(need, len(groups[node]))]...)
-		delete(groups, node)
-	}
-	return chosen
-}
-
-// rank orders NUMA nodes, lowest first: one that is in use already, then the
-// tightest that fits, then the largest.
-func rank(node int64, group, chosen []device, need int) int {
-	switch {
-	case slices.ContainsFunc(chosen, func(d device) bool { return d.home() == node }):
-		return -1
-	case len(group) >= need:
-		return len(group) - need
-	default:
-		return math.MaxInt - len(group)
-	}
+	return placement.PackNUMA(chosen, free, count, device.home)
 }
 
 func (d device) home() int64 {

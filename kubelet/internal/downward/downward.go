@@ -11,6 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"berth.io/berth/kubelet/internal/lifecycle"
 )
 
 // Field returns the text of the pod's field at path, such as metadata.name.
@@ -93,7 +95,7 @@ func hostIPs(pod *corev1.Pod) (ips []string) {
 func Resource(pod *corev1.Pod, own *corev1.Container, selector *corev1.ResourceFieldSelector, allocatable corev1.ResourceList) (string, error) {
 	container := own
 	if selector.ContainerName != "" {
-		container = named(pod, selector.ContainerName)
+		container = lifecycle.Container(pod, selector.ContainerName)
 	}
 	if container == nil {
 		return "", fmt.Errorf("resourceFieldRef: the pod has no container %q", selector.ContainerName)
@@ -135,15 +137,4 @@ func Resource(pod *corev1.Pod, own *corev1.Container, selector *corev1.ResourceF
 		units++
 	}
 	return strconv.FormatInt(units, 10), nil
-}
-
-func named(pod *corev1.Pod, name string) *corev1.Container {
-	for _, list := range [][]corev1.Container{pod.Spec.Containers, pod.Spec.InitContainers} {
-		for i := range list {
-			if list[i].Name == name {
-				return &list[i]
-			}
-		}
-	}
-	return nil
 }

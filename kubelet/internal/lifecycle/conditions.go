@@ -7,6 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/internal/model/podspec"
 )
 
 // conditions returns the kubelet's conditions for status.
@@ -90,7 +92,7 @@ func restarting(pod *corev1.Pod, s State) verdict {
 func containersReady(pod *corev1.Pod, status corev1.PodStatus) verdict {
 	var unready []string
 	for i, cs := range status.InitContainerStatuses {
-		if IsSidecar(&pod.Spec.InitContainers[i]) && !cs.Ready {
+		if podspec.IsSidecar(&pod.Spec.InitContainers[i]) && !cs.Ready {
 			unready = append(unready, cs.Name)
 		}
 	}

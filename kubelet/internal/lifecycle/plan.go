@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/internal/model/podspec"
 )
 
 // Plan is the next step for a pod. At most one of its parts is set, since each
@@ -40,7 +42,7 @@ func Next(pod *corev1.Pod, s State) Plan {
 	passed := initPassed(pod, s)
 	for i := range pod.Spec.InitContainers {
 		c := &pod.Spec.InitContainers[i]
-		if (i == passed || i < passed && IsSidecar(c)) && !current(pod, s, c.Name).running() {
+		if (i == passed || i < passed && podspec.IsSidecar(c)) && !current(pod, s, c.Name).running() {
 			plan.Start = append(plan.Start, c)
 		}
 	}
@@ -61,7 +63,7 @@ func Next(pod *corev1.Pod, s State) Plan {
 func Outcome(pod *corev1.Pod, s State) corev1.PodPhase {
 	for i := range pod.Spec.InitContainers {
 		c := &pod.Spec.InitContainers[i]
-		if run := s.Last(c.Name); !IsSidecar(c) && run.exited() && !run.succeeded() && !restarts(pod, s, c, run) {
+		if run := s.Last(c.Name); !podspec.IsSidecar(c) && run.exited() && !run.succeeded() && !restarts(pod, s, c, run) {
 			return corev1.PodFailed
 		}
 	}
@@ -92,7 +94,7 @@ func unwanted(pod *corev1.Pod, s State) (stop []*Run) {
 	sandbox, _ := s.Sandbox()
 	for c := range Containers(pod) {
 		// An init container that was told to stop could exit with 0, and pass with its work half done.
-		replaceable := IsSidecar(c) || named(pod.Spec.Containers, c.Name)
+		replaceable := podspec.IsSidecar(c) || named(pod.Spec.Containers, c.Name)
 		for i, run := range s.Runs[c.Name] {
 			if run.running() && (i > 0 || run.SandboxID != sandbox.ID || superseded(pod, s, run) || run.Unhealthy || run.Interrupted || replaceable && run.Image != c.Image) {
 				stop = append(stop, run)
@@ -112,7 +114,7 @@ func initPassed(pod *corev1.Pod, s State) int {
 	}
 	for i := range slices.Backward(inits) {
 		run := current(pod, s, inits[i].Name)
-		switch sidecar := IsSidecar(&inits[i]); {
+		switch sidecar := podspec.IsSidecar(&inits[i]); {
 		case run == nil:
 		case sidecar && run.running() && run.Started, !sidecar && run.succeeded():
 			return i + 1
@@ -129,7 +131,7 @@ func StopOrder(pod *corev1.Pod, runs []*Run) [][]*Run {
 	rest := slices.Clone(runs)
 	var order [][]*Run
 	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; IsSidecar(c) {
+		if c := &pod.Spec.InitContainers[i]; podspec.IsSidecar(c) {
 			mine := func(run *Run) bool { return run.Container == c.Name }
 			order = append(order, slices.DeleteFunc(slices.Clone(rest), func(run *Run) bool { return !mine(run) }))
 			rest = slices.DeleteFunc(rest, mine)

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 
@@ -78,7 +79,7 @@ func (w *world) checkStart(c *corev1.Container) {
 	if _, ready := w.state.Sandbox(); !ready || last != nil && last.Stage == lifecycle.Running {
 		w.Fatalf("%s starts twice, or with no sandbox", c.Name)
 	}
-	if !lifecycle.IsSidecar(c) && (w.passed[c.Name] || last != nil && w.pod.Spec.RestartPolicy == never) {
+	if !podspec.IsSidecar(c) && (w.passed[c.Name] || last != nil && w.pod.Spec.RestartPolicy == never) {
 		w.Fatalf("%s runs again", c.Name)
 	}
 	for _, earlier := range w.pod.Spec.InitContainers {

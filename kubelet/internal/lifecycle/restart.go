@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"berth.io/berth/internal/model/podspec"
 )
 
 // Round counts how often a rule has restarted all of the pod's containers. A new
@@ -60,7 +62,7 @@ func policyOf(pod *corev1.Pod, c *corev1.Container) corev1.RestartPolicy {
 // AlwaysRestarts reports whether a container starts again whatever its exit code, so that nothing depends on that.
 func AlwaysRestarts(pod *corev1.Pod, container string) bool {
 	c := Container(pod, container)
-	return c != nil && (IsSidecar(c) || named(pod.Spec.Containers, container) && policyOf(pod, c) == corev1.RestartPolicyAlways)
+	return c != nil && (podspec.IsSidecar(c) || named(pod.Spec.Containers, container) && policyOf(pod, c) == corev1.RestartPolicyAlways)
 }
 
 // replaced reports whether an app container's run makes way for a new image, as

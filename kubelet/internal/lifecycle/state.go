@@ -111,24 +111,19 @@ func (r *Run) running() bool   { return r != nil && r.Stage == Running }
 func (r *Run) exited() bool    { return r != nil && r.Stage == Exited }
 func (r *Run) succeeded() bool { return r.exited() && r.ExitCode == 0 && !r.Interrupted }
 
-// IsSidecar reports whether an init container runs for the pod's whole life.
-func IsSidecar(c *corev1.Container) bool {
-	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
-}
-
 // Container finds a container of any kind by name, or returns nil.
 func Container(pod *corev1.Pod, name string) *corev1.Container {
-	for c := range Containers(pod) {
-		if c.Name == name {
-			return c
-		}
-	}
-	for _, c := range ephemeral(pod) {
+	for _, c := range AllContainers(pod) {
 		if c.Name == name {
 			return c
 		}
 	}
 	return nil
+}
+
+// AllContainers returns the init containers, the app containers and the ephemeral ones.
+func AllContainers(pod *corev1.Pod) []*corev1.Container {
+	return append(slices.Collect(Containers(pod)), ephemeral(pod)...)
 }
 
 func ephemeral(pod *corev1.Pod) (containers []*corev1.Container) {

@@ -50,13 +50,13 @@ func Status(pod *corev1.Pod, s State, p Progress, now time.Time) corev1.PodStatu
 	for i := range pod.Spec.InitContainers {
 		c := &pod.Spec.InitContainers[i]
 		cs := containerStatus(pod, c, s, p)
-		if !IsSidecar(c) {
+		if !podspec.IsSidecar(c) {
 			cs.Ready = cs.State.Terminated != nil && cs.State.Terminated.ExitCode == 0 && cs.State.Terminated.Reason != podspec.ReasonInterrupted
 		}
 		status.InitContainerStatuses = append(status.InitContainerStatuses, cs)
 	}
 	phase := corev1.PodRunning
-	if slices.ContainsFunc(pod.Spec.InitContainers[initPassed(pod, s):], func(c corev1.Container) bool { return !IsSidecar(&c) }) {
+	if slices.ContainsFunc(pod.Spec.InitContainers[initPassed(pod, s):], func(c corev1.Container) bool { return !podspec.IsSidecar(&c) }) {
 		phase = corev1.PodPending
 	}
 	for i := range pod.Spec.Containers {
@@ -155,7 +155,7 @@ func awaitsItsTurn(pod *corev1.Pod, s State, c *corev1.Container, run *Run) bool
 
 func terminated(c *corev1.Container, run *Run, p Progress) corev1.ContainerState {
 	reason := run.Reason
-	if run.Interrupted && run.ExitCode == 0 && !IsSidecar(c) {
+	if run.Interrupted && run.ExitCode == 0 && !podspec.IsSidecar(c) {
 		reason = podspec.ReasonInterrupted
 	}
 	return corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{

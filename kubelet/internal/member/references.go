@@ -36,10 +36,7 @@ func referencesOf(pod *corev1.Pod) references {
 	if status := pod.Status.ExtendedResourceClaimStatus; status != nil {
 		all[reference{deviceClaimKind, pod.Namespace, status.ResourceClaimName}] = true
 	}
-	for c := range lifecycle.Containers(pod) {
-		all.addVariables(pod.Namespace, c.EnvFrom, c.Env)
-	}
-	for _, c := range pod.Spec.EphemeralContainers {
+	for _, c := range lifecycle.AllContainers(pod) {
 		all.addVariables(pod.Namespace, c.EnvFrom, c.Env)
 	}
 	for i := range pod.Spec.Volumes {

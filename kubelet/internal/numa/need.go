@@ -7,7 +7,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"berth.io/berth/internal/model/allocatable"
-	"berth.io/berth/kubelet/internal/lifecycle"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // Need is what one Guaranteed pod is to have to itself.
@@ -58,7 +58,7 @@ func NeedOf(pod *corev1.Pod) Need {
 		if sharers = sharers || count == 0; count == 0 {
 			continue
 		}
-		passing := i < len(pod.Spec.InitContainers) && !lifecycle.IsSidecar(&c)
+		passing := i < len(pod.Spec.InitContainers) && !podspec.IsSidecar(&c)
 		need.Containers, need.CPUs = append(need.Containers, Container{c.Name, count, passing}), max(need.CPUs, lasting+count)
 		if !passing {
 			lasting += count

@@ -13,20 +13,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/csiclient"
 )
 
 // claimName is empty for a volume that no CSI driver serves.
 func claimName(pod *corev1.Pod, v *corev1.Volume) string {
-	switch {
-	case v.PersistentVolumeClaim != nil:
-		return v.PersistentVolumeClaim.ClaimName
-	case v.Ephemeral != nil:
-		return pod.Name + "-" + v.Name
-	case v.CSI != nil:
+	if v.CSI != nil {
 		return inlineName(v)
 	}
-	return ""
+	return podspec.ClaimName(pod, *v)
 }
 
 func asksReadOnly(v *corev1.Volume) bool {

@@ -20,6 +20,7 @@ import (
 	"berth.io/berth/internal/base/keylock"
 	"berth.io/berth/internal/host/teardown"
 	"berth.io/berth/kubelet/internal/csiclient"
+	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/mounts"
 )
 
@@ -116,21 +117,13 @@ func (m *Manager) setUp(ctx context.Context, pod *corev1.Pod, v *corev1.Volume) 
 
 func usedVolumes(pod *corev1.Pod) map[string]bool {
 	used := map[string]bool{}
-	note := func(mounts []corev1.VolumeMount, devices []corev1.VolumeDevice) {
-		for _, mount := range mounts {
+	for _, c := range lifecycle.AllContainers(pod) {
+		for _, mount := range c.VolumeMounts {
 			used[mount.Name] = true
 		}
-		for _, device := range devices {
+		for _, device := range c.VolumeDevices {
 			used[device.Name] = true
 		}
-	}
-	for _, list := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
-		for i := range list {
-			note(list[i].VolumeMounts, list[i].VolumeDevices)
-		}
-	}
-	for i := range pod.Spec.EphemeralContainers {
-		note(pod.Spec.EphemeralContainers[i].VolumeMounts, pod.Spec.EphemeralContainers[i].VolumeDevices)
 	}
 	return used
 }
