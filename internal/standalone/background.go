@@ -25,7 +25,7 @@ type copyCall struct {
 func stillCopying(key manifest.Key) error { return fmt.Errorf("%s %w", key, errCopying) }
 
 // startCopy makes the data of a stored claim or VolumeSnapshot in the background, and returns errCopying.
-// Until endCopy, that object is neither changed nor removed. These functions all need n.changing.
+// Until stopCopy, that object is neither changed nor removed. These functions all need n.changing.
 func (n *Node) startCopy(object manifest.Object, call func(context.Context) (model.Volume, error)) error {
 	ctx, abandon := context.WithCancel(n.life)
 	c := &copyCall{source: copySource(object), abandon: abandon, done: make(chan struct{})}
@@ -38,29 +38,16 @@ func (n *Node) startCopy(object manifest.Object, call func(context.Context) (mod
 	return stillCopying(manifest.KeyOf(object))
 }
 
-// endCopy undoes an object's copy unless it is finished, and records why it failed.
-func (n *Node) endCopy(ctx context.Context, key manifest.Key) error {
-	c := n.copies[key]
+// stopCopy undoes an object's copy, if it has one that is not finished.
+func (n *Node) stopCopy(ctx context.Context, object manifest.Object) error {
+	c := n.copies[manifest.KeyOf(object)]
 	if c == nil {
 		return nil
 	}
 	c.abandon()
 	<-c.done
-	delete(n.copies, key)
-	object := n.store.Snapshot().At(key)
-	err := n.dropReservation(ctx, object)
-	switch v, _ := n.agent.Volumes.Get(newVolumeName(object)); {
-	case v.State == model.VolumeReady || c.err == nil:
-		return err
-	case errors.Is(c.err, model.ErrCancelled):
-		c.err = errors.New("its job was cancelled")
-	case object.GetOwnerReferences() != nil: // An ephemeral volume is tried again.
-		n.failures.note(newVolumeName(object), c.err)
-		return err
-	case errors.Is(c.err, context.Canceled):
-		c.err = errors.New("berth stopped before it was finished")
-	}
-	return errors.Join(err, n.put(withFailure(object, c.err.Error())))
+	delete(n.copies, manifest.KeyOf(object))
+	return n.dropReservation(ctx, object)
 }
 
 // endCopies ends the copies whose calls have returned, or all once the node is stopping.
@@ -69,15 +56,34 @@ func (n *Node) endCopies(ctx context.Context) (err error) {
 	for key, c := range n.copies {
 		select {
 		case <-c.done:
+		case <-n.life.Done():
 		default:
-			if n.life.Err() == nil {
-				continue
-			}
+			continue
 		}
-		err = errors.Join(err, n.endCopy(ctx, key))
+		object := n.store.Snapshot().At(key)
+		err = errors.Join(err, n.stopCopy(ctx, object))
+		if failure := n.recordFailure(object, c.err); failure != nil {
+			n.copies[key], err = c, errors.Join(err, failure) // Otherwise it could be begun again.
+		}
 	}
 	n.forgetUnclaimed()
 	return err
+}
+
+// recordFailure takes the result of a copy's call. One that was abandoned may have finished all the same.
+func (n *Node) recordFailure(object manifest.Object, result error) error {
+	switch v, _ := n.agent.Volumes.Get(newVolumeName(object)); {
+	case result == nil || v.State == model.VolumeReady:
+		return nil
+	case errors.Is(result, model.ErrCancelled):
+		return n.put(withFailure(object, "its job was cancelled"))
+	case object.GetOwnerReferences() != nil: // An ephemeral volume is tried again.
+		n.failures.note(newVolumeName(object), result)
+		return nil
+	case errors.Is(result, context.Canceled):
+		return n.put(withFailure(object, "berth stopped before it was finished"))
+	}
+	return n.put(withFailure(object, result.Error()))
 }
 
 // isBeingCopied says whether a copy of a claim is under way.

@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/internal/model/podspec"
-	"berth.io/berth/internal/standalone/routes"
 )
 
 const (
@@ -21,64 +19,41 @@ const (
 	departurePoll     = 250 * time.Millisecond
 )
 
-// blockages remembers, from the kubelet's events, what holds up each pod's teardown.
+// blockage is what holds up a pod's teardown, as the kubelet's events tell.
 // A status cannot say: that of a pod which has ended is final, and a deleted pod has none.
-type blockages struct {
-	mu    sync.Mutex
-	byPod map[types.UID]blockage
-}
-
 type blockage struct {
 	reason, message string
 	since           time.Time
 }
 
-func (b *blockages) note(uid types.UID, reason, message string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if reason == podspec.ReasonUnblocked {
-		delete(b.byPod, uid)
+func (c *cluster) noteBlockage(uid types.UID, reason, message string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch last := c.blockages[uid]; {
+	case reason == podspec.ReasonUnblocked:
+		delete(c.blockages, uid)
+	case !podspec.BlocksTeardown(reason):
+	case reason == last.reason:
+		c.blockages[uid] = blockage{reason, message, last.since}
+	default:
+		c.blockages[uid] = blockage{reason, message, time.Now()}
 	}
-	if !podspec.BlocksTeardown(reason) {
-		return
-	}
-	now := blockage{reason, message, time.Now()}
-	if last := b.byPod[uid]; last.reason == reason {
-		now.since = last.since
-	}
-	if b.byPod == nil {
-		b.byPod = map[types.UID]blockage{}
-	}
-	b.byPod[uid] = now
 }
 
-func (b *blockages) of(pod *corev1.Pod) (blockage, bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	found, blocked := b.byPod[pod.UID]
+func (c *cluster) blockageOf(pod *corev1.Pod) (blockage, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	found, blocked := c.blockages[pod.UID]
 	return found, blocked
 }
 
-// shown returns the state with each blockage as its pod's reason and message.
-func (b *blockages) shown(state routes.NodeState) routes.NodeState {
-	show := func(pod *corev1.Pod) *corev1.Pod {
-		found, blocked := b.of(pod)
-		if !blocked {
-			return pod
-		}
-		shown := *pod
+// withBlockage returns the pod with its blockage, if it has one, as its reason and message.
+func (c *cluster) withBlockage(pod *corev1.Pod) *corev1.Pod {
+	shown := *pod
+	if found, blocked := c.blockageOf(pod); blocked {
 		shown.Status.Reason, shown.Status.Message = found.reason, found.message
-		return &shown
 	}
-	for i, pod := range state.Leaving {
-		state.Leaving[i] = show(pod)
-	}
-	for i, object := range state.Objects {
-		if pod, ok := object.(*corev1.Pod); ok {
-			state.Objects[i] = show(pod)
-		}
-	}
-	return state
+	return &shown
 }
 
 // awaitDeparture returns once the pods have left the node. It fails, and says why,
@@ -90,7 +65,7 @@ func (n *Node) awaitDeparture(ctx context.Context, going []*corev1.Pod) error {
 		leaving = slices.DeleteFunc(leaving, func(pod *corev1.Pod) bool { return !slices.Contains(going, pod) })
 		var reasons []error
 		for _, pod := range leaving {
-			if b, blocked := n.cluster.blockages.of(pod); blocked && min(time.Since(b.since), time.Since(began)) >= patience {
+			if b, blocked := n.cluster.blockageOf(pod); blocked && min(time.Since(b.since), time.Since(began)) >= patience {
 				reasons = append(reasons, fmt.Errorf("pod %s is deleted, and stays Terminating until this has passed: %s", pod.Name, b.message))
 			}
 		}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,9 +32,8 @@ type cluster struct {
 	// leaving holds the pods that are out of the store, and still on the node.
 	leaving map[types.UID]*corev1.Pod
 	// left is closed and replaced when one of them has gone.
-	left chan struct{}
-
-	blockages blockages
+	left      chan struct{}
+	blockages map[types.UID]blockage
 }
 
 func get[T manifest.Object](c *cluster, namespace, name string) (T, error) {
@@ -104,7 +105,7 @@ func setStatus(objects store.Objects, of *corev1.Pod, status corev1.PodStatus) {
 }
 
 func (c *cluster) RecordEvent(pod *corev1.Pod, kind, reason, message string) {
-	c.blockages.note(pod.UID, reason, message)
+	c.noteBlockage(pod.UID, reason, message)
 	level := slog.LevelInfo
 	if kind == corev1.EventTypeWarning {
 		level = slog.LevelWarn
@@ -116,7 +117,7 @@ func (c *cluster) PodRemoved(pod *corev1.Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.leaving, pod.UID)
-	c.blockages.note(pod.UID, podspec.ReasonUnblocked, "")
+	delete(c.blockages, pod.UID)
 	close(c.left)
 	c.left = make(chan struct{})
 }
@@ -135,8 +136,5 @@ func (c *cluster) leave(pod *corev1.Pod) {
 func (c *cluster) departures() (pods []*corev1.Pod, left <-chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, pod := range c.leaving {
-		pods = append(pods, pod)
-	}
-	return pods, c.left
+	return slices.Collect(maps.Values(c.leaving)), c.left
 }

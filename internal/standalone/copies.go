@@ -143,7 +143,9 @@ func (n *Node) makeCopies(ctx context.Context, objects store.Items, all store.Ob
 		}()
 	}
 	for {
-		err = n.endCopies(ctx)
+		if err = n.endCopies(ctx); err != nil {
+			return found, err
+		}
 		c := n.newCopier(all)
 		for _, object := range objects {
 			switch now := n.store.Snapshot().At(manifest.KeyOf(object)); {

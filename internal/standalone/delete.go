@@ -178,7 +178,7 @@ func (n *Node) eraseClaims(ctx context.Context) (err error) {
 	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
 		key, owner := manifest.KeyOf(claim), metav1.GetControllerOfNoCopy(claim)
 		if claim.DeletionTimestamp != nil || owner != nil && !present[owner.UID] && !n.isBeingCopied(key) {
-			err = errors.Join(err, n.endCopy(ctx, key), n.erase(ctx, claim, n.retained(objects, claim)))
+			err = errors.Join(err, n.stopCopy(ctx, claim), n.erase(ctx, claim, n.retained(objects, claim)))
 		}
 	}
 	return err

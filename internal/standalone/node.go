@@ -144,7 +144,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.closers = append(n.closers, n.store)
-	n.cluster = &cluster{store: n.store, log: n.log, leaving: map[types.UID]*corev1.Pod{}, left: make(chan struct{})}
+	n.cluster = &cluster{store: n.store, log: n.log, leaving: map[types.UID]*corev1.Pod{}, left: make(chan struct{}), blockages: map[types.UID]blockage{}}
 
 	settings := &n.config.Agent
 	settings.Root, settings.NodeID, settings.Log = n.Root, n.Name, n.log

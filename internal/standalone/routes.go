@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
@@ -27,7 +26,7 @@ func (n *Node) routes() http.Handler {
 		if err == nil {
 			err = n.checkGrown(items)
 		}
-		return routes.Applied{Outcomes: outcomes, Warnings: slices.Concat(n.idlePools(items), n.storageWarnings(items), n.unschedulable(outcomes))}, err
+		return routes.Applied{Outcomes: outcomes, Warnings: slices.Concat(n.idlePools(items), n.storageWarnings(items), n.unschedulable(items))}, err
 	})
 	routes.Await.Handle(mux, func(ctx context.Context, request routes.Wait) (control.Nothing, error) {
 		return control.Nothing{}, n.Await(ctx, request.Keys, Ready)
@@ -40,10 +39,16 @@ func (n *Node) routes() http.Handler {
 // state returns what commands need to know of the node.
 func (n *Node) state() routes.NodeState {
 	leaving, _ := n.cluster.departures()
-	return n.cluster.blockages.shown(routes.NodeState{
-		Name: n.Name, Labels: n.Labels, Cgroups: n.Cgroups, KubeletDir: n.KubeletDir(),
-		Objects: n.store.Snapshot().All(), Leaving: leaving,
-	})
+	for i, pod := range leaving {
+		leaving[i] = n.cluster.withBlockage(pod)
+	}
+	objects := n.store.Snapshot().All()
+	for i, object := range objects {
+		if pod, ok := object.(*corev1.Pod); ok {
+			objects[i] = n.cluster.withBlockage(pod)
+		}
+	}
+	return routes.NodeState{Name: n.Name, Labels: n.Labels, Cgroups: n.Cgroups, KubeletDir: n.KubeletDir(), Objects: objects, Leaving: leaving}
 }
 
 // idlePools says which of the Pools among items can give nothing, or select another's disks.
@@ -58,12 +63,8 @@ func (n *Node) idlePools(items store.Items) (warnings []string) {
 }
 
 // unschedulable says which pods of these objects the kubelet has not been given, and why.
-func (n *Node) unschedulable(outcomes []routes.Outcome) (warnings []string) {
-	var keys []manifest.Key
-	for _, outcome := range outcomes {
-		keys = append(keys, outcome.Key)
-	}
-	pods, _, _ := survey(n.store.Snapshot(), keys, Ready)
+func (n *Node) unschedulable(items store.Items) (warnings []string) {
+	pods, _, _ := survey(n.store.Snapshot(), items.Keys(), Ready)
 	for _, pod := range pods {
 		if pod.Status.Reason == corev1.PodReasonUnschedulable {
 			warnings = append(warnings, fmt.Sprintf("pod %s is pending: %s", pod.Name, pod.Status.Message))

@@ -74,7 +74,7 @@ func (n *Node) eraseSnapshots(ctx context.Context) (err error) {
 	objects := n.store.Snapshot()
 	for _, s := range store.List[*snapshot.VolumeSnapshot](objects) {
 		if s.DeletionTimestamp != nil {
-			err = errors.Join(err, n.endCopy(ctx, manifest.KeyOf(s)), n.eraseSnapshot(ctx, s, objects))
+			err = errors.Join(err, n.stopCopy(ctx, s), n.eraseSnapshot(ctx, s, objects))
 		}
 	}
 	return err

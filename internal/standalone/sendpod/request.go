@@ -13,6 +13,7 @@ import (
 
 	"berth.io/berth/api/podconfig"
 	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/kubelet"
 )
 
@@ -55,9 +56,7 @@ func parse(info *podconfig.PodInfo) (Request, error) {
 			return r, err
 		}
 	}
-	for _, d := range r.Set.Documents {
-		r.Keys = append(r.Keys, manifest.KeyOf(d.Object))
-	}
+	r.Keys = store.ItemsOf(r.Set).Keys()
 	// An empty SET removes everything, so text that holds only skipped kinds must not pass for one.
 	if len(r.Keys) == 0 && (r.Op != kubelet.SET || len(r.Set.Notices) > 0) {
 		return r, errors.New("the Yaml holds no object that berth reads")
