@@ -104,7 +104,7 @@ linters:
           allow: [berth.io/berth/api, berth.io/berth/internal/base, berth.io/berth/internal/model]
           deny: [{pkg: berth.io/berth, desc: the scheduler needs only model}]
         kubelet-dra-and-podresources:
-          files: ["${config-path}/kubelet/**", "${config-path}/dra/*.go", "${config-path}/podresources/*.go", "!$test"]
+          files: ["${config-path}/kubelet/**", "${config-path}/dra/*.go", "${config-path}/podresources/*.go", "!$test", "!**/internal/testbed/**"]
           list-mode: lax
           allow: [berth.io/berth/api, berth.io/berth/internal/base, berth.io/berth/internal/model, berth.io/berth/internal/host, berth.io/berth/internal/kube, berth.io/berth/kubelet, berth.io/berth/podresources]
           deny: [{pkg: berth.io/berth, desc: these meet storage and its drivers over sockets or the API}]
