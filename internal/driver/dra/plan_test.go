@@ -14,18 +14,14 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/driver/device/generic"
+	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/testbed"
 )
 
 func disk(name string) part {
-	p := part{name: name}
-	allocate(&p.disk).Link = "/links/" + name
+	p := part{name: name, disk: new(storage.Claimable)}
+	p.disk.Link = "/links/" + name
 	return p
-}
-
-func allocate[T any](pointer **T) *T {
-	*pointer = new(T)
-	return *pointer
 }
 
 func TestEachDiskOfARequestGetsAPathOfItsOwn(t *testing.T) {
