@@ -14,12 +14,12 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/driver/device/generic"
-	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/report"
 	"berth.io/berth/internal/testbed"
 )
 
 func disk(name string) part {
-	p := part{name: name, disk: new(storage.Claimable)}
+	p := part{name: name, disk: new(report.Claimable)}
 	p.disk.Link = "/links/" + name
 	return p
 }
