@@ -12,6 +12,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/driver/device/disks"
 	"berth.io/berth/internal/model/poolspec"
 	"berth.io/berth/internal/storage"
@@ -81,17 +82,13 @@ func (o options) openLedger() (ledger Ledger, release func() error, err error) {
 			return nil, nil, errors.Join(err, core.Close())
 		}
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
+	stop := async.Start(context.Background(), func(ctx context.Context) {
 		if err := core.Run(ctx); err != nil {
 			o.log.Error("Disks are no longer followed or released", "error", err)
 		}
-	}()
+	})
 	return disks.Ledger{Engine: core}, func() error {
-		cancel()
-		<-ended
+		stop()
 		return core.Close()
 	}, nil
 }

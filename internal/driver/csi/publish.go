@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"os"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/storage/volumes"
 )
@@ -132,8 +132,5 @@ func unpublish(path string) error {
 	if err := filesystem.Unmount(path); err != nil {
 		return err
 	}
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return files.Remove(path)
 }

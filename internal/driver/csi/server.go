@@ -14,8 +14,8 @@ import (
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/base/version"
+	"berth.io/berth/internal/driver/registrar"
 	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/storage"
 )
@@ -43,34 +43,8 @@ func Serve(ctx context.Context, core *storage.Engine, kubeletDir string, log *sl
 	}
 	services := NewServer(local{core})
 	spec.RegisterNodeServer(services, node{core: core, soleTargets: new(sync.Map)})
-	registrar := grpc.NewServer()
-	registration.RegisterRegistrationServer(registrar, registrant{endpoint: endpoint, log: log})
-
-	registry := filepath.Join(kubeletdir.Dir(kubeletDir).PluginRegistry(), v1alpha1.CSIDriverName+"-reg.sock")
-	return socket.ServePlugin(ctx, socket.Endpoint{Server: services, Path: endpoint}, socket.Endpoint{Server: registrar, Path: registry}, func(ctx context.Context) {
-		<-ctx.Done()
-		registrar.Stop()
-		services.GracefulStop()
-	})
-}
-
-type registrant struct {
-	registration.UnimplementedRegistrationServer
-	endpoint string
-	log      *slog.Logger
-}
-
-func (r registrant) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
-	return &registration.PluginInfo{
-		Type: registration.CSIPlugin, Name: v1alpha1.CSIDriverName, Endpoint: r.endpoint, SupportedVersions: []string{"1.0.0"},
-	}, nil
-}
-
-func (r registrant) NotifyRegistrationStatus(_ context.Context, status *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
-	if !status.GetPluginRegistered() {
-		r.log.Error("the kubelet refused the CSI driver", "error", status.GetError())
-	}
-	return &registration.RegistrationStatusResponse{}, nil
+	info := &registration.PluginInfo{Type: registration.CSIPlugin, Name: v1alpha1.CSIDriverName, Endpoint: endpoint, SupportedVersions: []string{"1.0.0"}}
+	return registrar.Serve(ctx, kubeletdir.Dir(kubeletDir), info, log, services, services.GracefulStop, func(ctx context.Context) { <-ctx.Done() })
 }
 
 type identity struct {

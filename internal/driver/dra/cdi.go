@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/kubeletdir/prepared"
 	"berth.io/berth/internal/storage/report"
@@ -128,12 +128,11 @@ func (d *Driver) renumber() {
 		}
 	}
 	for claim, disks := range held {
-		var spec cdi.Spec
-		text, err := os.ReadFile(d.specFile(claim))
-		if err == nil && json.Unmarshal(text, &spec) == nil {
+		spec, err := files.ReadJSON[cdi.Spec](d.specFile(claim))
+		if err == nil {
 			err = d.save(claim, spec, disks)
 		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if files.IgnoreMissing(err) != nil {
 			d.log.Error("cannot update a claim's CDI specification", "claim", claim, "error", err)
 		}
 	}
@@ -142,8 +141,5 @@ func (d *Driver) renumber() {
 func (d *Driver) forget(claim types.UID) error {
 	d.specs.Lock()
 	defer d.specs.Unlock()
-	if err := os.Remove(d.specFile(claim)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return files.Remove(d.specFile(claim))
 }

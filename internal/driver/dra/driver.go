@@ -23,8 +23,9 @@ import (
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/driver/device/generic"
+	"berth.io/berth/internal/driver/registrar"
 	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/storage"
 )
@@ -85,20 +86,17 @@ func Socket(kubeletDir string) string { return filepath.Join(pluginDir(kubeletDi
 // Serve offers the driver to the kubelet through its plugin registry, and tends
 // what has been prepared, until ctx ends. It then waits for calls under way.
 func (d *Driver) Serve(ctx context.Context) error {
-	services, registrar := grpc.NewServer(grpc.WaitForHandlers(true)), grpc.NewServer()
+	services := grpc.NewServer(grpc.WaitForHandlers(true))
 	draapi.RegisterDRAPluginServer(services, service{Driver: d})
 	healthapi.RegisterDRAResourceHealthServer(services, health{Driver: d})
 	healthalpha.RegisterDRAResourceHealthServer(services, healthapi.V1ServerWrapper{Server: health{Driver: d}})
-	registration.RegisterRegistrationServer(registrar, registrant{Driver: d})
-
-	endpoint, registry := Socket(string(d.kubelet)), filepath.Join(d.kubelet.PluginRegistry(), v1alpha1.DRADriverName+"-reg.sock")
-	return socket.ServePlugin(ctx, socket.Endpoint{Server: services, Path: endpoint}, socket.Endpoint{Server: registrar, Path: registry}, func(ctx context.Context) {
-		var ending sync.WaitGroup
-		defer ending.Wait()
-		ending.Go(func() { d.keepEnding(ctx) })
+	info := &registration.PluginInfo{
+		Type: registration.DRAPlugin, Name: v1alpha1.DRADriverName, Endpoint: Socket(string(d.kubelet)),
+		SupportedVersions: []string{draapi.DRAPluginService, healthapi.DRAResourceHealthService, healthalpha.DRAResourceHealthService},
+	}
+	return registrar.Serve(ctx, d.kubelet, info, d.log, services, services.Stop, func(ctx context.Context) {
+		defer async.Start(ctx, d.keepEnding)()
 		d.Follow(ctx, d.renumber)
-		registrar.Stop()
-		services.Stop()
 	})
 }
 
@@ -116,23 +114,4 @@ func (d *Driver) Follow(ctx context.Context, changed func()) {
 		case <-ctx.Done():
 		}
 	}
-}
-
-type registrant struct {
-	registration.UnimplementedRegistrationServer
-	*Driver
-}
-
-func (r registrant) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
-	return &registration.PluginInfo{
-		Type: registration.DRAPlugin, Name: v1alpha1.DRADriverName, Endpoint: Socket(string(r.kubelet)),
-		SupportedVersions: []string{draapi.DRAPluginService, healthapi.DRAResourceHealthService, healthalpha.DRAResourceHealthService},
-	}, nil
-}
-
-func (r registrant) NotifyRegistrationStatus(_ context.Context, status *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
-	if !status.GetPluginRegistered() {
-		r.log.Error("the kubelet refused the DRA driver", "error", status.GetError())
-	}
-	return &registration.RegistrationStatusResponse{}, nil
 }

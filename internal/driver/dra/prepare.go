@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	draapi "k8s.io/kubelet/pkg/apis/dra/v1"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/allocator"
 	"berth.io/berth/internal/storage/grants"
@@ -143,15 +144,11 @@ func (d *Driver) keepEnding(ctx context.Context) {
 				d.log.Warn("cannot tell whether a claim has ended", "claim", disk.Tenancy.Namespace+"/"+disk.Tenancy.Name, "error", err)
 			}
 		}
-		for _, wait := range []struct {
-			changed <-chan struct{}
-			due     <-chan time.Time
-		}{{nil, time.After(reviewPause)}, {changed, due}} {
-			select {
-			case <-wait.changed:
-			case <-wait.due:
-			case <-ctx.Done():
-			}
+		_ = async.Sleep(ctx, reviewPause)
+		select {
+		case <-changed:
+		case <-due:
+		case <-ctx.Done():
 		}
 	}
 }

@@ -76,12 +76,12 @@ func claim(node Node, access Access) (*os.File, error) {
 	}
 	// Look before claiming: a claim on a disk that has since taken this name
 	// would fail its owner's mount. While this is open, the name cannot move.
-	pin, err := os.OpenFile(node.Path, unix.O_RDONLY|unix.O_NONBLOCK, 0)
+	held, err := os.OpenFile(node.Path, unix.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
-	defer pin.Close()
-	if err := verify(pin, node); err != nil {
+	defer held.Close()
+	if err := verify(held, node); err != nil {
 		return nil, err
 	}
 	// Others' claims can be fleeting: udev's helpers, or a child between fork and exec.

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // The indexes of the loop devices that berth makes for itself. The kernel hands out
@@ -67,11 +69,11 @@ func (h Host) AttachPrivateLoop(config *unix.LoopConfig) (*os.File, error) {
 	return h.AttachLoop(config)
 }
 
-func (h Host) bound(loop string) bool { return attribute(h.sysDir(loop), "loop/offset") != "" }
+func (h Host) bound(loop string) bool { return files.Text(h.sysDir(loop), "loop/offset") != "" }
 
 // Discards says whether a device accepts discards.
 func (h Host) Discards(name string) bool {
-	limit := attribute(h.sysDir(name), "queue/discard_max_bytes")
+	limit := files.Text(h.sysDir(name), "queue/discard_max_bytes")
 	return limit != "" && limit != "0"
 }
 

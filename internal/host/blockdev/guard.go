@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 const (
@@ -41,7 +43,7 @@ type Guard struct {
 func (h Host) Guards() (guards []Guard, err error) {
 	names, err := h.loops()
 	for _, name := range names {
-		if guard, ok := h.guardAt(name); ok && attribute(h.sysDir(name), "loop/autoclear") != "1" {
+		if guard, ok := h.guardAt(name); ok && files.Text(h.sysDir(name), "loop/autoclear") != "1" {
 			guards = append(guards, guard)
 		}
 	}
@@ -56,12 +58,12 @@ func (h Host) IsGuard(number Number) bool {
 
 func (h Host) guardAt(name string) (Guard, bool) {
 	dir := h.sysDir(name)
-	offset, _ := strconv.ParseUint(attribute(dir, "loop/offset"), 10, 64)
+	offset, _ := strconv.ParseUint(files.Text(dir, "loop/offset"), 10, 64)
 	// A tenant can set the offset of its own loop device, but cannot make that read-only.
-	if offset&^numberMask != guardOffset || attribute(dir, "ro") != "1" {
+	if offset&^numberMask != guardOffset || files.Text(dir, "ro") != "1" {
 		return Guard{}, false
 	}
-	owner, _ := strconv.ParseUint(attribute(dir, "loop/sizelimit"), 10, 64)
+	owner, _ := strconv.ParseUint(files.Text(dir, "loop/sizelimit"), 10, 64)
 	return Guard{Loop: name, Number: numberOf(offset & numberMask), Owner: owner}, true
 }
 

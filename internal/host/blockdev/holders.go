@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/base/files"
 )
 
 const removalTimeout = 30 * time.Second
@@ -42,7 +42,7 @@ func (h Host) RemoveHolders(ctx context.Context, nodes ...Node) error {
 
 // removal returns the command that removes the holder.
 func (h Host) removal(holder string, s *stack) ([]string, error) {
-	slaves, err := list(filepath.Join(h.sysDir(holder), "slaves"))
+	slaves, err := files.Names(filepath.Join(h.sysDir(holder), "slaves"))
 	if err != nil {
 		return nil, fmt.Errorf("cannot be examined: %w", err)
 	}
@@ -52,7 +52,7 @@ func (h Host) removal(holder string, s *stack) ([]string, error) {
 		}
 	}
 	// Multipath is the host's way to the disk, not something a tenant left.
-	uuid, name := attribute(h.sysDir(holder), "dm/uuid"), attribute(h.sysDir(holder), "dm/name")
+	uuid, name := files.Text(h.sysDir(holder), "dm/uuid"), files.Text(h.sysDir(holder), "dm/name")
 	switch {
 	case name != "" && !strings.HasPrefix(uuid, "mpath-"):
 		// By name, since a number is given out again at once.
@@ -64,7 +64,7 @@ func (h Host) removal(holder string, s *stack) ([]string, error) {
 }
 
 func (h Host) describe(holder string) string {
-	if name := attribute(h.sysDir(holder), "dm/name"); name != "" {
+	if name := files.Text(h.sysDir(holder), "dm/name"); name != "" {
 		return fmt.Sprintf("%s (%s)", holder, name)
 	}
 	return holder
@@ -81,8 +81,8 @@ func (h Host) stackOn(nodes []Node) (*stack, error) {
 	s := &stack{names: map[string]bool{}, numbers: map[Number]bool{}}
 	for _, node := range nodes {
 		dir := h.sysDir(node.Name)
-		seq := attribute(dir, "diskseq") // a partition has none
-		if attribute(dir, "dev") != node.Number.String() || seq != "" && node.Seq != 0 && seq != fmt.Sprint(node.Seq) {
+		seq := files.Text(dir, "diskseq") // a partition has none
+		if files.Text(dir, "dev") != node.Number.String() || seq != "" && node.Seq != 0 && seq != fmt.Sprint(node.Seq) {
 			return nil, fmt.Errorf("%s is %w", node.Path, ErrChanged)
 		}
 		if err := h.climb(s, node.Name); err != nil {
@@ -97,23 +97,23 @@ func (h Host) climb(s *stack, name string) error {
 		return nil
 	}
 	dir := h.sysDir(name)
-	number, err := ParseNumber(attribute(dir, "dev"))
+	number, err := ParseNumber(files.Text(dir, "dev"))
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	s.names[name], s.numbers[number] = true, true
-	entries, err := list(dir)
+	entries, err := files.Names(dir)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		if strings.HasPrefix(entry, name) && attribute(filepath.Join(dir, entry), "partition") != "" {
+		if strings.HasPrefix(entry, name) && files.Text(filepath.Join(dir, entry), "partition") != "" {
 			if err := h.climb(s, entry); err != nil {
 				return err
 			}
 		}
 	}
-	holders, err := list(filepath.Join(dir, "holders"))
+	holders, err := files.Names(filepath.Join(dir, "holders"))
 	if err != nil {
 		return err
 	}
@@ -130,23 +130,8 @@ func (h Host) climb(s *stack, name string) error {
 
 func (h Host) sysDir(name string) string { return filepath.Join(h.Sys, "class/block", name) }
 
-// attribute returns "" for a file that cannot be read.
-func attribute(dir, name string) string {
-	text, _ := os.ReadFile(filepath.Join(dir, name))
-	return strings.TrimSuffix(string(text), "\n")
-}
-
-func list(dir string) ([]string, error) {
-	entries, err := os.ReadDir(dir)
-	names := make([]string, len(entries))
-	for i, entry := range entries {
-		names[i] = entry.Name()
-	}
-	return names, err
-}
-
 func listPaths(dir string) ([]string, error) {
-	names, err := list(dir)
+	names, err := files.Names(dir)
 	for i, name := range names {
 		names[i] = filepath.Join(dir, name)
 	}

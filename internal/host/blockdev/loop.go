@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 const (
@@ -64,7 +66,7 @@ func (h Host) OpenNode(name string, flags int) (*os.File, error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return device, err
 	}
-	number, missing := ParseNumber(attribute(h.sysDir(name), "dev"))
+	number, missing := ParseNumber(files.Text(h.sysDir(name), "dev"))
 	if missing != nil {
 		return nil, err
 	}
@@ -85,14 +87,14 @@ func (h Host) Name(number Number) string {
 
 // HasMedium says whether anything can be read through the number at present.
 func (h Host) HasMedium(number Number) bool {
-	size := attribute(filepath.Join(h.Sys, "dev/block", number.String()), "size")
+	size := files.Text(filepath.Join(h.Sys, "dev/block", number.String()), "size")
 	return size != "" && size != "0"
 }
 
 // Vacant says whether the number is that of a loop device which anyone may attach.
 func (h Host) Vacant(number Number) bool {
 	name := h.Name(number)
-	return number.Major == loopMajor && name != "" && attribute(h.sysDir(name), "partition") == "" && attribute(h.sysDir(name), "loop/offset") == ""
+	return number.Major == loopMajor && name != "" && files.Text(h.sysDir(name), "partition") == "" && files.Text(h.sysDir(name), "loop/offset") == ""
 }
 
 // BackingDevice returns the block device beneath a loop device, if it is over
@@ -101,12 +103,12 @@ func (h Host) Vacant(number Number) bool {
 // is asked, unless that path is a file large enough to back it.
 func (h Host) BackingDevice(loop string) (Number, bool) {
 	dir := h.sysDir(loop)
-	file := attribute(dir, "loop/backing_file")
+	file := files.Text(dir, "loop/backing_file")
 	if file == "" {
 		return Number{}, false
 	}
 	var stat unix.Statx_t
-	sectors, _ := strconv.ParseUint(attribute(dir, "size"), 10, 64)
+	sectors, _ := strconv.ParseUint(files.Text(dir, "size"), 10, 64)
 	err := unix.Statx(unix.AT_FDCWD, file, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE|unix.STATX_SIZE, &stat)
 	if err == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Size > 0 && stat.Size/512 >= sectors {
 		return Number{}, false
@@ -141,7 +143,7 @@ func (h Host) LoopsOver(numbers map[Number]bool) (loops []string, err error) {
 }
 
 func (h Host) loops() (loops []string, err error) {
-	names, err := list(h.sysDir(""))
+	names, err := files.Names(h.sysDir(""))
 	for _, name := range names {
 		if strings.HasPrefix(name, "loop") {
 			loops = append(loops, name)

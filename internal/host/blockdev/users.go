@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // Usage is who has a device, or one of its partitions, open. Mounts are not in
@@ -58,7 +60,7 @@ func (h Host) Users(ctx context.Context, nodes ...Node) (Usage, error) {
 	if usage.Loops, err = h.LoopsOver(stack.numbers); err != nil {
 		return Usage{}, err
 	}
-	entries, err := list(h.Proc)
+	entries, err := files.Names(h.Proc)
 	if err != nil {
 		return Usage{}, err
 	}
@@ -76,7 +78,7 @@ func (h Host) Users(ctx context.Context, nodes ...Node) (Usage, error) {
 		dir := filepath.Join(h.Proc, entry)
 		switch uses, err := processUses(dir, stack.numbers); {
 		case uses:
-			usage.Processes = append(usage.Processes, Process{pid, attribute(dir, "comm")})
+			usage.Processes = append(usage.Processes, Process{pid, files.Text(dir, "comm")})
 		case errors.Is(err, fs.ErrPermission):
 			usage.Partial = true
 		case err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ESRCH):

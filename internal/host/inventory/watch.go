@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/inventory/uevent"
 	"berth.io/berth/internal/model"
@@ -130,10 +131,7 @@ func (n *news) add(event uevent.Event) {
 	} else {
 		n.names[path.Base(event.DevPath)] = true
 	}
-	select {
-	case n.wake <- struct{}{}:
-	default:
-	}
+	async.Wake(n.wake)
 }
 
 func (n *news) take() (names map[string]bool, lost bool) {

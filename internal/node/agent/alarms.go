@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
+	"berth.io/berth/internal/base/async"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/usage"
 	"berth.io/berth/internal/storage/report"
@@ -34,7 +35,7 @@ type Alarm struct {
 // String names the risk, and the first few of its claims and pods.
 func (a Alarm) String() string {
 	var names []string
-	for _, s := range a.Stakes[:min(len(a.Stakes), namedStakes)] {
+	for _, s := range a.Stakes {
 		switch {
 		case s.Claim == "":
 			names = append(names, fmt.Sprintf("pod %s/%s", s.Namespace, s.Pod))
@@ -44,13 +45,10 @@ func (a Alarm) String() string {
 			names = append(names, fmt.Sprintf("claim %s/%s of pod %s", s.Namespace, s.Claim, s.Pod))
 		}
 	}
-	if more := len(a.Stakes) - len(names); more > 0 {
-		names = append(names, fmt.Sprintf("and %d more", more))
-	}
 	if len(names) == 0 {
 		return a.Message
 	}
-	return a.Message + "; at risk: " + strings.Join(names, ", ")
+	return a.Message + "; at risk: " + units.List(names, namedStakes)
 }
 
 type riskKey struct {
@@ -67,15 +65,8 @@ type raised struct {
 // raiseAlarms tells of each risk when it arises, when it threatens others than
 // before, and at every remindPeriod, until ctx ends.
 func (a *Agent) raiseAlarms(ctx context.Context) {
-	ticker := time.NewTicker(alarmPeriod)
-	defer ticker.Stop()
 	standing := map[riskKey]raised{}
-	for {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
-		}
+	for async.Sleep(ctx, alarmPeriod) == nil {
 		view, over := a.View(), maps.Clone(standing)
 		for _, risk := range view.Risks() {
 			key := riskKey{risk.Cause, risk.Disk, risk.Pool}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/internal/model/allocatable"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/kubelet/internal/cdi"
 	"berth.io/berth/kubelet/internal/confine"
 	"berth.io/berth/kubelet/internal/cri"
@@ -190,12 +191,7 @@ func (w *Worker) aim(g goal) {
 }
 
 // Wake makes the worker look at its pod again. It never blocks.
-func (w *Worker) Wake() {
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
-}
+func (w *Worker) Wake() { async.Wake(w.wake) }
 
 // Retry is Wake for a worker whose pod may be waiting for something. It never blocks.
 func (w *Worker) Retry() {
