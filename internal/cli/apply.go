@@ -58,7 +58,7 @@ func (a *app) apply(ctx context.Context, set *manifest.Set) error {
 		return err
 	}
 	machine, stored := standalone.Machine{Root: a.root, Name: state.Name, Labels: state.Labels, Cgroups: state.Cgroups}, state.Objects.Objects()
-	if err := machine.Admit(set, stored); err != nil {
+	if err := machine.Validate(set, stored); err != nil {
 		return err
 	}
 	applied, err := routes.Apply.Call(ctx, a.root, store.ItemsOf(set))

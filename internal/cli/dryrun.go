@@ -32,14 +32,14 @@ func (a *app) dryRun(ctx context.Context, machine standalone.Machine, set *manif
 	return nil
 }
 
-// rehearse admits and places what berth run would run, and changes nothing.
+// rehearse validates and places what berth run would run, and changes nothing.
 func rehearse(ctx context.Context, machine standalone.Machine, set *manifest.Set) ([]placement.Volume, error) {
 	stored, err := storedObjects(ctx, machine.Root)
 	if err != nil && !errors.Is(err, fs.ErrPermission) {
 		return nil, err
 	}
 	stored.Delete(standalone.Running(stored).Keys()...)
-	if err := machine.Admit(set, stored); err != nil {
+	if err := machine.Validate(set, stored); err != nil {
 		return nil, err
 	}
 	return machine.Place(ctx, set, stored)

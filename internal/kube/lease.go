@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/internal/base/async"
 )
 
 // Heartbeat is a Lease by which something on a node shows that it is alive.
@@ -28,7 +30,7 @@ func (c *Client) Beat(ctx context.Context, log *slog.Logger, h Heartbeat) {
 			lease, err = h.renew(ctx, c.Leases.In(h.Namespace), lease)
 			return err
 		})
-		_ = Sleep(ctx, h.Every)
+		_ = async.Sleep(ctx, h.Every)
 	}
 }
 

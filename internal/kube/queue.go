@@ -8,6 +8,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
+
+	"berth.io/berth/internal/base/async"
 )
 
 // The least and greatest pauses before work that failed is tried again.
@@ -58,17 +60,8 @@ func Persist(ctx context.Context, log *slog.Logger, do func() error) error {
 		if ctx.Err() == nil && !apierrors.IsConflict(err) {
 			log.Warn("will try again", "error", err)
 		}
-		if err := Sleep(ctx, pause); err != nil {
+		if err := async.Sleep(ctx, pause); err != nil {
 			return err
 		}
 	}
-}
-
-// Sleep waits that long, or returns ctx's error.
-func Sleep(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-time.After(pause):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }

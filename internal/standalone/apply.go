@@ -24,7 +24,7 @@ import (
 	"berth.io/berth/internal/standalone/workload"
 )
 
-// Apply stores objects that Admit has passed, all or none. It returns once that is
+// Apply stores objects that Validate has passed, all or none. It returns once that is
 // durable, their snapshots and clones are made, and their other claims are bound or
 // cannot be yet. Copies come before pods and what those read: if one cannot be made,
 // it is stored as failed, with only the objects that hold data. Other changes go on while it waits for them.
@@ -48,7 +48,7 @@ func (n *Node) apply(ctx context.Context, items store.Items, repeated bool) ([]r
 	}
 	all := stored.With(changed...)
 	for _, object := range changed {
-		// Admit saw the store as it was a moment ago.
+		// Validate saw the store as it was a moment ago.
 		if errs := conflicts(object, stored, all); len(errs) > 0 {
 			return nil, control.BadInput(fmt.Errorf("%s: %w", manifest.KeyOf(object), errs.ToAggregate()))
 		}

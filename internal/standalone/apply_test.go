@@ -59,7 +59,7 @@ func TestAdmitRefusesWhatCannotStandBesideTheStore(t *testing.T) {
 	} {
 		set, err := manifest.Parse("test.yaml", []byte(text))
 		check(t, err)
-		if err := (Machine{}).Admit(set, stored); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		if err := (Machine{}).Validate(set, stored); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%sgives %v, want %q", text, err, want)
 		}
 	}

@@ -86,7 +86,7 @@ func (f *follower) read(files []string) (set *manifest.Set, doubtful []string, u
 		}
 	}
 	for {
-		located, bad := errors.AsType[*manifest.Error](f.Admit(set, f.store.Snapshot()))
+		located, bad := errors.AsType[*manifest.Error](f.Validate(set, f.store.Snapshot()))
 		if !bad {
 			return set, doubtful, unfinished
 		}

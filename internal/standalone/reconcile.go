@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/standalone/store"
@@ -65,12 +66,7 @@ func gather(ctx context.Context, objects int) {
 	}
 }
 
-func (n *Node) wake() {
-	select {
-	case n.woken <- struct{}{}:
-	default:
-	}
-}
+func (n *Node) wake() { async.Wake(n.woken) }
 
 // reconcile does the cluster's part once, and returns when it is next due.
 // It needs n.changing.

@@ -77,7 +77,7 @@ func (n *Node) sendPod(ctx context.Context, request sendpod.Request) error {
 		return nil
 	case request.Stores():
 		items := sourced(request.Set, func(manifest.Document) string { return deletion.Source })
-		if err := n.Admit(request.Set, stored); err != nil {
+		if err := n.Validate(request.Set, stored); err != nil {
 			return err
 		}
 		if _, err := n.Apply(ctx, items); err != nil || request.Op != kubelet.SET {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
@@ -194,7 +195,7 @@ func (c *checker) orphansOn(ctx context.Context, id string) (node *v1alpha1.Node
 // await repeats try until it succeeds, and otherwise returns its last error.
 func await(ctx context.Context, patience time.Duration, try func() error) error {
 	for deadline := time.Now().Add(patience); ; {
-		if err := try(); err == nil || time.Now().After(deadline) || kube.Sleep(ctx, reportPoll) != nil {
+		if err := try(); err == nil || time.Now().After(deadline) || async.Sleep(ctx, reportPoll) != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/snapshot"
@@ -29,7 +30,7 @@ func (c *controller) followContents(ctx context.Context, tasks *sync.WaitGroup) 
 		if _, err := c.Client.SnapshotContents.Labelled(inspect.RefusedLabel).List(ctx); err == nil {
 			break
 		}
-		if kube.Sleep(ctx, snapshotAPIPoll) != nil {
+		if async.Sleep(ctx, snapshotAPIPoll) != nil {
 			return
 		}
 	}

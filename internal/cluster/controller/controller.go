@@ -25,6 +25,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/dra"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/driver/csi"
 	"berth.io/berth/internal/kube"
@@ -84,11 +85,9 @@ func Run(ctx context.Context, config Config) error {
 			return fmt.Errorf("serve the liveness probe: %w", err)
 		}
 		// It answers for as long as stopping takes.
-		serving, stop := context.WithCancel(context.WithoutCancel(ctx))
-		var server sync.WaitGroup
-		server.Go(func() { _ = socket.Serve(serving, probes, health(c.election, config.Socket)) }) // The probe shows a failure.
-		defer server.Wait()
-		defer stop()
+		defer async.Start(context.WithoutCancel(ctx), func(ctx context.Context) {
+			_ = socket.Serve(ctx, probes, health(c.election, config.Socket)) // The probe shows a failure.
+		})()
 	}
 	listener, err := socket.Listen(config.Socket)
 	if err != nil {

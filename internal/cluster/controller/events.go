@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/explain"
 )
@@ -58,7 +59,7 @@ func (c *controller) explain(ctx context.Context, key string) error {
 		Nodes: c.nodes.List, Storage: c.storages.Get, VolumesOn: c.volumes.Indexed,
 		Volumes: c.volumes.List, Volume: c.volumes.Get, Claim: c.claims.Get, Class: c.classes.Get,
 	})
-	if err := kube.Sleep(ctx, explainRest*time.Since(began)); err != nil || !report.Blocked {
+	if err := async.Sleep(ctx, explainRest*time.Since(began)); err != nil || !report.Blocked {
 		return err
 	}
 	now := explanation{pod.UID, report.Brief(), time.Now()}

@@ -12,6 +12,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
@@ -52,7 +53,7 @@ func (c *controller) awaitPod(ctx context.Context, claim *corev1.PersistentVolum
 		return !slices.ContainsFunc(claimKeys(pod), func(key string) bool { return c.claims.Get(key) == nil })
 	}
 	for !slices.ContainsFunc(c.pods.Indexed(kube.Key(claim)), complete) {
-		if kube.Sleep(ctx, cachePatience/100) != nil {
+		if async.Sleep(ctx, cachePatience/100) != nil {
 			return
 		}
 	}

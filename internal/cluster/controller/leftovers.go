@@ -42,7 +42,7 @@ func (c *controller) tidy(ctx context.Context, name string) error {
 	if !wants(claim, v) {
 		return c.collect(ctx, v)
 	}
-	return c.pin(ctx, claim, v)
+	return c.selectNode(ctx, claim, v)
 }
 
 // awaited says whether a call is waiting to hear that a volume is erased, or the provisioner has yet to make one.
@@ -82,10 +82,10 @@ func (c *controller) collect(ctx context.Context, v *v1alpha1.Volume) error {
 	return kube.IgnoreNotFound(err)
 }
 
-// pin names the node for a claim that got its volume along with another of its
+// selectNode names the node for a claim that got its volume along with another of its
 // pod's, if the scheduler has not. That volume is then charged against the
 // node, so no scheduler that goes by capacity would choose the node again.
-func (c *controller) pin(ctx context.Context, claim *corev1.PersistentVolumeClaim, v *v1alpha1.Volume) error {
+func (c *controller) selectNode(ctx context.Context, claim *corev1.PersistentVolumeClaim, v *v1alpha1.Volume) error {
 	nodes := c.nodes.Indexed(v.Spec.Node)
 	if v.Spec.Group == nil || v.Status.Phase != v1alpha1.VolumeReady || claim.Annotations[selectedNode] != "" || len(nodes) != 1 || c.tooSoon(v) {
 		return nil

@@ -40,7 +40,7 @@ func (c volumes) Create(ctx context.Context, demand placement.Demand, nodes []st
 		v, err = nil, c.discard(ctx, v)
 	}
 	if v == nil && err == nil {
-		err = c.admit(ctx, demand, nodes)
+		err = c.schedule(ctx, demand, nodes)
 	}
 	for err == nil {
 		if v, err = c.awaitAnswer(ctx, demand); err != nil {

@@ -72,7 +72,7 @@ func TestAVolumeIsChargedOnceFromItsAdmissionOn(t *testing.T) {
 		}
 	}
 	for i, name := range []string{"one", "two", "three", "too-many"} {
-		err := c.admit(t.Context(), placement.Demand{Name: name, Pool: "p", Bytes: 30 * units.Mi}, nil)
+		err := c.schedule(t.Context(), placement.Demand{Name: name, Pool: "p", Bytes: 30 * units.Mi}, nil)
 		if (err != nil) != (name == "too-many") {
 			t.Fatalf("%s: %v", name, err)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/logonce"
 	"berth.io/berth/internal/node/supervisor"
 )
@@ -18,10 +19,8 @@ func (c *Config) keepReserve(ctx context.Context) {
 		if err := supervisor.RefillReserve(c.Root); failures.Fresh(err) {
 			c.Kubelet.Logger.Warn("cannot hold space in reserve on the root", "error", err)
 		}
-		select {
-		case <-ctx.Done():
+		if async.Sleep(ctx, reservePeriod) != nil {
 			return
-		case <-time.After(reservePeriod):
 		}
 	}
 }

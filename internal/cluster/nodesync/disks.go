@@ -3,9 +3,7 @@ package nodesync
 import (
 	"context"
 	"fmt"
-	"os"
 	"reflect"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -59,11 +57,6 @@ func (a *adapter) withhold(spec v1alpha1.NodeStorageSpec) {
 	}
 	a.core.Disks.Arbitrate(cleared, reasons)
 	a.core.Disks.SetAllocated(spec.Allocated)
-}
-
-func bootID() string {
-	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // Without it, only worldwide IDs are compared.
-	return strings.TrimSpace(string(id))
 }
 
 func diskStatus(d model.Disk, worldwide bool) v1alpha1.DiskStatus {

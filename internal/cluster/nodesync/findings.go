@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/base/async"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 // and after each change for as long as it finds anything.
 func (a *adapter) watchFindings(ctx context.Context) {
 	var last sets.Set[string]
-	for kube.Sleep(ctx, recheckDelay) == nil {
+	for async.Sleep(ctx, recheckDelay) == nil {
 		changed := a.core.Changed()
 		found, err := a.core.View().Check(ctx)
 		if err != nil {

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/model"
 )
 
@@ -21,7 +21,7 @@ const (
 
 // watchJobs keeps the status up to date for as long as there are jobs, or it lists any.
 func (a *adapter) watchJobs(ctx context.Context) {
-	for kube.Sleep(ctx, jobsPoll) == nil {
+	for async.Sleep(ctx, jobsPoll) == nil {
 		if seen := a.storage.Get(a.Agent.NodeID); len(a.core.Jobs.List()) > 0 || seen != nil && len(seen.Status.Jobs) > 0 {
 			a.statusWork.Add(a.Agent.NodeID)
 		}

@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/durable"
-	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/node/agent"
@@ -79,7 +79,7 @@ func (a *adapter) awaitRepair(ctx context.Context, cause error) error {
 		if err != nil {
 			a.log.Warn("cannot report the corrupt ledger", "error", err)
 		}
-		if err := kube.Sleep(ctx, repairPoll); err != nil {
+		if err := async.Sleep(ctx, repairPoll); err != nil {
 			return err
 		}
 	}

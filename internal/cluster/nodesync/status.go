@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/host/machine"
 	"berth.io/berth/internal/model/nodecapacity"
 )
 
@@ -40,7 +41,7 @@ func (a *adapter) publish(ctx context.Context, id string) error {
 		if !bytes.Equal(status.Counted, fresh.Counted) || !slices.EqualFunc(status.Pools, fresh.Pools, alike) {
 			status.Pools, status.Counted, status.Summary = fresh.Pools, fresh.Counted, fresh.Summary
 		}
-		status.Disks, status.Orphans, status.BootID, status.PoolsDigest = fresh.Disks, fresh.Orphans, bootID(), a.poolsDigest
+		status.Disks, status.Orphans, status.BootID, status.PoolsDigest = fresh.Disks, fresh.Orphans, machine.BootID(), a.poolsDigest
 		status.Findings = a.findings
 		a.jobs.update(status, a.core.Jobs.List(), time.Now())
 		nodecapacity.SetReady(status, metav1.ConditionTrue, "Running", "")

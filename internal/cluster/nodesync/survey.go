@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/model"
 )
 
@@ -17,7 +17,7 @@ const usageSteps = 20
 // watchVolumes reports, at every heartbeat, the volumes whose storage has gone,
 // come back or filled.
 func (a *adapter) watchVolumes(ctx context.Context) {
-	for kube.Sleep(ctx, a.Silence/beatsPerSilence) == nil {
+	for async.Sleep(ctx, a.Silence/beatsPerSilence) == nil {
 		if err := a.survey(ctx); err != nil && ctx.Err() == nil {
 			a.log.Warn("cannot report the state of volumes", "error", err)
 		}

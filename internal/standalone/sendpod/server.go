@@ -42,12 +42,7 @@ func Serve(ctx context.Context, path string, tcp TCP, handle Handler) error {
 			if err != nil {
 				return err
 			}
-			server := newServer(service{handle: handle}, options)
-			defer context.AfterFunc(ctx, server.Stop)()
-			if err := server.Serve(listener); ctx.Err() == nil {
-				return err
-			}
-			return nil
+			return socket.ServeGRPC(ctx, newServer(service{handle: handle}, options), listener)
 		})
 	}
 	credentials, err := tcp.credentials()

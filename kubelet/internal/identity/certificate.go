@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/spare"
 	"berth.io/berth/internal/kube"
 )
@@ -67,13 +68,13 @@ func due(leaf *x509.Certificate) time.Time {
 func (c *certificate) keep(ctx context.Context, credentials func() *rest.Config) {
 	for ctx.Err() == nil {
 		if current := c.load(); current != nil && time.Now().Before(due(current.Leaf)) {
-			_ = kube.Sleep(ctx, min(time.Until(due(current.Leaf)), clockCheck))
+			_ = async.Sleep(ctx, min(time.Until(due(current.Leaf)), clockCheck))
 			continue
 		}
 		_ = kube.Persist(ctx, c.log, func() error { return c.renew(ctx, credentials()) }) // Only ctx makes it fail.
 		// A signer backdates, so a short certificate can be due as it arrives.
 		if current := c.load(); current != nil {
-			_ = kube.Sleep(ctx, min(max(time.Until(current.Leaf.NotAfter)/2, time.Second), clockCheck))
+			_ = async.Sleep(ctx, min(max(time.Until(current.Leaf.NotAfter)/2, time.Second), clockCheck))
 		}
 	}
 }
@@ -127,7 +128,7 @@ func (c *certificate) await(ctx context.Context, client *kube.Client, request []
 				return nil, fmt.Errorf("%s is %s: %s", object.Name, condition.Type, condition.Message)
 			}
 		}
-		if err = kube.Sleep(ctx, pause); err == nil {
+		if err = async.Sleep(ctx, pause); err == nil {
 			object, err = client.SigningRequests.Get(ctx, object.Name)
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/base/async"
 )
 
 func TestASlowServerIsAwaitedUnlessACopyCanStandIn(t *testing.T) {
@@ -13,7 +13,7 @@ func TestASlowServerIsAwaitedUnlessACopyCanStandIn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for _, answer := range []string{"first", "second"} {
 			got, err := fetch(t.Context(), m, reference{configMapKind, "ns", "name"}, func(ctx context.Context) (string, string, error) {
-				return answer, answer, kube.Sleep(ctx, 2*patience)
+				return answer, answer, async.Sleep(ctx, 2*patience)
 			})
 			if got != "first" || err != nil {
 				t.Errorf("the server slowly answers %q: got %q, %v", answer, got, err)

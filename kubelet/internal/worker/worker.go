@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/internal/base/async"
+	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/kubelet/internal/cdi"
 	"berth.io/berth/kubelet/internal/confine"
 	"berth.io/berth/kubelet/internal/cri"

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
@@ -30,7 +30,7 @@ func (c *Cluster) restarting(program string, args []string) (kill func()) {
 	var tasks sync.WaitGroup
 	kills := make(chan struct{}, 1)
 	tasks.Go(func() {
-		for kube.Sleep(life, 200*time.Millisecond) == nil {
+		for async.Sleep(life, 200*time.Millisecond) == nil {
 			run, stop := context.WithCancel(life)
 			cmd := exec.CommandContext(run, program, args...)
 			cmd.Stdout, cmd.Stderr = log, log

@@ -18,8 +18,8 @@ import (
 // maxPods is what the bridge's subnet has addresses for.
 const maxPods = 250
 
-// Admit returns a *manifest.Error if the set cannot be applied over the stored objects.
-func (m Machine) Admit(set *manifest.Set, stored store.Objects) error {
+// Validate returns a *manifest.Error if the set cannot be applied over the stored objects.
+func (m Machine) Validate(set *manifest.Set, stored store.Objects) error {
 	if err := set.CheckReferences(m.withDefaults(stored).Lookup); err != nil {
 		return err
 	}

@@ -22,10 +22,10 @@ import (
 // writeTimeout bounds how long one admission keeps others on its node waiting.
 const writeTimeout = 10 * time.Second
 
-// admit writes the Volume for a demand, with those of its pod's other claims,
+// schedule writes the Volume for a demand, with those of its pod's other claims,
 // on the first of the nodes that has space for them all. With no nodes named it
 // tries all, the emptiest first. The cache has the Volumes when it returns.
-func (c *controller) admit(ctx context.Context, demand placement.Demand, nodes []string) error {
+func (c *controller) schedule(ctx context.Context, demand placement.Demand, nodes []string) error {
 	claim, err := c.claimOf(ctx, demand)
 	if err != nil {
 		return err
@@ -45,7 +45,7 @@ func (c *controller) admit(ctx context.Context, demand placement.Demand, nodes [
 	}
 	var refusal error
 	for _, id := range nodes {
-		err := c.admitOn(ctx, id, demand, len(nodes) == 1)
+		err := c.scheduleOn(ctx, id, demand, len(nodes) == 1)
 		if _, misfit := errors.AsType[*placement.Misfit](err); !misfit {
 			return err
 		}
@@ -75,10 +75,10 @@ func (c *controller) rank(demand placement.Demand) []string {
 	return ids
 }
 
-// admitOn fails with a *placement.Misfit if the node lacks space. If it is the
+// scheduleOn fails with a *placement.Misfit if the node lacks space. If it is the
 // only choice, that is checked against the server too: the scheduler that chose
 // it may have seen space which the cache has not.
-func (c *controller) admitOn(ctx context.Context, id string, demand placement.Demand, onlyChoice bool) error {
+func (c *controller) scheduleOn(ctx context.Context, id string, demand placement.Demand, onlyChoice bool) error {
 	lock, _ := c.nodeLocks.LoadOrStore(id, new(sync.Mutex))
 	lock.(*sync.Mutex).Lock()
 	defer lock.(*sync.Mutex).Unlock()
