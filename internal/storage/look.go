@@ -20,7 +20,7 @@ import (
 func lookers(config Config, directories *file.Directories) pool.Set {
 	return pool.Set{
 		placement.File:  &file.Pool{Directories: directories},
-		placement.LVM:   &lvm.Pool{Backend: lvm.Backend{Host: config.Inventory.Host(), Reports: new(lvm.Reports), NoDriver: config.NoDeviceMapper}},
+		placement.LVM:   &lvm.Pool{Backend: lvm.Backend{Client: lvm.Client{Host: config.Inventory.Host(), Reports: new(lvm.Reports), NoDriver: config.NoDeviceMapper}}},
 		placement.Whole: &whole.Pool{},
 	}
 }

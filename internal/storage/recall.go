@@ -80,20 +80,20 @@ func reconcile(host disks.Host, s disks.Survey, state ledger.State, lost bool, o
 func restore(state *ledger.State, owners ledger.Owners) {
 	state.Generation = owners.Generation + 1
 	for _, d := range state.Disks {
-		delete(state.Volumes, d.Owner.Volume)
+		state.Volumes.Delete(d.Owner.Volume)
 	}
 	clear(state.Disks)
 	file.Revive(*state)
 	for _, v := range owners.Volumes {
 		if v.Phase == ledger.Ready {
 			v.Rebuilt = true
-			state.Volumes[v.Name] = v
+			state.Volumes.Put(v)
 		}
 	}
 	for _, d := range owners.Disks {
 		d.Tenancy.Unformatted = false
 		d.Member.NeedsZeroing = d.Owner.Group != ""
-		_, ready := state.Volumes[d.Owner.Volume]
+		_, ready := state.Volumes.Lookup(d.Owner.Volume)
 		if d.Content != ledger.Used && (!d.Drained || d.Content != ledger.Blank) || d.Owner.Volume != "" && !ready {
 			d.Owner, d.ReservedAt, d.Content = model.Owner{}, 0, ledger.Used
 			d.SetAside = "it was changing hands when the ledger was lost"

@@ -101,7 +101,7 @@ func recovered(before *ledger.State, after ledger.State) (repairs []model.Repair
 		before, repairs = &ledger.State{}, []model.Repair{{"ledger", "rebuilt"}}
 	}
 	for _, v := range after.SortedVolumes() {
-		if _, known := before.Volumes[v.Name]; !known {
+		if _, known := before.Volumes.Lookup(v.Name); !known {
 			done := fmt.Sprintf("found again in pool %q", v.Pool)
 			if v.ClaimName != "" {
 				done += fmt.Sprintf(", for %s/%s", v.ClaimNamespace, v.ClaimName)

@@ -64,7 +64,7 @@ func troubledNode(t *testing.T) *storage.Engine {
 	state := ledger.NewState()
 	for name, id := range map[string]model.DiskID{"failing": "wwid:eui.0123456789abcdef", "missing": "wwid:away"} {
 		state.PutDisk(ledger.Disk{ID: id, Pool: "raw", SizeBytes: 1 << 30, Content: ledger.Used, Owner: model.Owner{Door: v1alpha1.DoorCSI, Volume: name}})
-		state.Volumes[name] = ledger.Volume{Name: name, ClaimNamespace: "shop", ClaimName: name, Pool: "raw", Kind: placement.Whole, Disk: id, SizeBytes: 1 << 30, Phase: ledger.Ready}
+		state.Volumes.Put(ledger.Volume{Description: ledger.Description{Name: name, ClaimNamespace: "shop", ClaimName: name, Pool: "raw", SizeBytes: 1 << 30}, Kind: placement.Whole, Disk: id, Phase: ledger.Ready})
 	}
 	check(t, errors.Join(os.Mkdir(filepath.Join(root, "storage"), 0o700), ledger.Create(filepath.Join(root, "storage", "ledger.db"), state)))
 	testbed.Command(t, "mount", "-t", "tmpfs", "-o", "size=52m", "files", files)

@@ -132,7 +132,7 @@ func describeRecord(v *View, record ledger.Disk) (model.DiskState, string) {
 		return model.DiskHeld, fmt.Sprintf("it is held by ResourceClaim %s/%s", t.Namespace, t.Name)
 	}
 	reason := "it is held by " + record.Owner.String()
-	if volume := v.State.Volumes[record.Owner.Volume]; volume.ClaimName != "" {
+	if volume := v.State.Volumes.Get(record.Owner.Volume); volume.ClaimName != "" {
 		reason += fmt.Sprintf(" (claim %s/%s)", volume.ClaimNamespace, volume.ClaimName)
 	}
 	return model.DiskHeld, reason

@@ -20,7 +20,7 @@ var errOvertaken = errors.New("the disk's record has changed")
 // examined returns a disk's record with what the disk itself now shows.
 func examined(ctx context.Context, host Host, state ledger.State, d inventory.Disk, occasion Occasion) (ledger.Disk, error) {
 	record := state.Disks[d.ID]
-	e := Examination{Occasion: occasion, Record: record, Volume: state.Volumes[record.Owner.Volume], Original: host.Root.CopyOf.Path}
+	e := Examination{Occasion: occasion, Record: record, Volume: state.Volumes.Get(record.Owner.Volume), Original: host.Root.CopyOf.Path}
 	glance := host.Inventory.Glance(d)
 	if record.Attachment != Attachment(d) {
 		return record, nil // Only an operator, or its volume group, can vouch for it.
@@ -59,7 +59,7 @@ func (m *Manager) examine(ctx context.Context, d inventory.Disk, occasion Occasi
 			return before, err
 		}
 		err = m.Ledger.Commit(func(now ledger.State) error {
-			if now.Disks[d.ID] != before || now.Volumes[before.Owner.Volume] != state.Volumes[before.Owner.Volume] {
+			if now.Disks[d.ID] != before || now.Volumes.Get(before.Owner.Volume) != state.Volumes.Get(before.Owner.Volume) {
 				return errOvertaken
 			}
 			now.PutDisk(after)

@@ -94,7 +94,7 @@ func (s Survey) waived(id model.DiskID) bool {
 func partOf(state ledger.State, d inventory.Disk) string {
 	for _, id := range append([]model.DiskID{d.ID}, d.Beneath...) {
 		// A loop device's ID ends in the path of its backing file.
-		if name, isImage := strings.CutSuffix(path.Base(string(id)), ledger.ImageSuffix); isImage && state.Volumes[name].Directory != "" {
+		if name, isImage := strings.CutSuffix(path.Base(string(id)), ledger.ImageSuffix); isImage && state.Volumes.Get(name).Directory != "" {
 			return "volume " + name
 		}
 		if _, recorded := state.Disks[id]; recorded && id != d.ID {

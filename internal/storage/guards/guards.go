@@ -24,6 +24,8 @@ type Keeper struct {
 	root string
 	// mu is held while guards change. No other lock is taken under it but by verify.
 	mu sync.Mutex
+	// numbers has every number that the root has a guard on, and maybe more. It is nil until the first Add.
+	numbers map[blockdev.Number]bool
 }
 
 // New returns the Keeper of the root at that path.
@@ -48,13 +50,21 @@ func (k *Keeper) List() ([]blockdev.Guard, error) {
 func (k *Keeper) Add(h Holder, number blockdev.Number, verify func() error) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	host, owner := k.host, k.owner()
-	guards, err := host.Holders(func(g blockdev.Guard) bool { return g.Owner == owner && g.Number == number })
-	switch {
-	case err != nil:
-		return err
-	case !slices.ContainsFunc(guards, h.Has):
-		return host.AddGuard(blockdev.Guard{Number: number, Owner: owner, Holder: string(h)}, verify)
+	var held []blockdev.Guard
+	// Only the process that has the root adds its guards, so a new number needs no look at the kernel's.
+	if k.numbers == nil || k.numbers[number] {
+		var err error
+		if held, err = k.List(); err != nil {
+			return err
+		}
+		k.numbers = map[blockdev.Number]bool{}
+		for _, g := range held {
+			k.numbers[g.Number] = true
+		}
+	}
+	switch k.numbers[number] = true; {
+	case !slices.ContainsFunc(held, func(g blockdev.Guard) bool { return g.Number == number && h.Has(g) }):
+		return k.host.AddGuard(blockdev.Guard{Number: number, Owner: k.owner(), Holder: string(h)}, verify)
 	case verify != nil:
 		return verify()
 	}

@@ -41,7 +41,7 @@ func (d digest) String() string { return hex.EncodeToString(d[:]) }
 
 func store(tx *bbolt.Tx, old, next State, sum *digest) error {
 	if err := errors.Join(
-		storeRecords(tx, volumesBucket, old.Volumes, next.Volumes, sum),
+		storeRecords(tx, volumesBucket, old.Volumes.only(next.Volumes.changed), next.Volumes.only(next.Volumes.changed), sum),
 		storeRecords(tx, disksBucket, old.Disks, next.Disks, sum),
 	); err != nil {
 		return err
@@ -110,16 +110,21 @@ func load(tx *bbolt.Tx) (State, digest, error) {
 		return state, sum, err
 	}
 	state.Generation = h.Generation
-	if err := errors.Join(loadRecords(tx, volumesBucket, state.Volumes, &sum), loadRecords(tx, disksBucket, state.Disks, &sum)); err != nil {
+	if err := errors.Join(loadRecords(tx, volumesBucket, state.Volumes.records, &sum), loadRecords(tx, disksBucket, state.Disks, &sum)); err != nil {
 		return state, sum, err
 	}
 	if sum.String() != h.Digest {
 		return state, sum, errors.New("its records do not match their checksum")
 	}
+	for name, v := range state.Volumes.records {
+		if v == nil || v.Name != name {
+			return state, sum, fmt.Errorf("the record of volume %q is malformed", name)
+		}
+	}
 	return state, sum, state.Validate()
 }
 
-func loadRecords[K ~string, V Volume | Disk](tx *bbolt.Tx, name string, into map[K]V, sum *digest) error {
+func loadRecords[K ~string, V *Volume | Disk](tx *bbolt.Tx, name string, into map[K]V, sum *digest) error {
 	bucket := tx.Bucket([]byte(name))
 	if bucket == nil {
 		return fmt.Errorf("it has no list of %s", name)

@@ -50,6 +50,9 @@ func Create(path string, state State) error {
 	if err != nil {
 		return fmt.Errorf("create the ledger %s: %w", path, err)
 	}
+	for _, name := range state.Volumes.Names() {
+		state.Volumes.changed[name] = true
+	}
 	err = db.Update(func(tx *bbolt.Tx) error { return store(tx, State{}, state, new(digest)) })
 	if err := errors.Join(err, db.Close()); err != nil {
 		return fmt.Errorf("create the ledger %s: %w", path, err)
@@ -104,9 +107,9 @@ func (l *Ledger) EditDisk(id model.DiskID, edit func(*Disk)) error {
 // EditVolume commits a change to a volume's record.
 func (l *Ledger) EditVolume(name string, edit func(*Volume)) error {
 	return l.Commit(func(state State) error {
-		record := state.Volumes[name]
+		record := state.Volumes.Get(name)
 		edit(&record)
-		state.Volumes[name] = record
+		state.Volumes.Put(record)
 		return nil
 	})
 }
@@ -120,14 +123,17 @@ func (l *Ledger) Commit(change func(State) error) error {
 		return l.broken
 	}
 	old := l.State()
-	next := State{Generation: old.Generation + 1, Volumes: maps.Clone(old.Volumes), Disks: maps.Clone(old.Disks)}
+	next := State{Generation: old.Generation + 1, Volumes: old.Volumes.Clone(), Disks: maps.Clone(old.Disks)}
 	if err := change(next); err != nil {
 		return err
 	}
-	if maps.Equal(old.Volumes, next.Volumes) && maps.Equal(old.Disks, next.Disks) {
+	suspects := maps.Values(next.Volumes.only(next.Volumes.changed))
+	if !maps.Equal(old.Disks, next.Disks) {
+		suspects = next.Volumes.All()
+	} else if len(next.Volumes.changed) == 0 {
 		return nil
 	}
-	if err := next.Validate(); err != nil {
+	if err := next.validate(suspects); err != nil {
 		return fmt.Errorf("the ledger refuses the change: %w", err)
 	}
 	sum := l.digest

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"go.etcd.io/bbolt"
@@ -26,7 +27,7 @@ func check(t *testing.T, err error) {
 }
 
 func same(a, b ledger.State) bool {
-	return maps.Equal(a.Volumes, b.Volumes) && maps.Equal(a.Disks, b.Disks)
+	return slices.Equal(a.SortedVolumes(), b.SortedVolumes()) && maps.Equal(a.Disks, b.Disks)
 }
 
 // sample returns an open ledger with a whole volume and enough others to fill several pages.
@@ -40,9 +41,9 @@ func sample(t *testing.T) (*ledger.Ledger, string) {
 	err = l.Commit(func(s ledger.State) error {
 		for i := range 60 {
 			name := fmt.Sprint("file-", i)
-			s.Volumes[name] = ledger.Volume{Name: name, Kind: placement.File, Directory: "/pool", SizeBytes: 1, Phase: ledger.Ready}
+			s.Volumes.Put(ledger.Volume{Description: ledger.Description{Name: name, SizeBytes: 1}, Kind: placement.File, Directory: "/pool", Phase: ledger.Ready})
 		}
-		s.Volumes["v"] = ledger.Volume{Name: "v", Kind: placement.Whole, Disk: "wwid:a", SizeBytes: 1, Phase: ledger.Ready}
+		s.Volumes.Put(ledger.Volume{Description: ledger.Description{Name: "v", SizeBytes: 1}, Kind: placement.Whole, Disk: "wwid:a", Phase: ledger.Ready})
 		s.PutDisk(ledger.Disk{ID: "wwid:a", Content: ledger.Used, Owner: model.Owner{Door: v1alpha1.DoorCSI, Volume: "v"}})
 		return nil
 	})
@@ -54,17 +55,17 @@ func TestCommitsAreReadBackBesideTheWriter(t *testing.T) {
 	l, path := sample(t)
 	changed := l.Changed()
 	err := l.Commit(func(s ledger.State) error {
-		edited := s.Volumes["file-1"]
+		edited := s.Volumes.Get("file-1")
 		edited.Phase = ledger.Deleting
-		s.Volumes["file-1"] = edited
-		delete(s.Volumes, "file-2")
+		s.Volumes.Put(edited)
+		s.Volumes.Delete("file-2")
 		return nil
 	})
 	check(t, err)
 	state, err := ledger.Read(path)
 	check(t, err)
 	<-changed
-	if !same(state, l.State()) || state.Generation != 2 || len(state.Volumes) != 60 || state.Volumes["file-1"].Phase != ledger.Deleting {
+	if !same(state, l.State()) || state.Generation != 2 || len(state.Volumes.Names()) != 60 || state.Volumes.Get("file-1").Phase != ledger.Deleting {
 		t.Errorf("read %+v", state)
 	}
 }
@@ -81,21 +82,21 @@ func TestAChangeThatBreaksARuleChangesNothing(t *testing.T) {
 	}
 	for name, edit := range map[string]func(ledger.State){
 		"a second volume on a disk": func(s ledger.State) {
-			s.Volumes["w"] = ledger.Volume{Name: "w", Kind: placement.Whole, Disk: "wwid:a", SizeBytes: 1, Phase: ledger.Ready}
+			s.Volumes.Put(ledger.Volume{Description: ledger.Description{Name: "w", SizeBytes: 1}, Kind: placement.Whole, Disk: "wwid:a", Phase: ledger.Ready})
 		},
 		"a pod on a volume's disk": editDisk(func(d *ledger.Disk) { d.Owner = model.Owner{Door: v1alpha1.DoorDevicePlugin, UID: "pod"} }),
 		"wiping a held disk":       editDisk(func(d *ledger.Disk) { d.Content = ledger.Wiping }),
-		"a disk with no volume":    func(s ledger.State) { delete(s.Volumes, "v") },
+		"a disk with no volume":    func(s ledger.State) { s.Volumes.Delete("v") },
 	} {
 		if err := l.Commit(func(s ledger.State) error { edit(s); return nil }); err == nil {
 			t.Errorf("%s was accepted", name)
 		}
 	}
-	if err := l.Commit(func(s ledger.State) error { delete(s.Volumes, "file-1"); return errors.New("halfway") }); err == nil {
+	if err := l.Commit(func(s ledger.State) error { s.Volumes.Delete("file-1"); return errors.New("halfway") }); err == nil {
 		t.Error("a change that failed halfway was accepted")
 	}
 	stored, err := ledger.Read(path)
-	if check(t, err); !same(before, stored) || !same(before, l.State()) || len(before.Volumes) != 61 {
+	if check(t, err); !same(before, stored) || !same(before, l.State()) || len(before.Volumes.Names()) != 61 {
 		t.Error("the ledger changed")
 	}
 }

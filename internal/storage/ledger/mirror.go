@@ -49,7 +49,7 @@ func (s State) Owners() Owners {
 		d := &o.Disks[i]
 		d.WipedBytes, d.Member.ReadBytes, d.Seen, d.Doubt = 0, 0, inventory.Observation{}, Doubt{}
 		if d.Owner.Volume != "" {
-			o.Volumes = append(o.Volumes, s.Volumes[d.Owner.Volume])
+			o.Volumes = append(o.Volumes, s.Volumes.Get(d.Owner.Volume))
 		}
 	}
 	slices.SortFunc(o.Volumes, func(a, b Volume) int { return cmp.Compare(a.Name, b.Name) })

@@ -1,7 +1,9 @@
 package ledger
 
 import (
+	"cmp"
 	"fmt"
+	"iter"
 	"maps"
 	"regexp"
 	"slices"
@@ -30,30 +32,19 @@ const ImageSuffix = ".img"
 // ValidName keeps a name fit to be a file's.
 var ValidName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,199}$`)
 
-// Volume is the record of one volume.
-type Volume struct {
+// Description is the part of a volume's record that its label repeats, and from which that record is rebuilt.
+type Description struct {
 	// Name is the PersistentVolume's, and the CSI handle.
-	Name           string         `json:"name"`
-	ClaimNamespace string         `json:"claimNamespace,omitempty"`
-	ClaimName      string         `json:"claimName,omitempty"`
-	Class          string         `json:"class,omitempty"`
-	Pool           string         `json:"pool"`
-	Kind           placement.Kind `json:"kind"`
-	SizeBytes      int64          `json:"sizeBytes"`
+	Name string `json:"name"`
+	// ID tells a file volume from any other that has had its name.
+	ID             string `json:"id,omitempty"`
+	ClaimNamespace string `json:"claimNamespace,omitempty"`
+	ClaimName      string `json:"claimName,omitempty"`
+	Class          string `json:"class,omitempty"`
+	Pool           string `json:"pool"`
+	SizeBytes      int64  `json:"sizeBytes"`
 	// FSType is empty for a raw block volume.
-	FSType string `json:"fsType,omitempty"`
-	Phase  Phase  `json:"phase"`
-	// Directory is where a file volume lives, and Disk where a whole one does,
-	// or a logical one that lies on just one.
-	Directory string       `json:"directory,omitempty"`
-	Disk      model.DiskID `json:"disk,omitempty"`
-	// ID tells a file volume from any other that has had its name. Its label has it too.
-	ID string `json:"id,omitempty"`
-	// Rebuilt says that the record came from a label or the mirror.
-	Rebuilt bool `json:"rebuilt,omitempty"`
-	// Rebinding says that its label, tags or mirror may still name its last claim.
-	Rebinding bool `json:"rebinding,omitempty"`
-
+	FSType    string             `json:"fsType,omitempty"`
 	Encrypted bool               `json:"encrypted,omitempty"`
 	Limits    placement.IOLimits `json:"limits,omitzero"`
 	// Source is what it began as a copy of, which may be gone since.
@@ -61,6 +52,21 @@ type Volume struct {
 	// SnapshotAt is the Unix time in nanoseconds at which a snapshot was asked
 	// for. It is zero for any other volume. A snapshot is never staged.
 	SnapshotAt int64 `json:"snapshotAt,omitempty"`
+}
+
+// Volume is the record of one volume.
+type Volume struct {
+	Description
+	Kind  placement.Kind `json:"kind"`
+	Phase Phase          `json:"phase"`
+	// Directory is where a file volume lives, and Disk where a whole one does,
+	// or a logical one that lies on just one.
+	Directory string       `json:"directory,omitempty"`
+	Disk      model.DiskID `json:"disk,omitempty"`
+	// Rebuilt says that the record came from a label or the mirror.
+	Rebuilt bool `json:"rebuilt,omitempty"`
+	// Rebinding says that its label, tags or mirror may still name its last claim.
+	Rebinding bool `json:"rebinding,omitempty"`
 	// GrowBytes is the size that it is growing to, or zero. That space is taken.
 	GrowBytes int64 `json:"growBytes,omitempty"`
 	Due       Due   `json:"due,omitzero"`
@@ -168,13 +174,13 @@ func (d *Disk) Vouch(glance inventory.Observation) {
 type State struct {
 	// Generation counts the commits.
 	Generation uint64
-	Volumes    map[string]Volume
+	Volumes    Volumes
 	Disks      map[model.DiskID]Disk
 }
 
 // NewState returns an empty State.
 func NewState() State {
-	return State{Volumes: map[string]Volume{}, Disks: map[model.DiskID]Disk{}}
+	return State{Volumes: Volumes{map[string]*Volume{}, map[string]bool{}}, Disks: map[model.DiskID]Disk{}}
 }
 
 // PutDisk stores d, or drops its record if that has nothing left to say.
@@ -191,7 +197,7 @@ const Disinherited = "its holder was deleted in a copy or a backup of the root, 
 
 // DropVolume removes a volume's record. If it holds a disk, that is sent to be wiped, unless it may be another's by now.
 func (s State) DropVolume(name string) {
-	if d := s.Disks[s.Volumes[name].Disk]; d.Owner.Volume == name {
+	if d := s.Disks[s.Volumes.Get(name).Disk]; d.Owner.Volume == name {
 		if d.Owner = (model.Owner{}); d.Inherited {
 			d.SetAside = Disinherited
 		} else {
@@ -199,11 +205,13 @@ func (s State) DropVolume(name string) {
 		}
 		s.PutDisk(d)
 	}
-	delete(s.Volumes, name)
+	s.Volumes.Delete(name)
 }
 
 // SortedVolumes returns the volumes by name.
-func (s State) SortedVolumes() []Volume { return sorted(s.Volumes) }
+func (s State) SortedVolumes() []Volume {
+	return slices.SortedFunc(s.Volumes.All(), func(a, b Volume) int { return cmp.Compare(a.Name, b.Name) })
+}
 
 // ReadyVolumes returns, sorted, the names of those that match, but for snapshots.
 func (s State) ReadyVolumes(matches func(Volume) bool) (names []string) {
@@ -216,27 +224,24 @@ func (s State) ReadyVolumes(matches func(Volume) bool) (names []string) {
 }
 
 // SortedDisks returns the disks by ID.
-func (s State) SortedDisks() []Disk { return sorted(s.Disks) }
-
-func sorted[K ~string, V any](records map[K]V) []V {
-	values := make([]V, 0, len(records))
-	for _, key := range slices.Sorted(maps.Keys(records)) {
-		values = append(values, records[key])
-	}
-	return values
+func (s State) SortedDisks() []Disk {
+	return slices.SortedFunc(maps.Values(s.Disks), func(a, b Disk) int { return cmp.Compare(a.ID, b.ID) })
 }
 
 // Validate checks the rules that hold after every commit: a disk has one owner,
 // a volume and its disk name each other, and no held disk is being wiped.
-func (s State) Validate() error {
-	for name, v := range s.Volumes {
+func (s State) Validate() error { return s.validate(s.Volumes.All()) }
+
+// validate takes all volumes but these to be sound.
+func (s State) validate(volumes iter.Seq[Volume]) error {
+	for v := range volumes {
 		switch {
-		case name != v.Name || v.SizeBytes <= 0 || v.GrowBytes != 0 && v.GrowBytes <= v.SizeBytes || !slices.Contains([]Phase{Reserved, Ready, Deleting}, v.Phase):
-			return fmt.Errorf("the record of volume %q is malformed", name)
+		case v.Name == "" || v.SizeBytes <= 0 || v.GrowBytes != 0 && v.GrowBytes <= v.SizeBytes || !slices.Contains([]Phase{Reserved, Ready, Deleting}, v.Phase):
+			return fmt.Errorf("the record of volume %q is malformed", v.Name)
 		case v.Kind == placement.File && v.Directory != "":
 		case v.Kind == placement.LVM && v.LVM.Group != "" && v.LVM.Name != "":
-		case v.Kind != placement.Whole || s.Disks[v.Disk].Owner != model.Owner{Door: v1alpha1.DoorCSI, Volume: name}:
-			return fmt.Errorf("volume %q has no storage of its own", name)
+		case v.Kind != placement.Whole || s.Disks[v.Disk].Owner != model.Owner{Door: v1alpha1.DoorCSI, Volume: v.Name}:
+			return fmt.Errorf("volume %q has no storage of its own", v.Name)
 		}
 	}
 	for id, d := range s.Disks {
@@ -245,7 +250,7 @@ func (s State) Validate() error {
 			return fmt.Errorf("the record of disk %s is malformed", id)
 		case d.Owner.Named() && d.Content != Used:
 			return fmt.Errorf("disk %s is held by %s, yet is %s", id, d.Owner, d.Content)
-		case d.Owner.Volume != "" && s.Volumes[d.Owner.Volume].Disk != id:
+		case d.Owner.Volume != "" && s.Volumes.Get(d.Owner.Volume).Disk != id:
 			return fmt.Errorf("disk %s is held by %s, which is not on it", id, d.Owner)
 		}
 	}

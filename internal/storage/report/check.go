@@ -51,7 +51,7 @@ func (v *View) Check(ctx context.Context) ([]model.Finding, error) {
 
 func checkMirror(ctx context.Context, v *View) error {
 	if v.Rebuilt {
-		if len(v.State.Volumes)+len(v.State.Disks) == 0 {
+		if len(v.State.Volumes.Names())+len(v.State.Disks) == 0 {
 			return nil
 		}
 		if root := v.Root; root.Arrival == rootdir.Copied || root.Arrival == rootdir.Restored {
@@ -69,7 +69,7 @@ func checkMirror(ctx context.Context, v *View) error {
 		return nil
 	default:
 		for _, d := range want.Disks {
-			inUse := d.Owner.UID != "" || v.State.Volumes[d.Owner.Volume].Phase == ledger.Ready
+			inUse := d.Owner.UID != "" || v.State.Volumes.Get(d.Owner.Volume).Phase == ledger.Ready
 			if inUse && !slices.ContainsFunc(owners.Disks, func(m ledger.Disk) bool { return m.ID == d.ID && m.Owner == d.Owner }) {
 				return fmt.Errorf("its mirror does not say that %s holds disk %s", d.Owner, d.ID)
 			}

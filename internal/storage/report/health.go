@@ -67,7 +67,7 @@ func disksUnder(v *View, record ledger.Volume) []model.DiskID {
 
 // Health returns what is wrong with a volume, or ErrNotFound. It waits for no change that is under way.
 func (v *View) Health(name string) (ailments []model.Ailment, _ error) {
-	record := v.State.Volumes[name]
+	record := v.State.Volumes.Get(name)
 	if record.Phase != ledger.Ready {
 		return nil, fmt.Errorf("volume %q: %w", name, model.ErrNotFound)
 	}
@@ -84,16 +84,13 @@ func (v *View) Health(name string) (ailments []model.Ailment, _ error) {
 		ailments = append(ailments, model.Ailment{Reason: "FilesystemErrors", Message: err.Error(), Inaccessible: record.Due.Repair})
 	}
 	device, err := pool.DeviceOf(v.Of(record), record)
-	if err != nil || !pool.InUse(device) {
+	if err != nil {
 		return ailments, nil
 	}
 	if err := pool.CheckLimits(record, device); err != nil {
 		ailments = append(ailments, model.Ailment{Reason: "LimitsNotEnforced", Message: err.Error()})
 	}
-	if record.FSType == "" {
-		return ailments, nil
-	}
-	if record.Due.Fill && !record.Rebuilt {
+	if record.FSType != "" && record.Due.Fill && !record.Rebuilt && pool.InUse(device) {
 		ailments = append(ailments, model.Ailment{Reason: "FilesystemNotGrown", Message: "its filesystem grows to " + units.Bytes(record.SizeBytes) + " when it is next mounted"})
 	}
 	return ailments, nil

@@ -48,7 +48,7 @@ func (v *View) Preview(ctx context.Context, pools []v1alpha1.Pool) (*View, error
 	if view.Survey, err = disks.TakeSurvey(v.Inventory, pools); err != nil {
 		return nil, err
 	}
-	view.State.Volumes, view.State.Disks, view.Preview = maps.Clone(v.State.Volumes), maps.Clone(v.State.Disks), true
+	view.State.Volumes, view.State.Disks, view.Preview = v.State.Volumes.Clone(), maps.Clone(v.State.Disks), true
 	view.Probe(ctx, slices.DeleteFunc(slices.Clone(view.Snapshot.Disks), func(d inventory.Disk) bool { return view.PoolOf(d.ID) == nil }))
 	next.View = v.Set.Look(&view)
 	for _, reader := range next.All() {
@@ -60,7 +60,7 @@ func (v *View) Preview(ctx context.Context, pools []v1alpha1.Pool) (*View, error
 // FitGrowth returns what is left of capacity, which is v's Capacity or less, once the
 // demand's volume has grown to its size. It refuses what Expand would, and changes nothing.
 func (v *View) FitGrowth(capacity placement.Node, d placement.Demand) (placement.Node, error) {
-	record, exists := v.State.Volumes[d.Name]
+	record, exists := v.State.Volumes.Lookup(d.Name)
 	switch {
 	case !exists:
 		return capacity, fmt.Errorf("volume %q: %w", d.Name, model.ErrNotFound)

@@ -1,9 +1,7 @@
 package report
 
 import (
-	"maps"
 	"os"
-	"slices"
 
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
@@ -72,12 +70,12 @@ func measure(v *View, volume *model.Volume, record ledger.Volume, mounts filesys
 }
 
 // VolumeNames returns the names of the volumes that Capacity allows for.
-func (v *View) VolumeNames() []string { return slices.Sorted(maps.Keys(v.State.Volumes)) }
+func (v *View) VolumeNames() []string { return v.State.Volumes.Names() }
 
 // DisksOf returns, sorted, the disks that a volume has a part on. There are none
 // for a file volume, nor for one on several disks whose group cannot be read.
 func (v *View) DisksOf(volume string) (ids []string) {
-	if record, exists := v.State.Volumes[volume]; exists {
+	if record, exists := v.State.Volumes.Lookup(volume); exists {
 		for _, id := range v.Of(record).Disks(record) {
 			ids = append(ids, string(id))
 		}
@@ -87,7 +85,7 @@ func (v *View) DisksOf(volume string) (ids []string) {
 
 // LabelBinding returns whom a volume's own label names, if it has one that can be read.
 func (v *View) LabelBinding(name string) (model.Binding, bool) {
-	if record, exists := v.State.Volumes[name]; exists {
+	if record, exists := v.State.Volumes.Lookup(name); exists {
 		return v.Of(record).Binding(record)
 	}
 	return model.Binding{}, false
@@ -96,7 +94,7 @@ func (v *View) LabelBinding(name string) (model.Binding, bool) {
 // Unerasable says what would become of a volume's data if it were deleted now,
 // where that is not erasure. Otherwise it returns "".
 func (v *View) Unerasable(name string) string {
-	if record, exists := v.State.Volumes[name]; exists {
+	if record, exists := v.State.Volumes.Lookup(name); exists {
 		return v.Of(record).Unerasable(record)
 	}
 	return ""

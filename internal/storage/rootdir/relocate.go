@@ -34,9 +34,9 @@ func (r Root) Relocate(path string) string {
 
 // RelocateState makes the paths in a ledger follow the root.
 func (r Root) RelocateState(state ledger.State) {
-	for name, v := range state.Volumes {
+	for v := range state.Volumes.All() {
 		v.Directory = r.Relocate(v.Directory)
-		state.Volumes[name] = v
+		state.Volumes.Put(v)
 	}
 	for id, d := range state.Disks {
 		d.PodDirectory = r.Relocate(d.PodDirectory)

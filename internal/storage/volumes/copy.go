@@ -42,7 +42,7 @@ func (m *Manager) startCopy(v ledger.Volume) *jobs.Job {
 	kind, subject := model.JobClone, "claim "
 	if v.SnapshotAt != 0 {
 		kind, subject = model.JobSnapshot, "snapshot "
-	} else if m.Ledger.State().Volumes[v.Source].SnapshotAt != 0 {
+	} else if m.Ledger.State().Volumes.Get(v.Source).SnapshotAt != 0 {
 		kind = model.JobRestore
 	}
 	if subject += v.ClaimNamespace + "/" + v.ClaimName; v.ClaimName == "" {
@@ -75,7 +75,7 @@ func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Prog
 	}
 	// A snapshot never changes, so any number of copies read it at once.
 	captured := func() {}
-	if m.Ledger.State().Volumes[v.Source].SnapshotAt == 0 {
+	if m.Ledger.State().Volumes.Get(v.Source).SnapshotAt == 0 {
 		release, err := m.captures.Lock(ctx, v.Source)
 		if err != nil {
 			return err
@@ -83,7 +83,7 @@ func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Prog
 		captured = sync.OnceFunc(release)
 	}
 	defer captured()
-	source := m.Ledger.State().Volumes[v.Source]
+	source := m.Ledger.State().Volumes.Get(v.Source)
 	v.Due = ledger.Due{Format: source.Due.Format, Identity: true, Fill: source.Due.Fill || v.SizeBytes > source.SizeBytes}
 	return resizable.Copy(ctx, *v, pool.Source{Volume: source, Progress: progress, Hold: func(capture func(bool) error) error {
 		defer captured()

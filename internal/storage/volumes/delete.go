@@ -18,7 +18,7 @@ func (m *Manager) Delete(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	v, exists := m.Ledger.State().Volumes[name]
+	v, exists := m.Ledger.State().Volumes.Lookup(name)
 	if job := findCopy(m.Jobs, name); job != nil && v.Phase == ledger.Reserved {
 		release()
 		job.Stop()
@@ -46,7 +46,7 @@ func (m *Manager) Delete(ctx context.Context, name string) error {
 
 // checkUncopied returns ErrInUse if a copy of the volume has yet to be made.
 func checkUncopied(state ledger.State, name string) error {
-	for _, v := range state.Volumes {
+	for v := range state.Volumes.All() {
 		if v.Source == name && v.Phase == ledger.Reserved {
 			return fmt.Errorf("it is %w as the source of %q", model.ErrInUse, v.Name)
 		}
@@ -62,7 +62,7 @@ func (m *Manager) FinishDeletion(ctx context.Context, name string) error {
 		return err
 	}
 	defer release()
-	if v := m.Ledger.State().Volumes[name]; v.Phase == ledger.Deleting {
+	if v := m.Ledger.State().Volumes.Get(name); v.Phase == ledger.Deleting {
 		return m.erase(ctx, v)
 	}
 	return nil
@@ -95,7 +95,7 @@ func (m *Manager) Disown(ctx context.Context, name string) error {
 		return err
 	}
 	defer release()
-	if v, exists := m.Ledger.State().Volumes[name]; exists {
+	if v, exists := m.Ledger.State().Volumes.Lookup(name); exists {
 		return m.pools.Of(v).Disown(ctx, v)
 	}
 	return nil

@@ -43,19 +43,19 @@ func (m *Manager) Expand(ctx context.Context, name string, bytes, limitBytes int
 		if err := m.grow(ctx, locked.record); err != nil && !errors.Is(err, model.ErrOutOfRange) {
 			return model.Volume{}, fmt.Errorf("volume %q %w", name, err)
 		}
-		locked.record = m.Ledger.State().Volumes[name]
+		locked.record = m.Ledger.State().Volumes.Get(name)
 	}
 	err = m.Disks.Reads.Await(ctx, func() error {
 		return m.Disks.Take(ctx, nil, func(view *disks.View) error { return planGrowth(m.pools.Look(view), locked.record, bytes, limitBytes) })
 	})
-	if v := m.Ledger.State().Volumes[name]; err == nil && v.GrowBytes != 0 {
+	if v := m.Ledger.State().Volumes.Get(name); err == nil && v.GrowBytes != 0 {
 		failpoint.GrowRecorded.Reach()
 		err = m.grow(ctx, v)
 	}
 	if err != nil {
 		return model.Volume{}, fmt.Errorf("volume %q %w", name, err)
 	}
-	locked.record = m.Ledger.State().Volumes[name]
+	locked.record = m.Ledger.State().Volumes.Get(name)
 	grown := locked.record.Model(m.NodeID)
 	switch err := locked.Fill(context.WithoutCancel(ctx)); {
 	case errors.Is(err, filesystem.ErrOfflineOnly):
@@ -91,7 +91,7 @@ func planGrowth(v pool.View, record ledger.Volume, bytes, limitBytes int64) erro
 	if _, err := v.Of(record).Locate(record); err != nil {
 		return fmt.Errorf("cannot grow: %w", err)
 	}
-	v.State.Volumes[record.Name] = record
+	v.State.Volumes.Put(record)
 	return nil
 }
 

@@ -36,7 +36,7 @@ func (m *Manager) Lock(ctx context.Context, name string) (*LockedVolume, error) 
 		uncapture()
 		return nil, err
 	}
-	v := m.Ledger.State().Volumes[name]
+	v := m.Ledger.State().Volumes.Get(name)
 	l := &LockedVolume{Volume: v.Model(m.NodeID), Unlock: func() { release(); uncapture() }, record: v, manager: m}
 	if v.Phase != ledger.Ready || v.SnapshotAt != 0 {
 		l.Unlock()

@@ -20,7 +20,7 @@ func (m *Manager) Rebind(ctx context.Context, name string, to model.Binding) err
 		return err
 	}
 	defer release()
-	v := m.Ledger.State().Volumes[name]
+	v := m.Ledger.State().Volumes.Get(name)
 	if v.Phase != ledger.Ready {
 		return fmt.Errorf("volume %q: %w", name, model.ErrNotFound)
 	}
@@ -31,7 +31,7 @@ func (m *Manager) Rebind(ctx context.Context, name string, to model.Binding) err
 		failpoint.RebindRecorded.Reach()
 	}
 	if err == nil {
-		err = m.finishRebinding(ctx, m.Ledger.State().Volumes[name])
+		err = m.finishRebinding(ctx, m.Ledger.State().Volumes.Get(name))
 	}
 	if err != nil {
 		return fmt.Errorf("record that volume %q is for %s: %w", name, to, err)
@@ -43,7 +43,7 @@ func (m *Manager) Rebind(ctx context.Context, name string, to model.Binding) err
 // names a claim of another, the volume has been rebound and nobody has said so yet.
 // The record then names no claim, so that no repair gives this pod's data to the last one.
 func (m *Manager) NoteTenant(ctx context.Context, name, namespace string) error {
-	v := m.Ledger.State().Volumes[name]
+	v := m.Ledger.State().Volumes.Get(name)
 	if namespace == "" || v.ClaimNamespace == "" || v.SnapshotAt != 0 || v.ClaimNamespace == namespace && !v.Rebinding {
 		return nil
 	}

@@ -15,8 +15,8 @@ import (
 
 // Thaw lets writes go on in the source of each unfinished copy, which a crash may have left frozen. No copy may be running.
 func Thaw(view pool.View) (err error) {
-	for _, v := range view.State.Volumes {
-		if source, exists := view.State.Volumes[v.Source]; exists && v.Phase == ledger.Reserved {
+	for v := range view.State.Volumes.All() {
+		if source, exists := view.State.Volumes.Lookup(v.Source); exists && v.Phase == ledger.Reserved {
 			if root, unmounted := openRoot(view.Of(source), source); unmounted == nil {
 				err = errors.Join(err, root.Thaw(), root.Close())
 			}
@@ -63,11 +63,11 @@ func (m *Manager) recoverCopy(ctx context.Context, v ledger.Volume) error {
 // Tend finishes the changes of claim whose storage was away, and sets staged volumes'
 // I/O limits again, since the pods' cgroup may be new. Check reports what stays undone.
 func (m *Manager) Tend(ctx context.Context) {
-	for name, v := range m.Ledger.State().Volumes {
+	for v := range m.Ledger.State().Volumes.All() {
 		if !v.Rebinding && v.Limits == (placement.IOLimits{}) {
 			continue
 		}
-		m.IfIdle(name, func(v ledger.Volume) {
+		m.IfIdle(v.Name, func(v ledger.Volume) {
 			if v.Phase != ledger.Ready {
 				return
 			}

@@ -62,7 +62,7 @@ func (m *Manager) record(ctx context.Context, demands []placement.Demand) (recor
 				return errReplan
 			}
 			for _, d := range demands {
-				records = append(records, view.State.Volumes[d.Name])
+				records = append(records, view.State.Volumes.Get(d.Name))
 			}
 			return nil
 		})
@@ -81,7 +81,7 @@ func checkDemand(d placement.Demand) error {
 func place(v pool.View, demands []placement.Demand) (taken []model.DiskID, err error) {
 	var request placement.Request
 	for _, d := range demands {
-		switch record, exists := v.State.Volumes[d.Name]; {
+		switch record, exists := v.State.Volumes.Lookup(d.Name); {
 		case !exists:
 			if err := checkSource(v, d); err != nil {
 				return nil, err
@@ -113,7 +113,8 @@ func place(v pool.View, demands []placement.Demand) (taken []model.DiskID, err e
 		if err != nil {
 			return nil, err
 		}
-		v.State.Volumes[record.Name], taken = record, append(taken, ids...)
+		v.State.Volumes.Put(record)
+		taken = append(taken, ids...)
 	}
 	return taken, nil
 }
@@ -123,7 +124,7 @@ func checkSource(v pool.View, d placement.Demand) error {
 	if d.Source == "" {
 		return nil
 	}
-	source, target := v.State.Volumes[d.Source], v.Pool(d.Pool)
+	source, target := v.State.Volumes.Get(d.Source), v.Pool(d.Pool)
 	if source.Phase != ledger.Ready {
 		return fmt.Errorf("the source of %q, %q, is %w", d.Name, d.Source, model.ErrNotFound)
 	}
@@ -164,9 +165,11 @@ func fitRead(v pool.View, request placement.Request) (placement.Plan, error) {
 // newVolume returns the record of a planned volume, before its pool has placed it.
 func newVolume(planned placement.Volume, kind placement.Kind) ledger.Volume {
 	record := ledger.Volume{
-		Name: planned.Name, ClaimNamespace: planned.ClaimNamespace, ClaimName: planned.ClaimName, Class: planned.Class,
-		Pool: planned.Pool, Kind: kind, SizeBytes: planned.SizeBytes, FSType: planned.FSType, Phase: ledger.Reserved,
-		Encrypted: planned.Encrypted, Limits: planned.Limits, Source: planned.Source, Due: ledger.Due{Format: planned.Encrypted},
+		Description: ledger.Description{
+			Name: planned.Name, ClaimNamespace: planned.ClaimNamespace, ClaimName: planned.ClaimName, Class: planned.Class, Pool: planned.Pool,
+			SizeBytes: planned.SizeBytes, FSType: planned.FSType, Encrypted: planned.Encrypted, Limits: planned.Limits, Source: planned.Source,
+		},
+		Kind: kind, Phase: ledger.Reserved, Due: ledger.Due{Format: planned.Encrypted},
 	}
 	if planned.Snapshot {
 		record.SnapshotAt = time.Now().UnixNano()

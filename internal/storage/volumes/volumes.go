@@ -50,7 +50,7 @@ func New(life context.Context, manager *disks.Manager, pools pool.Set) *Manager 
 
 // Get returns one volume as the ledger has it, or model.ErrNotFound.
 func (m *Manager) Get(name string) (model.Volume, error) {
-	v, exists := m.Ledger.State().Volumes[name]
+	v, exists := m.Ledger.State().Volumes.Lookup(name)
 	if !exists {
 		return model.Volume{}, fmt.Errorf("volume %q: %w", name, model.ErrNotFound)
 	}
@@ -73,7 +73,7 @@ func (m *Manager) Create(ctx context.Context, demand placement.Demand) (model.Vo
 		return model.Volume{}, err
 	}
 	// It may have been deleted since.
-	if v := m.Ledger.State().Volumes[demand.Name]; v.Phase == ledger.Ready {
+	if v := m.Ledger.State().Volumes.Get(demand.Name); v.Phase == ledger.Ready {
 		return v.Model(m.NodeID), nil
 	}
 	return model.Volume{}, fmt.Errorf("volume %q: %w", demand.Name, model.ErrNotFound)
@@ -134,7 +134,7 @@ func (m *Manager) conclude(ctx context.Context, v ledger.Volume, failure error) 
 
 // edit commits a change to a volume's record, or with nil its removal, and tells its pool. It needs the volume's lock.
 func (m *Manager) edit(ctx context.Context, name string, change func(*ledger.Volume)) (err error) {
-	before := m.Ledger.State().Volumes[name]
+	before := m.Ledger.State().Volumes.Get(name)
 	if change != nil {
 		err = m.Ledger.EditVolume(name, change)
 	} else {
@@ -145,7 +145,7 @@ func (m *Manager) edit(ctx context.Context, name string, change func(*ledger.Vol
 	}
 	var after ledger.Volume
 	if change != nil {
-		after = m.Ledger.State().Volumes[name]
+		after = m.Ledger.State().Volumes.Get(name)
 	}
 	if before.Phase == ledger.Reserved && after.Phase == ledger.Ready {
 		failpoint.CreateCommitted.Reach()
@@ -157,6 +157,6 @@ func (m *Manager) edit(ctx context.Context, name string, change func(*ledger.Vol
 func (m *Manager) IfIdle(name string, do func(ledger.Volume)) {
 	if release, busy := m.locks.Try(name); busy == nil {
 		defer release()
-		do(m.Ledger.State().Volumes[name])
+		do(m.Ledger.State().Volumes.Get(name))
 	}
 }

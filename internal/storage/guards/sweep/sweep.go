@@ -124,7 +124,7 @@ func (s *Sweeper) sweepVolume(g blockdev.Guard, published map[string][]blockdev.
 		return nil
 	}
 	var volume string
-	for name := range s.Ledger.State().Volumes {
+	for _, name := range s.Ledger.State().Volumes.Names() {
 		if guards.VolumeHolder(name) == h {
 			volume = name
 		}

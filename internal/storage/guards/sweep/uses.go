@@ -46,17 +46,17 @@ type finder struct{ pool.View }
 func (v finder) volumeUses(anywhere bool) (uses []use) {
 	published := v.Kubelet.Published()
 	table := sync.OnceValue(func() filesystem.Table { table, _ := filesystem.ReadTable(); return table })
-	for name, record := range v.State.Volumes {
+	for record := range v.State.Volumes.All() {
 		if record.FSType != "" || record.Phase != ledger.Ready {
 			continue
 		}
-		u := use{holder: guards.VolumeHolder(name), subject: "volume " + name, volume: name}
-		for _, u.number = range published[name] {
+		u := use{holder: guards.VolumeHolder(record.Name), subject: "volume " + record.Name, volume: record.Name}
+		for _, u.number = range published[record.Name] {
 			if u.number != (blockdev.Number{}) {
 				uses = append(uses, u)
 			}
 		}
-		if !anywhere || len(published[name]) > 0 {
+		if !anywhere || len(published[record.Name]) > 0 {
 			continue
 		}
 		if device, err := pool.DeviceOf(v.Of(record), record); err == nil && len(table().Of(device)) > 0 {
@@ -185,10 +185,10 @@ func (v finder) meaning(u use) (subject string, wrong bool) {
 		kind, uid, _ := strings.Cut(strings.TrimPrefix(string(u.holder), "berth/"), "-path/")
 		return fmt.Sprintf("a device of %s %s", kind, uid), d.ID != "" && !disks.Unowned(v.State, d)
 	}
-	for name, record := range v.State.Volumes {
-		if u.holder.Is(guards.RawVolume) && guards.VolumeHolder(name) == u.holder {
+	for record := range v.State.Volumes.All() {
+		if u.holder.Is(guards.RawVolume) && guards.VolumeHolder(record.Name) == u.holder {
 			device, err := pool.DeviceOf(v.Of(record), record)
-			return "volume " + name, (err != nil || device.Number != u.number) && (d.ID == "" || d.ID != record.Disk)
+			return "volume " + record.Name, (err != nil || device.Number != u.number) && (d.ID == "" || d.ID != record.Disk)
 		}
 	}
 	for _, record := range v.State.SortedDisks() {

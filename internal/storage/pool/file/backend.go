@@ -34,7 +34,7 @@ func New(manager *disks.Manager, directories *Directories) *Pool {
 }
 
 func (d *Directories) owned(state func() ledger.State) Owned {
-	return Owned{CheckDirectory: func(directory string) error { return d.checkDirectory(directory, state().Volumes) }}
+	return Owned{Backend{&d.loops}, func(directory string) error { return d.checkDirectory(directory, state().Volumes) }}
 }
 
 // Create implements pool.Backend.
@@ -64,17 +64,17 @@ func (p *Pool) Finished(v ledger.Volume) (bool, error) {
 
 // Attach implements pool.Backend.
 func (p *Pool) Attach(ctx context.Context, v ledger.Volume) (string, func(), error) {
-	image, err := p.excludeRepairer(v)
-	if err != nil {
-		return "", nil, err
-	}
 	_ = p.Refill(v) // Holes keep nobody from their data: Check reports them, and the space stays counted.
 	if err := p.Unshare(ctx, v); err != nil {
 		p.Log.Warn("a write to a volume may find its pool's filesystem full", "volume", v.Name, "error", err)
 	}
 	device, err := p.Owned.Attach(v)
 	if err != nil {
-		return "", nil, errors.Join(err, image.Close())
+		return "", nil, err
+	}
+	image, err := excludeRepairer(v)
+	if err != nil {
+		return "", nil, errors.Join(err, device.Close())
 	}
 	if err := p.disableDiscards(v); err != nil {
 		p.Log.Warn("a volume's discards will free its space for a moment", "volume", v.Name, "error", err)
@@ -84,14 +84,10 @@ func (p *Pool) Attach(ctx context.Context, v ledger.Volume) (string, func(), err
 
 // excludeRepairer keeps a filesystem from being staged while a person repairs its image
 // under flock, until the result is closed. On a device, the repair programs' exclusive open does that.
-func (p *Pool) excludeRepairer(v ledger.Volume) (*os.File, error) {
-	path, err := p.Locate(v)
-	if err != nil {
-		return nil, err
-	}
-	image, err := os.Open(path)
+func excludeRepairer(v ledger.Volume) (*os.File, error) {
+	image, err := os.Open(ImagePath(v))
 	if err == nil && v.FSType != "" && errors.Is(unix.Flock(int(image.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK) {
-		return nil, errors.Join(fmt.Errorf("volume %q is %w: a repair has locked %s", v.Name, model.ErrInUse, path), image.Close())
+		return nil, errors.Join(fmt.Errorf("volume %q is %w: a repair has locked %s", v.Name, model.ErrInUse, image.Name()), image.Close())
 	}
 	return image, err
 }

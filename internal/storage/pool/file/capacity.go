@@ -24,7 +24,7 @@ const headroom = 32 * units.Mi
 // because it is not made yet or was trimmed, counts as taken. A directory that
 // does not exist yet is measured by its nearest parent. Reserve says how much more
 // stays free on a filesystem of that size, and holes what a Ready volume lacks.
-func measure(p v1alpha1.Pool, volumes map[string]ledger.Volume, reserve func(totalBytes int64) int64, holes func(ledger.Volume) int64) placement.Pool {
+func measure(p v1alpha1.Pool, volumes ledger.Volumes, reserve func(totalBytes int64) int64, holes func(ledger.Volume) int64) placement.Pool {
 	capacity := placement.Pool{Name: p.Name, Kind: placement.File}
 	directory := filepath.Clean(p.Spec.File.Directory)
 	nearest, device, err := filesystemOf(directory)
@@ -38,7 +38,7 @@ func measure(p v1alpha1.Pool, volumes map[string]ledger.Volume, reserve func(tot
 	}
 	var used, owed int64
 	shares := map[string]bool{}
-	for _, v := range volumes {
+	for v := range volumes.All() {
 		if v.Kind != placement.File {
 			continue
 		}

@@ -60,6 +60,7 @@ type Directories struct {
 	marking sync.Mutex
 	// probed holds the IDs of the directories in which this process has tried fallocate.
 	probed map[string]bool
+	loops  sync.Map
 	// stored is replaced, never changed.
 	stored atomic.Pointer[storedDirectories]
 }
@@ -94,7 +95,7 @@ func RecallDirectories(host disks.Host, options Options) (*Directories, error) {
 // DirectoriesOf returns those of file pools and file volumes, each with its pool.
 func DirectoriesOf(pools []v1alpha1.Pool, state ledger.State) map[string]string {
 	directories := map[string]string{}
-	for _, record := range state.Volumes {
+	for record := range state.Volumes.All() {
 		if record.Kind == placement.File {
 			directories[record.Directory] = record.Pool
 		}
@@ -146,7 +147,7 @@ func (d *Directories) Release(pools []v1alpha1.Pool, state ledger.State) {
 }
 
 // markDirectory makes a directory and marks it as this root's, or says why it may not.
-func (d *Directories) markDirectory(directory string, volumes map[string]ledger.Volume) error {
+func (d *Directories) markDirectory(directory string, volumes ledger.Volumes) error {
 	d.marking.Lock()
 	defer d.marking.Unlock()
 	err := d.checkDirectory(directory, volumes)
@@ -182,7 +183,7 @@ func makeDirectory(directory string) error {
 	return durable.SyncDir(filepath.Dir(directory))
 }
 
-func (d *Directories) writeMarker(directory string, volumes map[string]ledger.Volume) error {
+func (d *Directories) writeMarker(directory string, volumes ledger.Volumes) error {
 	record, _ := d.directoryRecord(directory)
 	old, unread := ReadMarker(directory)
 	stamp := rootdir.StampOf(directory)
@@ -210,11 +211,11 @@ func (d *Directories) writeMarker(directory string, volumes map[string]ledger.Vo
 }
 
 // consumeConsent takes an operator's word for it that the volumes which the directory lacks are lost.
-func consumeConsent(directory string, volumes map[string]ledger.Volume) error {
+func consumeConsent(directory string, volumes ledger.Volumes) error {
 	if !consented(directory) {
 		return nil
 	}
-	for _, v := range volumes {
+	for v := range volumes.All() {
 		if v.Directory == directory && v.Phase == ledger.Ready {
 			if err := MarkLost(v); err != nil {
 				return err

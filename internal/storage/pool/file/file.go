@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,7 +33,10 @@ const (
 const detachPatience = 2 * time.Second
 
 // Backend works on the files at a record's path, whosever they are.
-type Backend struct{}
+type Backend struct {
+	// loops, if set, remembers the name of the loop device that each image last had. It is only a hint.
+	loops *sync.Map
+}
 
 func path(v ledger.Volume, suffix string) string { return filepath.Join(v.Directory, v.Name+suffix) }
 

@@ -45,11 +45,11 @@ func (b Backend) Grow(_ context.Context, v ledger.Volume) error {
 	if err := writeLabel(v); err != nil {
 		return err
 	}
-	return resizeLoop(image)
+	return b.resizeLoop(image)
 }
 
-func resizeLoop(image string) error {
-	device, _, err := findLoop(image)
+func (b Backend) resizeLoop(image string) error {
+	device, _, err := b.findLoop(image)
 	if errors.Is(err, model.ErrDetached) {
 		return nil
 	}

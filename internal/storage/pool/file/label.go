@@ -25,25 +25,11 @@ const (
 // label is all that rebuilding a volume's record takes. It is outside the
 // image, where no tenant can write.
 type label struct {
-	Version        int    `json:"berthLabel"`
-	Name           string `json:"name"`
-	ID             string `json:"id,omitempty"`
-	ClaimNamespace string `json:"claimNamespace,omitempty"`
-	ClaimName      string `json:"claimName,omitempty"`
-	Class          string `json:"class,omitempty"`
-	Pool           string `json:"pool"`
-	SizeBytes      int64  `json:"sizeBytes"`
-	FSType         string `json:"fsType,omitempty"`
-
-	Encrypted  bool               `json:"encrypted,omitempty"`
-	Limits     placement.IOLimits `json:"limits,omitzero"`
-	Source     string             `json:"source,omitempty"`
-	SnapshotAt int64              `json:"snapshotAt,omitempty"`
+	Version int `json:"berthLabel"`
+	ledger.Description
 }
 
-func labelOf(v ledger.Volume) label {
-	return label{labelVersion, v.Name, v.ID, v.ClaimNamespace, v.ClaimName, v.Class, v.Pool, v.SizeBytes, v.FSType, v.Encrypted, v.Limits, v.Source, v.SnapshotAt}
-}
+func labelOf(v ledger.Volume) label { return label{labelVersion, v.Description} }
 
 // describes says whether the label is that volume's, and for the same claim. Its size may have changed.
 func (l label) describes(v ledger.Volume) bool {
@@ -91,24 +77,20 @@ func split(file string) (name, suffix string) {
 // Discover looks through a directory for volumes that are not among known. It
 // returns those that labels describe, and an error for each image or draft that
 // none does. It changes nothing, and takes a missing directory for an empty one.
-func Discover(directory string, known map[string]ledger.Volume) (found []ledger.Volume, strays []error, err error) {
+func Discover(directory string, known ledger.Volumes) (found []ledger.Volume, strays []error, err error) {
 	entries, err := os.ReadDir(directory)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, err
 	}
 	for _, entry := range entries {
 		name, suffix := split(entry.Name())
-		record, recorded := known[name]
+		record, recorded := known.Lookup(name)
 		if record.Directory == directory || !slices.Contains([]string{imageSuffix, draftSuffix, labelSuffix}, suffix) {
 			continue
 		}
 		file := filepath.Join(directory, entry.Name())
 		l, err := readLabel(directory, name)
-		v := ledger.Volume{
-			Name: name, ID: l.ID, ClaimNamespace: l.ClaimNamespace, ClaimName: l.ClaimName, Class: l.Class, Pool: l.Pool, Kind: placement.File,
-			SizeBytes: l.SizeBytes, FSType: l.FSType, Phase: ledger.Ready, Directory: directory, Rebuilt: true,
-			Encrypted: l.Encrypted, Limits: l.Limits, Source: l.Source, SnapshotAt: l.SnapshotAt,
-		}
+		v := ledger.Volume{Description: l.Description, Kind: placement.File, Phase: ledger.Ready, Directory: directory, Rebuilt: true}
 		switch {
 		case suffix == draftSuffix:
 			strays = append(strays, fmt.Errorf("%s is a volume that was never finished, and can be removed", file))

@@ -28,9 +28,11 @@ func (b Backend) Attach(v ledger.Volume) (*os.File, error) {
 		return nil, err
 	}
 	// A second device on one image would have its own cache, and corrupt it.
-	device, status, err := findLoop(image)
+	device, status, err := b.findLoop(image)
 	if errors.Is(err, model.ErrDetached) {
-		return attachLoop(image, v.FSType != "")
+		device, err := attachLoop(image, v.FSType != "")
+		b.remember(image, device)
+		return device, err
 	}
 	if err == nil && v.FSType == "" && status.Flags&unix.LO_FLAGS_AUTOCLEAR != 0 {
 		// It was detached while a process had it open, and must not vanish when that ends.
@@ -43,8 +45,8 @@ func (b Backend) Attach(v ledger.Volume) (*os.File, error) {
 }
 
 // Device implements pool.Backend.
-func (Backend) Device(v ledger.Volume) (blockdev.Node, error) {
-	device, _, err := findLoop(path(v, imageSuffix))
+func (b Backend) Device(v ledger.Volume) (blockdev.Node, error) {
+	device, _, err := b.findLoop(path(v, imageSuffix))
 	if err != nil {
 		return blockdev.Node{}, err
 	}
@@ -54,8 +56,8 @@ func (Backend) Device(v ledger.Volume) (blockdev.Node, error) {
 }
 
 // Detach implements pool.Backend. A device that is still open goes when it is closed.
-func (Backend) Detach(v ledger.Volume) error {
-	device, _, err := findLoop(path(v, imageSuffix))
+func (b Backend) Detach(v ledger.Volume) error {
+	device, _, err := b.findLoop(path(v, imageSuffix))
 	if errors.Is(err, model.ErrDetached) {
 		return nil
 	}
@@ -75,35 +77,74 @@ func backingFile(device string) string {
 	return strings.TrimSuffix(string(text), "\n")
 }
 
-// findLoop opens the image's loop device. The path that sysfs shows depends on
-// the mount namespace that attached it, so the inode decides.
-func findLoop(image string) (*os.File, *unix.LoopInfo64, error) {
-	var want unix.Stat_t
-	statErr := unix.Stat(image, &want)
+// findLoop opens the image's loop device. It looks at every device only if it must.
+func (b Backend) findLoop(image string) (*os.File, *unix.LoopInfo64, error) {
+	if b.loops != nil {
+		if name, known := b.loops.Load(image); known {
+			if device, status, err := openLoop(name.(string), image); err == nil {
+				return device, status, nil
+			}
+			b.loops.Delete(image)
+		}
+	}
+	if unopened(image) {
+		return nil, nil, model.ErrDetached
+	}
 	entries, err := os.ReadDir(sysBlock)
 	if err != nil {
 		return nil, nil, err
 	}
 	for _, entry := range entries {
-		backing := backingFile(entry.Name())
-		deleted := statErr != nil && backing == image+" (deleted)"
-		if !deleted && filepath.Base(backing) != filepath.Base(image) {
-			continue
+		if device, status, err := openLoop(entry.Name(), image); !errors.Is(err, model.ErrDetached) {
+			b.remember(image, device)
+			return device, status, err
 		}
-		device, err := blockdev.Machine.OpenNode(entry.Name(), os.O_RDONLY)
-		if errors.Is(err, unix.ENXIO) {
-			continue
-		}
-		if err != nil {
-			return nil, nil, err
-		}
-		status, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
-		if err == nil && (deleted || status.Device == want.Dev && status.Inode == want.Ino) {
+	}
+	return nil, nil, model.ErrDetached
+}
+
+func (b Backend) remember(image string, device *os.File) {
+	if b.loops != nil && device != nil {
+		b.loops.Store(image, filepath.Base(device.Name()))
+	}
+}
+
+// unopened says whether it is certain that nothing has the image open, as its loop device would. The kernel
+// grants a write lease only then. Filesystems that stack on others, or span machines, may not see every user.
+func unopened(image string) bool {
+	fd, err := unix.Open(image, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	var stat unix.Statfs_t
+	if unix.Fstatfs(fd, &stat) != nil || stat.Type != unix.EXT4_SUPER_MAGIC && stat.Type != unix.XFS_SUPER_MAGIC {
+		return false
+	}
+	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_WRLCK)
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK) // A child that is being forked would keep it past the close.
+	return err == nil
+}
+
+// openLoop fails with model.ErrDetached unless the device is the image's. The path that
+// sysfs shows depends on the mount namespace that attached it, so the inode decides.
+func openLoop(name, image string) (*os.File, *unix.LoopInfo64, error) {
+	backing := backingFile(name)
+	if backing != image+" (deleted)" && filepath.Base(backing) != filepath.Base(image) {
+		return nil, nil, model.ErrDetached
+	}
+	var want unix.Stat_t
+	deleted := unix.Stat(image, &want) != nil && backing == image+" (deleted)"
+	device, err := blockdev.Machine.OpenNode(name, os.O_RDONLY)
+	if err == nil {
+		var status *unix.LoopInfo64
+		if status, err = unix.IoctlLoopGetStatus64(int(device.Fd())); err == nil && (deleted || status.Device == want.Dev && status.Inode == want.Ino) {
 			return device, status, nil
 		}
-		if err = errors.Join(err, device.Close()); err != nil && !errors.Is(err, unix.ENXIO) {
-			return nil, nil, fmt.Errorf("examine %s: %w", device.Name(), err)
-		}
+		err = errors.Join(err, device.Close())
+	}
+	if err != nil && !errors.Is(err, unix.ENXIO) {
+		return nil, nil, fmt.Errorf("examine loop device %s: %w", name, err)
 	}
 	return nil, nil, model.ErrDetached
 }

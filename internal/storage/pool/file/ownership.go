@@ -29,7 +29,7 @@ type directoryEvidence struct {
 
 // checkDirectory fails unless the root may use a file pool's directory, or
 // make it. If it is another root's, it fails with file.ErrForeign. It writes nothing.
-func (d *Directories) checkDirectory(directory string, volumes map[string]ledger.Volume) error {
+func (d *Directories) checkDirectory(directory string, volumes ledger.Volumes) error {
 	e := directoryEvidence{dirs: d, path: directory}
 	e.record, e.recorded = d.directoryRecord(directory)
 	var err error
@@ -44,7 +44,7 @@ func (d *Directories) checkDirectory(directory string, volumes map[string]ledger
 		return err
 	}
 	_, e.underRoot = rootdir.Within(d.Root.Path, directory)
-	for _, v := range volumes {
+	for v := range volumes.All() {
 		if v.Directory == directory && v.Phase != ledger.Reserved {
 			e.expected = append(e.expected, v)
 		}

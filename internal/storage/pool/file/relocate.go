@@ -63,7 +63,7 @@ func rootAbove(root, directory, name string) (former string, found bool) {
 			return former, true
 		}
 		relative, _ := rootdir.Within(former, directory)
-		volumes, _, _ := Discover(filepath.Join(root, relative), nil)
+		volumes, _, _ := Discover(filepath.Join(root, relative), ledger.Volumes{})
 		if slices.ContainsFunc(volumes, func(v ledger.Volume) bool { return v.Pool == name }) {
 			return former, true
 		}

@@ -61,7 +61,7 @@ func (d *Directories) discover(state ledger.State, pools []v1alpha1.Pool) (added
 		}
 		found, _, _ := Discover(directory, state.Volumes) // Check reports the rest.
 		for _, v := range found {
-			state.Volumes[v.Name] = v
+			state.Volumes.Put(v)
 		}
 		added = append(added, found...)
 	}
@@ -96,13 +96,13 @@ func (p *Pool) Run(ctx context.Context) error {
 // tend finishes what had to wait for a directory. Check reports what stays unfinished.
 func (p *Pool) tend(ctx context.Context) {
 	discarding := discardingImages()
-	for name, v := range p.Ledger.State().Volumes {
+	for v := range p.Ledger.State().Volumes.All() {
 		switch {
 		case v.Kind != placement.File || ctx.Err() != nil:
 		case v.Phase == ledger.Deleting:
-			_ = p.Volumes.FinishDeletion(ctx, name)
-		case checkLabel(v) != nil || discarding[name]:
-			p.Volumes.IfIdle(name, func(v ledger.Volume) {
+			_ = p.Volumes.FinishDeletion(ctx, v.Name)
+		case checkLabel(v) != nil || discarding[v.Name]:
+			p.Volumes.IfIdle(v.Name, func(v ledger.Volume) {
 				if v.Kind == placement.File && v.Phase == ledger.Ready {
 					_ = errors.Join(p.syncLabel(v), p.disableDiscards(v))
 				}
@@ -115,26 +115,26 @@ func (p *Pool) tend(ctx context.Context) {
 // refillAll gives every image back the blocks that it has lost, and counts those that it could not.
 func (p *Pool) refillAll() {
 	holes := map[string]int64{}
-	for name, v := range p.Ledger.State().Volumes {
+	for v := range p.Ledger.State().Volumes.All() {
 		if v.Kind != placement.File || v.Phase != ledger.Ready || !Sparse(v) {
 			continue
 		}
-		p.Volumes.IfIdle(name, func(v ledger.Volume) {
+		p.Volumes.IfIdle(v.Name, func(v ledger.Volume) {
 			if v.Kind == placement.File && v.Phase == ledger.Ready {
 				_ = p.Refill(v) // Check reports what stays.
 			}
 		})
-		holes[name] = unallocated(v)
+		holes[v.Name] = unallocated(v)
 	}
 	p.holes.Store(&holes)
 }
 
 // Revive takes back the deletions that an old ledger records, since it says nothing of what has happened since.
 func Revive(state ledger.State) {
-	for name, v := range state.Volumes {
+	for v := range state.Volumes.All() {
 		if _, err := (Backend{}).Locate(v); v.Kind == placement.File && v.Phase == ledger.Deleting && err == nil {
 			v.Phase = ledger.Ready
-			state.Volumes[name] = v
+			state.Volumes.Put(v)
 		}
 	}
 }

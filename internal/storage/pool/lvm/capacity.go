@@ -51,7 +51,7 @@ func (g Group) Capacity(p v1alpha1.Pool) placement.Pool {
 	case len(free) < l.Stripes:
 		capacity.Problem = fmt.Sprintf("it stripes over %d disks, and has %d", l.Stripes, len(free))
 	case l.Thin:
-		g.thinCapacity(&capacity, l, *p.Spec.LVM.Thin, free)
+		g.thin().thinCapacity(&capacity, l, *p.Spec.LVM.Thin, free)
 	default:
 		capacity.Disks = free
 		for _, d := range free {
@@ -97,7 +97,7 @@ func (g Group) seats(v ledger.Volume) (parts []placement.Part) {
 
 // spare is free, less what drains need.
 func (g Group) spare() []placement.Disk {
-	_, left, err := g.planDrains()
+	_, left, err := g.drains().planDrains()
 	if err != nil {
 		return g.free()
 	}
@@ -109,7 +109,7 @@ func (g Group) Beside(source ledger.Volume) string {
 	if !source.LVM.Thin || source.LVM.Group != g.Name {
 		return ""
 	}
-	return g.binOf(g.Volumes[g.Volumes[source.LVM.Name].ThinPool])
+	return g.thin().binOf(g.Volumes[g.Volumes[source.LVM.Name].ThinPool])
 }
 
 // CapacityBeside is Capacity, for what must share a volume's thin pool.

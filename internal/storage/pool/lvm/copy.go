@@ -60,7 +60,7 @@ func (b Backend) share(ctx context.Context, v ledger.Volume, source pool.Source)
 			return fmt.Errorf("its source %q has grown or gone since it was asked for", v.Source)
 		}
 		thin := s.Volumes[origin.ThinPool]
-		if _, err := s.backThin(ctx, s.binOf(thin), shapeOf(thin), thin, v.SizeBytes); err != nil {
+		if _, err := s.backThin(ctx, s.thin().binOf(thin), shapeOf(thin), thin, v.SizeBytes); err != nil {
 			return err
 		}
 		lv := lvm2.Volume{Name: v.LVM.Name, SizeBytes: origin.SizeBytes, Tags: volumeTags(v), ThinPool: thin.Name}

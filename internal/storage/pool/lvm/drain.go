@@ -35,7 +35,7 @@ func (m *Drains) Start(ctx context.Context, name string) error {
 		if err := m.backend.at(view).checkDrain(record); err != nil {
 			return fmt.Errorf("%s %w: %w", name, model.ErrRefused, err)
 		}
-		record.Member.DrainBytes = m.backend.at(view).group(record.Owner.Group).Load(record)
+		record.Member.DrainBytes = m.backend.at(view).group(record.Owner.Group).drains().Load(record)
 		view.State.PutDisk(record)
 		return nil
 	})
@@ -51,7 +51,7 @@ func (m *Drains) Start(ctx context.Context, name string) error {
 // has given them all up. Their data stays on it, since it is set aside.
 func (m *Drains) dropForgotten(ctx context.Context, g Group, d ledger.Disk) error {
 	names := g.On(d.ID)
-	kept := func(name string) bool { return !g.State.Volumes[name].LVM.Forgotten }
+	kept := func(name string) bool { return !g.State.Volumes.Get(name).LVM.Forgotten }
 	if _, err := m.Disks.Finder.Find(d); !errors.Is(err, model.ErrMissing) || len(names) == 0 || slices.ContainsFunc(names, kept) {
 		return nil
 	}
@@ -98,7 +98,7 @@ func (m *Drains) member(name string) (ledger.Disk, error) {
 func (v reader) checkDrain(record ledger.Disk) error {
 	g := v.group(record.Owner.Group)
 	if !errors.Is(g.Err, model.ErrMissing) {
-		_, err := g.Moves()
+		_, err := g.drains().Moves()
 		return errors.Join(g.Err, err)
 	}
 	return checkAbandon(g, record, nil)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -57,7 +56,7 @@ func report(g Group, progress jobs.Progress) {
 	var left, total int64
 	for _, d := range g.Members {
 		if d.Member.Leaving() {
-			left, total = left+g.Load(d), total+d.Member.DrainBytes
+			left, total = left+g.drains().Load(d), total+d.Member.DrainBytes
 		}
 	}
 	progress(max(0, total-left), total)
@@ -75,16 +74,16 @@ func (m *Drains) drainStep(ctx context.Context, g Group, d ledger.Disk, progress
 	case slices.ContainsFunc(g.Members, func(m ledger.Disk) bool { return m.Member.Moving != "" }):
 		return m.settleMoves(ctx, g)
 	}
-	if err := g.Awaited(d.ID); err != nil {
+	if err := g.drains().Awaited(d.ID); err != nil {
 		return err
 	}
-	if discards := g.Discards(d.ID); len(discards) > 0 {
+	if discards := g.drains().Discards(d.ID); len(discards) > 0 {
 		return m.discard(ctx, g, d, discards[0])
 	}
 	if pv, _ := g.Disk(d.Member.UUID); pv.FreeBytes == pv.SizeBytes {
 		return m.dismiss(ctx, d)
 	}
-	moves, err := g.Moves()
+	moves, err := g.drains().Moves()
 	if err != nil {
 		return err
 	}
@@ -205,7 +204,11 @@ func (m *Drains) retire(ctx context.Context, d ledger.Disk, setAside string) err
 	}
 	err := m.Ledger.Commit(func(state ledger.State) error {
 		if state.PutDisk(d); len(state.Members(group)) == 0 {
-			maps.DeleteFunc(state.Volumes, func(_ string, v ledger.Volume) bool { return v.LVM.Group == group && v.Phase == ledger.Deleting })
+			for v := range state.Volumes.All() {
+				if v.LVM.Group == group && v.Phase == ledger.Deleting {
+					state.Volumes.Delete(v.Name)
+				}
+			}
 		}
 		return nil
 	})

@@ -22,15 +22,20 @@ type Move struct {
 	To     []placement.Part
 }
 
+// drainPlanner says what a Group's drains move, and where to.
+type drainPlanner struct{ Group }
+
+func (g Group) drains() drainPlanner { return drainPlanner{g} }
+
 // Discards returns what a drain removes from a disk instead of moving it: deleted volumes,
 // and then the thin pools that hold nothing else.
-func (g Group) Discards(id model.DiskID) []string {
+func (g drainPlanner) Discards(id model.DiskID) []string {
 	pendingZero := g.PendingZero()
 	names, occupied := slices.Clone(pendingZero), map[string]bool{}
 	for name, lv := range g.Volumes {
 		occupied[lv.ThinPool] = occupied[lv.ThinPool] || !slices.Contains(pendingZero, name)
 	}
-	for _, pool := range g.thinPools() {
+	for _, pool := range g.thin().thinPools() {
 		if !occupied[pool.Name] {
 			names = append(names, pool.Name)
 		}
@@ -39,12 +44,12 @@ func (g Group) Discards(id model.DiskID) []string {
 }
 
 // Moves plans the drains of all the disks that are leaving, or says why they cannot be done.
-func (g Group) Moves() ([]Move, error) {
+func (g drainPlanner) Moves() ([]Move, error) {
 	moves, _, err := g.planDrains()
 	return moves, err
 }
 
-func (g Group) planDrains() (moves []Move, left []placement.Disk, _ error) {
+func (g drainPlanner) planDrains() (moves []Move, left []placement.Disk, _ error) {
 	left = g.free()
 	taken := map[string][]placement.Part{}
 	for _, d := range g.Members {
@@ -72,7 +77,7 @@ func (g Group) planDrains() (moves []Move, left []placement.Disk, _ error) {
 }
 
 // cargo returns the logical volumes that have yet to move off a disk, the largest first.
-func (g Group) cargo(d ledger.Disk) (volumes []lvm2.Volume) {
+func (g drainPlanner) cargo(d ledger.Disk) (volumes []lvm2.Volume) {
 	discards := g.Discards(d.ID)
 	for name, lv := range g.Volumes {
 		if lv.Extents[d.Member.UUID] > 0 && !g.leaves(lv, d) && !slices.Contains(discards, name) {
@@ -86,7 +91,7 @@ func (g Group) cargo(d ledger.Disk) (volumes []lvm2.Volume) {
 }
 
 // tenants returns the volumes that a logical volume is, or is the thin pool of.
-func (g Group) tenants(lv lvm2.Volume) (volumes []ledger.Volume) {
+func (g drainPlanner) tenants(lv lvm2.Volume) (volumes []ledger.Volume) {
 	for name, v := range g.records() {
 		if name == lv.Name || g.Volumes[name].ThinPool == lv.Name {
 			volumes = append(volumes, v)
@@ -95,7 +100,7 @@ func (g Group) tenants(lv lvm2.Volume) (volumes []ledger.Volume) {
 	return volumes
 }
 
-func (g Group) spreads(lv lvm2.Volume) (keys []string) {
+func (g drainPlanner) spreads(lv lvm2.Volume) (keys []string) {
 	for _, v := range g.tenants(lv) {
 		if v.Spread != "" {
 			keys = append(keys, v.Spread)
@@ -106,7 +111,7 @@ func (g Group) spreads(lv lvm2.Volume) (keys []string) {
 
 // destination takes the fullest disk that will do, which leaves space for the rest.
 // It keeps stripes apart, and spread claims too.
-func (g Group) destination(lv lvm2.Volume, bytes int64, free []placement.Disk, taken []placement.Part) ([]placement.Part, error) {
+func (g drainPlanner) destination(lv lvm2.Volume, bytes int64, free []placement.Disk, taken []placement.Part) ([]placement.Part, error) {
 	l, own, keys := shapeOf(lv), g.DisksOf(lv.Name), g.spreads(lv)
 	open := placement.Emptiest(slices.DeleteFunc(slices.Clone(free), func(d placement.Disk) bool {
 		if slices.Contains(own, model.DiskID(d.ID)) || slices.ContainsFunc(taken, func(p placement.Part) bool { return p.Disk == d.ID }) {
@@ -129,11 +134,11 @@ func (g Group) destination(lv lvm2.Volume, bytes int64, free []placement.Disk, t
 }
 
 // describe names a few volumes by their claims.
-func (g Group) describe(volumes []string) string {
+func (g drainPlanner) describe(volumes []string) string {
 	const named = 4
 	var names []string
 	for _, name := range slices.Sorted(slices.Values(volumes))[:min(named, len(volumes))] {
-		if v := g.State.Volumes[name]; v.ClaimName != "" {
+		if v := g.State.Volumes.Get(name); v.ClaimName != "" {
 			name = v.ClaimNamespace + "/" + v.ClaimName
 		}
 		names = append(names, name)
@@ -145,7 +150,7 @@ func (g Group) describe(volumes []string) string {
 }
 
 // Load returns the bytes that a drain has yet to copy off a disk.
-func (g Group) Load(d ledger.Disk) (bytes int64) {
+func (g drainPlanner) Load(d ledger.Disk) (bytes int64) {
 	for _, lv := range g.cargo(d) {
 		bytes += lv.Extents[d.Member.UUID]
 	}
@@ -156,7 +161,7 @@ func (g Group) Load(d ledger.Disk) (bytes int64) {
 }
 
 // Awaited says which volume is about to get extents of a disk, if any is.
-func (g Group) Awaited(id model.DiskID) error {
+func (g drainPlanner) Awaited(id model.DiskID) error {
 	for _, v := range g.records() {
 		busy := v.Phase == ledger.Reserved || v.GrowBytes != 0
 		if busy && slices.ContainsFunc(g.seats(v), func(p placement.Part) bool { return p.Disk == string(id) || p.Disk == sharedBin }) {
@@ -168,7 +173,7 @@ func (g Group) Awaited(id model.DiskID) error {
 
 // Move carries out a move, or with a nil one finishes any that was interrupted.
 // Other changes go on meanwhile.
-func (b Backend) Move(ctx context.Context, group string, move *Move) (err error) {
+func (b Client) Move(ctx context.Context, group string, move *Move) (err error) {
 	g := b.Group(group)
 	if move == nil {
 		err = b.resumeMove(ctx, g)
@@ -180,7 +185,7 @@ func (b Backend) Move(ctx context.Context, group string, move *Move) (err error)
 }
 
 // resumeMove first activates what is moving: after a reboot, lvm moves nothing until then.
-func (b Backend) resumeMove(ctx context.Context, g Group) error {
+func (b Client) resumeMove(ctx context.Context, g Group) error {
 	err := b.change(ctx, g.Name, func(s *session) (err error) {
 		s.current = true
 		for name, lv := range s.Volumes {
@@ -196,7 +201,7 @@ func (b Backend) resumeMove(ctx context.Context, g Group) error {
 	return b.tool(g).ResumeMove(ctx)
 }
 
-func (b Backend) startMove(ctx context.Context, g Group, move Move) error {
+func (b Client) startMove(ctx context.Context, g Group, move Move) error {
 	var to []string
 	for _, part := range move.To {
 		to = append(to, g.physical(part.Disk).Path)
@@ -205,7 +210,7 @@ func (b Backend) startMove(ctx context.Context, g Group, move Move) error {
 }
 
 // Release takes an empty or a missing disk out of its group. The last one takes the group with it.
-func (b Backend) Release(ctx context.Context, d ledger.Disk) error {
+func (b Client) Release(ctx context.Context, d ledger.Disk) error {
 	return b.change(ctx, d.Owner.Group, func(s *session) error {
 		pv, member := s.Disk(d.Member.UUID)
 		switch {

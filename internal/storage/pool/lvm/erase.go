@@ -87,7 +87,7 @@ func (b Backend) Erase(v ledger.Volume) error {
 }
 
 // Scrubbable returns the PendingZero that has all its disks, none of which is draining or set aside.
-func (b Backend) Scrubbable(group string) []string {
+func (b Client) Scrubbable(group string) []string {
 	g := b.Group(group)
 	return slices.DeleteFunc(g.PendingZero(), func(name string) bool { return g.draining(name) || g.setAside(name) || b.reachable(g, name) != nil })
 }
@@ -103,7 +103,7 @@ func (g Group) draining(name string) bool {
 }
 
 // Scrub zeroes one logical volume of PendingZero, and then frees its extents.
-func (b Backend) Scrub(ctx context.Context, group, name string, progress jobs.Progress) error {
+func (b Client) Scrub(ctx context.Context, group, name string, progress jobs.Progress) error {
 	g := b.Group(group)
 	if !slices.Contains(g.PendingZero(), name) {
 		return nil
@@ -118,7 +118,7 @@ func (b Backend) Scrub(ctx context.Context, group, name string, progress jobs.Pr
 }
 
 // Discard removes a logical volume as it is, or a thin pool that is empty. Its extents are the caller's concern.
-func (b Backend) Discard(ctx context.Context, group, name string) error {
+func (b Client) Discard(ctx context.Context, group, name string) error {
 	if device, err := b.kernel().Find(group, name); err == nil && b.Group(group).Volumes[name].MetadataBytes == 0 {
 		if err := b.Host.RemoveHolders(ctx, device.Node); err != nil {
 			return err
@@ -138,7 +138,7 @@ func (b Backend) Discard(ctx context.Context, group, name string) error {
 }
 
 // zero overwrites a whole logical volume. Progress may be nil.
-func (b Backend) zero(ctx context.Context, group, name string, progress jobs.Progress) error {
+func (b Client) zero(ctx context.Context, group, name string, progress jobs.Progress) error {
 	mapping, err := b.activate(ctx, group, name)
 	if err != nil {
 		return err

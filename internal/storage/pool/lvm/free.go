@@ -14,7 +14,7 @@ import (
 // ReadFree reads a disk's free extents from where its record says, at least one
 // chunk and then until end. It returns how far it came, and the offset of a byte
 // in them that is not zero, or inventory.NoData. Volumes may be made meanwhile.
-func (b Backend) ReadFree(ctx context.Context, record ledger.Disk, inv *inventory.Inventory, end time.Time) (read, at int64, _ error) {
+func (b Client) ReadFree(ctx context.Context, record ledger.Disk, inv *inventory.Inventory, end time.Time) (read, at int64, _ error) {
 	d, err := b.Find(record)
 	if err != nil {
 		return 0, 0, err

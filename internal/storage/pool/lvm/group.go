@@ -68,7 +68,7 @@ func (g Group) DisksOf(name string) (ids []model.DiskID) {
 // records returns the group's volumes, by the names of their logical volumes.
 func (g Group) records() map[string]ledger.Volume {
 	records := map[string]ledger.Volume{}
-	for _, v := range g.State.Volumes {
+	for v := range g.State.Volumes.All() {
 		if v.Kind == placement.LVM && v.LVM.Group == g.Name {
 			records[v.LVM.Name] = v
 		}
@@ -177,14 +177,14 @@ func (g Group) Discover() (added []ledger.Volume, strays []error) {
 		if v.Phase == ledger.Ready && v.GrowBytes == 0 && lv.SizeBytes > v.SizeBytes {
 			v.SizeBytes, v.Due.Fill = lv.SizeBytes, true
 		}
-		g.State.Volumes[v.Name] = v
+		g.State.Volumes.Put(v)
 	}
 	return added, strays
 }
 
 // Findings returns what an operator should know of the group.
 func (g Group) Findings() []error {
-	g.State.Volumes = maps.Clone(g.State.Volumes)
+	g.State.Volumes = g.State.Volumes.Clone()
 	_, strays := g.Discover()
 	return append(strays, g.Frozen())
 }

@@ -54,7 +54,7 @@ func (b Backend) grow(ctx context.Context, v ledger.Volume) error {
 			return nil
 		case v.LVM.Thin:
 			thin := s.Volumes[lv.ThinPool]
-			_, err = s.backThin(ctx, s.binOf(thin), shapeOf(thin), thin, v.GrowBytes-lv.SizeBytes)
+			_, err = s.backThin(ctx, s.thin().binOf(thin), shapeOf(thin), thin, v.GrowBytes-lv.SizeBytes)
 		case zeroed.From != nil:
 			err = s.tool.Remove(ctx, s.Name, lv.Name+scratchSuffix)
 		case s.needsZeroing(v.LVM.Promise.Parts()):

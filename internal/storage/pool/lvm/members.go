@@ -68,7 +68,7 @@ func (m members) Describe(v *disks.View, record ledger.Disk) (model.DiskState, s
 	case record.Member.Standing == ledger.Joining:
 		return model.DiskHeld, "it is joining volume group " + g.Name
 	case record.Member.Leaving():
-		return model.DiskDraining, fmt.Sprintf("it is being drained (%d%% of %s moved)", 100-min(100, g.Load(record)/max(1, total/100)), units.Bytes(total))
+		return model.DiskDraining, fmt.Sprintf("it is being drained (%d%% of %s moved)", 100-min(100, g.drains().Load(record)/max(1, total/100)), units.Bytes(total))
 	case g.Err != nil:
 		return model.DiskHeld, fmt.Sprintf("it is in volume group %s, which cannot be read: %v", g.Name, g.Err)
 	case pv.Missing:

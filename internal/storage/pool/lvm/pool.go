@@ -30,11 +30,11 @@ func (k *keeper) look() reader { return k.backend.at(k.Disks.View()) }
 
 // New returns the lvm pools of a node, and has them answer for their disks. Life bounds the calls that have no context.
 func New(life context.Context, manager *disks.Manager, noDriver bool) *Pool {
-	backend := Backend{
+	backend := Backend{Client{
 		Life: life, Host: manager.Inventory.Host(), Reports: new(Reports), NoDriver: noDriver,
 		State: manager.Ledger.State, Find: manager.Finder.Find, Changed: manager.Ledger.Announce,
 		Failing: func(id model.DiskID) bool { return manager.Survey().Failing(id) != "" },
-	}
+	}}
 	manager.Groups = members{backend, manager.Env}
 	k := &keeper{Env: manager.Env, Disks: manager, backend: backend}
 	return &Pool{backend, &Groups{keeper: k}, &Drains{k}}

@@ -94,7 +94,7 @@ func (v reader) foresee(p v1alpha1.Pool, name string) (reader, string) {
 
 // Constrain ties a copy to the thin pool whose blocks it is to share, or returns a *placement.Misfit.
 func (v reader) Constrain(d placement.Demand) (placement.Demand, error) {
-	p, source := v.Pool(d.Pool), v.State.Volumes[d.Source]
+	p, source := v.Pool(d.Pool), v.State.Volumes.Get(d.Source)
 	if p == nil || p.Spec.LVM == nil || p.Spec.LVM.Thin == nil || !source.LVM.Thin {
 		return d, nil
 	}
@@ -167,7 +167,7 @@ func (v reader) Risk(record ledger.Volume) error {
 	if p := v.Pool(record.Pool); p != nil && p.Spec.LVM != nil && p.Spec.LVM.Thin != nil {
 		limit = p.Spec.LVM.Thin.FillLimit
 	}
-	return v.group(record.LVM.Group).Risk(record, limit)
+	return v.group(record.LVM.Group).thin().Risk(record, limit)
 }
 
 // Risks has one Risk for each Pool, however many of its thin pools are filling.

@@ -16,7 +16,7 @@ import (
 // Repair reads a group again, and puts right what a killed lvm or a disk that was
 // away has left: devices that are suspended, or that map to a disk's old number.
 // It also gives thin pools the extents that they lack, and starts their watch.
-func (b Backend) Repair(ctx context.Context, group string) error {
+func (b Client) Repair(ctx context.Context, group string) error {
 	defer b.Measure(group)
 	return b.change(ctx, group, func(s *session) error {
 		s.reload(ctx)
@@ -27,15 +27,15 @@ func (b Backend) Repair(ctx context.Context, group string) error {
 		if stale := s.stale(); len(stale) > 0 {
 			err = errors.Join(err, s.tool.Refresh(ctx, group, stale...))
 		}
-		for _, thin := range s.thinPools() {
-			if s.virtual(thin.Name) == 0 || b.reachable(s.Group, thin.Name) != nil || b.NoDriver {
+		for _, thin := range s.thin().thinPools() {
+			if s.thin().virtual(thin.Name) == 0 || b.reachable(s.Group, thin.Name) != nil || b.NoDriver {
 				continue
 			}
 			if _, inactive := s.tool.Fill(group, thin.Name); inactive != nil {
 				err = errors.Join(err, s.activate(ctx, thin.Name))
 			}
 			if s.Frozen() == nil && !thin.Moving {
-				_, failure := s.backThin(ctx, s.binOf(thin), shapeOf(thin), thin, 0)
+				_, failure := s.backThin(ctx, s.thin().binOf(thin), shapeOf(thin), thin, 0)
 				err = errors.Join(err, failure)
 			}
 		}
@@ -88,9 +88,9 @@ func (s *session) active(lv lvm2.Volume) bool {
 // backThin makes a thin pool, which is zero if it is yet to be made, as large as
 // its volumes and that many more bytes, as far as there are extents. It returns its name.
 func (s *session) backThin(ctx context.Context, bin string, l ledger.Logical, thin lvm2.Volume, more int64) (string, error) {
-	_, size := s.binDisks(bin, s.spare())
-	for need := s.virtual(thin.Name) + more; thin.SizeBytes < need; thin = s.Volumes[thin.Name] {
-		plan := s.back(bin, l, thin, s.spare(), max(need-thin.SizeBytes, size/growthSteps))
+	_, size := s.thin().binDisks(bin, s.spare())
+	for need := s.thin().virtual(thin.Name) + more; thin.SizeBytes < need; thin = s.Volumes[thin.Name] {
+		plan := s.thin().back(bin, l, thin, s.spare(), max(need-thin.SizeBytes, size/growthSteps))
 		if len(plan.data) == 0 {
 			break
 		}
@@ -138,7 +138,7 @@ func (s *session) extendThinPool(ctx context.Context, thin lvm2.Volume, l ledger
 
 func (s *session) createThin(ctx context.Context, v ledger.Volume, lv *lvm2.Volume) (err error) {
 	bin := v.LVM.Promise.Parts()[0].Disk
-	if lv.ThinPool, err = s.backThin(ctx, bin, v.LVM, s.poolIn(bin), v.SizeBytes); err != nil {
+	if lv.ThinPool, err = s.backThin(ctx, bin, v.LVM, s.thin().poolIn(bin), v.SizeBytes); err != nil {
 		return err
 	}
 	if err := s.tool.CreateThin(ctx, s.Name, lv.Name, lv.ThinPool, lv.SizeBytes, lv.Tags); err != nil {

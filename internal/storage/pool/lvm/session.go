@@ -57,9 +57,12 @@ func (r *Reports) turn(group string) chan struct{} {
 	return r.turns[group]
 }
 
-// Backend implements pool.ResizableBackend. A volume stays active from its first use
+// Backend makes, grows, copies and erases volumes. A volume stays active from its first use
 // until it is erased, so staging it again runs no program.
-type Backend struct {
+type Backend struct{ Client }
+
+// Client changes volume groups through lvm, one change of a group at a time, and keeps their Reports current.
+type Client struct {
 	// Life bounds the calls that have no context of their own.
 	Life    context.Context
 	Host    blockdev.Host
@@ -75,7 +78,7 @@ type Backend struct {
 }
 
 // Group returns what is known of a group now.
-func (b Backend) Group(name string) Group {
+func (b Client) Group(name string) Group {
 	// Were the ledger older than the Report, a volume in the making would look like a deleted one.
 	var state ledger.State
 	report := b.Reports.Copy(func() { state = b.State() }).reports[name]
@@ -87,7 +90,7 @@ func (b Backend) Group(name string) Group {
 }
 
 // tool reads the group's disks that are attached, and no others.
-func (b Backend) tool(g Group) lvm2.Tool {
+func (b Client) tool(g Group) lvm2.Tool {
 	tool := b.kernel()
 	for _, record := range g.Members {
 		if d, err := b.Find(record); err == nil {
@@ -97,9 +100,9 @@ func (b Backend) tool(g Group) lvm2.Tool {
 	return tool
 }
 
-func (b Backend) kernel() lvm2.Tool { return lvm2.Tool{NoDriver: b.NoDriver} }
+func (b Client) kernel() lvm2.Tool { return lvm2.Tool{NoDriver: b.NoDriver} }
 
-func (b Backend) edit(group string, edit func(*Report)) {
+func (b Client) edit(group string, edit func(*Report)) {
 	if b.Reports.edit(group, edit) && b.Changed != nil {
 		b.Changed()
 	}
@@ -108,14 +111,14 @@ func (b Backend) edit(group string, edit func(*Report)) {
 // session is one turn at changing a group. Its Report is the only one in the making.
 type session struct {
 	Group
-	backend Backend
+	backend Client
 	tool    lvm2.Tool
 	// current says that the Report allows for all that the session did.
 	current bool
 }
 
 // change gives do its turn, and then reads the group again unless the Report is current.
-func (b Backend) change(ctx context.Context, group string, do func(*session) error) error {
+func (b Client) change(ctx context.Context, group string, do func(*session) error) error {
 	turn := b.Reports.turn(group)
 	select {
 	case turn <- struct{}{}:
@@ -179,16 +182,16 @@ func (s *session) reload(ctx context.Context) {
 }
 
 // Reload reads a group again.
-func (b Backend) Reload(ctx context.Context, group string) Group {
+func (b Client) Reload(ctx context.Context, group string) Group {
 	_ = b.change(ctx, group, func(*session) error { return nil }) // Only ctx makes it fail.
 	b.Measure(group)
 	return b.Group(group)
 }
 
 // Measure asks the kernel how full a group's thin pools are.
-func (b Backend) Measure(group string) {
+func (b Client) Measure(group string) {
 	fills := map[string]lvm2.Fill{}
-	for _, thin := range b.Group(group).thinPools() {
+	for _, thin := range b.Group(group).thin().thinPools() {
 		if fill, err := b.kernel().Fill(group, thin.Name); err == nil {
 			fills[thin.Name] = fill
 		}
@@ -197,7 +200,7 @@ func (b Backend) Measure(group string) {
 }
 
 // Join adds a blank disk to a group, or makes the group on it if it is the first.
-func (b Backend) Join(ctx context.Context, record ledger.Disk, path string, tags []string) error {
+func (b Client) Join(ctx context.Context, record ledger.Disk, path string, tags []string) error {
 	return b.change(ctx, record.Owner.Group, func(s *session) error {
 		switch {
 		case slices.ContainsFunc(s.Disks, func(d lvm2.Disk) bool { return d.Path == path }):

@@ -124,7 +124,7 @@ func (b Backend) WriteLabel(ctx context.Context, v ledger.Volume) error {
 		if err != nil {
 			return err
 		}
-		want := volumeTags(ledger.Volume{ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class})
+		want := volumeTags(ledger.Volume{Description: ledger.Description{ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class}})
 		remove := slices.DeleteFunc(slices.Clone(lv.Tags), func(t string) bool { return !namesClaim(t) || slices.Contains(want, t) })
 		add := slices.DeleteFunc(want, func(t string) bool { return has(lv, t) })
 		if len(add)+len(remove) == 0 {
@@ -157,7 +157,7 @@ func readTags(tags []string) (v ledger.Volume, err error) {
 // rebuild returns the record of a logical volume that has none.
 func (g Group) rebuild(lv lvm2.Volume) (ledger.Volume, error) {
 	v, err := readTags(lv.Tags)
-	_, taken := g.State.Volumes[v.Name]
+	_, taken := g.State.Volumes.Lookup(v.Name)
 	switch {
 	case has(lv, pendingZeroTag) || has(lv, thinPoolTag) || v.Name == "":
 		return v, errUntagged

@@ -14,7 +14,7 @@ func FuzzAnyTextSurvivesAsATag(f *testing.F) {
 	safe := regexp.MustCompile(`^[a-zA-Z0-9._=#-]+$`)
 	f.Fuzz(func(t *testing.T, text string, number int64) {
 		_, _ = readTags([]string{text, tagPrefix + text, tagPrefix + "claim=" + text}) // It must not panic.
-		want := ledger.Volume{Name: text, ClaimName: text, SnapshotAt: number, Encrypted: number%2 == 0}
+		want := ledger.Volume{Description: ledger.Description{Name: text, ClaimName: text, SnapshotAt: number, Encrypted: number%2 == 0}}
 		tags := volumeTags(want)
 		if got, err := readTags(append(tags, "theirs")); err != nil || got != want || !safe.MatchString("a"+strings.Join(tags, "")) {
 			t.Errorf("%+v came back from %q as %+v, %v", want, tags, got, err)

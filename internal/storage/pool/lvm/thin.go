@@ -28,8 +28,13 @@ const (
 	maxMetadataBytes = 15 * units.Gi
 )
 
+// thinPlanner answers for the thin pools of a Group.
+type thinPlanner struct{ Group }
+
+func (g Group) thin() thinPlanner { return thinPlanner{g} }
+
 // thinPools returns berth's thin pools, the largest first.
-func (g Group) thinPools() (pools []lvm2.Volume) {
+func (g thinPlanner) thinPools() (pools []lvm2.Volume) {
 	for _, lv := range g.Volumes {
 		if lv.MetadataBytes > 0 && has(lv, thinPoolTag) {
 			pools = append(pools, lv)
@@ -48,7 +53,7 @@ func shapeOf(lv lvm2.Volume) ledger.Logical {
 }
 
 // binOf returns where placement puts the volumes of a thin pool.
-func (g Group) binOf(pool lvm2.Volume) string {
+func (g thinPlanner) binOf(pool lvm2.Volume) string {
 	if l, disks := shapeOf(pool), g.DisksOf(pool.Name); !l.Span && l.Stripes == 0 && len(disks) > 0 {
 		return string(disks[0])
 	}
@@ -56,7 +61,7 @@ func (g Group) binOf(pool lvm2.Volume) string {
 }
 
 // virtual is the sum of the sizes of a thin pool's volumes.
-func (g Group) virtual(pool string) (bytes int64) {
+func (g thinPlanner) virtual(pool string) (bytes int64) {
 	for _, lv := range g.Volumes {
 		if lv.ThinPool == pool && pool != "" {
 			bytes += lv.SizeBytes
@@ -81,7 +86,7 @@ func sum(parts []placement.Part) (bytes int64) {
 }
 
 // binDisks returns those of the free disks that a bin draws on, and their whole size.
-func (g Group) binDisks(bin string, free []placement.Disk) (disks []placement.Disk, size int64) {
+func (g thinPlanner) binDisks(bin string, free []placement.Disk) (disks []placement.Disk, size int64) {
 	for _, d := range free {
 		if bin == sharedBin || bin == d.ID {
 			disks, size = append(disks, d), size+g.physical(d.ID).SizeBytes
@@ -92,7 +97,7 @@ func (g Group) binDisks(bin string, free []placement.Disk) (disks []placement.Di
 
 // back plans up to that many more bytes for a thin pool, which is zero if it is
 // yet to be made. Its metadata comes first, with space for all of the bin.
-func (g Group) back(bin string, l ledger.Logical, pool lvm2.Volume, free []placement.Disk, bytes int64) (b backing) {
+func (g thinPlanner) back(bin string, l ledger.Logical, pool lvm2.Volume, free []placement.Disk, bytes int64) (b backing) {
 	disks, size := g.binDisks(bin, free)
 	lacking := g.roundUp(min(max(size/256, 8*units.Mi), maxMetadataBytes)) - pool.MetadataBytes
 	if lacking > 0 && len(disks) > 0 && lacking <= disks[0].Bytes {
@@ -110,13 +115,13 @@ func (g Group) back(bin string, l ledger.Logical, pool lvm2.Volume, free []place
 	return b
 }
 
-func (g Group) roundUp(bytes int64) int64 {
+func (g thinPlanner) roundUp(bytes int64) int64 {
 	return (bytes + g.ExtentBytes - 1) / g.ExtentBytes * g.ExtentBytes
 }
 
 // poolIn returns the thin pool that takes a bin's next volume, which is zero if
 // there is none yet. A drain can leave several on one disk.
-func (g Group) poolIn(bin string) (best lvm2.Volume) {
+func (g thinPlanner) poolIn(bin string) (best lvm2.Volume) {
 	slack := func(pool lvm2.Volume) int64 { return pool.SizeBytes - g.virtual(pool.Name) }
 	for _, pool := range g.thinPools() {
 		switch {
@@ -130,7 +135,7 @@ func (g Group) poolIn(bin string) (best lvm2.Volume) {
 	return best
 }
 
-func (g Group) thinCapacity(capacity *placement.Pool, l ledger.Logical, spec v1alpha1.ThinProvisioning, free []placement.Disk) {
+func (g thinPlanner) thinCapacity(capacity *placement.Pool, l ledger.Logical, spec v1alpha1.ThinProvisioning, free []placement.Disk) {
 	bins := slices.Clone(free)
 	if l.Span || l.Stripes > 0 {
 		spread := map[string]bool{}
@@ -157,7 +162,7 @@ func (g Group) thinCapacity(capacity *placement.Pool, l ledger.Logical, spec v1a
 
 // measureBin sets a bin's space, and returns what it may promise in all. One thin
 // pool cannot use another's spare blocks, but must leave it the extents that it is owed.
-func (g Group) measureBin(bin *placement.Disk, l ledger.Logical, spec v1alpha1.ThinProvisioning, free []placement.Disk) (limit int64, risk error) {
+func (g thinPlanner) measureBin(bin *placement.Disk, l ledger.Logical, spec v1alpha1.ThinProvisioning, free []placement.Disk) (limit int64, risk error) {
 	allowed := func(bytes int64) int64 {
 		return bytes / g.ExtentBytes * spec.Overcommit.MilliValue() / 1000 * g.ExtentBytes
 	}
@@ -177,7 +182,7 @@ func (g Group) measureBin(bin *placement.Disk, l ledger.Logical, spec v1alpha1.T
 }
 
 // unsettled keeps new volumes out of a shared thin pool that lies on a disk which takes none.
-func (g Group) unsettled(pool lvm2.Volume) error {
+func (g thinPlanner) unsettled(pool lvm2.Volume) error {
 	for _, d := range g.Members {
 		if (d.Member.Leaving() || g.Failing(d.ID)) && slices.Contains(g.DisksOf(pool.Name), d.ID) {
 			return fmt.Errorf("its thin pool lies on disk %s, which is failing or being drained", d.ID)
@@ -187,7 +192,7 @@ func (g Group) unsettled(pool lvm2.Volume) error {
 }
 
 // risk says why writes to a thin pool's volumes fail, or soon may.
-func (g Group) risk(pool lvm2.Volume, limit int) error {
+func (g thinPlanner) risk(pool lvm2.Volume, limit int) error {
 	var state string
 	switch fill := g.Fills[pool.Name]; {
 	case fill.Fault != "":
@@ -203,7 +208,7 @@ func (g Group) risk(pool lvm2.Volume, limit int) error {
 }
 
 // Risk says why writes to a thin volume fail or soon may, given its Pool's fill limit.
-func (g Group) Risk(v ledger.Volume, limit int) error {
+func (g thinPlanner) Risk(v ledger.Volume, limit int) error {
 	if pool := g.Volumes[v.LVM.Name].ThinPool; pool != "" {
 		return g.risk(g.Volumes[pool], limit)
 	}

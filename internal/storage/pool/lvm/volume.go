@@ -150,7 +150,7 @@ func (b Backend) Locate(v ledger.Volume) (string, error) {
 }
 
 // reachable says which disk a logical volume lacks, if any.
-func (b Backend) reachable(g Group, name string) error {
+func (b Client) reachable(g Group, name string) error {
 	for _, id := range g.DisksOf(name) {
 		record, known := g.State.Disks[id]
 		if !known || g.physical(string(id)).Missing {
@@ -181,7 +181,7 @@ func (b Backend) open(v ledger.Volume) (*os.File, error) {
 	return os.Open(device.Path)
 }
 
-func (b Backend) activate(ctx context.Context, group, name string) (lvm2.Mapping, error) {
+func (b Client) activate(ctx context.Context, group, name string) (lvm2.Mapping, error) {
 	device, err := b.kernel().Find(group, name)
 	if !errors.Is(err, lvm2.ErrInactive) {
 		return device, err

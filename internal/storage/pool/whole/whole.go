@@ -132,7 +132,7 @@ func (p *Pool) Disown(ctx context.Context, v ledger.Volume) error {
 		return fmt.Errorf("set volume %q aside: %w", v.Name, err)
 	}
 	if err := p.disks.Ledger.Commit(func(state ledger.State) error {
-		delete(state.Volumes, v.Name)
+		state.Volumes.Delete(v.Name)
 		d := state.Disks[v.Disk]
 		d.Owner, d.SetAside = model.Owner{}, fmt.Sprintf("it holds volume %s, which an operator forgot", v.Name)
 		state.PutDisk(d)
