@@ -32,6 +32,9 @@ linters:
     presets: [std-error-handling]
     rules:
       - {path: _test\.go, linters: [gocognit]}
+      # In storage, only the pools know their kinds, beside the ledger's format and the files that wire them.
+      - {linters: [forbidigo], text: a pool answers, path-except: internal/storage/}
+      - {linters: [forbidigo], text: a pool answers, path: '_test\.go|internal/storage/(pool/|ledger/state|storage\.go|look\.go)'}
       # A receive that only waits. staticcheck refuses the assignment that errcheck wants.
       - {linters: [errcheck], text: "^Error return value is not checked$", source: "(case|;) <-"}
   settings:
@@ -41,6 +44,7 @@ linters:
       analyze-types: true
       forbid:
         - {pattern: '^testing\.(T|TB|B|F)\.Skip', msg: a missing prerequisite fails the test}
+        - {pattern: '^(placement\.(File|LVM|Whole)|v1alpha1\.PoolSpec\.(File|LVM|Whole))$', msg: a pool answers for its kind}
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -55,10 +55,6 @@ func lvmPool(spec string, disks ...*testbed.Disk) v1alpha1.Pool {
 	return p
 }
 
-func rawDemand(name string, mebibytes int64) placement.Demand {
-	return placement.Demand{Name: name, Pool: "p", Bytes: mebibytes * units.Mi, ClaimNamespace: "ns", ClaimName: name}
-}
-
 func (n *node) allocate(name string, mebibytes int64) model.Volume {
 	n.t.Helper()
 	v, err := n.Volumes.Create(n.t.Context(), rawDemand(name, mebibytes))

@@ -209,31 +209,3 @@ func wantZeros(t *testing.T, path string) {
 		t.Errorf("%s is not all zeros", path)
 	}
 }
-
-func wantError(t *testing.T, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Errorf("got %v, want %v", err, want)
-	}
-}
-
-func wantMisfit(t *testing.T, err error) {
-	t.Helper()
-	if _, ok := errors.AsType[*placement.Misfit](err); !ok {
-		t.Errorf("got %v, want no space", err)
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}

@@ -8,7 +8,6 @@ import (
 	"syscall"
 
 	"berth.io/berth/internal/host/inventory"
-	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage/disks"
 	"berth.io/berth/internal/storage/health"
 	"berth.io/berth/internal/storage/ledger"
@@ -80,7 +79,7 @@ func (e *Engine) recover(ctx context.Context) error {
 	}
 	e.Pods.StampPods(true)
 	// Only a berth that has started can free space. A whole disk waits for the mirror in any case.
-	if err := errors.Join(e.file.Recover(ctx), e.pools[placement.Whole].Recover(ctx)); errors.Is(err, syscall.ENOSPC) {
+	if err := errors.Join(e.file.Recover(ctx), e.whole.Recover(ctx)); errors.Is(err, syscall.ENOSPC) {
 		e.config.Log.Warn("the root is full", "error", err)
 	} else if err != nil {
 		return err

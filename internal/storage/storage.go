@@ -59,6 +59,7 @@ type Engine struct {
 	pools   pool.Set
 	file    *file.Pool
 	lvm     *lvm.Pool
+	whole   *whole.Pool
 	sweeper *sweep.Sweeper
 	monitor *health.Monitor
 	// stop ends the life of the programs that no caller's context bounds.
@@ -100,8 +101,8 @@ func (e *Engine) wire(host disks.Host, survey disks.Survey, directories *file.Di
 	e.stop, e.Jobs = stop, jobs.New(host.NodeID)
 	env := disks.Env{Host: host, Ledger: e.ledger, Jobs: e.Jobs}
 	e.Disks = disks.New(env, survey)
-	e.file, e.lvm = file.New(e.Disks, directories), lvm.New(life, e.Disks, e.config.NoDeviceMapper)
-	e.pools = pool.Set{placement.File: e.file, placement.LVM: e.lvm, placement.Whole: whole.New(e.Disks)}
+	e.file, e.lvm, e.whole = file.New(e.Disks, directories), lvm.New(life, e.Disks, e.config.NoDeviceMapper), whole.New(e.Disks)
+	e.pools = pool.Set{placement.File: e.file, placement.LVM: e.lvm, placement.Whole: e.whole}
 	e.Volumes = volumes.New(life, e.Disks, e.pools)
 	e.file.Volumes, e.lvm.Groups.Volumes, e.Drains = e.Volumes, e.Volumes, e.lvm.Drains
 	e.Pods, e.Claims, e.Paths = grants.NewPods(e.Disks, e.config.ReservationGrace), grants.NewClaims(life, e.Disks), &grants.Paths{Env: env, Disks: e.Disks}

@@ -40,6 +40,9 @@ func (m *Manager) reserve(ctx context.Context, demands []placement.Demand) (reco
 		if err := checkDemand(d); err != nil {
 			return nil, fmt.Errorf("%w volume %q: %w", model.ErrInvalid, d.Name, err)
 		}
+		if _, cancelled := m.cancelled.Load(d.Name); cancelled {
+			return nil, fmt.Errorf("the copy to volume %q was %w", d.Name, model.ErrCancelled)
+		}
 	}
 	if err := m.Disks.Reads.Await(ctx, func() (err error) { records, err = m.record(ctx, demands); return err }); err != nil {
 		return nil, err

@@ -86,12 +86,11 @@ func (m *Manager) begin(ctx context.Context, demand placement.Demand) (*jobs.Job
 		return nil, err
 	}
 	defer release()
-	if _, cancelled := m.cancelled.Load(demand.Name); cancelled {
-		return nil, fmt.Errorf("create volume %q: %w", demand.Name, model.ErrCancelled)
-	}
 	// A job that has just undone its copy must not be taken for the next one's.
-	if _, err := m.Get(demand.Name); err != nil && findCopy(m.Jobs, demand.Name) != nil {
-		return findCopy(m.Jobs, demand.Name), nil
+	if _, err := m.Get(demand.Name); err != nil {
+		if job := findCopy(m.Jobs, demand.Name); job != nil {
+			_ = job.Wait(ctx) // It needs no lock by now.
+		}
 	}
 	records, err := m.reserve(ctx, []placement.Demand{demand})
 	if err != nil {

@@ -26,13 +26,14 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 	}{
 		{"a double grant", "two holders", []edit{
 			// ResourceClaims are offered the disks that limits hold, and may take them.
-			{"internal/storage/claimable.go", "v.spare(p.Name, d) {", `v.spare(p.Name, d) || record.Owner.Door == "DevicePlugin" { record.Owner = ledger.Owner{}`},
-			{"internal/storage/claim.go", ".spare(record.Pool, d):", `.spare(record.Pool, d) && record.Owner.Door != "DevicePlugin":`},
+			{"internal/storage/report/offers.go", "own.Spare(p.Name, d) {", `own.Spare(p.Name, d) || record.Owner.Door == "DevicePlugin" { record.Owner = model.Owner{}`},
+			{"internal/storage/grants/claim.go", ".Spare(record.Pool, d):", `.Spare(record.Pool, d) && record.Owner.Door != "DevicePlugin":`},
 		}},
 		{"an early wipe", "a synced write is lost", []edit{
 			// A pod counts as gone once its directory has not changed for a while.
-			{"internal/storage/release.go", `_, err := os.Lstat(podDirectory); podDirectory == "" || !errors.Is(err, fs.ErrNotExist)`,
+			{"internal/storage/podstate/podstate.go", `_, err := os.Lstat(podDirectory); podDirectory == "" || !errors.Is(err, fs.ErrNotExist)`,
 				`info, err := os.Lstat(podDirectory); podDirectory == "" || err == nil && time.Since(info.ModTime()) > 10*time.Second`},
+			{"internal/storage/podstate/podstate.go", `"io/fs"`, `"time"`},
 		}},
 	} {
 		t.Run(bug.name, func(t *testing.T) {

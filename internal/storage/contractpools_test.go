@@ -1,0 +1,44 @@
+//go:build root
+
+package storage_test
+
+import (
+	"os"
+	"testing"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/storage/report"
+	"berth.io/berth/internal/testbed"
+	"berth.io/berth/internal/testbed/guest/wire"
+)
+
+// rigOf runs a real node with that pool.
+func rigOf(t *testing.T, p v1alpha1.Pool) *rig {
+	n := newNode(t, p)
+	r := &rig{t: t, view: func() *report.View { return n.View() }, resizable: p.Spec.Whole == nil}
+	r.restart = func(loseLedger bool) {
+		if n.close(); loseLedger {
+			check(t, os.Remove(n.ledgerPath()))
+		}
+		n.open()
+		n.run()
+		r.volumes = n.Volumes
+	}
+	r.restart(false)
+	return r
+}
+
+func TestFilePoolKeepsTheContract(t *testing.T) {
+	keepsContract(t, true, func(t *testing.T) *rig { return rigOf(t, filePool("p", t.TempDir(), "64Mi")) })
+}
+
+func TestWholePoolKeepsTheContract(t *testing.T) {
+	keepsContract(t, true, func(t *testing.T) *rig {
+		return rigOf(t, wholePool("p", v1alpha1.AfterUseWipe, testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)))
+	})
+}
+
+// Only in the guest do logical volumes have devices.
+func TestLVMPoolKeepsTheContract(t *testing.T) {
+	keepsContract(t, wire.InGuest(), func(t *testing.T) *rig { return rigOf(t, lvmPool("", lvmDisks(t, 64)...)) })
+}
