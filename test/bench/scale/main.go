@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -30,15 +31,14 @@ import (
 const (
 	// target is how many times the CPU ten times the objects may cost.
 	target = 12
-	// settleTime covers the work that follows an apply. idleTime covers one resync.
+	// settleTime covers the work that follows an apply.
 	settleTime = 2 * time.Second
-	idleTime   = 30 * time.Second
 )
 
 type options struct {
 	binary, volumeMode string
 	count              int
-	timeout            time.Duration
+	timeout, idle      time.Duration
 }
 
 // scenario makes some objects, of which only those of measured count.
@@ -52,10 +52,11 @@ type scenario struct {
 func main() {
 	var o options
 	flag.StringVar(&o.binary, "berth", filepath.Join(testbed.Checkout(), "bin", "berth"), "the program to measure")
-	flag.StringVar(&o.volumeMode, "volume-mode", "Block", "the claims' volumeMode; a Block claim takes 1 MiB, and a Filesystem claim 16 MiB")
+	flag.StringVar(&o.volumeMode, "volume-mode", "Filesystem", "that of the pods' claims, which take 16 MiB each; the others are Block claims of 1 MiB")
+	flag.DurationVar(&o.idle, "idle", time.Minute, "how long to leave the pods idle; a minute has each of the node's periodic checks")
 	flag.IntVar(&o.count, "count", 1000, "how many objects to compare with a tenth as many")
 	flag.DurationVar(&o.timeout, "timeout", 10*time.Minute, "how long the pods may take to be ready")
-	only := flag.String("only", "claims,snapshots,pods with claims", "what to create")
+	only := flag.String("only", "claims,snapshots,pods", "what to create")
 	flag.Parse()
 	testbed.Run(func() int {
 		if err := o.measure(context.Background(), *only); err != nil {
@@ -70,11 +71,11 @@ func (o options) measure(ctx context.Context, only string) error {
 	const class = "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: now}, provisioner: csi.berth.io, volumeBindingMode: Immediate, parameters: {pool: default}}\n"
 	var results []bench.Result
 	for _, s := range []scenario{
-		{name: "claims", given: class, measured: o.claim},
-		{name: "snapshots", given: class + o.claim(0), measured: snapshot},
-		{name: "pods with claims", given: class, measured: func(i int) string { return o.claim(i) + o.pod(i) }, idles: true},
+		{name: "claims", given: class, measured: func(i int) string { return claim(i, "Block") }},
+		{name: "snapshots", given: class + claim(0, "Block"), measured: snapshot},
+		{name: "pods with claims", given: class, measured: func(i int) string { return claim(i, o.volumeMode) + o.pod(i) }, idles: o.idle > 0},
 	} {
-		if !strings.Contains(","+only, ","+strings.Fields(s.name)[0]) {
+		if !slices.Contains(strings.Split(only, ","), strings.Fields(s.name)[0]) {
 			continue
 		}
 		few, err := o.run(ctx, s, o.count/10)
@@ -88,7 +89,7 @@ func (o options) measure(ctx context.Context, only string) error {
 		name := fmt.Sprintf("%d %s against %d, CPU (s)", o.count, s.name, o.count/10)
 		results = append(results, bench.AtMostTimes("create "+name, many.create.Seconds(), few.create.Seconds(), target))
 		if s.idles {
-			results = append(results, bench.AtMostTimes(fmt.Sprintf("idle for %v with %s", idleTime, name), many.idle.Seconds(), few.idle.Seconds(), target))
+			results = append(results, bench.AtMostTimes(fmt.Sprintf("idle for %v with %s", o.idle, name), many.idle.Seconds(), few.idle.Seconds(), target))
 		}
 	}
 	return bench.Report(results)
@@ -137,7 +138,7 @@ func (o options) run(ctx context.Context, s scenario, count int) (spent cost, er
 	}
 	spent.create = cpuTime(node.Process.Pid) - began
 	if s.idles {
-		time.Sleep(idleTime)
+		time.Sleep(o.idle)
 		spent.idle = cpuTime(node.Process.Pid) - began - spent.create
 	}
 	fmt.Fprintf(os.Stderr, "%d %s: %v\n", count, s.name, spent.create)
@@ -163,9 +164,9 @@ func cpuTime(pid int) time.Duration {
 	return time.Duration(now.Nano())
 }
 
-func (o options) claim(i int) string {
+func claim(i int, volumeMode string) string {
 	return fmt.Sprintf("---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: c%d}, spec: {storageClassName: now, "+
-		"volumeMode: %s, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}\n", i, o.volumeMode)
+		"volumeMode: %s, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}\n", i, volumeMode)
 }
 
 func snapshot(i int) string {
