@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
-	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage/disks"
@@ -80,9 +79,9 @@ func (c Config) withDefaults() (_ Config, err error) {
 
 // host has yet to learn the root's identity. It needs withDefaults.
 func (c Config) host() disks.Host {
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // Without it, every boot counts as this one.
+	boot := files.Text("/proc/sys/kernel/random/boot_id") // Without it, every boot counts as this one.
 	return disks.Host{
-		Root: rootdir.At(c.Root), NodeID: c.NodeID, Boot: strings.TrimSpace(string(boot)), Clustered: c.Clustered, Inventory: c.Inventory, Log: c.Log,
+		Root: rootdir.At(c.Root), NodeID: c.NodeID, Boot: boot, Clustered: c.Clustered, Inventory: c.Inventory, Log: c.Log,
 		Guards: guards.New(c.Inventory.Host(), c.Root),
 		Kubelet: podstate.Kubelet{
 			Dir: c.KubeletDir, PluginDir: c.PluginDir, LikelyDir: cmp.Or(c.KubeletDir, filepath.Join(c.Root, "kubelet")), Host: c.Inventory.Host(),

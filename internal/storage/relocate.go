@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/kubeletdir/checkpoint"
 	"berth.io/berth/internal/storage/disks"
 	"berth.io/berth/internal/storage/ledger"
@@ -71,10 +72,8 @@ func relocatePods(host disks.Host) error {
 		for i := range marks {
 			marks[i] = filepath.Join(kubeletDir, marks[i])
 		}
-		for _, mark := range append(marks, filepath.Join(host.Root.Path, "containerd", "boot_id")) {
-			if err := os.Remove(mark); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
+		if err := files.Remove(append(marks, filepath.Join(host.Root.Path, "containerd", "boot_id"))...); err != nil {
+			return err
 		}
 	}
 	// A pod's disks by limit are named by their links under the root.

@@ -79,7 +79,7 @@ func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before
 			if err != nil {
 				return nil, repairs, err
 			}
-			repairs = append(repairs, model.Repair{f.subject, "it was corrupt, and is kept as " + kept})
+			repairs = append(repairs, model.Repair{Subject: f.subject, Done: "it was corrupt, and is kept as " + kept})
 		}
 	}
 	// Before the ledger is rebuilt, since only they say which disks may hold data.
@@ -90,7 +90,7 @@ func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before
 		if err != nil {
 			return nil, repairs, err
 		}
-		repairs = append(repairs, model.Repair{"pools", "put the stored Pools in force again"})
+		repairs = append(repairs, model.Repair{Subject: "pools", Done: "put the stored Pools in force again"})
 	}
 	return before, repairs, nil
 }
@@ -98,7 +98,7 @@ func clearWay(ctx context.Context, config Config, pools []v1alpha1.Pool) (before
 // recovered describes what a ledger has gained. Before is nil if there was none.
 func recovered(before *ledger.State, after ledger.State) (repairs []model.Repair) {
 	if before == nil {
-		before, repairs = &ledger.State{}, []model.Repair{{"ledger", "rebuilt"}}
+		before, repairs = &ledger.State{}, []model.Repair{{Subject: "ledger", Done: "rebuilt"}}
 	}
 	for _, v := range after.SortedVolumes() {
 		if _, known := before.Volumes.Lookup(v.Name); !known {
@@ -106,16 +106,16 @@ func recovered(before *ledger.State, after ledger.State) (repairs []model.Repair
 			if v.ClaimName != "" {
 				done += fmt.Sprintf(", for %s/%s", v.ClaimNamespace, v.ClaimName)
 			}
-			repairs = append(repairs, model.Repair{"volume " + v.Name, done})
+			repairs = append(repairs, model.Repair{Subject: "volume " + v.Name, Done: done})
 		}
 	}
 	for _, d := range after.SortedDisks() {
 		switch was, known := before.Disks[d.ID]; {
 		case known && was.Owner == d.Owner && was.SetAside == d.SetAside:
 		case d.SetAside != "":
-			repairs = append(repairs, model.Repair{"disk " + string(d.ID), "set aside, untouched: " + d.SetAside})
+			repairs = append(repairs, model.Repair{Subject: "disk " + string(d.ID), Done: "set aside, untouched: " + d.SetAside})
 		default:
-			repairs = append(repairs, model.Repair{"disk " + string(d.ID), "kept for " + d.Owner.String()})
+			repairs = append(repairs, model.Repair{Subject: "disk " + string(d.ID), Done: "kept for " + d.Owner.String()})
 		}
 	}
 	return repairs

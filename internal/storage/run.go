@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
-	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/pool"
 )
 
@@ -35,11 +35,11 @@ func (e *Engine) Run(ctx context.Context) error {
 	start(e.monitor.WatchSMART)
 	start(e.Disks.Reads.Run)
 	start(func(ctx context.Context) {
-		jobs.Every(ctx, settlePeriod, func() { e.Pods.Settle(ctx); e.Claims.Settle(ctx) })
+		async.Every(ctx, settlePeriod, func() { e.Pods.Settle(ctx); e.Claims.Settle(ctx) })
 	})
 	start(func(ctx context.Context) {
 		var last []int64
-		jobs.Every(ctx, pool.TendPeriod, func() {
+		async.Every(ctx, pool.TendPeriod, func() {
 			e.tend(ctx)
 			if free := freeBytes(e.Capacity()); !slices.Equal(free, last) {
 				last = free

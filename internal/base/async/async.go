@@ -49,3 +49,16 @@ func Outlast(ctx context.Context, linger func(context.Context)) (context.Context
 		cancel()
 	}
 }
+
+// Every calls do at once, and then once in each period, until ctx ends.
+func Every(ctx context.Context, period time.Duration, do func()) {
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		do()
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage/ledger"
@@ -184,10 +185,7 @@ func (v *View) PassedOver(pool string) string {
 	if len(paths) == 0 {
 		return ""
 	}
-	if more := len(paths) - namedDisks; more > 0 {
-		paths = append(paths[:namedDisks], fmt.Sprintf("and %d more", more))
-	}
-	return "it passes over " + strings.Join(paths, ", ") + ": " + networkRule
+	return "it passes over " + units.List(paths, namedDisks) + ": " + networkRule
 }
 
 const networkRule = "a network disk may be another driver's, so only disks.paths or disks.serial selects one"

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
@@ -29,33 +30,26 @@ func (l *Links) Update(id model.DiskID) error {
 	defer l.mu.Unlock()
 	link, record := l.Root.Link(id), l.Ledger.State().Disks[id]
 	if record.Owner.UID == "" {
-		return removeLink(link)
+		return files.Remove(link)
 	}
 	d, err := l.Disks.Finder.Find(record)
 	if err == nil {
 		err = l.guardDisk(record, d)
 	}
 	if err != nil {
-		return errors.Join(err, removeLink(link))
+		return errors.Join(err, files.Remove(link))
 	}
 	if target, _ := os.Readlink(link); target == d.Path {
 		return nil
 	}
 	draft := link + ".new"
-	if err := errors.Join(os.MkdirAll(l.Root.LinkDir(), 0o750), removeLink(draft)); err != nil {
+	if err := errors.Join(os.MkdirAll(l.Root.LinkDir(), 0o750), files.Remove(draft)); err != nil {
 		return err
 	}
 	if err := os.Symlink(d.Path, draft); err != nil {
 		return err
 	}
 	return os.Rename(draft, link)
-}
-
-func removeLink(path string) error {
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }
 
 // UpdateAll follows disks that have new kernel names, and removes the links that

@@ -27,27 +27,23 @@ func (w *Wipes) Request(ctx context.Context, name string, progress func(wipedByt
 		return err
 	}
 	w.Start()
-	for reported := int64(-1); ; {
-		changed := w.Ledger.Changed()
+	reported := int64(-1)
+	return w.Ledger.Until(ctx, func() (bool, error) {
 		view := w.Disks.View()
 		switch record := view.State.Disks[d.ID]; {
 		case record.SetAside != "":
-			return fmt.Errorf("the wipe of %s has stopped: %s", d.Path, record.SetAside)
+			return true, fmt.Errorf("the wipe of %s has stopped: %s", d.Path, record.SetAside)
 		case record.Content != ledger.Wiping:
 			progress(d.SizeBytes, d.SizeBytes)
-			return w.Ledger.SaveMirror(ctx)
+			return true, w.Ledger.SaveMirror(ctx)
 		case view.Obstacles[d.ID] != nil:
-			return fmt.Errorf("the wipe of %s is waiting, and will be tried again: %w", d.Path, view.Obstacles[d.ID])
+			return true, fmt.Errorf("the wipe of %s is waiting, and will be tried again: %w", d.Path, view.Obstacles[d.ID])
 		case record.WipedBytes != reported && record.WipedBytes < d.SizeBytes:
 			reported = record.WipedBytes
 			progress(reported, d.SizeBytes)
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+		return false, nil
+	})
 }
 
 func (m *Manager) lookUp(name string) (inventory.Disk, error) {

@@ -3,11 +3,13 @@ package disks
 import (
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage/jobs"
+	"berth.io/berth/internal/storage/ledger"
 )
 
 const (
@@ -25,8 +27,8 @@ type Reads struct {
 
 // Run reads new disks in full, a few at a time, until ctx ends.
 func (r *Reads) Run(ctx context.Context) {
-	for {
-		changed, view, started := r.Ledger.Changed(), r.Disks.View(), 0
+	_ = r.Ledger.Until(ctx, func() (bool, error) { // It fails only as ctx ends.
+		view, started := r.Disks.View(), 0
 		for _, d := range view.Snapshot.Disks {
 			if started < idleReads && view.ToRead(d) {
 				if r.Start(d.ID); view.Obstacles[d.ID] == nil {
@@ -34,12 +36,8 @@ func (r *Reads) Run(ctx context.Context) {
 				}
 			}
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return
-		}
-	}
+		return false, nil
+	})
 }
 
 // Start gives a job to each of the disks whose read is due.
@@ -118,4 +116,48 @@ func (r *Reads) Await(ctx context.Context, try func() error) error {
 			return err
 		}
 	}
+}
+
+// storedReadings is a root's blank.json: how far new disks have been read, and where data was found.
+type storedReadings struct {
+	Version int                                `json:"version"`
+	Disks   map[model.DiskID]inventory.Reading `json:"disks"`
+}
+
+// ReadingsPath returns where the readings are stored.
+func (h Host) ReadingsPath() string { return h.Root.File("blank.json") }
+
+// LoadReadings returns the stored readings.
+func (h Host) LoadReadings() (map[model.DiskID]inventory.Reading, error) {
+	var stored storedReadings
+	if err := ledger.ReadFile(h.ReadingsPath(), &stored, &stored.Version, nil); err != nil {
+		return nil, err
+	}
+	return stored.Disks, nil
+}
+
+// RecallReadings does without a file that it cannot use, and says whether that
+// may have named a disk with data. Every disk is read again in either case.
+func (h Host) RecallReadings() (damaged bool) {
+	readings, err := h.LoadReadings()
+	h.Inventory.AddReadings(readings)
+	return errors.Is(err, ledger.ErrCorrupt) || errors.Is(err, ledger.ErrNewer)
+}
+
+// WriteReadings stores the readings. Once there is a Manager, only that does.
+func (h Host) WriteReadings() {
+	readings := h.Inventory.Readings()
+	if _, err := os.Lstat(h.ReadingsPath()); err != nil && len(readings) == 0 {
+		return
+	}
+	if err := ledger.WriteFile(h.ReadingsPath(), storedReadings{ledger.Version, readings}); err != nil {
+		h.Log.Warn("cannot record how far disks have been read", "error", err)
+	}
+}
+
+// SaveReadings is WriteReadings, one call at a time.
+func (m *Manager) SaveReadings() {
+	m.saving.Lock()
+	defer m.saving.Unlock()
+	m.WriteReadings()
 }

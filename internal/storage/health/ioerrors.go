@@ -2,15 +2,14 @@ package health
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
-	"os"
 	"slices"
 	"time"
 
+	"berth.io/berth/internal/base/async"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/diskhealth/kernellog"
 	"berth.io/berth/internal/host/inventory"
-	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/ledger"
 )
 
@@ -20,7 +19,7 @@ func (m *Monitor) WatchErrors(ctx context.Context) {
 	log, err := m.Inventory.KernelLog()
 	if err != nil {
 		m.Log.Warn("I/O errors will go unnoticed", "error", err)
-		jobs.Every(ctx, smartPeriod, func() { m.blame(nil, before) }) // Those of an earlier run still expire.
+		async.Every(ctx, smartPeriod, func() { m.blame(nil, before) }) // Those of an earlier run still expire.
 		return
 	}
 	defer log.Close()
@@ -40,7 +39,7 @@ func (m *Monitor) WatchErrors(ctx context.Context) {
 			keeper.save(before, log.Next())
 		}
 	}
-	jobs.Every(ctx, monitorPeriod, read)
+	async.Every(ctx, monitorPeriod, read)
 	read() // The next run begins where this one ends.
 }
 
@@ -91,8 +90,8 @@ type bookmark struct {
 // missed returns those of the log's failures that came after the last run's bookmark, under a name
 // that has meant one attachment ever since. The kernel gives no diskseq twice in a boot.
 func (m *Monitor) missed(failures []kernellog.IOError, now *inventory.Snapshot) []kernellog.IOError {
-	var last bookmark
-	if text, err := os.ReadFile(m.Root.File(bookmarkFile)); err != nil || json.Unmarshal(text, &last) != nil || m.Boot == "" || last.Boot != m.Boot {
+	last, err := files.ReadJSON[bookmark](m.Root.File(bookmarkFile))
+	if err != nil || m.Boot == "" || last.Boot != m.Boot {
 		return nil
 	}
 	return slices.DeleteFunc(failures, func(f kernellog.IOError) bool {

@@ -6,11 +6,11 @@ import (
 	"sync"
 	"time"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/diskhealth/smart"
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/storage/jobs"
 )
 
 // examiner asks drives for their SMART reports.
@@ -27,7 +27,7 @@ func (m *Monitor) WatchSMART(ctx context.Context) {
 	e := &examiner{Monitor: m, complaints: map[model.DiskID]string{}}
 	var seen *inventory.Snapshot
 	var round time.Time
-	jobs.Every(ctx, monitorPeriod, func() {
+	async.Every(ctx, monitorPeriod, func() {
 		if time.Since(round) >= smartPeriod {
 			round, seen, e.asked = time.Now(), nil, map[blockdev.Node]bool{}
 		}

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/model"
 )
 
@@ -126,10 +127,7 @@ func (r *Runner) run(ctx context.Context, j *Job) {
 			continue
 		}
 		r.edit(func() { j.status.State, j.status.Reason = model.JobRetrying, j.err.Error() })
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		_ = async.Sleep(ctx, pause) // goesOn sees that ctx has ended.
 		pause = min(2*pause, cmp.Or(j.spec.LastRetry, lastRetry))
 	}
 }

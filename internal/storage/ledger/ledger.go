@@ -4,9 +4,9 @@
 package ledger
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -17,6 +17,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/model"
 )
 
@@ -43,7 +44,7 @@ func Create(path string, state State) error {
 		return err
 	}
 	draft := path + ".new"
-	if err := os.Remove(draft); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := files.Remove(draft); err != nil {
 		return err
 	}
 	db, err := bbolt.Open(draft, 0o600, nil)
@@ -88,6 +89,21 @@ func (l *Ledger) Changed() <-chan struct{} { return *l.changed.Load() }
 
 // Announce wakes those who wait on Changed, for a change that the ledger does not record.
 func (l *Ledger) Announce() { close(*l.changed.Swap(new(make(chan struct{})))) }
+
+// Until calls look now and after each change, until it is done or fails, or ctx ends.
+func (l *Ledger) Until(ctx context.Context, look func() (done bool, _ error)) error {
+	for {
+		changed := l.Changed()
+		if done, err := look(); done || err != nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
 
 // PutDisk commits a disk's record.
 func (l *Ledger) PutDisk(d Disk) error {

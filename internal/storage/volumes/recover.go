@@ -88,7 +88,7 @@ func (m *Manager) RepairFilesystems(ctx context.Context) (repairs []model.Repair
 		if report, err := m.repairFilesystem(ctx, record.Name); err != nil {
 			m.Log.Warn("cannot repair a filesystem", "volume", record.Name, "error", err)
 		} else {
-			repairs = append(repairs, model.Repair{"volume " + record.Name, "repaired its filesystem: " + report})
+			repairs = append(repairs, model.Repair{Subject: "volume " + record.Name, Done: "repaired its filesystem: " + report})
 		}
 	}
 	return repairs

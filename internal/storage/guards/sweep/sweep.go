@@ -154,12 +154,12 @@ func (s *Sweeper) removeIfUnused(g blockdev.Guard, v ledger.Volume) error {
 func Repairs(before, after []blockdev.Guard) (repairs []model.Repair) {
 	for _, g := range after {
 		if !slices.Contains(before, g) {
-			repairs = append(repairs, model.Repair{"device " + g.Number.String(), "guarded for " + g.Holder})
+			repairs = append(repairs, model.Repair{Subject: "device " + g.Number.String(), Done: "guarded for " + g.Holder})
 		}
 	}
 	for _, g := range before {
 		if !slices.Contains(after, g) {
-			repairs = append(repairs, model.Repair{"device " + g.Number.String(), "no longer guarded for " + g.Holder})
+			repairs = append(repairs, model.Repair{Subject: "device " + g.Number.String(), Done: "no longer guarded for " + g.Holder})
 		}
 	}
 	return repairs

@@ -167,12 +167,12 @@ func Check(view pool.View) (found model.Findings) {
 		switch subject = cmp.Or(subject, u.subject); {
 		case wrong && host.HasMedium(u.number):
 			now := cmp.Or(string(v.diskAt(u.number).ID), host.Name(u.number))
-			problems[model.Finding{subject, fmt.Sprintf("a pod has device number %v for it, which now means %s: delete that pod", u.number, now)}] = true
+			problems[model.Finding{Subject: subject, Problem: fmt.Sprintf("a pod has device number %v for it, which now means %s: delete that pod", u.number, now)}] = true
 		case u.guarded(held):
 		case host.Name(u.number) == "":
-			problems[model.Finding{subject, fmt.Sprintf("a pod has device number %v, which has gone and may come to mean another disk: delete that pod", u.number)}] = true
+			problems[model.Finding{Subject: subject, Problem: fmt.Sprintf("a pod has device number %v, which has gone and may come to mean another disk: delete that pod", u.number)}] = true
 		default:
-			problems[model.Finding{subject, fmt.Sprintf("a pod has device number %v, and no guard keeps it from coming to mean something else: restart berth", u.number)}] = true
+			problems[model.Finding{Subject: subject, Problem: fmt.Sprintf("a pod has device number %v, and no guard keeps it from coming to mean something else: restart berth", u.number)}] = true
 		}
 	}
 	return slices.SortedFunc(maps.Keys(problems), func(a, b model.Finding) int { return strings.Compare(a.String(), b.String()) })

@@ -18,7 +18,7 @@ import (
 
 // Pool implements pool.ResizableBackend. One with only its Directories can only Look.
 type Pool struct {
-	Owned
+	images
 	disks.Env
 	Disks       *disks.Manager
 	Directories *Directories
@@ -30,11 +30,11 @@ type Pool struct {
 
 // New returns the file pools of a node.
 func New(manager *disks.Manager, directories *Directories) *Pool {
-	return &Pool{Owned: directories.owned(manager.Ledger.State), Env: manager.Env, Disks: manager, Directories: directories}
+	return &Pool{images: directories.images(manager.Ledger.State), Env: manager.Env, Disks: manager, Directories: directories}
 }
 
-func (d *Directories) owned(state func() ledger.State) Owned {
-	return Owned{Backend{&d.loops}, func(directory string) error { return d.checkDirectory(directory, state().Volumes) }}
+func (d *Directories) images(state func() ledger.State) images {
+	return images{func(directory string) error { return d.checkDirectory(directory, state().Volumes) }, &d.loops}
 }
 
 // Create implements pool.Backend.
@@ -44,14 +44,14 @@ func (p *Pool) Create(ctx context.Context, v ledger.Volume) error {
 
 func (p *Pool) make(v ledger.Volume, fill func(draft *os.File) error) error {
 	// The volume may be all there in a directory that is away.
-	if err := p.CheckDirectory(v.Directory); err != nil {
+	if err := p.checkDirectory(v.Directory); err != nil {
 		return pool.Retry{Err: err}
 	}
 	err := p.Directories.markDirectory(v.Directory, p.Ledger.State().Volumes)
 	if err == nil {
 		err = create(v, fill)
 	}
-	if err != nil && !errors.Is(err, fs.ErrExist) && Vacant(v) != nil {
+	if err != nil && !errors.Is(err, fs.ErrExist) && vacant(v) != nil {
 		return pool.Retry{Err: err} // The image is finished, and only needs syncing again.
 	}
 	return err
@@ -59,16 +59,16 @@ func (p *Pool) make(v ledger.Volume, fill func(draft *os.File) error) error {
 
 // Finished implements pool.ResizableBackend.
 func (p *Pool) Finished(v ledger.Volume) (bool, error) {
-	return Vacant(v) != nil, p.CheckDirectory(v.Directory)
+	return vacant(v) != nil, p.checkDirectory(v.Directory)
 }
 
 // Attach implements pool.Backend.
 func (p *Pool) Attach(ctx context.Context, v ledger.Volume) (string, func(), error) {
-	_ = p.Refill(v) // Holes keep nobody from their data: Check reports them, and the space stays counted.
-	if err := p.Unshare(ctx, v); err != nil {
+	_ = p.refill(v) // Holes keep nobody from their data: Check reports them, and the space stays counted.
+	if err := p.unshareImage(ctx, v); err != nil {
 		p.Log.Warn("a write to a volume may find its pool's filesystem full", "volume", v.Name, "error", err)
 	}
-	device, err := p.Owned.Attach(v)
+	device, err := p.attach(v)
 	if err != nil {
 		return "", nil, err
 	}
@@ -85,7 +85,7 @@ func (p *Pool) Attach(ctx context.Context, v ledger.Volume) (string, func(), err
 // excludeRepairer keeps a filesystem from being staged while a person repairs its image
 // under flock, until the result is closed. On a device, the repair programs' exclusive open does that.
 func excludeRepairer(v ledger.Volume) (*os.File, error) {
-	image, err := os.Open(ImagePath(v))
+	image, err := os.Open(imagePath(v))
 	if err == nil && v.FSType != "" && errors.Is(unix.Flock(int(image.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK) {
 		return nil, errors.Join(fmt.Errorf("volume %q is %w: a repair has locked %s", v.Name, model.ErrInUse, image.Name()), image.Close())
 	}
@@ -95,7 +95,7 @@ func excludeRepairer(v ledger.Volume) (*os.File, error) {
 // Retain implements pool.Backend.
 func (p *Pool) Retain(v ledger.Volume) (release func()) {
 	if _, err := p.Device(v); err == nil {
-		if _, release, err := pool.Attached(p.Owned.Attach(v)); err == nil {
+		if _, release, err := pool.Attached(p.attach(v)); err == nil {
 			return release
 		}
 	}
@@ -104,9 +104,9 @@ func (p *Pool) Retain(v ledger.Volume) (release func()) {
 
 // Detach implements pool.Backend.
 func (p *Pool) Detach(v ledger.Volume) error {
-	err := p.Owned.Detach(v)
+	err := p.images.Detach(v)
 	p.ResetLoops()
-	_ = p.Refill(v) // As in Attach.
+	_ = p.refill(v) // As in Attach.
 	return err
 }
 

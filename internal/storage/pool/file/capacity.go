@@ -102,22 +102,10 @@ func owedTo(v ledger.Volume, holes func(ledger.Volume) int64) int64 {
 
 func unallocated(v ledger.Volume) int64 {
 	var stat unix.Stat_t
-	if v.Phase == ledger.Reserved && unix.Lstat(path(v, draftSuffix), &stat) == nil || unix.Lstat(path(v, imageSuffix), &stat) == nil {
+	if v.Phase == ledger.Reserved && unix.Lstat(path(v, draftSuffix), &stat) == nil || unix.Lstat(imagePath(v), &stat) == nil {
 		return max(0, v.SizeBytes-stat.Blocks*512)
 	}
 	return v.SizeBytes
-}
-
-// Sparse says whether a Ready volume's image lacks any of its blocks.
-func Sparse(v ledger.Volume) bool { return unallocated(v) > 0 }
-
-func refill(v ledger.Volume) error {
-	f, err := os.OpenFile(path(v, imageSuffix), os.O_RDWR|unix.O_NOFOLLOW, 0)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return allocate(f, v.SizeBytes)
 }
 
 // allocate keeps the size, so that an image that was cut short stays noticed. Only

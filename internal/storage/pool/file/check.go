@@ -33,7 +33,7 @@ func (v reader) Check(record ledger.Volume) (problems []error) {
 
 // Findings returns what is wrong with the file pools' directories, but for what their volumes report.
 func (v reader) Findings() (found model.Findings) {
-	directories := DirectoriesOf(v.Pools, v.State)
+	directories := directoriesOf(v.Pools, v.State)
 	for _, directory := range slices.Sorted(maps.Keys(directories)) {
 		subject := "pool " + directories[directory]
 		holds := slices.ContainsFunc(v.State.SortedVolumes(), func(r ledger.Volume) bool { return r.Directory == directory && r.Phase == ledger.Ready })
@@ -44,7 +44,7 @@ func (v reader) Findings() (found model.Findings) {
 			continue
 		}
 		record, _ := v.dirs.directoryRecord(directory)
-		if _, err := ReadMarker(directory); errors.Is(err, ledger.ErrCorrupt) || err != nil && record.ID != "" && holds {
+		if _, err := readMarker(directory); errors.Is(err, ledger.ErrCorrupt) || err != nil && record.ID != "" && holds {
 			found.Add(subject, fmt.Errorf("its marker is unusable: %w", err))
 		}
 		if p := v.Pool(directories[directory]); holds && p != nil && p.Spec.File != nil {

@@ -44,8 +44,8 @@ func (p *Pool) Copy(ctx context.Context, v ledger.Volume, source pool.Source) er
 	})
 }
 
-func (o Owned) capture(ctx context.Context, draft *os.File, source pool.Source, live bool) (linked bool, _ error) {
-	path, err := o.Locate(source.Volume)
+func (b images) capture(ctx context.Context, draft *os.File, source pool.Source, live bool) (linked bool, _ error) {
+	path, err := b.Locate(source.Volume)
 	if err != nil {
 		return false, fmt.Errorf("its source %q cannot be read: %w", source.Name, err)
 	}
@@ -62,7 +62,7 @@ func (o Owned) capture(ctx context.Context, draft *os.File, source pool.Source, 
 		return true, nil
 	case !errors.Is(err, unix.EOPNOTSUPP) && !errors.Is(err, unix.EXDEV) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOTTY):
 		return false, fmt.Errorf("reflink %s: %w", path, err)
-	case live && o.Idle(ctx, source.Volume) != nil: // A device that udev has open is detached late.
+	case live && b.Idle(ctx, source.Volume) != nil: // A device that udev has open is detached late.
 		return false, fmt.Errorf("volume %q is %w, cannot be frozen, and has no reflinks to %s: stop its pod first", source.Name, model.ErrInUse, draft.Name())
 	}
 	// Cached pages of blocks that were never written would count as data.

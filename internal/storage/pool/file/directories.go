@@ -92,8 +92,8 @@ func RecallDirectories(host disks.Host, options Options) (*Directories, error) {
 	return d, err
 }
 
-// DirectoriesOf returns those of file pools and file volumes, each with its pool.
-func DirectoriesOf(pools []v1alpha1.Pool, state ledger.State) map[string]string {
+// directoriesOf returns those of file pools and file volumes, each with its pool.
+func directoriesOf(pools []v1alpha1.Pool, state ledger.State) map[string]string {
 	directories := map[string]string{}
 	for record := range state.Volumes.All() {
 		if record.Kind == placement.File {
@@ -136,7 +136,7 @@ func (d *Directories) Release(pools []v1alpha1.Pool, state ledger.State) {
 	d.marking.Lock()
 	defer d.marking.Unlock()
 	kept := map[string]bool{}
-	for directory := range DirectoriesOf(pools, state) {
+	for directory := range directoriesOf(pools, state) {
 		kept[d.directoryKey(directory)] = true
 	}
 	if err := d.editDirectories(func(records map[string]directoryRecord) {
@@ -156,7 +156,7 @@ func (d *Directories) markDirectory(directory string, volumes ledger.Volumes) er
 	}
 	if err == nil {
 		var lock *os.File
-		if lock, err = LockDirectory(directory); err != nil {
+		if lock, err = lockDirectory(directory); err != nil {
 			return err
 		}
 		defer lock.Close()
@@ -185,20 +185,20 @@ func makeDirectory(directory string) error {
 
 func (d *Directories) writeMarker(directory string, volumes ledger.Volumes) error {
 	record, _ := d.directoryRecord(directory)
-	old, unread := ReadMarker(directory)
+	old, unread := readMarker(directory)
 	stamp := rootdir.StampOf(directory)
-	marker := Marker{ID: old.ID, RootID: d.Root.ID, RootPath: d.Root.Path, Node: cmp.Or(d.NodeID, old.Node), Boot: d.Boot}
+	marker := poolMarker{ID: old.ID, RootID: d.Root.ID, RootPath: d.Root.Path, Node: cmp.Or(d.NodeID, old.Node), Boot: d.Boot}
 	if marker.ID == "" {
 		marker.ID = rand.Text()
 	}
-	if err := WriteMarker(directory, marker); err != nil {
+	if err := storeMarker(directory, marker); err != nil {
 		return err
 	}
 	if errors.Is(unread, ledger.ErrCorrupt) || unread != nil && record.ID != "" {
 		d.Repaired("directory "+directory, "its marker was lost or corrupt, and is written again")
 	}
 	if probed := d.probed; !probed[marker.ID] || record.ID != marker.ID {
-		probed[marker.ID], record.NoFallocate = true, LacksFallocate(directory)
+		probed[marker.ID], record.NoFallocate = true, lacksFallocate(directory)
 	}
 	if record.ID != marker.ID || record.Stamp != stamp {
 		record.OnRoot = onRootMount(d.Root.Path, directory)
@@ -217,15 +217,15 @@ func consumeConsent(directory string, volumes ledger.Volumes) error {
 	}
 	for v := range volumes.All() {
 		if v.Directory == directory && v.Phase == ledger.Ready {
-			if err := MarkLost(v); err != nil {
+			if err := markLost(v); err != nil {
 				return err
 			}
 		}
 	}
-	return errors.Join(os.Remove(ConsentPath(directory)), durable.SyncDir(directory))
+	return errors.Join(os.Remove(consentPath(directory)), durable.SyncDir(directory))
 }
 
 func consented(directory string) bool {
-	_, err := os.Lstat(ConsentPath(directory))
+	_, err := os.Lstat(consentPath(directory))
 	return err == nil
 }

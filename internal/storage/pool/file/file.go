@@ -17,8 +17,10 @@ import (
 
 	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
 )
 
 // The files of a volume are its name and one of these. A draft becomes the
@@ -32,9 +34,12 @@ const (
 // detachPatience is how long the kernel gets to free a loop device after its last user.
 const detachPatience = 2 * time.Second
 
-// Backend works on the files at a record's path, whosever they are.
-type Backend struct {
-	// loops, if set, remembers the name of the loop device that each image last had. It is only a hint.
+// images touches a volume's files only once their directory and their label have proved them to be the ones that the record means.
+type images struct {
+	// checkDirectory fails unless the directory is the pool's, and is this
+	// root's. If it is another root's, it fails with ErrForeign.
+	checkDirectory func(directory string) error
+	// loops remembers the name of the loop device that each image last had. It is only a hint.
 	loops *sync.Map
 }
 
@@ -45,17 +50,17 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// Vacant fails if a file already has the name that a new volume would take.
-func Vacant(v ledger.Volume) error {
-	if image := path(v, imageSuffix); exists(image) {
+// vacant fails if a file already has the name that a new volume would take.
+func vacant(v ledger.Volume) error {
+	if image := imagePath(v); exists(image) {
 		return fmt.Errorf("%s is in the way, and the ledger does not know it: %w", image, fs.ErrExist)
 	}
 	return nil
 }
 
-// Backs returns the name of the volume that a loop device with that backing
+// backs returns the name of the volume that a loop device with that backing
 // file would belong to.
-func Backs(backingFile string) string {
+func backs(backingFile string) string {
 	name, suffix := split(filepath.Base(backingFile))
 	if suffix != imageSuffix {
 		return ""
@@ -64,7 +69,7 @@ func Backs(backingFile string) string {
 }
 
 func create(v ledger.Volume, fill func(draft *os.File) error) error {
-	if err := Vacant(v); err != nil {
+	if err := vacant(v); err != nil {
 		if checkLabel(v) != nil {
 			return err
 		}
@@ -78,8 +83,8 @@ func create(v ledger.Volume, fill func(draft *os.File) error) error {
 		return err
 	}
 	failpoint.CreateLabelled.Reach()
-	if err := unix.Renameat2(unix.AT_FDCWD, path(v, draftSuffix), unix.AT_FDCWD, path(v, imageSuffix), unix.RENAME_NOREPLACE); err != nil {
-		return &fs.PathError{Op: "create", Path: path(v, imageSuffix), Err: err}
+	if err := unix.Renameat2(unix.AT_FDCWD, path(v, draftSuffix), unix.AT_FDCWD, imagePath(v), unix.RENAME_NOREPLACE); err != nil {
+		return &fs.PathError{Op: "create", Path: imagePath(v), Err: err}
 	}
 	return durable.SyncDir(v.Directory)
 }
@@ -106,8 +111,15 @@ func draft(v ledger.Volume, fill func(*os.File) error) error {
 }
 
 // Locate implements pool.Backend.
-func (Backend) Locate(v ledger.Volume) (string, error) {
-	image := path(v, imageSuffix)
+func (b images) Locate(v ledger.Volume) (string, error) {
+	if err := b.prove(v); err != nil {
+		return "", err
+	}
+	return locate(v)
+}
+
+func locate(v ledger.Volume) (string, error) {
+	image := imagePath(v)
 	switch info, err := os.Lstat(image); {
 	case err != nil:
 		return "", fmt.Errorf("its backing file is %w: %w", model.ErrMissing, err)
@@ -118,14 +130,20 @@ func (Backend) Locate(v ledger.Volume) (string, error) {
 }
 
 // RepairTarget implements pool.Locator.
-func (Backend) RepairTarget(v ledger.Volume) (image, prefix string) {
-	return ImagePath(v), "flock " + ImagePath(v) + " "
+func (images) RepairTarget(v ledger.Volume) (image, prefix string) {
+	return imagePath(v), "flock " + imagePath(v) + " "
 }
 
 // Idle implements pool.Backend.
-func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
+func (b images) Idle(ctx context.Context, v ledger.Volume) error {
+	if b.foreign(v) {
+		return nil
+	}
+	if err := b.prove(v); err != nil && !errors.Is(err, ErrForeign) {
+		return err
+	}
 	// Forgetting a volume whose files were merely moved away would leak its data.
-	if label := path(v, labelSuffix); !exists(label) && !exists(path(v, imageSuffix)) {
+	if label := path(v, labelSuffix); !exists(label) && !exists(imagePath(v)) {
 		return fmt.Errorf("its files are %w from %s: put them back, or if they are lost for good, make an empty %s", model.ErrMissing, v.Directory, label)
 	}
 	for deadline := time.Now().Add(detachPatience); ; time.Sleep(10 * time.Millisecond) {
@@ -143,12 +161,68 @@ func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 
 // Erase implements pool.Backend. The draft goes last, since a label with
 // neither draft nor image would be adopted as a volume whose data is missing.
-func (Backend) Erase(v ledger.Volume) error {
+// A record whose files are another's has nothing to give back.
+func (b images) Erase(v ledger.Volume) error {
+	switch err := b.prove(v); {
+	case errors.Is(err, ErrForeign):
+		return nil
+	case err != nil:
+		return err
+	}
 	for _, suffix := range []string{imageSuffix, labelSuffix, draftSuffix} {
-		if err := os.Remove(path(v, suffix)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := files.Remove(path(v, suffix)); err != nil {
 			return err
 		}
 		failpoint.DeleteUnlinked.Reach()
 	}
 	return durable.SyncDir(v.Directory)
+}
+
+// Grow implements pool.ResizableBackend. The blocks come first, past the end of the file,
+// where they can still be given back.
+func (b images) Grow(_ context.Context, v ledger.Volume) error {
+	image, err := b.Locate(v)
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(image, os.O_RDWR|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	if err := allocate(f, v.GrowBytes); err != nil {
+		if info.Size() == v.SizeBytes && f.Truncate(v.SizeBytes) == nil {
+			return fmt.Errorf("%w; %w", err, pool.ErrUnchanged)
+		}
+		return err
+	}
+	failpoint.GrowAllocated.Reach()
+	if err := errors.Join(f.Truncate(max(info.Size(), v.GrowBytes)), f.Sync()); err != nil {
+		return err
+	}
+	failpoint.GrowExtended.Reach()
+	v.SizeBytes = v.GrowBytes
+	if err := writeLabel(v); err != nil {
+		return err
+	}
+	return b.resizeLoop(image)
+}
+
+func (b images) resizeLoop(image string) error {
+	device, _, err := b.findLoop(image)
+	if errors.Is(err, model.ErrDetached) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	if err := unix.IoctlSetInt(int(device.Fd()), unix.LOOP_SET_CAPACITY, 0); err != nil {
+		return fmt.Errorf("resize %s: %w", device.Name(), err)
+	}
+	return nil
 }

@@ -26,16 +26,16 @@ func magicOf(directory string) uint32 {
 	return uint32(stat.Type)
 }
 
-// CopiesOnWrite returns the name of the filesystem under a directory if that
+// copiesOnWrite returns the name of the filesystem under a directory if that
 // takes new blocks to overwrite old ones, or else "".
-func CopiesOnWrite(directory string) string {
+func copiesOnWrite(directory string) string {
 	return map[uint32]string{
 		unix.BTRFS_SUPER_MAGIC: "btrfs", zfsMagic: "ZFS", unix.BCACHEFS_SUPER_MAGIC: "bcachefs", unix.NILFS_SUPER_MAGIC: "NILFS",
 	}[magicOf(directory)]
 }
 
-// Shareable says whether several machines can have the directory's filesystem mounted at once.
-func Shareable(directory string) bool {
+// shareable says whether several machines can have the directory's filesystem mounted at once.
+func shareable(directory string) bool {
 	switch magicOf(directory) {
 	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC,
 		unix.V9FS_MAGIC, unix.OCFS2_SUPER_MAGIC, gfs2Magic, lustreMagic, gpfsMagic:
@@ -44,9 +44,9 @@ func Shareable(directory string) bool {
 	return false
 }
 
-// LacksFallocate tries fallocate in a directory, and says whether that is refused
+// lacksFallocate tries fallocate in a directory, and says whether that is refused
 // or takes no blocks. A full or read-only filesystem is not thought to lack it.
-func LacksFallocate(directory string) bool {
+func lacksFallocate(directory string) bool {
 	const probeBytes = 64 * units.Ki
 	f, err := os.OpenFile(filepath.Join(directory, ".berth-probe"), os.O_RDWR|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o600)
 	if err != nil {
@@ -61,8 +61,8 @@ func LacksFallocate(directory string) bool {
 	return stat.Blocks*512 < probeBytes
 }
 
-// SameFilesystem says whether two paths, or their nearest parents that exist, are on one filesystem.
-func SameFilesystem(a, b string) bool {
+// sameFilesystem says whether two paths, or their nearest parents that exist, are on one filesystem.
+func sameFilesystem(a, b string) bool {
 	_, first, errA := filesystemOf(a)
 	_, second, errB := filesystemOf(b)
 	return errA == nil && errB == nil && first == second

@@ -98,8 +98,8 @@ func Discover(directory string, known ledger.Volumes) (found []ledger.Volume, st
 			strays = append(strays, fmt.Errorf("%s is left alone, because nothing says whose it is: %w", file, err))
 		case suffix == imageSuffix && recorded:
 			strays = append(strays, fmt.Errorf("%s is left alone, because another volume has its name", file))
-		case suffix == labelSuffix && err == nil && !recorded && (exists(path(v, imageSuffix)) || !exists(path(v, draftSuffix))):
-			v.Due = pool.Rediscover(v, path(v, imageSuffix))
+		case suffix == labelSuffix && err == nil && !recorded && (exists(imagePath(v)) || !exists(path(v, draftSuffix))):
+			v.Due = pool.Rediscover(v, imagePath(v))
 			found = append(found, v)
 		}
 	}

@@ -20,9 +20,9 @@ const (
 	sectorBytes = 512
 )
 
-// Attach implements pool.Backend. The device of a filesystem goes away with its
+// attach opens the volume's loop device. The device of a filesystem goes away with its
 // last mount, even if berth has died by then. That of a raw volume waits for Detach.
-func (b Backend) Attach(v ledger.Volume) (*os.File, error) {
+func (b images) attach(v ledger.Volume) (*os.File, error) {
 	image, err := b.Locate(v)
 	if err != nil {
 		return nil, err
@@ -45,8 +45,8 @@ func (b Backend) Attach(v ledger.Volume) (*os.File, error) {
 }
 
 // Device implements pool.Backend.
-func (b Backend) Device(v ledger.Volume) (blockdev.Node, error) {
-	device, _, err := b.findLoop(path(v, imageSuffix))
+func (b images) Device(v ledger.Volume) (blockdev.Node, error) {
+	device, _, err := b.ownLoop(v)
 	if err != nil {
 		return blockdev.Node{}, err
 	}
@@ -56,8 +56,8 @@ func (b Backend) Device(v ledger.Volume) (blockdev.Node, error) {
 }
 
 // Detach implements pool.Backend. A device that is still open goes when it is closed.
-func (b Backend) Detach(v ledger.Volume) error {
-	device, _, err := b.findLoop(path(v, imageSuffix))
+func (b images) Detach(v ledger.Volume) error {
+	device, _, err := b.ownLoop(v)
 	if errors.Is(err, model.ErrDetached) {
 		return nil
 	}
@@ -71,6 +71,14 @@ func (b Backend) Detach(v ledger.Volume) error {
 	return nil
 }
 
+// ownLoop is findLoop, but another root's loop device is not the volume's.
+func (b images) ownLoop(v ledger.Volume) (*os.File, *unix.LoopInfo64, error) {
+	if b.foreign(v) {
+		return nil, nil, model.ErrDetached
+	}
+	return b.findLoop(imagePath(v))
+}
+
 // backingFile returns "" for a device that is not an attached loop device.
 func backingFile(device string) string {
 	text, _ := os.ReadFile(filepath.Join(sysBlock, device, "loop/backing_file"))
@@ -78,14 +86,12 @@ func backingFile(device string) string {
 }
 
 // findLoop opens the image's loop device. It looks at every device only if it must.
-func (b Backend) findLoop(image string) (*os.File, *unix.LoopInfo64, error) {
-	if b.loops != nil {
-		if name, known := b.loops.Load(image); known {
-			if device, status, err := openLoop(name.(string), image); err == nil {
-				return device, status, nil
-			}
-			b.loops.Delete(image)
+func (b images) findLoop(image string) (*os.File, *unix.LoopInfo64, error) {
+	if name, known := b.loops.Load(image); known {
+		if device, status, err := openLoop(name.(string), image); err == nil {
+			return device, status, nil
 		}
+		b.loops.Delete(image)
 	}
 	if unopened(image) {
 		return nil, nil, model.ErrDetached
@@ -103,8 +109,8 @@ func (b Backend) findLoop(image string) (*os.File, *unix.LoopInfo64, error) {
 	return nil, nil, model.ErrDetached
 }
 
-func (b Backend) remember(image string, device *os.File) {
-	if b.loops != nil && device != nil {
+func (b images) remember(image string, device *os.File) {
+	if device != nil {
 		b.loops.Store(image, filepath.Base(device.Name()))
 	}
 }
@@ -166,4 +172,54 @@ func attachLoop(image string, autoclear bool) (*os.File, error) {
 		return nil, fmt.Errorf("attach %s to a loop device: %w", image, err)
 	}
 	return device, nil
+}
+
+// loopsDir has an empty file named after each ordinary loop device that needs resetting after its use.
+const loopsDir = "loops"
+
+// disableDiscards keeps a staged file volume's tenant from freeing the blocks of
+// its image. It needs the volume's lock. If it fails, Check reports that, and holes are refilled.
+func (p *Pool) disableDiscards(v ledger.Volume) error {
+	device, err := p.Device(v)
+	if err != nil || !blockdev.Machine.Discards(device.Name) {
+		return nil //nolint:nilerr // It is not staged.
+	}
+	// While it is open, the device stays the volume's.
+	attached, err := os.Open(device.Path)
+	if err != nil {
+		return err
+	}
+	defer attached.Close()
+	if now, err := p.Device(v); err != nil || now != device {
+		return err
+	}
+	if _, private := blockdev.LoopIndex(device.Name); !private {
+		if err := errors.Join(os.MkdirAll(p.Root.File(loopsDir), 0o700), os.WriteFile(filepath.Join(p.Root.File(loopsDir), device.Name), nil, 0o600)); err != nil {
+			return err
+		}
+	}
+	return blockdev.Machine.DisableDiscards(device.Name)
+}
+
+// ResetLoops leaves nothing of disableDiscards for the next user of a device that is no longer attached.
+func (p *Pool) ResetLoops() {
+	blockdev.Machine.RemoveIdleLoops()
+	entries, _ := os.ReadDir(p.Root.File(loopsDir)) // There is seldom one.
+	for _, entry := range entries {
+		if blockdev.Machine.ResetLoop(entry.Name()) == nil {
+			_ = os.Remove(filepath.Join(p.Root.File(loopsDir), entry.Name())) // A second reset does no harm.
+		}
+	}
+}
+
+// discardingImages returns the names of the volumes, of any root, whose loop devices accept discards.
+func discardingImages() map[string]bool {
+	names := map[string]bool{}
+	entries, _ := os.ReadDir(sysBlock) // Check reports a device that is missed.
+	for _, entry := range entries {
+		if name := backs(backingFile(entry.Name())); name != "" && blockdev.Machine.Discards(entry.Name()) {
+			names[name] = true
+		}
+	}
+	return names
 }

@@ -22,8 +22,8 @@ const (
 	consentFile = ".berth-adopt"
 )
 
-// Marker says which root has a pool's directory.
-type Marker struct {
+// poolMarker says which root has a pool's directory.
+type poolMarker struct {
 	Version int `json:"berthPool"`
 	// ID tells the directory from any other that has had its path. It outlasts a change of root.
 	ID       string `json:"id"`
@@ -34,40 +34,40 @@ type Marker struct {
 	Boot string `json:"boot,omitempty"`
 }
 
-// MarkerPath returns the path of a directory's Marker.
-func MarkerPath(directory string) string { return filepath.Join(directory, markerFile) }
+// markerPath returns the path of a directory's poolMarker.
+func markerPath(directory string) string { return filepath.Join(directory, markerFile) }
 
-// ConsentPath returns the file that an operator makes to have a directory used as it is.
-func ConsentPath(directory string) string { return filepath.Join(directory, consentFile) }
+// consentPath returns the file that an operator makes to have a directory used as it is.
+func consentPath(directory string) string { return filepath.Join(directory, consentFile) }
 
-// ReadMarker fails with fs.ErrNotExist, ledger.ErrCorrupt or ledger.ErrNewer, among other errors.
-func ReadMarker(directory string) (m Marker, _ error) {
-	text, err := readSmall(MarkerPath(directory))
+// readMarker fails with fs.ErrNotExist, ledger.ErrCorrupt or ledger.ErrNewer, among other errors.
+func readMarker(directory string) (m poolMarker, _ error) {
+	text, err := readSmall(markerPath(directory))
 	if err != nil {
 		return m, err
 	}
-	if err := ledger.Decode(MarkerPath(directory), text, &m, &m.Version, func() error {
+	if err := ledger.Decode(markerPath(directory), text, &m, &m.Version, func() error {
 		if m.ID == "" || m.RootID == "" || !filepath.IsAbs(m.RootPath) {
 			return errors.New("it names no root")
 		}
 		return nil
 	}); err != nil {
-		return Marker{}, err
+		return poolMarker{}, err
 	}
 	return m, nil
 }
 
-// WriteMarker does nothing if the directory has that Marker already.
-func WriteMarker(directory string, m Marker) error {
+// storeMarker does nothing if the directory has that poolMarker already.
+func storeMarker(directory string, m poolMarker) error {
 	m.Version = markerVersion
-	if old, err := ReadMarker(directory); err == nil && old == m {
+	if old, err := readMarker(directory); err == nil && old == m {
 		return nil
 	}
 	text, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(MarkerPath(directory), append(text, '\n'), 0o600)
+	return durable.WriteFile(markerPath(directory), append(text, '\n'), 0o600)
 }
 
 func readSmall(path string) ([]byte, error) {
@@ -79,9 +79,9 @@ func readSmall(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(f, maxLabelBytes))
 }
 
-// LockDirectory keeps other roots from marking a directory until the file is closed.
+// lockDirectory keeps other roots from marking a directory until the file is closed.
 // It is held only briefly, since it also keeps the filesystem from being unmounted.
-func LockDirectory(directory string) (*os.File, error) {
+func lockDirectory(directory string) (*os.File, error) {
 	f, err := os.Open(directory)
 	if err != nil {
 		return nil, err
@@ -94,14 +94,14 @@ func LockDirectory(directory string) (*os.File, error) {
 	}
 }
 
-// ImagePath returns the path of a volume's backing file.
-func ImagePath(v ledger.Volume) string { return path(v, imageSuffix) }
+// imagePath returns the path of a volume's backing file.
+func imagePath(v ledger.Volume) string { return path(v, imageSuffix) }
 
-// HoldsImages says whether there is any volume's backing file in a directory.
-func HoldsImages(directory string) bool {
+// holdsImages says whether there is any volume's backing file in a directory.
+func holdsImages(directory string) bool {
 	entries, _ := os.ReadDir(directory) // What cannot be seen does not count.
 	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
-		name := Backs(entry.Name())
+		name := backs(entry.Name())
 		return name != "" && exists(filepath.Join(directory, name+labelSuffix))
 	})
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/coreos/go-systemd/v22/unit"
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/storage/jobs"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/storage/pool"
 	"berth.io/berth/internal/storage/rootdir"
 )
@@ -20,7 +20,7 @@ import (
 // beneath it where the root is bound onto itself.
 func onRootMount(root, directory string) bool {
 	id := mountOf(directory)
-	return id != 0 && SameFilesystem(root, directory) && (id == mountOf(root) || id == mountOf(filepath.Dir(root)))
+	return id != 0 && sameFilesystem(root, directory) && (id == mountOf(root) || id == mountOf(filepath.Dir(root)))
 }
 
 // mountOf returns zero if the kernel does not say.
@@ -89,8 +89,8 @@ func (p *Pool) hidden(directory string) bool {
 	if id := mountOf(directory); id == 0 || id == mountOf("/") || rootdir.SameFile(there, directory) {
 		return false
 	}
-	_, unmarked := ReadMarker(there)
-	return unmarked == nil || HoldsImages(there)
+	_, unmarked := readMarker(there)
+	return unmarked == nil || holdsImages(there)
 }
 
 // watchMounts fails once a pool's filesystem is mounted where only a new container can see it.
@@ -100,8 +100,8 @@ func (p *Pool) watchMounts(ctx context.Context) (err error) {
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	jobs.Every(ctx, pool.TendPeriod, func() {
-		for directory := range DirectoriesOf(p.Disks.Survey().Pools, p.Ledger.State()) {
+	async.Every(ctx, pool.TendPeriod, func() {
+		for directory := range directoriesOf(p.Disks.Survey().Pools, p.Ledger.State()) {
 			if p.hidden(directory) {
 				err = fmt.Errorf("the filesystem of %s has been mounted since this container started, so the agent restarts to see it", directory)
 				stop()

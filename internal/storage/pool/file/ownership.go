@@ -18,7 +18,7 @@ type directoryEvidence struct {
 	dirs      *Directories
 	path      string
 	underRoot bool
-	marker    Marker
+	marker    poolMarker
 	// damage is set if there is a marker that cannot be understood.
 	damage   error
 	record   directoryRecord
@@ -33,7 +33,7 @@ func (d *Directories) checkDirectory(directory string, volumes ledger.Volumes) e
 	e := directoryEvidence{dirs: d, path: directory}
 	e.record, e.recorded = d.directoryRecord(directory)
 	var err error
-	switch e.marker, err = ReadMarker(directory); {
+	switch e.marker, err = readMarker(directory); {
 	case err == nil && e.marker.ID == e.record.ID && e.marker.RootID == d.Root.ID && e.marker.RootPath == d.Root.Path:
 		return nil
 	case errors.Is(err, fs.ErrPermission):
@@ -57,10 +57,10 @@ func (d *Directories) checkDirectory(directory string, volumes ledger.Volumes) e
 		return nil
 	}
 	if doubt := e.doubt(); doubt != "" && !released {
-		return fmt.Errorf("the directory %s is %w: %s; if no other root uses it, make an empty %s", directory, ErrForeign, doubt, ConsentPath(directory))
+		return fmt.Errorf("the directory %s is %w: %s; if no other root uses it, make an empty %s", directory, ErrForeign, doubt, consentPath(directory))
 	}
 	if absence := e.absence(); absence != "" {
-		return fmt.Errorf("the directory %s %s: mount its filesystem, or if that is gone for good, make an empty %s", directory, absence, ConsentPath(directory))
+		return fmt.Errorf("the directory %s %s: mount its filesystem, or if that is gone for good, make an empty %s", directory, absence, consentPath(directory))
 	}
 	return nil
 }
@@ -108,7 +108,7 @@ func usesDirectory(root, at, directory string) bool {
 	if stored.Version == 0 {
 		state, _ = ledger.Read(rootdir.At(at).LedgerPath()) // It has volumes that outlast their Pool.
 	}
-	for theirs := range DirectoriesOf(pools, state) {
+	for theirs := range directoriesOf(pools, state) {
 		if same(theirs) {
 			return true
 		}
@@ -123,7 +123,7 @@ func (e directoryEvidence) doubt() string {
 	otherNode := m.Node != "" && c.NodeID != "" && m.Node != c.NodeID && m.RootID != c.Root.ID
 	switch {
 	case e.underRoot && !e.record.Foreign:
-	case otherNode && (m.Boot == c.Boot || Shareable(e.path)):
+	case otherNode && (m.Boot == c.Boot || shareable(e.path)):
 		return fmt.Sprintf("node %q has it", m.Node)
 	case m.RootPath == c.Root.Path && (!e.record.Foreign || m.RootID == c.Root.ID):
 	case m.ID != "" && (e.record.Foreign || e.record.ID == m.ID && m.RootID != c.Root.ID):
@@ -146,13 +146,13 @@ func (e directoryEvidence) olderThanRoot() bool {
 		return false
 	}
 	pools, _ := pool.Load(c.Root) // Without them nothing speaks for the root.
-	for directory := range DirectoriesOf(pools, ledger.State{}) {
+	for directory := range directoriesOf(pools, ledger.State{}) {
 		if _, own := rootdir.Within(c.Root.Path, directory); own && c.Root.CopyOf.Path == "" {
 			return false
 		}
 	}
 	return slices.ContainsFunc(e.expected, func(v ledger.Volume) bool {
-		image := rootdir.StampOf(ImagePath(v))
+		image := rootdir.StampOf(imagePath(v))
 		return !v.Rebuilt && image.Born != 0 && image.Born < c.Root.Stamp.Born
 	})
 }
@@ -163,10 +163,10 @@ func (e directoryEvidence) absence() string {
 	marked := e.marker.ID != ""
 	switch {
 	case marked && (e.marker.ID == e.record.ID || e.record.ID == ""), e.damage != nil, stamp.Born != 0 && stamp == e.record.Stamp:
-	case slices.ContainsFunc(e.expected, func(v ledger.Volume) bool { _, err := os.Lstat(ImagePath(v)); return err == nil }):
+	case slices.ContainsFunc(e.expected, func(v ledger.Volume) bool { _, err := os.Lstat(imagePath(v)); return err == nil }):
 	case len(e.expected) > 0:
 		return "has none of the pool's volumes"
-	case HoldsImages(e.path):
+	case holdsImages(e.path):
 	case e.record.ID != "" && !e.record.OnRoot:
 		return "is not the one that the pool had"
 	default:

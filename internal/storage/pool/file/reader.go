@@ -28,7 +28,7 @@ type reader struct {
 
 // Look implements pool.Backend.
 func (p *Pool) Look(view *disks.View) pool.Reader {
-	return reader{pool.Base{View: view, Locator: p.Directories.owned(func() ledger.State { return view.State })}, p.Directories, p.holes.Load()}
+	return reader{pool.Base{View: view, Locator: p.Directories.images(func() ledger.State { return view.State })}, p.Directories, p.holes.Load()}
 }
 
 func (v reader) Discover(context.Context) { v.dirs.discover(v.State, v.Pools) }
@@ -71,7 +71,7 @@ func (v reader) exact(name string) (node placement.Node) {
 func (v reader) Place(record *ledger.Volume, planned placement.Volume) ([]model.DiskID, error) {
 	p := *v.Pool(planned.Pool)
 	record.ID, record.Directory = rand.Text(), filepath.Clean(p.Spec.File.Directory)
-	if err := Vacant(*record); err != nil {
+	if err := vacant(*record); err != nil {
 		return nil, fmt.Errorf("volume %q %w: %w", record.Name, model.ErrConflict, err)
 	}
 	// An image may have holes that are newer than the last count. That is harmless only if the volume would fit were they all empty.
@@ -94,7 +94,7 @@ func (v reader) Beneath(record ledger.Volume) []model.DiskID {
 }
 
 func (v reader) Watched() (ids []model.DiskID) {
-	for directory := range DirectoriesOf(v.Pools, v.State) {
+	for directory := range directoriesOf(v.Pools, v.State) {
 		ids = append(ids, v.Inventory.Under(v.Snapshot, directory)...)
 	}
 	return ids
@@ -120,7 +120,7 @@ func (d *Directories) reserve(p v1alpha1.FilePool) func(totalBytes int64) int64 
 		switch {
 		case p.Reserve != nil:
 			return min(totalBytes, placement.Quantity(*p.Reserve))
-		case !slices.ContainsFunc(e.Paths, func(path string) bool { return SameFilesystem(path, p.Directory) }):
+		case !slices.ContainsFunc(e.Paths, func(path string) bool { return sameFilesystem(path, p.Directory) }):
 			return 0
 		case e.Bytes == 0 || e.Percent == 0:
 			return max(e.Bytes, share)
@@ -131,10 +131,10 @@ func (d *Directories) reserve(p v1alpha1.FilePool) func(totalBytes int64) int64 
 
 // unguaranteed says why a directory's filesystem cannot set space aside, if it cannot.
 func (d *Directories) unguaranteed(directory string) string {
-	if name := CopiesOnWrite(directory); name != "" {
+	if name := copiesOnWrite(directory); name != "" {
 		return fmt.Sprintf("%s is on %s, which copies on write", directory, name)
 	}
-	if Shareable(directory) {
+	if shareable(directory) {
 		return directory + " is on a network or FUSE filesystem, whose server may copy on write"
 	}
 	if record, _ := d.directoryRecord(directory); record.NoFallocate {

@@ -16,7 +16,7 @@ import (
 // a former path of the root, with their present ones. It changes nothing.
 func Relocate(root rootdir.Root, pools []*v1alpha1.Pool) (moved []*v1alpha1.Pool) {
 	stored, _ := pool.Load(root) // If they are lost, every Pool follows the root.
-	inForce := DirectoriesOf(stored, ledger.State{})
+	inForce := directoriesOf(stored, ledger.State{})
 	for _, p := range pools {
 		// One that is in force at a former path was put there since.
 		if p.Spec.File == nil || inForce[filepath.Clean(p.Spec.File.Directory)] == p.Name {
@@ -37,7 +37,7 @@ func FormerPath(root rootdir.Root) string {
 	// What cannot be read gives no hint, and is reported by whoever needs it.
 	pools, _ := pool.Load(root)
 	state, _ := ledger.Read(root.LedgerPath())
-	directories := DirectoriesOf(pools, state)
+	directories := directoriesOf(pools, state)
 	for _, directory := range slices.Sorted(maps.Keys(directories)) {
 		if former, found := rootAbove(root.Path, directory, directories[directory]); found && former != root.Path {
 			return former
@@ -59,7 +59,7 @@ func FormerPath(root rootdir.Root) string {
 func rootAbove(root, directory, name string) (former string, found bool) {
 	for former = directory; former != filepath.Dir(former); former = filepath.Dir(former) {
 		theirs, _ := pool.Load(rootdir.At(former))
-		if DirectoriesOf(theirs, ledger.State{})[directory] == name || former == root {
+		if directoriesOf(theirs, ledger.State{})[directory] == name || former == root {
 			return former, true
 		}
 		relative, _ := rootdir.Within(former, directory)

@@ -50,16 +50,16 @@ func sharedBytes(f *os.File) (shared int64, _ error) {
 	}
 }
 
-// Unshare gives an image on XFS its own blocks again where another program has made reflinks
+// unshareImage gives an image on XFS its own blocks again where another program has made reflinks
 // to them, as cp does. It changes no data, and does not begin if it would fill the filesystem.
-func (o Owned) Unshare(ctx context.Context, v ledger.Volume) error {
+func (b images) unshareImage(ctx context.Context, v ledger.Volume) error {
 	if magicOf(v.Directory) != unix.XFS_SUPER_MAGIC {
 		return nil
 	}
-	if err := o.prove(v); err != nil {
+	if err := b.prove(v); err != nil {
 		return err
 	}
-	f, err := os.OpenFile(path(v, imageSuffix), os.O_RDWR|unix.O_NOFOLLOW, 0)
+	f, err := os.OpenFile(imagePath(v), os.O_RDWR|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return err
 	}

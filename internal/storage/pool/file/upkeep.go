@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/model/placement"
-	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/storage/pool"
 )
@@ -36,7 +36,7 @@ func (p *Pool) Recover(context.Context) error {
 func (p *Pool) Adopt(pools []v1alpha1.Pool) error { return p.adopt(pools, true) }
 
 func (p *Pool) adopt(pools []v1alpha1.Pool, create bool) error {
-	for directory := range DirectoriesOf(pools, p.Ledger.State()) {
+	for directory := range directoriesOf(pools, p.Ledger.State()) {
 		if _, err := os.Stat(directory); create || err == nil {
 			_ = p.Directories.markDirectory(directory, p.Ledger.State().Volumes) // Each pool's capacity reports a failure.
 		}
@@ -71,11 +71,11 @@ func (d *Directories) discover(state ledger.State, pools []v1alpha1.Pool) (added
 // syncLabel writes a Ready file volume's label again if it is damaged, and
 // records a growth that only the label knows of. It needs the volume's lock.
 func (p *Pool) syncLabel(v ledger.Volume) error {
-	if size := p.GrownSize(v); size != 0 {
+	if size := p.grownSize(v); size != 0 {
 		p.Directories.Repaired("volume "+v.Name, "it has grown since the ledger recorded it, and has its new size")
 		return p.Ledger.EditVolume(v.Name, func(v *ledger.Volume) { v.SizeBytes, v.GrowBytes, v.Due.Fill = size, 0, true })
 	}
-	written, err := p.Relabel(v)
+	written, err := p.relabel(v)
 	if written && err == nil {
 		p.Directories.Repaired("volume "+v.Name, "its label was lost or corrupt, and is written again")
 	}
@@ -87,8 +87,8 @@ func (p *Pool) syncLabel(v ledger.Volume) error {
 func (p *Pool) Run(ctx context.Context) error {
 	defer p.holes.Store(nil)
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { jobs.Every(ctx, refillPeriod, p.refillAll); return nil })
-	group.Go(func() error { jobs.Every(ctx, pool.TendPeriod, func() { p.tend(ctx) }); return nil })
+	group.Go(func() error { async.Every(ctx, refillPeriod, p.refillAll); return nil })
+	group.Go(func() error { async.Every(ctx, pool.TendPeriod, func() { p.tend(ctx) }); return nil })
 	group.Go(func() error { return p.watchMounts(ctx) })
 	return group.Wait()
 }
@@ -116,12 +116,12 @@ func (p *Pool) tend(ctx context.Context) {
 func (p *Pool) refillAll() {
 	holes := map[string]int64{}
 	for v := range p.Ledger.State().Volumes.All() {
-		if v.Kind != placement.File || v.Phase != ledger.Ready || !Sparse(v) {
+		if v.Kind != placement.File || v.Phase != ledger.Ready || unallocated(v) == 0 {
 			continue
 		}
 		p.Volumes.IfIdle(v.Name, func(v ledger.Volume) {
 			if v.Kind == placement.File && v.Phase == ledger.Ready {
-				_ = p.Refill(v) // Check reports what stays.
+				_ = p.refill(v) // Check reports what stays.
 			}
 		})
 		holes[v.Name] = unallocated(v)
@@ -132,7 +132,7 @@ func (p *Pool) refillAll() {
 // Revive takes back the deletions that an old ledger records, since it says nothing of what has happened since.
 func Revive(state ledger.State) {
 	for v := range state.Volumes.All() {
-		if _, err := (Backend{}).Locate(v); v.Kind == placement.File && v.Phase == ledger.Deleting && err == nil {
+		if _, err := locate(v); v.Kind == placement.File && v.Phase == ledger.Deleting && err == nil {
 			v.Phase = ledger.Ready
 			state.Volumes.Put(v)
 		}

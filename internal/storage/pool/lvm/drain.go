@@ -140,8 +140,9 @@ func (m *Drains) Follow(ctx context.Context, name string, progress func(model.Di
 	if err != nil {
 		return err
 	}
-	for reported := (model.Disk{}); ; {
-		changed, view := m.Ledger.Changed(), m.look()
+	var reported model.Disk
+	return m.Ledger.Until(ctx, func() (bool, error) {
+		view := m.Disks.View()
 		attached, missing, _ := view.LookUp([]string{string(record.ID)})
 		d := append(view.DescribeAll(attached, missing), model.Disk{})[0]
 		if d != reported {
@@ -150,16 +151,12 @@ func (m *Drains) Follow(ctx context.Context, name string, progress func(model.Di
 		}
 		switch now, obstacle := view.State.Disks[record.ID], view.Obstacles[record.ID]; {
 		case d.State == model.DiskDrained:
-			return m.Ledger.SaveMirror(ctx)
+			return true, m.Ledger.SaveMirror(ctx)
 		case now.Drained && (now.SetAside != "" || obstacle != nil && !errors.Is(obstacle, model.ErrInUse)):
-			return fmt.Errorf("%s holds no volume and can be pulled, but has not been zeroed: %s", name, d.Reason)
+			return true, fmt.Errorf("%s holds no volume and can be pulled, but has not been zeroed: %s", name, d.Reason)
 		case !now.Drained && !now.Member.Leaving():
-			return fmt.Errorf("the drain of %s was cancelled", name)
+			return true, fmt.Errorf("the drain of %s was cancelled", name)
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+		return false, nil
+	})
 }

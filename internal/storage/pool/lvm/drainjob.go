@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage/disks"
@@ -100,21 +100,13 @@ func (m *Drains) drainStep(ctx context.Context, g Group, d ledger.Disk, progress
 // move reads the group again and again while extents move, so that progress shows.
 func (m *Drains) move(ctx context.Context, g Group, d ledger.Disk, move *Move, progress jobs.Progress) error {
 	m.Disks.Obstruct(d.ID, nil)
-	watching, stop := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		for {
-			select {
-			case <-time.After(progressPeriod):
-				report(m.backend.Reload(watching, g.Name), progress)
-			case <-watching.Done():
-				return
-			}
+	stop := async.Start(ctx, func(ctx context.Context) {
+		for async.Sleep(ctx, progressPeriod) == nil {
+			report(m.backend.Reload(ctx, g.Name), progress)
 		}
 	})
 	err := m.backend.Move(ctx, g.Name, move)
 	stop()
-	watcher.Wait()
 	failpoint.DrainMoved.Reach()
 	if g = m.backend.Group(g.Name); err == nil && g.Err == nil && g.Move.From == "" {
 		return m.settleMoves(ctx, g)

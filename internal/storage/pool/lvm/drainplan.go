@@ -137,16 +137,13 @@ func (g drainPlanner) destination(lv lvm2.Volume, bytes int64, free []placement.
 func (g drainPlanner) describe(volumes []string) string {
 	const named = 4
 	var names []string
-	for _, name := range slices.Sorted(slices.Values(volumes))[:min(named, len(volumes))] {
+	for _, name := range slices.Sorted(slices.Values(volumes)) {
 		if v := g.State.Volumes.Get(name); v.ClaimName != "" {
 			name = v.ClaimNamespace + "/" + v.ClaimName
 		}
 		names = append(names, name)
 	}
-	if more := len(volumes) - named; more > 0 {
-		names = append(names, fmt.Sprintf("%d more", more))
-	}
-	return strings.Join(names, ", ")
+	return units.List(names, named)
 }
 
 // Load returns the bytes that a drain has yet to copy off a disk.
