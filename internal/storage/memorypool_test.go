@@ -33,7 +33,7 @@ import (
 type memoryPool struct {
 	ledger *ledger.Ledger
 	// midway, if set, is called when half of a volume has been copied, with its source held.
-	midway func(ctx context.Context, copy string) error
+	midway func(ctx context.Context, name string) error
 
 	mu       sync.Mutex
 	files    map[string]*os.File

@@ -46,7 +46,7 @@ func (b images) attach(v ledger.Volume) (*os.File, error) {
 
 // Device implements pool.Backend.
 func (b images) Device(v ledger.Volume) (blockdev.Node, error) {
-	device, _, err := b.ownLoop(v)
+	device, err := b.ownLoop(v)
 	if err != nil {
 		return blockdev.Node{}, err
 	}
@@ -57,7 +57,7 @@ func (b images) Device(v ledger.Volume) (blockdev.Node, error) {
 
 // Detach implements pool.Backend. A device that is still open goes when it is closed.
 func (b images) Detach(v ledger.Volume) error {
-	device, _, err := b.ownLoop(v)
+	device, err := b.ownLoop(v)
 	if errors.Is(err, model.ErrDetached) {
 		return nil
 	}
@@ -72,11 +72,12 @@ func (b images) Detach(v ledger.Volume) error {
 }
 
 // ownLoop is findLoop, but another root's loop device is not the volume's.
-func (b images) ownLoop(v ledger.Volume) (*os.File, *unix.LoopInfo64, error) {
+func (b images) ownLoop(v ledger.Volume) (*os.File, error) {
 	if b.foreign(v) {
-		return nil, nil, model.ErrDetached
+		return nil, model.ErrDetached
 	}
-	return b.findLoop(imagePath(v))
+	device, _, err := b.findLoop(imagePath(v))
+	return device, err
 }
 
 // backingFile returns "" for a device that is not an attached loop device.
