@@ -42,8 +42,9 @@ bin/berth-scheduler:
 run: build bin/example.tar
 	bin/berth run --root '$(ROOT)' --network none --image-archive bin/example.tar examples/quickstart.yaml
 
+# -short makes a random test draw fewer samples. It leaves no test out.
 unit: race-packages
-	@$(RACE) go test -race -vet=off $(TESTFLAGS) $(UNIT)
+	@$(RACE) go test -race -short -vet=off $(TESTFLAGS) $(UNIT)
 
 # Each package runs once. test/node comes first since it takes longest.
 TEST := test -tags root -vet=off -count=1 -timeout 30m

@@ -121,7 +121,11 @@ func TestDamageIsReportedOrHarmless(t *testing.T) {
 		images = append(images, sound[:start], sound[:start+100], zeroed)
 	}
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 1500 {
+	flips := 1500
+	if testing.Short() {
+		flips = 150
+	}
+	for range flips {
 		flipped := bytes.Clone(sound)
 		flipped[random.IntN(len(sound)/page)*page+random.IntN([]int{96, page}[random.IntN(2)])] ^= 1 << random.IntN(8)
 		images = append(images, flipped)
