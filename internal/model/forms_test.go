@@ -83,7 +83,7 @@ func TestEveryFieldOfASpecComesFromTheDemandOrIsSetLater(t *testing.T) {
 	d := filled[placement.Demand]()
 	d.Snapshot = false
 	spec := reflect.ValueOf(model.ObjectFor(d, storageOf("a")).Spec)
-	later := []string{"Snapshot", "GrowBytes", "BoundBy", "Group", "Published", "Erase", "Forgotten"}
+	later := []string{"Snapshot", "GrowBytes", "BoundBy", "Group", "Published", "Erase", "Forgotten", "Cancelled"}
 	for f := range spec.Type().Fields() {
 		if spec.FieldByIndex(f.Index).IsZero() && !slices.Contains(later, f.Name) {
 			t.Errorf("VolumeSpec.%s is not set: set it in ObjectFor, or list it here", f.Name)
