@@ -146,7 +146,7 @@ func (n *Node) makeCopies(ctx context.Context, objects store.Items, all store.Ob
 		if err = n.endCopies(ctx); err != nil {
 			return found, err
 		}
-		c := n.newCopier(all)
+		c, abandoned := n.newCopier(all), ctx.Err() != nil // If ctx ends later, only another round fails the copies that wait.
 		for _, object := range objects {
 			switch now := n.store.Snapshot().At(manifest.KeyOf(object)); {
 			case !unmade(object):
@@ -159,7 +159,7 @@ func (n *Node) makeCopies(ctx context.Context, objects store.Items, all store.Ob
 		if found == nil {
 			found = c.found // What later rounds find is what this one has begun.
 		}
-		if len(c.awaited) == 0 || ctx.Err() != nil {
+		if len(c.awaited) == 0 || abandoned {
 			return found, err
 		}
 		n.changing.Unlock()
