@@ -67,6 +67,10 @@ func Fault(device blockdev.Node) error {
 	if count := files.Text("/sys/fs/ext4", kernelName(device), "errors_count"); count != "" && count != "0" {
 		return fmt.Errorf("its filesystem has had %s errors since it was last checked", count)
 	}
+	// ext4 lists its own options, so a sound one needs no look at every mount.
+	if options := strings.Fields(files.Text("/proc/fs/ext4", kernelName(device), "options")); len(options) > 0 && !unwritable(options) {
+		return nil
+	}
 	table, err := ReadTable()
 	if err != nil {
 		return err
@@ -79,12 +83,16 @@ func Fault(device blockdev.Node) error {
 		if _, err := os.Stat(m.Mountpoint); errors.Is(err, unix.EIO) {
 			return errors.New("the kernel has shut its filesystem down")
 		}
-		whole := strings.Split(m.VFSOptions, ",")
-		if strings.HasPrefix(m.Options, "rw") && (whole[0] == "ro" || slices.Contains(whole, "emergency_ro") || slices.Contains(whole, "shutdown")) {
+		if strings.HasPrefix(m.Options, "rw") && unwritable(strings.Split(m.VFSOptions, ",")) {
 			return errors.New("the kernel has stopped writing to its filesystem")
 		}
 	}
 	return nil
+}
+
+// unwritable takes the options of a filesystem as a whole.
+func unwritable(options []string) bool {
+	return options[0] == "ro" || slices.Contains(options, "emergency_ro") || slices.Contains(options, "shutdown")
 }
 
 // Made says whether mkfs has run to its end on a device that held zeros.
