@@ -22,7 +22,7 @@ func (v *validator) profileAnnotations(path, spec *field.Path) {
 		names[c.Name] = true
 		own := ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
 		v.seccompAnnotation(corev1.SeccompContainerAnnotationKeyPrefix+c.Name, cmp.Or(own.SeccompProfile, shared.SeccompProfile), path)
-		annotated, set := annotatedAppArmor(v.meta.Annotations[appArmorPrefix+c.Name]), cmp.Or(own.AppArmorProfile, shared.AppArmorProfile)
+		annotated, set := AnnotatedAppArmor(v.meta.Annotations[appArmorPrefix+c.Name]), cmp.Or(own.AppArmorProfile, shared.AppArmorProfile)
 		v.Forbid(at.Child("securityContext", "appArmorProfile", "type"), annotated != nil && set != nil && !reflect.DeepEqual(annotated, set),
 			"the pod's AppArmor annotation names another profile; remove the annotation")
 	}
@@ -30,7 +30,7 @@ func (v *validator) profileAnnotations(path, spec *field.Path) {
 		if name, ok := strings.CutPrefix(key, appArmorPrefix); ok {
 			value := v.meta.Annotations[key]
 			v.Forbid(path.Key(key), !names[name], "the pod has no container of that name")
-			v.Forbid(path.Key(key), value != "" && annotatedAppArmor(value) == nil, "must be runtime/default, unconfined or localhost/PROFILE")
+			v.Forbid(path.Key(key), value != "" && AnnotatedAppArmor(value) == nil, "must be runtime/default, unconfined or localhost/PROFILE")
 		}
 	}
 }
@@ -52,4 +52,31 @@ func (v *validator) seccompAnnotation(key string, set *corev1.SeccompProfile, pa
 	if !agrees {
 		v.Add(Refuse(path.Key(key), "the annotation has no effect; set securityContext.seccompProfile instead"))
 	}
+}
+
+const appArmorPrefix = corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix
+
+// AnnotatedAppArmor is the profile that a legacy annotation's value names, or
+// nil if it names none.
+func AnnotatedAppArmor(value string) *corev1.AppArmorProfile {
+	switch name, local := strings.CutPrefix(value, corev1.DeprecatedAppArmorBetaProfileNamePrefix); {
+	case value == corev1.DeprecatedAppArmorBetaProfileNameUnconfined:
+		return &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeUnconfined}
+	case value == corev1.DeprecatedAppArmorBetaProfileRuntimeDefault:
+		return &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeRuntimeDefault}
+	case local:
+		return &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeLocalhost, LocalhostProfile: &name}
+	}
+	return nil
+}
+
+// adoptAppArmorAnnotation copies the legacy annotation into the container's
+// field, unless that is set or the pod's says the same.
+func adoptAppArmorAnnotation(pod *corev1.Pod, c *corev1.Container) {
+	profile := AnnotatedAppArmor(pod.Annotations[appArmorPrefix+c.Name])
+	if profile == nil || reflect.DeepEqual(profile, pod.Spec.SecurityContext.AppArmorProfile) {
+		return
+	}
+	setIfNil(&c.SecurityContext, corev1.SecurityContext{})
+	setIfNil(&c.SecurityContext.AppArmorProfile, *profile)
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -51,8 +52,9 @@ func TestEveryPodFieldHasExactlyOneClass(t *testing.T) {
 }
 
 func TestNoSecurityFieldIsIgnored(t *testing.T) {
+	security := regexp.MustCompile("SecurityContext|SELinux|Capabilities|Profile")
 	for typ, class := range classedTypes() {
-		if _, security := securityClasses(typ.Name()); security && class.ignored != "" {
+		if security.MatchString(typ.Name()) && class.ignored != "" {
 			t.Errorf("%s ignores %s", typ, class.ignored)
 		}
 	}

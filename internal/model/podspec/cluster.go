@@ -44,10 +44,12 @@ func classifyInCluster(t reflect.Type) classes {
 		class.implemented = "driver readOnly fsType volumeAttributes nodePublishSecretRef"
 	case "VolumeProjection":
 		class.implemented += " serviceAccountToken"
-		class.refused["clusterTrustBundle"] = refusal{"", "trust bundles are not read; mount a ConfigMap"}
-		class.refused["podCertificate"] = refusal{"", "certificates are not requested for pods; mount a Secret"}
+		class.refused = refusals{
+			"clusterTrustBundle": {"", "trust bundles are not read; mount a ConfigMap"},
+			"podCertificate":     {"", "certificates are not requested for pods; mount a Secret"},
+		}
 	case "ServiceAccountTokenProjection":
-		return classes{implemented: "audience expirationSeconds path", refused: refusals{"user": classify(reflect.TypeFor[corev1.KeyToPath]()).refused["user"]}}
+		return classes{implemented: "audience expirationSeconds path", refused: refusals{"user": noFileOwner}}
 	}
 	return class
 }

@@ -1,6 +1,7 @@
 package podspec
 
 import (
+	"cmp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +19,9 @@ func Default(pod *corev1.Pod) {
 		spec.TerminationGracePeriodSeconds = new(int64(1))
 	}
 	for c := range Containers(spec, nil) {
-		requestLimits(&c.Resources)
+		for name, limit := range c.Resources.Limits {
+			setIfAbsent(&c.Resources.Requests, name, limit)
+		}
 		adoptAppArmorAnnotation(pod, c)
 		for i := range c.Ports {
 			if spec.HostNetwork {
@@ -92,15 +95,6 @@ func pullPolicy(image string) corev1.PullPolicy {
 		return corev1.PullAlways
 	}
 	return corev1.PullIfNotPresent
-}
-
-func requestLimits(r *corev1.ResourceRequirements) {
-	for name, limit := range r.Limits {
-		setIfEmpty(&r.Requests)
-		if _, ok := r.Requests[name]; !ok {
-			r.Requests[name] = limit.DeepCopy()
-		}
-	}
 }
 
 func defaultProbe(probe *corev1.Probe) {
@@ -177,14 +171,20 @@ func roundUp(lists ...corev1.ResourceList) {
 }
 
 func setIfZero[T comparable](target *T, value T) {
-	var zero T
-	if *target == zero {
-		*target = value
-	}
+	*target = cmp.Or(*target, value)
 }
 
 func setIfNil[T any](target **T, value T) {
 	if *target == nil {
 		*target = &value
+	}
+}
+
+func setIfAbsent(list *corev1.ResourceList, name corev1.ResourceName, amount resource.Quantity) {
+	if *list == nil {
+		*list = corev1.ResourceList{}
+	}
+	if _, has := (*list)[name]; !has {
+		(*list)[name] = amount.DeepCopy()
 	}
 }

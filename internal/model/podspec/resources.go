@@ -112,9 +112,8 @@ func defaultPodResources(pod *corev1.Pod) {
 		return
 	}
 	fill := func(list *corev1.ResourceList, name corev1.ResourceName, amount resource.Quantity) {
-		if _, has := (*list)[name]; !has && resourcehelper.IsSupportedPodLevelResource(name) {
-			setIfEmpty(list)
-			(*list)[name] = amount.DeepCopy()
+		if resourcehelper.IsSupportedPodLevelResource(name) {
+			setIfAbsent(list, name, amount)
 		}
 	}
 	limits := resourcehelper.AggregateContainerLimits(pod, resourcehelper.PodResourcesOptions{})
@@ -137,12 +136,6 @@ func defaultPodResources(pod *corev1.Pod) {
 		} else if allLimit(&pod.Spec, name) {
 			fill(&own.Limits, name, request)
 		}
-	}
-}
-
-func setIfEmpty(list *corev1.ResourceList) {
-	if *list == nil {
-		*list = corev1.ResourceList{}
 	}
 }
 

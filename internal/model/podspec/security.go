@@ -107,7 +107,8 @@ const linuxCapabilities = `ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEN
 	NET_BIND_SERVICE NET_BROADCAST NET_RAW PERFMON SETFCAP SETGID SETPCAP SETUID SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_MODULE
 	SYS_NICE SYS_PACCT SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG SYSLOG WAKE_ALARM`
 
-func plainCapability(c corev1.Capability) string {
+// PlainCapability spells a capability as a runtime takes it: in upper case, without CAP_.
+func PlainCapability(c corev1.Capability) string {
 	return strings.TrimPrefix(strings.ToUpper(string(c)), "CAP_")
 }
 
@@ -118,7 +119,7 @@ func refusedCapabilities(s *corev1.SecurityContext, path *field.Path) (errs fiel
 	}
 	refuseUnknown := func(list string, capabilities []corev1.Capability) {
 		for i, c := range capabilities {
-			if !lists(linuxCapabilities, plainCapability(c)) {
+			if !lists(linuxCapabilities, PlainCapability(c)) {
 				errs = append(errs, Refuse(path.Child("capabilities", list).Index(i), "Linux has no such capability; check its spelling"))
 			}
 		}
@@ -132,12 +133,12 @@ func refusedCapabilities(s *corev1.SecurityContext, path *field.Path) (errs fiel
 // device nodes: MKNOD, which only a privileged container then keeps.
 func UnsupportedWithoutCgroups(spec *corev1.PodSpec, path *field.Path) (errs field.ErrorList) {
 	judge := func(s *corev1.SecurityContext, path *field.Path) {
-		isMknod := func(c corev1.Capability) bool { return plainCapability(c) == "MKNOD" }
+		isMknod := func(c corev1.Capability) bool { return PlainCapability(c) == "MKNOD" }
 		if s == nil || s.Capabilities == nil || ptr.Deref(s.Privileged, false) || slices.ContainsFunc(s.Capabilities.Drop, isMknod) {
 			return
 		}
 		for i, c := range s.Capabilities.Add {
-			if lists("MKNOD ALL", plainCapability(c)) {
+			if lists("MKNOD ALL", PlainCapability(c)) {
 				errs = append(errs, Refuse(path.Child("securityContext", "capabilities", "add").Index(i),
 					"with MKNOD and no cgroup the container could open any disk; add only the other capabilities, or set privileged"))
 			}

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 )
 
 // Containers yields the init containers and then the app containers of a spec
@@ -34,4 +35,22 @@ func IsSidecar(c *corev1.Container) bool {
 func LongRunning(pod *corev1.Pod) []corev1.Container {
 	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c corev1.Container) bool { return !IsSidecar(&c) })
 	return append(sidecars, pod.Spec.Containers...)
+}
+
+// criticalPriority is that of the class system-cluster-critical, the lower of Kubernetes' two.
+const criticalPriority = 2_000_000_000
+
+// Critical reports whether other pods may depend on this one. It also goes by the
+// class's name, which nothing resolves on one machine.
+func Critical(pod *corev1.Pod) bool {
+	name := pod.Spec.PriorityClassName
+	return name == "system-node-critical" || name == "system-cluster-critical" || ptr.Deref(pod.Spec.Priority, 0) >= criticalPriority
+}
+
+// HostPorts returns the ports that a pod's containers take on the node.
+func HostPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
+	for c := range Containers(&pod.Spec, nil) {
+		ports = append(ports, c.Ports...)
+	}
+	return slices.DeleteFunc(ports, func(port corev1.ContainerPort) bool { return port.HostPort == 0 })
 }
