@@ -124,3 +124,26 @@ func (k *Kubelet) capacity(w *worker.Worker, workers []*worker.Worker) (now, soo
 	}
 	return now, soon
 }
+
+// awaitNetwork makes a cluster's pod wait until it can be put on the pod network. A
+// runtime cannot remove a sandbox that it began to make with no network.
+func (k *Kubelet) awaitNetwork(w *worker.Worker) error {
+	if k.membership == nil || w.Pod().Spec.HostNetwork {
+		return nil
+	}
+	_, err := k.node.Runtime.Health(k.life)
+	if err == nil {
+		err = k.networkClosed()
+	}
+	if err != nil {
+		return worker.Postpone("NetworkNotReady", fmt.Errorf("the pod network is not ready: %w", err))
+	}
+	return nil
+}
+
+func (k *Kubelet) networkClosed() error {
+	if k.options.NetworkClosed == nil {
+		return nil
+	}
+	return k.options.NetworkClosed()
+}

@@ -162,13 +162,14 @@ func (j joined) run(ctx context.Context, api http.Handler) error {
 	if j.options.API.RequestCertificate {
 		tasks.Go(func() { m.serving.Rotate(ctx) })
 	}
-	static := &staticPods{member: m.Member, given: make(chan struct{})}
+	ready := make(chan struct{})
+	static := &staticPods{member: m.Member, given: sync.OnceFunc(func() { close(ready) })}
 	if j.options.Updates == nil {
-		close(static.given)
+		static.given()
 	} else {
 		tasks.Go(func() { j.SyncLoop(ctx, j.options.Updates, static) })
 	}
-	tasks.Go(func() { m.Run(ctx, j, static.given) })
+	tasks.Go(func() { m.Run(ctx, j, ready) })
 	// The Guard verifies a certificate at each request, since it may expire between them.
 	settings := &tls.Config{GetCertificate: m.serving.Certificate, ClientAuth: tls.RequestClientCert, MinVersion: tls.VersionTLS12}
 	return socket.Serve(ctx, tls.NewListener(m.listener, settings), server.NewGuard(m.Client, m.Name, m.callers, api))

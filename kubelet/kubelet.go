@@ -24,9 +24,11 @@ import (
 
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/host/kubeletdir"
+	"berth.io/berth/kubelet/internal/cdi"
 	"berth.io/berth/kubelet/internal/cri"
 	"berth.io/berth/kubelet/internal/csiclient"
 	"berth.io/berth/kubelet/internal/devices"
+	"berth.io/berth/kubelet/internal/dra"
 	"berth.io/berth/kubelet/internal/eviction"
 	"berth.io/berth/kubelet/internal/podnet"
 	"berth.io/berth/kubelet/internal/registry"
@@ -168,26 +170,33 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	if k.node.Runtime, err = cri.Dial(options.RuntimeEndpoint, options.KubeletDir); err != nil {
 		return nil, err
 	}
-	if k.node.RuntimeName, err = k.node.Runtime.Name(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("no container runtime answers at %s: %w", options.RuntimeEndpoint, err), k.node.Runtime.Close())
-	}
-	if k.inherited, err = k.node.Runtime.Pods(ctx); err != nil {
-		return nil, errors.Join(err, k.node.Runtime.Close())
-	}
-	if err := k.node.Runtime.EndCommands(ctx); err != nil {
-		options.Logger.Warn("cannot end the commands that exec left when the last kubelet ended", "error", err)
-	}
-	if err := k.openCgroups(ctx); err != nil {
-		return nil, errors.Join(err, k.node.Runtime.Close())
-	}
-	if err := k.openPressure(ctx); err != nil {
-		return nil, errors.Join(err, k.node.Runtime.Close())
-	}
-	if err := k.openClaims(ctx); err != nil {
+	if err := k.adoptRuntime(ctx); err != nil {
 		return nil, errors.Join(err, k.node.Runtime.Close())
 	}
 	k.life, k.end = context.WithCancel(context.WithoutCancel(ctx))
 	return k, nil
+}
+
+// adoptRuntime takes over what the last kubelet left in the runtime, and opens the parts that need that.
+func (k *Kubelet) adoptRuntime(ctx context.Context) (err error) {
+	if k.node.RuntimeName, err = k.node.Runtime.Name(ctx); err != nil {
+		return fmt.Errorf("no container runtime answers at %s: %w", k.options.RuntimeEndpoint, err)
+	}
+	if k.inherited, err = k.node.Runtime.Pods(ctx); err != nil {
+		return err
+	}
+	if err := k.node.Runtime.EndCommands(ctx); err != nil {
+		k.options.Logger.Warn("cannot end the commands that exec left when the last kubelet ended", "error", err)
+	}
+	if err := k.openCgroups(ctx); err != nil {
+		return err
+	}
+	if err := k.openPressure(ctx); err != nil {
+		return err
+	}
+	k.node.CDI = cdi.Resolver{Dirs: append(cdi.StandardDirs(), kubeletdir.Dir(k.node.Dir).CDI()), RuntimeHasCDI: k.node.Runtime.HasCDI(ctx)}
+	k.node.Claims, err = dra.New(dra.Config{Dir: filepath.Join(k.node.Dir, "resource-claims"), Claims: k.options.Cluster, OnChange: k.wakeClaimants})
+	return err
 }
 
 func (o *Options) complete() (err error) {
@@ -225,7 +234,6 @@ func (o *Options) complete() (err error) {
 // ends or, with no Kubeconfig, Options.Updates is closed. It can be called once.
 func (k *Kubelet) Run(ctx context.Context) error {
 	defer k.node.Runtime.Close()
-	defer k.drivers.Close()
 	dir := kubeletdir.Dir(k.options.KubeletDir)
 	podsStopped := false
 	if len(k.options.LogKeeper) > 0 {

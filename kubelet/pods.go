@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/worker"
 )
 
@@ -121,5 +122,14 @@ func (k *Kubelet) snapshot() []*worker.Worker {
 func (k *Kubelet) wakeWaiting() {
 	for _, w := range k.snapshot() {
 		w.Retry()
+	}
+}
+
+// wakeClaimants wakes the pods that have ResourceClaims, and those that are waiting.
+func (k *Kubelet) wakeClaimants() {
+	for _, w := range k.snapshot() {
+		if w.Retry(); podspec.HasResourceClaims(w.Pod()) {
+			w.Wake()
+		}
 	}
 }

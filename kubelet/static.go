@@ -14,8 +14,8 @@ import (
 type staticPods struct {
 	member *member.Member
 	pods   []*corev1.Pod
-	// given is closed after the first SET.
-	given chan struct{}
+	// given is called after the first SET, and periodically from then on.
+	given func()
 }
 
 func (s *staticPods) replace(old, next []*corev1.Pod) {
@@ -32,10 +32,6 @@ func (s *staticPods) HandlePodReconcile([]*corev1.Pod)      {}
 func (s *staticPods) HandlePodSyncs([]*corev1.Pod)          {}
 
 func (s *staticPods) HandlePodCleanups(context.Context) error {
-	select {
-	case <-s.given:
-	default:
-		close(s.given)
-	}
+	s.given()
 	return nil
 }

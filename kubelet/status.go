@@ -10,10 +10,13 @@ import (
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
+	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/machine"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/csiclient"
+	"berth.io/berth/kubelet/internal/member"
 )
 
 // version is that of the Kubernetes API which the kubelet implements.
@@ -71,4 +74,39 @@ func machineInfo() corev1.NodeSystemInfo {
 		}
 	}
 	return info
+}
+
+// holdings tells PodResources who holds what.
+type holdings struct{ *Kubelet }
+
+func (h holdings) PodResources() (pods []*podresourcesapi.PodResources) {
+	for _, w := range h.snapshot() {
+		pod := w.Pod()
+		if w.Vacated() || pod.Name == "" {
+			continue
+		}
+		held := &podresourcesapi.PodResources{Name: pod.Name, Namespace: pod.Namespace}
+		for _, c := range podspec.LongRunning(pod) {
+			held.Containers = append(held.Containers, &podresourcesapi.ContainerResources{
+				Name: c.Name, Devices: h.node.Devices.ContainerDevices(pod.UID, c.Name), DynamicResources: h.node.Claims.ContainerClaims(pod.UID, &c),
+			})
+		}
+		h.node.Confines.Report(pod, held)
+		pods = append(pods, held)
+	}
+	return pods
+}
+
+func (h holdings) AllocatableResources() *podresourcesapi.AllocatableResourcesResponse {
+	cpus, memory := h.node.Confines.Offer()
+	return &podresourcesapi.AllocatableResourcesResponse{Devices: h.node.Devices.Allocatable(), CpuIds: cpus, Memory: memory}
+}
+
+// networkConditions keeps a scheduler from a node whose network takes no new pod. Unlike
+// a node that is not Ready, it has none of its pods evicted.
+func (k *Kubelet) networkConditions() []corev1.NodeCondition {
+	if err := k.networkClosed(); err != nil {
+		return []corev1.NodeCondition{{Type: corev1.NodeNetworkUnavailable, Status: corev1.ConditionTrue, Reason: member.NetworkClosed, Message: err.Error()}}
+	}
+	return nil
 }

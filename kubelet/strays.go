@@ -2,15 +2,13 @@ package kubelet
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"os"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/kubelet/internal/worker"
 )
 
@@ -57,12 +55,12 @@ func (k *Kubelet) remains(ctx context.Context) (map[types.UID]*corev1.Pod, error
 	if err != nil {
 		return nil, err
 	}
-	logDirs, err := os.ReadDir(k.node.LogRoot())
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	logDirs, err := files.Names(k.node.LogRoot())
+	if files.IgnoreMissing(err) != nil {
 		return nil, err
 	}
 	for _, dir := range logDirs {
-		uids = append(uids, types.UID(dir.Name()))
+		uids = append(uids, types.UID(dir))
 	}
 	for _, uid := range slices.Concat(uids, k.node.Devices.Pods(), k.node.Claims.Pods(), k.node.Confines.Pods()) {
 		if pods[uid] == nil {

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -21,6 +20,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/anypb"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // containerd's streaming server ends a command's input as soon as the command closes
@@ -139,9 +140,7 @@ func (e execution) makePipes(request *tasksapi.ExecProcessRequest, input bool) (
 	}
 	pipe := func(name string) string {
 		path := filepath.Join(e.dir, name)
-		if failure := unix.Mkfifo(path, 0o600); failure != nil {
-			err = &fs.PathError{Op: "mkfifo", Path: path, Err: failure}
-		}
+		err = cmp.Or(err, files.PathError("mkfifo", path, unix.Mkfifo(path, 0o600)))
 		return path
 	}
 	if request.Stdout, request.Stderr = pipe("stdout"), pipe("stderr"); input {
@@ -207,15 +206,12 @@ func (e execution) end(ctx context.Context) error {
 
 // EndCommands kills those that an earlier kubelet left, which would wait on their pipes for ever. Call it before Exec.
 func (r *Runtime) EndCommands(ctx context.Context) error {
-	left, err := os.ReadDir(r.commandDir())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
+	left, err := files.Names(r.commandDir())
 	var ends errgroup.Group
-	for _, entry := range left {
-		if container, id, ok := strings.Cut(entry.Name(), "."); ok && id != "" {
+	for _, name := range left {
+		if container, id, ok := strings.Cut(name, "."); ok && id != "" {
 			ends.Go(func() error { return r.execution(container, id).end(inCRINamespace(ctx)) })
 		}
 	}
-	return errors.Join(err, ends.Wait())
+	return errors.Join(files.IgnoreMissing(err), ends.Wait())
 }

@@ -75,7 +75,7 @@ func (r *Runtime) CreateContainer(ctx context.Context, spec ContainerSpec) (stri
 	}
 	config := &runtimeapi.ContainerConfig{
 		Metadata: &runtimeapi.ContainerMetadata{Name: c.Name, Attempt: spec.Attempt},
-		Image:    &runtimeapi.ImageSpec{Image: spec.Image.id, UserSpecifiedImage: c.Image},
+		Image:    &runtimeapi.ImageSpec{Image: spec.Image.ID, UserSpecifiedImage: c.Image},
 		Command:  spec.Command, Args: spec.Args, WorkingDir: c.WorkingDir, Envs: spec.Env,
 		Mounts: spec.Mounts, Devices: spec.Devices, CDIDevices: spec.CDIDevices,
 		Labels: r.labels(pod), Annotations: map[string]string{},

@@ -21,15 +21,25 @@ type liveness struct {
 // AwaitExit returns nil once the runtime reports that the run has ended, or the
 // error of ctx.
 func (r *Runtime) AwaitExit(ctx context.Context, id string) error {
-	return await(ctx, func() (liveness, error) {
-		reply, err := call(ctx, r.runtime.ContainerStatus, &runtimeapi.ContainerStatusRequest{ContainerId: id, Verbose: true})
-		return liveness{reply.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_RUNNING, pidOf(reply.GetInfo())}, err
-	})
+	return await(ctx, func() (liveness, error) { return r.lookAtContainer(ctx, id) })
 }
 
 // AwaitSandboxExit is AwaitExit for a sandbox.
 func (r *Runtime) AwaitSandboxExit(ctx context.Context, id string) error {
 	return await(ctx, func() (liveness, error) { return r.lookAtSandbox(ctx, id) })
+}
+
+// ContainerPID returns a run's first process, or 0 if the run has ended or the runtime does not say.
+func (r *Runtime) ContainerPID(ctx context.Context, id string) int {
+	if look, _ := r.lookAtContainer(ctx, id); look.alive {
+		return look.pid
+	}
+	return 0
+}
+
+func (r *Runtime) lookAtContainer(ctx context.Context, id string) (liveness, error) {
+	reply, err := call(ctx, r.runtime.ContainerStatus, &runtimeapi.ContainerStatusRequest{ContainerId: id, Verbose: true})
+	return liveness{reply.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_RUNNING, pidOf(reply.GetInfo())}, err
 }
 
 // SandboxPID returns the process that holds a sandbox's namespaces.

@@ -2,9 +2,14 @@ package cri
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"strings"
 
+	"google.golang.org/grpc/codes"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"berth.io/berth/internal/host/cgroup"
 )
 
 // Health returns the runtime's name and version as a Node shows them, and why it cannot run pods.
@@ -42,8 +47,49 @@ func (r *Runtime) Usage(ctx context.Context) (map[string]*runtimeapi.ContainerSt
 	return usage, err
 }
 
-// PID returns a run's first process, or 0 if the runtime names none.
-func (r *Runtime) PID(ctx context.Context, id string) int {
-	reply, _ := call(ctx, r.runtime.ContainerStatus, &runtimeapi.ContainerStatusRequest{ContainerId: id, Verbose: true})
-	return pidOf(reply.GetInfo())
+// Name returns the runtime's name.
+func (r *Runtime) Name(ctx context.Context) (string, error) {
+	reply, err := call(ctx, r.runtime.Version, &runtimeapi.VersionRequest{})
+	return reply.GetRuntimeName(), err
+}
+
+// HasCDI says whether the runtime is known to resolve CDI devices. Before
+// version 2, containerd drops them unless it was configured not to.
+func (r *Runtime) HasCDI(ctx context.Context) bool {
+	reply, err := call(ctx, r.runtime.Version, &runtimeapi.VersionRequest{})
+	old := strings.HasPrefix(strings.TrimPrefix(reply.GetRuntimeVersion(), "v"), "1.")
+	return err == nil && (reply.GetRuntimeName() == "cri-o" || reply.GetRuntimeName() == "containerd" && !old)
+}
+
+// CgroupDriver asks the runtime how it makes cgroups.
+func (r *Runtime) CgroupDriver(ctx context.Context) (cgroup.Driver, error) {
+	reply, err := call(ctx, r.runtime.RuntimeConfig, &runtimeapi.RuntimeConfigRequest{})
+	switch {
+	case err != nil && !hasCode(err, codes.Unimplemented):
+		return "", fmt.Errorf("ask the runtime for its cgroup driver: %w", err)
+	case reply.GetLinux() == nil:
+		return r.configuredDriver(ctx)
+	case reply.Linux.CgroupDriver == runtimeapi.CgroupDriver_SYSTEMD:
+		return cgroup.Systemd, nil
+	}
+	return cgroup.Cgroupfs, nil
+}
+
+// configuredDriver reads the configuration that containerd shows, since before version 2 it cannot be asked.
+func (r *Runtime) configuredDriver(ctx context.Context) (cgroup.Driver, error) {
+	reply, err := call(ctx, r.runtime.Status, &runtimeapi.StatusRequest{Verbose: true})
+	if err != nil {
+		return "", fmt.Errorf("ask the runtime for its configuration: %w", err)
+	}
+	var config struct {
+		Containerd struct {
+			DefaultRuntimeName string
+			Runtimes           map[string]struct{ Options struct{ SystemdCgroup bool } }
+		}
+	}
+	_ = json.Unmarshal([]byte(reply.Info["config"]), &config) // A runtime that does not say has the default.
+	if c := config.Containerd; c.Runtimes[c.DefaultRuntimeName].Options.SystemdCgroup {
+		return cgroup.Systemd, nil
+	}
+	return cgroup.Cgroupfs, nil
 }

@@ -14,8 +14,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -106,40 +104,15 @@ func ignoreGone(err error) error {
 	return err
 }
 
-// Name returns the runtime's name.
-func (r *Runtime) Name(ctx context.Context) (string, error) {
-	reply, err := call(ctx, r.runtime.Version, &runtimeapi.VersionRequest{})
-	return reply.GetRuntimeName(), err
-}
-
-// Pods returns the name, namespace and UID of each pod that has a sandbox.
-func (r *Runtime) Pods(ctx context.Context) (map[types.UID]*corev1.Pod, error) {
-	reply, err := call(ctx, r.runtime.ListPodSandbox, &runtimeapi.ListPodSandboxRequest{
-		Filter: &runtimeapi.PodSandboxFilter{LabelSelector: map[string]string{labelKubelet: r.owner}},
-	})
-	if err != nil {
-		return nil, fmt.Errorf("list sandboxes: %w", err)
-	}
-	pods := map[types.UID]*corev1.Pod{}
-	for _, s := range reply.Items {
-		uid := types.UID(s.Metadata.GetUid())
-		pods[uid] = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid, Name: s.Metadata.GetName(), Namespace: s.Metadata.GetNamespace()}}
-	}
-	return pods, nil
-}
-
 // Observe returns everything that the runtime holds of a pod.
 func (r *Runtime) Observe(ctx context.Context, uid types.UID) (lifecycle.State, error) {
 	selector := map[string]string{labelKubelet: r.owner, labelPodUID: string(uid)}
 	state := lifecycle.State{Runs: map[string][]*lifecycle.Run{}}
-	sandboxes, err := call(ctx, r.runtime.ListPodSandbox, &runtimeapi.ListPodSandboxRequest{Filter: &runtimeapi.PodSandboxFilter{LabelSelector: selector}})
-	if err != nil {
-		return state, fmt.Errorf("list sandboxes: %w", err)
+	sandboxes, err := r.sandboxes(ctx, &runtimeapi.PodSandboxFilter{LabelSelector: selector})
+	if err != nil || len(sandboxes) == 0 {
+		return state, err
 	}
-	if len(sandboxes.Items) == 0 {
-		return state, nil
-	}
-	for _, item := range sandboxes.Items {
+	for _, item := range sandboxes {
 		sandbox := lifecycle.Sandbox{ID: item.Id, Attempt: item.Metadata.GetAttempt(), Ready: item.State == runtimeapi.PodSandboxState_SANDBOX_READY}
 		if sandbox.Ready {
 			if sandbox.IPs, err = r.addresses(ctx, item.Id); err != nil {
@@ -150,14 +123,14 @@ func (r *Runtime) Observe(ctx context.Context, uid types.UID) (lifecycle.State, 
 	}
 	slices.SortFunc(state.Sandboxes, func(a, b lifecycle.Sandbox) int { return cmp.Compare(b.Attempt, a.Attempt) })
 
-	containers, err := call(ctx, r.runtime.ListContainers, &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{LabelSelector: selector}})
+	containers, err := r.containers(ctx, &runtimeapi.ContainerFilter{LabelSelector: selector})
 	if err != nil {
-		return state, fmt.Errorf("list containers: %w", err)
+		return state, err
 	}
-	slices.SortFunc(containers.Containers, func(a, b *runtimeapi.Container) int {
+	slices.SortFunc(containers, func(a, b *runtimeapi.Container) int {
 		return cmp.Compare(b.Metadata.GetAttempt(), a.Metadata.GetAttempt())
 	})
-	for _, item := range containers.Containers {
+	for _, item := range containers {
 		reply, err := call(ctx, r.runtime.ContainerStatus, &runtimeapi.ContainerStatusRequest{ContainerId: item.Id})
 		if err != nil {
 			return state, fmt.Errorf("inspect container %s: %w", item.Metadata.GetName(), err)

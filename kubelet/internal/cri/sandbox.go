@@ -7,7 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/ptr"
 
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 
@@ -71,25 +73,18 @@ func (r *Runtime) sandboxConfig(spec SandboxSpec) *runtimeapi.PodSandboxConfig {
 		return config
 	}
 	config.Hostname = spec.Hostname
-	for c := range lifecycle.Containers(pod) {
-		for _, port := range c.Ports {
-			if port.HostPort != 0 {
-				config.PortMappings = append(config.PortMappings, &runtimeapi.PortMapping{
-					Protocol: runtimeapi.Protocol(runtimeapi.Protocol_value[string(port.Protocol)]),
-					HostIp:   port.HostIP, HostPort: port.HostPort, ContainerPort: port.ContainerPort,
-				})
-			}
-		}
+	for _, port := range podspec.HostPorts(pod) {
+		config.PortMappings = append(config.PortMappings, &runtimeapi.PortMapping{
+			Protocol: runtimeapi.Protocol(runtimeapi.Protocol_value[string(port.Protocol)]),
+			HostIp:   port.HostIP, HostPort: port.HostPort, ContainerPort: port.ContainerPort,
+		})
 	}
 	return config
 }
 
 func sysctls(pod *corev1.Pod) map[string]string {
-	if pod.Spec.SecurityContext == nil {
-		return nil
-	}
 	values := map[string]string{}
-	for _, s := range pod.Spec.SecurityContext.Sysctls {
+	for _, s := range ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{}).Sysctls {
 		values[lifecycle.DottedSysctl(s.Name)] = s.Value
 	}
 	return values

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 
@@ -88,12 +88,11 @@ func capabilities(asked *corev1.Capabilities) *runtimeapi.Capability {
 		return result
 	}
 	// The runtime adds the prefix, and would ignore a name that has it twice.
-	name := func(c corev1.Capability) string { return strings.TrimPrefix(strings.ToUpper(string(c)), "CAP_") }
 	for _, c := range asked.Add {
-		result.AddCapabilities = append(result.AddCapabilities, name(c))
+		result.AddCapabilities = append(result.AddCapabilities, podspec.PlainCapability(c))
 	}
 	for _, c := range asked.Drop {
-		result.DropCapabilities = append(result.DropCapabilities, name(c))
+		result.DropCapabilities = append(result.DropCapabilities, podspec.PlainCapability(c))
 	}
 	return result
 }
@@ -123,18 +122,11 @@ func appArmor(profile *corev1.AppArmorProfile) *runtimeapi.SecurityProfile {
 	}
 }
 
-// annotatedAppArmor reads the annotation that came before the appArmorProfile field.
+// annotatedAppArmor reads the annotation that came before the appArmorProfile field. A value that is not understood still confines.
 func annotatedAppArmor(pod *corev1.Pod, c *corev1.Container) *corev1.AppArmorProfile {
 	value := pod.Annotations[corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix+c.Name]
-	if name, ok := strings.CutPrefix(value, corev1.DeprecatedAppArmorBetaProfileNamePrefix); ok {
-		return &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeLocalhost, LocalhostProfile: &name}
-	}
-	switch value {
-	case "":
+	if value == "" {
 		return nil
-	case corev1.DeprecatedAppArmorBetaProfileNameUnconfined:
-		return &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeUnconfined}
-	default:
-		return &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeRuntimeDefault}
 	}
+	return cmp.Or(podspec.AnnotatedAppArmor(value), &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeRuntimeDefault})
 }

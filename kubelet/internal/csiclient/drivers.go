@@ -28,17 +28,10 @@ type Drivers struct {
 	mu sync.Mutex
 	// registered is oldest first. A name appears twice while a driver is upgraded.
 	registered []*Driver
-	closed     bool
 }
 
-// NewDrivers returns an empty set. It calls onChange, which may be nil and must
-// not block, after a driver has come or gone.
-func NewDrivers(onChange func()) *Drivers {
-	if onChange == nil {
-		onChange = func() {}
-	}
-	return &Drivers{onChange: onChange}
-}
+// NewDrivers returns an empty set. It calls onChange, which must not block, after a driver has come or gone.
+func NewDrivers(onChange func()) *Drivers { return &Drivers{onChange: onChange} }
 
 // Register connects to the plugin and learns what it can do.
 func (d *Drivers) Register(ctx context.Context, plugin registry.Plugin) error {
@@ -62,9 +55,9 @@ func (d *Drivers) Register(ctx context.Context, plugin registry.Plugin) error {
 	for _, capability := range reply.GetCapabilities() {
 		driver.capabilities = append(driver.capabilities, capability.GetRpc().GetType())
 	}
-	if !d.add(driver) {
-		return errors.Join(errors.New("the kubelet is stopping"), conn.Close())
-	}
+	d.mu.Lock()
+	d.registered = append(d.registered, driver)
+	d.mu.Unlock()
 	d.onChange()
 	return nil
 }
@@ -72,15 +65,6 @@ func (d *Drivers) Register(ctx context.Context, plugin registry.Plugin) error {
 func isVersion1(version string) bool {
 	major, _, _ := strings.Cut(strings.TrimPrefix(version, "v"), ".")
 	return major == "1"
-}
-
-func (d *Drivers) add(driver *Driver) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if !d.closed {
-		d.registered = append(d.registered, driver)
-	}
-	return !d.closed
 }
 
 // Deregister forgets the plugin. Another socket of the same driver stays in use.
@@ -109,12 +93,29 @@ func (d *Drivers) Get(name string) (*Driver, error) {
 	return nil, fmt.Errorf("waiting for CSI driver %s to register", name)
 }
 
-// Close ends every connection, and refuses later plugins.
-func (d *Drivers) Close() {
+// Info is what a driver says of its node.
+type Info struct {
+	Name, NodeID string
+	Topology     map[string]string
+	// MaxVolumes is zero for no limit.
+	MaxVolumes int64
+}
+
+// Infos asks every driver. It returns the answers of those that did not fail.
+func (d *Drivers) Infos(ctx context.Context) (infos []Info, failure error) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, driver := range d.registered {
-		_ = driver.conn.Close() // It fails only when already closed.
+	drivers := slices.Clone(d.registered)
+	d.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, registerTimeout)
+	defer cancel()
+	for _, driver := range slices.Backward(drivers) {
+		if slices.ContainsFunc(infos, func(info Info) bool { return info.Name == driver.plugin.Name }) {
+			continue
+		}
+		reply, err := driver.node.NodeGetInfo(ctx, &csi.NodeGetInfoRequest{})
+		if failure = errors.Join(failure, driver.failed("NodeGetInfo", err)); err == nil {
+			infos = append(infos, Info{driver.plugin.Name, reply.GetNodeId(), reply.GetAccessibleTopology().GetSegments(), reply.GetMaxVolumesPerNode()})
+		}
 	}
-	d.registered, d.closed = nil, true
+	return infos, failure
 }

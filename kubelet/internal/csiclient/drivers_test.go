@@ -78,7 +78,7 @@ func serve(t *testing.T, path, label string, info *registration.PluginInfo) *plu
 }
 
 func watch(t *testing.T, dir string) *csiclient.Drivers {
-	drivers, ended := csiclient.NewDrivers(nil), make(chan error)
+	drivers, ended := csiclient.NewDrivers(func() {}), make(chan error)
 	go func() {
 		ended <- registry.Watch(t.Context(), dir, map[string]registry.Handler{registration.CSIPlugin: drivers}, slog.New(slog.DiscardHandler))
 	}()
@@ -86,7 +86,6 @@ func watch(t *testing.T, dir string) *csiclient.Drivers {
 		if err := <-ended; err != nil {
 			t.Error(err)
 		}
-		drivers.Close()
 	})
 	return drivers
 }

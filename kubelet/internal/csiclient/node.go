@@ -53,23 +53,18 @@ func (d *Driver) SetsGroup() bool {
 
 // Stage readies the volume at its staging path, which must exist.
 func (d *Driver) Stage(ctx context.Context, v Volume) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	_, err := d.node.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{
+	return call(ctx, d, "NodeStageVolume", d.node.NodeStageVolume, &csi.NodeStageVolumeRequest{
 		VolumeId:          v.Handle,
 		StagingTargetPath: v.StagingPath,
 		VolumeCapability:  d.capability(v),
 		Secrets:           v.Secrets,
 		VolumeContext:     v.Context,
 	})
-	return d.failed("NodeStageVolume", err)
 }
 
 // Publish makes the volume appear at target, whose parent must exist.
 func (d *Driver) Publish(ctx context.Context, v Volume, target string, readOnly bool) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	_, err := d.node.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{
+	return call(ctx, d, "NodePublishVolume", d.node.NodePublishVolume, &csi.NodePublishVolumeRequest{
 		VolumeId:          v.Handle,
 		StagingTargetPath: v.StagingPath,
 		TargetPath:        target,
@@ -78,23 +73,24 @@ func (d *Driver) Publish(ctx context.Context, v Volume, target string, readOnly 
 		Secrets:           v.Secrets,
 		VolumeContext:     v.Context,
 	})
-	return d.failed("NodePublishVolume", err)
 }
 
 // Unpublish undoes Publish.
 func (d *Driver) Unpublish(ctx context.Context, handle, target string) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	_, err := d.node.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: handle, TargetPath: target})
-	return d.failed("NodeUnpublishVolume", err)
+	return call(ctx, d, "NodeUnpublishVolume", d.node.NodeUnpublishVolume, &csi.NodeUnpublishVolumeRequest{VolumeId: handle, TargetPath: target})
 }
 
 // Unstage undoes Stage.
 func (d *Driver) Unstage(ctx context.Context, handle, stagingPath string) error {
+	return call(ctx, d, "NodeUnstageVolume", d.node.NodeUnstageVolume, &csi.NodeUnstageVolumeRequest{VolumeId: handle, StagingTargetPath: stagingPath})
+}
+
+// call makes one call whose reply is empty.
+func call[Request, Reply any](ctx context.Context, d *Driver, name string, method func(context.Context, Request, ...grpc.CallOption) (Reply, error), request Request) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	_, err := d.node.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: handle, StagingTargetPath: stagingPath})
-	return d.failed("NodeUnstageVolume", err)
+	_, err := method(ctx, request)
+	return d.failed(name, err)
 }
 
 func (d *Driver) failed(call string, err error) error {

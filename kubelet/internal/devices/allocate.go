@@ -15,18 +15,18 @@ import (
 
 // Allocate grants devices to all of a pod's containers or to none, durably,
 // before it returns. A pod that holds its devices already keeps them, with or
-// without their plugin. A *NoPluginError or *ShortageError may pass once
-// OnChange is called or another pod is released.
+// without their plugin.
 func (m *Manager) Allocate(ctx context.Context, pod *corev1.Pod, near Near) error {
 	demands := demandsOf(pod)
 	if len(demands) == 0 {
 		return nil
 	}
-	leave, err := m.enter(ctx, pod.UID)
+	unlock, err := m.turns.Lock(ctx, pod.UID)
 	if err != nil {
 		return err
 	}
-	defer leave()
+	defer unlock()
+	defer m.unreserve(pod.UID)
 	held := m.grantsOf(pod.UID)
 	if missing, err := unmet(demands, held); err != nil || !missing {
 		return err
@@ -50,30 +50,21 @@ func (m *Manager) Allocate(ctx context.Context, pod *corev1.Pod, near Near) erro
 // Release frees a pod's devices, durably. Call it only when none of the pod's
 // containers runs. If it fails, the pod keeps them.
 func (m *Manager) Release(pod types.UID) error {
-	leave, err := m.enter(context.Background(), pod)
+	unlock, err := m.turns.Lock(context.Background(), pod)
 	if err != nil {
 		return err
 	}
-	defer leave()
+	defer unlock()
 	if len(m.grantsOf(pod)) == 0 {
 		return nil
 	}
 	return m.record(pod, nil)
 }
 
-// enter waits until no other call is changing the pod's grants. Leaving drops
-// what the call had reserved.
-func (m *Manager) enter(ctx context.Context, pod types.UID) (leave func(), err error) {
-	unlock, err := m.turns.Lock(ctx, pod)
-	if err != nil {
-		return nil, err
-	}
-	return func() {
-		defer unlock()
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		delete(m.reserved, pod)
-	}, nil
+func (m *Manager) unreserve(pod types.UID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.reserved, pod)
 }
 
 func (m *Manager) grantsOf(pod types.UID) []checkpoint.Grant {
@@ -92,7 +83,7 @@ func (m *Manager) supply(demands []demand, held []checkpoint.Grant, near Near) (
 		}
 		p := m.plugins[d.resource]
 		if p == nil || !p.live {
-			return nil, nil, &NoPluginError{Resource: d.resource}
+			return nil, nil, fmt.Errorf("%w %s", ErrNoPlugin, d.resource)
 		}
 		plugins[d.resource], free[d.resource] = *p, without(p.healthy, m.taken(d.resource))
 	}
@@ -104,11 +95,7 @@ func (m *Manager) taken(resource string) []device {
 	var taken []device
 	for _, pods := range []map[types.UID][]checkpoint.Grant{m.grants, m.reserved} {
 		for _, grants := range pods {
-			for _, g := range grants {
-				if g.Resource == resource {
-					taken = append(taken, devicesOf(g)...)
-				}
-			}
+			taken = append(taken, heldOf(resource, grants)...)
 		}
 	}
 	return taken

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -22,15 +23,15 @@ import (
 
 func assertShort(t *testing.T, err error, wanted, free int) {
 	t.Helper()
-	if short, ok := errors.AsType[*devices.ShortageError](err); !ok || short.Wanted != wanted || short.Free != free {
+	if !errors.Is(err, devices.ErrShortage) || !strings.Contains(err.Error(), fmt.Sprintf("(wants %d, %d free)", wanted, free)) {
 		t.Fatalf("got %v, want a shortage of %d with %d free", err, wanted, free)
 	}
 }
 
 func assertNoPlugin(t *testing.T, err error) {
 	t.Helper()
-	if _, ok := errors.AsType[*devices.NoPluginError](err); !ok {
-		t.Fatalf("got %v, want a NoPluginError", err)
+	if !errors.Is(err, devices.ErrNoPlugin) {
+		t.Fatalf("got %v, want ErrNoPlugin", err)
 	}
 }
 
@@ -139,7 +140,7 @@ func TestRacingPodsNeverShareADevice(t *testing.T) {
 	for i := range 30 {
 		all.Go(func() {
 			err := n.allocate(newPod(types.UID(fmt.Sprint(i)), wants("one", disk, 1), wants("two", disk, 1)))
-			if _, short := errors.AsType[*devices.ShortageError](err); err != nil && !short {
+			if err != nil && !errors.Is(err, devices.ErrShortage) {
 				t.Error(err)
 			}
 		})

@@ -24,7 +24,7 @@ import (
 type Config struct {
 	// Dir is the device plugin directory: <kubelet directory>/device-plugins.
 	Dir string
-	// OnChange, if set, is called when a plugin arrives or leaves, or its devices
+	// OnChange is called when a plugin arrives or leaves, or its devices
 	// change. It may call the Manager, and must not block.
 	OnChange func()
 	Log      *slog.Logger
@@ -52,12 +52,6 @@ type Manager struct {
 // New loads the grants that the last kubelet recorded. It fails if they are
 // unreadable, because any device might then be in use.
 func New(config Config) (*Manager, error) {
-	if config.Log == nil {
-		config.Log = slog.Default()
-	}
-	if config.OnChange == nil {
-		config.OnChange = func() {}
-	}
 	if err := os.MkdirAll(config.Dir, 0o750); err != nil {
 		return nil, err
 	}
@@ -84,22 +78,8 @@ func (m *Manager) Pods() []types.UID {
 	return slices.Sorted(maps.Keys(m.grants))
 }
 
-// NoPluginError means that no running plugin has registered a resource. One may yet.
-type NoPluginError struct {
-	Resource string
-}
-
-func (e *NoPluginError) Error() string {
-	return "no device plugin has registered " + e.Resource
-}
-
-// ShortageError means that a resource has too few healthy devices free.
-type ShortageError struct {
-	Resource string
-	// Wanted is what the whole pod needs at once. Free is what it could have.
-	Wanted, Free int
-}
-
-func (e *ShortageError) Error() string {
-	return fmt.Sprintf("not enough healthy devices of %s (wants %d, %d free)", e.Resource, e.Wanted, e.Free)
-}
+// These failures may pass once OnChange is called, or another pod is released.
+var (
+	ErrNoPlugin = errors.New("no device plugin has registered")
+	ErrShortage = errors.New("not enough healthy devices")
+)

@@ -26,7 +26,7 @@ func TestAPinnedPodGetsDevicesNearItsNodes(t *testing.T) {
 	}
 
 	err := n.Allocate(t.Context(), second, devices.Near{Nodes: []int{1}, Only: true})
-	if _, short := errors.AsType[*devices.ShortageError](err); !short {
+	if !errors.Is(err, devices.ErrShortage) {
 		t.Errorf("got %v, want a shortage", err)
 	}
 	check(t, n.Allocate(t.Context(), second, devices.Near{Nodes: []int{1}}))

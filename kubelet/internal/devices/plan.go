@@ -95,8 +95,9 @@ func plan(demands []demand, held []checkpoint.Grant, free map[string][]device, p
 	return grants, nil
 }
 
+// shortage compares what the whole pod needs at once with what it could have.
 func shortage(resource string, demands []demand, held []checkpoint.Grant, free int) error {
-	return &ShortageError{Resource: resource, Wanted: peak(resource, demands), Free: free + len(heldOf(resource, held))}
+	return fmt.Errorf("%w of %s (wants %d, %d free)", ErrShortage, resource, peak(resource, demands), free+len(heldOf(resource, held)))
 }
 
 // peak is the most devices of a resource that a pod needs at one time.

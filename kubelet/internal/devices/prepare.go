@@ -26,7 +26,7 @@ type Edits struct {
 }
 
 // Prepare readies a container's devices. Call it after Allocate, before every
-// start of the container. It returns a *NoPluginError while a plugin is away
+// start of the container. It returns ErrNoPlugin while a plugin is away
 // that wants a say in starts, or might: a path granted before a reboot may by
 // now lead to another disk.
 func (m *Manager) Prepare(ctx context.Context, pod *corev1.Pod, container *corev1.Container) (Edits, error) {
@@ -59,7 +59,7 @@ func (m *Manager) preStart(ctx context.Context, g checkpoint.Grant) error {
 		return nil
 	}
 	if !p.live {
-		return &NoPluginError{Resource: g.Resource}
+		return fmt.Errorf("%w %s", ErrNoPlugin, g.Resource)
 	}
 	// Plugins read the checkpoint to learn whose devices these are.
 	if _, damage := checkpoint.Read(m.config.Dir); damage != nil {

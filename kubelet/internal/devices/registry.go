@@ -2,6 +2,7 @@ package devices
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -68,17 +69,12 @@ func (m *Manager) Run(ctx context.Context) error {
 
 func removeSockets(dir string) error {
 	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return err
-	}
 	for _, entry := range entries {
 		if entry.Type() == fs.ModeSocket {
-			if err := files.Remove(filepath.Join(dir, entry.Name())); err != nil {
-				return err
-			}
+			err = errors.Join(err, files.Remove(filepath.Join(dir, entry.Name())))
 		}
 	}
-	return nil
+	return err
 }
 
 // registry is the Registration service of one Run.

@@ -39,13 +39,13 @@ func Field(pod *corev1.Pod, path string) (string, error) {
 	case "spec.serviceAccountName":
 		return pod.Spec.ServiceAccountName, nil
 	case "status.podIP":
-		return podIPs(pod)[0], nil
+		return addresses(pod.Status.PodIPs, pod.Status.PodIP)[0], nil
 	case "status.podIPs":
-		return strings.Join(podIPs(pod), ","), nil
+		return strings.Join(addresses(pod.Status.PodIPs, pod.Status.PodIP), ","), nil
 	case "status.hostIP":
-		return hostIPs(pod)[0], nil
+		return addresses(pod.Status.HostIPs, pod.Status.HostIP)[0], nil
 	case "status.hostIPs":
-		return strings.Join(hostIPs(pod), ","), nil
+		return strings.Join(addresses(pod.Status.HostIPs, pod.Status.HostIP), ","), nil
 	}
 	return "", fmt.Errorf("fieldPath %q is not supported", path)
 }
@@ -66,24 +66,13 @@ func lines(pairs map[string]string) string {
 	return strings.Join(out, "\n")
 }
 
-// podIPs returns at least one element, which is empty for a pod with no address.
-func podIPs(pod *corev1.Pod) (ips []string) {
-	for _, ip := range pod.Status.PodIPs {
-		ips = append(ips, ip.IP)
+// addresses returns at least one element: if the list is empty, primary, which may be too.
+func addresses[T corev1.PodIP | corev1.HostIP](list []T, primary string) (ips []string) {
+	for _, ip := range list {
+		ips = append(ips, corev1.PodIP(ip).IP)
 	}
 	if ips == nil {
-		return []string{pod.Status.PodIP}
-	}
-	return ips
-}
-
-// hostIPs is podIPs for the node.
-func hostIPs(pod *corev1.Pod) (ips []string) {
-	for _, ip := range pod.Status.HostIPs {
-		ips = append(ips, ip.IP)
-	}
-	if ips == nil {
-		return []string{pod.Status.HostIP}
+		return []string{primary}
 	}
 	return ips
 }

@@ -6,9 +6,7 @@ package dra
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -79,12 +77,12 @@ type device struct {
 // because a claim might then never be unprepared.
 func New(config Config) (*Manager, error) {
 	m := &Manager{config: config, pods: map[types.UID][]use{}}
-	entries, err := os.ReadDir(config.Dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	entries, err := files.Names(config.Dir)
+	if files.IgnoreMissing(err) != nil {
 		return nil, err
 	}
 	for _, entry := range entries {
-		name, isRecord := strings.CutSuffix(entry.Name(), ".json")
+		name, isRecord := strings.CutSuffix(entry, ".json")
 		if !isRecord {
 			continue
 		}

@@ -96,11 +96,16 @@ func (m *Manager) client(name string) (draapi.DRAPluginClient, error) {
 	return nil, fmt.Errorf("no DRA driver has registered as %s", name)
 }
 
+// watch keeps a driver's health current, and returns why it no longer can.
 func (m *Manager) watch(ctx context.Context, d *driver) error {
-	next, err := d.reports(ctx)
+	client := healthapi.NewDRAResourceHealthClient(d.conn)
+	if !slices.Contains(d.plugin.Versions, healthapi.DRAResourceHealthService) {
+		client = healthapi.V1Alpha1ClientWrapper{Client: healthalpha.NewDRAResourceHealthClient(d.conn)}
+	}
+	stream, err := client.NodeWatchResources(ctx, &healthapi.NodeWatchResourcesRequest{})
 	for err == nil {
 		var report *healthapi.NodeWatchResourcesResponse
-		if report, err = next(); err == nil {
+		if report, err = stream.Recv(); err == nil {
 			health := map[[2]string]condition{}
 			for _, h := range report.GetDevices() {
 				health[[2]string{h.GetDevice().GetPoolName(), h.GetDevice().GetDeviceName()}] = condition{h.GetHealth(), h.GetMessage()}
@@ -109,21 +114,6 @@ func (m *Manager) watch(ctx context.Context, d *driver) error {
 		}
 	}
 	return err
-}
-
-func (d *driver) reports(ctx context.Context) (next func() (*healthapi.NodeWatchResourcesResponse, error), _ error) {
-	if slices.Contains(d.plugin.Versions, healthapi.DRAResourceHealthService) {
-		stream, err := healthapi.NewDRAResourceHealthClient(d.conn).NodeWatchResources(ctx, &healthapi.NodeWatchResourcesRequest{})
-		return func() (*healthapi.NodeWatchResourcesResponse, error) { return stream.Recv() }, err
-	}
-	stream, err := healthalpha.NewDRAResourceHealthClient(d.conn).NodeWatchResources(ctx, &healthalpha.NodeWatchResourcesRequest{})
-	return func() (*healthapi.NodeWatchResourcesResponse, error) {
-		report, err := stream.Recv()
-		if err != nil {
-			return nil, err
-		}
-		return healthapi.NodeWatchResourcesResponseFromV1Alpha1(report), nil
-	}, err
 }
 
 func (m *Manager) setHealth(d *driver, health map[[2]string]condition) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -12,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 	draapi "k8s.io/kubelet/pkg/apis/dra/v1"
+
+	"berth.io/berth/internal/model/podspec"
 )
 
 // callTimeout is upstream's, which drivers are written for.
@@ -175,4 +178,30 @@ func (m *Manager) askToUnprepare(ctx context.Context, driver string, u use) erro
 	reply, err := client.NodeUnprepareResources(ctx, &draapi.NodeUnprepareResourcesRequest{Claims: u.reference()})
 	result, answered := reply.GetClaims()[string(u.UID)]
 	return outcome(err, answered, result.GetError())
+}
+
+// extendedAlias stands for the claim behind a pod's extended resources. No claim in a pod's spec can have this name.
+const extendedAlias = "extended resources"
+
+// prepareExtended prepares the claim that a scheduler made for the pod's extended
+// resources. It fails for a DeviceClass that the pod asks for and has no claim for.
+func (m *Manager) prepareExtended(ctx context.Context, pod *corev1.Pod) error {
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for _, amounts := range []corev1.ResourceList{c.Resources.Limits, c.Resources.Requests} {
+			for _, name := range slices.Sorted(maps.Keys(amounts)) {
+				amount := amounts[name]
+				if _, ofClass := podspec.DeviceClassOf(name); ofClass && !amount.IsZero() && !podspec.ServedByClaim(pod, c.Name, name) {
+					return fmt.Errorf("container %s asks for %s, and no scheduler has allocated that: make the pod again without nodeName, or use a ResourceClaim", c.Name, name)
+				}
+			}
+		}
+	}
+	status := pod.Status.ExtendedResourceClaimStatus
+	if status == nil {
+		return nil
+	}
+	if err := m.prepare(ctx, pod, corev1.PodResourceClaim{Name: extendedAlias, ResourceClaimName: &status.ResourceClaimName}); err != nil {
+		return fmt.Errorf("ResourceClaim %q, for the pod's extended resources: %w", status.ResourceClaimName, err)
+	}
+	return nil
 }

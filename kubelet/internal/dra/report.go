@@ -120,3 +120,15 @@ func (m *Manager) healthOf(d device) corev1.ResourceHealth {
 	}
 	return health
 }
+
+// extended returns the pod's use of that claim, with only the devices of one of a
+// container's extended resources, or with those of them all for an empty name.
+func (m *Manager) extended(pod types.UID, container string, resource corev1.ResourceName) use {
+	u := m.given(pod, corev1.ResourceClaim{Name: extendedAlias})
+	u.Devices = slices.DeleteFunc(u.Devices, func(d device) bool {
+		return !slices.ContainsFunc(u.Mappings, func(mapping corev1.ContainerExtendedResourceRequest) bool {
+			return mapping.ContainerName == container && (resource == "" || mapping.ResourceName == string(resource)) && d.serves(mapping.RequestName)
+		})
+	})
+	return u
+}

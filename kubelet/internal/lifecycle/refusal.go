@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 )
 
 // Refusal says why Kubernetes has a Linux node turn the pod away, whatever space it
@@ -14,10 +15,7 @@ func Refusal(pod *corev1.Pod, unsafeSysctls []string) (cause Cause, refused bool
 	if os := pod.Spec.OS; os != nil && os.Name != corev1.Linux {
 		return Cause{"PodOSNotSupported", fmt.Sprintf("spec.os.name is %s, and the node runs linux", os.Name)}, true
 	}
-	if pod.Spec.SecurityContext == nil {
-		return Cause{}, false
-	}
-	for i, sysctl := range pod.Spec.SecurityContext.Sysctls {
+	for i, sysctl := range ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{}).Sysctls {
 		name := DottedSysctl(sysctl.Name)
 		allows := func(pattern string) bool {
 			prefix, open := strings.CutSuffix(DottedSysctl(pattern), "*")

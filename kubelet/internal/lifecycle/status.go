@@ -122,7 +122,7 @@ func containerStatus(pod *corev1.Pod, c *corev1.Container, s State, p Progress) 
 	runs := s.Runs[c.Name]
 	if len(runs) == 0 {
 		// A pod that has ended keeps its results once the runtime has forgotten them.
-		for _, last := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		for _, last := range podspec.ContainerStatuses(pod) {
 			if p.Phase != "" && last.Name == c.Name && last.State.Terminated != nil {
 				return last
 			}

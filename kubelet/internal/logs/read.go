@@ -6,6 +6,8 @@ import (
 	"io"
 	"io/fs"
 	"time"
+
+	"berth.io/berth/internal/base/fswatch"
 )
 
 // Options are those of a request for a pod's logs.
@@ -94,10 +96,18 @@ func (r *reader) drain(ctx context.Context) (err error) {
 }
 
 func (r *reader) follow(ctx context.Context, done <-chan struct{}) error {
-	changes := newChanges()
-	defer changes.close()
-	for {
-		changes.watch(r.path)
+	var changed <-chan struct{}
+	watcher, unwatched := fswatch.New()
+	if unwatched == nil {
+		defer watcher.Close()
+		changed = watcher.Changed()
+	}
+	// Until a file has been seen, the directories on the way to it may be missing too.
+	for seen := false; ; {
+		if unwatched == nil && !seen {
+			seen = len(r.files) > 0
+			unwatched = watcher.Follow(fswatch.Literal(r.path) + "*")
+		}
 		if err := r.drain(ctx); err != nil {
 			return err
 		}
@@ -106,11 +116,17 @@ func (r *reader) follow(ctx context.Context, done <-chan struct{}) error {
 				return err
 			}
 		}
-		if !changes.wait(ctx, done) {
-			if ctx.Err() != nil {
-				return ctx.Err()
-			}
+		var poll <-chan time.Time
+		if unwatched != nil {
+			poll = time.After(pollInterval)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-done:
 			return r.drain(ctx)
+		case <-changed:
+		case <-poll:
 		}
 	}
 }

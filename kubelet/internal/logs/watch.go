@@ -16,6 +16,9 @@ import (
 	"berth.io/berth/internal/base/files"
 )
 
+// pollInterval applies only when the kernel has no inotify instance or watch left to give: a user gets 128 instances by default.
+const pollInterval = 250 * time.Millisecond
+
 // settle is the least time between two looks, however fast files are written.
 const settle = 50 * time.Millisecond
 

@@ -22,8 +22,6 @@ const (
 	oldestToken = 24 * time.Hour
 )
 
-func digest(text string) [sha256.Size]byte { return sha256.Sum256([]byte(text)) }
-
 // Services implements kubelet.Cluster. It asks each time, since a watch would
 // cost every node the memory for all of the cluster's Services.
 func (m *Member) Services(ctx context.Context, pod *corev1.Pod) ([]*corev1.Service, error) {

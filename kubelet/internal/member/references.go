@@ -1,6 +1,7 @@
 package member
 
 import (
+	"crypto/sha256"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,7 +14,7 @@ import (
 func podReference(pod *corev1.Pod) reference { return reference{podKind, "", string(pod.UID)} }
 
 func tokenReference(pod *corev1.Pod, p *corev1.ServiceAccountTokenProjection) reference {
-	return reference{tokenKind, string(pod.UID), fmt.Sprintf("%d-%.16x", ptr.Deref(p.ExpirationSeconds, 0), digest(p.Audience))}
+	return reference{tokenKind, string(pod.UID), fmt.Sprintf("%d-%.16x", ptr.Deref(p.ExpirationSeconds, 0), sha256.Sum256([]byte(p.Audience)))}
 }
 
 // references is a set of what pods name.

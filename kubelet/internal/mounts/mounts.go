@@ -56,12 +56,9 @@ func IsMounted(path string) (bool, error) {
 // Tmpfs mounts memory at path, with a root of that mode and, unless it is nil,
 // group. A size of 0 leaves the limit to the kernel.
 func Tmpfs(path string, size int64, mode uint32, group *int64) error {
-	options := fmt.Sprintf("mode=%o", mode)
+	options := rootOptions(mode, group)
 	if size > 0 {
 		options += fmt.Sprintf(",size=%d", size)
-	}
-	if group != nil {
-		options += fmt.Sprintf(",gid=%d", *group)
 	}
 	err := unix.Mount("tmpfs", path, "tmpfs", 0, options+",noswap")
 	if errors.Is(err, unix.EINVAL) { // noswap came with Linux 6.4.
@@ -79,4 +76,20 @@ func names(fd int, path string) ([]string, error) {
 	dir := os.NewFile(uintptr(own), path)
 	defer dir.Close()
 	return dir.Readdirnames(-1)
+}
+
+// Hugetlbfs is Tmpfs for huge pages of pageSize bytes.
+func Hugetlbfs(path string, pageSize, size int64, mode uint32, group *int64) error {
+	options := rootOptions(mode, group) + fmt.Sprintf(",pagesize=%d,size=%d", pageSize, size)
+	if err := unix.Mount("hugetlbfs", path, "hugetlbfs", 0, options); err != nil {
+		return files.PathError("mount hugetlbfs at", path, err)
+	}
+	return files.PathError("chmod", path, unix.Chmod(path, mode)) // The option drops the setgid bit.
+}
+
+func rootOptions(mode uint32, group *int64) string {
+	if group == nil {
+		return fmt.Sprintf("mode=%o", mode)
+	}
+	return fmt.Sprintf("mode=%o,gid=%d", mode, *group)
 }

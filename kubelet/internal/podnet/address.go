@@ -12,7 +12,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"berth.io/berth/internal/host/namespace"
-	"berth.io/berth/kubelet/internal/lifecycle"
+	"berth.io/berth/internal/model/podspec"
 )
 
 // HostIP returns the machine's address on its default route, or else its loopback.
@@ -52,23 +52,12 @@ func DialInside(ctx context.Context, pid int, network, address string) (conn net
 // SharedHostPort returns a host port that both pods ask for, if there is one.
 func SharedHostPort(a, b *corev1.Pod) (int32, bool) {
 	anyAddress := func(ip string) bool { return ip == "" || ip == "0.0.0.0" }
-	for _, p := range hostPorts(a) {
-		for _, q := range hostPorts(b) {
+	for _, p := range podspec.HostPorts(a) {
+		for _, q := range podspec.HostPorts(b) {
 			if p.HostPort == q.HostPort && p.Protocol == q.Protocol && (p.HostIP == q.HostIP || anyAddress(p.HostIP) || anyAddress(q.HostIP)) {
 				return p.HostPort, true
 			}
 		}
 	}
 	return 0, false
-}
-
-func hostPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
-	for c := range lifecycle.Containers(pod) {
-		for _, port := range c.Ports {
-			if port.HostPort != 0 {
-				ports = append(ports, port)
-			}
-		}
-	}
-	return ports
 }

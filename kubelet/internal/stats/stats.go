@@ -105,7 +105,7 @@ func (r round) container(ctx context.Context, run *lifecycle.Run) statsapi.Conta
 	cpu, memory := r.measured[run.ID].GetCpu().GetUsageCoreNanoSeconds(), r.measured[run.ID].GetMemory().GetWorkingSetBytes()
 	if cpu != nil && memory.GetValue() > 0 {
 		stats.CPU, stats.Memory = r.cpu(run.ID, cpu.Value), &statsapi.MemoryStats{Time: r.now, WorkingSetBytes: &memory.Value}
-	} else if used, ok := r.processes().usage(r.Node.Runtime.PID(ctx, run.ID)); ok {
+	} else if used, ok := r.processes().usage(r.Node.Runtime.ContainerPID(ctx, run.ID)); ok {
 		stats.CPU, stats.Memory = r.cpu(run.ID, used.cpu), &statsapi.MemoryStats{Time: r.now, WorkingSetBytes: &used.memory}
 	}
 	return stats

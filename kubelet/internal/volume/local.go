@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/utils/ptr"
 
 	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/model/allocatable"
@@ -110,10 +111,7 @@ func (m *Manager) makeDir(pod *corev1.Pod, dir localDir) error {
 }
 
 func fsGroup(pod *corev1.Pod) *int64 {
-	if pod.Spec.SecurityContext == nil {
-		return nil
-	}
-	return pod.Spec.SecurityContext.FSGroup
+	return ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{}).FSGroup
 }
 
 // memorySize is the least of the volume's, the pod's and the node's limits, or 0 if there is none.

@@ -88,8 +88,7 @@ func newNode(t *testing.T) *node {
 
 // restart forgets all that is not on disk, registered drivers included.
 func (n *node) restart() {
-	n.drivers = csiclient.NewDrivers(nil)
-	n.t.Cleanup(n.drivers.Close)
+	n.drivers = csiclient.NewDrivers(func() {})
 	n.Manager = volume.New(volume.Config{KubeletDir: n.dir, Objects: n, Drivers: n.drivers, Log: slog.New(slog.NewTextHandler(&n.log, nil))})
 }
 

@@ -61,9 +61,6 @@ type Manager struct {
 
 // New returns a Manager. It touches nothing until it is used.
 func New(config Config) *Manager {
-	if config.Log == nil {
-		config.Log = slog.New(slog.DiscardHandler)
-	}
 	return &Manager{
 		config: config,
 		stale:  map[podVolume]string{},

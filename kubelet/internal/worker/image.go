@@ -28,7 +28,7 @@ func (w *Worker) image(ctx context.Context, c *corev1.Container, state lifecycle
 	image, found, err := w.node.Runtime.FindImage(ctx, c.Image)
 	allowed := false
 	if found {
-		allowed, err = w.mayUse(ctx, c.Image, image.ID(), state)
+		allowed, err = w.mayUse(ctx, c.Image, image.ID, state)
 	}
 	switch {
 	case err != nil:
@@ -65,11 +65,9 @@ func (w *Worker) mayUse(ctx context.Context, name, id string, state lifecycle.St
 	if public, err := w.node.ImageAccess.Allows(ctx, id, nil); public || err != nil {
 		return public, err
 	}
-	for _, runs := range state.Runs {
-		for _, run := range runs {
-			if ran, _ := w.node.Runtime.ImageID(ctx, run.ImageID); ran == id { // One that cannot be resolved proves nothing.
-				return true, nil
-			}
+	for run := range state.All() {
+		if ran, _ := w.node.Runtime.ImageID(ctx, run.ImageID); ran == id { // One that cannot be resolved proves nothing.
+			return true, nil
 		}
 	}
 	credentials, _ := w.pullCredentials(ctx, name) // The pull reports a faulty secret.
@@ -103,11 +101,11 @@ func (w *Worker) pull(ctx context.Context, name string, cached bool) (image cri.
 	for _, auth := range credentials {
 		fetch := func() (_ string, err error) {
 			image, err = w.node.Runtime.PullImage(ctx, name, auth)
-			return image.ID(), err
+			return image.ID, err
 		}
 		err := w.node.Images.Pull(ctx, func() (string, error) {
 			err := w.node.ImageAccess.Pull(ctx, name, auth, fetch)
-			return image.ID(), err
+			return image.ID, err
 		})
 		if err == nil {
 			w.note("Pulled", "pulled image "+name)

@@ -144,9 +144,7 @@ func (w *Worker) vacate(ctx context.Context) error {
 	if err := w.node.Confines.Unpin(ctx, w.uid); err != nil {
 		return err
 	}
-	w.mu.Lock()
-	w.vacated = true
-	w.mu.Unlock()
+	w.vacated.Store(true)
 	w.node.Vacated()
 	return nil
 }

@@ -88,6 +88,7 @@ type Worker struct {
 	content atomic.Bool
 	// seated says that the node has admitted the pod, and finishing that its fate is set.
 	seated, finishing atomic.Bool
+	vacated           atomic.Bool
 	inherited         bool
 	eviction          atomic.Pointer[Eviction]
 	blockage          atomic.Pointer[Blockage]
@@ -100,7 +101,6 @@ type Worker struct {
 	interrupt context.CancelFunc
 	seen      lifecycle.State
 	watches   map[string]*watch
-	vacated   bool
 	reported  *corev1.PodStatus
 
 	// Only Run's goroutine touches the rest.
@@ -148,11 +148,7 @@ func (w *Worker) Requests() corev1.ResourceList {
 }
 
 // Vacated reports whether the pod has ended, and holds no port or device.
-func (w *Worker) Vacated() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.vacated
-}
+func (w *Worker) Vacated() bool { return w.vacated.Load() }
 
 // Update replaces the pod. One with a deletion timestamp is removed, and a
 // shorter grace period cuts short a stop in progress.

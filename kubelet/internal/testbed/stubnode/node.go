@@ -61,12 +61,12 @@ func New(t testing.TB) *Node {
 	n.Node = &worker.Node{
 		Dir: dir, Runtime: runtime, RuntimeName: "stub", Cluster: objects, Confines: new(confine.Manager), Log: log,
 		Images:  images.Pulled{Dir: filepath.Join(dir, "pulled-images"), Runtime: runtime},
-		Volumes: volume.New(volume.Config{KubeletDir: dir, Objects: objects}),
+		Volumes: volume.New(volume.Config{KubeletDir: dir, Objects: objects, Log: log}),
 		Admit:   func(*worker.Worker) error { return nil }, Vacated: func() {},
 	}
 	n.ImageAccess, err = images.OpenAccess(t.Context(), filepath.Join(dir, "image-access"), n.Images, nil)
 	testbed.Check(t, err)
-	n.Devices, err = devices.New(devices.Config{Dir: filepath.Join(dir, "device-plugins"), Log: log})
+	n.Devices, err = devices.New(devices.Config{Dir: filepath.Join(dir, "device-plugins"), OnChange: func() {}, Log: log})
 	testbed.Check(t, err)
 	n.Claims, err = dra.New(dra.Config{Dir: filepath.Join(dir, "resource-claims")})
 	testbed.Check(t, err)
