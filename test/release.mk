@@ -19,4 +19,4 @@ fuzz:
 	scripts/fuzz '$(FUZZTIME)' '$(FUZZ)'
 
 bench-input:
-	go test -p 1 -run '^$$' -bench '^Benchmark(Input|ScanAndSelect)$$' -benchmem $(addprefix ./internal/,model/manifest standalone/sendpod driver/device/generic host/inventory/uevent host/inventory host/lvm2)
+	go test -p 1 -run '^$$' -bench '^Benchmark(Input|ScanAndSelect)$$' -benchmem $(addprefix ./internal/,model/manifest standalone/sendpod driver/device/generic host/inventory host/lvm2)

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"archive/tar"
 	"bytes"
 	"io"
-	"os"
 	"path"
 	"path/filepath"
 	"runtime"
@@ -50,18 +48,10 @@ func assemble(tree string, programs []string) (v1.Image, error) {
 }
 
 func programLayer(program string) (v1.Layer, error) {
-	data, err := os.ReadFile(program)
+	layer, err := imagearchive.ProgramLayer(path.Join("usr/bin", filepath.Base(program)), program)
 	if err != nil {
 		return nil, err
 	}
-	var layer bytes.Buffer
-	files := tar.NewWriter(&layer)
-	if err := imagearchive.AddFile(files, path.Join("usr/bin", filepath.Base(program)), 0o755, data); err != nil {
-		return nil, err
-	}
-	if err := files.Close(); err != nil {
-		return nil, err
-	}
-	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(layer.Bytes())), nil }
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(layer)), nil }
 	return tarball.LayerFromOpener(open, tarball.WithCompressedCaching)
 }

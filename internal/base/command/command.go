@@ -58,7 +58,10 @@ func (c Call) Run(ctx context.Context, name string, args ...string) ([]byte, err
 	cmd.WaitDelay = time.Second
 	// An orphaned mkfs would go on writing beside the next process's recovery.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	if err := onOwnThread(cmd.Run); err != nil {
+	// The kernel sends Pdeathsig when the parent thread ends, so this one is kept alive.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := cmd.Run(); err != nil {
 		if ctx.Err() != nil {
 			err = errors.Join(ctx.Err(), err)
 		}
@@ -79,14 +82,6 @@ func Detach(files []*os.File, name string, args ...string) (kill func(), err err
 		return nil, err
 	}
 	return func() { _, _ = cmd.Process.Kill(), cmd.Wait() }, nil // It is meant to die.
-}
-
-// onOwnThread keeps the calling thread alive while run does, because the kernel
-// sends Pdeathsig when the parent thread ends.
-func onOwnThread(run func() error) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	return run()
 }
 
 // ExitStatus returns the status with which the program behind an error of Run

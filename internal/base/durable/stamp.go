@@ -15,16 +15,14 @@ type Stamp struct {
 }
 
 // StampOf returns the Stamp of the file at path.
-func StampOf(path string) (Stamp, error) { return stampAt(unix.AT_FDCWD, path, path) }
+func StampOf(path string) (Stamp, error) { return stampAt(unix.AT_FDCWD, path, 0, path) }
 
 // StampOfFile returns the Stamp of an open file.
-func StampOfFile(f *os.File) (Stamp, error) { return stampAt(int(f.Fd()), "", f.Name()) }
+func StampOfFile(f *os.File) (Stamp, error) {
+	return stampAt(int(f.Fd()), "", unix.AT_EMPTY_PATH, f.Name())
+}
 
-func stampAt(fd int, path, name string) (Stamp, error) {
-	flags := 0
-	if fd != unix.AT_FDCWD {
-		flags = unix.AT_EMPTY_PATH
-	}
+func stampAt(fd int, path string, flags int, name string) (Stamp, error) {
 	var stat unix.Statx_t
 	if err := unix.Statx(fd, path, flags, unix.STATX_INO|unix.STATX_BTIME, &stat); err != nil {
 		return Stamp{}, &fs.PathError{Op: "statx", Path: name, Err: err}

@@ -78,3 +78,15 @@ func Within(path, dir string) bool {
 
 // ByDescriptor names an open file for the calls that take only a path.
 func ByDescriptor(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// ReadAt returns exactly that many bytes of a file or device, from an offset.
+func ReadAt(path string, offset int64, length int) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data := make([]byte, length)
+	_, err = f.ReadAt(data, offset)
+	return data, err
+}

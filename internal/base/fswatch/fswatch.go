@@ -39,7 +39,7 @@ func New() (*Watcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start inotify: %w", err)
 	}
-	w := &Watcher{notify: notify, changed: make(chan struct{}, 1)}
+	w := &Watcher{notify: notify, changed: make(chan struct{}, 1), names: map[string][]string{}}
 	w.done.Go(w.forward)
 	return w, nil
 }
@@ -84,9 +84,6 @@ func (w *Watcher) descend(next map[string][]string, dir string, patterns []strin
 	fresh := next[dir] == nil
 	next[dir] = appendNew(next[dir], patterns[0])
 	w.mu.Lock()
-	if w.names == nil {
-		w.names = map[string][]string{}
-	}
 	w.names[dir] = appendNew(w.names[dir], patterns[0])
 	w.mu.Unlock()
 	if fresh {

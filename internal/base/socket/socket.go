@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"sync"
@@ -100,11 +101,10 @@ func Dial(ctx context.Context, path string) (conn net.Conn, err error) {
 // it answers even once ctx has ended: a berth that is told to stop must still find what runs.
 func Live(ctx context.Context, path string) bool {
 	conn, err := Dial(context.WithoutCancel(ctx), path)
-	if err != nil {
-		return false
+	if err == nil {
+		_ = conn.Close()
 	}
-	_ = conn.Close()
-	return true
+	return err == nil
 }
 
 // GRPC returns a client for the gRPC server at path. It connects on first use,
@@ -119,4 +119,12 @@ func GRPC(path string) (*grpc.ClientConn, error) {
 		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)),
 	)
+}
+
+// HTTPTransport sends every request to the socket at path.
+func HTTPTransport(path string) *http.Transport {
+	return &http.Transport{
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return Dial(ctx, path) },
+		DisableKeepAlives: true,
+	}
 }

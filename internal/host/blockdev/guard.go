@@ -145,13 +145,12 @@ func (h Host) openNumber(number Number) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := verify(device, Node{Path: device.Name(), Number: number}); err != nil {
-		return nil, errors.Join(err, device.Close())
+	err = verify(device, Node{Path: device.Name(), Number: number})
+	if err == nil && h.Vacant(number) {
+		err = h.occupy(name)
 	}
-	if h.Vacant(number) {
-		if err := h.occupy(name); err != nil {
-			return nil, errors.Join(err, device.Close())
-		}
+	if err != nil {
+		return nil, errors.Join(err, device.Close())
 	}
 	return device, nil
 }

@@ -129,11 +129,3 @@ func (h Host) climb(s *stack, name string) error {
 }
 
 func (h Host) sysDir(name string) string { return filepath.Join(h.Sys, "class/block", name) }
-
-func listPaths(dir string) ([]string, error) {
-	names, err := files.Names(dir)
-	for i, name := range names {
-		names[i] = filepath.Join(dir, name)
-	}
-	return names, err
-}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -94,7 +95,7 @@ func (h Host) HasMedium(number Number) bool {
 // Vacant says whether the number is that of a loop device which anyone may attach.
 func (h Host) Vacant(number Number) bool {
 	name := h.Name(number)
-	return number.Major == loopMajor && name != "" && files.Text(h.sysDir(name), "partition") == "" && files.Text(h.sysDir(name), "loop/offset") == ""
+	return number.Major == loopMajor && name != "" && files.Text(h.sysDir(name), "partition") == "" && !h.bound(name)
 }
 
 // BackingDevice returns the block device beneath a loop device, if it is over
@@ -142,14 +143,9 @@ func (h Host) LoopsOver(numbers map[Number]bool) (loops []string, err error) {
 	return loops, err
 }
 
-func (h Host) loops() (loops []string, err error) {
+func (h Host) loops() ([]string, error) {
 	names, err := files.Names(h.sysDir(""))
-	for _, name := range names {
-		if strings.HasPrefix(name, "loop") {
-			loops = append(loops, name)
-		}
-	}
-	return loops, err
+	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, "loop") }), err
 }
 
 func numberOf(dev uint64) Number { return Number{unix.Major(dev), unix.Minor(dev)} }

@@ -35,13 +35,9 @@ func (n Number) String() string { return fmt.Sprintf("%d:%d", n.Major, n.Minor) 
 // NumberAt returns the number of the block device that path leads to, if it
 // leads to one. It asks nothing of a network or FUSE server, which may hang.
 func NumberAt(path string) (Number, bool) {
-	stat, err := statType(path)
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)
 	return Number{stat.Rdev_major, stat.Rdev_minor}, err == nil && stat.Mode&unix.S_IFMT == unix.S_IFBLK
-}
-
-func statType(path string) (stat unix.Statx_t, err error) {
-	err = unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)
-	return stat, err
 }
 
 // Node is a block device as the kernel showed it at one moment. Nothing in it

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -90,22 +91,20 @@ func (h Host) Users(ctx context.Context, nodes ...Node) (Usage, error) {
 
 func processUses(dir string, numbers map[Number]bool) (bool, error) {
 	links, err := openFiles(dir)
-	if err != nil {
-		return false, err
-	}
-	for _, link := range links {
-		if number, ok := NumberAt(link); ok && numbers[number] {
-			return true, nil
-		}
-	}
-	return false, nil
+	return slices.ContainsFunc(links, func(link string) bool {
+		number, ok := NumberAt(link)
+		return ok && numbers[number]
+	}), err
 }
 
 // openFiles returns a link for each descriptor and shared mapping of a process.
 func openFiles(dir string) ([]string, error) {
-	descriptors, err := listPaths(filepath.Join(dir, "fd"))
+	descriptors, err := files.Names(filepath.Join(dir, "fd"))
 	if err != nil {
 		return nil, err
+	}
+	for i, name := range descriptors {
+		descriptors[i] = filepath.Join(dir, "fd", name)
 	}
 	if len(descriptors) == 0 {
 		// Once the first thread has exited, only the others show the descriptors.

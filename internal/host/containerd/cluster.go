@@ -3,7 +3,6 @@ package containerd
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -15,6 +14,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/host/iptables"
 	"berth.io/berth/internal/host/pidfd"
@@ -71,23 +71,23 @@ func (d *Daemon) chooseNetwork() error {
 }
 
 // lastSubnet returns the bridge's subnet as it was last configured, or none. Taking a pod off the bridge works with any.
-func (d *Daemon) lastSubnet() (subnet netip.Prefix) {
-	var list cniList
-	if text, _ := os.ReadFile(filepath.Join(d.Dir, "cni", "berth.conflist")); json.Unmarshal(text, &list) == nil && len(list.Plugins) > 0 && list.Plugins[0].IPAM != nil {
-		subnet, _ = netip.ParsePrefix(list.Plugins[0].IPAM.Subnet)
+func (d *Daemon) lastSubnet() netip.Prefix {
+	type plugin struct{ IPAM struct{ Subnet netip.Prefix } }
+	list, _ := files.ReadJSON[struct{ Plugins []plugin }](filepath.Join(d.Dir, "cni", "berth.conflist"))
+	if len(list.Plugins) == 0 {
+		return netip.Prefix{}
 	}
-	return subnet
+	return list.Plugins[0].IPAM.Subnet
 }
 
 // leaseHolders returns the ids of the sandboxes that have an address on the bridge.
 func (d *Daemon) leaseHolders() (ids []string) {
 	name, _ := d.Bridge()
 	dir := filepath.Join(d.Dir, "addresses", name)
-	files, _ := os.ReadDir(dir) // It is missing until the first pod.
-	for _, file := range files {
-		if _, err := netip.ParseAddr(file.Name()); err == nil {
-			lease, _ := os.ReadFile(filepath.Join(dir, file.Name())) // One that has just gone names nobody.
-			id, _, _ := strings.Cut(string(lease), "\n")
+	leases, _ := files.Names(dir) // It is missing until the first pod.
+	for _, lease := range leases {
+		if _, err := netip.ParseAddr(lease); err == nil {
+			id, _, _ := strings.Cut(files.Text(dir, lease), "\n") // One that has just gone names nobody.
 			ids = append(ids, strings.TrimSpace(id))
 		}
 	}
@@ -103,9 +103,9 @@ func (d *Daemon) linkPlugins() {
 	links, linked := filepath.Join(d.Dir, pluginLinks), map[string]bool{}
 	_ = os.MkdirAll(links, 0o700)
 	for _, dir := range append([]string{addOnPlugins}, standardPlugins...) {
-		files, _ := os.ReadDir(dir)
-		for _, file := range files {
-			link, plugin := filepath.Join(links, file.Name()), filepath.Join(dir, file.Name())
+		names, _ := files.Names(dir)
+		for _, name := range names {
+			link, plugin := filepath.Join(links, name), filepath.Join(dir, name)
 			if target, _ := os.Readlink(link); !linked[link] && target != plugin {
 				_ = os.Remove(link)
 				_ = os.Symlink(plugin, link)

@@ -160,7 +160,7 @@ func (d *Daemon) ensureRunning(ctx context.Context) error {
 	}
 	process, err := pidfd.Open(pid)
 	if err != nil {
-		return fmt.Errorf("containerd ended at once: %s", d.lastWords())
+		return fmt.Errorf("containerd ended at once: %s", d.lastLogLine())
 	}
 	if d.process != nil {
 		_ = d.process.Close()
@@ -192,7 +192,7 @@ func (d *Daemon) awaitReady(ctx context.Context) error {
 		cancel()
 		switch {
 		case died:
-			return fmt.Errorf("containerd ended while starting: %s", d.lastWords())
+			return fmt.Errorf("containerd ended while starting: %s", d.lastLogLine())
 		case ctx.Err() != nil:
 			return fmt.Errorf("containerd is not ready (see %s): %w", d.logPath(), errors.Join(ctx.Err(), err))
 		}

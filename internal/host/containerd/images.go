@@ -1,7 +1,6 @@
 package containerd
 
 import (
-	"archive/tar"
 	"bytes"
 	"context"
 	"errors"
@@ -61,16 +60,12 @@ func buildSandboxImage() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	binary, err := os.ReadFile(path)
+	layer, err := imagearchive.ProgramLayer("catatonit", path)
 	if err != nil {
 		return nil, err
 	}
-	var layer, archive bytes.Buffer
-	files := tar.NewWriter(&layer)
-	if err := errors.Join(imagearchive.AddFile(files, "catatonit", 0o755, binary), files.Close()); err != nil {
-		return nil, err
-	}
+	var archive bytes.Buffer
 	image := imagearchive.Image{Name: sandboxImage, Entrypoint: []string{"/catatonit", "-P"}, User: "65535:65535"}
-	err = imagearchive.Write(&archive, image, &layer, int64(layer.Len()))
+	err = imagearchive.Write(&archive, image, bytes.NewReader(layer), int64(len(layer)))
 	return archive.Bytes(), err
 }

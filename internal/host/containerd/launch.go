@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -61,13 +62,10 @@ func (d *Daemon) launch() (int, error) {
 }
 
 // environment is ours without what would tie containerd to our service manager.
-func environment() (kept []string) {
-	for _, v := range os.Environ() {
-		if !strings.HasPrefix(v, "NOTIFY_SOCKET=") && !strings.HasPrefix(v, "XDG_RUNTIME_DIR=") {
-			kept = append(kept, v)
-		}
-	}
-	return kept
+func environment() []string {
+	return slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, "NOTIFY_SOCKET=") || strings.HasPrefix(v, "XDG_RUNTIME_DIR=")
+	})
 }
 
 // enterNamespace moves this thread to a mount namespace in which the directory
@@ -117,9 +115,15 @@ func (d *Daemon) runningPID() (int, bool) {
 	return pids[0], true
 }
 
-// lastWords returns the last line of containerd's log, and where the rest is.
-func (d *Daemon) lastWords() string {
+// lastLogLine returns the last line of containerd's log, and where the rest is.
+func (d *Daemon) lastLogLine() string {
 	log, _ := os.ReadFile(d.logPath())
 	log = bytes.TrimSpace(log)
 	return fmt.Sprintf("%s (see %s)", log[bytes.LastIndexByte(log, '\n')+1:], d.logPath())
+}
+
+// EmptyLog frees the space that the log of dir's containerd takes, as far as it can.
+func EmptyLog(dir string) {
+	log := (&Daemon{Config: Config{Dir: dir}}).logPath()
+	_, _ = os.Truncate(log, 0), os.Remove(log+".1") // Either may be missing.
 }

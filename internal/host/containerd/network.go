@@ -3,7 +3,6 @@ package containerd
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -50,37 +49,6 @@ func (c Config) cniDirectories() (plugins, config string, err error) {
 	return inside + "/" + pluginLinks, c.CNIConfig, nil
 }
 
-type cniList struct {
-	Version string      `json:"cniVersion"`
-	Name    string      `json:"name"`
-	Plugins []cniPlugin `json:"plugins"`
-}
-
-type cniPlugin struct {
-	Type             string           `json:"type"`
-	Bridge           string           `json:"bridge,omitempty"`
-	IsDefaultGateway bool             `json:"isDefaultGateway,omitempty"`
-	Masquerade       bool             `json:"ipMasq,omitempty"`
-	Hairpin          bool             `json:"hairpinMode,omitempty"`
-	IPAM             *cniIPAM         `json:"ipam,omitempty"`
-	Capabilities     *cniCapabilities `json:"capabilities,omitempty"`
-}
-
-type cniIPAM struct {
-	Type      string       `json:"type"`
-	Subnet    string       `json:"subnet,omitempty"`
-	DataDir   string       `json:"dataDir,omitempty"`
-	Addresses []cniAddress `json:"addresses,omitempty"`
-}
-
-type cniAddress struct {
-	Address string `json:"address"`
-}
-
-type cniCapabilities struct {
-	PortMappings bool `json:"portMappings"`
-}
-
 // Bridge derives a name and a subnet from the directory, so that several roots
 // can run on one machine.
 func (c Config) Bridge() (name string, subnet netip.Prefix) {
@@ -88,26 +56,22 @@ func (c Config) Bridge() (name string, subnet netip.Prefix) {
 	return fmt.Sprintf("berth%x", sum[:3]), cmp.Or(c.Subnet, netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 213, sum[0], 0}), 24))
 }
 
+const (
+	bridgeTemplate = `{"type": "bridge", "bridge": %q, "isDefaultGateway": true, "ipMasq": true, "hairpinMode": true,
+ "ipam": {"type": "host-local", "subnet": %q, "dataDir": "/run/containerd/addresses"}},
+{"type": "portmap", "capabilities": {"portMappings": true}}`
+	// containerd raises the loopback interface itself, but insists on being told an address.
+	loopbackOnly = `{"type": "static", "ipam": {"type": "static", "addresses": [{"address": "127.0.0.1/8"}]}}`
+)
+
+// networkConfig returns a CNI configuration list.
 func (d *Daemon) networkConfig() ([]byte, error) {
 	name, subnet := d.Bridge()
-	list := cniList{Version: "1.0.0", Name: name}
-	switch d.Network {
-	case Bridge:
-		list.Plugins = []cniPlugin{
-			{
-				Type: "bridge", Bridge: name, IsDefaultGateway: true, Masquerade: true, Hairpin: true,
-				IPAM: &cniIPAM{Type: "host-local", Subnet: subnet.String(), DataDir: inside + "/addresses"},
-			},
-			{Type: "portmap", Capabilities: &cniCapabilities{PortMappings: true}},
-		}
-	case None:
-		// containerd raises the loopback interface itself, but insists on being told an address.
-		list.Plugins = []cniPlugin{{Type: "static", IPAM: &cniIPAM{Type: "static", Addresses: []cniAddress{{"127.0.0.1/8"}}}}}
-	case Machine:
-	default:
+	plugins, known := map[Network]string{Bridge: fmt.Sprintf(bridgeTemplate, name, subnet), None: loopbackOnly, Machine: ""}[d.Network]
+	if !known {
 		return nil, fmt.Errorf("unknown network %q", d.Network)
 	}
-	return json.MarshalIndent(list, "", "  ")
+	return fmt.Appendf(nil, `{"cniVersion": "1.0.0", "name": %q, "plugins": [%s]}`, name, plugins), nil
 }
 
 func (d *Daemon) removeBridge() error {

@@ -1,6 +1,7 @@
 package containerd
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,12 +10,16 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/base/files"
+	"berth.io/berth/internal/host/namespace"
+	"berth.io/berth/internal/host/pidfd"
+	"berth.io/berth/internal/host/teardown"
 )
 
 // processes returns those with such a command line that see this daemon's directory as their own.
@@ -111,4 +116,33 @@ func (d *Daemon) unstarted() (pids []int) {
 		}
 	}
 	return pids
+}
+
+// killPatience is how long Kill waits for all that it has killed.
+const killPatience = 2 * time.Second
+
+// Kill ends the containers, shims and containerd of dir at once, without asking any of
+// them, and removes their mounts. The next Start finds the containers ended.
+func Kill(dir string) error {
+	d := &Daemon{Config: Config{Dir: dir}}
+	shims := d.shims()
+	var pids []int
+	if pid, running := d.runningPID(); running {
+		pids = append(pids, pid)
+	}
+	pids = slices.AppendSeq(pids, maps.Values(d.liveInitPIDs()))
+	var killed []*pidfd.Process
+	for _, pid := range slices.Concat(pids, d.unstarted(), shims) {
+		if process, err := pidfd.Open(pid); err == nil {
+			defer process.Close()
+			_ = process.Signal(unix.SIGKILL) // It may have ended.
+			killed = append(killed, process)
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), killPatience)
+	defer cancel()
+	for _, process := range killed {
+		_ = process.Wait(ctx) // One that waits in the kernel ends when that does.
+	}
+	return errors.Join(teardown.DetachBelow(filepath.Join(dir, "state")), namespace.Unshare(dir))
 }

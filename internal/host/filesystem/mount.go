@@ -81,15 +81,14 @@ func Bind(source, target string) error {
 // attached there, since a later change would not reach other mount namespaces.
 // It is prepared on scratch, an empty directory.
 func BindReadOnly(source, target, scratch string) error {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(source, &stat); err != nil {
-		return &fs.PathError{Op: "statfs", Path: source, Err: err}
+	kept, err := protectionAt(source)
+	if err != nil {
+		return err
 	}
 	if err := Bind(source, scratch); err != nil {
 		return err
 	}
-	kept := uintptr(stat.Flags) & (unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC)
-	err := unix.Mount("", scratch, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|kept, "")
+	err = unix.Mount("", scratch, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|kept, "")
 	if err != nil {
 		err = fmt.Errorf("make %s read-only: %w", target, err)
 	} else {
@@ -121,14 +120,15 @@ func At(path string) (*Mounted, error) {
 	case stat.Mode&unix.S_IFMT == unix.S_IFBLK:
 		return &Mounted{Device: blockdev.Number{Major: stat.Rdev_major, Minor: stat.Rdev_minor}, Block: true}, nil
 	}
-	if number := (blockdev.Number{Major: stat.Dev_major, Minor: stat.Dev_minor}); servedByFUSE(number) {
-		return &Mounted{Device: number}, nil
+	mounted := &Mounted{Device: blockdev.Number{Major: stat.Dev_major, Minor: stat.Dev_minor}}
+	if servedByFUSE(mounted.Device) {
+		return mounted, nil
 	}
 	var info unix.Statfs_t
 	if err := unix.Statfs(path, &info); err != nil {
 		return nil, &fs.PathError{Op: "statfs", Path: path, Err: err}
 	}
-	mounted := &Mounted{Device: blockdev.Number{Major: stat.Dev_major, Minor: stat.Dev_minor}, ReadOnly: info.Flags&unix.ST_RDONLY != 0}
+	mounted.ReadOnly = info.Flags&unix.ST_RDONLY != 0
 	if uint32(info.Type) == unix.BTRFS_SUPER_MAGIC {
 		root, err := os.Open(path)
 		if err != nil {

@@ -119,7 +119,7 @@ func RepairCommand(fsType string) string {
 // Live says whether the kernel has the device's filesystem mounted, in any
 // namespace, or holds on to it after its last mount has gone.
 func Live(device blockdev.Node) bool {
-	name := kernelName(device)
+	name := blockdev.Machine.Name(device.Number)
 	if name == "" {
 		return false
 	}
@@ -129,13 +129,6 @@ func Live(device blockdev.Node) bool {
 		}
 	}
 	return false
-}
-
-// kernelName is empty for a device that has gone.
-func kernelName(device blockdev.Node) string {
-	link, _ := os.Readlink("/sys/dev/block/" + device.Number.String())
-	_, name := filepath.Split(link)
-	return name
 }
 
 // refusedAsDamaged says whether a mount failed because of what is on the device.

@@ -33,17 +33,12 @@ func Usage(path string) (bytes, inodes Count, err error) {
 // UsedAtRest reads from its superblock how many bytes a filesystem had in use
 // when it was last unmounted.
 func UsedAtRest(fsType, path string) (int64, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return 0, err
-	}
-	defer f.Close()
-	var head [2048]byte
 	var offset int64
 	if fsType == placement.Btrfs {
-		offset = 64 << 10
+		offset = btrfsPrimary
 	}
-	if _, err := f.ReadAt(head[:], offset); err != nil {
+	head, err := files.ReadAt(path, offset, 2048)
+	if err != nil {
 		return 0, err
 	}
 	le, be, ext := binary.LittleEndian, binary.BigEndian, head[1024:]
@@ -64,7 +59,7 @@ func UsedAtRest(fsType, path string) (int64, error) {
 // Fault says whether the kernel has found errors in a device's mounted
 // filesystem, or has shut it down.
 func Fault(device blockdev.Node) error {
-	if count := files.Text("/sys/fs/ext4", kernelName(device), "errors_count"); count != "" && count != "0" {
+	if count := files.Text("/sys/fs/ext4", blockdev.Machine.Name(device.Number), "errors_count"); count != "" && count != "0" {
 		return fmt.Errorf("its filesystem has had %s errors since it was last checked", count)
 	}
 	// ext4 lists its own options, so a sound one needs no look at every mount.
@@ -102,12 +97,6 @@ func Made(fsType, path string) bool {
 	}
 	// mkfs.xfs alone writes its superblock first, with a flag that it clears last.
 	const inProgress = 126
-	f, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	var flag [1]byte
-	_, err = f.ReadAt(flag[:], inProgress)
+	flag, err := files.ReadAt(path, inProgress, 1)
 	return err == nil && flag[0] == 0
 }

@@ -5,11 +5,14 @@ package imagearchive
 
 import (
 	"archive/tar"
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"runtime"
 )
 
@@ -79,4 +82,16 @@ func AddFile(archive *tar.Writer, name string, mode int64, data []byte) error {
 	}
 	_, err := archive.Write(data)
 	return err
+}
+
+// ProgramLayer returns a tar stream that holds only the program at path, under that name.
+func ProgramLayer(name, path string) ([]byte, error) {
+	program, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var layer bytes.Buffer
+	archive := tar.NewWriter(&layer)
+	err = errors.Join(AddFile(archive, name, 0o755, program), archive.Close())
+	return layer.Bytes(), err
 }

@@ -2,6 +2,7 @@ package imagearchive
 
 import (
 	"archive/tar"
+	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"errors"
@@ -57,11 +58,8 @@ func namesIn(entry string, content *json.Decoder) (names []string, err error) {
 		}
 		err = content.Decode(&index)
 		for _, image := range index.Manifests {
-			for _, key := range []string{"io.containerd.image.name", "org.opencontainers.image.ref.name"} {
-				if name := image.Annotations[key]; name != "" {
-					names = append(names, name)
-					break
-				}
+			if name := cmp.Or(image.Annotations["io.containerd.image.name"], image.Annotations["org.opencontainers.image.ref.name"]); name != "" {
+				names = append(names, name)
 			}
 		}
 	}

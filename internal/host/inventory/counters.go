@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"time"
 )
 
@@ -28,28 +26,12 @@ func (inv *Inventory) Counters(d Disk) (Counters, error) {
 	if err != nil {
 		return Counters{}, err
 	}
-	counters, err := parseCounters(string(text))
-	if err != nil {
+	var c Counters
+	var merged, readSectors, writtenSectors uint64
+	if _, err := fmt.Sscan(string(text), &c.Reads, &merged, &readSectors, &c.ReadTime, &c.Writes, &merged, &writtenSectors, &c.WriteTime, &c.InFlight, &c.BusyTime); err != nil {
 		return Counters{}, fmt.Errorf("%s: %w", path, err)
 	}
-	return counters, nil
-}
-
-func parseCounters(text string) (Counters, error) {
-	var v [10]uint64
-	fields := strings.Fields(text)
-	if len(fields) < len(v) {
-		return Counters{}, fmt.Errorf("%d fields, want at least %d", len(fields), len(v))
-	}
-	for i := range v {
-		var err error
-		if v[i], err = strconv.ParseUint(fields[i], 10, 64); err != nil {
-			return Counters{}, fmt.Errorf("field %d: %w", i+1, err)
-		}
-	}
-	return Counters{
-		Reads: v[0], ReadBytes: v[2] * sysfsSector, ReadTime: time.Duration(v[3]) * time.Millisecond,
-		Writes: v[4], WrittenBytes: v[6] * sysfsSector, WriteTime: time.Duration(v[7]) * time.Millisecond,
-		InFlight: v[8], BusyTime: time.Duration(v[9]) * time.Millisecond,
-	}, nil
+	c.ReadBytes, c.WrittenBytes = readSectors*sysfsSector, writtenSectors*sysfsSector
+	c.ReadTime, c.WriteTime, c.BusyTime = c.ReadTime*time.Millisecond, c.WriteTime*time.Millisecond, c.BusyTime*time.Millisecond
+	return c, nil
 }

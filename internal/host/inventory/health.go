@@ -72,21 +72,16 @@ func (inv *Inventory) SMART(ctx context.Context, d Disk) (smart.Report, error) {
 	if text("power/runtime_status") == "suspended" {
 		return smart.Report{}, smart.ErrAsleep
 	}
-	if inv.options.SMART == nil {
+	ask := inv.options.SMART
+	if ask == nil {
 		if number, _ := blockdev.NumberAt(node.Path); number != node.Number {
 			return smart.Report{}, fmt.Errorf("%s is not the node of disk %s", node.Path, d.ID)
 		}
+		ask = smart.Read
 	}
-	report, err := inv.readSMART(ctx, drive)
+	report, err := ask(ctx, drive)
 	// The answer is worthless if another disk has taken the name meanwhile.
 	return report, cmp.Or(inv.Verify(d), err)
-}
-
-func (inv *Inventory) readSMART(ctx context.Context, drive smart.Drive) (smart.Report, error) {
-	if inv.options.SMART != nil {
-		return inv.options.SMART(ctx, drive)
-	}
-	return smart.Read(ctx, drive)
 }
 
 // KernelLog opens the log in which the kernel records I/O errors.
@@ -112,7 +107,7 @@ func (inv *Inventory) under(s *Snapshot, number blockdev.Number) (ids []model.Di
 		return append([]model.DiskID{s.Disks[i].ID}, s.Disks[i].Beneath...)
 	}
 	slaves := filepath.Join(inv.host.Sys, "dev/block", number.String(), "slaves")
-	names, _ := listDir(slaves)
+	names, _ := files.Names(slaves)
 	for _, name := range names {
 		if below, err := blockdev.ParseNumber(files.Text(slaves, name, "dev")); err == nil {
 			ids = append(ids, inv.under(s, below)...)

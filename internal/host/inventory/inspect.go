@@ -14,6 +14,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/blockdev"
 )
 
@@ -83,7 +84,7 @@ func (inv *Inventory) withCurrentStack(d Disk) Disk {
 	r := inv.newReader()
 	now, _ := r.device(d.Name)
 	d.Holders, d.ReadOnly, d.Fault = now.Holders, now.ReadOnly, now.Fault
-	entries, _ := listDir(filepath.Join(r.class, d.Name))
+	entries, _ := files.Names(filepath.Join(r.class, d.Name))
 	d.Partitions = slices.DeleteFunc(entries, func(entry string) bool { return !strings.HasPrefix(entry, d.Name) })
 	return d
 }
@@ -93,15 +94,11 @@ func (inv *Inventory) knownUse(d Disk) string {
 	if reason := inv.tenant(d); reason != "" {
 		return reason
 	}
-	// btrfs reports a device number of its own, so the source counts as well.
-	is := func(number blockdev.Number, path string) bool {
-		return slices.ContainsFunc(d.nodes(), func(n blockdev.Node) bool { return n.Number == number }) ||
-			slices.Contains(d.names(), path)
-	}
 	table, _ := os.ReadFile(filepath.Join(inv.host.Proc, "self/mountinfo"))
 	mounts, _ := mountinfo.GetMountsFromReader(bytes.NewReader(table), nil)
 	for _, m := range mounts {
-		if is(blockdev.Number{Major: uint32(m.Major), Minor: uint32(m.Minor)}, m.Source) {
+		// btrfs reports a device number of its own, so the source counts as well.
+		if d.Has(blockdev.Number{Major: uint32(m.Major), Minor: uint32(m.Minor)}) || slices.Contains(d.names(), m.Source) {
 			return fmt.Sprintf("it is mounted at %s (%s)", m.Mountpoint, m.FSType)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/model"
 )
 
@@ -14,7 +15,7 @@ import (
 // devices and no faster. A device that cannot be read has a Fault.
 func (inv *Inventory) Scan() (*Snapshot, error) {
 	r := inv.newReader()
-	names, err := listDir(r.class)
+	names, err := files.Names(r.class)
 	if err != nil {
 		return nil, fmt.Errorf("list block devices: %w", err)
 	}
@@ -48,13 +49,13 @@ func (r *reader) relate(devices []*device) {
 	for _, d := range devices {
 		r.descend(d, d.below, map[string]bool{d.Name: true})
 	}
-	kinds, _ := listDir(filepath.Join(r.host.Dev, "disk")) // absent without udev
+	kinds, _ := files.Names(filepath.Join(r.host.Dev, "disk")) // absent without udev
 	dirs := []string{filepath.Join(r.host.Dev, "mapper"), filepath.Join(r.host.Dev, "md")}
 	for _, kind := range kinds {
 		dirs = append(dirs, filepath.Join(r.host.Dev, "disk", kind))
 	}
 	for _, dir := range dirs {
-		links, _ := listDir(dir)
+		links, _ := files.Names(dir)
 		for _, link := range links {
 			if d := byPath[follow(dir, link)]; d != nil {
 				d.Links = append(d.Links, filepath.Join(dir, link))
@@ -75,7 +76,7 @@ func (r *reader) descend(top *device, names []string, visited map[string]bool) {
 			top.Beneath, top.Fabric = append(top.Beneath, d.ID), top.Fabric || d.Fabric
 			r.descend(top, d.below, visited)
 		} else {
-			slaves, _ := listDir(filepath.Join(r.class, name, "slaves"))
+			slaves, _ := files.Names(filepath.Join(r.class, name, "slaves"))
 			r.descend(top, slaves, visited)
 		}
 	}

@@ -30,7 +30,7 @@ func (s *Snapshot) Select(selector v1alpha1.DiskSelector) []Disk {
 	}
 	var disks []Disk
 	for i, d := range s.Disks {
-		if named[i] && fits(selector, d) || len(selector.Paths) == 0 && Matches(selector, d) {
+		if named[i] && fits(selector, d) || matchesWithoutPaths(selector, d) {
 			disks = append(disks, d)
 		}
 	}
@@ -57,28 +57,18 @@ func (s *Snapshot) glob(pattern string) (found []int) {
 	return found
 }
 
-// Matches says whether the disk satisfies every field that the selector sets,
-// going by the paths and links in d alone. An empty selector matches nothing,
-// and one without paths matches only a Drive that is not on a fabric, and a
-// Network one only by its serial. Only [Snapshot.Select] decides what a Pool may take.
-func Matches(selector v1alpha1.DiskSelector, d Disk) bool {
-	if len(selector.Paths) == 0 {
-		empty := selector.Type == "" && selector.MinSize == nil && selector.MaxSize == nil && selector.Model == "" && selector.Serial == ""
-		return !empty && d.Kind == Drive && !d.Fabric && (!d.Network || selector.Serial != "") && fits(selector, d)
-	}
-	return fits(selector, d) && slices.ContainsFunc(d.names(), func(name string) bool {
-		return slices.ContainsFunc(selector.Paths, func(pattern string) bool {
-			matched, _ := path.Match(pattern, name)
-			return matched
-		})
-	})
+// matchesWithoutPaths applies a selector that has no paths. An empty one matches nothing. Another
+// matches only a Drive that is not on a fabric, and a Network one only by its serial.
+func matchesWithoutPaths(selector v1alpha1.DiskSelector, d Disk) bool {
+	empty := selector.Type == "" && selector.MinSize == nil && selector.MaxSize == nil && selector.Model == "" && selector.Serial == ""
+	return len(selector.Paths) == 0 && !empty && d.Kind == Drive && !d.Fabric && (!d.Network || selector.Serial != "") && fits(selector, d)
 }
 
 // PassesOver says whether the selector would match the disk, were it not a Network one.
 func PassesOver(selector v1alpha1.DiskSelector, d Disk) bool {
 	local := d
 	local.Network = false
-	return d.Network && !Matches(selector, d) && Matches(selector, local)
+	return d.Network && !matchesWithoutPaths(selector, d) && matchesWithoutPaths(selector, local)
 }
 
 func fits(selector v1alpha1.DiskSelector, d Disk) bool {

@@ -1,17 +1,19 @@
 package inventory
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
 )
 
 // sysfsSector is the unit of sizes in sysfs, whatever the disk's sector size.
@@ -53,11 +55,7 @@ func readOnce(path string, buffer []byte) (int, error) {
 	return unix.Read(fd, buffer)
 }
 
-func (a *attributes) fail(err error) {
-	if a.err == nil {
-		a.err = err
-	}
-}
+func (a *attributes) fail(err error) { a.err = cmp.Or(a.err, err) }
 
 func (a *attributes) text(dir, name string) string { return tidy(a.raw(dir, name)) }
 
@@ -78,25 +76,9 @@ func (a *attributes) count(dir, name string) int64 {
 }
 
 func (a *attributes) list(dir string) []string {
-	names, err := listDir(dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		a.fail(err)
-	}
+	names, err := files.Names(dir)
+	a.fail(files.IgnoreMissing(err))
 	return names
-}
-
-func listDir(dir string) ([]string, error) {
-	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	names, err := file.Readdirnames(0)
-	if len(names) == 0 {
-		return nil, err
-	}
-	slices.Sort(names)
-	return names, err
 }
 
 // follow resolves one link in a directory that has none in its own path. It

@@ -2,15 +2,12 @@ package inventory
 
 import (
 	"context"
-	"path"
 	"reflect"
 	"slices"
 	"sync"
 	"time"
 
-	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/host/blockdev"
-	"berth.io/berth/internal/host/inventory/uevent"
 	"berth.io/berth/internal/model"
 )
 
@@ -40,13 +37,13 @@ func (inv *Inventory) Watch(ctx context.Context, onUpdate func(Update)) error {
 	var listening sync.WaitGroup
 	defer listening.Wait()
 	defer cancel()
-	heard := &news{wake: make(chan struct{}, 1), names: map[string]bool{}}
-	if listener, err := uevent.Listen("block"); err != nil {
+	heard := newChanges()
+	if socket, err := openUevents(); err != nil {
 		inv.options.Log.Warn("only rescans will find new disks", "error", err)
 	} else {
 		listening.Go(func() {
-			defer listener.Close()
-			if err := heard.gather(ctx, listener); ctx.Err() == nil {
+			defer socket.Close()
+			if err := heard.gather(ctx, socket); ctx.Err() == nil {
 				inv.options.Log.Warn("only rescans will find new disks", "error", err)
 			}
 		})
@@ -100,44 +97,4 @@ func compare(last, now *Snapshot, named map[string]bool, everything bool) Update
 		}
 	}
 	return update
-}
-
-// news is what uevents have said since the last scan.
-type news struct {
-	wake  chan struct{}
-	mu    sync.Mutex
-	names map[string]bool
-	lost  bool
-}
-
-func (n *news) gather(ctx context.Context, listener *uevent.Listener) error {
-	for {
-		event, err := listener.Next(ctx)
-		if err != nil {
-			return err
-		}
-		// These are berth's own volumes and their guards. A scan for each would make staging cost in proportion to all of them.
-		if _, private := blockdev.LoopIndex(path.Base(event.DevPath)); !private {
-			n.add(event)
-		}
-	}
-}
-
-func (n *news) add(event uevent.Event) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if event.Action == uevent.Overflow {
-		n.lost = true
-	} else {
-		n.names[path.Base(event.DevPath)] = true
-	}
-	async.Wake(n.wake)
-}
-
-func (n *news) take() (names map[string]bool, lost bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	names, lost = n.names, n.lost
-	n.names, n.lost = map[string]bool{}, false
-	return names, lost
 }

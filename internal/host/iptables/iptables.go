@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"berth.io/berth/internal/base/command"
 )
@@ -53,20 +54,51 @@ func Remove(ctx context.Context, rules ...Rule) (err error) {
 
 // SetChain makes a chain hold exactly these rules, in one step.
 func SetChain(ctx context.Context, table, chain string, rules []string) error {
-	var commands []byte
+	commands := emptyChain(chain)
 	for _, rule := range rules {
 		commands = fmt.Appendf(commands, "-A %s %s\n", chain, rule)
 	}
-	return restore(ctx, table, chain, commands)
+	return restore(ctx, table, commands)
 }
 
 // RemoveChain deletes a chain that nothing refers to, if it is there.
 func RemoveChain(ctx context.Context, table, chain string) error {
-	return restore(ctx, table, chain, []byte("-X "+chain+"\n"))
+	return restore(ctx, table, fmt.Appendf(emptyChain(chain), "-X %s\n", chain))
 }
 
-// restore makes or empties the chain, and then carries out the commands.
-func restore(ctx context.Context, table, chain string, commands []byte) error {
-	_, err := command.Call{Input: fmt.Appendf(nil, "*%s\n:%s - [0:0]\n%sCOMMIT\n", table, chain, commands)}.Run(ctx, "iptables-restore", "--wait", "--noflush")
+// emptyChain is the command that makes a chain, or empties it.
+func emptyChain(chain string) []byte { return fmt.Appendf(nil, ":%s - [0:0]\n", chain) }
+
+// restore carries out the commands in one step.
+func restore(ctx context.Context, table string, commands []byte) error {
+	_, err := command.Call{Input: fmt.Appendf(nil, "*%s\n%sCOMMIT\n", table, commands)}.Run(ctx, "iptables-restore", "--wait", "--noflush")
 	return err
+}
+
+// RemoveCommented deletes in one step the rules that contain one of the texts, as iptables lists
+// them, and those of the chains that they jump to whose names begin with prefix.
+func RemoveCommented(ctx context.Context, table, prefix string, texts []string) error {
+	listing, err := command.Run(ctx, "iptables", "--wait", "--table", table, "--list-rules")
+	if err != nil {
+		return err
+	}
+	var commands []byte
+	var chains []string
+	for line := range strings.Lines(string(listing)) {
+		rule, isRule := strings.CutPrefix(strings.TrimSpace(line), "-A ")
+		if !isRule || !slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(rule, text) }) {
+			continue
+		}
+		commands = fmt.Appendf(commands, "-D %s\n", rule)
+		if _, target, _ := strings.Cut(rule, " -j "); strings.HasPrefix(target, prefix) && !slices.Contains(chains, target) {
+			chains = append(chains, target)
+		}
+	}
+	if len(commands) == 0 {
+		return nil
+	}
+	for _, chain := range chains {
+		commands = fmt.Appendf(commands, "-F %s\n-X %[1]s\n", chain)
+	}
+	return restore(ctx, table, commands)
 }

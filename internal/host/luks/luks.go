@@ -45,20 +45,9 @@ func cryptsetup(ctx context.Context, key Key, args ...string) error {
 	return err
 }
 
-func readHeaders(path string) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	headers := make([]byte, headersBytes)
-	_, err = f.ReadAt(headers, 0)
-	return headers, err
-}
-
 // Virgin says whether the device or file provably has never held a tenant's data.
 func Virgin(path string) bool {
-	headers, err := readHeaders(path)
+	headers, err := files.ReadAt(path, 0, headersBytes)
 	return err == nil && (bytes.Count(headers, []byte{0}) == len(headers) || bytes.HasPrefix(headers[subsystemOffset:], []byte(unsealed+"\x00")))
 }
 
@@ -112,10 +101,7 @@ func Open(ctx context.Context, device blockdev.Node, key Key) (blockdev.Node, er
 
 // Plain returns the plain view of a device, or ErrClosed.
 func Plain(device blockdev.Node) (blockdev.Node, error) {
-	holders, err := filepath.Glob(filepath.Join("/sys/dev/block", device.Number.String(), "holders", "dm-*"))
-	if err != nil {
-		return blockdev.Node{}, err
-	}
+	holders, _ := filepath.Glob(filepath.Join("/sys/dev/block", device.Number.String(), "holders", "dm-*")) // The pattern is valid.
 	for _, holder := range holders {
 		if files.Text(holder, "dm", "name") == mapping(device) {
 			return nodeOf(holder, mapping(device))

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/blockdev"
 )
 
@@ -28,10 +30,7 @@ type Mapping struct {
 
 // CheckDriver says why this kernel cannot run volumes, if it cannot.
 func (t Tool) CheckDriver() error {
-	if t.NoDriver {
-		return nil
-	}
-	if _, err := ask(unix.DM_VERSION, ""); err != nil {
+	if _, err := t.ask(unix.DM_VERSION, ""); err != nil && !t.NoDriver {
 		return fmt.Errorf("the kernel has no device-mapper (modprobe dm_mod): %w", err)
 	}
 	return nil
@@ -43,10 +42,7 @@ func mapperName(group, name string) string {
 
 // Find returns a volume's device, or ErrInactive.
 func (t Tool) Find(group, name string) (Mapping, error) {
-	if t.NoDriver {
-		return Mapping{}, ErrInactive
-	}
-	reply, err := ask(unix.DM_DEV_STATUS, mapperName(group, name))
+	reply, err := t.ask(unix.DM_DEV_STATUS, mapperName(group, name))
 	if err != nil {
 		return Mapping{}, err
 	}
@@ -66,11 +62,8 @@ func (t Tool) Find(group, name string) (Mapping, error) {
 // Suspended says whether the device of a volume, or any beneath it, holds back
 // its I/O, as an lvm that was killed can leave it.
 func (t Tool) Suspended(group, name string) bool {
-	if t.NoDriver {
-		return false
-	}
 	for _, layer := range []string{"", "-tpool"} {
-		if reply, err := ask(unix.DM_DEV_STATUS, mapperName(group, name)+layer); err == nil && suspended(fmt.Sprint("dm-", unix.Minor(reply.Dev))) {
+		if reply, err := t.ask(unix.DM_DEV_STATUS, mapperName(group, name)+layer); err == nil && suspended(fmt.Sprint("dm-", unix.Minor(reply.Dev))) {
 			return true
 		}
 	}
@@ -79,16 +72,9 @@ func (t Tool) Suspended(group, name string) bool {
 
 func suspended(device string) bool {
 	dir := filepath.Join("/sys/class/block", device)
-	if state, _ := os.ReadFile(filepath.Join(dir, "dm/suspended")); string(state) == "1\n" {
-		return true
-	}
-	beneath, _ := os.ReadDir(filepath.Join(dir, "slaves"))
-	for _, entry := range beneath {
-		if strings.HasPrefix(entry.Name(), "dm-") && suspended(entry.Name()) {
-			return true
-		}
-	}
-	return false
+	beneath, _ := files.Names(filepath.Join(dir, "slaves"))
+	return files.Text(dir, "dm/suspended") == "1" ||
+		slices.ContainsFunc(beneath, func(name string) bool { return strings.HasPrefix(name, "dm-") && suspended(name) })
 }
 
 // Fill is how much of a thin pool is in use, in whole percent.
@@ -100,10 +86,7 @@ type Fill struct {
 
 // Fill measures a thin pool, or returns ErrInactive.
 func (t Tool) Fill(group, pool string) (Fill, error) {
-	if t.NoDriver {
-		return Fill{}, ErrInactive
-	}
-	reply, err := ask(unix.DM_TABLE_STATUS, mapperName(group, pool)+"-tpool")
+	reply, err := t.ask(unix.DM_TABLE_STATUS, mapperName(group, pool)+"-tpool")
 	if err != nil {
 		return Fill{}, err
 	}
@@ -141,7 +124,10 @@ type exchange struct {
 	status [1024]byte
 }
 
-func ask(request uintptr, name string) (*exchange, error) {
+func (t Tool) ask(request uintptr, name string) (*exchange, error) {
+	if t.NoDriver {
+		return nil, ErrInactive
+	}
 	control, err := os.OpenFile("/dev/mapper/control", os.O_RDWR, 0)
 	if err != nil {
 		return nil, err

@@ -205,7 +205,7 @@ func unmountIdle(path string) error {
 // UnmountBelow is Unmount for everything that is mounted inside dir, except inside
 // the directories that spare names. No unmount reaches the source of a bind mount.
 func UnmountBelow(dir string, spare ...string) error {
-	return removeBelow(dir, spare, func(_ table, m *mountinfo.Info) error {
+	return removeBelow(dir, spare, func(_ table, _ string, m *mountinfo.Info) error {
 		if _, err := clearInside(m, true); err != nil {
 			return err
 		}
@@ -215,11 +215,7 @@ func UnmountBelow(dir string, spare ...string) error {
 
 // DetachBelow is UnmountBelow, with Detach for Unmount. A container may have made any of the mounts.
 func DetachBelow(dir string, spare ...string) error {
-	root, err := filepath.EvalSymlinks(dir)
-	if err != nil {
-		return files.IgnoreMissing(err)
-	}
-	return removeBelow(root, spare, func(t table, m *mountinfo.Info) error {
+	return removeBelow(dir, spare, func(t table, root string, m *mountinfo.Info) error {
 		if t.places(t.of(superblockOf(m))) == 1 && !t.covered(m) {
 			thaw(m, m.Mountpoint)
 			flush(m, m.Mountpoint)
@@ -228,8 +224,8 @@ func DetachBelow(dir string, spare ...string) error {
 	})
 }
 
-// removeBelow calls remove for an outermost mount, until none is left.
-func removeBelow(dir string, spare []string, remove func(table, *mountinfo.Info) error) error {
+// removeBelow calls remove for an outermost mount, until none is left. Its root is dir without symbolic links.
+func removeBelow(dir string, spare []string, remove func(t table, root string, m *mountinfo.Info) error) error {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
 		return files.IgnoreMissing(err)
@@ -250,7 +246,7 @@ func removeBelow(dir string, spare []string, remove func(table, *mountinfo.Info)
 			return fmt.Errorf("%s cannot be unmounted: %w", left.outermost().Mountpoint, unix.EBUSY)
 		}
 		last = len(left)
-		if err := remove(t, first); err != nil {
+		if err := remove(t, dir, first); err != nil {
 			return err
 		}
 	}

@@ -3,12 +3,12 @@ package agent
 import (
 	"context"
 	"errors"
-	"io/fs"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/deviceplugin"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/driver/device/disks"
 	"berth.io/berth/internal/driver/device/generic"
 	"berth.io/berth/internal/host/blockdev"
@@ -57,11 +57,9 @@ func (a *Agent) serveDevices(ctx context.Context) error {
 // adoptDevices keeps Pools from the disks that pods were given by path before this berth started.
 func (a *Agent) adoptDevices() {
 	granted, err := generic.Granted(a.config.PluginDir)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	for pod, files := range granted {
-		err = errors.Join(err, a.Paths.Adopt(guards.PodDevices(pod), pod, generic.Numbers(files)))
+	err = files.IgnoreMissing(err)
+	for pod, given := range granted {
+		err = errors.Join(err, a.Paths.Adopt(guards.PodDevices(pod), pod, generic.Numbers(given)))
 	}
 	if err = errors.Join(err, a.DRA.AdoptConfigured()); err != nil {
 		a.config.Log.Error("cannot guard every device that pods have by path", "error", err)

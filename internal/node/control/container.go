@@ -2,7 +2,6 @@ package control
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -47,8 +46,5 @@ func (c Container) Log(ctx context.Context, o LogOptions) (io.ReadCloser, error)
 	if err != nil {
 		return nil, err
 	}
-	if err := Refusal(response); err != nil {
-		return nil, errors.Join(err, response.Body.Close())
-	}
-	return response.Body, nil
+	return bodyOf(response)
 }

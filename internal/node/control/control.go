@@ -94,24 +94,21 @@ func post[Request any](ctx context.Context, root, route string, request Request)
 	case err != nil:
 		return nil, fmt.Errorf("ask the berth on %s: %w", root, err)
 	}
-	if err := Refusal(response); err != nil {
-		_ = response.Body.Close() // It has been read to its end.
-		return nil, err
-	}
-	return response.Body, nil
+	return bodyOf(response)
 }
 
-// Refusal returns the error that a response carries, if it carries one.
-func Refusal(response *http.Response) error {
+// bodyOf returns the body of a response, or else the error that it carries.
+func bodyOf(response *http.Response) (io.ReadCloser, error) {
 	if response.StatusCode == http.StatusOK {
-		return nil
+		return response.Body, nil
 	}
+	defer response.Body.Close()
 	text, _ := io.ReadAll(response.Body) // What was read is the best account there is.
 	err := errors.New(strings.TrimSpace(string(text)))
 	if response.StatusCode == http.StatusBadRequest {
-		return BadInput(err)
+		return nil, BadInput(err)
 	}
-	return err
+	return nil, err
 }
 
 // Nothing is an empty request or reply.

@@ -14,6 +14,8 @@ import (
 
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/host/containerd"
+	"berth.io/berth/internal/model"
+	"berth.io/berth/kubelet"
 )
 
 // The reserve is space that berth holds on the root's filesystem, so that it can start
@@ -104,4 +106,9 @@ func (r Runtime) LoadableArchives(root string, log *slog.Logger) []string {
 		log.Warn("the root has no space to load an archive, so pods get the images that were loaded before; free some, and restart the node", "archive", archive)
 		return true
 	})
+}
+
+// Eviction tells file pools what a node's own kubelet keeps free, and where.
+func Eviction(root, kubeletDir string, threshold kubelet.Threshold) *model.Eviction {
+	return &model.Eviction{Paths: []string{kubeletDir, RuntimeDir(root)}, Bytes: threshold.Bytes, Percent: threshold.Percent}
 }

@@ -1,6 +1,7 @@
 package generic
 
 import (
+	"cmp"
 	"strings"
 )
 
@@ -18,14 +19,6 @@ type Claimable struct {
 	Check func() error
 }
 
-// File is a device node or mount that a container gets.
-type File struct {
-	HostPath, ContainerPath string
-	// Permissions are a device node's.
-	Permissions     string
-	Mount, ReadOnly bool
-}
-
 func (s *Set) claimables() (all []Claimable) {
 	wanted := 0
 	for _, d := range s.config.devices {
@@ -37,7 +30,7 @@ func (s *Set) claimables() (all []Claimable) {
 			if s.guard.check(b) != nil {
 				continue
 			}
-			share := s.claimable(d, b)
+			share := Claimable{Resource: d.name, Files: b.files, Check: func() error { return cmp.Or(s.guard.check(b), b.fault()) }}
 			wanted += b.count
 			for replica := range min(b.count, maxClaimables-len(all)) {
 				share.Name = strings.TrimRight(d.name[:min(len(d.name), 40)], "-") + "-" + b.id(replica)[:20]
@@ -53,17 +46,4 @@ func (s *Set) claimables() (all []Claimable) {
 	}
 	s.crowded = crowded
 	return all
-}
-
-func (s *Set) claimable(d spec, b bundle) Claimable {
-	c := Claimable{Resource: d.name, Check: func() error {
-		if err := s.guard.check(b); err != nil {
-			return err
-		}
-		return b.fault()
-	}}
-	for _, f := range b.files {
-		c.Files = append(c.Files, File{f.hostPath, f.containerPath(), f.permissions, f.mount, f.readOnly})
-	}
-	return c
 }

@@ -13,49 +13,56 @@ import (
 	"strconv"
 	"strings"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/fswatch"
+	"berth.io/berth/internal/host/blockdev"
 )
 
 // host says where sysfs and the device nodes are.
-type host struct{ sys, dev string }
+type host struct{ blockdev.Host }
 
 // bundle is the files that a container gets together, and how many containers may.
 type bundle struct {
-	files []file
+	files []File
 	count int
 }
 
-type file struct {
-	pathSpec
-	hostPath string
+// File is a device node or mount that a container gets.
+type File struct {
+	HostPath, ContainerPath string
+	// Permissions are a device node's.
+	Permissions     string
+	Mount, ReadOnly bool
 }
 
 // id must stay as generic-device-plugin has it: kubelets remember IDs.
 func (b bundle) id(replica int) string {
 	text := []byte(strconv.Itoa(replica))
 	for _, f := range b.files {
-		text = append(text, f.hostPath...)
+		text = append(text, f.HostPath...)
 	}
 	sum := sha1.Sum(text)
 	return hex.EncodeToString(sum[:])
 }
 
-func (f file) containerPath() string {
-	if strings.HasSuffix(f.mountPath, "/") {
-		return f.mountPath + filepath.Base(f.hostPath)
+// file returns what a container gets for one match of the glob.
+func (p pathSpec) file(hostPath string) File {
+	target := cmp.Or(p.mountPath, hostPath)
+	if strings.HasSuffix(p.mountPath, "/") {
+		target += filepath.Base(hostPath)
 	}
-	return cmp.Or(f.mountPath, f.hostPath)
+	return File{hostPath, target, p.permissions, p.mount, p.readOnly}
 }
 
 // fault says why a runtime could not give a container the bundle.
 func (b bundle) fault() error {
 	for _, f := range b.files {
-		info, err := os.Stat(f.hostPath)
+		info, err := os.Stat(f.HostPath)
 		if err != nil {
 			return err
 		}
-		if !f.mount && info.Mode()&(fs.ModeDevice|fs.ModeDir) == 0 {
-			return fmt.Errorf("%s is not a device; give it the type Mount", f.hostPath)
+		if !f.Mount && info.Mode()&(fs.ModeDevice|fs.ModeDir) == 0 {
+			return fmt.Errorf("%s is not a device; give it the type Mount", f.HostPath)
 		}
 	}
 	return nil
@@ -69,7 +76,7 @@ func (h host) globs(s spec) []string {
 			globs = append(globs, p.glob)
 		}
 		if len(g.usb) > 0 {
-			globs = append(globs, fswatch.Literal(h.dev)+"/bus/usb/*/*")
+			globs = append(globs, fswatch.Literal(h.Dev)+"/bus/usb/*/*")
 		}
 	}
 	return globs
@@ -104,7 +111,7 @@ func pairPaths(g group) []bundle {
 		bundles[n].count = g.count
 		for i, p := range g.paths {
 			if len(matches[i]) > 0 {
-				bundles[n].files = append(bundles[n].files, file{p, matches[i][n%len(matches[i])]})
+				bundles[n].files = append(bundles[n].files, p.file(matches[i][n%len(matches[i])]))
 			}
 		}
 	}
@@ -112,22 +119,21 @@ func pairPaths(g group) []bundle {
 }
 
 // usbFiles returns the node of every attached device that one of the specs matches.
-func (h host) usbFiles(specs []usbSpec) []file {
-	dirs, _ := filepath.Glob(fswatch.Literal(h.sys) + "/bus/usb/devices/*")
-	var files []file
+func (h host) usbFiles(specs []usbSpec) (found []File) {
+	dirs, _ := filepath.Glob(fswatch.Literal(h.Sys) + "/bus/usb/devices/*")
 	for _, want := range specs {
 		for _, dir := range dirs {
 			if !want.matches(dir) {
 				continue
 			}
-			node := fmt.Sprintf("%s/bus/usb/%03s/%03s", h.dev, attribute(dir, "busnum"), attribute(dir, "devnum"))
+			node := fmt.Sprintf("%s/bus/usb/%03s/%03s", h.Dev, attribute(dir, "busnum"), attribute(dir, "devnum"))
 			// A departing device loses its node first, and nothing marks the rest.
 			if _, err := os.Lstat(node); err == nil {
-				files = append(files, file{pathSpec{permissions: "rw"}, node})
+				found = append(found, File{HostPath: node, ContainerPath: node, Permissions: "rw"})
 			}
 		}
 	}
-	return files
+	return found
 }
 
 func (u usbSpec) matches(dir string) bool {
@@ -137,7 +143,4 @@ func (u usbSpec) matches(dir string) bool {
 }
 
 // attribute returns a sysfs attribute, or nothing if it is missing.
-func attribute(dir, name string) string {
-	text, _ := os.ReadFile(filepath.Join(dir, name))
-	return strings.TrimSpace(string(text))
-}
+func attribute(dir, name string) string { return strings.TrimSpace(files.Text(dir, name)) }

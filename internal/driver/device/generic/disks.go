@@ -32,7 +32,7 @@ func (g guard) check(b bundle) error {
 	}
 	for _, f := range b.files {
 		for _, node := range g.nodes(f) {
-			if number, ok := blockdev.NumberAt(node); ok && g.kernel().IsGuard(number) {
+			if number, ok := blockdev.NumberAt(node); ok && g.IsGuard(number) {
 				return fmt.Errorf("%s is a loop device with which berth guards another device's number", node)
 			}
 			if slices.ContainsFunc(g.reach(node), g.owned) {
@@ -45,14 +45,14 @@ func (g guard) check(b bundle) error {
 
 // nodes lists the paths that may be devices. Given a directory as a Device, a
 // runtime hands over every node beneath it. Of a Mount, only /dev is searched.
-func (g guard) nodes(f file) []string {
-	root, err := filepath.EvalSymlinks(f.hostPath)
+func (g guard) nodes(f File) []string {
+	root, err := filepath.EvalSymlinks(f.HostPath)
 	if err != nil {
 		return nil
 	}
-	if f.mount && files.Within(g.dev, root) {
-		root = g.dev
-	} else if f.mount && !files.Within(root, g.dev) {
+	if f.Mount && files.Within(g.Dev, root) {
+		root = g.Dev
+	} else if f.Mount && !files.Within(root, g.Dev) {
 		return []string{root}
 	}
 	var nodes []string
@@ -65,12 +65,15 @@ func (g guard) nodes(f file) []string {
 	return nodes
 }
 
-// reach returns the block devices that share bytes with the node at path.
-func (g guard) reach(path string) (numbers []blockdev.Number) {
+// reach returns the block devices that share bytes with the node at path: those
+// that it opens, their partitions, whatever they are made of, and whatever is made of them.
+func (g guard) reach(path string) []blockdev.Number {
+	beneath, above := map[blockdev.Number]bool{}, map[blockdev.Number]bool{}
 	for _, number := range g.opened(path) {
-		g.overlap(number, &numbers)
+		g.descend(number, beneath)
+		g.ascend(number, above)
 	}
-	return numbers
+	return slices.AppendSeq(slices.Collect(maps.Keys(beneath)), maps.Keys(above))
 }
 
 // opened returns the block device at path, or those that a character device there commands.
@@ -89,41 +92,30 @@ func (g guard) opened(path string) []blockdev.Number {
 	return nil
 }
 
-// overlap adds a block device, its partitions, whatever it is made of, and whatever is made of it.
-func (g guard) overlap(number blockdev.Number, numbers *[]blockdev.Number) {
-	dir, _ := filepath.EvalSymlinks(filepath.Join(g.sys, "dev/block", number.String()))
-	g.descend(number, numbers)
-	if dir == "" {
-		return
-	}
-	above := map[blockdev.Number]bool{}
-	g.ascend(number, above)
-	*numbers = slices.AppendSeq(*numbers, maps.Keys(above))
-}
-
 // ascend adds a block device, its partitions, and all that is stacked on them.
 func (g guard) ascend(number blockdev.Number, found map[blockdev.Number]bool) {
-	dir, err := filepath.EvalSymlinks(filepath.Join(g.sys, "dev/block", number.String()))
+	dir, err := filepath.EvalSymlinks(filepath.Join(g.Sys, "dev/block", number.String()))
 	if err != nil || found[number] {
 		return
 	}
 	found[number] = true
 	above := append(numbersIn(fswatch.Literal(dir)+"/*"), numbersIn(fswatch.Literal(dir)+"/holders/*")...)
-	loops, _ := g.kernel().LoopsOver(map[blockdev.Number]bool{number: true})
+	loops, _ := g.LoopsOver(map[blockdev.Number]bool{number: true})
 	for _, loop := range loops {
-		above = append(above, numbersIn(fswatch.Literal(filepath.Join(g.sys, "class/block", loop)))...)
+		above = append(above, numbersIn(fswatch.Literal(filepath.Join(g.Sys, "class/block", loop)))...)
 	}
 	for _, other := range above {
 		g.ascend(other, found)
 	}
 }
 
-func (g guard) descend(number blockdev.Number, numbers *[]blockdev.Number) {
-	if slices.Contains(*numbers, number) {
+// descend adds a block device, and all that it is made of.
+func (g guard) descend(number blockdev.Number, found map[blockdev.Number]bool) {
+	if found[number] {
 		return
 	}
-	*numbers = append(*numbers, number)
-	dir, err := filepath.EvalSymlinks(filepath.Join(g.sys, "dev/block", number.String()))
+	found[number] = true
+	dir, err := filepath.EvalSymlinks(filepath.Join(g.Sys, "dev/block", number.String()))
 	if err != nil {
 		return
 	}
@@ -131,18 +123,18 @@ func (g guard) descend(number blockdev.Number, numbers *[]blockdev.Number) {
 	if attribute(dir, "partition") != "" {
 		beneath = append(beneath, numbersIn(fswatch.Literal(filepath.Dir(dir)))...)
 	}
-	if backing, isDevice := g.kernel().BackingDevice(filepath.Base(dir)); isDevice {
+	if backing, isDevice := g.BackingDevice(filepath.Base(dir)); isDevice {
 		beneath = append(beneath, backing)
 	}
 	for _, other := range beneath {
-		g.descend(other, numbers)
+		g.descend(other, found)
 	}
 }
 
 // behind returns the disks that a character device commands: an NVMe
 // controller's, a USB device's, or that of a SCSI or NVMe pass-through node.
 func (g guard) behind(number blockdev.Number) []blockdev.Number {
-	dir, err := filepath.EvalSymlinks(filepath.Join(g.sys, "dev/char", number.String()))
+	dir, err := filepath.EvalSymlinks(filepath.Join(g.Sys, "dev/char", number.String()))
 	if err != nil {
 		return nil
 	}
@@ -150,7 +142,7 @@ func (g guard) behind(number blockdev.Number) []blockdev.Number {
 	case "usb":
 	case "nvme":
 		// With native multipathing, the namespaces hang off the controller's subsystem.
-		shared, _ := filepath.Glob(fswatch.Literal(g.sys) + "/class/nvme-subsystem/*/" + fswatch.Literal(filepath.Base(dir)))
+		shared, _ := filepath.Glob(fswatch.Literal(g.Sys) + "/class/nvme-subsystem/*/" + fswatch.Literal(filepath.Base(dir)))
 		for _, link := range shared {
 			if parent, err := filepath.EvalSymlinks(filepath.Dir(link)); err == nil {
 				return append(g.disksUnder(dir), g.disksUnder(parent)...)
@@ -167,7 +159,7 @@ func (g guard) behind(number blockdev.Number) []blockdev.Number {
 }
 
 func (g guard) disksUnder(dir string) []blockdev.Number {
-	links, _ := filepath.Glob(fswatch.Literal(g.sys) + "/dev/block/*")
+	links, _ := filepath.Glob(fswatch.Literal(g.Sys) + "/dev/block/*")
 	var numbers []blockdev.Number
 	for _, link := range links {
 		if target, err := filepath.EvalSymlinks(link); err == nil && files.Within(target, dir) {

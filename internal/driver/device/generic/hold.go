@@ -15,19 +15,17 @@ import (
 // opticalMajor is that of CD drives. One that is held open cannot eject, and its number never means a disk.
 const opticalMajor = 11
 
-func (h host) kernel() blockdev.Host { return blockdev.Host{Sys: h.sys, Dev: h.dev} }
-
 // numbers returns the block devices that a container can use through the files.
 func (g guard) numbers(files []File) (numbers []blockdev.Number) {
 	for _, f := range files {
 		nodes := []string{f.HostPath}
 		// A mounted directory shows whatever nodes come and go, so it gives no number to keep.
 		if !f.Mount {
-			nodes = g.nodes(file{hostPath: f.HostPath})
+			nodes = g.nodes(f)
 		}
 		for _, node := range nodes {
 			for _, number := range g.opened(node) {
-				if number.Major != opticalMajor && !slices.Contains(numbers, number) && !g.kernel().IsGuard(number) {
+				if number.Major != opticalMajor && !slices.Contains(numbers, number) && !g.IsGuard(number) {
 					numbers = append(numbers, number)
 				}
 			}
@@ -38,7 +36,7 @@ func (g guard) numbers(files []File) (numbers []blockdev.Number) {
 
 // Numbers returns the block devices of this machine that a container can use through the files.
 func Numbers(files []File) []blockdev.Number {
-	return guard{host: host{blockdev.Machine.Sys, blockdev.Machine.Dev}}.numbers(files)
+	return guard{host: host{blockdev.Machine}}.numbers(files)
 }
 
 // Granted returns, by pod, what the kubelet with that plugin directory has given
@@ -69,9 +67,7 @@ func (p *plugin) preStart(ctx context.Context, ids []string) error {
 	var files []File
 	for _, id := range ids {
 		b, _ := p.bundle(id)
-		for _, f := range b.files {
-			files = append(files, File{HostPath: f.hostPath, Mount: f.mount})
-		}
+		files = append(files, b.files...)
 	}
 	numbers := p.guard.numbers(files)
 	if len(numbers) == 0 || p.guard.hold == nil {

@@ -35,7 +35,6 @@ func newPlugin(resource, dir string, guard guard, log *slog.Logger) *plugin {
 	p.server = server.New(server.Config{
 		Resource: resource,
 		Dir:      dir,
-		Socket:   server.SocketName(resource),
 		Allocate: p.allocate,
 		PreStart: p.preStart,
 		Log:      log,
@@ -118,18 +117,18 @@ func (p *plugin) allocate(_ context.Context, ids []string) (*pluginapi.Container
 			return nil, status.Errorf(codes.NotFound, "%s has no device %q", p.resource, id)
 		}
 		for _, f := range b.files {
-			target := f.containerPath()
-			if other, taken := given[target]; taken && other != f.hostPath {
+			target := f.ContainerPath
+			if other, taken := given[target]; taken && other != f.HostPath {
 				// A kubelet drops the second too, without a word to the pod.
-				p.log.Warn("A container gets only one of two files; end their mountPath with a slash", "mountPath", target, "gets", other, "lacks", f.hostPath)
+				p.log.Warn("A container gets only one of two files; end their mountPath with a slash", "mountPath", target, "gets", other, "lacks", f.HostPath)
 			}
 			if given[target] != "" {
 				continue
 			}
-			if given[target] = f.hostPath; f.mount {
-				response.Mounts = append(response.Mounts, &pluginapi.Mount{HostPath: f.hostPath, ContainerPath: target, ReadOnly: f.readOnly})
+			if given[target] = f.HostPath; f.Mount {
+				response.Mounts = append(response.Mounts, &pluginapi.Mount{HostPath: f.HostPath, ContainerPath: target, ReadOnly: f.ReadOnly})
 			} else {
-				response.Devices = append(response.Devices, &pluginapi.DeviceSpec{HostPath: f.hostPath, ContainerPath: target, Permissions: f.permissions})
+				response.Devices = append(response.Devices, &pluginapi.DeviceSpec{HostPath: f.HostPath, ContainerPath: target, Permissions: f.Permissions})
 			}
 		}
 	}

@@ -72,7 +72,7 @@ func New(o Options) (*Set, error) {
 	return &Set{
 		source:  o.Source,
 		dir:     cmp.Or(o.PluginDirectory, pluginapi.DevicePluginPath),
-		guard:   guard{host{cmp.Or(o.Sys, "/sys"), cmp.Or(o.Dev, "/dev")}, o.Owned, o.Hold},
+		guard:   guard{host{blockdev.Host{Sys: cmp.Or(o.Sys, "/sys"), Dev: cmp.Or(o.Dev, "/dev")}}, o.Owned, o.Hold},
 		log:     cmp.Or(o.Log, slog.Default()),
 		refresh: make(chan struct{}, 1),
 		offer:   o.OnClaimable,

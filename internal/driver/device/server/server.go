@@ -4,13 +4,16 @@
 package server
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -31,7 +34,7 @@ type Config struct {
 	Resource string
 	// Dir is the kubelet's device plugin directory.
 	Dir string
-	// Socket is the file name to listen on in Dir. See SocketName.
+	// Socket is the file name to listen on in Dir. The default is the resource's SocketName.
 	Socket string
 	// Allocate says how one container gets these devices, all of which are
 	// listed as Healthy. The kubelet repeats calls.
@@ -64,12 +67,10 @@ type Server struct {
 
 // New returns a server with no devices, which does nothing until Start or Serve.
 func New(config Config) *Server {
-	if config.Log == nil {
-		config.Log = slog.Default()
-	}
+	config.Socket = cmp.Or(config.Socket, SocketName(config.Resource))
 	return &Server{
 		config: config,
-		log:    config.Log.With("resource", config.Resource),
+		log:    cmp.Or(config.Log, slog.Default()).With("resource", config.Resource),
 		list:   &list{replaced: make(chan struct{})},
 	}
 }
@@ -160,4 +161,12 @@ func (s *Server) hangUp() {
 		s.endpoint.stop()
 		s.endpoint = nil
 	}
+}
+
+// SocketName returns a file name that is the resource's alone, and is short
+// enough for upstream's kubelet to dial in its stock directory.
+func SocketName(resource string) string {
+	_, name, _ := strings.Cut(resource, "/")
+	sum := sha256.Sum256([]byte(resource))
+	return fmt.Sprintf("berth-%.20s-%x.sock", name, sum[:5])
 }

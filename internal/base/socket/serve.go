@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"google.golang.org/grpc"
 )
 
 // drain is how long requests in progress get once a server is told to stop.
@@ -41,10 +43,13 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler) err
 	return nil
 }
 
-// HTTPTransport sends every request to the socket at path.
-func HTTPTransport(path string) *http.Transport {
-	return &http.Transport{
-		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return Dial(ctx, path) },
-		DisableKeepAlives: true,
+// ServeGRPC answers on listener until ctx ends or the server is stopped, and then returns
+// nil. In every case the server has been stopped, and the listener closed.
+func ServeGRPC(ctx context.Context, server *grpc.Server, listener net.Listener) error {
+	defer server.Stop()
+	defer context.AfterFunc(ctx, server.Stop)()
+	if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+		return err
 	}
+	return nil
 }
