@@ -63,7 +63,7 @@ func Fault(device blockdev.Node) error {
 		return fmt.Errorf("its filesystem has had %s errors since it was last checked", count)
 	}
 	// ext4 lists its own options, so a sound one needs no look at every mount.
-	if options := strings.Fields(files.Text("/proc/fs/ext4", kernelName(device), "options")); len(options) > 0 && !unwritable(options) {
+	if options := strings.Fields(files.Text("/proc/fs/ext4", blockdev.Machine.Name(device.Number), "options")); len(options) > 0 && !unwritable(options) {
 		return nil
 	}
 	table, err := ReadTable()
