@@ -36,7 +36,10 @@ type logLines chan string
 func (l logLines) Write(p []byte) (int, error) { l <- string(p); return len(p), nil }
 
 func (l logLines) await(text string) {
-	for !strings.Contains(<-l, text) {
+	for line := range l {
+		if strings.Contains(line, text) {
+			return
+		}
 	}
 }
 
