@@ -14,7 +14,7 @@ import (
 	"berth.io/berth/kubelet/internal/worker"
 )
 
-// admit says why a pod cannot have a place on the node. Calls come one at a time.
+// admit says why a pod cannot be admitted to the node. Calls come one at a time.
 func (k *Kubelet) admit(w *worker.Worker) error {
 	pod, workers := w.Pod(), k.snapshot()
 	if err := awaitEarlier(w, workers); err != nil {
@@ -35,7 +35,7 @@ func (k *Kubelet) admit(w *worker.Worker) error {
 	now, soon := k.capacity(w, workers)
 	requests := w.Requests()
 	if shortage := soon.Lacks(requests); shortage != nil {
-		return k.turnAway(pod, shortage.Reason(), shortage)
+		return k.reject(pod, shortage.Reason(), shortage)
 	}
 	if shortage := now.Lacks(requests); shortage != nil {
 		return worker.Postpone("WaitingForPod", fmt.Errorf("%w, until some have stopped", shortage))
@@ -43,23 +43,23 @@ func (k *Kubelet) admit(w *worker.Worker) error {
 	return nil
 }
 
-// turnAway fails a pod that a scheduler placed, so that it can be made again
+// reject fails a pod that a scheduler placed, so that it can be made again
 // elsewhere. Any other has only this node, and waits.
-func (k *Kubelet) turnAway(pod *corev1.Pod, reason string, why error) error {
+func (k *Kubelet) reject(pod *corev1.Pod, reason string, why error) error {
 	if static := pod.ResourceVersion == ""; k.membership == nil || static {
 		return worker.Postpone(reason, why)
 	}
 	return worker.Refuse(reason, why)
 }
 
-// misfit turns away a pod that cannot be pinned, unless one that is stopping may yet make space.
-func (k *Kubelet) misfit(w *worker.Worker, reason string, why error) error {
+// rejectUnaligned rejects a pod that cannot get its own CPUs and memory, unless one that is stopping may yet make space.
+func (k *Kubelet) rejectUnaligned(w *worker.Worker, reason string, why error) error {
 	for _, other := range k.snapshot() {
-		if other.Leaving() && k.node.Confines.Nodes(other.UID()) != nil {
+		if other.Leaving() && k.node.Cgroups.Nodes(other.UID()) != nil {
 			return worker.Postpone("WaitingForPod", why)
 		}
 	}
-	return k.turnAway(w.Pod(), reason, why)
+	return k.reject(w.Pod(), reason, why)
 }
 
 // awaitEarlier makes a pod wait for the earlier ones that have its name or one of its host ports, and
@@ -77,7 +77,7 @@ func awaitEarlier(w *worker.Worker, workers []*worker.Worker) error {
 		if claim := sharedClaim(pod, other); claim != "" {
 			return fmt.Errorf("pod %s has claim %s, and is still stopping", earlier.Name, claim)
 		}
-		if port, shared := podnet.SharedHostPort(pod, earlier); shared && !other.Vacated() {
+		if port, shared := podnet.SharedHostPort(pod, earlier); shared && !other.Released() {
 			return fmt.Errorf("pod %s/%s has host port %d", earlier.Namespace, earlier.Name, port)
 		}
 	}
@@ -86,7 +86,7 @@ func awaitEarlier(w *worker.Worker, workers []*worker.Worker) error {
 
 // sharedClaim returns a claim of the pod's that another, which has vanished, may still be using.
 func sharedClaim(pod *corev1.Pod, other *worker.Worker) string {
-	if !other.Vanished() || other.Vacated() {
+	if !other.Vanished() || other.Released() {
 		return ""
 	}
 	for _, name := range podspec.ClaimNames(pod) {
@@ -107,7 +107,7 @@ func (k *Kubelet) capacity(w *worker.Worker, workers []*worker.Worker) (now, soo
 		switch {
 		case other == w:
 			earlier = false
-		case other.Seated():
+		case other.Admitted():
 			requests := other.Requests()
 			if now.Take(requests); !other.Leaving() {
 				soon.Take(requests)

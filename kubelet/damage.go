@@ -25,9 +25,9 @@ import (
 // stateFile is one kind of file that a kubelet reads back.
 type stateFile struct {
 	// pattern is below the kubelet's directory.
-	pattern string
-	check   func([]byte) error
-	spared  bool
+	pattern  string
+	check    func([]byte) error
+	hasSpare bool
 	// loss says what follows if the file is set aside.
 	loss string
 	// needsRepair says that only an operator may accept that loss.
@@ -38,13 +38,13 @@ type stateFile struct {
 
 func stateFiles() []stateFile {
 	return []stateFile{
-		{pattern: "device-plugins/" + checkpoint.FileName, check: checkpoint.Check, spared: true, needsRepair: true,
+		{pattern: "device-plugins/" + checkpoint.FileName, check: checkpoint.Check, hasSpare: true, needsRepair: true,
 			loss: "pods are given devices afresh, so delete those that have disks by limit: their next containers may get other disks"},
-		{pattern: "resource-claims/*.json", check: decodes[[]struct{ UID string }], spared: true, needsRepair: true,
+		{pattern: "resource-claims/*.json", check: decodes[[]struct{ UID string }], hasSpare: true, needsRepair: true,
 			loss: "the pod's ResourceClaims are prepared again, or stay prepared if it has been deleted"},
-		{pattern: "numa.json", check: numa.Check, spared: true, loss: "running pods lose their own CPUs until the node is next stopped"},
-		{pattern: "static-pods.json", check: decodes[map[string][]corev1.Pod], spared: true, loss: "static pods are read from their files again"},
-		{pattern: "pki/kubelet-*-current.pem", check: isKeyPair, spared: true, loss: "the node asks for a new certificate with its kubeconfig's credentials"},
+		{pattern: "numa.json", check: numa.Check, hasSpare: true, loss: "running pods lose their own CPUs until the node is next stopped"},
+		{pattern: "static-pods.json", check: decodes[map[string][]corev1.Pod], hasSpare: true, loss: "static pods are read from their files again"},
+		{pattern: "pki/kubelet-*-current.pem", check: isKeyPair, hasSpare: true, loss: "the node asks for a new certificate with its kubeconfig's credentials"},
 		{pattern: "pods/*/pod.json", check: decodes[corev1.Pod], loss: "it is written again from the pod"},
 		{pattern: "pods/*/volumes/kubernetes.io~csi/*/vol_data.json", check: decodes[struct{ Version int }], loss: "it is made again from the PersistentVolume"},
 		{pattern: "cluster/*/*/[^.]*", check: isJSON, tolerated: true, loss: "it is copied again from the API server"},
@@ -142,7 +142,7 @@ func (f stateFile) repair(dir, path string) (done string, err error) {
 	data, unsound := spare.Read(path, f.check)
 	damage := f.damage(path)
 	if damage == nil {
-		if old, _ := os.ReadFile(spare.Path(path)); !f.spared || unsound != nil || bytes.Equal(old, data) {
+		if old, _ := os.ReadFile(spare.Path(path)); !f.hasSpare || unsound != nil || bytes.Equal(old, data) {
 			return "", nil
 		}
 		if f.damage(spare.Path(path)) != nil {

@@ -100,17 +100,17 @@ type Kubelet struct {
 	life    context.Context
 	end     context.CancelFunc
 	working sync.WaitGroup
-	// started holds the workers back until strays have theirs. start closes it, once.
+	// started holds the workers back until orphans have theirs. start closes it, once.
 	started chan struct{}
 	start   func()
 
 	mu sync.Mutex
-	// workers has those of strays first, and then the rest as they came.
+	// workers has those of orphans first, and then the rest as they came.
 	workers []*worker.Worker
 	// inherited has the pods that were in the runtime at the start, until each has a worker.
 	inherited map[types.UID]*corev1.Pod
-	// strays has the pods that are on the node, that no source has given, and that have no worker yet.
-	strays map[types.UID]*corev1.Pod
+	// orphans has the pods that are on the node, that no source has given, and that have no worker yet.
+	orphans map[types.UID]*corev1.Pod
 }
 
 // Run makes a kubelet and runs it.
@@ -136,7 +136,7 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	if err := repairAtStart(options.KubeletDir, options.Logger); err != nil {
 		return nil, err
 	}
-	k := &Kubelet{options: options, started: make(chan struct{}), strays: map[types.UID]*corev1.Pod{}}
+	k := &Kubelet{options: options, started: make(chan struct{}), orphans: map[types.UID]*corev1.Pod{}}
 	if options.Kubeconfig != "" {
 		unrouted := guessed && net.ParseIP(options.NodeIP).IsLoopback()
 		if k.membership, err = join(ctx, options, unrouted); err != nil {
@@ -156,7 +156,7 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	k.node = &worker.Node{
 		Dir: options.KubeletDir, HostIP: options.NodeIP,
 		Names:   podnet.Names{Servers: options.ClusterDNS, Domain: options.ClusterDomain},
-		Cluster: options.Cluster, Admit: k.admit, Misfit: k.misfit, Vacated: k.wakeWaiting, Log: options.Logger,
+		Cluster: options.Cluster, Admit: k.admit, RejectUnaligned: k.rejectUnaligned, OnRelease: k.wakeWaiting, Log: options.Logger,
 	}
 	if err := k.measure(); err != nil {
 		return nil, err
@@ -195,7 +195,7 @@ func (k *Kubelet) adoptRuntime(ctx context.Context) (err error) {
 		return err
 	}
 	k.node.CDI = cdi.Resolver{Dirs: append(cdi.StandardDirs(), kubeletdir.Dir(k.node.Dir).CDI()), RuntimeHasCDI: k.node.Runtime.HasCDI(ctx)}
-	k.node.Claims, err = dra.New(dra.Config{Dir: filepath.Join(k.node.Dir, "resource-claims"), Claims: k.options.Cluster, OnChange: k.wakeClaimants})
+	k.node.Claims, err = dra.New(dra.Config{Dir: filepath.Join(k.node.Dir, "resource-claims"), Claims: k.options.Cluster, OnChange: k.wakeClaimUsers})
 	return err
 }
 
@@ -249,7 +249,9 @@ func (k *Kubelet) Run(ctx context.Context) error {
 	services.Go(func() error {
 		return registry.Watch(serving, dir.PluginRegistry(), map[string]registry.Handler{registerapi.CSIPlugin: k.drivers, registerapi.DRAPlugin: k.node.Claims}, k.options.Logger)
 	})
-	services.Go(func() error { return podresources.NewServer(holdings{k}).Serve(serving, dir.PodResourcesSocket()) })
+	services.Go(func() error {
+		return podresources.NewServer(podResourcesProvider{k}).Serve(serving, dir.PodResourcesSocket())
+	})
 	api := server.New(k.snapshot, k.node.Runtime, k.meter)
 	services.Go(func() error { return socket.ServeHTTP(serving, dir.APISocket(), api) })
 
@@ -269,10 +271,10 @@ func (k *Kubelet) Run(ctx context.Context) error {
 	if stop := k.options.StopPodsOnExit; stop != nil && stop() && serving.Err() == nil {
 		k.stopping.Store(true)
 		k.nodeChanged()
-		err = errors.Join(k.stopPods(), k.node.Confines.Close(context.WithoutCancel(ctx)))
+		err = errors.Join(k.stopPods(), k.node.Cgroups.Close(context.WithoutCancel(ctx)))
 		podsStopped = err == nil
 	}
-	k.leaveStrays()
+	k.leaveOrphans()
 	k.end()
 	k.working.Wait()
 	return errors.Join(err, services.Wait())

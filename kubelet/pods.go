@@ -66,7 +66,7 @@ func (k *Kubelet) bound(pod *corev1.Pod) *corev1.Pod {
 // newWorker needs k.mu.
 func (k *Kubelet) newWorker(pod *corev1.Pod) *worker.Worker {
 	w := worker.New(k.node, pod)
-	delete(k.strays, pod.UID)
+	delete(k.orphans, pod.UID)
 	if k.inherited[pod.UID] != nil {
 		delete(k.inherited, pod.UID)
 		w.Inherit()
@@ -125,8 +125,8 @@ func (k *Kubelet) wakeWaiting() {
 	}
 }
 
-// wakeClaimants wakes the pods that have ResourceClaims, and those that are waiting.
-func (k *Kubelet) wakeClaimants() {
+// wakeClaimUsers wakes the pods that have ResourceClaims, and those that are waiting.
+func (k *Kubelet) wakeClaimUsers() {
 	for _, w := range k.snapshot() {
 		if w.Retry(); podspec.HasResourceClaims(w.Pod()) {
 			w.Wake()

@@ -72,7 +72,7 @@ func (k *Kubelet) openPressure(ctx context.Context) error {
 	k.pressure = eviction.New(eviction.Config{
 		Memory: eviction.Threshold(memory), Disk: eviction.Threshold(disk), Period: cmp.Or(given.Period, period),
 		Shared: k.membership == nil, Proc: "/proc", Dir: k.options.KubeletDir, Log: k.options.Logger,
-	}, pressed{k})
+	}, evictionNode{k})
 	var err error
 	if k.node.ImageAccess, err = images.OpenAccess(ctx, filepath.Join(k.options.KubeletDir, "image-access"), k.node.Images, given.KeepImages); err != nil {
 		return err
@@ -99,7 +99,7 @@ func (k *Kubelet) withholdMinimums(allocatable corev1.ResourceList) {
 
 // admitUnderPressure gives upstream kubelet's reason to a pod that it fails.
 func (k *Kubelet) admitUnderPressure(w *worker.Worker) error {
-	err := k.pressure.Admit(pressed{k}.pod(w))
+	err := k.pressure.Admit(evictionNode{k}.pod(w))
 	switch {
 	case err == nil:
 		return nil
@@ -109,13 +109,13 @@ func (k *Kubelet) admitUnderPressure(w *worker.Worker) error {
 	return worker.Refuse(podspec.ReasonEvicted, err)
 }
 
-// pressed is a kubelet as its eviction.Monitor sees it.
-type pressed struct{ *Kubelet }
+// evictionNode is a kubelet as its eviction.Monitor sees it.
+type evictionNode struct{ *Kubelet }
 
-func (p pressed) pod(w *worker.Worker) eviction.Pod {
+func (p evictionNode) pod(w *worker.Worker) eviction.Pod {
 	pod := eviction.Pod{Pod: w.Pod(), Ran: w.Ran()}
 	pod.Static = p.membership != nil && pod.ResourceVersion == ""
-	switch vacated := w.Vacated(); {
+	switch vacated := w.Released(); {
 	case !vacated && (w.Evicting() || podspec.Ended(pod.Pod)):
 		pod.Stage = eviction.Leaving
 	case !vacated:
@@ -130,41 +130,41 @@ func (p pressed) pod(w *worker.Worker) eviction.Pod {
 	return pod
 }
 
-func (p pressed) Pods() (pods []eviction.Pod) {
+func (p evictionNode) Pods() (pods []eviction.Pod) {
 	for _, w := range p.snapshot() {
 		pods = append(pods, p.pod(w))
 	}
 	return pods
 }
 
-func (p pressed) workersOf(pods ...eviction.Pod) []*worker.Worker {
+func (p evictionNode) workersOf(pods ...eviction.Pod) []*worker.Worker {
 	return slices.DeleteFunc(p.snapshot(), func(w *worker.Worker) bool {
 		return !slices.ContainsFunc(pods, func(pod eviction.Pod) bool { return pod.UID == w.UID() })
 	})
 }
 
-func (p pressed) Memory(ctx context.Context) map[types.UID]int64 { return p.meter.Memory(ctx) }
+func (p evictionNode) Memory(ctx context.Context) map[types.UID]int64 { return p.meter.Memory(ctx) }
 
-func (p pressed) Storage(ctx context.Context, pods []eviction.Pod) map[types.UID]eviction.Storage {
+func (p evictionNode) Storage(ctx context.Context, pods []eviction.Pod) map[types.UID]eviction.Storage {
 	return p.meter.Storage(ctx, p.workersOf(pods...))
 }
 
-func (pressed) Filesystem(path string) (eviction.Filesystem, error) {
+func (evictionNode) Filesystem(path string) (eviction.Filesystem, error) {
 	return eviction.StatFilesystem(path)
 }
 
-func (p pressed) ImageDir(ctx context.Context) string {
+func (p evictionNode) ImageDir(ctx context.Context) string {
 	if dir := p.options.Pressure.ImageDir; dir != "" {
 		return dir
 	}
 	return p.node.Runtime.ImageDir(ctx)
 }
 
-func (p pressed) RemoveImages(ctx context.Context, more func() bool) error {
+func (p evictionNode) RemoveImages(ctx context.Context, more func() bool) error {
 	var wanted []string
 	for _, w := range p.snapshot() {
 		// On one machine an evicted pod comes back here, perhaps with no network.
-		if !w.Vacated() || p.membership == nil {
+		if !w.Released() || p.membership == nil {
 			wanted = append(wanted, imagesOf(w.Pod())...)
 		}
 	}
@@ -182,13 +182,13 @@ func imagesOf(pod *corev1.Pod) (names []string) {
 	return names
 }
 
-func (p pressed) Evict(pod eviction.Pod, message string, shortage bool) {
+func (p evictionNode) Evict(pod eviction.Pod, message string, shortage bool) {
 	for _, w := range p.workersOf(pod) {
 		w.Evict(worker.Eviction{Message: message, Disruption: shortage})
 	}
 }
 
-func (p pressed) Discard(ctx context.Context, pod eviction.Pod) error {
+func (p evictionNode) Discard(ctx context.Context, pod eviction.Pod) error {
 	for _, w := range p.workersOf(pod) {
 		if err := w.Discard(ctx); err != nil {
 			return fmt.Errorf("cannot remove the containers of pod %s/%s: %w", pod.Namespace, pod.Name, err)
@@ -197,4 +197,4 @@ func (p pressed) Discard(ctx context.Context, pod eviction.Pod) error {
 	return nil
 }
 
-func (p pressed) PressureChanged() { p.nodeChanged() }
+func (p evictionNode) PressureChanged() { p.nodeChanged() }

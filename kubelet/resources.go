@@ -81,7 +81,7 @@ func (k *Kubelet) measure() (err error) {
 // openCgroups readies the cgroups of pods, if the machine allows them. It needs the runtime.
 func (k *Kubelet) openCgroups(ctx context.Context) error {
 	r, log := k.options.Resources, k.options.Logger
-	k.node.Confines = new(confine.Manager)
+	k.node.Cgroups = new(confine.Manager)
 	if r.LeaveCgroups {
 		return nil
 	}
@@ -96,7 +96,7 @@ func (k *Kubelet) openCgroups(ctx context.Context) error {
 		return err
 	}
 	top := cgroup.Top(driver, topName(k.options.KubeletDir))
-	k.node.Confines, err = confine.Open(ctx, confine.Config{
+	k.node.Cgroups, err = confine.Open(ctx, confine.Config{
 		Top: top, Capacity: k.node.Capacity, Allocatable: k.node.Allocatable, ReservedCPU: r.ReservedCPU, ReservedMemory: r.ReservedMemory,
 		PodPIDs: r.PodPIDs, Pin: r.NUMAPolicy != NUMANone, Strict: r.NUMAPolicy == NUMASingleNode, SharedCPUs: r.SharedCPUs,
 		PinFile: filepath.Join(k.options.KubeletDir, "numa.json"), Log: log,

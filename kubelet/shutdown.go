@@ -16,8 +16,8 @@ import (
 const (
 	// stopMargin is how long pods get to stop and unmount, beyond their grace period.
 	stopMargin = time.Minute
-	// busyPatience is how long a stop waits for a process to leave a volume, and again after detaching that.
-	busyPatience = 5 * time.Second
+	// busyTimeout is how long a stop waits for a process to leave a volume, and again after detaching that.
+	busyTimeout = 5 * time.Second
 )
 
 // Hurry makes the stop that Options.StopPodsOnExit asks for, now or later, kill the
@@ -27,7 +27,7 @@ func (k *Kubelet) Hurry() { k.node.Hurried.Store(true) }
 // stopPods suspends every pod: the critical ones last, since they may be the drivers of the others' volumes.
 func (k *Kubelet) stopPods() error {
 	// The stop may have come before the first clean-up.
-	if err := k.findStrays(k.life); err != nil {
+	if err := k.findOrphans(k.life); err != nil {
 		k.options.Logger.Warn("cannot look for the remains of old pods", "error", err)
 	}
 	k.start()
@@ -67,7 +67,7 @@ func nameOf(w *worker.Worker) string { return w.Pod().Namespace + "/" + w.Pod().
 // suspend gives up on the chosen pods that outlast the longest of their grace periods
 // by stopMargin. It adds to forced those whose volumes it had to detach.
 func (k *Kubelet) suspend(chosen func(*corev1.Pod) bool, forced map[*worker.Worker]*worker.Blockage) {
-	k.endStrays(chosen, (*worker.Worker).Suspend)
+	k.endOrphans(chosen, (*worker.Worker).Suspend)
 	var longest time.Duration
 	for _, w := range k.snapshot() {
 		if chosen(w.Pod()) {
@@ -79,7 +79,7 @@ func (k *Kubelet) suspend(chosen func(*corev1.Pod) bool, forced map[*worker.Work
 	_ = wait.PollUntilContextTimeout(k.life, 10*time.Millisecond, longest+stopMargin, true, func(ctx context.Context) (bool, error) {
 		settled := true
 		for _, w := range k.snapshot() {
-			if chosen(w.Pod()) && k.press(ctx, w, forced) {
+			if chosen(w.Pod()) && k.escalate(ctx, w, forced) {
 				settled = false
 			}
 		}
@@ -87,15 +87,15 @@ func (k *Kubelet) suspend(chosen func(*corev1.Pod) bool, forced map[*worker.Work
 	})
 }
 
-// press does what is due for a pod that has yet to stop, and reports whether it is still worth waiting for.
-func (k *Kubelet) press(ctx context.Context, w *worker.Worker, forced map[*worker.Worker]*worker.Blockage) bool {
+// escalate does what is due for a pod that has yet to stop, and reports whether it is still worth waiting for.
+func (k *Kubelet) escalate(ctx context.Context, w *worker.Worker, forced map[*worker.Worker]*worker.Blockage) bool {
 	hurried := k.node.Hurried.Load()
 	if pod := *w.Pod(); hurried && worker.GracePeriod(&pod) > 0 {
 		pod.DeletionGracePeriodSeconds = new(int64(0))
 		w.Update(&pod)
 	}
 	blockage := w.Blockage()
-	if !blockage.Busy() || !hurried && time.Since(blockage.Since) < busyPatience {
+	if !blockage.Busy() || !hurried && time.Since(blockage.Since) < busyTimeout {
 		return true
 	}
 	// Each new obstacle earns a try, since a claim is mounted in two places.
@@ -106,5 +106,5 @@ func (k *Kubelet) press(ctx context.Context, w *worker.Worker, forced map[*worke
 		}
 		w.Wake()
 	}
-	return time.Since(forced[w].Since) < busyPatience
+	return time.Since(forced[w].Since) < busyTimeout
 }

@@ -76,13 +76,13 @@ func machineInfo() corev1.NodeSystemInfo {
 	return info
 }
 
-// holdings tells PodResources who holds what.
-type holdings struct{ *Kubelet }
+// podResourcesProvider tells PodResources who holds what.
+type podResourcesProvider struct{ *Kubelet }
 
-func (h holdings) PodResources() (pods []*podresourcesapi.PodResources) {
+func (h podResourcesProvider) PodResources() (pods []*podresourcesapi.PodResources) {
 	for _, w := range h.snapshot() {
 		pod := w.Pod()
-		if w.Vacated() || pod.Name == "" {
+		if w.Released() || pod.Name == "" {
 			continue
 		}
 		held := &podresourcesapi.PodResources{Name: pod.Name, Namespace: pod.Namespace}
@@ -91,14 +91,14 @@ func (h holdings) PodResources() (pods []*podresourcesapi.PodResources) {
 				Name: c.Name, Devices: h.node.Devices.ContainerDevices(pod.UID, c.Name), DynamicResources: h.node.Claims.ContainerClaims(pod.UID, &c),
 			})
 		}
-		h.node.Confines.Report(pod, held)
+		h.node.Cgroups.Report(pod, held)
 		pods = append(pods, held)
 	}
 	return pods
 }
 
-func (h holdings) AllocatableResources() *podresourcesapi.AllocatableResourcesResponse {
-	cpus, memory := h.node.Confines.Offer()
+func (h podResourcesProvider) AllocatableResources() *podresourcesapi.AllocatableResourcesResponse {
+	cpus, memory := h.node.Cgroups.Offer()
 	return &podresourcesapi.AllocatableResourcesResponse{Devices: h.node.Devices.Allocatable(), CpuIds: cpus, Memory: memory}
 }
 

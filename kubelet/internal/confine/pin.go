@@ -77,7 +77,7 @@ func (m *Manager) Pods() []types.UID {
 	return slices.Sorted(maps.Keys(m.pins))
 }
 
-// Pin gives the pod its CPUs and memory, durably, or returns a numa.Misfit. Confine puts them in force.
+// Pin gives the pod its CPUs and memory, durably, or returns a numa.AffinityError. Confine puts them in force.
 func (m *Manager) Pin(pod *corev1.Pod, near []numa.Hardware) error {
 	need := numa.NeedOf(pod)
 	need.Near = near
@@ -90,7 +90,7 @@ func (m *Manager) Pin(pod *corev1.Pod, near []numa.Hardware) error {
 		return err
 	}
 	if len(pin.CPUs) >= m.shared().Size() { // Older pins may hold the CPUs that are now meant to be shared.
-		return numa.Misfit("the pod's exclusive CPUs would leave none for other pods")
+		return numa.AffinityError("the pod's exclusive CPUs would leave none for other pods")
 	}
 	next := maps.Clone(m.pins)
 	next[pod.UID] = pin

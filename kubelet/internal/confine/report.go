@@ -24,10 +24,10 @@ func (m *Manager) Report(pod *corev1.Pod, held *podresourcesapi.PodResources) {
 		held.Memory = blocks(numa.MemoryOf(pod.Spec.Resources.Requests), nodes...)
 	}
 	if pin.Pooled {
-		held.CpuIds = wide(pin.CPUs)
+		held.CpuIds = int64s(pin.CPUs)
 	}
 	for _, entry := range held.Containers {
-		entry.CpuIds = wide(pin.Containers[entry.Name])
+		entry.CpuIds = int64s(pin.Containers[entry.Name])
 		entry.Memory = blocks(numa.MemoryOf(lifecycle.Container(pod, entry.Name).Resources.Requests), nodes...)
 	}
 }
@@ -37,12 +37,12 @@ func (m *Manager) Offer() (cpus []int64, memory []*podresourcesapi.ContainerMemo
 	for _, node := range m.offer.Nodes {
 		memory = append(memory, blocks(node.Memory, node.ID)...)
 	}
-	return wide(m.offer.CPUs().List()), memory
+	return int64s(m.offer.CPUs().List()), memory
 }
 
 func blocks(memory numa.Memory, nodes ...int) (all []*podresourcesapi.ContainerMemory) {
 	topology := new(podresourcesapi.TopologyInfo)
-	for _, id := range wide(nodes) {
+	for _, id := range int64s(nodes) {
 		topology.Nodes = append(topology.Nodes, &podresourcesapi.NUMANode{ID: id})
 	}
 	for _, name := range slices.Sorted(maps.Keys(memory)) {
@@ -53,7 +53,7 @@ func blocks(memory numa.Memory, nodes ...int) (all []*podresourcesapi.ContainerM
 	return all
 }
 
-func wide(ids []int) (all []int64) {
+func int64s(ids []int) (all []int64) {
 	for _, id := range ids {
 		all = append(all, int64(id))
 	}

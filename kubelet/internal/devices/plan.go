@@ -17,8 +17,8 @@ import (
 type demand struct {
 	container, resource string
 	count               int
-	// passing marks an init container that ends before the next one starts.
-	passing bool
+	// isInit marks an init container that ends before the next one starts.
+	isInit bool
 }
 
 // demandsOf lists a pod's demands in the order in which its containers start.
@@ -88,7 +88,7 @@ func plan(demands []demand, held []checkpoint.Grant, free map[string][]device, p
 			grants = append(grants, checkpoint.Grant{Container: d.container, Resource: d.resource, Devices: perNUMA(chosen)})
 		}
 		spare[d.resource] = without(spare[d.resource], chosen)
-		if d.passing {
+		if d.isInit {
 			spare[d.resource] = slices.Concat(chosen, spare[d.resource])
 		}
 	}
@@ -107,7 +107,7 @@ func peak(resource string, demands []demand) (most int) {
 		if d.resource != resource {
 			continue
 		}
-		if most = max(most, lasting+d.count); !d.passing {
+		if most = max(most, lasting+d.count); !d.isInit {
 			lasting += d.count
 		}
 	}

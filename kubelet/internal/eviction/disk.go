@@ -19,7 +19,7 @@ const (
 	surveyEvery = 5 * time.Minute
 )
 
-var errNoDiskToTake = errors.New("the node is low on disk, and no pod is evicted, since none that may be is the cause")
+var errNoDiskVictim = errors.New("the node is low on disk, and no pod is evicted, since none that may be is the cause")
 
 type diskWatch struct {
 	*Monitor
@@ -28,10 +28,6 @@ type diskWatch struct {
 	before map[types.UID]Storage
 
 	limits, images, surveys, measuring pace
-}
-
-func newDiskWatch(m *Monitor) *diskWatch {
-	return &diskWatch{Monitor: m, surveys: pace{time.Now().Add(firstSurvey)}}
 }
 
 // look frees what nobody needs before it evicts, and evicts one pod at most for a shortage.
@@ -54,7 +50,7 @@ func (w *diskWatch) look(ctx context.Context) error {
 		return trouble
 	}
 	if !w.Shared {
-		w.press(signals[0])
+		w.raiseCondition(signals[0])
 	}
 	return errors.Join(trouble, w.relieve(ctx, signals))
 }
@@ -84,7 +80,7 @@ func (w *diskWatch) enforceLimits(ctx context.Context, pods []Pod) {
 		return
 	}
 	defer w.limits.rest(time.Now(), measureEvery)
-	pods = slices.DeleteFunc(slices.Clone(pods), func(p Pod) bool { return p.Stage != Active || !limited(p.Pod) || p.spared() })
+	pods = slices.DeleteFunc(slices.Clone(pods), func(p Pod) bool { return p.Stage != Active || !limited(p.Pod) || p.exempt() })
 	if len(pods) == 0 {
 		return
 	}
@@ -130,7 +126,7 @@ func (w *diskWatch) removeImages(ctx context.Context) error {
 // relieve takes one pod's share of one of the shortages.
 func (w *diskWatch) relieve(ctx context.Context, shortages []signal) error {
 	if !w.measuring.due() {
-		return errNoDiskToTake
+		return errNoDiskVictim
 	}
 	began, pods := time.Now(), w.node.Pods()
 	storage := w.node.Storage(ctx, pods)
@@ -146,14 +142,14 @@ func (w *diskWatch) relieve(ctx context.Context, shortages []signal) error {
 		}
 	}
 	w.measuring.rest(began, 0)
-	return errNoDiskToTake
+	return errNoDiskVictim
 }
 
 // caused reports whether a pod has lately written more than is left. Logs do not
 // count, since they rotate.
 func (w *diskWatch) caused(s signal, pod Pod, now Storage) bool {
 	before, surveyed := w.before[pod.UID]
-	return (surveyed || !pod.Ran) && now.written(s)-before.written(s) >= max(s.free, s.worthwhile())
+	return (surveyed || !pod.Ran) && now.written(s)-before.written(s) >= max(s.free, s.minReclaim())
 }
 
 // take looks once more, since measuring took time and an image may have fallen out of use.

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-var errNoMemoryToTake = errors.New("the node is low on memory, and no pod is evicted, since none that may be is the cause")
+var errNoMemoryVictim = errors.New("the node is low on memory, and no pod is evicted, since none that may be is the cause")
 
 type memoryWatch struct {
 	*Monitor
@@ -23,10 +23,10 @@ func (w *memoryWatch) look(ctx context.Context) error {
 		return nil
 	}
 	if !w.Shared {
-		w.press(s)
+		w.raiseCondition(s)
 	}
 	if !w.measuring.due() {
-		return errNoMemoryToTake
+		return errNoMemoryVictim
 	}
 	began, used := time.Now(), w.node.Memory(ctx)
 	var holders []holder
@@ -39,7 +39,7 @@ func (w *memoryWatch) look(ctx context.Context) error {
 	h, found := victim(s, holders)
 	if !found || w.Shared && 2*total < s.capacity-s.free {
 		w.measuring.rest(began, 0)
-		return errNoMemoryToTake
+		return errNoMemoryVictim
 	}
 	// Measuring is slow while memory is short, and the kernel may have killed the cause meanwhile.
 	if s, err = readMemory(w.Proc, w.Memory); err != nil || !s.short() {

@@ -81,8 +81,9 @@ func New(config Config, node Node) *Monitor {
 // Run watches until ctx ends. Memory never waits for a walk of pods' files.
 func (m *Monitor) Run(ctx context.Context) {
 	var watches sync.WaitGroup
-	watches.Go(func() { m.watch(ctx, corev1.NodeMemoryPressure, (&memoryWatch{Monitor: m}).look) })
-	watches.Go(func() { m.watch(ctx, corev1.NodeDiskPressure, newDiskWatch(m).look) })
+	memory, disk := &memoryWatch{Monitor: m}, &diskWatch{Monitor: m, surveys: pace{time.Now().Add(firstSurvey)}}
+	watches.Go(func() { m.watch(ctx, corev1.NodeMemoryPressure, memory.look) })
+	watches.Go(func() { m.watch(ctx, corev1.NodeDiskPressure, disk.look) })
 	watches.Wait()
 }
 
@@ -110,8 +111,8 @@ func (p *pace) rest(began time.Time, least time.Duration) {
 	p.next = time.Now().Add(max(least, restFactor*time.Since(began)))
 }
 
-// press begins or prolongs the signal's condition.
-func (m *Monitor) press(s signal) {
+// raiseCondition begins or prolongs the signal's condition.
+func (m *Monitor) raiseCondition(s signal) {
 	m.mu.Lock()
 	_, already := m.pressures[s.condition()]
 	m.pressures[s.condition()] = pressure{s, time.Now()}
@@ -139,7 +140,7 @@ func (m *Monitor) expire(kind corev1.NodeConditionType) {
 // evict returns once the pod has let go, or has had its time. The shortage is
 // taken to last until then.
 func (m *Monitor) evict(ctx context.Context, s signal, h holder) {
-	m.press(s)
+	m.raiseCondition(s)
 	m.node.Evict(h.Pod, h.message(s), true)
 	leaving := func(p Pod) bool { return p.UID == h.UID && p.Stage == Leaving }
 	for deadline := time.Now().Add(leaveTime); time.Now().Before(deadline) && slices.ContainsFunc(m.node.Pods(), leaving); {
@@ -147,7 +148,7 @@ func (m *Monitor) evict(ctx context.Context, s signal, h holder) {
 			return
 		}
 	}
-	m.press(s)
+	m.raiseCondition(s)
 }
 
 // Conditions returns the Node's MemoryPressure and DiskPressure, with upstream kubelet's reasons.
@@ -171,7 +172,7 @@ func (m *Monitor) Conditions() []corev1.NodeCondition {
 // Admit says why a new pod may not start now.
 func (m *Monitor) Admit(pod Pod) error {
 	for _, c := range m.Conditions() {
-		if c.Status == corev1.ConditionTrue && !pod.spared() && (c.Type == corev1.NodeDiskPressure || !pod.ridesOutMemoryPressure()) {
+		if c.Status == corev1.ConditionTrue && !pod.exempt() && (c.Type == corev1.NodeDiskPressure || !pod.toleratesMemoryPressure()) {
 			return fmt.Errorf("the node has %s, until it has had enough for %v", c.Type, m.Period)
 		}
 	}

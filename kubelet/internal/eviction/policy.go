@@ -41,8 +41,8 @@ type Pod struct {
 
 func (p Pod) priority() int32 { return ptr.Deref(p.Spec.Priority, 0) }
 
-// spared pods are never evicted or refused.
-func (p Pod) spared() bool { return p.Static || podspec.Critical(p.Pod) }
+// exempt pods are never evicted or refused.
+func (p Pod) exempt() bool { return p.Static || podspec.Critical(p.Pod) }
 
 func (p Pod) request(r resource) int64 {
 	requests := resourcehelper.PodRequests(p.Pod, resourcehelper.PodResourcesOptions{})
@@ -55,8 +55,8 @@ func (p Pod) request(r resource) int64 {
 	return 0
 }
 
-// ridesOutMemoryPressure is whether the pod is above BestEffort, or tolerates the taint.
-func (p Pod) ridesOutMemoryPressure() bool {
+// toleratesMemoryPressure is whether the pod is above BestEffort, or tolerates the taint.
+func (p Pod) toleratesMemoryPressure() bool {
 	return lifecycle.QOSClass(p.Pod) != corev1.PodQOSBestEffort || slices.ContainsFunc(p.Spec.Tolerations, func(t corev1.Toleration) bool {
 		return (t.Key == "" || t.Key == corev1.TaintNodeMemoryPressure) && (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule) &&
 			(t.Operator == corev1.TolerationOpExists || t.Value == "")
@@ -69,8 +69,8 @@ type holder struct {
 	amount int64
 }
 
-// worthwhile returns the least that a pod must have for its eviction to matter.
-func (s signal) worthwhile() int64 {
+// minReclaim returns the least that a pod must have for its eviction to matter.
+func (s signal) minReclaim() int64 {
 	most := 100 * units.Mi
 	if s.resource == inodes {
 		most = 10_000
@@ -83,7 +83,7 @@ func (s signal) worthwhile() int64 {
 // priority, then the one further over.
 func victim(s signal, holders []holder) (holder, bool) {
 	holders = slices.DeleteFunc(slices.Clone(holders), func(h holder) bool {
-		return h.amount < s.worthwhile() || h.Stage != Finished && (h.Stage != Active || h.spared())
+		return h.amount < s.minReclaim() || h.Stage != Finished && (h.Stage != Active || h.exempt())
 	})
 	if len(holders) == 0 {
 		return holder{}, false

@@ -20,10 +20,10 @@ import (
 )
 
 const (
-	// patience is how long the server gets to answer before a copy stands in.
-	patience = 5 * time.Second
-	// lastResort is how long it gets when there is no copy.
-	lastResort    = time.Minute
+	// serverTimeout is how long the server gets to answer before a copy stands in.
+	serverTimeout = 5 * time.Second
+	// noCopyTimeout is how long it gets when there is no copy.
+	noCopyTimeout = time.Minute
 	statusWorkers = 4
 )
 
@@ -131,7 +131,7 @@ func (m *Member) Run(ctx context.Context, k Kubelet, ready <-chan struct{}) {
 	})
 	m.feed(ctx, listed)
 	m.tasks.Wait()
-	m.signOff(context.WithoutCancel(ctx))
+	m.finalReport(context.WithoutCancel(ctx))
 }
 
 // Close follows Run, or stands for it.
@@ -141,9 +141,9 @@ func (m *Member) Close() {
 	m.statusWork.ShutDown()
 }
 
-// signOff is the one chance of the reports that a stopping node made last.
-func (m *Member) signOff(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// finalReport is the one chance of the reports that a stopping node made last.
+func (m *Member) finalReport(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, serverTimeout)
 	defer cancel()
 	if m.nodes.Get(m.Name) == nil {
 		return

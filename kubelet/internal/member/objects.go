@@ -54,9 +54,9 @@ func fetch[T any](ctx context.Context, m *Member, r reference, ask func(context.
 			return value, nil
 		}
 	}
-	limit := patience
+	limit := serverTimeout
 	if _, err := os.Stat(m.copies.path(r)); err != nil {
-		limit = lastResort
+		limit = noCopyTimeout
 	}
 	asking, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()

@@ -73,7 +73,7 @@ func (m *Member) MayWant(pod *corev1.Pod) bool {
 
 // awaitPods never settles for copies that cannot be read.
 func (m *Member) awaitPods(ctx context.Context, listed <-chan struct{}) func() []*corev1.Pod {
-	wait := 2 * patience
+	wait := 2 * serverTimeout
 	if m.away() {
 		wait = 0
 	}

@@ -30,7 +30,7 @@ func Register(ctx context.Context, c Config) (_ *Registration, refusal error) {
 	r := &Registration{config: c, copies: &copies{dir: c.Dir, log: c.Log, versions: map[string]string{}}}
 	own := reference{nodeKind, "", c.Name}
 	err := kube.Persist(ctx, c.Log, func() (err error) {
-		asking, cancel := context.WithTimeout(ctx, patience)
+		asking, cancel := context.WithTimeout(ctx, serverTimeout)
 		defer cancel()
 		if r.Node, err = c.register(asking); err == nil {
 			r.copies.warn(put(r.copies, own, "", r.Node))

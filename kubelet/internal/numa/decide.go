@@ -31,12 +31,12 @@ type Pin struct {
 // MemoryNodes returns the nodes from which the pod's memory comes.
 func (p Pin) MemoryNodes() cpuset.CPUSet { return cpuset.New(slices.Collect(maps.Keys(p.Memory))...) }
 
-// Misfit says why a need cannot be met.
-type Misfit string
+// AffinityError says why a need cannot be met.
+type AffinityError string
 
-func (m Misfit) Error() string { return string(m) }
+func (m AffinityError) Error() string { return string(m) }
 
-// Decide meets a need from what is free, or returns a Misfit. It prefers one node, and
+// Decide meets a need from what is free, or returns an AffinityError. It prefers one node, and
 // of those the nearest to the hardware. If strict, only one node that is near all of it will do.
 func Decide(free Topology, need Need, strict bool) (Pin, error) {
 	ranked := slices.SortedStableFunc(slices.Values(free.Nodes), need.prefer)
@@ -50,10 +50,10 @@ func Decide(free Topology, need Need, strict bool) (Pin, error) {
 		for _, node := range free.Nodes {
 			faults = append(faults, fmt.Sprintf("node %d %s", node.ID, strings.Join(append(need.short(node), need.far(node)...), " and ")))
 		}
-		return Pin{}, Misfit("no one NUMA node suits the pod: " + strings.Join(faults, "; "))
+		return Pin{}, AffinityError("no one NUMA node suits the pod: " + strings.Join(faults, "; "))
 	}
 	if short := need.short(ranked...); len(short) > 0 {
-		return Pin{}, Misfit("the machine " + strings.Join(short, " and "))
+		return Pin{}, AffinityError("the machine " + strings.Join(short, " and "))
 	}
 	// Do without as many nodes as can be spared: the farthest first, then the smallest.
 	slices.SortStableFunc(ranked, func(a, b Node) int {
@@ -130,7 +130,7 @@ func (t Topology) pin(need Need, nodes ...Node) Pin {
 	pin.CPUs, pin.Containers = cpus.List(), map[string][]int{}
 	for _, c := range need.Containers {
 		own := t.take(cpus, c.CPUs)
-		if pin.Containers[c.Name] = own.List(); !c.Passing {
+		if pin.Containers[c.Name] = own.List(); !c.Init {
 			cpus = cpus.Difference(own)
 		}
 	}

@@ -191,7 +191,7 @@ func TestPodsThatComeAndGoNeverShareAndAreRefusedOnlyIfTheyMustBe(t *testing.T) 
 					possible = slices.ContainsFunc(free.Nodes, func(node numa.Node) bool { return ideal(need, node) })
 				}
 				pin, err := numa.Decide(free, need, strict)
-				if _, misfit := errors.AsType[numa.Misfit](err); possible != (err == nil) || err != nil && !misfit {
+				if _, misfit := errors.AsType[numa.AffinityError](err); possible != (err == nil) || err != nil && !misfit {
 					t.Fatalf("the answer is %v, and whether it can be met is %v", err, possible)
 				}
 				if err == nil {

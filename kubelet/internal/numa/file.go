@@ -47,9 +47,6 @@ func Load(path string) (Pins, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot tell from %s which CPUs pods have: %w; restore the file, or remove it to unpin the pods that are running", path, err)
 	}
-	if f.Pods == nil {
-		return Pins{}, nil
-	}
 	return f.Pods, nil
 }
 

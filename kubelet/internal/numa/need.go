@@ -26,8 +26,8 @@ type Need struct {
 type Container struct {
 	Name string
 	CPUs int
-	// Passing marks an init container, whose CPUs go to those that start after it.
-	Passing bool
+	// Init marks an init container, whose CPUs go to those that start after it.
+	Init bool
 }
 
 // Hardware is a disk, or some devices of one kind, that a pod should be near.
@@ -58,9 +58,9 @@ func NeedOf(pod *corev1.Pod) Need {
 		if sharers = sharers || count == 0; count == 0 {
 			continue
 		}
-		passing := i < len(pod.Spec.InitContainers) && !podspec.IsSidecar(&c)
-		need.Containers, need.CPUs = append(need.Containers, Container{c.Name, count, passing}), max(need.CPUs, lasting+count)
-		if !passing {
+		isInit := i < len(pod.Spec.InitContainers) && !podspec.IsSidecar(&c)
+		need.Containers, need.CPUs = append(need.Containers, Container{c.Name, count, isInit}), max(need.CPUs, lasting+count)
+		if !isInit {
 			lasting += count
 		}
 	}

@@ -48,20 +48,20 @@ type Target struct {
 	Warn func(reason, message string)
 }
 
-// caveat is the result of a probe that passes, though hardly as its author meant.
-type caveat string
+// passWithWarning is the result of a probe that passes, though hardly as its author meant.
+type passWithWarning string
 
-func (c caveat) Error() string { return string(c) }
+func (c passWithWarning) Error() string { return string(c) }
 
 // verdictOf returns nil for a result that passes.
 func verdictOf(result error) error {
-	if _, passes := errors.AsType[caveat](result); passes {
+	if _, passes := errors.AsType[passWithWarning](result); passes {
 		return nil
 	}
 	return result
 }
 
-// Check runs the probe once, within its timeout, and returns why it failed, or a caveat.
+// Check runs the probe once, within its timeout, and returns why it failed, or a passWithWarning.
 func Check(ctx context.Context, target Target, probe *corev1.Probe) error {
 	timeout := seconds(cmp.Or(probe.TimeoutSeconds, 1))
 	if probe.Exec != nil {

@@ -28,7 +28,7 @@ func (t Target) checkHTTP(ctx context.Context, action *corev1.HTTPGetAction) err
 		// The body stays out of the message, which ends up in the pod's status.
 		return fmt.Errorf("HTTP probe failed with statuscode: %d", status)
 	case status >= http.StatusMultipleChoices:
-		return caveat(fmt.Sprintf("Probe terminated redirects, Response body: %.256s", body))
+		return passWithWarning(fmt.Sprintf("Probe terminated redirects, Response body: %.256s", body))
 	}
 	return nil
 }

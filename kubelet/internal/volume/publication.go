@@ -157,7 +157,7 @@ func (p publication) mayBePresent() bool {
 // and its work is still there. A device node from an earlier boot, or from before
 // its disk was unplugged, may now be another disk.
 func (m *Manager) published(p publication) (bool, error) {
-	now, err := m.era(p)
+	now, err := m.publishStamp(p)
 	if err != nil {
 		return false, err
 	}
@@ -169,15 +169,15 @@ func (m *Manager) published(p publication) (bool, error) {
 }
 
 func (m *Manager) markPublished(p publication) error {
-	now, err := m.era(p)
+	now, err := m.publishStamp(p)
 	if err != nil {
 		return err
 	}
 	return os.WriteFile(p.file(publishedFile), now, 0o600)
 }
 
-// era names this boot and, for a raw volume, the attachment of the disk that its node now leads to.
-func (m *Manager) era(p publication) ([]byte, error) {
+// publishStamp names this boot and, for a raw volume, the attachment of the disk that its node now leads to.
+func (m *Manager) publishStamp(p publication) ([]byte, error) {
 	boot, err := m.bootID()
 	var node unix.Stat_t
 	if err != nil || !p.Block || unix.Stat(p.target(), &node) != nil {

@@ -12,16 +12,16 @@ import (
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 
-// refusal is an obstacle that ends the pod.
+// refusal is a reasonedError that ends the pod.
 type refusal struct{ error }
 
 func (r refusal) Unwrap() error { return r.error }
 
 // Refuse returns the error with which admission ends a pod as Failed.
-func Refuse(reason string, why error) error { return refusal{obstacle{reason, why}} }
+func Refuse(reason string, why error) error { return refusal{reasonedError{reason, why}} }
 
 // Postpone returns the error with which admission makes a pod wait.
-func Postpone(reason string, why error) error { return obstacle{reason, why} }
+func Postpone(reason string, why error) error { return reasonedError{reason, why} }
 
 // Inherit says, before Run, that the runtime has the pod from an earlier kubelet.
 func (w *Worker) Inherit() { w.inherited = true }
@@ -33,8 +33,8 @@ func hasRun(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(podspec.ContainerStatuses(pod), func(s corev1.ContainerStatus) bool { return s.ContainerID != "" })
 }
 
-// Seated reports whether the pod's requests count against the node.
-func (w *Worker) Seated() bool { return (w.inherited || w.seated.Load()) && !w.Vacated() }
+// Admitted reports whether the pod's requests count against the node.
+func (w *Worker) Admitted() bool { return (w.inherited || w.admitted.Load()) && !w.Released() }
 
 // Leaving reports whether the pod has ended or is stopping for good.
 func (w *Worker) Leaving() bool {
@@ -50,9 +50,9 @@ func (w *Worker) Vanished() bool {
 	return w.goal == remove && w.spec.DeletionTimestamp == nil
 }
 
-// prepare gets the pod its place, devices and volumes, and refreshes their files.
+// prepare admits the pod, gets it its devices and volumes, and refreshes their files.
 func (w *Worker) prepare(ctx context.Context, state lifecycle.State) error {
-	err := w.admit(ctx, state)
+	err := w.allocate(ctx, state)
 	if err == nil {
 		err = w.setUpVolumes(ctx)
 	}
@@ -79,37 +79,37 @@ func (w *Worker) unprepared(ctx context.Context, state lifecycle.State, err erro
 	return w.finish(ctx, corev1.PodFailed, cause)
 }
 
-func (w *Worker) admit(ctx context.Context, state lifecycle.State) (err error) {
-	if w.admitted {
+func (w *Worker) allocate(ctx context.Context, state lifecycle.State) (err error) {
+	if w.allocated {
 		return nil
 	}
-	if err := w.takeSeat(state); err != nil {
+	if err := w.admit(state); err != nil {
 		return err
 	}
 	// Containers that are running already stay where they are.
-	if _, adopted := state.Sandbox(); !adopted && w.node.Confines.Wants(w.pod) {
+	if _, adopted := state.Sandbox(); !adopted && w.node.Cgroups.Wants(w.pod) {
 		err = w.pin(ctx)
 	} else if err = w.allocateDevices(ctx); err == nil {
 		err = w.prepareClaims(ctx)
 	}
-	w.admitted = err == nil
+	w.allocated = err == nil
 	return err
 }
 
-func (w *Worker) takeSeat(state lifecycle.State) error {
+func (w *Worker) admit(state lifecycle.State) error {
 	w.node.admitting.Lock()
 	defer w.node.admitting.Unlock()
-	if _, adopted := state.Sandbox(); !adopted && !w.seated.Load() {
+	if _, adopted := state.Sandbox(); !adopted && !w.admitted.Load() {
 		if err := w.node.Admit(w); err != nil {
 			return err
 		}
 	}
-	w.seated.Store(true)
+	w.admitted.Store(true)
 	return nil
 }
 
 func (w *Worker) allocateDevices(ctx context.Context) error {
-	near := devices.Near{Nodes: w.node.Confines.Nodes(w.uid), Only: w.node.Confines.Strict()}
+	near := devices.Near{Nodes: w.node.Cgroups.Nodes(w.uid), Only: w.node.Cgroups.Strict()}
 	return because("WaitingForDevices", w.node.Devices.Allocate(ctx, w.pod, near))
 }
 
@@ -127,7 +127,7 @@ func (w *Worker) confine(ctx context.Context) error {
 	if w.confined != nil && *w.confined == w.pod.Generation {
 		return nil
 	}
-	if err := w.node.Confines.Confine(ctx, w.pod); err != nil {
+	if err := w.node.Cgroups.Confine(ctx, w.pod); err != nil {
 		return because("FailedToCreatePodContainer", err)
 	}
 	w.confined = new(w.pod.Generation)

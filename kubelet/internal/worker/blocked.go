@@ -15,12 +15,12 @@ import (
 )
 
 const (
-	// killPatience is how long a container gets to die of SIGKILL before berth looks at why it has not.
-	killPatience = 2 * time.Second
-	// stuckPatience is how long berth goes on trying before it says so, and turns to the pod's other containers.
-	stuckPatience = 6 * time.Second
-	// freezePatience is how long another pod may keep a shared claim frozen, as its backup hook does.
-	freezePatience = 30 * time.Second
+	// killTimeout is how long a container gets to die of SIGKILL before berth looks at why it has not.
+	killTimeout = 2 * time.Second
+	// stuckTimeout is how long berth goes on trying before it says so, and turns to the pod's other containers.
+	stuckTimeout = 6 * time.Second
+	// freezeTimeout is how long another pod may keep a shared claim frozen, as its backup hook does.
+	freezeTimeout = 30 * time.Second
 )
 
 // errStuck means that a container has been killed, and its processes wait in the kernel.
@@ -51,7 +51,7 @@ func (w *Worker) noteBlockage(err error) {
 	if err != nil && podspec.BlocksTeardown(causeOf(err).Reason) {
 		now := &Blockage{causeOf(err), time.Now(), errors.Is(err, errStuck)}
 		if now.killed && w.failingSince.IsZero() { // It has failed for long enough to say so.
-			w.failingSince = now.Since.Add(-stuckPatience)
+			w.failingSince = now.Since.Add(-stuckTimeout)
 		}
 		if last != nil && last.Reason == now.Reason {
 			now.Since = last.Since
@@ -59,7 +59,7 @@ func (w *Worker) noteBlockage(err error) {
 		w.blockage.Store(now)
 		return
 	}
-	if w.blockage.Store(nil); last != nil && podspec.BlocksTeardown(w.complaint.Reason) {
+	if w.blockage.Store(nil); last != nil && podspec.BlocksTeardown(w.lastFailure.Reason) {
 		w.note(podspec.ReasonUnblocked, "what held up the pod's teardown has passed")
 	}
 }
@@ -74,13 +74,13 @@ func (w *Worker) stopContainer(ctx context.Context, run *lifecycle.Run, grace ti
 	done := make(chan error, 1)
 	go func() { done <- w.node.Runtime.StopContainer(ctx, run.ID, grace) }()
 	killed := time.Now().Add(grace + time.Second) // The runtime counts in whole seconds.
-	for pause := grace + killPatience; ; pause = killPatience {
+	for pause := grace + killTimeout; ; pause = killTimeout {
 		select {
 		case err := <-done:
 			return err
 		case <-time.After(pause):
 		}
-		if stuck := w.free(ctx, run); stuck != "" && time.Since(killed) > stuckPatience {
+		if stuck := w.free(ctx, run); stuck != "" && time.Since(killed) > stuckTimeout {
 			return fmt.Errorf("it %w: %s waits in the kernel, on a disk, a server or a frozen filesystem that is not the pod's own", errStuck, stuck)
 		}
 	}
@@ -96,7 +96,7 @@ func (w *Worker) free(ctx context.Context, run *lifecycle.Run) string {
 		PID: w.node.Runtime.ContainerPID(ctx, run.ID), KubeletDir: kubeletDir, PodDir: filepath.Join(kubeletDir, "pods", string(w.uid)),
 	}
 	blockage := w.Blockage()
-	stuck, err := container.Free(w.node.Hurried.Load() || blockage != nil && time.Since(blockage.Since) > freezePatience)
+	stuck, err := container.Free(w.node.Hurried.Load() || blockage != nil && time.Since(blockage.Since) > freezeTimeout)
 	if err != nil {
 		w.node.Log.Warn("cannot free a container that does not end", "pod", w.pod.Namespace+"/"+w.pod.Name, "container", run.Container, "error", err)
 	}

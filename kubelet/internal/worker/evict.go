@@ -42,7 +42,7 @@ func (w *Worker) allowed(grace time.Duration) time.Duration {
 	return grace
 }
 
-// Discard removes the logs and containers of a pod that has Vacated. Its status stays.
+// Discard removes the logs and containers of a pod that is Released. Its status stays.
 func (w *Worker) Discard(ctx context.Context) error {
 	defer w.Wake()
 	// The logs go first, since a runtime needs space in order to remove anything.

@@ -53,7 +53,7 @@ func (w *Worker) recordInterruption(id string) error {
 		return err
 	}
 	defer file.Close()
-	if cause := w.progress.Cause; w.fate == corev1.PodFailed && cause.Reason != "" {
+	if cause := w.progress.Cause; w.finalPhase == corev1.PodFailed && cause.Reason != "" {
 		// A full disk loses only the reason.
 		_ = json.NewEncoder(file).Encode(failure{cause.Reason, cause.Message, w.progress.Disrupted})
 	}
@@ -65,8 +65,8 @@ func (w *Worker) recordInterruption(id string) error {
 func (w *Worker) recallInterruption(id string) bool {
 	text, err := os.ReadFile(w.interruptionFile(id))
 	var f failure
-	if json.Unmarshal(text, &f) == nil && f.Reason != "" && w.fate == "" {
-		w.fate, w.progress.Disrupted = corev1.PodFailed, f.Disrupted
+	if json.Unmarshal(text, &f) == nil && f.Reason != "" && w.finalPhase == "" {
+		w.finalPhase, w.progress.Disrupted = corev1.PodFailed, f.Disrupted
 		w.progress.Cause = lifecycle.Cause{Reason: f.Reason, Message: f.Message}
 	}
 	return !errors.Is(err, fs.ErrNotExist)

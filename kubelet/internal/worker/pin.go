@@ -14,8 +14,8 @@ import (
 
 const (
 	sysfs = "/sys"
-	// misfitReason is upstream kubelet's.
-	misfitReason = "TopologyAffinityError"
+	// affinityReason is upstream kubelet's.
+	affinityReason = "TopologyAffinityError"
 )
 
 // pin gives the pod CPUs and memory near its claims, which cannot move, and then devices near those.
@@ -30,18 +30,18 @@ func (w *Worker) pin(ctx context.Context) error {
 	if err != nil {
 		return because("WaitingForDevices", err)
 	}
-	err = w.node.Confines.Pin(w.pod, append(w.claimedHardware(), devices...))
-	switch _, misfit := errors.AsType[numa.Misfit](err); {
-	case misfit && w.Ran():
-		w.warn(misfitReason, "the pod ran here before, so it runs without CPUs or memory of its own: "+err.Error())
-	case misfit:
-		return w.node.Misfit(w, misfitReason, err)
+	err = w.node.Cgroups.Pin(w.pod, append(w.claimedHardware(), devices...))
+	switch _, unaligned := errors.AsType[numa.AffinityError](err); {
+	case unaligned && w.Ran():
+		w.warn(affinityReason, "the pod ran here before, so it runs without CPUs or memory of its own: "+err.Error())
+	case unaligned:
+		return w.node.RejectUnaligned(w, affinityReason, err)
 	case err != nil:
 		return err
 	}
 	if err := w.allocateDevices(ctx); err != nil {
 		// The next try chooses afresh, by the devices that are free then.
-		return errors.Join(err, w.node.Confines.Unpin(ctx, w.uid))
+		return errors.Join(err, w.node.Cgroups.Unpin(ctx, w.uid))
 	}
 	return nil
 }

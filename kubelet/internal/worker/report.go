@@ -14,41 +14,41 @@ import (
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 
-// obstacle is an error with the reason under which statuses and events show it.
-type obstacle struct {
+// reasonedError is an error with the reason under which statuses and events show it.
+type reasonedError struct {
 	reason string
 	error
 }
 
-func (o obstacle) Unwrap() error { return o.error }
+func (o reasonedError) Unwrap() error { return o.error }
 
 // because gives err a reason, unless it is nil or has one.
 func because(reason string, err error) error {
-	if _, has := errors.AsType[obstacle](err); err == nil || has {
+	if _, has := errors.AsType[reasonedError](err); err == nil || has {
 		return err
 	}
-	return obstacle{reason, err}
+	return reasonedError{reason, err}
 }
 
 func causeOf(err error) lifecycle.Cause {
-	if o, ok := errors.AsType[obstacle](err); ok {
+	if o, ok := errors.AsType[reasonedError](err); ok {
 		return lifecycle.Cause{Reason: o.reason, Message: o.Error()}
 	}
 	return lifecycle.Cause{Reason: "FailedSync", Message: err.Error()}
 }
 
-// complain records a step's error as an event, once. It keeps quiet about what
+// recordFailure records a step's error as an event, once. It keeps quiet about what
 // passes within a moment, such as a plugin that is about to register.
-func (w *Worker) complain(err error) {
+func (w *Worker) recordFailure(err error) {
 	if err == nil {
-		w.failingSince, w.complaint = time.Time{}, lifecycle.Cause{}
+		w.failingSince, w.lastFailure = time.Time{}, lifecycle.Cause{}
 		return
 	}
 	if w.failingSince.IsZero() {
 		w.failingSince = time.Now()
 	}
-	if cause := causeOf(err); cause != w.complaint && time.Since(w.failingSince) >= time.Second {
-		w.complaint = cause
+	if cause := causeOf(err); cause != w.lastFailure && time.Since(w.failingSince) >= time.Second {
+		w.lastFailure = cause
 		w.warn(cause.Reason, cause.Message)
 	}
 }

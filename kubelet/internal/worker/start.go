@@ -56,7 +56,7 @@ func (w *Worker) start(ctx context.Context, c *corev1.Container, state lifecycle
 	return true, nil
 }
 
-// postStart condemns the run if its hook fails.
+// postStart marks the run as failed if its hook fails.
 func (w *Worker) postStart(ctx context.Context, c *corev1.Container, id string, state lifecycle.State) {
 	err := probe.Hook(ctx, w.target(c, id, state), c.Lifecycle.PostStart)
 	if err == nil || ctx.Err() != nil {
@@ -130,7 +130,7 @@ func (w *Worker) containerSpec(ctx context.Context, c *corev1.Container, attempt
 		Env:    slices.Concat(edits.Envs, variables.CRI()),
 		Mounts: slices.Concat(edits.Mounts, mounts, files), MountOptions: edits.MountOptions, VolumePaths: volumePaths(pod, c, mounts),
 		Devices: slices.Concat(edits.Devices, blockDevices), CDIDevices: edits.CDIDevices,
-		Resources:   w.node.Confines.Container(pod, c),
+		Resources:   w.node.Cgroups.Container(pod, c),
 		Annotations: edits.Annotations, SeccompDir: filepath.Join(w.node.Dir, "seccomp"),
 		NodeDir: filepath.Join(w.node.Volumes.PodDir(w.uid), "device-nodes", c.Name),
 	}, err
@@ -157,7 +157,7 @@ func (w *Worker) unsupported(debug *corev1.EphemeralContainer) field.ErrorList {
 		}
 	}
 	refused := podspec.UnsupportedInCluster(&spec, field.NewPath("spec"))
-	if !w.node.Confines.Enabled() {
+	if !w.node.Cgroups.Enabled() {
 		refused = append(refused, podspec.UnsupportedWithoutCgroups(&spec, field.NewPath("spec"))...)
 	}
 	return refused

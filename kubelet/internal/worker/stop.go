@@ -34,11 +34,11 @@ func duration(seconds int64) time.Duration { return time.Duration(min(seconds, 1
 
 // finish ends a pod for good. Its runs and logs stay until it is removed.
 func (w *Worker) finish(ctx context.Context, phase corev1.PodPhase, cause lifecycle.Cause) error {
-	if w.Vacated() {
+	if w.Released() {
 		return nil
 	}
 	// A retry must not take the runs that halt stops for ones that finished.
-	w.fate, w.progress.Cause = phase, cause
+	w.finalPhase, w.progress.Cause = phase, cause
 	w.finishing.Store(true)
 	state, _, err := w.halt(ctx)
 	if err != nil {
@@ -48,7 +48,7 @@ func (w *Worker) finish(ctx context.Context, phase corev1.PodPhase, cause lifecy
 	if err := w.report(ctx, state); err != nil {
 		return err
 	}
-	return w.vacate(ctx)
+	return w.release(ctx)
 }
 
 func (w *Worker) suspend(ctx context.Context) error {
@@ -88,7 +88,7 @@ func (w *Worker) remove(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w.progress.Phase = cmp.Or(w.fate, lifecycle.Interrupted(w.pod, state))
+	w.progress.Phase = cmp.Or(w.finalPhase, lifecycle.Interrupted(w.pod, state))
 	if err := w.report(ctx, state); err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func (w *Worker) remove(ctx context.Context) error {
 			return because(podspec.ReasonFailedKill, fmt.Errorf("remove the sandbox: %w", err))
 		}
 	}
-	if err := w.vacate(ctx); err != nil {
+	if err := w.release(ctx); err != nil {
 		return err
 	}
 	return os.RemoveAll(w.logDir())
@@ -123,15 +123,15 @@ func (w *Worker) halt(ctx context.Context) (state lifecycle.State, stopped []*li
 	if state, err = w.observe(ctx); err != nil {
 		return state, stopped, err
 	}
-	if err := w.node.Confines.Release(ctx, w.uid); err != nil {
+	if err := w.node.Cgroups.Release(ctx, w.uid); err != nil {
 		return state, stopped, because(podspec.ReasonFailedKill, err)
 	}
 	return state, stopped, because(podspec.ReasonFailedUnmount, w.node.Volumes.Unmount(ctx, w.uid))
 }
 
-// vacate frees what a halted pod holds. The directory goes first, since plugins
+// release frees what a halted pod holds. The directory goes first, since plugins
 // take that as the sign that its disks may go to another pod.
-func (w *Worker) vacate(ctx context.Context) error {
+func (w *Worker) release(ctx context.Context) error {
 	if err := w.node.Volumes.TearDown(ctx, w.uid); err != nil {
 		return because(podspec.ReasonFailedUnmount, err)
 	}
@@ -141,11 +141,11 @@ func (w *Worker) vacate(ctx context.Context) error {
 	if err := w.node.Devices.Release(w.uid); err != nil {
 		return err
 	}
-	if err := w.node.Confines.Unpin(ctx, w.uid); err != nil {
+	if err := w.node.Cgroups.Unpin(ctx, w.uid); err != nil {
 		return err
 	}
-	w.vacated.Store(true)
-	w.node.Vacated()
+	w.released.Store(true)
+	w.node.OnRelease()
 	return nil
 }
 

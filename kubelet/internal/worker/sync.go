@@ -49,8 +49,8 @@ func (w *Worker) ending(state lifecycle.State) (corev1.PodPhase, lifecycle.Cause
 	if podspec.Ended(w.pod) {
 		return w.pod.Status.Phase, lifecycle.Cause{}
 	}
-	if w.fate != "" {
-		return w.fate, w.progress.Cause
+	if w.finalPhase != "" {
+		return w.finalPhase, w.progress.Cause
 	}
 	if outcome := lifecycle.Outcome(w.pod, state); outcome != "" {
 		return outcome, lifecycle.Cause{}
@@ -116,7 +116,7 @@ func (w *Worker) newSandbox(ctx context.Context, state lifecycle.State) error {
 
 func (w *Worker) sandboxSpec(attempt uint32) (cri.SandboxSpec, error) {
 	dns, err := w.node.Names.DNS(w.pod, podnet.HostFiles())
-	return cri.SandboxSpec{Pod: w.pod, Attempt: attempt, Hostname: w.node.Names.Hostname(w.pod), DNS: dns, LogDir: w.logDir(), Cgroup: w.node.Confines.Parent(w.pod)}, err
+	return cri.SandboxSpec{Pod: w.pod, Attempt: attempt, Hostname: w.node.Names.Hostname(w.pod), DNS: dns, LogDir: w.logDir(), Cgroup: w.node.Cgroups.Parent(w.pod)}, err
 }
 
 // prune removes the runs that no status shows, and the sandboxes left empty.

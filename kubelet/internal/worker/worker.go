@@ -56,15 +56,15 @@ type Node struct {
 	Devices     *devices.Manager
 	Claims      *dra.Manager
 	CDI         cdi.Resolver
-	Confines    *confine.Manager
+	Cgroups     *confine.Manager
 	Cluster     Cluster
-	// Admit says, by Refuse or Postpone, why a pod cannot have a place. Calls take turns.
+	// Admit says, by Refuse or Postpone, why a pod cannot be admitted. Calls take turns.
 	Admit     func(*Worker) error
 	admitting sync.Mutex
-	// Misfit returns Refuse or Postpone, for a pod that cannot have CPUs and memory of its own.
-	Misfit func(w *Worker, reason string, why error) error
-	// Vacated is called once a pod has ended, and holds no port or device.
-	Vacated func()
+	// RejectUnaligned returns Refuse or Postpone, for a pod that cannot have CPUs and memory of its own.
+	RejectUnaligned func(w *Worker, reason string, why error) error
+	// OnRelease is called once a pod has ended, and holds no port or device.
+	OnRelease func()
 	// Hurried says that the node is to stop without waiting for any pod.
 	Hurried atomic.Bool
 	Log     *slog.Logger
@@ -84,14 +84,14 @@ type Worker struct {
 	node *Node
 	uid  types.UID
 	wake chan struct{}
-	// content says that the last step succeeded, and no other has begun.
-	content atomic.Bool
-	// seated says that the node has admitted the pod, and finishing that its fate is set.
-	seated, finishing atomic.Bool
-	vacated           atomic.Bool
-	inherited         bool
-	eviction          atomic.Pointer[Eviction]
-	blockage          atomic.Pointer[Blockage]
+	// settled says that the last step succeeded, and no other has begun.
+	settled atomic.Bool
+	// admitted says that the node has admitted the pod, and finishing that its final phase is set.
+	admitted, finishing atomic.Bool
+	released            atomic.Bool
+	inherited           bool
+	eviction            atomic.Pointer[Eviction]
+	blockage            atomic.Pointer[Blockage]
 
 	mu       sync.Mutex
 	spec     *corev1.Pod
@@ -107,14 +107,14 @@ type Worker struct {
 	life         context.Context // It ends with Run, and so do the watchers.
 	pod          *corev1.Pod     // The spec at the start of this step, with the last status reported.
 	progress     lifecycle.Progress
-	admitted     bool
+	allocated    bool
 	confined     *int64          // The generation of the pod for which its cgroup was made.
-	fate         corev1.PodPhase // The phase in which the pod is ending.
+	finalPhase   corev1.PodPhase // The phase in which the pod is ending.
 	due          time.Time
 	starts       map[string]lifecycle.BackOff
 	pulls        map[string]pullFailure
 	failingSince time.Time
-	complaint    lifecycle.Cause
+	lastFailure  lifecycle.Cause
 	watchers     sync.WaitGroup
 }
 
@@ -147,8 +147,8 @@ func (w *Worker) Requests() corev1.ResourceList {
 	return w.requests
 }
 
-// Vacated reports whether the pod has ended, and holds no port or device.
-func (w *Worker) Vacated() bool { return w.vacated.Load() }
+// Released reports whether the pod has ended, and holds no port or device.
+func (w *Worker) Released() bool { return w.released.Load() }
 
 // Update replaces the pod. One with a deletion timestamp is removed, and a
 // shorter grace period cuts short a stop in progress.
@@ -191,7 +191,7 @@ func (w *Worker) Wake() { async.Wake(w.wake) }
 
 // Retry is Wake for a worker whose pod may be waiting for something. It never blocks.
 func (w *Worker) Retry() {
-	if !w.content.Load() {
+	if !w.settled.Load() {
 		w.Wake()
 	}
 }
@@ -204,9 +204,9 @@ func (w *Worker) Run(ctx context.Context) (removed bool) {
 	defer cancel()
 	w.life = ctx
 	for retry := firstRetry; ; {
-		w.content.Store(false)
+		w.settled.Store(false)
 		g, err := w.step()
-		w.content.Store(err == nil)
+		w.settled.Store(err == nil)
 		switch {
 		case err != nil:
 			w.retryAt(time.Now().Add(retry))
@@ -250,7 +250,7 @@ func (w *Worker) step() (g goal, err error) {
 	}
 	if ctx.Err() == nil {
 		w.noteBlockage(err)
-		w.complain(err)
+		w.recordFailure(err)
 	}
 	return g, err
 }

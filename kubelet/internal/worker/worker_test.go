@@ -102,8 +102,8 @@ func TestContainersStartAndStopInKubernetesOrderAndLeaveNothing(t *testing.T) {
 	}
 	n.wantHistory("start proxy", "start migrate", "start db", "exec warm", "exec flush", "stop db", "stop proxy")
 	logs, _ := os.ReadDir(n.LogRoot())
-	if sandboxes, containers := n.Stub.Holds(); sandboxes+containers+len(logs) > 0 || n.hasFiles() || w.Seated() {
-		t.Errorf("left: %d sandboxes, %d containers, the logs %v, files: %t, its requests: %t", sandboxes, containers, logs, n.hasFiles(), w.Seated())
+	if sandboxes, containers := n.Stub.Holds(); sandboxes+containers+len(logs) > 0 || n.hasFiles() || w.Admitted() {
+		t.Errorf("left: %d sandboxes, %d containers, the logs %v, files: %t, its requests: %t", sandboxes, containers, logs, n.hasFiles(), w.Admitted())
 	}
 }
 
@@ -124,7 +124,7 @@ func TestAnExitEndsThePodOrRestartsTheContainerAsItsPolicySays(t *testing.T) {
 			last := s.ContainerStatuses[0].LastTerminationState.Terminated
 			if ended(s) {
 				last = s.ContainerStatuses[0].State.Terminated
-				n.await("the pod to give up its place", w.Vacated)
+				n.await("the pod to give up its place", w.Released)
 			}
 			if s.Phase != c.want || last.ExitCode != c.code || n.hasFiles() == ended(s) {
 				t.Errorf("the pod is %s after %v, and has files: %t", s.Phase, last, n.hasFiles())
@@ -272,8 +272,8 @@ func TestAPostponedPodSaysWhyAndStartsOnceItMay(t *testing.T) {
 		return worker.Postpone("PortInUse", errors.New("another pod has port 80"))
 	}
 	w := n.start(database)
-	if s := w.Await(func(s corev1.PodStatus) bool { return s.Reason == "PortInUse" }); s.Phase != corev1.PodPending || w.Seated() {
-		t.Errorf("the pod is %s, and its requests count: %t", s.Phase, w.Seated())
+	if s := w.Await(func(s corev1.PodStatus) bool { return s.Reason == "PortInUse" }); s.Phase != corev1.PodPending || w.Admitted() {
+		t.Errorf("the pod is %s, and its requests count: %t", s.Phase, w.Admitted())
 	}
 	free.Store(true)
 	w.Retry()
@@ -331,8 +331,8 @@ func TestAPodThatWillNotStopKeepsItsFilesAndSaysWhy(t *testing.T) {
 	w.Remove()
 	var blockage *worker.Blockage
 	n.await("the failure", func() bool { blockage = w.Blockage(); return blockage != nil })
-	if blockage.Halted() || !strings.Contains(blockage.Message, "the shim does not answer") || w.Vacated() || !n.hasFiles() || ended(w.Status()) {
-		t.Errorf("it is held by %+v, has vacated: %t, has files: %t, and is %s", blockage, w.Vacated(), n.hasFiles(), w.Status().Phase)
+	if blockage.Halted() || !strings.Contains(blockage.Message, "the shim does not answer") || w.Released() || !n.hasFiles() || ended(w.Status()) {
+		t.Errorf("it is held by %+v, has vacated: %t, has files: %t, and is %s", blockage, w.Released(), n.hasFiles(), w.Status().Phase)
 	}
 	n.Stub.Intercept(nil)
 	if !w.Wait() || w.Blockage() != nil || n.hasFiles() {
@@ -359,7 +359,7 @@ func TestAShorterGracePeriodCutsAStopShort(t *testing.T) {
 	remove(1 << 62)
 	n.await("the stop signal", stopping.Load)
 	remove(0)
-	n.await("the removal", w.Vacated)
+	n.await("the removal", w.Released)
 	n.wantHistory("start db", "kill db")
 }
 

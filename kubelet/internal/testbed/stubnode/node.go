@@ -59,10 +59,10 @@ func New(t testing.TB) *Node {
 	t.Cleanup(func() { testbed.Check(t, runtime.Close()) })
 	objects := cluster{node: n}
 	n.Node = &worker.Node{
-		Dir: dir, Runtime: runtime, RuntimeName: "stub", Cluster: objects, Confines: new(confine.Manager), Log: log,
+		Dir: dir, Runtime: runtime, RuntimeName: "stub", Cluster: objects, Cgroups: new(confine.Manager), Log: log,
 		Images:  images.Pulled{Dir: filepath.Join(dir, "pulled-images"), Runtime: runtime},
 		Volumes: volume.New(volume.Config{KubeletDir: dir, Objects: objects, Log: log}),
-		Admit:   func(*worker.Worker) error { return nil }, Vacated: func() {},
+		Admit:   func(*worker.Worker) error { return nil }, OnRelease: func() {},
 	}
 	n.ImageAccess, err = images.OpenAccess(t.Context(), filepath.Join(dir, "image-access"), n.Images, nil)
 	testbed.Check(t, err)

@@ -15,7 +15,7 @@ import (
 // HandlePodCleanups removes the pods that have containers, a directory, devices or CPUs
 // on the node, and no worker. It spares those that a cluster which is away may still want.
 func (k *Kubelet) HandlePodCleanups(ctx context.Context) error {
-	if err := k.findStrays(ctx); err != nil {
+	if err := k.findOrphans(ctx); err != nil {
 		return err
 	}
 	k.removeUnwanted()
@@ -23,7 +23,7 @@ func (k *Kubelet) HandlePodCleanups(ctx context.Context) error {
 	return nil
 }
 
-func (k *Kubelet) findStrays(ctx context.Context) error {
+func (k *Kubelet) findOrphans(ctx context.Context) error {
 	before := k.snapshot()
 	remains, err := k.remains(ctx)
 	if err != nil {
@@ -41,7 +41,7 @@ func (k *Kubelet) findStrays(ctx context.Context) error {
 		if saved, ok := k.node.SavedPod(uid); ok {
 			pod = saved
 		}
-		k.strays[uid] = pod
+		k.orphans[uid] = pod
 	}
 	return nil
 }
@@ -62,7 +62,7 @@ func (k *Kubelet) remains(ctx context.Context) (map[types.UID]*corev1.Pod, error
 	for _, dir := range logDirs {
 		uids = append(uids, types.UID(dir))
 	}
-	for _, uid := range slices.Concat(uids, k.node.Devices.Pods(), k.node.Claims.Pods(), k.node.Confines.Pods()) {
+	for _, uid := range slices.Concat(uids, k.node.Devices.Pods(), k.node.Claims.Pods(), k.node.Cgroups.Pods()) {
 		if pods[uid] == nil {
 			pods[uid] = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}}
 		}
@@ -71,14 +71,14 @@ func (k *Kubelet) remains(ctx context.Context) (map[types.UID]*corev1.Pod, error
 }
 
 func (k *Kubelet) removeUnwanted() {
-	k.endStrays(func(pod *corev1.Pod) bool { return k.membership == nil || !k.membership.MayWant(pod) }, (*worker.Worker).Remove)
+	k.endOrphans(func(pod *corev1.Pod) bool { return k.membership == nil || !k.membership.MayWant(pod) }, (*worker.Worker).Remove)
 }
 
-// endStrays gives each chosen stray a worker, and tells it how to end.
-func (k *Kubelet) endStrays(chosen func(*corev1.Pod) bool, end func(*worker.Worker)) {
+// endOrphans gives each chosen orphan a worker, and tells it how to end.
+func (k *Kubelet) endOrphans(chosen func(*corev1.Pod) bool, end func(*worker.Worker)) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for _, pod := range k.strays {
+	for _, pod := range k.orphans {
 		if chosen(pod) {
 			w := k.newWorker(pod)
 			end(w)
@@ -87,9 +87,9 @@ func (k *Kubelet) endStrays(chosen func(*corev1.Pod) bool, end func(*worker.Work
 	}
 }
 
-// leaveStrays keeps any more of them from getting a worker, once SyncLoop has ended.
-func (k *Kubelet) leaveStrays() {
+// leaveOrphans keeps any more of them from getting a worker, once SyncLoop has ended.
+func (k *Kubelet) leaveOrphans() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	clear(k.strays)
+	clear(k.orphans)
 }
