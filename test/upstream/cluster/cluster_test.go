@@ -43,6 +43,8 @@ func TestCluster(t *testing.T) {
 		aDeferredGrowthEndsWithTheClaimsNewSize,
 		aRefusedSnapshotIsNeverTakenAndCanBeDeleted,
 		aSnapshotThatWasInterruptedOrKeptWaitingFails,
+		aSnapshotThatIsCancelledOrInterruptedIsNeverTaken,
+		restoresHoldUpNothingAndStayCancelled,
 		aSnapshotReturnsByNameAfterLostObjects,
 		aSnapshotFollowsAContentThatIsRebound,
 		aReboundVolumeReturnsToItsSecondClaim,

@@ -16,6 +16,7 @@ import (
 	"berth.io/berth/internal/base/command"
 	"berth.io/berth/internal/cluster/nodesync"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/test/upstream/controlplane"
@@ -130,6 +131,12 @@ func aDrainIsRefusedCancelledOrFinished(s *scene) {
 	if status := watcher.Wait(); status != 1 || !hasAll(watcher.Log(), "the drain has stopped") {
 		s.Errorf("the drain that was cancelled ended with %d:\n%s", status, watcher.Log())
 	}
+	watcher = controlplane.Launch(s, "berth", "disk", "drain", id, "--kubeconfig="+s.kubeconfig)
+	s.awaitDisk(s.c, disk, "Draining")
+	s.wantOutput("jobs cancel "+s.awaitJobs(1, func(j model.Job) bool { return j.Kind == model.JobDrain })[0].ID, 0, "cancelled")
+	if status := watcher.Wait(); status != 1 || !hasAll(watcher.Log(), "the drain has stopped") {
+		s.Errorf("the drain whose job was cancelled ended with %d:\n%s", status, watcher.Log())
+	}
 	s.eventually(func() error {
 		pools := s.c.storage(s.T).Status.Pools
 		if capacity := pools[0].Disks; !slices.Contains(capacity, v1alpha1.FreeDisk{ID: id, Bytes: 8 << 20}) || !slices.Contains(capacity, v1alpha1.FreeDisk{ID: other, Bytes: 24 << 20}) {
@@ -146,8 +153,8 @@ func aDrainIsRefusedCancelledOrFinished(s *scene) {
 		}
 	}
 	s.wantOutput("disk drain --cancel "+id, 1, "is empty already")
-	if left := s.c.storage(s.T).Spec.Drains; len(left) > 0 {
-		s.Errorf("the requests %+v are left", left)
+	if left := s.c.storage(s.T).Spec.Drains; len(left) != 1 || !left[0].Cancel {
+		s.Errorf("the requests %+v are left, want only the cancellation of the job", left)
 	}
 }
 
