@@ -12,7 +12,6 @@ import (
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
-	"berth.io/berth/internal/storage/jobs"
 )
 
 // CancelJob returns once the job with that ID is cancelled. A node's ID narrows the search.
@@ -41,9 +40,7 @@ func cancelCopy(ctx context.Context, client *kube.Client, job model.Job) error {
 	// The write conflicts with the agent's report of the copy's end, so only one of them happens.
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		volumes, err := client.Volumes.Where(v1alpha1.VolumeNodeField, job.Node).List(ctx)
-		i := slices.IndexFunc(volumes, func(v *v1alpha1.Volume) bool {
-			return v.Status.Phase == v1alpha1.VolumePending && jobs.ID(job.Kind, v.Name) == job.ID
-		})
+		i := slices.IndexFunc(volumes, func(v *v1alpha1.Volume) bool { return inspect.MadeBy(v, job.ID) })
 		if err == nil && i < 0 {
 			err = fmt.Errorf("job %q is %w; it has ended", job.ID, model.ErrNotFound)
 		} else if err == nil {

@@ -37,7 +37,7 @@ type Config struct {
 	Namespace string
 	// Silence defaults to nodecapacity.DefaultSilence.
 	Silence time.Duration
-	// Agent configures the node's agent, but for its NodeID, Mirror, Clustered, Pods, OnAlarm and OnChange.
+	// Agent configures the node's agent, but for its NodeID, Mirror, Clustered, Pods, OnAlarm, OnCancel and OnChange.
 	Agent agent.Config
 }
 
@@ -106,13 +106,14 @@ func (a *adapter) run(ctx context.Context) (err error) {
 	a.Agent.Mirror, a.Agent.Clustered = mirror{a.report, storage.DefaultMirror(a.Agent.Root)}, true
 	a.Agent.DRA.Objects, a.Agent.DRA.NodeName = a.Client, a.NodeName
 	a.Agent.OnChange = func() { a.statusWork.AddAfter(id, statusDelay) }
-	a.Agent.Pods, a.Agent.OnAlarm = a.listPods, a.announce
+	a.Agent.Pods, a.Agent.OnAlarm, a.Agent.OnCancel = a.listPods, a.announce, a.awaitCancellation
 	spec := a.report.last.Spec
 	if a.core, err = a.open(ctx); err != nil {
 		return err
 	}
 	a.withhold(spec)
 	a.poolWork, a.statusWork, a.wipeWork, a.volumeWork = kube.NewQueue("pools"), kube.NewQueue("status"), kube.NewQueue("wipes"), kube.NewQueue("volume")
+	a.volumes = a.Client.Volumes.Where(v1alpha1.VolumeNodeField, id).Cache(kube.CacheOptions[*v1alpha1.Volume]{Index: groupOf, OnChange: a.volumeChanged})
 	ctx, stop := context.WithCancel(ctx)
 	a.events = a.Client.Recorder(ctx, corev1.EventSource{Component: v1alpha1.CSIDriverName, Host: a.NodeName})
 	a.tasks.Go(func() { a.serve(ctx) })
@@ -141,9 +142,6 @@ func (a *adapter) serve(ctx context.Context) {
 			a.statusWork.AddAfter(id, statusDelay)
 			a.wipeWork.Add(id)
 		},
-	})
-	a.volumes = a.Client.Volumes.Where(v1alpha1.VolumeNodeField, id).Cache(kube.CacheOptions[*v1alpha1.Volume]{
-		Index: groupOf, OnChange: a.volumeChanged,
 	})
 	if kube.Follow(ctx, &a.tasks, a.nodes, a.pools, a.storage, a.volumes) != nil {
 		return

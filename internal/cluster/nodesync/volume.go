@@ -42,13 +42,8 @@ func wasReady(v *v1alpha1.Volume) bool {
 // reconcile takes a Volume one step on, and records the outcome in its status.
 func (a *adapter) reconcile(ctx context.Context, name string) error {
 	seen := a.volumes.Get(name)
-	if task := a.copyTask(name); task != nil && (seen == nil || seen.UID != task.uid || seen.Spec.Erase || seen.Spec.Forgotten) {
-		if err := a.dropCopy(ctx, name); err != nil {
-			return err
-		}
-	}
-	if seen == nil {
-		return nil
+	if busy, err := a.copying(ctx, name, seen); busy || err != nil || seen == nil {
+		return err
 	}
 	v := seen.DeepCopy()
 	var err error

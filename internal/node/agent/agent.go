@@ -56,6 +56,8 @@ type Config struct {
 	// OnAlarm, if set, is told of what puts data at risk, which is logged in any
 	// case. If it fails, it is told again.
 	OnAlarm func(context.Context, Alarm) error
+	// OnCancel, if set, follows an operator's cancellation of a job. The command waits for it, and gets its error.
+	OnCancel func(ctx context.Context, id string) error
 	// Mirror keeps the owners of whole disks. The default is owners.json in Root.
 	Mirror ledger.Mirror
 	// Clustered is storage.Config's.

@@ -39,7 +39,11 @@ func (a *Agent) routes() http.Handler {
 	})
 	control.Jobs.Handle(mux, func(context.Context, control.Nothing) ([]model.Job, error) { return a.Jobs.List(), nil })
 	control.CancelJob.Handle(mux, func(ctx context.Context, id string) (control.Nothing, error) {
-		return control.Nothing{}, classify(a.Jobs.Cancel(ctx, id))
+		err := a.Jobs.Cancel(ctx, id)
+		if err == nil && a.config.OnCancel != nil {
+			err = a.config.OnCancel(ctx, id)
+		}
+		return control.Nothing{}, classify(err)
 	})
 	return mux
 }
