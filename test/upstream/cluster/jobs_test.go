@@ -124,7 +124,14 @@ func restoresHoldUpNothingAndStayCancelled(s *scene) {
 	}
 	s.awaitJobs(0, anyJob)
 	s.wantOutput("check", 0, "agree")
-	s.deleteSnapshot("nightly")
+	// Kubernetes keeps a VolumeSnapshot while a claim waits for it, and the provisioner's finalizer until its next sweep.
+	for _, v := range cancelled {
+		s.check(s.api.Claims.Delete(s.ctx, must(s.api.Claims.In(s.name).Get(s.ctx, v.Spec.ClaimName))))
+	}
+	s.eventually(func() error { return s.hasVolumes(restores) })
+	lose(s, s.api.Snapshots, must(s.api.Snapshots.In(s.name).Get(s.ctx, "nightly")))
+	lose(s, s.api.SnapshotContents, content)
+	volume{scene: s, handle: content.Status.SnapshotHandle}.erase()
 }
 
 func aSnapshotThatIsCancelledOrInterruptedIsNeverTaken(s *scene) {
