@@ -3,7 +3,6 @@ package logs
 import (
 	"context"
 	"encoding/binary"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -33,7 +32,7 @@ type Rule struct {
 // directory has been written to, until ctx ends. It costs nothing while none is. It uses
 // inotify directly, since fsnotify would wake for each write, and polls if the kernel refuses it a watch.
 func Watch(ctx context.Context, root string, rules ...Rule) {
-	w := &watcher{root: root, rules: rules, dirs: map[int32]string{}}
+	w := &watcher{root: root, rules: rules, dirs: map[int32]string{}, watched: map[string]bool{}}
 	if fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err == nil {
 		w.fd, w.events = fd, os.NewFile(uintptr(fd), "inotify")
 		defer w.events.Close()
@@ -58,8 +57,9 @@ type watcher struct {
 	rules  []Rule
 	fd     int
 	events *os.File
-	// dirs has the directory of each watch. A watch ends with its first event.
-	dirs map[int32]string
+	// dirs has the directory of each watch, and watched the same directories. A watch ends with its first event.
+	dirs    map[int32]string
+	watched map[string]bool
 	// incomplete says that some directory has no watch.
 	incomplete bool
 }
@@ -70,12 +70,11 @@ func (w *watcher) visit(dir string) {
 	if w.events == nil {
 		w.incomplete = true
 	} else if id, err := unix.InotifyAddWatch(w.fd, filepath.Join(w.root, dir), mask); err == nil {
-		w.dirs[int32(id)] = dir
+		w.dirs[int32(id)], w.watched[dir] = dir, true
 	} else if files.IgnoreMissing(err) != nil {
 		w.incomplete = true
 	}
 	entries, _ := os.ReadDir(filepath.Join(w.root, dir)) // It may have gone with its pod.
-	var watched []string
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
 		for _, rule := range w.rules {
@@ -83,13 +82,7 @@ func (w *watcher) visit(dir string) {
 				rule.Look(path)
 			}
 		}
-		if !entry.IsDir() || !slices.ContainsFunc(w.rules, func(r Rule) bool { return leadsTo(path, r.Pattern) }) {
-			continue
-		}
-		if watched == nil {
-			watched = slices.Collect(maps.Values(w.dirs))
-		}
-		if !slices.Contains(watched, path) {
+		if entry.IsDir() && !w.watched[path] && slices.ContainsFunc(w.rules, func(r Rule) bool { return leadsTo(path, r.Pattern) }) {
 			w.visit(path)
 		}
 	}
@@ -108,6 +101,7 @@ func leadsTo(dir, pattern string) bool {
 func (w *watcher) next(ctx context.Context) (changed []string) {
 	everything := func() []string {
 		clear(w.dirs)
+		clear(w.watched)
 		w.incomplete = false
 		return []string{"."}
 	}
@@ -127,6 +121,7 @@ func (w *watcher) next(ctx context.Context) (changed []string) {
 		if dir, known := w.dirs[id]; known {
 			changed = append(changed, dir)
 			delete(w.dirs, id)
+			delete(w.watched, dir)
 		}
 	}
 	return changed

@@ -173,11 +173,13 @@ func snapshot(i int) string {
 	return fmt.Sprintf("---\n{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: s%d}, spec: {source: {persistentVolumeClaimName: c0}}}\n", i)
 }
 
+// pod has a long grace period, which is also how long a stopping node has to unmount all the volumes.
 func (o options) pod(i int) string {
 	use := "volumeMounts: [{name: data, mountPath: /data}]"
 	if o.volumeMode == "Block" {
 		use = "volumeDevices: [{name: data, devicePath: /dev/xvda}]"
 	}
 	return fmt.Sprintf("---\n{apiVersion: v1, kind: Pod, metadata: {name: p%d}, spec: {volumes: [{name: data, persistentVolumeClaim: {claimName: c%[1]d}}], "+
+		"terminationGracePeriodSeconds: 600, "+
 		"containers: [{name: main, image: 'none:1', imagePullPolicy: Never, %s}]}}\n", i, use)
 }
