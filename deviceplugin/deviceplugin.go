@@ -68,7 +68,7 @@ func WithPool(pool v1alpha1.Pool) Option {
 }
 
 // WithLedger has the block device plugin use a ledger that its process has open
-// already and shares with other doors. WithRoot and WithPool then do not apply.
+// already and shares with its CSI and DRA drivers. WithRoot and WithPool then do not apply.
 func WithLedger(ledger Ledger) Option {
 	return func(o *options) { o.ledger = ledger }
 }

@@ -25,7 +25,7 @@ type Ledger interface {
 	// Offers lists what each Pool can give by resource limit, with all that it
 	// has given that way. A busy device is one that a new pod would have to wait for.
 	Offers() (byPool map[string][]*pluginapi.Device, busy sets.Set[string])
-	// Reserve withdraws all of the devices from other doors, or none, and returns
+	// Reserve withdraws all of the devices from CSI and DRA, or none, and returns
 	// for each a host path that never leads to another disk. It erases nothing.
 	Reserve(ctx context.Context, pool string, ids []string) (hostPaths []string, err error)
 	// Bind makes the pod the devices' only holder, and their paths lead to them.
@@ -49,7 +49,7 @@ func (o options) checkPools() error {
 		return err
 	}
 	if o.pool == nil {
-		if !slices.ContainsFunc(view.Pools(), disks.HasDoor) {
+		if !slices.ContainsFunc(view.Pools(), disks.ViaDevicePlugin) {
 			return fmt.Errorf("no Pool under %s has \"via: DevicePlugin\"; apply one, or pass WithPool", o.root)
 		}
 		return nil
@@ -57,7 +57,7 @@ func (o options) checkPools() error {
 	if problems := poolspec.Validate(o.pool); len(problems) > 0 {
 		return fmt.Errorf("invalid Pool %q: %w", o.pool.Name, problems.ToAggregate())
 	}
-	if !disks.HasDoor(*o.pool) {
+	if !disks.ViaDevicePlugin(*o.pool) {
 		return fmt.Errorf("invalid Pool %q: spec.whole.via: must include DevicePlugin", o.pool.Name)
 	}
 	return nil

@@ -38,9 +38,6 @@ type Process struct {
 	Command string
 }
 
-// Idle says whether no user was found. See also Partial.
-func (u Usage) Idle() bool { return len(u.Processes)+len(u.Loops)+len(u.Holders) == 0 }
-
 // String names the users for an operator.
 func (u Usage) String() string {
 	var names []string

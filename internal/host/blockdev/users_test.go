@@ -22,7 +22,7 @@ func wantUsers(t *testing.T, node blockdev.Node, want string) {
 	t.Helper()
 	usage, err := machine.Users(t.Context(), node)
 	must(t, err)
-	if usage.String() != want || usage.Idle() != (want == "") {
+	if usage.String() != want {
 		t.Errorf("got users %q, want %q", usage, want)
 	}
 	if !usage.Partial {

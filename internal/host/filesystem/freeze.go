@@ -27,11 +27,11 @@ func (r *Root) Frozen(do func() error) error {
 	if err := teardown.KeepFrozen(r.directory); err != nil {
 		return err
 	}
-	dismiss, err := r.postGuard()
+	stop, err := r.startThawer()
 	if err != nil {
 		return fmt.Errorf("nothing would thaw %s after a crash: %w", r.directory.Name(), err)
 	}
-	defer dismiss()
+	defer stop()
 	switch err := r.ioctl("freeze", freezeRequest); {
 	case errors.Is(err, unix.EBUSY):
 		return errors.Join(do(), r.stillFrozen())
@@ -65,9 +65,9 @@ func (r *Root) ioctl(op string, request uint) error {
 	return files.PathError(op, r.directory.Name(), unix.IoctlSetInt(int(r.directory.Fd()), request, 0))
 }
 
-// postGuard starts a process that waits for a lock which this one holds, and
+// startThawer starts a process that waits for a lock which this one holds, and
 // then thaws the filesystem. The kernel frees the lock however this one ends.
-func (r *Root) postGuard() (dismiss func(), err error) {
+func (r *Root) startThawer() (stop func(), err error) {
 	fsfreeze, err := command.Find("fsfreeze")
 	if err != nil {
 		return nil, err
@@ -77,7 +77,7 @@ func (r *Root) postGuard() (dismiss func(), err error) {
 		return nil, err
 	}
 	lock := os.NewFile(uintptr(fd), files.ByDescriptor(fd))
-	// The guard must not share the open file that has the lock.
+	// That process must not share the open file that has the lock.
 	same, err := os.Open(lock.Name())
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())

@@ -46,17 +46,17 @@ func Repair(ctx context.Context, fsType, device string) (report string, _ error)
 	status := command.ExitStatus(err)
 	switch corrected := status > 0 && status&^fsckCorrected == 0; {
 	case corrected, err == nil && marked:
-		return lastWords(string(output), device), nil
+		return endOfReport(string(output), device), nil
 	case err == nil:
 		return "", nil
 	case status > 0 && status&fsckUncorrected != 0, ErrorsAtRest(fsType, device):
-		return "", fmt.Errorf("%w: %s", ErrDamaged, lastWords(string(output)+" "+err.Error(), device))
+		return "", fmt.Errorf("%w: %s", ErrDamaged, endOfReport(string(output)+" "+err.Error(), device))
 	}
 	return "", err
 }
 
-// lastWords leaves out the device's name, which is another at each try.
-func lastWords(report, device string) string {
+// endOfReport leaves out the device's name, which is another at each try.
+func endOfReport(report, device string) string {
 	report = strings.Join(strings.Fields(strings.ReplaceAll(report, device+":", "")), " ")
 	if len(report) > reportBytes {
 		report = "..." + strings.ToValidUTF8(report[len(report)-reportBytes:], "")

@@ -15,7 +15,7 @@ import (
 	"berth.io/berth/internal/storage/guards"
 )
 
-// serveDisks offers the Pools that have the device plugin door, as they come and go.
+// serveDisks offers the Pools that have "via: DevicePlugin", as they come and go.
 func (a *Agent) serveDisks(ctx context.Context) error {
 	plugin, err := deviceplugin.NewBlockDevicePlugin(deviceplugin.WithLedger(disks.Ledger{Engine: a.Engine}),
 		deviceplugin.WithPluginDirectory(a.config.PluginDir), deviceplugin.WithLogger(a.config.Log))

@@ -19,7 +19,7 @@ func (a *Agent) endpoints() http.Handler {
 		FindHolders: func(ctx context.Context, facts *usage.Facts) error { return findHolders(ctx, a.config, facts) },
 	}, a.config.Log))
 	alive := func(w http.ResponseWriter, _ *http.Request) {
-		a.View() // It hangs if the core does.
+		a.View() // It hangs if the storage engine does.
 		fmt.Fprintln(w, "ok")
 	}
 	mux.HandleFunc("GET /healthz", alive)

@@ -21,8 +21,8 @@ import (
 // Ledger implements deviceplugin.Ledger.
 type Ledger struct{ *storage.Engine }
 
-// HasDoor says whether pods may ask for the Pool's disks by resource limit.
-func HasDoor(p v1alpha1.Pool) bool {
+// ViaDevicePlugin says whether pods may ask for the Pool's disks by resource limit.
+func ViaDevicePlugin(p v1alpha1.Pool) bool {
 	return p.Spec.Whole != nil && slices.Contains(p.Spec.Whole.Via, v1alpha1.DoorDevicePlugin)
 }
 
@@ -31,7 +31,7 @@ func (l Ledger) Offers() (byPool map[string][]*pluginapi.Device, busy sets.Set[s
 	view := l.View()
 	byPool, busy = map[string][]*pluginapi.Device{}, sets.New[string]()
 	for _, p := range view.Pools() {
-		if HasDoor(p) {
+		if ViaDevicePlugin(p) {
 			byPool[p.Name] = nil
 		}
 	}

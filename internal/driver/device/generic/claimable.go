@@ -42,7 +42,7 @@ func (s *Set) claimables() (all []Claimable) {
 	}
 	crowded := wanted > maxClaimables
 	if crowded && !s.crowded {
-		s.log.Warn("Leaving out the devices for DRA that pass the limit of a node", "devices", wanted, "limit", maxClaimables)
+		s.options.Log.Warn("Leaving out the devices for DRA that pass the limit of a node", "devices", wanted, "limit", maxClaimables)
 	}
 	s.crowded = crowded
 	return all

@@ -43,12 +43,9 @@ type Options struct {
 
 // Set runs one device plugin for each device of a Source.
 type Set struct {
-	source  Source
-	dir     string
+	options Options
 	guard   guard
-	log     *slog.Logger
 	refresh chan struct{}
-	offer   func([]Claimable)
 
 	config config
 	// rejections are the faults of the file.
@@ -69,13 +66,11 @@ func New(o Options) (*Set, error) {
 			return nil, err
 		}
 	}
+	o.PluginDirectory, o.Log = cmp.Or(o.PluginDirectory, pluginapi.DevicePluginPath), cmp.Or(o.Log, slog.Default())
 	return &Set{
-		source:  o.Source,
-		dir:     cmp.Or(o.PluginDirectory, pluginapi.DevicePluginPath),
+		options: o,
 		guard:   guard{host{blockdev.Host{Sys: cmp.Or(o.Sys, "/sys"), Dev: cmp.Or(o.Dev, "/dev")}}, o.Owned, o.Hold},
-		log:     cmp.Or(o.Log, slog.Default()),
 		refresh: make(chan struct{}, 1),
-		offer:   o.OnClaimable,
 		config:  c,
 		plugins: map[string]*plugin{},
 	}, nil
@@ -92,7 +87,7 @@ func (s *Set) Run(ctx context.Context) error {
 		return err
 	}
 	if len(s.config.ignored) > 0 {
-		s.log.Warn("These settings are read only from flags", "file", s.source.File, "keys", s.config.ignored)
+		s.options.Log.Warn("These settings are read only from flags", "file", s.options.Source.File, "keys", s.config.ignored)
 	}
 	var failures logonce.Filter
 	for ctx.Err() == nil {
@@ -102,7 +97,7 @@ func (s *Set) Run(ctx context.Context) error {
 			retry = time.After(retryPause)
 		}
 		if failures.Fresh(err) {
-			s.log.Error("Cannot offer every device; retrying", "error", err)
+			s.options.Log.Error("Cannot offer every device; retrying", "error", err)
 		}
 		select {
 		case <-ctx.Done():
@@ -116,8 +111,8 @@ func (s *Set) Run(ctx context.Context) error {
 
 func (s *Set) globs() []string {
 	var globs []string
-	if s.source.File != "" {
-		globs = append(globs, fswatch.Literal(s.source.File))
+	if s.options.Source.File != "" {
+		globs = append(globs, fswatch.Literal(s.options.Source.File))
 	}
 	for _, d := range s.config.devices {
 		globs = append(globs, s.guard.globs(d)...)
@@ -132,8 +127,8 @@ func (s *Set) reconcile(watcher *fswatch.Watcher) error {
 	if s.reload(); !slices.Equal(followed, s.globs()) {
 		err = watcher.Follow(s.globs()...)
 	}
-	if s.offer != nil {
-		s.offer(s.claimables())
+	if s.options.OnClaimable != nil {
+		s.options.OnClaimable(s.claimables())
 	}
 	wanted := map[string]bool{}
 	for _, d := range s.config.devices {
@@ -142,7 +137,7 @@ func (s *Set) reconcile(watcher *fswatch.Watcher) error {
 		}
 		resource := s.config.resource(d)
 		if wanted[resource] = true; s.plugins[resource] == nil {
-			s.plugins[resource] = newPlugin(resource, s.dir, s.guard, s.log)
+			s.plugins[resource] = newPlugin(resource, s.options.PluginDirectory, s.guard, s.options.Log)
 		}
 		p := s.plugins[resource]
 		err = errors.Join(err, p.refresh(d), p.server.Serve())
@@ -151,12 +146,12 @@ func (s *Set) reconcile(watcher *fswatch.Watcher) error {
 }
 
 func (s *Set) reload() {
-	c, err := s.source.load()
+	c, err := s.options.Source.load()
 	if err == nil {
 		s.config = c
 	}
 	if s.rejections.Fresh(err) {
-		s.log.Error("Keeping the last good device configuration", "error", err)
+		s.options.Log.Error("Keeping the last good device configuration", "error", err)
 	}
 }
 

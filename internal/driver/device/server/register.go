@@ -183,7 +183,7 @@ func (k *keeper) register(ctx context.Context, kubelet *os.File) error {
 		// Once upstream's kubelet has said this of a socket, it says so until it restarts.
 		// It takes only a registration that timed out here, and was repeated.
 		if strings.Contains(err.Error(), "already connected") {
-			s.hangUp()
+			s.stopListening()
 			s.spare.Store(new(SocketName(s.config.Resource + "-" + rand.Text())))
 		}
 		return err

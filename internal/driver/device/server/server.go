@@ -98,7 +98,7 @@ func (s *Server) Serve() error {
 	}
 	keeper, err := startKeeper(s)
 	if err != nil {
-		s.hangUp()
+		s.stopListening()
 		return fmt.Errorf("offer %s: %w", s.config.Resource, err)
 	}
 	s.keeper = keeper
@@ -114,7 +114,7 @@ func (s *Server) Stop() error {
 		err = s.keeper.stop()
 		s.keeper = nil
 	}
-	s.hangUp()
+	s.stopListening()
 	return err
 }
 
@@ -137,7 +137,7 @@ func (s *Server) socketPath() string { return filepath.Join(s.config.Dir, s.sock
 // listen replaces the endpoint. Old connections end first, because upstream's
 // kubelet refuses a socket that it is still connected to.
 func (s *Server) listen() error {
-	s.hangUp()
+	s.stopListening()
 	listener, err := socket.Listen(s.socketPath())
 	if err != nil {
 		return err
@@ -156,7 +156,7 @@ func (s *Server) listen() error {
 	return nil
 }
 
-func (s *Server) hangUp() {
+func (s *Server) stopListening() {
 	if s.endpoint != nil {
 		s.endpoint.stop()
 		s.endpoint = nil
