@@ -1,4 +1,4 @@
-// Package agent wires one node's storage core to its doors. It knows no API
+// Package agent wires one node's storage to its CSI, DRA and device plugin drivers. It knows no API
 // server, and decides nothing about a disk itself.
 package agent
 
@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
@@ -43,7 +44,7 @@ type Config struct {
 	// Devices describes the devices to offer by path or USB id. Run fails if its
 	// Check does.
 	Devices generic.Source
-	// DRA configures the DRA door. Without its Objects, the door stays shut.
+	// DRA configures the DRA driver, which is not served without its Objects.
 	DRA dra.Options
 	// Listen is the TCP address of the metrics and health endpoints. Empty serves none.
 	Listen string
@@ -74,11 +75,11 @@ type Config struct {
 	Log *slog.Logger
 }
 
-// Agent is a node's storage with its doors. The Engine's SetPools, Capacity, Reserve,
+// Agent is a node's storage with its drivers. The Engine's SetPools, Capacity, Reserve,
 // Create and Delete work from Open on, and its Close comes after Run has returned.
 type Agent struct {
 	*storage.Engine
-	// DRA is the DRA door.
+	// DRA is the DRA driver.
 	DRA    *dra.Driver
 	config Config
 	// listener is nil unless Config.Listen is set.
@@ -120,7 +121,7 @@ func (a *Agent) Close() error {
 	return a.Engine.Close()
 }
 
-// Run serves the doors to the kubelet and tends the storage until ctx ends, and
+// Run serves the drivers to the kubelet and tends the storage until ctx ends, and
 // then returns nil. Staged volumes stay mounted, so end it after the kubelet.
 func (a *Agent) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
@@ -157,4 +158,19 @@ func serve(ctx context.Context, plugin deviceplugin.DevicePlugin) error {
 	}
 	<-ctx.Done()
 	return plugin.Stop()
+}
+
+// upstreamPercent is the default for imagefs.available. That for nodefs is 10,
+// but most nodes have both on one filesystem, and then the greater counts.
+const upstreamPercent = 15
+
+// upstreamEviction is what upstream's kubelet keeps free by default, of its own directory and its runtime's.
+func upstreamEviction(config Config) *model.Eviction {
+	eviction := &model.Eviction{Paths: []string{config.KubeletDir}, Percent: upstreamPercent}
+	for _, images := range []string{"/var/lib/containerd", "/var/lib/containers", "/var/lib/docker"} {
+		if _, err := os.Stat(config.HostRoot + images); err == nil {
+			eviction.Paths = append(eviction.Paths, config.HostRoot+images)
+		}
+	}
+	return eviction
 }

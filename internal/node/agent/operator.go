@@ -93,10 +93,7 @@ func reportDisks(ctx context.Context, view *report.View, query control.DiskQuery
 // WipeDisk is storage.Engine's, for the root of config.
 func WipeDisk(ctx context.Context, config storage.Config, name string, progress func(control.WipeProgress)) error {
 	err := control.WipeDisk.Follow(ctx, config.Root, name, progress)
-	if !errors.Is(err, control.ErrNotRunning) {
-		return err
-	}
-	return withCore(ctx, config, func(core *storage.Engine) error { return wipe(ctx, core, name, progress) })
+	return orLocally(ctx, config, err, func(core *storage.Engine) error { return wipe(ctx, core, name, progress) })
 }
 
 func wipe(ctx context.Context, core *storage.Engine, name string, progress func(control.WipeProgress)) error {
@@ -106,16 +103,36 @@ func wipe(ctx context.Context, core *storage.Engine, name string, progress func(
 // ConfirmDisk is storage.Engine's, for the root of config.
 func ConfirmDisk(ctx context.Context, config storage.Config, name string) error {
 	_, err := control.ConfirmDisk.Call(ctx, config.Root, name)
-	if !errors.Is(err, control.ErrNotRunning) {
-		return err
-	}
-	return withCore(ctx, config, func(core *storage.Engine) error { return classify(core.ConfirmDisk(ctx, name)) })
+	return orLocally(ctx, config, err, func(core *storage.Engine) error { return classify(core.ConfirmDisk(ctx, name)) })
 }
 
-func withCore(ctx context.Context, config storage.Config, use func(*storage.Engine) error) error {
+// Drain is storage.Engine's Drain and FollowDrain, for the root of config.
+func Drain(ctx context.Context, config storage.Config, name string, progress func(model.Disk)) error {
+	err := control.DrainDisk.Follow(ctx, config.Root, name, progress)
+	return orLocally(ctx, config, err, func(core *storage.Engine) error { return drain(ctx, core, name, progress) })
+}
+
+func drain(ctx context.Context, core *storage.Engine, name string, progress func(model.Disk)) error {
+	if err := core.Drains.Start(ctx, name); err != nil {
+		return classify(err)
+	}
+	return core.Drains.Follow(ctx, name, progress)
+}
+
+// CancelDrain is storage.Engine's, for the root of config.
+func CancelDrain(ctx context.Context, config storage.Config, name string) error {
+	_, err := control.CancelDrain.Call(ctx, config.Root, name)
+	return orLocally(ctx, config, err, func(core *storage.Engine) error { return classify(core.Drains.Cancel(ctx, name)) })
+}
+
+// orLocally returns the agent's answer to a request. If no agent runs, it opens the storage and calls do.
+func orLocally(ctx context.Context, config storage.Config, answer error, do func(*storage.Engine) error) error {
+	if !errors.Is(answer, control.ErrNotRunning) {
+		return answer
+	}
 	core, err := storage.Open(ctx, config)
 	if err != nil {
 		return fmt.Errorf("no agent answers, and the ledger cannot be opened: %w", err)
 	}
-	return errors.Join(use(core), core.Close())
+	return errors.Join(do(core), core.Close())
 }
