@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -22,13 +23,9 @@ func (c *Client) ConfigMap(ctx context.Context, namespace, name string) (*corev1
 
 // Evict deletes that very pod, unless a disruption budget forbids it. One that is gone is no error.
 func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) error {
-	body, err := json.Marshal(struct {
-		metav1.TypeMeta
-		Metadata      metav1.ObjectMeta    `json:"metadata"`
-		DeleteOptions metav1.DeleteOptions `json:"deleteOptions"`
-	}{
-		metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"}, metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
+	body, err := json.Marshal(policyv1.Eviction{
+		TypeMeta: metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"}, ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
 	})
 	if err != nil {
 		return err

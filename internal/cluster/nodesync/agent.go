@@ -19,6 +19,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/kube/resourceslice"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/storage"
@@ -161,6 +162,10 @@ func (a *adapter) serve(ctx context.Context) {
 	a.tasks.Go(func() { a.watchVolumes(ctx) })
 	a.tasks.Go(func() { a.watchFindings(ctx) })
 	a.tasks.Go(func() { a.watchJobs(ctx) })
-	a.tasks.Go(func() { a.publishSlices(ctx) })
+	devices := resourceslice.Publisher{
+		Client: a.Client, NodeName: a.NodeName, Devices: a.core.DRA.Published, Follow: a.core.DRA.Follow, Log: a.log,
+		Node: func() *corev1.Node { return a.nodes.Get(a.NodeName) },
+	}
+	a.tasks.Go(func() { devices.Run(ctx) })
 	a.beat(ctx)
 }

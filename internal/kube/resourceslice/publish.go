@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
@@ -97,7 +96,7 @@ func (p *Publisher) write(ctx context.Context, slice *resourceapi.ResourceSlice)
 			return errors.New("there is no Node to own the ResourceSlices")
 		}
 		store = p.Client.ResourceSlices.Create
-		slice.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID, Controller: new(true)}}
+		slice.OwnerReferences = kube.OwnedBy(node)
 	}
 	stored, err := store(ctx, slice)
 	if err == nil && slices.ContainsFunc(slice.Spec.Devices, tainted) && !slices.ContainsFunc(stored.Spec.Devices, tainted) {
