@@ -194,6 +194,9 @@ var dataClauses = map[string]func(*testing.T, *rig){
 		check(t, err)
 		r.write("v", "later")
 		check(t, r.volumes.Delete(t.Context(), "v"))
+		// Another restore may be reading the snapshot.
+		record := r.view().State.Volumes.Get("s")
+		defer must(os.Open(must(r.view().Of(record).Locate(record)))).Close()
 		must(r.volumes.Create(t.Context(), must(rawDemand("restored", 2*volumeMiB).From(snapshot.Origin()))))
 		r.wantHolds("restored", "earlier", 2*volumeMiB)
 	},

@@ -107,6 +107,20 @@ func TestOnlyTheUseOfALiveSourceWaitsForItsCopy(t *testing.T) {
 	n.wantHolds("clone", "precious", 8)
 }
 
+func TestASnapshotThatWaitsKeepsItsSourceFromGrowingAndHasTheTimeOfItsData(t *testing.T) {
+	n := newStalled(t)
+	request := model.SnapshotRequest{Name: "later", Source: "v"}
+	must(n.volumes.Reserve(t.Context(), []placement.Demand{request.Demand(must(n.volumes.Get("v")).Origin())}))
+	_, err := n.volumes.Expand(t.Context(), "v", 16*units.Mi, 0)
+	wantError(t, err, model.ErrInUse)
+	n.write("v", "meanwhile")
+	written := time.Now()
+	close(n.finish)
+	if taken := must(n.volumes.Snapshot(t.Context(), request)).SnapshotTime; taken.Before(written) {
+		t.Errorf("its time is %v, and it holds what was written until %v", taken, written)
+	}
+}
+
 func TestACopyOutlivesItsCallerWhoJoinsItAgain(t *testing.T) {
 	n := newStalled(t)
 	ctx, giveUp := context.WithCancel(t.Context())

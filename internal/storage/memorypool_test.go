@@ -197,7 +197,7 @@ func newMemoryNode(t *testing.T) *memoryNode {
 			check(t, ledger.Create(root.LedgerPath(), ledger.NewState()))
 		}
 		n.pool.ledger, n.jobs = must(ledger.Open(root.LedgerPath(), root.Mirror())), jobs.New("node")
-		manager := disks.New(disks.Env{Host: host, Ledger: n.pool.ledger, Jobs: n.jobs}, disks.Survey{Pools: []v1alpha1.Pool{p}, Snapshot: &inventory.Snapshot{}})
+		manager := disks.New(context.Background(), disks.Env{Host: host, Ledger: n.pool.ledger, Jobs: n.jobs}, disks.Survey{Pools: []v1alpha1.Pool{p}, Snapshot: &inventory.Snapshot{}})
 		pools := pool.Set{placement.File: n.pool}
 		n.volumes, n.view = volumes.New(context.Background(), manager, pools), func() *report.View { return &report.View{View: pools.Now(manager)} }
 		check(t, n.pool.Recover(t.Context()))

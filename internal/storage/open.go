@@ -115,8 +115,8 @@ func ThawSources(root string, log *slog.Logger) {
 // thaw needs the root's lock. A root that is a copy thaws nothing, since its original may be copying.
 func thaw(config Config) {
 	// Open reports what cannot be read.
-	state, _ := ledger.Read(rootdir.At(config.Root).LedgerPath())
-	if host, err := config.identify(); err == nil && host.Root.Arrival != rootdir.Copied {
+	state, unreadable := ledger.Read(rootdir.At(config.Root).LedgerPath())
+	if host, err := config.identify(); err == nil && unreadable == nil && host.Root.Arrival != rootdir.Copied {
 		host.Root.RelocateState(state)
 		directories, _ := file.RecallDirectories(host, file.Options{HostRoot: config.HostRoot})
 		view := lookers(config, directories).Look(&disks.View{Host: host, State: state, Survey: disks.Survey{Snapshot: &inventory.Snapshot{}}})

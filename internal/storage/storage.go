@@ -4,8 +4,8 @@
 //
 // Every change is recorded before it is carried out, and is finished or undone after a crash.
 //
-// Each lock belongs to one type. They are taken in this order, and a job holds none of the first four while it works,
-// but that a copy holds the capture of its live source:
+// Each lock belongs to one type. They are taken in this order. A job waits for its turn with no lock, and holds one
+// of the first four only to commit its result, but that a copy holds the capture of its live source while it reads that:
 //
 //  1. Engine.configuring, or lvm.Groups.mu
 //  2. a volume's capture, in volumes.Manager
@@ -13,7 +13,7 @@
 //  4. a disk's lock, in disks.Manager
 //  5. a volume group's turn, in lvm.Reports; file.Directories.marking; health.Monitor.diagnosing
 //  6. disks.Links.mu, and then guards.Keeper.mu
-//  7. a disk's examination, or the survey, in disks.Manager
+//  7. a disk's examination, the survey, or the saving of readings, in disks.Manager
 //  8. the ledger's commit, or its mirror
 //  9. the mutexes that only guard fields, under which nothing else is taken
 package storage
@@ -23,6 +23,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"time"
 
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
@@ -41,6 +42,9 @@ import (
 	"berth.io/berth/internal/storage/rootdir"
 	"berth.io/berth/internal/storage/volumes"
 )
+
+// undoPatience is how long Close lets an interrupted job finish a program, which a hung disk may keep for ever.
+const undoPatience = 10 * time.Second
 
 // Engine owns a node's storage. It is safe for concurrent use.
 type Engine struct {
@@ -100,7 +104,7 @@ func (e *Engine) wire(host disks.Host, survey disks.Survey, directories *file.Di
 	life, stop := context.WithCancel(context.Background())
 	e.stop, e.Jobs = stop, jobs.New(host.NodeID)
 	env := disks.Env{Host: host, Ledger: e.ledger, Jobs: e.Jobs}
-	e.Disks = disks.New(env, survey)
+	e.Disks = disks.New(life, env, survey)
 	e.file, e.lvm, e.whole = file.New(e.Disks, directories), lvm.New(life, e.Disks, e.config.NoDeviceMapper), whole.New(e.Disks)
 	e.pools = pool.Set{placement.File: e.file, placement.LVM: e.lvm, placement.Whole: e.whole}
 	e.Volumes = volumes.New(life, e.Disks, e.pools)
@@ -113,7 +117,9 @@ func (e *Engine) wire(host disks.Host, survey disks.Survey, directories *file.Di
 // Close interrupts the jobs, of which all but copies resume later, and lets go of the
 // root. Call it once Run has returned. Staged volumes stay as they are.
 func (e *Engine) Close() error {
+	impatient := time.AfterFunc(undoPatience, e.stop)
 	e.Jobs.Close()
+	impatient.Stop()
 	e.stop()
 	e.Disks.Close()
 	e.file.ResetLoops()

@@ -55,10 +55,10 @@ type Manager struct {
 	known View
 }
 
-// New returns the Manager of the disks in a survey. Close ends it.
-func New(env Env, survey Survey) *Manager {
+// New returns the Manager of the disks in a survey. It ends with life, or at Close.
+func New(life context.Context, env Env, survey Survey) *Manager {
 	m := &Manager{Env: env, known: View{Survey: survey, Verdicts: map[model.DiskID]inventory.Verdict{}, Obstacles: map[model.DiskID]error{}}}
-	m.life, m.stop = context.WithCancel(context.Background())
+	m.life, m.stop = context.WithCancel(life)
 	m.Links, m.Reads, m.Wipes = &Links{Env: env, Disks: m}, &Reads{Env: env, Disks: m}, &Wipes{Env: env, Disks: m}
 	m.Finder = Finder{
 		inventory: env.Inventory,

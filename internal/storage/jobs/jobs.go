@@ -161,7 +161,7 @@ func (r *Runner) attempt(ctx context.Context, j *Job) error {
 	switch {
 	case err == nil || ctx.Err() == nil:
 		return err
-	case errors.Is(err, ctx.Err()):
+	case errors.Is(ctx.Err(), err): // It says no more than that.
 		return context.Cause(ctx)
 	}
 	return errors.Join(context.Cause(ctx), err)

@@ -49,8 +49,8 @@ type Description struct {
 	Limits    placement.IOLimits `json:"limits,omitzero"`
 	// Source is what it began as a copy of, which may be gone since.
 	Source string `json:"source,omitempty"`
-	// SnapshotAt is the Unix time in nanoseconds at which a snapshot was asked
-	// for. It is zero for any other volume. A snapshot is never staged.
+	// SnapshotAt is the Unix time in nanoseconds at which a snapshot was
+	// taken. It is zero for any other volume. A snapshot is never staged.
 	SnapshotAt int64 `json:"snapshotAt,omitempty"`
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/host/filesystem"
@@ -59,10 +60,13 @@ func (m *Manager) startCopy(v ledger.Volume) *jobs.Job {
 				return err
 			}
 			defer release()
-			if errors.Is(failure, model.ErrCancelled) {
-				m.cancelled.Store(v.Name, true)
+			if err = m.conclude(ctx, v, failure); !errors.Is(failure, model.ErrCancelled) {
+				return err
 			}
-			return m.conclude(ctx, v, failure)
+			if m.cancelled.Store(v.Name, true); m.Ledger.State().Volumes.Get(v.Name).Phase == ledger.Reserved {
+				return errors.New("the copy has stopped, and could not be undone: " + err.Error())
+			}
+			return err
 		},
 	})
 }
@@ -83,7 +87,16 @@ func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Prog
 		captured = sync.OnceFunc(release)
 	}
 	defer captured()
+	// A snapshot may have waited long for its turn, and its time must not be earlier than its data.
+	if finished, err := resizable.Finished(*v); v.SnapshotAt != 0 && !finished && err == nil {
+		now := time.Now().UnixNano()
+		if err := m.Ledger.EditVolume(v.Name, func(record *ledger.Volume) { record.SnapshotAt = now }); err != nil {
+			return err
+		}
+		v.SnapshotAt = now
+	}
 	source := m.Ledger.State().Volumes.Get(v.Source)
+	source.Rebinding = true // Its label may come to name another claim while it is read.
 	v.Due = ledger.Due{Format: source.Due.Format, Identity: true, Fill: source.Due.Fill || v.SizeBytes > source.SizeBytes}
 	return resizable.Copy(ctx, *v, pool.Source{Volume: source, Progress: progress, Hold: func(capture func(bool) error) error {
 		defer captured()
@@ -98,7 +111,8 @@ func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Prog
 // hold implements pool.Source.
 func hold(b pool.Locator, source ledger.Volume, capture func(live bool) error) error {
 	device, err := pool.DeviceOf(b, source)
-	if errors.Is(err, model.ErrDetached) {
+	// Whatever has a snapshot's device open is another copy, and only reads.
+	if errors.Is(err, model.ErrDetached) || source.SnapshotAt != 0 {
 		return capture(false)
 	}
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/base/units"
@@ -16,28 +15,29 @@ import (
 	"berth.io/berth/internal/storage/pool"
 )
 
-// capturePatience is how long a growth waits for a copy to have read the volume.
-const capturePatience = 2 * time.Second
-
 // Expand makes a volume at least that large, and no larger than a limit that is
 // not zero. What is inside follows at once if it is staged, or else when it next
 // is. The Reason is set if a mounted filesystem must wait for that.
 // It fails with ErrNotFound, with ErrInUse while it is being copied, or with ErrOutOfRange, and then nothing has changed.
 func (m *Manager) Expand(ctx context.Context, name string, bytes, limitBytes int64) (model.Volume, error) {
-	patience := ctx
-	if checkUncopied(m.Ledger.State(), name) != nil {
-		var cancel context.CancelFunc
-		patience, cancel = context.WithTimeout(ctx, capturePatience)
-		defer cancel()
+	// A copy has been promised the size that its source had. One may be asked for while this waits for the lock.
+	uncopied := func() error {
+		if state := m.Ledger.State(); bytes > state.Volumes.Get(name).SizeBytes && checkUncopied(state, name) != nil {
+			return fmt.Errorf("volume %q cannot grow yet: %w", name, checkUncopied(state, name))
+		}
+		return nil
 	}
-	locked, err := m.Lock(patience, name)
-	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		err = fmt.Errorf("volume %q is %w by a copy, and can grow when that has read it", name, model.ErrInUse)
+	if err := uncopied(); err != nil {
+		return model.Volume{}, err
 	}
+	locked, err := m.Lock(ctx, name)
 	if err != nil {
 		return model.Volume{}, err
 	}
 	defer locked.Unlock()
+	if err := uncopied(); err != nil {
+		return model.Volume{}, err
+	}
 	// An earlier growth that was left in doubt ends first: it is finished, or refused and dropped.
 	if locked.record.GrowBytes != 0 {
 		if err := m.grow(ctx, locked.record); err != nil && !errors.Is(err, model.ErrOutOfRange) {

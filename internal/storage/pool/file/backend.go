@@ -64,6 +64,12 @@ func (p *Pool) Finished(v ledger.Volume) (bool, error) {
 
 // Attach implements pool.Backend.
 func (p *Pool) Attach(ctx context.Context, v ledger.Volume) (string, func(), error) {
+	// The lock is taken twice, since only an image that is not open is known at once to have no loop device.
+	image, err := p.excludeRepairer(v)
+	if err != nil {
+		return "", nil, err
+	}
+	_ = image.Close()
 	_ = p.refill(v) // Holes keep nobody from their data: Check reports them, and the space stays counted.
 	if err := p.unshareImage(ctx, v); err != nil {
 		p.Log.Warn("a write to a volume may find its pool's filesystem full", "volume", v.Name, "error", err)
@@ -72,8 +78,7 @@ func (p *Pool) Attach(ctx context.Context, v ledger.Volume) (string, func(), err
 	if err != nil {
 		return "", nil, err
 	}
-	image, err := excludeRepairer(v)
-	if err != nil {
+	if image, err = p.excludeRepairer(v); err != nil {
 		return "", nil, errors.Join(err, device.Close())
 	}
 	if err := p.disableDiscards(v); err != nil {
@@ -84,7 +89,10 @@ func (p *Pool) Attach(ctx context.Context, v ledger.Volume) (string, func(), err
 
 // excludeRepairer keeps a filesystem from being staged while a person repairs its image
 // under flock, until the result is closed. On a device, the repair programs' exclusive open does that.
-func excludeRepairer(v ledger.Volume) (*os.File, error) {
+func (p *Pool) excludeRepairer(v ledger.Volume) (*os.File, error) {
+	if _, err := p.Locate(v); err != nil {
+		return nil, err
+	}
 	image, err := os.Open(imagePath(v))
 	if err == nil && v.FSType != "" && errors.Is(unix.Flock(int(image.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK) {
 		return nil, errors.Join(fmt.Errorf("volume %q is %w: a repair has locked %s", v.Name, model.ErrInUse, image.Name()), image.Close())
