@@ -161,3 +161,17 @@ func resolve(path string) (string, error) {
 }
 
 func badInput(format string, args ...any) error { return control.BadInput(fmt.Errorf(format, args...)) }
+
+func (a *app) versionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs}
+	output := outputFlag(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		build := version.Current()
+		if !output.isTable() {
+			return encode(a.stdout, *output, build)
+		}
+		_, err := fmt.Fprintln(a.stdout, "berth", build.Version, build.Go, build.Platform)
+		return err
+	}
+	return cmd
+}

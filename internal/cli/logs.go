@@ -11,6 +11,7 @@ import (
 	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone/routes"
+	"berth.io/berth/kubelet"
 )
 
 const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
@@ -67,5 +68,20 @@ func (a *app) containerFlags(cmd *cobra.Command) func(ctx context.Context, pod s
 			Kubelet: kubeletdir.Dir(state.KubeletDir), Namespace: pod.Namespace, Pod: pod.Name,
 			Name: cmp.Or(*container, pod.Annotations[defaultContainerAnnotation], pod.Spec.Containers[0].Name),
 		}, nil
+	}
+}
+
+const keepLogsName = "keep-logs"
+
+// keepLogsCommand is what a node leaves behind it when it ends with pods running.
+func (a *app) keepLogsCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    keepLogsName + " KUBELET_DIRECTORY CRI_SOCKET",
+		Short:  "Rotate the logs of running containers while no node does",
+		Hidden: true,
+		Args:   cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return kubelet.KeepLogs(cmd.Context(), args[0], args[1], a.daemonLog())
+		},
 	}
 }

@@ -3,6 +3,8 @@
 package kube
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -12,8 +14,10 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -142,4 +146,55 @@ func group(config rest.Config, transport *http.Client, version schema.GroupVersi
 		config.APIPath = "/api"
 	}
 	return rest.RESTClientForConfigAndClient(&config, transport)
+}
+
+// Fence returns a context that ends when its owner loses the right to write. It
+// is asked before each write, so it can notice a deadline that no timer has yet.
+type Fence func() context.Context
+
+type fenceKey struct{}
+
+// WithFence makes every Client refuse the writes made under ctx, and abort those in
+// flight, once the fence's context has ended. This outlasts context.WithoutCancel.
+func WithFence(ctx context.Context, fence Fence) context.Context {
+	return context.WithValue(ctx, fenceKey{}, fence)
+}
+
+// fencing is the transport that applies a request's Fence.
+type fencing struct{ http.RoundTripper }
+
+func (f fencing) RoundTrip(r *http.Request) (*http.Response, error) {
+	if fence, ok := r.Context().Value(fenceKey{}).(Fence); ok && r.Method != http.MethodGet {
+		allowed := fence()
+		if err := context.Cause(allowed); err != nil {
+			return nil, err
+		}
+		ctx, abort := context.WithCancel(r.Context()) // Otherwise it ends with the call's own timeout.
+		defer context.AfterFunc(allowed, abort)()
+		r = r.WithContext(ctx)
+	}
+	return f.RoundTripper.RoundTrip(r)
+}
+
+// ResourceClaim reads a claim from the server.
+func (c *Client) ResourceClaim(ctx context.Context, namespace, name string) (*resourceapi.ResourceClaim, error) {
+	return c.ResourceClaims.In(namespace).Get(ctx, name)
+}
+
+// ConfigMap reads a ConfigMap from the server.
+func (c *Client) ConfigMap(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error) {
+	return c.ConfigMaps.In(namespace).Get(ctx, name)
+}
+
+// Evict deletes that very pod, unless a disruption budget forbids it. One that is gone is no error.
+func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) error {
+	body, err := json.Marshal(policyv1.Eviction{
+		TypeMeta: metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"}, ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
+	})
+	if err != nil {
+		return err
+	}
+	request := c.Pods.In(pod.Namespace).request("POST").Name(pod.Name).SubResource("eviction").MaxRetries(0)
+	return IgnoreNotFound(request.SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).Timeout(callTimeout).Do(ctx).Error())
 }

@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/manifest"
@@ -116,4 +117,20 @@ func (m Machine) unbind(claim *corev1.PersistentVolumeClaim) error {
 		objects.Delete(store.KeyFor[*corev1.PersistentVolume]("", claim.Spec.VolumeName))
 		return nil
 	}), s.Close())
+}
+
+// relocatePools makes the Pools that lay under a copied or moved root follow it.
+func relocatePools(root string, objects store.Objects) error {
+	moved, err := storage.RelocatePools(root, store.List[*v1alpha1.Pool](objects))
+	if errors.Is(err, fs.ErrPermission) {
+		return nil // A dry run takes a root that it may not read for an empty one.
+	}
+	for _, pool := range moved {
+		objects.Put(pool)
+	}
+	return err
+}
+
+func (n *Node) relocateStoredPools() error {
+	return n.store.Update(func(objects store.Objects) error { return relocatePools(n.Root, objects) })
 }

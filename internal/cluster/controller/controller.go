@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/record"
 
 	"berth.io/berth/api/v1alpha1"
@@ -160,4 +162,15 @@ func (c *controller) lead(ctx context.Context) {
 		_ = c.Devices.Run(ctx, workers) // It fails only without workers.
 	}
 	tasks.Wait()
+}
+
+// unavailable marks a failure of the API server as one after which a write may
+// yet have happened, so that the provisioner keeps trying.
+func unavailable(err error) error {
+	_, refused := errors.AsType[*apierrors.StatusError](err)
+	_, unreached := errors.AsType[*url.Error](err)
+	if refused || unreached {
+		return status.Errorf(codes.Unavailable, "the API server: %v", err)
+	}
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
+	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/kube"
 )
 
@@ -118,4 +120,25 @@ func (e *election) renew(ctx context.Context, record resourcelock.LeaderElection
 		e.renewed.Store(&record.RenewTime.Time)
 	}
 	return err
+}
+
+// stuckAfter is how long after its last renewal a replica that has lost the lead may take to stop.
+const stuckAfter = time.Minute
+
+// health answers the liveness probe. A standby is alive, and so is a replica that
+// cannot reach the API server, since a restart would help neither. One that has
+// lost the lead and cannot finish stopping is not.
+func health(e *election, csiSocket string) http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case e.overdue(stuckAfter):
+			http.Error(w, "it has lost the lead, and has not stopped", http.StatusServiceUnavailable)
+		case !socket.Live(r.Context(), csiSocket):
+			http.Error(w, "nothing listens at "+csiSocket, http.StatusServiceUnavailable)
+		default:
+			fmt.Fprintln(w, "ok")
+		}
+	})
+	return mux
 }

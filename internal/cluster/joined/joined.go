@@ -8,18 +8,23 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/async"
+	"berth.io/berth/internal/base/logonce"
 	"berth.io/berth/internal/cluster/nodesync"
 	"berth.io/berth/internal/host/containerd"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/kubelet"
 )
 
@@ -115,4 +120,68 @@ func awaitPodCIDR(ctx context.Context, client *kube.Client, name string) (*corev
 		return nil, fmt.Errorf("read the Node: %w", err)
 	}
 	return nodes.Await(ctx, name, func(node *corev1.Node) bool { return node != nil && node.Spec.PodCIDR != "" })
+}
+
+// reservePeriod is how often a node takes back the reserve that a start gave up.
+const reservePeriod = 5 * time.Second
+
+// keepReserve holds space for the next start, until ctx ends.
+func (c *Config) keepReserve(ctx context.Context) {
+	var failures logonce.Filter
+	for {
+		if err := supervisor.RefillReserve(c.Root); failures.Fresh(err) {
+			c.Kubelet.Logger.Warn("cannot hold space in reserve on the root", "error", err)
+		}
+		if async.Sleep(ctx, reservePeriod) != nil {
+			return
+		}
+	}
+}
+
+// patience is how long the API server gets to answer.
+const patience = 5 * time.Second
+
+// runAgent serves the volumes and devices that pods have already while the API
+// server is away, and then opens the agent afresh, by the server's records.
+func runAgent(ctx context.Context, config nodesync.Config) error {
+	ask := func() error {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		_, err := config.Client.Nodes.Find(ctx, config.NodeName)
+		return err
+	}
+	if ask() != nil && ctx.Err() == nil {
+		config.Agent.DRA.Objects, config.Agent.DRA.NodeName = config.Client, config.NodeName
+		away, back := context.WithCancel(ctx)
+		asked := make(chan struct{})
+		go func() {
+			defer close(asked)
+			defer back()
+			_ = kube.Persist(away, config.Agent.Log, ask) // Only ctx makes it fail.
+		}()
+		if err := runAlone(away, config.Agent); err != nil && away.Err() == nil {
+			config.Agent.Log.Warn("volumes and devices must wait for the API server", "error", err)
+		}
+		<-asked
+	}
+	return nodesync.Run(ctx, config)
+}
+
+func runAlone(ctx context.Context, config agent.Config) error {
+	config.Mirror, config.Clustered = frozen{storage.DefaultMirror(config.Root)}, true
+	alone, err := agent.Open(ctx, config)
+	if err != nil {
+		return err
+	}
+	return errors.Join(alone.Run(ctx), alone.Close())
+}
+
+// frozen lets no disk change hands, since the cluster's record could not follow.
+type frozen struct{ ledger.Mirror }
+
+func (f frozen) Save(ctx context.Context, owners ledger.Owners) error {
+	if last, err := f.Load(ctx); err == nil && last.Same(owners) {
+		return nil
+	}
+	return errors.New("the API server is away, and keeps the owners of disks")
 }

@@ -6,12 +6,12 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
-
-	resourceapi "k8s.io/api/resource/v1"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model"
@@ -189,4 +189,36 @@ func others(holder Holder, c *podresourcesapi.ContainerResources, disks map[stri
 		}
 	}
 	return all
+}
+
+// Stake is a claim or a pod, or a claim with a pod that uses it, whose data is at risk.
+type Stake struct {
+	Namespace string
+	// Claim names a PersistentVolumeClaim.
+	Claim, Pod string
+}
+
+// Stakes returns who a risk threatens, each once, in the order of the holdings.
+func Stakes(risk model.Risk, holdings []Holding) (stakes []Stake) {
+	volumes := map[string]bool{}
+	for _, name := range risk.Volumes {
+		volumes[name] = true
+	}
+	isDisk := func(id string) bool { return strings.HasSuffix(id, "/"+risk.Disk.Short()) }
+	seen := map[Stake]bool{}
+	for _, h := range holdings {
+		stake := Stake{Namespace: h.Namespace, Pod: h.Pod}
+		switch {
+		case h.Kind == Claim && volumes[h.IDs[0]]:
+			stake.Claim = h.Resource
+		case risk.Disk == "" || h.Kind == Claim:
+			continue
+		case h.Disk != risk.Disk && (h.Kind != ResourceClaim || !slices.ContainsFunc(h.IDs, isDisk)):
+			continue
+		}
+		if stake.Claim+stake.Pod != "" && !seen[stake] {
+			seen[stake], stakes = true, append(stakes, stake)
+		}
+	}
+	return stakes
 }

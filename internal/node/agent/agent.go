@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 
@@ -23,7 +24,9 @@ import (
 	"berth.io/berth/internal/driver/dra"
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/usage"
 	"berth.io/berth/internal/node/control"
+	"berth.io/berth/internal/node/metrics"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/storage/ledger"
 )
@@ -173,4 +176,27 @@ func upstreamEviction(config Config) *model.Eviction {
 		}
 	}
 	return eviction
+}
+
+// endpoints serves whoever reaches Config.Listen, so nothing in it writes.
+func (a *Agent) endpoints() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", metrics.Handler(metrics.Node{
+		View:        a.View,
+		FindHolders: func(ctx context.Context, facts *usage.Facts) error { return findHolders(ctx, a.config, facts) },
+	}, a.config.Log))
+	alive := func(w http.ResponseWriter, _ *http.Request) {
+		a.View() // It hangs if the storage engine does.
+		fmt.Fprintln(w, "ok")
+	}
+	mux.HandleFunc("GET /healthz", alive)
+	mux.HandleFunc("GET /health", alive) // generic-device-plugin's
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		if path := filepath.Join(a.config.PluginDir, "kubelet.sock"); !socket.Live(r.Context(), path) {
+			http.Error(w, "no kubelet listens at "+path, http.StatusServiceUnavailable)
+			return
+		}
+		alive(w, r)
+	})
+	return mux
 }

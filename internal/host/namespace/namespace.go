@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -84,4 +85,22 @@ func Unshare(dir string) error {
 		return fmt.Errorf("unmount %s: %w", dir, err)
 	}
 	return nil
+}
+
+// Disposable runs f on a thread that ends with it, so that nothing else ever
+// runs in the namespaces that f enters.
+func Disposable(f func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() != os.Getpid() {
+			done <- f()
+			return
+		}
+		// The main thread cannot end, and /proc/self describes it. Holding it
+		// makes the second try land on another.
+		defer runtime.UnlockOSThread()
+		done <- Disposable(f)
+	}()
+	return <-done
 }
