@@ -44,8 +44,15 @@ and reports its disks there.`,
 	deviceFlags(cmd, &config)
 	listenFlag(cmd, &config)
 	join := joinFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := a.completeAgent(&config); err != nil {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		config.Root, config.Log = a.root, a.daemonLog()
+		if config.NodeID, err = nodeName(config.NodeID); err != nil {
+			return err
+		}
+		if config.KubeletDir == "" {
+			return badInput("--kubelet-dir cannot be empty")
+		}
+		if err := checkDeviceFlags(config); err != nil {
 			return err
 		}
 		if join.wanted(cmd) {
@@ -55,18 +62,6 @@ and reports its disks there.`,
 		return runAgent(cmd.Context(), config, *pools, *labels)
 	}
 	return cmd
-}
-
-// completeAgent checks what the flags read, and fills in the rest.
-func (a *app) completeAgent(config *agent.Config) (err error) {
-	config.Root, config.Log = a.root, a.daemonLog()
-	if config.NodeID, err = nodeName(config.NodeID); err != nil {
-		return err
-	}
-	if config.KubeletDir == "" {
-		return badInput("--kubelet-dir cannot be empty")
-	}
-	return checkDeviceFlags(*config)
 }
 
 // runAgent runs an agent that has no API server.

@@ -35,7 +35,8 @@ no data, and says what it did.`,
 	var machine standalone.Machine
 	cmd.Flags().StringVar(&machine.Name, "node-name", "", "for --repair, the `name` that the node runs under (default: the host name)")
 	cmd.Flags().StringToStringVar(&machine.Labels, "node-labels", nil, "for --repair, the labels that it runs with, as `key=value,...`")
-	files := a.nodeFilesFlag(cmd)
+	files := &nodeFiles{app: a}
+	cmd.Flags().StringVar(&files.flagDir, "kubelet-dir", "", "the `directory` of berth's kubelet, whose files are checked too (default: kubelet under the root)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		var result Checkup
 		if *repair {

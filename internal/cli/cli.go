@@ -41,8 +41,8 @@ type app struct {
 	// root is absolute and free of symbolic links, once a command runs.
 	root    string
 	verbose bool
-	// insisted delivers each interrupt after the one that ends a command's context.
-	insisted <-chan os.Signal
+	// insisted is closed at the interrupt after the one that ends a command's context.
+	insisted <-chan struct{}
 }
 
 // Main runs the command line args, whose first is the program's name, and
@@ -120,22 +120,17 @@ func (a *app) conclude(err error) int {
 
 func (a *app) catchSignals() (context.Context, func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	signals, later := make(chan os.Signal, 2), make(chan os.Signal, 1)
+	signals, second := make(chan os.Signal, 2), make(chan struct{})
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	if !signal.Ignored(syscall.SIGHUP) {
 		signal.Notify(signals, syscall.SIGHUP)
 	}
-	a.insisted = later
+	a.insisted = second
 	go func() {
-		defer close(later)
 		<-signals
 		cancel()
-		for s := range signals {
-			select {
-			case later <- s:
-			default:
-			}
-		}
+		<-signals
+		close(second)
 	}()
 	return ctx, func() {
 		signal.Stop(signals)

@@ -82,7 +82,7 @@ func (a *app) wipeInCluster(cmd *cobra.Command, yes *bool) {
 		if !*yes {
 			return badInput("this erases data for good; add --yes to go ahead")
 		}
-		if err := admin.Wipe(ctx, client, d, func(state string) { fmt.Fprintln(a.stderr, "berth:", printable(state)) }); err != nil {
+		if err := admin.Wipe(ctx, client, d, a.notify); err != nil {
 			return err
 		}
 		fmt.Fprintln(a.stdout, "disk", printable(d.Path), "wiped")
@@ -189,7 +189,7 @@ pool until berth disk wipe. Name a disk that is not attached by its ID.`,
 		if *cancel {
 			return a.drained(args[0], true, agent.CancelDrain(cmd.Context(), config, names[0]))
 		}
-		return a.drained(args[0], false, agent.Drain(cmd.Context(), config, names[0], func(d model.Disk) { a.drainProgress(d.Reason) }))
+		return a.drained(args[0], false, agent.Drain(cmd.Context(), config, names[0], func(d model.Disk) { a.notify(d.Reason) }))
 	}
 	node := nodeFlag(cmd)
 	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, args []string) error {
@@ -197,12 +197,10 @@ pool until berth disk wipe. Name a disk that is not attached by its ID.`,
 		if err != nil {
 			return err
 		}
-		return a.drained(args[0], *cancel, admin.Drain(ctx, client, d, *cancel, a.drainProgress))
+		return a.drained(args[0], *cancel, admin.Drain(ctx, client, d, *cancel, a.notify))
 	})
 	return cmd
 }
-
-func (a *app) drainProgress(state string) { fmt.Fprintln(a.stderr, "berth:", printable(state)) }
 
 // drained says how a drain, or its cancelling, has ended.
 func (a *app) drained(name string, cancelled bool, err error) error {

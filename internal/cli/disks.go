@@ -40,7 +40,7 @@ they would have if the Pools were applied.`,
 			return err
 		}
 		for _, warning := range report.Warnings {
-			fmt.Fprintln(a.stderr, "berth:", printable(warning))
+			a.notify(warning)
 		}
 		return a.listDisks(*output, report.Disks)
 	}

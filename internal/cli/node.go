@@ -100,14 +100,10 @@ func (a *app) complete(config *standalone.Config) (err error) {
 }
 
 func checkLabels(labels map[string]string) error {
-	if errs := metavalidation.ValidateLabels(labels, field.NewPath("--node-labels")); len(errs) > 0 {
-		return control.BadInput(errs.ToAggregate())
-	}
-	return nil
+	return control.BadInput(metavalidation.ValidateLabels(labels, field.NewPath("--node-labels")).ToAggregate())
 }
 
-func nodeName(flag string) (string, error) {
-	name := flag
+func nodeName(name string) (string, error) {
 	if name == "" {
 		host, err := os.Hostname()
 		if err != nil {

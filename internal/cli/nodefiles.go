@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/spf13/cobra"
-
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/host/containerd"
 	"berth.io/berth/internal/host/kubeletdir"
@@ -21,12 +19,6 @@ import (
 type nodeFiles struct {
 	app     *app
 	flagDir string
-}
-
-func (a *app) nodeFilesFlag(cmd *cobra.Command) *nodeFiles {
-	n := &nodeFiles{app: a}
-	cmd.Flags().StringVar(&n.flagDir, "kubelet-dir", "", "the `directory` of berth's kubelet, whose files are checked too (default: kubelet under the root)")
-	return n
 }
 
 func (n *nodeFiles) kubeletDir() string {

@@ -118,6 +118,9 @@ func printable(cell string) string {
 	}, cell)
 }
 
+// notify tells the user something that is not a command's result.
+func (a *app) notify(text string) { fmt.Fprintln(a.stderr, "berth:", printable(text)) }
+
 // daemonLog is for commands that run until they are stopped.
 func (a *app) daemonLog() *slog.Logger {
 	level := slog.LevelInfo

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"fmt"
 	"path"
 
 	"github.com/spf13/cobra"
@@ -25,7 +24,7 @@ func (a *app) volumesCommand() *cobra.Command {
 		}
 		state, _ := routes.State.Call(cmd.Context(), a.root, control.Nothing{}) // Only a standalone node that runs has any.
 		for _, failure := range standalone.FailedCopies(state.Objects) {
-			fmt.Fprintln(a.stderr, "berth:", printable(failure.Error()))
+			a.notify(failure.Error())
 		}
 		return a.listVolumes(*output, volumes, false)
 	}
