@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
-	"k8s.io/client-go/util/retry"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/async"
@@ -110,7 +109,7 @@ func corrupt(node *v1alpha1.NodeStorage) bool {
 func (c *checker) checkNode(ctx context.Context, node *v1alpha1.NodeStorage) error {
 	id := node.Name
 	if corrupt(node) && !c.repair("node "+id, "its ledger is corrupt", "its agent has set its corrupt files aside, and rebuilt its ledger", func() error {
-		return c.rebuildLedger(ctx, id)
+		return c.rebuildLedger(ctx, node)
 	}) {
 		return nil
 	}
@@ -147,20 +146,14 @@ func (c *checker) checkNode(ctx context.Context, node *v1alpha1.NodeStorage) err
 	return err
 }
 
-func (c *checker) rebuildLedger(ctx context.Context, id string) error {
-	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		node, err := c.NodeStorages.Get(ctx, id)
-		if err != nil {
-			return err
-		}
-		return c.NodeStorages.Annotate(ctx, node, v1alpha1.RepairAnnotation, string(uuid.NewUUID()))
-	})
-	if err != nil {
+func (c *checker) rebuildLedger(ctx context.Context, node *v1alpha1.NodeStorage) error {
+	annotations := map[string]string{v1alpha1.RepairAnnotation: string(uuid.NewUUID())}
+	if err := c.NodeStorages.Patch(ctx, node, map[string]any{"metadata": map[string]any{"annotations": annotations}}); err != nil {
 		return err
 	}
 	return await(ctx, rebuildPatience, func() error {
-		node, err := c.NodeStorages.Get(ctx, id)
-		if err == nil && nodecapacity.Silence(node) != "" {
+		now, err := c.NodeStorages.Get(ctx, node.Name)
+		if err == nil && nodecapacity.Silence(now) != "" {
 			return errors.New("its agent has not come back: see its log")
 		}
 		return err

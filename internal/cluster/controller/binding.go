@@ -7,8 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
-	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/snapshot"
@@ -26,13 +26,11 @@ func (c *controller) persistentChanged(old, current *corev1.PersistentVolume) {
 
 // followContents fills the cache of VolumeSnapshotContents once the cluster has that kind.
 func (c *controller) followContents(ctx context.Context, tasks *sync.WaitGroup) {
-	for {
-		if _, err := c.Client.SnapshotContents.Labelled(inspect.RefusedLabel).List(ctx); err == nil {
-			break
-		}
-		if async.Sleep(ctx, snapshotAPIPoll) != nil {
-			return
-		}
+	if wait.PollUntilContextCancel(ctx, snapshotAPIPoll, true, func(ctx context.Context) (bool, error) {
+		_, err := c.Client.SnapshotContents.Labelled(inspect.RefusedLabel).List(ctx)
+		return err == nil, nil
+	}) != nil {
+		return
 	}
 	contents := c.Client.SnapshotContents.Cache(kube.CacheOptions[*snapshot.VolumeSnapshotContent]{
 		Index: func(content *snapshot.VolumeSnapshotContent) []string {

@@ -32,7 +32,7 @@ func (c volumes) Delete(ctx context.Context, name string, snapshot bool) error {
 	defer c.leftovers.Add(name)
 	defer c.deleting.Delete(name)
 	for answered := false; ; answered = true {
-		v, err := c.condemn(ctx, name, snapshot)
+		v, err := c.requestErasure(ctx, name, snapshot)
 		switch {
 		case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
 			continue
@@ -64,9 +64,9 @@ func (c volumes) awaitErasure(ctx context.Context, v *v1alpha1.Volume) error {
 	return err
 }
 
-// condemn asks for a volume to be erased, and returns its Volume, which it makes if that is
+// requestErasure asks for a volume to be erased, and returns its Volume, which it makes if that is
 // missing. It returns nil if there is nothing to erase, as when an operator has forgotten the volume.
-func (c volumes) condemn(ctx context.Context, name string, snapshot bool) (*v1alpha1.Volume, error) {
+func (c volumes) requestErasure(ctx context.Context, name string, snapshot bool) (*v1alpha1.Volume, error) {
 	v, err := c.Client.Volumes.Find(ctx, name)
 	write := c.Client.Volumes.Update
 	if v == nil && err == nil {

@@ -10,9 +10,10 @@ import (
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
@@ -47,16 +48,12 @@ func (c *controller) awaitPod(ctx context.Context, claim *corev1.PersistentVolum
 	if class := c.classOf(claim); class != nil && !waitsForPod(class) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, cachePatience)
-	defer cancel()
 	complete := func(pod *corev1.Pod) bool {
 		return !slices.ContainsFunc(claimKeys(pod), func(key string) bool { return c.claims.Get(key) == nil })
 	}
-	for !slices.ContainsFunc(c.pods.Indexed(kube.Key(claim)), complete) {
-		if async.Sleep(ctx, cachePatience/100) != nil {
-			return
-		}
-	}
+	_ = wait.PollUntilContextTimeout(ctx, cachePatience/100, cachePatience, true, func(context.Context) (bool, error) { // There may be no pod.
+		return slices.ContainsFunc(c.pods.Indexed(kube.Key(claim)), complete), nil
+	})
 }
 
 // groups returns, for each waiting pod that uses the demand's claim, the demand
@@ -161,12 +158,9 @@ func (c *caches) torn(v *v1alpha1.Volume) bool {
 }
 
 func (c *caches) classOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageClass {
-	if claim.Spec.StorageClassName == nil {
-		return nil
-	}
-	return c.classes.Get(*claim.Spec.StorageClassName)
+	return c.classes.Get(ptr.Deref(claim.Spec.StorageClassName, ""))
 }
 
 func waitsForPod(class *storagev1.StorageClass) bool {
-	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
+	return ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
 }

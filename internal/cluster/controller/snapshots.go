@@ -76,7 +76,7 @@ func (c volumes) snapshotFor(ctx context.Context, r model.SnapshotRequest) (*v1a
 	if err := c.checkNeverTaken(ctx, object); err != nil || earlier == nil {
 		return nil, err
 	}
-	return c.succeed(ctx, earlier, r)
+	return c.resolveNameReuse(ctx, earlier, r)
 }
 
 // namesakes returns the Volumes, and the orphans without one, that belong to an object of that name.
@@ -116,9 +116,9 @@ func (c volumes) checkNeverTaken(ctx context.Context, object v1alpha1.SnapshotOb
 	return err
 }
 
-// succeed decides about a VolumeSnapshot that has the name of an earlier snapshot. It
+// resolveNameReuse decides about a VolumeSnapshot that has the name of an earlier snapshot. It
 // returns that one if a repair has reserved it, and nil if its name was given up on purpose.
-func (c volumes) succeed(ctx context.Context, earlier *v1alpha1.Volume, r model.SnapshotRequest) (*v1alpha1.Volume, error) {
+func (c volumes) resolveNameReuse(ctx context.Context, earlier *v1alpha1.Volume, r model.SnapshotRequest) (*v1alpha1.Volume, error) {
 	contents, err := inspect.Contents(ctx, c.Client, earlier.Name)
 	if err != nil {
 		return nil, err

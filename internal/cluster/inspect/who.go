@@ -3,11 +3,10 @@ package inspect
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"maps"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"

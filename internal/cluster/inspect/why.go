@@ -1,14 +1,13 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
 	"berth.io/berth/api/v1alpha1"
@@ -48,20 +47,11 @@ func Why(ctx context.Context, client *kube.Client, devices *dra.Controller, name
 }
 
 func look(ctx context.Context, client *kube.Client, namespace string) (explain.Cluster, error) {
-	var (
-		nodes    []*corev1.Node
-		storages map[string]*v1alpha1.NodeStorage
-		volumes  map[string]*v1alpha1.Volume
-		claims   map[string]*corev1.PersistentVolumeClaim
-		classes  map[string]*storagev1.StorageClass
-	)
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) { nodes, err = client.Nodes.List(ctx); return err })
-	group.Go(func() (err error) { storages, err = client.NodeStorages.Map(ctx); return err })
-	group.Go(func() (err error) { volumes, err = client.Volumes.Map(ctx); return err })
-	group.Go(func() (err error) { claims, err = client.Claims.In(namespace).Map(ctx); return err })
-	group.Go(func() (err error) { classes, err = client.Classes.Map(ctx); return err })
-	err := group.Wait()
+	nodes, err1 := client.Nodes.List(ctx)
+	storages, err2 := client.NodeStorages.Map(ctx)
+	volumes, err3 := client.Volumes.Map(ctx)
+	claims, err4 := client.Claims.In(namespace).Map(ctx)
+	classes, err5 := client.Classes.Map(ctx)
 	byNode := map[string][]*v1alpha1.Volume{}
 	for _, v := range volumes {
 		byNode[v.Spec.Node] = append(byNode[v.Spec.Node], v)
@@ -70,7 +60,7 @@ func look(ctx context.Context, client *kube.Client, namespace string) (explain.C
 		Nodes:   func() []*corev1.Node { return nodes },
 		Volumes: func() []*v1alpha1.Volume { return slices.Collect(maps.Values(volumes)) },
 		Storage: lookUp(storages), VolumesOn: lookUp(byNode), Volume: lookUp(volumes), Claim: lookUp(claims), Class: lookUp(classes),
-	}, err
+	}, cmp.Or(err1, err2, err3, err4, err5)
 }
 
 func lookUp[T any](objects map[string]T) func(string) T {

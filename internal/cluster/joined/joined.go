@@ -65,11 +65,7 @@ func Run(ctx context.Context, c Config) error {
 		Agent: func(ctx context.Context) error { return runAgent(ctx, c.Agent) },
 	}
 	return stack.Run(ctx, func(ctx context.Context) (err error) {
-		keeping, stop := context.WithCancel(ctx)
-		var keeper sync.WaitGroup
-		keeper.Go(func() { c.keepReserve(keeping) })
-		defer keeper.Wait()
-		defer stop()
+		defer async.Start(ctx, c.keepReserve)()
 		log.Info("the node has joined", "name", c.Kubelet.Nodename, "root", c.Root)
 		if c.Manifests != "" {
 			err = followStatic(ctx, c.Manifests, c.Kubelet, updates)
@@ -153,16 +149,15 @@ func runAgent(ctx context.Context, config nodesync.Config) error {
 	if ask() != nil && ctx.Err() == nil {
 		config.Agent.DRA.Objects, config.Agent.DRA.NodeName = config.Client, config.NodeName
 		away, back := context.WithCancel(ctx)
-		asked := make(chan struct{})
-		go func() {
-			defer close(asked)
+		var asking sync.WaitGroup
+		asking.Go(func() {
 			defer back()
 			_ = kube.Persist(away, config.Agent.Log, ask) // Only ctx makes it fail.
-		}()
+		})
 		if err := runAlone(away, config.Agent); err != nil && away.Err() == nil {
 			config.Agent.Log.Warn("volumes and devices must wait for the API server", "error", err)
 		}
-		<-asked
+		asking.Wait()
 	}
 	return nodesync.Run(ctx, config)
 }

@@ -92,11 +92,9 @@ func (a *adapter) orphans(view *report.View) (orphans []v1alpha1.Orphan) {
 			continue
 		}
 		// The ledger is asked last: an erased volume leaves it before its Volume goes.
-		v, err := a.core.Volumes.Get(name)
-		if err != nil || v.State != model.VolumeReady {
-			continue
+		if v, err := a.core.Volumes.Get(name); err == nil && v.State == model.VolumeReady {
+			orphans = append(orphans, v.Orphan())
 		}
-		orphans = append(orphans, v.Orphan())
 	}
 	return orphans
 }

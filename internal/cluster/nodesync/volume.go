@@ -25,11 +25,8 @@ func (a *adapter) volumeChanged(old, v *v1alpha1.Volume) {
 		a.statusWork.AddAfter(a.Agent.NodeID, statusDelay) // It may be an orphan now, or no longer.
 	}
 	a.volumeWork.Add(kube.Either(old, v).Name)
-	if v == nil {
-		return
-	}
-	for _, group := range groupOf(v) {
-		for _, member := range a.volumes.Indexed(group) {
+	if v != nil && v.Spec.Group != nil {
+		for _, member := range a.volumes.Indexed(v.Spec.Group.ID) {
 			a.volumeWork.Add(member.Name)
 		}
 	}
