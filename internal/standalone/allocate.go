@@ -110,11 +110,10 @@ func (n *Node) fitBeside(pod *corev1.Pod, claims []*resourceapi.ResourceClaim) e
 
 func (n *Node) putResourceClaims(claims []*resourceapi.ResourceClaim) error {
 	defer n.setAllocated()
-	return n.store.Update(func(objects store.Objects) error {
+	return n.store.Edit(func(objects store.Objects) {
 		for _, claim := range claims {
 			objects.Put(claim)
 		}
-		return nil
 	})
 }
 

@@ -131,14 +131,13 @@ func (n *Node) storeWithCopies(ctx context.Context, items, changed store.Items, 
 
 // put stores objects, all or none.
 func (n *Node) put(changed ...manifest.Object) error {
-	return n.store.Update(func(objects store.Objects) error {
+	return n.store.Edit(func(objects store.Objects) {
 		for _, object := range changed {
 			if old, ok := objects.At(manifest.KeyOf(object)).(*corev1.Pod); ok && old.UID == object.GetUID() {
 				object.(*corev1.Pod).Status = old.Status // The kubelet may have reported meanwhile.
 			}
 			objects.Put(object)
 		}
-		return nil
 	})
 }
 

@@ -44,7 +44,7 @@ func TestApplyingOverAnObjectKeepsOrReplacesIt(t *testing.T) {
 func TestAdmitRefusesWhatCannotStandBesideTheStore(t *testing.T) {
 	stored := parse(t, workloadText("Deployment", "web", 1)+podText("db-0")+claimText("bound")+claimText("going")+claimText("unbound")).Objects()
 	stored.At(claimKey("bound")).(*corev1.PersistentVolumeClaim).Spec.VolumeName = "pvc-1"
-	doom(stored, stored.At(claimKey("going")).(*corev1.PersistentVolumeClaim))
+	markForErasure(stored, stored.At(claimKey("going")))
 	asFilesystem := func(name string) string { return strings.Replace(claimText(name), "Block", "Filesystem", 1) }
 	for text, want := range map[string]string{
 		podText("web-0"):                      "a pod of the same name",

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/model/podspec"
@@ -92,7 +93,7 @@ func (n *Node) Await(ctx context.Context, keys []manifest.Key, goal Goal) error 
 		case giveUp == nil:
 			giveUp = time.After(patience)
 		}
-		gather(ctx, len(keys)+len(waiting))
+		_ = async.Sleep(ctx, time.Duration(len(keys)+len(waiting))*pausePerObject) // The select sees ctx end.
 		select {
 		case <-ctx.Done():
 			return ctx.Err()

@@ -79,7 +79,8 @@ func (n *Node) awaitDeparture(ctx context.Context, going []*corev1.Pod) error {
 		case <-left:
 		case <-time.After(departurePoll):
 		case <-hurry:
-			n.Hurry()
+			all, _ := n.cluster.departures()
+			n.hurry(all, 0)
 			hurry, patience = nil, 0
 		case <-n.kubeletGone:
 			return errors.New("the node stopped before the pods had gone")
@@ -91,14 +92,14 @@ func (n *Node) awaitDeparture(ctx context.Context, going []*corev1.Pod) error {
 
 // Why explains a stored pod that the node has marked as unschedulable. It changes nothing.
 func (m Machine) Why(ctx context.Context, pod *corev1.Pod, stored store.Objects) (explain.Report, error) {
-	p, view, err := m.newPlacer(ctx, stored, stored)
+	p, err := m.newPlacer(ctx, stored, stored)
 	if err != nil {
 		return explain.Report{}, err
 	}
 	here := explain.Machine{Name: m.Name, Capacity: p.capacity}
-	for _, d := range view.Unselected() {
+	for _, d := range p.view.Unselected() {
 		// One that has just been pulled is no help either.
-		if disks, err := view.Disks(ctx, d.Path); err == nil && disks[0].State == model.DiskFree {
+		if disks, err := p.view.Disks(ctx, d.Path); err == nil && disks[0].State == model.DiskFree {
 			here.Blank = append(here.Blank, explain.Disk{Path: d.Path, SizeBytes: d.SizeBytes})
 		}
 	}

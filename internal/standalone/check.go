@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/snapshot"
@@ -53,12 +53,7 @@ func Check(root string, volumes []model.Volume) ([]model.Finding, error) {
 }
 
 // hadNode tells a standalone node's root from an agent's.
-func hadNode(root string) bool {
-	return slices.ContainsFunc([]string{lockFile, storeFile}, func(name string) bool {
-		_, err := os.Lstat(filepath.Join(root, name))
-		return err == nil
-	})
-}
+func hadNode(root string) bool { return files.Exists(root, lockFile) || files.Exists(root, storeFile) }
 
 func subjectOf(object manifest.Object) string {
 	kind := "claim "

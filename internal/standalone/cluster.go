@@ -87,12 +87,9 @@ func (c *cluster) UpdatePodStatus(_ context.Context, reported *corev1.Pod) error
 	update := c.store.Note
 	if old, ok := store.Get[*corev1.Pod](c.store.Snapshot(), reported.Namespace, reported.Name); ok &&
 		(podspec.Ended(reported) || old.Spec.ActiveDeadlineSeconds != nil && old.Status.StartTime == nil) {
-		update = c.store.Update
+		update = c.store.Edit
 	}
-	return update(func(objects store.Objects) error {
-		setStatus(objects, reported, reported.Status)
-		return nil
-	})
+	return update(func(objects store.Objects) { setStatus(objects, reported, reported.Status) })
 }
 
 // setStatus does nothing if another pod has taken the name.

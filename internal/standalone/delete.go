@@ -87,12 +87,7 @@ func checkDeletion(request routes.Deletion, before, after store.Objects) error {
 	return checkUnreserved(before, after)
 }
 
-// Hurry kills the pods that were deleted, and are stopping gracefully.
-func (n *Node) Hurry() {
-	leaving, _ := n.cluster.departures()
-	n.hurry(leaving, 0)
-}
-
+// hurry replaces the grace period of pods that were deleted, and are stopping.
 func (n *Node) hurry(leaving []*corev1.Pod, graceSeconds int64) {
 	for _, pod := range leaving {
 		pod = pod.DeepCopy()
@@ -124,7 +119,7 @@ func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving
 	if user := usersAmong(store.List[*corev1.Pod](objects), leaving, n.dormant)[key]; user != nil && !unmade(claim) {
 		return "", fmt.Errorf("pod %s uses claim %s; delete the pod, or its workload, first", user.Name, claim.Name)
 	}
-	doom(objects, claim)
+	markForErasure(objects, claim)
 	const stays = "deleted, and its volume retained; to erase that, run: berth delete volume %s --yes"
 	if n.retained(objects, claim) {
 		return fmt.Sprintf(stays, volumeNameOf(claim)), nil
@@ -147,11 +142,11 @@ func (n *Node) erasure(volume string) string {
 	return "erased"
 }
 
-// doom records the intent to erase a claim, which outlasts a crash.
-func doom(objects store.Objects, claim *corev1.PersistentVolumeClaim) {
-	doomed := *claim
-	doomed.DeletionTimestamp = new(metav1.Now())
-	objects.Put(&doomed)
+// markForErasure records the intent to erase a claim or VolumeSnapshot, which outlasts a crash.
+func markForErasure(objects store.Objects, object manifest.Object) {
+	marked := object.DeepCopyObject().(manifest.Object)
+	marked.SetDeletionTimestamp(new(metav1.Now()))
+	objects.Put(marked)
 }
 
 // retained says whether deleting a claim leaves its volume, as it does one that may be another's.
@@ -167,7 +162,7 @@ func (n *Node) retained(objects store.Objects, claim *corev1.PersistentVolumeCla
 	return volume.State == model.VolumeReady && (class == nil || ptr.Deref(class.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain)
 }
 
-// eraseClaims erases the doomed claims, and the ephemeral ones whose pod has gone and that no copy still needs.
+// eraseClaims erases the claims that are marked for it, and the ephemeral ones whose pod has gone and that no copy still needs.
 func (n *Node) eraseClaims(ctx context.Context) (err error) {
 	objects := n.store.Snapshot()
 	leaving, _ := n.cluster.departures()
@@ -191,14 +186,13 @@ func (n *Node) erase(ctx context.Context, claim *corev1.PersistentVolumeClaim, r
 			return fmt.Errorf("erase claim %s: %w", claim.Name, err)
 		}
 	}
-	return n.store.Update(func(objects store.Objects) error {
+	return n.store.Edit(func(objects store.Objects) {
 		objects.Delete(manifest.KeyOf(claim))
 		if holder := boundClaim(name, objects); !retain {
 			objects.Delete(store.KeyFor[*corev1.PersistentVolume]("", name))
 		} else if holder == nil || holder.UID == claim.UID {
 			release(objects, name)
 		}
-		return nil
 	})
 }
 
@@ -221,11 +215,10 @@ func (n *Node) EraseVolume(ctx context.Context, name string) (string, error) {
 	if err := n.agent.Volumes.Delete(ctx, name); err != nil {
 		return "", err
 	}
-	return done, n.store.Update(func(objects store.Objects) error {
+	return done, n.store.Edit(func(objects store.Objects) {
 		if volume.IsSnapshot() && !released(name, objects) {
 			n.releaseSnapshots(objects, ownerKey(volume))
 		}
 		objects.Delete(store.KeyFor[*corev1.PersistentVolume]("", name))
-		return nil
 	})
 }

@@ -97,14 +97,7 @@ func extendedClaimOf(pod *corev1.Pod, objects store.Objects) (*resourceapi.Resou
 	if _, taken := store.Get[*resourceapi.ResourceClaim](objects, pod.Namespace, name); taken {
 		return nil, fmt.Errorf("ResourceClaim %q was not made for this pod", name)
 	}
-	return stamp(&resourceapi.ResourceClaim{
-		TypeMeta: metav1.TypeMeta{APIVersion: resourceapi.SchemeGroupVersion.String(), Kind: "ResourceClaim"},
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: pod.Namespace, Name: name,
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(pod, corev1.SchemeGroupVersion.WithKind("Pod"))},
-		},
-		Spec: resourceapi.ResourceClaimSpec{Devices: resourceapi.DeviceClaim{Requests: requests}},
-	}), nil
+	return newResourceClaim(pod, name, nil, resourceapi.ResourceClaimSpec{Devices: resourceapi.DeviceClaim{Requests: requests}}), nil
 }
 
 // withExtendedClaim returns the pod with the status from which a kubelet learns of that claim.

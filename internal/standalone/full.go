@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/logonce"
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/model/manifest"
@@ -21,19 +22,14 @@ import (
 	"berth.io/berth/internal/standalone/store"
 )
 
-// tendPeriod is how often a node looks after its reserve and its store's file, which it reads in full every verifyEvery'th time.
-const tendPeriod, verifyEvery = 5 * time.Second, 12
+// maintenancePeriod is how often a node looks after its reserve and its store's file, which it reads in full every verifyEvery'th time.
+const maintenancePeriod, verifyEvery = 5 * time.Second, 12
 
-// tendRoot keeps the reserve and the store's file whole until ctx ends. While
+// maintainRoot keeps the reserve and the store's file whole until ctx ends. While
 // pods are leaving, it gives the runtime the space that removing them takes.
-func (n *Node) tendRoot(ctx context.Context) {
+func (n *Node) maintainRoot(ctx context.Context) {
 	var failures logonce.Filter
-	for round := 1; ; round++ {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(tendPeriod):
-		}
+	for round := 1; async.Sleep(ctx, maintenancePeriod) == nil; round++ {
 		if leaving, _ := n.cluster.departures(); len(leaving) > 0 {
 			supervisor.FreeSpace(n.Root, supervisor.ChangePieces)
 		}
@@ -47,8 +43,8 @@ func (n *Node) tendRoot(ctx context.Context) {
 	}
 }
 
-// awaitCapacity serves listings and deletions without a runtime, until the root has space to try again.
-func (n *Node) awaitCapacity(ctx context.Context, cause error) error {
+// awaitFreeSpace serves listings and deletions without a runtime, until the root has space to try again.
+func (n *Node) awaitFreeSpace(ctx context.Context, cause error) error {
 	stalled := fmt.Errorf("the filesystem of %s is full, so pods neither start nor stop; free some space, as with berth delete", n.Root)
 	n.log.Error(stalled.Error(), "cause", cause)
 	n.setStalled(stalled)

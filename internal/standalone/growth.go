@@ -80,7 +80,7 @@ func (n *Node) grow(ctx context.Context, claim *corev1.PersistentVolumeClaim) er
 	}
 	n.log.Info("grew a volume to "+units.Bytes(volume.SizeBytes), "claim", claim.Namespace+"/"+claim.Name)
 	claim.Status.Capacity = volume.Capacity()
-	return n.store.Update(func(objects store.Objects) error {
+	return n.store.Edit(func(objects store.Objects) {
 		if stored, ok := store.Get[*corev1.PersistentVolumeClaim](objects, claim.Namespace, claim.Name); ok {
 			stored = stored.DeepCopy()
 			stored.Status.Capacity = volume.Capacity()
@@ -91,7 +91,6 @@ func (n *Node) grow(ctx context.Context, claim *corev1.PersistentVolumeClaim) er
 			persistent.Spec.Capacity = volume.Capacity()
 			objects.Put(persistent)
 		}
-		return nil
 	})
 }
 

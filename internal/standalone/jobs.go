@@ -1,9 +1,9 @@
 package standalone
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/standalone/store"
@@ -64,13 +65,9 @@ func (n *Node) saveJobs() error {
 
 // lostJobs returns what jobsFile holds, but for the Jobs that the store knows to have been replaced.
 func (n *Node) lostJobs(stored store.Objects) store.Objects {
-	var items store.Items
 	path := filepath.Join(n.Root, jobsFile)
-	text, err := os.ReadFile(path)
-	if err == nil {
-		err = json.Unmarshal(text, &items)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	items, err := files.ReadJSON[store.Items](path)
+	if files.IgnoreMissing(err) != nil {
 		n.log.Warn("cannot recall what Jobs had done, so one that is applied again runs again", "file", path, "error", err)
 		return store.Objects{}
 	}
@@ -78,11 +75,7 @@ func (n *Node) lostJobs(stored store.Objects) store.Objects {
 	for _, object := range items {
 		switch object := object.(type) {
 		case *batchv1.Job:
-			if kept := stored.At(manifest.KeyOf(object)); kept == nil {
-				found.Put(object)
-			} else {
-				found.Put(kept)
-			}
+			found.Put(cmp.Or[manifest.Object](stored.At(manifest.KeyOf(object)), object))
 		case *corev1.Pod:
 			if metav1.GetControllerOfNoCopy(object) != nil && hasOwner(object, found) {
 				found.Put(object)

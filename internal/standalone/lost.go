@@ -2,10 +2,7 @@ package standalone
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
@@ -15,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/driver/dra"
 	"berth.io/berth/internal/host/containerd"
 	"berth.io/berth/internal/model/manifest"
@@ -92,20 +90,19 @@ func (n *Node) mayRunContainers(ctx context.Context) bool {
 
 // savedPods returns the pods as the kubelet saved them, the oldest first.
 func savedPods(kubeletDir string) (pods []*corev1.Pod, _ error) {
-	dirs, err := os.ReadDir(filepath.Join(kubeletDir, "pods"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	uids, err := files.Names(filepath.Join(kubeletDir, "pods"))
+	if files.IgnoreMissing(err) != nil {
 		return nil, err
 	}
-	for _, dir := range dirs {
-		pod := new(corev1.Pod)
-		text, err := os.ReadFile(filepath.Join(kubeletDir, "pods", dir.Name(), "pod.json"))
-		if err != nil || json.Unmarshal(text, pod) != nil || string(pod.UID) != dir.Name() {
+	for _, uid := range uids {
+		pod, err := files.ReadJSON[corev1.Pod](filepath.Join(kubeletDir, "pods", uid, "pod.json"))
+		if err != nil || string(pod.UID) != uid {
 			continue // It has never run.
 		}
 		pod.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}
 		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = nil, nil
 		pod.Status = corev1.PodStatus{Phase: corev1.PodPending}
-		pods = append(pods, pod)
+		pods = append(pods, &pod)
 	}
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	return pods, nil

@@ -140,7 +140,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	supervisor.FreeSpace(n.Root, supervisor.StartPieces)
-	_ = supervisor.RefillReserve(n.Root) // tendRoot reports a failure that lasts.
+	_ = supervisor.RefillReserve(n.Root) // maintainRoot reports a failure that lasts.
 	if n.store, err = store.Open(filepath.Join(n.Root, storeFile), n.lasting); err != nil {
 		return err
 	}
@@ -161,7 +161,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.closers = append(n.closers, n.agent)
-	if err := n.relocateStoredPools(); err != nil {
+	if err := n.store.Update(func(objects store.Objects) error { return relocatePools(n.Root, objects) }); err != nil {
 		return err
 	}
 	n.cluster.find = n.agent.Volumes.Get

@@ -8,9 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/util/validation/field"
-
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/driver/dra"
@@ -31,7 +30,7 @@ import (
 // *manifest.Error for what could not start. Disks that are being wiped will do.
 // It changes nothing, and takes a root that it may not read for an empty one.
 func (m Machine) Place(ctx context.Context, set *manifest.Set, stored store.Objects) ([]placement.Volume, error) {
-	p, view, err := m.newPlacer(ctx, stored, overlay(stored, set))
+	p, err := m.newPlacer(ctx, stored, overlay(stored, set))
 	if err != nil {
 		return nil, err
 	}
@@ -50,9 +49,7 @@ func (m Machine) Place(ctx context.Context, set *manifest.Set, stored store.Obje
 	for _, d := range set.Documents {
 		problems.add(d.Locate(p.placePods(d.Object)))
 		if pods := PodsOf(d.Object); len(pods) > 0 {
-			if err := m.checkDevices(ctx, pods[0], dra.Disks(view), p.objects); err != nil {
-				problems.add(d.Locate(field.ErrorList{field.Forbidden(field.NewPath("spec"), err.Error())}))
-			}
+			problems.add(d.Locate(forbidden(field.NewPath("spec"), m.checkDevices(ctx, pods[0], dra.Disks(p.view), p.objects))))
 		}
 	}
 	return p.volumes, problems.err()
@@ -75,21 +72,21 @@ type placer struct {
 }
 
 // newPlacer looks at the root as it would be if objects replaced those that are stored.
-func (m Machine) newPlacer(ctx context.Context, stored, objects store.Objects) (*placer, *report.View, error) {
+func (m Machine) newPlacer(ctx context.Context, stored, objects store.Objects) (*placer, error) {
 	view, err := storage.LookOrEmpty(ctx, storage.Config{Root: m.Root})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if view, err = view.Preview(ctx, m.pools(objects)); errors.Is(err, model.ErrInvalid) {
-		return nil, nil, control.BadInput(err)
+		return nil, control.BadInput(err)
 	} else if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	volumes, err := view.Volumes()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return &placer{machine: m, objects: objects, view: view, capacity: view.Capacity(), find: finderOf(volumes), unclaimed: findUnclaimed(volumes, stored)}, view, nil
+	return &placer{machine: m, objects: objects, view: view, capacity: view.Capacity(), find: finderOf(volumes), unclaimed: findUnclaimed(volumes, stored)}, nil
 }
 
 // placeChange checks what an object, as it will be stored, asks of volumes that exist.
@@ -115,10 +112,15 @@ func (p *placer) placeChange(object manifest.Object) field.ErrorList {
 			}
 		}
 	}
-	if err != nil {
-		return field.ErrorList{field.Forbidden(path, err.Error())}
+	return forbidden(path, err)
+}
+
+// forbidden blames a field for err, which may be nil.
+func forbidden(path *field.Path, err error) field.ErrorList {
+	if err == nil {
+		return nil
 	}
-	return nil
+	return field.ErrorList{field.Forbidden(path, err.Error())}
 }
 
 func (p *placer) placeSnapshot(s *snapshot.VolumeSnapshot) error {
@@ -150,11 +152,11 @@ func (p *placer) placeClaims(object manifest.Object) field.ErrorList {
 	}
 	request, err := p.request(claims)
 	if err != nil {
-		return field.ErrorList{field.Forbidden(field.NewPath("spec"), err.Error())}
+		return forbidden(field.NewPath("spec"), err)
 	}
 	plan, err := p.fit(request)
 	if err != nil {
-		return field.ErrorList{field.Forbidden(path, err.Error())}
+		return forbidden(path, err)
 	}
 	p.capacity, p.volumes = plan.Left, append(p.volumes, plan.Volumes...)
 	for _, d := range request.Claims {
@@ -243,10 +245,7 @@ func (p *placer) placePods(object manifest.Object) field.ErrorList {
 		request, _ := p.podRequest(pods[0])
 		_, err = p.fit(placement.Request{Disks: placement.DisksByLimit(pods[0]), Apart: request.Apart})
 	}
-	if err != nil {
-		return field.ErrorList{field.Forbidden(field.NewPath("spec"), err.Error())}
-	}
-	return nil
+	return forbidden(field.NewPath("spec"), err)
 }
 
 func (p *placer) fit(request placement.Request) (placement.Plan, error) {

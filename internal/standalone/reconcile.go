@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -16,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/internal/base/async"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/standalone/store"
@@ -28,7 +27,8 @@ const (
 	// resync also notices space that a filesystem has gained.
 	resync = 30 * time.Second
 	retry  = 2 * time.Second
-	// pausePerObject is some tens of times what a pass spends on one.
+	// pausePerObject lets changes collect after a pass, and is some tens of times what that spends on one
+	// object. So a burst of changes costs in proportion to its length, however many objects there are.
 	pausePerObject = 200 * time.Microsecond
 )
 
@@ -40,7 +40,7 @@ func (n *Node) keepReconciling(ctx context.Context) {
 		n.changing.Lock()
 		due := n.reconcile(ctx)
 		n.changing.Unlock()
-		gather(ctx, objects.Len())
+		_ = async.Sleep(ctx, time.Duration(objects.Len())*pausePerObject) // The select sees ctx end.
 		select {
 		case <-ctx.Done():
 		case <-outdated:
@@ -54,15 +54,6 @@ func (n *Node) keepReconciling(ctx context.Context) {
 	defer n.changing.Unlock()
 	if err := n.endCopies(ctx); err != nil {
 		n.log.Error("cannot undo the unfinished copies", "error", err)
-	}
-}
-
-// gather lets changes collect after a pass over some objects, for a time in proportion to that pass's cost.
-// So a burst of changes costs in proportion to its length, however many objects there are.
-func gather(ctx context.Context, objects int) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(time.Duration(objects) * pausePerObject):
 	}
 }
 
@@ -107,7 +98,7 @@ func (n *Node) setPools(ctx context.Context, objects store.Objects) error {
 func (n *Node) expandWorkloads() (due time.Time, err error) {
 	now := time.Now()
 	due = now.Add(resync)
-	err = n.store.Update(func(objects store.Objects) error {
+	err = n.store.Edit(func(objects store.Objects) {
 		owned := map[types.UID][]*corev1.Pod{}
 		for _, pod := range store.List[*corev1.Pod](objects) {
 			if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && (!isOrphan(pod) || hasOwner(pod, objects)) {
@@ -131,7 +122,6 @@ func (n *Node) expandWorkloads() (due time.Time, err error) {
 				adopt(objects, workload.Plan{Claims: workload.EphemeralClaims(pod)})
 			}
 		}
-		return nil
 	})
 	return due, err
 }
@@ -188,8 +178,8 @@ func (n *Node) schedule(ctx context.Context) error {
 		n.tell(kubelet.SET, pods)
 	}
 	// Changes to these must reach running pods' files.
-	if files := objects.OfKinds("ConfigMap", "Secret"); !slices.Equal(files, n.mountable) {
-		n.mountable = files
+	if mountable := objects.OfKinds("ConfigMap", "Secret"); !slices.Equal(mountable, n.mountable) {
+		n.mountable = mountable
 		n.tell(kubelet.RECONCILE, pods)
 	}
 	return err
@@ -198,8 +188,7 @@ func (n *Node) schedule(ctx context.Context) error {
 // hasBegun says whether the kubelet had a pod before this start. Leaving it out now,
 // as after a change of the node's labels, would erase its emptyDirs and disks.
 func (n *Node) hasBegun(pod types.UID) bool {
-	_, err := os.Stat(filepath.Join(n.config.Agent.KubeletDir, "pods", string(pod)))
-	return err == nil
+	return files.Exists(n.KubeletDir(), "pods", string(pod))
 }
 
 func (n *Node) tell(op kubelet.PodOperation, pods []*corev1.Pod) {
@@ -214,7 +203,7 @@ func (n *Node) markUnschedulable(pod *corev1.Pod, why error) error {
 		return nil
 	}
 	n.cluster.RecordEvent(pod, corev1.EventTypeWarning, "FailedScheduling", why.Error())
-	return n.store.Note(func(objects store.Objects) error {
+	return n.store.Note(func(objects store.Objects) {
 		setStatus(objects, pod, corev1.PodStatus{
 			Phase: corev1.PodPending, Reason: corev1.PodReasonUnschedulable, Message: why.Error(),
 			Conditions: []corev1.PodCondition{{
@@ -222,6 +211,5 @@ func (n *Node) markUnschedulable(pod *corev1.Pod, why error) error {
 				Reason: corev1.PodReasonUnschedulable, Message: why.Error(),
 			}},
 		})
-		return nil
 	})
 }

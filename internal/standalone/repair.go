@@ -112,10 +112,9 @@ func (m Machine) unbind(claim *corev1.PersistentVolumeClaim) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(s.Update(func(objects store.Objects) error {
+	return errors.Join(s.Edit(func(objects store.Objects) {
 		objects.Put(unbound(claim))
 		objects.Delete(store.KeyFor[*corev1.PersistentVolume]("", claim.Spec.VolumeName))
-		return nil
 	}), s.Close())
 }
 
@@ -129,8 +128,4 @@ func relocatePools(root string, objects store.Objects) error {
 		objects.Put(pool)
 	}
 	return err
-}
-
-func (n *Node) relocateStoredPools() error {
-	return n.store.Update(func(objects store.Objects) error { return relocatePools(n.Root, objects) })
 }

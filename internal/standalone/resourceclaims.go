@@ -66,14 +66,7 @@ func resourceClaimsOf(pod *corev1.Pod, objects store.Objects) (claims []*resourc
 			if !ok {
 				return nil, fmt.Errorf("ResourceClaimTemplate %q does not exist", *reference.ResourceClaimTemplateName)
 			}
-			claim = stamp(&resourceapi.ResourceClaim{
-				TypeMeta: metav1.TypeMeta{APIVersion: template.APIVersion, Kind: "ResourceClaim"},
-				ObjectMeta: metav1.ObjectMeta{
-					Namespace: pod.Namespace, Name: name, Labels: template.Spec.Labels,
-					OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(pod, corev1.SchemeGroupVersion.WithKind("Pod"))},
-				},
-				Spec: template.Spec.Spec,
-			})
+			claim = newResourceClaim(pod, name, template.Spec.Labels, template.Spec.Spec)
 		}
 		claims = append(claims, claim.DeepCopy())
 	}
@@ -82,6 +75,16 @@ func resourceClaimsOf(pod *corev1.Pod, objects store.Objects) (claims []*resourc
 		claims = append(claims, extended)
 	}
 	return claims, err
+}
+
+// newResourceClaim makes a claim that lives and dies with a pod.
+func newResourceClaim(pod *corev1.Pod, name string, labels map[string]string, spec resourceapi.ResourceClaimSpec) *resourceapi.ResourceClaim {
+	owner := metav1.NewControllerRef(pod, corev1.SchemeGroupVersion.WithKind("Pod"))
+	return stamp(&resourceapi.ResourceClaim{
+		TypeMeta:   metav1.TypeMeta{APIVersion: resourceapi.SchemeGroupVersion.String(), Kind: "ResourceClaim"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: name, Labels: labels, OwnerReferences: []metav1.OwnerReference{*owner}},
+		Spec:       spec,
+	})
 }
 
 // consumers returns the pods that may be using a ResourceClaim.
@@ -108,10 +111,10 @@ func reservedFor(claim *resourceapi.ResourceClaim, pods []*corev1.Pod) []resourc
 // those that were made for one. An immediate claim stays allocated.
 func (n *Node) releaseResourceClaims() error {
 	defer n.setAllocated()
-	return n.store.Update(func(objects store.Objects) error {
+	return n.store.Edit(func(objects store.Objects) {
 		claims := store.List[*resourceapi.ResourceClaim](objects)
 		if len(claims) == 0 {
-			return nil
+			return
 		}
 		pods := n.consumers(objects)
 		for _, old := range claims {
@@ -125,7 +128,6 @@ func (n *Node) releaseResourceClaims() error {
 				objects.Put(&claim)
 			}
 		}
-		return nil
 	})
 }
 

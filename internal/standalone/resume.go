@@ -14,11 +14,10 @@ import (
 // handOver stores the statuses of pods that keep running, so that the next node
 // neither takes them out of their Services nor repeats their startup probes.
 func (n *Node) handOver() error {
-	return n.store.Update(func(objects store.Objects) error {
+	return n.store.Edit(func(objects store.Objects) {
 		for _, pod := range store.List[*corev1.Pod](objects) {
 			setStatus(objects, pod, pod.Status)
 		}
-		return nil
 	})
 }
 
@@ -28,26 +27,21 @@ func (n *Node) resume(ctx context.Context) error {
 	stored := store.List[*corev1.Pod](n.store.Snapshot())
 	if n.config.Transient {
 		n.dormant = stored
-		return n.store.Note(func(objects store.Objects) error {
-			objects.Delete(Running(objects).Keys()...)
-			return nil
-		})
+		return n.store.Note(func(objects store.Objects) { objects.Delete(Running(objects).Keys()...) })
 	}
-	err := n.store.Update(func(objects store.Objects) error {
+	err := n.store.Edit(func(objects store.Objects) {
 		for _, pod := range stored {
 			if !podspec.Ended(pod) && pod.Status.Conditions != nil {
 				setStatus(objects, pod, corev1.PodStatus{Phase: corev1.PodPending, StartTime: pod.Status.StartTime})
 			}
 		}
-		return nil
 	})
 	if err != nil || !containerd.InUse(ctx, supervisor.RuntimeDir(n.Root)) {
 		return err
 	}
-	return n.store.Note(func(objects store.Objects) error {
+	return n.store.Note(func(objects store.Objects) {
 		for _, pod := range stored {
 			objects.Put(pod)
 		}
-		return nil
 	})
 }

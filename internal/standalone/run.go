@@ -58,7 +58,7 @@ func (n *Node) runStack(ctx context.Context, stack supervisor.Stack, body func(c
 		if n.config.Transient || ctx.Err() != nil || err == nil || !supervisor.IsFull(err) && supervisor.HasSpace(n.Root, supervisor.ChangePieces, supervisor.PieceBytes) {
 			return err
 		}
-		if failure := n.awaitCapacity(ctx, err); failure != nil {
+		if failure := n.awaitFreeSpace(ctx, err); failure != nil {
 			return errors.Join(err, failure)
 		}
 		if ctx.Err() != nil {
@@ -78,7 +78,7 @@ func (n *Node) serve(ctx context.Context, body func(context.Context) error) erro
 	n.life = ctx
 	n.changing.Unlock()
 	parts.Go(func() error { n.keepReconciling(ctx); return nil })
-	parts.Go(func() error { n.tendRoot(ctx); return nil })
+	parts.Go(func() error { n.maintainRoot(ctx); return nil })
 	parts.Go(func() error { return socket.ServeHTTP(ctx, control.Socket(n.Root), n.routes()) })
 	if !n.config.Transient {
 		parts.Go(func() error {

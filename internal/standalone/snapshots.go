@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/placement"
@@ -69,7 +68,7 @@ func (find volumeFinder) sources(objects store.Objects) placement.Sources {
 	}
 }
 
-// eraseSnapshots erases those that are doomed.
+// eraseSnapshots erases those that are marked for it.
 func (n *Node) eraseSnapshots(ctx context.Context) (err error) {
 	objects := n.store.Snapshot()
 	for _, s := range store.List[*snapshot.VolumeSnapshot](objects) {
@@ -92,10 +91,9 @@ func (n *Node) takeSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot) err
 		BoundVolumeSnapshotContentName: taken.Name, ReadyToUse: true, Retained: retainedSnapshot(s, objects),
 		CreationTime: &metav1.Time{Time: taken.SnapshotTime}, RestoreSize: resource.NewQuantity(taken.SizeBytes, resource.BinarySI),
 	}
-	return n.store.Update(func(objects store.Objects) error {
+	return n.store.Edit(func(objects store.Objects) {
 		objects.Put(&next)
 		objects.Delete(store.KeyFor[*corev1.PersistentVolume]("", taken.Name))
-		return nil
 	})
 }
 
@@ -170,9 +168,7 @@ func (n *Node) dropSnapshot(objects store.Objects, s *snapshot.VolumeSnapshot, e
 	if !erase {
 		return fmt.Sprintf("kept; to erase it, run: berth delete volumesnapshot %s -n %s --yes", s.Name, s.Namespace)
 	}
-	doomed := *s
-	doomed.DeletionTimestamp = new(metav1.Now())
-	objects.Put(&doomed)
+	markForErasure(objects, s)
 	switch other := holderOf(snapshotName(s), objects); {
 	case !s.Status.ReadyToUse:
 		return "deleted"
@@ -192,10 +188,9 @@ func (n *Node) eraseSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot, ob
 			return fmt.Errorf("erase snapshot %s: %w", s.Name, err)
 		}
 	}
-	err := n.store.Update(func(objects store.Objects) error {
+	err := n.store.Edit(func(objects store.Objects) {
 		objects.Delete(manifest.KeyOf(s))
 		n.releaseSnapshots(objects, manifest.KeyOf(s))
-		return nil
 	})
 	if err == nil {
 		_, err = renameSnapshots(ctx, n.agent.Engine, n.store.Snapshot())
@@ -208,12 +203,4 @@ func (n *Node) releaseSnapshots(objects store.Objects, key manifest.Key) {
 	for _, v := range findUnclaimed(n.agent.View().Records(), objects)[key] {
 		release(objects, v.Name)
 	}
-}
-
-// checkSnapshot says why a VolumeSnapshot could never be taken.
-func checkSnapshot(s *snapshot.VolumeSnapshot, all store.Objects) error {
-	if class, ok := store.Get[*snapshot.VolumeSnapshotClass](all, "", s.Spec.VolumeSnapshotClassName); ok && class.Driver != v1alpha1.CSIDriverName {
-		return fmt.Errorf("VolumeSnapshotClass %q has the driver %q, not %s", class.Name, class.Driver, v1alpha1.CSIDriverName)
-	}
-	return nil
 }

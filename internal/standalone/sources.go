@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/standalone/routes"
@@ -35,12 +36,7 @@ func holdsData(kind string) bool {
 func sourced(set *manifest.Set, source func(manifest.Document) string) store.Items {
 	for _, d := range set.Documents {
 		if !holdsData(manifest.KeyOf(d.Object).Kind) {
-			annotations := d.Object.GetAnnotations()
-			if annotations == nil {
-				annotations = map[string]string{}
-			}
-			annotations[sourceAnnotation] = source(d)
-			d.Object.SetAnnotations(annotations)
+			d.Object.SetAnnotations(labels.Merge(d.Object.GetAnnotations(), labels.Set{sourceAnnotation: source(d)}))
 		}
 	}
 	return store.ItemsOf(set)

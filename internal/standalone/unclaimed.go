@@ -48,10 +48,7 @@ func (n *Node) forgetUnclaimed() {
 
 // ownerKey returns the claim or VolumeSnapshot that a volume's record names.
 func ownerKey(v model.Volume) manifest.Key {
-	if v.IsSnapshot() {
-		return store.KeyFor[*snapshot.VolumeSnapshot](v.ClaimNamespace, v.ClaimName)
-	}
-	return store.KeyFor[*corev1.PersistentVolumeClaim](v.ClaimNamespace, v.ClaimName)
+	return sourceKey(placement.DataSource{Namespace: v.ClaimNamespace, Name: v.ClaimName, Snapshot: v.IsSnapshot()})
 }
 
 // boundClaim returns the claim that the store has bound to a volume, or nil.

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/model/snapshot"
@@ -67,8 +68,9 @@ func conflicts(object manifest.Object, stored, all store.Objects) (errs field.Er
 		errs = changeErrors(old, object)
 	}
 	if s, ok := object.(*snapshot.VolumeSnapshot); ok {
-		if err := checkSnapshot(s, all); err != nil {
-			errs = append(errs, field.Forbidden(field.NewPath("spec", "volumeSnapshotClassName"), err.Error()))
+		if class, ok := store.Get[*snapshot.VolumeSnapshotClass](all, "", s.Spec.VolumeSnapshotClassName); ok && class.Driver != v1alpha1.CSIDriverName {
+			problem := fmt.Sprintf("VolumeSnapshotClass %q has the driver %q, not %s", class.Name, class.Driver, v1alpha1.CSIDriverName)
+			errs = append(errs, field.Forbidden(field.NewPath("spec", "volumeSnapshotClassName"), problem))
 		}
 	}
 	if !Runs(key.Kind) {

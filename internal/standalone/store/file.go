@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -15,6 +14,7 @@ import (
 
 	"berth.io/berth/internal/base/boltfile"
 	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/model/manifest"
 )
 
@@ -123,7 +123,7 @@ func Salvage(path string) (Objects, error) {
 // Create replaces the file at path, whole or not at all. Nobody may have it open.
 func Create(path string, contents Contents) error {
 	draft := path + ".new"
-	if err := os.Remove(draft); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := files.Remove(draft); err != nil {
 		return err
 	}
 	db, err := bolt.Open(draft, 0o600, nil)

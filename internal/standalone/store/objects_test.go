@@ -49,12 +49,12 @@ func TestAChangeDoesNotCopyTheSet(t *testing.T) {
 		s, _ := open(t)
 		defer s.Close()
 		for i := range count {
-			check(t, s.Note(put(fmt.Sprint(i), nil)))
+			check(t, s.Note(put(fmt.Sprint(i))))
 		}
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		for range 100 {
-			check(t, s.Note(put("0", nil)))
+			check(t, s.Note(put("0")))
 		}
 		runtime.ReadMemStats(&after)
 		return after.TotalAlloc - before.TotalAlloc

@@ -179,9 +179,16 @@ func (s *Store) Watch() (Objects, <-chan struct{}) {
 // that the store's, durably. If either fails, nothing has changed.
 func (s *Store) Update(change func(Objects) error) error { return s.update(change, s.lasting) }
 
-// Note is Update for changes that need not outlast this process.
-func (s *Store) Note(change func(Objects) error) error {
-	return s.update(change, func(manifest.Key) bool { return false })
+// Edit is Update for a change that cannot fail.
+func (s *Store) Edit(change func(Objects)) error { return s.Update(infallible(change)) }
+
+// Note is Edit for changes that need not outlast this process.
+func (s *Store) Note(change func(Objects)) error {
+	return s.update(infallible(change), func(manifest.Key) bool { return false })
+}
+
+func infallible(change func(Objects)) func(Objects) error {
+	return func(objects Objects) error { change(objects); return nil }
 }
 
 func (s *Store) update(change func(Objects) error, lasting func(manifest.Key) bool) error {

@@ -27,10 +27,9 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func put(name string, outcome error) func(store.Objects) error {
-	return func(objects store.Objects) error {
+func put(name string) func(store.Objects) {
+	return func(objects store.Objects) {
 		objects.Put(&corev1.ConfigMap{TypeMeta: metav1.TypeMeta{Kind: "ConfigMap"}, ObjectMeta: metav1.ObjectMeta{Name: name}})
-		return outcome
 	}
 }
 
@@ -53,10 +52,10 @@ func TestOnlyLastingUpdatesThatSucceedAreKept(t *testing.T) {
 	s, path := open(t)
 	before, outdated := s.Watch()
 	refused := errors.New("refused")
-	if err := s.Update(put("failed", refused)); !errors.Is(err, refused) {
+	if err := s.Update(func(objects store.Objects) error { put("failed")(objects); return refused }); !errors.Is(err, refused) {
 		t.Errorf("got %v", err)
 	}
-	check(t, errors.Join(s.Update(put("kept", nil)), s.Update(put("gone", nil)), s.Update(put("fleeting", nil)), s.Note(put("noted", nil))))
+	check(t, errors.Join(s.Edit(put("kept")), s.Edit(put("gone")), s.Edit(put("fleeting")), s.Note(put("noted"))))
 	check(t, s.Update(func(objects store.Objects) error {
 		objects.Delete(store.KeyFor[*corev1.ConfigMap]("", "gone"))
 		return nil
@@ -90,7 +89,7 @@ func TestAFileThatCannotBeTrustedIsRefusedAndLeftAlone(t *testing.T) {
 		"objects.db": func(path string) error { return os.Truncate(path, int64(2*os.Getpagesize())) },
 	} {
 		s, path := open(t)
-		check(t, errors.Join(s.Update(put("a", nil)), s.Close(), spoil(path)))
+		check(t, errors.Join(s.Edit(put("a")), s.Close(), spoil(path)))
 		before, _ := os.ReadFile(path)
 		_, err := store.Open(path, nil)
 		if after, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), want) || string(before) != string(after) {
@@ -103,9 +102,9 @@ func TestAFileThatCannotBeTrustedIsRefusedAndLeftAlone(t *testing.T) {
 func filled(t *testing.T) (image []byte, all string) {
 	s, path := open(t)
 	for i := range 60 {
-		check(t, s.Update(put(fmt.Sprint(strings.Repeat("n", 100), i), nil)))
+		check(t, s.Edit(put(fmt.Sprint(strings.Repeat("n", 100), i))))
 	}
-	check(t, errors.Join(s.Complete(), s.Update(put("last", nil)), s.Close()))
+	check(t, errors.Join(s.Complete(), s.Edit(put("last")), s.Close()))
 	image, err := os.ReadFile(path)
 	check(t, err)
 	return image, names(s.Snapshot())
@@ -157,7 +156,7 @@ func TestAnOpenStoreOutlivesItsFile(t *testing.T) {
 		"cut short": func(path string) error { return os.Truncate(path, int64(2*os.Getpagesize())) },
 	} {
 		s, path := open(t)
-		check(t, errors.Join(s.Update(put("a", nil)), s.Note(put("noted", nil)), spoil(path), s.Update(put("b", nil)), spoil(path), s.Close()))
+		check(t, errors.Join(s.Edit(put("a")), s.Note(put("noted")), spoil(path), s.Edit(put("b")), spoil(path), s.Close()))
 		if stored, err := store.Load(path); err != nil || names(stored) != "a b" {
 			t.Errorf("%s: the file has %q (%v)", name, names(stored), err)
 		}
