@@ -10,6 +10,7 @@ import (
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/node/control"
+	"berth.io/berth/internal/testbed"
 )
 
 // serveJobs plays the agent of a new root. It cancels only the first job.
@@ -28,7 +29,7 @@ func serveJobs(t *testing.T, jobs ...model.Job) (root string) {
 	}
 	served := make(chan error)
 	go func() { served <- socket.Serve(t.Context(), listener, mux) }()
-	t.Cleanup(func() { <-served })
+	t.Cleanup(func() { testbed.Check(t, <-served) })
 	return root
 }
 

@@ -40,8 +40,8 @@ func filled[T any]() (value T) {
 		case v.Type() == reflect.TypeFor[time.Time]():
 			v.Set(reflect.ValueOf(time.Unix(count, 0).UTC()))
 		case v.Kind() == reflect.Struct:
-			for i := range v.NumField() {
-				fill(v.Field(i))
+			for _, field := range v.Fields() {
+				fill(field)
 			}
 		case v.Kind() == reflect.String:
 			v.SetString(string(rune('A' + count)))

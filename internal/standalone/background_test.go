@@ -111,7 +111,7 @@ func TestFourRestoresHaveTheirJobsAtOnceAndStallNoOtherVolume(t *testing.T) {
 	n, _ := withSource(t)
 	release, text := holdUp(t, n, model.JobRestore), snapshotText("s", "db")
 	for _, name := range []string{"r1", "r2", "r3", "r4"} {
-		text += claimText(name, restoreOf("s"))
+		text += claimText(name, restoreOfS)
 	}
 	restored := applyAside(t.Context(), t, n, text)
 	awaitJobs(t, n, 4)
@@ -127,7 +127,7 @@ func TestFourRestoresHaveTheirJobsAtOnceAndStallNoOtherVolume(t *testing.T) {
 
 func TestCopiesOfCopiesAreMadeInOrderAndACircleFails(t *testing.T) {
 	n, _ := withSource(t)
-	outcomes, err := n.Apply(t.Context(), parse(t, claimText("b", cloneOf("a"))+claimText("c", cloneOf("a"))+claimText("a", restoreOf("s"))+snapshotText("s", "db")))
+	outcomes, err := n.Apply(t.Context(), parse(t, claimText("b", cloneOf("a"))+claimText("c", cloneOf("a"))+claimText("a", restoreOfS)+snapshotText("s", "db")))
 	check(t, err)
 	if slices.ContainsFunc(outcomes, func(o routes.Outcome) bool { return o.Done != created }) {
 		t.Errorf("the outcomes are %v", outcomes)
@@ -200,7 +200,7 @@ func TestACopyOutlastsItsCallerAndNothingThatWaitedForItDoes(t *testing.T) {
 	n, _ := withSource(t)
 	release := holdUp(t, n, model.JobSnapshot)
 	ctx, leave := context.WithCancel(t.Context())
-	applied := applyAside(ctx, t, n, snapshotText("s", "db")+claimText("r", restoreOf("s"))+podText("p"))
+	applied := applyAside(ctx, t, n, snapshotText("s", "db")+claimText("r", restoreOfS)+podText("p"))
 	awaitJobs(t, n, 1)
 	leave()
 	wantError(t, <-applied, "VolumeSnapshot default/s is still being copied", "default/r was not made")

@@ -13,7 +13,7 @@ import (
 )
 
 func TestNamesMeanTheSameDataAfterALostStore(t *testing.T) {
-	text := immediateClass + claimText("db") + snapshotText("s", "db") + claimText("r", restoreOf("s"))
+	text := immediateClass + claimText("db") + snapshotText("s", "db") + claimText("r", restoreOfS)
 	n, stop := runNode(t, t.TempDir())
 	check(t, applyText(t, n, text))
 	before := fmt.Sprint(n.agent.View().Records())

@@ -134,9 +134,7 @@ func cloneOf(claim string) string {
 	return "dataSource: {kind: PersistentVolumeClaim, name: " + claim + "}"
 }
 
-func restoreOf(snapshot string) string {
-	return "dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: " + snapshot + "}"
-}
+const restoreOfS = "dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: s}"
 
 func podText(name string, fields ...string) string {
 	return document("v1", "Pod", name, "spec: {"+strings.Join(append(fields, "containers: [{name: main, image: busybox}]"), ", ")+"}")

@@ -33,6 +33,7 @@ func outputs() map[string]reflect.Type {
 		"disks":           reflect.TypeFor[list[model.Disk]](),
 		"disks --cluster": reflect.TypeFor[list[inspect.Disk]](),
 		"doctor":          reflect.TypeFor[list[doctor.Check]](),
+		"jobs":            reflect.TypeFor[list[model.Job]](),
 		"pods":            reflect.TypeFor[list[corev1.Pod]](),
 		"run":             reflect.TypeFor[list[json.RawMessage]](),
 		"version":         reflect.TypeFor[version.Build](),

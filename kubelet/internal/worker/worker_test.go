@@ -80,11 +80,11 @@ func restarted(s corev1.PodStatus) bool {
 	return stubnode.Ready(s) && s.ContainerStatuses[0].RestartCount == 1
 }
 
-func wantEnd(t *testing.T, w *stubnode.Worker, phase corev1.PodPhase, reason string) corev1.PodStatus {
+func wantFailed(t *testing.T, w *stubnode.Worker, reason string) corev1.PodStatus {
 	t.Helper()
 	s := w.Await(ended)
-	if s.Phase != phase || s.Reason != reason {
-		t.Errorf("the pod is %s (%s: %s), want %s (%s)", s.Phase, s.Reason, s.Message, phase, reason)
+	if s.Phase != corev1.PodFailed || s.Reason != reason {
+		t.Errorf("the pod is %s (%s: %s), want Failed (%s)", s.Phase, s.Reason, s.Message, reason)
 	}
 	return s
 }
@@ -173,7 +173,7 @@ func TestAJobThatExitsCleanlyOnItsStopSignalHasNotSucceeded(t *testing.T) {
 		t.Run(reason, func(t *testing.T) {
 			w := newNode(t).running(job)
 			stop(w)
-			if run := wantEnd(t, w, corev1.PodFailed, reason).ContainerStatuses[0].State.Terminated; run.ExitCode != 0 || run.Reason != podspec.ReasonInterrupted {
+			if run := wantFailed(t, w, reason).ContainerStatuses[0].State.Terminated; run.ExitCode != 0 || run.Reason != podspec.ReasonInterrupted {
 				t.Errorf("the run ended as %v", run)
 			}
 		})
@@ -197,7 +197,7 @@ func TestAnEvictionOutlivesTheKubeletThatBeganIt(t *testing.T) {
 	n.Stub.Intercept(nil)
 	n.Stub.Exit("db", 0)
 
-	s := wantEnd(t, n.start(job), corev1.PodFailed, "Evicted")
+	s := wantFailed(t, n.start(job), "Evicted")
 	if s.Message != "the node is short of memory" || !slices.ContainsFunc(s.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget }) {
 		t.Errorf("the status is %v", &s)
 	}
@@ -209,7 +209,7 @@ func TestAJobIsKilledIfItsStopCannotBeRecorded(t *testing.T) {
 	logs := filepath.Join(n.LogRoot(), "p")
 	testbed.Check(t, os.RemoveAll(logs), os.WriteFile(logs, nil, 0o600))
 	w.Remove()
-	wantEnd(t, w, corev1.PodFailed, "")
+	wantFailed(t, w, "")
 	n.wantHistory("start db", "kill db")
 }
 
@@ -234,7 +234,7 @@ func TestAJobThatTheRuntimeHasLostIsNotRunTwice(t *testing.T) {
 	n.Stub.Forget()
 	pod := w.Pod().DeepCopy()
 	pod.Status = w.Status()
-	wantEnd(t, n.Start(pod), corev1.PodFailed, "ContainerStatusUnknown")
+	wantFailed(t, n.Start(pod), "ContainerStatusUnknown")
 	n.wantHistory("start db")
 }
 
@@ -257,7 +257,7 @@ func TestARefusedPodFailsAndNeverStarts(t *testing.T) {
 	n := newNode(t)
 	n.Admit = func(*worker.Worker) error { return worker.Refuse("OutOfcpu", errors.New("the node is full")) }
 	w := n.start(database)
-	testbed.WantEqual(t, "the message", wantEnd(t, w, corev1.PodFailed, "OutOfcpu").Message, "the node is full")
+	testbed.WantEqual(t, "the message", wantFailed(t, w, "OutOfcpu").Message, "the node is full")
 	testbed.WantEqual(t, "the events", n.Events(), []string{"OutOfcpu"})
 	n.wantHistory()
 }
