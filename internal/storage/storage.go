@@ -106,14 +106,13 @@ func Open(ctx context.Context, config Config) (*Engine, error) {
 func (e *Engine) wire(host disks.Host, survey disks.Survey, directories *file.Directories, failing health.Diagnoses) {
 	life, stop := context.WithCancel(context.Background())
 	e.stop, e.Jobs = stop, jobs.New(host.NodeID)
-	env := disks.Env{Host: host, Ledger: e.ledger, Jobs: e.Jobs}
-	e.Disks = disks.New(life, env, survey)
+	e.Disks = disks.New(life, disks.Env{Host: host, Ledger: e.ledger, Jobs: e.Jobs}, survey)
 	e.file, e.lvm, e.whole = file.New(e.Disks, directories), lvm.New(life, e.Disks, e.config.NoDeviceMapper), whole.New(e.Disks)
 	e.pools = pool.Set{placement.File: e.file, placement.LVM: e.lvm, placement.Whole: e.whole}
 	e.Volumes = volumes.New(life, e.Disks, e.pools)
 	e.file.Volumes, e.lvm.Groups.Volumes, e.Drains = e.Volumes, e.Volumes, e.lvm.Drains
-	e.Pods, e.Claims, e.Paths = grants.NewPods(e.Disks, e.config.ReservationGrace), grants.NewClaims(life, e.Disks), &grants.Paths{Env: env, Disks: e.Disks}
-	e.sweeper = &sweep.Sweeper{Env: env, Disks: e.Disks, Pools: e.pools, Volumes: e.Volumes}
+	e.Pods, e.Claims, e.Paths = grants.NewPods(e.Disks, e.config.ReservationGrace), grants.NewClaims(life, e.Disks), &grants.Paths{Env: e.Disks.Env}
+	e.sweeper = &sweep.Sweeper{Env: e.Disks.Env, Pools: e.pools, Volumes: e.Volumes}
 	e.monitor = health.New(e.Disks, failing, func() []inventory.Disk { return report.Watched(e.pools.Now(e.Disks)) })
 }
 
@@ -163,7 +162,7 @@ func (e *Engine) repaired(subject, done string) {
 // SetPools puts these Pools in force, in place of all others, and returns once
 // their disks are probed, and have joined their volume groups.
 // The caller has applied their node selectors. If any is
-// invalid it fails with ErrInvalid, and nothing changes. Volumes and held disks
+// invalid it fails with model.ErrInvalid, and nothing changes. Volumes and held disks
 // stay as they are, whatever becomes of their Pool.
 func (e *Engine) SetPools(ctx context.Context, pools []v1alpha1.Pool) error {
 	if err := e.configure(pools); err != nil {
@@ -204,13 +203,9 @@ func (e *Engine) configure(wanted []v1alpha1.Pool) error {
 
 // noteAfterUse gives the disks that pods and claims hold their Pool's present choice, which then outlasts the Pool.
 func (e *Engine) noteAfterUse(pools []v1alpha1.Pool) error {
-	return e.ledger.Commit(func(state ledger.State) error {
-		for _, record := range state.Disks {
-			if record.Owner.UID != "" {
-				record.AfterUse = disks.Survey{Pools: pools}.AfterUse(record)
-				state.PutDisk(record)
-			}
+	return e.ledger.EditDisks(func(record *ledger.Disk) {
+		if record.Owner.UID != "" {
+			record.AfterUse = disks.Survey{Pools: pools}.AfterUse(*record)
 		}
-		return nil
 	})
 }

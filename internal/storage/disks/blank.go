@@ -11,7 +11,7 @@ import (
 	"berth.io/berth/internal/storage/ledger"
 )
 
-// shortRead is the most that a request waits to have read, rather than fail with ErrReading.
+// shortRead is the most that a request waits to have read, rather than fail with model.ErrReading.
 const shortRead = units.Gi
 
 // Unread is a model.ErrReading that names its disk.

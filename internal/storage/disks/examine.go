@@ -75,15 +75,15 @@ func (m *Manager) examine(ctx context.Context, d inventory.Disk, occasion Occasi
 	}
 }
 
-// HandOver proves disks that a pod is about to get.
-func (m *Manager) HandOver(ids []model.DiskID) error {
+// HandOver proves disks that a pod is about to get, and then saves the mirror.
+func (m *Manager) HandOver(ctx context.Context, ids []model.DiskID) error {
 	for _, id := range ids {
 		if _, err := m.Finder.Prove(m.Ledger.State().Disks[id]); err != nil {
 			_ = m.Links.Update(id) // It removes the link, and fails for the same reason.
 			return err
 		}
 	}
-	return nil
+	return m.Ledger.SaveMirror(ctx)
 }
 
 // recorded returns the attached disks that have a record.
@@ -99,13 +99,6 @@ func (m *Manager) lookAt(ctx context.Context, d inventory.Disk) {
 	if _, err := m.examine(ctx, d, Found); err != nil && ctx.Err() == nil {
 		m.Log.Warn("cannot record what a disk holds", "disk", d.ID, "error", err)
 	}
-}
-
-// takeLastLook notes what pods have written, so that the next boot knows their disks again.
-func (m *Manager) takeLastLook() {
-	ctx, cancel := context.WithTimeout(context.Background(), lastLook)
-	defer cancel()
-	inventory.SideBySide(recorded(m.View()), func(_ int, d inventory.Disk) { m.lookAt(ctx, d) })
 }
 
 // ExamineRecorded gives a View that has no Manager what a start would conclude of its recorded disks.

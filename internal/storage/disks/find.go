@@ -14,7 +14,7 @@ import (
 )
 
 // ErrUnconfirmed means that a disk has the recorded ID, and may be another or
-// another's. It is also pool.ErrMissing, since the right one is not to be had.
+// another's. It is also model.ErrMissing, since the right one is not to be had.
 var ErrUnconfirmed = errors.New("unconfirmed")
 
 type unconfirmed struct {
@@ -136,15 +136,20 @@ func (f Finder) Open(record ledger.Disk, sizeBytes int64) (*os.File, error) {
 	return device, nil
 }
 
-// Unused returns pool.ErrInUse if a process, a mount or a loop device has the
+// Unmounted returns model.ErrInUse if a device is mounted, or is published raw, which nothing need have open.
+func Unmounted(device blockdev.Node) error {
+	table, err := filesystem.ReadTable()
+	if paths := table.Of(device); len(paths) > 0 {
+		return fmt.Errorf("%s is %w at %s", device.Path, model.ErrInUse, paths[0])
+	}
+	return err
+}
+
+// Unused returns model.ErrInUse if a process, a mount or a loop device has the
 // disk. Idle LVM or RAID devices on top of it do not count.
 func (f Finder) Unused(ctx context.Context, d inventory.Disk) error {
-	table, err := filesystem.ReadTable()
-	if err != nil {
+	if err := Unmounted(d.Node); err != nil {
 		return err
-	}
-	if paths := table.Of(d.Node); len(paths) > 0 {
-		return fmt.Errorf("%s is %w at %s", d.Path, model.ErrInUse, paths[0])
 	}
 	usage, err := f.inventory.Users(ctx, d)
 	switch {

@@ -19,7 +19,6 @@ import (
 // Links keeps a link to each disk that a pod or a ResourceClaim holds, and a guard on its number.
 type Links struct {
 	Env
-	Disks *Manager
 	// mu is held while a link or its guard changes.
 	mu sync.Mutex
 }
@@ -32,10 +31,7 @@ func (l *Links) Update(id model.DiskID) error {
 	if record.Owner.UID == "" {
 		return files.Remove(link)
 	}
-	d, err := l.Disks.Finder.Find(record)
-	if err == nil {
-		err = l.guardDisk(record, d)
-	}
+	d, err := l.findGuarded(record)
 	if err != nil {
 		return errors.Join(err, files.Remove(link))
 	}
@@ -76,15 +72,19 @@ func (l *Links) UpdateAll() {
 	}
 }
 
-// guardDisk guards the number that a held disk has now. A node that serves no kubelet gives none out.
-func (l *Links) guardDisk(record ledger.Disk, d inventory.Disk) error {
+// findGuarded finds a held disk, and guards the number that it has now. A node that serves no kubelet gives none out.
+func (l *Links) findGuarded(record ledger.Disk) (inventory.Disk, error) {
+	d, err := l.Disks.Finder.Find(record)
+	if err != nil {
+		return d, err
+	}
 	if info, err := os.Stat(d.Path); err == nil && info.Mode().IsRegular() {
-		return nil // A runtime makes no device of a file.
+		return d, nil // A runtime makes no device of a file.
 	}
 	if l.Kubelet.Dir == "" || !l.Kubelet.GivenRaw(record) {
-		return nil
+		return d, nil
 	}
-	return l.Guards.Add(guards.DiskHolder(record.Owner), d.Number, func() error { return l.Inventory.Verify(d) })
+	return d, l.Guards.Add(guards.DiskHolder(record.Owner), d.Number, func() error { return l.Inventory.Verify(d) })
 }
 
 // Unguard is for a disk whose holder has gone, with all its pods.
@@ -102,11 +102,7 @@ func (l *Links) Unguard(record ledger.Disk) error {
 func (l *Links) GuardedNumber(id model.DiskID) (blockdev.Number, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	record := l.Ledger.State().Disks[id]
-	d, err := l.Disks.Finder.Find(record)
-	if err == nil {
-		err = l.guardDisk(record, d)
-	}
+	d, err := l.findGuarded(l.Ledger.State().Disks[id])
 	if err != nil {
 		return blockdev.Number{}, err
 	}

@@ -24,6 +24,8 @@ type Env struct {
 	Host
 	Ledger *ledger.Ledger
 	Jobs   *jobs.Runner
+	// Disks is set by New, and is then had from the Manager's Env.
+	Disks *Manager
 }
 
 // Manager owns what is known of a node's disks, and their locks. It is safe for concurrent use.
@@ -59,7 +61,8 @@ type Manager struct {
 func New(life context.Context, env Env, survey Survey) *Manager {
 	m := &Manager{Env: env, known: View{Survey: survey, Verdicts: map[model.DiskID]inventory.Verdict{}, Obstacles: map[model.DiskID]error{}}}
 	m.life, m.stop = context.WithCancel(life)
-	m.Links, m.Reads, m.Wipes = &Links{Env: env, Disks: m}, &Reads{Env: env, Disks: m}, &Wipes{Env: env, Disks: m}
+	m.Disks = m
+	m.Links, m.Reads, m.Wipes = &Links{Env: m.Env}, &Reads{m.Env}, &Wipes{m.Env}
 	m.Finder = Finder{
 		inventory: env.Inventory,
 		snapshot:  func() *inventory.Snapshot { return m.Survey().Snapshot },
@@ -72,7 +75,10 @@ func New(life context.Context, env Env, survey Survey) *Manager {
 func (m *Manager) Close() {
 	m.edit(func(*View) bool { m.stop(); return false })
 	m.probes.Wait()
-	m.takeLastLook()
+	// The last look notes what pods have written, so that the next boot knows their disks again.
+	ctx, cancel := context.WithTimeout(context.Background(), lastLook)
+	defer cancel()
+	inventory.SideBySide(recorded(m.View()), func(_ int, d inventory.Disk) { m.lookAt(ctx, d) })
 	m.SaveReadings()
 }
 

@@ -15,7 +15,7 @@ import (
 )
 
 // Request zeroes a disk for an operator, whatever is on it, and calls progress
-// as it goes. The name is a path, an ID or a short ID. It refuses, with ErrInUse,
+// as it goes. The name is a path, an ID or a short ID. It refuses, with model.ErrInUse,
 // a disk that a volume or a pod holds, or that anything is using. Once begun, the
 // wipe outlives ctx, and resumes after a restart.
 func (w *Wipes) Request(ctx context.Context, name string, progress func(wipedBytes, sizeBytes int64)) error {

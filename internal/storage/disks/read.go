@@ -20,10 +20,7 @@ const (
 )
 
 // Reads reads new disks in full, to prove that they are blank.
-type Reads struct {
-	Env
-	Disks *Manager
-}
+type Reads struct{ Env }
 
 // Run reads new disks in full, a few at a time, until ctx ends.
 func (r *Reads) Run(ctx context.Context) {
@@ -72,15 +69,14 @@ func (r *Reads) step(ctx context.Context, id model.DiskID, progress jobs.Progres
 		}
 	}
 	if ctx.Err() == nil {
-		_, due := r.due(id)
-		r.noteRead(id, due, err)
+		r.noteRead(id, err)
 	}
 	return err
 }
 
 // noteRead lets no failure outlast a read that is no longer due.
-func (r *Reads) noteRead(id model.DiskID, due bool, failure error) {
-	if !due {
+func (r *Reads) noteRead(id model.DiskID, failure error) {
+	if _, due := r.due(id); !due {
 		failure = nil
 	}
 	if d, err := r.Disks.Survey().Snapshot.Find(id); err == nil && r.Inventory.LastReading(d).HasData {

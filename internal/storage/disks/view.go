@@ -84,7 +84,7 @@ func (v *View) Spare(pool string, d inventory.Disk) bool {
 // Takeable says whether the disk's Pool may take it, going by the last probe.
 func (v *View) Takeable(d inventory.Disk) bool { return v.eligible(d) && v.Cleared(d.ID) }
 
-// eligible is takeable, but for what other nodes want of the disk.
+// eligible is Takeable, but for what other nodes want of the disk.
 func (v *View) eligible(d inventory.Disk) bool { return v.seemsBlank(d) && v.whyNotBlank(d) == "" }
 
 // seemsBlank is eligible, but for what a full read has found or has yet to.

@@ -16,10 +16,7 @@ import (
 var errRewritten = errors.New("it was written to while its wipe was interrupted")
 
 // Wipes zeroes the disks that the ledger says are to be wiped.
-type Wipes struct {
-	Env
-	Disks *Manager
-}
+type Wipes struct{ Env }
 
 // Start gives a job to each of them that has none.
 func (w *Wipes) Start() {

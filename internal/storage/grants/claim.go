@@ -39,7 +39,6 @@ type ResourceClaim struct {
 // Claims gives whole disks to ResourceClaims. It is safe for concurrent use.
 type Claims struct {
 	disks.Env
-	Disks *disks.Manager
 	// life bounds the checks of filesystems.
 	life context.Context
 	// A claim's lock comes before its disks'.
@@ -48,14 +47,14 @@ type Claims struct {
 
 // NewClaims returns the Claims of a node, which lasts as long as life.
 func NewClaims(life context.Context, manager *disks.Manager) *Claims {
-	return &Claims{Env: manager.Env, Disks: manager, life: life}
+	return &Claims{Env: manager.Env, life: life}
 }
 
 // Grant makes a ResourceClaim the only holder of all its disks or none,
 // durably, formats those that need it, and points their links at them. Granting
-// again keeps the data. It fails with ErrInUse or ErrWiping while a disk is on
-// its way back from an earlier claim, with ErrReading while a new one that is to be
-// raw is being read, and with ErrUnavailable, ErrInvalid or ErrMissing.
+// again keeps the data. It fails with model.ErrInUse or model.ErrWiping while a disk is on
+// its way back from an earlier claim, with model.ErrReading while a new one that is to be
+// raw is being read, and with model.ErrUnavailable, model.ErrInvalid or model.ErrMissing.
 func (c *Claims) Grant(ctx context.Context, claim ResourceClaim) error {
 	unlock, err := c.locks.Lock(ctx, claim.UID)
 	if err != nil {
@@ -93,10 +92,7 @@ func (c *Claims) Grant(ctx context.Context, claim ResourceClaim) error {
 			return err
 		}
 	}
-	if err := c.Disks.HandOver(ids); err != nil {
-		return err
-	}
-	if err := c.Ledger.SaveMirror(ctx); err != nil {
+	if err := c.Disks.HandOver(ctx, ids); err != nil {
 		return err
 	}
 	for _, id := range ids {
@@ -121,7 +117,7 @@ func checkOwnDisks(state ledger.State, claim ResourceClaim) error {
 }
 
 // wipeKept sends to be wiped the spare disks that were kept by a Pool which now
-// says Wipe. It returns ErrWiping if there are any.
+// says Wipe. It returns model.ErrWiping if there are any.
 func wipeKept(v *disks.View, ids []model.DiskID) (waiting error) {
 	for _, id := range ids {
 		record := v.State.Disks[id]

@@ -77,16 +77,12 @@ func (c *Claims) End(ctx context.Context, uid types.UID) error {
 // when the claims themselves are lost. They would otherwise pass for deleted. It returns
 // those claims, whose device numbers stay guarded until Vacate.
 func (c *Claims) Disown(ctx context.Context, known ...types.UID) (disowned []types.UID, _ error) {
-	err := c.Ledger.Commit(func(state ledger.State) error {
-		for _, record := range state.Disks {
-			if t := record.Tenancy; t.Lasting && !slices.Contains(known, record.Owner.UID) {
-				disowned = append(disowned, record.Owner.UID)
-				record.Owner, record.Tenancy = model.Owner{}, model.Tenancy{}
-				record.SetAside = fmt.Sprintf("it holds the data of ResourceClaim %s/%s, which was lost", t.Namespace, t.Name)
-				state.PutDisk(record)
-			}
+	err := c.Ledger.EditDisks(func(record *ledger.Disk) {
+		if t := record.Tenancy; t.Lasting && !slices.Contains(known, record.Owner.UID) {
+			disowned = append(disowned, record.Owner.UID)
+			record.Owner, record.Tenancy = model.Owner{}, model.Tenancy{}
+			record.SetAside = fmt.Sprintf("it holds the data of ResourceClaim %s/%s, which was lost", t.Namespace, t.Name)
 		}
-		return nil
 	})
 	if err != nil {
 		return nil, err
@@ -111,18 +107,14 @@ func (c *Claims) moveOn(ctx context.Context, uid types.UID, edit func(*model.Ten
 		return err
 	}
 	defer unlock()
-	return c.Ledger.Commit(func(state ledger.State) error {
-		for _, record := range state.Disks {
-			if record.Owner != model.ClaimOwner(uid) {
-				continue
-			}
-			was := record.Tenancy.Phase
-			if edit(&record.Tenancy); record.Tenancy.Phase == model.Ended && was != model.Ended && c.Kubelet.Dir != "" {
-				record.PodsStamp = rootdir.StampOf(filepath.Join(c.Kubelet.Dir, "pods"))
-			}
-			state.PutDisk(record)
+	return c.Ledger.EditDisks(func(record *ledger.Disk) {
+		if record.Owner != model.ClaimOwner(uid) {
+			return
 		}
-		return nil
+		was := record.Tenancy.Phase
+		if edit(&record.Tenancy); record.Tenancy.Phase == model.Ended && was != model.Ended && c.Kubelet.Dir != "" {
+			record.PodsStamp = rootdir.StampOf(filepath.Join(c.Kubelet.Dir, "pods"))
+		}
 	})
 }
 

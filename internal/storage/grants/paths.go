@@ -15,10 +15,7 @@ import (
 )
 
 // Paths guards the devices that pods and ResourceClaims are given by path, outside any Pool.
-type Paths struct {
-	disks.Env
-	Disks *disks.Manager
-}
+type Paths struct{ disks.Env }
 
 // Guard keeps the numbers of devices that a holder is given by path, and so
 // keeps Pools from their disks. It first calls check, which may refuse, and from

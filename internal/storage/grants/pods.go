@@ -29,19 +29,18 @@ const bindRetry = 200 * time.Millisecond
 // Pods gives whole disks to pods, through the device plugin API. It is safe for concurrent use.
 type Pods struct {
 	disks.Env
-	Disks *disks.Manager
 	grace time.Duration
 }
 
 // NewPods returns the Pods of a node. Grace is how long a reserved disk waits for a pod that the kubelet has not recorded.
 func NewPods(manager *disks.Manager, grace time.Duration) *Pods {
-	return &Pods{manager.Env, manager, grace}
+	return &Pods{manager.Env, grace}
 }
 
 // Reserve keeps all of the Pool's disks that are named, or none, for a
 // holder that the door cannot name yet, and withdraws them from the other doors.
 // It accepts whatever Offers lists, even a disk that an earlier pod still holds,
-// and never wipes. It fails with ErrUnavailable.
+// and never wipes. It fails with model.ErrUnavailable.
 //
 // Settle ends a reservation once its grace has passed, unless the kubelet's
 // checkpoint gives the disk to a pod that exists.
@@ -83,8 +82,8 @@ func claim(v *disks.View, door v1alpha1.Door, pool string, id model.DiskID) (led
 // A disk that another pod had is handed over only when that pod's directory is
 // gone and nothing has it open, and is wiped first unless the Pool says Keep.
 // A new disk is read in full first. Bind waits for these until ctx ends, and
-// then fails with ErrInUse, ErrWiping or ErrReading; the work goes on.
-// It also fails with ErrUnavailable or ErrMissing.
+// then fails with model.ErrInUse, model.ErrWiping or model.ErrReading; the work goes on.
+// It also fails with model.ErrUnavailable or model.ErrMissing.
 func (p *Pods) Bind(ctx context.Context, pod types.UID, pool string, ids []model.DiskID) error {
 	directory, err := p.Kubelet.Directory(pod)
 	if err == nil {
@@ -169,10 +168,7 @@ func (p *Pods) bind(ctx context.Context, owner model.Owner, directory, pool stri
 	if err := errors.Join(err, waiting); err != nil {
 		return err
 	}
-	if err := p.Disks.HandOver(ids); err != nil {
-		return err
-	}
-	if err := p.Ledger.SaveMirror(ctx); err != nil {
+	if err := p.Disks.HandOver(ctx, ids); err != nil {
 		return err
 	}
 	for _, id := range ids {
@@ -196,9 +192,7 @@ func hand(v *disks.View, record *ledger.Disk, owner model.Owner, directory strin
 		return fmt.Errorf("disk %s is %w: %s", record.ID, model.ErrUnavailable, record.SetAside)
 	case record.Content == ledger.Wiping, record.Content == ledger.Used && afterUse != v1alpha1.AfterUseKeep:
 		record.Content = ledger.Wiping
-		if record.ReservedAt == 0 {
-			record.ReservedAt = time.Now().UnixNano()
-		}
+		record.ReservedAt = cmp.Or(record.ReservedAt, time.Now().UnixNano())
 		return fmt.Errorf("disk %s is %w: %d of %d bytes are done", record.ID, model.ErrWiping, record.WipedBytes, record.SizeBytes)
 	default:
 		if err := v.CheckRaw(*record); err != nil {

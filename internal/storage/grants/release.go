@@ -19,7 +19,7 @@ import (
 	"berth.io/berth/internal/storage/podstate"
 )
 
-// release takes a disk from a pod that has gone, or fails with ErrInUse. If an
+// release takes a disk from a pod that has gone, or fails with model.ErrInUse. If an
 // heir is named, the disk stays reserved, and is left alone if the heir has it.
 func (p *Pods) release(ctx context.Context, id model.DiskID, heir types.UID) error {
 	unlock, err := p.Disks.Lock(ctx, id)
@@ -67,13 +67,7 @@ func (p *Pods) release(ctx context.Context, id model.DiskID, heir types.UID) err
 func (p *Pods) Settle(ctx context.Context) {
 	p.StampPods(false)
 	p.noteStrays()
-	grants := sync.OnceValues(func() ([]checkpoint.Grant, error) {
-		grants, err := checkpoint.Read(p.Kubelet.PluginDir)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, nil
-		}
-		return grants, err
-	})
+	grants := sync.OnceValues(func() ([]checkpoint.Grant, error) { return checkpoint.Read(p.Kubelet.PluginDir) })
 	for id, record := range p.Ledger.State().Disks {
 		left := record.Owner.UID != "" && p.Kubelet.OwnerLeft(record)
 		overdue := !record.Owner.Named() && time.Since(time.Unix(0, record.ReservedAt)).Abs() > p.grace
@@ -81,7 +75,7 @@ func (p *Pods) Settle(ctx context.Context) {
 			continue
 		}
 		switch grants, err := grants(); {
-		case err != nil:
+		case err != nil && !errors.Is(err, fs.ErrNotExist):
 			p.Disks.Obstruct(id, fmt.Errorf("the kubelet's checkpoint cannot be read: %w", err))
 		case left:
 			_ = p.release(ctx, id, "") // It is noted, and the next round tries again.
@@ -109,12 +103,10 @@ func (p *Pods) lapse(ctx context.Context, seen ledger.Disk) error {
 		return err
 	}
 	defer unlock()
-	return p.Ledger.Commit(func(state ledger.State) error {
-		if record := state.Disks[seen.ID]; record.Owner == seen.Owner && record.ReservedAt == seen.ReservedAt {
+	return p.Ledger.EditDisks(func(record *ledger.Disk) {
+		if record.ID == seen.ID && record.Owner == seen.Owner && record.ReservedAt == seen.ReservedAt {
 			record.Owner, record.ReservedAt = model.Owner{}, 0
-			state.PutDisk(record)
 		}
-		return nil
 	})
 }
 
@@ -131,12 +123,10 @@ func (p *Pods) StampPods(starting bool) {
 			if stamp == (durable.Stamp{}) || stamp == seen.PodsStamp {
 				continue
 			}
-			err := p.Ledger.Commit(func(state ledger.State) error {
-				if record := state.Disks[id]; record.Owner == seen.Owner && record.PodsStamp == seen.PodsStamp {
+			err := p.Ledger.EditDisks(func(record *ledger.Disk) {
+				if record.ID == id && record.Owner == seen.Owner && record.PodsStamp == seen.PodsStamp {
 					record.PodsStamp = stamp
-					state.PutDisk(record)
 				}
-				return nil
 			})
 			if err != nil && starting { // Run tries again.
 				p.Log.Warn("cannot record where a disk's pod is", "disk", id, "error", err)
@@ -146,7 +136,7 @@ func (p *Pods) StampPods(starting bool) {
 	}
 }
 
-// noteStrays tells the log and the doors of the disks by limit that strayed sets aside, or no longer does.
+// noteStrays tells the log and the doors of the disks by limit that Kubelet.Strayed sets aside, or no longer does.
 func (p *Pods) noteStrays() {
 	view := p.Disks.View()
 	for id, record := range view.State.Disks {

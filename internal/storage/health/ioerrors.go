@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -63,9 +64,7 @@ func (m *Monitor) blame(failures []kernellog.IOError, before *inventory.Snapshot
 			}
 			m.measure(d.ID, func(v *Vitals) { v.IOErrors++ })
 			found := all[d.ID]
-			if found.IOError == "" {
-				found.IOError = f.Text
-			}
+			found.IOError = cmp.Or(found.IOError, f.Text)
 			// Rounded, so that a stream of errors is not a stream of writes.
 			found.Until = time.Now().UTC().Truncate(time.Hour).Add(time.Hour + errorMemory)
 			all[d.ID] = found

@@ -120,6 +120,18 @@ func (l *Ledger) EditDisk(id model.DiskID, edit func(*Disk)) error {
 	})
 }
 
+// EditDisks calls edit with each disk that has a record, and commits the changes together.
+func (l *Ledger) EditDisks(edit func(*Disk)) error {
+	return l.Commit(func(state State) error {
+		for id, record := range state.Disks {
+			if edit(&record); record != state.Disks[id] {
+				state.PutDisk(record)
+			}
+		}
+		return nil
+	})
+}
+
 // EditVolume commits a change to a volume's record.
 func (l *Ledger) EditVolume(name string, edit func(*Volume)) error {
 	return l.Commit(func(state State) error {

@@ -15,6 +15,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
@@ -141,8 +142,7 @@ func (k Kubelet) InPod(volume string) bool {
 	dir := filepath.Join(k.LikelyDir, "pods")
 	pods, _ := os.ReadDir(dir)
 	return volume != "" && slices.ContainsFunc(pods, func(pod fs.DirEntry) bool {
-		_, err := os.Lstat(filepath.Join(dir, pod.Name(), "volumes/kubernetes.io~csi", volume))
-		return err == nil
+		return files.Exists(dir, pod.Name(), "volumes/kubernetes.io~csi", volume)
 	})
 }
 

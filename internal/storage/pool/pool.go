@@ -99,7 +99,7 @@ type Source struct {
 	ledger.Volume
 	// Hold runs capture with the source flushed, and frozen if it is mounted. If
 	// a writer cannot be held back, as that of a raw volume cannot, capture is
-	// told that it is live. It must then be atomic, or fail with ErrInUse.
+	// told that it is live. It must then be atomic, or fail with model.ErrInUse.
 	Hold func(capture func(live bool) error) error
 	// Progress is told how much has been copied.
 	Progress jobs.Progress

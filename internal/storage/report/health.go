@@ -65,7 +65,7 @@ func disksUnder(v *View, record ledger.Volume) []model.DiskID {
 	return append(v.Of(record).Disks(record), v.Of(record).Beneath(record)...)
 }
 
-// Health returns what is wrong with a volume, or ErrNotFound. It waits for no change that is under way.
+// Health returns what is wrong with a volume, or model.ErrNotFound. It waits for no change that is under way.
 func (v *View) Health(name string) (ailments []model.Ailment, _ error) {
 	record := v.State.Volumes.Get(name)
 	if record.Phase != ledger.Ready {

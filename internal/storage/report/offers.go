@@ -23,7 +23,7 @@ type Offer struct {
 	// until the disk is released, and never to another.
 	Link      string
 	SizeBytes int64
-	// NUMANode is inventory.NoNUMANode if the disk is near none, or is away.
+	// NUMANode is model.NoNUMANode if the disk is near none, or is away.
 	NUMANode int
 	// Owner is zero unless this door has the disk.
 	Owner model.Owner

@@ -42,11 +42,11 @@ func measure(v *View, volume *model.Volume, record ledger.Volume, mounts filesys
 		volume.State, volume.Reason = model.VolumeMissing, err.Error()
 		return
 	}
-	if risk := v.Of(record).Risk(record); risk != nil {
+	if risk := reader.Risk(record); risk != nil {
 		volume.Reason = risk.Error()
 	}
 	if record.Due.Repair && record.FSType != "" {
-		volume.Reason = fsck.VolumeErrors(v.Of(record), record).Error()
+		volume.Reason = fsck.VolumeErrors(reader, record).Error()
 	}
 	if device, err := pool.DeviceOf(reader, record); err == nil {
 		if err := pool.CheckLimits(record, device); err != nil {

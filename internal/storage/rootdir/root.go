@@ -3,6 +3,7 @@
 package rootdir
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"io/fs"
@@ -112,10 +113,7 @@ func Identify(path string, infer func(Root) string) (Root, error) {
 	if was.Path != path {
 		root.FormerPaths, root.Stale = append(root.FormerPaths, was.Path), root.Stale+1
 	}
-	if root.ID == "" {
-		root.ID = rand.Text()
-	}
-	root.Path, root.Stamp = path, stamp
+	root.ID, root.Path, root.Stamp = cmp.Or(root.ID, rand.Text()), path, stamp
 	return root, nil
 }
 

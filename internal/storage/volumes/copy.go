@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
+	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
@@ -120,7 +120,7 @@ func hold(b pool.Locator, source ledger.Volume, capture func(live bool) error) e
 	}
 	root, err := filesystem.OpenRoot(device)
 	if errors.Is(err, filesystem.ErrUnmounted) {
-		if err := flush(device.Path); err != nil {
+		if err := durable.SyncDir(device.Path); err != nil { // It flushes a device too.
 			return err
 		}
 		return capture(true)
@@ -134,14 +134,6 @@ func hold(b pool.Locator, source ledger.Volume, capture func(live bool) error) e
 		defer failpoint.CopyCaptured.Reach()
 		return capture(false)
 	})
-}
-
-func flush(device string) error {
-	f, err := os.Open(device)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
 }
 
 func openRoot(b pool.Locator, v ledger.Volume) (*filesystem.Root, error) {

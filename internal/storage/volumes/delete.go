@@ -44,7 +44,7 @@ func (m *Manager) Delete(ctx context.Context, name string) error {
 	return nil
 }
 
-// checkUncopied returns ErrInUse if a copy of the volume has yet to be made.
+// checkUncopied returns model.ErrInUse if a copy of the volume has yet to be made.
 func checkUncopied(state ledger.State, name string) error {
 	for v := range state.Volumes.All() {
 		if v.Source == name && v.Phase == ledger.Reserved {

@@ -18,7 +18,7 @@ import (
 // Expand makes a volume at least that large, and no larger than a limit that is
 // not zero. What is inside follows at once if it is staged, or else when it next
 // is. The Reason is set if a mounted filesystem must wait for that.
-// It fails with ErrNotFound, with ErrInUse while it is being copied, or with ErrOutOfRange, and then nothing has changed.
+// It fails with model.ErrNotFound, with model.ErrInUse while it is being copied, or with model.ErrOutOfRange, and then nothing has changed.
 func (m *Manager) Expand(ctx context.Context, name string, bytes, limitBytes int64) (model.Volume, error) {
 	// A copy has been promised the size that its source had. One may be asked for while this waits for the lock.
 	uncopied := func() error {

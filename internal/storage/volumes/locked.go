@@ -47,7 +47,7 @@ func (m *Manager) Lock(ctx context.Context, name string) (*LockedVolume, error) 
 
 func (l *LockedVolume) backend() pool.Backend { return l.manager.pools.Of(l.record) }
 
-// Device returns the block device that pods use. It fails with ErrDetached or ErrMissing.
+// Device returns the block device that pods use. It fails with model.ErrDetached or model.ErrMissing.
 func (l *LockedVolume) Device() (blockdev.Node, error) { return pool.DeviceOf(l.backend(), l.record) }
 
 // GuardedDevice is Device for a raw volume that is about to be published. Its

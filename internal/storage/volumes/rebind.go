@@ -11,7 +11,7 @@ import (
 
 // Rebind makes a ready volume or snapshot another claim's: in the ledger, and in
 // the label, tags or mirror from which a lost ledger is rebuilt. It leaves the
-// data alone, and does nothing if all that is done. It fails with ErrNotFound.
+// data alone, and does nothing if all that is done. It fails with model.ErrNotFound.
 // After any other error the ledger may name the new claim already, and then
 // another call, Tend or the next start finishes the change.
 func (m *Manager) Rebind(ctx context.Context, name string, to model.Binding) error {

@@ -21,7 +21,7 @@ var errReplan = errors.New("the space has changed")
 
 // Reserve sets space aside for all the demands or for none, durably, and returns
 // their volumes in the same order. A demand whose volume exists takes no more
-// space. It fails with a *placement.Misfit, ErrConflict, ErrInvalid or ErrReading, among
+// space. It fails with a *placement.Misfit, model.ErrConflict, model.ErrInvalid or model.ErrReading, among
 // other errors. Create makes a reserved volume, and Delete gives its space back.
 func (m *Manager) Reserve(ctx context.Context, demands []placement.Demand) ([]model.Volume, error) {
 	records, err := m.reserve(ctx, demands)
@@ -143,7 +143,7 @@ func checkSource(v pool.View, d placement.Demand) error {
 	return nil
 }
 
-// fitRead is placement.Fit, but fails with ErrReading rather than give a raw volume a disk
+// fitRead is placement.Fit, but fails with model.ErrReading rather than give a raw volume a disk
 // that has yet to be read. If that is far off, it prefers one that has been.
 func fitRead(v pool.View, request placement.Request) (placement.Plan, error) {
 	capacity := v.Capacity()

@@ -29,7 +29,7 @@ type Staging struct {
 }
 
 // Stage gives the volume a block device, does what is due inside it, and mounts
-// it unless it is raw. It fails with ErrInvalid or ErrMissing, among other errors.
+// it unless it is raw. It fails with model.ErrInvalid or model.ErrMissing, among other errors.
 func (l *LockedVolume) Stage(ctx context.Context, s Staging) error {
 	err := filesystem.CheckOptions(s.Options)
 	if l.Encrypted && s.Key == "" {
@@ -169,7 +169,7 @@ func (l *LockedVolume) postpone(consequence string, err error) {
 }
 
 // Fill grows what is inside a staged volume to the volume's size. It fails with
-// ErrDetached or filesystem.ErrOfflineOnly, among other errors.
+// model.ErrDetached or filesystem.ErrOfflineOnly, among other errors.
 func (l *LockedVolume) Fill(ctx context.Context) error {
 	if !l.record.Due.Fill {
 		return nil

@@ -29,7 +29,6 @@ const buildTimeout = 30 * time.Minute
 // Manager owns a node's volumes and their locks. It is safe for concurrent use.
 type Manager struct {
 	disks.Env
-	Disks *disks.Manager
 	pools pool.Set
 	// life bounds the checks of filesystems.
 	life context.Context
@@ -45,7 +44,7 @@ type Manager struct {
 
 // New returns the Manager of the volumes in those pools, which lasts as long as life.
 func New(life context.Context, manager *disks.Manager, pools pool.Set) *Manager {
-	return &Manager{Env: manager.Env, Disks: manager, pools: pools, life: life}
+	return &Manager{Env: manager.Env, pools: pools, life: life}
 }
 
 // Get returns one volume as the ledger has it, or model.ErrNotFound.

@@ -23,7 +23,6 @@ import (
 // Sweeper keeps a root's guards on the numbers that pods have. Its calls never overlap.
 type Sweeper struct {
 	disks.Env
-	Disks   *disks.Manager
 	Pools   pool.Set
 	Volumes pool.Volumes
 

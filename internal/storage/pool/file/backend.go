@@ -20,7 +20,6 @@ import (
 type Pool struct {
 	images
 	disks.Env
-	Disks       *disks.Manager
 	Directories *Directories
 	// Volumes is set once, before Run.
 	Volumes pool.Volumes
@@ -30,7 +29,7 @@ type Pool struct {
 
 // New returns the file pools of a node.
 func New(manager *disks.Manager, directories *Directories) *Pool {
-	return &Pool{images: directories.images(manager.Ledger.State), Env: manager.Env, Disks: manager, Directories: directories}
+	return &Pool{images: directories.images(manager.Ledger.State), Env: manager.Env, Directories: directories}
 }
 
 func (d *Directories) images(state func() ledger.State) images {

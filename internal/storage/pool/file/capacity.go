@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model/placement"
@@ -119,11 +120,8 @@ func allocate(f *os.File, size int64) error {
 
 func fallocate(f *os.File, mode uint32, offset, length int64) error {
 	for {
-		switch err := unix.Fallocate(int(f.Fd()), mode, offset, length); {
-		case err == nil:
-			return nil
-		case !errors.Is(err, unix.EINTR):
-			return &fs.PathError{Op: "preallocate", Path: f.Name(), Err: err}
+		if err := unix.Fallocate(int(f.Fd()), mode, offset, length); !errors.Is(err, unix.EINTR) {
+			return files.PathError("preallocate", f.Name(), err)
 		}
 	}
 }

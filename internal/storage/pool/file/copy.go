@@ -66,11 +66,9 @@ func (b images) capture(ctx context.Context, draft *os.File, source pool.Source,
 		return false, fmt.Errorf("volume %q is %w, cannot be frozen, and has no reflinks to %s: stop its pod first", source.Name, model.ErrInUse, draft.Name())
 	}
 	// Cached pages of blocks that were never written would count as data.
-	defer dropCache(image)
+	defer func() { _ = unix.Fadvise(int(image.Fd()), 0, 0, unix.FADV_DONTNEED) }() // It is only advice.
 	return false, copyData(ctx, draft, image, source.Progress)
 }
-
-func dropCache(f *os.File) { _ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED) } // It is only advice.
 
 // dataSpans leaves out holes, and blocks that are allocated and were never written.
 func dataSpans(f *os.File) (spans []blockdev.Span, total int64, _ error) {

@@ -13,6 +13,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/durable"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage/disks"
@@ -187,18 +188,15 @@ func (d *Directories) writeMarker(directory string, volumes ledger.Volumes) erro
 	record, _ := d.directoryRecord(directory)
 	old, unread := readMarker(directory)
 	stamp := rootdir.StampOf(directory)
-	marker := poolMarker{ID: old.ID, RootID: d.Root.ID, RootPath: d.Root.Path, Node: cmp.Or(d.NodeID, old.Node), Boot: d.Boot}
-	if marker.ID == "" {
-		marker.ID = rand.Text()
-	}
+	marker := poolMarker{ID: cmp.Or(old.ID, rand.Text()), RootID: d.Root.ID, RootPath: d.Root.Path, Node: cmp.Or(d.NodeID, old.Node), Boot: d.Boot}
 	if err := storeMarker(directory, marker); err != nil {
 		return err
 	}
 	if errors.Is(unread, ledger.ErrCorrupt) || unread != nil && record.ID != "" {
 		d.Repaired("directory "+directory, "its marker was lost or corrupt, and is written again")
 	}
-	if probed := d.probed; !probed[marker.ID] || record.ID != marker.ID {
-		probed[marker.ID], record.NoFallocate = true, lacksFallocate(directory)
+	if !d.probed[marker.ID] || record.ID != marker.ID {
+		d.probed[marker.ID], record.NoFallocate = true, lacksFallocate(directory)
 	}
 	if record.ID != marker.ID || record.Stamp != stamp {
 		record.OnRoot = onRootMount(d.Root.Path, directory)
@@ -212,7 +210,7 @@ func (d *Directories) writeMarker(directory string, volumes ledger.Volumes) erro
 
 // consumeConsent takes an operator's word for it that the volumes which the directory lacks are lost.
 func consumeConsent(directory string, volumes ledger.Volumes) error {
-	if !consented(directory) {
+	if !files.Exists(consentPath(directory)) {
 		return nil
 	}
 	for v := range volumes.All() {
@@ -223,9 +221,4 @@ func consumeConsent(directory string, volumes ledger.Volumes) error {
 		}
 	}
 	return errors.Join(os.Remove(consentPath(directory)), durable.SyncDir(directory))
-}
-
-func consented(directory string) bool {
-	_, err := os.Lstat(consentPath(directory))
-	return err == nil
 }

@@ -37,12 +37,14 @@ func (l label) describes(v ledger.Volume) bool {
 	return sameClaim && l.ID == v.ID && l.FSType == v.FSType && l.Encrypted == v.Encrypted && l.Source == v.Source && l.SnapshotAt == v.SnapshotAt
 }
 
-func writeLabel(v ledger.Volume) error {
-	text, err := json.MarshalIndent(labelOf(v), "", "  ")
+func writeLabel(v ledger.Volume) error { return writeJSON(path(v, labelSuffix), labelOf(v)) }
+
+func writeJSON(file string, value any) error {
+	text, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(path(v, labelSuffix), append(text, '\n'), 0o600)
+	return durable.WriteFile(file, append(text, '\n'), 0o600)
 }
 
 // readLabel fails with fs.ErrNotExist, ledger.ErrCorrupt or ledger.ErrNewer, among other errors.

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage/ledger"
@@ -81,10 +81,7 @@ func (b images) ownLoop(v ledger.Volume) (*os.File, error) {
 }
 
 // backingFile returns "" for a device that is not an attached loop device.
-func backingFile(device string) string {
-	text, _ := os.ReadFile(filepath.Join(sysBlock, device, "loop/backing_file"))
-	return strings.TrimSuffix(string(text), "\n")
-}
+func backingFile(device string) string { return files.Text(sysBlock, device, "loop/backing_file") }
 
 // findLoop opens the image's loop device. It looks at every device only if it must.
 func (b images) findLoop(image string) (*os.File, *unix.LoopInfo64, error) {

@@ -1,7 +1,6 @@
 package file
 
 import (
-	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
@@ -11,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/storage/ledger"
 )
 
@@ -34,7 +32,7 @@ type poolMarker struct {
 	Boot string `json:"boot,omitempty"`
 }
 
-// markerPath returns the path of a directory's poolMarker.
+// markerPath returns the path of a directory's marker.
 func markerPath(directory string) string { return filepath.Join(directory, markerFile) }
 
 // consentPath returns the file that an operator makes to have a directory used as it is.
@@ -57,17 +55,13 @@ func readMarker(directory string) (m poolMarker, _ error) {
 	return m, nil
 }
 
-// storeMarker does nothing if the directory has that poolMarker already.
+// storeMarker does nothing if the directory has that marker already.
 func storeMarker(directory string, m poolMarker) error {
 	m.Version = markerVersion
 	if old, err := readMarker(directory); err == nil && old == m {
 		return nil
 	}
-	text, err := json.MarshalIndent(m, "", "  ")
-	if err != nil {
-		return err
-	}
-	return durable.WriteFile(markerPath(directory), append(text, '\n'), 0o600)
+	return writeJSON(markerPath(directory), m)
 }
 
 func readSmall(path string) ([]byte, error) {

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/storage/pool"
 	"berth.io/berth/internal/storage/rootdir"
@@ -28,7 +28,7 @@ type directoryEvidence struct {
 }
 
 // checkDirectory fails unless the root may use a file pool's directory, or
-// make it. If it is another root's, it fails with file.ErrForeign. It writes nothing.
+// make it. If it is another root's, it fails with ErrForeign. It writes nothing.
 func (d *Directories) checkDirectory(directory string, volumes ledger.Volumes) error {
 	e := directoryEvidence{dirs: d, path: directory}
 	e.record, e.recorded = d.directoryRecord(directory)
@@ -53,7 +53,7 @@ func (d *Directories) checkDirectory(directory string, volumes ledger.Volumes) e
 	if owner != "" {
 		return fmt.Errorf("the directory %s is %w: it belongs to the root %s; give each root a directory of its own", directory, ErrForeign, owner)
 	}
-	if consented(directory) {
+	if files.Exists(consentPath(directory)) {
 		return nil
 	}
 	if doubt := e.doubt(); doubt != "" && !released {
@@ -163,7 +163,7 @@ func (e directoryEvidence) absence() string {
 	marked := e.marker.ID != ""
 	switch {
 	case marked && (e.marker.ID == e.record.ID || e.record.ID == ""), e.damage != nil, stamp.Born != 0 && stamp == e.record.Stamp:
-	case slices.ContainsFunc(e.expected, func(v ledger.Volume) bool { _, err := os.Lstat(imagePath(v)); return err == nil }):
+	case slices.ContainsFunc(e.expected, func(v ledger.Volume) bool { return files.Exists(imagePath(v)) }):
 	case len(e.expected) > 0:
 		return "has none of the pool's volumes"
 	case holdsImages(e.path):

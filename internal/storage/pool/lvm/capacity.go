@@ -8,7 +8,6 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/host/lvm2"
-	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage/ledger"
 )
@@ -24,15 +23,6 @@ func (g Group) layout(l ledger.Logical) placement.Layout {
 		return placement.Layout{UnitBytes: g.ExtentBytes}
 	}
 	return placement.Layout{UnitBytes: g.ExtentBytes * int64(max(1, l.Stripes)), Stripes: l.Stripes, Span: l.Span}
-}
-
-// Place fills in the record of a new volume from its place in the group's Capacity.
-func (g Group) Place(v *ledger.Volume, spec v1alpha1.LVMPool, parts []placement.Part) {
-	v.LVM = shape(spec)
-	v.LVM.Group, v.LVM.Name, v.LVM.UnitBytes, v.LVM.Promise = g.Name, uniqueName(v.Name, 40), g.layout(v.LVM).UnitBytes, ledger.NewPromise(parts)
-	if id := model.DiskID(parts[0].Disk); len(parts) == 1 && g.State.Disks[id].ID == id {
-		v.Disk = id
-	}
 }
 
 // Capacity returns what a defaulted Pool can still give from the group. Promises
@@ -116,25 +106,6 @@ func (g Group) Beside(source ledger.Volume) string {
 func (g Group) CapacityBeside(v ledger.Volume, p v1alpha1.Pool) placement.Pool {
 	g.focus = g.Volumes[v.LVM.Name].ThinPool
 	return g.Capacity(p)
-}
-
-// Grow returns the record of a volume that is promised the space to reach that
-// size in its Pool, or a *placement.Misfit.
-func (g Group) Grow(v ledger.Volume, p v1alpha1.Pool, want placement.Demand) (ledger.Volume, error) {
-	if v.GrowBytes != 0 {
-		return v, fmt.Errorf("it is still growing to %d bytes", v.GrowBytes)
-	}
-	if l := shape(*p.Spec.LVM); l.Thin != v.LVM.Thin || l.Stripes != v.LVM.Stripes || l.Span != v.LVM.Span {
-		return v, fmt.Errorf("pool %q has another layout than when the volume was made", p.Name)
-	}
-	capacity := g.CapacityBeside(v, p)
-	more := g.Growth(v, capacity, want)
-	plan, err := placement.Fit(placement.Node{Pools: []placement.Pool{capacity}}, placement.Request{Claims: []placement.Demand{more}})
-	if err != nil {
-		return v, err
-	}
-	v.GrowBytes, v.LVM.Promise = v.SizeBytes+plan.Volumes[0].SizeBytes, ledger.NewPromise(plan.Volumes[0].Parts)
-	return v, nil
 }
 
 // Growth returns the demand for what a volume lacks of the wanted size, on the disks of space where lvm can add it.

@@ -40,14 +40,6 @@ func (v reader) recruits(p v1alpha1.Pool) (found []inventory.Disk) {
 	return found
 }
 
-func (v reader) tool(found []inventory.Disk) lvm2.Tool {
-	tool := lvm2.Tool{NoDriver: v.backend.NoDriver}
-	for _, d := range found {
-		tool.Devices = append(tool.Devices, d.Path)
-	}
-	return tool
-}
-
 // suspects returns the disks that may belong to a group and are not known to,
 // which never includes one that a tenant has written to.
 func (v reader) suspects() (found []inventory.Disk) {
@@ -75,8 +67,8 @@ type exploration struct {
 
 // explore has lvm read the suspects, if there are any, beside the groups' own disks.
 func (v reader) explore(ctx context.Context) (e exploration, err error) {
-	found := v.suspects()
-	if len(found) == 0 || v.tool(nil).CheckDriver() != nil {
+	found, tool := v.suspects(), v.backend.kernel()
+	if len(found) == 0 || tool.CheckDriver() != nil {
 		return e, nil
 	}
 	for _, record := range v.State.SortedDisks() {
@@ -84,7 +76,10 @@ func (v reader) explore(ctx context.Context) (e exploration, err error) {
 			found = append(found, d)
 		}
 	}
-	e.groups, err = v.tool(found).Report(ctx)
+	for _, d := range found {
+		tool.Devices = append(tool.Devices, d.Path)
+	}
+	e.groups, err = tool.Report(ctx)
 	e.disks = map[string]inventory.Disk{}
 	for _, d := range found {
 		e.disks[d.Path], err = d, errors.Join(err, v.Inventory.Verify(d))
@@ -129,7 +124,7 @@ func (v reader) templateFor(g lvm2.Group, e exploration) (template ledger.Disk, 
 		case p.Spec.LVM.VolumeGroup == g.Name:
 			template.Member.Borrowed = true
 			return template, !slices.ContainsFunc(e.groups, func(other lvm2.Group) bool { return other.Name == g.Name && other.UUID != g.UUID })
-		case !slices.ContainsFunc(GroupTags(p.Name, v.NodeID), func(tag string) bool { return !slices.Contains(g.Tags, tag) }):
+		case !slices.ContainsFunc(groupTags(p.Name, v.NodeID), func(tag string) bool { return !slices.Contains(g.Tags, tag) }):
 			return template, slices.ContainsFunc(g.Disks, func(pv lvm2.Disk) bool { return slices.Contains(v.Selectors[e.disks[pv.Path].ID], p.Name) })
 		}
 	}

@@ -16,7 +16,7 @@ type Drains struct{ *keeper }
 
 // Start begins to move everything off a disk of an lvm pool while it is in use.
 // The disk then leaves its pool and is zeroed. The name is a path, an ID or a
-// short ID. It fails with ErrRefused unless all that is on the disk has a place
+// short ID. It fails with model.ErrRefused unless all that is on the disk has a place
 // to go. Once begun, the drain outlives ctx, and resumes after a restart.
 func (m *Drains) Start(ctx context.Context, name string) error {
 	record, err := m.member(name)
@@ -98,7 +98,7 @@ func (m *Drains) member(name string) (ledger.Disk, error) {
 func (v reader) checkDrain(record ledger.Disk) error {
 	g := v.group(record.Owner.Group)
 	if !errors.Is(g.Err, model.ErrMissing) {
-		_, err := g.drains().Moves()
+		_, _, err := g.drains().planDrains()
 		return errors.Join(g.Err, err)
 	}
 	return checkAbandon(g, record, nil)

@@ -83,7 +83,7 @@ func (m *Drains) drainStep(ctx context.Context, g Group, d ledger.Disk, progress
 	if pv, _ := g.Disk(d.Member.UUID); pv.FreeBytes == pv.SizeBytes {
 		return m.dismiss(ctx, d)
 	}
-	moves, err := g.drains().Moves()
+	moves, _, err := g.drains().planDrains()
 	if err != nil {
 		return err
 	}

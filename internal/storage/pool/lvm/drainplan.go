@@ -43,12 +43,7 @@ func (g drainPlanner) Discards(id model.DiskID) []string {
 	return slices.DeleteFunc(names, func(name string) bool { return !slices.Contains(g.DisksOf(name), id) })
 }
 
-// Moves plans the drains of all the disks that are leaving, or says why they cannot be done.
-func (g drainPlanner) Moves() ([]Move, error) {
-	moves, _, err := g.planDrains()
-	return moves, err
-}
-
+// planDrains plans the drains of all the disks that are leaving, or says why they cannot be done.
 func (g drainPlanner) planDrains() (moves []Move, left []placement.Disk, _ error) {
 	left = g.free()
 	taken := map[string][]placement.Part{}
@@ -175,7 +170,11 @@ func (b Client) Move(ctx context.Context, group string, move *Move) (err error) 
 	if move == nil {
 		err = b.resumeMove(ctx, g)
 	} else {
-		err = b.startMove(ctx, g, *move)
+		var to []string
+		for _, part := range move.To {
+			to = append(to, g.physical(part.Disk).Path)
+		}
+		err = b.tool(g).Move(ctx, move.Volume, g.physical(string(move.From)).Path, to)
 	}
 	// A move that ctx has ended may have been killed with a device suspended.
 	return errors.Join(err, b.Repair(context.WithoutCancel(ctx), group))
@@ -196,14 +195,6 @@ func (b Client) resumeMove(ctx context.Context, g Group) error {
 		return err
 	}
 	return b.tool(g).ResumeMove(ctx)
-}
-
-func (b Client) startMove(ctx context.Context, g Group, move Move) error {
-	var to []string
-	for _, part := range move.To {
-		to = append(to, g.physical(part.Disk).Path)
-	}
-	return b.tool(g).Move(ctx, move.Volume, g.physical(string(move.From)).Path, to)
 }
 
 // Release takes an empty or a missing disk out of its group. The last one takes the group with it.

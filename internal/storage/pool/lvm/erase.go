@@ -11,9 +11,9 @@ import (
 
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/host/blockdev"
-	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/host/lvm2"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/disks"
 	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/storage/pool"
@@ -33,7 +33,7 @@ func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 		} else if err != nil {
 			return err
 		}
-		if err := unmounted(device.Node); err != nil || device.Opens == 0 {
+		if err := disks.Unmounted(device.Node); err != nil || device.Opens == 0 {
 			return err
 		}
 		if holders, _ := os.ReadDir(filepath.Join(b.Host.Sys, "class/block", device.Name, "holders")); len(holders) > 0 && !v.Encrypted {
@@ -44,15 +44,6 @@ func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 		}
 		time.Sleep(pause)
 	}
-}
-
-// unmounted also finds a raw volume that is published, which nothing need have open.
-func unmounted(device blockdev.Node) error {
-	table, err := filesystem.ReadTable()
-	if paths := table.Of(device); len(paths) > 0 {
-		return fmt.Errorf("%s is %w at %s", device.Path, model.ErrInUse, paths[0])
-	}
-	return err
 }
 
 func (b Backend) unheld(ctx context.Context, device blockdev.Node) error {
@@ -143,7 +134,7 @@ func (b Client) zero(ctx context.Context, group, name string, progress jobs.Prog
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(unmounted(mapping.Node), b.Host.RemoveHolders(ctx, mapping.Node)); err != nil {
+	if err := errors.Join(disks.Unmounted(mapping.Node), b.Host.RemoveHolders(ctx, mapping.Node)); err != nil {
 		return err
 	}
 	device, err := blockdev.Open(mapping.Node, blockdev.ReadWrite)

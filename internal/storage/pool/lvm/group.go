@@ -3,7 +3,7 @@
 // that carry berth's tags, and never decides which disks a group has.
 //
 // Free extents hold no tenant's data: a deleted volume stays allocated, pending zeroing,
-// until it has been zeroed. Where that cannot be promised the disk is NeedsZeroing, and
+// until it has been zeroed. Where that cannot be promised the disk is marked NeedsZeroing, and
 // extents are zeroed as they are given out. Thin pools zero their own blocks.
 package lvm
 
@@ -180,23 +180,4 @@ func (g Group) Discover() (added []ledger.Volume, strays []error) {
 		g.State.Volumes.Put(v)
 	}
 	return added, strays
-}
-
-// Findings returns what an operator should know of the group.
-func (g Group) Findings() []error {
-	g.State.Volumes = g.State.Volumes.Clone()
-	_, strays := g.Discover()
-	return append(strays, g.Frozen())
-}
-
-// Check returns what is wrong with the logical volume of a Ready volume.
-func (g Group) Check(v ledger.Volume) (problems []error) {
-	lv := g.Volumes[v.LVM.Name]
-	if lv.SizeBytes < v.SizeBytes {
-		problems = append(problems, fmt.Errorf("its logical volume has only %d bytes", lv.SizeBytes))
-	}
-	if slices.ContainsFunc(volumeTags(v), func(tag string) bool { return !has(lv, tag) }) {
-		problems = append(problems, errors.New("its tags disagree with the ledger"))
-	}
-	return problems
 }

@@ -38,7 +38,11 @@ type Groups struct {
 
 // Resume finishes the joins that a crash interrupted, and finds groups on the disks that probes have read since Recover.
 func (m *Groups) Resume(ctx context.Context) {
-	m.finishJoins(ctx)
+	for _, record := range m.Ledger.State().SortedDisks() {
+		if record.Member.Standing == ledger.Joining {
+			m.Disks.Obstruct(record.ID, m.join(ctx, record))
+		}
+	}
 	m.findGroups(ctx)
 }
 
@@ -104,18 +108,10 @@ func (m *Groups) findGroups(ctx context.Context) {
 	}
 }
 
-func (m *Groups) finishJoins(ctx context.Context) {
-	for _, record := range m.Ledger.State().SortedDisks() {
-		if record.Member.Standing == ledger.Joining {
-			m.Disks.Obstruct(record.ID, m.join(ctx, record))
-		}
-	}
-}
-
 // extendGroups adds to each lvm pool the blank disks that it selects.
 func (m *Groups) extendGroups(ctx context.Context) {
 	for _, p := range m.Disks.Survey().Pools {
-		if p.Spec.LVM == nil || m.look().tool(nil).CheckDriver() != nil {
+		if p.Spec.LVM == nil || m.backend.kernel().CheckDriver() != nil {
 			continue
 		}
 		for _, d := range m.look().recruits(p) {
@@ -146,7 +142,7 @@ func (m *Groups) recruit(ctx context.Context, p v1alpha1.Pool, d inventory.Disk)
 		record = ledger.Disk{
 			ID: d.ID, Pool: p.Name, SizeBytes: d.SizeBytes, Content: ledger.Used, Attachment: disks.Attachment(d),
 			Seen:   view.Inventory.Glance(d),
-			Owner:  model.Owner{Group: cmp.Or(name, NewGroupName(p.Name))},
+			Owner:  model.Owner{Group: cmp.Or(name, newGroupName(p.Name))},
 			Member: ledger.Member{Standing: ledger.Joining, NeedsZeroing: p.Spec.Disks.AllowUnrecognizedData},
 		}
 		view.State.PutDisk(record)
@@ -171,7 +167,7 @@ func (m *Groups) join(ctx context.Context, record ledger.Disk) error {
 	if err := errors.Join(m.Inventory.Verify(d), m.Ledger.SaveMirror(ctx)); err != nil {
 		return err
 	}
-	err = m.backend.Join(ctx, record, d.Path, GroupTags(record.Pool, m.NodeID))
+	err = m.backend.Join(ctx, record, d.Path, groupTags(record.Pool, m.NodeID))
 	failpoint.JoinMade.Reach()
 	g := m.backend.Group(record.Owner.Group)
 	switch i := slices.IndexFunc(g.Disks, func(pv lvm2.Disk) bool { return pv.Path == d.Path }); {
@@ -188,7 +184,7 @@ func (m *Groups) join(ctx context.Context, record ledger.Disk) error {
 	default:
 		return cmp.Or(err, g.Err)
 	}
-	return errors.Join(err, m.Ledger.EditDisk(record.ID, func(d *ledger.Disk) { *d = record }), m.Ledger.SaveMirror(ctx))
+	return errors.Join(err, m.Ledger.PutDisk(record), m.Ledger.SaveMirror(ctx))
 }
 
 // watchFill measures the thin pools, and logs the claims that have come to be at risk.

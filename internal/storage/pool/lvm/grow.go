@@ -15,21 +15,16 @@ import (
 func (b Backend) Grow(ctx context.Context, v ledger.Volume) error {
 	err := b.grow(ctx, v)
 	if g := b.Group(v.LVM.Group); err != nil && g.Err == nil && g.Volumes[v.LVM.Name].SizeBytes < v.GrowBytes {
-		b.removeScratch(v)
+		// The extents that were zeroed for it are freed at once, so that the next growth can have them.
+		scratch := v.LVM.Name + scratchSuffix
+		if _, exists := b.Group(v.LVM.Group).Volumes[scratch]; exists {
+			// One that stays is pending zeroing, and is removed in the background.
+			_ = b.change(b.Life, v.LVM.Group, func(s *session) error { return s.tool.Remove(b.Life, s.Name, scratch) })
+		}
 		return fmt.Errorf("%w; %w", err, pool.ErrUnchanged)
 	}
 	failpoint.GrowExtended.Reach()
 	return err
-}
-
-// removeScratch frees at once the extents that were zeroed for a growth which
-// failed, so that the next one can have them.
-func (b Backend) removeScratch(v ledger.Volume) {
-	scratch := v.LVM.Name + scratchSuffix
-	if _, exists := b.Group(v.LVM.Group).Volumes[scratch]; exists {
-		// One that stays is pending zeroing, and is removed in the background.
-		_ = b.change(b.Life, v.LVM.Group, func(s *session) error { return s.tool.Remove(b.Life, s.Name, scratch) })
-	}
 }
 
 func (b Backend) grow(ctx context.Context, v ledger.Volume) error {

@@ -29,7 +29,7 @@ func (members) ToRead(v *disks.View, record ledger.Disk) bool {
 	return !thin && m.Standing == ledger.Joined && !m.NeedsZeroing && m.DataAt == 0 && m.ReadBytes < record.SizeBytes
 }
 
-// checkExtents returns ErrReading if a raw volume has been promised extents that have yet to be read.
+// checkExtents returns model.ErrReading if a raw volume has been promised extents that have yet to be read.
 func checkExtents(v *disks.View, volume ledger.Volume) error {
 	if volume.FSType != "" || volume.Encrypted || volume.LVM.Thin {
 		return nil
@@ -48,16 +48,13 @@ func (m members) Read(ctx context.Context, record ledger.Disk, end time.Time) er
 	if err != nil {
 		return err
 	}
-	return m.env.Ledger.Commit(func(state ledger.State) error {
-		now := state.Disks[record.ID]
-		if now.Member.UUID != record.Member.UUID || now.Member.NeedsZeroing {
-			return nil
+	return m.env.Ledger.EditDisks(func(now *ledger.Disk) {
+		if now.ID != record.ID || now.Member.UUID != record.Member.UUID || now.Member.NeedsZeroing {
+			return
 		}
 		if now.Member.ReadBytes = read; at != inventory.NoData {
 			now.Member.DataAt = at
 		}
-		state.PutDisk(now)
-		return nil
 	})
 }
 

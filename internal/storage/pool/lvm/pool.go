@@ -20,7 +20,6 @@ type Pool struct {
 // keeper is what Groups and Drains both work with.
 type keeper struct {
 	disks.Env
-	Disks *disks.Manager
 	// Volumes is set once, before Run.
 	Volumes pool.Volumes
 	backend Backend
@@ -36,7 +35,7 @@ func New(life context.Context, manager *disks.Manager, noDriver bool) *Pool {
 		Failing: func(id model.DiskID) bool { return manager.Survey().Failing(id) != "" },
 	}}
 	manager.Groups = members{backend, manager.Env}
-	k := &keeper{Env: manager.Env, Disks: manager, backend: backend}
+	k := &keeper{Env: manager.Env, backend: backend}
 	return &Pool{backend, &Groups{keeper: k}, &Drains{k}}
 }
 

@@ -2,6 +2,7 @@ package lvm
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -49,7 +50,7 @@ func (v reader) groupOf(p v1alpha1.Pool) string {
 }
 
 func (v reader) Capacity(p v1alpha1.Pool) placement.Pool {
-	name, err := v.groupOf(p), v.tool(nil).CheckDriver()
+	name, err := v.groupOf(p), v.backend.kernel().CheckDriver()
 	if v.Preview && err == nil {
 		v, name = v.foresee(p, name)
 	}
@@ -61,23 +62,21 @@ func (v reader) Capacity(p v1alpha1.Pool) placement.Pool {
 		capacity = v.group(name).Capacity(p)
 	case p.Spec.Disks != nil:
 		capacity.Problem = v.WhyEmpty(p.Name)
-	case v.whyNotBorrowed(p.Name) != "":
-		capacity.Problem = v.whyNotBorrowed(p.Name)
 	default:
-		capacity.Problem = fmt.Sprintf("no disk of this node has just one volume group named %q", p.Spec.LVM.VolumeGroup)
+		capacity.Problem = v.whyNotBorrowed(p)
 	}
 	return capacity
 }
 
-// whyNotBorrowed says what keeps a Pool from the existing group that it has found, or returns "".
-func (v reader) whyNotBorrowed(pool string) string {
+// whyNotBorrowed says what keeps a Pool from the existing group that it names.
+func (v reader) whyNotBorrowed(p v1alpha1.Pool) string {
 	for _, d := range v.Snapshot.Disks {
-		if v.Sharing.Borrowable[d.ID] == pool && !v.Cleared(d.ID) {
+		if v.Sharing.Borrowable[d.ID] == p.Name && !v.Cleared(d.ID) {
 			_, reason := v.Sharing.Describe(d.ID)
 			return fmt.Sprintf("its volume group is on %s: %s", d.Path, reason)
 		}
 	}
-	return ""
+	return fmt.Sprintf("no disk of this node has just one volume group named %q", p.Spec.LVM.VolumeGroup)
 }
 
 // foresee returns the reader in which a Pool's group, which it names, has taken its blank disks.
@@ -86,7 +85,7 @@ func (v reader) foresee(p v1alpha1.Pool, name string) (reader, string) {
 	view.State.Disks = maps.Clone(v.State.Disks)
 	next := v.backend.at(&view)
 	for _, d := range v.recruits(p) {
-		name = cmp.Or(name, NewGroupName(p.Name))
+		name = cmp.Or(name, newGroupName(p.Name))
 		next.backend.Reports.Foresee(view.State, ledger.Disk{ID: d.ID, Pool: p.Name, SizeBytes: d.SizeBytes, Owner: model.Owner{Group: name}})
 	}
 	return next, name
@@ -107,8 +106,12 @@ func (v reader) Constrain(d placement.Demand) (placement.Demand, error) {
 
 func (v reader) Place(record *ledger.Volume, planned placement.Volume) ([]model.DiskID, error) {
 	p := v.Pool(planned.Pool)
-	record.Spread = planned.Spread
-	v.group(v.groupOf(*p)).Place(record, *p.Spec.LVM, planned.Parts)
+	g, l := v.group(v.groupOf(*p)), shape(*p.Spec.LVM)
+	l.Group, l.Name, l.UnitBytes, l.Promise = g.Name, uniqueName(record.Name, 40), g.layout(l).UnitBytes, ledger.NewPromise(planned.Parts)
+	record.LVM, record.Spread = l, planned.Spread
+	if id := model.DiskID(planned.Parts[0].Disk); len(planned.Parts) == 1 && g.State.Disks[id].ID == id {
+		record.Disk = id
+	}
 	return nil, checkExtents(v.View, *record)
 }
 
@@ -117,11 +120,20 @@ func (v reader) Grow(record ledger.Volume, d placement.Demand) (ledger.Volume, e
 	if p == nil || p.Spec.LVM == nil {
 		return record, fmt.Errorf("there is no lvm pool %q", record.Pool)
 	}
-	grown, err := v.group(record.LVM.Group).Grow(record, *p, d)
+	if record.GrowBytes != 0 {
+		return record, fmt.Errorf("it is still growing to %d bytes", record.GrowBytes)
+	}
+	if l := shape(*p.Spec.LVM); l.Thin != record.LVM.Thin || l.Stripes != record.LVM.Stripes || l.Span != record.LVM.Span {
+		return record, fmt.Errorf("pool %q has another layout than when the volume was made", p.Name)
+	}
+	g := v.group(record.LVM.Group)
+	capacity := g.CapacityBeside(record, *p)
+	plan, err := placement.Fit(placement.Node{Pools: []placement.Pool{capacity}}, placement.Request{Claims: []placement.Demand{g.Growth(record, capacity, d)}})
 	if err != nil {
 		return record, err
 	}
-	return grown, checkExtents(v.View, grown)
+	record.GrowBytes, record.LVM.Promise = record.SizeBytes+plan.Volumes[0].SizeBytes, ledger.NewPromise(plan.Volumes[0].Parts)
+	return record, checkExtents(v.View, record)
 }
 
 func (v reader) FitGrowth(capacity placement.Node, record ledger.Volume, d placement.Demand) (placement.Node, error) {
@@ -148,12 +160,22 @@ func (v reader) Disks(record ledger.Volume) []model.DiskID {
 }
 
 func (v reader) Check(record ledger.Volume) []error {
-	return append([]error{v.Risk(record)}, v.group(record.LVM.Group).Check(record)...)
+	problems, lv := []error{v.Risk(record)}, v.group(record.LVM.Group).Volumes[record.LVM.Name]
+	if lv.SizeBytes < record.SizeBytes {
+		problems = append(problems, fmt.Errorf("its logical volume has only %d bytes", lv.SizeBytes))
+	}
+	if slices.ContainsFunc(volumeTags(record), func(tag string) bool { return !has(lv, tag) }) {
+		problems = append(problems, errors.New("its tags disagree with the ledger"))
+	}
+	return problems
 }
 
 func (v reader) Findings() (found model.Findings) {
 	for _, name := range v.State.Groups() {
-		found.Add("volume group "+name, v.group(name).Findings()...)
+		g := v.group(name)
+		g.State.Volumes = g.State.Volumes.Clone() // Discover changes them.
+		_, strays := g.Discover()
+		found.Add("volume group "+name, append(strays, g.Frozen())...)
 	}
 	return found
 }
@@ -167,7 +189,11 @@ func (v reader) Risk(record ledger.Volume) error {
 	if p := v.Pool(record.Pool); p != nil && p.Spec.LVM != nil && p.Spec.LVM.Thin != nil {
 		limit = p.Spec.LVM.Thin.FillLimit
 	}
-	return v.group(record.LVM.Group).thin().Risk(record, limit)
+	g := v.group(record.LVM.Group)
+	if thin := g.Volumes[record.LVM.Name].ThinPool; thin != "" {
+		return g.thin().risk(g.Volumes[thin], limit)
+	}
+	return nil
 }
 
 // Risks has one Risk for each Pool, however many of its thin pools are filling.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,11 +36,11 @@ func uniqueName(hint string, most int) string {
 	return "berth-" + strings.TrimSuffix(hint[:min(len(hint), most)], "-") + "-" + strings.ToLower(rand.Text()[:8])
 }
 
-// NewGroupName returns a name for a Pool's group, which no other machine's has.
-func NewGroupName(pool string) string { return uniqueName(pool, 16) }
+// newGroupName returns a name for a Pool's group, which no other machine's has.
+func newGroupName(pool string) string { return uniqueName(pool, 16) }
 
-// GroupTags say whose a group is.
-func GroupTags(pool, node string) []string { return []string{tag("pool", pool), tag("node", node)} }
+// groupTags say whose a group is.
+func groupTags(pool, node string) []string { return []string{tag("pool", pool), tag("node", node)} }
 
 // tag writes each byte of the value that lvm would refuse as # and two hex digits.
 func tag(key, value string) string {
@@ -54,60 +55,43 @@ func tag(key, value string) string {
 	return tagPrefix + key + "=" + b.String()
 }
 
-// field is one tag of a volume. Just one of its pointers is set.
+// field is one tag of a volume. Its value is a *string, *int64, *int or *bool.
 type field struct {
-	key    string
-	text   *string
-	number *int64
-	count  *int
-	flag   *bool
+	key   string
+	value any
 }
 
 // fields are all that rebuilding a volume's record takes, beside what lvm knows.
 func fields(v *ledger.Volume) []field {
 	return []field{
-		{key: "volume", text: &v.Name}, {key: "pool", text: &v.Pool}, {key: "class", text: &v.Class},
-		{key: "namespace", text: &v.ClaimNamespace}, {key: "claim", text: &v.ClaimName}, {key: "fs", text: &v.FSType},
-		{key: "source", text: &v.Source}, {key: "snapshot", number: &v.SnapshotAt}, {key: "spread", text: &v.Spread},
-		{key: "encrypted", flag: &v.Encrypted}, {key: "stripes", count: &v.LVM.Stripes}, {key: "span", flag: &v.LVM.Span},
-		{key: "riops", number: &v.Limits.ReadIOPS}, {key: "wiops", number: &v.Limits.WriteIOPS},
-		{key: "rbps", number: &v.Limits.ReadBytesPerSecond}, {key: "wbps", number: &v.Limits.WriteBytesPerSecond},
+		{"volume", &v.Name}, {"pool", &v.Pool}, {"class", &v.Class},
+		{"namespace", &v.ClaimNamespace}, {"claim", &v.ClaimName}, {"fs", &v.FSType},
+		{"source", &v.Source}, {"snapshot", &v.SnapshotAt}, {"spread", &v.Spread},
+		{"encrypted", &v.Encrypted}, {"stripes", &v.LVM.Stripes}, {"span", &v.LVM.Span},
+		{"riops", &v.Limits.ReadIOPS}, {"wiops", &v.Limits.WriteIOPS},
+		{"rbps", &v.Limits.ReadBytesPerSecond}, {"wbps", &v.Limits.WriteBytesPerSecond},
 	}
 }
 
-// get returns "" for a zero value, which gets no tag.
-func (f field) get() string {
-	switch {
-	case f.text != nil:
-		return *f.text
-	case f.number != nil && *f.number != 0:
-		return strconv.FormatInt(*f.number, 10)
-	case f.count != nil && *f.count != 0:
-		return strconv.Itoa(*f.count)
-	case f.flag != nil && *f.flag:
-		return "true"
-	}
-	return ""
-}
-
-func (f field) set(value string) (err error) {
-	switch {
-	case f.text != nil:
-		*f.text, err = url.PathUnescape(strings.ReplaceAll(value, "#", "%"))
-	case f.number != nil:
-		*f.number, err = strconv.ParseInt(value, 10, 64)
-	case f.count != nil:
-		*f.count, err = strconv.Atoi(value)
-	default:
-		*f.flag, err = strconv.ParseBool(value)
+func (f field) set(text string) (err error) {
+	switch value := f.value.(type) {
+	case *string:
+		*value, err = url.PathUnescape(strings.ReplaceAll(text, "#", "%"))
+	case *int64:
+		*value, err = strconv.ParseInt(text, 10, 64)
+	case *int:
+		*value, err = strconv.Atoi(text)
+	case *bool:
+		*value, err = strconv.ParseBool(text)
 	}
 	return err
 }
 
+// volumeTags gives a zero value no tag.
 func volumeTags(v ledger.Volume) (tags []string) {
 	for _, f := range fields(&v) {
-		if value := f.get(); value != "" {
-			tags = append(tags, tag(f.key, value))
+		if value := reflect.ValueOf(f.value).Elem(); !value.IsZero() {
+			tags = append(tags, tag(f.key, fmt.Sprint(value)))
 		}
 	}
 	return tags

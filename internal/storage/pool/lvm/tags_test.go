@@ -20,7 +20,7 @@ func FuzzAnyTextSurvivesAsATag(f *testing.F) {
 			t.Errorf("%+v came back from %q as %+v, %v", want, tags, got, err)
 		}
 		// device-mapper doubles each hyphen, adds a layer's suffix, and takes 127 bytes.
-		name := NewGroupName(text) + "-" + uniqueName(text, 40) + scratchSuffix
+		name := newGroupName(text) + "-" + uniqueName(text, 40) + scratchSuffix
 		if len(name)+strings.Count(name, "-") > 127 || !safe.MatchString(name) {
 			t.Errorf("%q gives the device %q", text, name)
 		}

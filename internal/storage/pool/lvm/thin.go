@@ -207,14 +207,6 @@ func (g thinPlanner) risk(pool lvm2.Volume, limit int) error {
 	return fmt.Errorf("the thin pool on %s %s", g.binOf(pool), state)
 }
 
-// Risk says why writes to a thin volume fail or soon may, given its Pool's fill limit.
-func (g thinPlanner) Risk(v ledger.Volume, limit int) error {
-	if pool := g.Volumes[v.LVM.Name].ThinPool; pool != "" {
-		return g.risk(g.Volumes[pool], limit)
-	}
-	return nil
-}
-
 // chunkBytes is small, so that zeroing and snapshots are cheap, yet lets the
 // metadata describe all that the bin may come to hold.
 func chunkBytes(bin string, size int64) int64 {
