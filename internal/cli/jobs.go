@@ -72,9 +72,10 @@ func (a *app) cancelJobCommand() *cobra.Command {
 		Use:   "cancel ID",
 		Short: "End a snapshot, clone, restore or drain",
 		Long: `End a job that can safely end, and wait until it has. A cancelled snapshot, clone
-or restore gives its space back and stays cancelled: to try again, delete its
-VolumeSnapshot or claim and create it again. A cancelled drain lets its disks take
-volumes again. Jobs that wipe, zero or read a disk cannot be cancelled.`,
+or restore gives its space back and stays cancelled: to try again, apply it again on
+one machine, or in a cluster delete its VolumeSnapshot or claim and create it again.
+A cancelled drain lets its disks take volumes again. Jobs that wipe, zero or read a
+disk cannot be cancelled.`,
 		Example: "  berth jobs cancel restore-5d41402a",
 		Args:    cobra.ExactArgs(1),
 	}

@@ -32,7 +32,7 @@ type JobState string
 
 // The states of a job. One that has ended is not listed.
 const (
-	// JobQueued waits for others of its kind to end.
+	// JobQueued has yet to begin: it waits for others of its kind, or for its source.
 	JobQueued  JobState = "Queued"
 	JobRunning JobState = "Running"
 	// JobRetrying has failed for the Reason, and tries again by itself.

@@ -81,7 +81,7 @@ func (n *Node) recordFailure(object manifest.Object, result error) error {
 		n.failures.note(newVolumeName(object), result)
 		return nil
 	case errors.Is(result, context.Canceled):
-		return n.put(withFailure(object, "berth stopped before it was finished"))
+		return n.put(withFailure(object, errInterrupted.Error()))
 	}
 	return n.put(withFailure(object, result.Error()))
 }

@@ -94,6 +94,9 @@ func TestAnApplyWaitsForItsSnapshotAndHoldsUpNothingElse(t *testing.T) {
 	wantError(t, eraseKeys(t, n, claimKey("db")), "VolumeSnapshot default/s has yet to make a volume")
 	wantError(t, applyText(t, n, snapshotText("s", "other")), "is still being copied")
 	wantStored(t, n, keyOf("Pod", "upgraded"), false)
+	if found, err := Check(n.Root, n.agent.View().Records()); err != nil || len(found) > 0 {
+		t.Errorf("while the snapshot is under way, check finds %v: %v", found, err)
+	}
 	if len(first)+len(second) > 0 {
 		t.Error("an apply returned before its snapshot was taken")
 	}

@@ -1,7 +1,6 @@
 package standalone
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -45,7 +44,7 @@ func Check(root string, volumes []model.Volume) ([]model.Finding, error) {
 		case *snapshot.VolumeSnapshot:
 			problem = checkTaken(object, contents.Objects, find)
 		}
-		if problem != nil && object.GetDeletionTimestamp() == nil {
+		if problem != nil && object.GetDeletionTimestamp() == nil && (!errors.Is(problem, errInterrupted) || !Present(root)) {
 			findings = append(findings, model.Finding{Subject: subjectOf(object), Problem: problem.Error()})
 		}
 	}
@@ -84,11 +83,18 @@ func checkPodsClaims(pod *corev1.Pod, objects store.Objects, volumes []model.Vol
 	return nil
 }
 
+// errInterrupted is no finding while a node runs, since the copy is then under way.
+var errInterrupted = errors.New("berth stopped before it was finished")
+
 func checkMade(object manifest.Object) error {
 	if !unmade(object) {
 		return nil
 	}
-	return fmt.Errorf("it was not made: %s; apply it again, or delete it", cmp.Or(copyFailure(object), "it is under way, or was interrupted"))
+	cause := errInterrupted
+	if !pending(object) {
+		cause = errors.New(copyFailure(object))
+	}
+	return fmt.Errorf("it was not made: %w; apply it again, or delete it", cause)
 }
 
 func checkClaim(claim *corev1.PersistentVolumeClaim, objects store.Objects, find volumeFinder) error {

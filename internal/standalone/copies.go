@@ -283,7 +283,7 @@ func (n *Node) settleCopies(ctx context.Context) (err error) {
 		if kept, _ := n.keptFor(object); kept != nil {
 			err = errors.Join(err, c.make(ctx, key))
 		} else if n.applying[key] == 0 {
-			err = errors.Join(err, n.fail(ctx, object, "its moment has passed, as when berth stops before a copy is finished"))
+			err = errors.Join(err, n.fail(ctx, object, errInterrupted.Error()))
 		}
 	}
 	return err

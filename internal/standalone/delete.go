@@ -81,7 +81,7 @@ func checkDeletion(request routes.Deletion, before, after store.Objects) error {
 	needed := sync.OnceValue(func() map[manifest.Key]manifest.Object { return neededSources(after) })
 	for _, key := range request.Keys {
 		if object := after.At(key); object != nil && object.GetDeletionTimestamp() != nil && !unmade(before.At(key)) && needed()[key] != nil {
-			return fmt.Errorf("%s has yet to make a volume from %s; delete it first", manifest.KeyOf(needed()[key]), key)
+			return fmt.Errorf("%s has yet to make a volume from %s; wait until it has, or delete %[1]s first", manifest.KeyOf(needed()[key]), key)
 		}
 	}
 	return checkUnreserved(before, after)

@@ -94,6 +94,13 @@ func TestOnlyTheUseOfALiveSourceWaitsForItsCopy(t *testing.T) {
 	n := newStalled(t)
 	result := n.start(t.Context(), "v", "clone")
 	<-n.reached
+	second := n.start(t.Context(), "v", "second")
+	testbed.Eventually(t, func() error {
+		if list := n.jobs.List(); len(list) != 2 || list[0].State != model.JobRunning || list[1].State != model.JobQueued {
+			return fmt.Errorf("the jobs are %+v", list)
+		}
+		return nil
+	})
 	impatient, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
 	_, err := n.volumes.Lock(impatient, "v")
@@ -103,7 +110,7 @@ func TestOnlyTheUseOfALiveSourceWaitsForItsCopy(t *testing.T) {
 	wantError(t, n.volumes.Delete(t.Context(), "v"), model.ErrInUse)
 	check(t, n.volumes.Rebind(t.Context(), "v", model.Binding{Namespace: "ns", Name: "renamed"}))
 	close(n.finish)
-	check(t, <-result)
+	check(t, errors.Join(<-result, <-second))
 	n.wantHolds("clone", "precious", 8)
 }
 

@@ -92,7 +92,7 @@ func post[Request any](ctx context.Context, root, route string, request Request)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("only root may use the berth on %s: %w", root, fs.ErrPermission)
 	case err != nil:
-		return nil, fmt.Errorf("ask the berth on %s: %w", root, err)
+		return nil, fmt.Errorf("the berth on %s has not answered, and may have done part of it or still be at work; see berth jobs: %w", root, err)
 	}
 	return bodyOf(response)
 }

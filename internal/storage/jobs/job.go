@@ -52,7 +52,7 @@ func (j *Job) advance(now time.Time, done, total int64) {
 	case now.Sub(j.newer.at) >= ratePeriod:
 		j.older, j.newer = j.newer, next
 	}
-	j.status.DoneBytes, j.status.TotalBytes = done, total
+	j.status.State, j.status.Reason, j.status.DoneBytes, j.status.TotalBytes = model.JobRunning, "", done, total
 }
 
 // at returns the job's status, with a rate that falls while it makes no progress.

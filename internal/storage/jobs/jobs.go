@@ -28,7 +28,7 @@ const (
 	ratePeriod = 10 * time.Second
 )
 
-// Progress tells a job's runner how far it has come.
+// Progress tells a job's runner how far it has come. Until its first call, the job counts as waiting.
 type Progress func(doneBytes, totalBytes int64)
 
 // Spec describes a job.
@@ -156,7 +156,6 @@ func (r *Runner) attempt(ctx context.Context, j *Job) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	r.edit(func() { j.status.State, j.status.Reason = model.JobRunning, "" })
 	err := j.spec.Run(ctx, func(done, total int64) { r.edit(func() { j.advance(time.Now(), done, total) }) })
 	switch {
 	case err == nil || ctx.Err() == nil:
