@@ -43,7 +43,6 @@ type Volume struct {
 // +kubebuilder:validation:XValidation:rule=`self.?encrypted == oldSelf.?encrypted`,message="encrypted cannot change"
 // +kubebuilder:validation:XValidation:rule=`self.?published.orValue(false) || !oldSelf.?published.orValue(false)`,message="a published volume stays published"
 // +kubebuilder:validation:XValidation:rule=`self.?erase.orValue(false) || !oldSelf.?erase.orValue(false)`,message="erase cannot be withdrawn"
-// +kubebuilder:validation:XValidation:rule=`self.?cancelled.orValue(false) || !oldSelf.?cancelled.orValue(false)`,message="a cancelled copy stays cancelled"
 type VolumeSpec struct {
 	// Node is the ID of the node that holds the volume.
 	//
@@ -99,7 +98,8 @@ type VolumeSpec struct {
 	Published bool `json:"published,omitempty"`
 	// Erase tells the agent to destroy the data. Nothing else does.
 	Erase bool `json:"erase,omitempty"`
-	// Cancelled means that this snapshot, clone or restore is not to be made. It has no effect on one that is finished.
+	// Cancelled means that this snapshot, clone or restore is not to be made. It has no effect on one that is finished,
+	// and unsetting it does not bring back one that has been refused.
 	Cancelled bool `json:"cancelled,omitempty"`
 	// Forgotten means that an operator has given the volume up with its hardware.
 	// If that returns, its data is set aside.

@@ -105,8 +105,9 @@ spec:
                 - message: a volume cannot change size
                   rule: self == oldSelf
               cancelled:
-                description: Cancelled means that this snapshot, clone or restore
-                  is not to be made. It has no effect on one that is finished.
+                description: |-
+                  Cancelled means that this snapshot, clone or restore is not to be made. It has no effect on one that is finished,
+                  and unsetting it does not bring back one that has been refused.
                 type: boolean
               claimName:
                 type: string
@@ -231,8 +232,6 @@ spec:
               rule: self.?published.orValue(false) || !oldSelf.?published.orValue(false)
             - message: erase cannot be withdrawn
               rule: self.?erase.orValue(false) || !oldSelf.?erase.orValue(false)
-            - message: a cancelled copy stays cancelled
-              rule: self.?cancelled.orValue(false) || !oldSelf.?cancelled.orValue(false)
           status:
             description: VolumeStatus is what the node's agent has done.
             properties:
