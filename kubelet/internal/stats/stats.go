@@ -4,9 +4,12 @@ package stats
 
 import (
 	"context"
+	"net/http"
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
@@ -109,4 +112,38 @@ func (r round) container(ctx context.Context, run *lifecycle.Run) statsapi.Conta
 		stats.CPU, stats.Memory = r.cpu(run.ID, used.cpu), &statsapi.MemoryStats{Time: r.now, WorkingSetBytes: &used.memory}
 	}
 	return stats
+}
+
+// Metrics serves a summary under the names that metrics-server reads.
+func Metrics(summary *statsapi.Summary) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
+		collect(out, "node", nil, summary.Node.CPU, summary.Node.Memory)
+		for _, pod := range summary.Pods {
+			ref := pod.PodRef
+			collect(out, "pod", prometheus.Labels{"namespace": ref.Namespace, "pod": ref.Name}, pod.CPU, pod.Memory)
+			for _, c := range pod.Containers {
+				labels := prometheus.Labels{"namespace": ref.Namespace, "pod": ref.Name, "container": c.Name}
+				collect(out, "container", labels, c.CPU, c.Memory)
+				out <- metric("container_start_time_seconds", "When the container started.", labels, prometheus.GaugeValue, float64(c.StartTime.UnixMilli())/1e3)
+			}
+		}
+	}))
+	// Two pods have one name while the older is stopping, and only one of them is reported.
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
+}
+
+func collect(out chan<- prometheus.Metric, subject string, labels prometheus.Labels, cpu *statsapi.CPUStats, memory *statsapi.MemoryStats) {
+	if cpu != nil {
+		out <- prometheus.NewMetricWithTimestamp(cpu.Time.Time,
+			metric(subject+"_cpu_usage_seconds_total", "CPU time used.", labels, prometheus.CounterValue, float64(*cpu.UsageCoreNanoSeconds)/1e9))
+	}
+	if memory != nil {
+		out <- prometheus.NewMetricWithTimestamp(memory.Time.Time,
+			metric(subject+"_memory_working_set_bytes", "Memory in use.", labels, prometheus.GaugeValue, float64(*memory.WorkingSetBytes)))
+	}
+}
+
+func metric(name, help string, labels prometheus.Labels, kind prometheus.ValueType, value float64) prometheus.Metric {
+	return prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, labels), kind, value)
 }
