@@ -25,6 +25,8 @@ var (
 	ErrWiping = errors.New("still being wiped")
 	// ErrReading means that a disk is still being read in full, which comes before its first raw use.
 	ErrReading = errors.New("still being read in full, to prove that it is blank")
+	// ErrCancelled means that an operator has cancelled the job that was to do it.
+	ErrCancelled = errors.New("cancelled")
 	// ErrRefused means that a drain cannot be done as things are, and changed nothing.
 	ErrRefused = errors.New("cannot be drained")
 )

@@ -1,12 +1,8 @@
 package model
 
 import (
-	"errors"
 	"time"
 )
-
-// ErrCancelled means that an operator has cancelled the job that was to do it.
-var ErrCancelled = errors.New("cancelled")
 
 // JobKind is what a job does.
 type JobKind string

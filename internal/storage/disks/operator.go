@@ -23,7 +23,7 @@ func (w *Wipes) Request(ctx context.Context, name string, progress func(wipedByt
 	if err != nil {
 		return err
 	}
-	if err := w.condemn(ctx, d); err != nil {
+	if err := w.recordRequest(ctx, d); err != nil {
 		return err
 	}
 	w.Start()
@@ -57,8 +57,8 @@ func (m *Manager) lookUp(name string) (inventory.Disk, error) {
 	return d, err
 }
 
-// condemn records an operator's wish to wipe a disk, if nothing speaks against it.
-func (w *Wipes) condemn(ctx context.Context, d inventory.Disk) error {
+// recordRequest records an operator's wish to wipe a disk, if nothing speaks against it.
+func (w *Wipes) recordRequest(ctx context.Context, d inventory.Disk) error {
 	release, err := w.Disks.Lock(ctx, d.ID)
 	if err != nil {
 		return err

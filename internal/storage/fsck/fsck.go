@@ -45,7 +45,8 @@ func CheckBeforeMount(life context.Context, log *slog.Logger, subject, fsType st
 // Mount backs out if ext4 finds errors as it replays its journal or frees its
 // orphans. It also revives a filesystem that was unmounted while frozen, which the kernel has kept so.
 func Mount(device blockdev.Node, target, fsType string, options []string) error {
-	live, inUse := filesystem.Live(device), pool.InUse(device)
+	live := filesystem.Live(device)
+	inUse := live && pool.InUse(device)
 	if err := filesystem.Mount(device.Path, target, fsType, options); err != nil || inUse {
 		return err
 	}

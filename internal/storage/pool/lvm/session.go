@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"berth.io/berth/internal/base/keylock"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/host/lvm2"
@@ -22,7 +23,7 @@ type Reports struct {
 	mu sync.Mutex
 	// reports is replaced, never changed.
 	reports map[string]Report
-	turns   map[string]chan struct{}
+	turns   keylock.Locks[string]
 }
 
 // Copy returns the reports as they are now, and calls also at the same moment.
@@ -43,18 +44,6 @@ func (r *Reports) edit(group string, edit func(*Report)) bool {
 	maps.Copy(next, r.reports)
 	r.reports, next[group] = next, report
 	return !reflect.DeepEqual(old, report)
-}
-
-func (r *Reports) turn(group string) chan struct{} {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.turns == nil {
-		r.turns = map[string]chan struct{}{}
-	}
-	if r.turns[group] == nil {
-		r.turns[group] = make(chan struct{}, 1)
-	}
-	return r.turns[group]
 }
 
 // Backend makes, grows, copies and erases volumes. A volume stays active from its first use
@@ -119,13 +108,11 @@ type session struct {
 
 // change gives do its turn, and then reads the group again unless the Report is current.
 func (b Client) change(ctx context.Context, group string, do func(*session) error) error {
-	turn := b.Reports.turn(group)
-	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
-	case <-ctx.Done():
-		return ctx.Err()
+	release, err := b.Reports.turns.Lock(ctx, group)
+	if err != nil {
+		return err
 	}
+	defer release()
 	s := &session{Group: b.Group(group), backend: b}
 	s.tool = b.tool(s.Group)
 	// A disk that has come back, or has a new name, makes the Report's paths wrong.
@@ -138,7 +125,7 @@ func (b Client) change(ctx context.Context, group string, do func(*session) erro
 	if s.Err != nil || !slices.Equal(slices.Sorted(slices.Values(paths)), slices.Sorted(slices.Values(s.tool.Devices))) {
 		s.reload(ctx)
 	}
-	err := do(s)
+	err = do(s)
 	if err != nil || !s.current {
 		s.reload(context.WithoutCancel(ctx))
 	}
