@@ -100,16 +100,22 @@ func New(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	berth, err1 := group(*config, transport, v1alpha1.GroupVersion, runtime.ContentTypeJSON)
-	core, err2 := group(*config, transport, corev1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
-	storage, err3 := group(*config, transport, storagev1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
-	coordination, err4 := group(*config, transport, coordinationv1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
-	authentication, errAuthn := group(*config, transport, authenticationv1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
-	authorization, errAuthz := group(*config, transport, authorizationv1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
-	certificates, errCerts := group(*config, transport, certificatesv1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
-	devices, errDevices := group(*config, transport, resourceapi.SchemeGroupVersion, runtime.ContentTypeProtobuf)
-	snapshots, errSnapshots := group(*config, transport, snapshot.GroupVersion(), runtime.ContentTypeJSON)
-	return &Client{
+	group := func(version schema.GroupVersion, contentType string) *rest.RESTClient {
+		config := *config
+		config.GroupVersion, config.APIPath = &version, "/apis"
+		config.ContentType, config.AcceptContentTypes = contentType, contentType+","+runtime.ContentTypeJSON
+		if version.Group == "" {
+			config.APIPath = "/api"
+		}
+		client, failure := rest.RESTClientForConfigAndClient(&config, transport)
+		err = errors.Join(err, failure)
+		return client
+	}
+	builtIn := func(version schema.GroupVersion) *rest.RESTClient { return group(version, runtime.ContentTypeProtobuf) }
+	berth, snapshots := group(v1alpha1.GroupVersion, runtime.ContentTypeJSON), group(snapshot.GroupVersion(), runtime.ContentTypeJSON)
+	core, storage, devices := builtIn(corev1.SchemeGroupVersion), builtIn(storagev1.SchemeGroupVersion), builtIn(resourceapi.SchemeGroupVersion)
+	authentication := builtIn(authenticationv1.SchemeGroupVersion)
+	client := &Client{
 		Pools:             resource[v1alpha1.Pool](berth, v1alpha1.PoolResource),
 		NodeStorages:      resource[v1alpha1.NodeStorage](berth, v1alpha1.NodeStorageResource),
 		Volumes:           resource[v1alpha1.Volume](berth, v1alpha1.VolumeResource),
@@ -122,7 +128,7 @@ func New(config *rest.Config) (*Client, error) {
 		Events:            resource[corev1.Event](core, "events"),
 		Classes:           resource[storagev1.StorageClass](storage, "storageclasses"),
 		Capacities:        resource[storagev1.CSIStorageCapacity](storage, "csistoragecapacities"),
-		Leases:            resource[coordinationv1.Lease](coordination, "leases"),
+		Leases:            resource[coordinationv1.Lease](builtIn(coordinationv1.SchemeGroupVersion), "leases"),
 		DeviceClasses:     resource[resourceapi.DeviceClass](devices, "deviceclasses"),
 		ResourceSlices:    resource[resourceapi.ResourceSlice](devices, "resourceslices"),
 		ResourceClaims:    resource[resourceapi.ResourceClaim](devices, "resourceclaims"),
@@ -131,21 +137,13 @@ func New(config *rest.Config) (*Client, error) {
 		Services:          resource[corev1.Service](core, "services"),
 		CSIDrivers:        resource[storagev1.CSIDriver](storage, "csidrivers"),
 		CSINodes:          resource[storagev1.CSINode](storage, "csinodes"),
-		SigningRequests:   resource[certificatesv1.CertificateSigningRequest](certificates, "certificatesigningrequests"),
+		SigningRequests:   resource[certificatesv1.CertificateSigningRequest](builtIn(certificatesv1.SchemeGroupVersion), "certificatesigningrequests"),
 		TokenReviews:      resource[authenticationv1.TokenReview](authentication, "tokenreviews"),
-		AccessReviews:     resource[authorizationv1.SubjectAccessReview](authorization, "subjectaccessreviews"),
+		AccessReviews:     resource[authorizationv1.SubjectAccessReview](builtIn(authorizationv1.SchemeGroupVersion), "subjectaccessreviews"),
 		tokens:            resource[authenticationv1.TokenRequest](core, "serviceaccounts"),
 		scheme:            scheme,
-	}, errors.Join(errSnapshots, errDevices, errAuthn, errAuthz, errCerts, err1, err2, err3, err4)
-}
-
-func group(config rest.Config, transport *http.Client, version schema.GroupVersion, contentType string) (*rest.RESTClient, error) {
-	config.GroupVersion, config.APIPath = &version, "/apis"
-	config.ContentType, config.AcceptContentTypes = contentType, contentType+","+runtime.ContentTypeJSON
-	if version.Group == "" {
-		config.APIPath = "/api"
 	}
-	return rest.RESTClientForConfigAndClient(&config, transport)
+	return client, err
 }
 
 // Fence returns a context that ends when its owner loses the right to write. It
