@@ -16,7 +16,6 @@ import (
 	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
-	"berth.io/berth/internal/model/snapshot"
 )
 
 // reportPatience is how long a node gets to describe a volume that has lost its Volume.
@@ -118,7 +117,7 @@ func (c volumes) checkUnbound(ctx context.Context, v *v1alpha1.Volume) error {
 // checkSnapshotUnbound refuses to erase a snapshot that another VolumeSnapshot has.
 func (c volumes) checkSnapshotUnbound(ctx context.Context, v *v1alpha1.Volume) error {
 	name := v.Name
-	contents, err := c.contentsOf(ctx, name)
+	contents, err := inspect.Contents(ctx, c.Client, name) // No cache will do before an erasure.
 	if err != nil {
 		return err
 	}
@@ -136,22 +135,6 @@ func (c volumes) checkSnapshotUnbound(ctx context.Context, v *v1alpha1.Volume) e
 		}
 	}
 	return nil
-}
-
-// contentsOf returns, as the server has them now, the contents that the cache knows to refer to a snapshot.
-func (c *controller) contentsOf(ctx context.Context, name string) (contents []*snapshot.VolumeSnapshotContent, _ error) {
-	cached := c.contents.Load()
-	if cached == nil {
-		return inspect.Contents(ctx, c.Client, name)
-	}
-	for _, seen := range cached.Indexed(name) {
-		if content, err := c.Client.SnapshotContents.Find(ctx, seen.Name); err != nil {
-			return nil, err
-		} else if content != nil {
-			contents = append(contents, content)
-		}
-	}
-	return contents, nil
 }
 
 func released(pv *corev1.PersistentVolume) bool {

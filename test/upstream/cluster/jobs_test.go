@@ -60,7 +60,7 @@ func restoresHoldUpNothingAndStayCancelled(s *scene) {
 	const restores = jobs.PerKind + 4
 	s.a.stop(s.T)
 	s.a.start(s.T, "--silence=21s")
-	s.startSnapshots()
+	stopSidecars := s.startSnapshots()
 	s.filePool("64Mi", s.a)
 	s.claim("data", "4Mi", marked(s.a), raw)
 	s.bound("data").write("precious")
@@ -129,6 +129,7 @@ func restoresHoldUpNothingAndStayCancelled(s *scene) {
 		s.check(s.api.Claims.Delete(s.ctx, must(s.api.Claims.In(s.name).Get(s.ctx, v.Spec.ClaimName))))
 	}
 	s.eventually(func() error { return s.hasVolumes(restores) })
+	stopSidecars() // They would erase it too.
 	lose(s, s.api.Snapshots, must(s.api.Snapshots.In(s.name).Get(s.ctx, "nightly")))
 	lose(s, s.api.SnapshotContents, content)
 	volume{scene: s, handle: content.Status.SnapshotHandle}.erase()
