@@ -229,7 +229,7 @@ func aVolumeThatItsNodeCannotSeeIsNotCalledErased(s *scene) {
 	s.wantOutput("check", 1, v.handle+" on node node-a it is not erased yet")
 	must(s.api.Pools.Create(s.ctx, &v1alpha1.Pool{ObjectMeta: metav1.ObjectMeta{Name: pool.Name}, Spec: pool.Spec}))
 	v.awaitNoPersistent()
-	s.wantImages(s.a, "*", 0)
+	s.wantNoImages(s.a, "*")
 }
 
 func aSavedClaimNeverStartsEmpty(s *scene) {

@@ -95,6 +95,13 @@ func checkSaysWhatANodeFinds(s *scene) {
 // lose deletes a volume's objects as a damaged cluster loses them: with nothing erased.
 func (v volume) lose() {
 	v.Helper()
+	// Only its node's report tells of it afterwards, and that is written a moment after it is made.
+	v.eventually(func() error {
+		if !nodecapacity.Counted(must(v.api.NodeStorages.Get(v.ctx, v.object().Spec.Node)), v.handle) {
+			return fmt.Errorf("%s is not reported", v.handle)
+		}
+		return nil
+	})
 	lose(v.scene, v.api.PersistentVolumes, v.persistent)
 	v.check(v.api.Volumes.Delete(v.ctx, v.object()))
 }

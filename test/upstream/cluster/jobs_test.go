@@ -107,7 +107,7 @@ func restoresHoldUpNothingAndStayCancelled(s *scene) {
 	if status := s.a.agent.Wait(); status != 0 {
 		s.Fatalf("the agent ended with %d", status)
 	}
-	s.wantImages(s.a, s.volumeOf(subjectOf(waiting[3])).Name+"*", 0)
+	s.wantNoImages(s.a, s.volumeOf(subjectOf(waiting[3])).Name+"*")
 	s.wantOutput("jobs", 0, subjectOf(running[0])+" Unknown", "agent has stopped")
 	s.wantOutput("jobs cancel "+running[0].ID, 1, "is not cancelled", "agent has stopped")
 
@@ -120,7 +120,7 @@ func restoresHoldUpNothingAndStayCancelled(s *scene) {
 		if now := s.volumeOf(v.Spec.ClaimName); now.UID != v.UID || v.Status.Phase != v1alpha1.VolumeRefused || now.Status.Phase != v1alpha1.VolumeRefused {
 			s.Errorf("the cancelled %+v is now %+v", v, now)
 		}
-		s.wantImages(s.a, v.Name+"*", 0)
+		s.wantNoImages(s.a, v.Name+"*")
 	}
 	s.awaitJobs(0, anyJob)
 	s.wantOutput("check", 0, "agree")
@@ -154,5 +154,5 @@ func aSnapshotThatIsCancelledOrInterruptedIsNeverTaken(s *scene) {
 		s.askAgain(name)
 		s.deleteSnapshot(name)
 	}
-	s.wantImages(s.a, "snapshot-*", 0)
+	s.wantNoImages(s.a, "snapshot-*")
 }

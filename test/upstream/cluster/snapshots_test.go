@@ -103,11 +103,11 @@ func (s *scene) deleteSnapshot(name string) {
 	})
 }
 
-func (s *scene) wantImages(n *node, pattern string, want int) {
+func (s *scene) wantNoImages(n *node, pattern string) {
 	s.Helper()
 	s.eventually(func() error {
-		if files := must(filepath.Glob(filepath.Join(n.dir, s.name, pattern+".img"))); len(files) != want {
-			return fmt.Errorf("%s has %v, want %d", n.name, files, want)
+		if files := must(filepath.Glob(filepath.Join(n.dir, s.name, pattern+".img"))); len(files) > 0 {
+			return fmt.Errorf("%s still has %v", n.name, files)
 		}
 		return nil
 	})
@@ -164,7 +164,7 @@ func aSnapshotThatWasInterruptedOrKeptWaitingFails(s *scene) {
 	s.askAgain("waiting")
 	s.deleteSnapshot("waiting")
 	s.eventually(func() error { return s.hasVolumes(1) })
-	s.wantImages(s.a, "snapshot-*", 0)
+	s.wantNoImages(s.a, "snapshot-*")
 }
 
 func aSnapshotReturnsByNameAfterLostObjects(s *scene) {
@@ -210,7 +210,7 @@ func aSnapshotReturnsByNameAfterLostObjects(s *scene) {
 	s.deleteSnapshot("before")
 	s.check(s.api.SnapshotContents.Patch(s.ctx, content, map[string]any{"spec": map[string]any{"deletionPolicy": snapshot.Delete}}))
 	s.check(s.api.SnapshotContents.Delete(s.ctx, must(s.api.SnapshotContents.Get(s.ctx, content.Name))))
-	s.wantImages(s.a, "snapshot-*", 0)
+	s.wantNoImages(s.a, "snapshot-*")
 	s.awaitNoContents()
 }
 
