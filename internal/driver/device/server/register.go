@@ -36,7 +36,12 @@ const (
 // Register tells the kubelet listening at kubeletEndpoint, once, that this
 // server's socket offers resourceName.
 func (s *Server) Register(ctx context.Context, kubeletEndpoint, resourceName string) error {
-	conn, err := socket.GRPC(strings.TrimPrefix(kubeletEndpoint, "unix://"))
+	return s.register(ctx, strings.TrimPrefix(kubeletEndpoint, "unix://"), kubeletEndpoint, resourceName)
+}
+
+// register dials path, which errors call kubeletEndpoint.
+func (s *Server) register(ctx context.Context, path, kubeletEndpoint, resourceName string) error {
+	conn, err := socket.GRPC(path)
 	if err != nil {
 		return err
 	}
@@ -178,7 +183,10 @@ func (k *keeper) register(ctx context.Context, kubelet *os.File) error {
 		return kubelet.Close()
 	}
 	k.forgetKubelet()
-	if err := s.Register(ctx, kubelet.Name(), s.config.Resource); err != nil {
+	// The path may lead to a newer kubelet by now. Registering with that one unawares would
+	// be followed by a second registration, after which upstream never notices that we have gone.
+	opened := fmt.Sprint("/proc/self/fd/", kubelet.Fd())
+	if err := s.register(ctx, opened, kubelet.Name(), s.config.Resource); err != nil {
 		_ = kubelet.Close()
 		// Once upstream's kubelet has said this of a socket, it says so until it restarts.
 		// It takes only a registration that timed out here, and was repeated.
