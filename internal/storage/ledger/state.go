@@ -43,6 +43,8 @@ type Description struct {
 	Class          string `json:"class,omitempty"`
 	Pool           string `json:"pool"`
 	SizeBytes      int64  `json:"sizeBytes"`
+	// SectorBytes is the sector size of a file volume, which never changes. Zero means 512.
+	SectorBytes uint32 `json:"sectorBytes,omitempty"`
 	// FSType is empty for a raw block volume.
 	FSType    string             `json:"fsType,omitempty"`
 	Encrypted bool               `json:"encrypted,omitempty"`

@@ -55,7 +55,8 @@ func readLabel(directory, name string) (l label, err error) {
 		return l, err
 	}
 	err = ledger.Decode(file, text, &l, &l.Version, func() error {
-		if !utf8.Valid(text) || l.Name != name || l.Pool == "" || l.SizeBytes <= 0 || l.SizeBytes > placement.MaxBytes || placement.CheckFilesystem(l.FSType) != nil {
+		if !utf8.Valid(text) || l.Name != name || l.Pool == "" || l.SizeBytes <= 0 || l.SizeBytes > placement.MaxBytes || placement.CheckFilesystem(l.FSType) != nil ||
+			l.SectorBytes != 0 && l.SectorBytes != largeSector {
 			return fmt.Errorf("it is not a label of volume %q", name)
 		}
 		return nil

@@ -14,11 +14,7 @@ import (
 	"berth.io/berth/internal/storage/ledger"
 )
 
-const (
-	sysBlock = "/sys/block"
-	// sectorBytes is fixed, so that a volume's geometry survives a move to another disk.
-	sectorBytes = 512
-)
+const sysBlock = "/sys/block"
 
 // attach opens the volume's loop device. The device of a filesystem goes away with its
 // last mount, even if berth has died by then. That of a raw volume waits for Detach.
@@ -30,7 +26,7 @@ func (b images) attach(v ledger.Volume) (*os.File, error) {
 	// A second device on one image would have its own cache, and corrupt it.
 	device, status, err := b.findLoop(image)
 	if errors.Is(err, model.ErrDetached) {
-		device, err := attachLoop(image, v.FSType != "")
+		device, err := attachLoop(image, sectorOf(v), v.FSType != "")
 		b.remember(image, device)
 		return device, err
 	}
@@ -153,7 +149,7 @@ func openLoop(name, image string) (*os.File, *unix.LoopInfo64, error) {
 	return nil, nil, model.ErrDetached
 }
 
-func attachLoop(image string, autoclear bool) (*os.File, error) {
+func attachLoop(image string, sectorBytes uint32, autoclear bool) (*os.File, error) {
 	backing, err := os.OpenFile(image, os.O_RDWR|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return nil, err

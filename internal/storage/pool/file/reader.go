@@ -71,6 +71,7 @@ func (v reader) exact(name string) (node placement.Node) {
 func (v reader) Place(record *ledger.Volume, planned placement.Volume) ([]model.DiskID, error) {
 	p := *v.Pool(planned.Pool)
 	record.ID, record.Directory = rand.Text(), filepath.Clean(p.Spec.File.Directory)
+	record.SectorBytes = chooseSector(*record, v.State.Volumes.Get(record.Source))
 	if err := vacant(*record); err != nil {
 		return nil, fmt.Errorf("volume %q %w: %w", record.Name, model.ErrConflict, err)
 	}
