@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/internal/model/podspec"
@@ -27,7 +28,7 @@ func (k *Kubelet) admit(w *worker.Worker) error {
 		return nil
 	}
 	if cause, refused := lifecycle.Refusal(pod, k.options.AllowedUnsafeSysctls); refused && k.membership != nil {
-		return worker.Refuse(cause.Reason, errors.New(cause.Message))
+		return w.TurnAway(cause.Reason, errors.New(cause.Message))
 	}
 	if err := k.admitUnderPressure(w); err != nil {
 		return err
@@ -43,13 +44,23 @@ func (k *Kubelet) admit(w *worker.Worker) error {
 	return nil
 }
 
-// reject fails a pod that a scheduler placed, so that it can be made again
-// elsewhere. Any other has only this node, and waits.
+// reject fails a pod, so that it can be made again elsewhere. One that has only this node waits.
 func (k *Kubelet) reject(pod *corev1.Pod, reason string, why error) error {
-	if static := pod.ResourceVersion == ""; k.membership == nil || static {
+	if k.hasOnlyThisNode(pod) {
 		return worker.Postpone(reason, why)
 	}
 	return worker.Refuse(reason, why)
+}
+
+// hasOnlyThisNode reports whether failing a pod would gain nothing: it is not a
+// cluster's, or its controller would send copy after copy to this same node.
+func (k *Kubelet) hasOnlyThisNode(pod *corev1.Pod) bool {
+	if static := pod.ResourceVersion == ""; k.membership == nil || static {
+		return true
+	}
+	// A pod that names its node itself comes with no condition.
+	scheduled := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
+	return podspec.ReplacedWithoutLimit(pod) && (!scheduled || metav1.GetControllerOfNoCopy(pod).Kind == "DaemonSet")
 }
 
 // rejectUnaligned rejects a pod that cannot get its own CPUs and memory, unless one that is stopping may yet make space.
@@ -59,7 +70,10 @@ func (k *Kubelet) rejectUnaligned(w *worker.Worker, reason string, why error) er
 			return worker.Postpone("WaitingForPod", why)
 		}
 	}
-	return k.reject(w.Pod(), reason, why)
+	if k.hasOnlyThisNode(w.Pod()) {
+		return worker.Postpone(reason, why)
+	}
+	return w.TurnAway(reason, why) // The scheduler knows nothing of NUMA, and would choose this node again.
 }
 
 // awaitEarlier makes a pod wait for the earlier ones that have its name or one of its host ports, and

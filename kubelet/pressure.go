@@ -103,7 +103,7 @@ func (k *Kubelet) admitUnderPressure(w *worker.Worker) error {
 	switch {
 	case err == nil:
 		return nil
-	case k.membership == nil:
+	case k.hasOnlyThisNode(w.Pod()):
 		return worker.Postpone("NodePressure", err)
 	}
 	return worker.Refuse(podspec.ReasonEvicted, err)

@@ -96,7 +96,7 @@ func TestBadInputStartsNothing(t *testing.T) {
 		"wrong type":    {pod("p", "hostNetwork: [yes]", only("true")), []string{"in.yaml:2:", "spec.hostNetwork"}},
 		"duplicate key": {pod("p", once, once, only("true")), []string{"in.yaml:2:", "restartPolicy"}},
 		"no ConfigMap":  {pod("p", only("true", "envFrom: [{configMapRef: {name: settings}}]")), []string{"in.yaml:2:", "settings does not exist"}},
-		"unsupported":   {pod("p", "hostPID: true", only("true")), []string{"in.yaml:2:", "spec.hostPID", "remove it"}},
+		"unsupported":   {pod("p", "hostUsers: false", only("true")), []string{"in.yaml:2:", "spec.hostUsers", "remove it"}},
 		"too large":     {pod("p", only(strings.Repeat("x", 3<<20))), []string{"in.yaml", "3 MiB"}},
 		"no space":      {pool + claim("c", "100Mi") + usingClaim("p", "c", "true"), []string{"in.yaml:3:", "36Mi (37748736 bytes) missing"}},
 		"another node":  {pod("p", "nodeSelector: {disk: ssd}", only("true")), []string{"in.yaml:2:", "--node-labels"}},

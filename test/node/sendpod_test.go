@@ -65,7 +65,7 @@ func TestSendPod(t *testing.T) {
 		send("y", op, plain("b"), codes.PermissionDenied, "a b c local")
 		send("y", op, plain("local"), codes.PermissionDenied, "a b c local")
 	}
-	for _, bad := range []string{"kind: [", pod("a", "hostPID: true", only(idle)), usingClaim("a", "absent", idle), strings.Repeat("#", 5<<20)} {
+	for _, bad := range []string{"kind: [", pod("a", "hostUsers: false", only(idle)), usingClaim("a", "absent", idle), strings.Repeat("#", 5<<20)} {
 		send("x", kubelet.SET, bad, codes.InvalidArgument, "a b c local")
 	}
 	send("x", 9, "", codes.InvalidArgument, "a b c local")

@@ -62,6 +62,8 @@ func TestWhatCouldNeverRunIsBadInput(t *testing.T) {
 		{pod("p", "resources: {requests: {memory: 1Ei}}", only("")), "--max-pods=1", "of memory, and the node has only"},
 		{pod("p", only("limits: {memory: 1Mi, hugepages-4Ti: 4Ti}")), "--max-pods=1", "of hugepages-4Ti, and the node has only 0"},
 		{pod("p", only("", "securityContext: {capabilities: {add: [cap_mknod]}}")), "--no-cgroups", "spec.containers[0].securityContext.capabilities.add[0]"},
+		{pod("p", "hostPID: true", only("")), "--no-cgroups", "spec.hostPID: not supported by berth: with no cgroup"},
+		{pod("p", "shareProcessNamespace: true", only("")), "--no-cgroups", "spec.shareProcessNamespace: not supported by berth: with no cgroup"},
 		{fits, leaving(0), "the reserved cpu must be from 0 to less than"},
 		{fits, "--reserved-memory=-1", "the reserved memory must be from 0"},
 		{fits, "--reserved-memory=1GB", "--reserved-memory"},

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -72,6 +73,13 @@ type Group struct {
 
 // Top returns the group of that name just below the root.
 func Top(driver Driver, name string) Group { return Group{driver, "/"}.Child(name) }
+
+// OfContainer returns the group that a runtime has named after a container, if the process is in it.
+func OfContainer(id string, pid int) (_ Group, found bool) {
+	path, unified := strings.CutPrefix(files.Text("/proc", strconv.Itoa(pid), "cgroup"), "0::/")
+	above, _, named := strings.Cut(path, "/"+id)
+	return Group{Cgroupfs, filepath.Join("/", above, id)}, unified && named
+}
 
 // unfit matches what a slice's name cannot hold. A hyphen would part it.
 var unfit = regexp.MustCompile(`[^a-zA-Z0-9_]`)

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/base/files"
+	"berth.io/berth/internal/host/cgroup"
 	"berth.io/berth/internal/host/namespace"
 	"berth.io/berth/internal/host/pidfd"
 	"berth.io/berth/internal/host/teardown"
@@ -130,7 +131,14 @@ func Kill(dir string) error {
 	if pid, running := d.runningPID(); running {
 		pids = append(pids, pid)
 	}
-	pids = slices.AppendSeq(pids, maps.Values(d.liveInitPIDs()))
+	var failures error
+	for id, pid := range d.liveInitPIDs() {
+		pids = append(pids, pid)
+		// In the machine's PID namespace, the first process takes no other with it.
+		if group, found := cgroup.OfContainer(id, pid); found {
+			failures = errors.Join(failures, group.Kill())
+		}
+	}
 	var killed []*pidfd.Process
 	for _, pid := range slices.Concat(pids, d.unstarted(), shims) {
 		if process, err := pidfd.Open(pid); err == nil {
@@ -144,5 +152,5 @@ func Kill(dir string) error {
 	for _, process := range killed {
 		_ = process.Wait(ctx) // One that waits in the kernel ends when that does.
 	}
-	return errors.Join(teardown.DetachBelow(filepath.Join(dir, "state")), namespace.Unshare(dir))
+	return errors.Join(failures, teardown.DetachBelow(filepath.Join(dir, "state")), namespace.Unshare(dir))
 }

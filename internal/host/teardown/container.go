@@ -10,11 +10,14 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/units"
 )
 
 // Container is one that has been sent SIGKILL, and has not ended.
 type Container struct {
+	// ID is the runtime's, which names the container's cgroup if it has one.
+	ID string
 	// PID is that of its first process, in the caller's PID namespace.
 	PID int
 	// KubeletDir holds the volumes of all pods, and PodDir those of the container's.
@@ -33,22 +36,16 @@ type Stuck struct {
 // pod's volumes, but those that another pod has only if evenShared. It aborts the
 // FUSE filesystems that the container itself serves.
 func (c Container) Free(evenShared bool) (stuck Stuck, failures error) {
-	namespace := process("/proc/" + strconv.Itoa(c.PID)).link("ns/pid")
-	if namespace == "" || namespace == process("/proc/self").link("ns/pid") {
-		return stuck, nil
-	}
 	outside := processes()
+	own := c.own(outside)
+	outside = slices.DeleteFunc(outside, func(p process) bool { return slices.Contains(own, p) })
 	var names []string
 	var theirs table
-	outside = slices.DeleteFunc(outside, func(p process) bool {
-		if p.link("ns/pid") != namespace {
-			return false
-		}
+	for _, p := range own {
 		if task := p.blockedTask(); task != "" {
 			names, theirs = append(names, p.String()), append(theirs, tableOf(task)...)
 		}
-		return true
-	})
+	}
 	stuck.Processes = units.List(names, mostNamed)
 	ours, err := ownTable()
 	if err != nil {
@@ -72,6 +69,22 @@ func (c Container) Free(evenShared bool) (stuck Stuck, failures error) {
 		}
 	}
 	return stuck, failures
+}
+
+// own picks the container's processes: those in its cgroup. Only a container
+// that has none is sure to have a PID namespace to itself.
+func (c Container) own(all []process) []process {
+	where := func(match func(process) bool) []process {
+		return slices.DeleteFunc(slices.Clone(all), func(p process) bool { return !match(p) })
+	}
+	if own := where(func(p process) bool { return strings.Contains(files.Text(string(p), "cgroup"), c.ID) }); len(own) > 0 {
+		return own
+	}
+	namespace := process("/proc/" + strconv.Itoa(c.PID)).link("ns/pid")
+	if namespace == "" || namespace == process("/proc/self").link("ns/pid") {
+		return nil
+	}
+	return where(func(p process) bool { return p.link("ns/pid") == namespace })
 }
 
 // blockedTask returns the directory of a thread that no signal can wake, if there is one.

@@ -43,7 +43,7 @@ func TestBadInputNamesTheLineFieldAndFix(t *testing.T) {
 		"custom tag":           {pod + "      workingDir: !env HOME", c + "workingDir: YAML tags are not supported"},
 		"duplicate key":        {pod + "      image: httpd", c + "image: duplicate key, first set on line 8; keep one"},
 		"duplicate in JSON":    {"{\"apiVersion\": \"v1\", \"kind\": \"Secret\",\n\"type\": \"a\",\n\"type\": \"b\"}", "f.yaml:3: type: duplicate key, first set on line 2"},
-		"unsupported field":    {pod + "  hostPID: true", "f.yaml:9: spec.hostPID: not supported by berth: "},
+		"unsupported field":    {pod + "  hostUsers: false", "f.yaml:9: spec.hostUsers: not supported by berth: "},
 		"invalid value":        {pod + "  restartPolicy: never", `f.yaml:9: spec.restartPolicy: unsupported value: "never": supported values: "Always", "OnFailure", "Never"`},
 		"missing field":        {pod + "    - name: b", "f.yaml:9: spec.containers[1].image: required value"},
 		"missing volume":       {pod + "      volumeMounts: [{name: dat, mountPath: /d}]\n  volumes: [{name: data}]", c + `volumeMounts[0].name: the pod has no volume "dat"; add it to the pod's volumes, or use one of data`},
@@ -86,9 +86,9 @@ func TestBadInputNamesTheLineFieldAndFix(t *testing.T) {
 }
 
 func TestEveryProblemIsListed(t *testing.T) {
-	_, err := manifest.Parse("f.yaml", []byte(pod+"      tty: 1\n      arg: []\n---\na: [\n---\n"+pod+"  hostname: A\n  hostPID: true\n"))
+	_, err := manifest.Parse("f.yaml", []byte(pod+"      tty: 1\n      arg: []\n---\na: [\n---\n"+pod+"  hostname: A\n  hostUsers: false\n"))
 	fails(t, err, "f.yaml:9: spec.containers[0].tty", "f.yaml:10: spec.containers[0].arg", "f.yaml:12: not valid YAML",
-		"f.yaml:22: spec.hostname", "f.yaml:23: spec.hostPID")
+		"f.yaml:22: spec.hostname", "f.yaml:23: spec.hostUsers")
 }
 
 func TestLocateFallsBackToTheNearestParent(t *testing.T) {

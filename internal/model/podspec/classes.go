@@ -27,7 +27,6 @@ func classify(t reflect.Type) classes { return classesByType[t.Name()] }
 const sharedSecurityFields = "runAsUser runAsGroup runAsNonRoot seccompProfile appArmorProfile seLinuxOptions "
 
 var (
-	noSELinux   = refusal{"", "SELinux labels are not applied; remove it"}
 	noWindows   = refusal{"{}", "only Linux pods run; remove it"}
 	noFileOwner = refusal{"", "files get no owner of their own; use securityContext.fsGroup"}
 )
@@ -38,19 +37,17 @@ var classesByType = map[string]classes{
 		implemented: `volumes initContainers containers restartPolicy terminationGracePeriodSeconds
 			activeDeadlineSeconds dnsPolicy dnsConfig nodeSelector nodeName affinity hostNetwork hostIPC
 			securityContext imagePullSecrets hostname hostnameOverride subdomain setHostnameAsFQDN hostAliases os resourceClaims
-			resources overhead`,
+			resources overhead hostPID shareProcessNamespace`,
 		ignored: `serviceAccountName serviceAccount automountServiceAccountToken enableServiceLinks schedulerName
 			tolerations priorityClassName priority preemptionPolicy topologySpreadConstraints`,
 		refused: refusals{
-			"ephemeralContainers":   {"", "debug containers cannot be added; use berth exec"},
-			"hostPID":               {"", "the pod's processes could not all be stopped; remove it"},
-			"shareProcessNamespace": {"false", "one container's processes could not all be stopped; remove it"},
-			"hostUsers":             {"true", "pods get no user namespace; remove it, and set securityContext.runAsUser"},
-			"readinessGates":        {"", "nothing would set these conditions; use a readinessProbe"},
-			"schedulingGates":       {"", "nothing would lift the gates; remove them"},
-			"schedulingGroup":       {"", "pods start one by one, not as a group; remove it"},
-			"evictionResponders":    {"", "nothing would call the responders; use a preStop hook"},
-			"runtimeClassName":      {"", "every pod runs on the default runtime; remove it"},
+			"ephemeralContainers": {"", "debug containers cannot be added; use berth exec"},
+			"hostUsers":           {"true", "pods get no user namespace; remove it, and set securityContext.runAsUser"},
+			"readinessGates":      {"", "nothing would set these conditions; use a readinessProbe"},
+			"schedulingGates":     {"", "nothing would lift the gates; remove them"},
+			"schedulingGroup":     {"", "pods start one by one, not as a group; remove it"},
+			"evictionResponders":  {"", "nothing would call the responders; use a preStop hook"},
+			"runtimeClassName":    {"", "every pod runs on the default runtime; remove it"},
 		},
 	},
 	"PodResourceClaim": {implemented: "name resourceClaimName resourceClaimTemplateName"},
@@ -119,9 +116,8 @@ var classesByType = map[string]classes{
 
 	// Security.
 	"PodSecurityContext": {
-		implemented: sharedSecurityFields + "supplementalGroups fsGroup fsGroupChangePolicy sysctls",
+		implemented: sharedSecurityFields + "supplementalGroups fsGroup fsGroupChangePolicy sysctls seLinuxChangePolicy",
 		refused: refusals{
-			"seLinuxChangePolicy":      noSELinux,
 			"windowsOptions":           noWindows,
 			"supplementalGroupsPolicy": {"Merge", "the image's groups are always added; use Merge"},
 		},
@@ -133,8 +129,7 @@ var classesByType = map[string]classes{
 			"procMount":      {"Default", "an unmasked /proc needs a user namespace; use Default"},
 		},
 	},
-	// The lowest level, with no category, sets a container apart from nothing.
-	"SELinuxOptions":  {refused: refusals{"user": noSELinux, "role": noSELinux, "type": noSELinux, "level": {"s0", noSELinux.advice}}},
+	"SELinuxOptions":  {implemented: "user role type level"},
 	"Capabilities":    {implemented: "add drop"},
 	"SeccompProfile":  {implemented: "type localhostProfile"},
 	"AppArmorProfile": {implemented: "type localhostProfile"},

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 )
@@ -45,6 +46,12 @@ const criticalPriority = 2_000_000_000
 func Critical(pod *corev1.Pod) bool {
 	name := pod.Spec.PriorityClassName
 	return name == "system-node-critical" || name == "system-cluster-critical" || ptr.Deref(pod.Spec.Priority, 0) >= criticalPriority
+}
+
+// ReplacedWithoutLimit reports whether a controller makes another pod each time that this one fails. A Job gives up.
+func ReplacedWithoutLimit(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && owner.Kind != "Job"
 }
 
 // HostPorts returns the ports that a pod's containers take on the node.

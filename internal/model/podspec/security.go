@@ -22,6 +22,7 @@ func (v *validator) podSecurity(path *field.Path) {
 		v.id(&s.SupplementalGroups[i], path.Child("supplementalGroups").Index(i))
 	}
 	check.OneOf(&v.List, path.Child("fsGroupChangePolicy"), s.FSGroupChangePolicy, corev1.FSGroupChangeAlways, corev1.FSGroupChangeOnRootMismatch)
+	check.OneOf(&v.List, path.Child("seLinuxChangePolicy"), s.SELinuxChangePolicy, corev1.SELinuxChangePolicyMountOption, corev1.SELinuxChangePolicyRecursive)
 	v.profiles(s.SeccompProfile, s.AppArmorProfile, path)
 	names := map[string]bool{}
 	for i, sysctl := range s.Sysctls {
@@ -129,9 +130,16 @@ func refusedCapabilities(s *corev1.SecurityContext, path *field.Path) (errs fiel
 	return errs
 }
 
-// UnsupportedWithoutCgroups names what a node must also refuse if nothing fences
-// device nodes: MKNOD, which only a privileged container then keeps.
+// UnsupportedWithoutCgroups names what a node must also refuse if it has no cgroups. Only a PID namespace
+// of its own then holds a container's processes together, and only a privileged container keeps MKNOD.
 func UnsupportedWithoutCgroups(spec *corev1.PodSpec, path *field.Path) (errs field.ErrorList) {
+	const unstoppable = "with no cgroup a container's processes could not all be stopped; remove it, or run the node on cgroup v2 without --no-cgroups"
+	if spec.HostPID {
+		errs = append(errs, Refuse(path.Child("hostPID"), unstoppable))
+	}
+	if ptr.Deref(spec.ShareProcessNamespace, false) {
+		errs = append(errs, Refuse(path.Child("shareProcessNamespace"), unstoppable))
+	}
 	judge := func(s *corev1.SecurityContext, path *field.Path) {
 		isMknod := func(c corev1.Capability) bool { return PlainCapability(c) == "MKNOD" }
 		if s == nil || s.Capabilities == nil || ptr.Deref(s.Privileged, false) || slices.ContainsFunc(s.Capabilities.Drop, isMknod) {

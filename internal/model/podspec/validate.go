@@ -52,6 +52,7 @@ func (v *validator) pod(root *field.Path) {
 	v.podResources(path)
 	v.resourceClaims(path)
 	v.podSecurity(path.Child("securityContext"))
+	v.Forbid(path.Child("shareProcessNamespace"), spec.HostPID && ptr.Deref(spec.ShareProcessNamespace, false), "cannot be true together with hostPID; keep one")
 	v.profileAnnotations(root.Child("metadata", "annotations"), path)
 	v.network(path)
 	v.nodeAffinity(path.Child("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"))

@@ -95,6 +95,34 @@ func TestASecurityContextReachesTheRuntimeWhole(t *testing.T) {
 	}
 }
 
+func TestAContainerTakesItsPodsPIDNamespaceAndAVisibleSandboxIsFiltered(t *testing.T) {
+	for fields, want := range map[string]runtimeapi.NamespaceMode{
+		"shareProcessNamespace: false": runtimeapi.NamespaceMode_CONTAINER,
+		"shareProcessNamespace: true":  runtimeapi.NamespaceMode_POD,
+		"hostPID: true":                runtimeapi.NamespaceMode_NODE,
+	} {
+		sandbox, config, err := configsOf(t, fields+", containers: [{name: c}]", &runtimeapi.Image{})
+		testbed.Check(t, err)
+		testbed.WantEqual(t, "the sandbox with "+fields, sandbox.Linux.SecurityContext.NamespaceOptions.Pid, want)
+		testbed.WantEqual(t, "the container with "+fields, config.Linux.SecurityContext.NamespaceOptions.Pid, want)
+		testbed.WantEqual(t, "a filter with "+fields, sandbox.Linux.SecurityContext.Seccomp != nil, want != runtimeapi.NamespaceMode_CONTAINER)
+	}
+}
+
+func TestAContainersSELinuxOptionsReplaceItsPods(t *testing.T) {
+	label := func(o *runtimeapi.SELinuxOption) [4]string {
+		return [4]string{o.GetUser(), o.GetRole(), o.GetType(), o.GetLevel()}
+	}
+	pods := [4]string{"u", "r", "t", "s0:c1"}
+	for own, want := range map[string][4]string{"": pods, "seLinuxOptions: {type: spc_t}": {"", "", "spc_t", ""}} {
+		sandbox, config, err := configsOf(t, `securityContext: {seLinuxOptions: {user: u, role: r, type: t, level: "s0:c1"}},
+			containers: [{name: c, securityContext: {`+own+`}}]`, &runtimeapi.Image{})
+		testbed.Check(t, err)
+		testbed.WantEqual(t, "the sandbox's label", label(sandbox.Linux.SecurityContext.SelinuxOptions), pods)
+		testbed.WantEqual(t, "the container's label", label(config.Linux.SecurityContext.SelinuxOptions), want)
+	}
+}
+
 func TestOnlyAPodWithItsOwnNetworkGetsAHostnameAndPortMappings(t *testing.T) {
 	const containers = "containers: [{name: c, ports: [{containerPort: 53, hostPort: 53, protocol: UDP}, {containerPort: 80}]}]"
 	own, _, err := configsOf(t, containers, &runtimeapi.Image{})

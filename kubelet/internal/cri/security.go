@@ -17,6 +17,12 @@ import (
 
 func namespaces(pod *corev1.Pod) *runtimeapi.NamespaceOption {
 	options := &runtimeapi.NamespaceOption{Pid: runtimeapi.NamespaceMode_CONTAINER}
+	switch {
+	case pod.Spec.HostPID:
+		options.Pid = runtimeapi.NamespaceMode_NODE
+	case ptr.Deref(pod.Spec.ShareProcessNamespace, false):
+		options.Pid = runtimeapi.NamespaceMode_POD
+	}
 	if pod.Spec.HostNetwork {
 		options.Network = runtimeapi.NamespaceMode_NODE
 	}
@@ -27,9 +33,13 @@ func namespaces(pod *corev1.Pod) *runtimeapi.NamespaceOption {
 }
 
 func sandboxSecurity(pod *corev1.Pod) *runtimeapi.LinuxSandboxSecurityContext {
-	// The sandbox gets no seccomp filter, which would add a sixth to a pod's start.
-	// Its one process is alone in its PID namespace, and takes no input.
-	security := &runtimeapi.LinuxSandboxSecurityContext{NamespaceOptions: namespaces(pod)}
+	shared := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{})
+	security := &runtimeapi.LinuxSandboxSecurityContext{NamespaceOptions: namespaces(pod), SelinuxOptions: seLinux(shared.SELinuxOptions)}
+	// A seccomp filter adds a sixth to a pod's start. The sandbox's one process takes
+	// no input, so it needs a filter only where a container can see it, and so trace it.
+	if security.NamespaceOptions.Pid != runtimeapi.NamespaceMode_CONTAINER {
+		security.Seccomp = &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault}
+	}
 	for c := range lifecycle.Containers(pod) {
 		if c.SecurityContext != nil && ptr.Deref(c.SecurityContext.Privileged, false) {
 			security.Privileged = true
@@ -51,6 +61,7 @@ func containerSecurity(pod *corev1.Pod, c *corev1.Container, image Image, seccom
 		SupplementalGroups: slices.Clone(shared.SupplementalGroups),
 		Seccomp:            seccomp(cmp.Or(own.SeccompProfile, shared.SeccompProfile), seccompDir),
 		Apparmor:           appArmor(cmp.Or(own.AppArmorProfile, annotatedAppArmor(pod, c), shared.AppArmorProfile)),
+		SelinuxOptions:     seLinux(cmp.Or(own.SELinuxOptions, shared.SELinuxOptions)),
 		MaskedPaths: []string{
 			"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys", "/proc/latency_stats", "/proc/sched_debug",
 			"/proc/scsi", "/proc/timer_list", "/proc/timer_stats", "/sys/devices/virtual/powercap", "/sys/firmware",
@@ -95,6 +106,13 @@ func capabilities(asked *corev1.Capabilities) *runtimeapi.Capability {
 		result.DropCapabilities = append(result.DropCapabilities, podspec.PlainCapability(c))
 	}
 	return result
+}
+
+func seLinux(options *corev1.SELinuxOptions) *runtimeapi.SELinuxOption {
+	if options == nil {
+		return nil
+	}
+	return &runtimeapi.SELinuxOption{User: options.User, Role: options.Role, Type: options.Type, Level: options.Level}
 }
 
 func seccomp(profile *corev1.SeccompProfile, dir string) *runtimeapi.SecurityProfile {

@@ -55,6 +55,7 @@ func (m *Manager) mount(pod *corev1.Pod, container *corev1.Container, index int,
 		ContainerPath:     filepath.Join("/", wanted.MountPath),
 		HostPath:          from.path,
 		Readonly:          wanted.ReadOnly || from.readOnly,
+		SelinuxRelabel:    from.relabel,
 		RecursiveReadOnly: ptr.Deref(wanted.RecursiveReadOnly, "") == corev1.RecursiveReadOnlyEnabled,
 	}
 	switch mode := ptr.Deref(wanted.MountPropagation, corev1.MountPropagationNone); mode {
@@ -119,6 +120,8 @@ func (m *Manager) device(pod *corev1.Pod, wanted corev1.VolumeDevice) (*runtimea
 type location struct {
 	path            string
 	block, readOnly bool
+	// relabel says that a runtime under SELinux is to give its files the container's label.
+	relabel bool
 }
 
 var errNotReady = errors.New("it is not set up")
@@ -146,7 +149,7 @@ func (m *Manager) locateLocal(pod *corev1.Pod, v *corev1.Volume) (location, erro
 	if ready, err := dir.ready(); !ready {
 		return location{}, errors.Join(errNotReady, err)
 	}
-	return location{path: dir.path, readOnly: dir.projected}, nil
+	return location{path: dir.path, readOnly: dir.projected, relabel: true}, nil
 }
 
 func (m *Manager) locateClaim(pod *corev1.Pod, v *corev1.Volume) (location, error) {
@@ -160,6 +163,8 @@ func (m *Manager) locateClaim(pod *corev1.Pod, v *corev1.Volume) (location, erro
 	found := location{path: p.target(), block: p.Block, readOnly: p.ReadOnly || asksReadOnly(v)}
 	if p.Block {
 		found.path = p.deviceLink()
+	} else {
+		found.relabel = !found.readOnly && mounts.HoldsLabels(found.path)
 	}
 	return found, nil
 }

@@ -23,6 +23,15 @@ func Refuse(reason string, why error) error { return refusal{reasonedError{reaso
 // Postpone returns the error with which admission makes a pod wait.
 func Postpone(reason string, why error) error { return reasonedError{reason, why} }
 
+// TurnAway is for a pod whose copies the node would refuse too. It ends the pod as Failed,
+// unless that has run here, or its controller would then make copies without end. Those wait.
+func (w *Worker) TurnAway(reason string, why error) error {
+	if w.Ran() || podspec.ReplacedWithoutLimit(w.Pod()) {
+		return Postpone(reason, why)
+	}
+	return Refuse(reason, why)
+}
+
 // Inherit says, before Run, that the runtime has the pod from an earlier kubelet.
 func (w *Worker) Inherit() { w.inherited = true }
 
@@ -100,6 +109,9 @@ func (w *Worker) admit(state lifecycle.State) error {
 	w.node.admitting.Lock()
 	defer w.node.admitting.Unlock()
 	if _, adopted := state.Sandbox(); !adopted && !w.admitted.Load() {
+		if refused := w.unsupported(nil); len(refused) > 0 {
+			return w.TurnAway("UnsupportedField", refused.ToAggregate())
+		}
 		if err := w.node.Admit(w); err != nil {
 			return err
 		}

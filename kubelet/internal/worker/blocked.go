@@ -93,7 +93,7 @@ func (w *Worker) free(ctx context.Context, run *lifecycle.Run) string {
 		return ""
 	}
 	container := teardown.Container{
-		PID: w.node.Runtime.ContainerPID(ctx, run.ID), KubeletDir: kubeletDir, PodDir: filepath.Join(kubeletDir, "pods", string(w.uid)),
+		ID: run.ID, PID: w.node.Runtime.ContainerPID(ctx, run.ID), KubeletDir: kubeletDir, PodDir: filepath.Join(kubeletDir, "pods", string(w.uid)),
 	}
 	blockage := w.Blockage()
 	stuck, err := container.Free(w.node.Hurried.Load() || blockage != nil && time.Since(blockage.Since) > freezeTimeout)

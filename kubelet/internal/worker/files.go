@@ -100,9 +100,9 @@ func (w *Worker) containerFiles(pod *corev1.Pod, c *corev1.Container, attempt ui
 		writeIfChanged(message, nil, 0o666),
 	)
 	readOnly := c.SecurityContext != nil && c.SecurityContext.ReadOnlyRootFilesystem != nil && *c.SecurityContext.ReadOnlyRootFilesystem
-	mounts := []*runtimeapi.Mount{{ContainerPath: "/etc/hosts", HostPath: hosts, Readonly: readOnly}}
+	mounts := []*runtimeapi.Mount{{ContainerPath: "/etc/hosts", HostPath: hosts, Readonly: readOnly, SelinuxRelabel: true}}
 	if c.TerminationMessagePath != "" {
-		mounts = append(mounts, &runtimeapi.Mount{ContainerPath: filepath.Join("/", c.TerminationMessagePath), HostPath: message})
+		mounts = append(mounts, &runtimeapi.Mount{ContainerPath: filepath.Join("/", c.TerminationMessagePath), HostPath: message, SelinuxRelabel: true})
 	}
 	return mounts, err
 }

@@ -125,6 +125,12 @@ func (w *Worker) halt(ctx context.Context) (state lifecycle.State, stopped []*li
 		return state, stopped, err
 	}
 	if err := w.node.Cgroups.Release(ctx, w.uid); err != nil {
+		// In a PID namespace that is not its own, a run ends with its first process, whatever the others wait for.
+		for run := range state.All() {
+			if stuck := w.free(ctx, run); stuck != "" {
+				err = fmt.Errorf("%w: %s waits in the kernel", err, stuck)
+			}
+		}
 		return state, stopped, because(podspec.ReasonFailedKill, err)
 	}
 	return state, stopped, because(podspec.ReasonFailedUnmount, w.node.Volumes.Unmount(ctx, w.uid))

@@ -62,9 +62,6 @@ func (w *Worker) ending(state lifecycle.State) (corev1.PodPhase, lifecycle.Cause
 		w.progress.Disrupted = e.Disruption
 		return corev1.PodFailed, lifecycle.Cause{Reason: podspec.ReasonEvicted, Message: e.Message}
 	}
-	if refused := w.unsupported(nil); len(refused) > 0 && len(state.Runs) == 0 {
-		return corev1.PodFailed, lifecycle.Cause{Reason: "UnsupportedField", Message: refused.ToAggregate().Error()}
-	}
 	if seconds, start := w.pod.Spec.ActiveDeadlineSeconds, w.pod.Status.StartTime; seconds != nil && start != nil {
 		deadline := start.Add(duration(*seconds))
 		if !time.Now().Before(deadline) {

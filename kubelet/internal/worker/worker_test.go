@@ -262,6 +262,54 @@ func TestARefusedPodFailsAndNeverStarts(t *testing.T) {
 	n.wantHistory()
 }
 
+func TestAnUnsupportedPodFailsUnlessItsControllerWouldMakeCopiesWithoutEnd(t *testing.T) {
+	for kind, want := range map[string]corev1.PodPhase{
+		"": corev1.PodFailed, "Job": corev1.PodFailed, "DaemonSet": corev1.PodPending, "ReplicaSet": corev1.PodPending,
+	} {
+		t.Run(kind, func(t *testing.T) {
+			n, pod := newNode(t), stubnode.Pod(t, "p", "hostPID: true, "+database)
+			pod.OwnerReferences = []metav1.OwnerReference{{Kind: kind, Controller: new(kind != "")}}
+			s := n.Start(pod).Await(func(s corev1.PodStatus) bool { return s.Reason == "UnsupportedField" })
+			if s.Phase != want || !strings.Contains(s.Message, "spec.hostPID") || !strings.Contains(s.Message, "no cgroup") {
+				t.Errorf("the pod is %s: %s", s.Phase, s.Message)
+			}
+			n.await("the event", func() bool { return slices.Contains(n.Events(), "UnsupportedField") })
+			n.wantHistory()
+		})
+	}
+}
+
+func TestAPodThatRanWaitsOnceTheNodeNoLongerSupportsIt(t *testing.T) {
+	n := newNode(t)
+	w := n.running(database)
+	w.Suspend()
+	w.Wait()
+	pod := stubnode.Pod(t, "p", "hostPID: true, "+database)
+	pod.Status = w.Status()
+	if s := n.Start(pod).Await(func(s corev1.PodStatus) bool { return s.Reason == "UnsupportedField" }); ended(s) || !n.hasFiles() {
+		t.Errorf("the pod is %s, and has files: %t", s.Phase, n.hasFiles())
+	}
+	n.wantHistory("start db", "stop db")
+}
+
+func TestOnlyAPodsOwnFilesAreRelabelled(t *testing.T) {
+	n := newNode(t)
+	created := make(chan []*runtimeapi.Mount, 1)
+	n.Stub.Intercept(func(request any) (any, error) {
+		if create, ok := request.(*runtimeapi.CreateContainerRequest); ok {
+			created <- create.Config.Mounts
+		}
+		return nil, nil
+	})
+	n.running(fmt.Sprintf(`volumes: [{name: own, emptyDir: {}}, {name: host, hostPath: {path: %q}}],
+		containers: [{name: db, volumeMounts: [{name: own, mountPath: /own}, {name: host, mountPath: /host}]}]`, t.TempDir()))
+	relabelled := map[string]bool{}
+	for _, m := range <-created {
+		relabelled[m.ContainerPath] = m.SelinuxRelabel
+	}
+	testbed.WantEqual(t, "relabelled", relabelled, map[string]bool{"/own": true, "/host": false, "/etc/hosts": true, "/dev/termination-log": true})
+}
+
 func TestAPostponedPodSaysWhyAndStartsOnceItMay(t *testing.T) {
 	n := newNode(t)
 	var free atomic.Bool

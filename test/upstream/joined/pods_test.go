@@ -92,10 +92,10 @@ func whatBerthLacksIsRejectedByName(s *scene) {
 	s.pod("plain", s.a, `containers: [{name: c, IMAGE, command: [sh, -c, 'IDLE']}]`)
 	image := s.awaitReady("plain").Spec.Containers[0].Image
 	s.kubectl("patch", "pod", "plain", "--subresource=ephemeralcontainers",
-		`--patch={"spec": {"ephemeralContainers": [{"name": "e", "image": "`+image+`", "securityContext": {"seLinuxOptions": {"level": "s0:c1"}}}]}}`)
+		`--patch={"spec": {"ephemeralContainers": [{"name": "e", "image": "`+image+`", "securityContext": {"capabilities": {"drop": ["NET_RAWW"]}}}]}}`)
 	pod := s.await("plain", func(pod *corev1.Pod) bool {
 		all := pod.Status.EphemeralContainerStatuses
-		return len(all) == 1 && all[0].State.Waiting != nil && strings.Contains(all[0].State.Waiting.Message, "spec.ephemeralContainers[0].securityContext.seLinuxOptions")
+		return len(all) == 1 && all[0].State.Waiting != nil && strings.Contains(all[0].State.Waiting.Message, "spec.ephemeralContainers[0].securityContext.capabilities.drop[0]")
 	})
 	if !podspec.Ready(pod) {
 		s.Errorf("a refused ephemeral container left its pod as %+v", pod.Status)

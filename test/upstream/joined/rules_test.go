@@ -12,7 +12,7 @@ func aPodIsTurnedAwayUnderKubernetesReasons(s *scene) {
 	s.pod("unsafe", s.a, `securityContext: {sysctls: [{name: net.core.somaxconn, value: "77"}]}, `+container)
 	s.pod("allowed", s.b, `securityContext: {sysctls: [{name: net.core.somaxconn, value: "77"}]}, `+container)
 	s.pod("root", s.a, `securityContext: {runAsNonRoot: true}, `+container)
-	s.pod("portable", s.a, `hostnameOverride: mail.example, securityContext: {seLinuxOptions: {level: s0}, windowsOptions: {runAsUserName: me}}, `+container)
+	s.pod("portable", s.a, `hostnameOverride: mail.example, securityContext: {seLinuxOptions: {type: spc_t, level: "s0:c1,c2"}, windowsOptions: {runAsUserName: me}}, `+container)
 
 	s.want(s.await("windows", podspec.Ended).Status.Reason, "PodOSNotSupported")
 	status := s.await("unsafe", podspec.Ended).Status
