@@ -11,6 +11,8 @@ import (
 
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
+
+	"berth.io/berth/internal/testbed/guest/wire"
 )
 
 // authority signs the server's certificate and its clients'.
@@ -36,8 +38,8 @@ func newAuthority(t testing.TB) authority {
 func (a authority) server(t testing.TB) identity {
 	t.Helper()
 	return a.issue(t, &x509.Certificate{
-		// Pods know the server by the second, that of the Service kubernetes.
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv4(10, 96, 0, 1)},
+		// Pods know the server by the second, that of the Service kubernetes, and the guest by the third.
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv4(10, 96, 0, 1), net.ParseIP(wire.Gateway)},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	})
 }

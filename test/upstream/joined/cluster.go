@@ -26,9 +26,10 @@ const (
 	Namespace = "berth-system"
 	// Gateway is the address of the test, and of the API server, on the nodes' network.
 	Gateway = "10.99.0.1"
+	// BootstrapToken lets a node join.
+	BootstrapToken = "abcdef.0123456789abcdef"
 
-	lan            = "lan"
-	bootstrapToken = "abcdef.0123456789abcdef"
+	lan = "lan"
 )
 
 // controllers leaves out those of Deployments and DaemonSets, so the chart's pods are never made.
@@ -87,7 +88,7 @@ func Start(t testing.TB, flags ...string) *Cluster {
 
 // bootstrap is what kubeadm makes so that nodes can join.
 func bootstrap() string {
-	id, secret, _ := strings.Cut(bootstrapToken, ".")
+	id, secret, _ := strings.Cut(BootstrapToken, ".")
 	var text strings.Builder
 	fmt.Fprintf(&text, `{apiVersion: v1, kind: Secret, type: bootstrap.kubernetes.io/token, metadata: {namespace: kube-system, name: bootstrap-token-%s},
   stringData: {token-id: %[1]s, token-secret: %s, usage-bootstrap-authentication: "true"}}`, id, secret)

@@ -44,7 +44,7 @@ func (c *Cluster) Join(name string, flags ...string) *Node {
 func (c *Cluster) JoinIn(dir, name string, flags ...string) *Node {
 	t := c.t
 	t.Helper()
-	config := c.Plane.Bearer(bootstrapToken)
+	config := c.Plane.Bearer(BootstrapToken)
 	server, err := url.Parse(config.Host)
 	must(t, err)
 	config.Host, config.ServerName = "https://"+Gateway+":"+server.Port(), server.Hostname()
