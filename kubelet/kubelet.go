@@ -164,7 +164,7 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	k.node.Volumes = volume.New(volume.Config{
 		KubeletDir: options.KubeletDir, Objects: options.Cluster, Token: options.Cluster.Token, Drivers: k.drivers, Allocatable: k.node.Allocatable, Log: options.Logger,
 	})
-	if k.node.Devices, err = devices.New(devices.Config{Dir: dir.DevicePlugins(), OnChange: k.nodeChanged, Log: options.Logger}); err != nil {
+	if k.node.Devices, err = devices.New(devices.Config{Dir: dir.DevicePlugins(), OnChange: k.nodeChanged, SkipUnserved: k.membership != nil, Log: options.Logger}); err != nil {
 		return nil, err
 	}
 	if k.node.Runtime, err = cri.Dial(options.RuntimeEndpoint, options.KubeletDir); err != nil {
@@ -247,7 +247,8 @@ func (k *Kubelet) Run(ctx context.Context) error {
 	services.Go(func() error { worker.BoundOutput(serving, string(dir), k.node.Runtime, k.options.Logger); return nil })
 	services.Go(func() error { return k.node.Devices.Run(serving) })
 	services.Go(func() error {
-		return registry.Watch(serving, dir.PluginRegistry(), map[string]registry.Handler{registerapi.CSIPlugin: k.drivers, registerapi.DRAPlugin: k.node.Claims}, k.options.Logger)
+		handlers := map[string]registry.Handler{registerapi.CSIPlugin: k.drivers, registerapi.DRAPlugin: k.node.Claims, registerapi.DevicePlugin: k.node.Devices}
+		return registry.Watch(serving, dir.PluginRegistry(), handlers, k.options.Logger)
 	})
 	services.Go(func() error {
 		return podresources.NewServer(podResourcesProvider{k}).Serve(serving, dir.PodResourcesSocket())

@@ -17,7 +17,7 @@ import (
 // before it returns. A pod that holds its devices already keeps them, with or
 // without their plugin.
 func (m *Manager) Allocate(ctx context.Context, pod *corev1.Pod, near Near) error {
-	demands := demandsOf(pod)
+	demands := m.servedDemands(pod)
 	if len(demands) == 0 {
 		return nil
 	}
@@ -156,7 +156,7 @@ func (m *Manager) record(pod types.UID, grants []checkpoint.Grant) error {
 	m.writing.Lock()
 	defer m.writing.Unlock()
 	m.mu.Lock()
-	next := maps.Clone(m.grants)
+	next, served := maps.Clone(m.grants), m.served.UnsortedList()
 	m.mu.Unlock()
 	if next[pod] = grants; len(grants) == 0 {
 		delete(next, pod)
@@ -165,7 +165,7 @@ func (m *Manager) record(pod types.UID, grants []checkpoint.Grant) error {
 	for _, uid := range slices.Sorted(maps.Keys(next)) {
 		all = append(all, next[uid]...)
 	}
-	if err := checkpoint.Write(m.config.Dir, all); err != nil {
+	if err := checkpoint.Write(m.config.Dir, all, served...); err != nil {
 		return fmt.Errorf("record which pods hold devices: %w", err)
 	}
 	m.mu.Lock()

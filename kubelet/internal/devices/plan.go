@@ -218,7 +218,7 @@ func (n Near) narrow(demands []demand, held []checkpoint.Grant, free map[string]
 
 // Hardware says where the devices are that a pod holds or could get. It fails as Allocate would.
 func (m *Manager) Hardware(pod *corev1.Pod) (all []numa.Hardware, _ error) {
-	demands, held := demandsOf(pod), m.grantsOf(pod.UID)
+	demands, held := m.servedDemands(pod), m.grantsOf(pod.UID)
 	m.mu.Lock()
 	_, free, err := m.supply(demands, held, Near{})
 	m.mu.Unlock()

@@ -37,6 +37,9 @@ func (m *Manager) Prepare(ctx context.Context, pod *corev1.Pod, container *corev
 			continue
 		}
 		g, found := grantFor(d, held)
+		if !found && m.maySkip(pod, d.resource) {
+			continue
+		}
 		if !found {
 			return Edits{}, fmt.Errorf("container %s has not been allocated its %s", d.container, d.resource)
 		}

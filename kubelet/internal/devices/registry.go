@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,15 +20,18 @@ import (
 	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/model/podspec"
+	"berth.io/berth/kubelet/internal/registry"
 )
 
 // callTimeout bounds every call to a plugin but ListAndWatch.
 const callTimeout = pluginapi.KubeletPreStartContainerRPCTimeoutInSecs * time.Second
 
-// plugin is one registration. All but client and hangUp is guarded by Manager.mu.
+// plugin is one registration. All but client, hangUp and gone is guarded by Manager.mu.
 type plugin struct {
 	client pluginapi.DevicePluginClient
 	hangUp context.CancelFunc
+	// gone is closed once the connection has ended.
+	gone chan struct{}
 	// options is nil until the plugin has answered, and outlives its connection.
 	options *pluginapi.DevicePluginOptions
 	// live holds from the first device list until the connection ends.
@@ -58,7 +62,7 @@ func (m *Manager) Run(ctx context.Context) error {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	r := &registry{manager: m, ctx: ctx}
+	r := &registrar{manager: m, ctx: ctx}
 	rpc := grpc.NewServer(grpc.WaitForHandlers(true))
 	pluginapi.RegisterRegistrationServer(rpc, r)
 	err = socket.ServeGRPC(ctx, rpc, listener)
@@ -77,8 +81,8 @@ func removeSockets(dir string) error {
 	return err
 }
 
-// registry is the Registration service of one Run.
-type registry struct {
+// registrar is the Registration service of one Run.
+type registrar struct {
 	pluginapi.UnimplementedRegistrationServer
 	manager *Manager
 	ctx     context.Context
@@ -86,30 +90,72 @@ type registry struct {
 }
 
 // Register replaces the resource's plugin, if it has one.
-func (r *registry) Register(_ context.Context, request *pluginapi.RegisterRequest) (*pluginapi.Empty, error) {
-	m, resource := r.manager, request.ResourceName
-	if request.Version != pluginapi.Version {
-		return nil, status.Errorf(codes.InvalidArgument, "API version %q is not supported: use %s", request.Version, pluginapi.Version)
-	}
-	if err := podspec.CheckResourceName(resource); err != nil {
+func (r *registrar) Register(_ context.Context, request *pluginapi.RegisterRequest) (*pluginapi.Empty, error) {
+	dir := r.manager.config.Dir
+	if err := checkPlugin(request.ResourceName, request.Version); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	if !filepath.IsLocal(request.Endpoint) {
-		return nil, status.Errorf(codes.InvalidArgument, "endpoint %q is not the name of a socket in %s", request.Endpoint, m.config.Dir)
+		return nil, status.Errorf(codes.InvalidArgument, "endpoint %q is not the name of a socket in %s", request.Endpoint, dir)
 	}
-	conn, err := socket.GRPC(filepath.Join(m.config.Dir, request.Endpoint))
+	p, err := r.manager.connect(r.ctx, request.ResourceName, filepath.Join(dir, request.Endpoint))
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(r.ctx)
-	p := &plugin{client: pluginapi.NewDevicePluginClient(conn), hangUp: cancel}
+	r.done.Go(func() { <-p.gone })
+	return new(pluginapi.Empty), nil
+}
+
+// Register implements registry.Handler, for the plugins that put a socket in the plugin registry. Such a plugin's name is its resource.
+func (m *Manager) Register(ctx context.Context, found registry.Plugin) error {
+	if err := checkPlugin(found.Name, found.Versions...); err != nil {
+		return err
+	}
+	p, err := m.connect(ctx, found.Name, strings.TrimPrefix(found.Endpoint, "unix://"))
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.registered[found.Socket] = p
+	return nil
+}
+
+// Deregister implements registry.Handler.
+func (m *Manager) Deregister(found registry.Plugin) {
+	m.mu.Lock()
+	p := m.registered[found.Socket]
+	delete(m.registered, found.Socket)
+	m.mu.Unlock()
+	p.hangUp()
+	<-p.gone
+	m.config.OnChange()
+}
+
+func checkPlugin(resource string, versions ...string) error {
+	if !slices.Contains(versions, pluginapi.Version) {
+		return fmt.Errorf("API version %q is not supported: use %s", strings.Join(versions, ", "), pluginapi.Version)
+	}
+	return podspec.CheckResourceName(resource)
+}
+
+// connect makes the plugin at endpoint the resource's, and follows it until ctx ends or it leaves.
+func (m *Manager) connect(ctx context.Context, resource, endpoint string) (*plugin, error) {
+	conn, err := socket.GRPC(endpoint)
+	if err != nil {
+		return nil, err
+	}
+	m.noteServed(resource)
+	ctx, cancel := context.WithCancel(ctx)
+	p := &plugin{client: pluginapi.NewDevicePluginClient(conn), hangUp: cancel, gone: make(chan struct{})}
 	m.mu.Lock()
 	if old := m.plugins[resource]; old != nil {
 		old.hangUp()
 	}
 	m.plugins[resource] = p
 	m.mu.Unlock()
-	r.done.Go(func() {
+	go func() {
+		defer close(p.gone)
 		defer cancel()
 		err := m.follow(ctx, p)
 		m.mu.Lock()
@@ -120,8 +166,8 @@ func (r *registry) Register(_ context.Context, request *pluginapi.RegisterReques
 			m.config.Log.Info("a device plugin has left", "resource", resource, "cause", err)
 			m.config.OnChange()
 		}
-	})
-	return new(pluginapi.Empty), nil
+	}()
+	return p, nil
 }
 
 // follow keeps p's device list current, and returns why it no longer can.

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -91,54 +92,61 @@ type file struct {
 // Read returns the grants recorded in the plugin directory dir. If no kubelet
 // has written there, the error is fs.ErrNotExist. No error proves that a device is free.
 func Read(dir string) ([]Grant, error) {
+	grants, _, err := ReadAll(dir)
+	return grants, err
+}
+
+// ReadAll is Read, and also returns the resources that plugins are known to have registered.
+func ReadAll(dir string) (grants []Grant, resources []string, _ error) {
 	path := filepath.Join(dir, FileName)
 	f, err := os.Open(path)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	grants, err := decode(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s is corrupt: %w", path, err)
+	if grants, resources, err = decode(data); err != nil {
+		return nil, nil, fmt.Errorf("%s is corrupt: %w", path, err)
 	}
-	return grants, nil
+	return grants, resources, nil
 }
 
 // Check says what is wrong with a checkpoint's content.
 func Check(data []byte) error {
-	_, err := decode(data)
+	_, _, err := decode(data)
 	return err
 }
 
-func decode(data []byte) ([]Grant, error) {
+func decode(data []byte) (grants []Grant, resources []string, _ error) {
 	if len(data) > maxSize {
-		return nil, fmt.Errorf("it is larger than %d MiB", maxSize>>20)
+		return nil, nil, fmt.Errorf("it is larger than %d MiB", maxSize>>20)
 	}
 	var stored file
 	if err := json.Unmarshal(data, &stored); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if stored.Checksum != stored.Data.checksum() {
-		return nil, errors.New("its checksum does not match")
+		return nil, nil, errors.New("its checksum does not match")
 	}
-	var grants []Grant
 	for _, e := range stored.Data.PodDeviceEntries {
 		response := new(pluginapi.ContainerAllocateResponse)
 		if err := proto.Unmarshal(e.AllocResp, response); err != nil {
-			return nil, fmt.Errorf("pod %s, container %s: %w", e.PodUID, e.ContainerName, err)
+			return nil, nil, fmt.Errorf("pod %s, container %s: %w", e.PodUID, e.ContainerName, err)
 		}
 		grants = append(grants, Grant{types.UID(e.PodUID), e.ContainerName, e.ResourceName, e.DeviceIDs, response})
 	}
-	return grants, nil
+	return grants, slices.Sorted(maps.Keys(stored.Data.RegisteredDevices)), nil
 }
 
-// Write replaces the checkpoint in dir and its spare copy, durably.
-func Write(dir string, grants []Grant) error {
+// Write replaces the checkpoint in dir and its spare copy, durably. Resources are registered besides those of the grants.
+func Write(dir string, grants []Grant, resources ...string) error {
 	stored := file{Data: checkpointData{RegisteredDevices: map[string][]string{}}}
+	for _, resource := range resources {
+		stored.Data.RegisteredDevices[resource] = []string{}
+	}
 	for _, g := range grants {
 		response, err := proto.Marshal(g.Response)
 		if err != nil {

@@ -12,7 +12,7 @@ import (
 )
 
 func TestACheckpointPastTheLimitIsRefused(t *testing.T) {
-	if _, err := decode(make([]byte, maxSize+1)); err == nil || !strings.Contains(err.Error(), "larger than 256 MiB") {
+	if _, _, err := decode(make([]byte, maxSize+1)); err == nil || !strings.Contains(err.Error(), "larger than 256 MiB") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -27,13 +27,13 @@ func FuzzWhatIsReadCanBeWrittenBack(f *testing.F) {
 		f.Fatal(err)
 	}
 	seed, _ := os.ReadFile(filepath.Join(dir, FileName))
-	if grants, err := decode(seed); err != nil || len(grants) != 2 {
+	if grants, _, err := decode(seed); err != nil || len(grants) != 2 {
 		f.Fatalf("read back %v, %v", grants, err)
 	}
 	f.Add(seed)
 	f.Add([]byte(`{"Data":{"PodDeviceEntries":[{}]},"Checksum":1}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		want, err := decode(data)
+		want, _, err := decode(data)
 		if err != nil {
 			return
 		}
