@@ -2,9 +2,13 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -22,10 +26,35 @@ func runtimeFlags(cmd *cobra.Command, runtime *supervisor.Runtime) {
 	choiceFlag(cmd, &runtime.Network, "network", "", "what pods are connected to; a node that joins a cluster uses the cluster's network unless this is given", containerd.Bridge, containerd.None)
 	flags.TextVar(&runtime.Subnet, "subnet", netip.Prefix{}, "the bridge's IPv4 `CIDR` (default: a /24 of 10.213.0.0/16)")
 	flags.StringArrayVar(&runtime.ImageArchives, "image-archive", nil, "load the images of this OCI or \"docker save\" `archive`; repeatable")
+	runtime.Handlers = map[string]string{}
+	flags.Var(handlerFlag(runtime.Handlers), "runtime-handler", "run the pods of a RuntimeClass with that handler by that OCI runtime, as `NAME=PATH`; repeatable")
 	flags.StringVar(&runtime.Socket, "cri-socket", "", "use the container runtime at this `socket`, with its own images and network, and start no containerd")
-	for _, own := range []string{"network", "subnet", "image-archive"} {
+	for _, own := range []string{"network", "subnet", "image-archive", "runtime-handler"} {
 		cmd.MarkFlagsMutuallyExclusive("cri-socket", own)
 	}
+}
+
+// handlerFlag collects the values of --runtime-handler.
+type handlerFlag map[string]string
+
+func (h handlerFlag) String() string { return "" }
+
+func (h handlerFlag) Type() string { return "stringArray" }
+
+func (h handlerFlag) Set(value string) error {
+	name, path, _ := strings.Cut(value, "=")
+	if path == "" {
+		return errors.New("it takes NAME=PATH, such as runc=/usr/sbin/runc")
+	}
+	if h[name] != "" {
+		return fmt.Errorf("the handler %s is given twice", name)
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return err
+	}
+	h[name] = path
+	return containerd.CheckHandler(name, path)
 }
 
 func checkRuntimeFlags(runtime supervisor.Runtime) error {

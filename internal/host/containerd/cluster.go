@@ -1,10 +1,8 @@
 package containerd
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -17,7 +15,6 @@ import (
 	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/host/iptables"
-	"berth.io/berth/internal/host/pidfd"
 )
 
 // containerd takes a pod off the network by its present configuration, whichever put
@@ -46,34 +43,20 @@ func (d *Daemon) NetworkClosed() error {
 	return nil
 }
 
-// chooseNetwork keeps the bridge for the pods that are on it, and ends a containerd that was started for another network.
-func (d *Daemon) chooseNetwork() error {
+// chooseNetwork keeps the bridge for the pods that are on it.
+func (d *Daemon) chooseNetwork() {
 	if d.Network == Machine && len(d.leaseHolders()) > 0 {
 		d.Log.Warn("no new pod gets a network yet", "because", errLeavingBridge)
 		d.Network, d.Subnet = Bridge, d.lastSubnet()
 		d.leavingBridge.Store(true)
 	}
-	plugins, networks, err := d.cniDirectories()
-	if err != nil {
-		return err
-	}
 	d.linkPlugins()
-	config, _ := os.ReadFile(filepath.Join(d.Dir, "config.toml")) // It is missing before the first start.
-	if bytes.Contains(config, fmt.Appendf(nil, "bin_dir = %q\n  conf_dir = %q\n", plugins, networks)) {
-		return nil
-	}
-	if pid, running := d.runningPID(); running {
-		if d.process, err = pidfd.Open(pid); err == nil {
-			d.terminate()
-		}
-	}
-	return nil
 }
 
 // lastSubnet returns the bridge's subnet as it was last configured, or none. Taking a pod off the bridge works with any.
 func (d *Daemon) lastSubnet() netip.Prefix {
 	type plugin struct{ IPAM struct{ Subnet netip.Prefix } }
-	list, _ := files.ReadJSON[struct{ Plugins []plugin }](filepath.Join(d.Dir, "cni", "berth.conflist"))
+	list, _ := files.ReadJSON[struct{ Plugins []plugin }](filepath.Join(d.Dir, networkFile))
 	if len(list.Plugins) == 0 {
 		return netip.Prefix{}
 	}
@@ -176,8 +159,7 @@ func (d *Daemon) leaveBridge(ctx context.Context) error {
 	}
 	d.Network = Machine
 	d.linkPlugins()
-	d.terminate()
-	if err := d.configure(); err != nil {
+	if err := d.configure(ctx); err != nil {
 		return err
 	}
 	d.leavingBridge.Store(false)

@@ -2,14 +2,17 @@ package containerd
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
-	"berth.io/berth/internal/base/command"
+	"github.com/prometheus/procfs"
+
 	"berth.io/berth/internal/base/durable"
-	"berth.io/berth/internal/host/cgroup"
 )
 
 // configTemplate is in format 2, which containerd 1.6 to 2.x all read.
@@ -38,7 +41,7 @@ disabled_plugins = [
   sandbox_image = %q
   restrict_oom_score_adj = true
   disable_hugetlb_controller = false
-  netns_mounts_under_state_dir = true
+  netns_mounts_under_state_dir = %t
   device_ownership_from_security_context = true
   enable_unprivileged_ports = true
   enable_unprivileged_icmp = true
@@ -50,87 +53,86 @@ disabled_plugins = [
 [plugins."io.containerd.grpc.v1.cri".registry]
   config_path = "/run/containerd/certs.d"
 
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
-  runtime_type = "io.containerd.runc.v2"
-
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
-  BinaryName = "/run/containerd/bin/crun"
-  Root = "/run/containerd/crun"
-  SystemdCgroup = false
+[plugins."io.containerd.grpc.v1.cri".containerd]
+  default_runtime_name = %q
 `
 
-// wrapperTemplate runs crun with a cgroup manager. With none, "kill --all" would signal
-// nothing, so it signals the container's first process, which takes the rest of
-// its PID namespace with it. Debian 12's crun refuses the version number that
-// containerd 1.7 and later put on a bundle, though it reads the bundle.
-//
-// With no cgroup, nothing filters devices, so the root of a container that is not
-// privileged is remounted nodev. crun clears that flag when it makes a root read-only, so
-// the remount does that too. crun 1.8 cannot open a plain "/" as a target. A pod
-// cannot forge the patterns, since JSON escapes its quotes.
-const wrapperTemplate = `#!/bin/sh
-manager=%s
-edit='s/"ociVersion":"1\.[1-9][^"]*"/"ociVersion":"1.0.2"/g'
-[ $manager != disabled ] || edit=$edit'
-/{"allow":true,"access":"rwm"}/b
-s|"mounts":\[|&{"destination":"/.","type":"none","source":"none","options":["remount","nodev"]},|
-/"root":{"path":"rootfs","readonly":true}/!b
-s//"root":{"path":"rootfs"}/
-s/"options":\["remount","nodev"/&,"ro"/'
-for arg; do
-	shift
-	[ "${last-}" != --bundle ] || sed -i "$edit" "$arg/config.json" || exit
-	last=$arg
-	[ "$manager $arg" = "disabled --all" ] || set -- "$@" "$arg"
-done
-exec /run/containerd/bin/crun.real --cgroup-manager=$manager "$@"
-`
+// configuration is the files that containerd reads as it starts.
+type configuration struct{ main, network []byte }
 
-func (d *Daemon) wrapper() []byte {
-	if d.Cgroups {
-		return fmt.Appendf(nil, wrapperTemplate, cgroup.Cgroupfs)
-	}
-	return fmt.Appendf(nil, wrapperTemplate, "disabled")
-}
+const (
+	mainFile    = "config.toml"
+	networkFile = "cni/berth.conflist"
+)
 
-// HasCgroups reports whether the containerd of dir was last started with Cgroups.
-func HasCgroups(dir string) bool {
-	wrapper, _ := os.ReadFile(filepath.Join(dir, "bin", "crun")) // It is missing before the first start.
-	return bytes.Contains(wrapper, []byte("\nmanager="+cgroup.Cgroupfs+"\n"))
-}
-
-// configure writes every file that containerd reads.
-func (d *Daemon) configure() error {
-	crun, err := command.Find("crun")
-	if err != nil {
-		return err
-	}
+func (d *Daemon) configuration() (c configuration, _ error) {
 	plugins, networks, err := d.cniDirectories()
 	if err != nil {
-		return err
+		return c, err
 	}
-	network, err := d.networkConfig()
+	c.main = fmt.Appendf(nil, configTemplate, sandboxImage, d.Network != Machine, plugins, networks, defaultHandler)
+	c.main = append(c.main, d.handlerConfig()...)
+	c.network, err = d.networkConfig()
+	return c, err
+}
+
+// configure writes every file that containerd reads. It first ends a containerd that was started
+// otherwise, so that the files always describe the one that runs. That one's containers go on.
+func (d *Daemon) configure(ctx context.Context) error {
+	c, err := d.configuration()
 	if err != nil {
 		return err
 	}
-	link := filepath.Join(d.Dir, "bin", "crun.real")
-	err = errors.Join(
-		d.write("config.toml", fmt.Appendf(nil, configTemplate, sandboxImage, plugins, networks), 0o600),
-		d.write("cni/berth.conflist", network, 0o600),
-		d.write("bin/crun", d.wrapper(), 0o700),
-	)
-	if target, _ := os.Readlink(link); err != nil || target == crun {
-		return err
+	if pid, running := d.runningPID(); running {
+		if change := d.change(pid, c); change != "" {
+			d.Log.Info("restarting containerd, and leaving its pods running", "changed", change)
+			if err := d.end(pid); err != nil {
+				return err
+			}
+		}
 	}
-	_ = os.Remove(link) // Symlink reports a link that is still there.
-	return os.Symlink(crun, link)
+	return errors.Join(d.write(mainFile, c.main, 0o600), d.write(networkFile, c.network, 0o600), d.writeRuntimes(ctx))
+}
+
+// change names what a new containerd would have, and the one that runs does not.
+func (d *Daemon) change(pid int, c configuration) string {
+	switch {
+	case !d.holds(mainFile, c.main):
+		return "its configuration"
+	case !d.holds(networkFile, c.network):
+		return "the network"
+	case HasCgroups(d.Dir) != d.Cgroups:
+		return "the use of cgroups"
+	}
+	var variables []string
+	process, err := procfs.NewProc(pid)
+	if err == nil {
+		variables, err = process.Environ()
+	}
+	if err == nil && !slices.Equal(pullSettings(variables), pullSettings(os.Environ())) {
+		return "the proxy or the certificate authorities"
+	}
+	return ""
+}
+
+// pullSettings returns the variables that say how to reach a registry.
+func pullSettings(variables []string) []string {
+	return slices.DeleteFunc(slices.Sorted(slices.Values(variables)), func(v string) bool {
+		name, _, _ := strings.Cut(strings.ToUpper(v), "=")
+		return !slices.Contains([]string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"}, name)
+	})
+}
+
+func (d *Daemon) holds(name string, data []byte) bool {
+	old, _ := os.ReadFile(filepath.Join(d.Dir, name)) // It is missing before the first start.
+	return bytes.Equal(old, data)
 }
 
 func (d *Daemon) write(name string, data []byte, mode os.FileMode) error {
-	path := filepath.Join(d.Dir, name)
-	if old, _ := os.ReadFile(path); bytes.Equal(old, data) {
+	if d.holds(name, data) {
 		return nil
 	}
+	path := filepath.Join(d.Dir, name)
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}

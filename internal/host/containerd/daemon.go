@@ -45,7 +45,10 @@ type Config struct {
 	CNIConfig string
 	// Cgroups puts containers in cgroups, which needs cgroup v2. It must not change while any run.
 	Cgroups bool
-	Log     *slog.Logger
+	// Handlers has the OCI runtime for each RuntimeClass handler, by its absolute path.
+	// The handlers runc and crun are crun unless they are named here.
+	Handlers map[string]string
+	Log      *slog.Logger
 }
 
 // Daemon is a running containerd. It outlives a crash of this process, and so
@@ -57,8 +60,8 @@ type Daemon struct {
 	leavingBridge atomic.Bool
 }
 
-// Start adopts the containerd that serves cfg.Dir, or else starts one, and
-// returns once it can run pods.
+// Start adopts the containerd that serves cfg.Dir if it runs as cfg says, or else
+// starts one, and returns once it can run pods. Running containers go on either way.
 func Start(ctx context.Context, cfg Config) (*Daemon, error) {
 	d := &Daemon{Config: cfg}
 	if err := namespace.Share(d.Dir); err != nil {
@@ -67,9 +70,10 @@ func Start(ctx context.Context, cfg Config) (*Daemon, error) {
 	if err := d.forgetEarlierBoot(); err != nil {
 		return nil, errors.Join(err, namespace.Unshare(d.Dir))
 	}
-	err := d.chooseNetwork()
+	d.chooseNetwork()
+	err := d.configure(ctx)
 	if err == nil {
-		err = d.configure()
+		err = d.readdressBridge()
 	}
 	if err == nil {
 		err = d.allowForwarding(ctx)
@@ -88,9 +92,13 @@ func Start(ctx context.Context, cfg Config) (*Daemon, error) {
 
 // InUse reports whether containers, or a containerd, are running from dir.
 func InUse(ctx context.Context, dir string) bool {
+	return socket.Live(ctx, (&Daemon{Config: Config{Dir: dir}}).ownSocket()) || HasPods(ctx, dir)
+}
+
+// HasPods reports whether sandboxes or containers are running from dir.
+func HasPods(ctx context.Context, dir string) bool {
 	shims, _ := os.ReadDir(filepath.Join(dir, "s")) // It is missing until the first pod.
-	return socket.Live(ctx, (&Daemon{Config: Config{Dir: dir}}).ownSocket()) ||
-		slices.ContainsFunc(shims, func(shim os.DirEntry) bool { return socket.Live(ctx, filepath.Join(dir, "s", shim.Name())) })
+	return slices.ContainsFunc(shims, func(shim os.DirEntry) bool { return socket.Live(ctx, filepath.Join(dir, "s", shim.Name())) })
 }
 
 func (d *Daemon) logPath() string { return filepath.Join(d.Dir, "containerd.log") }
@@ -131,6 +139,29 @@ func (d *Daemon) Stop() error {
 	return errors.Join(d.removeBridge(), iptables.Remove(context.Background(), d.forwardRules()...))
 }
 
+// end terminates the containerd with that id, which need not have been adopted.
+func (d *Daemon) end(pid int) error {
+	process, err := pidfd.Open(pid)
+	if errors.Is(err, unix.ESRCH) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("stop containerd: %w", err)
+	}
+	d.follow(process)
+	d.terminate()
+	if _, running := d.runningPID(); running {
+		return errors.New("containerd does not stop")
+	}
+	return nil
+}
+
+func (d *Daemon) follow(process *pidfd.Process) {
+	if d.process != nil {
+		_ = d.process.Close()
+	}
+	d.process = process
+}
+
 // terminate ends containerd, and none of its containers.
 func (d *Daemon) terminate() {
 	for _, sig := range []unix.Signal{unix.SIGTERM, unix.SIGKILL} {
@@ -162,10 +193,7 @@ func (d *Daemon) ensureRunning(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("containerd ended at once: %s", d.lastLogLine())
 	}
-	if d.process != nil {
-		_ = d.process.Close()
-	}
-	d.process = process
+	d.follow(process)
 	if err = d.awaitReady(ctx); err != nil && adopted {
 		return cmp.Or(d.checkDatabases(), err)
 	}

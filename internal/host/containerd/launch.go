@@ -27,6 +27,9 @@ import (
 // addresses, mount options and configuration.
 const inside = "/run/containerd"
 
+// Umask is containerd's, whatever ours is. It shapes a container's root directory, its resolv.conf and its mount points.
+const Umask = 0o022
+
 // maxLog is the size past which a start sets containerd's log aside.
 const maxLog = 10 << 20
 
@@ -47,6 +50,10 @@ func (d *Daemon) launch() (int, error) {
 	}
 	defer log.Close()
 
+	if err := d.shareNetworkNamespaces(); err != nil {
+		return 0, err
+	}
+
 	cmd := exec.Command(binary, "--config", inside+"/config.toml")
 	cmd.Dir = "/"
 	cmd.Stdout, cmd.Stderr = log, log
@@ -54,10 +61,8 @@ func (d *Daemon) launch() (int, error) {
 	// Its own session keeps a Ctrl-C from reaching it before the pods have stopped.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 
-	if err := namespace.Disposable(func() error {
-		if err := d.enterNamespace(); err != nil {
-			return err
-		}
+	if err := namespace.InCopy(d.mountOwn, func() error {
+		unix.Umask(Umask) // A thread with a mount namespace of its own has its own umask too.
 		return cmd.Start()
 	}); err != nil {
 		return 0, err
@@ -73,9 +78,8 @@ func environment() []string {
 	})
 }
 
-// enterNamespace moves this thread to a mount namespace in which the directory
-// appears at inside, and no cgroup can be seen unless they are to be used.
-func (d *Daemon) enterNamespace() error {
+// mountOwn makes the directory appear at inside, and hides cgroups unless they are to be used.
+func (d *Daemon) mountOwn() error {
 	if err := os.MkdirAll(inside, 0o711); err != nil {
 		return err
 	}
@@ -83,31 +87,12 @@ func (d *Daemon) enterNamespace() error {
 	if err != nil {
 		return err
 	}
-	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-		return fmt.Errorf("make a mount namespace: %w", err)
-	}
 	if !d.Cgroups {
-		if err := mountPrivately("tmpfs", cgroup.Root, "tmpfs", unix.MS_RDONLY); err != nil {
+		if err := namespace.MountPrivately("tmpfs", cgroup.Root, "tmpfs", unix.MS_RDONLY); err != nil {
 			return err
 		}
 	}
-	return mountPrivately(d.Dir, target, "", unix.MS_BIND|unix.MS_REC)
-}
-
-// mountPrivately mounts in this namespace only. It stops just the mount beneath
-// from propagating outwards, so the shared directories stay shared.
-func mountPrivately(source, target, fstype string, flags uintptr) error {
-	beneath, err := namespace.Containing(target)
-	if err != nil {
-		return err
-	}
-	if err := unix.Mount("", beneath.Mountpoint, "", unix.MS_SLAVE, ""); err != nil {
-		return fmt.Errorf("isolate %s: %w", beneath.Mountpoint, err)
-	}
-	if err := unix.Mount(source, target, fstype, flags, ""); err != nil {
-		return fmt.Errorf("mount %s: %w", target, err)
-	}
-	return nil
+	return namespace.MountPrivately(d.Dir, target, "", unix.MS_BIND|unix.MS_REC)
 }
 
 // runningPID finds the containerd that was launched for this directory, even

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -75,6 +76,37 @@ func (d *Daemon) networkConfig() ([]byte, error) {
 		return nil, fmt.Errorf("unknown network %q", d.Network)
 	}
 	return fmt.Appendf(nil, `{"cniVersion": "1.0.0", "name": %q, "plugins": [%s]}`, name, plugins), nil
+}
+
+// readdressBridge gives a bridge that was left with another subnet the present one. CNI's plugin
+// refuses a bridge whose first address is not its gateway. The others stay while pods may use them.
+func (d *Daemon) readdressBridge() error {
+	name, subnet := d.Bridge()
+	link, err := netlink.LinkByName(name)
+	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent || d.Network != Bridge {
+		return nil
+	}
+	var old []netlink.Addr
+	if err == nil {
+		old, err = netlink.AddrList(link, netlink.FAMILY_V4)
+	}
+	gateway := netlink.Addr{IPNet: &net.IPNet{IP: subnet.Addr().Next().AsSlice(), Mask: net.CIDRMask(subnet.Bits(), 32)}}
+	if err == nil && (len(old) == 0 || old[0].Equal(gateway)) {
+		return nil
+	}
+	for _, address := range slices.Backward(old) {
+		err = errors.Join(err, netlink.AddrDel(link, &address))
+	}
+	if len(d.leaseHolders()) == 0 {
+		old = nil
+	}
+	for _, address := range append([]netlink.Addr{gateway}, slices.DeleteFunc(old, gateway.Equal)...) {
+		err = errors.Join(err, netlink.AddrAdd(link, &address))
+	}
+	if err != nil {
+		return fmt.Errorf("move the bridge %s to %s: %w", name, subnet, err)
+	}
+	return nil
 }
 
 func (d *Daemon) removeBridge() error {

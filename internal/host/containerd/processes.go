@@ -66,7 +66,7 @@ func (d *Daemon) endOrphans() error {
 			failures = errors.Join(failures, fmt.Errorf("unmount %s: %w", m.Mountpoint, err))
 		}
 	}
-	return errors.Join(failures, err)
+	return errors.Join(failures, err, d.removeNetworkNamespaces())
 }
 
 // bundles has a directory for each container or sandbox that has a shim.

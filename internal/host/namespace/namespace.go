@@ -37,6 +37,8 @@ func Containing(path string) (*mountinfo.Info, error) {
 	return deepest, nil
 }
 
+func isShared(m *mountinfo.Info) bool { return strings.Contains(m.Optional, "shared:") }
+
 // Share creates dir and puts it on a shared mount, binding it onto itself if
 // it is not on one already.
 func Share(dir string) error {
@@ -44,7 +46,16 @@ func Share(dir string) error {
 		return err
 	}
 	m, err := Containing(dir)
-	if err != nil || strings.Contains(m.Optional, "shared:") {
+	if err != nil || isShared(m) {
+		return err
+	}
+	return ShareAsMount(dir)
+}
+
+// ShareAsMount makes dir a shared mount point, whatever the mount beneath it is.
+func ShareAsMount(dir string) error {
+	m, err := Containing(dir)
+	if err != nil {
 		return err
 	}
 	if m.Mountpoint != dir {

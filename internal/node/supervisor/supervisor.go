@@ -171,11 +171,11 @@ func beneath(ctx context.Context, service, above func(context.Context) error) er
 // that has pods running stays as it was started.
 func (r Runtime) withoutCgroups(ctx context.Context, root string) error {
 	switch dir := RuntimeDir(root); {
-	case r.Socket == "" && containerd.InUse(ctx, dir) && containerd.HasCgroups(dir):
+	case r.Socket == "" && containerd.HasPods(ctx, dir) && containerd.HasCgroups(dir):
 		return nil
 	case r.Resources.LeaveCgroups:
 		return errors.New("--no-cgroups is set")
-	case cgroup.Usable() == nil && r.Socket == "" && containerd.InUse(ctx, dir):
+	case cgroup.Usable() == nil && r.Socket == "" && containerd.HasPods(ctx, dir):
 		return errors.New("containerd was started without them; stop the node and start it again")
 	}
 	return cgroup.Usable()
@@ -196,6 +196,9 @@ func (s *Stack) chooseCgroups(ctx context.Context) error {
 		return fmt.Errorf("--numa-policy %s needs cgroups: %w", policy, why)
 	case why != nil:
 		s.Log.Info("leaving cgroups alone, so no CPU or memory limit is enforced", "because", why)
+	case s.Runtime.Resources.LeaveCgroups:
+		s.Log.Warn("--no-cgroups is not in effect, because running pods are in cgroups; stop the node and start it again")
+		fallthrough
 	default:
 		// containerd inherits this, and gives no container a lower score than its own.
 		if err := os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0); err != nil {

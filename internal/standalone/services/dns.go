@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/miekg/dns"
@@ -12,6 +13,22 @@ import (
 // ttl is short, since a pod that restarts has a new address.
 const ttl = 5
 
+// isPod also knows the pods that are left on a subnet which the bridge had before.
+func (s *Services) isPod(client netip.Addr) bool {
+	if s.config.Subnet.Contains(client) {
+		return true
+	}
+	bridge, err := net.InterfaceByName(s.config.Bridge)
+	if err != nil {
+		return false
+	}
+	addresses, _ := bridge.Addrs() // The bridge may have just gone.
+	return slices.ContainsFunc(addresses, func(address net.Addr) bool {
+		subnet, err := netip.ParsePrefix(address.String())
+		return err == nil && subnet.Contains(client)
+	})
+}
+
 // ServeDNS answers for the cluster's domain, and passes other questions to the
 // machine's resolvers.
 func (s *Services) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
@@ -19,7 +36,7 @@ func (s *Services) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	client, _ := netip.ParseAddrPort(w.RemoteAddr().String())
 	network := w.RemoteAddr().Network()
 	switch {
-	case !s.config.Subnet.Contains(client.Addr().Unmap()):
+	case !s.isPod(client.Addr().Unmap()):
 		reply.Rcode = dns.RcodeRefused
 	case len(query.Question) != 1: // The server checks only the count in the header.
 		reply.Rcode = dns.RcodeFormatError
