@@ -35,12 +35,12 @@ ifneq ($(filter kubelet,$(BENCH)),)
 bench: guest bin/guest/kubelet
 endif
 
-guest: bin/guest/initrd bin/guest/run
+guest: bin/guest/installed.qcow2
 
 guest-packages:
-	@scripts/install-packages qemu-system-x86_64=qemu-system-x86 mmdebstrap=mmdebstrap depmod=kmod cpio=cpio unxz=xz-utils mkfs.ext4=e2fsprogs fio=fio
+	@scripts/install-packages qemu-system-x86_64=qemu-system-x86 qemu-img=qemu-utils mmdebstrap=mmdebstrap depmod=kmod cpio=cpio unxz=xz-utils mkfs.ext4=e2fsprogs fio=fio
 
-bin/guest/root.img: scripts/guest-tree | guest-packages
+bin/guest/root.img: scripts/guest-tree $(shell find test/guest -type f) | guest-packages
 	scripts/guest-tree $(@D)
 
 GUEST_SOURCE := $(wildcard internal/testbed/guest/*.go internal/testbed/guest/*/*.go)
@@ -52,6 +52,16 @@ bin/guest/initrd: bin/guest/root.img $(GUEST_SOURCE)
 
 bin/guest/run: $(GUEST_SOURCE) $(wildcard internal/testbed/*.go)
 	go build -o $@ ./internal/testbed/guest/run
+
+# This changes only when the package's contents do, since installing them takes a boot.
+bin/guest/package.sum: $(call release,amd64) scripts/install-tree $(shell find packaging -type f)
+	@mkdir -p $(@D)
+	sha256sum $^ >$@.tmp
+	cmp -s $@.tmp $@ && rm $@.tmp || mv $@.tmp $@
+
+bin/guest/installed.qcow2: bin/guest/root.img bin/guest/package.sum | bin/guest/initrd bin/guest/run
+	$(MAKE) dist-deb-amd64 DIST=$(@D)
+	bin/guest/run -install $(@D)/berth_$(VERSION)_amd64.deb
 
 # Upstream kubelet retunes the kernel that it starts on, so only the guest's copy is executable.
 bin/guest/kubelet: | test/upstream/go.mod

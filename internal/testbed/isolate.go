@@ -26,7 +26,7 @@ const stageVariable = "BERTH_TESTBED_STAGE"
 // empty and /sys/fs/cgroup and /proc/sys (but for its net directory) are
 // read-only. A mount, loop device or process that outlives the tests fails them,
 // and so does a data race in any program that they start, if it was built with -race.
-// In the test guest, cgroups stay writable.
+// In the test guest, cgroups stay writable, and /run keeps what belongs to udev and lvm.
 func Main(m *testing.M) { Run(m.Run) }
 
 // Run is Main for a program that is not a test. It never returns.
@@ -128,7 +128,6 @@ func shield() error {
 	}{
 		{"", "/", "", unix.MS_REC | unix.MS_PRIVATE},
 		{"proc", "/proc", "proc", 0},
-		{"tmpfs", "/run", "tmpfs", 0},
 		{"/proc/sys", "/proc/sys", "", unix.MS_BIND},
 		{"/proc/sys/net", "/proc/sys/net", "", unix.MS_BIND},
 		{"", "/proc/sys", "", unix.MS_BIND | unix.MS_REMOUNT | unix.MS_RDONLY},
@@ -138,7 +137,10 @@ func shield() error {
 		}
 	}
 	if wire.InGuest() {
-		return nil
+		return emptyRun("udev", "lvm", "lock", "cryptsetup")
+	}
+	if err := emptyRun(); err != nil {
+		return err
 	}
 	cgroups, err := mountinfo.GetMounts(mountinfo.PrefixFilter("/sys/fs/cgroup"))
 	if err != nil {
@@ -149,6 +151,24 @@ func shield() error {
 		if err := unix.Mount("", m.Mountpoint, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""); err != nil {
 			return fmt.Errorf("make %s read-only: %w", m.Mountpoint, err)
 		}
+	}
+	return nil
+}
+
+// emptyRun hides all of /run but the named directories.
+func emptyRun(keep ...string) error {
+	old, err := os.Open("/run")
+	if err != nil {
+		return err
+	}
+	defer old.Close()
+	err = unix.Mount("tmpfs", "/run", "tmpfs", 0, "")
+	for _, name := range keep {
+		source, target := fmt.Sprintf("/proc/self/fd/%d/%s", old.Fd(), name), "/run/"+name
+		err = errors.Join(err, os.MkdirAll(source, 0o700), os.Mkdir(target, 0o755), unix.Mount(source, target, "", unix.MS_BIND, ""))
+	}
+	if err != nil {
+		return fmt.Errorf("mount /run: %w", err)
 	}
 	return nil
 }

@@ -1,13 +1,10 @@
 package guest
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
-
-	"berth.io/berth/internal/base/command"
 )
 
 // Bus is how a disk is attached, by the name of QEMU's device.
@@ -31,7 +28,7 @@ type Disk struct {
 // NewDisk plugs in a blank disk of that many bytes.
 func (g *Guest) NewDisk(bus Bus, serial string, size int64) (*Disk, error) {
 	d := &Disk{Bus: bus, Serial: serial, File: g.path(serial + ".img")}
-	if err := errors.Join(os.WriteFile(d.File, nil, 0o600), os.Truncate(d.File, size)); err != nil {
+	if err := makeBlank(d.File, size); err != nil {
 		return nil, err
 	}
 	return d, g.Plug(d)
@@ -82,7 +79,6 @@ type device struct {
 
 func (d *Disk) device() device { return device{d.Bus, "disk-" + d.Serial, d.backend().Node, d.Serial} }
 
-func makeStateDisk(path string) error {
-	_, err := command.Run(context.Background(), "mkfs.ext4", "-q", "-E", "lazy_itable_init=0", path, "4G")
-	return err
+func makeBlank(path string, size int64) error {
+	return errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, size))
 }

@@ -1,10 +1,10 @@
-// Package guest runs a Debian virtual machine under QEMU's software emulation,
-// for tests that need device-mapper, hot-plug, cgroup v2 or a power cut. Its
-// callers run inside the test bed, so the guest's network reaches only theirs.
+// Package guest runs a Debian server under QEMU's software emulation, with systemd,
+// udev, multipathd, AppArmor and berth's package. Its callers run inside the test
+// bed, so the guest's network reaches only theirs.
 // A guest is always stopped from outside, and only one runs at a time.
 //
-// The guest sees the checkout read-only at its own path. Its root filesystem is
-// fresh at each boot; StateDir and the plugged disks last.
+// The guest sees the checkout read-only at its own path. Each guest starts with
+// fresh disks, which it keeps from one boot to the next.
 package guest
 
 import (
@@ -26,8 +26,10 @@ import (
 )
 
 const (
-	// StateDir is a directory of the guest that outlasts a power cut.
+	// StateDir is a directory of the guest that is on a disk of its own.
 	StateDir = wire.StateDir
+	// NVMeDisk, MultipathDisk and VirtioDisk are the paths of the disks that every guest has.
+	NVMeDisk, MultipathDisk, VirtioDisk = wire.NVMeDisk, wire.MultipathDisk, wire.VirtioDisk
 	// Host is the address at which the guest reaches the test bed's loopback interface.
 	Host = wire.Gateway
 
@@ -59,11 +61,14 @@ func built(name string) string { return filepath.Join(testbed.Checkout(), "bin",
 
 // New returns a guest that is off, with its files in dir. It waits until no
 // other guest of this checkout has its turn.
-func New(dir string) (*Guest, error) {
+func New(dir string) (*Guest, error) { return newFrom(dir, built(installedImage), "qcow2") }
+
+// newFrom returns a guest whose root disk starts as a copy of image.
+func newFrom(dir, image, format string) (*Guest, error) {
 	if !testbed.Isolated() {
 		return nil, errors.New("a guest starts only inside the test bed: call testbed.Main")
 	}
-	if _, err := os.Stat(built("initrd")); err != nil {
+	if _, err := os.Stat(image); err != nil {
 		return nil, fmt.Errorf("%w: run make guest", err)
 	}
 	lock, err := os.OpenFile(built("lock"), os.O_CREATE|os.O_RDWR, 0o600)
@@ -71,7 +76,7 @@ func New(dir string) (*Guest, error) {
 		return nil, err
 	}
 	g := &Guest{dir: dir, lock: lock}
-	if err = errors.Join(g.awaitTurn(), os.Mkdir(g.path("shared"), 0o755), makeStateDisk(g.path("state.img"))); err != nil {
+	if err = errors.Join(g.awaitTurn(), os.Mkdir(g.path("shared"), 0o755), g.makeDisks(image, format)); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return g, nil
@@ -162,6 +167,23 @@ func (g *Guest) CutPower() {
 	g.qemu, g.monitor = nil, nil
 }
 
+// Shutdown presses the power button, and waits until the guest has turned itself off.
+func (g *Guest) Shutdown() error {
+	defer g.CutPower()
+	if _, err := g.monitor.call("system_powerdown", "{}"); err != nil {
+		return err
+	}
+	before := len(g.Console())
+	select {
+	case <-g.exited:
+	case <-time.After(bootTime):
+	}
+	if console := g.Console()[before:]; !strings.Contains(console, "Power down") {
+		return fmt.Errorf("the guest did not shut down:\n%s", console)
+	}
+	return nil
+}
+
 // Close cuts the power, and lets the next guest start.
 func (g *Guest) Close() error {
 	g.CutPower()
@@ -190,25 +212,25 @@ func forward(port int) string { return fmt.Sprintf("tcp:127.0.0.1:%d-:%d", port,
 func (g *Guest) arguments() []string {
 	network := "user,id=net,ipv6=off,hostfwd=" + strings.Join(append([]string{forward(wire.Port)}, g.forwards...), ",hostfwd=")
 	args := strings.Fields(`-nodefaults -no-user-config -no-reboot -display none -serial stdio
-		-machine pc -accel tcg,thread=multi,tb-size=256 -cpu Westmere -m 2G
-		-device virtio-net-pci,netdev=net,romfile= -device virtio-scsi-pci,id=scsi`)
+		-machine pc -accel tcg,thread=multi,tb-size=256 -cpu Westmere -m 4G
+		-device virtio-net-pci,netdev=net,romfile=`)
 	// On a busy host, each of two processors spins while the other waits for its turn.
 	if os.Getenv(smallVariable) == "" {
 		args = append(args, strings.Fields(`-smp 2,sockets=2
-			-object memory-backend-ram,id=ram0,size=1G -numa node,nodeid=0,cpus=0,memdev=ram0
-			-object memory-backend-ram,id=ram1,size=1G -numa node,nodeid=1,cpus=1,memdev=ram1`)...)
+			-object memory-backend-ram,id=ram0,size=2G -numa node,nodeid=0,cpus=0,memdev=ram0
+			-object memory-backend-ram,id=ram1,size=2G -numa node,nodeid=1,cpus=1,memdev=ram1`)...)
 	}
 	args = append(args,
 		"-kernel", built("kernel"), "-initrd", built("initrd"),
 		// With norandmaps, QEMU translates a program once, and not at each run.
-		"-append", "console=ttyS0 loglevel=4 norandmaps mitigations=off init_on_alloc=0 cryptomgr.notests audit=0 nosoftlockup no_timer_check tsc=reliable "+
+		"-append", "console=ttyS0 loglevel=4 norandmaps mitigations=off init_on_alloc=0 cryptomgr.notests nosoftlockup no_timer_check tsc=reliable "+
+			"net.ifnames=0 systemd.show_status=error systemd.default_timeout_start_sec=600 systemd.default_device_timeout_sec=600 "+
 			wire.Marker+" "+wire.CheckoutParameter+testbed.Checkout(),
 		"-qmp", "unix:"+g.path("qmp")+",server=on,wait=off", "-netdev", network,
-		"-drive", "if=virtio,format=raw,snapshot=on,file="+built("root.img"),
-		"-drive", "if=virtio,format=raw,file="+g.path("state.img"),
 		"-virtfs", "local,mount_tag=checkout,security_model=none,readonly=on,path="+testbed.Checkout(),
 		"-virtfs", "local,mount_tag=shared,security_model=none,path="+g.path("shared"),
 	)
+	args = append(args, g.fixedDisks()...)
 	for _, d := range g.disks {
 		args = append(args, "-blockdev", encode(d.backend()), "-device", encode(d.device()))
 	}

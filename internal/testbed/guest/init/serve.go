@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/gob"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -14,7 +15,27 @@ import (
 	"berth.io/berth/internal/testbed/guest/wire"
 )
 
+// prepare mounts the host's directories, and waits for the boot to end.
+func prepare() error {
+	const share = "trans=virtio,version=9p2000.L,msize=524288,cache="
+	err := mount("shared", wire.SharedDir, "9p", share+"mmap")
+	for _, parameter := range wire.CommandLine("/proc") {
+		if checkout, ok := strings.CutPrefix(parameter, wire.CheckoutParameter); ok {
+			err = errors.Join(err, mount("checkout", checkout, "9p", share+"loose"))
+		}
+	}
+	// A unit that has failed is for the tests to find.
+	_ = exec.Command("systemctl", "is-system-running", "--wait").Run()
+	if out, failure := exec.Command("udevadm", "wait", "--settle", "--timeout=600", wire.NVMeDisk, wire.MultipathDisk, wire.VirtioDisk).CombinedOutput(); failure != nil {
+		err = errors.Join(err, fmt.Errorf("wait for the disks: %w: %s", failure, out))
+	}
+	return err
+}
+
 func serve() error {
+	if err := prepare(); err != nil {
+		return err
+	}
 	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.ParseIP(wire.Address), Port: wire.Port})
 	if err != nil {
 		return err

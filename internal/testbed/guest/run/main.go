@@ -1,6 +1,8 @@
 // Command run boots the test guest, runs one program in it, and exits with that
 // program's status. A path is a static program of the host, and a bare name is
 // one of the guest's. It suits go test -exec.
+//
+// With -install it makes the image that guests start from, with that package in it.
 package main
 
 import (
@@ -16,7 +18,7 @@ import (
 
 func main() {
 	if len(os.Args) < 2 {
-		fmt.Fprintln(os.Stderr, "usage: run PROGRAM [ARGUMENT...]")
+		fmt.Fprintln(os.Stderr, "usage: run PROGRAM [ARGUMENT...] | run -install PACKAGE.deb")
 		os.Exit(2)
 	}
 	testbed.Run(func() int {
@@ -30,6 +32,9 @@ func main() {
 }
 
 func run(args []string) (status int, err error) {
+	if len(args) == 2 && args[0] == "-install" {
+		return 0, guest.Install(context.Background(), os.TempDir(), args[1])
+	}
 	g, err := guest.New(os.TempDir())
 	if err != nil {
 		return 0, err

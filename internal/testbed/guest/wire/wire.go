@@ -25,8 +25,23 @@ const (
 	Port = 7
 	// SharedDir is where the guest mounts the directory that it shares with the host.
 	SharedDir = "/shared"
-	// StateDir is on a disk that outlasts a power cut.
+	// StateDir is on a disk of its own.
 	StateDir = "/state"
+)
+
+// The disks that every guest has. They are blank at its first boot.
+const (
+	// NVMeDisk has 4 KiB sectors, and goes through the kernel's own multipath.
+	NVMeDisk = "/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_" + NVMeSerial
+	// MultipathDisk is multipathd's device for a SCSI disk with two paths.
+	MultipathDisk = "/dev/mapper/mpatha"
+	// VirtioDisk has no serial.
+	VirtioDisk = "/dev/vdc"
+
+	// NVMeSerial is NVMeDisk's.
+	NVMeSerial = "fixed-4kn"
+	// DiskBytes is the size of each.
+	DiskBytes = 8 << 30
 )
 
 // Request starts a program, which is killed if the connection closes.
