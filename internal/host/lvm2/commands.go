@@ -44,7 +44,7 @@ func (t Tool) Snapshot(ctx context.Context, group, name, origin string, tags []s
 
 // CreateThinPool makes a thin pool that zeroes each block before its first use.
 func (t Tool) CreateThinPool(ctx context.Context, group, name string, space Space, metadataBytes, chunkBytes int64, tags []string) error {
-	return t.change(ctx, newVolume(name, tags).with("--type", "thin-pool", "--zero", "y", "--poolmetadataspare", "n", "--yes").
+	return t.change(ctx, newVolume(name, tags).with("--type", "thin-pool", "--zero", "y", "--discards", "passdown", "--poolmetadataspare", "n", "--yes").
 		bytes("--poolmetadatasize", metadataBytes).bytes("--chunksize", chunkBytes).space(space).name(group).ranges(space.From))
 }
 

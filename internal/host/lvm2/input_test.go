@@ -31,7 +31,7 @@ func BenchmarkInput(b *testing.B) {
 			}))
 		b.Run(fmt.Sprint(volumes, " volumes"), func(b *testing.B) {
 			for b.Loop() {
-				if groups, err := parseReport(report); err != nil || len(groups[0].Volumes) != volumes {
+				if groups, err := parseReport(report, nil); err != nil || len(groups[0].Volumes) != volumes {
 					b.Fatal(err)
 				}
 			}

@@ -22,10 +22,14 @@ import (
 const deadline = 3 * time.Minute
 
 // settings outrank the host's lvm.conf. lvm then needs no udev, dmeventd or
-// lvmpolld, and a tenant's RAID signature at the end of a disk hides nothing.
-const settings = `devices { use_devicesfile=0 hints="none" obtain_device_list_from_udev=0 external_device_info_source="none"` +
-	` md_component_detection=0 fw_raid_component_detection=0 scan_lvs=0 issue_discards=0 }` +
-	` activation { udev_sync=0 udev_rules=0 monitoring=0 } global { use_lvmpolld=0 notify_dbus=0 }` +
+// lvmpolld, and a tenant's RAID signature at the end of a disk hides nothing. No group gets disks
+// of two sector sizes, between which a move would change a volume's own.
+//
+// With --devices, lvm ignores the host's filters and its devices file. It still refuses a
+// path that the host's multipathd claims, which is about to be replaced by its map.
+const settings = `devices { scan=["/dev"] use_devicesfile=0 hints="none" obtain_device_list_from_udev=0 external_device_info_source="none"` +
+	` md_component_detection=0 fw_raid_component_detection=0 scan_lvs=0 issue_discards=0 allow_mixed_block_sizes=0 }` +
+	` activation { udev_sync=0 udev_rules=0 monitoring=0 retry_deactivation=1 } global { use_lvmpolld=0 notify_dbus=0 }` +
 	` backup { backup=0 archive=0 } log { report_command_log=0 } report { compact_output=0 list_item_separator="," }`
 
 // Tool runs lvm on a set of devices.

@@ -37,6 +37,24 @@ func TestAReportDescribesOnlyTheGivenDevices(t *testing.T) {
 	}
 }
 
+func TestADiskKeepsThePathThatItWasGivenByWhateverTheHostsLVMPrefersOrFilters(t *testing.T) {
+	disk, etc := testbed.NewDisk(t, 32*units.Mi).Path, t.TempDir()
+	alias := "/dev/berth-test-" + filepath.Base(disk)
+	check(t, os.Symlink(disk, alias))
+	defer os.Remove(alias)
+	conf := `devices { preferred_names=["^/dev/berth-test-"] global_filter=["r|.*|"] filter=["r|.*|"] use_devicesfile=1 scan=["/dev/disk"] }`
+	check(t, os.WriteFile(filepath.Join(etc, "lvm.conf"), []byte(conf), 0o600))
+	t.Setenv("LVM_SYSTEM_DIR", etc)
+
+	tool, ctx := Tool{Devices: []string{disk}, NoDriver: true}, t.Context()
+	check(t, tool.CreateGroup(ctx, "g", disk, nil))
+	groups, err := tool.Report(ctx)
+	check(t, err)
+	if d := groups[0].Disks[0]; d.Path != disk || d.Missing || d.Free[0].Path != disk {
+		t.Errorf("%s is reported as %+v", disk, d)
+	}
+}
+
 func TestAChangeEmptiesEachDrivesCacheAndADiskLeavesOnlyOnceTheOthersHave(t *testing.T) {
 	a, b := testbed.NewDisk(t, 32*units.Mi).Path, testbed.NewDisk(t, 32*units.Mi).Path
 	tool, ctx := Tool{Devices: []string{a, b}, NoDriver: true}, t.Context()

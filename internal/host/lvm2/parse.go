@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"berth.io/berth/internal/host/blockdev"
 )
 
 // number is a size or a count, which lvm quotes, and leaves empty for none.
@@ -28,6 +30,8 @@ type groupReport struct {
 	}
 	PV []struct {
 		Name        string `json:"pv_name"`
+		Major       string `json:"pv_major"`
+		Minor       string `json:"pv_minor"`
 		UUID        string `json:"pv_uuid"`
 		Missing     string `json:"pv_missing"`
 		Allocatable string `json:"pv_allocatable"`
@@ -60,7 +64,9 @@ type volumeRow struct {
 	Copied   string `json:"copy_percent"`
 }
 
-func parseReport(out []byte) (groups []Group, err error) {
+// parseReport calls each disk by the path that its number has in paths. lvm's own name for it is
+// whichever alias it prefers, such as /dev/mapper/mpatha for /dev/dm-0.
+func parseReport(out []byte, paths map[blockdev.Number]string) (groups []Group, err error) {
 	var report struct{ Report *[]groupReport }
 	if err := json.Unmarshal(out, &report); err != nil {
 		return nil, fmt.Errorf("lvm printed an unreadable report: %w", err)
@@ -77,8 +83,7 @@ func parseReport(out []byte) (groups []Group, err error) {
 			return nil, fmt.Errorf("lvm reported the group %q without extents", vg.Name)
 		}
 		g := Group{Name: vg.Name, UUID: vg.UUID, Tags: split(vg.Tags), ExtentBytes: int64(vg.Extent), Volumes: map[string]Volume{}}
-		r.readDisks(&g)
-		r.readVolumes(&g)
+		r.readVolumes(&g, r.readDisks(&g, paths))
 		groups = append(groups, g)
 	}
 	return groups, nil
@@ -88,14 +93,15 @@ func split(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
 }
 
-func (r groupReport) readDisks(g *Group) {
+// readDisks returns the disks' paths, by lvm's names for them.
+func (r groupReport) readDisks(g *Group, paths map[blockdev.Number]string) map[string]string {
+	byName := map[string]string{}
 	for _, pv := range r.PV {
 		d := Disk{UUID: pv.UUID, Missing: set(pv.Missing), Allocatable: set(pv.Allocatable), SizeBytes: int64(pv.Size), FreeBytes: int64(pv.Free)}
-		if d.FirstExtent = int64(pv.FirstExtent); strings.HasPrefix(pv.Name, "/") {
-			d.Path = pv.Name
-		} else {
-			d.Missing = true
+		if number, err := blockdev.ParseNumber(pv.Major + ":" + pv.Minor); err == nil {
+			d.Path = paths[number]
 		}
+		d.FirstExtent, d.Missing, byName[pv.Name] = int64(pv.FirstExtent), d.Missing || d.Path == "", d.Path
 		for _, segment := range r.PVSeg {
 			if segment.PV == pv.UUID && segment.LV == "" && segment.Size > 0 {
 				d.Free = append(d.Free, Range{d.Path, int64(segment.Start), int64(segment.Size)})
@@ -104,12 +110,13 @@ func (r groupReport) readDisks(g *Group) {
 		slices.SortFunc(d.Free, func(a, b Range) int { return cmp.Compare(a.First, b.First) })
 		g.Disks = append(g.Disks, d)
 	}
+	return byName
 }
 
 // set reads a flag, which the host's lvm.conf may have turned into a digit.
 func set(flag string) bool { return flag != "" && flag != "0" }
 
-func (r groupReport) readVolumes(g *Group) {
+func (r groupReport) readVolumes(g *Group, paths map[string]string) {
 	// owners gives, for each volume's UUID, the name of the visible one that it serves.
 	owners, moves := map[string]string{}, map[string]bool{}
 	for _, lv := range r.LV {
@@ -117,7 +124,7 @@ func (r groupReport) readVolumes(g *Group) {
 		switch {
 		case lv.MoveFrom != "":
 			moves[lv.UUID] = true
-			g.Move = Move{lv.MoveFrom, int64(lv.Size) - int64(float64(lv.Size)*share(lv.Copied))}
+			g.Move = Move{cmp.Or(paths[lv.MoveFrom], lv.MoveFrom), int64(lv.Size) - int64(float64(lv.Size)*share(lv.Copied))}
 		case !strings.HasPrefix(lv.Name, "["):
 			g.Volumes[lv.Name] = Volume{
 				Name: lv.Name, SizeBytes: int64(lv.Size), Tags: split(lv.Tags), ThinPool: lv.Pool,

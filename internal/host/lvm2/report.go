@@ -3,6 +3,8 @@ package lvm2
 import (
 	"context"
 	"slices"
+
+	"berth.io/berth/internal/host/blockdev"
 )
 
 // Group is a volume group.
@@ -20,7 +22,7 @@ type Group struct {
 // Disk is a physical volume.
 type Disk struct {
 	UUID string
-	// Path is empty if the disk is not among the Tool's devices.
+	// Path is the one of the Tool's devices that leads to it, or empty.
 	Path string
 	// Missing stays set when a disk has returned, until RestoreDisk.
 	Missing     bool
@@ -85,12 +87,18 @@ func (t Tool) Report(ctx context.Context) ([]Group, error) {
 	defer cancel()
 	out, err := t.run(ctx, newCommand("fullreport", "--all", "--reportformat", "json", "--units", "b", "--nosuffix",
 		"--configreport", "vg", "--options", "vg_name,vg_uuid,vg_tags,vg_extent_size",
-		"--configreport", "pv", "--options", "pv_name,pv_uuid,pv_missing,pv_allocatable,pv_size,pv_free,pe_start",
+		"--configreport", "pv", "--options", "pv_name,pv_major,pv_minor,pv_uuid,pv_missing,pv_allocatable,pv_size,pv_free,pe_start",
 		"--configreport", "lv", "--options", "lv_name,lv_uuid,lv_size,lv_tags,lv_parent,pool_lv,lv_metadata_size,move_pv,copy_percent",
 		"--configreport", "pvseg", "--options", "pv_uuid,lv_uuid,pvseg_start,pvseg_size",
 		"--configreport", "seg", "--options", "lv_uuid,seg_pe_ranges"))
 	if err != nil {
 		return nil, err
 	}
-	return parseReport(out)
+	paths := map[blockdev.Number]string{}
+	for _, path := range t.Devices {
+		if number, ok := blockdev.NumberAt(path); ok {
+			paths[number] = path
+		}
+	}
+	return parseReport(out, paths)
 }

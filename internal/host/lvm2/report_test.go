@@ -4,12 +4,15 @@ import (
 	"maps"
 	"slices"
 	"testing"
+
+	"berth.io/berth/internal/host/blockdev"
 )
 
 // moving is a thin pool whose data is a quarter of the way from one disk to another.
 const moving = `{"report": [{
 	"vg": [{"vg_name":"g", "vg_uuid":"G", "vg_extent_size":"100"}],
-	"pv": [{"pv_name":"/dev/a", "pv_uuid":"A", "pv_size":"1000"}, {"pv_name":"/dev/b", "pv_uuid":"B", "pv_size":"1000"}],
+	"pv": [{"pv_name":"/dev/a", "pv_major":"254", "pv_minor":"0", "pv_uuid":"A", "pv_size":"1000"},
+		{"pv_name":"/dev/b", "pv_major":"8", "pv_minor":"0", "pv_uuid":"B", "pv_size":"1000"}],
 	"lv": [{"lv_name":"pool", "lv_uuid":"P", "lv_size":"400", "lv_metadata_size":"100"},
 		{"lv_name":"[pool_tdata]", "lv_uuid":"D", "lv_parent":"pool"}, {"lv_name":"[pool_tmeta]", "lv_uuid":"M", "lv_parent":"pool"},
 		{"lv_name":"v", "lv_uuid":"V", "lv_size":"900", "pool_lv":"pool"},
@@ -18,11 +21,13 @@ const moving = `{"report": [{
 	"seg": [{"lv_uuid":"D", "seg_pe_ranges":"pvmove0:0-3"}, {"lv_uuid":"X", "seg_pe_ranges":"/dev/a:0-3 /dev/b:0-3"}]
 }]}`
 
+var given = map[blockdev.Number]string{{Major: 254}: "/dev/dm-0", {Major: 8}: "/dev/sda"}
+
 func TestExtentsThatAreMovingCountWhereTheyGo(t *testing.T) {
-	groups, err := parseReport([]byte(moving))
+	groups, err := parseReport([]byte(moving), given)
 	check(t, err)
 	g := groups[0]
-	if len(g.Volumes) != 2 || g.Move != (Move{"/dev/a", 300}) || !g.Volumes["pool"].Moving || !maps.Equal(g.Extents(g.Volumes["v"]), map[string]int64{"B": 500}) {
+	if len(g.Volumes) != 2 || g.Move != (Move{"/dev/dm-0", 300}) || !g.Volumes["pool"].Moving || !maps.Equal(g.Extents(g.Volumes["v"]), map[string]int64{"B": 500}) {
 		t.Errorf("the group is %+v", g)
 	}
 }
@@ -31,7 +36,7 @@ func FuzzReport(f *testing.F) {
 	f.Add(moving)
 	f.Add(`{"report": [{"vg": [], "pv": [{"pv_name": "/dev/a"}]}]}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		groups, _ := parseReport([]byte(text))
+		groups, _ := parseReport([]byte(text), given)
 		for _, g := range groups {
 			if g.Name == "" || g.ExtentBytes <= 0 || g.Move.LeftBytes < -1024 || slices.ContainsFunc(g.Disks, func(d Disk) bool { return d.Path == "" && !d.Missing || d.FreeBytes < 0 }) {
 				t.Errorf("accepted %+v", g)
