@@ -70,7 +70,7 @@ func (c *cluster) CSIDriver(_ context.Context, name string) (*storagev1.CSIDrive
 	}
 	return &storagev1.CSIDriver{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false), FSGroupPolicy: new(storagev1.FileFSGroupPolicy)},
+		Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false), FSGroupPolicy: new(storagev1.FileFSGroupPolicy), SELinuxMount: new(true)},
 	}, nil
 }
 

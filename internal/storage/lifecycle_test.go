@@ -23,6 +23,8 @@ func (n *node) mount(name string) string {
 	defer lease.Unlock()
 	if must(filesystem.At(path)) == nil {
 		check(n.t, lease.Stage(n.t.Context(), volumes.Staging{Path: path}))
+	} else {
+		lease.FinishStaging(n.t.Context())
 	}
 	check(n.t, lease.Fill(n.t.Context()))
 	n.t.Cleanup(func() { check(n.t, filesystem.Unmount(path)) })

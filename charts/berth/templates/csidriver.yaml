@@ -7,5 +7,7 @@ spec:
   fsGroupPolicy: File
   # So that a node learns of a rebound volume before its new tenant writes to it.
   podInfoOnMount: true
+  # Each volume is a filesystem of its own, so a mount option can label it.
+  seLinuxMount: true
   storageCapacity: {{ .Values.capacityTracking }}
   volumeLifecycleModes: [Persistent]

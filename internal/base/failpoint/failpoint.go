@@ -35,6 +35,7 @@ const (
 	StageFormatted  Point = "stage-formatted"
 	StageSealed     Point = "stage-sealed"
 	StageRenewed    Point = "stage-renewed"
+	StageMounted    Point = "stage-mounted"
 	StageFilled     Point = "stage-filled"
 	RebindRecorded  Point = "rebind-recorded"
 	RebindLabelled  Point = "rebind-labelled"

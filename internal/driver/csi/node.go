@@ -80,8 +80,12 @@ func (n node) NodeStageVolume(ctx context.Context, r *spec.NodeStageVolumeReques
 	if err := checkFit(lease.Volume, r.GetVolumeCapability()); err != nil {
 		return nil, err
 	}
-	if mounted, err := holds(lease, r.GetStagingTargetPath()); mounted != nil || err != nil {
-		return &spec.NodeStageVolumeResponse{}, err
+	switch mounted, err := holds(lease, r.GetStagingTargetPath()); {
+	case err != nil:
+		return nil, err
+	case mounted != nil:
+		lease.FinishStaging(ctx)
+		return &spec.NodeStageVolumeResponse{}, nil
 	}
 	return &spec.NodeStageVolumeResponse{}, lease.Stage(ctx, volumes.Staging{
 		Path: r.GetStagingTargetPath(), Options: r.GetVolumeCapability().GetMount().GetMountFlags(), Key: luks.Key(r.GetSecrets()[volumes.KeyField]),

@@ -17,50 +17,18 @@ import (
 	"berth.io/berth/internal/model/placement"
 )
 
-// genericOptions are those that the kernel takes as flags, not as text.
-var genericOptions = map[string]uintptr{
-	"defaults": 0, "rw": 0, "async": 0, "atime": 0, "diratime": 0, "dev": 0, "exec": 0, "suid": 0,
-	"ro": unix.MS_RDONLY, "nosuid": unix.MS_NOSUID, "nodev": unix.MS_NODEV, "noexec": unix.MS_NOEXEC,
-	"sync": unix.MS_SYNCHRONOUS, "dirsync": unix.MS_DIRSYNC, "lazytime": unix.MS_LAZYTIME,
-	"noatime": unix.MS_NOATIME, "nodiratime": unix.MS_NODIRATIME, "relatime": unix.MS_RELATIME, "strictatime": unix.MS_STRICTATIME,
-}
-
 // ownOptions come before the user's. ext4 would write on after an error, a clone has
 // its source's UUID, and btrfs would discard unasked, which punches holes in a backing file.
 var ownOptions = map[string][]string{placement.Ext4: {"errors=remount-ro"}, placement.XFS: {"nouuid"}, placement.Btrfs: {"nodiscard"}}
 
-// foreignOptions would bring in a device that is not the volume's.
-var foreignOptions = []string{"device", "logdev", "rtdev", "journal_dev", "journal_path", "source"}
-
-// maxOptionBytes is less than the page after which the kernel cuts options off.
-const maxOptionBytes = 4000
-
-// CheckOptions refuses mount options that no volume may have.
-func CheckOptions(options []string) error {
-	all := strings.Join(options, ",")
-	if len(all) > maxOptionBytes || strings.Contains(all, "\x00") {
-		return fmt.Errorf("mount options are text of at most %d bytes", maxOptionBytes)
-	}
-	for option := range strings.SplitSeq(all, ",") {
-		if name, _, _ := strings.Cut(option, "="); slices.Contains(foreignOptions, name) {
-			return fmt.Errorf("the mount option %q names another device", option)
-		}
-	}
-	return nil
-}
-
-// Mount mounts a device. The options go to the kernel, never to a program. It fails with ErrDamaged, among other errors.
+// Mount mounts a device. The options are those of mount(8), and never go to a program. It fails with ErrDamaged, among other errors.
 func Mount(device, target, fsType string, options []string) error {
-	var flags uintptr
-	data := slices.Clone(ownOptions[fsType])
-	for option := range strings.SplitSeq(strings.Join(options, ","), ",") {
-		if flag, generic := genericOptions[option]; generic {
-			flags |= flag
-		} else if option != "" {
-			data = append(data, option)
-		}
+	m, err := parseOptions(options)
+	if err != nil {
+		return err
 	}
-	if err := unix.Mount(device, target, fsType, flags, strings.Join(data, ",")); err != nil {
+	data := slices.Concat(ownOptions[fsType], withoutIdleLabels(m.data, "/proc"))
+	if err := unix.Mount(device, target, fsType, m.flags, strings.Join(data, ",")); err != nil {
 		if refusedAsDamaged(device, fsType, err) {
 			return fmt.Errorf("%w: the kernel refuses to mount it (%w), and dmesg says why", ErrDamaged, err)
 		}

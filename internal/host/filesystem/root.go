@@ -3,9 +3,11 @@ package filesystem
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -51,6 +53,25 @@ func OpenRoot(device blockdev.Node) (*Root, error) {
 
 // Close lets the filesystem be unmounted again.
 func (r *Root) Close() error { return r.directory.Close() }
+
+// PermitAll lets any user write in a filesystem that is as mkfs left it, durably. It leaves any other alone.
+func (r *Root) PermitAll() error {
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(r.directory.Fd()), &stat); err != nil {
+		return &fs.PathError{Op: "stat", Path: r.directory.Name(), Err: err}
+	}
+	names, err := r.directory.Readdirnames(2)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	empty := len(names) == 0 || slices.Equal(names, []string{"lost+found"})
+	if empty && stat.Uid == 0 && stat.Mode&^unix.S_IFMT == 0o755 {
+		if err := r.directory.Chmod(0o777); err != nil {
+			return err
+		}
+	}
+	return r.directory.Sync()
+}
 
 // deviceOf returns the device that holds an open file.
 func deviceOf(f *os.File) (blockdev.Number, error) {

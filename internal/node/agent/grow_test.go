@@ -119,6 +119,21 @@ func TestMountOptionsReachOnlyTheKernelAndNameNoOtherDevice(t *testing.T) {
 	check(t, n.unstage(v))
 }
 
+func TestTheOptionsOfAnFstabMountAVolumeThatAnyUserCanWriteTo(t *testing.T) {
+	n := newNode(t)
+	n.filePool("1Gi")
+	for _, fsType := range []string{placement.Ext4, placement.XFS, placement.Btrfs} {
+		v := n.create(fsType, fsType, 0)
+		check(t, n.stage(v, "defaults,nofail", "_netdev", "noauto", "x-systemd.device-timeout=5", "comment=a", "user", "exec", "ro,rw",
+			"iversion", "nolazytime", "norelatime", "silent", "nomand", `context="system_u:object_r:container_file_t:s0:c1,c2"`))
+		options := testbed.Command(t, "findmnt", "-no", "VFS-OPTIONS", n.staging(v))
+		if mode := must(os.Stat(n.staging(v))).Mode().Perm(); mode != 0o777 || !strings.HasPrefix(options, "rw,nosuid,nodev,relatime") {
+			t.Errorf("%s is mounted with %s, and has the mode %o", fsType, options, mode)
+		}
+		check(t, n.unstage(v))
+	}
+}
+
 func TestHealthTellsOfAMissingFileAndOfAFilesystemThatWasShutDown(t *testing.T) {
 	n := newNode(t)
 	n.filePool("1Gi")

@@ -86,6 +86,8 @@ type Due struct {
 	Identity bool `json:"identity,omitempty"`
 	// Fill means that its filesystem may be smaller than it is.
 	Fill bool `json:"fill,omitempty"`
+	// Permit means that its filesystem is new, and that only root may write in it so far.
+	Permit bool `json:"permit,omitempty"`
 	// Repair means that its filesystem was too damaged to mount at the last try.
 	Repair bool `json:"repair,omitempty"`
 }

@@ -172,7 +172,7 @@ func newVolume(planned placement.Volume, kind placement.Kind) ledger.Volume {
 			Name: planned.Name, ClaimNamespace: planned.ClaimNamespace, ClaimName: planned.ClaimName, Class: planned.Class, Pool: planned.Pool,
 			SizeBytes: planned.SizeBytes, FSType: planned.FSType, Encrypted: planned.Encrypted, Limits: planned.Limits, Source: planned.Source,
 		},
-		Kind: kind, Phase: ledger.Reserved, Due: ledger.Due{Format: planned.Encrypted},
+		Kind: kind, Phase: ledger.Reserved, Due: ledger.Due{Format: planned.Encrypted, Permit: planned.FSType != "" && planned.Source == ""},
 	}
 	if planned.Snapshot {
 		record.SnapshotAt = time.Now().UnixNano()

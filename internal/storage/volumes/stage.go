@@ -127,10 +127,36 @@ func (l *LockedVolume) mount(ctx context.Context, device blockdev.Node, s Stagin
 	if damaged {
 		return fmt.Errorf("%w; %s", err, fsck.Steps(l.backend(), l.record))
 	}
-	if err == nil {
-		l.postpone("a filesystem is smaller than its volume", l.Fill(ctx))
+	if err != nil {
+		return err
 	}
-	return err
+	failpoint.StageMounted.Reach()
+	l.FinishStaging(ctx)
+	return nil
+}
+
+// FinishStaging does what is due in a filesystem that Stage has mounted, which a crash may have cut short. It logs what fails.
+func (l *LockedVolume) FinishStaging(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), buildTimeout)
+	defer cancel()
+	l.postpone("only root can write in a new volume", l.permit(ctx))
+	l.postpone("a filesystem is smaller than its volume", l.Fill(ctx))
+}
+
+// permit lets a pod of any user write in a new volume, as it may in an emptyDir.
+func (l *LockedVolume) permit(ctx context.Context) error {
+	if !l.record.Due.Permit {
+		return nil
+	}
+	root, err := openRoot(l.backend(), l.record)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if err := root.PermitAll(); err != nil {
+		return err
+	}
+	return l.done(ctx, func(due *ledger.Due) { due.Permit = false })
 }
 
 // prepare does what needs the filesystem unmounted. Only damage makes it fail.

@@ -92,7 +92,7 @@ func (p *Pool) mirrored(ctx context.Context, v ledger.Volume) bool {
 	disk := p.record(v)
 	return err == nil && slices.ContainsFunc(owners.Disks, func(d ledger.Disk) bool { return d.ID == disk.ID && d.Owner == disk.Owner }) &&
 		slices.ContainsFunc(owners.Volumes, func(m ledger.Volume) bool {
-			m.Due.Identity, m.Due.Fill, m.Due.Repair = v.Due.Identity, v.Due.Fill, v.Due.Repair
+			m.Due.Identity, m.Due.Fill, m.Due.Permit, m.Due.Repair = v.Due.Identity, v.Due.Fill, v.Due.Permit, v.Due.Repair
 			return m == v
 		})
 }
