@@ -18,7 +18,8 @@ install: packages $(call release,$(NATIVE))
 	@echo "  '$(PREFIX)/bin/berth' run --image-archive '$(PREFIX)/share/berth/example.tar' '$(PREFIX)/share/berth/examples/quickstart.yaml'"
 
 uninstall:
-	cd '$(DESTDIR)$(PREFIX)' && rm -rf bin/berth bin/kubectl-berth share/berth share/bash-completion/completions/berth lib/systemd/system/berth.service
+	cd '$(DESTDIR)$(PREFIX)' && rm -rf bin/berth bin/kubectl-berth share/berth share/bash-completion/completions/berth lib/systemd/system/berth.service \
+		lib/udev/rules.d/09-berth.rules
 
 dist: $(addprefix dist-archive-,$(ARCHES)) $(addprefix dist-deb-,$(ARCHES)) dist-image dist-chart
 	cd '$(DIST)' && sha256sum berth[-_]$(VERSION)[-_.]* >SHA256SUMS && cat SHA256SUMS
