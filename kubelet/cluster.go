@@ -4,6 +4,7 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 )
@@ -31,4 +32,10 @@ type Cluster interface {
 	// RecordEvent notes something that happened to a pod. The kind is
 	// corev1.EventTypeNormal or corev1.EventTypeWarning. It must not block.
 	RecordEvent(pod *corev1.Pod, kind, reason, message string)
+}
+
+// RuntimeClasses is implemented by a Cluster whose pods may have a runtimeClassName. Under any other,
+// such a pod does not start. The kubelet takes only the handler: the pod must have the overhead already.
+type RuntimeClasses interface {
+	RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error)
 }

@@ -94,7 +94,7 @@ func register(ctx context.Context, o Options) (*identity.Node, *member.Registrat
 		return nil, nil, err
 	}
 	registration, err := member.Register(ctx, member.Config{
-		Client: client, Name: o.Nodename, Labels: o.NodeLabels, Dir: filepath.Join(o.KubeletDir, "cluster"), Log: o.Logger,
+		Client: client, Name: o.Nodename, Labels: o.NodeLabels, Taints: o.Taints, Dir: filepath.Join(o.KubeletDir, "cluster"), Log: o.Logger,
 	})
 	return id, registration, err
 }

@@ -30,6 +30,7 @@ import (
 	"berth.io/berth/kubelet/internal/devices"
 	"berth.io/berth/kubelet/internal/dra"
 	"berth.io/berth/kubelet/internal/eviction"
+	"berth.io/berth/kubelet/internal/keyring"
 	"berth.io/berth/kubelet/internal/podnet"
 	"berth.io/berth/kubelet/internal/registry"
 	"berth.io/berth/kubelet/internal/server"
@@ -46,7 +47,9 @@ type Options struct {
 	Kubeconfig string
 	// NodeLabels are put on the Node of a kubelet that joins.
 	NodeLabels map[string]string
-	API        API
+	// Taints are put on the Node if the kubelet has to make it, and never afterwards.
+	Taints []corev1.Taint
+	API    API
 	// NodeIP defaults to the machine's address on its default route, or without one to the Node's last.
 	NodeIP string
 	// Nodename is given to pods that name no node. The default is the host name.
@@ -155,7 +158,8 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	k.drivers = csiclient.NewDrivers(k.nodeChanged)
 	k.node = &worker.Node{
 		Dir: options.KubeletDir, HostIP: options.NodeIP,
-		Names:   podnet.Names{Servers: options.ClusterDNS, Domain: options.ClusterDomain},
+		Names:           podnet.Names{Servers: options.ClusterDNS, Domain: options.ClusterDomain},
+		CredentialFiles: keyring.NodeFiles(options.KubeletDir), NeedsClusterDNS: k.membership != nil,
 		Cluster: options.Cluster, Admit: k.admit, RejectUnaligned: k.rejectUnaligned, OnRelease: k.wakeWaiting, Log: options.Logger,
 	}
 	if err := k.measure(); err != nil {

@@ -56,6 +56,7 @@ func deletables() []deletable {
 		{"ResourceClaim", []string{"resourceclaim"}, true},
 		{"ResourceClaimTemplate", []string{"resourceclaimtemplate"}, true},
 		{"DeviceClass", []string{"deviceclass", "deviceclasses"}, false},
+		{"RuntimeClass", []string{"runtimeclass", "runtimeclasses"}, false},
 		{"ResourceSlice", []string{"resourceslice"}, false},
 	}
 }

@@ -24,6 +24,7 @@ import (
 type membership struct {
 	config    joined.Config
 	cniConfig string
+	taints    []string
 	// ownNetwork says that the flags ask for a network other than the cluster's.
 	ownNetwork bool
 }
@@ -36,6 +37,7 @@ func membershipFlags(cmd *cobra.Command) *membership {
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "join the cluster in this `file`, which holds a bootstrap token or the node's certificate")
 	flags.StringVar(&options.NodeIP, "node-ip", "", "the `address` at which the cluster reaches this node (default: that on the default route)")
 	flags.StringSliceVar(&options.AllowedUnsafeSysctls, "allowed-unsafe-sysctls", nil, "the `sysctls` that a cluster's pods may set besides Kubernetes' safe ones; each may end in *")
+	flags.StringSliceVar(&m.taints, "register-with-taints", nil, "put these taints on the Node if it is new, as `key=value:effect,...`")
 	flags.StringSliceVar(&options.ClusterDNS, "cluster-dns", nil, "the `addresses` of the cluster's name servers")
 	flags.StringVar(&options.ClusterDomain, "cluster-domain", "cluster.local", "the cluster's DNS `domain`")
 	flags.StringVar(&options.API.Address, "kubelet-address", ":10250", "serve the kubelet's HTTPS API at this `host:port`")
@@ -53,7 +55,7 @@ func (m *membership) wanted() bool { return m.config.Kubelet.Kubeconfig != "" }
 // check refuses the flags that do not suit the mode, and values that cannot work.
 func (m *membership) check(cmd *cobra.Command) error {
 	if !m.wanted() {
-		for _, name := range []string{"kubeconfig", "node-ip", "allowed-unsafe-sysctls", "cluster-dns", "cluster-domain", "kubelet-address", "client-ca", "request-serving-certificate", "cni-config"} {
+		for _, name := range []string{"kubeconfig", "node-ip", "register-with-taints", "allowed-unsafe-sysctls", "cluster-dns", "cluster-domain", "kubelet-address", "client-ca", "request-serving-certificate", "cni-config"} {
 			if cmd.Flags().Changed(name) {
 				return badInput("--%s is for a node that joins a cluster: give --kubeconfig a file", name)
 			}
@@ -61,6 +63,10 @@ func (m *membership) check(cmd *cobra.Command) error {
 		return nil
 	}
 	m.ownNetwork = slices.ContainsFunc(ownNetworkFlags, cmd.Flags().Changed)
+	var err error
+	if m.config.Kubelet.Taints, err = parseTaints(m.taints); err != nil {
+		return badInput("--register-with-taints: %w", err)
+	}
 	options := m.config.Kubelet
 	if _, _, err := kube.Load(options.Kubeconfig, ""); err != nil {
 		return control.BadInput(err)

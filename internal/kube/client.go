@@ -14,6 +14,7 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -52,6 +53,7 @@ type Client struct {
 	Services         Resource[*corev1.Service]
 	CSIDrivers       Resource[*storagev1.CSIDriver]
 	CSINodes         Resource[*storagev1.CSINode]
+	RuntimeClasses   Resource[*nodev1.RuntimeClass]
 	SigningRequests  Resource[*certificatesv1.CertificateSigningRequest]
 	TokenReviews     Resource[*authenticationv1.TokenReview]
 	AccessReviews    Resource[*authorizationv1.SubjectAccessReview]
@@ -83,7 +85,7 @@ func Load(path, context string) (config *rest.Config, namespace string, err erro
 func New(config *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
 	kinds := runtime.NewSchemeBuilder(v1alpha1.AddToScheme, corev1.AddToScheme, storagev1.AddToScheme, coordinationv1.AddToScheme, resourceapi.AddToScheme,
-		authenticationv1.AddToScheme, authorizationv1.AddToScheme, certificatesv1.AddToScheme, snapshot.AddToScheme)
+		authenticationv1.AddToScheme, authorizationv1.AddToScheme, certificatesv1.AddToScheme, nodev1.AddToScheme, snapshot.AddToScheme)
 	if err := kinds.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
@@ -137,6 +139,7 @@ func New(config *rest.Config) (*Client, error) {
 		Services:          resource[corev1.Service](core, "services"),
 		CSIDrivers:        resource[storagev1.CSIDriver](storage, "csidrivers"),
 		CSINodes:          resource[storagev1.CSINode](storage, "csinodes"),
+		RuntimeClasses:    resource[nodev1.RuntimeClass](builtIn(nodev1.SchemeGroupVersion), "runtimeclasses"),
 		SigningRequests:   resource[certificatesv1.CertificateSigningRequest](builtIn(certificatesv1.SchemeGroupVersion), "certificatesigningrequests"),
 		TokenReviews:      resource[authenticationv1.TokenReview](authentication, "tokenreviews"),
 		AccessReviews:     resource[authorizationv1.SubjectAccessReview](builtIn(authorizationv1.SchemeGroupVersion), "subjectaccessreviews"),

@@ -22,7 +22,11 @@ import (
 
 // place binds all of a pod's claims or none, and says why the pod cannot start here.
 func (n *Node) place(ctx context.Context, pod *corev1.Pod) error {
-	if err := n.suits(pod); err != nil {
+	classed, err := withRuntimeClass(pod, n.store.Snapshot())
+	if err == nil {
+		err = n.suits(classed)
+	}
+	if err != nil {
 		return err
 	}
 	return n.provide(ctx, pod, false)

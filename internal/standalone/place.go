@@ -234,13 +234,16 @@ func (p *placer) placePods(object manifest.Object) field.ErrorList {
 	if len(pods) == 0 {
 		return nil
 	}
+	classed, err := withRuntimeClass(pods[0], p.objects)
+	if err != nil {
+		return forbidden(field.NewPath("spec"), err)
+	}
 	if all := p.machine.Allocatable; all != nil {
-		if shortage := allocatable.NewCapacity(all).Lacks(allocatable.Requests(pods[0])); shortage != nil {
+		if shortage := allocatable.NewCapacity(all).Lacks(allocatable.Requests(classed)); shortage != nil {
 			return field.ErrorList{field.Forbidden(field.NewPath("spec"), shortage.Error()+"; lower its resources")}
 		}
 	}
-	err := p.machine.suits(pods[0])
-	if err == nil {
+	if err = p.machine.suits(classed); err == nil {
 		// Each claim is given its space, and has its faults reported, at its own document.
 		request, _ := p.podRequest(pods[0])
 		_, err = p.fit(placement.Request{Disks: placement.DisksByLimit(pods[0]), Apart: request.Apart})

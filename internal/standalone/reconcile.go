@@ -164,7 +164,8 @@ func (n *Node) schedule(ctx context.Context) error {
 			}
 		}
 		if !known || given.Generation != pod.Generation {
-			given = withExtendedClaim(withClaimNames(offBridge(pod)), n.store.Snapshot())
+			given, _ = withRuntimeClass(pod, objects) // One that has begun keeps running without its class.
+			given = withExtendedClaim(withClaimNames(offBridge(given)), n.store.Snapshot())
 		}
 		next[pod.UID], pods = given, append(pods, given)
 	}

@@ -43,6 +43,7 @@ disabled_plugins = [
   disable_hugetlb_controller = false
   netns_mounts_under_state_dir = %t
   device_ownership_from_security_context = true
+  enable_selinux = true
   enable_unprivileged_ports = true
   enable_unprivileged_icmp = true
 

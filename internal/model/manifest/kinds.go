@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -69,6 +70,7 @@ func kinds() []kind {
 		{"ResourceClaimTemplate", "resource.k8s.io/v1", true, (*resourceapi.ResourceClaimTemplate)(nil)},
 		{"DeviceClass", "resource.k8s.io/v1", false, (*resourceapi.DeviceClass)(nil)},
 		{"ResourceSlice", "resource.k8s.io/v1", false, (*resourceapi.ResourceSlice)(nil)},
+		{"RuntimeClass", "node.k8s.io/v1", false, (*nodev1.RuntimeClass)(nil)},
 		{"Deployment", "apps/v1", true, (*appsv1.Deployment)(nil)},
 		{"ReplicaSet", "apps/v1", true, (*appsv1.ReplicaSet)(nil)},
 		{"StatefulSet", "apps/v1", true, (*appsv1.StatefulSet)(nil)},
@@ -101,7 +103,7 @@ func New(kind string) (Object, bool) {
 // clusterKinds do nothing on one machine, and are skipped.
 const clusterKinds = `Namespace ServiceAccount Role RoleBinding ClusterRole ClusterRoleBinding
 	Endpoints EndpointSlice Ingress IngressClass NetworkPolicy Gateway GatewayClass HTTPRoute GRPCRoute
-	HorizontalPodAutoscaler PodDisruptionBudget PriorityClass ResourceQuota LimitRange RuntimeClass PodSecurityPolicy
+	HorizontalPodAutoscaler PodDisruptionBudget PriorityClass ResourceQuota LimitRange PodSecurityPolicy
 	CustomResourceDefinition APIService MutatingWebhookConfiguration ValidatingWebhookConfiguration
 	ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding MutatingAdmissionPolicy MutatingAdmissionPolicyBinding
 	FlowSchema PriorityLevelConfiguration CertificateSigningRequest Lease Event Node ControllerRevision PodTemplate

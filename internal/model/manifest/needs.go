@@ -89,6 +89,9 @@ func (n *needs) pod(spec *corev1.PodSpec, path *field.Path, claimTemplates []cor
 			n.volume(v.VolumeSource, path.Child("volumes").Index(i))
 		}
 	}
+	if class := spec.RuntimeClassName; class != nil {
+		n.global("RuntimeClass", *class, path.Child("runtimeClassName"))
+	}
 	n.resourceClaims(spec, path)
 	for c, at := range podspec.Containers(spec, path) {
 		n.environment(c, at)

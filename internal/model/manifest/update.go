@@ -3,6 +3,7 @@ package manifest
 import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -46,6 +47,8 @@ func ValidateUpdate(old, next Object) field.ErrorList {
 		const when = v1alpha1.AllocateAnnotation
 		return changed(recreate, pair{field.NewPath("spec"), old.(*resourceapi.ResourceClaim).Spec, next.Spec},
 			pair{field.NewPath("metadata", "annotations").Key(when), old.GetAnnotations()[when], next.Annotations[when]})
+	case *nodev1.RuntimeClass:
+		return changed(recreate, pair{field.NewPath("handler"), old.(*nodev1.RuntimeClass).Handler, next.Handler})
 	case *v1alpha1.Pool:
 		return poolspec.ValidateUpdate(old.(*v1alpha1.Pool), next)
 	case *appsv1.Deployment:

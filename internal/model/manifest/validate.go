@@ -9,9 +9,11 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -51,6 +53,8 @@ func validate(object Object) field.ErrorList {
 			"set either persistentVolumeClaimName or volumeSnapshotContentName")
 	case *snapshot.VolumeSnapshotClass:
 		v.snapshotClass(object)
+	case *nodev1.RuntimeClass:
+		v.runtimeClass(object)
 	case *v1alpha1.Pool:
 		v.Add(poolspec.Validate(object)...)
 	case *appsv1.Deployment:
@@ -154,4 +158,14 @@ func (v *validator) snapshotClass(c *snapshot.VolumeSnapshotClass) {
 	v.Require(field.NewPath("driver"), c.Driver != "", "use "+v1alpha1.CSIDriverName)
 	v.Forbid(field.NewPath("parameters"), c.Driver == v1alpha1.CSIDriverName && len(c.Parameters) > 0, "berth's snapshots have no parameters; remove them")
 	check.OneOf(&v.List, field.NewPath("deletionPolicy"), &c.DeletionPolicy, snapshot.Delete, snapshot.Retain)
+}
+
+func (v *validator) runtimeClass(c *nodev1.RuntimeClass) {
+	v.Name(field.NewPath("handler"), c.Handler, content.IsDNS1123Label)
+	if c.Overhead != nil {
+		v.Add(podspec.ValidateOverhead(c.Overhead.PodFixed, field.NewPath("overhead"))...)
+	}
+	if c.Scheduling != nil {
+		v.Add(metavalidation.ValidateLabels(c.Scheduling.NodeSelector, field.NewPath("scheduling", "nodeSelector"))...)
+	}
 }

@@ -37,7 +37,7 @@ var classesByType = map[string]classes{
 		implemented: `volumes initContainers containers restartPolicy terminationGracePeriodSeconds
 			activeDeadlineSeconds dnsPolicy dnsConfig nodeSelector nodeName affinity hostNetwork hostIPC
 			securityContext imagePullSecrets hostname hostnameOverride subdomain setHostnameAsFQDN hostAliases os resourceClaims
-			resources overhead hostPID shareProcessNamespace`,
+			resources overhead hostPID shareProcessNamespace runtimeClassName`,
 		ignored: `serviceAccountName serviceAccount automountServiceAccountToken enableServiceLinks schedulerName
 			tolerations priorityClassName priority preemptionPolicy topologySpreadConstraints`,
 		refused: refusals{
@@ -47,7 +47,6 @@ var classesByType = map[string]classes{
 			"schedulingGates":     {"", "nothing would lift the gates; remove them"},
 			"schedulingGroup":     {"", "pods start one by one, not as a group; remove it"},
 			"evictionResponders":  {"", "nothing would call the responders; use a preStop hook"},
-			"runtimeClassName":    {"", "every pod runs on the default runtime; remove it"},
 		},
 	},
 	"PodResourceClaim": {implemented: "name resourceClaimName resourceClaimTemplateName"},

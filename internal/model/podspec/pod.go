@@ -54,6 +54,12 @@ func ReplacedWithoutLimit(pod *corev1.Pod) bool {
 	return owner != nil && owner.Kind != "Job"
 }
 
+// WantsClusterDNS reports whether the pod asks for the resolvers that know Services.
+func WantsClusterDNS(pod *corev1.Pod) bool {
+	policy := pod.Spec.DNSPolicy
+	return policy == corev1.DNSClusterFirstWithHostNet || policy == corev1.DNSClusterFirst && !pod.Spec.HostNetwork
+}
+
 // HostPorts returns the ports that a pod's containers take on the node.
 func HostPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
 	for c := range Containers(&pod.Spec, nil) {

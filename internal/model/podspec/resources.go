@@ -76,9 +76,16 @@ func (v *validator) amount(name corev1.ResourceName, amount resource.Quantity, p
 	v.Forbid(path, amount.Sign() < 0, "must not be negative")
 }
 
+// ValidateOverhead checks that of a pod or a RuntimeClass.
+func ValidateOverhead(overhead corev1.ResourceList, path *field.Path) field.ErrorList {
+	var v validator
+	v.resources(corev1.ResourceRequirements{Limits: overhead}, path)
+	return v.Errs
+}
+
 // podResources checks the pod's overhead, and that its own resources cover its containers'.
 func (v *validator) podResources(spec *field.Path) {
-	v.resources(corev1.ResourceRequirements{Limits: v.spec.Overhead}, spec.Child("overhead"))
+	v.Add(ValidateOverhead(v.spec.Overhead, spec.Child("overhead"))...)
 	own, path := v.spec.Resources, spec.Child("resources")
 	if own == nil {
 		return

@@ -59,6 +59,9 @@ func (v *validator) pod(root *field.Path) {
 	v.Add(metavalidation.ValidateLabels(spec.NodeSelector, path.Child("nodeSelector"))...)
 	v.Optional(path.Child("nodeName"), spec.NodeName, content.IsDNS1123Subdomain)
 	v.Optional(path.Child("serviceAccountName"), spec.ServiceAccountName, content.IsDNS1123Subdomain)
+	if name := spec.RuntimeClassName; name != nil {
+		v.Format(path.Child("runtimeClassName"), *name, content.IsDNS1123Subdomain)
+	}
 	check.OneOf(&v.List, path.Child("restartPolicy"), &spec.RestartPolicy, corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever)
 	check.Between(&v.List, path.Child("activeDeadlineSeconds"), spec.ActiveDeadlineSeconds, 1, math.MaxInt32)
 	if spec.OS != nil {

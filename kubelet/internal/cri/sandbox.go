@@ -3,6 +3,7 @@ package cri
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,11 +23,16 @@ type SandboxSpec struct {
 	LogDir   string
 	// Cgroup is the pod's, if it has one.
 	Cgroup string
+	// Handler names the runtime's way of running the pod, unless that is its default.
+	Handler string
 }
 
 // RunSandbox makes the pod's namespaces and connects its network.
 func (r *Runtime) RunSandbox(ctx context.Context, spec SandboxSpec) error {
-	reply, err := change(ctx, r.runtime.RunPodSandbox, &runtimeapi.RunPodSandboxRequest{Config: r.sandboxConfig(spec)})
+	reply, err := change(ctx, r.runtime.RunPodSandbox, &runtimeapi.RunPodSandboxRequest{Config: r.sandboxConfig(spec), RuntimeHandler: spec.Handler})
+	if err != nil && spec.Handler != "" {
+		return fmt.Errorf("with the runtime handler %s: %w", spec.Handler, err)
+	}
 	if err != nil || spec.Cgroup != "" {
 		return err
 	}

@@ -1,5 +1,5 @@
-// Package keyring finds an image's credentials in a pod's pull secrets. It never
-// offers one to a registry that it was not written for, or puts one in an error.
+// Package keyring finds an image's credentials in a pod's pull secrets and the node's Docker
+// configuration. It never offers one to a registry that it was not written for, or puts one in an error.
 package keyring
 
 import (
@@ -8,8 +8,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -26,52 +29,81 @@ type entry struct {
 }
 
 // Lookup returns the credentials to try for an image: each secret's in turn,
-// the most specific first.
+// the most specific first. It passes over a secret that is not a registry's.
 func Lookup(image string, secrets []*corev1.Secret) (found []*runtimeapi.AuthConfig, err error) {
-	if len(secrets) == 0 {
-		return nil, nil
-	}
-	reference, err := name.ParseReference(image)
-	if err != nil {
-		return nil, err
-	}
 	for _, secret := range secrets {
-		entries, err := parse(secret)
+		var more []*runtimeapi.AuthConfig
+		switch secret.Type {
+		case corev1.SecretTypeDockerConfigJson:
+			more, err = find(image, secret.Data[corev1.DockerConfigJsonKey], false)
+		case corev1.SecretTypeDockercfg:
+			more, err = find(image, secret.Data[corev1.DockerConfigKey], true)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("pull secret %q: %w", secret.Name, err)
 		}
-		longestFirst := func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) }
-		for _, key := range slices.SortedFunc(maps.Keys(entries), longestFirst) {
-			if !covers(key, reference.Context()) {
-				continue
-			}
-			auth, err := entries[key].credentials()
-			if err != nil {
-				return nil, fmt.Errorf("pull secret %q: %s: %w", secret.Name, key, err)
-			}
-			found = append(found, auth)
-		}
+		found = append(found, more...)
 	}
 	return found, nil
 }
 
-func parse(secret *corev1.Secret) (map[string]entry, error) {
+// NodeFiles returns where a node may keep its own credentials, in the order in which upstream's kubelet looks.
+func NodeFiles(kubeletDir string) []string {
+	home, _ := os.UserHomeDir() // A service has none, and gets the root directory.
+	home = filepath.Join("/", home)
+	return []string{
+		filepath.Join(kubeletDir, "config.json"), filepath.Join(home, ".docker/config.json"), "/.docker/config.json",
+		filepath.Join(kubeletDir, legacyName), filepath.Join(home, legacyName), "/" + legacyName,
+	}
+}
+
+// legacyName is that of Docker's first format, which has the entries at its top.
+const legacyName = ".dockercfg"
+
+// OfNode is Lookup in the first of the files that is sound. Its error names those before it that are not.
+func OfNode(image string, paths []string) (found []*runtimeapi.AuthConfig, faults error) {
+	for _, path := range paths {
+		text, err := os.ReadFile(path)
+		if err == nil {
+			if found, err = find(image, text, filepath.Base(path) == legacyName); err == nil {
+				break
+			}
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			faults = errors.Join(faults, fmt.Errorf("%s: %w", path, err))
+		}
+	}
+	return found, faults
+}
+
+func find(image string, text []byte, legacy bool) (found []*runtimeapi.AuthConfig, _ error) {
+	reference, err := name.ParseReference(image)
+	if err != nil {
+		return nil, err
+	}
 	var file struct {
 		Auths map[string]entry `json:"auths"`
 	}
-	var err error
-	switch secret.Type {
-	case corev1.SecretTypeDockerConfigJson:
-		err = json.Unmarshal(secret.Data[corev1.DockerConfigJsonKey], &file)
-	case corev1.SecretTypeDockercfg:
-		err = json.Unmarshal(secret.Data[corev1.DockerConfigKey], &file.Auths)
-	default:
-		return nil, fmt.Errorf("its type is %s, not %s", secret.Type, corev1.SecretTypeDockerConfigJson)
+	var into any = &file
+	if legacy {
+		into = &file.Auths
 	}
-	if err != nil {
+	if json.Unmarshal(text, into) != nil {
 		return nil, errors.New("it does not hold a Docker configuration")
 	}
-	return file.Auths, nil
+	longestFirst := func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) }
+	for _, key := range slices.SortedFunc(maps.Keys(file.Auths), longestFirst) {
+		// Docker leaves an entry empty if a helper program has its credentials.
+		if file.Auths[key] == (entry{}) || !covers(key, reference.Context()) {
+			continue
+		}
+		auth, err := file.Auths[key].credentials()
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", key, err)
+		}
+		found = append(found, auth)
+	}
+	return found, nil
 }
 
 func (e entry) credentials() (*runtimeapi.AuthConfig, error) {

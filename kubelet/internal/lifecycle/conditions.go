@@ -82,7 +82,7 @@ func initialized(pod *corev1.Pod, s State, status corev1.PodStatus) verdict {
 // restarting holds until the runs of an earlier round have stopped.
 func restarting(pod *corev1.Pod, s State) verdict {
 	for c := range Containers(pod) {
-		if run := s.Last(c.Name); run.running() && superseded(pod, s, run) {
+		if run := s.Last(c.Name); run.running() && Superseded(pod, s, run) {
 			return verdict{true, Cause{"RestartAllContainersStarted", "a container's exit code matched a RestartAllContainers rule"}}
 		}
 	}

@@ -96,7 +96,7 @@ func unwanted(pod *corev1.Pod, s State) (stop []*Run) {
 		// An init container that was told to stop could exit with 0, and pass with its work half done.
 		replaceable := podspec.IsSidecar(c) || named(pod.Spec.Containers, c.Name)
 		for i, run := range s.Runs[c.Name] {
-			if run.running() && (i > 0 || run.SandboxID != sandbox.ID || superseded(pod, s, run) || run.Unhealthy || run.Interrupted || replaceable && run.Image != c.Image) {
+			if run.running() && (i > 0 || run.SandboxID != sandbox.ID || Superseded(pod, s, run) || run.Unhealthy || run.Interrupted || replaceable && run.Image != c.Image) {
 				stop = append(stop, run)
 			}
 		}

@@ -24,7 +24,8 @@ func Round(pod *corev1.Pod, s State) (round uint32) {
 	return round
 }
 
-func superseded(pod *corev1.Pod, s State, run *Run) bool { return run.Round < Round(pod, s) }
+// Superseded reports whether a rule has restarted all of the pod's containers since the run was made.
+func Superseded(pod *corev1.Pod, s State, run *Run) bool { return run.Round < Round(pod, s) }
 
 // action returns that of the first rule which matches an exited run, or "".
 func action(c *corev1.Container, run *Run) corev1.ContainerRestartRuleAction {
@@ -40,7 +41,7 @@ func action(c *corev1.Container, run *Run) corev1.ContainerRestartRuleAction {
 // restarts reports whether an exited run is followed by another. The container's
 // rules come first, then its own policy, then the pod's.
 func restarts(pod *corev1.Pod, s State, c *corev1.Container, run *Run) bool {
-	if superseded(pod, s, run) || replaced(pod, c, run) || action(c, run) != "" {
+	if Superseded(pod, s, run) || replaced(pod, c, run) || action(c, run) != "" {
 		return true
 	}
 	switch policyOf(pod, c) {

@@ -91,7 +91,7 @@ func (s State) All() iter.Seq[*Run] {
 
 // current returns the container's newest run if it is in the newest sandbox and round.
 func current(pod *corev1.Pod, s State, container string) *Run {
-	if run := s.Last(container); run != nil && len(s.Sandboxes) > 0 && run.SandboxID == s.Sandboxes[0].ID && !superseded(pod, s, run) {
+	if run := s.Last(container); run != nil && len(s.Sandboxes) > 0 && run.SandboxID == s.Sandboxes[0].ID && !Superseded(pod, s, run) {
 		return run
 	}
 	return nil

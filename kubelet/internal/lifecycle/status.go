@@ -142,7 +142,9 @@ func containerStatus(pod *corev1.Pod, c *corev1.Container, s State, p Progress) 
 		status.State = terminated(c, run, p)
 	case run.running():
 		status.State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: seconds(run.StartedAt)}}
-		status.Started, status.Ready = new(run.Started), run.Started && run.Ready && !run.Unhealthy && !run.Interrupted && !p.Stopping
+		// A Service knows that a deleted pod is going, and drains it for as long as it is ready. It learns of no other stop but by this.
+		withdrawn := (run.Interrupted || p.Stopping) && pod.DeletionTimestamp == nil
+		status.Started, status.Ready = new(run.Started), run.Started && run.Ready && !run.Unhealthy && !withdrawn
 	}
 	return status
 }
@@ -150,7 +152,7 @@ func containerStatus(pod *corev1.Pod, c *corev1.Container, s State, p Progress) 
 // awaitsItsTurn reports whether an exited run is no result, since another takes its place.
 func awaitsItsTurn(pod *corev1.Pod, s State, c *corev1.Container, run *Run) bool {
 	initializesAgain := current(pod, s, c.Name) == nil && named(pod.Spec.InitContainers, c.Name)
-	return initializesAgain || replaced(pod, c, run) || superseded(pod, s, run) && named(pod.Spec.Containers, c.Name)
+	return initializesAgain || replaced(pod, c, run) || Superseded(pod, s, run) && named(pod.Spec.Containers, c.Name)
 }
 
 func terminated(c *corev1.Container, run *Run, p Progress) corev1.ContainerState {

@@ -26,6 +26,7 @@ const (
 	volumeKind      = "persistentvolumes"
 	driverKind      = "csidrivers"
 	deviceClaimKind = "resourceclaims"
+	runtimeKind     = "runtimeclasses"
 	servicesKind    = "services"
 	tokenKind       = "tokens"
 )

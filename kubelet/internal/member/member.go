@@ -33,6 +33,8 @@ type Config struct {
 	Name   string
 	// Labels are put on the Node whenever it is registered.
 	Labels map[string]string
+	// Taints are put only on a new Node, since a node may not change its own.
+	Taints []corev1.Taint
 	// Dir holds the copies.
 	Dir string
 	Log *slog.Logger

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -44,6 +45,11 @@ func (m *Member) CSIDriver(ctx context.Context, name string) (*storagev1.CSIDriv
 // ResourceClaim implements kubelet.Cluster.
 func (m *Member) ResourceClaim(ctx context.Context, namespace, name string) (*resourceapi.ResourceClaim, error) {
 	return read(ctx, m, m.Client.ResourceClaims, reference{deviceClaimKind, namespace, name})
+}
+
+// RuntimeClass implements kubelet.RuntimeClasses.
+func (m *Member) RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error) {
+	return read(ctx, m, m.Client.RuntimeClasses, reference{runtimeKind, "", name})
 }
 
 // fetch asks the server and keeps a copy of the answer. The copy stands in if the

@@ -22,6 +22,9 @@ type references map[reference]bool
 
 func referencesOf(pod *corev1.Pod) references {
 	all := references{podReference(pod): true, {servicesKind, "", pod.Namespace}: true, {servicesKind, "", apiService}: true}
+	if class := pod.Spec.RuntimeClassName; class != nil {
+		all[reference{runtimeKind, "", *class}] = true
+	}
 	for _, secret := range pod.Spec.ImagePullSecrets {
 		all[reference{secretKind, pod.Namespace, secret.Name}] = true
 	}

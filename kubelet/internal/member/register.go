@@ -58,7 +58,7 @@ func (c Config) register(ctx context.Context) (*corev1.Node, error) {
 	maps.Copy(labels, c.Labels)
 	node, err := c.Client.Nodes.Get(ctx, c.Name)
 	if apierrors.IsNotFound(err) {
-		return c.Client.Nodes.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: c.Name, Labels: labels}})
+		return c.Client.Nodes.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: c.Name, Labels: labels}, Spec: corev1.NodeSpec{Taints: c.Taints}})
 	}
 	if err != nil {
 		return nil, err

@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
+
+	"berth.io/berth/internal/model/podspec"
 )
 
 // maxNameservers is the most that resolvers read.
@@ -41,8 +43,7 @@ func (n Names) DNS(pod *corev1.Pod, host fs.FS) (*runtimeapi.DNSConfig, error) {
 			return nil, err
 		}
 	}
-	policy := pod.Spec.DNSPolicy
-	if len(n.Servers) > 0 && (policy == corev1.DNSClusterFirstWithHostNet || policy == corev1.DNSClusterFirst && !pod.Spec.HostNetwork) {
+	if len(n.Servers) > 0 && podspec.WantsClusterDNS(pod) {
 		searches := []string{pod.Namespace + ".svc." + n.Domain, "svc." + n.Domain, n.Domain}
 		config = &runtimeapi.DNSConfig{Servers: slices.Clone(n.Servers), Searches: union(searches, config.Searches), Options: []string{"ndots:5"}}
 	}

@@ -46,6 +46,8 @@ type Target struct {
 	Container *corev1.Container
 	// Warn, if set, is told what Watch finds wrong, as an event's reason and message.
 	Warn func(reason, message string)
+	// Stopping, if set, says that the container is being stopped for good. Watch then probes only its readiness.
+	Stopping func() bool
 }
 
 // passWithWarning is the result of a probe that passes, though hardly as its author meant.

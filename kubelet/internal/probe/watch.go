@@ -111,8 +111,11 @@ func (w *watch) repeat(ctx context.Context, kind Kind, probe *corev1.Probe, verd
 	defer period.Stop()
 	var successes, failures int32
 	for warned := ""; ; {
+		if w.moot(kind) {
+			return
+		}
 		result := Check(ctx, w.target, probe)
-		if ctx.Err() != nil {
+		if ctx.Err() != nil || w.moot(kind) {
 			return
 		}
 		reason, message := warning(kind, result)
@@ -139,6 +142,11 @@ func (w *watch) repeat(ctx context.Context, kind Kind, probe *corev1.Probe, verd
 		case <-period.C:
 		}
 	}
+}
+
+// moot reports whether a probe could only condemn a container that is being stopped anyway.
+func (w *watch) moot(kind Kind) bool {
+	return kind != readiness && w.target.Stopping != nil && w.target.Stopping()
 }
 
 // warning words a result as Kubernetes' events do. Only the first of a series is worth one.

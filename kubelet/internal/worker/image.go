@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -87,24 +88,33 @@ func (w *Worker) pullCredentials(ctx context.Context, name string) ([]*runtimeap
 	return keyring.Lookup(name, secrets)
 }
 
-// pull tries each of the pod's credentials in turn, and returns the first failure. It
-// also tries with none if the pod has none, or if the node has the image, which may be public.
+// pull tries each of the pod's credentials in turn and then the node's, and returns the first failure.
+// It also tries with none if the pod has none, or if the node has the image, which may be public.
 func (w *Worker) pull(ctx context.Context, name string, cached bool) (image cri.Image, failure error) {
-	credentials, err := w.pullCredentials(ctx, name)
+	own, err := w.pullCredentials(ctx, name)
 	if err != nil {
 		return image, err
 	}
-	if len(credentials) == 0 || cached {
+	shared, err := keyring.OfNode(name, w.node.CredentialFiles)
+	if err != nil {
+		w.node.Log.Warn("passing over the node's registry credentials", "image", name, "error", err)
+	}
+	credentials := slices.Concat(own, shared)
+	if len(own) == 0 || cached {
 		credentials = append(credentials, nil)
 	}
 	w.note("Pulling", "pulling image "+name)
-	for _, auth := range credentials {
+	for i, auth := range credentials {
+		owner := auth
+		if i >= len(own) {
+			owner = nil // What the node can pull, every pod can.
+		}
 		fetch := func() (_ string, err error) {
 			image, err = w.node.Runtime.PullImage(ctx, name, auth)
 			return image.ID, err
 		}
 		err := w.node.Images.Pull(ctx, func() (string, error) {
-			err := w.node.ImageAccess.Pull(ctx, name, auth, fetch)
+			err := w.node.ImageAccess.Pull(ctx, name, owner, fetch)
 			return image.ID, err
 		})
 		if err == nil {

@@ -62,9 +62,9 @@ func (w *Worker) note(reason, message string) {
 }
 
 // withStatus returns the pod with the status that state gives it.
-func (w *Worker) withStatus(state lifecycle.State) *corev1.Pod {
-	pod := *w.pod
-	pod.Status = lifecycle.Status(w.pod, state, w.progress, time.Now())
+func (w *Worker) withStatus(last *corev1.Pod, state lifecycle.State) *corev1.Pod {
+	pod := *last
+	pod.Status = lifecycle.Status(last, state, w.progress, time.Now())
 	w.node.Claims.AddHealth(&pod)
 	return &pod
 }
@@ -81,24 +81,47 @@ func (w *Worker) reportExits(ctx context.Context, state lifecycle.State) {
 
 // report tells the cluster of a changed status. The status of a pod that has
 // ended is final.
-func (w *Worker) report(ctx context.Context, state lifecycle.State) error {
-	if podspec.Ended(w.pod) {
-		return nil
+func (w *Worker) report(ctx context.Context, state lifecycle.State) (err error) {
+	w.pod, err = w.reportSince(ctx, w.pod, state)
+	return err
+}
+
+// reportSince is report, but takes and returns the pod with the last status that the cluster has.
+func (w *Worker) reportSince(ctx context.Context, last *corev1.Pod, state lifecycle.State) (*corev1.Pod, error) {
+	if podspec.Ended(last) {
+		return last, nil
 	}
-	pod := w.withStatus(state)
-	if equality.Semantic.DeepEqual(pod.Status, w.pod.Status) {
-		return nil
+	pod := w.withStatus(last, state)
+	if equality.Semantic.DeepEqual(pod.Status, last.Status) {
+		return last, nil
 	}
 	if err := w.node.Cluster.UpdatePodStatus(ctx, pod); err != nil {
-		return fmt.Errorf("report the status: %w", err)
+		return last, fmt.Errorf("report the status: %w", err)
 	}
-	if w.pod.Status.StartTime == nil && pod.Spec.ActiveDeadlineSeconds != nil {
+	if last.Status.StartTime == nil && pod.Spec.ActiveDeadlineSeconds != nil {
 		w.Wake() // The deadline is known only now.
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.pod, w.reported = pod, &pod.Status
-	return nil
+	w.reported = &pod.Status
+	return pod, nil
+}
+
+// drain stops a deleted pod's runs, and meanwhile reports their readiness and exits.
+func (w *Worker) drain(ctx context.Context, runs []*lifecycle.Run) error {
+	done := make(chan error, 1)
+	go func() { done <- w.stopRuns(ctx, runs) }()
+	for pod := w.pod; ; { // stopRuns reads w.pod until it returns.
+		select {
+		case err := <-done:
+			w.pod = pod
+			return err
+		case <-w.wake:
+			if state, err := w.observe(ctx); err == nil {
+				pod, _ = w.reportSince(ctx, pod, state) // The stop ends with another report.
+			}
+		}
+	}
 }
 
 // Run is one execution of a container, for those who read its log or enter it.

@@ -95,7 +95,7 @@ func (w *Worker) create(ctx context.Context, c *corev1.Container, attempt uint32
 
 func (w *Worker) containerSpec(ctx context.Context, c *corev1.Container, attempt uint32, state lifecycle.State) (cri.ContainerSpec, error) {
 	sandbox, _ := state.Sandbox()
-	pod := w.withStatus(state)
+	pod := w.withStatus(w.pod, state)
 	services, err := w.node.Cluster.Services(ctx, pod)
 	if err != nil {
 		return cri.ContainerSpec{}, fmt.Errorf("read the Services: %w", err)

@@ -115,7 +115,11 @@ func (w *Worker) halt(ctx context.Context) (state lifecycle.State, stopped []*li
 	if len(stopped) > 0 {
 		_ = w.report(ctx, state) // A cluster that is away must not keep a pod from stopping.
 	}
-	if err := w.stopRuns(ctx, stopped); err != nil {
+	stop := w.stopRuns
+	if w.pod.DeletionTimestamp != nil {
+		stop = w.drain
+	}
+	if err := stop(ctx, stopped); err != nil {
 		return state, nil, err
 	}
 	if err := w.stopSandboxes(ctx, state); err != nil {
@@ -195,6 +199,9 @@ func (w *Worker) stopRun(ctx context.Context, run *lifecycle.Run, began time.Tim
 		if failure.TerminationGracePeriodSeconds != nil {
 			grace = duration(*failure.TerminationGracePeriodSeconds)
 		}
+	}
+	if lifecycle.Superseded(w.pod, state, run) {
+		grace, why = 0, ": a rule restarts all of the pod's containers"
 	}
 	if grace = w.allowed(grace); !w.interruptRun(run) {
 		grace = 0

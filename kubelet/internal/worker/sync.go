@@ -3,9 +3,11 @@ package worker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/kubelet/internal/cri"
@@ -105,10 +107,37 @@ func (w *Worker) newSandbox(ctx context.Context, state lifecycle.State) error {
 	if err != nil {
 		return err
 	}
+	if spec.Handler, err = w.runtimeHandler(ctx); err != nil {
+		return err
+	}
 	if err := w.savePod(); err != nil {
 		return err
 	}
-	return w.node.Runtime.RunSandbox(ctx, spec)
+	if err := w.node.Runtime.RunSandbox(ctx, spec); err != nil {
+		return err
+	}
+	if w.node.NeedsClusterDNS && len(w.node.Names.Servers) == 0 && podspec.WantsClusterDNS(w.pod) {
+		w.warn("MissingClusterDNS", fmt.Sprintf(
+			"the pod's dnsPolicy is %s, and the node has no --cluster-dns, so it gets the machine's resolvers, which know no Service", w.pod.Spec.DNSPolicy))
+	}
+	return nil
+}
+
+// runtimeHandler returns that of the pod's RuntimeClass, or "" for the runtime's default.
+func (w *Worker) runtimeHandler(ctx context.Context) (string, error) {
+	name := ptr.Deref(w.pod.Spec.RuntimeClassName, "")
+	if name == "" {
+		return "", nil
+	}
+	classes, known := w.node.Cluster.(RuntimeClasses)
+	if !known {
+		return "", fmt.Errorf("spec.runtimeClassName is %s, and the node's cluster has no RuntimeClasses", name)
+	}
+	class, err := classes.RuntimeClass(ctx, name)
+	if err != nil {
+		return "", fmt.Errorf("read RuntimeClass %s: %w", name, err)
+	}
+	return class.Handler, nil
 }
 
 func (w *Worker) sandboxSpec(attempt uint32) (cri.SandboxSpec, error) {

@@ -134,7 +134,7 @@ func (w *Worker) firstVerdict(c *corev1.Container, id string) probe.State {
 // target says how probes and hooks reach a run.
 func (w *Worker) target(c *corev1.Container, id string, state lifecycle.State) probe.Target {
 	target := probe.Target{
-		Container: c, PodIP: w.node.HostIP,
+		Container: c, PodIP: w.node.HostIP, Stopping: w.Leaving,
 		Warn: func(reason, message string) {
 			w.node.Cluster.RecordEvent(w.Pod(), corev1.EventTypeWarning, reason, message)
 		},

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/internal/base/async"
@@ -40,6 +41,11 @@ type Cluster interface {
 	RecordEvent(pod *corev1.Pod, kind, reason, message string)
 }
 
+// RuntimeClasses is the kubelet's, which a Cluster may implement.
+type RuntimeClasses interface {
+	RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error)
+}
+
 // Node is what all of a kubelet's workers share.
 type Node struct {
 	// Dir is the kubelet's directory.
@@ -58,6 +64,10 @@ type Node struct {
 	CDI         cdi.Resolver
 	Cgroups     *confine.Manager
 	Cluster     Cluster
+	// CredentialFiles may hold the node's own credentials for registries.
+	CredentialFiles []string
+	// NeedsClusterDNS says that a pod is to be told if Names has no servers.
+	NeedsClusterDNS bool
 	// Admit says, by Refuse or Postpone, why a pod cannot be admitted. Calls take turns.
 	Admit     func(*Worker) error
 	admitting sync.Mutex

@@ -34,6 +34,8 @@ func TestJoined(t *testing.T) {
 		whatBerthLacksIsRejectedByName,
 		aPodIsTurnedAwayUnderKubernetesReasons,
 		aRuleRestartsAllOfAPodsContainersInPlace,
+		aPodRunsUnderItsRuntimeClass,
+		aRefusedPodOfAControllerWaitsAndIsNotReplaced,
 		aDeletedPodStopsGracefullyAndEnds,
 		aStaticPodHasAMirror,
 		aPodThatDoesNotFitFails,
@@ -69,7 +71,7 @@ func newStage(t *testing.T) *stage {
 	s.killController = s.StartController()
 	s.StartScheduler()
 	s.a = s.Join("node-a", "--cluster-dns=10.96.0.10", "--manifests="+s.manifests, "--node-labels=rack=one")
-	s.b = s.Join("node-b", "--request-serving-certificate", "--allowed-unsafe-sysctls=net.core.*")
+	s.b = s.Join("node-b", "--request-serving-certificate", "--allowed-unsafe-sysctls=net.core.*", "--register-with-taints=example.com/role=db:PreferNoSchedule")
 	s.a.AwaitReady(t)
 	s.b.AwaitReady(t)
 	return s
@@ -100,7 +102,7 @@ func (s *scene) strike() {
 		out, _ := s.Kubectl("", "--namespace="+s.name, "get", "pods,pvc,resourceclaims,events", "--output=wide")
 		s.Logf("%s\nnode-a:\n%s\nnode-b:\n%s", out, s.a.Log(), s.b.Log())
 	}
-	s.kubectl("delete", "statefulsets,jobs,pods,pvc", "--all", "--wait=false")
+	s.kubectl("delete", "daemonsets,replicasets,statefulsets,jobs,pods,pvc", "--all", "--wait=false")
 	s.eventually(func() error {
 		ctx := context.Background() // The test's has ended.
 		pods, volumes := must(s.API.Pods.In(s.name).List(ctx)), must(s.API.Volumes.List(ctx))

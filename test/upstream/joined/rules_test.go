@@ -20,6 +20,7 @@ func aPodIsTurnedAwayUnderKubernetesReasons(s *scene) {
 	s.awaitReady("allowed")
 	s.want(s.shell("allowed", "cat /proc/sys/net/core/somaxconn"), "77")
 	s.awaitOutput([]string{"get", "events", "--field-selector=involvedObject.name=root,reason=Failed"}, "runAsNonRoot")
+	s.awaitOutput([]string{"get", "events", "--field-selector=involvedObject.name=allowed,reason=MissingClusterDNS"}, "--cluster-dns")
 	s.awaitReady("portable")
 	s.want(s.shell("portable", "hostname"), "mail.example")
 }
@@ -42,5 +43,35 @@ func aRuleRestartsAllOfAPodsContainersInPlace(s *scene) {
 	}
 	if got := s.shell("rounds", "cat /v/addresses"); got != pod.Status.PodIP+"\n"+pod.Status.PodIP {
 		s.Errorf("the init container had the addresses %q, and the pod has %s", got, pod.Status.PodIP)
+	}
+}
+
+func aPodRunsUnderItsRuntimeClass(s *scene) {
+	const container = `containers: [{name: c, IMAGE, command: [sh, -c, 'IDLE']}]`
+	s.apply(`{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: usual}, handler: crun}
+---
+{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: sandboxed}, handler: absent}
+---
+{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: heavy}, handler: crun, overhead: {podFixed: {cpu: 9999}}}`)
+	for _, class := range []string{"usual", "sandboxed", "heavy"} {
+		s.pod(class, s.a, `runtimeClassName: `+class+`, `+container)
+	}
+	s.awaitReady("usual")
+	status := s.await("sandboxed", func(pod *corev1.Pod) bool { return pod.Status.Reason == "FailedCreatePodSandBox" }).Status
+	s.want(string(status.Phase)+status.Message, "Pending", "runtime handler absent")
+	s.want(s.await("heavy", podspec.Ended).Status.Reason, "OutOfcpu")
+}
+
+func aRefusedPodOfAControllerWaitsAndIsNotReplaced(s *scene) {
+	workload := func(kind, name, spec string) {
+		s.apply(`{apiVersion: apps/v1, kind: ` + kind + `, metadata: {name: ` + name + `}, spec: {selector: {matchLabels: {app: ` + name + `}},
+  template: {metadata: {labels: {app: ` + name + `}}, spec: {` + spec + `}}}}`)
+	}
+	workload("DaemonSet", "unsupported", `hostPID: true, nodeSelector: {rack: one}, containers: [{name: c, IMAGE}]`)
+	workload("ReplicaSet", "unsafe", `nodeSelector: {rack: one}, securityContext: {sysctls: [{name: net.core.somaxconn, value: "77"}]}, containers: [{name: c, IMAGE}]`)
+	workload("ReplicaSet", "large", `nodeName: node-a, containers: [{name: c, IMAGE, resources: {requests: {cpu: 9999}}}]`)
+	for name, reason := range map[string]string{"unsupported": "UnsupportedField", "unsafe": "SysctlForbidden", "large": "OutOfcpu"} {
+		list := []string{"get", "pods", "--selector=app=" + name, "--output=jsonpath=[{.items[*].status.phase} {.items[*].status.reason}]"}
+		s.awaitOutput(list, "[Pending "+reason+"]")
 	}
 }

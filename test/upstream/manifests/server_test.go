@@ -45,7 +45,7 @@ func (s server) send(t *testing.T, verb string, text []byte, dryRun bool) (manif
 	if resource.Group == "" {
 		root = "/api/v1"
 	}
-	request := s.client.Verb(verb).AbsPath(root).NamespaceIfScoped("default", head.Kind != "StorageClass").Resource(resource.Resource)
+	request := s.client.Verb(verb).AbsPath(root).NamespaceIfScoped("default", !strings.HasSuffix(head.Kind, "Class")).Resource(resource.Resource)
 	if verb != "POST" {
 		request.Name(head.Metadata.Name)
 	}

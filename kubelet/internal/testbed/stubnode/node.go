@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/grpc"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -37,6 +38,8 @@ type Node struct {
 	Socket string
 	// Secrets are by name. Set them before a pod starts.
 	Secrets map[string]*corev1.Secret
+	// Handlers are those of the RuntimeClasses, by their names.
+	Handlers map[string]string
 
 	t       testing.TB
 	mu      sync.Mutex
@@ -142,7 +145,7 @@ func (n *Node) Events() []string {
 	return slices.Clone(n.events)
 }
 
-// cluster has Secrets and no ConfigMap. Asking it for any other kind panics.
+// cluster has Secrets, RuntimeClasses and no ConfigMap. Asking it for any other kind panics.
 type cluster struct {
 	volume.Objects
 	node *Node
@@ -157,6 +160,13 @@ func (c cluster) Secret(_ context.Context, _, name string) (*corev1.Secret, erro
 		return secret, nil
 	}
 	return nil, apierrors.NewNotFound(corev1.Resource("secrets"), name)
+}
+
+func (c cluster) RuntimeClass(_ context.Context, name string) (*nodev1.RuntimeClass, error) {
+	if handler := c.node.Handlers[name]; handler != "" {
+		return &nodev1.RuntimeClass{Handler: handler}, nil
+	}
+	return nil, apierrors.NewNotFound(nodev1.Resource("runtimeclasses"), name)
 }
 
 func (cluster) Services(context.Context, *corev1.Pod) ([]*corev1.Service, error) { return nil, nil }
