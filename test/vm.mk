@@ -5,16 +5,23 @@
 INSIDE ?= ./internal/host/blockdev
 VM_TEST := go test -tags root,vm -count=1 -p 1 -timeout 2h $(TESTFLAGS)
 
-.PHONY: test-vm test-vm-resources test-vm-pressure test-vm-inside test-vm-volumes test-vm-outside test-vm-chart guest guest-packages
+.PHONY: test-vm test-vm-resources test-vm-pressure test-vm-inside test-vm-volumes test-vm-drives test-vm-outside test-vm-chart guest guest-packages
 
-test-vm: test-vm-resources test-vm-pressure test-vm-inside test-vm-volumes test-vm-outside test-vm-chart
+test-vm: test-vm-resources test-vm-pressure test-vm-inside test-vm-volumes test-vm-drives test-vm-outside test-vm-chart
 
 test-vm-inside: guest build bin/example.tar
 	$(VM_TEST) -exec $(CURDIR)/bin/guest/run $(INSIDE)
 
 # The rest of these packages' tests need no guest.
 test-vm-volumes: guest
-	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run 'LVM|CSISanity|Encrypt|IOLimits|Ext4Grows|AMountedFilesystemGrows' ./internal/node/agent ./internal/storage
+	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -skip KeepsTheContract -run 'LVM|Encrypt|IOLimits|Ext4Grows|AMountedFilesystemGrows' ./internal/node/agent ./internal/storage
+
+# Every kind of pool, on each kind of drive.
+BUSES ?= nvme-4k multipath virtio
+test-vm-drives: guest
+	set -e; for bus in $(BUSES); do \
+		$(VM_TEST) -exec "$(CURDIR)/bin/guest/run -drives $$bus" -run 'PoolKeepsTheContract|CSISanity' ./internal/storage ./internal/node/agent; \
+	done
 
 test-vm-pressure: guest build bin/example.tar
 	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run GuestsMemory ./test/pressure

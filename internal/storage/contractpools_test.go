@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/host/lvm2"
 	"berth.io/berth/internal/storage/report"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/guest/wire"
@@ -29,16 +30,20 @@ func rigOf(t *testing.T, p v1alpha1.Pool) *rig {
 }
 
 func TestFilePoolKeepsTheContract(t *testing.T) {
-	keepsContract(t, true, func(t *testing.T) *rig { return rigOf(t, filePool("p", t.TempDir(), "64Mi")) })
+	keepsContract(t, true, func(t *testing.T) *rig { return rigOf(t, filePool("p", testbed.DriveDir(t), "64Mi")) })
 }
 
 func TestWholePoolKeepsTheContract(t *testing.T) {
 	keepsContract(t, true, func(t *testing.T) *rig {
-		return rigOf(t, wholePool("p", v1alpha1.AfterUseWipe, testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes), testbed.NewDisk(t, diskBytes)))
+		return rigOf(t, wholePool("p", v1alpha1.AfterUseWipe, testbed.NewDrive(t, diskBytes), testbed.NewDrive(t, diskBytes), testbed.NewDrive(t, diskBytes)))
 	})
 }
 
 // Only in the guest do logical volumes have devices.
 func TestLVMPoolKeepsTheContract(t *testing.T) {
-	keepsContract(t, wire.InGuest(), func(t *testing.T) *rig { return rigOf(t, lvmPool("", lvmDisks(t, 64)...)) })
+	keepsContract(t, wire.InGuest(), func(t *testing.T) *rig {
+		drive := testbed.NewDrive(t, 4*diskBytes+lvm2.HeaderBytes)
+		t.Cleanup(func() { testbed.Deactivate(t, drive) })
+		return rigOf(t, lvmPool("", drive))
+	})
 }

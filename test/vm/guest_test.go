@@ -42,7 +42,7 @@ func TestTheGuestPlugsDisksForwardsPortsAndLosesOnlyUnsyncedWrites(t *testing.T)
 	g := guest.Start(t)
 	awaitDisks := func(want string) {
 		testbed.Eventually(t, func() error {
-			got, err := g.Output(t.Context(), "sh", "-c", "echo $(ls /sys/block | grep -E '^(sd|nvme)')")
+			got, err := g.Output(t.Context(), "sh", "-c", "echo $(lsblk --nodeps --noheadings --output SERIAL | grep -v fixed | sort)")
 			if got = strings.TrimSpace(got); got != want {
 				return errors.Join(fmt.Errorf("the disks are %q, want %q", got, want), err)
 			}
@@ -53,7 +53,7 @@ func TestTheGuestPlugsDisksForwardsPortsAndLosesOnlyUnsyncedWrites(t *testing.T)
 	must(t, err)
 	nvme, err := g.NewDisk(guest.NVMe, "two", 64<<20)
 	must(t, err)
-	awaitDisks("nvme0n1 sda")
+	awaitDisks("one two")
 	must(t, errors.Join(g.Unplug(scsi), g.Unplug(nvme)))
 	awaitDisks("")
 	must(t, g.Plug(scsi))
@@ -61,7 +61,7 @@ func TestTheGuestPlugsDisksForwardsPortsAndLosesOnlyUnsyncedWrites(t *testing.T)
 	g.Must(t, "sh", "-c", "cd /state; echo kept >synced; sync; echo lost >unsynced")
 	g.CutPower()
 	must(t, g.Boot())
-	awaitDisks("sda")
+	awaitDisks("one")
 	g.Must(t, "test", "!", "-s", "/state/unsynced")
 
 	must(t, g.Forward(8080))
@@ -72,4 +72,21 @@ func TestTheGuestPlugsDisksForwardsPortsAndLosesOnlyUnsyncedWrites(t *testing.T)
 	if got, err := io.ReadAll(reply.Body); string(got) != "kept\n" {
 		t.Errorf("the synced file holds %q (%v)", got, err)
 	}
+}
+
+func TestTheGuestIsAnOrdinaryServer(t *testing.T) {
+	g := guest.Start(t)
+	for script, want := range map[string]string{
+		"systemctl is-system-running":                           "running",
+		"systemctl is-active systemd-udevd multipathd apparmor": "active active active",
+		"aa-enabled": "Yes",
+		"stat --file-system --format %T /sys/fs/cgroup":                        "cgroup2fs",
+		"dpkg-query --show --showformat '${Status}' berth":                     "install ok installed",
+		"blockdev --getss " + guest.NVMeDisk:                                   "4096",
+		"multipath -ll " + guest.MultipathDisk + " | grep -c 'active ready'":   "2",
+		"lsblk --nodeps --noheadings --output TYPE,SERIAL " + guest.VirtioDisk: "disk",
+	} {
+		testbed.WantEqual(t, script, strings.Fields(g.Must(t, "sh", "-c", script)), strings.Fields(want))
+	}
+	must(t, g.Shutdown())
 }

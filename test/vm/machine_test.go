@@ -19,25 +19,24 @@ import (
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/driver/csi"
 	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/internal/testbed/guest"
 )
 
 const (
 	root      = guest.StateDir + "/berth"
 	poolsFile = guest.StateDir + "/pools.yaml"
+	filesDir  = "/mnt"
 	diskBytes = 256 * units.Mi
 	// patience allows for emulation on a busy machine.
 	patience = 8 * time.Minute
 )
 
-// machine is a guest that runs berth agent and a tenant, with an lvm pool of
-// each name on the disks whose serials start with it.
+// machine is a guest that runs berth agent and a tenant, with some of poolSpecs.
 type machine struct {
 	*guest.Guest
-	t            *testing.T
-	berth, tests string
-	pools        []string
+	t     *testing.T
+	tests string
+	pools []string
 	// synced is how many records the tenant has said are durable.
 	synced atomic.Int64
 	// tasks end when the power is cut, and ended has how each did.
@@ -45,7 +44,14 @@ type machine struct {
 	ended chan error
 }
 
-// newMachine's pools are named "thick" and "thin".
+// poolSpecs are the pools that a machine can have. The file pool is in filesDir.
+var poolSpecs = map[string]string{
+	"thick": "disks: {serial: 'thick-*'}, lvm: {}",
+	"thin":  "disks: {serial: 'thin-*'}, lvm: {thin: {}}",
+	"whole": "disks: {serial: 'whole-*'}, whole: {}",
+	"file":  "file: {directory: " + filesDir + "/pool, reserve: 0}",
+}
+
 func newMachine(t *testing.T, pools ...string) *machine {
 	m := &machine{Guest: guest.Start(t), t: t, pools: pools}
 	t.Cleanup(m.cutPower)
@@ -53,12 +59,9 @@ func newMachine(t *testing.T, pools ...string) *machine {
 	must(t, err)
 	m.tests, err = m.Share(self)
 	must(t, err)
-	m.berth, err = m.Share(berthnode.Binary(t))
-	must(t, err)
 	var manifests strings.Builder
 	for _, pool := range pools {
-		fmt.Fprintf(&manifests, "---\n{apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: %s}, spec: {disks: {serial: '%[1]s-*'}, lvm: {%s}}}\n",
-			pool, map[string]string{"thin": "thin: {}"}[pool])
+		fmt.Fprintf(&manifests, "---\n{apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: %s}, spec: {%s}}\n", pool, poolSpecs[pool])
 	}
 	m.Must(t, "sh", "-c", `printf %s "$0" >"$1"; sync`, manifests.String(), poolsFile)
 	return m
@@ -83,7 +86,7 @@ func (m *machine) background(stdout io.Writer, args ...string) {
 
 func (m *machine) startAgent() {
 	m.ended = make(chan error, 2)
-	m.background(nil, m.berth, "agent", "--root", root, "--kubelet-dir", kubeletDir, "--pools", poolsFile)
+	m.background(nil, "berth", "agent", "--root", root, "--kubelet-dir", kubeletDir, "--pools", poolsFile)
 	m.await(func() error {
 		_, err := m.Output(m.t.Context(), "sh", "-c", `for i in 1 2 3 4 5 6 7 8; do test -S "$0" && exit; sleep 1; done; false`, csi.Socket(kubeletDir))
 		return err
@@ -141,7 +144,7 @@ func (m *machine) cutPower() {
 }
 
 func (m *machine) command(args ...string) []string {
-	return append([]string{m.berth, "--root", root}, args...)
+	return append([]string{"berth", "--root", root}, args...)
 }
 
 // disks returns the disks by serial.

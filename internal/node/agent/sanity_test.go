@@ -24,16 +24,13 @@ import (
 
 func TestCSISanityPassesOnEveryPool(t *testing.T) {
 	const size = 16 * units.Mi
-	nodes, settle := map[string]*node{}, func() {}
-	// The guest is slow, so it takes only the pools that need it.
+	dir, disks := testbed.DriveDir(t), []*testbed.Disk{testbed.NewDrive(t, size), testbed.NewDrive(t, size), testbed.NewDrive(t, size)}
+	nodes := map[string]*node{"file": newNode(t), "whole": newNode(t)}
+	check(t, nodes["file"].SetPools(t.Context(), []v1alpha1.Pool{filePool(dir, "1Gi")}))
+	nodes["whole"].wholePool(disks...)
+	settle := func() { nodes["whole"].awaitFree(len(disks)) }
 	if wire.InGuest() {
 		nodes["thick"], nodes["thin"] = lvmNode(t, v1alpha1.LVMPool{}), lvmNode(t, v1alpha1.LVMPool{Thin: &v1alpha1.ThinProvisioning{}})
-	} else {
-		disks := []*testbed.Disk{testbed.NewDisk(t, size), testbed.NewDisk(t, size), testbed.NewDisk(t, size)}
-		nodes["file"], nodes["whole"] = newNode(t), newNode(t)
-		nodes["file"].filePool("1Gi")
-		nodes["whole"].wholePool(disks...)
-		settle = func() { nodes["whole"].awaitFree(len(disks)) }
 	}
 
 	for name, n := range nodes {
@@ -64,7 +61,7 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 
 // lvmNode's one Pool is an lvm pool, which needs the guest's device-mapper.
 func lvmNode(t *testing.T, spec v1alpha1.LVMPool) *node {
-	disk := testbed.NewDisk(t, 4*units.Gi)
+	disk := testbed.NewDrive(t, 4*units.Gi)
 	t.Cleanup(func() { testbed.Deactivate(t, disk) })
 	n := newNode(t)
 	pool := v1alpha1.Pool{Spec: v1alpha1.PoolSpec{Disks: &v1alpha1.DiskSelector{Paths: []string{disk.Link()}}, LVM: &spec}}

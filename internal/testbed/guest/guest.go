@@ -48,6 +48,8 @@ type Guest struct {
 	turnBegan time.Time
 	disks     []*Disk
 	forwards  []string
+	// multipathDisks counts those that were ever plugged in.
+	multipathDisks uint64
 
 	qemu    *exec.Cmd
 	exited  chan struct{}
@@ -213,7 +215,7 @@ func (g *Guest) arguments() []string {
 	network := "user,id=net,ipv6=off,hostfwd=" + strings.Join(append([]string{forward(wire.Port)}, g.forwards...), ",hostfwd=")
 	args := strings.Fields(`-nodefaults -no-user-config -no-reboot -display none -serial stdio
 		-machine pc -accel tcg,thread=multi,tb-size=256 -cpu Westmere -m 4G
-		-device virtio-net-pci,netdev=net,romfile=`)
+		-device virtio-net-pci,netdev=net,romfile= -device virtio-scsi-pci,id=scsi0 -device virtio-scsi-pci,id=scsi1`)
 	// On a busy host, each of two processors spins while the other waits for its turn.
 	if os.Getenv(smallVariable) == "" {
 		args = append(args, strings.Fields(`-smp 2,sockets=2
@@ -227,12 +229,15 @@ func (g *Guest) arguments() []string {
 			"net.ifnames=0 systemd.show_status=error systemd.default_timeout_start_sec=600 systemd.default_device_timeout_sec=600 "+
 			wire.Marker+" "+wire.CheckoutParameter+testbed.Checkout(),
 		"-qmp", "unix:"+g.path("qmp")+",server=on,wait=off", "-netdev", network,
+		"-drive", "if=none,id=root,format=qcow2,cache=unsafe,discard=unmap,file="+g.path(rootFile), "-device", "virtio-blk-pci,drive=root",
 		"-virtfs", "local,mount_tag=checkout,security_model=none,readonly=on,path="+testbed.Checkout(),
 		"-virtfs", "local,mount_tag=shared,security_model=none,path="+g.path("shared"),
 	)
-	args = append(args, g.fixedDisks()...)
 	for _, d := range g.disks {
-		args = append(args, "-blockdev", encode(d.backend()), "-device", encode(d.device()))
+		args = append(args, "-blockdev", encode(d.backend()))
+		for _, device := range d.devices() {
+			args = append(args, "-device", encode(device))
+		}
 	}
 	return args
 }

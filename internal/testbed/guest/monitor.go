@@ -72,6 +72,11 @@ func (m *monitor) human(command string) error {
 	return err
 }
 
+func (m *monitor) add(d device) error {
+	_, err := m.call("device_add", encode(d))
+	return err
+}
+
 // remove unplugs a device, and waits until it has gone.
 func (m *monitor) remove(id string) error {
 	m.deleted = nil

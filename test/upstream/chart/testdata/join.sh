@@ -5,7 +5,6 @@ grep -qw berth.testguest /proc/cmdline || { echo "this runs only in berth's test
 checkout=$1 service=$2 server=$3 kubeconfig=$4 kubelet_dir=$5
 PATH=$checkout/bin/tools/containerd2:$PATH
 mkdir -p /var/log /etc/cni/net.d /etc/containerd /var/lib/containerd
-echo 0123456789abcdef0123456789abcdef >/etc/machine-id
 
 # What kube-proxy would do.
 for chain in PREROUTING OUTPUT; do
@@ -25,8 +24,9 @@ bin_dirs = ['/usr/lib/cni']
 [plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc.options]
 BinaryName = '/usr/bin/crun'
 END
-until [ -b /dev/nvme0n1 ]; do sleep 1; done
-mount /dev/nvme0n1 /var/lib/containerd
+images=/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_images
+udevadm wait $images
+mount $images /var/lib/containerd
 setsid containerd >/var/log/containerd 2>&1 </dev/null &
 until [ -S /run/containerd/containerd.sock ]; do
 	kill -0 $!
