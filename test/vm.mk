@@ -48,6 +48,7 @@ guest-packages:
 	@scripts/install-packages qemu-system-x86_64=qemu-system-x86 qemu-img=qemu-utils mmdebstrap=mmdebstrap depmod=kmod cpio=cpio unxz=xz-utils mkfs.ext4=e2fsprogs fio=fio
 
 bin/guest/root.img: scripts/guest-tree $(shell find test/guest -type f) | guest-packages
+	rm -f $(@D)/installed.qcow2
 	scripts/guest-tree $(@D)
 
 GUEST_SOURCE := $(wildcard internal/testbed/guest/*.go internal/testbed/guest/*/*.go)

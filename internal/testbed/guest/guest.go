@@ -118,7 +118,7 @@ func (g *Guest) Boot() error {
 	exited, ready := make(chan struct{}), make(chan bool, 1)
 	g.qemu, g.exited = qemu, exited
 	go func() { writer.CloseWithError(qemu.Wait()) }()
-	go func() { g.record(console, ready); close(exited) }()
+	go func() { g.record(console, ready, qemu.Process); close(exited) }()
 	select {
 	case ok := <-ready:
 		if ok {
@@ -134,13 +134,17 @@ func (g *Guest) Boot() error {
 }
 
 // record keeps the console's lines, and says whether the boot succeeded.
-func (g *Guest) record(console io.Reader, ready chan<- bool) {
+// It ends a guest whose kernel has panicked, so that nothing waits for it.
+func (g *Guest) record(console io.Reader, ready chan<- bool, qemu *os.Process) {
 	for lines := bufio.NewScanner(console); lines.Scan(); {
 		line := lines.Text()
 		g.consoleMu.Lock()
 		g.console.WriteString(line + "\n")
 		g.consoleMu.Unlock()
-		if ok := strings.Contains(line, wire.Ready); ok || strings.Contains(line, wire.Failed) || strings.Contains(line, "Kernel panic") {
+		if strings.Contains(line, "Kernel panic") {
+			_ = qemu.Kill() // It may have ended already.
+		}
+		if ok := strings.Contains(line, wire.Ready); ok || strings.Contains(line, wire.Failed) {
 			select {
 			case ready <- ok:
 			default:
@@ -213,10 +217,10 @@ func forward(port int) string { return fmt.Sprintf("tcp:127.0.0.1:%d-:%d", port,
 
 func (g *Guest) arguments() []string {
 	network := "user,id=net,ipv6=off,hostfwd=" + strings.Join(append([]string{forward(wire.Port)}, g.forwards...), ",hostfwd=")
+	// With a thread for each processor, one may run code that the other has just patched, and the guest's kernel then panics.
 	args := strings.Fields(`-nodefaults -no-user-config -no-reboot -display none -serial stdio
-		-machine pc -accel tcg,thread=multi,tb-size=256 -cpu Westmere -m 4G
+		-machine pc -accel tcg,thread=single,tb-size=256 -cpu Westmere -m 4G
 		-device virtio-net-pci,netdev=net,romfile= -device virtio-scsi-pci,id=scsi0 -device virtio-scsi-pci,id=scsi1`)
-	// On a busy host, each of two processors spins while the other waits for its turn.
 	if os.Getenv(smallVariable) == "" {
 		args = append(args, strings.Fields(`-smp 2,sockets=2
 			-object memory-backend-ram,id=ram0,size=2G -numa node,nodeid=0,cpus=0,memdev=ram0
