@@ -85,4 +85,4 @@ bin/example.tar: examples/image/main.go | packages
 	@mkdir -p bin
 	go run ./examples/image > $@
 
-include image.mk dist.mk test/deps.mk test/release.mk test/vm.mk test/conformance.mk
+include image.mk dist.mk test/deps.mk test/release.mk test/vm.mk test/addons.mk test/conformance.mk
