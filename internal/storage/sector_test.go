@@ -78,3 +78,11 @@ func TestARawVolumeAndItsCopiesKeepTheirSectorSize(t *testing.T) {
 		n.wantLoop(c.name, c.want)
 	}
 }
+
+// XFS asks for a larger alignment in a file that has had reflinks.
+func TestAVolumeOnXFSDoesDirectIOAfterItHasBeenCloned(t *testing.T) {
+	n := newNode(t, filePool("p", onDrive(t, placement.XFS, 512), ""))
+	n.restore(must(n.Volumes.Create(t.Context(), rawDemand("v", 1))), units.Mi)
+	n.wantLoop("v", "512 dio=1")
+	n.wantLoop("restored", "512 dio=1")
+}

@@ -67,8 +67,12 @@ func (b images) unshareImage(ctx context.Context, v ledger.Volume) error {
 	var usage unix.Statfs_t
 	shared, err := sharedBytes(f)
 	switch err = errors.Join(err, unix.Fstatfs(int(f.Fd()), &usage)); {
-	case err != nil || shared == 0:
+	case err != nil:
 		return err
+	case shared == 0:
+		// Any unsharing makes XFS forget that the file once had reflinks. Until
+		// then it asks for whole blocks, and a loop device with smaller sectors loses direct I/O.
+		return unshare(ctx, f, largeSector, func(int64, int64) {})
 	case shared > int64(usage.Bavail)*usage.Bsize-headroom:
 		return fmt.Errorf("%s shares %s with a copy, and its filesystem has no space for both: move the copy elsewhere", f.Name(), units.Bytes(shared))
 	}
