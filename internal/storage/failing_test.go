@@ -13,6 +13,8 @@ import (
 	"sync"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/host/diskhealth/smart"
@@ -165,4 +167,43 @@ func TestSMARTCondemnsADiskUntilItAnswersWellAndSparesSleepersAndStrangers(t *te
 	play(&drives{failure: "it is worn out"}, 1)
 	play(&drives{err: smart.ErrAsleep}, 1)
 	play(&drives{}, 2)
+}
+
+func TestErrorsCountAgainstAMultipathDiskButNotThoseOfOnePath(t *testing.T) {
+	tree := sysfstree.New(t)
+	tree.NVMeSubsystem(sysfstree.Disk{Name: "nvme0n1", WWID: "eui.1"}, "pcie", "pcie")
+	for i, paths := range [][]string{{"sda", "sdb"}, {"sdc", "sdd"}} {
+		for slot, name := range paths {
+			tree.SAS(sysfstree.Disk{Name: name, WWID: fmt.Sprint("naa.5", i), Slot: slot + 1, Port: i})
+		}
+		tree.Mapper(fmt.Sprint("dm-", i), fmt.Sprint("mpath", i), fmt.Sprint("mpath-35", i), paths...)
+	}
+	// A pipe stands in for the kernel's log, of which each read gives one record.
+	check(t, unix.Mkfifo(tree.Dev+"/kmsg", 0o600))
+	log := must(os.OpenFile(tree.Dev+"/kmsg", os.O_RDWR, 0))
+	defer log.Close()
+	n, pool := simulatedNode(t, tree, blank), everyDisk()
+	pool.Spec.Disks.Paths = []string{"/dev/dm-*", "/dev/nvme0n1"}
+	n.setPools(pool)
+	n.run()
+	// What the first read finds is from before berth started. The bookmark follows that read.
+	testbed.Eventually(t, func() error { _, err := os.Stat(n.config.Root + "/storage/kernel-log.json"); return err })
+	for _, device := range []string{"sda", "sdb", "nvme0c1n1", "dm-1"} {
+		must(fmt.Fprintf(log, "3,1,1,-;I/O error, dev %s, sector 8 op 0x1:(WRITE) flags 0x0\n", device))
+		testbed.Eventually(t, func() error {
+			if unread := must(unix.IoctlGetInt(int(log.Fd()), unix.TIOCINQ)); unread > 0 {
+				return errors.New("the log has not been read")
+			}
+			return nil
+		})
+	}
+	testbed.Eventually(t, func() error {
+		for _, d := range n.View().Known() {
+			if (d.Failing == "") != (d.ID == "wwid:naa.50") {
+				return fmt.Errorf("the disk is %+v", d)
+			}
+		}
+		return nil
+	})
+	n.recover()
 }

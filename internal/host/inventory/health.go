@@ -52,8 +52,11 @@ func (inv *Inventory) markFailing(disks []Disk) []Disk {
 // fails with ErrNoSMART or smart.ErrAsleep, among other errors.
 func (inv *Inventory) SMART(ctx context.Context, d Disk) (smart.Report, error) {
 	node := d.Node
-	if d.Multipath && len(d.OtherPaths) > 0 {
-		node = d.OtherPaths[0]
+	if r := inv.newReader(); d.Multipath {
+		// Any path that works gives the drive's report. With none, it has no SMART.
+		if i := slices.IndexFunc(d.OtherPaths, func(n blockdev.Node) bool { path, ok := r.device(n.Name); return ok && path.Fault == "" }); i >= 0 {
+			node = d.OtherPaths[i]
+		}
 	}
 	hardware, _ := filepath.EvalSymlinks(filepath.Join(inv.host.Sys, "class/block", node.Name, "device")) // A loop device has none.
 	text := func(name string) string { return strings.TrimSpace(files.Text(hardware, name)) }             // Not every bus has each.

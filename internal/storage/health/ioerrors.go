@@ -46,7 +46,7 @@ func (m *Monitor) WatchErrors(ctx context.Context) {
 
 // blame counts failures against the disks that had those kernel names before the
 // first of them, and have them still. A name is soon reused, and pulling a disk
-// out fails its requests too.
+// out fails its requests too. A multipath disk goes by its map's name, so the errors of a path do not count.
 func (m *Monitor) blame(failures []kernellog.IOError, before *inventory.Snapshot) {
 	var watched []inventory.Disk
 	if len(failures) > 0 {

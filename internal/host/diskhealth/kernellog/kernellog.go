@@ -17,7 +17,7 @@ const longestRecord = 16 << 10
 
 // IOError is one request that a disk failed. The kernel leaves some out of a burst.
 type IOError struct {
-	// Device is a kernel name, such as "sda". It may be another disk's by now.
+	// Device is a kernel name, such as "sda", and for a path of a multipath NVMe disk that disk's. It may be another disk's by now.
 	Device string
 	// Text is such as "critical medium error, dev sda, sector 2048".
 	Text string
@@ -31,12 +31,16 @@ type IOError struct {
 var failure = regexp.MustCompile(`^[0-7],[^;]*;(?:blk_update_request: )?` +
 	`((?:I/O|timeout|protection|critical medium|critical target) error, dev ([\w!-]{1,32}), sector \d{1,20}) op 0x[0-2]:`)
 
+// nvmePath matches nvme0c1n2, the hidden path to the disk nvme0n2 through controller 1. The kernel
+// retries on another path without a word if only the path has failed, so what it logs is the disk's.
+var nvmePath = regexp.MustCompile(`^(nvme\d+)c\d+(n\d+)$`)
+
 func parse(record []byte) (IOError, bool) {
 	match := failure.FindSubmatch(record)
 	if match == nil {
 		return IOError{}, false
 	}
-	return IOError{Device: string(match[2]), Text: string(match[1]), Sequence: sequenceOf(record)}, true
+	return IOError{Device: nvmePath.ReplaceAllString(string(match[2]), "$1$2"), Text: string(match[1]), Sequence: sequenceOf(record)}, true
 }
 
 func sequenceOf(record []byte) uint64 {
