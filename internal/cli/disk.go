@@ -105,10 +105,10 @@ func (a *app) confirmCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "confirm DEVICE",
 		Short: "Vouch for a disk that cannot prove which it is",
-		Long: `A disk is set aside if it may not be the one that berth recorded: it has no WWID
-or serial and was plugged in again, its size or content has changed while it was
-away, or the root was restored from a backup. Confirm it if it is the same disk,
-with the same holder: the holder gets it back, and a wipe that is due goes ahead.
+		Long: `A disk is set aside if it may not be the one that berth recorded: it is raw, has
+no WWID or serial and was plugged in again, its size or content has changed while
+it was away, or the root was restored from a backup. Confirm it if it is the same
+disk, with the same holder: the holder gets it back, and a wipe that is due goes ahead.
 Confirming a disk of an lvm pool lets berth zero data in its free extents.
 Without --yes this only says what it would vouch for.`,
 		Args: cobra.ExactArgs(1),

@@ -16,6 +16,8 @@ type DiskState string
 const (
 	// DiskFree is blank and idle, and no Pool selects it.
 	DiskFree DiskState = "Free"
+	// DiskUnselected shows no sign of use. No Pool selects it, so it has not been read.
+	DiskUnselected DiskState = "Unselected"
 	// DiskForeign is someone else's, or may be.
 	DiskForeign DiskState = "Foreign"
 	// DiskUnknown could not be examined.

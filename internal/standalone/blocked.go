@@ -98,9 +98,8 @@ func (m Machine) Why(ctx context.Context, pod *corev1.Pod, stored store.Objects)
 	}
 	here := explain.Machine{Name: m.Name, Capacity: p.capacity}
 	for _, d := range p.view.Unselected() {
-		// One that has just been pulled is no help either.
-		if disks, err := p.view.Disks(ctx, d.Path); err == nil && disks[0].State == model.DiskFree {
-			here.Blank = append(here.Blank, explain.Disk{Path: d.Path, SizeBytes: d.SizeBytes})
+		if d.State == model.DiskUnselected {
+			here.Idle = append(here.Idle, explain.Disk{Path: d.Path, SizeBytes: d.SizeBytes})
 		}
 	}
 	// The node has met any fault in the request too, and its message tells of it.

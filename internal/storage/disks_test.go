@@ -4,6 +4,7 @@ package storage_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/host/filesystem"
+	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
@@ -200,4 +202,25 @@ func TestAPreviewOfAPoolChangesNothing(t *testing.T) {
 		t.Errorf("the root gives %v, and the states are %v", err, states)
 	}
 	wantZeros(t, blank.Path)
+}
+
+func TestLookingAtADiskNeverMakesUdevProbeIt(t *testing.T) {
+	disk := testbed.NewDisk(t, diskBytes)
+	// udev watches a node for a close after writing. No other test opens this one.
+	dev := t.TempDir()
+	check(t, unix.Mount("tmpfs", dev, "tmpfs", 0, ""))
+	t.Cleanup(func() { check(t, unix.Unmount(dev, unix.MNT_DETACH)) })
+	testbed.Command(t, "cp", "-a", disk.Path, dev)
+	watch := must(unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC))
+	defer unix.Close(watch)
+	must(unix.InotifyAddWatch(watch, dev, unix.IN_CLOSE_WRITE))
+	n := newNode(t)
+	n.close()
+	n.config.Inventory = inventory.New(inventory.Options{Dev: dev})
+	n.open()
+	n.setPools(wholePool("p", v1alpha1.AfterUseWipe, disk))
+	must(n.Disks.Finder.Vacate(t.Context(), n.Disks.View().Record(ids(disk)[0])))
+	if _, err := unix.Read(watch, make([]byte, 256)); !errors.Is(err, unix.EAGAIN) {
+		t.Errorf("the disk was opened for writing: %v", err)
+	}
 }

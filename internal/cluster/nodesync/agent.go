@@ -68,7 +68,6 @@ type adapter struct {
 	// publishing keeps an older view from being written over a newer, and guards what follows it.
 	publishing  sync.Mutex
 	poolsDigest string
-	unselected  unselected
 	findings    []v1alpha1.Finding
 	jobs        jobsReport
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"reflect"
 	"slices"
 	"time"
 
@@ -14,11 +13,9 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/async"
-	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/host/machine"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
-	"berth.io/berth/internal/storage/report"
 )
 
 // statusDelay merges a burst of changes into one write. Readers subtract what
@@ -32,13 +29,9 @@ func (a *adapter) publish(ctx context.Context, id string) error {
 	view := a.core.View()
 	a.followMoves(view)
 	a.followRecords(view)
-	unselected, err := a.unselected.describe(ctx, view)
-	if err != nil {
-		return err
-	}
 	var fresh v1alpha1.NodeStorageStatus
 	nodecapacity.Publish(&fresh, view.Capacity(), view.VolumeNames())
-	for _, d := range slices.Concat(view.Known(), unselected) {
+	for _, d := range slices.Concat(view.Known(), view.Unselected()) {
 		fresh.Disks = append(fresh.Disks, diskStatus(d, view.Worldwide(d.ID)))
 	}
 	fresh.Orphans = a.orphans(view)
@@ -148,36 +141,6 @@ func (a *adapter) setFindings(findings []v1alpha1.Finding) {
 		a.findings = findings
 		a.statusWork.Add(a.Agent.NodeID)
 	}
-}
-
-// reprobePeriod is how long the description of a disk that no Pool selects is trusted.
-const reprobePeriod = 10 * time.Minute
-
-// unselected remembers the disks that no Pool selects. They are others', so they
-// are not opened each time that a volume comes or goes.
-type unselected struct {
-	disks     []inventory.Disk
-	described []model.Disk
-	at        time.Time
-}
-
-func (u *unselected) describe(ctx context.Context, view *report.View) ([]model.Disk, error) {
-	disks := view.Unselected()
-	if len(disks) == 0 {
-		return nil, nil
-	}
-	if !reflect.DeepEqual(disks, u.disks) || time.Since(u.at) > reprobePeriod {
-		var paths []string
-		for _, d := range disks {
-			paths = append(paths, d.Path)
-		}
-		described, err := view.Disks(ctx, paths...)
-		if err != nil {
-			return nil, err
-		}
-		*u = unselected{disks, described, time.Now()}
-	}
-	return u.described, nil
 }
 
 // withhold keeps the node's Pools to the disks that no other node selects, and

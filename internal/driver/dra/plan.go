@@ -77,7 +77,11 @@ func (d *Driver) check(ctx context.Context, result resourceapi.DeviceRequestAllo
 	case p.disk != nil:
 		return nil
 	}
-	if found, err := d.core.View().Disks(ctx, p.name); err == nil && len(found) == 1 {
+	view := d.core.View()
+	if found, err := view.Snapshot.Lookup(p.name); err == nil && !view.Owns(found) {
+		return errors.New("it is not available: no Pool selects it")
+	}
+	if found, err := view.Disks(ctx, p.name); err == nil && len(found) == 1 {
 		return fmt.Errorf("it is not available: %s", found[0].Reason)
 	}
 	return errors.New("it has gone from the node")

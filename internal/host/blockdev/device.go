@@ -135,15 +135,24 @@ func (d *Device) Close() error { return d.witness.closeLast(d.paths) }
 // has. On a device whose table the kernel does not scan, it drops them all.
 func (d *Device) RereadPartitions() error {
 	for _, file := range d.paths {
-		err := ioctl[byte](file, unix.BLKRRPART, nil)
-		if errors.Is(err, unix.EINVAL) {
-			err = dropPartitions(file)
+		err := rereadPartitions(file)
+		// udev may have a partition open.
+		for pause := udevPoll; errors.Is(err, unix.EBUSY) && pause < time.Second; pause *= 2 {
+			time.Sleep(pause)
+			err = rereadPartitions(file)
 		}
 		if err != nil {
 			return fmt.Errorf("re-read the partitions of %s: %w", file.Name(), err)
 		}
 	}
 	return nil
+}
+
+func rereadPartitions(file *os.File) error {
+	if err := ioctl[byte](file, unix.BLKRRPART, nil); !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	return dropPartitions(file)
 }
 
 func dropPartitions(file *os.File) error {

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -50,8 +51,18 @@ func (u Usage) String() string {
 }
 
 // Users finds who uses the devices. An exclusive open cannot tell: it does not
-// see plain opens, which is how a database uses a raw disk.
+// see plain opens, which is how a database uses a raw disk. It waits for
+// udev, which opens a device for a moment whenever another has closed it after writing.
 func (h Host) Users(ctx context.Context, nodes ...Node) (Usage, error) {
+	for deadline := time.Now().Add(udevPatience); ; time.Sleep(udevPoll) {
+		usage, err := h.usersNow(ctx, nodes)
+		if err != nil || !h.onlyUdev(usage.Processes) || time.Now().After(deadline) {
+			return usage, err
+		}
+	}
+}
+
+func (h Host) usersNow(ctx context.Context, nodes []Node) (Usage, error) {
 	stack, err := h.stackOn(nodes)
 	if err != nil {
 		return Usage{}, err

@@ -72,6 +72,8 @@ type Disk struct {
 
 	// Fault says why the disk must not be taken, whatever it holds, or is empty.
 	Fault string
+	// Awaited says why multipathd may be about to claim one of its paths, or is empty. It is not opened meanwhile, unless it is in use already.
+	Awaited string
 	// Failing says why it is thought to be failing, or is empty. It then has a Fault too.
 	Failing string
 	// Ambiguous says that another disk has the same ID, or overlaps this one.

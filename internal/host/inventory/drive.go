@@ -48,15 +48,29 @@ func (r *reader) readDrive(a *attributes, d *device, dir string) {
 	switch {
 	case meaningful(wwid):
 		d.ID, d.Identity = firmwareID("wwid:", wwid), ByWWID
-		// Other forms are made of model and serial, and are as easily repeated.
-		form, _, _ := strings.Cut(wwid, ".")
-		d.manyPorts = !singlePort && (form == "naa" || form == "eui" || form == "uuid")
+		d.manyPorts = !singlePort && registered(wwid)
 	// The serial of a card reader stays when the card changes.
 	case meaningful(d.Serial) && !d.Removable:
 		d.ID, d.Identity = firmwareID("serial:", strings.TrimPrefix(d.Model+":", ":")+d.Serial+unit), BySerial
 	default:
 		d.ID, d.Identity = firmwareID("slot:", slot(route)+unit), BySlot
 	}
+}
+
+// registered says whether a WWID has a form that is unique in the world. The others
+// are made of model and serial, and are as easily repeated: all of GCE's local SSDs have one.
+func registered(wwid string) bool {
+	form, _, _ := strings.Cut(wwid, ".")
+	return form == "naa" || form == "eui" || form == "uuid"
+}
+
+// Worldwide says whether the disk's ID would mean the same disk on another machine. Where
+// several machines may reach a disk, a lesser ID counts too: that can only withhold it.
+func (d Disk) Worldwide() bool {
+	// The serial of an EBS volume is the volume's ID.
+	shared := d.Fabric || d.Model == "Amazon Elastic Block Store"
+	_, wwid, _ := strings.Cut(string(d.ID), "wwid:") // A partition's ID ends in its disk's.
+	return d.Identity == ByWWID && (shared || registered(wwid)) || d.Identity == BySerial && shared
 }
 
 // readControllers returns a controller of an NVMe namespace, whose device is

@@ -94,16 +94,29 @@ func (inv *Inventory) knownUse(d Disk) string {
 	if reason := inv.tenant(d); reason != "" {
 		return reason
 	}
+	return inv.readMounts().use(d)
+}
+
+// mounts is the filesystems and swap areas that this namespace shows.
+type mounts struct {
+	filesystems []*mountinfo.Info
+	swaps       string
+}
+
+func (inv *Inventory) readMounts() mounts {
 	table, _ := os.ReadFile(filepath.Join(inv.host.Proc, "self/mountinfo"))
-	mounts, _ := mountinfo.GetMountsFromReader(bytes.NewReader(table), nil)
-	for _, m := range mounts {
+	filesystems, _ := mountinfo.GetMountsFromReader(bytes.NewReader(table), nil)
+	return mounts{filesystems, files.Text(inv.host.Proc, "swaps")}
+}
+
+func (all mounts) use(d Disk) string {
+	for _, m := range all.filesystems {
 		// btrfs reports a device number of its own, so the source counts as well.
 		if d.Has(blockdev.Number{Major: uint32(m.Major), Minor: uint32(m.Minor)}) || slices.Contains(d.names(), m.Source) {
 			return fmt.Sprintf("it is mounted at %s (%s)", m.Mountpoint, m.FSType)
 		}
 	}
-	swaps, _ := os.ReadFile(filepath.Join(inv.host.Proc, "swaps"))
-	for line := range strings.Lines(string(swaps)) {
+	for line := range strings.Lines(all.swaps) {
 		if fields := strings.Fields(line); len(fields) > 0 && slices.Contains(d.names(), fields[0]) {
 			return "it is in use as swap"
 		}

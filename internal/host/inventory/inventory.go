@@ -7,6 +7,7 @@
 //     opens only a loop device whose backing file it cannot see. [Inventory.Watch] repeats it as disks come and go.
 //   - [Snapshot.Select] applies a Pool's selector; [Snapshot.Find] and
 //     [Snapshot.Lookup] find one disk.
+//   - [Inventory.Glimpse] says what can be told of a disk without opening it.
 //   - [Inventory.Probe] reads a disk and gives a [Verdict]. Probe again at the
 //     moment of taking. Never probe a disk that has an owner, nor one that has
 //     such a disk [Disk.Beneath] it: a probe claims the disk for a moment.
@@ -92,6 +93,15 @@ func (inv *Inventory) Host() blockdev.Host { return inv.host }
 // with blockdev.ErrBusy or blockdev.ErrChanged, and refuses an Ambiguous disk.
 func (inv *Inventory) Open(d Disk) (*blockdev.Device, error) {
 	return inv.open(d, blockdev.ReadWrite)
+}
+
+// CheckUnclaimed fails as Open does. It opens the disk only for reading, so that udev does not probe it again.
+func (inv *Inventory) CheckUnclaimed(d Disk) error {
+	device, err := inv.open(d, blockdev.ReadOnly)
+	if err != nil {
+		return err
+	}
+	return device.Close()
 }
 
 func (inv *Inventory) open(d Disk, access blockdev.Access) (*blockdev.Device, error) {

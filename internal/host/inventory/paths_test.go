@@ -1,10 +1,13 @@
 package inventory_test
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
+	"berth.io/berth/internal/host/diskhealth/smart"
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/testbed/sysfstree"
 )
@@ -125,5 +128,79 @@ func TestDisksThatCannotBeToldApartAreLeftAlone(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestADeadPathOutsideItsMapIsNoFault(t *testing.T) {
+	tree, inv := twoPaths(t)
+	tree.Mapper("dm-0", "mpatha", mapUUID, "sda")
+	tree.Set("sdb", "device/state", "offline")
+	if d := wantOneDisk(t, inv, "dm-0", 2); d.Fault != "" {
+		t.Errorf("got the fault %q", d.Fault)
+	}
+}
+
+func TestSMARTIsAskedByAPathThatWorks(t *testing.T) {
+	tree, _ := twoPaths(t)
+	tree.Mapper("dm-0", "mpatha", mapUUID, "sda", "sdb")
+	tree.Set("sda", "device/state", "transport-offline")
+	o, asked := options(tree), ""
+	o.SMART = func(_ context.Context, drive smart.Drive) (smart.Report, error) {
+		asked = drive.Path
+		return smart.Report{}, nil
+	}
+	inv := inventory.New(o)
+	if _, err := inv.SMART(t.Context(), wantOneDisk(t, inv, "dm-0", 2)); err != nil || asked != tree.Dev+"/sdb" {
+		t.Errorf("%q was asked: %v", asked, err)
+	}
+}
+
+func TestAPathIsNotOpenedWhileMultipathdMayClaimIt(t *testing.T) {
+	const marked, unmarked = "DM_MULTIPATH_DEVICE_PATH=1", "DM_MULTIPATH_DEVICE_PATH=0"
+	tree, inv := twoPaths(t)
+	want := func(when string, cause inventory.Cause) {
+		t.Helper()
+		if v := inv.Probe(t.Context(), lookup(t, inv, "/dev/sda")); v.Cause != cause {
+			t.Errorf("%s: got %+v", when, v)
+		}
+	}
+	want("with no multipathd", "")
+	tree.Multipathd()
+	want("before udev", inventory.Unsettled)
+	tree.Udev("sda", time.Minute, unmarked)
+	tree.Udev("sdb", -time.Hour, unmarked) // It stays new however slow the test is.
+	want("with a new path", inventory.Unsettled)
+	tree.Udev("sdb", time.Minute, unmarked)
+	want("once multipathd has let it be", "")
+	tree.Udev("sdb", time.Minute, marked)
+	want("with a marked path", inventory.Unsettled)
+	tree.Mapper("dm-0", "mpatha", mapUUID, "sda", "sdb")
+	want("with its map", "")
+}
+
+func TestOnlyAnIDThatNoOtherMachineRepeatsIsWorldwide(t *testing.T) {
+	type tree = sysfstree.Tree
+	for name, c := range map[string]struct {
+		add       func(*tree, spec)
+		disk      spec
+		worldwide bool
+	}{
+		"naa":             {(*tree).SAS, spec{Name: "sda", WWID: sharedWWID}, true},
+		"eui":             {(*tree).NVMe, spec{Name: "nvme0n1", WWID: "eui.0025388b"}, true},
+		"uuid":            {(*tree).NVMe, spec{Name: "nvme0n1", WWID: "uuid.5f1c"}, true},
+		"GCE's local SSD": {(*tree).NVMe, spec{Name: "nvme0n1", WWID: "nvme.1ae0-6e766d655f63617264-6e766d655f63617264-00000001", Model: "nvme_card"}, false},
+		"t10":             {(*tree).SAS, spec{Name: "sda", WWID: "t10.Google_EphemeralDisk_local-ssd-0"}, false},
+		"t10 by iSCSI":    {(*tree).ISCSI, spec{Name: "sda", WWID: "t10.IET_00010001"}, true},
+		"EBS":             {(*tree).NVMe, spec{Name: "nvme0n1", WWID: "nvme.1d0f-766f6c30-416d617a-00000001", Model: "Amazon Elastic Block Store"}, true},
+	} {
+		tr := sysfstree.New(t)
+		c.add(tr, c.disk)
+		tr.Partition(c.disk.Name, c.disk.Name+"p1", 1)
+		// The ID keeps its form, which ledgers have stored.
+		for _, d := range scan(t, inventory.New(options(tr))).Disks {
+			if d.Worldwide() != c.worldwide || !strings.HasSuffix(string(d.ID), "wwid:"+c.disk.WWID) {
+				t.Errorf("%s: %s is worldwide: %t", name, d.ID, d.Worldwide())
+			}
+		}
 	}
 }

@@ -1,11 +1,14 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
 	"sync"
 	"time"
+
+	"berth.io/berth/internal/model"
 )
 
 const (
@@ -46,6 +49,21 @@ func (inv *Inventory) Probe(ctx context.Context, d Disk) Verdict {
 		}
 	}
 	return failed(ctx.Err())
+}
+
+// Glimpse returns the verdicts that sysfs and proc give on disks that no Pool selects. It opens none, and so finds none Free.
+func (inv *Inventory) Glimpse(disks []Disk) map[model.DiskID]Verdict {
+	verdicts, mounted := map[model.DiskID]Verdict{}, sync.OnceValue(inv.readMounts)
+	for _, d := range disks {
+		if verdict, settled := fromSysfs(d); settled {
+			verdicts[d.ID] = verdict
+		} else if reason := cmp.Or(d.Tenant, mounted().use(d)); reason != "" {
+			verdicts[d.ID] = Verdict{Foreign, InUse, reason}
+		} else {
+			verdicts[d.ID] = Verdict{State: Unselected, Reason: "no Pool selects it, so berth has not read it"}
+		}
+	}
+	return verdicts
 }
 
 // SideBySide calls probe for each disk and its index, a few at a time, and waits for them all.
@@ -97,6 +115,8 @@ func fromSysfs(d Disk) (Verdict, bool) {
 	switch {
 	case d.Fault != "":
 		return Verdict{Unknown, Faulty, d.Fault}, true
+	case d.Awaited != "":
+		return Verdict{Unknown, Unsettled, d.Awaited}, true
 	case len(d.Holders) > 0:
 		return Verdict{Foreign, InUse, "it is in use by " + strings.Join(d.Holders, ", ")}, true
 	case len(d.Partitions) > 0:
@@ -118,6 +138,8 @@ const (
 	Foreign State = "Foreign"
 	// Unknown could not be examined, which never counts as blank.
 	Unknown State = "Unknown"
+	// Unselected has not been opened, and shows no sign of use. Only Glimpse gives it.
+	Unselected State = "Unselected"
 )
 
 // Cause classifies why a disk is not Free.
@@ -140,6 +162,8 @@ const (
 const (
 	// Faulty has a Disk.Fault, such as an identity that another disk shares.
 	Faulty Cause = "Faulty"
+	// Unsettled is Disk.Awaited.
+	Unsettled Cause = "Unsettled"
 	// ProbeFailed could not be read, or changed while it was.
 	ProbeFailed Cause = "ProbeFailed"
 	// ProbeHung did not answer in time.

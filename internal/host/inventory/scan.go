@@ -27,6 +27,7 @@ func (inv *Inventory) Scan() (*Snapshot, error) {
 	}
 	r.relate(devices)
 	r.markGuarded(devices)
+	r.markAwaited(devices)
 	flagOverlaps(devices)
 	return newSnapshot(inv.host.Dev, inv.markFailing(merge(devices))), nil
 }
@@ -155,10 +156,14 @@ func mergeGroup(group []*device, mapped map[string]model.DiskID) []Disk {
 		disk.Tenant, disk.Guarded = cmp.Or(disk.Tenant, d.Tenant), disk.Guarded || d.Guarded
 		if !inMap {
 			disk.Holders = append(disk.Holders, d.Holders...)
-			if first.Multipath {
+			disk.Awaited = cmp.Or(disk.Awaited, d.Awaited)
+			if first.Multipath && d.Fault == "" {
 				disk.Fault = "its path " + d.Path + " is not in its multipath map"
 			}
 		}
+	}
+	if disk.Multipath {
+		disk.Awaited = ""
 	}
 	return []Disk{disk}
 }

@@ -60,6 +60,10 @@ func (inv *Inventory) Watch(ctx context.Context, onUpdate func(Update)) error {
 	pause := firstRecheck
 	for everything := false; ; {
 		var recheck <-chan time.Time
+		// No uevent says that udev has finished with a disk, or that multipathd has let it be.
+		if slices.ContainsFunc(last.Disks, func(d Disk) bool { return d.Awaited != "" }) {
+			pause = min(pause, lastRecheck)
+		}
 		if pause <= lastRecheck {
 			recheck = time.After(pause)
 		}

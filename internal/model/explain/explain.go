@@ -174,8 +174,8 @@ func (v Verdict) Shortfall() string {
 type Machine struct {
 	Name     string
 	Capacity placement.Node
-	// Blank holds the blank disks that no Pool selects.
-	Blank []Disk
+	// Idle holds the disks that no Pool selects, and that show no sign of use.
+	Idle []Disk
 }
 
 // Disk is one that could add capacity.
@@ -185,7 +185,7 @@ type Disk struct {
 }
 
 func (d Disk) note() string {
-	return fmt.Sprintf("%s (%s) is blank, and no Pool selects it", d.Path, units.Bytes(d.SizeBytes))
+	return fmt.Sprintf("%s (%s) looks idle, and no Pool selects it", d.Path, units.Bytes(d.SizeBytes))
 }
 
 // Refused explains a pod that the machine has refused for that reason, given what
@@ -193,7 +193,7 @@ func (d Disk) note() string {
 func (m Machine) Refused(pod, reason string, request placement.Request) Report {
 	n := needs{request: request}
 	verdict := n.weigh(m.Capacity, func(*placement.Misfit) (notes []string) {
-		for _, d := range m.Blank {
+		for _, d := range m.Idle {
 			notes = append(notes, d.note())
 		}
 		return few(notes)

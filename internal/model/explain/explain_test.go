@@ -15,7 +15,7 @@ import (
 	"berth.io/berth/internal/model/placement"
 )
 
-// cluster has two nodes with 136Gi each. On a, 40Gi is reserved; b has a blank disk, and holds the claim "old".
+// cluster has two nodes with 136Gi each. On a, 40Gi is reserved; b has an idle disk, and holds the claim "old".
 func cluster() explain.Cluster {
 	old := &v1alpha1.Volume{Spec: v1alpha1.VolumeSpec{Node: "b", Pool: "fast", Bytes: 126 * units.Gi, ClaimName: "old", Published: true}}
 	reserved := &v1alpha1.Volume{Spec: v1alpha1.VolumeSpec{Node: "a", Pool: "fast", Bytes: 40 * units.Gi, ClaimName: "db-1"}}
@@ -28,7 +28,7 @@ func cluster() explain.Cluster {
 			storage.Status.Conditions = []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}}
 			nodecapacity.Publish(&storage.Status, placement.Node{Pools: []placement.Pool{{Name: "fast", Kind: placement.File, QuotaBytes: 136 * units.Gi, FilesystemBytes: units.Ti}}}, nil)
 			if id == "b" {
-				storage.Status.Disks = []v1alpha1.DiskStatus{{Path: "/dev/sdb", SizeBytes: 931 * units.Gi, State: "Free"}}
+				storage.Status.Disks = []v1alpha1.DiskStatus{{Path: "/dev/sdb", SizeBytes: 931 * units.Gi, State: "Unselected"}}
 			}
 			return storage
 		},
@@ -66,7 +66,7 @@ func TestTheBriefNamesTheNearestMissAndWhatWouldHelp(t *testing.T) {
 		{[]string{"data", "wal"}, nil, true, `db needs 120Gi of pool "fast" (data 100Gi, wal 20Gi). None of 2 nodes has it. ` +
 			`On a: needs 120Gi of pool "fast" (data 100Gi, wal 20Gi), which has 96Gi free: 24Gi (25769803776 bytes) missing; 40Gi is reserved for db-1.`},
 		{[]string{"old", "wal"}, nil, true, `db needs 20Gi of pool "fast" (wal 20Gi) and the volume of claim old on b. None of 2 nodes has it. ` +
-			`On b: needs 20Gi of pool "fast" (wal 20Gi), which has 10Gi free: 10Gi (10737418240 bytes) missing; /dev/sdb (931Gi) is blank, and no Pool selects it.`},
+			`On b: needs 20Gi of pool "fast" (wal 20Gi), which has 10Gi free: 10Gi (10737418240 bytes) missing; /dev/sdb (931Gi) looks idle, and no Pool selects it.`},
 	} {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "db"}, Spec: corev1.PodSpec{NodeSelector: c.selector}}
 		for _, claim := range c.claims {

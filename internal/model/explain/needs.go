@@ -106,21 +106,21 @@ func (n needs) String() string {
 
 // notes says where a pool's space has gone, and what would make more.
 func notes(misfit *placement.Misfit, storage *v1alpha1.NodeStorage, volumes []*v1alpha1.Volume) []string {
-	var reserved, blank, refused []string
+	var reserved, idle, refused []string
 	for _, v := range volumes {
 		if v.Spec.Pool == misfit.Pool && nodecapacity.Holds(v) && !v.Spec.Published {
 			reserved = append(reserved, fmt.Sprintf("%s is reserved for %s", units.Bytes(model.DemandOf(v).Size()), cmp.Or(v.Spec.ClaimName, v.Name)))
 		}
 	}
 	for _, d := range storage.Status.Disks {
-		if d.State == "Free" && d.Pool == "" {
-			blank = append(blank, Disk{d.Path, d.SizeBytes}.note())
+		if d.State == string(model.DiskUnselected) {
+			idle = append(idle, Disk{d.Path, d.SizeBytes}.note())
 		}
 	}
 	if c := meta.FindStatusCondition(storage.Status.Conditions, v1alpha1.ConditionPoolsAccepted); misfit.Unknown && c != nil && c.Status == metav1.ConditionFalse {
 		refused = append(refused, c.Message)
 	}
-	return slices.Concat(refused, few(reserved), few(blank))
+	return slices.Concat(refused, few(reserved), few(idle))
 }
 
 func few(notes []string) []string {

@@ -110,9 +110,11 @@ func (v *View) Describe(d inventory.Disk) model.Disk {
 }
 
 func describeRecord(v *View, record ledger.Disk) (model.DiskState, string) {
-	switch _, err := Identify(v.Snapshot, record); {
+	switch d, err := Identify(v.Snapshot, record); {
 	case record.SetAside != "":
 		return model.DiskSetAside, record.SetAside
+	case err != nil && awaited(record, d):
+		return model.DiskUnknown, d.Awaited
 	case err != nil:
 		return model.DiskSetAside, err.Error()
 	case record.Member.DataAt != 0 && !record.Member.Leaving():

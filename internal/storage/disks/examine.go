@@ -22,8 +22,8 @@ func examined(ctx context.Context, host Host, state ledger.State, d inventory.Di
 	record := state.Disks[d.ID]
 	e := Examination{Occasion: occasion, Record: record, Volume: state.Volumes.Get(record.Owner.Volume), Original: host.Root.CopyOf.Path}
 	glance := host.Inventory.Glance(d)
-	if record.Attachment != Attachment(d) {
-		return record, nil // Only an operator, or its volume group, can vouch for it.
+	if awaited(record, d) || unprovable(record, d) {
+		return record, nil
 	}
 	if e.Settled(glance) {
 		return e.Unobserved(), nil

@@ -53,6 +53,16 @@ func Attachment(d inventory.Disk) string {
 	return d.Attachment()
 }
 
+// unprovable says whether a disk that is known only by its slot has been attached again, with no label to prove it by.
+func unprovable(record ledger.Disk, d inventory.Disk) bool {
+	return Attachment(d) != record.Attachment && (record.Content == ledger.Blank || Examination{Record: record}.label() == "")
+}
+
+// awaited says whether a disk that has just been attached must wait for multipathd.
+func awaited(record ledger.Disk, d inventory.Disk) bool {
+	return d.Awaited != "" && record.Seen.Attachment != d.Attachment()
+}
+
 // Identify returns the disk of a snapshot that a record is about.
 func Identify(snapshot *inventory.Snapshot, record ledger.Disk) (inventory.Disk, error) {
 	d, err := snapshot.Find(record.ID)
@@ -62,11 +72,13 @@ func Identify(snapshot *inventory.Snapshot, record ledger.Disk) (inventory.Disk,
 		return d, fmt.Errorf("disk %s is %w", record.ID, model.ErrMissing)
 	case err != nil:
 		return d, err
-	case Attachment(d) != record.Attachment:
-		return d, unconfirmed{id: d.ID, reason: "it is known only by its slot, and was unplugged or rebooted since berth took it", wiping: wiping}
+	case awaited(record, d):
+		return d, fmt.Errorf("disk %s is %w for now: %s", record.ID, model.ErrMissing, d.Awaited)
+	case unprovable(record, d):
+		return d, unconfirmed{id: d.ID, reason: "it is known only by its slot, has no UUID of berth's, and was unplugged or rebooted since berth took it", wiping: wiping}
 	case record.Doubt.Attachment == d.Attachment():
 		return d, unconfirmed{id: d.ID, reason: record.Doubt.Reason, wiping: wiping}
-	case record.Seen.Attachment != d.Attachment() || record.Inherited:
+	case record.Seen.Attachment != d.Attachment() || record.Attachment != Attachment(d) || record.Inherited:
 		return d, unconfirmed{id: d.ID, unexamined: true}
 	}
 	return d, nil
@@ -161,14 +173,10 @@ func (f Finder) Unused(ctx context.Context, d inventory.Disk) error {
 		return nil
 	}
 	// A mount in another namespace shows only here.
-	device, err := f.inventory.Open(d)
-	if errors.Is(err, blockdev.ErrBusy) {
+	if err = f.inventory.CheckUnclaimed(d); errors.Is(err, blockdev.ErrBusy) {
 		return fmt.Errorf("%w: %w", model.ErrInUse, err)
 	}
-	if err != nil {
-		return err
-	}
-	return device.Close()
+	return err
 }
 
 // Vacate is Unused, and then removes what a tenant has stacked on the disk. It

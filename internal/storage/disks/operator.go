@@ -68,7 +68,7 @@ func (w *Wipes) recordRequest(ctx context.Context, d inventory.Disk) error {
 	record, recorded := view.State.Disks[d.ID]
 	_, unconfirmed := Identify(view.Snapshot, record)
 	switch part := partOf(view.State, d); {
-	case d.Ambiguous || d.ReadOnly:
+	case d.Ambiguous || d.ReadOnly || awaited(record, d):
 		return fmt.Errorf("%s is left alone: %s", d.Path, w.Inventory.Probe(ctx, d).Reason)
 	case part != "":
 		return fmt.Errorf("%s is %w as part of %s", d.Path, model.ErrInUse, part)
@@ -120,6 +120,9 @@ func (m *Manager) Confirm(ctx context.Context, name string) error {
 		record, recorded := view.State.Disks[d.ID]
 		if !recorded {
 			return fmt.Errorf("%w disk %s: berth has no record of it to confirm; copy what you need from it, and use berth disk wipe", model.ErrInvalid, d.Path)
+		}
+		if awaited(record, d) {
+			return fmt.Errorf("%s is left alone: %s", d.Path, d.Awaited)
 		}
 		if _, err := Identify(view.Snapshot, record); record.Owner.Group != "" && err != nil && !record.Inherited {
 			return fmt.Errorf("%w disk %s: it lacks the label of %s, so it is another disk", model.ErrInvalid, d.Path, record.Owner)

@@ -70,7 +70,8 @@ func (e Examination) Fingerprinted() bool {
 
 // Vouched says whether the disk has been attached ever since it was last proved.
 func (e Examination) Vouched(now inventory.Observation) bool {
-	return e.Record.Seen.Attachment == now.Attachment && !e.Record.Inherited && e.Record.Doubt == ledger.Doubt{}
+	sameSlot := e.Record.Attachment == "" || e.Record.Attachment == now.Attachment
+	return sameSlot && e.Record.Seen.Attachment == now.Attachment && !e.Record.Inherited && e.Record.Doubt == ledger.Doubt{}
 }
 
 // Settled says whether a glance shows that reading the disk would tell nothing new.
@@ -96,6 +97,9 @@ func (e Examination) Conclude(now inventory.Observation) ledger.Disk {
 	}
 	if kind := e.labelType(); kind != "" && record.Label == "" {
 		record.Label = now.Signature(kind)
+	}
+	if record.Attachment != "" {
+		record.Attachment = now.Attachment
 	}
 	record.Seen, record.Doubt, record.Inherited = now, ledger.Doubt{}, false
 	e.Record = record

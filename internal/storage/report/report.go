@@ -112,18 +112,21 @@ func (v *View) Selected(pools ...string) (paths []string) {
 	return paths
 }
 
-// Unselected returns the disks that Known leaves out, but for loop devices and
-// partitions, which are seldom meant for a Pool.
-func (v *View) Unselected() []inventory.Disk {
-	return slices.DeleteFunc(slices.Clone(v.Snapshot.Disks), func(d inventory.Disk) bool {
+// Unselected describes the disks that Known leaves out, but for loop devices and partitions,
+// which are seldom meant for a Pool. They are others', so it opens none.
+func (v *View) Unselected() []model.Disk {
+	others := slices.DeleteFunc(slices.Clone(v.Snapshot.Disks), func(d inventory.Disk) bool {
 		return v.Owns(d) || d.Kind == inventory.Loop || d.Kind == inventory.Partition
 	})
+	glimpsed := *v.View.View
+	glimpsed.Verdicts = v.Inventory.Glimpse(others)
+	return glimpsed.DescribeAll(others, nil)
 }
 
 // Worldwide says whether a disk's ID would mean the same disk on another machine.
 func (v *View) Worldwide(id model.DiskID) bool {
 	d, err := v.Snapshot.Find(id)
-	return err == nil && (d.Identity == inventory.ByWWID || d.Fabric && d.Identity == inventory.BySerial)
+	return err == nil && d.Worldwide()
 }
 
 // Counters reads the I/O counters of an attached disk.

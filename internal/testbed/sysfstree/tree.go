@@ -1,6 +1,6 @@
 // Package sysfstree builds directories that look like /sys and /dev on machines
 // with disks that a test cannot have. Its device nodes are empty regular files,
-// so nothing in a tree ever leads to a real device.
+// so nothing in a tree leads to a real device unless [Tree.Back] is told to.
 package sysfstree
 
 import (
@@ -8,7 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Tree is one machine. Its methods fail the test on error, and take kernel
@@ -50,6 +54,30 @@ func (tree *Tree) Set(name, attribute, value string) {
 // Link makes one of udev's links, such as "disk/by-id/wwn-0x5000c500a1b2c3d4".
 func (tree *Tree) Link(name, link string) {
 	tree.link(filepath.Join(tree.Dev, link), filepath.Join(tree.Dev, name))
+}
+
+// Back puts a real block device behind a disk of the tree.
+func (tree *Tree) Back(name, device string) {
+	for _, attribute := range []string{"dev", "diskseq", "size"} {
+		value, err := os.ReadFile(filepath.Join("/sys/class/block", filepath.Base(device), attribute))
+		tree.must(err)
+		tree.Set(name, attribute, strings.TrimSpace(string(value)))
+	}
+	tree.must(os.Remove(filepath.Join(tree.Dev, name)))
+	tree.must(os.Symlink(device, filepath.Join(tree.Dev, name)))
+}
+
+// Multipathd makes it look as if that daemon runs.
+func (tree *Tree) Multipathd() { tree.write(tree.Proc+"/1/root/run", files{"multipathd.pid": "2"}) }
+
+// Udev gives a device the entry of one that udev first saw that long ago, with properties such as "A=1".
+func (tree *Tree) Udev(name string, age time.Duration, properties ...string) {
+	number, err := os.ReadFile(tree.Attribute(name, "dev"))
+	tree.must(err)
+	var now unix.Timespec
+	tree.must(unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
+	entry := append([]string{fmt.Sprint("I:", (time.Duration(now.Nano()) - age).Microseconds())}, properties...)
+	tree.write(tree.Proc+"/1/root/run/udev/data", files{"b" + strings.TrimSpace(string(number)): strings.Join(entry, "\nE:")})
 }
 
 // Remove unplugs a device that nothing is stacked on.

@@ -18,6 +18,7 @@ import (
 	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/base/files"
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/storage/pool"
@@ -141,6 +142,9 @@ func (b images) Idle(ctx context.Context, v ledger.Volume) error {
 	}
 	if err := b.prove(v); err != nil && !errors.Is(err, ErrForeign) {
 		return err
+	}
+	if device, err := b.Device(v); err == nil {
+		_, _ = blockdev.Machine.Users(ctx, device) // It waits for udev, whose open puts off a detach.
 	}
 	// Forgetting a volume whose files were merely moved away would leak its data.
 	if label := path(v, labelSuffix); !exists(label) && !exists(imagePath(v)) {
