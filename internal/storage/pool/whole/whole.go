@@ -158,7 +158,7 @@ func (p *Pool) Committed(ctx context.Context, before, after ledger.Volume) error
 		return nil
 	case after.Name == "":
 		p.disks.Wipes.Start()
-	case before.Phase == ledger.Reserved:
+	case before.Phase == ledger.Reserved, before.Due.Format && !after.Due.Format: // It has a UUID now.
 		p.finder.Rest(p.record(after))
 	}
 	return p.WriteLabel(ctx, after)
