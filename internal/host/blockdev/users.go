@@ -25,7 +25,7 @@ type Usage struct {
 	// Processes have it, or a holder of it, open or mapped, under any path. The
 	// caller counts too, so ask before Open.
 	Processes []Process
-	// Loops are the kernel names of loop devices that it backs, guards included.
+	// Loops are the kernel names of loop devices that it backs, guards included, but for those that RemoveHolders ends.
 	Loops []string
 	// Holders are the kernel names of what is stacked on it: LVM, RAID, LUKS.
 	Holders []string
@@ -71,6 +71,7 @@ func (h Host) usersNow(ctx context.Context, nodes []Node) (Usage, error) {
 	if usage.Loops, err = h.LoopsOver(stack.numbers); err != nil {
 		return Usage{}, err
 	}
+	usage.Loops = slices.DeleteFunc(usage.Loops, func(loop string) bool { return slices.Contains(stack.loops, loop) })
 	entries, err := files.Names(h.Proc)
 	if err != nil {
 		return Usage{}, err

@@ -101,7 +101,7 @@ func TestRemoveHolders(t *testing.T) {
 			tree.Array("md0", "1f", "sda1", "sda2")
 			tree.Mapper("dm-0", "--force", "CRYPT-x", "md0")
 			tree.Mapper("dm-1", "vg-lv", "LVM-x", "dm-0")
-		}, []string{"dmsetup remove --noudevsync -- vg-lv", "dmsetup remove --noudevsync -- --force", "mdadm --stop DEV/md0"}, ""},
+		}, []string{"dmsetup remove --noudevsync --retry -- vg-lv", "dmsetup remove --noudevsync --retry -- --force", "mdadm --stop DEV/md0"}, ""},
 		"none if one spans another disk": {func(tree *sysfstree.Tree) {
 			tree.Mapper("dm-0", "own", "LVM-x", "sda")
 			tree.Mapper("dm-1", "wide", "LVM-y", "sda", "sdb")
@@ -110,7 +110,7 @@ func TestRemoveHolders(t *testing.T) {
 		"stops at one that is open": {func(tree *sysfstree.Tree) {
 			tree.Mapper("dm-0", "lower", "LVM-x", "sda")
 			tree.Mapper("dm-1", "open", "LVM-y", "dm-0")
-		}, []string{"dmsetup remove --noudevsync -- open"}, "dm-1 (open) is stacked on the disk and could not be removed"},
+		}, []string{"dmsetup remove --noudevsync --retry -- open"}, "dm-1 (open) is stacked on the disk and could not be removed"},
 		"none on a disk that has changed": {func(tree *sysfstree.Tree) {
 			tree.Mapper("dm-0", "vg-lv", "LVM-x", "sda")
 			tree.Set("sda", "diskseq", "999")
@@ -120,7 +120,7 @@ func TestRemoveHolders(t *testing.T) {
 			bin, tree := t.TempDir(), sysfstree.New(t)
 			must(t, os.WriteFile(bin+"/log", nil, 0o600))
 			for _, name := range []string{"dmsetup", "mdadm"} {
-				script := "#!/bin/sh\necho " + name + ` "$@" >>"${0%/*}/log"` + "\n" + `[ "$4" != open ]` + "\n"
+				script := "#!/bin/sh\necho " + name + ` "$@" >>"${0%/*}/log"` + "\n" + `[ "$5" != open ]` + "\n"
 				must(t, os.WriteFile(filepath.Join(bin, name), []byte(script), 0o755))
 			}
 			t.Setenv("PATH", bin)

@@ -83,9 +83,13 @@ func mapping(device blockdev.Node) string {
 }
 
 // Open returns the plain view of a device. It fails with ErrWrongKey, even if the view exists.
-func Open(ctx context.Context, device blockdev.Node, key Key) (blockdev.Node, error) {
+// A new view passes discards on if it is told to, which shows on the device which blocks are unused.
+func Open(ctx context.Context, device blockdev.Node, key Key, discards bool) (blockdev.Node, error) {
 	// With the volume key in the kernel's keyring, Resize would need the passphrase.
 	args := []string{"open", "--type", "luks2", "--disable-keyring", "--key-file", "-", device.Path}
+	if discards {
+		args = append(args, "--allow-discards")
+	}
 	if _, err := Plain(device); err == nil {
 		args = append(args, "--test-passphrase")
 	} else {

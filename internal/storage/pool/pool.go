@@ -117,6 +117,9 @@ func Format(ctx context.Context, v ledger.Volume, path string) error {
 	return nil
 }
 
+// Reclaims says whether a volume's pool gets back the blocks that the volume discards.
+func Reclaims(v ledger.Volume) bool { return v.LVM.Thin }
+
 // Rediscover returns what may be due in a volume that only a label describes.
 func Rediscover(v ledger.Volume, path string) ledger.Due {
 	return ledger.Due{Format: v.Encrypted && luks.Virgin(path), Identity: v.Source != "", Fill: true}

@@ -79,12 +79,24 @@ func (l *LockedVolume) Detach(ctx context.Context) error {
 	if err := l.unguard(); err != nil {
 		return err
 	}
+	held := l.removeHolders(ctx)
 	if device, err := l.backend().Device(l.record); err == nil && l.Encrypted {
 		if err := luks.Close(ctx, device); err != nil {
-			return err
+			return errors.Join(held, err)
 		}
 	}
+	// Its pod can go all the same. Deleting the volume tries again.
+	l.postpone("a volume cannot be deleted for now", held)
 	return l.backend().Detach(l.record)
+}
+
+// removeHolders takes down the unused LVM and RAID devices that a tenant or the host's udev has stacked on a raw volume.
+func (l *LockedVolume) removeHolders(ctx context.Context) error {
+	device, err := l.Device()
+	if err != nil || l.FSType != "" {
+		return nil //nolint:nilerr // Nothing rests on a volume that has no device.
+	}
+	return l.manager.Inventory.Host().RemoveHolders(ctx, device)
 }
 
 // unguard lets go of the numbers under which a raw volume is no longer published.

@@ -14,6 +14,7 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage/fsck"
 	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
 )
 
 // KeyField is the entry of a Secret that holds a volume's passphrase.
@@ -68,6 +69,9 @@ func (l *LockedVolume) stage(ctx context.Context, s Staging) error {
 		if err := l.mount(ctx, device, s); err != nil {
 			return err
 		}
+	} else if !pool.InUse(device) {
+		// At boot, udev reads a whole disk before berth can keep it off.
+		l.postpone("the host has a volume's LVM or RAID active", l.removeHolders(ctx))
 	}
 	if err := iolimit.Host.Set(device.Number, l.Limits); err != nil {
 		l.manager.Log.Warn("a volume's I/O limits are not enforced", "volume", l.Name, "error", err)
@@ -82,7 +86,7 @@ func (l *LockedVolume) decrypt(ctx context.Context, device blockdev.Node, key lu
 			return device, err
 		}
 	}
-	plain, err := luks.Open(ctx, device, key)
+	plain, err := luks.Open(ctx, device, key, pool.Reclaims(l.record))
 	if err != nil || !l.record.Due.Format {
 		return plain, err
 	}
@@ -98,7 +102,7 @@ func (l *LockedVolume) encrypt(ctx context.Context, device blockdev.Node, key lu
 	}
 	failpoint.StageEncrypted.Reach()
 	if l.FSType != "" {
-		plain, err := luks.Open(ctx, device, key)
+		plain, err := luks.Open(ctx, device, key, pool.Reclaims(l.record))
 		if err != nil {
 			return err
 		}

@@ -150,6 +150,12 @@ func (b images) Idle(ctx context.Context, v ledger.Volume) error {
 	if label := path(v, labelSuffix); !exists(label) && !exists(imagePath(v)) {
 		return fmt.Errorf("its files are %w from %s: put them back, or if they are lost for good, make an empty %s", model.ErrMissing, v.Directory, label)
 	}
+	if device, err := b.Device(v); err == nil && v.FSType == "" && !v.Encrypted && files.Text(sysBlock, device.Name, "loop/autoclear") == "1" {
+		// It has been detached, and may be kept only by a tenant's LVM or RAID.
+		if err := blockdev.Machine.RemoveHolders(ctx, device); err != nil && !errors.Is(err, blockdev.ErrChanged) {
+			return fmt.Errorf("it is %w: %w", model.ErrInUse, err)
+		}
+	}
 	for deadline := time.Now().Add(detachPatience); ; time.Sleep(10 * time.Millisecond) {
 		device, err := b.Device(v)
 		switch {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -36,10 +34,10 @@ func (b Backend) Idle(ctx context.Context, v ledger.Volume) error {
 		if err := disks.Unmounted(device.Node); err != nil || device.Opens == 0 {
 			return err
 		}
-		if holders, _ := os.ReadDir(filepath.Join(b.Host.Sys, "class/block", device.Name, "holders")); len(holders) > 0 && !v.Encrypted {
+		if holders, _ := b.Host.Stacked(device.Node); len(holders) > 0 && !v.Encrypted {
 			return b.unheld(ctx, device.Node)
 		}
-		if pause > 128*time.Millisecond {
+		if pause > 2*time.Second {
 			return fmt.Errorf("%s is %w: something has it open or mounted", device.Path, model.ErrInUse)
 		}
 		time.Sleep(pause)
