@@ -18,9 +18,6 @@ import (
 	"berth.io/berth/internal/base/command"
 )
 
-// deadline ends a command that waits for a lock or a disk which never answers.
-const deadline = 3 * time.Minute
-
 // settings outrank the host's lvm.conf. lvm then needs no udev, dmeventd or
 // lvmpolld, and a tenant's RAID signature at the end of a disk hides nothing. No group gets disks
 // of two sector sizes, between which a move would change a volume's own.
@@ -38,6 +35,8 @@ type Tool struct {
 	Devices []string
 	// NoDriver changes metadata alone, for a kernel that has no device-mapper.
 	NoDriver bool
+	// Deadline is how long a command may take, not counting thin_check. The default is three minutes.
+	Deadline time.Duration
 }
 
 var (
@@ -105,17 +104,18 @@ func (c *invocation) bytes(option string, n int64) *invocation {
 }
 
 // change runs a command to its end, whatever becomes of the caller: one that is
-// killed halfway can leave a device suspended.
+// killed halfway can leave a device suspended. The metadata is durable when it returns.
 func (t Tool) change(ctx context.Context, c *invocation) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), deadline)
-	defer cancel()
-	return t.commit(ctx, c)
+	if _, err := t.bounded(context.WithoutCancel(ctx), c); err != nil {
+		return err
+	}
+	return t.flushMetadata()
 }
 
-// commit runs a command that writes metadata, which is durable when it returns.
+// commit is change for a command that has no deadline, and ends with ctx.
 func (t Tool) commit(ctx context.Context, c *invocation) error {
 	if _, err := t.run(ctx, c); err != nil {
 		return err

@@ -3,13 +3,17 @@
 package lvm2
 
 import (
+	"context"
+	"errors"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/testbed"
 )
@@ -76,6 +80,22 @@ func TestAChangeEmptiesEachDrivesCacheAndADiskLeavesOnlyOnceTheOthersHave(t *tes
 		t.Errorf("beside a disk that cannot be flushed, got %v", err)
 	}
 	check(t, tool.Retag(ctx, "g", "v", []string{"x"}, nil))
+}
+
+func TestACommandThatWaitsForALockEndsAtItsDeadline(t *testing.T) {
+	disk := testbed.NewDisk(t, 32*units.Mi).Path
+	tool, ctx := Tool{Devices: []string{disk}, NoDriver: true}, t.Context()
+	check(t, tool.CreateGroup(ctx, "locked", disk, nil))
+	lock, err := durable.Lock("/run/lock/lvm/V_locked")
+	check(t, err)
+	defer lock.Close()
+	tool.Deadline = 200 * time.Millisecond
+	_, unread := tool.Report(ctx)
+	for _, err := range []error{unread, tool.RemoveGroup(ctx, "locked")} {
+		if !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("got %v", err)
+		}
+	}
 }
 
 func TestADiskWithAFilesystemIsNeverOverwritten(t *testing.T) {

@@ -64,9 +64,9 @@ type volumeRow struct {
 	Copied   string `json:"copy_percent"`
 }
 
-// parseReport calls each disk by the path that its number has in paths. lvm's own name for it is
+// parseReport calls each disk by the path that its number has in given. lvm's own name for it is
 // whichever alias it prefers, such as /dev/mapper/mpatha for /dev/dm-0.
-func parseReport(out []byte, paths map[blockdev.Number]string) (groups []Group, err error) {
+func parseReport(out []byte, given map[blockdev.Number]Disk) (groups []Group, err error) {
 	var report struct{ Report *[]groupReport }
 	if err := json.Unmarshal(out, &report); err != nil {
 		return nil, fmt.Errorf("lvm printed an unreadable report: %w", err)
@@ -83,7 +83,7 @@ func parseReport(out []byte, paths map[blockdev.Number]string) (groups []Group, 
 			return nil, fmt.Errorf("lvm reported the group %q without extents", vg.Name)
 		}
 		g := Group{Name: vg.Name, UUID: vg.UUID, Tags: split(vg.Tags), ExtentBytes: int64(vg.Extent), Volumes: map[string]Volume{}}
-		r.readVolumes(&g, r.readDisks(&g, paths))
+		r.readVolumes(&g, r.readDisks(&g, given))
 		groups = append(groups, g)
 	}
 	return groups, nil
@@ -94,12 +94,12 @@ func split(list string) []string {
 }
 
 // readDisks returns the disks' paths, by lvm's names for them.
-func (r groupReport) readDisks(g *Group, paths map[blockdev.Number]string) map[string]string {
+func (r groupReport) readDisks(g *Group, given map[blockdev.Number]Disk) map[string]string {
 	byName := map[string]string{}
 	for _, pv := range r.PV {
 		d := Disk{UUID: pv.UUID, Missing: set(pv.Missing), Allocatable: set(pv.Allocatable), SizeBytes: int64(pv.Size), FreeBytes: int64(pv.Free)}
 		if number, err := blockdev.ParseNumber(pv.Major + ":" + pv.Minor); err == nil {
-			d.Path = paths[number]
+			d.Path, d.SectorBytes = given[number].Path, given[number].SectorBytes
 		}
 		d.FirstExtent, d.Missing, byName[pv.Name] = int64(pv.FirstExtent), d.Missing || d.Path == "", d.Path
 		for _, segment := range r.PVSeg {

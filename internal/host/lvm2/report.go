@@ -1,9 +1,13 @@
 package lvm2
 
 import (
+	"cmp"
 	"context"
+	"path/filepath"
 	"slices"
+	"strconv"
 
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/blockdev"
 )
 
@@ -29,6 +33,8 @@ type Disk struct {
 	Allocatable bool
 	SizeBytes   int64
 	FreeBytes   int64
+	// SectorBytes is its logical sector size, if it has a Path.
+	SectorBytes int64
 	// FirstExtent is the byte at which its extents start.
 	FirstExtent int64
 	// Free are its free extents, in order.
@@ -83,9 +89,7 @@ func (t Tool) Report(ctx context.Context) ([]Group, error) {
 	if len(t.Devices) == 0 {
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, deadline)
-	defer cancel()
-	out, err := t.run(ctx, newCommand("fullreport", "--all", "--reportformat", "json", "--units", "b", "--nosuffix",
+	out, err := t.bounded(ctx, newCommand("fullreport", "--all", "--reportformat", "json", "--units", "b", "--nosuffix",
 		"--configreport", "vg", "--options", "vg_name,vg_uuid,vg_tags,vg_extent_size",
 		"--configreport", "pv", "--options", "pv_name,pv_major,pv_minor,pv_uuid,pv_missing,pv_allocatable,pv_size,pv_free,pe_start",
 		"--configreport", "lv", "--options", "lv_name,lv_uuid,lv_size,lv_tags,lv_parent,pool_lv,lv_metadata_size,move_pv,copy_percent",
@@ -94,11 +98,20 @@ func (t Tool) Report(ctx context.Context) ([]Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	paths := map[blockdev.Number]string{}
+	return parseReport(out, t.given())
+}
+
+// given returns each of the Tool's devices with its Path and SectorBytes.
+func (t Tool) given() map[blockdev.Number]Disk {
+	disks := map[blockdev.Number]Disk{}
 	for _, path := range t.Devices {
 		if number, ok := blockdev.NumberAt(path); ok {
-			paths[number] = path
+			// A partition has its disk's queue.
+			const attribute = "/queue/logical_block_size"
+			dir, _ := filepath.EvalSymlinks("/sys/dev/block/" + number.String())
+			sector, _ := strconv.ParseInt(cmp.Or(files.Text(dir, attribute), files.Text(filepath.Dir(dir), attribute)), 10, 64)
+			disks[number] = Disk{Path: path, SectorBytes: sector}
 		}
 	}
-	return parseReport(out, paths)
+	return disks
 }

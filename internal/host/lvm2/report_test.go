@@ -21,7 +21,7 @@ const moving = `{"report": [{
 	"seg": [{"lv_uuid":"D", "seg_pe_ranges":"pvmove0:0-3"}, {"lv_uuid":"X", "seg_pe_ranges":"/dev/a:0-3 /dev/b:0-3"}]
 }]}`
 
-var given = map[blockdev.Number]string{{Major: 254}: "/dev/dm-0", {Major: 8}: "/dev/sda"}
+var given = map[blockdev.Number]Disk{{Major: 254}: {Path: "/dev/dm-0"}, {Major: 8}: {Path: "/dev/sda"}}
 
 func TestExtentsThatAreMovingCountWhereTheyGo(t *testing.T) {
 	groups, err := parseReport([]byte(moving), given)

@@ -119,7 +119,7 @@ func (g Group) Growth(v ledger.Volume, capacity placement.Pool, want placement.D
 		for _, id := range g.DisksOf(v.LVM.Name) {
 			on = append(on, string(id))
 		}
-		for _, d := range capacity.Disks {
+		for _, d := range g.alike(capacity.Disks, g.sectorBytes(g.DisksOf(v.LVM.Name))) {
 			if v.LVM.Span && !slices.Contains(strings.Fields(d.Spread), v.Spread) {
 				on = append(on, d.ID)
 			}
@@ -130,7 +130,7 @@ func (g Group) Growth(v ledger.Volume, capacity placement.Pool, want placement.D
 }
 
 // Foresee adds a blank disk to its group, in the reports and in state, as it would be once it had joined.
-func (r *Reports) Foresee(state ledger.State, record ledger.Disk) {
+func (r *Reports) Foresee(state ledger.State, record ledger.Disk, sectorBytes int64) {
 	record.Member = ledger.Member{Standing: ledger.Joined, UUID: string(record.ID)}
 	state.PutDisk(record)
 	r.edit(record.Owner.Group, func(r *Report) {
@@ -138,7 +138,7 @@ func (r *Reports) Foresee(state ledger.State, record ledger.Disk) {
 			r.Group = lvm2.Group{UUID: record.Owner.Group, ExtentBytes: lvm2.ExtentBytes}
 		}
 		size := max(0, record.SizeBytes-lvm2.HeaderBytes) / lvm2.ExtentBytes * lvm2.ExtentBytes
-		r.Disks = append(slices.Clip(r.Disks), lvm2.Disk{UUID: record.Member.UUID, Allocatable: true, SizeBytes: size, FreeBytes: size})
+		r.Disks = append(slices.Clip(r.Disks), lvm2.Disk{UUID: record.Member.UUID, Allocatable: true, SizeBytes: size, FreeBytes: size, SectorBytes: sectorBytes})
 	})
 }
 

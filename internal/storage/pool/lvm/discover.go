@@ -65,14 +65,14 @@ type exploration struct {
 	disks  map[string]inventory.Disk
 }
 
-// explore has lvm read the suspects, if there are any, beside the groups' own disks.
+// explore has lvm read the suspects, if there are any, beside the disks of the groups whose lock is to be had.
 func (v reader) explore(ctx context.Context) (e exploration, err error) {
 	found, tool := v.suspects(), v.backend.kernel()
 	if len(found) == 0 || tool.CheckDriver() != nil {
 		return e, nil
 	}
 	for _, record := range v.State.SortedDisks() {
-		if d, err := disks.Identify(v.Snapshot, record); err == nil && record.Owner.Group != "" {
+		if d, err := disks.Identify(v.Snapshot, record); err == nil && record.Owner.Group != "" && !v.group(record.Owner.Group).Checking {
 			found = append(found, d)
 		}
 	}

@@ -58,7 +58,7 @@ func (g drainPlanner) planDrains() (moves []Move, left []placement.Disk, _ error
 			if err := g.Frozen(); err != nil {
 				return nil, nil, err
 			}
-			to, err := g.destination(lv, lv.Extents[d.Member.UUID], left, taken[lv.Name])
+			to, err := g.destination(lv, lv.Extents[d.Member.UUID], g.alike(left, g.physical(string(d.ID)).SectorBytes), taken[lv.Name])
 			if err != nil {
 				return nil, nil, err
 			}

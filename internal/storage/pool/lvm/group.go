@@ -26,6 +26,8 @@ type Report struct {
 	lvm2.Group
 	// Fills has an entry for each active thin pool.
 	Fills map[string]lvm2.Fill
+	// Checking says that a slow thin_check has the group's lock.
+	Checking bool
 	// Err says why the rest is old, or empty.
 	Err error
 }
@@ -132,6 +134,9 @@ func (g Group) leaves(lv lvm2.Volume, d ledger.Disk) bool {
 
 // Frozen says why lvm can allocate nothing in the group, if it cannot.
 func (g Group) Frozen() error {
+	if g.Checking {
+		return errChecking
+	}
 	if g.Err != nil || !g.Partial() {
 		return g.Err
 	}

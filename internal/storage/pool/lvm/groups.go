@@ -74,7 +74,9 @@ func (m *Groups) repairGroups(ctx context.Context, names []string) {
 	var tasks sync.WaitGroup
 	for _, name := range names {
 		tasks.Go(func() {
-			if err := m.backend.Repair(ctx, name); err != nil && ctx.Err() == nil {
+			if err := m.backend.Repair(ctx, name); errors.Is(err, errChecking) {
+				m.Log.Info("a volume group waits for thin_check", "group", name)
+			} else if err != nil && ctx.Err() == nil {
 				m.Log.Error("cannot repair a volume group", "group", name, "error", err)
 			}
 		})
@@ -138,6 +140,8 @@ func (m *Groups) recruit(ctx context.Context, p v1alpha1.Pool, d inventory.Disk)
 			return errors.New("it is too small for lvm")
 		case name != "" && g.Frozen() != nil:
 			return g.Frozen()
+		case g.checkRecruit(d) != nil:
+			return g.checkRecruit(d)
 		}
 		record = ledger.Disk{
 			ID: d.ID, Pool: p.Name, SizeBytes: d.SizeBytes, Content: ledger.Used, Attachment: disks.Attachment(d),

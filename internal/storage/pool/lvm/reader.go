@@ -85,8 +85,10 @@ func (v reader) foresee(p v1alpha1.Pool, name string) (reader, string) {
 	view.State.Disks = maps.Clone(v.State.Disks)
 	next := v.backend.at(&view)
 	for _, d := range v.recruits(p) {
-		name = cmp.Or(name, newGroupName(p.Name))
-		next.backend.Reports.Foresee(view.State, ledger.Disk{ID: d.ID, Pool: p.Name, SizeBytes: d.SizeBytes, Owner: model.Owner{Group: name}})
+		if name = cmp.Or(name, newGroupName(p.Name)); next.group(name).checkRecruit(d) != nil {
+			continue
+		}
+		next.backend.Reports.Foresee(view.State, ledger.Disk{ID: d.ID, Pool: p.Name, SizeBytes: d.SizeBytes, Owner: model.Owner{Group: name}}, d.SectorBytes)
 	}
 	return next, name
 }
@@ -112,7 +114,7 @@ func (v reader) Place(record *ledger.Volume, planned placement.Volume) ([]model.
 	if id := model.DiskID(planned.Parts[0].Disk); len(planned.Parts) == 1 && g.State.Disks[id].ID == id {
 		record.Disk = id
 	}
-	return nil, checkExtents(v.View, *record)
+	return nil, cmp.Or(v.checkSectors(*record), checkExtents(v.View, *record))
 }
 
 func (v reader) Grow(record ledger.Volume, d placement.Demand) (ledger.Volume, error) {

@@ -13,10 +13,10 @@ import (
 	"berth.io/berth/internal/storage/ledger"
 )
 
-// Repair reads a group again, and puts right what a killed lvm or a disk that was
+// repair reads a group again, and puts right what a killed lvm or a disk that was
 // away has left: devices that are suspended, or that map to a disk's old number.
 // It also gives thin pools the extents that they lack, and starts their watch.
-func (b Client) Repair(ctx context.Context, group string) error {
+func (b Client) repair(ctx context.Context, group string) error {
 	defer b.Measure(group)
 	return b.change(ctx, group, func(s *session) error {
 		s.reload(ctx)

@@ -108,6 +108,9 @@ type session struct {
 
 // change gives do its turn, and then reads the group again unless the Report is current.
 func (b Client) change(ctx context.Context, group string, do func(*session) error) error {
+	if b.Group(group).Checking {
+		return errChecking
+	}
 	release, err := b.Reports.turns.Lock(ctx, group)
 	if err != nil {
 		return err
@@ -160,7 +163,7 @@ func (s *session) reload(ctx context.Context) {
 		case len(groups) > 1:
 			r.Err = fmt.Errorf("%d volume groups have the name %s", len(groups), s.Name)
 		case len(groups) == 0:
-			*r = Report{}
+			*r = Report{Checking: r.Checking}
 		default:
 			r.Group, r.Err = groups[0], nil
 		}
@@ -170,7 +173,7 @@ func (s *session) reload(ctx context.Context) {
 
 // Reload reads a group again.
 func (b Client) Reload(ctx context.Context, group string) Group {
-	_ = b.change(ctx, group, func(*session) error { return nil }) // Only ctx makes it fail.
+	_ = b.change(ctx, group, func(*session) error { return nil }) // The Report stays as it is.
 	b.Measure(group)
 	return b.Group(group)
 }

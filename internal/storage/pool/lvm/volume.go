@@ -220,6 +220,9 @@ func (s *session) activate(ctx context.Context, name string) error {
 	if _, inactive := s.tool.Fill(s.Name, thin.Name); thin.MetadataBytes == 0 || inactive == nil {
 		return s.tool.Activate(ctx, s.Name, name)
 	}
+	if err := s.tool.AwaitCheck(ctx); err != nil {
+		return err
+	}
 	// lvm 2.03.31 reads a thin pool's metadata before it has started the move's
 	// device, which lies beneath that, and so fails with an I/O error.
 	var unwoken error
