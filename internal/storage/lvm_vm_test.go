@@ -18,6 +18,7 @@ import (
 
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage/volumes"
@@ -103,7 +104,7 @@ func TestLVMUsesAnExistingGroupAndLeavesItsVolumesAlone(t *testing.T) {
 	wantMessage(t, n.Drains.Start(t.Context(), disks[0].Path), "not berth's")
 	check(t, n.Volumes.Delete(t.Context(), "v"))
 	n.awaitCapacity(28)
-	testbed.Command(t, "dmsetup", "mknodes", "theirs-own") // The guest has no udev, and this fails unless it is still active.
+	testbed.Command(t, "dmsetup", "mknodes", "theirs-own") // This fails unless it is still active.
 	wantCovered(t, "/dev/mapper/theirs-own", 'x', 8, 0)
 }
 
@@ -132,6 +133,11 @@ func TestLVMThinPoolThatFillsRefusesVolumesAndNamesThoseAtRisk(t *testing.T) {
 	if ailments := must(n.View().Health("v")); len(ailments) > 0 {
 		t.Errorf("after the drain, its ailments are %v", ailments)
 	}
+}
+
+func blockNode(path string) blockdev.Node {
+	number, _ := blockdev.NumberAt(path)
+	return blockdev.Node{Name: blockdev.Machine.Name(number), Path: path, Number: number}
 }
 
 func (n *node) drain(d *testbed.Disk) {
@@ -184,7 +190,7 @@ func TestLVMStagesAndDrainsAVolumeWhoseMoveARebootInterrupted(t *testing.T) {
 			testbed.Command(t, "lvm", "vgs", "--devices", disks[0].Path+","+disks[1].Path) // It waits for pvmove's lock.
 			check(t, move.Process.Kill())
 			_ = move.Wait() // It was killed.
-			testbed.Command(t, "dmsetup", "remove_all", "--noudevsync")
+			check(t, blockdev.Machine.RemoveHolders(t.Context(), blockNode(disks[0].Path), blockNode(disks[1].Path)))
 			if must(toolOn(disks).Report(t.Context()))[0].Move.From == "" {
 				t.Fatal("no move was interrupted")
 			}

@@ -31,6 +31,7 @@ func (e *Engine) Run(ctx context.Context) error {
 	for _, backend := range e.pools {
 		group.Go(func() error { return backend.Run(ctx) })
 	}
+	start(e.keepUdevOff)
 	start(e.monitor.WatchErrors)
 	start(e.monitor.WatchSMART)
 	start(e.Disks.Reads.Run)
