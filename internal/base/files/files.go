@@ -90,3 +90,21 @@ func ReadAt(path string, offset int64, length int) ([]byte, error) {
 	_, err = f.ReadAt(data, offset)
 	return data, err
 }
+
+// MakeDirs is os.MkdirAll that gives dir that very mode, whatever the umask. Parents that it makes
+// get 0755, and directories that are there keep their modes.
+func MakeDirs(dir string, mode fs.FileMode) error {
+	err := os.Mkdir(dir, mode)
+	if parent := filepath.Dir(filepath.Clean(dir)); errors.Is(err, fs.ErrNotExist) && parent != dir {
+		if err = MakeDirs(parent, 0o755); err == nil {
+			err = os.Mkdir(dir, mode)
+		}
+	}
+	if err == nil {
+		return os.Chmod(dir, mode)
+	}
+	if info, missing := os.Stat(dir); missing == nil && info.IsDir() {
+		return nil
+	}
+	return err
+}

@@ -2,7 +2,6 @@ package containerd
 
 import (
 	"errors"
-	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +20,7 @@ func (d *Daemon) shareNetworkNamespaces() error {
 	if d.Network != Machine {
 		return nil
 	}
-	if err := os.MkdirAll(machineNamespaces, 0o755); err != nil {
+	if err := files.MakeDirs(machineNamespaces, 0o755); err != nil {
 		return err
 	}
 	dir, err := filepath.EvalSymlinks(machineNamespaces)

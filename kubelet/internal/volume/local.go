@@ -162,13 +162,13 @@ func setUpHostPath(source *corev1.HostPathVolumeSource) error {
 	info, err := os.Stat(path)
 	switch missing := errors.Is(err, fs.ErrNotExist); {
 	case missing && kind == corev1.HostPathDirectoryOrCreate:
-		return os.MkdirAll(path, 0o755)
+		return files.MakeDirs(path, 0o755)
 	case missing && kind == corev1.HostPathFileOrCreate:
 		file, err := os.OpenFile(path, os.O_CREATE, 0o644)
 		if err != nil {
 			return err
 		}
-		return file.Close()
+		return errors.Join(file.Chmod(0o644), file.Close()) // Our umask is not the pod's concern.
 	case err != nil:
 		return fmt.Errorf("hostPath of type %s: %w", kind, err)
 	case info.Mode().Type() != want:
