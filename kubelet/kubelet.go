@@ -58,6 +58,9 @@ type Options struct {
 	// made under it must show in the runtime's mount namespace. With a Kubeconfig,
 	// the default is /var/lib/kubelet.
 	KubeletDir string
+	// ContainerLogDir, if set, takes containers' logs, in pods and containers as upstream
+	// kubelet names them for log shippers. With a Kubeconfig, the default is /var/log.
+	ContainerLogDir string
 	// RuntimeEndpoint is the path of the CRI socket. With a Kubeconfig, the default is containerd's.
 	RuntimeEndpoint string
 	Cluster         Cluster
@@ -157,7 +160,7 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	k.start = sync.OnceFunc(func() { close(k.started) })
 	k.drivers = csiclient.NewDrivers(k.nodeChanged)
 	k.node = &worker.Node{
-		Dir: options.KubeletDir, HostIP: options.NodeIP,
+		Dir: options.KubeletDir, ShippedLogs: options.ContainerLogDir, HostIP: options.NodeIP,
 		Names:           podnet.Names{Servers: options.ClusterDNS, Domain: options.ClusterDomain},
 		CredentialFiles: keyring.NodeFiles(options.KubeletDir), NeedsClusterDNS: k.membership != nil,
 		Cluster: options.Cluster, Admit: k.admit, RejectUnaligned: k.rejectUnaligned, OnRelease: k.wakeWaiting, Log: options.Logger,
@@ -209,6 +212,7 @@ func (o *Options) complete() (err error) {
 		return errors.New("a kubelet takes a Kubeconfig or a Cluster, not both")
 	case o.Kubeconfig != "":
 		o.KubeletDir = cmp.Or(o.KubeletDir, string(kubeletdir.Stock))
+		o.ContainerLogDir = cmp.Or(o.ContainerLogDir, "/var/log")
 		o.RuntimeEndpoint = cmp.Or(o.RuntimeEndpoint, "/run/containerd/containerd.sock")
 	case o.KubeletDir == "" || o.RuntimeEndpoint == "" || o.Cluster == nil:
 		return errors.New("a kubelet needs a Kubeconfig, or else a KubeletDir, a RuntimeEndpoint and a Cluster")
@@ -227,6 +231,11 @@ func (o *Options) complete() (err error) {
 			return err
 		}
 		o.Nodename = strings.ToLower(o.Nodename)
+	}
+	if o.ContainerLogDir != "" {
+		if o.ContainerLogDir, err = filepath.Abs(o.ContainerLogDir); err != nil {
+			return err
+		}
 	}
 	if o.KubeletDir, err = filepath.Abs(o.KubeletDir); err != nil {
 		return err

@@ -69,9 +69,13 @@ func (k *Kubelet) openPressure(ctx context.Context) error {
 	}
 	k.meter = &stats.Meter{Name: k.options.Nodename, Node: k.node, Workers: k.snapshot}
 	k.node.Images = images.Pulled{Dir: filepath.Join(k.options.KubeletDir, "pulled-images"), Runtime: k.node.Runtime}
+	logDir := ""
+	if dir := k.options.ContainerLogDir; dir != "" {
+		logDir = filepath.Join(dir, "pods")
+	}
 	k.pressure = eviction.New(eviction.Config{
 		Memory: eviction.Threshold(memory), Disk: eviction.Threshold(disk), Period: cmp.Or(given.Period, period),
-		Shared: k.membership == nil, Proc: "/proc", Dir: k.options.KubeletDir, Log: k.options.Logger,
+		Shared: k.membership == nil, Proc: "/proc", Dir: k.options.KubeletDir, LogDir: logDir, Log: k.options.Logger,
 	}, evictionNode{k})
 	var err error
 	if k.node.ImageAccess, err = images.OpenAccess(ctx, filepath.Join(k.options.KubeletDir, "image-access"), k.node.Images, given.KeepImages); err != nil {

@@ -43,6 +43,7 @@ func membershipFlags(cmd *cobra.Command) *membership {
 	flags.StringVar(&options.API.Address, "kubelet-address", ":10250", "serve the kubelet's HTTPS API at this `host:port`")
 	flags.StringVar(&options.API.ClientCA, "client-ca", "", "the `file` of authorities for callers of the kubelet's API (default: the kubeconfig's)")
 	flags.BoolVar(&options.API.RequestCertificate, "request-serving-certificate", false, "have the cluster sign the certificate of the kubelet's API")
+	flags.StringVar(&options.ContainerLogDir, "container-log-dir", "/var/log", "keep the logs of a cluster's pods in pods/ and containers/ of this `directory`, for log shippers")
 	flags.StringVar(&m.cniConfig, "cni-config", "", "connect a cluster's pods by the CNI configuration in this `directory` (default: "+containerd.ClusterCNIConfig+", unless --network or --subnet is given)")
 	for _, own := range ownNetworkFlags {
 		cmd.MarkFlagsMutuallyExclusive("cni-config", own)
@@ -55,7 +56,7 @@ func (m *membership) wanted() bool { return m.config.Kubelet.Kubeconfig != "" }
 // check refuses the flags that do not suit the mode, and values that cannot work.
 func (m *membership) check(cmd *cobra.Command) error {
 	if !m.wanted() {
-		for _, name := range []string{"kubeconfig", "node-ip", "register-with-taints", "allowed-unsafe-sysctls", "cluster-dns", "cluster-domain", "kubelet-address", "client-ca", "request-serving-certificate", "cni-config"} {
+		for _, name := range []string{"kubeconfig", "node-ip", "register-with-taints", "allowed-unsafe-sysctls", "cluster-dns", "cluster-domain", "kubelet-address", "client-ca", "request-serving-certificate", "cni-config", "container-log-dir"} {
 			if cmd.Flags().Changed(name) {
 				return badInput("--%s is for a node that joins a cluster: give --kubeconfig a file", name)
 			}

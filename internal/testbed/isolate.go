@@ -22,8 +22,8 @@ import (
 const stageVariable = "BERTH_TESTBED_STAGE"
 
 // Main is the TestMain of every package that mounts or starts a runtime. It
-// runs the tests in private mount, PID and network namespaces, where /run is
-// empty and /sys/fs/cgroup and /proc/sys (but for its net directory) are
+// runs the tests in private mount, PID and network namespaces, where /run and
+// /var/log are empty, and /sys/fs/cgroup and /proc/sys (but for its net directory) are
 // read-only. A mount, loop device or process that outlives the tests fails them,
 // and so does a data race in any program that they start, if it was built with -race.
 // In the test guest, cgroups stay writable, and /run keeps what belongs to udev and lvm.
@@ -128,6 +128,7 @@ func shield() error {
 	}{
 		{"", "/", "", unix.MS_REC | unix.MS_PRIVATE},
 		{"proc", "/proc", "proc", 0},
+		{"tmpfs", "/var/log", "tmpfs", 0},
 		{"/proc/sys", "/proc/sys", "", unix.MS_BIND},
 		{"/proc/sys/net", "/proc/sys/net", "", unix.MS_BIND},
 		{"", "/proc/sys", "", unix.MS_BIND | unix.MS_REMOUNT | unix.MS_RDONLY},

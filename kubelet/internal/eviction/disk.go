@@ -27,7 +27,7 @@ type diskWatch struct {
 	// before is the last survey, and nil until the first.
 	before map[types.UID]Storage
 
-	limits, images, surveys, measuring pace
+	limits, images, logs, surveys, measuring pace
 }
 
 // look frees what nobody needs before it evicts, and evicts one pod at most for a shortage.
@@ -41,6 +41,8 @@ func (w *diskWatch) look(ctx context.Context) error {
 	signals, err := w.read()
 	trouble = errors.Join(trouble, err)
 	signals = slices.DeleteFunc(signals, func(s signal) bool { return !s.short() })
+	trouble = errors.Join(trouble, w.trimLogs(ctx, signals, pods))
+	signals = slices.DeleteFunc(signals, signal.onlyLogs)
 	if w.Shared && w.surveys.due() && (len(signals) == 0 || w.before == nil) {
 		began := time.Now()
 		w.survey(ctx, pods, len(signals) > 0)
@@ -65,14 +67,52 @@ func (w *diskWatch) read() ([]signal, error) {
 	if err != nil {
 		return nil, err
 	}
-	if w.imageDir == "" {
-		return files.signals(w.Dir, true, false, w.Disk), nil
+	layers, logs := files, files
+	if w.imageDir != "" {
+		if layers, err = w.node.Filesystem(w.imageDir); err != nil {
+			layers = files
+		}
 	}
-	layers, err := w.node.Filesystem(w.imageDir)
-	if err != nil || layers.Device == files.Device {
-		return files.signals(w.Dir, true, err == nil, w.Disk), err
+	if w.LogDir != "" {
+		if found, missing := w.node.Filesystem(w.LogDir); missing == nil {
+			logs = found
+		}
 	}
-	return append(files.signals(w.Dir, true, false, w.Disk), layers.signals(w.imageDir, false, true, w.Disk)...), nil
+	signals := files.signals(w.Dir, true, w.imageDir != "" && err == nil && layers.Device == files.Device, logs.Device == files.Device, w.Disk)
+	if layers.Device != files.Device {
+		signals = append(signals, layers.signals(w.imageDir, false, true, logs.Device == layers.Device, w.Disk)...)
+	}
+	if logs.Device != files.Device && logs.Device != layers.Device {
+		signals = append(signals, logs.signals(w.LogDir, false, false, true, w.Disk)...)
+	}
+	return signals, err
+}
+
+// trimLogs answers a shortage on a filesystem that has nothing of pods' but logs. Those of running pods are
+// bounded, and the machine's own may be the cause, so only a finished pod's go, and the node is under no pressure.
+func (w *diskWatch) trimLogs(ctx context.Context, signals []signal, pods []Pod) error {
+	i := slices.IndexFunc(signals, signal.onlyLogs)
+	if i < 0 || !w.logs.due() {
+		return nil
+	}
+	began, s := time.Now(), signals[i]
+	finished := slices.DeleteFunc(slices.Clone(pods), func(p Pod) bool { return p.Stage != Finished })
+	storage := w.node.Storage(ctx, finished)
+	w.logs.rest(began, 0)
+	var holders []holder
+	for _, pod := range finished {
+		holders = append(holders, holder{pod, storage[pod.UID].held(s)})
+	}
+	h, found := victim(s, holders)
+	if !found {
+		return fmt.Errorf("the node is low on %s at %s, where containers' logs are", s.resource, s.path)
+	}
+	return w.discardFinished(ctx, s, h)
+}
+
+func (w *diskWatch) discardFinished(ctx context.Context, s signal, h holder) error {
+	w.Log.Warn("removing the containers and logs of a finished pod", "pod", h.Namespace+"/"+h.Name, "cause", s.String())
+	return w.node.Discard(ctx, h.Pod)
 }
 
 func (w *diskWatch) enforceLimits(ctx context.Context, pods []Pod) {
@@ -160,8 +200,7 @@ func (w *diskWatch) take(ctx context.Context, s signal, h holder) error {
 	switch {
 	case i < 0:
 	case h.Stage == Finished:
-		w.Log.Warn("removing the containers and logs of a finished pod", "pod", h.Namespace+"/"+h.Name, "cause", signals[i].String())
-		err = w.node.Discard(ctx, h.Pod)
+		err = w.discardFinished(ctx, signals[i], h)
 	default:
 		w.evict(ctx, signals[i], h)
 		err = w.discardEvicted(ctx, w.node.Pods())

@@ -122,6 +122,19 @@ func TestImagesGoFirstThenFinishedPodsThenRunningOnes(t *testing.T) {
 	})
 }
 
+func TestAFilesystemOfLogsCostsOnlyFinishedPodsTheirLogs(t *testing.T) {
+	simulate(t, inCluster, func(n *node) {
+		n.change(func() { n.logsApart = true })
+		n.add("database", bestEffort, use{logs: 20 * gi})
+		n.add("report", bestEffort, use{logs: 20 * gi}, finished)
+		n.expect(minute, "", "")
+		n.change(func() { n.others.logs = 75 * gi })
+		n.expect(6*minute, "remains of report", "")
+		n.leaveDisk(0)
+		n.expect(minute, "", "DiskPressure")
+	})
+}
+
 func TestOnlyWhatLiesOnTheShortFilesystemCounts(t *testing.T) {
 	simulate(t, inCluster, func(n *node) {
 		n.change(func() { n.apart, n.images = true, 1 })

@@ -56,7 +56,9 @@ type Config struct {
 	Shared bool
 	// Proc is where procfs is mounted, and Dir holds pods' files and logs.
 	Proc, Dir string
-	Log       *slog.Logger
+	// LogDir, if it is set and exists, holds the logs instead.
+	LogDir string
+	Log    *slog.Logger
 }
 
 // Monitor watches one node. Its methods may be called concurrently with Run.

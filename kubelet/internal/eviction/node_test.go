@@ -46,6 +46,8 @@ type node struct {
 	others use
 	// apart puts images and layers on a filesystem of their own.
 	apart bool
+	// logsApart does that for logs.
+	logsApart bool
 	// relief makes others' memory go while the pods' is being measured.
 	relief   bool
 	images   int64
@@ -60,7 +62,7 @@ func simulate(t *testing.T, shared bool, test func(*node)) {
 		n := &node{t: t, proc: t.TempDir(), uses: map[types.UID]use{}}
 		config := eviction.Config{
 			Memory: eviction.Threshold{Bytes: 100 * mi}, Disk: eviction.Threshold{Percent: 10}, Period: 5 * time.Minute,
-			Shared: shared, Proc: n.proc, Dir: "/kubelet", Log: slog.New(slog.DiscardHandler),
+			Shared: shared, Proc: n.proc, Dir: "/kubelet", LogDir: "/logs", Log: slog.New(slog.DiscardHandler),
 		}
 		if shared {
 			config.Disk.Bytes = gi
@@ -190,6 +192,15 @@ func (n *node) Filesystem(path string) (eviction.Filesystem, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	fs, u := eviction.Filesystem{Bytes: diskSize, FreeBytes: diskSize, Inodes: diskInodes, FreeInodes: diskInodes}, n.total()
+	if path == "/logs" && n.logsApart {
+		fs.Device, fs.FreeBytes = 2, fs.FreeBytes-u.logs
+		return fs, nil
+	} else if path == "/logs" {
+		path = "/kubelet"
+	}
+	if n.logsApart {
+		u.logs = 0
+	}
 	if path == "/kubelet" || !n.apart {
 		fs.Device, fs.FreeBytes, fs.FreeInodes = 1, fs.FreeBytes-u.scratch-u.logs, fs.FreeInodes-u.files
 	}

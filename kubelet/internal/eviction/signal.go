@@ -57,12 +57,14 @@ func (r resource) condition() corev1.NodeConditionType {
 type signal struct {
 	resource
 	free, capacity, minimum int64
-	// path is on the filesystem, which holds pods' files, or images and writable layers, or both.
-	path          string
-	files, layers bool
+	// path is on the filesystem, which holds pods' files, images and writable layers, logs, or several of those.
+	path                string
+	files, layers, logs bool
 }
 
 func (s signal) short() bool { return s.free < s.minimum }
+
+func (s signal) onlyLogs() bool { return s.logs && !s.files && !s.layers }
 
 func (s signal) String() string {
 	where := ""
@@ -106,12 +108,12 @@ func StatFilesystem(path string) (Filesystem, error) {
 	return Filesystem{file.Dev, int64(fs.Blocks) * fs.Bsize, int64(fs.Bavail) * fs.Bsize, int64(fs.Files), int64(fs.Ffree)}, nil
 }
 
-func (fs Filesystem) signals(path string, files, layers bool, minimum Threshold) []signal {
+func (fs Filesystem) signals(path string, files, layers, logs bool, minimum Threshold) []signal {
 	if minimum == (Threshold{}) {
 		return nil
 	}
 	return []signal{
-		{space, fs.FreeBytes, fs.Bytes, minimum.Of(fs.Bytes), path, files, layers},
-		{inodes, fs.FreeInodes, fs.Inodes, fs.Inodes * minFreeInodesPercent / 100, path, files, layers},
+		{space, fs.FreeBytes, fs.Bytes, minimum.Of(fs.Bytes), path, files, layers, logs},
+		{inodes, fs.FreeInodes, fs.Inodes, fs.Inodes * minFreeInodesPercent / 100, path, files, layers, logs},
 	}
 }

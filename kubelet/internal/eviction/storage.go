@@ -53,7 +53,7 @@ func (s Storage) written(on signal) (amount int64) {
 }
 
 func (s Storage) held(on signal) int64 {
-	if on.files {
+	if on.logs {
 		return s.written(on) + sum(s.Logs).of(on.resource)
 	}
 	return s.written(on)

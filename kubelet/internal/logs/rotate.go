@@ -1,4 +1,4 @@
-// Package logs rotates and reads the log files that a CRI runtime writes.
+// Package logs rotates, reads and publishes the log files that a CRI runtime writes.
 // It never writes a line of its own to one.
 //
 // The live file is at the path that the runtime was given. Rotated files add a

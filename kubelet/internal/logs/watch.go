@@ -3,6 +3,7 @@ package logs
 import (
 	"context"
 	"encoding/binary"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/base/async"
-	"berth.io/berth/internal/base/files"
 )
 
 // pollInterval applies only when the kernel has no inotify instance or watch left to give: a user gets 128 instances by default.
@@ -71,7 +71,7 @@ func (w *watcher) visit(dir string) {
 		w.incomplete = true
 	} else if id, err := unix.InotifyAddWatch(w.fd, filepath.Join(w.root, dir), mask); err == nil {
 		w.dirs[int32(id)], w.watched[dir] = dir, true
-	} else if files.IgnoreMissing(err) != nil {
+	} else if ignoreAbsent(err) != nil {
 		w.incomplete = true
 	}
 	entries, _ := os.ReadDir(filepath.Join(w.root, dir)) // It may have gone with its pod.
@@ -82,7 +82,8 @@ func (w *watcher) visit(dir string) {
 				rule.Look(path)
 			}
 		}
-		if entry.IsDir() && !w.watched[path] && slices.ContainsFunc(w.rules, func(r Rule) bool { return leadsTo(path, r.Pattern) }) {
+		// A container's directory may be a link, which inotify follows too.
+		if (entry.IsDir() || entry.Type() == fs.ModeSymlink) && !w.watched[path] && slices.ContainsFunc(w.rules, func(r Rule) bool { return leadsTo(path, r.Pattern) }) {
 			w.visit(path)
 		}
 	}

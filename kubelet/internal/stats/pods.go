@@ -2,8 +2,6 @@ package stats
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -59,10 +57,8 @@ func (m *Meter) Storage(ctx context.Context, workers []*worker.Worker) map[types
 		for name, path := range m.Node.Volumes.EmptyDirs(w.Pod(), corev1.StorageMediumDefault) {
 			s.EmptyDirs[name] = walk(path)
 		}
-		logs := filepath.Join(m.Node.LogRoot(), string(w.UID()))
-		containers, _ := os.ReadDir(logs) // It is missing until the pod starts.
-		for _, c := range containers {
-			s.Logs[c.Name()] = walk(filepath.Join(logs, c.Name()))
+		for name, dir := range w.Logs().Containers() {
+			s.Logs[name] = walk(dir)
 		}
 		for run := range w.State().All() {
 			layer := measured[run.ID].GetWritableLayer()

@@ -93,6 +93,7 @@ func (w *Worker) containerFiles(pod *corev1.Pod, c *corev1.Container, attempt ui
 	if err != nil {
 		return nil, err
 	}
+	w.warnUnshipped(w.publishLogs(c.Name, false))
 	err = errors.Join(
 		os.MkdirAll(filepath.Dir(w.logFile(c.Name, attempt)), 0o700),
 		os.MkdirAll(filepath.Dir(message), 0o700),
@@ -152,5 +153,6 @@ func (w *Worker) removeRun(ctx context.Context, run *lifecycle.Run) error {
 	if err := w.forgetRun(ctx, run); err != nil {
 		return err
 	}
+	w.warnUnshipped(w.Logs().Unlink(cri.LogFile(run.Container, run.Attempt)))
 	return errors.Join(logs.Remove(w.logFile(run.Container, run.Attempt)), os.RemoveAll(w.messageFile(run.Container, run.Attempt)))
 }

@@ -124,6 +124,7 @@ func (w *Worker) containerSpec(ctx context.Context, c *corev1.Container, attempt
 		return cri.ContainerSpec{}, because("WaitingForDevices", fmt.Errorf("container %s: %w", c.Name, err))
 	}
 	sandboxSpec, err := w.sandboxSpec(sandbox.Attempt)
+	sandboxSpec.LogDir = w.Logs().Holding(c.Name)
 	return cri.ContainerSpec{
 		Sandbox: sandboxSpec, SandboxID: sandbox.ID, Container: c, Attempt: attempt,
 		Command: variables.Expand(c.Command), Args: variables.Expand(c.Args),

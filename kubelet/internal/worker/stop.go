@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -101,7 +99,7 @@ func (w *Worker) remove(ctx context.Context) error {
 	if err := w.release(ctx); err != nil {
 		return err
 	}
-	return os.RemoveAll(w.logDir())
+	return w.Logs().Remove()
 }
 
 // halt stops the pod's containers and sandboxes, and unmounts its volumes. It
@@ -256,15 +254,12 @@ func (w *Worker) allowed(grace time.Duration) time.Duration {
 func (w *Worker) Discard(ctx context.Context) error {
 	defer w.Wake()
 	// The logs go first, since a runtime needs space in order to remove anything.
-	var err error
-	for run := range w.State().All() {
-		err = errors.Join(err, os.RemoveAll(filepath.Dir(w.logFile(run.Container, run.Attempt))))
-	}
+	err := w.Logs().Clear()
 	for _, sandbox := range w.State().Sandboxes {
 		err = errors.Join(err, w.node.Runtime.RemoveSandbox(ctx, sandbox.ID))
 	}
 	if err != nil {
 		return err
 	}
-	return os.RemoveAll(w.logDir())
+	return w.Logs().Remove()
 }

@@ -25,6 +25,7 @@ func (w *Worker) sync(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		w.linkLogs(state)
 		w.reportExits(ctx, state)
 		if phase, cause := w.ending(state); phase != "" {
 			return w.finish(ctx, phase, cause)

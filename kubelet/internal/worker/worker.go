@@ -48,6 +48,8 @@ type RuntimeClasses interface {
 
 // Node is what all of a kubelet's workers share.
 type Node struct {
+	// ShippedLogs, if set, is where log shippers look for pods and containers.
+	ShippedLogs string
 	// Dir is the kubelet's directory.
 	Dir         string
 	HostIP      string
@@ -123,6 +125,7 @@ type Worker struct {
 	due          time.Time
 	starts       map[string]lifecycle.BackOff
 	pulls        map[string]pullFailure
+	linked       map[string]string // Where each run's log was when it was last published.
 	failingSince time.Time
 	lastFailure  lifecycle.Cause
 	watchers     sync.WaitGroup

@@ -29,6 +29,7 @@ func TestJoined(t *testing.T) {
 	for _, play := range []func(*scene){
 		aNodeRegistersAndMayWriteOnlyItsOwn,
 		kubectlReachesAPod,
+		aShipperReadsLogsFromVarLogAlone,
 		aPodGetsWhatAClusterGives,
 		aPullUsesThePodsSecret,
 		whatBerthLacksIsRejectedByName,
