@@ -8,8 +8,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth.io/berth/internal/host/apparmor"
 	"berth.io/berth/internal/model/allocatable"
 	"berth.io/berth/internal/model/podspec"
+	"berth.io/berth/kubelet/internal/cri"
 	"berth.io/berth/kubelet/internal/lifecycle"
 	"berth.io/berth/kubelet/internal/podnet"
 	"berth.io/berth/kubelet/internal/worker"
@@ -29,6 +31,11 @@ func (k *Kubelet) admit(w *worker.Worker) error {
 	}
 	if cause, refused := lifecycle.Refusal(pod, k.options.AllowedUnsafeSysctls); refused && k.membership != nil {
 		return w.TurnAway(cause.Reason, errors.New(cause.Message))
+	}
+	if cri.NeedsAppArmor(pod) {
+		if err := apparmor.Usable(); err != nil {
+			return w.TurnAway("AppArmor", fmt.Errorf("cannot enforce the pod's appArmorProfile: %w", err))
+		}
 	}
 	if err := k.admitUnderPressure(w); err != nil {
 		return err

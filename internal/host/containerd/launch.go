@@ -18,6 +18,7 @@ import (
 
 	"berth.io/berth/internal/base/command"
 	"berth.io/berth/internal/base/files"
+	"berth.io/berth/internal/host/apparmor"
 	"berth.io/berth/internal/host/cgroup"
 	"berth.io/berth/internal/host/namespace"
 )
@@ -27,8 +28,8 @@ import (
 // addresses, mount options and configuration.
 const inside = "/run/containerd"
 
-// Umask is containerd's, whatever ours is. It shapes a container's root directory, its resolv.conf and its mount points.
-const Umask = 0o022
+// umask is containerd's, whatever ours is. It shapes a container's root directory, its resolv.conf and its mount points.
+const umask = 0o022
 
 // maxLog is the size past which a start sets containerd's log aside.
 const maxLog = 10 << 20
@@ -54,6 +55,11 @@ func (d *Daemon) launch() (int, error) {
 		return 0, err
 	}
 
+	d.openSandboxFiles()
+	if err := apparmor.Usable(); errors.Is(err, apparmor.ErrNoParser) {
+		d.Log.Warn("containers get no AppArmor profile", "because", err)
+	}
+
 	cmd := exec.Command(binary, "--config", inside+"/config.toml")
 	cmd.Dir = "/"
 	cmd.Stdout, cmd.Stderr = log, log
@@ -62,13 +68,27 @@ func (d *Daemon) launch() (int, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 
 	if err := namespace.InCopy(d.mountOwn, func() error {
-		unix.Umask(Umask) // A thread with a mount namespace of its own has its own umask too.
+		unix.Umask(umask) // A thread with a mount namespace of its own has its own umask too.
 		return cmd.Start()
 	}); err != nil {
 		return 0, err
 	}
 	go func() { _ = cmd.Wait() }() // Reaps it. The exit itself is seen through a pidfd.
 	return cmd.Process.Pid, nil
+}
+
+// openSandboxFiles lets any user of a pod read the files in its /etc that a containerd with another umask made.
+func (d *Daemon) openSandboxFiles() {
+	dir := filepath.Join(d.Dir, "root", criSandboxes)
+	ids, _ := files.Names(dir) // It is missing until the first pod.
+	for _, id := range ids {
+		for _, name := range []string{"hostname", "hosts", "resolv.conf"} {
+			path := filepath.Join(dir, id, name)
+			if info, err := os.Lstat(path); err == nil && info.Mode() != 0o644 && info.Mode()|0o644 == 0o644 {
+				_ = os.Chmod(path, 0o644) // The pod is no worse off if this fails.
+			}
+		}
+	}
 }
 
 // environment is ours without what would tie containerd to our service manager.

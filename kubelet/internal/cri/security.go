@@ -60,7 +60,7 @@ func containerSecurity(pod *corev1.Pod, c *corev1.Container, image Image, seccom
 		Capabilities:       capabilities(own.Capabilities),
 		SupplementalGroups: slices.Clone(shared.SupplementalGroups),
 		Seccomp:            seccomp(cmp.Or(own.SeccompProfile, shared.SeccompProfile), seccompDir),
-		Apparmor:           appArmor(cmp.Or(own.AppArmorProfile, annotatedAppArmor(pod, c), shared.AppArmorProfile)),
+		Apparmor:           appArmor(appArmorOf(pod, c)),
 		SelinuxOptions:     seLinux(cmp.Or(own.SELinuxOptions, shared.SELinuxOptions)),
 		MaskedPaths: []string{
 			"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys", "/proc/latency_stats", "/proc/sched_debug",
@@ -125,6 +125,22 @@ func seccomp(profile *corev1.SeccompProfile, dir string) *runtimeapi.SecurityPro
 	default:
 		return &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault}
 	}
+}
+
+// NeedsAppArmor reports whether one of the pod's containers asks to be confined.
+func NeedsAppArmor(pod *corev1.Pod) bool {
+	for c := range lifecycle.Containers(pod) {
+		if profile := appArmorOf(pod, c); profile != nil && profile.Type != corev1.AppArmorProfileTypeUnconfined {
+			return true
+		}
+	}
+	return false
+}
+
+// appArmorOf is nil for a container that names no profile. A runtime gives that its default, if the machine has AppArmor.
+func appArmorOf(pod *corev1.Pod, c *corev1.Container) *corev1.AppArmorProfile {
+	own, shared := ptr.Deref(c.SecurityContext, corev1.SecurityContext{}), ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{})
+	return cmp.Or(own.AppArmorProfile, annotatedAppArmor(pod, c), shared.AppArmorProfile)
 }
 
 func appArmor(profile *corev1.AppArmorProfile) *runtimeapi.SecurityProfile {
