@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -61,20 +60,6 @@ func (d *Daemon) lastSubnet() netip.Prefix {
 		return netip.Prefix{}
 	}
 	return list.Plugins[0].IPAM.Subnet
-}
-
-// leaseHolders returns the ids of the sandboxes that have an address on the bridge.
-func (d *Daemon) leaseHolders() (ids []string) {
-	name, _ := d.Bridge()
-	dir := filepath.Join(d.Dir, "addresses", name)
-	leases, _ := files.Names(dir) // It is missing until the first pod.
-	for _, lease := range leases {
-		if _, err := netip.ParseAddr(lease); err == nil {
-			id, _, _ := strings.Cut(files.Text(dir, lease), "\n") // One that has just gone names nobody.
-			ids = append(ids, strings.TrimSpace(id))
-		}
-	}
-	return ids
 }
 
 // linkPlugins prefers a cluster's plugins to the distribution's. What it cannot

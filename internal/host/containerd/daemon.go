@@ -70,6 +70,7 @@ func Start(ctx context.Context, cfg Config) (*Daemon, error) {
 	if err := d.forgetEarlierBoot(); err != nil {
 		return nil, errors.Join(err, namespace.Unshare(d.Dir))
 	}
+	d.releaseStaleLeases(ctx)
 	d.chooseNetwork()
 	err := d.configure(ctx)
 	if err == nil {
@@ -133,6 +134,7 @@ func (d *Daemon) Stop() error {
 	if err := d.endOrphans(); err != nil {
 		return err
 	}
+	d.releaseStaleLeases(context.Background())
 	if err := namespace.Unshare(d.Dir); err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func newNode(t *testing.T, config containerd.Config) *node {
 // start returns containerd's process id.
 func (n *node) start() string {
 	n.daemon = must(containerd.Start(n.Context(), n.Config))
-	return strings.TrimSpace(testbed.Command(n.T, "pgrep", "--exact", "containerd"))
+	return strings.TrimSpace(testbed.Command(n.T, "pgrep", "--newest", "--exact", "containerd"))
 }
 
 func (n *node) runSandbox(name, handler string) (id string, _ error) {
@@ -119,7 +119,8 @@ func TestAnAddOnThatComesLateDelegatesToTheDistributionsPlugins(t *testing.T) {
 			testbed.WantEqual(t, "the namespace outlives its pod", files.Exists(netns), false)
 
 			must(n.runSandbox("lost", ""))
-			testbed.Check(t, containerd.Kill(n.Dir), n.daemon.Stop())
+			testbed.Check(t, containerd.Kill(n.Dir))
+			testbed.Eventually(t, n.daemon.Stop) // It fails until the sandbox has been reaped.
 			testbed.WantEqual(t, "the namespaces after a stop", len(must(files.Names("/var/run/netns"))), 0)
 			n.start()
 		})
@@ -157,7 +158,16 @@ func TestAChangeReachesAnAdoptedContainerd(t *testing.T) {
 
 	t.Setenv("NO_PROXY", "registry.example")
 	restarts("a proxy")
-	n.remove(old, handled, moved)
+	n.remove(handled, moved)
+
+	n.Network = containerd.None
+	restarts("no network")
+	n.remove(old)
+	n.Network = containerd.Bridge
+	n.start()
+	if rules := testbed.Command(t, "iptables", "-t", "nat", "-S"); strings.Contains(rules, old) {
+		t.Errorf("the first pod has left rules:\n%s", rules)
+	}
 	if calls := files.Text(program + ".calls"); !strings.Contains(calls, "delete "+handled) || strings.Contains(calls, moved) {
 		t.Errorf("the handler's runtime, which ran only %s, was called with:\n%s", handled, calls)
 	}
