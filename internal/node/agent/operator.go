@@ -48,6 +48,9 @@ func (a *Agent) routes() http.Handler {
 		}
 		return control.Nothing{}, classify(err)
 	})
+	control.ReserveDevice.Handle(mux, func(ctx context.Context, device control.PodDevice) (control.Nothing, error) {
+		return control.Nothing{}, a.Paths.Reserve(ctx, device.Pod, device.Number)
+	})
 	return mux
 }
 

@@ -8,8 +8,11 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/usage"
@@ -30,7 +33,15 @@ const (
 	CancelDrain Route[string, Nothing]       = agentRoutes + "undrain"
 	Jobs        Route[Nothing, []model.Job]  = agentRoutes + "jobs"
 	CancelJob   Route[string, Nothing]       = agentRoutes + "cancel"
+	// ReserveDevice is for the node's own kubelet.
+	ReserveDevice Route[PodDevice, Nothing] = agentRoutes + "reserve"
 )
+
+// PodDevice is a block device that a pod is to have as a local PersistentVolume.
+type PodDevice struct {
+	Pod    types.UID
+	Number blockdev.Number
+}
 
 // DiskQuery asks about disks, and changes nothing.
 type DiskQuery struct {

@@ -3,6 +3,7 @@ package grants
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -38,6 +39,24 @@ func (p *Paths) Guard(ctx context.Context, h guards.Holder, numbers []blockdev.N
 		}
 	}
 	return p.Disks.Rescan()
+}
+
+// Reserve is Guard for the device of a pod's local PersistentVolume. It refuses one that
+// a Pool selects, and one that shares any bytes with a disk or a volume in the ledger.
+func (p *Paths) Reserve(ctx context.Context, pod types.UID, number blockdev.Number) error {
+	return p.Guard(ctx, guards.PodDevices(pod), []blockdev.Number{number}, func() error {
+		if p.Disks.OwnsDevice(number) {
+			return errors.New("berth has that device, or a Pool selects it; see berth disks")
+		}
+		others, err := p.Inventory.Host().Overlapping(number)
+		view := p.Disks.View()
+		for _, d := range view.Snapshot.Disks {
+			if slices.ContainsFunc(others, d.Has) && !disks.Unowned(view.State, d) {
+				return fmt.Errorf("it shares its bytes with %s, which berth has; see berth disks", d.Path)
+			}
+		}
+		return err
+	})
 }
 
 // overlapping returns the disks that have those numbers, with those beneath and above them.
