@@ -61,6 +61,8 @@ type Options struct {
 	// ContainerLogDir, if set, takes containers' logs, in pods and containers as upstream
 	// kubelet names them for log shippers. With a Kubeconfig, the default is /var/log.
 	ContainerLogDir string
+	// KubeletDirLink, if set, is a symbolic link to KubeletDir, and the name by which CSI drivers' containers have it mounted.
+	KubeletDirLink string
 	// RuntimeEndpoint is the path of the CRI socket. With a Kubeconfig, the default is containerd's.
 	RuntimeEndpoint string
 	Cluster         Cluster
@@ -80,6 +82,9 @@ type Options struct {
 	Pressure      Pressure
 	// AllowedUnsafeSysctls adds to the sysctls that Kubernetes lets a cluster's pods set. Each is a name, or ends in *.
 	AllowedUnsafeSysctls []string
+	// ReserveDevice, if set, is asked before a pod gets a block device, of that device number,
+	// as a local PersistentVolume. It refuses one that has another owner on the node.
+	ReserveDevice func(ctx context.Context, pod types.UID, number uint64) error
 	// Dormant pods are left as an earlier kubelet left them.
 	Dormant []types.UID
 	// StopPodsOnExit, if set, is asked as Run ends whether to stop the pods gracefully
@@ -159,6 +164,7 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	}
 	k.start = sync.OnceFunc(func() { close(k.started) })
 	k.drivers = csiclient.NewDrivers(k.nodeChanged)
+	k.drivers.Alias = csiclient.Alias{Dir: options.KubeletDir, Name: options.KubeletDirLink}
 	k.node = &worker.Node{
 		Dir: options.KubeletDir, ShippedLogs: options.ContainerLogDir, HostIP: options.NodeIP,
 		Names:           podnet.Names{Servers: options.ClusterDNS, Domain: options.ClusterDomain},
@@ -168,9 +174,7 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	if err := k.measure(); err != nil {
 		return nil, err
 	}
-	k.node.Volumes = volume.New(volume.Config{
-		KubeletDir: options.KubeletDir, Objects: options.Cluster, Token: options.Cluster.Token, Drivers: k.drivers, Allocatable: k.node.Allocatable, Log: options.Logger,
-	})
+	k.node.Volumes = k.newVolumes()
 	if k.node.Devices, err = devices.New(devices.Config{Dir: dir.DevicePlugins(), OnChange: k.nodeChanged, SkipUnserved: k.membership != nil, Log: options.Logger}); err != nil {
 		return nil, err
 	}
@@ -182,6 +186,18 @@ func New(ctx context.Context, options Options) (_ *Kubelet, err error) {
 	}
 	k.life, k.end = context.WithCancel(context.WithoutCancel(ctx))
 	return k, nil
+}
+
+func (k *Kubelet) newVolumes() *volume.Manager {
+	o := k.options
+	config := volume.Config{
+		KubeletDir: o.KubeletDir, Objects: o.Cluster, Token: o.Cluster.Token, Event: o.Cluster.RecordEvent,
+		Drivers: k.drivers, ReserveDevice: o.ReserveDevice, Allocatable: k.node.Allocatable, Log: o.Logger,
+	}
+	if k.membership != nil {
+		config.ControlPlane = k.membership.Member
+	}
+	return volume.New(config)
 }
 
 // adoptRuntime takes over what the last kubelet left in the runtime, and opens the parts that need that.

@@ -24,6 +24,8 @@ const version = "v1.37.2+berth"
 
 func (j joined) Drivers(ctx context.Context) ([]csiclient.Info, error) { return j.drivers.Infos(ctx) }
 
+func (j joined) VolumesInUse() ([]corev1.UniqueVolumeName, bool) { return j.node.Volumes.InUse() }
+
 func (j joined) SetPodCIDRs(ctx context.Context, cidrs []string) error {
 	return j.node.Runtime.SetPodCIDR(ctx, strings.Join(cidrs, ","))
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -13,7 +14,6 @@ import (
 
 	"berth.io/berth/internal/cluster/joined"
 	"berth.io/berth/internal/host/containerd"
-	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/node/supervisor"
@@ -25,6 +25,8 @@ type membership struct {
 	config    joined.Config
 	cniConfig string
 	taints    []string
+	// kubeletDir is as it was given, with its symbolic links.
+	kubeletDir string
 	// ownNetwork says that the flags ask for a network other than the cluster's.
 	ownNetwork bool
 }
@@ -92,7 +94,10 @@ func (m *membership) run(ctx context.Context, a *app, node *standalone.Config) (
 	c.Root, c.Runtime, c.Manifests, c.Agent.Agent = node.Root, node.Runtime, node.Manifests, node.Agent
 	c.Kubelet.Nodename, c.Kubelet.NodeLabels, c.Kubelet.Logger = node.Name, node.Labels, node.Log
 	c.Kubelet.Pressure = node.Pressure
-	if c.Kubelet.KubeletDir, err = resolve(cmp.Or(node.Agent.KubeletDir, string(kubeletdir.Stock))); err != nil {
+	if c.Kubelet.KubeletDirLink, err = filepath.Abs(m.kubeletDir); err != nil {
+		return control.BadInput(err)
+	}
+	if c.Kubelet.KubeletDir, err = resolve(c.Kubelet.KubeletDirLink); err != nil {
 		return control.BadInput(err)
 	}
 	c.Agent.Agent.Eviction = supervisor.Eviction(c.Root, c.Kubelet.KubeletDir, node.Pressure.DiskThreshold(true))

@@ -39,6 +39,7 @@ killed, they keep running, and the next node adopts them.`,
 	cluster := membershipFlags(cmd)
 	cmd.Flags().StringVar(&config.Manifests, "manifests", "", "keep the manifests in this `directory` applied")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cluster.kubeletDir = cmp.Or(config.Agent.KubeletDir, string(kubeletdir.Stock))
 		if err := errors.Join(a.complete(config), cluster.check(cmd)); err != nil {
 			return err
 		}

@@ -39,24 +39,25 @@ type Client struct {
 	Claims            Resource[*corev1.PersistentVolumeClaim]
 	PersistentVolumes Resource[*corev1.PersistentVolume]
 	// Snapshots and SnapshotContents are NotFound in a cluster that lacks their CRDs.
-	Snapshots        Resource[*snapshot.VolumeSnapshot]
-	SnapshotContents Resource[*snapshot.VolumeSnapshotContent]
-	Events           Resource[*corev1.Event]
-	Classes          Resource[*storagev1.StorageClass]
-	Capacities       Resource[*storagev1.CSIStorageCapacity]
-	Leases           Resource[*coordinationv1.Lease]
-	DeviceClasses    Resource[*resourceapi.DeviceClass]
-	ResourceSlices   Resource[*resourceapi.ResourceSlice]
-	ResourceClaims   Resource[*resourceapi.ResourceClaim]
-	ConfigMaps       Resource[*corev1.ConfigMap]
-	Secrets          Resource[*corev1.Secret]
-	Services         Resource[*corev1.Service]
-	CSIDrivers       Resource[*storagev1.CSIDriver]
-	CSINodes         Resource[*storagev1.CSINode]
-	RuntimeClasses   Resource[*nodev1.RuntimeClass]
-	SigningRequests  Resource[*certificatesv1.CertificateSigningRequest]
-	TokenReviews     Resource[*authenticationv1.TokenReview]
-	AccessReviews    Resource[*authorizationv1.SubjectAccessReview]
+	Snapshots         Resource[*snapshot.VolumeSnapshot]
+	SnapshotContents  Resource[*snapshot.VolumeSnapshotContent]
+	Events            Resource[*corev1.Event]
+	Classes           Resource[*storagev1.StorageClass]
+	Capacities        Resource[*storagev1.CSIStorageCapacity]
+	Leases            Resource[*coordinationv1.Lease]
+	DeviceClasses     Resource[*resourceapi.DeviceClass]
+	ResourceSlices    Resource[*resourceapi.ResourceSlice]
+	ResourceClaims    Resource[*resourceapi.ResourceClaim]
+	ConfigMaps        Resource[*corev1.ConfigMap]
+	Secrets           Resource[*corev1.Secret]
+	Services          Resource[*corev1.Service]
+	CSIDrivers        Resource[*storagev1.CSIDriver]
+	CSINodes          Resource[*storagev1.CSINode]
+	RuntimeClasses    Resource[*nodev1.RuntimeClass]
+	VolumeAttachments Resource[*storagev1.VolumeAttachment]
+	SigningRequests   Resource[*certificatesv1.CertificateSigningRequest]
+	TokenReviews      Resource[*authenticationv1.TokenReview]
+	AccessReviews     Resource[*authorizationv1.SubjectAccessReview]
 
 	tokens Resource[*authenticationv1.TokenRequest]
 	scheme *runtime.Scheme
@@ -140,6 +141,7 @@ func New(config *rest.Config) (*Client, error) {
 		CSIDrivers:        resource[storagev1.CSIDriver](storage, "csidrivers"),
 		CSINodes:          resource[storagev1.CSINode](storage, "csinodes"),
 		RuntimeClasses:    resource[nodev1.RuntimeClass](builtIn(nodev1.SchemeGroupVersion), "runtimeclasses"),
+		VolumeAttachments: resource[storagev1.VolumeAttachment](storage, "volumeattachments"),
 		SigningRequests:   resource[certificatesv1.CertificateSigningRequest](builtIn(certificatesv1.SchemeGroupVersion), "certificatesigningrequests"),
 		TokenReviews:      resource[authenticationv1.TokenReview](authentication, "tokenreviews"),
 		AccessReviews:     resource[authorizationv1.SubjectAccessReview](builtIn(authorizationv1.SchemeGroupVersion), "subjectaccessreviews"),

@@ -10,18 +10,22 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/logonce"
 	"berth.io/berth/internal/cluster/nodesync"
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/containerd"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/node/agent"
+	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/storage/ledger"
@@ -56,6 +60,7 @@ func Run(ctx context.Context, c Config) error {
 	c.Agent.NodeName = c.Kubelet.Nodename
 	c.Agent.Agent.Root, c.Agent.Agent.KubeletDir, c.Agent.Agent.Log = c.Root, c.Kubelet.KubeletDir, log
 	c.Agent.Agent.DRA.Unfenced = c.Runtime.Unfenced(ctx, c.Root)
+	c.Kubelet.ReserveDevice = c.reserveDevice
 	updates := make(chan kubelet.PodUpdate, 1) // A kubelet that is stopped as it starts still needs the first.
 	if c.Manifests != "" {
 		c.Kubelet.Updates = updates
@@ -75,6 +80,15 @@ func Run(ctx context.Context, c Config) error {
 		log.Info("stopping the node", "cause", context.Cause(ctx))
 		return err
 	})
+}
+
+// reserveDevice asks the agent, which has the ledger. While that does not answer, no pod gets a device.
+func (c *Config) reserveDevice(ctx context.Context, pod types.UID, number uint64) error {
+	_, err := control.ReserveDevice.Call(ctx, c.Root, control.PodDevice{Pod: pod, Number: blockdev.Number{Major: unix.Major(number), Minor: unix.Minor(number)}})
+	if errors.Is(err, control.ErrNotRunning) {
+		return errors.New("waiting for berth's agent to say whether it has that device")
+	}
+	return err
 }
 
 // join gives the agent its client, and the runtime its subnet if it needs one.

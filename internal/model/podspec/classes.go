@@ -136,7 +136,7 @@ var classesByType = map[string]classes{
 	// Volumes and claims.
 	"Volume": {implemented: "name"},
 	"VolumeSource": {
-		implemented: "emptyDir hostPath configMap secret downwardAPI projected persistentVolumeClaim ephemeral",
+		implemented: "emptyDir hostPath nfs configMap secret downwardAPI projected persistentVolumeClaim ephemeral",
 		refused:     otherVolumeTypes(),
 	},
 	"VolumeMount": {
@@ -154,6 +154,7 @@ var classesByType = map[string]classes{
 		},
 	},
 	"HostPathVolumeSource":    {implemented: "path type"},
+	"NFSVolumeSource":         {implemented: "server path readOnly"},
 	"SecretVolumeSource":      {implemented: "secretName items defaultMode optional", refused: refusals{"defaultUser": noFileOwner}},
 	"ConfigMapVolumeSource":   {implemented: "items defaultMode optional", refused: refusals{"defaultUser": noFileOwner}},
 	"DownwardAPIVolumeSource": {implemented: "items defaultMode", refused: refusals{"defaultUser": noFileOwner}},
@@ -195,7 +196,7 @@ func otherVolumeTypes() refusals {
 	}
 	for _, name := range []string{
 		"awsElasticBlockStore", "azureDisk", "azureFile", "cephfs", "cinder", "fc", "flexVolume", "flocker",
-		"gcePersistentDisk", "glusterfs", "iscsi", "nfs", "photonPersistentDisk", "portworxVolume", "quobyte",
+		"gcePersistentDisk", "glusterfs", "iscsi", "photonPersistentDisk", "portworxVolume", "quobyte",
 		"rbd", "scaleIO", "storageos", "vsphereVolume",
 	} {
 		types[name] = refusal{"", "this type of volume is not mounted; use a persistentVolumeClaim, or mount it on the host and use hostPath"}

@@ -31,6 +31,9 @@ func (v *validator) volumes(path *field.Path) {
 		v.oneVolumeType(volume.VolumeSource, at)
 		v.localVolume(volume.VolumeSource, at)
 		v.fileVolume(volume.VolumeSource, at)
+		if volume.NFS != nil {
+			v.Add(validateNFS(volume.NFS, at.Child("nfs"))...)
+		}
 		if claim := volume.PersistentVolumeClaim; claim != nil {
 			at := at.Child("persistentVolumeClaim", "claimName")
 			v.Require(at, claim.ClaimName != "", "")

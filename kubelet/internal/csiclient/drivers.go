@@ -23,6 +23,8 @@ const registerTimeout = 10 * time.Second
 
 // Drivers is the registry.Handler for plugins of type CSIPlugin.
 type Drivers struct {
+	// Alias, if it is set before any driver registers, applies to the paths in all their calls.
+	Alias    Alias
 	onChange func()
 
 	mu sync.Mutex
@@ -45,7 +47,7 @@ func (d *Drivers) Register(ctx context.Context, plugin registry.Plugin) error {
 	if err != nil {
 		return err
 	}
-	driver := &Driver{plugin: plugin, conn: conn, node: csi.NewNodeClient(conn)}
+	driver := &Driver{plugin: plugin, conn: conn, node: csi.NewNodeClient(conn), alias: d.Alias}
 	ctx, cancel := context.WithTimeout(ctx, registerTimeout)
 	defer cancel()
 	reply, err := driver.node.NodeGetCapabilities(ctx, &csi.NodeGetCapabilitiesRequest{}, grpc.WaitForReady(true))

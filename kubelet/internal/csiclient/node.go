@@ -2,15 +2,18 @@ package csiclient
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/kubelet/internal/registry"
 )
 
@@ -23,6 +26,7 @@ type Driver struct {
 	conn         *grpc.ClientConn
 	node         csi.NodeClient
 	capabilities []csi.NodeServiceCapability_RPC_Type
+	alias        Alias
 }
 
 // Volume is a volume, and how it is to be used.
@@ -36,7 +40,9 @@ type Volume struct {
 	Group *int64
 	// Context is the PersistentVolume's attributes.
 	Context map[string]string
-	Secrets map[string]string
+	// PublishContext is what the driver's controller said as it attached the volume.
+	PublishContext map[string]string
+	Secrets        map[string]string
 	// StagingPath is empty unless the driver Stages.
 	StagingPath string
 }
@@ -55,10 +61,11 @@ func (d *Driver) SetsGroup() bool {
 func (d *Driver) Stage(ctx context.Context, v Volume) error {
 	return call(ctx, d, "NodeStageVolume", d.node.NodeStageVolume, &csi.NodeStageVolumeRequest{
 		VolumeId:          v.Handle,
-		StagingTargetPath: v.StagingPath,
+		StagingTargetPath: d.path(v.StagingPath),
 		VolumeCapability:  d.capability(v),
 		Secrets:           v.Secrets,
 		VolumeContext:     v.Context,
+		PublishContext:    v.PublishContext,
 	})
 }
 
@@ -66,26 +73,61 @@ func (d *Driver) Stage(ctx context.Context, v Volume) error {
 func (d *Driver) Publish(ctx context.Context, v Volume, target string, readOnly bool) error {
 	return call(ctx, d, "NodePublishVolume", d.node.NodePublishVolume, &csi.NodePublishVolumeRequest{
 		VolumeId:          v.Handle,
-		StagingTargetPath: v.StagingPath,
-		TargetPath:        target,
+		StagingTargetPath: d.path(v.StagingPath),
+		TargetPath:        d.path(target),
 		VolumeCapability:  d.capability(v),
 		Readonly:          readOnly,
 		Secrets:           v.Secrets,
 		VolumeContext:     v.Context,
+		PublishContext:    v.PublishContext,
 	})
 }
 
 // Unpublish undoes Publish.
 func (d *Driver) Unpublish(ctx context.Context, handle, target string) error {
-	return call(ctx, d, "NodeUnpublishVolume", d.node.NodeUnpublishVolume, &csi.NodeUnpublishVolumeRequest{VolumeId: handle, TargetPath: target})
+	return call(ctx, d, "NodeUnpublishVolume", d.node.NodeUnpublishVolume, &csi.NodeUnpublishVolumeRequest{VolumeId: handle, TargetPath: d.path(target)})
 }
 
 // Unstage undoes Stage.
 func (d *Driver) Unstage(ctx context.Context, handle, stagingPath string) error {
-	return call(ctx, d, "NodeUnstageVolume", d.node.NodeUnstageVolume, &csi.NodeUnstageVolumeRequest{VolumeId: handle, StagingTargetPath: stagingPath})
+	return call(ctx, d, "NodeUnstageVolume", d.node.NodeUnstageVolume, &csi.NodeUnstageVolumeRequest{VolumeId: handle, StagingTargetPath: d.path(stagingPath)})
 }
 
-// call makes one call whose reply is empty.
+// ErrNoExpansion means that a driver lacks the capability EXPAND_VOLUME.
+var ErrNoExpansion = errors.New("it does not expand volumes on nodes")
+
+// Expand grows the volume that is published at target to that many bytes.
+func (d *Driver) Expand(ctx context.Context, v Volume, target string, bytes int64) error {
+	if !slices.Contains(d.capabilities, csi.NodeServiceCapability_RPC_EXPAND_VOLUME) {
+		return d.failed("NodeExpandVolume", ErrNoExpansion)
+	}
+	return call(ctx, d, "NodeExpandVolume", d.node.NodeExpandVolume, &csi.NodeExpandVolumeRequest{
+		VolumeId:          v.Handle,
+		VolumePath:        d.path(target),
+		StagingTargetPath: d.path(v.StagingPath),
+		CapacityRange:     &csi.CapacityRange{RequiredBytes: bytes},
+		VolumeCapability:  d.capability(v),
+		Secrets:           v.Secrets,
+	})
+}
+
+// UniqueName is a volume's name in a Node's status.
+func UniqueName(driver, handle string) corev1.UniqueVolumeName {
+	return corev1.UniqueVolumeName("kubernetes.io/csi/" + driver + "^" + handle)
+}
+
+// Alias is the name by which drivers in containers know a directory, if that is a link to it.
+type Alias struct{ Dir, Name string }
+
+// path returns a path as the driver knows it. berth's own is given the kubelet's directory without links.
+func (d *Driver) path(path string) string {
+	if rest, inside := strings.CutPrefix(path, d.alias.Dir+"/"); inside && d.alias.Name != "" && d.plugin.Name != v1alpha1.CSIDriverName {
+		return d.alias.Name + "/" + rest
+	}
+	return path
+}
+
+// call makes one call whose reply is not needed.
 func call[Request, Reply any](ctx context.Context, d *Driver, name string, method func(context.Context, Request, ...grpc.CallOption) (Reply, error), request Request) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

@@ -1,6 +1,7 @@
 package member
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -46,15 +48,28 @@ func (m *Member) services(ctx context.Context, name string, selection kube.Resou
 }
 
 type token struct {
-	Text  string    `json:"text"`
-	Renew time.Time `json:"renew"`
+	Text    string    `json:"text"`
+	Renew   time.Time `json:"renew"`
+	Expires time.Time `json:"expires,omitzero"`
 }
 
-// Token implements kubelet.Cluster. A token is replaced at four fifths of its life.
+// Token implements kubelet.Cluster.
 func (m *Member) Token(ctx context.Context, pod *corev1.Pod, projection *corev1.ServiceAccountTokenProjection) (string, error) {
+	current, err := m.token(ctx, pod, projection)
+	return current.Text, err
+}
+
+// DriverToken implements volume.ControlPlane.
+func (m *Member) DriverToken(ctx context.Context, pod *corev1.Pod, request storagev1.TokenRequest) (authenticationv1.TokenRequestStatus, error) {
+	current, err := m.token(ctx, pod, &corev1.ServiceAccountTokenProjection{Audience: request.Audience, ExpirationSeconds: request.ExpirationSeconds})
+	return authenticationv1.TokenRequestStatus{Token: current.Text, ExpirationTimestamp: metav1.NewTime(cmp.Or(current.Expires, current.Renew))}, err
+}
+
+// token replaces one at four fifths of its life.
+func (m *Member) token(ctx context.Context, pod *corev1.Pod, projection *corev1.ServiceAccountTokenProjection) (token, error) {
 	r := tokenReference(pod, projection)
 	if last, err := get[token](m.copies, r); err == nil && time.Now().Before(last.Renew) {
-		return last.Text, nil
+		return last, nil
 	}
 	spec := authenticationv1.TokenRequestSpec{
 		ExpirationSeconds: projection.ExpirationSeconds,
@@ -63,13 +78,12 @@ func (m *Member) Token(ctx context.Context, pod *corev1.Pod, projection *corev1.
 	if projection.Audience != "" {
 		spec.Audiences = []string{projection.Audience}
 	}
-	next, err := fetch(ctx, m, r, func(ctx context.Context) (token, string, error) {
+	return fetch(ctx, m, r, func(ctx context.Context) (token, string, error) {
 		reply, err := m.Client.Token(ctx, pod.Namespace, pod.Spec.ServiceAccountName, spec)
 		if err != nil {
 			return token{}, "", fmt.Errorf("get a token of service account %s: %w", pod.Spec.ServiceAccountName, err)
 		}
 		life := time.Duration(ptr.Deref(reply.Spec.ExpirationSeconds, 0)) * time.Second
-		return token{reply.Status.Token, time.Now().Add(min(life/5*4, oldestToken))}, "", nil
+		return token{reply.Status.Token, time.Now().Add(min(life/5*4, oldestToken)), reply.Status.ExpirationTimestamp.Time}, "", nil
 	})
-	return next.Text, err
 }

@@ -99,6 +99,7 @@ func (c *copies) files(kind string) (paths []string, err error) {
 func halfWritten(path string) bool { return strings.HasPrefix(filepath.Base(path), ".") }
 
 // sweep removes the copies that are not needed, but for those of the Node and of CSIDrivers.
+// A pod's tokens are kept or removed together.
 func (c *copies) sweep(needed map[reference]bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -114,7 +115,7 @@ func (c *copies) sweep(needed map[reference]bool) error {
 		paths, err := c.files(kind.Name())
 		failure = errors.Join(failure, err)
 		for _, path := range paths {
-			if !keep[path] {
+			if !keep[path] && (kind.Name() != tokenKind || !keep[filepath.Dir(path)]) {
 				delete(c.versions, path)
 				failure = errors.Join(failure, os.Remove(path))
 				_ = os.Remove(filepath.Dir(path)) // It goes with its last file.

@@ -2,10 +2,12 @@ package member
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -34,11 +36,39 @@ func (m *Member) reportDrivers(ctx context.Context, node *corev1.Node) error {
 			driver.Allocatable = &storagev1.VolumeNodeResources{Count: new(int32(min(info.MaxVolumes, 1<<31-1)))}
 		}
 		drivers, m.drivers[info.Name] = append(drivers, driver), true
+		m.askAgain(ctx, info.Name)
 	}
-	if _, err := m.mark(ctx, node, labels); err != nil {
+	if _, err := m.mark(ctx, node, labels, map[string]string{nodeIDsAnnotation: m.nodeIDs(node, drivers)}); err != nil {
 		return err
 	}
 	return errors.Join(failure, m.listDrivers(ctx, node, drivers))
+}
+
+// nodeIDsAnnotation repeats the CSINode's IDs, for the attachers and drivers that still look there.
+const nodeIDsAnnotation = "csi.volume.kubernetes.io/nodeid"
+
+// nodeIDs returns that annotation's value.
+func (m *Member) nodeIDs(node *corev1.Node, drivers []storagev1.CSINodeDriver) string {
+	var stored map[string]string
+	_ = json.Unmarshal([]byte(node.Annotations[nodeIDsAnnotation]), &stored) // One that is missing or unreadable starts afresh.
+	ids := map[string]string{}
+	for name, id := range stored {
+		if !m.drivers[name] {
+			ids[name] = id
+		}
+	}
+	for _, driver := range drivers {
+		ids[driver.Name] = driver.NodeID
+	}
+	text, _ := json.Marshal(ids) // Strings always can be.
+	return string(text)
+}
+
+// askAgain schedules the next report, if the driver's limit of volumes can change.
+func (m *Member) askAgain(ctx context.Context, name string) {
+	if driver, err := m.CSIDriver(ctx, name); err == nil && driver.Spec.NodeAllocatableUpdatePeriodSeconds != nil {
+		m.nodeWork.AddAfter(driversKey, time.Duration(min(*driver.Spec.NodeAllocatableUpdatePeriodSeconds, 1<<31))*time.Second)
+	}
 }
 
 // contradicts keeps a driver from moving a node, and with it the volumes that are there.

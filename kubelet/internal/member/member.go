@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
+	"berth.io/berth/internal/base/keylock"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/kubelet/internal/csiclient"
 )
@@ -45,6 +46,8 @@ type Kubelet interface {
 	// NodeStatus returns the status as it is now, without the conditions' times.
 	NodeStatus(context.Context) corev1.NodeStatus
 	Drivers(context.Context) ([]csiclient.Info, error)
+	// VolumesInUse lists the attached volumes that must not be detached, and says whether that is certainly all.
+	VolumesInUse() (names []corev1.UniqueVolumeName, complete bool)
 	SetPodCIDRs(ctx context.Context, cidrs []string) error
 	// SetPods gives all the node's pods. One that has not changed is the same pointer.
 	SetPods([]*corev1.Pod)
@@ -76,6 +79,7 @@ type Member struct {
 	drivers  map[string]bool
 	podCIDRs []string
 
+	reporting keylock.Locks[string]
 	// saving keeps an older version of a pod from being copied over a newer.
 	saving sync.Mutex
 
@@ -99,7 +103,10 @@ func New(r *Registration) *Member {
 	}
 	m.nodeWork.Add(driversKey)
 	m.nodes = m.Client.Nodes.Where(metav1.ObjectNameField, m.Name).Cache(kube.CacheOptions[*corev1.Node]{
-		OnChange: func(_, _ *corev1.Node) { m.nodeWork.Add(nodeKey) },
+		OnChange: func(old, current *corev1.Node) {
+			m.nodeWork.Add(nodeKey)
+			m.wakeForAttachments(old, current)
+		},
 	})
 	m.pods = m.Client.Pods.Where("spec.nodeName", m.Name).Cache(kube.CacheOptions[*corev1.Pod]{
 		OnChange: func(old, current *corev1.Pod) {
@@ -150,10 +157,7 @@ func (m *Member) finalReport(ctx context.Context) {
 	if m.nodes.Get(m.Name) == nil {
 		return
 	}
-	node, err := m.Client.Nodes.Get(ctx, m.Name)
-	if err == nil {
-		err = m.reportNode(ctx, node)
-	}
+	_, err := m.reportNodeAfresh(ctx)
 	var pods []*corev1.Pod
 	if err == nil {
 		pods, err = m.Client.Pods.Where("spec.nodeName", m.Name).List(ctx)

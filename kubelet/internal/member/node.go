@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 )
 
 const (
@@ -41,22 +42,35 @@ func (m *Member) syncNode(ctx context.Context, key string) error {
 		return m.reportDrivers(ctx, node)
 	}
 	m.nodeWork.AddAfter(nodeKey, heartbeat)
-	m.copies.warn(put(m.copies, reference{nodeKind, "", m.Name}, fmt.Sprint(node.UID, node.Spec.PodCIDRs, node.Status.Addresses), node))
+	m.copies.warn(put(m.copies, reference{nodeKind, "", m.Name}, fmt.Sprint(node.UID, node.Labels, node.Spec.PodCIDRs, node.Status.Addresses), node))
 	if !slices.Equal(m.podCIDRs, node.Spec.PodCIDRs) && m.kubelet.SetPodCIDRs(ctx, node.Spec.PodCIDRs) == nil {
 		m.podCIDRs = node.Spec.PodCIDRs
 	}
-	return m.reportNode(ctx, node)
+	_, err := m.reportNode(ctx, func() (*corev1.Node, error) { return node, nil })
+	return err
 }
 
-func (m *Member) reportNode(ctx context.Context, node *corev1.Node) error {
+// reportNode brings the status of the Node that read returns up to date, and returns the Node as it is then.
+// Reports take turns, so that none which was worked out earlier can take a volume off the list of those in use.
+func (m *Member) reportNode(ctx context.Context, read func() (*corev1.Node, error)) (*corev1.Node, error) {
+	unlock, err := m.reporting.Lock(ctx, nodeKey)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	node, err := read()
+	if err != nil {
+		return nil, err
+	}
 	next, now := *node, metav1.Now()
 	fresh := m.kubelet.NodeStatus(ctx)
 	next.Status = merged(*node.Status.DeepCopy(), fresh, now)
+	next.Status.VolumesInUse = m.volumesInUse(node.Status.VolumesInUse)
 	recent := func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && now.Sub(c.LastHeartbeatTime.Time) < statusLasts
 	}
 	if ctx.Err() != nil || equality.Semantic.DeepEqual(next.Status, node.Status) && slices.ContainsFunc(node.Status.Conditions, recent) {
-		return ctx.Err()
+		return node, ctx.Err()
 	}
 	for _, c := range fresh.Conditions {
 		next.Status.Conditions[conditionIndex(next.Status, c.Type)].LastHeartbeatTime = now
@@ -64,8 +78,16 @@ func (m *Member) reportNode(ctx context.Context, node *corev1.Node) error {
 	// The scheduler sends a pod that needs a feature only to a node that declares it. An
 	// older server drops the list, so its absence is no reason to write.
 	next.Status.DeclaredFeatures = []string{"RestartAllContainersOnContainerExits"}
-	_, err := m.Client.Nodes.UpdateStatus(ctx, &next)
-	return err
+	return m.Client.Nodes.UpdateStatus(ctx, &next)
+}
+
+// reportNodeAfresh is reportNode for the Node as the server has it now.
+func (m *Member) reportNodeAfresh(ctx context.Context) (node *corev1.Node, err error) {
+	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		node, err = m.reportNode(ctx, func() (*corev1.Node, error) { return m.Client.Nodes.Get(ctx, m.Name) })
+		return err
+	})
+	return node, err
 }
 
 func conditionIndex(status corev1.NodeStatus, kind corev1.NodeConditionType) int {

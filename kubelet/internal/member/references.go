@@ -25,6 +25,7 @@ func referencesOf(pod *corev1.Pod) references {
 	if class := pod.Spec.RuntimeClassName; class != nil {
 		all[reference{runtimeKind, "", *class}] = true
 	}
+	all[reference{tokenKind, string(pod.UID), ""}] = true // It stands for all the pod's tokens, those for CSI drivers too.
 	for _, secret := range pod.Spec.ImagePullSecrets {
 		all[reference{secretKind, pod.Namespace, secret.Name}] = true
 	}
@@ -81,8 +82,6 @@ func (r references) addVolume(pod *corev1.Pod, v *corev1.Volume) {
 			r[reference{configMapKind, pod.Namespace, source.ConfigMap.Name}] = true
 		case source.Secret != nil:
 			r[reference{secretKind, pod.Namespace, source.Secret.Name}] = true
-		case source.ServiceAccountToken != nil:
-			r[tokenReference(pod, source.ServiceAccountToken)] = true
 		}
 	}
 }

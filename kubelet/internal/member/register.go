@@ -56,23 +56,29 @@ func Register(ctx context.Context, c Config) (_ *Registration, refusal error) {
 func (c Config) register(ctx context.Context) (*corev1.Node, error) {
 	labels := map[string]string{corev1.LabelHostname: c.Name, corev1.LabelOSStable: runtime.GOOS, corev1.LabelArchStable: runtime.GOARCH}
 	maps.Copy(labels, c.Labels)
+	annotations := map[string]string{managedAttachAnnotation: "true"}
 	node, err := c.Client.Nodes.Get(ctx, c.Name)
 	if apierrors.IsNotFound(err) {
-		return c.Client.Nodes.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: c.Name, Labels: labels}, Spec: corev1.NodeSpec{Taints: c.Taints}})
+		return c.Client.Nodes.Create(ctx, &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: c.Name, Labels: labels, Annotations: annotations}, Spec: corev1.NodeSpec{Taints: c.Taints},
+		})
 	}
 	if err != nil {
 		return nil, err
 	}
-	return c.mark(ctx, node, labels)
+	return c.mark(ctx, node, labels, annotations)
 }
 
-// mark gives the Node these labels, besides those that it has.
-func (c Config) mark(ctx context.Context, node *corev1.Node, labels map[string]string) (*corev1.Node, error) {
+// mark gives the Node these labels and annotations, besides those that it has.
+func (c Config) mark(ctx context.Context, node *corev1.Node, labels, annotations map[string]string) (*corev1.Node, error) {
 	next := node.DeepCopy()
 	for key, value := range labels {
 		metav1.SetMetaDataLabel(&next.ObjectMeta, key, value)
 	}
-	if maps.Equal(next.Labels, node.Labels) {
+	for key, value := range annotations {
+		metav1.SetMetaDataAnnotation(&next.ObjectMeta, key, value)
+	}
+	if maps.Equal(next.Labels, node.Labels) && maps.Equal(next.Annotations, node.Annotations) {
 		return node, nil
 	}
 	return c.Client.Nodes.Update(ctx, next)

@@ -39,6 +39,10 @@ func (r round) filesystem(path string) *statsapi.FsStats {
 	if unix.Statfs(path, &fs) != nil {
 		return nil
 	}
+	return r.filesystemStats(fs)
+}
+
+func (r round) filesystemStats(fs unix.Statfs_t) *statsapi.FsStats {
 	block := uint64(fs.Bsize)
 	return &statsapi.FsStats{
 		Time: r.now, CapacityBytes: new(fs.Blocks * block), AvailableBytes: new(fs.Bavail * block), UsedBytes: new((fs.Blocks - fs.Bfree) * block),

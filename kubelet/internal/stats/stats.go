@@ -93,11 +93,9 @@ func (r round) pod(ctx context.Context, w *worker.Worker) statsapi.PodStats {
 		stats.CPU, stats.Memory = r.cpu(string(pod.UID), cpu), &statsapi.MemoryStats{Time: r.now, WorkingSetBytes: &memory}
 	}
 	for _, claim := range r.Node.Volumes.Filesystems(pod) {
-		if fs := r.filesystem(claim.Path); fs != nil {
-			stats.VolumeStats = append(stats.VolumeStats, statsapi.VolumeStats{
-				FsStats: *fs, Name: claim.Volume, PVCRef: &statsapi.PVCReference{Name: claim.Claim, Namespace: pod.Namespace},
-			})
-		}
+		stats.VolumeStats = append(stats.VolumeStats, statsapi.VolumeStats{
+			FsStats: *r.filesystemStats(claim.Stat), Name: claim.Volume, PVCRef: &statsapi.PVCReference{Name: claim.Claim, Namespace: pod.Namespace},
+		})
 	}
 	return stats
 }

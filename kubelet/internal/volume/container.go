@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
@@ -67,6 +68,12 @@ func (m *Manager) mount(pod *corev1.Pod, container *corev1.Container, index int,
 		mount.Propagation = runtimeapi.MountPropagation_PROPAGATION_BIDIRECTIONAL
 	default:
 		return nil, fmt.Errorf("mountPropagation %q is not supported", mode)
+	}
+	// containerd checks that the path is on a shared mount, and follows no link but the last to find that.
+	if mount.Propagation != runtimeapi.MountPropagation_PROPAGATION_PRIVATE {
+		if resolved, err := filepath.EvalSymlinks(from.path); err == nil {
+			mount.HostPath = resolved
+		}
 	}
 
 	sub, err := subPath(wanted, env)
@@ -131,7 +138,7 @@ func (m *Manager) locate(pod *corev1.Pod, name string) (location, error) {
 		switch v := &pod.Spec.Volumes[i]; {
 		case v.Name != name:
 		case v.HostPath != nil:
-			return location{path: v.HostPath.Path}, setUpHostPath(v.HostPath)
+			return m.locateHostPath(pod.UID, v.HostPath, false)
 		case claimName(pod, v) != "":
 			return m.locateClaim(pod, v)
 		default:
@@ -160,11 +167,20 @@ func (m *Manager) locateClaim(pod *corev1.Pod, v *corev1.Volume) (location, erro
 	if published, err := m.published(*p); !published || p.needsGroup() {
 		return location{}, errors.Join(errNotReady, err)
 	}
-	found := location{path: p.target(), block: p.Block, readOnly: p.ReadOnly || asksReadOnly(v)}
-	if p.Block {
-		found.path = p.deviceLink()
-	} else {
-		found.relabel = !found.readOnly && mounts.HoldsLabels(found.path)
+	found := location{path: p.path(), block: p.Block, readOnly: p.ReadOnly || asksReadOnly(v)}
+	if p.HostPath != nil {
+		return m.locateHostPath(pod.UID, p.HostPath, found.readOnly)
 	}
+	if err := m.checkAnswers(pod.UID, found.path); err != nil {
+		return location{}, err
+	}
+	found.relabel = !p.Block && !found.readOnly && p.Driver != nfsDriver && mounts.HoldsLabels(found.path)
 	return found, nil
+}
+
+func (m *Manager) locateHostPath(pod types.UID, source *corev1.HostPathVolumeSource, readOnly bool) (location, error) {
+	if err := m.setUpHostPath(pod, source); err != nil {
+		return location{}, err
+	}
+	return location{path: source.Path, readOnly: readOnly}, m.checkAnswers(pod, source.Path)
 }

@@ -12,11 +12,11 @@ import (
 )
 
 // DetachBusy takes away the mounts that have made Unmount fail by being in use, so
-// that it can go on. Each filesystem lives on for its users. Other drivers' claims
+// that it can go on. Each filesystem lives on for its users. Other CSI drivers' claims
 // stay, since those might then disconnect the disk beneath. The pod's containers must have stopped.
 func (m *Manager) DetachBusy(ctx context.Context, uid types.UID) error {
 	return m.detach(ctx, uid, func(p publication) error {
-		if p.Driver != v1alpha1.CSIDriverName {
+		if p.Driver != v1alpha1.CSIDriverName && !p.builtin() {
 			return nil
 		}
 		// The driver gets its turn at the staging path first.

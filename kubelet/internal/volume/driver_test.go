@@ -38,6 +38,8 @@ type driver struct {
 	// hangs is a handle whose publishing takes effect, signals hung, and never returns.
 	hangs string
 	hung  chan struct{}
+	// expansion is what NodeExpandVolume answers.
+	expansion error
 }
 
 const stages = csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME
@@ -64,11 +66,15 @@ func (n *node) bind(name string, mode corev1.PersistentVolumeMode, access corev1
 	if mode == corev1.PersistentVolumeFilesystem {
 		testbed.Command(n.t, "mkfs.ext4", "-q", disk.Path)
 	}
+	return n.bindTo(name, mode, access, corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driverName, VolumeHandle: disk.Path, FSType: "ext4"}})
+}
+
+func (n *node) bindTo(name string, mode corev1.PersistentVolumeMode, access corev1.PersistentVolumeAccessMode, source corev1.PersistentVolumeSource) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv-" + name}}
-	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: driverName, VolumeHandle: disk.Path, FSType: "ext4"}
+	pv.Spec.PersistentVolumeSource = source
 	pv.Spec.VolumeMode, pv.Spec.AccessModes = &mode, []corev1.PersistentVolumeAccessMode{access}
 	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "default", Name: name}
-	claim := &corev1.PersistentVolumeClaim{}
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	claim.Spec.VolumeName, claim.Status.Phase = pv.Name, corev1.ClaimBound
 	n.claims[name], n.volumes[pv.Name] = claim, pv
 	return pv
@@ -142,4 +148,11 @@ func (d *driver) NodeUnpublishVolume(_ context.Context, r *csi.NodeUnpublishVolu
 
 func (d *driver) NodeUnstageVolume(_ context.Context, r *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
 	return &csi.NodeUnstageVolumeResponse{}, d.ensure("unstage", r.StagingTargetPath, false, func() error { return unix.Unmount(r.StagingTargetPath, 0) })
+}
+
+func (d *driver) NodeExpandVolume(context.Context, *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.calls = append(d.calls, "expand")
+	return &csi.NodeExpandVolumeResponse{}, d.expansion
 }

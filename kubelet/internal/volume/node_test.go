@@ -5,6 +5,7 @@ package volume_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -43,6 +44,11 @@ type node struct {
 	dir     string
 	drivers *csiclient.Drivers
 	log     bytes.Buffer
+	// plane is nil unless the node has joined.
+	plane volume.ControlPlane
+	// owned is the number of a device that is refused.
+	owned  uint64
+	events []string
 
 	configMaps store[corev1.ConfigMap]
 	secrets    store[corev1.Secret]
@@ -89,7 +95,16 @@ func newNode(t *testing.T) *node {
 // restart forgets all that is not on disk, registered drivers included.
 func (n *node) restart() {
 	n.drivers = csiclient.NewDrivers(func() {})
-	n.Manager = volume.New(volume.Config{KubeletDir: n.dir, Objects: n, Drivers: n.drivers, Log: slog.New(slog.NewTextHandler(&n.log, nil))})
+	n.Manager = volume.New(volume.Config{
+		KubeletDir: n.dir, Objects: n, Drivers: n.drivers, ControlPlane: n.plane, Log: slog.New(slog.NewTextHandler(&n.log, nil)),
+		Event: func(_ *corev1.Pod, _, reason, _ string) { n.events = append(n.events, reason) },
+		ReserveDevice: func(_ context.Context, _ types.UID, number uint64) error {
+			if number == n.owned {
+				return errors.New("it is berth's")
+			}
+			return nil
+		},
+	})
 }
 
 // podWith returns a pod whose one container mounts source.

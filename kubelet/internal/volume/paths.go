@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -13,43 +14,54 @@ import (
 
 const (
 	// Under the kubelet's directory.
-	podsDir    = "pods"
-	stagingDir = "plugins/kubernetes.io/csi"
-	blockDir   = stagingDir + "/volumeDevices"
+	podsDir         = "pods"
+	stagingDir      = "plugins/kubernetes.io/csi"
+	blockDir        = stagingDir + "/volumeDevices"
+	localStagingDir = "plugins/" + localDriver + "/mounts"
 
 	// Under a pod's directory.
 	volumesDir  = "volumes"
-	claimsDir   = volumesDir + "/kubernetes.io~csi"
-	devicesDir  = "volumeDevices/kubernetes.io~csi"
+	devicesDir  = "volumeDevices"
+	recordsDir  = "plugins"
 	subPathsDir = "volume-subpaths"
+	csiPlugin   = "kubernetes.io~csi"
+	claimsDir   = volumesDir + "/" + csiPlugin
 )
 
 // Filesystem is a claim that is mounted for a pod.
-type Filesystem struct{ Volume, Claim, Path string }
+type Filesystem struct {
+	Volume, Claim string
+	Stat          unix.Statfs_t
+}
 
-// Filesystems lists the pod's claims that are mounted now.
+// Filesystems measures the pod's claims that are mounted now, but for those that do not answer.
 func (m *Manager) Filesystems(pod *corev1.Pod) (mounted []Filesystem) {
 	all, _ := m.publications(pod.UID) // What cannot be read is not listed.
 	for _, p := range all {
-		if present, _ := p.present(); !present || p.Block || p.damage != nil {
+		if present, _ := p.present(); !present || p.Block || p.damage != nil || p.HostPath != nil || p.Claim == "" {
 			continue
 		}
 		for i := range pod.Spec.Volumes {
-			if v := &pod.Spec.Volumes[i]; claimName(pod, v) == p.Claim && v.CSI == nil {
-				mounted = append(mounted, Filesystem{v.Name, p.Claim, p.target()})
+			if v := &pod.Spec.Volumes[i]; claimName(pod, v) == p.Claim && !isInline(v) {
+				if stat, err := m.statfs(question{path: p.target()}, measurePatience); err == nil {
+					mounted = append(mounted, Filesystem{v.Name, p.Claim, stat})
+				}
 			}
 		}
 	}
 	return mounted
 }
 
-// ClaimPaths returns, by the claim's name, the mount point or device node of each that the pod has now.
+// ClaimPaths returns, by the claim's name, the mount point or device node of each that the pod has now, and that answers.
 func (m *Manager) ClaimPaths(pod types.UID) map[string]string {
 	paths := map[string]string{}
 	all, _ := m.publications(pod) // What cannot be read is not listed.
 	for _, p := range all {
-		if present, _ := p.present(); present && p.damage == nil {
-			paths[p.Claim] = p.target()
+		if present, _ := p.present(); !present || p.damage != nil {
+			continue
+		}
+		if m.checkAnswers(pod, p.path()) == nil {
+			paths[p.Claim] = p.path()
 		}
 	}
 	return paths

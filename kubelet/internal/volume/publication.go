@@ -32,6 +32,8 @@ const (
 	publishedFile = "published"
 	// groupedFile exists once fsGroup has been applied to that mount.
 	groupedFile = "grouped"
+	// scratchDir is where a bind mount gets its options.
+	scratchDir = "scratch"
 )
 
 // volumeID is a volume's identity, whichever PersistentVolume names it.
@@ -51,6 +53,13 @@ type record struct {
 	ReadOnly bool   `json:"readOnly,omitempty"`
 	// SetGroup says that applying fsGroup is the kubelet's job.
 	SetGroup bool `json:"setGroup,omitempty"`
+	// Attached says that a controller attaches the volume to the node, and must be told that it is in use.
+	Attached bool `json:"attached,omitempty"`
+	// HostPath is set for a hostPath volume, of which nothing is mounted.
+	HostPath *corev1.HostPathVolumeSource `json:"hostPath,omitempty"`
+	// Bytes is the size that the node has given the volume. RefusedBytes is one that its driver will not give it while it is in use.
+	Bytes        int64 `json:"bytes,omitempty"`
+	RefusedBytes int64 `json:"refusedBytes,omitempty"`
 }
 
 // publication is one pod's use of one PersistentVolume.
@@ -72,7 +81,8 @@ func (m *Manager) publications(uid types.UID) ([]publication, error) {
 		found[i] = publication{kubeletDir: m.config.KubeletDir, pod: uid, name: name}
 		found[i].record, found[i].damage = readRecord(found[i].file(recordFile))
 	}
-	return found, err
+	builtin, failure := m.builtinPublications(publication{kubeletDir: m.config.KubeletDir, pod: uid})
+	return append(found, builtin...), errors.Join(err, failure)
 }
 
 var errOtherVersion = errors.New("another version of berth, or another kubelet, wrote it")
@@ -87,11 +97,15 @@ func readRecord(path string) (record, error) {
 
 // begin records the publication as not yet made.
 func (p publication) begin() error {
-	data, err := json.Marshal(p.record)
-	if err != nil {
+	if err := errors.Join(os.MkdirAll(p.dir(), 0o750), p.forgetProgress()); err != nil {
 		return err
 	}
-	if err := errors.Join(os.MkdirAll(p.dir(), 0o750), p.forgetProgress()); err != nil {
+	return p.save()
+}
+
+func (p publication) save() error {
+	data, err := json.Marshal(p.record)
+	if err != nil {
 		return err
 	}
 	if err := os.WriteFile(p.file(draftFile), data, 0o600); err != nil {
@@ -104,30 +118,59 @@ func (p publication) forgetProgress() error {
 	return files.Remove(p.file(publishedFile), p.file(groupedFile))
 }
 
+// dir holds the record. A builtin volume is mounted where a CSI volume has that.
 func (p publication) dir() string {
-	return filepath.Join(p.kubeletDir, podsDir, string(p.pod), claimsDir, p.name)
+	if p.builtin() {
+		return p.inPod(recordsDir)
+	}
+	return p.inPod(volumesDir)
+}
+
+// inPod returns the volume's path in one of the pod's directories.
+func (p publication) inPod(dir string) string {
+	plugin := csiPlugin
+	if p.builtin() {
+		plugin = pluginName(p.Driver)
+	}
+	return filepath.Join(p.kubeletDir, podsDir, string(p.pod), dir, plugin, p.name)
 }
 
 func (p publication) file(name string) string { return filepath.Join(p.dir(), name) }
 
-// target is where the driver publishes the volume.
+// target is where the driver publishes the volume. It always lies in the kubelet's directory.
 func (p publication) target() string {
-	if p.Block {
+	switch {
+	case p.builtin() && p.Block:
+		return p.deviceLink()
+	case p.builtin():
+		return p.inPod(volumesDir)
+	case p.Block:
 		return filepath.Join(p.kubeletDir, blockDir, "publish", p.name, string(p.pod))
 	}
 	return p.file("mount")
 }
 
-// deviceLink points at a block volume's target.
-func (p publication) deviceLink() string {
-	return filepath.Join(p.kubeletDir, podsDir, string(p.pod), devicesDir, p.name)
+// path is what a container gets of the volume.
+func (p publication) path() string {
+	switch {
+	case p.HostPath != nil:
+		return p.HostPath.Path
+	case p.Block:
+		return p.deviceLink()
+	}
+	return p.target()
 }
+
+// deviceLink points at a block volume's device.
+func (p publication) deviceLink() string { return p.inPod(devicesDir) }
 
 // stagingPath is empty for a driver that does not stage.
 func (p publication) stagingPath() string {
 	switch {
 	case !p.Staged:
 		return ""
+	case p.builtin():
+		return filepath.Join(p.kubeletDir, localStagingDir, p.name)
 	case p.Block:
 		return filepath.Join(p.kubeletDir, blockDir, "staging", p.name)
 	}
@@ -136,6 +179,9 @@ func (p publication) stagingPath() string {
 
 // present reports whether the target is a mount or a device, as the case needs.
 func (p publication) present() (bool, error) {
+	if p.HostPath != nil {
+		return true, nil
+	}
 	if !p.Block {
 		return mounts.IsMounted(p.target())
 	}
@@ -219,7 +265,7 @@ func (m *Manager) otherUsers(p publication) (users []publication, err error) {
 			return nil, err
 		}
 		for _, other := range all {
-			if other.damage != nil && other.name == p.name && other.mayBePresent() {
+			if other.damage != nil && !p.builtin() && other.name == p.name && other.mayBePresent() {
 				other.record = p.record
 			}
 			if other.volumeID == p.volumeID && other.dir() != p.dir() {
@@ -244,6 +290,8 @@ func (m *Manager) recoverRecord(ctx context.Context, p publication) (publication
 		Version: recordVersion, volumeID: volumeID{Driver: pv.Spec.CSI.Driver, Handle: pv.Spec.CSI.VolumeHandle},
 		Block: ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock, Staged: true,
 	}
+	// The Node goes on listing it as in use, which does no harm if it was never attached.
+	p.Attached = m.config.ControlPlane != nil
 	if _, err := os.Lstat(p.stagingPath()); err != nil {
 		p.Staged = false
 	}

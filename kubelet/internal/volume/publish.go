@@ -12,10 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/files"
-	"berth.io/berth/internal/host/teardown"
-	"berth.io/berth/kubelet/internal/csiclient"
 	"berth.io/berth/kubelet/internal/mounts"
 )
 
@@ -46,6 +43,10 @@ func (m *Manager) setUpClaim(ctx context.Context, pod *corev1.Pod, v *corev1.Vol
 	if err := m.publish(ctx, p); err != nil {
 		return err
 	}
+	// A full volume may need its space before a container can start. One that cannot grow is still of use.
+	if m.canExpand(p.publication, v) {
+		m.warn(ctx, pod, v, resizeFailed, m.expand(ctx, pod, p.publication, p.claim, p.pv))
+	}
 	return applyGroup(ctx, pod, p.publication)
 }
 
@@ -55,58 +56,33 @@ func (m *Manager) publish(ctx context.Context, p *plan) error {
 		return err
 	}
 	defer unlock()
-	if p.exclusive {
+	if p.exclusive || p.builtin() && p.SetGroup {
 		users, err := m.otherUsers(p.publication)
 		if err != nil {
 			return err
 		}
-		if len(users) > 0 {
+		if p.exclusive && len(users) > 0 {
 			return fmt.Errorf("waiting for the pod with UID %s to release claim %s, which is ReadWriteOncePod", users[0].pod, p.Claim)
 		}
+		// A local volume keeps its group while another pod has it mounted.
+		p.SetGroup = p.SetGroup && !slices.ContainsFunc(users, publication.mayBePresent)
 	}
 	if err := p.begin(); err != nil {
 		return err
 	}
-	// A node that is there already may lead to another disk by now.
-	if stale, _ := p.present(); stale && p.Block {
-		if err := p.driver.Unpublish(ctx, p.Handle, p.target()); err != nil {
-			return err
-		}
+	if p.builtin() {
+		err = m.publishBuiltin(ctx, p)
+	} else {
+		err = m.publishCSI(ctx, p)
 	}
-	// Staging is repeated for each pod: only the driver knows whether it still holds.
-	if p.Staged {
-		if err := os.MkdirAll(p.stagingPath(), 0o750); err != nil {
-			return err
-		}
-		if err := p.driver.Stage(ctx, p.stage); err != nil {
-			return err
-		}
-	}
-	if p.Block {
-		if err := p.linkDevice(); err != nil {
-			return err
-		}
-	}
-	if err := p.driver.Publish(ctx, p.publish, p.target(), p.ReadOnly); err != nil {
-		return err
-	}
-	present, err := p.present()
 	if err != nil {
 		return err
-	}
-	if !present {
-		return fmt.Errorf("CSI driver %s reported success, but nothing is mounted at %s: does it share the kubelet's mounts?", p.Driver, p.target())
 	}
 	return m.markPublished(p.publication)
 }
 
-func (p publication) linkDevice() error {
-	return errors.Join(
-		os.MkdirAll(filepath.Dir(p.target()), 0o750),
-		os.MkdirAll(filepath.Dir(p.deviceLink()), 0o750),
-		files.Remove(p.deviceLink()),
-		os.Symlink(p.target(), p.deviceLink()),
-	)
+func (p publication) linkDevice(device string) error {
+	return errors.Join(os.MkdirAll(filepath.Dir(p.deviceLink()), 0o750), files.Remove(p.deviceLink()), os.Symlink(device, p.deviceLink()))
 }
 
 // applyGroup applies fsGroup once for each time that the volume is mounted.
@@ -151,64 +127,23 @@ func (m *Manager) release(ctx context.Context, p publication) error {
 			return err
 		}
 	}
-	driver, err := m.config.Drivers.Get(p.Driver)
-	if err != nil {
-		return err
-	}
 	unlock, err := m.volumes.Lock(ctx, p.volumeID)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if err := p.forgetProgress(); err != nil {
-		return err
+	if p.builtin() {
+		err = m.unpublishBuiltin(p)
+	} else {
+		err = m.unpublishCSI(ctx, p)
 	}
-	// berth's driver clears what a container has left in a claim. Others do not expect any.
-	if p.Driver != v1alpha1.CSIDriverName && !p.Block {
-		if err := teardown.Clear(p.target()); err != nil {
-			return err
-		}
+	if err == nil {
+		err = p.erase()
 	}
-	if err := driver.Unpublish(ctx, p.Handle, p.target()); err != nil {
-		return err
+	if p.Attached && m.config.ControlPlane != nil {
+		m.config.ControlPlane.VolumeReleased()
 	}
-	// This fails on a mount that the driver left, and on files written to the bare directory.
-	if err := files.Remove(p.target()); err != nil {
-		return err
-	}
-	if err := m.unstageIfLast(ctx, driver, p); err != nil {
-		return err
-	}
-	return p.erase()
-}
-
-func (m *Manager) unstageIfLast(ctx context.Context, driver *csiclient.Driver, p publication) error {
-	users, err := m.otherUsers(p)
-	if err != nil {
-		return err
-	}
-	if p.Block && len(users) == 0 {
-		_ = os.Remove(filepath.Dir(p.target())) // It stays if the driver keeps files there.
-	}
-	staging := p.stagingPath()
-	if !p.Staged || slices.ContainsFunc(users, func(user publication) bool { return user.stagingPath() == staging }) {
-		return nil
-	}
-	if p.Driver != v1alpha1.CSIDriverName {
-		if err := teardown.Clear(staging); err != nil {
-			return err
-		}
-	}
-	if err := driver.Unstage(ctx, p.Handle, staging); err != nil {
-		return err
-	}
-	if mounted, err := mounts.IsMounted(staging); mounted || err != nil {
-		return errors.Join(fmt.Errorf("CSI driver %s left %s mounted", p.Driver, staging), err)
-	}
-	if os.Remove(staging) == nil && !p.Block { // Likewise.
-		_ = os.Remove(filepath.Dir(staging))
-	}
-	return nil
+	return err
 }
 
 // erase removes the record, and nothing that could be a user's.

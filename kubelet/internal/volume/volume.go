@@ -41,6 +41,12 @@ type Config struct {
 	Drivers    *csiclient.Drivers
 	// Token, if set, returns a current token of the pod's service account.
 	Token func(context.Context, *corev1.Pod, *corev1.ServiceAccountTokenProjection) (string, error)
+	// ControlPlane is nil unless the node has joined a cluster. Nothing is attached or expanded without it.
+	ControlPlane ControlPlane
+	// Event records one on a pod. It is needed if Refresh is called, or there is a ControlPlane.
+	Event func(pod *corev1.Pod, kind, reason, message string)
+	// ReserveDevice, if set, is asked before the block device of a local volume is opened for a pod, and may refuse.
+	ReserveDevice func(ctx context.Context, pod types.UID, number uint64) error
 	// Allocatable stands in for the limits that a pod does not set.
 	Allocatable corev1.ResourceList
 	Log         *slog.Logger
@@ -53,9 +59,12 @@ type Manager struct {
 	bootID  func() ([]byte, error)
 	pods    keylock.Locks[types.UID]
 	volumes keylock.Locks[volumeID]
+	asking  keylock.Locks[question]
+	// refreshes has what cancels each Refresh that is running, by its pod's UID.
+	refreshes sync.Map
 
 	mu sync.Mutex
-	// stale says why each volume keeps its last files, as that was logged.
+	// stale says why each volume is not up to date, as that was reported.
 	stale map[podVolume]string
 }
 
@@ -93,11 +102,11 @@ func (m *Manager) SetUp(ctx context.Context, pod *corev1.Pod) error {
 	return errors.Join(failures...)
 }
 
-var errUnsupported = errors.New("its kind is not supported: use emptyDir, hostPath, configMap, secret, downwardAPI, projected, persistentVolumeClaim, ephemeral or csi")
+var errUnsupported = errors.New("its kind is not supported: use emptyDir, hostPath, configMap, secret, downwardAPI, projected, persistentVolumeClaim, ephemeral, nfs or csi")
 
 func (m *Manager) setUp(ctx context.Context, pod *corev1.Pod, v *corev1.Volume) error {
 	if v.HostPath != nil {
-		return setUpHostPath(v.HostPath)
+		return m.setUpHostPath(pod.UID, v.HostPath)
 	}
 	if claim := claimName(pod, v); claim != "" {
 		return m.setUpClaim(ctx, pod, v, claim)
@@ -151,13 +160,14 @@ func (m *Manager) TearDown(ctx context.Context, uid types.UID) error {
 }
 
 func (m *Manager) unmount(ctx context.Context, uid types.UID) error {
+	m.stopRefresh(uid)
 	m.forgetStale(uid)
 	// Sub-paths hold their volume's filesystem, so they go before the claims.
 	if err := teardown.UnmountBelow(filepath.Join(m.PodDir(uid), subPathsDir)); err != nil {
 		return err
 	}
-	// The rest ends with the pod, so nothing that still uses it need be waited for.
-	if err := teardown.DetachBelow(m.PodDir(uid), claimsDir); err != nil {
+	// The rest ends with the pod or stays on its server, so nothing that still uses it need be waited for.
+	if err := teardown.DetachBelow(m.PodDir(uid), claimsDir, filepath.Join(volumesDir, pluginName(localDriver))); err != nil {
 		return err
 	}
 	// Removing a mount point also frees its copies in other mount namespaces.

@@ -131,7 +131,11 @@ func (w *Worker) prepareClaims(ctx context.Context) error {
 }
 
 func (w *Worker) setUpVolumes(ctx context.Context) error {
-	return because("FailedMount", w.node.Volumes.SetUp(ctx, w.pod))
+	err := w.node.Volumes.SetUp(ctx, w.pod)
+	// A slow driver must not keep the worker from its containers.
+	pod := w.Pod()
+	w.watchers.Go(func() { w.node.Volumes.Refresh(w.life, pod) })
+	return because("FailedMount", err)
 }
 
 // confine comes after the pod's directory is made, by which a later kubelet finds a cgroup to remove.

@@ -85,9 +85,9 @@ func aPullUsesThePodsSecret(s *scene) {
 }
 
 func whatBerthLacksIsRejectedByName(s *scene) {
-	s.pod("shared", s.a, `hostPID: true, containers: [{name: c, IMAGE}], volumes: [{name: v, nfs: {server: nowhere, path: /}}]`)
+	s.pod("shared", s.a, `hostPID: true, containers: [{name: c, IMAGE}], volumes: [{name: v, gitRepo: {repository: nowhere}}]`)
 	status := s.await("shared", podspec.Ended).Status
-	s.want(string(status.Phase)+status.Reason+status.Message, "Failed", "UnsupportedField", "spec.hostPID", "spec.volumes[0].nfs")
+	s.want(string(status.Phase)+status.Reason+status.Message, "Failed", "UnsupportedField", "spec.hostPID", "spec.volumes[0].gitRepo")
 
 	s.pod("plain", s.a, `containers: [{name: c, IMAGE, command: [sh, -c, 'IDLE']}]`)
 	image := s.awaitReady("plain").Spec.Containers[0].Image
