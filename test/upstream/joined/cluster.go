@@ -36,7 +36,7 @@ const (
 var controllers = []string{
 	"certificatesigningrequest-approving", "certificatesigningrequest-signing", "root-ca-certificate-publisher", "serviceaccount", "namespace",
 	"node-ipam", "node-lifecycle", "taint-eviction", "garbage-collector", "pod-garbage-collector", "job", "statefulset", "resourceclaim",
-	"persistentvolume-binder", "persistentvolumeclaim-protection", "persistentvolume-protection", "ephemeral-volume",
+	"persistentvolume-binder", "persistentvolumeclaim-protection", "persistentvolume-protection", "ephemeral-volume", "persistentvolume-attach-detach",
 }
 
 // Cluster is a control plane with the Node authorizer, NodeRestriction, the stock
@@ -74,7 +74,7 @@ func Start(t testing.TB, flags ...string) *Cluster {
 	c.launch("tools/kube-controller-manager", controlplane.Kubeconfig(t, plane.User(t, "system:kube-controller-manager")), append([]string{
 		"--use-service-account-credentials", "--controllers=" + strings.Join(controllers, "-controller,") + "-controller",
 		"--root-ca-file=" + certificate, "--cluster-signing-cert-file=" + certificate, "--cluster-signing-key-file=" + key,
-		"--allocate-node-cidrs", "--cluster-cidr=10.244.0.0/16",
+		"--allocate-node-cidrs", "--cluster-cidr=10.244.0.0/16", "--flex-volume-plugin-dir=" + t.TempDir(),
 	}, flags...)...)
 	c.Apply(t, bootstrap())
 	helm := exec.Command(testbed.Built(t, "tools/helm"), "install", "--create-namespace", "berth", filepath.Join(testbed.Checkout(), "charts", "berth"),

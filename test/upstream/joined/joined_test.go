@@ -43,6 +43,11 @@ func TestJoined(t *testing.T) {
 		aNodeUnderPressureSaysSoRefusesAndEvicts,
 		onlyThoseAllowedReachTheKubeletsAPI,
 		othersPluginsWorkUnchanged,
+		aRegistryPluginGivesDevicesAndAnUnservedResourceIsSkipped,
+		aVolumeIsAttachedBeforeItIsStagedAndDetachedAfter,
+		aDriverGetsTokensAgainAndExpandsItsVolume,
+		berthsOwnVolumeGrows,
+		localVolumesKeepOffBerthsDisks,
 		podsRunOnWithoutTheAPIServer,
 		podsWhoseCopiesAreLostWaitForTheAPIServer,
 		podsWhoseCopiesAreLostStopWithTheNode,
@@ -51,6 +56,7 @@ func TestJoined(t *testing.T) {
 		aStatefulSetHasVolumesFuseAndADiskAndIsDrained,
 		anExtendedResourceOfADeviceClassIsGivenOrAwaited,
 		jobsRaceForDisks,
+		pluginsInPodsFindUpstreamsDirectories, // It is last, since it adds a node.
 	} {
 		name := strings.TrimPrefix(filepath.Ext(runtime.FuncForPC(reflect.ValueOf(play).Pointer()).Name()), ".")
 		t.Run(name, func(t *testing.T) { play(s.newScene(t)) })

@@ -109,7 +109,8 @@ func (n *Node) AwaitReady(t testing.TB) (node *corev1.Node) {
 		ready := func(c corev1.NodeCondition) bool {
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 		}
-		if !slices.ContainsFunc(node.Status.Conditions, ready) || len(node.Spec.Taints) > 0 {
+		repels := func(taint corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
+		if !slices.ContainsFunc(node.Status.Conditions, ready) || slices.ContainsFunc(node.Spec.Taints, repels) {
 			return fmt.Errorf("%s has the conditions %v and the taints %v; berth logs:\n%s", n.Name, node.Status.Conditions, node.Spec.Taints, n.Log())
 		}
 		return nil
