@@ -126,3 +126,14 @@ func TestTheNodesCredentialsPullForEveryPod(t *testing.T) {
 	n.Start(stubnode.Pod(t, "third", "containers: [{name: db, image: 'registry.test/public:1'}]")).Await(stubnode.Ready)
 	n.wantHistory("pull registry.test/private:1", "start db", "start db", "pull registry.test/public:1", "start db")
 }
+
+func TestAMountInsideAConfigMapFindsItsDirectory(t *testing.T) {
+	n := newNode(t)
+	n.running(`volumes: [{name: settings, configMap: {name: gone, optional: true}}, {name: scratch, emptyDir: {}}],
+		containers: [{name: db, volumeMounts: [{name: scratch, mountPath: /run/db/a/sockets}, {name: settings, mountPath: /run/db/}, {name: scratch, mountPath: /run/dbx}]}]`)
+	made, err := filepath.Glob(filepath.Join(n.Volumes.PodDir("p"), "volumes/*/settings/[^.]*/*"))
+	testbed.Check(t, err)
+	if len(made) != 1 || !strings.HasSuffix(made[0], "/settings/a/sockets") {
+		t.Errorf("the volume has %q", made)
+	}
+}

@@ -108,6 +108,9 @@ func (w *Worker) containerSpec(ctx context.Context, c *corev1.Container, attempt
 	if err != nil {
 		return cri.ContainerSpec{}, err
 	}
+	if err := w.node.Volumes.MakeMountPoints(pod, mounts); err != nil {
+		return cri.ContainerSpec{}, err
+	}
 	files, err := w.containerFiles(pod, c, attempt)
 	if err != nil {
 		return cri.ContainerSpec{}, err
