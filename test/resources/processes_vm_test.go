@@ -104,7 +104,7 @@ func TestGuestPodsShareAPIDNamespaceAndLeaveNoProcess(t *testing.T) {
 	// As node-exporter does, it sees the whole machine. It outlives berth, and not a stop that containerd ignores.
 	node.Apply(pod("exporter", "hostPID: true", "hostNetwork: true", "volumes: [{name: root, hostPath: {path: /}}]",
 		"containers: ["+container("main", stray(9000)+idle, "",
-			"volumeMounts: [{name: root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}]",
+			"volumeMounts: [{name: root, mountPath: /host, readOnly: true}]",
 			"securityContext: {runAsUser: 65534, seLinuxOptions: {type: spc_t, level: s0}}")+"]"))
 	pid := awaitStray(t, 9000, 0)
 	node.Detach()

@@ -74,7 +74,7 @@ type stage struct {
 }
 
 func newStage(t *testing.T) *stage {
-	s := &stage{Cluster: joined.Start(t), root: t, manifests: t.TempDir()}
+	s := &stage{Cluster: joined.Start(t, "--controllers=replicaset-controller"), root: t, manifests: t.TempDir()}
 	s.killController = s.StartController()
 	s.StartScheduler()
 	s.a = s.Join("node-a", "--cluster-dns=10.96.0.10", "--manifests="+s.manifests, "--node-labels=rack=one")
@@ -109,7 +109,7 @@ func (s *scene) strike() {
 		out, _ := s.Kubectl("", "--namespace="+s.name, "get", "pods,pvc,resourceclaims,events", "--output=wide")
 		s.Logf("%s\nnode-a:\n%s\nnode-b:\n%s", out, s.a.Log(), s.b.Log())
 	}
-	s.kubectl("delete", "daemonsets,replicasets,statefulsets,jobs,pods,pvc", "--all", "--wait=false")
+	s.kubectl("delete", "replicasets,statefulsets,jobs,pods,pvc", "--all", "--wait=false")
 	s.eventually(func() error {
 		ctx := context.Background() // The test's has ended.
 		pods, volumes := must(s.API.Pods.In(s.name).List(ctx)), must(s.API.Volumes.List(ctx))

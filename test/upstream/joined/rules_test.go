@@ -63,13 +63,13 @@ func aPodRunsUnderItsRuntimeClass(s *scene) {
 }
 
 func aRefusedPodOfAControllerWaitsAndIsNotReplaced(s *scene) {
-	workload := func(kind, name, spec string) {
-		s.apply(`{apiVersion: apps/v1, kind: ` + kind + `, metadata: {name: ` + name + `}, spec: {selector: {matchLabels: {app: ` + name + `}},
+	workload := func(name, spec string) {
+		s.apply(`{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: ` + name + `}, spec: {selector: {matchLabels: {app: ` + name + `}},
   template: {metadata: {labels: {app: ` + name + `}}, spec: {` + spec + `}}}}`)
 	}
-	workload("DaemonSet", "unsupported", `hostPID: true, nodeSelector: {rack: one}, containers: [{name: c, IMAGE}]`)
-	workload("ReplicaSet", "unsafe", `nodeSelector: {rack: one}, securityContext: {sysctls: [{name: net.core.somaxconn, value: "77"}]}, containers: [{name: c, IMAGE}]`)
-	workload("ReplicaSet", "large", `nodeName: node-a, containers: [{name: c, IMAGE, resources: {requests: {cpu: 9999}}}]`)
+	workload("unsupported", `hostPID: true, nodeSelector: {rack: one}, containers: [{name: c, IMAGE}]`)
+	workload("unsafe", `nodeSelector: {rack: one}, securityContext: {sysctls: [{name: net.core.somaxconn, value: "77"}]}, containers: [{name: c, IMAGE}]`)
+	workload("large", `nodeName: node-a, containers: [{name: c, IMAGE, resources: {requests: {cpu: 9999}}}]`)
 	for name, reason := range map[string]string{"unsupported": "UnsupportedField", "unsafe": "SysctlForbidden", "large": "OutOfcpu"} {
 		list := []string{"get", "pods", "--selector=app=" + name, "--output=jsonpath=[{.items[*].status.phase} {.items[*].status.reason}]"}
 		s.awaitOutput(list, "[Pending "+reason+"]")

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
@@ -75,6 +76,25 @@ func TestAJoinedNodeRefusesNoneOfTheUsualAddOns(t *testing.T) {
 					t.Errorf("the pod is %s (%s): %s", s.Phase, s.Reason, s.Message)
 				}
 			})
+		}
+	}
+}
+
+func TestAPodThatDoesNotFitFailsOnlyIfItsReplacementMayGoElsewhere(t *testing.T) {
+	scheduled := []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionTrue}}
+	for _, c := range []struct {
+		owner      string
+		conditions []corev1.PodCondition
+		want       corev1.PodPhase
+	}{
+		{"ReplicaSet", scheduled, corev1.PodFailed}, {"Job", nil, corev1.PodFailed},
+		{"ReplicaSet", nil, corev1.PodPending}, {"DaemonSet", scheduled, corev1.PodPending},
+	} {
+		pod := stubnode.Pod(t, "p", "containers: [{name: c, resources: {requests: {cpu: 3}}}]")
+		pod.ResourceVersion, pod.Status.Conditions = "1", c.conditions
+		pod.OwnerReferences = []metav1.OwnerReference{{Kind: c.owner, Controller: new(true)}}
+		if s := admission(t, pod); s.Phase != c.want || s.Reason != "OutOfcpu" {
+			t.Errorf("%+v: the pod is %s (%s)", c, s.Phase, s.Reason)
 		}
 	}
 }
