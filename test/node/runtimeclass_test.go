@@ -32,6 +32,7 @@ func TestARuntimeClassChoosesThePodsRuntime(t *testing.T) {
 		equal(t, "the handler ran "+name, strings.Contains(string(seen), id), want)
 	}
 
+	fails(t, b.Run(runtimeClass("watched", "handler: crun"), "apply", "-f", "-"), 2, "handler: the field cannot change")
 	classed := pod("p", "runtimeClassName: other", only(idle))
 	fails(t, b.Run(classed, "apply", "-f", "-"), 2, "spec.runtimeClassName: RuntimeClass other does not exist")
 	b.MustWith(runtimeClass("other", "handler: crun, scheduling: {nodeSelector: {gpu: large}}")+classed, "apply", "-f", "-")

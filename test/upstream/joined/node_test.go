@@ -23,6 +23,7 @@ func aNodeRegistersAndMayWriteOnlyItsOwn(s *scene) {
 	s.awaitOutput([]string{"describe", "node", s.a.Name}, "rack=one", v1alpha1.TopologyKey+"=node-a", "berth.io/fuse", "containerd://", s.a.IP, "HolderIdentity:  node-a")
 	s.awaitOutput([]string{"get", "csinode", s.a.Name, "--output=jsonpath={.spec.drivers}"}, v1alpha1.CSIDriverName, v1alpha1.TopologyKey)
 	s.awaitOutput([]string{"describe", "node", s.b.Name}, "example.com/role=db:PreferNoSchedule")
+	s.kubectl("taint", "node", s.b.Name, "example.com/role-") // The later scenes want both nodes alike.
 
 	own := must(kube.New(s.Plane.User(s, "system:node:node-a", "system:nodes")))
 	s.eventually(func() error {
