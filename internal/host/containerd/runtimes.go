@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"berth.io/berth/internal/base/command"
+	"berth.io/berth/internal/host/apparmor"
 	"berth.io/berth/internal/host/cgroup"
 )
 
@@ -95,8 +96,13 @@ for arg; do
 	last=$arg
 	[ "$manager $arg" = "disabled --all" ] || set -- "$@" "$arg"
 done
-exec %s "$@"
+%sexec %s "$@"
 `
+
+// shedProfile keeps crun out of AppArmor 4's profile "crun", which allows everything. From 1.14, crun
+// stacks a profile of its own on that of a container with no-new-privileges. The container's processes
+// then fail its rules for peers, and cannot signal each other. They still get their own profile.
+const shedProfile = "echo 'exec unconfined' >/proc/self/attr/apparmor/exec\n"
 
 // managerOption is crun's alone. Other runtimes always use cgroups.
 const managerOption = " --cgroup-manager=$manager"
@@ -113,17 +119,16 @@ func (d *Daemon) writeRuntimes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = d.wrap("crun", crun, inside+"/bin/crun.real"+managerOption)
+	err = d.wrap("crun", crun, inside+"/bin/crun.real", true)
 	for handler, path := range d.Handlers {
 		// A runtime may go by the name that it is called by, and no path of the user's is put in a script.
 		name := wrapperName(path)
 		call := `"$(readlink ` + inside + "/bin/" + name + `.real)"`
-		if isCrun(ctx, path) {
-			call += managerOption
-		} else if !d.Cgroups {
+		likeCrun := isCrun(ctx, path)
+		if !likeCrun && !d.Cgroups {
 			d.Log.Warn("a handler's pods may not start, because pods have no cgroups here and its runtime is not crun", "handler", handler)
 		}
-		err = errors.Join(err, d.wrap(name, path, call))
+		err = errors.Join(err, d.wrap(name, path, call, likeCrun))
 	}
 	return err
 }
@@ -137,13 +142,19 @@ func isCrun(ctx context.Context, path string) bool {
 }
 
 // wrap writes bin/NAME, which ends in call, and the link bin/NAME.real, which leads to program.
-func (d *Daemon) wrap(name, program, call string) error {
-	manager := cgroup.Driver("disabled")
+func (d *Daemon) wrap(name, program, call string, likeCrun bool) error {
+	manager, prelude := cgroup.Driver("disabled"), ""
 	if d.Cgroups {
 		manager = cgroup.Cgroupfs
 	}
+	if likeCrun {
+		call += managerOption
+	}
+	if likeCrun && apparmor.OnlyNames("crun") {
+		prelude = shedProfile
+	}
 	link := filepath.Join(d.Dir, "bin", name+".real")
-	err := d.write("bin/"+name, fmt.Appendf(nil, wrapperTemplate, manager, call), 0o700)
+	err := d.write("bin/"+name, fmt.Appendf(nil, wrapperTemplate, manager, prelude, call), 0o700)
 	if target, _ := os.Readlink(link); err != nil || target == program {
 		return err
 	}
