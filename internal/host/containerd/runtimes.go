@@ -77,6 +77,9 @@ func (c Config) handlerConfig() (text []byte) {
 // its PID namespace with it. Debian 12's crun refuses the version number that
 // containerd 1.7 and later put on a bundle, though it reads the bundle.
 //
+// With no cgroup, "ps" would fail, so it lists that first process. containerd 1.7 asks as it
+// starts, and forgets a container that lists none, which a kubelet would then start a second time.
+//
 // With no cgroup, nothing filters devices, so the root of a container that is not
 // privileged is remounted nodev. crun clears that flag when it makes a root read-only, so
 // the remount does that too. crun 1.8 cannot open a plain "/" as a target. A pod
@@ -96,6 +99,11 @@ for arg; do
 	last=$arg
 	[ "$manager $arg" = "disabled --all" ] || set -- "$@" "$arg"
 done
+case "$manager $*" in "disabled "*" ps --format json $last")
+	read -r pid <"/run/containerd/state/io.containerd.runtime.v2.task/k8s.io/$last/init.pid"
+	echo "[$pid]"
+	exit
+esac
 %sexec %s "$@"
 `
 
