@@ -45,11 +45,14 @@ endif
 guest: bin/guest/installed.qcow2
 
 guest-packages:
-	@scripts/install-packages qemu-system-x86_64=qemu-system-x86 qemu-img=qemu-utils mmdebstrap=mmdebstrap depmod=kmod cpio=cpio unxz=xz-utils mkfs.ext4=e2fsprogs fio=fio
+	@scripts/install-packages mmdebstrap=mmdebstrap depmod=kmod cpio=cpio unxz=xz-utils mkfs.ext4=e2fsprogs fio=fio
 
 bin/guest/root.img: scripts/guest-tree $(shell find test/guest -type f) | guest-packages
 	rm -f $(@D)/installed.qcow2
 	scripts/guest-tree $(@D)
+
+bin/guest/qemu/run: scripts/guest-qemu | guest-packages
+	scripts/guest-qemu $(@D)
 
 GUEST_SOURCE := $(wildcard internal/testbed/guest/*.go internal/testbed/guest/*/*.go)
 
@@ -67,7 +70,7 @@ bin/guest/package.sum: $(call release,amd64) scripts/install-tree $(shell find p
 	sha256sum $^ >$@.tmp
 	cmp -s $@.tmp $@ && rm $@.tmp || mv $@.tmp $@
 
-bin/guest/installed.qcow2: bin/guest/root.img bin/guest/package.sum | bin/guest/initrd bin/guest/run
+bin/guest/installed.qcow2: bin/guest/root.img bin/guest/package.sum | bin/guest/initrd bin/guest/run bin/guest/qemu/run
 	$(MAKE) dist-deb-amd64 DIST=$(@D)
 	bin/guest/run -install $(@D)/berth_$(VERSION)_amd64.deb
 

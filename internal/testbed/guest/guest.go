@@ -109,7 +109,7 @@ func (g *Guest) Boot() error {
 	if err := g.awaitTurn(); err != nil {
 		return err
 	}
-	qemu := exec.Command("nice", append([]string{"-n", "2", "qemu-system-x86_64"}, g.arguments()...)...)
+	qemu := exec.Command("nice", append([]string{"-n", "2", built("qemu/run"), "qemu-system-x86_64"}, g.arguments()...)...)
 	console, writer := io.Pipe()
 	qemu.Stdout, qemu.Stderr = writer, writer
 	if err := qemu.Start(); err != nil {
@@ -217,16 +217,17 @@ func forward(port int) string { return fmt.Sprintf("tcp:127.0.0.1:%d-:%d", port,
 
 func (g *Guest) arguments() []string {
 	network := "user,id=net,ipv6=off,hostfwd=" + strings.Join(append([]string{forward(wire.Port)}, g.forwards...), ",hostfwd=")
-	// With a thread for each processor, one may run code that the other has just patched, and the guest's kernel then panics.
 	args := strings.Fields(`-nodefaults -no-user-config -no-reboot -display none -serial stdio
-		-machine pc -accel tcg,thread=single,tb-size=256 -cpu Westmere -m 4G
+		-machine pc -accel tcg,thread=multi,tb-size=256 -cpu Westmere -m 4G
 		-device virtio-net-pci,netdev=net,romfile= -device virtio-scsi-pci,id=scsi0 -device virtio-scsi-pci,id=scsi1`)
+	// On a busy host, each of two processors spins while the other waits for its turn.
 	if os.Getenv(smallVariable) == "" {
 		args = append(args, strings.Fields(`-smp 2,sockets=2
 			-object memory-backend-ram,id=ram0,size=2G -numa node,nodeid=0,cpus=0,memdev=ram0
 			-object memory-backend-ram,id=ram1,size=2G -numa node,nodeid=1,cpus=1,memdev=ram1`)...)
 	}
 	args = append(args,
+		"-L", built("qemu/usr/share/qemu"), "-L", built("qemu/usr/share/seabios"),
 		"-kernel", built("kernel"), "-initrd", built("initrd"),
 		// With norandmaps, QEMU translates a program once, and not at each run.
 		"-append", "console=ttyS0 loglevel=4 norandmaps mitigations=off init_on_alloc=0 cryptomgr.notests nosoftlockup no_timer_check tsc=reliable "+

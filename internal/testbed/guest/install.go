@@ -32,7 +32,7 @@ func Install(ctx context.Context, dir, deb string) (err error) {
 		return err
 	}
 	// The name of root.img becomes relative, so that the checkout can move.
-	if _, err := command.Run(ctx, "qemu-img", "rebase", "-u", "-F", "raw", "-b", "root.img", g.path(rootFile)); err != nil {
+	if _, err := command.Run(ctx, built("qemu/run"), "qemu-img", "rebase", "-u", "-F", "raw", "-b", "root.img", g.path(rootFile)); err != nil {
 		return err
 	}
 	_, err = command.Run(ctx, "mv", g.path(rootFile), built(installedImage))
