@@ -43,6 +43,16 @@ func (r *rig) free() int64 {
 	return p.FreeBytes()
 }
 
+func (r *rig) awaitFree(want int64) {
+	r.t.Helper()
+	testbed.Eventually(r.t, func() error {
+		if r.free() != want {
+			return fmt.Errorf("%d of %d bytes are free", r.free(), want)
+		}
+		return nil
+	})
+}
+
 // use stages a volume, and calls do with its device open.
 func (r *rig) use(name string, do func(device *os.File)) {
 	r.t.Helper()
@@ -148,12 +158,7 @@ var dataClauses = map[string]func(*testing.T, *rig){
 		for _, name := range names {
 			check(t, r.volumes.Delete(t.Context(), name))
 		}
-		testbed.Eventually(t, func() error {
-			if r.free() != before {
-				return fmt.Errorf("%d of %d bytes are free", r.free(), before)
-			}
-			return nil
-		})
+		r.awaitFree(before)
 		for _, name := range names {
 			r.wantHolds(r.create(name).Name, "", volumeMiB)
 		}

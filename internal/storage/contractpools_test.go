@@ -39,11 +39,24 @@ func TestWholePoolKeepsTheContract(t *testing.T) {
 	})
 }
 
+// awaitRead waits until a new disk has been read in full, and leaves the pool empty.
+func (r *rig) awaitRead() {
+	before := r.free()
+	testbed.Eventually(r.t, func() error {
+		_, err := r.volumes.Create(r.t.Context(), rawDemand("first", 4))
+		return err
+	})
+	check(r.t, r.volumes.Delete(r.t.Context(), "first"))
+	r.awaitFree(before)
+}
+
 // Only in the guest do logical volumes have devices.
 func TestLVMPoolKeepsTheContract(t *testing.T) {
 	keepsContract(t, wire.InGuest(), func(t *testing.T) *rig {
 		drive := testbed.NewDrive(t, 4*diskBytes+lvm2.HeaderBytes)
 		t.Cleanup(func() { testbed.Deactivate(t, drive) })
-		return rigOf(t, lvmPool("", drive))
+		r := rigOf(t, lvmPool("", drive))
+		r.awaitRead()
+		return r
 	})
 }

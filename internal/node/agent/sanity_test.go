@@ -18,6 +18,7 @@ import (
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/driver/csi"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/guest/wire"
 )
@@ -61,12 +62,18 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 
 // lvmNode's one Pool is an lvm pool, which needs the guest's device-mapper.
 func lvmNode(t *testing.T, spec v1alpha1.LVMPool) *node {
-	disk := testbed.NewDrive(t, 4*units.Gi)
+	disk := testbed.NewDrive(t, 256*units.Mi)
 	t.Cleanup(func() { testbed.Deactivate(t, disk) })
 	n := newNode(t)
 	pool := v1alpha1.Pool{Spec: v1alpha1.PoolSpec{Disks: &v1alpha1.DiskSelector{Paths: []string{disk.Link()}}, LVM: &spec}}
 	pool.Name = "p"
 	check(t, n.SetPools(t.Context(), []v1alpha1.Pool{pool}))
+	// The first raw volume waits until the disk has been read in full.
+	testbed.Eventually(t, func() error {
+		_, err := n.Volumes.Create(t.Context(), placement.Demand{Name: "first", Pool: "p", Bytes: units.Mi})
+		return err
+	})
+	check(t, n.Volumes.Delete(t.Context(), "first"))
 	return n
 }
 

@@ -44,7 +44,7 @@ func plugDrives(g *guest.Guest, bus guest.Bus) (paths []string, _ error) {
 	if !slices.Contains([]guest.Bus{guest.NVMe4K, guest.Multipath, guest.Virtio}, bus) {
 		return nil, fmt.Errorf("-drives: there is no bus %q", bus)
 	}
-	for i, size := range []int64{16 * units.Mi, 16 * units.Mi, 16 * units.Mi, 4 * units.Gi, 4 * units.Gi, 4 * units.Gi} {
+	for i, size := range []int64{16 * units.Mi, 16 * units.Mi, 16 * units.Mi, 256 * units.Mi, 256 * units.Mi, 2 * units.Gi} {
 		d, err := g.NewDisk(bus, fmt.Sprint("drive-", i), size)
 		if err != nil {
 			return nil, err
