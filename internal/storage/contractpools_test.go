@@ -56,7 +56,9 @@ func TestLVMPoolKeepsTheContract(t *testing.T) {
 		drive := testbed.NewDrive(t, 4*diskBytes+lvm2.HeaderBytes)
 		t.Cleanup(func() { testbed.Deactivate(t, drive) })
 		r := rigOf(t, lvmPool("", drive))
-		r.awaitRead()
+		if testbed.HasDrives() {
+			r.awaitRead()
+		}
 		return r
 	})
 }
