@@ -12,7 +12,6 @@ import (
 	"regexp"
 	"testing"
 
-	"k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm"
 	"k8s.io/kubernetes/cmd/kubeadm/app/componentconfigs"
 	"k8s.io/kubernetes/cmd/kubeadm/app/phases/addons/dns"
 	"k8s.io/kubernetes/cmd/kubeadm/app/phases/addons/proxy"
@@ -70,7 +69,7 @@ func (c cluster) installKubeadmAddOns(t *testing.T) {
 	settings.Networking.PodSubnet, settings.Networking.ServiceSubnet = "10.244.0.0/16", "10.96.0.0/24"
 	// The version is only kube-proxy's tag.
 	settings.ImageRepository, settings.KubernetesVersion, settings.DNS.ImageTag = "localhost", "test", "test"
-	local := &kubeadm.APIEndpoint{AdvertiseAddress: guest.Host, BindPort: defaults.LocalAPIEndpoint.BindPort}
+	local := &defaults.LocalAPIEndpoint
 	componentconfigs.Default(settings, local, &defaults.NodeRegistration)
 	check(t, proxy.EnsureProxyAddon(settings, local, c.Admin, "", io.Discard, false))
 	check(t, dns.EnsureDNSAddon(settings, c.Admin, "", io.Discard, false))

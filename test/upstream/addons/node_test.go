@@ -41,7 +41,7 @@ func (c cluster) bootGuest(t *testing.T) node {
 	check(t, n.Forward(kubeletPort))
 	check(t, n.Forward(exporterPort))
 	testbed.Command(t, "ip", "route", "replace", "local", nodeIP, "dev", "lo", "src", "127.0.0.1")
-	testbed.Command(t, "iptables", "--table=nat", "--append=OUTPUT", "--destination="+nodeIP, "--jump=REDIRECT")
+	testbed.Command(t, "iptables", "--table", "nat", "--append", "OUTPUT", "--destination", nodeIP, "--jump", "REDIRECT")
 	return n
 }
 
