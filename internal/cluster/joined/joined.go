@@ -57,6 +57,7 @@ func Run(ctx context.Context, c Config) error {
 		}
 		return err
 	}
+	defer c.keepFirewall(ctx)()
 	c.Agent.NodeName = c.Kubelet.Nodename
 	c.Agent.Agent.Root, c.Agent.Agent.KubeletDir, c.Agent.Agent.Log = c.Root, c.Kubelet.KubeletDir, log
 	c.Agent.Agent.DRA.Unfenced = c.Runtime.Unfenced(ctx, c.Root)

@@ -52,6 +52,15 @@ func Remove(ctx context.Context, rules ...Rule) (err error) {
 	return err
 }
 
+// EnsureChain makes a chain that is not there, and leaves the rules of one that is.
+func EnsureChain(ctx context.Context, table, name string) error {
+	chain := Rule{Table: table, Chain: name}
+	if chain.run(ctx, "--list-rules") == nil {
+		return nil
+	}
+	return chain.run(ctx, "--new-chain")
+}
+
 // SetChain makes a chain hold exactly these rules, in one step.
 func SetChain(ctx context.Context, table, chain string, rules []string) error {
 	commands := emptyChain(chain)

@@ -76,6 +76,21 @@ func (s *scene) wantNoBridge() {
 	}
 }
 
+// wantKubeletsChains looks for what add-ons expect of a kubelet, each part once.
+func (s *scene) wantKubeletsChains() {
+	s.Helper()
+	state := string(must(s.a.Command("sh", "-ec", "iptables -S; iptables -t mangle -S").Output()))
+	for _, line := range []string{
+		"-N KUBE-IPTABLES-HINT", "-A INPUT -j KUBE-FIREWALL", "-A OUTPUT -j KUBE-FIREWALL",
+		`-A KUBE-FIREWALL ! -s 127.0.0.0/8 -d 127.0.0.0/8 -m comment --comment "block incoming localnet connections" ` +
+			"-m conntrack ! --ctstate RELATED,ESTABLISHED,DNAT -j DROP",
+	} {
+		if strings.Count(state, line+"\n") != 1 {
+			s.Errorf("%q is not there once:\n%s", line, state)
+		}
+	}
+}
+
 func TestANodeWaitsForTheClustersNetwork(t *testing.T) {
 	s := newNetworkScene(t)
 	s.awaitCondition(corev1.NodeReady, corev1.ConditionFalse, "NetworkReady=false")
@@ -83,6 +98,7 @@ func TestANodeWaitsForTheClustersNetwork(t *testing.T) {
 	s.pod("early", s.a, idle)
 	s.pod("gone", s.a, idle)
 	s.await("host", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
+	s.wantKubeletsChains()
 	s.awaitNoNetwork("early")
 	s.awaitNoNetwork("gone")
 	s.kubectl("delete", "pod", "gone", "--timeout=2m")
@@ -110,6 +126,7 @@ func TestPodsOnTheBridgeOutliveAMoveToTheClustersNetwork(t *testing.T) {
 	restart()
 	s.awaitCondition(corev1.NodeNetworkUnavailable, corev1.ConditionTrue, "still on berth's own bridge")
 	s.awaitCondition(corev1.NodeReady, corev1.ConditionTrue)
+	s.wantKubeletsChains()
 	s.pod("new", s.a, idle)
 	s.awaitNoNetwork("new")
 	s.want(s.shell("host", "wget -Y off -qO- http://"+s.a.IP+":8080"), "old")
