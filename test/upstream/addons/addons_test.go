@@ -76,7 +76,7 @@ func (n node) awaitDatabase() {
 }
 
 func (n node) wantDataOnLVM() {
-	const script = `cat /sys/dev/block/$(busybox mountpoint -d /data)/dm/uuid`
+	const script = `cat /sys/dev/block/$(busybox awk '$5 == "/data" { print $3 }' /proc/self/mountinfo)/dm/uuid`
 	check(n.t, lacking(must(n.Kubectl("", "exec", "db-0", "--", "sh", "-ec", script)), "LVM-"))
 }
 

@@ -88,7 +88,7 @@ func (n node) awaitPods(count int, former map[string]bool) (containers map[strin
 		var waiting []string
 		pods := must(n.Admin.CoreV1().Pods("").List(n.t.Context(), metav1.ListOptions{})).Items
 		for _, pod := range pods {
-			if pod.Status.Phase == corev1.PodFailed {
+			if pod.Status.Phase == corev1.PodFailed && pod.DeletionTimestamp == nil {
 				n.t.Fatalf("%s has failed: %s: %s", pod.Name, pod.Status.Reason, pod.Status.Message)
 			}
 			// Each pod has one container.
