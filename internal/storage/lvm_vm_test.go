@@ -219,7 +219,11 @@ func TestLVMFinishesOrUndoesAChangeKilledAtAnyStep(t *testing.T) {
 			disks := lvmDisks(t, 1100)
 			n := newNode(t, lvmPool(spec, disks...))
 			all := n.capacity().FreeBytes() / units.Mi
-			n.allocate("neighbour", 4)
+			// A raw volume waits until a disk of this size has been read.
+			testbed.Eventually(t, func() error {
+				_, err := n.Volumes.Create(t.Context(), rawDemand("neighbour", 4))
+				return err
+			})
 			cover(t, n.stageLogical("neighbour"), 'n', 4)
 			for _, step := range steps {
 				for _, point := range step.points {
