@@ -172,7 +172,7 @@ func localVolumesKeepOffBerthsDisks(s *scene) {
 		return `, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [` + node + `]}]}]}}`
 	}
 	s.wholePool(s.name+"-raw", 1)
-	s.awaitOutput([]string{"get", "nodestorages", "--output=yaml"}, s.name+"-raw")
+	s.awaitOutput([]string{"get", "nodestorage", s.a.Name, "--output=yaml"}, s.name+"-raw")
 	dir, blank, raw := s.root.TempDir(), testbed.NewDisk(s.root, diskBytes), testbed.NewDisk(s.root, diskBytes)
 	s.volume("pooled", "Filesystem", `local: {path: `+filepath.Join(s.a.Dir, s.name+"-raw-0")+`}`+on("node-a"))
 	s.volume("far", "Filesystem", `local: {path: `+dir+`}`+on("node-b"))
