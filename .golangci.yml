@@ -8,6 +8,8 @@ run:
 formatters:
   enable: [gofmt, goimports]
   settings:
+    misspell:
+      ignore-rules: [exportfs]
     goimports:
       local-prefixes: [berth.io/berth]
 

@@ -1,4 +1,4 @@
-# The guest lane: tests that need device-mapper, hot-plug, cgroup v2 or a power cut.
+# The guest lane: tests that need a real server's services, device-mapper, hot-plug, cgroup v2 or a power cut.
 # Their files carry the build tag vm.
 
 # INSIDE are the packages whose tests run in the guest. Those of test/vm drive it from outside.
@@ -7,7 +7,7 @@ VM_TEST := go test -tags root,vm -count=1 -p 1 -timeout 2h $(TESTFLAGS)
 
 .PHONY: test-vm test-vm-resources test-vm-pressure test-vm-inside test-vm-volumes test-vm-drives test-vm-outside test-vm-chart guest guest-packages
 
-test-vm: test-vm-resources test-vm-pressure test-vm-inside test-vm-volumes test-vm-drives test-vm-outside test-vm-chart
+test-vm: test-vm-resources test-vm-pressure test-vm-inside test-vm-volumes test-vm-drives test-vm-addons test-vm-outside test-vm-chart
 
 test-vm-inside: guest build bin/example.tar
 	$(VM_TEST) -exec $(CURDIR)/bin/guest/run $(INSIDE)
@@ -15,6 +15,7 @@ test-vm-inside: guest build bin/example.tar
 # The rest of these packages' tests need no guest.
 test-vm-volumes: guest
 	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -skip KeepsTheContract -run 'LVM|Udev|Encrypt|IOLimits|Ext4Grows|AMountedFilesystemGrows' ./internal/node/agent ./internal/storage
+	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run NFS ./kubelet/internal/volume
 
 # Every kind of pool, on each kind of drive.
 BUSES ?= nvme-4k multipath virtio

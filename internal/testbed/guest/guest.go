@@ -28,8 +28,12 @@ import (
 const (
 	// StateDir is a directory of the guest that is on a disk of its own.
 	StateDir = wire.StateDir
-	// NVMeDisk, MultipathDisk and VirtioDisk are the paths of the disks that every guest has.
-	NVMeDisk, MultipathDisk, VirtioDisk = wire.NVMeDisk, wire.MultipathDisk, wire.VirtioDisk
+	// NVMeDisk is the path of the guest's NVMe drive with 4 KiB sectors.
+	NVMeDisk = wire.NVMeDisk
+	// MultipathDisk is the path of its SCSI disk with two paths.
+	MultipathDisk = wire.MultipathDisk
+	// VirtioDisk is the path of its disk with no serial.
+	VirtioDisk = wire.VirtioDisk
 	// Host is the address at which the guest reaches the test bed's loopback interface.
 	Host = wire.Gateway
 

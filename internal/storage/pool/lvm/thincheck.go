@@ -30,9 +30,9 @@ func (b Client) Repair(ctx context.Context, group string) error {
 		}
 	}
 	b.edit(group, func(r *Report) { r.Checking = true })
-	// Nothing waits for this, not even a shutdown. The next Repair meets any error again.
+	// Nothing waits for this, not even a shutdown.
 	go func() {
-		<-done
+		<-done //nolint:errcheck // The next Repair meets any error again.
 		b.edit(group, func(r *Report) { r.Checking = false })
 	}()
 	return errChecking
