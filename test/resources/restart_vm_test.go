@@ -17,7 +17,7 @@ func TestGuestAppliesChangedFlagsAndKeepsItsPods(t *testing.T) {
 		b.Detach()
 		b.Start(flags...)
 		equal(t, "containerd's restarts", strings.Count(b.Log(), "restarting containerd"), restarts+1)
-		b.Shell(name, "test -e /tmp/same")
+		inside(t, b, name, "main", "test -e /tmp/same")
 		equal(t, "the container", containerID(b.AwaitPod(name, running)), id)
 	}
 	const runc = "--runtime-handler=runc=/usr/sbin/runc"
@@ -33,5 +33,5 @@ func TestGuestAppliesChangedFlagsAndKeepsItsPods(t *testing.T) {
 	one(t, b.Root+"/containerd/state/oci-*/k8s.io/"+containerID(b.AwaitPod("limited", running))+"/state.json")
 	keeps("limited", "--no-cgroups")
 	contains(t, b.Log(), "--no-cgroups is not in effect")
-	equal(t, "the limit", strings.TrimSpace(b.Shell("limited", "cat /sys/fs/cgroup/memory.max")), "67108864")
+	equal(t, "the limit", inside(t, b, "limited", "main", "cat /sys/fs/cgroup/memory.max"), "67108864")
 }
