@@ -8,8 +8,6 @@ run:
 formatters:
   enable: [gofmt, goimports]
   settings:
-    misspell:
-      ignore-rules: [exportfs]
     goimports:
       local-prefixes: [berth.io/berth]
 
@@ -40,6 +38,8 @@ linters:
       # A receive that only waits. staticcheck refuses the assignment that errcheck wants.
       - {linters: [errcheck], text: "^Error return value is not checked$", source: "(case|;) <-"}
   settings:
+    misspell:
+      ignore-rules: [exportfs]
     gocognit:
       min-complexity: 25
     forbidigo:

@@ -36,6 +36,10 @@ func TestCSISanityPassesOnEveryPool(t *testing.T) {
 
 	for name, n := range nodes {
 		for _, access := range []string{"mount", "block"} {
+			// An LVM pool takes minutes under emulation. The run on loop devices has these two.
+			if testbed.HasDrives() && (name+" "+access == "thick block" || name+" "+access == "thin mount") {
+				continue
+			}
 			config := sanity.NewTestConfig()
 			config.Address = "passthrough:///localhost"
 			config.DialOptions = append(config.DialOptions, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {

@@ -69,12 +69,13 @@ func run(drives guest.Bus, args []string) (status int, err error) {
 			return 0, err
 		}
 	}
-	if binary := os.Getenv("BERTH_BINARY"); binary != "" {
-		if binary, err = g.Share(binary); err != nil {
+	binary := "/usr/bin/berth"
+	if other := os.Getenv("BERTH_BINARY"); other != "" {
+		if binary, err = g.Share(other); err != nil {
 			return 0, err
 		}
-		command.Env = []string{"BERTH_BINARY=" + binary}
 	}
+	command.Env = []string{"BERTH_BINARY=" + binary}
 	if drives != "" {
 		paths, err := plugDrives(g, drives)
 		if err != nil {
