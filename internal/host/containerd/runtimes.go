@@ -84,8 +84,14 @@ func (c Config) handlerConfig() (text []byte) {
 // privileged is remounted nodev. crun clears that flag when it makes a root read-only, so
 // the remount does that too. crun 1.8 cannot open a plain "/" as a target. A pod
 // cannot forge the patterns, since JSON escapes its quotes.
+//
+// containerd takes a container for running until its runtime has both killed and deleted it. So a
+// signal that the runtime fails to send goes straight to the first process, if that is still the
+// shim's child. If the runtime cannot run at all, as when it has been uninstalled, the other calls
+// of a stop succeed without it. The FIFO "log" is the shim's, and leads to containerd's log.
 const wrapperTemplate = `#!/bin/sh
-manager=%s
+manager=%[1]s
+verb= pid=
 edit='s/"ociVersion":"1\.[1-9][^"]*"/"ociVersion":"1.0.2"/g'
 [ $manager != disabled ] || edit=$edit'
 /{"allow":true,"access":"rwm"}/b
@@ -96,15 +102,25 @@ s/"options":\["remount","nodev"/&,"ro"/'
 for arg; do
 	shift
 	[ "${last-}" != --bundle ] || sed -i "$edit" "$arg/config.json" || exit
-	last=$arg
+	case $arg in kill | delete | ps) verb=$arg ;; esac
+	id=${last-} last=$arg
 	[ "$manager $arg" = "disabled --all" ] || set -- "$@" "$arg"
 done
-case "$manager $*" in "disabled "*" ps --format json $last")
-	read -r pid <"/run/containerd/state/io.containerd.runtime.v2.task/k8s.io/$last/init.pid"
-	echo "[$pid]"
+[ "$verb" = kill ] || id=$last
+[ -z "$verb" ] || read -r pid 2>/dev/null <"/run/containerd/state/io.containerd.runtime.v2.task/k8s.io/$id/init.pid"
+[ "$manager $verb" != "disabled ps" ] || { echo "[$pid]"; exit; }
+%[2]s[ -n "$verb" ] || exec %[3]s "$@"
+%[3]s "$@" && exit
+status=$?
+note() { [ ! -p log ] || echo "berth: the OCI runtime failed to $verb container $id, with status $status, so berth did without it" 1<>log; }
+if [ $verb = kill ] && [ -e "/proc/$pid/status" ] && grep -qsx "PPid:.$PPID" "/proc/$pid/status"; then
+	note
+	kill "-$last" "$pid"
 	exit
-esac
-%sexec %s "$@"
+fi
+%[3]s --version >/dev/null 2>&1 && exit $status
+note
+[ $verb != ps ] || echo "[$pid]"
 `
 
 // shedProfile keeps crun out of AppArmor 4's profile "crun", which allows everything. From 1.14, crun
