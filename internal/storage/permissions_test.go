@@ -10,6 +10,7 @@ import (
 
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/host/filesystem"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/testbed"
 )
@@ -36,6 +37,16 @@ func TestOnlyANewVolumeIsMadeWritableByAll(t *testing.T) {
 			n.restore(v, 0)
 			n.wantMode("restored", 0o755)
 		})
+	}
+}
+
+func TestACopyOfAVolumeThatWasNeverMountedIsWritableByAll(t *testing.T) {
+	n := newNode(t, filePool("p", t.TempDir(), "1Gi"))
+	v := must(n.Volumes.Create(t.Context(), demand("v")))
+	must(n.Volumes.Create(t.Context(), placement.Demand{Name: "clone", Pool: "p", FSType: v.FSType, Source: "v"}))
+	n.restore(must(n.Volumes.Snapshot(t.Context(), model.SnapshotRequest{Name: "s", Source: "v"})), 0)
+	for _, name := range []string{"clone", "restored", "v"} {
+		n.wantMode(name, 0o777)
 	}
 }
 

@@ -97,7 +97,7 @@ func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Prog
 	}
 	source := m.Ledger.State().Volumes.Get(v.Source)
 	source.Rebinding = true // Its label may come to name another claim while it is read.
-	v.Due = ledger.Due{Format: source.Due.Format, Identity: true, Fill: source.Due.Fill || v.SizeBytes > source.SizeBytes}
+	v.Due = ledger.Due{Format: source.Due.Format, Permit: source.Due.Permit, Identity: true, Fill: source.Due.Fill || v.SizeBytes > source.SizeBytes}
 	return resizable.Copy(ctx, *v, pool.Source{Volume: source, Progress: progress, Hold: func(capture func(bool) error) error {
 		defer captured()
 		if source.Phase != ledger.Ready || source.GrowBytes != 0 || source.SizeBytes > v.SizeBytes {
