@@ -17,6 +17,8 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/mountoption"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/standalone/store"
 )
@@ -60,8 +62,24 @@ func (c *cluster) PersistentVolumeClaim(_ context.Context, namespace, name strin
 	return claim, c.find.checkRecord(claim)
 }
 
+// PersistentVolume has its class's present mount options, since no user can edit the volume's own.
 func (c *cluster) PersistentVolume(_ context.Context, name string) (*corev1.PersistentVolume, error) {
-	return get[*corev1.PersistentVolume](c, "", name)
+	pv, err := get[*corev1.PersistentVolume](c, "", name)
+	if err != nil {
+		return nil, err
+	}
+	class, ok := store.Get[*storagev1.StorageClass](c.store.Snapshot(), "", pv.Spec.StorageClassName)
+	if ok && !slices.Equal(class.MountOptions, pv.Spec.MountOptions) && optionsSuit(class, pv.Spec.CSI) {
+		pv = pv.DeepCopy()
+		pv.Spec.MountOptions = mountoption.Replace(pv.Spec.MountOptions, class.MountOptions)
+	}
+	return pv, nil
+}
+
+// optionsSuit is false if the class was made anew for other volumes, or was stored with options that are refused.
+func optionsSuit(class *storagev1.StorageClass, volume *corev1.CSIPersistentVolumeSource) bool {
+	return volume != nil && class.Provisioner == volume.Driver && mountoption.Check(class.MountOptions) == nil &&
+		slices.Contains([]string{"", volume.FSType}, class.Parameters[placement.FSTypeParameter])
 }
 
 func (c *cluster) CSIDriver(_ context.Context, name string) (*storagev1.CSIDriver, error) {

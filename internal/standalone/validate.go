@@ -5,11 +5,13 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/mountoption"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/model/snapshot"
 	"berth.io/berth/internal/standalone/store"
@@ -27,13 +29,22 @@ func (m Machine) Validate(set *manifest.Set, stored store.Objects) error {
 	var problems problems
 	all := overlay(stored, set)
 	for _, d := range set.Documents {
-		errs := conflicts(d.Object, stored, all)
+		errs := append(conflicts(d.Object, stored, all), badMountOptions(d.Object)...)
 		if len(errs) == 0 && !m.Cgroups {
 			errs = needsCgroups(d.Object)
 		}
 		problems.add(d.Locate(errs))
 	}
 	return problems.err()
+}
+
+func badMountOptions(object manifest.Object) field.ErrorList {
+	if class, ok := object.(*storagev1.StorageClass); ok && class.Provisioner == v1alpha1.CSIDriverName {
+		if err := mountoption.Check(class.MountOptions); err != nil {
+			return field.ErrorList{field.Forbidden(field.NewPath("mountOptions"), err.Error())}
+		}
+	}
+	return nil
 }
 
 func needsCgroups(object manifest.Object) field.ErrorList {

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -148,4 +149,18 @@ func TestALostRootLosesNoDataOfAPoolElsewhere(t *testing.T) {
 		contains(t, b.MustWith(manifests, run(t, "-")...), want)
 		check(t, os.RemoveAll(b.Root))
 	}
+}
+
+func TestAClaimFollowsTheMountOptionsOfItsClassAndKeepsItsRestrictions(t *testing.T) {
+	b := berthnode.New(t).Start()
+	with := func(options string) string { return class("c", "default", "mountOptions: ["+options+"]") }
+	fails(t, b.Run(with("bind"), "apply", "--dry-run", "-f", "-"), 2, "mountOptions", `"bind" is not supported`)
+	fails(t, b.Run(with("bind"), "apply", "-f", "-"), 2, "mountOptions", `"bind" is not supported`)
+	user := usingClaim("p", "data", idle)
+	b.MustWith(with("noatme, noexec, nosuid")+claim("data", "16Mi", "storageClassName: c")+user, "apply", "-f", "-")
+	eventuallyPrints(t, b, []string{"why", "p"}, "InvalidArgument", "noatme", "the kernel refused", "mountOptions", "dmesg")
+	b.Apply(with("noatime, suid") + user)
+	mounted := b.Shell("p", "grep ' /data ' /proc/mounts")
+	contains(t, mounted, "noatime", "noexec")
+	equal(t, "nosuid in "+mounted, strings.Contains(mounted, "nosuid"), false)
 }

@@ -14,6 +14,7 @@ import (
 
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/mountoption"
 	"berth.io/berth/internal/model/placement"
 )
 
@@ -95,7 +96,7 @@ func checkCapability(c *spec.VolumeCapability) error {
 	if c.GetAccessType() == nil {
 		return invalid("a volume capability must ask for a mount or a block device")
 	}
-	if err := filesystem.CheckOptions(c.GetMount().GetMountFlags()); err != nil {
+	if err := mountoption.Check(c.GetMount().GetMountFlags()); err != nil {
 		return invalid("%v", err)
 	}
 	if mode := c.GetAccessMode().GetMode(); !slices.Contains(modes, mode) {

@@ -14,6 +14,7 @@ import (
 
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/teardown"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 )
 
@@ -27,10 +28,15 @@ func Mount(device, target, fsType string, options []string) error {
 	if err != nil {
 		return err
 	}
-	data := slices.Concat(ownOptions[fsType], withoutIdleLabels(m.data, "/proc"))
+	asked := withoutIdleLabels(m.data, "/proc")
+	data := slices.Concat(ownOptions[fsType], asked)
 	if err := unix.Mount(device, target, fsType, m.flags, strings.Join(data, ",")); err != nil {
 		if refusedAsDamaged(device, fsType, err) {
 			return fmt.Errorf("%w: the kernel refuses to mount it (%w), and dmesg says why", ErrDamaged, err)
+		}
+		if errors.Is(err, unix.EINVAL) && len(asked) > 0 {
+			return fmt.Errorf("%w mount options: the kernel refused %q for %s; check the mountOptions of the StorageClass or PersistentVolume; dmesg names the option",
+				model.ErrInvalid, asked, fsType)
 		}
 		return fmt.Errorf("mount %s (%s, options %q) at %s: %w", device, fsType, options, target, err)
 	}

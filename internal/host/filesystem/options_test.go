@@ -11,13 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func TestMountOptionsPastTheLimitAreRefused(t *testing.T) {
-	most := strings.Repeat("a", maxOptionBytes)
-	if at, past := CheckOptions([]string{most}), CheckOptions([]string{most, ""}); at != nil || past == nil {
-		t.Errorf("at the limit: %v; past it: %v", at, past)
-	}
-}
-
 const label = `context="system_u:object_r:container_file_t:s0:c1,c2"`
 
 func TestOptionsAreReadAsMountReadsThem(t *testing.T) {
@@ -32,17 +25,6 @@ func TestOptionsAreReadAsMountReadsThem(t *testing.T) {
 	} {
 		if got, err := parseOptions(strings.Fields(options)); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v; want %+v", options, got, err, want)
-		}
-	}
-}
-
-func TestOptionsThatWouldMountSomethingElseAreRefused(t *testing.T) {
-	for options, want := range map[string]string{
-		"noatime,logdev=/dev/sda": "another device", `a="b,device=/dev/sda,c"`: "another device", `context="a,b`: "never closed",
-		"bind": `"bind" is not supported`, "X-mount.subdir=a": "not supported", "verity.roothash=0": "not supported",
-	} {
-		if err := CheckOptions([]string{options}); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got %v, want %q", options, err, want)
 		}
 	}
 }
@@ -76,7 +58,7 @@ func FuzzOptions(f *testing.F) {
 			return
 		}
 		for part := range strings.SplitSeq(strings.Join(m.data, ","), ",") {
-			if named(part, foreignOptions) {
+			if name, _, _ := strings.Cut(part, "="); slices.Contains(strings.Fields("device logdev rtdev journal_dev journal_path source"), name) {
 				t.Errorf("the kernel would get %q", part)
 			}
 		}

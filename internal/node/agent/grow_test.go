@@ -111,7 +111,7 @@ func TestMountOptionsReachOnlyTheKernelAndNameNoOtherDevice(t *testing.T) {
 	n.filePool("1Gi")
 	v := n.create("v", placement.Btrfs, 0)
 	wantRefusal(t, n.stage(v, "noatime,device=/dev/null"), codes.InvalidArgument, "another device")
-	wantRefusal(t, n.stage(v, "--bind"), codes.Internal, "--bind")
+	wantRefusal(t, n.stage(v, "--bind"), codes.InvalidArgument, `the kernel refused ["--bind"]`)
 	check(t, n.stage(v, "noatime", "compress=zstd:1"))
 	if options := testbed.Command(t, "findmnt", "-no", "OPTIONS", n.staging(v)); !strings.Contains(options, "noatime") || !strings.Contains(options, "compress=zstd:1") {
 		t.Errorf("it is mounted with %s", options)

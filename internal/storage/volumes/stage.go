@@ -12,6 +12,7 @@ import (
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/host/luks"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/mountoption"
 	"berth.io/berth/internal/storage/fsck"
 	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/storage/pool"
@@ -32,7 +33,7 @@ type Staging struct {
 // Stage gives the volume a block device, does what is due inside it, and mounts
 // it unless it is raw. It fails with model.ErrInvalid or model.ErrMissing, among other errors.
 func (l *LockedVolume) Stage(ctx context.Context, s Staging) error {
-	err := filesystem.CheckOptions(s.Options)
+	err := mountoption.Check(s.Options)
 	if l.Encrypted && s.Key == "" {
 		err = fmt.Errorf("it is encrypted, and its node-stage Secret has no %q", KeyField)
 	}
