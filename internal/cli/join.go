@@ -3,11 +3,14 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
@@ -85,7 +88,21 @@ func (m *membership) check(cmd *cobra.Command) error {
 	if _, err := os.ReadFile(options.API.ClientCA); options.API.ClientCA != "" && err != nil {
 		return badInput("--client-ca: %w", err)
 	}
+	if m.config.Kubelet.ContainerLogDir, err = logDirectory(options.ContainerLogDir); err != nil {
+		return badInput("--container-log-dir: %w", err)
+	}
 	return refuseInCluster(cmd, "sendpod-listen")
+}
+
+// logDirectory makes a path absolute, since links lead to it. The directory need not exist yet.
+func logDirectory(path string) (string, error) {
+	if path == "" {
+		return "", errors.New("it needs a directory, such as /var/log")
+	}
+	if info, err := os.Stat(path); err == nil && !info.IsDir() || errors.Is(err, syscall.ENOTDIR) {
+		return "", fmt.Errorf("%s is not a directory", path)
+	}
+	return filepath.Abs(path)
 }
 
 // run is given what berth node's other flags have read.

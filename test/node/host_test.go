@@ -72,3 +72,17 @@ func TestARuntimeHandlerMustBeAProgramWithAName(t *testing.T) {
 		fails(t, b.Run("", "node", "--runtime-handler=first=/bin/sh", "--runtime-handler="+value), 2, "--runtime-handler", says)
 	}
 }
+
+func TestTheContainerLogDirectoryMustBeOne(t *testing.T) {
+	b := berthnode.New(t)
+	file := write(t, filepath.Join(t.TempDir(), "kubeconfig"),
+		`{apiVersion: v1, kind: Config, current-context: c, clusters: [{name: c, cluster: {server: "https://127.0.0.1:1"}}], contexts: [{name: c, context: {cluster: c}}]}`)
+	for value, says := range map[string]string{"": "needs a directory", file: "not a directory", file + "/below": "not a directory"} {
+		fails(t, b.Run("", "node", "--kubeconfig", file, "--container-log-dir="+value), 2, "--container-log-dir", says)
+	}
+}
+
+func TestWithoutSELinuxAPodRunsWhateverItsLabel(t *testing.T) {
+	const label = "securityContext: {seLinuxOptions: {level: garbage}}"
+	berthnode.New(t).Start().Apply(pod("p", label, only(idle, label)))
+}

@@ -51,7 +51,7 @@ type ConfigError struct{ error }
 // CreateContainer prepares a run, and returns its id. After an error a run may exist, which must not be started.
 func (r *Runtime) CreateContainer(ctx context.Context, spec ContainerSpec) (string, error) {
 	pod, c := spec.Sandbox.Pod, spec.Container
-	security, err := containerSecurity(pod, c, spec.Image, spec.SeccompDir)
+	security, err := r.containerSecurity(pod, c, spec.Image, spec.SeccompDir)
 	if err != nil {
 		return "", ConfigError{err}
 	}

@@ -21,6 +21,7 @@ import (
 
 	"berth.io/berth/internal/base/socket"
 	"berth.io/berth/internal/host/kubeletdir"
+	"berth.io/berth/internal/host/selinux"
 	"berth.io/berth/kubelet/internal/lifecycle"
 )
 
@@ -45,6 +46,9 @@ const (
 
 // Runtime is a connection to a CRI runtime.
 type Runtime struct {
+	// SELinux says that pods' labels are passed on. containerd checks a label even on a machine that has no use for it.
+	SELinux bool
+
 	conn    *grpc.ClientConn
 	runtime runtimeapi.RuntimeServiceClient
 	images  runtimeapi.ImageServiceClient
@@ -58,7 +62,7 @@ func Dial(path, owner string) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Runtime{conn, runtimeapi.NewRuntimeServiceClient(conn), runtimeapi.NewImageServiceClient(conn), owner}, nil
+	return &Runtime{selinux.Enabled("/proc"), conn, runtimeapi.NewRuntimeServiceClient(conn), runtimeapi.NewImageServiceClient(conn), owner}, nil
 }
 
 // Close ends the connection, and leaves containers running.

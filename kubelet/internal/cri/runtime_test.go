@@ -34,6 +34,7 @@ func answer[Request any](n *stubnode.Node, reply any, err error) {
 // configsOf returns what the runtime is given for a pod's sandbox and its first container.
 func configsOf(t *testing.T, spec string, image *runtimeapi.Image) (*runtimeapi.PodSandboxConfig, *runtimeapi.ContainerConfig, error) {
 	n, pod := stubnode.New(t), stubnode.Pod(t, "p", spec)
+	n.Runtime.SELinux = true
 	answer[*runtimeapi.ImageStatusRequest](n, &runtimeapi.ImageStatusResponse{Image: image}, nil)
 	found, _, err := n.Runtime.FindImage(t.Context(), stubnode.Image)
 	testbed.Check(t, err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -31,6 +32,9 @@ type SandboxSpec struct {
 func (r *Runtime) RunSandbox(ctx context.Context, spec SandboxSpec) error {
 	reply, err := change(ctx, r.runtime.RunPodSandbox, &runtimeapi.RunPodSandboxRequest{Config: r.sandboxConfig(spec), RuntimeHandler: spec.Handler})
 	if err != nil && spec.Handler != "" {
+		if strings.Contains(err.Error(), "no runtime for") { // containerd gives it no code.
+			err = fmt.Errorf("%w; start the node with --runtime-handler %s=PATH, or add the handler to the runtime at --cri-socket", err, spec.Handler)
+		}
 		return fmt.Errorf("with the runtime handler %s: %w", spec.Handler, err)
 	}
 	if err != nil || spec.Cgroup != "" {
@@ -71,7 +75,7 @@ func (r *Runtime) sandboxConfig(spec SandboxSpec) *runtimeapi.PodSandboxConfig {
 		DnsConfig:    spec.DNS,
 		Labels:       map[string]string{},
 		Annotations:  pod.Annotations,
-		Linux:        &runtimeapi.LinuxPodSandboxConfig{CgroupParent: spec.Cgroup, SecurityContext: sandboxSecurity(pod), Sysctls: sysctls(pod)},
+		Linux:        &runtimeapi.LinuxPodSandboxConfig{CgroupParent: spec.Cgroup, SecurityContext: r.sandboxSecurity(pod), Sysctls: sysctls(pod)},
 	}
 	maps.Copy(config.Labels, pod.Labels)
 	maps.Copy(config.Labels, r.labels(pod))

@@ -32,9 +32,9 @@ func namespaces(pod *corev1.Pod) *runtimeapi.NamespaceOption {
 	return options
 }
 
-func sandboxSecurity(pod *corev1.Pod) *runtimeapi.LinuxSandboxSecurityContext {
+func (r *Runtime) sandboxSecurity(pod *corev1.Pod) *runtimeapi.LinuxSandboxSecurityContext {
 	shared := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{})
-	security := &runtimeapi.LinuxSandboxSecurityContext{NamespaceOptions: namespaces(pod), SelinuxOptions: seLinux(shared.SELinuxOptions)}
+	security := &runtimeapi.LinuxSandboxSecurityContext{NamespaceOptions: namespaces(pod), SelinuxOptions: r.seLinux(shared.SELinuxOptions)}
 	// A seccomp filter adds a sixth to a pod's start. The sandbox's one process takes
 	// no input, so it needs a filter only where a container can see it, and so trace it.
 	if security.NamespaceOptions.Pid != runtimeapi.NamespaceMode_CONTAINER {
@@ -49,7 +49,7 @@ func sandboxSecurity(pod *corev1.Pod) *runtimeapi.LinuxSandboxSecurityContext {
 }
 
 // containerSecurity merges the pod's security context into the container's.
-func containerSecurity(pod *corev1.Pod, c *corev1.Container, image Image, seccompDir string) (*runtimeapi.LinuxContainerSecurityContext, error) {
+func (r *Runtime) containerSecurity(pod *corev1.Pod, c *corev1.Container, image Image, seccompDir string) (*runtimeapi.LinuxContainerSecurityContext, error) {
 	shared := ptr.Deref(pod.Spec.SecurityContext, corev1.PodSecurityContext{})
 	own := ptr.Deref(c.SecurityContext, corev1.SecurityContext{})
 	security := &runtimeapi.LinuxContainerSecurityContext{
@@ -61,7 +61,7 @@ func containerSecurity(pod *corev1.Pod, c *corev1.Container, image Image, seccom
 		SupplementalGroups: slices.Clone(shared.SupplementalGroups),
 		Seccomp:            seccomp(cmp.Or(own.SeccompProfile, shared.SeccompProfile), seccompDir),
 		Apparmor:           appArmor(appArmorOf(pod, c)),
-		SelinuxOptions:     seLinux(cmp.Or(own.SELinuxOptions, shared.SELinuxOptions)),
+		SelinuxOptions:     r.seLinux(cmp.Or(own.SELinuxOptions, shared.SELinuxOptions)),
 		MaskedPaths: []string{
 			"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys", "/proc/latency_stats", "/proc/sched_debug",
 			"/proc/scsi", "/proc/timer_list", "/proc/timer_stats", "/sys/devices/virtual/powercap", "/sys/firmware",
@@ -108,8 +108,8 @@ func capabilities(asked *corev1.Capabilities) *runtimeapi.Capability {
 	return result
 }
 
-func seLinux(options *corev1.SELinuxOptions) *runtimeapi.SELinuxOption {
-	if options == nil {
+func (r *Runtime) seLinux(options *corev1.SELinuxOptions) *runtimeapi.SELinuxOption {
+	if options == nil || !r.SELinux {
 		return nil
 	}
 	return &runtimeapi.SELinuxOption{User: options.User, Role: options.Role, Type: options.Type, Level: options.Level}

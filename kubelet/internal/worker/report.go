@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -165,6 +166,10 @@ func (w *Worker) Runs(container string) ([]Run, error) {
 			run.Running, run.Exited = true, w.watchOf(seen.ID).exited
 		}
 		runs = append(runs, run)
+	}
+	if len(runs) == 0 && w.reported.Phase == corev1.PodFailed {
+		return nil, fmt.Errorf("pod %s has failed, and its container %s never started or has been removed: %s",
+			w.spec.Name, container, cmp.Or(w.reported.Message, "see the pod's status"))
 	}
 	if len(runs) == 0 {
 		return nil, fmt.Errorf("container %s of pod %s has not started yet", container, w.spec.Name)
