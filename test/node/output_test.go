@@ -51,3 +51,9 @@ yes ` + strings.Repeat("x", 4000) + ` | head -c 11534336; head -c 11534336 /dev/
 	defer b.Start()
 	flood(3, 7)
 }
+
+func TestTheLogOfAPodThatFailedBeforeItStartedSaysSo(t *testing.T) {
+	b := berthnode.New(t).Start()
+	b.MustWith(pod("p", "activeDeadlineSeconds: 1", "containers: [{name: main, image: localhost/absent, imagePullPolicy: Never}]"), "apply", "-f", "-")
+	eventuallyPrints(t, b, []string{"logs", "p"}, "pod p has failed", "never started", "activeDeadlineSeconds")
+}

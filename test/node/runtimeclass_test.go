@@ -39,7 +39,6 @@ func TestARuntimeClassChoosesThePodsRuntime(t *testing.T) {
 	b.AwaitPod("p", func(pod *corev1.Pod) bool { return pod.Status.Reason == corev1.PodReasonUnschedulable })
 	b.MustWith(runtimeClass("other", "handler: crun, overhead: {podFixed: {cpu: 9999}}")+classed, "apply", "-f", "-")
 	b.AwaitPod("p", func(pod *corev1.Pod) bool { return pod.Status.Reason == "OutOfcpu" })
-	eventuallyPrints(t, b, []string{"logs", "p"}, "pod p has failed", "never started")
 	b.Must("delete", "runtimeclass", "other")
 }
 

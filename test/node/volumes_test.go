@@ -154,7 +154,7 @@ func TestALostRootLosesNoDataOfAPoolElsewhere(t *testing.T) {
 func TestAClaimFollowsTheMountOptionsOfItsClassAndKeepsItsRestrictions(t *testing.T) {
 	b := berthnode.New(t).Start()
 	with := func(options string) string { return class("c", "default", "mountOptions: ["+options+"]") }
-	fails(t, b.Run(with("bind"), "apply", "--dry-run", "-f", "-"), 2, "mountOptions", `"bind" is not supported`)
+	fails(t, b.Run(with("bind"), "run", "--dry-run", "-"), 2, "mountOptions", `"bind" is not supported`)
 	fails(t, b.Run(with("bind"), "apply", "-f", "-"), 2, "mountOptions", `"bind" is not supported`)
 	user := usingClaim("p", "data", idle)
 	b.MustWith(with("noatme, noexec, nosuid")+claim("data", "16Mi", "storageClassName: c")+user, "apply", "-f", "-")
