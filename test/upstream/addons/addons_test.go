@@ -24,7 +24,7 @@ const allPods = 7
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
-func TestAddOnsAndADatabaseRunAndReturnAfterAShutdown(t *testing.T) {
+func TestAddOnsAndADatabaseRunAndReturnAfterAShutdownAndAPowerCut(t *testing.T) {
 	c := startCluster(t)
 	c.Apply(t, fmt.Sprintf(`---
 {apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: lvm}, spec: {disks: {paths: [%q]}, lvm: {}}}
@@ -47,15 +47,28 @@ func TestAddOnsAndADatabaseRunAndReturnAfterAShutdown(t *testing.T) {
 	check(t, n.Shutdown())
 	check(t, n.Boot())
 
-	n.awaitPods(allPods, first)
-	n.awaitDatabase()
-	if rows := n.mustQuery("select count(*), sum(number) from numbers"); rows != "1000|500500" {
-		t.Errorf("the count and sum of the rows are %s", rows)
-	}
+	second := n.awaitPods(allPods, first)
+	n.wantNumbers("1000|500500")
 	n.wantTheStopWasClean()
 	n.wantDataOnLVM()
 	n.wantALateMountExported()
+
+	n.mustQuery("insert into numbers select generate_series(1001, 2000)")
+	t.Log("cutting the power")
+	n.CutPower()
+	check(t, n.Boot())
+
+	n.awaitPods(allPods, second)
+	n.wantNumbers("2000|2001000")
 	n.deleteDatabase()
+}
+
+func (n node) wantNumbers(countAndSum string) {
+	n.t.Helper()
+	n.awaitDatabase()
+	if got := n.mustQuery("select count(*), sum(number) from numbers"); got != countAndSum {
+		n.t.Errorf("the count and sum of the rows are %s, want %s", got, countAndSum)
+	}
 }
 
 // query goes from a pod, through CoreDNS and kube-proxy's rules, over flannel's network.
