@@ -81,5 +81,8 @@ func (c Config) mark(ctx context.Context, node *corev1.Node, labels, annotations
 	if maps.Equal(next.Labels, node.Labels) && maps.Equal(next.Annotations, node.Annotations) {
 		return node, nil
 	}
-	return c.Client.Nodes.Update(ctx, next)
+	// An update from a stale copy would seem to change the taints, which is forbidden to a node, and no mere conflict.
+	return next, c.Client.Nodes.Patch(ctx, node, map[string]any{"metadata": map[string]any{
+		"resourceVersion": node.ResourceVersion, "labels": next.Labels, "annotations": next.Annotations,
+	}})
 }
