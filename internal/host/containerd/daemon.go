@@ -262,5 +262,8 @@ func (d *Daemon) forgetEarlierBoot() error {
 			return err
 		}
 	}
+	if err := d.removeTornResults(cniResults); err != nil {
+		d.Log.Warn("a pod that ran before the boot may not start again", "error", err)
+	}
 	return os.WriteFile(marker, boot, 0o600)
 }
