@@ -262,7 +262,7 @@ func (d *Daemon) forgetEarlierBoot() error {
 			return err
 		}
 	}
-	if err := d.removeTornResults(cniResults); err != nil {
+	if err := d.removeTornRecords(cniState); err != nil {
 		d.Log.Warn("a pod that ran before the boot may not start again", "error", err)
 	}
 	return os.WriteFile(marker, boot, 0o600)
