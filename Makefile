@@ -2,7 +2,7 @@ export CGO_ENABLED := 0
 
 # ROOT holds the quickstart's state, and so its claim.
 ROOT ?= /var/lib/berth
-BENCH ?= node scale devices dra volumes kubelet scheduler burst
+BENCH ?= node scale devices dra fuse volumes kubelet scheduler burst
 # The soak's faults, for each of its two systems, and their seed.
 FAULTS ?= 500
 SEED ?= 1
@@ -30,6 +30,7 @@ UNIT = $(filter-out $(END_TO_END),$(shell go list ./...))
 
 build:
 	go build -o bin/berth ./cmd/berth
+	go build -ldflags=-s -o bin/berth-fusermount ./cmd/berth-fusermount
 
 # Go decides whether these are up to date.
 .PHONY: bin/berth-race bin/berth-scheduler

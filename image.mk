@@ -3,12 +3,13 @@
 # IMAGE is the name to push to. The archive's own is fixed, and the tests and examples rely on it.
 IMAGE ?=
 SIDECARS := csi-provisioner csi-resizer csi-snapshotter snapshot-controller
-IMAGE_PROGRAMS := bin/berth bin/berth-scheduler $(addprefix bin/tools/,$(SIDECARS))
+BUILT_PROGRAMS := bin/berth bin/berth-fusermount
+OTHER_PROGRAMS := bin/berth-scheduler $(addprefix bin/tools/,$(SIDECARS))
 
 .PHONY: image push image-packages
 
-image: build bin/image-tree.tar $(filter-out bin/berth,$(IMAGE_PROGRAMS))
-	go run ./cmd/berth-image build bin/image.tar localhost/berth:dev bin/image-tree.tar $(IMAGE_PROGRAMS)
+image: build bin/image-tree.tar $(OTHER_PROGRAMS)
+	go run ./cmd/berth-image build bin/image.tar localhost/berth:dev bin/image-tree.tar $(BUILT_PROGRAMS) $(OTHER_PROGRAMS)
 
 push: image
 	go run ./cmd/berth-image push bin/image.tar '$(IMAGE)'

@@ -32,6 +32,7 @@ type options struct {
 	root            string
 	pool            *v1alpha1.Pool
 	ledger          Ledger
+	mounts          []*pluginapi.Mount
 }
 
 func newOptions(opts []Option) options {
@@ -52,6 +53,12 @@ func WithPluginDirectory(dir string) Option {
 // WithLogger replaces slog's default logger.
 func WithLogger(log *slog.Logger) Option {
 	return func(o *options) { o.log = log }
+}
+
+// WithMounts has the FUSE plugin give each container these mounts beside the device.
+// berth's agent passes its stand-in for fusermount in this way.
+func WithMounts(mounts ...*pluginapi.Mount) Option {
+	return func(o *options) { o.mounts = mounts }
 }
 
 // WithRoot names the directory that holds the block device plugin's ledger and

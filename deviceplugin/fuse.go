@@ -48,17 +48,14 @@ func NewFuseDevicePlugin(number int, opts ...Option) DevicePlugin {
 		Resource: v1alpha1.FuseResource,
 		Dir:      o.pluginDirectory,
 		Socket:   fuseSocket,
-		Allocate: allocateFuse,
-		Log:      o.log,
+		Allocate: func(context.Context, []string) (*pluginapi.ContainerAllocateResponse, error) {
+			device := &pluginapi.DeviceSpec{HostPath: fuseDevice, ContainerPath: fuseDevice, Permissions: "rw"}
+			return &pluginapi.ContainerAllocateResponse{Devices: []*pluginapi.DeviceSpec{device}, Mounts: o.mounts}, nil
+		},
+		Log: o.log,
 	})}
 	_ = p.list(checkFuse()) // Start and Serve report a bad number.
 	return p
-}
-
-func allocateFuse(context.Context, []string) (*pluginapi.ContainerAllocateResponse, error) {
-	return &pluginapi.ContainerAllocateResponse{
-		Devices: []*pluginapi.DeviceSpec{{HostPath: fuseDevice, ContainerPath: fuseDevice, Permissions: "rw"}},
-	}, nil
 }
 
 // checkFuse does not open the device: the plugin's own container need not be allowed to.

@@ -27,18 +27,19 @@ spec:
           grep ' /mnt ' /proc/mounts
           touch /mnt/runs
           echo "run $(( $(wc -l < /mnt/runs) + 1 )) at $(date)" >> /mnt/runs
-          umount /mnt
+          fusermount -u /mnt
           cat /data/runs
           df -h /data
       resources:
         limits:
           berth.io/fuse: 1
-      # Not privileged: mounting needs only this capability, and AppArmor's leave.
+      # The limit is all that mounting needs.
       securityContext:
+        allowPrivilegeEscalation: false
         capabilities:
-          add: [SYS_ADMIN]
-        appArmorProfile:
-          type: Unconfined
+          drop: [ALL]
+        seccompProfile:
+          type: RuntimeDefault
       volumeMounts:
         - name: data
           mountPath: /data

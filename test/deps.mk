@@ -4,7 +4,7 @@
 TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler kubectl csi-provisioner csi-resizer csi-snapshotter snapshot-controller helm nfpm promtool \
 	generic-device-plugin spiffe-csi-driver csi-node-driver-registrar
 
-test-deps: test-packages build image bin/berth-scheduler bin/example.tar bin/postgres.tar $(addprefix bin/tools/,$(TOOLS))
+test-deps: test-packages build image bin/berth-scheduler bin/example.tar bin/postgres.tar bin/fuse.tar $(addprefix bin/tools/,$(TOOLS))
 
 # upstream builds a program of the module in test/upstream.
 upstream = go -C test/upstream build -ldflags=-s -o $(CURDIR)/$@
@@ -61,4 +61,18 @@ $(CURDIR)/bin/tools/golangci-lint:
 bin/postgres.tar: scripts/postgres-tree | test-packages
 	scripts/postgres-tree $@.tree
 	go run ./examples/image -name localhost/berth-postgres:1 -rootfs $@.tree > $@
+	rm $@.tree
+
+bin/tools/gofakes3:
+	GOBIN=$(CURDIR)/$(@D) go install -ldflags=-s github.com/johannesboyne/gofakes3/cmd/gofakes3@v1.2.0
+
+bin/fuse-tree.tar: scripts/fuse-tree | image-packages
+	@mkdir -p bin
+	scripts/fuse-tree $@
+
+bin/fuse.tar: bin/fuse-tree.tar bin/tools/gofakes3 $(wildcard test/fuse/tenant/*.go)
+	go build -ldflags=-s -o bin/tools/fuse-tenant ./test/fuse/tenant
+	cp $< $@.tree
+	tar -rf $@.tree -C bin/tools --transform 's,^,./usr/bin/,' gofakes3 fuse-tenant
+	go run ./examples/image -name localhost/berth-fuse:1 -rootfs $@.tree > $@
 	rm $@.tree

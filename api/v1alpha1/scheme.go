@@ -59,8 +59,10 @@ const (
 	TopologyKey = "berth.io/node-id"
 	// SpreadAnnotation, with one value on several claims of a pod, asks for a different disk for each.
 	SpreadAnnotation = "berth.io/spread"
-	// FuseResource is the resource limit that gives a container /dev/fuse.
+	// FuseResource is the resource limit that lets a container mount FUSE filesystems.
 	FuseResource = "berth.io/fuse"
+	// FuseDriverName is the CSI driver of the inline volumes through which a pod's containers share FUSE mounts.
+	FuseDriverName = "fuse.berth.io"
 	// DiskResourcePrefix, followed by a Pool's name, is the resource limit that
 	// gives a container whole disks of that Pool.
 	DiskResourcePrefix = "disk.berth.io/"

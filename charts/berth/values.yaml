@@ -42,6 +42,8 @@ storageClasses: []
 
 # How many containers of a node may have berth.io/fuse at once. 0 offers it to none.
 fuse: 5000
+# Mount FUSE filesystems for those containers, so that they need no privilege.
+fuseHelper: true
 
 # Devices by path or USB id, in generic-device-plugin's format, offered as DOMAIN/NAME.
 # Agents follow edits of the list without a restart:

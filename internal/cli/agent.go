@@ -105,6 +105,7 @@ const defaultFuse = 5000
 func deviceFlags(cmd *cobra.Command, config *agent.Config) {
 	flags := cmd.Flags()
 	flags.IntVar(&config.Fuse, "fuse", defaultFuse, "how many containers may have /dev/fuse at once; 0 offers it to none")
+	flags.BoolVar(&config.FuseHelper, "fuse-helper", true, "mount FUSE filesystems for those containers, so that they need no privilege")
 	flags.StringVar(&config.Devices.File, "config", "", "offer the devices in this `file`, in generic-device-plugin's format, and follow its edits")
 	flags.StringArrayVar(&config.Devices.Devices, "device", nil, "offer the device that this `YAML` or JSON describes; repeatable")
 	flags.StringVar(&config.Devices.Domain, "domain", "", "the `domain` of the resources of --config and --device (default: the file's, or "+generic.DefaultDomain+")")

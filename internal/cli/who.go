@@ -26,11 +26,11 @@ const shownWidth = 40
 func (a *app) whoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "who",
-		Short: "List which container holds which disk, device, CPU and claim",
-		Long: `List which container holds which disk, device, CPU and claim, by joining the
-kubelet's PodResources with the ledger. It works with any kubelet, and needs no
+		Short: "List which container holds which disk, device, CPU, claim and FUSE mount",
+		Long: `List which container holds which disk, device, CPU, claim and FUSE mount, by joining
+the kubelet's PodResources with the ledger. It works with any kubelet, and needs no
 running berth. If the kubelet does not answer, it lists what the ledger knows, and
-exits with 1.`,
+exits with 1. Each FUSE mount's daemon is Answering, Hung, Dead or Unknown.`,
 		Args: cobra.NoArgs,
 	}
 	output := outputFlag(cmd)
@@ -74,13 +74,23 @@ func (a *app) listHoldings(output format, holdings []usage.Holding) error {
 		c{title: "KIND", cell: func(h usage.Holding) string { return string(h.Kind) }},
 		c{title: "RESOURCE", cell: func(h usage.Holding) string { return h.Resource }},
 		c{title: "AMOUNT", cell: amount},
-		c{title: "HOLDS", cell: func(h usage.Holding) string { return cmp.Or(h.Path, string(h.Disk), abridge(h.IDs)) }},
+		c{title: "HOLDS", cell: held},
 		c{title: "POOL", cell: func(h usage.Holding) string { return h.Pool }, wide: true},
 		c{title: "DISK", cell: func(h usage.Holding) string { return string(h.Disk) }, wide: true},
 	)
 }
 
+func held(h usage.Holding) string {
+	if h.Kind == usage.FUSE {
+		return fmt.Sprintf("%s (%s)", h.Path, h.Daemon)
+	}
+	return cmp.Or(h.Path, string(h.Disk), abridge(h.IDs))
+}
+
 func amount(h usage.Holding) string {
+	if h.Kind == usage.FUSE {
+		return "1"
+	}
 	if h.SizeBytes > 0 {
 		return units.Bytes(h.SizeBytes)
 	}

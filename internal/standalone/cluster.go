@@ -83,13 +83,16 @@ func optionsSuit(class *storagev1.StorageClass, volume *corev1.CSIPersistentVolu
 }
 
 func (c *cluster) CSIDriver(_ context.Context, name string) (*storagev1.CSIDriver, error) {
-	if name != v1alpha1.CSIDriverName {
+	spec := storagev1.CSIDriverSpec{AttachRequired: new(false)}
+	switch name {
+	case v1alpha1.CSIDriverName:
+		spec.FSGroupPolicy, spec.SELinuxMount = new(storagev1.FileFSGroupPolicy), new(true)
+	case v1alpha1.FuseDriverName:
+		spec.FSGroupPolicy, spec.VolumeLifecycleModes = new(storagev1.NoneFSGroupPolicy), []storagev1.VolumeLifecycleMode{storagev1.VolumeLifecycleEphemeral}
+	default:
 		return get[*storagev1.CSIDriver](c, "", name)
 	}
-	return &storagev1.CSIDriver{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       storagev1.CSIDriverSpec{AttachRequired: new(false), FSGroupPolicy: new(storagev1.FileFSGroupPolicy), SELinuxMount: new(true)},
-	}, nil
+	return &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}, nil
 }
 
 // Services returns none: pods find them by name.

@@ -34,7 +34,7 @@ kind: DaemonSet
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               - matchExpressions: [{key: berth.io/builtin-agent, operator: DoesNotExist}]
-      # To see who has a disk open before erasing it.
+      # To see who has a disk open before erasing it, and which container asks for a FUSE mount.
       hostPID: true
       containers:
         - name: agent
@@ -48,6 +48,7 @@ kind: DaemonSet
             - {{ print "--kubelet-dir=" $kubelet | quote }}
             - {{ print "--plugin-directory=" $plugins | quote }}
             - --fuse={{ int .Values.fuse }}
+            - --fuse-helper={{ .Values.fuseHelper }}
             - --listen=:{{ int .Values.agent.port }}
             {{- if .Values.devices }}
             - --config=/etc/berth/devices.yaml

@@ -11,3 +11,14 @@ spec:
   seLinuxMount: true
   storageCapacity: {{ .Values.capacityTracking }}
   volumeLifecycleModes: [Persistent]
+---
+# Its inline volumes share a FUSE mount among a pod's containers.
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: fuse.berth.io
+spec:
+  attachRequired: false
+  # A kubelet would otherwise walk through the mounts to change their owners.
+  fsGroupPolicy: None
+  volumeLifecycleModes: [Ephemeral]

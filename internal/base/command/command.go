@@ -70,9 +70,14 @@ func (c Call) Run(ctx context.Context, name string, args ...string) ([]byte, err
 	return stdout.Bytes(), nil
 }
 
-// Detach starts a program that outlives this process, with files as its
-// descriptors from 3 on. kill ends it, and waits for that.
-func Detach(files []*os.File, name string, args ...string) (kill func(), err error) {
+// Process is a program that nobody need wait for.
+type Process struct {
+	cmd   *exec.Cmd
+	ended chan struct{}
+}
+
+// Start starts a program that outlives this process, with files as its descriptors from 3 on.
+func Start(files []*os.File, name string, args ...string) (*Process, error) {
 	path, err := Find(name)
 	if err != nil {
 		return nil, err
@@ -81,8 +86,25 @@ func Detach(files []*os.File, name string, args ...string) (kill func(), err err
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	return func() { _, _ = cmd.Process.Kill(), cmd.Wait() }, nil // It is meant to die.
+	p := &Process{cmd, make(chan struct{})}
+	go func() {
+		_ = cmd.Wait() // Status says how it ended.
+		close(p.ended)
+	}()
+	return p, nil
 }
+
+// PID is the process's ID until it has ended.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Ended is closed once it has.
+func (p *Process) Ended() <-chan struct{} { return p.ended }
+
+// Status is the exit status of a process that has ended, or -1 if a signal ended it.
+func (p *Process) Status() int { return p.cmd.ProcessState.ExitCode() }
+
+// Kill sends SIGKILL, and does not wait.
+func (p *Process) Kill() { _ = p.cmd.Process.Kill() } // It may have ended.
 
 // ExitStatus returns the status with which the program behind an error of Run
 // exited, or -1 if it did not exit by itself.

@@ -81,6 +81,13 @@ func OfContainer(id string, pid int) (_ Group, found bool) {
 	return Group{Cgroupfs, filepath.Join("/", above, id)}, unified && named
 }
 
+// OfProcess returns the group of a process, by its directory in /proc. It finds none
+// unless the machine has only cgroup v2, and the group lies within our cgroup namespace.
+func OfProcess(dir string) (_ Group, found bool) {
+	path, unified := strings.CutPrefix(files.Text(dir, "cgroup"), "0::/")
+	return Group{Cgroupfs, "/" + path}, unified && filepath.IsLocal(path)
+}
+
 // unfit matches what a slice's name cannot hold. A hyphen would part it.
 var unfit = regexp.MustCompile(`[^a-zA-Z0-9_]`)
 
@@ -171,6 +178,9 @@ func (g Group) write(name, value string) error {
 	}
 	return nil
 }
+
+// Adopt moves a process into the group.
+func (g Group) Adopt(pid int) error { return g.write("cgroup.procs", strconv.Itoa(pid)) }
 
 // Populated reports whether a process is in the group, or in one within it.
 func (g Group) Populated() bool {

@@ -83,15 +83,16 @@ func (r *Root) startThawer() (stop func(), err error) {
 		return nil, errors.Join(err, lock.Close())
 	}
 	defer same.Close()
-	var kill func()
+	var thawer *command.Process
 	if err = unix.Flock(fd, unix.LOCK_EX); err == nil {
-		kill, err = command.Detach([]*os.File{same, r.directory}, "flock", "/proc/self/fd/3", fsfreeze, "--unfreeze", "/proc/self/fd/4")
+		thawer, err = command.Start([]*os.File{same, r.directory}, "flock", "/proc/self/fd/3", fsfreeze, "--unfreeze", "/proc/self/fd/4")
 	}
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return func() {
-		kill()
+		thawer.Kill()
+		<-thawer.Ended()
 		_ = lock.Close() // It was never written.
 	}, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/fusectl"
 )
 
 // Container is one that has been sent SIGKILL, and has not ended.
@@ -60,7 +61,7 @@ func (c Container) Free(evenShared bool) (stuck Stuck, failures error) {
 		if c.thaw(ours, ours.of(superblockOf(m)), evenShared) {
 			stuck.Freed = append(stuck.Freed, "thawed "+m.Mountpoint)
 		}
-		if !isFUSE(m) || !c.inVolumes(ours, m) || slices.ContainsFunc(outside, func(p process) bool { return p.mayServe(m) }) {
+		if !fusectl.IsFUSE(m) || !c.inVolumes(ours, m) || slices.ContainsFunc(outside, func(p process) bool { return p.mayServe(m) }) {
 			continue
 		}
 		aborted, err := abortIfWaiting(m)

@@ -2,55 +2,30 @@ package teardown
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"berth.io/berth/internal/base/files"
+	"berth.io/berth/internal/host/fusectl"
 )
-
-func isFUSE(m *mountinfo.Info) bool {
-	kind, _, _ := strings.Cut(m.FSType, ".")
-	return kind == "fuse" || kind == "fuseblk"
-}
-
-// connection is the kernel's name for that of a FUSE filesystem.
-func connection(m *mountinfo.Info) string { return strconv.Itoa(m.Major<<20 | m.Minor) }
 
 // abortIfWaiting fails all the requests of a FUSE filesystem, if it has any that are unanswered.
 func abortIfWaiting(m *mountinfo.Info) (aborted bool, _ error) {
-	// A mount that is attached nowhere, since the machine or the agent's container may have none.
-	setup, err := unix.Fsopen("fusectl", unix.FSOPEN_CLOEXEC)
+	control, err := fusectl.Open()
 	if err != nil {
-		return false, fmt.Errorf("open fusectl: %w", err)
+		return false, err
 	}
-	defer unix.Close(setup)
-	if err := unix.FsconfigCreate(setup); err != nil {
-		return false, fmt.Errorf("open fusectl: %w", err)
-	}
-	root, err := unix.Fsmount(setup, unix.FSMOUNT_CLOEXEC, 0)
-	if err != nil {
-		return false, fmt.Errorf("mount fusectl: %w", err)
-	}
-	defer unix.Close(root)
-	dir := files.ByDescriptor(root) + "/" + connection(m)
-	waiting, err := os.ReadFile(dir + "/waiting")
-	if err != nil || strings.TrimSpace(string(waiting)) == "0" {
-		return false, files.IgnoreMissing(err)
-	}
-	err = os.WriteFile(dir+"/abort", []byte("1"), 0)
-	return err == nil, files.IgnoreMissing(err)
+	defer control.Close()
+	return control.AbortIfWaiting(fusectl.Of(m), func() bool { return true })
 }
 
 // abortUnmounted aborts those FUSE filesystems of tree that are now mounted nowhere, and so are nobody's.
 func abortUnmounted(tree table) (failures error) {
 	remaining := everyTable()
-	for _, m := range tree.where(isFUSE) {
+	for _, m := range tree.where(fusectl.IsFUSE) {
 		if len(remaining.of(superblockOf(m))) == 0 {
 			_, err := abortIfWaiting(m)
 			failures = errors.Join(failures, err)
@@ -68,8 +43,36 @@ func (p process) mayServe(m *mountinfo.Info) bool {
 		}
 		info, _ := os.ReadFile(string(p) + "/fdinfo/" + fd)
 		if _, rest, says := strings.Cut(string(info), "fuse_connection:"); says {
-			return slices.Index(strings.Fields(rest), connection(m)) == 0
+			return slices.Index(strings.Fields(rest), fusectl.Of(m).String()) == 0
 		}
 		return len(tableOf(string(p)).of(superblockOf(m))) > 0
 	})
+}
+
+// DetachDeadFUSE removes the FUSE mounts on top at path whose daemons have ended. It leaves the lowest
+// mount there if keepBase is set. It may wait for a daemon that lives and does not answer.
+func DetachDeadFUSE(path string, keepBase bool) error {
+	for {
+		t, base, err := find(path)
+		if base == nil {
+			return err
+		}
+		top := t.top(base)
+		if !fusectl.IsFUSE(top) || keepBase && top == base || !isDead(top) {
+			return nil
+		}
+		if err := detach(top.Mountpoint, table{top}); err != nil {
+			return err
+		}
+	}
+}
+
+// isDead is given the top mount at its path. To a user whom the mount does not
+// admit, the kernel gives an empty answer itself. The daemon is then looked for.
+func isDead(m *mountinfo.Info) bool {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(m.Mountpoint, &stat); err != nil || stat.Namelen != 0 {
+		return errors.Is(err, unix.ENOTCONN)
+	}
+	return !slices.ContainsFunc(processes(), func(p process) bool { return p.mayServe(m) })
 }

@@ -1,7 +1,7 @@
 // Package teardown removes what keeps a pod's mounts and containers from going:
 // mounts that a container left inside a volume, a frozen filesystem, and a FUSE
 // daemon that does not answer. It names the processes that it cannot get past.
-// It never deletes a file, never ends a process, and asks nothing of a FUSE daemon.
+// It never deletes a file, never ends a process, and, but for DetachDeadFUSE, asks nothing of a FUSE daemon.
 package teardown
 
 import (
@@ -97,7 +97,17 @@ func (t table) outermost() *mountinfo.Info {
 
 // covered says whether another mount is stacked on m.
 func (t table) covered(m *mountinfo.Info) bool {
-	return slices.ContainsFunc(t.children(m), func(child *mountinfo.Info) bool { return child.Mountpoint == m.Mountpoint })
+	return t.top(m) != m
+}
+
+// top returns the last of the mounts that are stacked on m, or m.
+func (t table) top(m *mountinfo.Info) *mountinfo.Info {
+	for _, child := range t.children(m) {
+		if child.Mountpoint == m.Mountpoint {
+			return t.top(child)
+		}
+	}
+	return m
 }
 
 // base returns the mount that was made at path first, beneath any that are stacked on it.

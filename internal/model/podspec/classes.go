@@ -1,6 +1,10 @@
 package podspec
 
-import "reflect"
+import (
+	"reflect"
+
+	"berth.io/berth/api/v1alpha1"
+)
 
 // classes sorts the fields of one struct, by their names in a manifest.
 type classes struct {
@@ -136,7 +140,7 @@ var classesByType = map[string]classes{
 	// Volumes and claims.
 	"Volume": {implemented: "name"},
 	"VolumeSource": {
-		implemented: "emptyDir hostPath nfs configMap secret downwardAPI projected persistentVolumeClaim ephemeral",
+		implemented: "emptyDir hostPath nfs configMap secret downwardAPI projected persistentVolumeClaim ephemeral csi",
 		refused:     otherVolumeTypes(),
 	},
 	"VolumeMount": {
@@ -151,6 +155,15 @@ var classesByType = map[string]classes{
 		implemented: "medium sizeLimit",
 		refused: refusals{
 			"mode": {"", "an emptyDir always has mode 0777; remove it"},
+		},
+	},
+	"CSIVolumeSource": {
+		refused: refusals{
+			"driver":               {v1alpha1.FuseDriverName, "only " + v1alpha1.FuseDriverName + " has inline volumes; use ephemeral or persistentVolumeClaim"},
+			"readOnly":             {"false", "no container could mount in it; give the FUSE program the option ro"},
+			"fsType":               {"", "a FUSE volume has no filesystem of its own; remove it"},
+			"volumeAttributes":     {"", "a FUSE volume has no attributes; remove them"},
+			"nodePublishSecretRef": {"", "a FUSE volume takes no Secret; give it to the container that mounts"},
 		},
 	},
 	"HostPathVolumeSource":    {implemented: "path type"},
@@ -192,7 +205,6 @@ func otherVolumeTypes() refusals {
 	types := refusals{
 		"gitRepo": {"", "repositories are not cloned; clone into an emptyDir from an init container"},
 		"image":   {"", "images are not mounted; copy the files into an emptyDir from an init container"},
-		"csi":     {"", "CSI volumes cannot be inline; use ephemeral or persistentVolumeClaim"},
 	}
 	for _, name := range []string{
 		"awsElasticBlockStore", "azureDisk", "azureFile", "cephfs", "cinder", "fc", "flexVolume", "flocker",

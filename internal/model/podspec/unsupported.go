@@ -133,8 +133,6 @@ func classifyInCluster(t reflect.Type) classes {
 		return classify(reflect.TypeFor[corev1.Container]())
 	case "EphemeralVolumeSource":
 		class.ignored = "volumeClaimTemplate"
-	case "VolumeSource":
-		class.implemented += " csi"
 	case "CSIVolumeSource":
 		class.implemented = "driver readOnly fsType volumeAttributes nodePublishSecretRef"
 	case "VolumeProjection":

@@ -31,6 +31,9 @@ func (v *validator) volumes(path *field.Path) {
 		v.oneVolumeType(volume.VolumeSource, at)
 		v.localVolume(volume.VolumeSource, at)
 		v.fileVolume(volume.VolumeSource, at)
+		if volume.CSI != nil {
+			v.Require(at.Child("csi", "driver"), volume.CSI.Driver != "", "")
+		}
 		if volume.NFS != nil {
 			v.Add(validateNFS(volume.NFS, at.Child("nfs"))...)
 		}

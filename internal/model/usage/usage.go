@@ -33,6 +33,8 @@ const (
 	ResourceClaim Kind = "ResourceClaim"
 	// CPU is the CPUs that a container has to itself, or that a pod has for its other containers.
 	CPU Kind = "CPU"
+	// FUSE is a filesystem that a container has mounted through the agent.
+	FUSE Kind = "FUSE"
 )
 
 // Holder is a container. What is not known of it is empty.
@@ -46,17 +48,20 @@ type Holder struct {
 type Holding struct {
 	Holder
 	Kind Kind `json:"kind"`
-	// Resource is the name of the limit or the claim.
+	// Resource is the name of the limit or the claim, or the type of a FUSE filesystem.
 	Resource string `json:"resource"`
 	// IDs are the kubelet's names for the devices or CPUs, or the volume's name.
 	IDs []string `json:"ids"`
-	// Disk is the identity of a whole disk, and Path its node while it is attached.
+	// Disk is the identity of a whole disk, and Path its node while it is attached, or a FUSE mount's place in its container.
 	Disk      model.DiskID `json:"disk,omitempty"`
 	Path      string       `json:"path,omitempty"`
 	Pool      string       `json:"pool,omitempty"`
 	SizeBytes int64        `json:"sizeBytes,omitempty"`
-	// PodUID is the ledger's name for the holder of a Disk.
+	// PodUID is the node's name for the holder of a Disk or a FUSE mount.
 	PodUID types.UID `json:"podUID,omitempty"`
+	// Daemon and Shared are those of a FUSE mount.
+	Daemon Daemon `json:"daemon,omitempty"`
+	Shared bool   `json:"shared,omitempty"`
 }
 
 // Facts is what is known of one node. Any part may be missing.
@@ -65,16 +70,17 @@ type Facts struct {
 	Disks     []model.Disk
 	Volumes   []model.Volume
 	Pods      []*corev1.Pod
+	Mounts    []Mount
 	// ResourceClaims name the pods of a disk that Resources leave out.
 	ResourceClaims []*resourceapi.ResourceClaim
 }
 
 // Join lists the holdings by holder. Every volume and held disk is among them.
 func (f Facts) Join() []Holding {
-	all := slices.Concat(f.byLimit(), f.byClaim())
+	all := slices.Concat(f.byLimit(), f.byClaim(), f.byMount())
 	slices.SortStableFunc(all, func(a, b Holding) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.Container, b.Container),
-			cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Disk, b.Disk))
+			cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Disk, b.Disk), cmp.Compare(a.Path, b.Path))
 	})
 	return all
 }

@@ -25,6 +25,7 @@ import (
 	"berth.io/berth/internal/driver/device/disks"
 	"berth.io/berth/internal/driver/device/generic"
 	"berth.io/berth/internal/driver/dra"
+	"berth.io/berth/internal/driver/fuse"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
@@ -49,6 +50,8 @@ type Config struct {
 	NodeID string
 	// Fuse is how many shares of /dev/fuse to offer. Zero offers none.
 	Fuse int
+	// FuseHelper lets the containers that have a share mount with no privilege.
+	FuseHelper bool
 	// Devices describes the devices to offer by path or USB id. Run fails if its
 	// Check does.
 	Devices generic.Source
@@ -89,6 +92,7 @@ type Agent struct {
 	*storage.Engine
 	// DRA is the DRA driver.
 	DRA    *dra.Driver
+	fuse   *fuse.Service
 	config Config
 	// listener is nil unless Config.Listen is set.
 	listener net.Listener
@@ -101,6 +105,10 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 	}
 	config.PluginDir = cmp.Or(config.PluginDir, filepath.Join(config.KubeletDir, "device-plugins"))
 	config.Log = cmp.Or(config.Log, slog.Default())
+	helper, err := newFuse(config)
+	if err != nil {
+		return nil, err
+	}
 	core, err := storage.Open(ctx, storage.Config{
 		Root: config.Root, NodeID: config.NodeID, KubeletDir: config.KubeletDir, PluginDir: config.PluginDir,
 		Mirror: config.Mirror, Clustered: config.Clustered, Inventory: config.Inventory, NoDeviceMapper: config.NoDeviceMapper, Log: config.Log,
@@ -111,7 +119,7 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	a := &Agent{Engine: core, config: config, DRA: dra.New(core, config.KubeletDir, config.DRA, config.Log)}
+	a := &Agent{Engine: core, fuse: helper, config: config, DRA: dra.New(core, config.KubeletDir, config.DRA, config.Log)}
 	a.adoptDevices()
 	if config.Listen != "" {
 		if a.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", config.Listen); err != nil {
@@ -146,11 +154,7 @@ func (a *Agent) Run(ctx context.Context) error {
 		a.config.Log.Info("serving metrics", "address", a.listener.Addr())
 		group.Go(func() error { return socket.Serve(ctx, a.listener, a.endpoints()) })
 	}
-	if a.config.Fuse != 0 {
-		fuse := deviceplugin.NewFuseDevicePlugin(a.config.Fuse,
-			deviceplugin.WithPluginDirectory(a.config.PluginDir), deviceplugin.WithLogger(a.config.Log))
-		group.Go(func() error { return serve(ctx, fuse) })
-	}
+	group.Go(func() error { return a.serveFuse(ctx) })
 	if a.config.OnChange != nil {
 		group.Go(func() error {
 			a.DRA.Follow(ctx, a.config.OnChange)
@@ -187,8 +191,10 @@ func upstreamEviction(config Config) *model.Eviction {
 func (a *Agent) endpoints() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", metrics.Handler(metrics.Node{
-		View:        a.View,
-		FindHolders: func(ctx context.Context, facts *usage.Facts) error { return findHolders(ctx, a.config, facts) },
+		View: a.View,
+		FindHolders: func(ctx context.Context, facts *usage.Facts) error {
+			return errors.Join(findHolders(ctx, a.config, facts), findMounts(ctx, a.config, a.fuse, facts))
+		},
 	}, a.config.Log))
 	alive := func(w http.ResponseWriter, _ *http.Request) {
 		a.View() // It hangs if the storage engine does.

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/http"
 
+	"berth.io/berth/internal/driver/fuse"
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/host/kubeletdir"
 	"berth.io/berth/internal/model"
@@ -26,7 +27,7 @@ func (a *Agent) routes() http.Handler {
 		return reportDisks(ctx, a.View(), query)
 	})
 	control.Who.Handle(mux, func(ctx context.Context, _ control.Nothing) (control.Holdings, error) {
-		return holdings(ctx, a.View(), a.config)
+		return holdings(ctx, a.View(), a.config, a.fuse)
 	})
 	control.ConfirmDisk.Handle(mux, func(ctx context.Context, name string) (control.Nothing, error) {
 		return control.Nothing{}, classify(a.ConfirmDisk(ctx, name))
@@ -169,16 +170,20 @@ func Who(ctx context.Context, config Config) (control.Holdings, error) {
 	if err != nil {
 		return control.Holdings{}, err
 	}
-	return holdings(ctx, view, config)
+	helper, err := newFuse(config)
+	if err != nil {
+		return control.Holdings{}, err
+	}
+	return holdings(ctx, view, config, helper)
 }
 
-func holdings(ctx context.Context, view *report.View, config Config) (reply control.Holdings, _ error) {
+func holdings(ctx context.Context, view *report.View, config Config, helper *fuse.Service) (reply control.Holdings, _ error) {
 	volumes, err := view.Volumes()
 	if err != nil {
 		return reply, err
 	}
 	facts := usage.Facts{Disks: view.Known(), Volumes: volumes}
-	if err := findHolders(ctx, config, &facts); err != nil {
+	if err := errors.Join(findHolders(ctx, config, &facts), findMounts(ctx, config, helper, &facts)); err != nil {
 		reply.Gap = err.Error()
 	}
 	reply.Items = facts.Join()

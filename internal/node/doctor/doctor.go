@@ -16,6 +16,7 @@ import (
 
 	"berth.io/berth/internal/base/command"
 	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/driver/fuse"
 	"berth.io/berth/internal/host/containerd"
 	"berth.io/berth/internal/host/lvm2"
 )
@@ -88,6 +89,7 @@ func Examine(root string) (checks []Check) {
 	installed("wipefs", Disks, "util-linux")
 	installed("smartctl", Health, "smartmontools")
 	add("FUSE", FUSE, func() (string, error) { return device("/dev/fuse", "fuse") })
+	add("berth-fusermount", FUSE, fuse.FindProgram)
 	return checks
 }
 

@@ -68,6 +68,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.volumes(volumes)
 	s.disks(facts.Disks, holdings, view.Counters)
 	s.holdings(holdings)
+	s.fuseMounts(holdings)
 	s.health(view, capacity, holdings)
 }
 

@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"maps"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -89,6 +90,23 @@ func (s sink) holdings(holdings []usage.Holding) {
 	for k, count := range counts {
 		s.gauge("devices_held", "The devices of a resource that a container holds.", float64(count),
 			with(holderLabels(k.Holder), prometheus.Labels{"resource": k.resource}))
+	}
+}
+
+func (s sink) fuseMounts(holdings []usage.Holding) {
+	type key struct {
+		usage.Holder
+		path, kind, daemon string
+	}
+	counts := map[key]int{}
+	for _, h := range holdings {
+		if h.Kind == usage.FUSE {
+			counts[key{h.Holder, strings.ToValidUTF8(h.Path, "?"), h.Resource, string(h.Daemon)}]++
+		}
+	}
+	for k, count := range counts {
+		s.gauge("fuse_mounts", "1, for each FUSE mount that the agent has made, with the state of its daemon.", float64(count),
+			with(holderLabels(k.Holder), prometheus.Labels{"path": k.path, "type": k.kind, "daemon": k.daemon}))
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"berth.io/berth/internal/host/apparmor"
 )
 
 // ContainerSpec is what one run of a container is made from.
@@ -54,6 +56,11 @@ func (r *Runtime) CreateContainer(ctx context.Context, spec ContainerSpec) (stri
 	security, err := r.containerSecurity(pod, c, spec.Image, spec.SeccompDir)
 	if err != nil {
 		return "", ConfigError{err}
+	}
+	if apparmor.Usable() == nil && needsMountFilter(c, security) {
+		if security.Seccomp, err = mountFilter(spec.SeccompDir); err != nil {
+			return "", err
+		}
 	}
 	if spec.Sandbox.Cgroup == "" {
 		// Nothing else then keeps the container from making a node for any of the machine's disks.

@@ -15,7 +15,7 @@ const (
 	measurePatience = 2 * time.Second
 )
 
-var errNoAnswer = errors.New("its server or disk does not answer")
+var errNoAnswer = errors.New("its server, daemon or disk does not answer")
 
 // question names a look at a path. Statistics ask for no pod.
 type question struct {
@@ -44,6 +44,12 @@ func ask[T any](m *Manager, q question, patience time.Duration, call func() (T, 
 		}
 	}
 	return none, fmt.Errorf("%s: %w", q.path, errNoAnswer)
+}
+
+// attempt is ask for a step of a pod's set-up that returns no value.
+func (m *Manager) attempt(q question, call func() error) error {
+	_, err := ask(m, q, setUpPatience, func() (struct{}, error) { return struct{}{}, call() })
+	return err
 }
 
 func (m *Manager) statfs(q question, patience time.Duration) (unix.Statfs_t, error) {

@@ -7,11 +7,14 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/host/teardown"
 	"berth.io/berth/kubelet/internal/environment"
 	"berth.io/berth/kubelet/internal/mounts"
 )
@@ -76,6 +79,12 @@ func (m *Manager) mount(pod *corev1.Pod, container *corev1.Container, index int,
 		}
 	}
 
+	if mount.Propagation == runtimeapi.MountPropagation_PROPAGATION_BIDIRECTIONAL && from.ownRoot {
+		if err := m.detachDeadFUSE(pod.UID, mount.HostPath, from.mounted); err != nil {
+			return nil, err
+		}
+	}
+
 	sub, err := subPath(wanted, env)
 	if err != nil {
 		return nil, err
@@ -87,11 +96,26 @@ func (m *Manager) mount(pod *corev1.Pod, container *corev1.Container, index int,
 		return nil, err
 	}
 	mount.HostPath = filepath.Join(m.PodDir(pod.UID), subPathsDir, wanted.Name, container.Name, strconv.Itoa(index))
-	if err := mounts.BindSubPath(from.path, sub, mount.HostPath); err != nil {
+	// The path may lead into a FUSE mount.
+	if err := m.attempt(question{pod.UID, mount.HostPath}, func() error { return bindSubPath(from.path, sub, mount.HostPath) }); err != nil {
 		// The expression is named rather than its value, which may come from a Secret.
 		return nil, fmt.Errorf("subPath %q: %w", wanted.SubPath+wanted.SubPathExpr, err)
 	}
 	return mount, nil
+}
+
+// bindSubPath also asks the filesystem what the runtime will, which has no deadline.
+func bindSubPath(root, sub, target string) error {
+	if err := mounts.BindSubPath(root, sub, target); err != nil {
+		return err
+	}
+	_ = unix.Statfs(target, new(unix.Statfs_t)) // Only whether it returns matters.
+	return nil
+}
+
+// detachDeadFUSE removes what an earlier run of a container has left on a volume's root, which no runtime could mount again.
+func (m *Manager) detachDeadFUSE(pod types.UID, path string, keepBase bool) error {
+	return m.attempt(question{pod, path}, func() error { return teardown.DetachDeadFUSE(path, keepBase) })
 }
 
 // subPath refuses an empty variable, which would widen the mount.
@@ -129,6 +153,8 @@ type location struct {
 	block, readOnly bool
 	// relabel says that a runtime under SELinux is to give its files the container's label.
 	relabel bool
+	// ownRoot says that only a container can have mounted FUSE on path. mounted says that the volume is a mount itself.
+	ownRoot, mounted bool
 }
 
 var errNotReady = errors.New("it is not set up")
@@ -156,7 +182,7 @@ func (m *Manager) locateLocal(pod *corev1.Pod, v *corev1.Volume) (location, erro
 	if ready, err := dir.ready(); !ready {
 		return location{}, errors.Join(errNotReady, err)
 	}
-	return location{path: dir.path, readOnly: dir.projected, relabel: true}, nil
+	return location{path: dir.path, readOnly: dir.projected, relabel: true, ownRoot: true, mounted: dir.inMemory}, nil
 }
 
 func (m *Manager) locateClaim(pod *corev1.Pod, v *corev1.Volume) (location, error) {
@@ -174,6 +200,7 @@ func (m *Manager) locateClaim(pod *corev1.Pod, v *corev1.Volume) (location, erro
 	if err := m.checkAnswers(pod.UID, found.path); err != nil {
 		return location{}, err
 	}
+	found.ownRoot, found.mounted = p.Driver == v1alpha1.CSIDriverName || p.Driver == localDriver, true
 	found.relabel = !p.Block && !found.readOnly && p.Driver != nfsDriver && mounts.HoldsLabels(found.path)
 	return found, nil
 }

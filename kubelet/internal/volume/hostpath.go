@@ -25,8 +25,7 @@ func checkHostPath(field, path string) error {
 
 // setUpHostPath checks that the path is of its type, and makes it if the type says so.
 func (m *Manager) setUpHostPath(pod types.UID, source *corev1.HostPathVolumeSource) error {
-	_, err := ask(m, question{pod, source.Path}, setUpPatience, func() (struct{}, error) { return struct{}{}, makeHostPath(source) })
-	return err
+	return m.attempt(question{pod, source.Path}, func() error { return makeHostPath(source) })
 }
 
 func makeHostPath(source *corev1.HostPathVolumeSource) error {
