@@ -6,6 +6,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/testbed/guest/wire"
 )
@@ -83,4 +86,26 @@ func Deactivate(t testing.TB, disks ...*Disk) {
 	if wire.InGuest() && len(paths) > 0 {
 		Command(t, "lvm", "vgchange", "--activate", "n", "--noudevsync", "--config", "activation/monitoring=0", "--devices", strings.Join(paths, ","))
 	}
+}
+
+// AddPartition tells the kernel of a partition that no table on the device lists, until the test ends. Its place is in bytes.
+func AddPartition(t testing.TB, device string, number int32, start, length int64) {
+	t.Helper()
+	// The file is not kept open, since the test may want the device to itself.
+	change := func(operation int32) error {
+		file, err := os.Open(device)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		partition := &unix.BlkpgPartition{Start: start, Length: length, Pno: number}
+		request := &unix.BlkpgIoctlArg{Op: operation, Datalen: int32(unsafe.Sizeof(*partition)), Data: (*byte)(unsafe.Pointer(partition))}
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), unix.BLKPG, uintptr(unsafe.Pointer(request))); errno != 0 {
+			return fmt.Errorf("partition %d of %s: %w", number, device, errno)
+		}
+		return nil
+	}
+	Check(t, change(unix.BLKPG_ADD_PARTITION))
+	// Without partscan it would outlive the disk. The test may have removed it.
+	t.Cleanup(func() { _ = change(unix.BLKPG_DEL_PARTITION) })
 }

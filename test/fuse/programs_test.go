@@ -65,7 +65,7 @@ securityContext: {runAsUser: 4321, runAsGroup: 99, readOnlyRootFilesystem: true}
 func TestTheHelperCanBeTurnedOff(t *testing.T) {
 	b := start(t, "--fuse-helper=false")
 	b.Apply(idlePod("p"))
-	contains(t, run(b, "p", "main", "test -c /dev/fuse; test ! -e /dev/berth-fuse; "+bind), "fusermount", "Operation not permitted", "status 1")
+	contains(t, run(b, "p", "main", "test -c /dev/fuse; test ! -e /dev/berth-fuse; "+bind+" --no-allow-other"), "fusermount: mount failed: Operation not permitted", "status 1")
 	b.MustWith(fusepod.Pod("shared", fusepod.Volume, fusepod.Containers(fusepod.Container("main", fusepod.Idle, fusepod.Sharing))), "apply", "-f", "-")
 	testbed.Eventually(t, func() error {
 		return lacking(b.Run("", "why", "shared").Stdout, "the FUSE helper is turned off on this node")

@@ -53,7 +53,7 @@ func TestWhatTheAgentRefuses(t *testing.T) {
 		b.Shell("user", "mkdir /tmp/m /tmp/source")
 		refused(t, b, "user", map[string]string{
 			"bindfs /tmp/source /mnt":                               "cannot mount on /mnt: user 1000 cannot write there: permission denied",
-			"bindfs /tmp/source /tmp":                               "sticky directory",
+			"fuse-tenant hang /tmp":                                 "sticky directory",
 			"bindfs -o blkdev,fsname=/dev/loop0 /tmp/source /tmp/m": `the mount option "blkdev" is not allowed`,
 			"bindfs -o context=x /tmp/source /tmp/m":                `the mount option "context=x" is not allowed`,
 			"OPTIONS=bind fuse-tenant hang /tmp/m":                  `the mount option "bind" is not allowed`,

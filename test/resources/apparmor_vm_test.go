@@ -86,6 +86,10 @@ func TestGuestConfinesContainersWithAppArmor(t *testing.T) {
 		return len(all) == 1 && all[0].State.Waiting != nil && strings.Contains(all[0].State.Waiting.Message, "apparmor profile not found absent")
 	})
 
+	// With no seccomp profile, AppArmor's refusal of mount(2) would keep libfuse from trying fusermount.
+	b.Apply(pod("fuse", only("limits: {berth.io/fuse: 1}")))
+	contains(t, b.Shell("fuse", "bindfs /tmp /mnt; cat /proc/self/attr/current; grep ' /mnt ' /proc/mounts; fusermount -u /mnt"), "(enforce)", "/mnt fuse ")
+
 	b.Must("apply", "-f", filepath.Join(testbed.Checkout(), "examples", "quickstart.yaml"))
 	b.AwaitPod("quickstart", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodSucceeded })
 	contains(t, b.Must("logs", "quickstart"), "/mnt fuse ", "run 1 at")

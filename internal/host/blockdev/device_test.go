@@ -169,9 +169,7 @@ func TestRereadForgetsPartitionsThatWereErased(t *testing.T) {
 		disk := testbed.NewDisk(t, 4*mib)
 		disk.Unplug(t)
 		path := testbed.AttachLoop(t, disk.File, flags)
-		testbed.Command(t, "addpart", path, "3", "2048", "2048")
-		// Without partscan it would outlive the disk. It is normally gone by then.
-		t.Cleanup(func() { _, _ = command.Run(context.Background(), "delpart", path, "3") })
+		testbed.AddPartition(t, path, 3, mib, mib)
 		node := nodeOf(t, machine, filepath.Base(path))
 		must(t, open(t, node, blockdev.ReadWrite).RereadPartitions())
 		if _, err := os.Stat("/sys/class/block/" + node.Name + "p3"); !errors.Is(err, os.ErrNotExist) {

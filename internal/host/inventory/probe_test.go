@@ -169,7 +169,7 @@ func TestAPartitionMadeAfterTheScanCounts(t *testing.T) {
 	disk.Unplug(t)
 	disk.Path = testbed.AttachLoop(t, disk.File, unix.LO_FLAGS_PARTSCAN)
 	d := lookup(t, inv, disk.Path)
-	testbed.Command(t, "addpart", disk.Path, "1", "4096", "8192")
+	testbed.AddPartition(t, disk.Path, 1, 2<<20, 4<<20)
 	if v := inv.Probe(t.Context(), d); v.Takeable(true) || !strings.Contains(v.Reason, d.Name+"p1") {
 		t.Errorf("the disk is %+v", v)
 	}

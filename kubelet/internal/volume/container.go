@@ -72,16 +72,15 @@ func (m *Manager) mount(pod *corev1.Pod, container *corev1.Container, index int,
 	default:
 		return nil, fmt.Errorf("mountPropagation %q is not supported", mode)
 	}
+	if mount.Propagation == runtimeapi.MountPropagation_PROPAGATION_BIDIRECTIONAL && from.ownRoot {
+		if err := m.detachDeadFUSE(pod.UID, mount.HostPath, from.mounted); err != nil {
+			return nil, err
+		}
+	}
 	// containerd checks that the path is on a shared mount, and follows no link but the last to find that.
 	if mount.Propagation != runtimeapi.MountPropagation_PROPAGATION_PRIVATE {
 		if resolved, err := filepath.EvalSymlinks(from.path); err == nil {
 			mount.HostPath = resolved
-		}
-	}
-
-	if mount.Propagation == runtimeapi.MountPropagation_PROPAGATION_BIDIRECTIONAL && from.ownRoot {
-		if err := m.detachDeadFUSE(pod.UID, mount.HostPath, from.mounted); err != nil {
-			return nil, err
 		}
 	}
 

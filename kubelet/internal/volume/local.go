@@ -60,8 +60,9 @@ func (m *Manager) localDir(pod *corev1.Pod, v *corev1.Volume) (localDir, error) 
 
 // exists reports whether makeDir has finished, and its work is still there.
 func (d localDir) exists() (bool, error) {
-	if d.inMemory {
-		return mounts.IsMounted(d.path)
+	// What a container has mounted on the directory may be dead or hung, so it is not looked at.
+	if mounted, err := mounts.IsMounted(d.path); mounted || d.inMemory || err != nil {
+		return mounted, err
 	}
 	_, err := os.Lstat(d.path)
 	return err == nil, files.IgnoreMissing(err)

@@ -7,11 +7,9 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/guest"
@@ -22,8 +20,6 @@ import (
 const (
 	nodeIP                    = "10.0.2.15"
 	kubeletPort, exporterPort = 10250, 9100
-	// patience allows for emulation on a busy machine.
-	patience = 15 * time.Minute
 )
 
 // node is a guest that joins the cluster.
@@ -67,17 +63,9 @@ func (n node) explainFailure() {
 	n.t.Log(n.Output(ctx, "sh", "-c", "journalctl --unit=berth --lines=100; tail -n 20 /var/lib/berth/containerd/*.log /var/log/pods/*/*/*"))
 }
 
-// await is testbed.Eventually at the guest's pace.
 func (n node) await(what string, condition func() error) {
 	n.t.Helper()
-	n.t.Log(time.Now().Format(time.TimeOnly), "waiting for", what)
-	var last error
-	if wait.PollUntilContextTimeout(n.t.Context(), 2*time.Second, patience, true, func(context.Context) (bool, error) {
-		last = condition()
-		return last == nil, nil
-	}) != nil {
-		n.t.Fatalf("waiting for %s: %v", what, last)
-	}
+	guest.Await(n.t, what, condition)
 }
 
 // awaitPods returns the IDs of the cluster's containers, once that many pods are ready with none of the former ones.

@@ -13,9 +13,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
-
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"berth.io/berth/internal/base/command"
 	"berth.io/berth/internal/host/imagearchive"
@@ -28,8 +25,6 @@ const (
 	nodeName = "guest"
 	// server is the address of the Service kubernetes.
 	server = "10.96.0.1"
-	// patience allows for emulation on a busy machine.
-	patience = 15 * time.Minute
 )
 
 // machine is a guest that is a node of the cluster.
@@ -39,9 +34,9 @@ type machine struct {
 }
 
 // joinGuest boots a guest, and starts containerd and upstream kubelet in it. The
-// kubelet has its own directory, as under k0s, and the chart's image at hand.
-func (c *cluster) joinGuest(t *testing.T, kubeletDir string) machine {
-	images := imageStore(t, sandboxImage(t), testbed.Built(t, "example.tar"), testbed.Built(t, "image.tar"))
+// kubelet has its own directory, as under k0s, and the chart's image and those of the archive at hand.
+func (c *cluster) joinGuest(t *testing.T, kubeletDir, archive string) machine {
+	images := imageStore(t, sandboxImage(t), archive, testbed.Built(t, "image.tar"))
 	m := machine{guest.Start(t), t}
 	check(t, m.Plug(&guest.Disk{Bus: guest.NVMe, Serial: "images", File: images}))
 	t.Cleanup(func() {
@@ -85,17 +80,9 @@ func sandboxImage(t *testing.T) string {
 	return path
 }
 
-// await is testbed.Eventually at the guest's pace.
 func (m machine) await(what string, condition func() error) {
 	m.t.Helper()
-	m.t.Log(time.Now().Format(time.TimeOnly), "waiting for", what)
-	var last error
-	if wait.PollUntilContextTimeout(m.t.Context(), 2*time.Second, patience, true, func(context.Context) (bool, error) {
-		last = condition()
-		return last == nil, nil
-	}) != nil {
-		m.t.Fatalf("waiting for %s: %v", what, last)
-	}
+	guest.Await(m.t, what, condition)
 }
 
 // awaitSilence waits until a script prints nothing.

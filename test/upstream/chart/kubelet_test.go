@@ -30,7 +30,7 @@ func TestUpstreamKubeletRunsTheChartsAgentAndAPodWithAVolumeFUSEAndADisk(t *test
 	c.startControllers(t)
 	c.install(t, string(must(os.ReadFile("testdata/values.yaml"))))
 	c.runDeployments(t, node)
-	m := c.joinGuest(t, "/var/lib/k0s/kubelet")
+	m := c.joinGuest(t, "/var/lib/k0s/kubelet", testbed.Built(t, "example.tar"))
 	t.Cleanup(func() { c.logEvents(t) })
 	first := c.awaitAgent(m, "")
 	disk := must(m.NewDisk(guest.SCSI, "raw", 16<<20))
@@ -89,7 +89,7 @@ func (c *cluster) replaceThinDisk(m machine) {
 		}
 		return nil
 	})
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), guest.Patience)
 	defer cancel()
 	out, err := command.Run(ctx, testbed.Built(t, "berth"), "disk", "drain", ids["thin-old"], "--kubeconfig="+c.kubeconfig)
 	check(t, errors.Join(err, lacking(string(out), "can be pulled")))
@@ -168,11 +168,14 @@ func (m machine) tenantLog() string {
 	return m.Must(m.t, "sh", "-c", "cut -d ' ' -f 4- /var/log/pods/default_tenant_*/main/0.log")
 }
 
-// inAgent runs a command in the agent's container, as kubectl exec would.
-func (m machine) inAgent(command string) string {
+func (m machine) inAgent(script string) string { return m.inContainer("agent", script) }
+
+// inContainer runs a script in the running container of that name, as kubectl exec would.
+func (m machine) inContainer(name, script string) string {
+	m.t.Helper()
 	return m.Must(m.t, "sh", "-ec", `ctr="$0 --namespace k8s.io"
-for id in $($ctr containers list -q 'labels."io.kubernetes.container.name"==agent'); do
-	if $ctr tasks list -q | grep -q $id; then exec $ctr tasks exec --exec-id "test$$" $id $1; fi
+for id in $($ctr containers list -q 'labels."io.kubernetes.container.name"=='$1); do
+	if $ctr tasks list -q | grep -q $id; then exec $ctr tasks exec --exec-id "test$$" $id sh -ec "$2"; fi
 done
-exit 1`, inCheckout("bin/tools/containerd2/ctr"), command)
+exit 1`, inCheckout("bin/tools/containerd2/ctr"), name, script)
 }

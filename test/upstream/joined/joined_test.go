@@ -47,6 +47,7 @@ func TestJoined(t *testing.T) {
 		aVolumeIsAttachedBeforeItIsStagedAndDetachedAfter,
 		aDriverGetsTokensAgainAndExpandsItsVolume,
 		berthsOwnVolumeGrows,
+		aRestrictedSidecarSharesItsFUSEMount,
 		localVolumesKeepOffBerthsDisks,
 		podsRunOnWithoutTheAPIServer,
 		podsWhoseCopiesAreLostWaitForTheAPIServer,

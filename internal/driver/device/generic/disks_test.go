@@ -37,11 +37,8 @@ func (p *pool) take(t *testing.T, path string) {
 
 func TestAPoolsDiskIsNeverOfferedUnderAnyName(t *testing.T) {
 	disk, other, dir := testbed.NewDisk(t, 8<<20), testbed.NewDisk(t, 8<<20), t.TempDir()
-	for i, start := range []string{"2048", "4096"} {
-		index := fmt.Sprint(i + 1)
-		testbed.Command(t, "addpart", disk.Path, index, start, "2048")
-		t.Cleanup(func() { testbed.Command(t, "delpart", disk.Path, index) })
-	}
+	testbed.AddPartition(t, disk.Path, 1, 1<<20, 1<<20)
+	testbed.AddPartition(t, disk.Path, 2, 2<<20, 1<<20)
 	number, _ := blockdev.NumberAt(disk.Path)
 	mknod(t, dir+"/directory/deep/copy", unix.S_IFBLK, number.Major, number.Minor)
 	write(t, dir, "disk->"+disk.Path, "p1->"+disk.Path+"p1", "p2->"+disk.Path+"p2", "other->"+other.Path)

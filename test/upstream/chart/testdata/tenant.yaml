@@ -31,5 +31,6 @@ spec:
         limits: {berth.io/fuse: 1, disk.berth.io/raw: 1, squat.ai/zero: 1}
       securityContext:
         capabilities: {add: [SYS_ADMIN]}
+        appArmorProfile: {type: Unconfined}
       volumeMounts:
         - {name: files, mountPath: /files}
