@@ -14,6 +14,7 @@ import (
 )
 
 func TestAFailingDiskOfAnLVMPoolTakesNoVolumeAndARepairStillFindsItsOwn(t *testing.T) {
+	testbed.TempOnDisk(t)
 	disks := lvmDisks(t, 64, 16)
 	n := newNode(t, lvmPool("", disks...))
 	n.allocate("old", 32)

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // Checkout returns the top directory of the source tree.
@@ -22,4 +24,12 @@ func Built(t testing.TB, name string) string {
 		t.Fatalf("%v: run make test-deps", err)
 	}
 	return path
+}
+
+// TempOnDisk is for a test that needs its files on a disk, though /tmp is memory, as on Debian 13. It must come before the test's first TempDir.
+func TempOnDisk(t testing.TB) {
+	var stat unix.Statfs_t
+	if unix.Statfs(os.TempDir(), &stat) == nil && stat.Type == unix.TMPFS_MAGIC {
+		t.Setenv("GOTMPDIR", "/var/tmp")
+	}
 }

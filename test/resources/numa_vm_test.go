@@ -133,7 +133,7 @@ func plugCards(t *testing.T, b *berthnode.Berth) {
 
 func TestGuestAlignsPodsWithTheirDisksAndDevices(t *testing.T) {
 	set(t, hugePagesOn(0), "0") // It fails outside the guest, before anything else is written.
-	t.Setenv("GOTMPDIR", "/var/tmp") // The guest's /tmp is memory, which is on no disk.
+	testbed.TempOnDisk(t)
 	disk := testbed.NewDisk(t, 32<<20)
 	b := newBerth(t).Start("--numa-policy=single-numa-node")
 	plugCards(t, b)
