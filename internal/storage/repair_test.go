@@ -11,6 +11,7 @@ import (
 
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/testbed"
 )
 
 func TestAFailingDiskOfAnLVMPoolTakesNoVolumeAndARepairStillFindsItsOwn(t *testing.T) {

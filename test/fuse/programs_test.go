@@ -63,7 +63,13 @@ securityContext: {runAsUser: 4321, runAsGroup: 99, readOnlyRootFilesystem: true}
 }
 
 func TestTheHelperCanBeTurnedOff(t *testing.T) {
-	b := start(t, "--fuse-helper=false")
+	b := start(t)
+	b.Apply(idlePod("earlier"))
+	b.Shell("earlier", bind)
+	b.Detach()
+	b.Start("--fuse-helper=false")
+	awaitMounts(t, b, "earlier", "main /tmp/m Answering")
+	contains(t, run(b, "earlier", "main", "mkdir /tmp/n; bindfs /tmp/source /tmp/n"), "the FUSE helper is turned off on this node")
 	b.Apply(idlePod("p"))
 	contains(t, run(b, "p", "main", "test -c /dev/fuse; test ! -e /dev/berth-fuse; "+bind+" --no-allow-other"), "fusermount: mount failed: Operation not permitted", "status 1")
 	b.MustWith(fusepod.Pod("shared", fusepod.Volume, fusepod.Containers(fusepod.Container("main", fusepod.Idle, fusepod.Sharing))), "apply", "-f", "-")

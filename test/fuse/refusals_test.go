@@ -71,7 +71,8 @@ until grep ' /tmp/m ' /proc/mounts; do sleep 0.1; done; cat /tmp/log`),
 	})
 	beside(t, node, "in a volume", func(t *testing.T, b *berthnode.Berth) {
 		b.Apply(fusepod.Pod("volume", fusepod.Volume, fusepod.Containers(fusepod.Container("main", fusepod.Idle, fusepod.Limit, `volumeMounts: [
-{name: data, mountPath: /data, mountPropagation: HostToContainer}, {name: data, mountPath: /private}, {name: data, mountPath: /ro, readOnly: true, mountPropagation: HostToContainer}]`))))
+{name: data, mountPath: /data, mountPropagation: HostToContainer}, {name: data, mountPath: /private}, {name: data, mountPath: /ro, readOnly: true, mountPropagation: HostToContainer}]`),
+			fusepod.Container("stranger", fusepod.Idle, fusepod.Limit, fusepod.Sharing, "securityContext: {runAsUser: 2000, runAsGroup: 2000}"))))
 		const place = "must be on a directory in its volume's root, such as /data/mnt"
 		refused(t, b, "volume", map[string]string{
 			"fuse-tenant hang /data": place, "mkdir -p /data/a/b; fuse-tenant hang /data/a/b": place,
@@ -79,8 +80,16 @@ until grep ' /tmp/m ' /proc/mounts; do sleep 0.1; done; cat /tmp/log`),
 			"fuse-tenant hang /ro/mnt":                             "the volume is read-only in this container",
 			"mkdir '/data/a b'; fuse-tenant hang '/data/a b'":      "may have only letters",
 			"mkdir -m 500 /data/shut; fuse-tenant hang /data/shut": "user 1000 cannot write there",
-			"mv /data/mnt /data/other":                             "Operation not permitted",
+			"mkdir -m 700 /data/mine; mkdir /tmp/s; bindfs /tmp/s /data/mine; fusermount -u /data/mine; chmod 777 /data/mine": "Operation not permitted",
+			"mv /data/mnt /data/other": "Operation not permitted",
 		})
+		contains(t, run(b, "volume", "stranger", "fuse-tenant hang /data/mine"), "user 2000 cannot write there")
+		b.Shell("volume", "bindfs /tmp/s /data/mine")
+		contains(t, run(b, "volume", "stranger", "fusermount -u /data/mine"), "it belongs to user 1000")
+	})
+	beside(t, node, "a caller in a user namespace of its own", func(t *testing.T, b *berthnode.Berth) {
+		b.Apply(idlePod("nested", "securityContext: {seccompProfile: {type: Unconfined}, appArmorProfile: {type: Unconfined}}"))
+		refused(t, b, "nested", map[string]string{"unshare -Ur fuse-tenant hang /mnt": "has a user namespace of its own"})
 	})
 	beside(t, node, "more mounts than a pod may have, counting those that are lazily unmounted", func(t *testing.T, b *berthnode.Berth) {
 		b.Apply(idlePod("many"))

@@ -94,12 +94,11 @@ func TestAHungDaemonHoldsUpOnlyItsOwnPod(t *testing.T) {
 	b.AwaitPod("subpath", func(pod *corev1.Pod) bool {
 		return lacking(fmt.Sprint(pod.Status.ContainerStatuses[0].State.Waiting), "does not answer") == nil
 	})
-	b.Must("delete", "pod", "subpath")
 
-	// The probes that still wait do not keep berth from ending.
+	// Neither the subPath nor the probes, which all still wait, keep berth from ending.
 	b.Detach()
 	b.Start()
-	b.Must("delete", "pod", "hung", "deadlock")
+	b.Must("delete", "pod", "hung", "deadlock", "subpath")
 	awaitMounts(t, b, "sound", "fuse /data/mnt Answering")
 }
 

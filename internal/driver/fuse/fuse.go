@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"berth.io/berth/api/v1alpha1"
@@ -48,8 +49,12 @@ type Config struct {
 	NodeID     string
 	// Enabled lets containers mount. Without it, what they have mounted is still listed and cleared away.
 	Enabled bool
-	Log     *slog.Logger
+	// Pods, if set, lists the node's pods as an API server has them.
+	Pods func(context.Context) ([]*corev1.Pod, error)
+	Log  *slog.Logger
 }
+
+var errTurnedOff = errors.New("the FUSE helper is turned off on this node")
 
 // Service is a node's FUSE helper.
 type Service struct {
@@ -58,8 +63,9 @@ type Service struct {
 	records record.Dir
 	// pods lets each pod have one mounter at a time.
 	pods keylock.Locks[string]
-	// probes lets each mount have one probe at a time.
+	// probes lets each mount have one probe at a time. hung has those whose probe has outstayed its patience.
 	probes keylock.Locks[record.Mount]
+	hung   sync.Map
 	// recorded is woken when the records may have changed.
 	recorded chan struct{}
 }
@@ -128,8 +134,9 @@ func (s *Service) Run(ctx context.Context) {
 	defer group.Wait()
 	group.Go(func() { s.reap(ctx) })
 	group.Go(func() { s.persist(ctx, s.serveVolumes) })
-	if s.config.Enabled {
-		group.Go(func() { s.persist(ctx, s.serveContainers) })
+	group.Go(func() { s.persist(ctx, s.serveContainers) })
+	if s.config.Pods != nil {
+		group.Go(func() { async.Every(ctx, overduePoll, func() { s.freeOverdue(ctx) }) })
 	}
 }
 

@@ -52,14 +52,17 @@ func (s *Service) Mounts(ctx context.Context) ([]usage.Mount, error) {
 
 // probe returns nothing for a filesystem that is no longer mounted.
 func (s *Service) probe(ctx context.Context, m record.Mount, in task) usage.Daemon {
-	waiting, cancel := context.WithTimeout(ctx, probePatience)
-	defer cancel()
+	if _, stuck := s.hung.Load(m); stuck {
+		return usage.DaemonHung
+	}
 	if ctx.Err() != nil {
 		return usage.DaemonUnknown
 	}
+	waiting, cancel := context.WithTimeout(ctx, probePatience)
+	defer cancel()
 	release, err := s.probes.Lock(waiting, m)
 	if err != nil {
-		return usage.DaemonHung // An earlier probe is still waiting.
+		return unanswered(ctx)
 	}
 	dir, err := os.Open(in.dir)
 	if err != nil {
@@ -73,7 +76,12 @@ func (s *Service) probe(ctx context.Context, m record.Mount, in task) usage.Daem
 	}
 	switch status, finished := child.await(ctx, probePatience); {
 	case !finished:
-		return usage.DaemonHung
+		s.hung.Store(m, child.Ended())
+		go func() {
+			<-child.Ended()
+			s.hung.CompareAndDelete(m, child.Ended())
+		}()
+		return unanswered(ctx)
 	case status == mounter.StatusAnswered:
 		return usage.DaemonAnswering
 	case status == mounter.StatusDead:
@@ -82,4 +90,12 @@ func (s *Service) probe(ctx context.Context, m record.Mount, in task) usage.Daem
 		return ""
 	}
 	return usage.DaemonUnknown
+}
+
+// unanswered blames no daemon whose time was cut short.
+func unanswered(ctx context.Context) usage.Daemon {
+	if ctx.Err() != nil {
+		return usage.DaemonUnknown
+	}
+	return usage.DaemonHung
 }

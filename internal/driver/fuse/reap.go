@@ -58,13 +58,13 @@ func (s *Service) reap(ctx context.Context) {
 func (s *Service) watch(ctx context.Context, container caller.Container) {
 	var failures logonce.Filter
 	for ctx.Err() == nil {
-		living, dying, err := s.look(container)
+		living, left, err := s.look(container)
 		if living != nil {
 			awaitDeath(ctx, *living, container)
 			continue
 		}
 		if err == nil {
-			err = s.endMounts(container, dying)
+			err = s.endMounts(container, left)
 		}
 		if failures.Fresh(err) {
 			s.config.Log.Error("cannot clear away a container's FUSE mounts; retrying", "pod", container.Pod, "container", container.Name, "error", err)
@@ -75,17 +75,17 @@ func (s *Service) watch(ctx context.Context, container caller.Container) {
 }
 
 // look takes a container for ended only if two looks agree, since threads come and go during one.
-func (s *Service) look(container caller.Container) (living *task, dying []task, _ error) {
+func (s *Service) look(container caller.Container) (living *task, left []task, _ error) {
 	for range 2 {
 		all, err := takeCensus()
 		if err == nil {
-			living, dying, err = all.find(container, s.podsDir())
+			living, left, err = all.find(container, s.podsDir())
 		}
 		if living != nil || err != nil {
 			return living, nil, err
 		}
 	}
-	return nil, dying, nil
+	return nil, left, nil
 }
 
 func awaitDeath(ctx context.Context, t task, container caller.Container) {
@@ -94,7 +94,10 @@ func awaitDeath(ctx context.Context, t task, container caller.Container) {
 		defer process.Close()
 		wait = process.Wait
 	}
-	for ctx.Err() == nil && t.isIn(container) && !t.dying() {
+	for ctx.Err() == nil {
+		if now, found, err := readTask(t.pid, t.dir, container); err == nil && (!found || now.dying) {
+			return
+		}
 		tick, cancel := context.WithTimeout(ctx, dyingPoll)
 		err := wait(tick)
 		if cancel(); err == nil {
@@ -103,7 +106,7 @@ func awaitDeath(ctx context.Context, t task, container caller.Container) {
 	}
 }
 
-func (s *Service) endMounts(container caller.Container, dying []task) error {
+func (s *Service) endMounts(container caller.Container, left []task) error {
 	mounts, err := s.records.OfPod(container.Pod)
 	mounts = slices.DeleteFunc(mounts, func(m record.Mount) bool { return m.Container != container })
 	if err != nil || len(mounts) == 0 {
@@ -115,19 +118,23 @@ func (s *Service) endMounts(container caller.Container, dying []task) error {
 	}
 	defer control.Close()
 	for _, m := range mounts {
-		err = errors.Join(err, s.endMount(control, m, dying))
+		err = errors.Join(err, s.endMount(control, m, left))
 	}
 	return err
 }
 
-// endMount trusts no connection's number until a mount shows that it is still this filesystem's.
-func (s *Service) endMount(control fusectl.Control, m record.Mount, dying []task) error {
+// endMount trusts no connection's number until something shows that it is still this filesystem's.
+func (s *Service) endMount(control fusectl.Control, m record.Mount, left []task) error {
+	if ours, err := caller.OwnPIDNamespace(); err != nil || ours != m.PIDNamespace && control.Serial(m.Connection) != 0 {
+		return errors.Join(errors.New("the agent that made it had another PID namespace, so its container may be running unseen"), err)
+	}
 	// A new mount with the same number removes the record before it is attached.
 	onHost := func() bool { return m.HostPath != "" && m.IsOnHost() && s.records.Has(m) }
-	_, err := control.AbortIfWaiting(m.Connection, func() bool {
-		return onHost() || m.HostPath == "" && slices.ContainsFunc(dying, func(t task) bool {
+	_, err := control.Abort(m.Connection, func() bool {
+		// A serial outlasts a lazy unmount, though not a reboot, after which no task is left.
+		return onHost() || len(left) > 0 && control.Serial(m.Connection) == m.Serial || m.HostPath == "" && slices.ContainsFunc(left, func(t task) bool {
 			table, _ := caller.Mounts(t.dir) // It may have gone.
-			return slices.ContainsFunc(table, m.Is) && t.isIn(m.Container)
+			return slices.ContainsFunc(table, m.Is) && s.records.Has(m)
 		})
 	})
 	if err == nil && onHost() {

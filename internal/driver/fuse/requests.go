@@ -19,6 +19,7 @@ import (
 	"berth.io/berth/internal/driver/fuse/caller"
 	"berth.io/berth/internal/driver/fuse/mounter"
 	"berth.io/berth/internal/driver/fuse/wire"
+	"berth.io/berth/internal/host/fusectl"
 )
 
 const (
@@ -40,6 +41,10 @@ func (s *Service) serveContainers(ctx context.Context) error {
 	refuseDescriptors(listener)
 	if err := os.Chmod(path, 0o666); err != nil {
 		return err
+	}
+	// This keeps connections' serials from changing. Where it fails, so will each mount, and say why.
+	if control, err := fusectl.Open(); err == nil {
+		defer control.Close()
 	}
 	var requests sync.WaitGroup
 	defer requests.Wait()
@@ -115,11 +120,18 @@ func (l rateLimits) allow(namespace string, now time.Time) bool {
 
 // delegate hands the connection to a mounter, which reads the request and replies.
 func (s *Service) delegate(ctx context.Context, conn *net.UnixConn, p process) (err error) {
+	if !s.config.Enabled {
+		return errTurnedOff
+	}
 	job := mounter.Job{Records: s.records, PodsDir: s.podsDir()}
 	if job.Container, err = caller.ContainerOf(p.dir(), job.PodsDir); err != nil {
 		return err
 	}
 	if job.User, err = caller.UserOf(p.dir()); err != nil {
+		return err
+	}
+	// In a user namespace that it had entered since, its capabilities would not be ours to honour. It cannot leave one.
+	if err := caller.CheckUserNamespace(p.dir()); err != nil {
 		return err
 	}
 	if job.User.UID != p.uid || job.User.GID != p.gid {

@@ -61,7 +61,7 @@ func (*volumeDriver) NodeGetCapabilities(context.Context, *spec.NodeGetCapabilit
 
 func (d *volumeDriver) NodePublishVolume(ctx context.Context, request *spec.NodePublishVolumeRequest) (*spec.NodePublishVolumeResponse, error) {
 	if !d.config.Enabled {
-		return nil, status.Error(codes.FailedPrecondition, "the FUSE helper is turned off on this node")
+		return nil, status.Error(codes.FailedPrecondition, errTurnedOff.Error())
 	}
 	if err := checkPublish(request); err != nil {
 		return nil, err

@@ -57,20 +57,29 @@ func (c Control) file(connection Connection, name string) string {
 	return files.ByDescriptor(c.root) + "/" + connection.String() + "/" + name
 }
 
-// Exists says whether any filesystem has that number, mounted or not.
-func (c Control) Exists(connection Connection) bool { return files.Exists(c.file(connection, "abort")) }
+// Serial tells one connection from the next that gets its number, and is 0 if none has that. It lasts only while some fusectl is mounted or open.
+func (c Control) Serial(connection Connection) uint64 {
+	var stat unix.Stat_t
+	_ = unix.Stat(c.file(connection, "abort"), &stat) // It stays 0.
+	return stat.Ino
+}
 
-// AbortIfWaiting fails all the requests of a filesystem, if it has any that are unanswered and confirm
-// agrees. What is aborted is the filesystem that had the number before confirm was called.
-func (c Control) AbortIfWaiting(connection Connection, confirm func() bool) (aborted bool, _ error) {
+// Waiting says whether a filesystem has requests that are unanswered.
+func (c Control) Waiting(connection Connection) bool {
+	count := files.Text(c.file(connection, "waiting"))
+	return count != "" && count != "0"
+}
+
+// Abort fails all the requests of a filesystem, now and later, if confirm agrees.
+// What is aborted is the filesystem that had the number before confirm was called.
+func (c Control) Abort(connection Connection, confirm func() bool) (aborted bool, _ error) {
 	abort, err := os.OpenFile(c.file(connection, "abort"), os.O_WRONLY, 0)
 	if err != nil {
 		return false, files.IgnoreMissing(err)
 	}
 	defer abort.Close()
-	waiting, err := os.ReadFile(c.file(connection, "waiting"))
-	if err != nil || strings.TrimSpace(string(waiting)) == "0" || !confirm() {
-		return false, files.IgnoreMissing(err)
+	if !confirm() {
+		return false, nil
 	}
 	_, err = abort.WriteString("1")
 	return err == nil, err

@@ -19,7 +19,7 @@ func abortIfWaiting(m *mountinfo.Info) (aborted bool, _ error) {
 		return false, err
 	}
 	defer control.Close()
-	return control.AbortIfWaiting(fusectl.Of(m), func() bool { return true })
+	return control.Abort(fusectl.Of(m), func() bool { return control.Waiting(fusectl.Of(m)) })
 }
 
 // abortUnmounted aborts those FUSE filesystems of tree that are now mounted nowhere, and so are nobody's.
@@ -50,7 +50,7 @@ func (p process) mayServe(m *mountinfo.Info) bool {
 }
 
 // DetachDeadFUSE removes the FUSE mounts on top at path whose daemons have ended. It leaves the lowest
-// mount there if keepBase is set. It may wait for a daemon that lives and does not answer.
+// mount there if keepBase is set. It asks only a daemon that it cannot find.
 func DetachDeadFUSE(path string, keepBase bool) error {
 	for {
 		t, base, err := find(path)
@@ -67,12 +67,19 @@ func DetachDeadFUSE(path string, keepBase bool) error {
 	}
 }
 
-// isDead is given the top mount at its path. To a user whom the mount does not
-// admit, the kernel gives an empty answer itself. The daemon is then looked for.
+// isDead is given the top mount at its path. A live daemon may itself answer ENOTCONN, and one
+// that we cannot see may live. To a user whom the mount does not admit, the kernel gives an empty answer.
 func isDead(m *mountinfo.Info) bool {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(m.Mountpoint, &stat); err != nil || stat.Namelen != 0 {
-		return errors.Is(err, unix.ENOTCONN)
+	if slices.ContainsFunc(processes(), func(p process) bool { return p.mayServe(m) }) {
+		return false
 	}
-	return !slices.ContainsFunc(processes(), func(p process) bool { return p.mayServe(m) })
+	var stat unix.Statfs_t
+	err := unix.Statfs(m.Mountpoint, &stat)
+	return errors.Is(err, unix.ENOTCONN) || err == nil && stat.Namelen == 0
+}
+
+// HasFUSE says whether a FUSE filesystem is mounted at dir or below it.
+func HasFUSE(dir string) bool {
+	t, _ := ownTable() // Without it, none is known of.
+	return slices.ContainsFunc(t.from(dir), fusectl.IsFUSE)
 }

@@ -15,7 +15,11 @@ import (
 )
 
 func newFuse(config Config) (*fuse.Service, error) {
-	return fuse.New(fuse.Config{KubeletDir: config.KubeletDir, NodeID: config.NodeID, Enabled: config.FuseHelper && config.Fuse != 0, Log: config.Log})
+	settings := fuse.Config{KubeletDir: config.KubeletDir, NodeID: config.NodeID, Enabled: config.FuseHelper && config.Fuse != 0, Log: config.Log}
+	if config.Clustered {
+		settings.Pods = config.Pods
+	}
+	return fuse.New(settings)
 }
 
 // serveFuse offers /dev/fuse, and with it the helper.

@@ -7,13 +7,13 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/command"
 	"berth.io/berth/internal/host/teardown"
 	"berth.io/berth/kubelet/internal/environment"
 	"berth.io/berth/kubelet/internal/mounts"
@@ -95,7 +95,6 @@ func (m *Manager) mount(pod *corev1.Pod, container *corev1.Container, index int,
 		return nil, err
 	}
 	mount.HostPath = filepath.Join(m.PodDir(pod.UID), subPathsDir, wanted.Name, container.Name, strconv.Itoa(index))
-	// The path may lead into a FUSE mount.
 	if err := m.attempt(question{pod.UID, mount.HostPath}, func() error { return bindSubPath(from.path, sub, mount.HostPath) }); err != nil {
 		// The expression is named rather than its value, which may come from a Secret.
 		return nil, fmt.Errorf("subPath %q: %w", wanted.SubPath+wanted.SubPathExpr, err)
@@ -103,13 +102,15 @@ func (m *Manager) mount(pod *corev1.Pod, container *corev1.Container, index int,
 	return mount, nil
 }
 
-// bindSubPath also asks the filesystem what the runtime will, which has no deadline.
+// bindSubPath has another process try a path that may lead into a FUSE mount. A thread
+// that waited for a hung daemon would keep this one from ever exiting.
 func bindSubPath(root, sub, target string) error {
-	if err := mounts.BindSubPath(root, sub, target); err != nil {
-		return err
+	if resolved, err := filepath.EvalSymlinks(filepath.Dir(root)); err == nil && filepath.IsLocal(sub) && teardown.HasFUSE(filepath.Join(resolved, filepath.Base(root))) {
+		// Only whether they return matters. Both are asked again, here and by the runtime.
+		_, _ = command.Run(context.Background(), "stat", "--dereference", "--", filepath.Join(root, sub))
+		_, _ = command.Run(context.Background(), "stat", "--file-system", "--", filepath.Join(root, sub))
 	}
-	_ = unix.Statfs(target, new(unix.Statfs_t)) // Only whether it returns matters.
-	return nil
+	return mounts.BindSubPath(root, sub, target)
 }
 
 // detachDeadFUSE removes what an earlier run of a container has left on a volume's root, which no runtime could mount again.

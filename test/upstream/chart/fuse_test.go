@@ -33,9 +33,20 @@ func TestUpstreamKubeletRunsFUSEWithNoPrivilegeUnderAppArmor(t *testing.T) {
 	c.apply(t, sharing("sound", "mkdir /tmp/source; cat /proc/sys/kernel/random/uuid > /tmp/source/run; bindfs -f /tmp/source /data/mnt; exit 1", fusepod.Idle)+
 		sharing("hung", "exec fuse-tenant hang /data/mnt", "cat /data/mnt/file")+
 		fusepod.Pod("deadlock", "terminationGracePeriodSeconds: 2", fusepod.Containers(
-			fusepod.Container("deadlock", "mkdir /tmp/m; exec fuse-tenant deadlock /tmp/m", fusepod.Limit, fusepod.Mounted("/tmp/m")))))
+			fusepod.Container("deadlock", "mkdir /tmp/m; exec fuse-tenant deadlock /tmp/m", fusepod.Limit, fusepod.Mounted("/tmp/m")),
+			// The runtime kills only the first process, which waits for a daemon whose mount is in no table.
+			fusepod.Container("first-waits", "mkdir /tmp/m; fuse-tenant hang /tmp/m > /tmp/log & until [ -s /tmp/log ]; do sleep 1; done; "+
+				"(until grep ignored /tmp/log; do sleep 1; done; fusermount -uz /tmp/m; touch /tmp/waits) & exec cat /tmp/m/file", fusepod.Limit,
+				"startupProbe: {exec: {command: [test, -e, /tmp/waits]}, periodSeconds: 1, timeoutSeconds: 60, failureThreshold: 600}"))))
 	c.awaitPods(m, "deadlock", "hung", "sound")
-	check(t, lacking(m.inContainer("sound-fuse", "cat /proc/1/attr/current /proc/1/status"), "cri-containerd.apparmor.d", "(enforce)", "CapBnd:\t0000000000000000", "Seccomp:\t2"))
+	c.apply(t, strings.Replace(sharing("subpath", "exec fuse-tenant hang /data/mnt", fusepod.Idle),
+		fusepod.Container("subpath", fusepod.Idle, fusepod.Sharing),
+		fusepod.Container("subpath", fusepod.Idle, "volumeMounts: [{name: data, mountPath: /part, subPath: mnt/part}]"), 1))
+	m.await("the kubelet to wait for a subPath", func() error {
+		return lacking(m.Must(t, "sh", "-c", "cat /var/log/pods/default_subpath_*/*/0.log || true"), "ignored a request")
+	})
+	check(t, lacking(m.inContainer("sound-fuse", "cat /proc/1/attr/current /proc/1/status"), "cri-containerd.apparmor.d", "CapBnd:\t0000000000000000", "Seccomp:\t2"))
+	check(t, lacking(m.Must(t, "cat", "/sys/kernel/security/apparmor/profiles"), "cri-containerd.apparmor.d (enforce)"))
 
 	before := m.inContainer("sound", "cat /data/mnt/run")
 	m.Must(t, "sh", "-c", "kill -KILL $(pidof bindfs)")
@@ -55,7 +66,7 @@ func TestUpstreamKubeletRunsFUSEWithNoPrivilegeUnderAppArmor(t *testing.T) {
 	c.awaitAgent(m, first)
 	const mountAgain = "mkdir -p /tmp/m; bindfs /tmp/source /tmp/m; cat /tmp/m/run; fusermount -u /tmp/m"
 	testbed.WantEqual(t, "a new mount under the new agent", m.inContainer("sound-fuse", mountAgain), run)
-	for _, name := range []string{"hung", "deadlock"} {
+	for _, name := range []string{"hung", "deadlock", "subpath"} {
 		check(t, c.CoreV1().Pods("default").Delete(ctx, name, metav1.DeleteOptions{}))
 	}
 	c.awaitPods(m, "sound")

@@ -32,6 +32,20 @@ var ErrNoContainer = errors.New("the caller is not in a container of this node's
 // Namespace returns the name of a process's mount namespace.
 func Namespace(process string) (string, error) { return os.Readlink(process + "/ns/mnt") }
 
+// OwnPIDNamespace returns the name of ours.
+func OwnPIDNamespace() (string, error) { return os.Readlink("/proc/self/ns/pid") }
+
+// Status returns the lines of a process's status file, by name. Unlike its stat file, that waits for no lock that the process may hold.
+func Status(process string) (map[string]string, error) {
+	status, err := os.ReadFile(process + "/status")
+	lines := map[string]string{}
+	for line := range strings.Lines(string(status)) {
+		name, value, _ := strings.Cut(line, ":")
+		lines[name] = strings.TrimSpace(value)
+	}
+	return lines, err
+}
+
 // Mounts returns a process's mount table.
 func Mounts(process string) ([]*mountinfo.Info, error) {
 	table, err := os.Open(process + "/mountinfo")
@@ -85,7 +99,7 @@ func CheckUserNamespace(process string) error {
 	}
 	ours, err := os.Readlink("/proc/self/ns/user")
 	if err == nil && theirs != ours {
-		return errors.New("the caller has a user namespace of its own, as with hostUsers: false; add the capability SYS_ADMIN, which counts only in there")
+		return errors.New("the caller has a user namespace of its own, as with hostUsers: false; run it as root with the capability SYS_ADMIN, which count only in there")
 	}
 	return err
 }
@@ -101,19 +115,14 @@ type User struct {
 
 // UserOf returns a process's effective credentials.
 func UserOf(process string) (user User, _ error) {
-	status, err := os.ReadFile(process + "/status")
+	lines, err := Status(process)
 	if err != nil {
 		return User{}, err
-	}
-	lines := map[string]string{}
-	for line := range strings.Lines(string(status)) {
-		name, value, _ := strings.Cut(line, ":")
-		lines[name] = value
 	}
 	var actual uint32
 	_, err1 := fmt.Sscan(lines["Uid"], &actual, &user.UID)
 	_, err2 := fmt.Sscan(lines["Gid"], &actual, &user.GID)
-	_, err3 := fmt.Sscanf(strings.TrimSpace(lines["CapEff"]), "%x", &user.Capabilities)
+	_, err3 := fmt.Sscanf(lines["CapEff"], "%x", &user.Capabilities)
 	err = errors.Join(err1, err2, err3)
 	for field := range strings.FieldsSeq(lines["Groups"]) {
 		group, bad := strconv.Atoi(field)

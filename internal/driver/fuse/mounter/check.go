@@ -21,7 +21,10 @@ var ordinary = []string{
 	"nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "gpfs", "gfs2", "ocfs2", "9p", "virtiofs",
 }
 
-var errMounted = errors.New("a FUSE filesystem is mounted there already; remove it with fusermount -u")
+var (
+	errMounted = errors.New("a FUSE filesystem is mounted there already; remove it with fusermount -u")
+	errSticky  = errors.New("it is a sticky directory of another user's; mount on a directory inside it")
+)
 
 // checkPlace refuses a mount point by where it lies. Its path is from the root of table's namespace.
 func checkPlace(table []*mountinfo.Info, point file, path string) error {
@@ -52,7 +55,7 @@ func checkAccess(fd int, user caller.User) error {
 	access := uint32(unix.W_OK)
 	switch kind := stat.Mode & unix.S_IFMT; {
 	case kind == unix.S_IFDIR && stat.Mode&unix.S_ISVTX != 0 && stat.Uid != user.UID:
-		return errors.New("it is a sticky directory of another user's; mount on a directory inside it")
+		return errSticky
 	case kind == unix.S_IFDIR:
 		access |= unix.X_OK
 	case kind != unix.S_IFREG:
@@ -67,6 +70,28 @@ func checkAccess(fd int, user caller.User) error {
 		}
 		return nil
 	})
+}
+
+// checkMode stands in for checkAccess where the kernel would refuse everyone, as in a sealed directory.
+func checkMode(dir int, user caller.User) error {
+	var stat unix.Stat_t
+	if err := unix.Fstat(dir, &stat); err != nil {
+		return os.NewSyscallError("stat", err)
+	}
+	const needed = unix.W_OK | unix.X_OK
+	granted := stat.Mode
+	switch {
+	case stat.Uid == user.UID:
+		granted >>= 6
+	case stat.Mode&unix.S_ISVTX != 0:
+		return errSticky
+	case stat.Gid == user.GID || slices.Contains(user.Groups, int(stat.Gid)):
+		granted >>= 3
+	}
+	if granted&needed != needed && user.Capabilities&(1<<unix.CAP_DAC_OVERRIDE) == 0 {
+		return fmt.Errorf("user %d cannot write there: %w", user.UID, unix.EACCES)
+	}
+	return nil
 }
 
 // become gives the user's credentials to this thread alone, for good.

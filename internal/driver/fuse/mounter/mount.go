@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/driver/fuse/caller"
 	"berth.io/berth/internal/driver/fuse/options"
 	"berth.io/berth/internal/driver/fuse/record"
 	"berth.io/berth/internal/driver/fuse/share"
@@ -32,7 +33,11 @@ func (m *mounter) mount(request wire.Mount) error {
 	if err != nil {
 		return err
 	}
-	if err := m.checkLimit(); err != nil {
+	control, err := fusectl.Open()
+	if err != nil {
+		return err
+	}
+	if err := m.checkLimit(control); err != nil {
 		return err
 	}
 	at, err := m.target(request.Point)
@@ -48,7 +53,11 @@ func (m *mounter) mount(request wire.Mount) error {
 		return fmt.Errorf("make the filesystem: %w", err)
 	}
 	made := record.Mount{
-		Container: m.Container, Connection: connection, Type: allowed.Type(), UID: m.User.UID, GID: m.User.GID, Path: at.path, HostPath: at.hostPath,
+		Container: m.Container, Connection: connection, Serial: control.Serial(connection),
+		Type: allowed.Type(), UID: m.User.UID, GID: m.User.GID, Path: at.path, HostPath: at.hostPath,
+	}
+	if made.PIDNamespace, err = caller.OwnPIDNamespace(); err != nil {
+		return err
 	}
 	if err := m.Records.Save(made); err != nil {
 		return fmt.Errorf("record the mount: %w", err)
@@ -70,19 +79,14 @@ func (m *mounter) mount(request wire.Mount) error {
 }
 
 // checkLimit counts a filesystem for as long as it exists, which a lazy unmount does not end.
-func (m *mounter) checkLimit() error {
+func (m *mounter) checkLimit(control fusectl.Control) error {
 	mounts, err := m.Records.OfPod(m.Container.Pod)
 	if err != nil || len(mounts) < MaxMounts {
 		return err
 	}
-	control, err := fusectl.Open()
-	if err != nil {
-		return err
-	}
-	defer control.Close()
 	count := 0
 	for _, mount := range mounts {
-		if control.Exists(mount.Connection) {
+		if control.Serial(mount.Connection) != 0 {
 			count++
 		} else if err := m.Records.Remove(mount); err != nil {
 			return err

@@ -1,5 +1,6 @@
 // Package mounter carries out one request of a container, as root, in a process of its own. A FUSE
 // daemon can make a system call wait for ever, beyond even SIGKILL, so the agent makes none of these itself.
+// The process is short-lived, and leaves its descriptors for its exit to close.
 package mounter
 
 import (

@@ -26,6 +26,14 @@ func (m *mounter) unmount(request wire.Unmount) error {
 	if fusectl.IsFUSE(parent.mount) {
 		return errNotOurs
 	}
+	for deadline := time.Now().Add(busyPatience); ; time.Sleep(busyPatience / 20) {
+		if err := m.unmountOnce(parent, request); !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+func (m *mounter) unmountOnce(parent file, request wire.Unmount) error {
 	mount, err := m.recordAt(parent, string(request.Name))
 	if err != nil {
 		return err
@@ -33,7 +41,7 @@ func (m *mounter) unmount(request wire.Unmount) error {
 	if m.User.UID != 0 && m.User.UID != mount.UID {
 		return fmt.Errorf("it belongs to user %d", mount.UID)
 	}
-	// No process of this namespace can rename a mount point, and none at all one that is sealed.
+	// Only a container that shares the parent could swap the name meanwhile, and that can remove any mount in it anyway.
 	path := mount.HostPath
 	if path == "" {
 		path = fmt.Sprintf("self/fd/%d/%s", parent.fd, request.Name)
@@ -41,14 +49,7 @@ func (m *mounter) unmount(request wire.Unmount) error {
 	if request.Lazy {
 		return m.onSideOf(mount, func() error { return unix.Unmount(path, unix.UMOUNT_NOFOLLOW|unix.MNT_DETACH) })
 	}
-	err = m.onSideOf(mount, func() error {
-		for deadline := time.Now().Add(busyPatience); ; time.Sleep(busyPatience / 20) {
-			if err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
-				return err
-			}
-		}
-	})
-	if err != nil {
+	if err := m.onSideOf(mount, func() error { return unix.Unmount(path, unix.UMOUNT_NOFOLLOW) }); err != nil {
 		return err
 	}
 	return m.Records.Remove(mount)

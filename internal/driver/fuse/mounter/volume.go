@@ -32,14 +32,13 @@ func (m *mounter) targetInVolume(point file, path string) (target, error) {
 	if err != nil {
 		return target{}, err
 	}
-	// A sealed directory is a mount point already, for any container that may write to the volume.
-	if !share.Sealed(dir) {
-		if err := checkAccess(point.fd, m.User); err != nil {
-			return target{}, err
-		}
-		if err := share.Seal(dir); err != nil {
-			return target{}, fmt.Errorf("seal the directory: %w", err)
-		}
+	if share.Sealed(dir) {
+		err = checkMode(dir, m.User)
+	} else if err = checkAccess(point.fd, m.User); err == nil {
+		err = files.PathError("seal", name, share.Seal(dir))
+	}
+	if err != nil {
+		return target{}, err
 	}
 	// Only now is its name sure to stay.
 	dir, err = openSame(root, name, point.fd)

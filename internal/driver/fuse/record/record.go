@@ -22,6 +22,10 @@ import (
 type Mount struct {
 	Container  caller.Container   `json:"container"`
 	Connection fusectl.Connection `json:"connection"`
+	// Serial is the connection's.
+	Serial uint64 `json:"serial"`
+	// PIDNamespace is the agent's, in which the container's processes can be seen.
+	PIDNamespace string `json:"pidNamespace"`
 	// Type is the filesystem's, such as fuse.rclone.
 	Type string `json:"type"`
 	// UID and GID are the owner's.
