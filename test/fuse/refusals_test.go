@@ -87,6 +87,11 @@ until grep ' /tmp/m ' /proc/mounts; do sleep 0.1; done; cat /tmp/log`),
 		b.Shell("volume", "bindfs /tmp/s /data/mine")
 		contains(t, run(b, "volume", "stranger", "fusermount -u /data/mine"), "it belongs to user 1000")
 	})
+	beside(t, node, "an emptyDir in place of the volume", func(t *testing.T, b *berthnode.Berth) {
+		b.Apply(fusepod.Pod("mistaken", "volumes: [{name: data, emptyDir: {}}]", fusepod.Containers(fusepod.Container("main", fusepod.Idle, fusepod.Limit, fusepod.Sharing))))
+		refused(t, b, "mistaken", map[string]string{"mkdir /data/mnt; fuse-tenant hang /data/mnt": "use a volume with csi: {driver: fuse.berth.io}"})
+		b.Shell("mistaken", bind)
+	})
 	beside(t, node, "a caller in a user namespace of its own", func(t *testing.T, b *berthnode.Berth) {
 		b.Apply(idlePod("nested", "securityContext: {seccompProfile: {type: Unconfined}, appArmorProfile: {type: Unconfined}}"))
 		refused(t, b, "nested", map[string]string{"unshare -Ur fuse-tenant hang /mnt": "has a user namespace of its own"})

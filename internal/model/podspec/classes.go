@@ -159,7 +159,7 @@ var classesByType = map[string]classes{
 	},
 	"CSIVolumeSource": {
 		refused: refusals{
-			"driver":               {v1alpha1.FuseDriverName, "only " + v1alpha1.FuseDriverName + " has inline volumes; use ephemeral or persistentVolumeClaim"},
+			"driver":               {v1alpha1.FuseDriverName, "only " + v1alpha1.FuseDriverName + " has inline volumes; name that to share a FUSE mount, or use ephemeral or persistentVolumeClaim"},
 			"readOnly":             {"false", "no container could mount in it; give the FUSE program the option ro"},
 			"fsType":               {"", "a FUSE volume has no filesystem of its own; remove it"},
 			"volumeAttributes":     {"", "a FUSE volume has no attributes; remove them"},

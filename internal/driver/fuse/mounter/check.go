@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -37,6 +38,10 @@ func checkPlace(table []*mountinfo.Info, point file, path string) error {
 		return errors.New("it lies inside another FUSE filesystem")
 	case !slices.Contains(ordinary, point.mount.FSType):
 		return fmt.Errorf("nothing may be mounted over a filesystem of type %s", point.mount.FSType)
+	case point.mount.Mountpoint != "/" && strings.HasPrefix(point.mount.Optional, "master:"):
+		// The pod's other containers would write, unawares, to the bare directory.
+		return errors.New("its volume has mountPropagation: HostToContainer, but no other container would see the mount; " +
+			"to share it, use a volume with csi: {driver: fuse.berth.io}, and otherwise remove mountPropagation")
 	}
 	for _, other := range table {
 		if other.Mountpoint != path && files.Within(other.Mountpoint, path) {
