@@ -32,10 +32,10 @@ func (e *Engine) keepUdevOff(ctx context.Context) {
 	}
 }
 
-// tenantsDisks returns every path to them. One that is set aside is the operator's to look at.
+// tenantsDisks returns every path to them.
 func tenantsDisks(survey disks.Survey, state ledger.State) (nodes []blockdev.Node) {
 	for _, record := range state.Disks {
-		if record.Content == ledger.Blank || record.Owner.Group != "" || record.SetAside != "" {
+		if !record.HasTenantsData() {
 			continue
 		}
 		if d, err := disks.Identify(survey.Snapshot, record); err == nil {

@@ -145,18 +145,23 @@ func awaitType(t *testing.T, device, want string) {
 	})
 }
 
+func awaitActivation(t *testing.T, device string) {
+	t.Helper()
+	testbed.Eventually(t, func() error {
+		if len(holdersOf(device)) == 0 {
+			return errors.New("udev has activated nothing")
+		}
+		return nil
+	})
+}
+
 func TestUdevActivatesLVMOnADiskThatIsNotBerths(t *testing.T) {
 	newNode(t).run()
 	disk := testbed.NewDisk(t, 48*units.Mi)
 	writeGroup(t, disk.Path)
 	defer testbed.Deactivate(t, disk)
 	replay(t, disk.Path)
-	testbed.Eventually(t, func() error {
-		if len(holdersOf(disk.Path)) == 0 {
-			return errors.New("udev has activated nothing")
-		}
-		return nil
-	})
+	awaitActivation(t, disk.Path)
 }
 
 func TestUdevSeesNeitherLVMNorALabelInAVolume(t *testing.T) {
@@ -260,6 +265,33 @@ func TestATenantsLVMAndRAIDAreRemovedWithTheVolumeUnlessInUse(t *testing.T) {
 				t.Errorf("an array is left:\n%s", arrays)
 			}
 		})
+	}
+}
+
+func TestLVMThatUdevActivatedBeforeBerthStartedIsGoneBeforeAPodGetsTheDisk(t *testing.T) {
+	n, disk := nodeWithDisk(t, v1alpha1.AfterUseWipe)
+	n.start("pod", disk)
+	n.run()
+	awaitType(t, disk.Path, "berth_volume")
+	group := writeGroup(t, disk.Path)
+	n.pull(disk)
+	disk.Attach(t)
+	defer testbed.Deactivate(t, disk)
+	replay(t, disk.Path)
+	awaitActivation(t, disk.Path)
+
+	n.open()
+	check(t, n.Pods.Bind(t.Context(), "pod", "p", ids(disk)))
+	if holders := holdersOf(disk.Path); len(holders) > 0 {
+		t.Fatalf("the pod gets the disk beneath %v", holders)
+	}
+
+	tenantsLVM(t, disk.Path, "vgchange", "-ay", group)
+	n.close()
+	n.open()
+	check(t, n.Pods.Bind(t.Context(), "pod", "p", ids(disk)))
+	if len(holdersOf(disk.Path)) == 0 {
+		t.Error("a restart has removed what the pod itself activated")
 	}
 }
 

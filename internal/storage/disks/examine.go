@@ -69,9 +69,24 @@ func (m *Manager) examine(ctx context.Context, d inventory.Disk, occasion Occasi
 		if before.Seen.WrittenBytes = after.Seen.WrittenBytes; before == after && !errors.Is(err, errOvertaken) {
 			return after, nil
 		}
+		if err == nil {
+			m.deactivate(ctx, d, before, after)
+		}
 		if !errors.Is(err, errOvertaken) {
 			return after, err
 		}
+	}
+}
+
+// deactivate takes down a tenant's unused LVM and RAID on a disk that has just been proved after a boot or a replug.
+// No pod has had the disk since, so it is udev that activated them, before berth could keep it off.
+func (m *Manager) deactivate(ctx context.Context, d inventory.Disk, before, after ledger.Disk) {
+	reattached := before.Seen.Attachment != "" && before.Seen.Attachment != after.Seen.Attachment
+	if !reattached || before.Inherited || !after.HasTenantsData() {
+		return
+	}
+	if err := m.Inventory.RemoveHolders(ctx, d); err != nil {
+		m.Log.Warn("the host has a tenant's LVM or RAID active", "disk", d.ID, "error", err)
 	}
 }
 

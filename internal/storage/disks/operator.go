@@ -116,6 +116,7 @@ func (m *Manager) Confirm(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	before := m.Ledger.State().Disks[d.ID]
 	err = m.Take(ctx, []model.DiskID{d.ID}, func(view *View) error {
 		record, recorded := view.State.Disks[d.ID]
 		if !recorded {
@@ -139,5 +140,6 @@ func (m *Manager) Confirm(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	m.deactivate(ctx, d, before, m.Ledger.State().Disks[d.ID])
 	return m.Probe(map[model.DiskID]bool{d.ID: true}).Wait(ctx)
 }

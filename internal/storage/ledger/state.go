@@ -168,6 +168,11 @@ type Doubt struct {
 	Reason     string `json:"reason"`
 }
 
+// HasTenantsData says whether a tenant may have written anything on the whole disk. One that is set aside is the operator's to look at.
+func (d Disk) HasTenantsData() bool {
+	return d.Content != Blank && d.Owner.Group == "" && d.SetAside == ""
+}
+
 // Vouch takes the disk that shows so at a glance for the one that was recorded, whatever it holds.
 func (d *Disk) Vouch(glance inventory.Observation) {
 	glance.WrittenBytes = 0 // So that the next look reads it.
