@@ -74,6 +74,11 @@ func (n *Node) runStack(ctx context.Context, stack supervisor.Stack, body func(c
 }
 
 func (n *Node) serve(ctx context.Context, body func(context.Context) error) error {
+	// Commands can connect before body says that the node is ready.
+	listener, err := socket.Listen(control.Socket(n.Root))
+	if err != nil {
+		return err
+	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	parts, ctx := errgroup.WithContext(ctx)
@@ -82,7 +87,7 @@ func (n *Node) serve(ctx context.Context, body func(context.Context) error) erro
 	n.changing.Unlock()
 	parts.Go(func() error { n.keepReconciling(ctx); return nil })
 	parts.Go(func() error { n.maintainRoot(ctx); return nil })
-	parts.Go(func() error { return socket.ServeHTTP(ctx, control.Socket(n.Root), n.routes()) })
+	parts.Go(func() error { return socket.Serve(ctx, listener, n.routes()) })
 	if !n.config.Transient {
 		parts.Go(func() error {
 			return sendpod.Serve(ctx, filepath.Join(n.Root, "sendpod.sock"), n.config.SendPod, n.sendPod)
@@ -91,7 +96,7 @@ func (n *Node) serve(ctx context.Context, body func(context.Context) error) erro
 	if n.config.Manifests != "" {
 		parts.Go(func() error { return n.follow(ctx, n.config.Manifests) })
 	}
-	err := body(ctx)
+	err = body(ctx)
 	stop()
 	err = errors.Join(err, parts.Wait())
 	supervisor.FreeSpace(n.Root, supervisor.ChangePieces)
