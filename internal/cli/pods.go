@@ -75,14 +75,15 @@ func podOf(state routes.NodeState, namespace, name string) (*corev1.Pod, error) 
 	return pod, nil
 }
 
+// readyCount counts sidecars too, as kubectl does.
 func readyCount(pod *corev1.Pod) string {
-	ready := 0
-	for _, s := range pod.Status.ContainerStatuses {
-		if s.Ready && pod.DeletionTimestamp == nil {
+	ready, containers := 0, podspec.LongRunning(pod)
+	for _, s := range podspec.ContainerStatuses(pod) {
+		if s.Ready && pod.DeletionTimestamp == nil && slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.Name == s.Name }) {
 			ready++
 		}
 	}
-	return fmt.Sprintf("%d/%d", ready, len(pod.Spec.Containers))
+	return fmt.Sprintf("%d/%d", ready, len(containers))
 }
 
 func restartCount(pod *corev1.Pod) string {
