@@ -18,8 +18,8 @@ const cniState = "/var/lib/cni"
 // removeTornRecords removes those of our sandboxes that a power cut has damaged. containerd
 // could never stop such a sandbox, and so its pod would never start again.
 func (d *Daemon) removeTornRecords(state string) (failures error) {
-	ids, _ := files.Names(filepath.Join(d.Dir, "root", criSandboxes)) // It is missing until the first pod.
-	paths, _ := filepath.Glob(filepath.Join(state, "*", "*"))         // The pattern is valid.
+	ids := d.sandboxIDs()
+	paths, _ := filepath.Glob(filepath.Join(state, "*", "*")) // The pattern is valid.
 	for _, path := range paths {
 		if !slices.ContainsFunc(ids, func(id string) bool { return strings.Contains(filepath.Base(path), id) }) {
 			continue

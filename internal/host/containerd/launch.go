@@ -79,11 +79,9 @@ func (d *Daemon) launch() (int, error) {
 
 // openSandboxFiles lets any user of a pod read the files in its /etc that a containerd with another umask made.
 func (d *Daemon) openSandboxFiles() {
-	dir := filepath.Join(d.Dir, "root", criSandboxes)
-	ids, _ := files.Names(dir) // It is missing until the first pod.
-	for _, id := range ids {
+	for _, id := range d.sandboxIDs() {
 		for _, name := range []string{"hostname", "hosts", "resolv.conf"} {
-			path := filepath.Join(dir, id, name)
+			path := filepath.Join(d.sandboxDir(), id, name)
 			if info, err := os.Lstat(path); err == nil && info.Mode() != 0o644 && info.Mode()|0o644 == 0o644 {
 				_ = os.Chmod(path, 0o644) // The pod is no worse off if this fails.
 			}

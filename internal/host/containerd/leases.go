@@ -14,6 +14,14 @@ import (
 
 const criSandboxes = "io.containerd.grpc.v1.cri/sandboxes"
 
+// sandboxDir is where containerd keeps a directory for each sandbox.
+func (d *Daemon) sandboxDir() string { return filepath.Join(d.Dir, "root", criSandboxes) }
+
+func (d *Daemon) sandboxIDs() []string {
+	ids, _ := files.Names(d.sandboxDir()) // It is missing until the first pod.
+	return ids
+}
+
 // leases returns the file of each address on the bridge, by the id of the sandbox that has it.
 func (d *Daemon) leases() map[string]string {
 	name, _ := d.Bridge()
@@ -35,7 +43,7 @@ func (d *Daemon) leaseHolders() []string { return slices.Collect(maps.Keys(d.lea
 // that was put on the bridge and removed under the network None leaves both.
 func (d *Daemon) releaseStaleLeases(ctx context.Context) {
 	stale := d.leases()
-	maps.DeleteFunc(stale, func(id, _ string) bool { return files.Exists(d.Dir, "root", criSandboxes, id) })
+	maps.DeleteFunc(stale, func(id, _ string) bool { return files.Exists(d.sandboxDir(), id) })
 	err := removeRules(ctx, slices.Collect(maps.Keys(stale)))
 	if err == nil {
 		err = files.Remove(slices.Collect(maps.Values(stale))...)
@@ -47,8 +55,7 @@ func (d *Daemon) releaseStaleLeases(ctx context.Context) {
 
 // removeSandboxRules is removeRules for all sandboxes, once no containerd will stop them.
 func (d *Daemon) removeSandboxRules(ctx context.Context) error {
-	ids, _ := files.Names(filepath.Join(d.Dir, "root", criSandboxes)) // It is missing until the first pod.
-	return removeRules(ctx, ids)
+	return removeRules(ctx, d.sandboxIDs())
 }
 
 // removeRules removes what CNI's plugins added for the host ports and masquerading
