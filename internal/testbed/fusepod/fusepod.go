@@ -12,7 +12,7 @@ import (
 	"berth.io/berth/internal/testbed"
 )
 
-// Image, in bin/fuse.tar, has those programs, a server for S3, and test/fuse/tenant.
+// Image is in bin/fuse.tar, and has those programs, a server for S3, and test/fuse/tenant.
 const Image = "localhost/berth-fuse:1"
 
 // Fields of a container.

@@ -23,7 +23,7 @@ import (
 	"berth.io/berth/internal/host/namespace"
 )
 
-// Flag, followed by a Job in JSON, makes the program a mounter.
+// Flag makes the program a mounter. A Job in JSON follows it.
 const Flag = "--job"
 
 const (
