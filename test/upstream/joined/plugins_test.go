@@ -44,7 +44,8 @@ func othersPluginsWorkUnchanged(s *scene) {
 		s.Errorf("unmounting left the driver's directory with %q", left)
 	}
 	registrar.Stop()
-	s.awaitOutput(drivers, "[csi.berth.io]")
+	s.awaitOutput([]string{"get", "csinode", s.b.Name, `--output=jsonpath=[{.spec.drivers[?(@.name=="csi.spiffe.io")].name}]`}, "[]")
+	s.awaitOutput(drivers, "csi.berth.io", "fuse.berth.io")
 }
 
 // dongles is a device plugin with one device.
