@@ -249,7 +249,7 @@ func TestLVMStartsWithoutTheDiskOfAThinVolumeThatWasGrowing(t *testing.T) {
 	n.allocate("v", 4)
 	n.crash(failpoint.GrowRecorded, "grow")
 	testbed.Deactivate(t, disks...)
-	disks[0].Detach(t)
+	disks[0].Unplug(t)
 	n.open()
 	if v := must(n.View().Volumes())[0]; v.State != model.VolumeMissing {
 		t.Errorf("without its disk: %+v", v)
