@@ -123,7 +123,7 @@ func TestADirectoryNeverAsksAgainForARefusedSnapshot(t *testing.T) {
 		if err := os.WriteFile(filepath.Join(dir, name+".yaml"), []byte(manifest), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		awaitLog(t, b, logged)
+		b.AwaitLog(logged)
 	}
 	add("s", snapshot("s", of("raw")), "stop its pod first")
 	b.Must("delete", "pod", "raw")

@@ -65,13 +65,3 @@ func refused(t *testing.T, b *berthnode.Berth, manifests, cause string) {
 		t.Errorf("exit status %d, want 2", result.Status)
 	}
 }
-
-func awaitLog(t *testing.T, b *berthnode.Berth, part string) {
-	t.Helper()
-	testbed.Eventually(t, func() error {
-		if !strings.Contains(b.Log(), part) {
-			return fmt.Errorf("%q is not in the log", part)
-		}
-		return nil
-	})
-}

@@ -53,11 +53,6 @@ func wantNothingMounted(t *testing.T, b *berthnode.Berth) {
 	}
 }
 
-func awaitLog(t *testing.T, b *berthnode.Berth, text string) {
-	t.Helper()
-	testbed.Eventually(t, func() error { return lacking(b.Log(), text) })
-}
-
 // awaitBlocked returns a process whose arguments contain text, once it waits for a FUSE daemon or a thaw.
 func awaitBlocked(t *testing.T, text string) (pid int) {
 	t.Helper()
@@ -204,8 +199,7 @@ func TestASecondSignalAlwaysEndsTheNode(t *testing.T) {
 			if c.runtimeHangs {
 				check(t, syscall.Kill(processes(t, "/run/containerd/config.toml")[0], syscall.SIGSTOP))
 			}
-			check(t, syscall.Kill(b.PID(), syscall.SIGINT))
-			awaitLog(t, b, c.stopping)
+			b.Interrupt(c.stopping)
 			equal(t, "the exit status", b.Signal(syscall.SIGINT), 1)
 			wantNothingMounted(t, b)
 		})

@@ -18,7 +18,7 @@ func TestADiskThatOthersFillCostsNoPod(t *testing.T) {
 	b.Shell("db-0", "head -c 40000000 /dev/zero >/data/rows; sync")
 	db := b.AwaitPod("db-0", podspec.Ready)
 	d.leave(8 * mi)
-	awaitLog(t, b, "low on disk, and no pod is evicted")
+	b.AwaitLog("low on disk, and no pod is evicted")
 	b.Apply(pod("new", scratch, idle))
 	untouched(t, b, db)
 }

@@ -92,10 +92,10 @@ func TestOnlyPulledImagesAreRemovedTheLeastRecentlyUsedFirst(t *testing.T) {
 	awaitEviction(t, b, "evicted", "sizeLimit")
 	d.leave(26 * mi) // The evicted pod's 2Mi may be freed before this or after.
 	// An image leaves the list before its space is free, and is logged after.
-	awaitLog(t, b, "/old:1]")
+	b.AwaitLog("/old:1]")
 	awaitImages(t, b, "archived berth-example berth-sandbox evicted recent running saved")
 	d.leave(4 * mi)
-	awaitLog(t, b, "no pod is evicted")
+	b.AwaitLog("no pod is evicted")
 	awaitImages(t, b, "archived berth-example berth-sandbox evicted running saved")
 }
 

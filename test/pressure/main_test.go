@@ -84,16 +84,6 @@ func (d disk) leave(free int64) {
 	check(d.t, errors.Join(file.Truncate(size), unix.Fallocate(int(file.Fd()), 0, 0, size)))
 }
 
-func awaitLog(t *testing.T, b *berthnode.Berth, part string) {
-	t.Helper()
-	testbed.Eventually(t, func() error {
-		if !strings.Contains(b.Log(), part) {
-			return fmt.Errorf("the log lacks %q", part)
-		}
-		return nil
-	})
-}
-
 // awaitEviction returns the pod once it has been evicted, with a message that has each of the parts.
 func awaitEviction(t *testing.T, b *berthnode.Berth, name string, parts ...string) *corev1.Pod {
 	t.Helper()

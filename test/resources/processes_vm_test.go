@@ -136,14 +136,6 @@ func hangRuntimeAndHurry(t *testing.T, b *berthnode.Berth) {
 			check(t, syscall.Kill(p.PID, syscall.SIGSTOP))
 		}
 	}
-	// Two signals count as one until the first is handled, and the log has earlier runs' stops too.
-	earlier := len(b.Log())
-	check(t, syscall.Kill(b.PID(), syscall.SIGINT))
-	testbed.Eventually(t, func() error {
-		if !strings.Contains(b.Log()[earlier:], "stopping the node") {
-			return fmt.Errorf("the log is:\n%s", b.Log())
-		}
-		return nil
-	})
+	b.Interrupt("stopping the node")
 	equal(t, "the exit status", b.Signal(syscall.SIGINT), 1)
 }

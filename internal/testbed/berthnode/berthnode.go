@@ -187,6 +187,30 @@ func (b *Berth) Log() string {
 	return string(log)
 }
 
+// AwaitLog waits until the log has the text, from this run of the daemon or an earlier one.
+func (b *Berth) AwaitLog(text string) {
+	b.t.Helper()
+	b.awaitLogFrom(0, text)
+}
+
+// Interrupt sends SIGINT, and waits until the daemon logs the text in answer. Until then, a second one would merge with it.
+func (b *Berth) Interrupt(text string) {
+	b.t.Helper()
+	earlier := len(b.Log())
+	testbed.Check(b.t, syscall.Kill(b.PID(), syscall.SIGINT))
+	b.awaitLogFrom(earlier, text)
+}
+
+func (b *Berth) awaitLogFrom(offset int, text string) {
+	b.t.Helper()
+	testbed.Eventually(b.t, func() error {
+		if log := b.Log()[offset:]; !strings.Contains(log, text) {
+			return fmt.Errorf("the log lacks %q:\n%s", text, log)
+		}
+		return nil
+	})
+}
+
 // Apply applies manifests, and waits until their pods are ready or have succeeded.
 func (b *Berth) Apply(manifests string) string {
 	b.t.Helper()
