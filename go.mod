@@ -3,6 +3,7 @@ module berth.io/berth
 go 1.26.0
 
 require (
+	github.com/cilium/ebpf v0.22.0
 	github.com/container-storage-interface/spec v1.14.0
 	github.com/containerd/containerd/api v1.7.19
 	github.com/coreos/go-systemd/v22 v22.7.0

@@ -53,6 +53,11 @@ func (r *Root) stillFrozen() error {
 	return nil
 }
 
+// Sync writes out all that the filesystem has cached.
+func (r *Root) Sync() error {
+	return files.PathError("sync", r.directory.Name(), unix.Syncfs(int(r.directory.Fd())))
+}
+
 // Thaw lets writes go on, if they were stopped.
 func (r *Root) Thaw() error {
 	if err := r.ioctl("thaw", thawRequest); !errors.Is(err, unix.EINVAL) {

@@ -16,6 +16,7 @@ import (
 	"berth.io/berth/internal/host/luks"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/copier"
 	"berth.io/berth/internal/storage/disks"
 	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/ledger"
@@ -94,14 +95,17 @@ type ResizableBackend interface {
 	Finished(v ledger.Volume) (bool, error)
 }
 
-// Source is what a ResizableBackend copies from. Nothing stages, grows or deletes it until Hold has returned.
+// Source is what a ResizableBackend copies from, by one call of Hold or Transfer. Nothing stages, grows or deletes it until that has returned.
 type Source struct {
 	ledger.Volume
-	// Hold runs capture with the source flushed, and frozen if it is mounted. If
-	// a writer cannot be held back, as that of a raw volume cannot, capture is
-	// told that it is live. It must then be atomic, or fail with model.ErrInUse.
-	Hold func(capture func(live bool) error) error
-	// Progress is told how much has been copied.
+	// Hold runs capture with the source flushed, and frozen if it is mounted. The writer
+	// of a raw volume cannot be held back, so capture must be atomic.
+	Hold func(capture func() error) error
+	// Transfer copies the source's bytes while it is in use, from the file or device that open returns. That is
+	// not open before, or it would count as a writer. Transfer returns the copy's record, which then has
+	// a snapshot's true time. It fails with model.ErrInUse if the source has a writer that cannot be held back.
+	Transfer func(to copier.Sink, open func() (*os.File, error)) (ledger.Volume, error)
+	// Progress is told how far any other work has come.
 	Progress jobs.Progress
 }
 

@@ -5,13 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"time"
 
-	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/copier"
 	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/storage/pool"
@@ -88,52 +89,50 @@ func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Prog
 	}
 	defer captured()
 	// A snapshot may have waited long for its turn, and its time must not be earlier than its data.
-	if finished, err := resizable.Finished(*v); v.SnapshotAt != 0 && !finished && err == nil {
-		now := time.Now().UnixNano()
-		if err := m.Ledger.EditVolume(v.Name, func(record *ledger.Volume) { record.SnapshotAt = now }); err != nil {
+	if finished, err := resizable.Finished(*v); !finished && err == nil {
+		if err := m.date(v, time.Now()); err != nil {
 			return err
 		}
-		v.SnapshotAt = now
 	}
 	source := m.Ledger.State().Volumes.Get(v.Source)
 	source.Rebinding = true // Its label may come to name another claim while it is read.
 	v.Due = ledger.Due{Format: source.Due.Format, Permit: source.Due.Permit, Identity: true, Fill: source.Due.Fill || v.SizeBytes > source.SizeBytes}
-	return resizable.Copy(ctx, *v, pool.Source{Volume: source, Progress: progress, Hold: func(capture func(bool) error) error {
+	read := func(do func() error) error {
 		defer captured()
 		if source.Phase != ledger.Ready || source.GrowBytes != 0 || source.SizeBytes > v.SizeBytes {
 			return fmt.Errorf("its source %q has grown or gone since it was asked for", v.Source)
 		}
 		defer failpoint.CopyThawed.Reach()
-		return hold(m.pools.Of(source), source, capture)
-	}})
+		return do()
+	}
+	return resizable.Copy(ctx, *v, pool.Source{
+		Volume: source, Progress: progress,
+		Hold: func(capture func() error) error {
+			return read(func() error { return m.hold(source, capture) })
+		},
+		Transfer: func(to copier.Sink, open func() (*os.File, error)) (ledger.Volume, error) {
+			err := read(func() error {
+				moment, err := m.transfer(ctx, source, open, copier.Copy{To: to, Size: source.SizeBytes, Progress: progress})
+				if err != nil || moment.IsZero() {
+					return err
+				}
+				return m.date(v, moment)
+			})
+			return *v, err
+		},
+	})
 }
 
-// hold implements pool.Source.
-func hold(b pool.Locator, source ledger.Volume, capture func(live bool) error) error {
-	device, err := pool.DeviceOf(b, source)
-	// Whatever has a snapshot's device open is another copy, and only reads.
-	if errors.Is(err, model.ErrDetached) || source.SnapshotAt != 0 {
-		return capture(false)
+// date records the moment that a Reserved copy shows, if it is a snapshot.
+func (m *Manager) date(v *ledger.Volume, moment time.Time) error {
+	if v.SnapshotAt == 0 {
+		return nil
 	}
-	if err != nil {
-		return err
+	err := m.Ledger.EditVolume(v.Name, func(record *ledger.Volume) { record.SnapshotAt = moment.UnixNano() })
+	if err == nil {
+		v.SnapshotAt = moment.UnixNano()
 	}
-	root, err := filesystem.OpenRoot(device)
-	if errors.Is(err, filesystem.ErrUnmounted) {
-		if err := durable.SyncDir(device.Path); err != nil { // It flushes a device too.
-			return err
-		}
-		return capture(true)
-	}
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return root.Frozen(func() error {
-		failpoint.CopyFrozen.Reach()
-		defer failpoint.CopyCaptured.Reach()
-		return capture(false)
-	})
+	return err
 }
 
 func openRoot(b pool.Locator, v ledger.Volume) (*filesystem.Root, error) {

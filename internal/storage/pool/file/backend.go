@@ -38,10 +38,10 @@ func (d *Directories) images(state func() ledger.State) images {
 
 // Create implements pool.Backend.
 func (p *Pool) Create(ctx context.Context, v ledger.Volume) error {
-	return p.make(v, func(draft *os.File) error { return pool.Format(ctx, v, draft.Name()) })
+	return p.make(&v, func(draft *os.File) error { return pool.Format(ctx, v, draft.Name()) })
 }
 
-func (p *Pool) make(v ledger.Volume, fill func(draft *os.File) error) error {
+func (p *Pool) make(v *ledger.Volume, fill func(draft *os.File) error) error {
 	// The volume may be all there in a directory that is away.
 	if err := p.checkDirectory(v.Directory); err != nil {
 		return pool.Retry{Err: err}
@@ -50,7 +50,7 @@ func (p *Pool) make(v ledger.Volume, fill func(draft *os.File) error) error {
 	if err == nil {
 		err = create(v, fill)
 	}
-	if err != nil && !errors.Is(err, fs.ErrExist) && vacant(v) != nil {
+	if err != nil && !errors.Is(err, fs.ErrExist) && vacant(*v) != nil {
 		return pool.Retry{Err: err} // The image is finished, and only needs syncing again.
 	}
 	return err

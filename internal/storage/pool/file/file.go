@@ -69,23 +69,24 @@ func backs(backingFile string) string {
 	return name
 }
 
-func create(v ledger.Volume, fill func(draft *os.File) error) error {
-	if err := vacant(v); err != nil {
-		if checkLabel(v) != nil {
+// create labels the image with v as fill has left it.
+func create(v *ledger.Volume, fill func(draft *os.File) error) error {
+	if err := vacant(*v); err != nil {
+		if checkLabel(*v) != nil {
 			return err
 		}
 		return durable.SyncDir(v.Directory)
 	}
-	if err := draft(v, fill); err != nil {
+	if err := draft(*v, fill); err != nil {
 		return err
 	}
 	failpoint.CreateAllocated.Reach()
-	if err := writeLabel(v); err != nil {
+	if err := writeLabel(*v); err != nil {
 		return err
 	}
 	failpoint.CreateLabelled.Reach()
-	if err := unix.Renameat2(unix.AT_FDCWD, path(v, draftSuffix), unix.AT_FDCWD, imagePath(v), unix.RENAME_NOREPLACE); err != nil {
-		return &fs.PathError{Op: "create", Path: imagePath(v), Err: err}
+	if err := unix.Renameat2(unix.AT_FDCWD, path(*v, draftSuffix), unix.AT_FDCWD, imagePath(*v), unix.RENAME_NOREPLACE); err != nil {
+		return &fs.PathError{Op: "create", Path: imagePath(*v), Err: err}
 	}
 	return durable.SyncDir(v.Directory)
 }

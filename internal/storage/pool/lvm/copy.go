@@ -1,25 +1,20 @@
 package lvm
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/base/failpoint"
-	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/host/lvm2"
-	"berth.io/berth/internal/model"
-	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/storage/pool"
 )
 
 // Copy implements pool.ResizableBackend. A thin volume beside its source shares its blocks,
-// and is made in an instant. Any other is written while its source is held.
+// and is made in an instant. Any other is written by the copier.
 func (b Backend) Copy(ctx context.Context, v ledger.Volume, source pool.Source) error {
 	if g := b.Group(v.LVM.Group); v.LVM.Thin && g.Beside(source.Volume) != "" && !b.finished(v) {
 		if err := b.share(ctx, v, source); err != nil {
@@ -38,13 +33,13 @@ func (b Backend) Copy(ctx context.Context, v ledger.Volume, source pool.Source) 
 		return err
 	}
 	failpoint.CreateAllocated.Reach()
-	// First, so that the source is held only for the blocks that it uses.
+	// The copier writes no zeros.
 	if !fresh || !v.LVM.Thin && b.Group(v.LVM.Group).needsZeroing(v.LVM.Promise.Parts()) {
 		if err := b.zero(ctx, v.LVM.Group, lv.Name, source.Progress); err != nil {
 			return err
 		}
 	}
-	if err := b.write(ctx, v, source); err != nil {
+	if v, err = b.write(ctx, v, source); err != nil {
 		return err
 	}
 	return b.finish(v, lv)
@@ -64,12 +59,12 @@ func (b Backend) share(ctx context.Context, v ledger.Volume, source pool.Source)
 			return err
 		}
 		lv := lvm2.Volume{Name: v.LVM.Name, SizeBytes: origin.SizeBytes, Tags: volumeTags(v), ThinPool: thin.Name}
-		capture := func(bool) error { return s.tool.Snapshot(ctx, s.Name, lv.Name, origin.Name, lv.Tags) }
+		capture := func() error { return s.tool.Snapshot(ctx, s.Name, lv.Name, origin.Name, lv.Tags) }
 		// The kernel freezes a filesystem that is directly on the volume, and before
 		// Linux 6.8 fails if it is frozen already.
 		hold := source.Hold
 		if !source.Encrypted {
-			hold = func(capture func(bool) error) error { return capture(true) }
+			hold = func(capture func() error) error { return capture() }
 		}
 		if err := hold(capture); err != nil {
 			return err
@@ -81,56 +76,23 @@ func (b Backend) share(ctx context.Context, v ledger.Volume, source pool.Source)
 	})
 }
 
-// write copies a source to a volume that reads zeros.
-func (b Backend) write(ctx context.Context, v ledger.Volume, source pool.Source) error {
+// write copies a source to a volume that reads zeros, and returns the volume's record as it then is.
+func (b Backend) write(ctx context.Context, v ledger.Volume, source pool.Source) (ledger.Volume, error) {
 	target, err := b.activate(ctx, v.LVM.Group, v.LVM.Name)
 	if err != nil {
-		return err
+		return v, err
 	}
 	if _, err := b.Locate(source.Volume); err != nil {
-		return err
+		return v, err
 	}
 	origin, err := b.activate(ctx, source.LVM.Group, source.LVM.Name)
 	if err != nil {
-		return err
+		return v, err
 	}
-	return source.Hold(func(live bool) error {
-		if live && b.Idle(ctx, source.Volume) != nil {
-			return fmt.Errorf("volume %q is %w, and cannot be frozen: stop its pod first, or use a thin pool", source.Name, model.ErrInUse)
-		}
-		return copyBlocks(ctx, target.Path, origin.Path, source.SizeBytes, source.Progress)
-	})
-}
-
-// copyBlocks reads past the page cache, which knows nothing of what a filesystem wrote.
-func copyBlocks(ctx context.Context, to, from string, size int64, progress jobs.Progress) error {
-	source, err := os.OpenFile(from, os.O_RDONLY|unix.O_DIRECT, 0)
+	to, err := os.OpenFile(target.Path, os.O_WRONLY|unix.O_DIRECT, 0)
 	if err != nil {
-		return err
+		return v, err
 	}
-	defer source.Close()
-	target, err := os.OpenFile(to, os.O_WRONLY|unix.O_DIRECT, 0)
-	if err != nil {
-		return err
-	}
-	defer target.Close()
-	// A mapping has the alignment that direct I/O needs.
-	buffer, err := unix.Mmap(-1, 0, int(units.Mi), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
-	if err != nil {
-		return fmt.Errorf("allocate a buffer: %w", err)
-	}
-	defer func() { _ = unix.Munmap(buffer) }()
-	for offset := int64(0); offset < size && ctx.Err() == nil; offset += units.Mi {
-		progress(offset, size)
-		block := buffer[:min(units.Mi, size-offset)]
-		if _, err := source.ReadAt(block, offset); err != nil {
-			return err
-		}
-		if bytes.Count(block, []byte{0}) < len(block) {
-			if _, err := target.WriteAt(block, offset); err != nil {
-				return err
-			}
-		}
-	}
-	return errors.Join(ctx.Err(), target.Sync())
+	defer to.Close()
+	return source.Transfer(to, func() (*os.File, error) { return os.Open(origin.Path) })
 }

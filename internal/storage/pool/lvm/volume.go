@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/host/blockdev"
@@ -123,7 +124,13 @@ func (b Backend) finish(v ledger.Volume, lv lvm2.Volume) error {
 		return nil
 	}
 	defer failpoint.CreateLabelled.Reach()
-	return b.change(b.Life, v.LVM.Group, func(s *session) error { return s.tool.Retag(b.Life, s.Name, lv.Name, nil, []string{pendingZeroTag}) })
+	add, remove := []string(nil), []string{pendingZeroTag}
+	// A snapshot's time is known only once it is written.
+	if dated := tag("snapshot", fmt.Sprint(v.SnapshotAt)); v.SnapshotAt != 0 && !has(lv, dated) {
+		add = append(add, dated)
+		remove = append(remove, slices.DeleteFunc(slices.Clone(lv.Tags), func(t string) bool { return !strings.HasPrefix(t, tag("snapshot", "")) })...)
+	}
+	return b.change(b.Life, v.LVM.Group, func(s *session) error { return s.tool.Retag(b.Life, s.Name, lv.Name, add, remove) })
 }
 
 // finished says whether a volume's logical volume is all there.

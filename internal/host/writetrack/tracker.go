@@ -1,0 +1,162 @@
+// Package writetrack notes which parts of a block device are written while it is in use. A BPF
+// program on one of the kernel's tracepoints does that, so nothing stands between the writer and
+// the device, and nothing is left when the tracker or its process ends.
+//
+// The kernel may skip the program. A tracker therefore counts the sectors that it has seen, and is
+// to be believed only when [Tracker.Verify] finds that the kernel counted as many.
+package writetrack
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"berth.io/berth/internal/base/files"
+	"berth.io/berth/internal/host/blockdev"
+)
+
+const sectorBytes = 512
+
+// Tracker watches one device. It is not safe for concurrent use.
+type Tracker struct {
+	tree tree
+	// stat is the file with the kernel's own counters.
+	stat  string
+	early bool
+	// memory is shared with the program: its count of sectors, and then the tree's cells.
+	memory []byte
+	event  *os.File
+	// unseen is the kernel's count less the program's. It stays the same while no write is missed.
+	unseen uint64
+}
+
+// Start begins to watch the first size bytes of a loop or device-mapper device. The chunk, a
+// power of two of at least a sector, is the least that is reported as written.
+func Start(device blockdev.Number, size, chunk int64) (_ *Tracker, err error) {
+	if chunk < sectorBytes || bits.OnesCount64(uint64(chunk)) != 1 || size <= 0 {
+		return nil, fmt.Errorf("cannot track %d bytes in chunks of %d", size, chunk)
+	}
+	sys := filepath.Join(blockdev.Machine.Sys, "dev/block", device.String())
+	t := &Tracker{tree: newTree(size, chunk), stat: filepath.Join(sys, "stat")}
+	name := "block_rq_complete"
+	switch {
+	case files.Text(sys, "dm/name") != "":
+		// When device-mapper splits a write, it reports the completion of only the last part.
+		name, t.early = "block_bio_queue", true
+	case files.Text(sys, "loop/backing_file") == "":
+		return nil, fmt.Errorf("device %v is neither a loop device nor device-mapper's", device)
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(fmt.Errorf("track the writes to device %v: %w", device, err), t.Close())
+		}
+	}()
+	point, err := findTracepoint(name)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.attach(point, device); err != nil {
+		return nil, err
+	}
+	return t, t.settle()
+}
+
+func (t *Tracker) attach(point tracepoint, device blockdev.Number) error {
+	length := countBytes + t.tree.cells()
+	shared, err := ebpf.NewMap(&ebpf.MapSpec{Name: programName, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(length), MaxEntries: 1, Flags: unix.BPF_F_MMAPABLE})
+	if err != nil {
+		return err
+	}
+	defer shared.Close()
+	if t.memory, err = unix.Mmap(shared.FD(), 0, length, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
+		return os.NewSyscallError("mmap", err)
+	}
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Name: programName, Type: ebpf.TracePoint, License: "Apache-2.0", Instructions: assemble(point, device, t.tree, shared.FD())})
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	t.event, err = point.attach(program.FD())
+	return err
+}
+
+// settle compares the counts of a device that may be busy, until two readings agree. A
+// wrong result only makes the first Verify fail.
+func (t *Tracker) settle() error {
+	for range 100 {
+		if same, err := t.Verify(); same || err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Early says whether a write is marked before it lands. Marks must then be taken, and
+// the first read of the device must follow a moment, at which no write is under way.
+func (t *Tracker) Early() bool { return t.early }
+
+// Take calls visit with ranges that cover all that was written since the last call. It
+// clears each mark before it reports it, so a write during the caller's read is marked again.
+func (t *Tracker) Take(visit func(blockdev.Span)) {
+	for cell := 0; cell < t.tree.cells(); cell += 8 {
+		word := t.word(countBytes + cell)
+		if word.Load() == 0 {
+			continue
+		}
+		marks := word.Swap(0)
+		for i, mark := range (*[8]byte)(unsafe.Pointer(&marks)) {
+			if mark != 0 {
+				visit(t.tree.span(cell + i))
+			}
+		}
+	}
+}
+
+// Verify says whether the tracker has seen every sector that the kernel has counted
+// as written or discarded since the last call, or since Start. No write may be under way.
+func (t *Tracker) Verify() (bool, error) {
+	const written, discarded = 6, 13
+	text, err := os.ReadFile(t.stat)
+	if err != nil {
+		return false, err
+	}
+	unseen, fields := -t.word(0).Load(), strings.Fields(string(text))
+	if len(fields) <= discarded {
+		return false, fmt.Errorf("%s does not count discards", t.stat)
+	}
+	for _, field := range []int{written, discarded} {
+		sectors, err := strconv.ParseUint(fields[field], 10, 64)
+		if err != nil {
+			return false, fmt.Errorf("%s: %w", t.stat, err)
+		}
+		unseen += sectors
+	}
+	same := unseen == t.unseen
+	t.unseen = unseen
+	return same, nil
+}
+
+func (t *Tracker) word(offset int) *atomic.Uint64 {
+	return (*atomic.Uint64)(unsafe.Pointer(&t.memory[offset]))
+}
+
+// Close removes the program.
+func (t *Tracker) Close() (err error) {
+	if t.event != nil {
+		err = t.event.Close()
+	}
+	if t.memory != nil {
+		err = errors.Join(err, unix.Munmap(t.memory))
+	}
+	t.event, t.memory = nil, nil
+	return err
+}
