@@ -81,8 +81,8 @@ func wantOneMoment(t *testing.T, path string, least uint64) {
 	}
 }
 
-// copiesWhileWritten snapshots a mounted volume under a writer, and restores that, until the tracker has once missed nothing.
-func (n *node) copiesWhileWritten(d placement.Demand) {
+// untilTracked makes a volume, and has it copied under a scribe until a tracker has missed nothing. The kernel may skip one now and then.
+func (n *node) untilTracked(d placement.Demand, copyIt func(try int, least uint64)) {
 	t, log := n.t, filepath.Join(n.dir, "log")
 	n.close()
 	lines := must(os.Create(log))
@@ -92,28 +92,34 @@ func (n *node) copiesWhileWritten(d placement.Demand) {
 	n.run()
 	must(n.Volumes.Create(t.Context(), d))
 	s := startScribe(t, n.mount(d.Name))
-	for try := range 5 {
-		least, asked := s.written.Load(), time.Now()
-		snapshot := must(n.Volumes.Snapshot(t.Context(), model.SnapshotRequest{Name: fmt.Sprint("s", try), Source: d.Name}))
+	defer s.stop()
+	for try := range 4 {
+		if copyIt(try, s.written.Load()); strings.Contains(string(must(os.ReadFile(log))), "rereads=0") {
+			return
+		}
+	}
+	t.Errorf("no copy could rely on its tracker:\n%s", must(os.ReadFile(log)))
+}
+
+func (n *node) snapshotsWhileWritten(d placement.Demand) {
+	t := n.t
+	var snapshot model.Volume
+	n.untilTracked(d, func(try int, least uint64) {
+		asked, restored := time.Now(), d
+		snapshot = must(n.Volumes.Snapshot(t.Context(), model.SnapshotRequest{Name: fmt.Sprint("s", try), Source: d.Name}))
 		if snapshot.SnapshotTime.Before(asked) || snapshot.SnapshotTime.After(time.Now()) {
 			t.Errorf("a snapshot that was asked for at %v is of %v", asked, snapshot.SnapshotTime)
 		}
-		d.Name = "restored"
-		must(n.Volumes.Create(t.Context(), must(d.From(snapshot.Origin()))))
-		d.Name = snapshot.CopyOf
-		n.whileMounted("restored", func(dir string) { wantOneMoment(t, filepath.Join(dir, "data"), least) })
-		check(t, n.Volumes.Delete(t.Context(), "restored"))
-		if strings.Contains(string(must(os.ReadFile(log))), "rereads=0") {
-			s.stop()
-			n.close()
-			check(t, os.Remove(n.ledgerPath()))
-			n.open()
-			testbed.WantEqual(t, "the time in the snapshot's label", must(n.Volumes.Get(snapshot.Name)).SnapshotTime, snapshot.SnapshotTime)
-			return
-		}
-		check(t, n.Volumes.Delete(t.Context(), snapshot.Name))
-	}
-	t.Errorf("no copy could rely on its tracker:\n%s", must(os.ReadFile(log)))
+		restored.Name = "restored"
+		must(n.Volumes.Create(t.Context(), must(restored.From(snapshot.Origin()))))
+		n.whileMounted(restored.Name, func(dir string) { wantOneMoment(t, filepath.Join(dir, "data"), least) })
+		check(t, n.Volumes.Delete(t.Context(), restored.Name))
+	})
+	n.close()
+	check(t, os.Remove(n.ledgerPath()))
+	n.open()
+	n.run()
+	testbed.WantEqual(t, "the time that the snapshot's label gives", must(n.Volumes.Get(snapshot.Name)).SnapshotTime, snapshot.SnapshotTime)
 }
 
 func (n *node) whileMounted(name string, do func(dir string)) {
@@ -127,11 +133,11 @@ func (n *node) whileMounted(name string, do func(dir string)) {
 func TestAFileVolumeIsCopiedAsOfOneMomentWhileItIsWritten(t *testing.T) {
 	for _, fsType := range []string{placement.Ext4, placement.XFS, placement.Btrfs} {
 		t.Run(fsType, func(t *testing.T) {
-			disk, directory := testbed.NewDisk(t, 2*units.Gi), t.TempDir()
+			disk, directory := testbed.NewDisk(t, 3*units.Gi), t.TempDir()
 			testbed.Command(t, "mkfs.ext4", "-q", disk.Path) // It has no reflinks.
 			check(t, unix.Mount(disk.Path, directory, placement.Ext4, 0, ""))
 			t.Cleanup(func() { check(t, unix.Unmount(directory, unix.MNT_DETACH)) })
-			newNode(t, filePool("p", directory, "1Gi")).copiesWhileWritten(placement.Demand{Name: "v", Pool: "p", FSType: fsType, Bytes: 32 * units.Mi})
+			newNode(t, filePool("p", directory, "2Gi")).snapshotsWhileWritten(placement.Demand{Name: "v", Pool: "p", FSType: fsType, Bytes: 32 * units.Mi})
 		})
 	}
 }
