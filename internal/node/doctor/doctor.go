@@ -17,6 +17,8 @@ import (
 	"berth.io/berth/internal/base/command"
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/driver/fuse"
+	"berth.io/berth/internal/host/apparmor"
+	"berth.io/berth/internal/host/cgroup"
 	"berth.io/berth/internal/host/containerd"
 	"berth.io/berth/internal/host/lvm2"
 )
@@ -29,6 +31,9 @@ const (
 	Pods       Purpose = "pods"
 	Containerd Purpose = "berth's own containerd"
 	Bridge     Purpose = "--network bridge"
+	Limits     Purpose = "resource limits"
+	Profiles   Purpose = "AppArmor profiles"
+	NFS        Purpose = "NFS volumes"
 	Volumes    Purpose = "volumes"
 	XFS        Purpose = "XFS volumes"
 	Btrfs      Purpose = "btrfs volumes"
@@ -77,10 +82,13 @@ func Examine(root string) (checks []Check) {
 	installed("catatonit", Containerd, "catatonit")
 	add("CNI plugins", Containerd, containerd.PluginDirectory)
 	installed("iptables", Bridge, "iptables")
+	add("cgroups", Limits, func() (string, error) { return "cgroup v2", cgroup.Usable() })
+	add("AppArmor", Profiles, func() (string, error) { return "enabled", apparmor.Usable() })
 	add("loop devices", Volumes, func() (string, error) { return device("/dev/loop-control", "loop") })
 	installed("mkfs.ext4", Volumes, "e2fsprogs")
 	installed("mkfs.xfs", XFS, "xfsprogs")
 	installed("mkfs.btrfs", Btrfs, "btrfs-progs")
+	installed("mount.nfs", NFS, "nfs-common")
 	installed("fsfreeze", Snapshots, "util-linux")
 	installed("cryptsetup", Encryption, "cryptsetup-bin")
 	installed("lvm", LVM, "lvm2")
