@@ -22,7 +22,7 @@ import (
 )
 
 // A copy is a VolumeSnapshot, or a claim with a data source. It stands for its source
-// at the moment that it was applied, so only Apply begins one. One that failed or was
+// at a moment while it was being applied, so only Apply begins one. One that failed or was
 // cancelled is stored as failed, and stays so until it is applied again or deleted. A pod's
 // ephemeral volume is no such copy: it is made with its pod.
 

@@ -93,7 +93,7 @@ func TestTheNextStartThawsASourceWhoseGuardDiedToo(t *testing.T) {
 	defer root.Close()
 	lease.Unlock()
 	n.crash(failpoint.CreateOpened, "snapshot")
-	if err := root.Frozen(func() error { n.open(); return nil }); err == nil {
+	if err := root.Frozen(func(bool) error { n.open(); return nil }); err == nil {
 		t.Error("the filesystem was still frozen after the start")
 	}
 }

@@ -22,8 +22,8 @@ var errThawed = errors.New("something else thawed the filesystem while it was be
 
 // Frozen runs do while the filesystem is consistent on its device and takes no
 // writes. If this process dies meanwhile, another thaws it. A filesystem that
-// someone else has frozen, as backup hooks do, stays frozen.
-func (r *Root) Frozen(do func() error) error {
+// someone else has frozen, as backup hooks do, stays frozen, and do is told so.
+func (r *Root) Frozen(do func(already bool) error) error {
 	if err := teardown.KeepFrozen(r.directory); err != nil {
 		return err
 	}
@@ -34,11 +34,11 @@ func (r *Root) Frozen(do func() error) error {
 	defer stop()
 	switch err := r.ioctl("freeze", freezeRequest); {
 	case errors.Is(err, unix.EBUSY):
-		return errors.Join(do(), r.stillFrozen())
+		return errors.Join(do(true), r.stillFrozen())
 	case err != nil:
 		return err
 	}
-	err = do()
+	err = do(false)
 	thawing := r.ioctl("thaw", thawRequest)
 	if errors.Is(thawing, unix.EINVAL) {
 		thawing = errThawed

@@ -67,7 +67,8 @@ func Start(device blockdev.Number, size, chunk int64) (_ *Tracker, err error) {
 	if err := t.attach(point, device); err != nil {
 		return nil, err
 	}
-	return t, t.settle()
+	_, err = t.Verify()
+	return t, err
 }
 
 func (t *Tracker) attach(point tracepoint, device blockdev.Number) error {
@@ -89,19 +90,7 @@ func (t *Tracker) attach(point tracepoint, device blockdev.Number) error {
 	return err
 }
 
-// settle compares the counts of a device that may be busy, until two readings agree. A
-// wrong result only makes the first Verify fail.
-func (t *Tracker) settle() error {
-	for range 100 {
-		if same, err := t.Verify(); same || err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Early says whether a write is marked before it lands. Marks must then be taken, and
-// the first read of the device must follow a moment, at which no write is under way.
+// Early says whether a write is marked before it lands. Marks may then be taken only while no write is under way.
 func (t *Tracker) Early() bool { return t.early }
 
 // Take calls visit with ranges that cover all that was written since the last call. It
@@ -122,7 +111,7 @@ func (t *Tracker) Take(visit func(blockdev.Span)) {
 }
 
 // Verify says whether the tracker has seen every sector that the kernel has counted
-// as written or discarded since the last call, or since Start. No write may be under way.
+// as written or discarded since the last call, or since Start. It may say no wrongly if a write was under way at either time.
 func (t *Tracker) Verify() (bool, error) {
 	const written, discarded = 6, 13
 	text, err := os.ReadFile(t.stat)

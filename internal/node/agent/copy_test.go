@@ -167,7 +167,7 @@ func TestAFilesystemThatABackupHookFrozeStaysFrozen(t *testing.T) {
 	root := must(filesystem.OpenRoot(must(lease.Device())))
 	lease.Unlock()
 	// Frozen fails if anything else has thawed the filesystem.
-	check(t, root.Frozen(func() error {
+	check(t, root.Frozen(func(bool) error {
 		_, err := n.snapshot("snapshot", source)
 		return err
 	}))

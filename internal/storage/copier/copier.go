@@ -7,6 +7,7 @@ package copier
 
 import (
 	"context"
+	"errors"
 	"io"
 	"time"
 
@@ -18,7 +19,9 @@ const (
 	Patience = 500 * time.Millisecond
 	// attempts is how often that is tried. The last time, it is held for as long as it takes.
 	attempts = 5
-	// passes bounds the copying of changes before each attempt.
+	// doubts is how often a tracker may fail its proof, before that attempt is the last.
+	doubts = 3
+	// passes bounds the copying of changes before each attempt, and within it.
 	passes = 8
 )
 
@@ -37,10 +40,11 @@ type Sink interface {
 
 // Writer is what changes a Source, such as a mounted filesystem.
 type Writer interface {
-	// Sync passes on to the Source what is cached.
-	Sync() error
-	// Frozen runs do while the Source is consistent, and no write to it is under way.
-	Frozen(do func() error) error
+	// Flush passes on to the Source what is cached, which only makes the next freeze shorter.
+	Flush()
+	// Frozen runs do while the Source is consistent, and no write to it is under way. It tells do
+	// if another had frozen the writer already, and fails if that has not lasted.
+	Frozen(do func(already bool) error) error
 }
 
 // Tracker notes a Writer's writes from before the copy starts, as a writetrack.Tracker does.
@@ -75,8 +79,8 @@ type Result struct {
 	Holds int
 	// Compared counts the times that all was read again, since writes may have been missed.
 	Compared int
-	// Outrun says that the changes never became few enough to copy within Patience.
-	Outrun bool
+	// Untracked says that the writer was held for such a reading, since there was no tracker or it kept failing.
+	Untracked bool
 }
 
 type run struct {
@@ -100,39 +104,52 @@ func (c Copy) Run(ctx context.Context) (Result, error) {
 }
 
 func (r *run) converge(ctx context.Context) error {
-	if err := r.begin(); err != nil {
+	if r.Writer == nil {
+		return r.sendAll(ctx)
+	}
+	r.Writer.Flush()
+	if err := r.hold(func(already bool) error { return r.begin(ctx, already) }); err != nil || !r.Moment.IsZero() {
 		return err
 	}
-	if r.Writer == nil {
-		return r.chunks.send(ctx, time.Time{})
+	if err := r.From.Extents(r.chunks.mark); err != nil {
+		return err
 	}
 	for attempt := 1; ; attempt++ {
 		if err := r.catchUp(ctx); err != nil {
 			return err
 		}
-		if err := r.hold(func() error { return r.finish(ctx, attempt) }); err != nil || r.chunks.dueBytes() == 0 {
+		if err := r.hold(func(bool) error { return r.finish(ctx, attempt) }); err != nil || r.chunks.dueBytes() == 0 {
 			return err
 		}
 	}
 }
 
-func (r *run) begin() error {
-	if r.Writer != nil {
-		if err := r.Writer.Sync(); err != nil {
+func (r *run) sendAll(ctx context.Context) error {
+	r.chunks.markSent()
+	if err := r.From.Extents(r.chunks.mark); err != nil {
+		return err
+	}
+	return r.chunks.send(ctx, time.Time{})
+}
+
+// begin starts the tracker's count at a moment when no write is under way. Whoever
+// has frozen the writer already wants this very moment, so then it makes the whole copy.
+func (r *run) begin(ctx context.Context, already bool) error {
+	if r.Tracker != nil {
+		r.Tracker.Take(func(blockdev.Span) {})
+		if _, err := r.Tracker.Verify(); err != nil {
 			return err
 		}
 	}
-	// A write that was queued before the tracker started has no mark, so it must land before the first read.
-	if r.Tracker != nil && r.Tracker.Early() {
-		if err := r.hold(func() error {
-			r.Tracker.Take(func(blockdev.Span) {})
-			_, err := r.Tracker.Verify()
-			return err
-		}); err != nil {
+	if !already {
+		return nil
+	}
+	if r.Tracker != nil {
+		if err := r.From.Extents(r.chunks.mark); err != nil {
 			return err
 		}
 	}
-	return r.From.Extents(r.chunks.mark)
+	return r.finish(ctx, attempts)
 }
 
 // catchUp copies what is due, and then what has changed meanwhile, for as long as that shrinks.
@@ -146,8 +163,8 @@ func (r *run) catchUp(ctx context.Context) error {
 		if err := r.To.Sync(); err != nil {
 			return err
 		}
-		if err := r.Writer.Sync(); err != nil || r.Tracker == nil || r.Tracker.Early() {
-			return err
+		if r.Writer.Flush(); r.Tracker == nil || r.Tracker.Early() {
+			return nil
 		}
 		r.Tracker.Take(r.chunks.mark)
 		if due := r.chunks.dueBytes(); r.chunks.estimate() < Patience/50 || pass > 1 && due >= before || pass == passes {
@@ -157,34 +174,43 @@ func (r *run) catchUp(ctx context.Context) error {
 }
 
 // finish copies the last changes of a writer that is held. It leaves some due if that would take too long.
-func (r *run) finish(ctx context.Context, attempt int) (err error) {
-	r.Moment = time.Now()
-	var proven bool
-	if r.Tracker != nil {
-		if proven, err = r.Tracker.Verify(); err != nil {
+func (r *run) finish(ctx context.Context, attempt int) error {
+	if r.Moment = time.Now(); r.Tracker == nil {
+		r.Compared, r.Untracked = 1, true
+		return r.sendAll(ctx)
+	}
+	// Something may write in spite of the freeze, so the copy is done only after a pass in which nothing has.
+	for range passes {
+		if err := r.collect(); err != nil || r.chunks.dueBytes() == 0 {
 			return err
 		}
-		r.Tracker.Take(r.chunks.mark)
-	}
-	if !proven {
-		r.Compared++
-		r.chunks.markSent()
-		if err := r.From.Extents(r.chunks.mark); err != nil {
+		deadline := r.Moment.Add(Patience)
+		switch r.Untracked = r.Compared >= doubts; {
+		case r.Untracked, attempt == attempts:
+			deadline = time.Time{}
+		// An early tracker's changes are known only now. Copying them first makes the next hold short.
+		case r.chunks.estimate() > Patience, r.Tracker.Early() && attempt == 1 && r.chunks.estimate() > Patience/10:
+			return nil
+		}
+		if err := r.chunks.send(ctx, deadline); err != nil || r.chunks.dueBytes() > 0 {
 			return err
 		}
 	}
-	switch {
-	case r.Tracker == nil, attempt == attempts:
-		r.Outrun = r.Tracker != nil && r.chunks.estimate() > Patience
-		return r.chunks.send(ctx, time.Time{})
-	// An early tracker's changes are known only now. Copying them first makes the next hold short.
-	case r.chunks.estimate() > Patience, r.Tracker.Early() && attempt == 1 && r.chunks.estimate() > Patience/10:
-		return nil
-	}
-	return r.chunks.send(ctx, r.Moment.Add(Patience))
+	return errors.New("the volume keeps changing, though it is frozen")
 }
 
-func (r *run) hold(do func() error) error {
+// collect marks what has changed, or everything if the tracker may have missed a write.
+func (r *run) collect() error {
+	proven, err := r.Tracker.Verify()
+	if r.Tracker.Take(r.chunks.mark); proven || err != nil {
+		return err
+	}
+	r.Compared++
+	r.chunks.markSent()
+	return r.From.Extents(r.chunks.mark)
+}
+
+func (r *run) hold(do func(already bool) error) error {
 	start := time.Now()
 	r.Holds++
 	err := r.Writer.Frozen(do)

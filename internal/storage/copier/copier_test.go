@@ -28,6 +28,9 @@ type disk struct {
 	delay time.Duration
 	busy  int
 	early bool
+	// hooked says that another has frozen it, and leaks how many writes get past a freeze.
+	hooked bool
+	leaks  int
 	// drops says whether the tracker misses the nth write.
 	drops func(n int) bool
 
@@ -38,7 +41,7 @@ type disk struct {
 	writes int
 	missed bool
 	frozen bool
-	// last is the data at the last freeze, and readFrozen how much was read in freezes.
+	// last is the data at the end of the last freeze, and readFrozen how much was read in freezes.
 	last       []byte
 	readFrozen int64
 }
@@ -84,7 +87,11 @@ func (d *disk) ReadAt(p []byte, at int64) (int, error) {
 	defer d.mu.Unlock()
 	n := copy(p, d.data[at:])
 	if d.frozen {
-		d.readFrozen += int64(n)
+		if d.readFrozen += int64(n); d.leaks > 0 {
+			d.leaks--
+			d.write()
+			d.land()
+		}
 		return n, nil
 	}
 	for range d.busy {
@@ -103,13 +110,13 @@ func (d *disk) Extents(visit func(blockdev.Span)) error {
 	return nil
 }
 
-func (*disk) Sync() error { return nil }
+func (*disk) Flush() {}
 
-func (d *disk) Frozen(do func() error) error {
+func (d *disk) Frozen(do func(already bool) error) error {
 	d.land()
-	d.frozen, d.last = true, slices.Clone(d.data)
-	defer func() { d.frozen = false }()
-	return do()
+	d.frozen = true
+	defer func() { d.frozen, d.last = false, slices.Clone(d.data) }()
+	return do(d.hooked)
 }
 
 func (d *disk) Early() bool { return d.early }
@@ -182,10 +189,10 @@ func TestTheCopyIsTheSourceAtItsLastFreezeWhateverTheTrackerMisses(t *testing.T)
 	}
 }
 
-func TestALightWriterIsHeldOnceAndOnlyForItsLastChanges(t *testing.T) {
+func TestOnlyALightWritersLastChangesAreCopiedWhileItIsHeld(t *testing.T) {
 	d := newDisk(1, 12*units.Mi)
 	result := wantCopied(t, d, nil)
-	if result.Holds != 1 || result.Compared != 0 || result.Outrun || d.readFrozen == 0 || d.readFrozen > units.Mi {
+	if result.Holds != 2 || result.Compared != 0 || d.readFrozen == 0 || d.readFrozen > units.Mi {
 		t.Errorf("got %+v, with %d bytes read while frozen", result, d.readFrozen)
 	}
 }
@@ -193,24 +200,54 @@ func TestALightWriterIsHeldOnceAndOnlyForItsLastChanges(t *testing.T) {
 func TestADroppedWriteIsFoundWithoutHoldingTheWriterForTheComparison(t *testing.T) {
 	d := newDisk(1, 12*units.Mi)
 	d.delay, d.drops = 200*time.Millisecond, func(n int) bool { return n == 3 }
-	if result := wantCopied(t, d, nil); result.Compared != 1 || result.Outrun || result.Held > copier.Patience+2*d.delay {
+	if result := wantCopied(t, d, nil); result.Compared != 1 || result.Untracked || result.Held > copier.Patience+2*d.delay {
 		t.Errorf("got %+v", result)
 	}
 }
 
 func TestWithNoTrackerTheLastPassComparesEverything(t *testing.T) {
 	d := newDisk(1, 6*units.Mi)
-	if result := wantCopied(t, d, func(c *copier.Copy) { c.Tracker = nil }); result.Holds != 1 || result.Compared != 1 {
+	if result := wantCopied(t, d, func(c *copier.Copy) { c.Tracker = nil }); result.Holds != 2 || !result.Untracked {
 		t.Errorf("got %+v", result)
 	}
 }
 
-func TestAWriterThatOutrunsTheCopyIsHeldInTheEndAndThatIsSaid(t *testing.T) {
+func TestAWriterThatOutrunsTheCopyIsHeldInTheEnd(t *testing.T) {
 	d := newDisk(1, 2*units.Mi)
 	d.delay, d.busy = time.Second, 100
-	if result := wantCopied(t, d, nil); !result.Outrun || result.Holds < 2 {
+	if result := wantCopied(t, d, nil); result.Held <= copier.Patience || result.Holds != 6 {
 		t.Errorf("got %+v", result)
 	}
+}
+
+func TestATrackerThatKeepsFailingIsGivenUp(t *testing.T) {
+	d := newDisk(1, 6*units.Mi)
+	d.delay, d.drops = time.Second, func(int) bool { return true }
+	if result := wantCopied(t, d, nil); !result.Untracked || result.Compared != 3 {
+		t.Errorf("got %+v", result)
+	}
+}
+
+func TestWhatAnotherHasFrozenIsCopiedWithinThatFreeze(t *testing.T) {
+	for _, edit := range []func(*copier.Copy){nil, func(c *copier.Copy) { c.Tracker = nil }} {
+		d := newDisk(1, 6*units.Mi)
+		d.hooked, d.delay = true, time.Second
+		if result := wantCopied(t, d, edit); result.Holds != 1 || d.writes != 0 {
+			t.Errorf("got %+v, after %d writes", result, d.writes)
+		}
+	}
+}
+
+func TestWritesThatGetPastAFreezeAreCopiedOrFailTheCopy(t *testing.T) {
+	d := newDisk(1, 6*units.Mi)
+	d.leaks = 3
+	wantCopied(t, d, nil)
+
+	d = newDisk(1, 2*units.Mi)
+	d.hooked, d.leaks = true, 1000
+	c, _ := d.copy()
+	_, err := c.Run(t.Context())
+	testbed.WantError(t, err, "keeps changing")
 }
 
 func TestASourceAtRestIsReadOnceAndItsZerosAreNotWritten(t *testing.T) {

@@ -20,11 +20,14 @@ import (
 // mounted is a source's filesystem, as the copier's Writer.
 type mounted struct{ *filesystem.Root }
 
-func (m mounted) Frozen(do func() error) error {
-	return m.Root.Frozen(func() error {
+// Flush drops the error, which may be of a write that failed long ago. A freeze syncs for itself.
+func (m mounted) Flush() { _ = m.Sync() }
+
+func (m mounted) Frozen(do func(already bool) error) error {
+	return m.Root.Frozen(func(already bool) error {
 		failpoint.CopyFrozen.Reach()
 		defer failpoint.CopyCaptured.Reach()
-		return do()
+		return do(already)
 	})
 }
 
@@ -55,7 +58,7 @@ func (m *Manager) hold(source ledger.Volume, capture func() error) error {
 		return capture()
 	}
 	defer root.Close()
-	return mounted{root}.Frozen(capture)
+	return mounted{root}.Frozen(func(bool) error { return capture() })
 }
 
 // transfer runs a copy of the source, and returns the moment that it shows. That is zero if the source could not change.
@@ -94,7 +97,7 @@ func (m *Manager) transferInUse(ctx context.Context, source ledger.Volume, c cop
 		return time.Time{}, err
 	}
 	if tracker, err := writetrack.Start(device.Number, c.Size, copier.ChunkBytes(c.Size)); err != nil {
-		m.Log.Warn("cannot track writes, so the volume will be frozen while all of its data is read again", "volume", source.Name, "error", err)
+		m.Log.Warn("cannot track the writes to a volume", "volume", source.Name, "error", err)
 	} else {
 		defer tracker.Close()
 		c.Tracker = tracker
@@ -103,9 +106,14 @@ func (m *Manager) transferInUse(ctx context.Context, source ledger.Volume, c cop
 	if err != nil {
 		return time.Time{}, err
 	}
-	if result.Outrun {
-		m.Log.Warn("a volume changed faster than it was copied, so it was frozen for longer", "volume", source.Name, "frozen", result.Held)
+	log := m.Log.With("volume", source.Name, "freezes", result.Holds, "longest", result.Held, "rereads", result.Compared)
+	switch {
+	case result.Untracked:
+		log.Warn("copied a volume in use, and froze it while all of its data was read again, since its writes could not be tracked")
+	case result.Holds > 1 && result.Held > 2*copier.Patience:
+		log.Warn("copied a volume in use, and froze it for long, since it changed quickly or its disk is slow")
+	default:
+		log.Info("copied a volume in use")
 	}
-	m.Log.Info("copied a volume in use", "volume", source.Name, "freezes", result.Holds, "longest", result.Held, "rereads", result.Compared)
 	return result.Moment, nil
 }
