@@ -133,6 +133,8 @@ func TestNoWriteIsLostWhileMarksAreTaken(t *testing.T) {
 		default:
 		}
 	}
+	slices.Sort(marked)
+	marked = slices.Compact(marked)
 	// The kernel may skip the program, and then the counts must say so.
 	proven, err := w.Verify()
 	if testbed.Check(t, err); proven != (len(marked) == chunks) {
