@@ -74,7 +74,8 @@ func assemble(point tracepoint, device blockdev.Number, t tree, shared int) asm.
 			asm.RSh.Imm(last, 1),
 		)
 	}
-	program = append(program, asm.LoadMapValue(memory, shared, 0).WithSymbol("mark"))
+	// The count comes first, so whoever has taken a mark finds its write counted.
+	program = append(program, asm.LoadMapValue(memory, shared, 0).WithSymbol("mark"), asm.StoreXAdd(memory, sectors, asm.DWord))
 	for _, cell := range []asm.Register{first, last} {
 		program = append(program,
 			asm.And.Imm(cell, 2*leaves-1), // It changes nothing, but the verifier needs it.
@@ -84,7 +85,6 @@ func assemble(point tracepoint, device blockdev.Number, t tree, shared int) asm.
 		)
 	}
 	return append(program,
-		asm.StoreXAdd(memory, sectors, asm.DWord),
 		// Zero would hide the event from everyone else who traces it.
 		asm.Mov.Imm(asm.R0, 1).WithSymbol("end"),
 		asm.Return(),

@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
@@ -39,7 +40,7 @@ type Tracker struct {
 	unseen uint64
 }
 
-// Start begins to watch the first size bytes of a loop or device-mapper device. The chunk, a
+// Start begins to watch the first size bytes of a block device that is not a partition. The chunk, a
 // power of two of at least a sector, is the least that is reported as written.
 func Start(device blockdev.Number, size, chunk int64) (_ *Tracker, err error) {
 	if chunk < sectorBytes || bits.OnesCount64(uint64(chunk)) != 1 || size <= 0 {
@@ -49,11 +50,11 @@ func Start(device blockdev.Number, size, chunk int64) (_ *Tracker, err error) {
 	t := &Tracker{tree: newTree(size, chunk), stat: filepath.Join(sys, "stat")}
 	name := "block_rq_complete"
 	switch {
-	case files.Text(sys, "dm/name") != "":
-		// When device-mapper splits a write, it reports the completion of only the last part.
+	case !files.Exists(filepath.Join(sys, "queue")):
+		return nil, fmt.Errorf("device %v is a partition, or is not there", device)
+	case files.Text(sys, "dm/name") != "" || !files.Exists(filepath.Join(sys, "mq")):
+		// It has no requests. When device-mapper splits a write, it reports the completion of only the last part.
 		name, t.early = "block_bio_queue", true
-	case files.Text(sys, "loop/backing_file") == "":
-		return nil, fmt.Errorf("device %v is neither a loop device nor device-mapper's", device)
 	}
 	defer func() {
 		if err != nil {
@@ -113,25 +114,64 @@ func (t *Tracker) Take(visit func(blockdev.Span)) {
 // Verify says whether the tracker has seen every sector that the kernel has counted
 // as written or discarded since the last call, or since Start. It may say no wrongly if a write was under way at either time.
 func (t *Tracker) Verify() (bool, error) {
-	const written, discarded = 6, 13
-	text, err := os.ReadFile(t.stat)
+	seen := t.word(0).Load()
+	counted, err := t.counted()
 	if err != nil {
 		return false, err
 	}
-	unseen, fields := -t.word(0).Load(), strings.Fields(string(text))
+	return t.rebase(counted - seen), nil
+}
+
+// Settle is Verify at a moment when no write is under way, if one comes soon. All
+// the writes whose marks were taken before the call have landed by that moment.
+func (t *Tracker) Settle() (still, proven bool, _ error) {
+	// A write that one has counted and the other has not looks like a miss, but does not stay so.
+	const polls, repeats = 100, 10
+	var last uint64
+	for poll, same := 0, 0; poll < polls; poll++ {
+		seen := t.word(0).Load()
+		counted, err := t.counted()
+		if err != nil {
+			return false, false, err
+		}
+		inFlight := strings.Fields(files.Text(filepath.Dir(t.stat), "inflight"))
+		if unseen := counted - seen; len(inFlight) == 2 && inFlight[1] == "0" && seen == t.word(0).Load() {
+			if same++; unseen != last {
+				last, same = unseen, 1
+			}
+			if unseen == t.unseen || same == repeats {
+				return true, t.rebase(unseen), nil
+			}
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return false, false, nil
+}
+
+func (t *Tracker) rebase(unseen uint64) (same bool) {
+	same, t.unseen = unseen == t.unseen, unseen
+	return same
+}
+
+// counted returns the kernel's count of the sectors that were written or discarded.
+func (t *Tracker) counted() (total uint64, _ error) {
+	const written, discarded = 6, 13
+	text, err := os.ReadFile(t.stat)
+	if err != nil {
+		return 0, err
+	}
+	fields := strings.Fields(string(text))
 	if len(fields) <= discarded {
-		return false, fmt.Errorf("%s does not count discards", t.stat)
+		return 0, fmt.Errorf("%s does not count discards", t.stat)
 	}
 	for _, field := range []int{written, discarded} {
 		sectors, err := strconv.ParseUint(fields[field], 10, 64)
 		if err != nil {
-			return false, fmt.Errorf("%s: %w", t.stat, err)
+			return 0, fmt.Errorf("%s: %w", t.stat, err)
 		}
-		unseen += sectors
+		total += sectors
 	}
-	same := unseen == t.unseen
-	t.unseen = unseen
-	return same, nil
+	return total, nil
 }
 
 func (t *Tracker) word(offset int) *atomic.Uint64 {

@@ -1,10 +1,9 @@
 package copier
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"hash/maphash"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -15,61 +14,54 @@ import (
 )
 
 const (
-	leastChunk = 64 * units.Ki
-	// mostChunks keeps the hashes within 16 MiB.
-	mostChunks = 1 << 20
 	// Each of the workers reads up to batchBytes of neighbouring chunks at once.
 	workers    = 4
 	batchBytes = units.Mi
 )
 
-// ChunkBytes returns the unit in which a volume of that size is compared and copied.
-func ChunkBytes(size int64) int64 {
-	chunk := int64(leastChunk)
-	for size > chunk*mostChunks {
-		chunk *= 2
-	}
-	return chunk
+// buffers are what the workers read into. They are cut from a mapping, which has the alignment that direct I/O needs.
+type buffers struct {
+	memory []byte
+	free   chan []byte
 }
 
-// sum is a chunk's hash. That of zeros is zero.
-type sum [2]uint64
+func newBuffers(chunk int64) (buffers, error) {
+	batch := int(max(chunk, batchBytes))
+	memory, err := unix.Mmap(-1, 0, workers*batch, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return buffers{}, fmt.Errorf("allocate a buffer: %w", err)
+	}
+	b := buffers{memory, make(chan []byte, workers)}
+	for i := range workers {
+		b.free <- memory[i*batch : (i+1)*batch]
+	}
+	return b, nil
+}
+
+func (b buffers) close() { _ = unix.Munmap(b.memory) } // It is a whole mapping.
 
 // chunks knows what the sink has of each chunk, and which are due to be read again.
 type chunks struct {
-	Copy
-	chunk int64
-	seeds [2]maphash.Seed
-	sums  []sum
-	due   []bool
+	table
+	buffers
+	from     Source
+	progress func(doneBytes, totalBytes int64)
+	due      []bool
 	// dueCount is how many are due.
 	dueCount int64
-	// memory is a mapping, which has the alignment that direct I/O needs. It is cut into the buffers.
-	memory  []byte
-	buffers chan []byte
 	// done and spent are the bytes read so far, and how long that took.
 	done  int64
 	spent time.Duration
 }
 
 func newChunks(c Copy) (*chunks, error) {
-	chunk := ChunkBytes(c.Size)
-	count, batch := (c.Size+chunk-1)/chunk, int(max(chunk, batchBytes))
-	memory, err := unix.Mmap(-1, 0, workers*batch, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	t, err := newTable(c.Size, c.Key)
 	if err != nil {
-		return nil, fmt.Errorf("allocate a buffer: %w", err)
+		return nil, err
 	}
-	buffers := make(chan []byte, workers)
-	for i := range workers {
-		buffers <- memory[i*batch : (i+1)*batch]
-	}
-	return &chunks{
-		Copy: c, chunk: chunk, seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
-		sums: make([]sum, count), due: make([]bool, count), memory: memory, buffers: buffers,
-	}, nil
+	b, err := newBuffers(t.chunk)
+	return &chunks{table: t, buffers: b, from: c.From, progress: c.Progress, due: make([]bool, len(t.sums))}, err
 }
-
-func (c *chunks) close() { _ = unix.Munmap(c.memory) } // It is a whole mapping.
 
 func (c *chunks) dueBytes() int64 { return c.dueCount * c.chunk }
 
@@ -82,31 +74,38 @@ func (c *chunks) estimate() time.Duration {
 }
 
 func (c *chunks) mark(span blockdev.Span) {
-	end := min(span.Offset+span.Length, c.Size)
+	end := min(span.Offset+span.Length, c.size)
 	for i := span.Offset / c.chunk; span.Offset < end && i*c.chunk < end; i++ {
-		if !c.due[i] {
-			c.due[i] = true
-			c.dueCount++
-		}
+		c.markChunk(int(i))
 	}
 }
 
-// markSent marks all that the sink has, which may be a hole in the source by now.
-func (c *chunks) markSent() {
+func (c *chunks) markChunk(i int) {
+	if !c.due[i] {
+		c.due[i] = true
+		c.dueCount++
+	}
+}
+
+// markAll marks all that the source has, and all that the sink has, which may be a hole in the source by now.
+func (c *chunks) markAll() error {
 	for i, sent := range c.sums {
 		if sent != (sum{}) {
-			c.mark(blockdev.Span{Offset: int64(i) * c.chunk, Length: c.chunk})
+			c.markChunk(i)
 		}
 	}
+	return c.from.Extents(c.mark)
 }
 
-// send reads the chunks that are due, and writes those that differ from the sink's. It starts on none after a deadline that is not zero.
-func (c *chunks) send(ctx context.Context, deadline time.Time) error {
+// send reads the chunks that are due, and writes those that differ from the sink's. It starts on none
+// after a deadline that is not zero. Those that it fails to read or write stay due.
+func (c *chunks) send(ctx context.Context, to Sink, deadline time.Time) error {
+	var failed sync.Map
 	start := time.Now()
 	group, running := errgroup.WithContext(ctx)
 	for next := 0; c.dueCount > 0 && running.Err() == nil && (deadline.IsZero() || time.Now().Before(deadline)); {
-		c.Progress(c.done, c.done+c.dueBytes())
-		buffer := <-c.buffers
+		c.progress(c.done, c.done+c.dueBytes())
+		buffer := <-c.free
 		for !c.due[next] {
 			next++
 		}
@@ -115,49 +114,48 @@ func (c *chunks) send(ctx context.Context, deadline time.Time) error {
 			c.due[next] = false
 			c.dueCount--
 		}
-		length := min(int64(next)*c.chunk, c.Size) - int64(first)*c.chunk
-		c.done += length
+		span := blockdev.Span{Offset: int64(first) * c.chunk, Length: min(int64(next)*c.chunk, c.size) - int64(first)*c.chunk}
+		c.done += span.Length
 		group.Go(func() error {
-			defer func() { c.buffers <- buffer }()
-			return c.sendBatch(first, buffer[:length])
+			defer func() { c.free <- buffer }()
+			err := c.sendBatch(to, first, buffer[:span.Length])
+			if err != nil {
+				failed.Store(span, true)
+			}
+			return err
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return err
+	err := group.Wait()
+	for span := range failed.Range {
+		c.mark(span.(blockdev.Span))
 	}
 	c.spent += time.Since(start)
-	c.Progress(c.done, c.done+c.dueBytes())
+	if c.progress(c.done, c.done+c.dueBytes()); err != nil {
+		return err
+	}
 	return ctx.Err()
 }
 
 // sendBatch handles neighbouring chunks, which no other goroutine has.
-func (c *chunks) sendBatch(first int, batch []byte) error {
+func (c *chunks) sendBatch(to Sink, first int, batch []byte) error {
 	base, size := int64(first)*c.chunk, int64(len(batch))
-	if _, err := c.From.ReadAt(batch, base); err != nil {
-		return fmt.Errorf("at byte %d: %w", base, err)
+	if _, err := c.from.ReadAt(batch, base); err != nil {
+		return fmt.Errorf("read at byte %d: %w", base, err)
 	}
 	// The changed chunks from unsent on are written together, at the next one that is not changed.
 	for unsent, at := int64(0), int64(0); unsent < size; at += c.chunk {
-		if at < size && c.changed(first+int(at/c.chunk), batch[at:min(at+c.chunk, size)]) {
+		if at < size && c.note(first+int(at/c.chunk), batch[at:min(at+c.chunk, size)]) {
 			continue
 		}
 		if unsent < at {
-			if _, err := c.To.WriteAt(batch[unsent:min(at, size)], base+unsent); err != nil {
-				return fmt.Errorf("at byte %d: %w", base+unsent, err)
+			if _, err := to.WriteAt(batch[unsent:min(at, size)], base+unsent); err != nil {
+				for ; unsent < at; unsent += c.chunk {
+					c.sums[first+int(unsent/c.chunk)] = unknown
+				}
+				return err
 			}
 		}
 		unsent = at + c.chunk
 	}
 	return nil
-}
-
-// changed notes a chunk's new hash, and says whether it had another.
-func (c *chunks) changed(i int, data []byte) bool {
-	var now sum
-	if data[0] != 0 || !bytes.Equal(data[1:], data[:len(data)-1]) {
-		now = sum{maphash.Bytes(c.seeds[0], data), maphash.Bytes(c.seeds[1], data)}
-	}
-	was := c.sums[i]
-	c.sums[i] = now
-	return now != was
 }

@@ -6,7 +6,10 @@
 package copier
 
 import (
+	"bufio"
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"time"
@@ -55,6 +58,8 @@ type Tracker interface {
 	Take(visit func(blockdev.Span))
 	// Verify says whether no write was missed since its last call. No write may be under way.
 	Verify() (bool, error)
+	// Settle is Verify at a moment when it happens that no write is under way, if one comes soon.
+	Settle() (still, proven bool, _ error)
 }
 
 // Copy is one copy of Size bytes.
@@ -62,6 +67,10 @@ type Copy struct {
 	From Source
 	To   Sink
 	Size int64
+	// Key keeps a tenant from choosing data whose hashes collide. The default is random.
+	Key string
+	// Has, if set, reads a Replica's sums. The sink is then taken to be remote, and no freeze waits for it.
+	Has io.Reader
 	// Writer is nil if nothing changes the source.
 	Writer Writer
 	// Tracker may be nil. The writer is then held while all of the source is read a second time.
@@ -81,7 +90,12 @@ type Result struct {
 	Compared int
 	// Untracked says that the writer was held for such a reading, since there was no tracker or it kept failing.
 	Untracked bool
+	// Digest is that of the sink.
+	Digest Digest
 }
+
+// ErrRestless means that more changes before each freeze than can be kept in memory for a remote sink.
+var ErrRestless = errors.New("it changes too quickly to be copied to another node while it is in use")
 
 type run struct {
 	Copy
@@ -91,15 +105,22 @@ type run struct {
 
 // Run makes the sink durably equal to the source at one moment. After an error, the sink is of no use.
 func (c Copy) Run(ctx context.Context) (Result, error) {
+	c.Key = cmp.Or(c.Key, rand.Text())
 	chunks, err := newChunks(c)
 	if err != nil {
 		return Result{}, err
 	}
 	defer chunks.close()
+	if c.Has != nil {
+		if err := chunks.replace(bufio.NewReader(c.Has), chunks.markChunk); err != nil {
+			return Result{}, err
+		}
+	}
 	r := &run{Copy: c, chunks: chunks}
 	if err := r.converge(ctx); err != nil {
 		return r.Result, err
 	}
+	r.Digest = chunks.digest()
 	return r.Result, c.To.Sync()
 }
 
@@ -111,25 +132,42 @@ func (r *run) converge(ctx context.Context) error {
 	if err := r.hold(func(already bool) error { return r.begin(ctx, already) }); err != nil || !r.Moment.IsZero() {
 		return err
 	}
-	if err := r.From.Extents(r.chunks.mark); err != nil {
+	if err := r.chunks.markAll(); err != nil {
 		return err
 	}
 	for attempt := 1; ; attempt++ {
 		if err := r.catchUp(ctx); err != nil {
 			return err
 		}
-		if err := r.hold(func(bool) error { return r.finish(ctx, attempt) }); err != nil || r.chunks.dueBytes() == 0 {
+		if err := r.capture(ctx, attempt); err != nil || r.chunks.dueBytes() == 0 {
 			return err
 		}
 	}
 }
 
+// capture holds the writer for its last changes. A remote sink gets them only afterwards.
+func (r *run) capture(ctx context.Context, attempt int) error {
+	finish := func(bool) error { return r.finish(ctx, attempt) }
+	if r.Has == nil {
+		return r.hold(finish)
+	}
+	remote, kept := r.To, new(spool)
+	r.To = kept
+	err := r.hold(finish)
+	switch r.To = remote; {
+	case err != nil && !errors.Is(err, errSpoolFull):
+		return err
+	case err != nil && attempt >= attempts:
+		return ErrRestless
+	}
+	return kept.flush(remote)
+}
+
 func (r *run) sendAll(ctx context.Context) error {
-	r.chunks.markSent()
-	if err := r.From.Extents(r.chunks.mark); err != nil {
+	if err := r.chunks.markAll(); err != nil {
 		return err
 	}
-	return r.chunks.send(ctx, time.Time{})
+	return r.chunks.send(ctx, r.To, time.Time{})
 }
 
 // begin starts the tracker's count at a moment when no write is under way. Whoever
@@ -145,7 +183,7 @@ func (r *run) begin(ctx context.Context, already bool) error {
 		return nil
 	}
 	if r.Tracker != nil {
-		if err := r.From.Extents(r.chunks.mark); err != nil {
+		if err := r.chunks.markAll(); err != nil {
 			return err
 		}
 	}
@@ -156,7 +194,7 @@ func (r *run) begin(ctx context.Context, already bool) error {
 func (r *run) catchUp(ctx context.Context) error {
 	for pass := 1; ; pass++ {
 		before := r.chunks.dueBytes()
-		if err := r.chunks.send(ctx, time.Time{}); err != nil {
+		if err := r.chunks.send(ctx, r.To, time.Time{}); err != nil {
 			return err
 		}
 		// Freezing flushes too, and the writer would wait for whatever is left unsynced here.
@@ -192,7 +230,7 @@ func (r *run) finish(ctx context.Context, attempt int) error {
 		case r.chunks.estimate() > Patience, r.Tracker.Early() && attempt == 1 && r.chunks.estimate() > Patience/10:
 			return nil
 		}
-		if err := r.chunks.send(ctx, deadline); err != nil || r.chunks.dueBytes() > 0 {
+		if err := r.chunks.send(ctx, r.To, deadline); err != nil || r.chunks.dueBytes() > 0 {
 			return err
 		}
 	}
@@ -206,8 +244,7 @@ func (r *run) collect() error {
 		return err
 	}
 	r.Compared++
-	r.chunks.markSent()
-	return r.From.Extents(r.chunks.mark)
+	return r.chunks.markAll()
 }
 
 func (r *run) hold(do func(already bool) error) error {

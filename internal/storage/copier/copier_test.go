@@ -28,6 +28,8 @@ type disk struct {
 	delay time.Duration
 	busy  int
 	early bool
+	// restless says that a write is always under way, unless it is frozen.
+	restless bool
 	// hooked says that another has frozen it, and leaks how many writes get past a freeze.
 	hooked bool
 	leaks  int
@@ -126,6 +128,15 @@ func (d *disk) Take(visit func(blockdev.Span)) {
 		visit(blockdev.Span{Offset: at, Length: block})
 	}
 	clear(d.marks)
+}
+
+func (d *disk) Settle() (still, proven bool, _ error) {
+	if d.restless {
+		return false, false, nil
+	}
+	d.land()
+	proven, err := d.Verify()
+	return true, proven, err
 }
 
 func (d *disk) Verify() (bool, error) {
@@ -258,7 +269,7 @@ func TestASourceAtRestIsReadOnceAndItsZerosAreNotWritten(t *testing.T) {
 	c.Writer, c.Tracker, c.Progress = nil, nil, func(d, t int64) { done, total = d, t }
 	result, err := c.Run(t.Context())
 	testbed.Check(t, err)
-	if !bytes.Equal(s.durable, d.data) || s.written != 4*units.Mi || done != s.written || total != done || result != (copier.Result{}) {
+	if !bytes.Equal(s.durable, d.data) || s.written != 4*units.Mi || done != s.written || total != done || result != (copier.Result{Digest: result.Digest}) {
 		t.Errorf("got %+v, with %d bytes written, and %d of %d done", result, s.written, done, total)
 	}
 }

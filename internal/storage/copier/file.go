@@ -49,3 +49,9 @@ func (f File) Extents(visit func(blockdev.Span)) error {
 		visit(blockdev.Span{Offset: start, Length: end - start})
 	}
 }
+
+// SectorBytes returns a device's logical sector size, or zero for a regular file.
+func (f File) SectorBytes() uint32 {
+	bytes, _ := unix.IoctlGetUint32(int(f.Fd()), unix.BLKSSZGET) // A file refuses.
+	return bytes
+}
