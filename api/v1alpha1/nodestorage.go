@@ -59,6 +59,11 @@ type NodeStorageSpec struct {
 	// Allocated names the devices that ResourceClaims have been allocated, which
 	// the other doors then leave alone. The controller writes it.
 	Allocated []string `json:"allocated,omitempty"`
+	// Transfers are the node's parts in moves, and in copies between nodes. The controller writes it.
+	//
+	// +listType=map
+	// +listMapKey=id
+	Transfers []TransferOrder `json:"transfers,omitempty"`
 }
 
 // ContestedDisk is a disk that several nodes can reach.
@@ -114,6 +119,8 @@ type NodeStorageStatus struct {
 	Wipes []WipeStatus `json:"wipes,omitempty"`
 	// Drains answers the requests in the spec.
 	Drains []DrainStatus `json:"drains,omitempty"`
+	// Transfers answers the orders in the spec.
+	Transfers []TransferStatus `json:"transfers,omitempty"`
 	// Jobs are the node's long work, as "berth jobs" shows it. Their progress is brought up to date every few seconds.
 	Jobs []JobStatus `json:"jobs,omitempty"`
 	// Owners is the agent's record of who has each whole disk, from which it
@@ -192,7 +199,7 @@ const JobUnknown = "Unknown"
 // JobStatus is a copy, wipe, drain, zeroing or read that has not ended.
 type JobStatus struct {
 	ID string `json:"id"`
-	// Kind is Snapshot, Clone, Restore, Wipe, Drain, Zero or Read.
+	// Kind is Snapshot, Clone, Restore, Move, Send, Verify, Wipe, Drain, Zero or Read.
 	Kind string `json:"kind"`
 	// Subject is what it works on, such as "claim default/data".
 	Subject string `json:"subject"`
@@ -248,6 +255,8 @@ type Orphan struct {
 	Limits    IOLimits `json:"limits,omitzero,omitempty"`
 	// Source is what it began as a copy of.
 	Source string `json:"source,omitempty"`
+	// Epoch counts the times that it has moved.
+	Epoch int64 `json:"epoch,omitempty"`
 	// SnapshotTime is set only in a snapshot, whose ClaimName is its VolumeSnapshot's.
 	SnapshotTime   *metav1.Time `json:"snapshotTime,omitempty"`
 	ClaimNamespace string       `json:"claimNamespace,omitempty"`

@@ -10,11 +10,12 @@ const (
 	PoolResource        = "pools"
 	NodeStorageResource = "nodestorages"
 	VolumeResource      = "volumes"
+	VolumeMoveResource  = "volumemoves"
 )
 
 // AddToScheme registers this API's kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &Pool{}, &PoolList{}, &NodeStorage{}, &NodeStorageList{}, &Volume{}, &VolumeList{})
+	scheme.AddKnownTypes(GroupVersion, &Pool{}, &PoolList{}, &NodeStorage{}, &NodeStorageList{}, &Volume{}, &VolumeList{}, &VolumeMove{}, &VolumeMoveList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

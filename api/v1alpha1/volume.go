@@ -43,16 +43,17 @@ type Volume struct {
 // +kubebuilder:validation:XValidation:rule=`self.?encrypted == oldSelf.?encrypted`,message="encrypted cannot change"
 // +kubebuilder:validation:XValidation:rule=`self.?published.orValue(false) || !oldSelf.?published.orValue(false)`,message="a published volume stays published"
 // +kubebuilder:validation:XValidation:rule=`self.?erase.orValue(false) || !oldSelf.?erase.orValue(false)`,message="erase cannot be withdrawn"
+// +kubebuilder:validation:XValidation:rule=`self.node == oldSelf.node || self.?epoch != oldSelf.?epoch`,message="a volume cannot change node, but by a VolumeMove"
+// +kubebuilder:validation:XValidation:rule=`self.pool == oldSelf.pool || self.?epoch != oldSelf.?epoch`,message="a volume cannot change pool, but by a VolumeMove"
+// +kubebuilder:validation:XValidation:rule=`self.?epoch == oldSelf.?epoch || has(oldSelf.move) && self.?epoch.orValue(0) == oldSelf.?epoch.orValue(0) + 1`,message="only a VolumeMove changes the epoch"
 type VolumeSpec struct {
 	// Node is the ID of the node that holds the volume.
 	//
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
-	// +kubebuilder:validation:XValidation:rule=`self == oldSelf`,message="a volume cannot change node"
 	Node string `json:"node"`
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
-	// +kubebuilder:validation:XValidation:rule=`self == oldSelf`,message="a volume cannot change pool"
 	Pool string `json:"pool"`
 	// Bytes is the least size that it is made with, before rounding.
 	//
@@ -70,8 +71,13 @@ type VolumeSpec struct {
 	// Encrypted puts LUKS beneath the filesystem or raw device.
 	Encrypted bool     `json:"encrypted,omitempty"`
 	Limits    IOLimits `json:"limits,omitzero,omitempty"`
-	// Source is the Volume, on the same node, that it starts as a copy of.
-	Source string `json:"source,omitempty"`
+	// Source is the Volume that it starts as a copy of. SourceNode is set if that was on another node.
+	Source     string `json:"source,omitempty"`
+	SourceNode string `json:"sourceNode,omitempty"`
+	// Epoch counts the times that it has moved. A node's copy with an earlier one is not the volume.
+	Epoch int64 `json:"epoch,omitempty"`
+	// Move is the UID of the VolumeMove that has it. It is not erased or grown meanwhile.
+	Move types.UID `json:"move,omitempty"`
 	// Snapshot is set if it is only kept to restore from.
 	Snapshot *SnapshotObject `json:"snapshot,omitempty"`
 	// GrowBytes asks the agent for at least that size. It is unset again once
@@ -181,6 +187,8 @@ type VolumeStatus struct {
 	Phase VolumePhase `json:"phase,omitempty"`
 	// Size is the size that the volume has.
 	Size *resource.Quantity `json:"size,omitempty"`
+	// Epoch is that of the copy which this status describes.
+	Epoch int64 `json:"epoch,omitempty"`
 	// UnitBytes is what an lvm pool rounded that up to a multiple of.
 	UnitBytes int64 `json:"unitBytes,omitempty"`
 	// FilledBytes is the size that its filesystem is known to have been grown to.

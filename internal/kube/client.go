@@ -34,6 +34,7 @@ type Client struct {
 	Pools             Resource[*v1alpha1.Pool]
 	NodeStorages      Resource[*v1alpha1.NodeStorage]
 	Volumes           Resource[*v1alpha1.Volume]
+	Moves             Resource[*v1alpha1.VolumeMove]
 	Nodes             Resource[*corev1.Node]
 	Pods              Resource[*corev1.Pod]
 	Claims            Resource[*corev1.PersistentVolumeClaim]
@@ -122,6 +123,7 @@ func New(config *rest.Config) (*Client, error) {
 		Pools:             resource[v1alpha1.Pool](berth, v1alpha1.PoolResource),
 		NodeStorages:      resource[v1alpha1.NodeStorage](berth, v1alpha1.NodeStorageResource),
 		Volumes:           resource[v1alpha1.Volume](berth, v1alpha1.VolumeResource),
+		Moves:             resource[v1alpha1.VolumeMove](berth, v1alpha1.VolumeMoveResource),
 		Nodes:             resource[corev1.Node](core, "nodes"),
 		Pods:              resource[corev1.Pod](core, "pods"),
 		Claims:            resource[corev1.PersistentVolumeClaim](core, "persistentvolumeclaims"),
@@ -190,10 +192,17 @@ func (c *Client) ConfigMap(ctx context.Context, namespace, name string) (*corev1
 }
 
 // Evict deletes that very pod, unless a disruption budget forbids it. One that is gone is no error.
-func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) error {
+func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) error { return c.evict(ctx, pod, nil) }
+
+// CheckEviction fails as Evict would, and changes nothing.
+func (c *Client) CheckEviction(ctx context.Context, pod *corev1.Pod) error {
+	return c.evict(ctx, pod, []string{metav1.DryRunAll})
+}
+
+func (c *Client) evict(ctx context.Context, pod *corev1.Pod, dryRun []string) error {
 	body, err := json.Marshal(policyv1.Eviction{
 		TypeMeta: metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"}, ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), DryRun: dryRun},
 	})
 	if err != nil {
 		return err

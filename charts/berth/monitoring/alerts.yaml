@@ -41,6 +41,14 @@ groups:
             A thin pool of pool {{ $labels.pool }} on {{ or $labels.node $labels.instance }} has reached its fill limit.
             {{- with $labels.persistentvolumeclaim }} It holds claim {{ $labels.namespace }}/{{ . }}.{{ end }}
             {{- with $labels.pod }} Pod {{ $labels.namespace }}/{{ . }} uses it.{{ end }}
+      - alert: BerthMoveMismatch
+        expr: berth_at_risk{cause="MoveMismatch"}
+        labels: {severity: critical}
+        annotations:
+          summary: A volume that has moved may lack some writes. Its old copy is kept.
+          description: >-
+            An old copy in pool {{ $labels.pool }} on {{ or $labels.node $labels.instance }} could not be shown to equal what was copied.
+            berth check names the claim.
       - alert: BerthVolumeMissing
         expr: berth_volume_state{state="Missing"}
         for: 2m

@@ -127,6 +127,113 @@ spec:
                 x-kubernetes-list-map-keys:
                 - id
                 x-kubernetes-list-type: map
+              transfers:
+                description: Transfers are the node's parts in moves, and in copies
+                  between nodes. The controller writes it.
+                items:
+                  description: |-
+                    TransferOrder is one node's part in moving a volume, or in copying one to a new claim on another node. A node
+                    that has both Source and Target copies between its own pools. It talks to no peer that it has no order for.
+                  properties:
+                    bytesPerSecond:
+                      format: int64
+                      type: integer
+                    digest:
+                      description: Digest is what the old copy must have to be erased.
+                      type: string
+                    id:
+                      description: ID is the same on both nodes.
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
+                    move:
+                      description: Move is the UID of the VolumeMove, if it is part
+                        of one. All of its transfers share BytesPerSecond.
+                      type: string
+                    peerAddress:
+                      type: string
+                    peerKey:
+                      description: PeerKey is the only key that the other node may
+                        have, and PeerAddress where it receives.
+                      type: string
+                    reason:
+                      description: Reason says why a copy to a new claim is undone.
+                      type: string
+                    source:
+                      description: Source is the volume that this node sends.
+                      type: string
+                    step:
+                      description: TransferStep is what a node is to do about a transfer.
+                      enum:
+                      - Copy
+                      - Seal
+                      - Commit
+                      - Release
+                      - Undo
+                      type: string
+                    storageUID:
+                      description: StorageUID is the UID of the NodeStorage, so that
+                        a copy restored from a backup orders nothing.
+                      type: string
+                    target:
+                      description: Target is the copy that this node receives.
+                      properties:
+                        claimName:
+                          type: string
+                        claimNamespace:
+                          type: string
+                        class:
+                          type: string
+                        copyOf:
+                          type: string
+                        encrypted:
+                          type: boolean
+                        epoch:
+                          description: Epoch is zero for a new claim.
+                          format: int64
+                          type: integer
+                        fsType:
+                          type: string
+                        limits:
+                          description: IOLimits caps what all pods together do to
+                            one volume. Zero is no limit.
+                          properties:
+                            readBytesPerSecond:
+                              format: int64
+                              type: integer
+                            readIOPS:
+                              format: int64
+                              type: integer
+                            writeBytesPerSecond:
+                              format: int64
+                              type: integer
+                            writeIOPS:
+                              format: int64
+                              type: integer
+                          type: object
+                        pool:
+                          type: string
+                        snapshot:
+                          type: boolean
+                        sourceBytes:
+                          format: int64
+                          type: integer
+                        spread:
+                          type: string
+                        volume:
+                          description: Volume is the one that it is to become.
+                          type: string
+                      required:
+                      - volume
+                      type: object
+                  required:
+                  - id
+                  - step
+                  - storageUID
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - id
+                x-kubernetes-list-type: map
               wipes:
                 description: Wipes are the disks to erase. Each request is tried once.
                 items:
@@ -345,8 +452,8 @@ spec:
                     id:
                       type: string
                     kind:
-                      description: Kind is Snapshot, Clone, Restore, Wipe, Drain,
-                        Zero or Read.
+                      description: Kind is Snapshot, Clone, Restore, Move, Send, Verify,
+                        Wipe, Drain, Zero or Read.
                       type: string
                     reason:
                       type: string
@@ -389,6 +496,10 @@ spec:
                       type: string
                     encrypted:
                       type: boolean
+                    epoch:
+                      description: Epoch counts the times that it has moved.
+                      format: int64
+                      type: integer
                     fsType:
                       description: FSType is unset for a raw block volume.
                       type: string
@@ -545,6 +656,119 @@ spec:
               summary:
                 description: Summary is Pools in one line, for people.
                 type: string
+              transfers:
+                description: Transfers answers the orders in the spec.
+                items:
+                  description: TransferStatus is what a node has of a transfer. It
+                    lists a copy that has no order too.
+                  properties:
+                    address:
+                      type: string
+                    digest:
+                      type: string
+                    done:
+                      description: Done is the step of its order, once that is a Commit,
+                        Release or Undo which has been carried out.
+                      enum:
+                      - Copy
+                      - Seal
+                      - Commit
+                      - Release
+                      - Undo
+                      type: string
+                    doneBytes:
+                      format: int64
+                      type: integer
+                    failed:
+                      type: boolean
+                    id:
+                      type: string
+                    key:
+                      description: Key is this node's public key for the transfer,
+                        and Address where it receives.
+                      type: string
+                    new:
+                      description: TransferCopyStatus is a copy of a volume that a
+                        transfer has made, sealed or left behind.
+                      properties:
+                        epoch:
+                          format: int64
+                          type: integer
+                        kept:
+                          description: Kept says why an old copy is not erased.
+                          type: string
+                        name:
+                          description: Name is what the node calls it.
+                          type: string
+                        pool:
+                          type: string
+                        role:
+                          description: Role is Incoming or Received for a new copy,
+                            and Sealed or Retired for an old one.
+                          type: string
+                        volume:
+                          type: string
+                      required:
+                      - name
+                      - pool
+                      - role
+                      - volume
+                      type: object
+                    old:
+                      description: Old and New are the copies that the node has, and
+                        that cannot be staged.
+                      properties:
+                        epoch:
+                          format: int64
+                          type: integer
+                        kept:
+                          description: Kept says why an old copy is not erased.
+                          type: string
+                        name:
+                          description: Name is what the node calls it.
+                          type: string
+                        pool:
+                          type: string
+                        role:
+                          description: Role is Incoming or Received for a new copy,
+                            and Sealed or Retired for an old one.
+                          type: string
+                        volume:
+                          type: string
+                      required:
+                      - name
+                      - pool
+                      - role
+                      - volume
+                      type: object
+                    open:
+                      description: Open says that the new copy has its room, and can
+                        be written.
+                      type: boolean
+                    reason:
+                      description: Reason says what the node waits for. With Retrying
+                        it is a failure that is tried again, and with Failed one that
+                        is final.
+                      type: string
+                    retrying:
+                      type: boolean
+                    sentBytes:
+                      format: int64
+                      type: integer
+                    slow:
+                      description: Slow says why the last pass may be long, or was.
+                      type: string
+                    stage:
+                      description: Stage is Copying, CaughtUp, Sent or Failed, on
+                        a node that sends.
+                      type: string
+                    totalBytes:
+                      format: int64
+                      type: integer
+                  required:
+                  - id
+                  type: object
+                type: array
               wipes:
                 description: Wipes answers the requests in the spec.
                 items:

@@ -118,6 +118,11 @@ spec:
               encrypted:
                 description: Encrypted puts LUKS beneath the filesystem or raw device.
                 type: boolean
+              epoch:
+                description: Epoch counts the times that it has moved. A node's copy
+                  with an earlier one is not the volume.
+                format: int64
+                type: integer
               erase:
                 description: Erase tells the agent to destroy the data. Nothing else
                   does.
@@ -177,21 +182,19 @@ spec:
                     format: int64
                     type: integer
                 type: object
+              move:
+                description: Move is the UID of the VolumeMove that has it. It is
+                  not erased or grown meanwhile.
+                type: string
               node:
                 description: Node is the ID of the node that holds the volume.
                 maxLength: 253
                 minLength: 1
                 type: string
-                x-kubernetes-validations:
-                - message: a volume cannot change node
-                  rule: self == oldSelf
               pool:
                 maxLength: 63
                 minLength: 1
                 type: string
-                x-kubernetes-validations:
-                - message: a volume cannot change pool
-                  rule: self == oldSelf
               published:
                 description: |-
                   Published means that Kubernetes has been told of the volume, so it may hold
@@ -206,8 +209,10 @@ spec:
                     type: string
                 type: object
               source:
-                description: Source is the Volume, on the same node, that it starts
-                  as a copy of.
+                description: Source is the Volume that it starts as a copy of. SourceNode
+                  is set if that was on another node.
+                type: string
+              sourceNode:
                 type: string
               spread:
                 description: Spread is equal in the Volumes that must not share a
@@ -232,6 +237,13 @@ spec:
               rule: self.?published.orValue(false) || !oldSelf.?published.orValue(false)
             - message: erase cannot be withdrawn
               rule: self.?erase.orValue(false) || !oldSelf.?erase.orValue(false)
+            - message: a volume cannot change node, but by a VolumeMove
+              rule: self.node == oldSelf.node || self.?epoch != oldSelf.?epoch
+            - message: a volume cannot change pool, but by a VolumeMove
+              rule: self.pool == oldSelf.pool || self.?epoch != oldSelf.?epoch
+            - message: only a VolumeMove changes the epoch
+              rule: self.?epoch == oldSelf.?epoch || has(oldSelf.move) && self.?epoch.orValue(0)
+                == oldSelf.?epoch.orValue(0) + 1
           status:
             description: VolumeStatus is what the node's agent has done.
             properties:
@@ -310,6 +322,10 @@ spec:
                 items:
                   type: string
                 type: array
+              epoch:
+                description: Epoch is that of the copy which this status describes.
+                format: int64
+                type: integer
               filledBytes:
                 description: FilledBytes is the size that its filesystem is known
                   to have been grown to.
