@@ -1,0 +1,14 @@
+package cli
+
+import "github.com/spf13/cobra"
+
+func (a *app) volumeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "volume", Short: "Move or adopt a volume", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return badInput("say what to do with a volume: move, adopt, keep or discard")
+		},
+	}
+	cmd.AddCommand(a.moveCommand())
+	return cmd
+}
