@@ -24,6 +24,7 @@ const (
 	CauseDiskMissing       Cause = "DiskMissing"
 	CauseFilesystemFilling Cause = "FilesystemFilling"
 	CauseThinPoolFilling   Cause = "ThinPoolFilling"
+	CauseMoveMismatch      Cause = "MoveMismatch"
 )
 
 // Risk is one thing that an operator should see to before data is lost.

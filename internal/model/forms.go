@@ -2,6 +2,8 @@ package model
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"strings"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model/placement"
@@ -32,6 +35,9 @@ func ObjectFor(d placement.Demand, node *v1alpha1.NodeStorage) *v1alpha1.Volume 
 	} else {
 		v.Spec.ClaimNamespace, v.Spec.ClaimName = d.ClaimNamespace, d.ClaimName
 	}
+	if d.SourceNode != node.Name {
+		v.Spec.SourceNode = d.SourceNode
+	}
 	if heir := node.Annotations[v1alpha1.HeirAnnotation]; heir != "" {
 		v.Annotations = map[string]string{v1alpha1.HeirAnnotation: heir}
 	}
@@ -51,9 +57,23 @@ func DemandOf(v *v1alpha1.Volume) placement.Demand {
 	return d
 }
 
+// Admission is DemandOf as the Volume's own node meets it. A copy of what is on another node starts blank.
+func Admission(v *v1alpha1.Volume) placement.Demand {
+	d := DemandOf(v)
+	if v.Spec.SourceNode != "" {
+		d.Source, d.Incoming = "", placement.Incoming{Transfer: TransferID(v.UID, v.Name), CopyOf: d.Source}
+	}
+	return d
+}
+
+// TransferID names the transfer that an object, a VolumeMove or a Volume, needs of a volume.
+func TransferID(object types.UID, volume string) string {
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(string(object)+"/"+volume)))
+}
+
 // SetStatus writes into a Volume object's status what only the volume's node knows of it.
 func (v Volume) SetStatus(status *v1alpha1.VolumeStatus) {
-	status.Size, status.UnitBytes = resource.NewQuantity(v.SizeBytes, resource.BinarySI), v.UnitBytes
+	status.Size, status.UnitBytes, status.Epoch = resource.NewQuantity(v.SizeBytes, resource.BinarySI), v.UnitBytes, v.Epoch
 	if v.IsSnapshot() {
 		status.SnapshotTime = &metav1.MicroTime{Time: v.SnapshotTime.Truncate(time.Microsecond)}
 	}
@@ -65,7 +85,7 @@ func VolumeOf(v *v1alpha1.Volume) Volume {
 	out := Volume{
 		Name: d.Name, ClaimNamespace: d.ClaimNamespace, ClaimName: d.ClaimName, Class: d.Class, Pool: d.Pool, Node: v.Spec.Node,
 		SizeBytes: d.Size(), FSType: d.FSType, Encrypted: d.Encrypted, Limits: d.Limits, CopyOf: d.Source,
-		UsedBytes: v.Status.UsedBytes, UnitBytes: v.Status.UnitBytes, Disk: v.Status.Disk,
+		UsedBytes: v.Status.UsedBytes, UnitBytes: v.Status.UnitBytes, Disk: v.Status.Disk, Epoch: v.Spec.Epoch,
 		State: VolumeState(cmp.Or(v.Status.Phase, v1alpha1.VolumePending)),
 	}
 	if v.Status.SnapshotTime != nil {
@@ -94,7 +114,7 @@ func VolumeOf(v *v1alpha1.Volume) Volume {
 func (v Volume) Orphan() v1alpha1.Orphan {
 	o := v1alpha1.Orphan{
 		Name: v.Name, ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class,
-		Pool: v.Pool, SizeBytes: v.SizeBytes, FSType: v.FSType, Encrypted: v.Encrypted, Limits: v.Limits, Source: v.CopyOf,
+		Pool: v.Pool, SizeBytes: v.SizeBytes, FSType: v.FSType, Encrypted: v.Encrypted, Limits: v.Limits, Source: v.CopyOf, Epoch: v.Epoch,
 	}
 	if v.IsSnapshot() {
 		o.SnapshotTime = new(metav1.NewTime(v.SnapshotTime).Rfc3339Copy())
@@ -110,7 +130,7 @@ func Adopted(node *v1alpha1.NodeStorage, o v1alpha1.Orphan) *v1alpha1.Volume {
 		Pool: o.Pool, Bytes: o.SizeBytes, FSType: o.FSType, Encrypted: o.Encrypted, Limits: o.Limits, Source: o.Source, Snapshot: o.SnapshotTime != nil,
 	}, node)
 	// The record may be later than any released PersistentVolume that is left.
-	v.Spec.Published, v.Spec.BoundBy = true, &v1alpha1.BoundBy{}
+	v.Spec.Published, v.Spec.BoundBy, v.Spec.Epoch = true, &v1alpha1.BoundBy{}, o.Epoch
 	if o.SnapshotTime != nil {
 		v.Status.SnapshotTime = &metav1.MicroTime{Time: o.SnapshotTime.Time}
 	}

@@ -13,6 +13,11 @@ const (
 	JobSnapshot JobKind = "Snapshot"
 	JobClone    JobKind = "Clone"
 	JobRestore  JobKind = "Restore"
+	// JobMove copies a volume to another pool or node, and JobSend to a new claim on another node.
+	JobMove JobKind = "Move"
+	JobSend JobKind = "Send"
+	// JobVerify compares what a move has left behind with what it copied, and then erases it.
+	JobVerify JobKind = "Verify"
 	// JobWipe zeroes a whole disk.
 	JobWipe JobKind = "Wipe"
 	// JobDrain moves volumes off the disks that are leaving a volume group.

@@ -16,10 +16,27 @@ const (
 	VolumeReserved VolumeState = "Reserved"
 	VolumeReady    VolumeState = "Ready"
 	VolumeDeleting VolumeState = "Deleting"
+	// VolumeIncoming is a copy that is not the volume yet, and VolumeRetired one that no longer is.
+	VolumeIncoming VolumeState = "Incoming"
+	VolumeRetired  VolumeState = "Retired"
 	// VolumeInUse is ready, and mounted. Only a listing says so.
 	VolumeInUse VolumeState = "InUse"
 	// VolumeMissing is ready, but its file or disk is away. Only a listing says so.
 	VolumeMissing VolumeState = "Missing"
+)
+
+// Role says why a copy of a volume cannot be staged. The one that can has none.
+type Role string
+
+// The roles. A move's new copy is Incoming and then Received, and its old one Sealed and then Retired.
+const (
+	// Incoming is being written, and Received has all that its source had.
+	Incoming Role = "Incoming"
+	Received Role = "Received"
+	// Sealed is the volume still, and no longer changes.
+	Sealed Role = "Sealed"
+	// Retired has been replaced.
+	Retired Role = "Retired"
 )
 
 // Volume is one volume, as people and doors see it.
@@ -44,6 +61,14 @@ type Volume struct {
 	// Rebuilt says that the volume was found again after the ledger was lost.
 	// A PersistentVolume that is made for it must be Retain.
 	Rebuilt bool `json:"rebuilt,omitempty"`
+
+	// Epoch counts the times that it has moved.
+	Epoch int64 `json:"epoch,omitempty"`
+	// Role is set while a move or another node's copy has it, and Transfer then names that. It cannot be staged.
+	Role     Role   `json:"role,omitempty"`
+	Transfer string `json:"transfer,omitempty"`
+	// Of is the volume that it is to become or once was, if it does not have that one's name.
+	Of string `json:"of,omitempty"`
 
 	// UnitBytes is what an lvm pool rounded its size up to a multiple of.
 	UnitBytes int64 `json:"-"`
@@ -101,3 +126,15 @@ type Eviction struct {
 	Bytes   int64    `json:"bytes,omitempty"`
 	Percent float64  `json:"percent,omitempty"`
 }
+
+// Destination returns the demand for the copy that a transfer makes of the volume in a pool.
+func (v Volume) Destination(transfer, pool string) placement.Demand {
+	return placement.Demand{
+		Name: IncomingName(transfer), ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class, Pool: pool, Bytes: v.SizeBytes,
+		FSType: v.FSType, Encrypted: v.Encrypted, Limits: v.Limits, Snapshot: v.IsSnapshot(),
+		Incoming: placement.Incoming{Transfer: transfer, Of: v.Name, Epoch: v.Epoch + 1, CopyOf: v.CopyOf},
+	}
+}
+
+// IncomingName is what a node calls a move's new copy until the move is committed.
+func IncomingName(transfer string) string { return "incoming-" + transfer }

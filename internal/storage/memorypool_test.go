@@ -118,7 +118,7 @@ func (p *memoryPool) Finished(v ledger.Volume) (bool, error) {
 
 func (p *memoryPool) Grow(ctx context.Context, v ledger.Volume) error {
 	v.SizeBytes, v.GrowBytes = v.GrowBytes, 0
-	return errors.Join(os.Truncate(must(p.Locate(v)), v.SizeBytes), p.WriteLabel(ctx, v))
+	return errors.Join(os.Truncate(must(p.Locate(v)), v.SizeBytes), p.WriteLabel(ctx, v, v))
 }
 
 func (p *memoryPool) Attach(_ context.Context, v ledger.Volume) (string, func(), error) {
@@ -140,8 +140,12 @@ func (p *memoryPool) Erase(v ledger.Volume) error {
 	return p.edit(func() { delete(p.files, v.Name); delete(p.labels, v.Name) })
 }
 
-func (p *memoryPool) WriteLabel(_ context.Context, v ledger.Volume) error {
-	return p.edit(func() { p.labels[v.Name] = v })
+func (p *memoryPool) WriteLabel(_ context.Context, _, next ledger.Volume) error {
+	return p.edit(func() { p.labels[next.Name] = next })
+}
+
+func (p *memoryPool) Open(_ context.Context, v ledger.Volume, access blockdev.Access) (pool.Bytes, error) {
+	return pool.Direct(os.OpenFile(must(p.Locate(v)), int(access), 0))
 }
 
 func (*memoryPool) RepairTarget(ledger.Volume) (path, prefix string)      { return "", "" }

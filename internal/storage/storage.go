@@ -121,6 +121,7 @@ func (e *Engine) wire(host disks.Host, survey disks.Survey, directories *file.Di
 func (e *Engine) Close() error {
 	impatient := time.AfterFunc(undoPatience, e.stop)
 	e.Jobs.Close()
+	e.Volumes.Transfers.Close()
 	impatient.Stop()
 	e.stop()
 	e.Disks.Close()

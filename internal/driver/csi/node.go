@@ -72,6 +72,9 @@ func (n node) NodeStageVolume(ctx context.Context, r *spec.NodeStageVolumeReques
 	if err := cmp.Or(checkPath("staging path", r.GetStagingTargetPath()), checkCapability(r.GetVolumeCapability())); err != nil {
 		return nil, err
 	}
+	if err := n.core.Volumes.Transfers.AwaitArrival(ctx, r.GetVolumeId()); err != nil {
+		return nil, err
+	}
 	lease, err := n.core.Volumes.Lock(ctx, r.GetVolumeId())
 	if err != nil {
 		return nil, err

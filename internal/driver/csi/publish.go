@@ -70,6 +70,9 @@ func publishDevice(lease *volumes.LockedVolume, target string) error {
 	if mounted, err := holds(lease, target); mounted != nil || err != nil {
 		return err
 	}
+	if err := lease.CheckOpen(); err != nil {
+		return err
+	}
 	device, err := lease.GuardedDevice()
 	if err != nil {
 		return err
@@ -97,6 +100,9 @@ func publishDirectory(lease *volumes.LockedVolume, staging, target string, readO
 		return status.Errorf(codes.AlreadyExists, "volume %q is published at %s with other access", lease.Name, target)
 	case published != nil:
 		return nil
+	}
+	if err := lease.CheckOpen(); err != nil {
+		return err
 	}
 	if err := os.MkdirAll(target, 0o750); err != nil {
 		return err

@@ -65,6 +65,18 @@ type Demand struct {
 	Spread string
 	// On lists, separated by spaces, the only disks of an lvm pool that it fits.
 	On string
+	// Incoming is set if it starts blank, and a transfer fills it.
+	Incoming Incoming
+}
+
+// Incoming describes the copy that a move makes, or a copy of what is on another node.
+type Incoming struct {
+	Transfer string
+	// Of is the volume that it is to replace, and Epoch what it then has. Both are unset if it is a new volume.
+	Of    string
+	Epoch int64
+	// CopyOf is what that volume began as a copy of. It need not be on this node.
+	CopyOf string
 }
 
 // Size is Bytes as a pool that allocates by size allocates it: whole mebibytes,

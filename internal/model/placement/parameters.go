@@ -62,6 +62,10 @@ func (d *Demand) set(key, value string) (err error) {
 		if d.Encrypted = value == "true"; !d.Encrypted && value != "false" {
 			err = fmt.Errorf(`the parameter %q must be "true" or "false", and is %q`, key, value)
 		}
+	case v1alpha1.OnDrainParameter:
+		if value != v1alpha1.OnDrainMove && value != v1alpha1.OnDrainStay {
+			err = fmt.Errorf("the parameter %q must be %q or %q, and is %q", key, v1alpha1.OnDrainMove, v1alpha1.OnDrainStay, value)
+		}
 	case "readIOPS":
 		d.Limits.ReadIOPS, err = parseRate(key, value, maxIOPS)
 	case "writeIOPS":
@@ -71,8 +75,8 @@ func (d *Demand) set(key, value string) (err error) {
 	case "writeBytesPerSecond":
 		d.Limits.WriteBytesPerSecond, err = parseRate(key, value, MaxBytes)
 	default:
-		err = fmt.Errorf("unknown parameter %q: the parameters are %s, %s, %s, readIOPS, writeIOPS, readBytesPerSecond and writeBytesPerSecond",
-			key, v1alpha1.PoolParameter, FSTypeParameter, EncryptedParameter)
+		err = fmt.Errorf("unknown parameter %q: the parameters are %s, %s, %s, %s, readIOPS, writeIOPS, readBytesPerSecond and writeBytesPerSecond",
+			key, v1alpha1.PoolParameter, FSTypeParameter, EncryptedParameter, v1alpha1.OnDrainParameter)
 	}
 	return err
 }

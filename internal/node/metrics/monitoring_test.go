@@ -169,9 +169,11 @@ func TestTheRulesAndTheDashboardUseOnlyWhatIsExportedAndDocumented(t *testing.T)
 
 func TestPrometheusFiresEachAlertAndAnswersEachPanel(t *testing.T) {
 	samples := scrapeTrouble(t)
-	// A thin pool needs device-mapper, and its series differs from this one only in its cause.
+	// A thin pool needs device-mapper, and a mismatch a broken tracker. Their series differ from this one only in their cause.
 	filling := samples[slices.IndexFunc(samples, func(s string) bool { return strings.Contains(s, string(model.CauseFilesystemFilling)) })]
-	samples = append(samples, strings.Replace(filling, string(model.CauseFilesystemFilling), string(model.CauseThinPoolFilling), 1))
+	for _, cause := range []model.Cause{model.CauseThinPoolFilling, model.CauseMoveMismatch} {
+		samples = append(samples, strings.Replace(filling, string(model.CauseFilesystemFilling), string(cause), 1))
+	}
 
 	script := new(bytes.Buffer)
 	fmt.Fprintf(script, "rule_files: [%q]\ntests:\n- interval: 1m\n  input_series:\n", shipped("alerts.yaml"))

@@ -128,7 +128,16 @@ func (f Finder) findAfresh(record ledger.Disk, occasion Occasion) (inventory.Dis
 
 // Open proves a disk of at least that size, and opens it. The kernel gives an open device's number to no other disk.
 func (f Finder) Open(record ledger.Disk, sizeBytes int64) (*os.File, error) {
-	d, err := f.Prove(record)
+	return f.open(record, sizeBytes, BeforeWrite)
+}
+
+// OpenToRead is Open for a caller that writes nothing, so what was last seen of the disk still holds.
+func (f Finder) OpenToRead(record ledger.Disk, sizeBytes int64) (*os.File, error) {
+	return f.open(record, sizeBytes, Found)
+}
+
+func (f Finder) open(record ledger.Disk, sizeBytes int64, occasion Occasion) (*os.File, error) {
+	d, err := f.findAfresh(record, occasion)
 	if err != nil {
 		return nil, err
 	}

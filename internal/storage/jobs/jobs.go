@@ -41,6 +41,8 @@ type Spec struct {
 	Run func(ctx context.Context, progress Progress) error
 	// Due, if set, says whether there is work, and Run is called for as long as there is.
 	Due func() bool
+	// Unbounded says that it waits for no turn, since it may itself be waiting for others of its kind.
+	Unbounded bool
 	// LastRetry, if set, replaces the longest pause between tries.
 	LastRetry time.Duration
 	// Cancel records durably that the work is not wanted. The job then ends when it is no longer
@@ -105,6 +107,9 @@ func (r *Runner) Start(spec Spec) *Job {
 	}
 	ctx, cancel := context.WithCancelCause(r.life)
 	j.cancel, j.slots, r.jobs[identity{spec.Kind, spec.Key}] = cancel, r.slots[spec.Kind], j
+	if spec.Unbounded {
+		j.slots = make(chan struct{}, 1)
+	}
 	r.tasks.Go(func() { defer cancel(nil); r.run(ctx, j) })
 	return j
 }

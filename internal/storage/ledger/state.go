@@ -54,7 +54,17 @@ type Description struct {
 	// SnapshotAt is the Unix time in nanoseconds at which a snapshot was
 	// taken. It is zero for any other volume. A snapshot is never staged.
 	SnapshotAt int64 `json:"snapshotAt,omitempty"`
+	// Epoch counts the times that the volume has moved.
+	Epoch int64 `json:"epoch,omitempty"`
+	// Role keeps a copy from being staged, and Transfer names what gave it that.
+	Role     model.Role `json:"role,omitempty"`
+	Transfer string     `json:"transfer,omitempty"`
+	// Of is the CSI handle of a copy whose Name is not: the volume that it is to become, or once was.
+	Of string `json:"of,omitempty"`
 }
+
+// Handle returns the name of the volume that it is a copy of, which is also that of its files.
+func (d Description) Handle() string { return cmp.Or(d.Of, d.Name) }
 
 // Volume is the record of one volume.
 type Volume struct {
@@ -73,6 +83,12 @@ type Volume struct {
 	GrowBytes int64 `json:"growBytes,omitempty"`
 	Due       Due   `json:"due,omitzero"`
 
+	// Sending says that a transfer reads it, so a crash may have left it frozen.
+	Sending bool `json:"sending,omitempty"`
+	// Digest is that of what a move has sent of it, once it is Sealed.
+	Digest string `json:"digest,omitempty"`
+	// Kept says why a Retired copy is not erased.
+	Kept string `json:"kept,omitempty"`
 	// Spread is equal in the volumes that must not share a disk.
 	Spread string  `json:"spread,omitempty"`
 	LVM    Logical `json:"lvm,omitzero"`
@@ -98,12 +114,24 @@ func (v Volume) Model(node string) model.Volume {
 		Name: v.Name, ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class, Pool: v.Pool, Node: node,
 		SizeBytes: v.SizeBytes, FSType: v.FSType, State: model.VolumeState(v.Phase), Disk: string(v.Disk), Rebuilt: v.Rebuilt,
 		Encrypted: v.Encrypted, Limits: v.Limits, CopyOf: v.Source, UnitBytes: v.LVM.UnitBytes, FillDue: v.Due.Fill && v.SnapshotAt == 0, Rebinding: v.Rebinding,
+		Epoch: v.Epoch, Role: v.Role, Transfer: v.Transfer, Of: v.Of, Reason: v.Kept,
+	}
+	if v.Phase == Ready && v.Role == model.Retired {
+		volume.State = model.VolumeRetired
+	} else if v.Phase == Ready && v.Arriving() {
+		volume.State = model.VolumeIncoming
 	}
 	if v.SnapshotAt != 0 {
 		volume.SnapshotTime = time.Unix(0, v.SnapshotAt).UTC()
 	}
 	return volume
 }
+
+// Arriving says whether it is a transfer's new copy.
+func (v Volume) Arriving() bool { return v.Role == model.Incoming || v.Role == model.Received }
+
+// Copying says whether it has yet to be copied from its Source on this node.
+func (v Volume) Copying() bool { return v.Phase == Reserved && v.Source != "" && v.Role == "" }
 
 // PromisedBytes is the space that the volume has or is about to get.
 func (v Volume) PromisedBytes() int64 { return max(v.SizeBytes, v.GrowBytes) }
@@ -217,15 +245,25 @@ func (s State) DropVolume(name string) {
 	s.Volumes.Delete(name)
 }
 
+// ReplaceVolume stores a volume's record in place of the one that has a name, which may be another.
+func (s State) ReplaceVolume(name string, v Volume) {
+	if d := s.Disks[v.Disk]; d.Owner.Volume == name {
+		d.Owner.Volume = v.Name
+		s.PutDisk(d)
+	}
+	s.Volumes.Delete(name)
+	s.Volumes.Put(v)
+}
+
 // SortedVolumes returns the volumes by name.
 func (s State) SortedVolumes() []Volume {
 	return slices.SortedFunc(s.Volumes.All(), func(a, b Volume) int { return cmp.Compare(a.Name, b.Name) })
 }
 
-// ReadyVolumes returns, sorted, the names of those that match, but for snapshots.
+// ReadyVolumes returns, sorted, the names of those that match, but for snapshots and the copies that moves make or leave.
 func (s State) ReadyVolumes(matches func(Volume) bool) (names []string) {
 	for _, record := range s.SortedVolumes() {
-		if record.Phase == Ready && record.SnapshotAt == 0 && matches(record) {
+		if record.Phase == Ready && record.SnapshotAt == 0 && record.Of == "" && matches(record) {
 			names = append(names, record.Name)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -64,6 +65,8 @@ type Backend interface {
 	Create(ctx context.Context, v ledger.Volume) error
 	// Attach gives the volume a block device, which stays the volume's until release, by when the caller has mounted it.
 	Attach(ctx context.Context, v ledger.Volume) (path string, release func(), _ error)
+	// Open returns a Ready volume's bytes, which for an encrypted one are its ciphertext.
+	Open(ctx context.Context, v ledger.Volume, access blockdev.Access) (Bytes, error)
 	// Retain keeps a staged volume's device from going with its last user, who may close it before release.
 	Retain(v ledger.Volume) (release func())
 	// Detach undoes Attach.
@@ -74,10 +77,49 @@ type Backend interface {
 	Erase(v ledger.Volume) error
 	// Disown records that an operator has given a volume up, and erases nothing.
 	Disown(ctx context.Context, v ledger.Volume) error
-	// WriteLabel makes whatever a lost ledger is rebuilt from say what a Ready volume's record does.
-	WriteLabel(ctx context.Context, v ledger.Volume) error
+	// WriteLabel makes whatever a lost ledger is rebuilt from describe the storage of a Ready record as next does.
+	WriteLabel(ctx context.Context, v, next ledger.Volume) error
 	// Committed follows each commit that changes a volume's record. After is zero if the record is gone.
 	Committed(ctx context.Context, before, after ledger.Volume) error
+}
+
+// Soilable is a Backend whose new volumes do not always read as zeros.
+type Soilable interface {
+	// Soiled says whether a volume that has just been made may hold anything else.
+	Soiled(v ledger.Volume) bool
+}
+
+// Passthrough says whether a pod can write to a volume with commands that the kernel neither traces nor counts.
+func Passthrough(v ledger.Volume) bool {
+	return v.Kind == placement.Whole && v.FSType == "" && !v.Encrypted
+}
+
+// Bytes is a volume's storage, open for direct I/O.
+type Bytes interface {
+	copier.Store
+	io.Closer
+	// SectorBytes is zero for a file, whose record says what its sectors are.
+	SectorBytes() uint32
+}
+
+// Direct returns the Bytes of a file or device that has just been opened.
+func Direct(f *os.File, err error) (Bytes, error) {
+	if err != nil {
+		return nil, err
+	}
+	direct, err := copier.Direct(f)
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return direct, nil
+}
+
+// CheckRole refuses storage whose label has a role that its record lacks. Only a ledger from before a move has such a record.
+func CheckRole(v ledger.Volume, label model.Role) error {
+	if v.Role == "" && label != "" {
+		return fmt.Errorf("a move has left it %s, which the ledger does not say, so the ledger may be an old one", label)
+	}
+	return nil
 }
 
 // ResizableBackend is a Backend that cuts volumes to size, and so can grow and copy them.
@@ -101,18 +143,18 @@ type Source struct {
 	// Hold runs capture with the source flushed, and frozen if it is mounted. The writer
 	// of a raw volume cannot be held back, so capture must be atomic.
 	Hold func(capture func() error) error
-	// Transfer copies the source's bytes while it is in use, from the file or device that open returns. That is
-	// not open before, or it would count as a writer. Transfer returns the copy's record, which then has
+	// Transfer copies the source's bytes while it is in use. It returns the copy's record, which then has
 	// a snapshot's true time. It fails with model.ErrInUse if the source has a writer that cannot be held back.
-	Transfer func(to copier.Sink, open func() (*os.File, error)) (ledger.Volume, error)
+	Transfer func(to copier.Sink) (ledger.Volume, error)
 	// Progress is told how far any other work has come.
 	Progress jobs.Progress
 }
 
 // Format readies a new volume, whose storage is the device or file at path. An
-// encrypted one gets its filesystem when it is first staged, and has a key.
+// encrypted one gets its filesystem when it is first staged, and has a key. An Incoming one stays blank.
 func Format(ctx context.Context, v ledger.Volume, path string) error {
 	switch {
+	case v.Role == model.Incoming:
 	case v.Encrypted:
 		return luks.Clear(path)
 	case v.FSType != "":

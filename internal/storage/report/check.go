@@ -89,6 +89,11 @@ func checkVolume(v *View, record ledger.Volume) (problems []error) {
 	if err != nil {
 		return []error{err}
 	}
+	if record.Kept != "" {
+		return []error{errors.New(kept(record))}
+	} else if record.Arriving() || record.Role == model.Retired {
+		return nil
+	}
 	if record.FSType != "" && !record.Encrypted && path != "" {
 		_, err := filesystem.UsedAtRest(record.FSType, path)
 		problems = append(problems, err)

@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -54,7 +55,23 @@ func (v *View) Risks() (risks []model.Risk) {
 	for _, reader := range v.All() {
 		risks = append(risks, reader.Risks()...)
 	}
+	byPool := map[string][]string{}
+	for record := range v.State.Volumes.All() {
+		if record.Kept != "" {
+			byPool[record.Pool] = append(byPool[record.Pool], kept(record))
+		}
+	}
+	for name, messages := range byPool {
+		slices.Sort(messages)
+		risks = append(risks, model.Risk{Cause: model.CauseMoveMismatch, Pool: name, Message: strings.Join(messages, "; ")})
+	}
 	return risks
+}
+
+// kept explains a move's old copy that is not erased.
+func kept(record ledger.Volume) string {
+	return fmt.Sprintf("volume %s of %s/%s has moved, and its old copy is kept, because %s: check the data, and then run berth volume discard %s on this node",
+		record.Of, record.ClaimNamespace, record.ClaimName, record.Kept, record.Name)
 }
 
 func volumesOn(v *View, id model.DiskID) []string {

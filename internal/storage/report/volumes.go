@@ -42,6 +42,9 @@ func measure(v *View, volume *model.Volume, record ledger.Volume, mounts filesys
 		volume.State, volume.Reason = model.VolumeMissing, err.Error()
 		return
 	}
+	if record.Arriving() {
+		return
+	}
 	if risk := reader.Risk(record); risk != nil {
 		volume.Reason = risk.Error()
 	}

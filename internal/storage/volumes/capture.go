@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"time"
+	"io"
 
 	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/host/writetrack"
 	"berth.io/berth/internal/model"
@@ -61,42 +61,49 @@ func (m *Manager) hold(source ledger.Volume, capture func() error) error {
 	return mounted{root}.Frozen(func(bool) error { return capture() })
 }
 
-// transfer runs a copy of the source, and returns the moment that it shows. That is zero if the source could not change.
-func (m *Manager) transfer(ctx context.Context, source ledger.Volume, open func() (*os.File, error), c copier.Copy) (time.Time, error) {
+// Tracker is a copier.Tracker that has to be closed.
+type Tracker interface {
+	copier.Tracker
+	io.Closer
+}
+
+func track(device blockdev.Number, size int64) (Tracker, error) {
+	return writetrack.Start(device, size, copier.ChunkBytes(size))
+}
+
+// capture runs a copy of the source. The result has no Moment if the source could not change.
+func (m *Manager) capture(ctx context.Context, source ledger.Volume, c copier.Copy) (copier.Result, error) {
 	backend := m.pools.Of(source)
 	root, attached, err := openWriter(backend, source)
 	if err != nil {
-		return time.Time{}, err
+		return copier.Result{}, err
 	}
 	if root != nil {
 		defer root.Close()
 	}
 	if attached && backend.Idle(ctx, source) != nil { // A device that udev has open is detached late.
-		return time.Time{}, fmt.Errorf("volume %q is %w, cannot be frozen, and shares no blocks with its copy: stop its pod first", source.Name, model.ErrInUse)
+		return copier.Result{}, fmt.Errorf("volume %q is %w, cannot be frozen, and shares no blocks with its copy: stop its pod first", source.Name, model.ErrInUse)
 	}
-	from, err := open()
+	// It is not open before, or it would count as a writer.
+	from, err := backend.Open(ctx, source, blockdev.ReadOnly)
 	if err != nil {
-		return time.Time{}, err
+		return copier.Result{}, fmt.Errorf("its source %q cannot be read: %w", source.Name, err)
 	}
 	defer from.Close()
-	if c.From, err = copier.Direct(from); err != nil {
-		return time.Time{}, err
-	}
-	if root == nil {
-		_, err := c.Run(ctx)
-		return time.Time{}, err
+	if c.From = from; root == nil {
+		return c.Run(ctx)
 	}
 	c.Writer = mounted{root}
-	return m.transferInUse(ctx, source, c)
+	return m.captureInUse(ctx, source, c)
 }
 
-func (m *Manager) transferInUse(ctx context.Context, source ledger.Volume, c copier.Copy) (time.Time, error) {
+func (m *Manager) captureInUse(ctx context.Context, source ledger.Volume, c copier.Copy) (copier.Result, error) {
 	// This is the pool's own device, so an encrypted volume is tracked as it is read: as ciphertext.
 	device, err := m.pools.Of(source).Device(source)
 	if err != nil {
-		return time.Time{}, err
+		return copier.Result{}, err
 	}
-	if tracker, err := writetrack.Start(device.Number, c.Size, copier.ChunkBytes(c.Size)); err != nil {
+	if tracker, err := m.Track(device.Number, c.Size); err != nil {
 		m.Log.Warn("cannot track the writes to a volume", "volume", source.Name, "error", err)
 	} else {
 		defer tracker.Close()
@@ -104,7 +111,7 @@ func (m *Manager) transferInUse(ctx context.Context, source ledger.Volume, c cop
 	}
 	result, err := c.Run(ctx)
 	if err != nil {
-		return time.Time{}, err
+		return result, err
 	}
 	log := m.Log.With("volume", source.Name, "freezes", result.Holds, "longest", result.Held, "rereads", result.Compared)
 	switch {
@@ -115,5 +122,5 @@ func (m *Manager) transferInUse(ctx context.Context, source ledger.Volume, c cop
 	default:
 		log.Info("copied a volume in use")
 	}
-	return result.Moment, nil
+	return result, nil
 }

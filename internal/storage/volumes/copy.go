@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
@@ -41,17 +40,14 @@ func findCopy(runner *jobs.Runner, name string) *jobs.Job {
 // startCopy gives a Reserved copy a job, unless it has one. It needs the copy's lock. The
 // copy's record is its reference to its source, which cannot be deleted until it has ended.
 func (m *Manager) startCopy(v ledger.Volume) *jobs.Job {
-	kind, subject := model.JobClone, "claim "
+	kind := model.JobClone
 	if v.SnapshotAt != 0 {
-		kind, subject = model.JobSnapshot, "snapshot "
+		kind = model.JobSnapshot
 	} else if m.Ledger.State().Volumes.Get(v.Source).SnapshotAt != 0 {
 		kind = model.JobRestore
 	}
-	if subject += v.ClaimNamespace + "/" + v.ClaimName; v.ClaimName == "" {
-		subject = "volume " + v.Name
-	}
 	return m.Jobs.Start(jobs.Spec{
-		Kind: kind, Key: v.Name, Subject: subject,
+		Kind: kind, Key: v.Name, Subject: subjectOf(v),
 		Run:    func(ctx context.Context, progress jobs.Progress) error { return m.copy(ctx, &v, progress) },
 		Cancel: func(context.Context) error { return nil }, // A copy that is not finished is undone after a crash too.
 		End: func(failure error) error {
@@ -110,13 +106,13 @@ func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Prog
 		Hold: func(capture func() error) error {
 			return read(func() error { return m.hold(source, capture) })
 		},
-		Transfer: func(to copier.Sink, open func() (*os.File, error)) (ledger.Volume, error) {
+		Transfer: func(to copier.Sink) (ledger.Volume, error) {
 			err := read(func() error {
-				moment, err := m.transfer(ctx, source, open, copier.Copy{To: to, Size: source.SizeBytes, Progress: progress})
-				if err != nil || moment.IsZero() {
+				result, err := m.capture(ctx, source, copier.Copy{To: to, Size: source.SizeBytes, Progress: progress})
+				if err != nil || result.Moment.IsZero() {
 					return err
 				}
-				return m.date(v, moment)
+				return m.date(v, result.Moment)
 			})
 			return *v, err
 		},

@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,7 +33,7 @@ func (m *Manager) Delete(ctx context.Context, name string) error {
 	if m.cancelled.Delete(name); !exists {
 		return nil
 	}
-	if err = checkUncopied(m.Ledger.State(), name); err == nil && v.Phase == ledger.Ready {
+	if err = cmp.Or(checkUncopied(m.Ledger.State(), name), m.Transfers.checkUnsent(v)); err == nil && v.Phase == ledger.Ready {
 		err = m.pools.Of(v).Idle(ctx, v)
 	}
 	if err == nil {
@@ -47,7 +48,7 @@ func (m *Manager) Delete(ctx context.Context, name string) error {
 // checkUncopied returns model.ErrInUse if a copy of the volume has yet to be made.
 func checkUncopied(state ledger.State, name string) error {
 	for v := range state.Volumes.All() {
-		if v.Source == name && v.Phase == ledger.Reserved {
+		if v.Source == name && v.Copying() {
 			return fmt.Errorf("it is %w as the source of %q", model.ErrInUse, v.Name)
 		}
 	}

@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,8 +23,10 @@ import (
 func (m *Manager) Expand(ctx context.Context, name string, bytes, limitBytes int64) (model.Volume, error) {
 	// A copy has been promised the size that its source had. One may be asked for while this waits for the lock.
 	uncopied := func() error {
-		if state := m.Ledger.State(); bytes > state.Volumes.Get(name).SizeBytes && checkUncopied(state, name) != nil {
-			return fmt.Errorf("volume %q cannot grow yet: %w", name, checkUncopied(state, name))
+		state := m.Ledger.State()
+		v := state.Volumes.Get(name)
+		if err := cmp.Or(checkUncopied(state, name), m.Transfers.checkUnsent(v)); err != nil && bytes > v.SizeBytes {
+			return fmt.Errorf("volume %q cannot grow yet: %w", name, err)
 		}
 		return nil
 	}

@@ -38,7 +38,7 @@ func (m *Manager) Lock(ctx context.Context, name string) (*LockedVolume, error) 
 	}
 	v := m.Ledger.State().Volumes.Get(name)
 	l := &LockedVolume{Volume: v.Model(m.NodeID), Unlock: func() { release(); uncapture() }, record: v, manager: m}
-	if v.Phase != ledger.Ready || v.SnapshotAt != 0 {
+	if v.Phase != ledger.Ready || v.SnapshotAt != 0 || v.Arriving() || v.Role == model.Retired {
 		l.Unlock()
 		return nil, fmt.Errorf("volume %q: %w", name, model.ErrNotFound)
 	}
@@ -46,6 +46,23 @@ func (m *Manager) Lock(ctx context.Context, name string) (*LockedVolume, error) 
 }
 
 func (l *LockedVolume) backend() pool.Backend { return l.manager.pools.Of(l.record) }
+
+// CheckOpen returns model.ErrInUse if no further pod may have the volume, because a move is cutting over.
+func (l *LockedVolume) CheckOpen() error {
+	if l.Role != "" || l.manager.Transfers.fenced(l.Name) {
+		return fmt.Errorf("volume %q is %w: it is moving", l.Name, model.ErrInUse)
+	}
+	return nil
+}
+
+// attach gives the volume a device to write to.
+func (l *LockedVolume) attach(ctx context.Context) (path string, release func(), _ error) {
+	if err := l.CheckOpen(); err != nil {
+		return "", nil, err
+	}
+	l.manager.Transfers.each(l.Name, (*Sender).touch)
+	return l.backend().Attach(ctx, l.record)
+}
 
 // Device returns the block device that pods use. It fails with model.ErrDetached or model.ErrMissing.
 func (l *LockedVolume) Device() (blockdev.Node, error) { return pool.DeviceOf(l.backend(), l.record) }
@@ -76,6 +93,7 @@ func (l *LockedVolume) Unlimit() {
 
 // Detach undoes Stage, once the volume is unmounted.
 func (l *LockedVolume) Detach(ctx context.Context) error {
+	defer l.manager.Transfers.each(l.Name, (*Sender).nudge)
 	if err := l.unguard(); err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ func (m *Manager) finishRebinding(ctx context.Context, v ledger.Volume) error {
 	if !v.Rebinding {
 		return nil
 	}
-	if err := m.pools.Of(v).WriteLabel(ctx, v); err != nil {
+	if err := m.pools.Of(v).WriteLabel(ctx, v, v); err != nil {
 		return err
 	}
 	failpoint.RebindLabelled.Reach()

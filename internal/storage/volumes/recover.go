@@ -13,10 +13,14 @@ import (
 	"berth.io/berth/internal/storage/pool"
 )
 
-// Thaw lets writes go on in the source of each unfinished copy, which a crash may have left frozen. No copy may be running.
+// Thaw lets writes go on in the source of each unfinished copy or transfer, which a crash may have left frozen. No copy may be running.
 func Thaw(view pool.View) (err error) {
 	for v := range view.State.Volumes.All() {
-		if source, exists := view.State.Volumes.Lookup(v.Source); exists && v.Phase == ledger.Reserved {
+		source, exists := view.State.Volumes.Lookup(v.Source)
+		if v.Sending {
+			source = v
+		}
+		if v.Sending || exists && v.Copying() {
 			if root, unmounted := openRoot(view.Of(source), source); unmounted == nil {
 				err = errors.Join(err, root.Thaw(), root.Close())
 			}
@@ -30,8 +34,9 @@ func (m *Manager) Recover(ctx context.Context) {
 	for _, v := range m.Ledger.State().SortedVolumes() {
 		var err error
 		switch {
-		case v.Phase == ledger.Reserved && v.Source != "":
+		case v.Copying():
 			err = m.recoverCopy(ctx, v)
+		case v.Phase == ledger.Reserved && v.Arriving(): // Its transfer makes it, which may take long.
 		case v.Phase == ledger.Reserved:
 			err = m.build(ctx, v)
 		case v.Phase == ledger.Deleting:
@@ -40,6 +45,9 @@ func (m *Manager) Recover(ctx context.Context) {
 			err = m.grow(ctx, v)
 		case v.Rebinding:
 			err = m.finishRebinding(ctx, v)
+		}
+		if err == nil && v.Sending {
+			err = m.Transfers.noteSending(v.Name)
 		}
 		if err != nil {
 			m.Log.Error("cannot finish an interrupted change", "volume", v.Name, "phase", v.Phase, "error", err)
@@ -82,7 +90,7 @@ func (m *Manager) Tend(ctx context.Context) {
 // RepairFilesystems repairs the volumes that are marked as having errors, as far as staging them would.
 func (m *Manager) RepairFilesystems(ctx context.Context) (repairs []model.Repair) {
 	for _, record := range m.Ledger.State().SortedVolumes() {
-		if record.Phase != ledger.Ready || !errors.Is(fsck.VolumeErrors(m.pools.Of(record), record), fsck.ErrMarked) {
+		if record.Phase != ledger.Ready || record.Role != "" || !errors.Is(fsck.VolumeErrors(m.pools.Of(record), record), fsck.ErrMarked) {
 			continue
 		}
 		if report, err := m.repairFilesystem(ctx, record.Name); err != nil {
@@ -100,7 +108,7 @@ func (m *Manager) repairFilesystem(ctx context.Context, name string) (report str
 		return "", err
 	}
 	defer l.Unlock()
-	path, release, err := l.backend().Attach(ctx, l.record)
+	path, release, err := l.attach(ctx)
 	if err != nil {
 		return "", err
 	}

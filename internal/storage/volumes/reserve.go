@@ -97,7 +97,8 @@ func place(v pool.View, demands []placement.Demand) (taken []model.DiskID, err e
 			request.Claims = append(request.Claims, d)
 		case record.Phase == ledger.Deleting:
 			return nil, fmt.Errorf("volume %q %w, and is being deleted", d.Name, model.ErrConflict)
-		case record.Source != d.Source || record.Encrypted != d.Encrypted || (record.SnapshotAt != 0) != d.Snapshot:
+		case record.Transfer != d.Incoming.Transfer && record.Arriving(),
+			record.Source != cmp.Or(d.Source, d.Incoming.CopyOf) || record.Encrypted != d.Encrypted || (record.SnapshotAt != 0) != d.Snapshot:
 			return nil, fmt.Errorf("volume %q %w, with another source or other encryption", d.Name, model.ErrConflict)
 		case record.Pool != d.Pool || record.FSType != d.FSType || !d.Accepts(record.SizeBytes):
 			return nil, fmt.Errorf("volume %q %w, with %d bytes in pool %q and the filesystem %q", d.Name, model.ErrConflict, record.SizeBytes, record.Pool, record.FSType)
@@ -116,6 +117,7 @@ func place(v pool.View, demands []placement.Demand) (taken []model.DiskID, err e
 		if err != nil {
 			return nil, err
 		}
+		record.Source = cmp.Or(record.Source, planned.Incoming.CopyOf)
 		v.State.Volumes.Put(record)
 		taken = append(taken, ids...)
 	}
@@ -130,6 +132,9 @@ func checkSource(v pool.View, d placement.Demand) error {
 	source, target := v.State.Volumes.Get(d.Source), v.Pool(d.Pool)
 	if source.Phase != ledger.Ready {
 		return fmt.Errorf("the source of %q, %q, is %w", d.Name, d.Source, model.ErrNotFound)
+	}
+	if source.Role != "" {
+		return fmt.Errorf("the source of %q, %q, is %w: it is moving", d.Name, d.Source, model.ErrInUse)
 	}
 	_, err := d.From(source.Model("").Origin())
 	if _, resizable := v.Set.Of(source).(pool.ResizableBackend); !resizable {
@@ -173,6 +178,9 @@ func newVolume(planned placement.Volume, kind placement.Kind) ledger.Volume {
 			SizeBytes: planned.SizeBytes, FSType: planned.FSType, Encrypted: planned.Encrypted, Limits: planned.Limits, Source: planned.Source,
 		},
 		Kind: kind, Phase: ledger.Reserved, Due: ledger.Due{Format: planned.Encrypted, Permit: planned.FSType != "" && planned.Source == ""},
+	}
+	if in := planned.Incoming; in.Transfer != "" {
+		record.Role, record.Transfer, record.Of, record.Epoch, record.Due = model.Incoming, in.Transfer, in.Of, in.Epoch, ledger.Due{}
 	}
 	if planned.Snapshot {
 		record.SnapshotAt = time.Now().UnixNano()

@@ -40,6 +40,9 @@ func (l *LockedVolume) Stage(ctx context.Context, s Staging) error {
 	if err != nil {
 		return fmt.Errorf("%w request to stage volume %q: %w", model.ErrInvalid, l.Name, err)
 	}
+	if err := l.CheckOpen(); err != nil {
+		return err
+	}
 	// Neither mkfs nor resize2fs is stopped for an impatient caller.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), buildTimeout)
 	defer cancel()
@@ -54,7 +57,7 @@ func (l *LockedVolume) Stage(ctx context.Context, s Staging) error {
 }
 
 func (l *LockedVolume) stage(ctx context.Context, s Staging) error {
-	path, release, err := l.backend().Attach(ctx, l.record)
+	path, release, err := l.attach(ctx)
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/base/keylock"
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage/disks"
@@ -29,6 +30,11 @@ const buildTimeout = 30 * time.Minute
 // Manager owns a node's volumes and their locks. It is safe for concurrent use.
 type Manager struct {
 	disks.Env
+	// Transfers moves volumes, and copies them to and from other nodes.
+	Transfers *Transfers
+	// Track starts to track the writes to a device. Tests replace it before any copy.
+	Track func(device blockdev.Number, size int64) (Tracker, error)
+
 	pools pool.Set
 	// life bounds the checks of filesystems.
 	life context.Context
@@ -44,7 +50,9 @@ type Manager struct {
 
 // New returns the Manager of the volumes in those pools, which lasts as long as life.
 func New(life context.Context, manager *disks.Manager, pools pool.Set) *Manager {
-	return &Manager{Env: manager.Env, pools: pools, life: life}
+	m := &Manager{Env: manager.Env, Track: track, pools: pools, life: life}
+	m.Transfers = newTransfers(m)
+	return m
 }
 
 // Get returns one volume as the ledger has it, or model.ErrNotFound.
@@ -98,7 +106,7 @@ func (m *Manager) begin(ctx context.Context, demand placement.Demand) (*jobs.Job
 	switch v := records[0]; {
 	case v.Phase != ledger.Reserved:
 		err = m.pools.Of(v).Committed(ctx, v, v)
-	case v.Source != "":
+	case v.Copying():
 		return m.startCopy(v), nil
 	default:
 		err = m.build(ctx, v)

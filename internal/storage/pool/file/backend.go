@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage/disks"
 	"berth.io/berth/internal/storage/ledger"
@@ -97,6 +98,15 @@ func (p *Pool) excludeRepairer(v ledger.Volume) (*os.File, error) {
 		return nil, errors.Join(fmt.Errorf("volume %q is %w: a repair has locked %s", v.Name, model.ErrInUse, image.Name()), image.Close())
 	}
 	return image, err
+}
+
+// Open implements pool.Backend.
+func (p *Pool) Open(_ context.Context, v ledger.Volume, access blockdev.Access) (pool.Bytes, error) {
+	image, err := p.Locate(v)
+	if err != nil {
+		return nil, err
+	}
+	return pool.Direct(os.OpenFile(image, int(access)|unix.O_NOFOLLOW, 0))
 }
 
 // Retain implements pool.Backend.

@@ -87,7 +87,7 @@ func filesystemOf(directory string) (nearest string, device uint64, err error) {
 func owedTo(v ledger.Volume, holes func(ledger.Volume) int64) int64 {
 	switch v.Phase {
 	case ledger.Reserved:
-		if v.Source != "" { // Its draft may count blocks that are still its source's.
+		if v.Copying() { // Its draft may count blocks that are still its source's.
 			return v.SizeBytes + placement.FileOverhead
 		}
 		return unallocated(v) + placement.FileOverhead

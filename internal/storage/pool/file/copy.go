@@ -47,7 +47,7 @@ func (p *Pool) Copy(ctx context.Context, v ledger.Volume, source pool.Source) er
 		if err := allocate(draft, v.SizeBytes); err != nil {
 			return err
 		}
-		v, err = source.Transfer(to, func() (*os.File, error) { return p.openSource(source.Volume) })
+		v, err = source.Transfer(to)
 		return err
 	})
 }

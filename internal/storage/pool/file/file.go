@@ -44,7 +44,9 @@ type images struct {
 	loops *sync.Map
 }
 
-func path(v ledger.Volume, suffix string) string { return filepath.Join(v.Directory, v.Name+suffix) }
+func path(v ledger.Volume, suffix string) string {
+	return filepath.Join(v.Directory, v.Handle()+suffix)
+}
 
 func exists(path string) bool {
 	_, err := os.Lstat(path)

@@ -34,7 +34,7 @@ func labelOf(v ledger.Volume) label { return label{labelVersion, v.Description} 
 // describes says whether the label is that volume's, and for the same claim. Its size may have changed.
 func (l label) describes(v ledger.Volume) bool {
 	sameClaim := v.Rebinding || l.ClaimNamespace == v.ClaimNamespace && l.ClaimName == v.ClaimName
-	return sameClaim && l.ID == v.ID && l.FSType == v.FSType && l.Encrypted == v.Encrypted && l.Source == v.Source && l.SnapshotAt == v.SnapshotAt
+	return sameClaim && l.ID == v.ID && l.FSType == v.FSType && l.Encrypted == v.Encrypted && l.Source == v.Source && (l.SnapshotAt == v.SnapshotAt || v.Arriving())
 }
 
 func writeLabel(v ledger.Volume) error { return writeJSON(path(v, labelSuffix), labelOf(v)) }
@@ -55,7 +55,7 @@ func readLabel(directory, name string) (l label, err error) {
 		return l, err
 	}
 	err = ledger.Decode(file, text, &l, &l.Version, func() error {
-		if !utf8.Valid(text) || l.Name != name || l.Pool == "" || l.SizeBytes <= 0 || l.SizeBytes > placement.MaxBytes || placement.CheckFilesystem(l.FSType) != nil ||
+		if !utf8.Valid(text) || l.Handle() != name || !ledger.ValidName.MatchString(l.Name) || l.Pool == "" || l.SizeBytes <= 0 || l.SizeBytes > placement.MaxBytes || placement.CheckFilesystem(l.FSType) != nil ||
 			l.SectorBytes != 0 && l.SectorBytes != largeSector {
 			return fmt.Errorf("it is not a label of volume %q", name)
 		}
@@ -65,7 +65,7 @@ func readLabel(directory, name string) (l label, err error) {
 }
 
 func checkLabel(v ledger.Volume) error {
-	l, err := readLabel(v.Directory, v.Name)
+	l, err := readLabel(v.Directory, v.Handle())
 	if err == nil && l != labelOf(v) {
 		err = fmt.Errorf("%s disagrees with the ledger", path(v, labelSuffix))
 	}
@@ -85,14 +85,20 @@ func Discover(directory string, known ledger.Volumes) (found []ledger.Volume, st
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, err
 	}
+	here := map[string]bool{}
+	for v := range known.All() {
+		if v.Directory == directory {
+			here[v.Handle()] = true
+		}
+	}
 	for _, entry := range entries {
 		name, suffix := split(entry.Name())
-		record, recorded := known.Lookup(name)
-		if record.Directory == directory || !slices.Contains([]string{imageSuffix, draftSuffix, labelSuffix}, suffix) {
+		if here[name] || !slices.Contains([]string{imageSuffix, draftSuffix, labelSuffix}, suffix) {
 			continue
 		}
 		file := filepath.Join(directory, entry.Name())
 		l, err := readLabel(directory, name)
+		_, recorded := known.Lookup(l.Name)
 		v := ledger.Volume{Description: l.Description, Kind: placement.File, Phase: ledger.Ready, Directory: directory, Rebuilt: true}
 		switch {
 		case suffix == draftSuffix:

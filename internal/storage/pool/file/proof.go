@@ -11,6 +11,7 @@ import (
 
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
 )
 
 // ErrForeign means that the files at a record's path are another root's or another volume's.
@@ -33,7 +34,7 @@ func (b images) foreign(v ledger.Volume) bool {
 
 // proveLabel lets a lost or damaged label pass, since the directory and the ledger then say whose the image is.
 func proveLabel(v ledger.Volume) error {
-	switch l, err := readLabel(v.Directory, v.Name); {
+	switch l, err := readLabel(v.Directory, v.Handle()); {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, ledger.ErrCorrupt):
 		return nil
 	case err != nil:
@@ -41,16 +42,17 @@ func proveLabel(v ledger.Volume) error {
 	case !l.describes(v):
 		return fmt.Errorf("%s is %w: its label is that of another volume or claim (%s/%s), so the ledger may be an old one; if only the label is wrong, remove %s",
 			imagePath(v), ErrForeign, l.ClaimNamespace, l.ClaimName, path(v, labelSuffix))
+	default:
+		return pool.CheckRole(v, l.Role)
 	}
-	return nil
 }
 
 // WriteLabel implements pool.Backend.
-func (b images) WriteLabel(_ context.Context, v ledger.Volume) error {
+func (b images) WriteLabel(_ context.Context, v, next ledger.Volume) error {
 	if _, err := b.Locate(v); err != nil {
 		return err
 	}
-	return writeLabel(v)
+	return writeLabel(next)
 }
 
 // refill allocates again the holes in a Ready volume's image. It changes no data, so the volume may be in use.
@@ -84,7 +86,7 @@ func (b images) relabel(v ledger.Volume) (bool, error) {
 // grownSize returns the size that a Ready volume has grown to since an older
 // ledger recorded it, or zero.
 func (b images) grownSize(v ledger.Volume) int64 {
-	l, err := readLabel(v.Directory, v.Name)
+	l, err := readLabel(v.Directory, v.Handle())
 	if err != nil || l.SizeBytes <= v.PromisedBytes() {
 		return 0
 	}

@@ -102,7 +102,7 @@ func (v reader) Watched() (ids []model.DiskID) {
 }
 
 func (reader) Binding(record ledger.Volume) (model.Binding, bool) {
-	l, err := readLabel(record.Directory, record.Name)
+	l, err := readLabel(record.Directory, record.Handle())
 	return model.Binding{Namespace: l.ClaimNamespace, Name: l.ClaimName, Class: l.Class}, err == nil
 }
 

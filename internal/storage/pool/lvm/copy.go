@@ -82,17 +82,10 @@ func (b Backend) write(ctx context.Context, v ledger.Volume, source pool.Source)
 	if err != nil {
 		return v, err
 	}
-	if _, err := b.Locate(source.Volume); err != nil {
-		return v, err
-	}
-	origin, err := b.activate(ctx, source.LVM.Group, source.LVM.Name)
-	if err != nil {
-		return v, err
-	}
 	to, err := os.OpenFile(target.Path, os.O_WRONLY|unix.O_DIRECT, 0)
 	if err != nil {
 		return v, err
 	}
 	defer to.Close()
-	return source.Transfer(to, func() (*os.File, error) { return os.Open(origin.Path) })
+	return source.Transfer(to)
 }

@@ -2,8 +2,10 @@ package lvm
 
 import (
 	"context"
+	"os"
 	"time"
 
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/storage/disks"
 	"berth.io/berth/internal/storage/ledger"
@@ -74,6 +76,16 @@ func (p *Pool) Run(ctx context.Context) error {
 // Attach implements pool.Backend.
 func (p *Pool) Attach(_ context.Context, v ledger.Volume) (string, func(), error) {
 	return pool.Attached(p.open(v))
+}
+
+// Open implements pool.Backend.
+func (p *Pool) Open(_ context.Context, v ledger.Volume, access blockdev.Access) (pool.Bytes, error) {
+	device, err := p.open(v)
+	if err != nil {
+		return nil, err
+	}
+	defer device.Close()
+	return pool.Direct(os.OpenFile(device.Name(), int(access), 0))
 }
 
 // Retain implements pool.Backend. A logical volume stays active until it is erased.

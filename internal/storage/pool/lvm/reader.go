@@ -109,7 +109,7 @@ func (v reader) Constrain(d placement.Demand) (placement.Demand, error) {
 func (v reader) Place(record *ledger.Volume, planned placement.Volume) ([]model.DiskID, error) {
 	p := v.Pool(planned.Pool)
 	g, l := v.group(v.groupOf(*p)), shape(*p.Spec.LVM)
-	l.Group, l.Name, l.UnitBytes, l.Promise = g.Name, uniqueName(record.Name, 40), g.layout(l).UnitBytes, ledger.NewPromise(planned.Parts)
+	l.Group, l.Name, l.UnitBytes, l.Promise = g.Name, uniqueName(record.Handle(), 40), g.layout(l).UnitBytes, ledger.NewPromise(planned.Parts)
 	record.LVM, record.Spread = l, planned.Spread
 	if id := model.DiskID(planned.Parts[0].Disk); len(planned.Parts) == 1 && g.State.Disks[id].ID == id {
 		record.Disk = id

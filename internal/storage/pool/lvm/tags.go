@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"berth.io/berth/internal/host/lvm2"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage/ledger"
 )
@@ -68,6 +69,7 @@ func fields(v *ledger.Volume) []field {
 		{"namespace", &v.ClaimNamespace}, {"claim", &v.ClaimName}, {"fs", &v.FSType},
 		{"source", &v.Source}, {"snapshot", &v.SnapshotAt}, {"spread", &v.Spread},
 		{"encrypted", &v.Encrypted}, {"stripes", &v.LVM.Stripes}, {"span", &v.LVM.Span},
+		{"epoch", &v.Epoch}, {"role", (*string)(&v.Role)}, {"transfer", &v.Transfer}, {"of", &v.Of},
 		{"riops", &v.Limits.ReadIOPS}, {"wiops", &v.Limits.WriteIOPS},
 		{"rbps", &v.Limits.ReadBytesPerSecond}, {"wbps", &v.Limits.WriteBytesPerSecond},
 	}
@@ -97,9 +99,9 @@ func volumeTags(v ledger.Volume) (tags []string) {
 	return tags
 }
 
-// WriteLabel makes a Ready volume's tags name the claim and class that its record
-// does. One run of lvm changes them all, so a crash leaves the old or the new.
-func (b Backend) WriteLabel(ctx context.Context, v ledger.Volume) error {
+// WriteLabel makes a Ready volume's tags say what next does.
+// One run of lvm changes them all, so a crash leaves the old or the new.
+func (b Backend) WriteLabel(ctx context.Context, v, next ledger.Volume) error {
 	if _, err := b.Locate(v); err != nil {
 		return err
 	}
@@ -108,8 +110,8 @@ func (b Backend) WriteLabel(ctx context.Context, v ledger.Volume) error {
 		if err != nil {
 			return err
 		}
-		want := volumeTags(ledger.Volume{Description: ledger.Description{ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class}})
-		remove := slices.DeleteFunc(slices.Clone(lv.Tags), func(t string) bool { return !namesClaim(t) || slices.Contains(want, t) })
+		want := volumeTags(next)
+		remove := slices.DeleteFunc(slices.Clone(lv.Tags), func(t string) bool { return !describesVolume(t) || slices.Contains(want, t) })
 		add := slices.DeleteFunc(want, func(t string) bool { return has(lv, t) })
 		if len(add)+len(remove) == 0 {
 			return nil
@@ -118,8 +120,18 @@ func (b Backend) WriteLabel(ctx context.Context, v ledger.Volume) error {
 	})
 }
 
-func namesClaim(t string) bool {
-	return slices.ContainsFunc([]string{"namespace", "claim", "class"}, func(key string) bool { return strings.HasPrefix(t, tag(key, "")) })
+func describesVolume(t string) bool {
+	return slices.ContainsFunc(fields(new(ledger.Volume)), func(f field) bool { return strings.HasPrefix(t, tag(f.key, "")) })
+}
+
+// roleOf returns the role that a logical volume's tags give it.
+func roleOf(lv lvm2.Volume) model.Role {
+	for _, t := range lv.Tags {
+		if role, found := strings.CutPrefix(t, tagPrefix+"role="); found {
+			return model.Role(role)
+		}
+	}
+	return ""
 }
 
 // readTags refuses a tag of berth's that it does not know, which a later version may have written.

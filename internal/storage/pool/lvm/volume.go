@@ -33,7 +33,7 @@ func (b Backend) Create(ctx context.Context, v ledger.Volume) error {
 		}
 		fresh = true
 	}
-	if v.FSType != "" && !v.Encrypted {
+	if v.FSType != "" && !v.Encrypted && !v.Arriving() {
 		device, err := b.open(v)
 		if err != nil {
 			return err
@@ -148,6 +148,9 @@ func (b Backend) Locate(v ledger.Volume) (string, error) {
 		return "", fmt.Errorf("it is %w: %w", model.ErrMissing, g.Err)
 	case !exists || has(lv, pendingZeroTag) && v.Phase == ledger.Ready:
 		return "", fmt.Errorf("logical volume %s/%s is %w", g.Name, v.LVM.Name, model.ErrMissing)
+	}
+	if err := pool.CheckRole(v, roleOf(lv)); err != nil {
+		return "", fmt.Errorf("it is %w: %w", model.ErrMissing, err)
 	}
 	if err := b.reachable(g, lv.Name); err != nil {
 		return "", err

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"berth.io/berth/api/v1alpha1"
@@ -78,6 +79,25 @@ func (p *Pool) Create(ctx context.Context, v ledger.Volume) error {
 	return pool.Format(ctx, v, device.Name())
 }
 
+// Soiled implements pool.Soilable. Only a Pool that allows unrecognized data gives a copy such a disk.
+func (p *Pool) Soiled(v ledger.Volume) bool {
+	d, err := p.find(v)
+	return err != nil || !p.disks.Inventory.Reading(d).Zeros()
+}
+
+// Open implements pool.Backend.
+func (p *Pool) Open(_ context.Context, v ledger.Volume, access blockdev.Access) (pool.Bytes, error) {
+	if access != blockdev.ReadWrite {
+		return pool.Direct(p.finder.OpenToRead(p.record(v), v.SizeBytes))
+	}
+	device, err := p.finder.Open(p.record(v), v.SizeBytes)
+	if err != nil {
+		return nil, err
+	}
+	defer device.Close()
+	return pool.Direct(os.OpenFile(device.Name(), os.O_RDWR, 0))
+}
+
 // Attach implements pool.Backend.
 func (p *Pool) Attach(ctx context.Context, v ledger.Volume) (string, func(), error) {
 	if err := p.disks.Ledger.SaveMirror(ctx); err != nil && !p.mirrored(ctx, v) {
@@ -143,11 +163,12 @@ func (p *Pool) Disown(ctx context.Context, v ledger.Volume) error {
 	}); err != nil {
 		return err
 	}
-	return p.WriteLabel(ctx, v)
+	return p.disks.Ledger.SaveMirror(ctx)
 }
 
-// WriteLabel implements pool.Backend. A tenant has all of the disk, so the mirror stands for its label.
-func (p *Pool) WriteLabel(ctx context.Context, _ ledger.Volume) error {
+// WriteLabel implements pool.Backend. A tenant has all of the disk, so the mirror stands for its
+// label. That follows the ledger, so it says what next does only once Committed has been called.
+func (p *Pool) WriteLabel(ctx context.Context, _, _ ledger.Volume) error {
 	return p.disks.Ledger.SaveMirror(ctx)
 }
 
@@ -158,10 +179,11 @@ func (p *Pool) Committed(ctx context.Context, before, after ledger.Volume) error
 		return nil
 	case after.Name == "":
 		p.disks.Wipes.Start()
-	case before.Phase == ledger.Reserved, before.Due.Format && !after.Due.Format: // It has a UUID now.
+	case after.Role == model.Incoming:
+	case before.Phase == ledger.Reserved, before.Role == model.Incoming, before.Due.Format && !after.Due.Format: // It has a UUID now.
 		p.finder.Rest(p.record(after))
 	}
-	return p.WriteLabel(ctx, after)
+	return p.disks.Ledger.SaveMirror(ctx)
 }
 
 type reader struct{ pool.Base }
@@ -195,7 +217,7 @@ func (v reader) Capacity(p v1alpha1.Pool) placement.Pool {
 }
 
 func (v reader) Proven(planned placement.Volume) error {
-	if planned.FSType != "" || planned.Encrypted {
+	if (planned.FSType != "" || planned.Encrypted) && planned.Incoming.Transfer == "" {
 		return nil
 	}
 	return v.CheckZeros(model.DiskID(planned.Disk))
