@@ -92,5 +92,6 @@ func Jobs(ctx context.Context, client *kube.Client, node string) (list []model.J
 // MadeBy says whether a Volume is an unfinished copy whose job has that ID.
 func MadeBy(v *v1alpha1.Volume, id string) bool {
 	kind, _, _ := strings.Cut(id, "-")
-	return v.Status.Phase == v1alpha1.VolumePending && jobs.ID(model.JobKind(kind), v.Name) == id
+	key := cmp.Or(model.Admission(v).Incoming.Transfer, v.Name)
+	return v.Status.Phase == v1alpha1.VolumePending && jobs.ID(model.JobKind(kind), key) == id
 }
