@@ -162,6 +162,10 @@ type MovingVolume struct {
 	// Transfer is the ID of its TransferOrders, and Digest sums up what was copied.
 	Transfer string `json:"transfer"`
 	Digest   string `json:"digest,omitempty"`
+	// Switched says that its new node has made the new copy the volume, so that the old one can go.
+	Switched bool `json:"switched,omitempty"`
+	// PersistentVolumes are the names of those that refer to it.
+	PersistentVolumes []string `json:"persistentVolumes,omitempty"`
 	// Replacing is the JSON of a PersistentVolume that is being deleted and made again, since its node cannot be edited.
 	Replacing string `json:"replacing,omitempty"`
 }

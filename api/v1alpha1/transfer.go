@@ -43,7 +43,7 @@ type TransferOrder struct {
 	PeerAddress string `json:"peerAddress,omitempty"`
 	// Digest is what the old copy must have to be erased.
 	Digest string `json:"digest,omitempty"`
-	// Reason says why a copy to a new claim is undone.
+	// Reason says what a copy to a new claim waits for, or why it is undone.
 	Reason string `json:"reason,omitempty"`
 }
 
@@ -74,6 +74,8 @@ type TransferStatus struct {
 	// Key is this node's public key for the transfer, and Address where it receives.
 	Key     string `json:"key,omitempty"`
 	Address string `json:"address,omitempty"`
+	// PeerKey is the key that a receiving node lets in.
+	PeerKey string `json:"peerKey,omitempty"`
 	// Open says that the new copy has its room, and can be written.
 	Open bool `json:"open,omitempty"`
 	// Stage is Copying, CaughtUp, Sent or Failed, on a node that sends.
@@ -82,6 +84,8 @@ type TransferStatus struct {
 	Reason   string `json:"reason,omitempty"`
 	Retrying bool   `json:"retrying,omitempty"`
 	Failed   bool   `json:"failed,omitempty"`
+	// Cancelled says that it has Failed because an operator has cancelled its job.
+	Cancelled bool `json:"cancelled,omitempty"`
 	// Slow says why the last pass may be long, or was.
 	Slow       string `json:"slow,omitempty"`
 	DoneBytes  int64  `json:"doneBytes,omitempty"`

@@ -50,6 +50,7 @@ kind: DaemonSet
             - --fuse={{ int .Values.fuse }}
             - --fuse-helper={{ .Values.fuseHelper }}
             - --listen=:{{ int .Values.agent.port }}
+            - "--move-address=[$(POD_IP)]:9813"
             {{- if .Values.devices }}
             - --config=/etc/berth/devices.yaml
             {{- end }}
@@ -58,10 +59,13 @@ kind: DaemonSet
             {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName} } }
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP} } }
             # For "kubectl exec ... berth check".
             - {name: BERTH_ROOT, value: {{ quote $root }} }
           ports:
             - {name: metrics, containerPort: {{ int .Values.agent.port }} }
+            # Open only while a volume is on its way here.
+            - {name: moves, containerPort: 9813}
           # It listens only once the API server has answered and interrupted work is finished.
           startupProbe:
             httpGet: {path: /healthz, port: metrics}

@@ -20,6 +20,11 @@ rules:
   - {apiGroups: [berth.io], resources: [volumes], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [berth.io], resources: [nodestorages], verbs: [get, list, watch, create, update, patch]}
   - {apiGroups: [berth.io], resources: [nodestorages/status], verbs: [update]}
+  # A move evicts its pods, and makes their PersistentVolumes again on another node.
+  - {apiGroups: [berth.io], resources: [volumemoves], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [berth.io], resources: [volumemoves/status], verbs: [update]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, update, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

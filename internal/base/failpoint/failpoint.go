@@ -63,6 +63,15 @@ const (
 	WipeZeroed      Point = "wipe-zeroed"
 	WipeCommitted   Point = "wipe-committed"
 
+	MovePlanned     Point = "move-planned"
+	MoveCuttingOver Point = "move-cutting-over"
+	MoveRemembered  Point = "move-remembered"
+	MoveUnbound     Point = "move-unbound"
+	MoveRepointed   Point = "move-repointed"
+	MoveEvicted     Point = "move-evicted"
+	MoveDecided     Point = "move-decided"
+	MoveRecorded    Point = "move-recorded"
+
 	AllocateMarked     Point = "allocate-marked"
 	AllocateRecorded   Point = "allocate-recorded"
 	DeallocateRecorded Point = "deallocate-recorded"

@@ -71,7 +71,7 @@ func (a *adapter) admit(ctx context.Context, v *v1alpha1.Volume) error {
 	if err == nil {
 		var demands []placement.Demand
 		for _, member := range members {
-			demands = append(demands, model.DemandOf(member))
+			demands = append(demands, model.Admission(member))
 		}
 		_, err = a.core.Volumes.Reserve(ctx, demands)
 	}

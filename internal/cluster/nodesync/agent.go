@@ -38,20 +38,23 @@ type Config struct {
 	Namespace string
 	// Silence defaults to nodecapacity.DefaultSilence.
 	Silence time.Duration
+	// MoveAddress is the host and port at which the node receives volumes. It defaults to DefaultMoveAddress.
+	MoveAddress string
 	// Agent configures the node's agent, but for its NodeID, Mirror, Clustered, Pods, OnAlarm, OnCancel and OnChange.
 	Agent agent.Config
 }
 
 type adapter struct {
 	Config
-	log     *slog.Logger
-	core    *agent.Agent
-	report  *statusWriter
-	events  record.EventRecorder
-	nodes   *kube.Cache[*corev1.Node]
-	pools   *kube.Cache[*v1alpha1.Pool]
-	storage *kube.Cache[*v1alpha1.NodeStorage]
-	volumes *kube.Cache[*v1alpha1.Volume]
+	log       *slog.Logger
+	core      *agent.Agent
+	report    *statusWriter
+	transfers *transfers
+	events    record.EventRecorder
+	nodes     *kube.Cache[*corev1.Node]
+	pools     *kube.Cache[*v1alpha1.Pool]
+	storage   *kube.Cache[*v1alpha1.NodeStorage]
+	volumes   *kube.Cache[*v1alpha1.Volume]
 	// pods is set once it is full.
 	pods atomic.Pointer[kube.Cache[*corev1.Pod]]
 
@@ -113,6 +116,7 @@ func (a *adapter) run(ctx context.Context) (err error) {
 	}
 	a.withhold(spec)
 	a.poolWork, a.statusWork, a.wipeWork, a.volumeWork = kube.NewQueue("pools"), kube.NewQueue("status"), kube.NewQueue("wipes"), kube.NewQueue("volume")
+	a.transfers = newTransfers(a)
 	a.volumes = a.Client.Volumes.Where(v1alpha1.VolumeNodeField, id).Cache(kube.CacheOptions[*v1alpha1.Volume]{Index: groupOf, OnChange: a.volumeChanged})
 	ctx, stop := context.WithCancel(ctx)
 	a.events = a.Client.Recorder(ctx, corev1.EventSource{Component: v1alpha1.CSIDriverName, Host: a.NodeName})
@@ -121,7 +125,7 @@ func (a *adapter) run(ctx context.Context) (err error) {
 	err = a.core.Run(ctx)
 	stop()
 	a.tasks.Wait()
-	for _, queue := range []kube.Queue{a.poolWork, a.statusWork, a.wipeWork, a.volumeWork} {
+	for _, queue := range []kube.Queue{a.poolWork, a.statusWork, a.wipeWork, a.volumeWork, a.transfers.work, a.transfers.news} {
 		queue.ShutDown()
 	}
 	a.report.signOff(ctx, a.log)
@@ -131,11 +135,12 @@ func (a *adapter) run(ctx context.Context) (err error) {
 func (a *adapter) serve(ctx context.Context) {
 	id := a.Agent.NodeID
 	a.nodes = a.Client.Nodes.Where(metav1.ObjectNameField, a.NodeName).Cache(kube.CacheOptions[*corev1.Node]{
-		Trim: func(node *corev1.Node) { node.Status = corev1.NodeStatus{} }, OnChange: a.nodeChanged,
+		Trim: trimNode, OnChange: a.nodeChanged,
 	})
 	a.pools = a.Client.Pools.Cache(kube.CacheOptions[*v1alpha1.Pool]{OnChange: func(_, _ *v1alpha1.Pool) { a.poolWork.Add(id) }})
 	a.storage = a.Client.NodeStorages.Where(metav1.ObjectNameField, id).Cache(kube.CacheOptions[*v1alpha1.NodeStorage]{
-		OnChange: func(_, current *v1alpha1.NodeStorage) {
+		OnChange: func(old, current *v1alpha1.NodeStorage) {
+			a.transfers.storageChanged(old, current)
 			if current != nil {
 				a.withhold(current.Spec)
 			}
@@ -158,6 +163,7 @@ func (a *adapter) serve(ctx context.Context) {
 		})
 	})
 	a.tasks.Go(func() { a.volumeWork.Work(ctx, a.log, volumeWorkers, a.reconcile) })
+	a.tasks.Go(func() { a.transfers.run(ctx) })
 	a.tasks.Go(func() { a.watchVolumes(ctx) })
 	a.tasks.Go(func() { a.watchFindings(ctx) })
 	a.tasks.Go(func() { a.watchJobs(ctx) })

@@ -119,7 +119,7 @@ func describe(status *v1alpha1.VolumeStatus, found model.Volume) bool {
 func (a *adapter) followRecords(view *report.View) {
 	for _, found := range view.Records() {
 		if v := a.volumes.Get(found.Name); v != nil && found.State == model.VolumeReady && wasReady(v) && !v.Spec.Erase && !v.Spec.Forgotten {
-			if status := v.Status; describe(&status, found) || status.Phase == v1alpha1.VolumeLost {
+			if status := v.Status; describe(&status, found) || status.Phase == v1alpha1.VolumeLost || status.Epoch != found.Epoch {
 				a.volumeWork.Add(v.Name)
 			}
 		}

@@ -57,6 +57,8 @@ func (a *adapter) reconcile(ctx context.Context, name string) error {
 		err = a.rebind(ctx, v)
 		a.confirm(v)
 		a.grow(ctx, v)
+	case v.Spec.SourceNode != "" && (v.Status.Phase != "" || v.Spec.Cancelled):
+		err = a.followRemote(ctx, v)
 	case isCopy(v) && (v.Status.Phase != "" || v.Spec.Cancelled):
 		err = a.followCopy(ctx, v)
 	case v.Spec.Snapshot != nil:
@@ -84,7 +86,10 @@ func (a *adapter) record(ctx context.Context, seen, v *v1alpha1.Volume) error {
 func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
 	var made model.Volume
 	err := a.admit(ctx, v)
-	if err == nil && isCopy(v) {
+	if err == nil && v.Spec.SourceNode != "" {
+		setPhase(v, v1alpha1.VolumePending, "Copying", "")
+		return nil
+	} else if err == nil && isCopy(v) {
 		a.announceCopy(v)
 		return nil
 	} else if err == nil {
@@ -113,7 +118,7 @@ func setRefused(v *v1alpha1.Volume, err error) {
 	switch {
 	case errors.Is(err, model.ErrCancelled):
 		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonCancelled, "an operator has cancelled the copy")
-	case errors.Is(err, errInterrupted):
+	case errors.Is(err, errInterrupted), errors.Is(err, errUnsent):
 		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonInterrupted, err.Error())
 	case lacksCapacity(err) || errors.Is(err, syscall.ENOSPC):
 		setPhase(v, v1alpha1.VolumeRefused, v1alpha1.ReasonNoRoom, err.Error())
@@ -126,11 +131,15 @@ func setRefused(v *v1alpha1.Volume, err error) {
 
 // confirm looks for a volume that was once ready, and never makes it.
 func (a *adapter) confirm(v *v1alpha1.Volume) {
-	if found, err := a.core.Volumes.Get(v.Name); err != nil || found.State != model.VolumeReady {
+	// In this order, a copy that becomes the volume meanwhile is seen as one or the other.
+	arriving := v.Status.Epoch < v.Spec.Epoch && a.arriving(v.Name)
+	switch found, err := a.core.Volumes.Get(v.Name); {
+	case arriving:
+	case err != nil || found.State != model.VolumeReady:
 		setPhase(v, v1alpha1.VolumeLost, "NotInLedger", "the node has no record of it, and it is never made again empty")
-	} else if v.Status.Phase != v1alpha1.VolumeReady {
+	case v.Status.Phase != v1alpha1.VolumeReady || v.Status.Epoch != found.Epoch:
 		setReady(v, found)
-	} else {
+	default:
 		describe(&v.Status, found)
 	}
 }
@@ -154,7 +163,9 @@ func (a *adapter) grow(ctx context.Context, v *v1alpha1.Volume) {
 }
 
 func setReady(v *v1alpha1.Volume, made model.Volume) {
-	v.Status.Phase = v1alpha1.VolumeReady
+	if v.Status.Phase = v1alpha1.VolumeReady; v.Status.Epoch != made.Epoch {
+		v.Status.Disk, v.Status.Disks = "", nil
+	}
 	made.SetStatus(&v.Status)
 	describe(&v.Status, made)
 	meta.SetStatusCondition(&v.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Present"})
@@ -168,10 +179,11 @@ func setPhase(v *v1alpha1.Volume, phase v1alpha1.VolumePhase, reason, message st
 
 func (a *adapter) erase(ctx context.Context, v *v1alpha1.Volume) error {
 	_ = a.admission.refuse(v.UID, errAbandoned) // The reason is never shown.
-	var err error
+	err := a.undoRemote(ctx, v)
 	found, absent := a.core.Volumes.Get(v.Name)
 	_, erased := a.erased.Load(v.UID)
 	switch {
+	case err != nil:
 	case absent == nil && found.IsSnapshot() == (v.Spec.Snapshot != nil):
 		a.erased.Store(v.UID, true)
 		err = a.core.Volumes.Delete(ctx, v.Name)

@@ -69,6 +69,8 @@ type SendStatus struct {
 	Reason string
 	// Retrying says that Reason is a failure.
 	Retrying bool
+	// Cancelled says that it has failed because an operator has cancelled its job.
+	Cancelled bool
 	// Slow says why a move's last pass may be long, or was.
 	Slow string
 	// DoneBytes of TotalBytes have been read, and SentBytes of those were new to the target.
@@ -116,7 +118,7 @@ func (t *Transfers) Send(sending Sending) *Sender {
 				return fmt.Errorf("%w request: all has been sent", model.ErrInvalid)
 			}
 			s.report(func(status *SendStatus) {
-				status.Stage, status.Reason = StageFailed, "an operator has "+model.ErrCancelled.Error()+" it"
+				status.Stage, status.Cancelled, status.Reason = StageFailed, true, "an operator has cancelled it"
 			})
 			return ctx.Err()
 		},

@@ -156,7 +156,8 @@ spec:
                         have, and PeerAddress where it receives.
                       type: string
                     reason:
-                      description: Reason says why a copy to a new claim is undone.
+                      description: Reason says what a copy to a new claim waits for,
+                        or why it is undone.
                       type: string
                     source:
                       description: Source is the volume that this node sends.
@@ -664,6 +665,10 @@ spec:
                   properties:
                     address:
                       type: string
+                    cancelled:
+                      description: Cancelled says that it has Failed because an operator
+                        has cancelled its job.
+                      type: boolean
                     digest:
                       type: string
                     done:
@@ -745,6 +750,9 @@ spec:
                       description: Open says that the new copy has its room, and can
                         be written.
                       type: boolean
+                    peerKey:
+                      description: PeerKey is the key that a receiving node lets in.
+                      type: string
                     reason:
                       description: Reason says what the node waits for. With Retrying
                         it is a failure that is tried again, and with Failed one that

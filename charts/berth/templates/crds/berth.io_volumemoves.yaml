@@ -281,6 +281,12 @@ spec:
                       type: integer
                     name:
                       type: string
+                    persistentVolumes:
+                      description: PersistentVolumes are the names of those that refer
+                        to it.
+                      items:
+                        type: string
+                      type: array
                     pool:
                       description: Pool and Epoch are what it has once it has moved.
                       type: string
@@ -293,6 +299,10 @@ spec:
                       format: int64
                       type: integer
                     snapshot:
+                      type: boolean
+                    switched:
+                      description: Switched says that its new node has made the new
+                        copy the volume, so that the old one can go.
                       type: boolean
                     transfer:
                       description: Transfer is the ID of its TransferOrders, and Digest
