@@ -5,12 +5,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model/placement"
 )
 
-func TestACopyIsPinnedToItsSourceOnceThatIsKnown(t *testing.T) {
+func TestACopyFitsAnyNodeAndPrefersItsSources(t *testing.T) {
 	for kind, group := range map[string]string{"PersistentVolumeClaim": "", "VolumeSnapshot": placement.SnapshotGroup} {
 		c := newCluster(t)
 		c.addNode("a", filePool("fast", 100))
@@ -27,7 +28,10 @@ func TestACopyIsPinnedToItsSourceOnceThatIsKnown(t *testing.T) {
 		source.Status = v1alpha1.VolumeStatus{Phase: v1alpha1.VolumeReady, Size: new(resource.MustParse("10Gi"))}
 		c.Observe(source)
 		needs := c.needsOf(podOf("late", restored))
-		c.filters(needs, "a", `restored is a copy of pvc-data, which is on node "b"`)
+		c.filters(needs, "a", "")
+		if away, beside := c.score(needs, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, spreading), c.score(needs, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "b"}}, spreading); away > 10 || beside < 90 {
+			t.Errorf("the emptier node scores %d, and the source's %d", away, beside)
+		}
 		c.mustReserve(needs, "b")
 		c.hasFree("b", 5)
 	}

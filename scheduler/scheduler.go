@@ -32,9 +32,11 @@ func (s *Scheduler) Filter(needs Needs, node *corev1.Node) error {
 }
 
 // score rates a node from 0 to 100, by how much of its pools the pod would leave
-// free. A node where it does not fit, or would wait for a wipe, gets 0.
+// free. A node where it does not fit, or would wait for a wipe, gets 0. For a pod
+// with copies to make, nine tenths of it is for how much of their sources the node has.
 func (s *Scheduler) score(needs Needs, node *corev1.Node, by strategy) int {
 	v, sum, count := s.book.view(node.Name), 0, 0
+	near, copies := 0, false
 	for i := range needs.Unbound.parts {
 		if p := &needs.Unbound.parts[i]; p.wantsCapacity() {
 			free, err := p.fit(node.Name, v)
@@ -42,15 +44,22 @@ func (s *Scheduler) score(needs Needs, node *corev1.Node, by strategy) int {
 				return 0
 			}
 			sum, count = sum+free, count+1
+			if percent, some := p.query.Near(v.capacity.ID); some {
+				near, copies = percent, true
+			}
 		}
 	}
 	if count == 0 {
 		return 0
 	}
+	score := sum / count
 	if by == packing {
-		return 100 - sum/count
+		score = 100 - score
 	}
-	return sum / count
+	if copies {
+		return (9*near + score) / 10
+	}
+	return score
 }
 
 // Reserve reserves capacity for the pod on a node, until its agent has counted it.

@@ -75,7 +75,6 @@ func (n *node) uncounted(s *site, all map[string]*v1alpha1.Volume) (outstanding 
 	}
 	for _, c := range n.claims {
 		// An unbound claim whose Volume has failed is tried again, so it keeps its space.
-		// A copy is made beside its source, which need not be on the node that was selected.
 		volume := all[c.demand.Name]
 		if (volume == nil || !c.bound() && !nodecapacity.Holds(volume)) && !nodecapacity.Counted(s.storage, c.demand.Name) {
 			reserved = append(reserved, c.demand)

@@ -10,6 +10,7 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/cluster/inspect"
+	"berth.io/berth/internal/cluster/mover"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
@@ -21,7 +22,7 @@ import (
 type caches struct {
 	// storages is indexed by the disks that Pools select.
 	storages *kube.Cache[*v1alpha1.NodeStorage]
-	// volumes, nodes and capacities are indexed by node ID, and volumes also by ownerKey and groupKey.
+	// volumes, nodes and capacities are indexed by node ID, and volumes also by ownerKey, groupKey and mover.RemoteKey.
 	volumes    *kube.Cache[*v1alpha1.Volume]
 	nodes      *kube.Cache[*corev1.Node]
 	capacities *kube.Cache[*storagev1.CSIStorageCapacity]
@@ -82,6 +83,9 @@ func volumeKeys(v *v1alpha1.Volume) []string {
 	if v.Spec.Group != nil {
 		keys = append(keys, groupKey(v.Spec.Group))
 	}
+	if mover.Remote(v) {
+		keys = append(keys, mover.RemoteKey)
+	}
 	return keys
 }
 
@@ -97,6 +101,7 @@ func (c *controller) storageChanged(old, current *v1alpha1.NodeStorage) {
 	id := kube.Either(old, current).Name
 	c.capacityWork.AddAfter(id, capacityDelay)
 	c.disksChanged(old, current)
+	c.mover.StorageChanged(old, current)
 	if nodecapacity.Silence(old) != "" && nodecapacity.Silence(current) == "" {
 		c.hear(current.Status.NodeName)
 		c.livenessWork.Add(id)
@@ -115,6 +120,7 @@ func (c *controller) volumeChanged(old, current *v1alpha1.Volume) {
 	v := kube.Either(old, current)
 	c.outstanding.note(v.Spec.Node, v.Name)
 	c.capacityWork.AddAfter(v.Spec.Node, capacityDelay)
+	c.mover.VolumeChanged(old, current)
 	c.leftovers.Add(v.Name)
 	c.bindingWork.Add(v.Name)
 	if storage := c.storages.Get(v.Spec.Node); storage != nil && storage.Annotations[v1alpha1.HeirAnnotation] != v.Annotations[v1alpha1.HeirAnnotation] {

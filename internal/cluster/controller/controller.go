@@ -29,6 +29,7 @@ import (
 	"berth.io/berth/dra"
 	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/cluster/mover"
 	"berth.io/berth/internal/driver/csi"
 	"berth.io/berth/internal/kube"
 )
@@ -60,6 +61,7 @@ type controller struct {
 	caches
 	election *election
 	events   record.EventRecorder
+	mover    *mover.Mover
 	// leading is set once this replica leads and its caches are full.
 	leading atomic.Bool
 	// term ends with the lead, and so do the caches. It is set before leading is.
@@ -149,6 +151,7 @@ func (c *controller) lead(ctx context.Context) {
 		*loop.queue = kube.NewQueue(loop.subject)
 	}
 	c.term, c.events = ctx, c.Client.Recorder(ctx, corev1.EventSource{Component: v1alpha1.CSIDriverName})
+	c.mover = mover.New(c.Client, c.Log, c.events)
 	var tasks sync.WaitGroup
 	if err := kube.Follow(ctx, &tasks, c.makeCaches()...); err == nil {
 		c.leading.Store(true)
@@ -157,6 +160,7 @@ func (c *controller) lead(ctx context.Context) {
 	for _, loop := range loops {
 		tasks.Go(func() { loop.queue.Work(ctx, c.Log, loop.workers, loop.do) })
 	}
+	tasks.Go(func() { c.mover.Run(ctx, mover.Caches{Storages: c.storages, Volumes: c.volumes, Nodes: c.nodes}) })
 	tasks.Go(func() { c.followContents(ctx, &tasks) })
 	if c.Devices != nil {
 		_ = c.Devices.Run(ctx, workers) // It fails only without workers.

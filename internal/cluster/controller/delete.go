@@ -78,6 +78,9 @@ func (c volumes) requestErasure(ctx context.Context, name string, snapshot bool)
 	if v.Spec.Erase {
 		return v, nil
 	}
+	if v.Spec.Move != "" {
+		return nil, errMoving(name)
+	}
 	check := c.checkUnbound
 	if snapshot {
 		check = c.checkSnapshotUnbound

@@ -86,7 +86,6 @@ type group struct {
 
 func (c *caches) groupOf(pod *corev1.Pod, demand placement.Demand, id string) group {
 	g := group{pod: pod.Name}
-	anchored := demand.SourceNode != "" || c.anchorOf(pod) == id
 	request, _ := podspec.StorageRequest(pod, func(name string) (podspec.Claim, error) {
 		claim := c.claims.Get(pod.Namespace + "/" + name)
 		if claim == nil || c.classOf(claim) == nil {
@@ -104,7 +103,7 @@ func (c *caches) groupOf(pod *corev1.Pod, demand placement.Demand, id string) gr
 		}
 		// Only the provisioner knows what a copy is to be made from.
 		settled := claim.Spec.VolumeName != "" || v != nil && !spent(v) ||
-			nodecapacity.IsCopy(claim) || !waitsForPod(class) || !anchored && node != nil && nodecapacity.NodeID(node) != id
+			nodecapacity.IsCopy(claim) || !waitsForPod(class) || node != nil && nodecapacity.NodeID(node) != id
 		if !settled && node == nil {
 			g.unmarked++
 		}
@@ -114,38 +113,6 @@ func (c *caches) groupOf(pod *corev1.Pod, demand placement.Demand, id string) gr
 	others := slices.DeleteFunc(request.Claims, func(d placement.Demand) bool { return d.Name == demand.Name })
 	g.Claims, g.Apart = slices.Insert(others, 0, demand), request.Apart
 	return g
-}
-
-// anchor returns the node that a demand must go to, whichever a scheduler chose,
-// because it or another claim of its pod is a copy of something there. The stock
-// scheduler knows nothing of that, but follows a bound volume.
-func (c *caches) anchor(demand placement.Demand) (id string) {
-	id = demand.SourceNode
-	for _, pod := range c.pods.Indexed(demand.ClaimNamespace + "/" + demand.ClaimName) {
-		id = cmp.Or(id, c.anchorOf(pod))
-	}
-	return id
-}
-
-func (c *caches) anchorOf(pod *corev1.Pod) string {
-	for _, key := range claimKeys(pod) {
-		claim := c.claims.Get(key)
-		if claim == nil || !nodecapacity.IsCopy(claim) || c.classOf(claim) == nil {
-			continue
-		}
-		if v := c.volumes.Get(nodecapacity.VolumeName(claim)); v != nil {
-			return v.Spec.Node
-		}
-		source, _ := placement.DataSourceOf(claim) // A claim whose source is invalid anchors nothing.
-		if source == nil {
-			continue
-		}
-		namesakes := nodecapacity.Sources(slices.Values(c.volumes.Indexed(ownerKey(source.Namespace, source.Name))))
-		if d, err := namesakes.Demand(claim, c.classOf(claim)); err == nil && d.SourceNode != "" {
-			return d.SourceNode
-		}
-	}
-	return ""
 }
 
 // spent says whether a Volume holds nothing and never will, so that another may take its name.

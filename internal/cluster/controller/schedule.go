@@ -34,8 +34,9 @@ func (c *controller) schedule(ctx context.Context, demand placement.Demand, node
 		demand.Class = *claim.Spec.StorageClassName
 		c.awaitPod(ctx, claim)
 	}
-	if id := c.anchor(demand); id != "" {
-		nodes = []string{id}
+	// A claim that binds at once may go to any of the nodes, and is made soonest beside its source.
+	if i := slices.Index(nodes, demand.SourceNode); i > 0 && demand.SourceNode != "" {
+		nodes = slices.Concat(nodes[i:i+1], nodes[:i], nodes[i+1:])
 	}
 	if slices.Contains(nodes, "") {
 		return status.Errorf(codes.InvalidArgument, "a StorageClass that binds at once can limit its topology only by %s", v1alpha1.TopologyKey)
@@ -60,13 +61,15 @@ func (c *controller) schedule(ctx context.Context, demand placement.Demand, node
 	return fmt.Errorf("none of %d nodes has space; %w", len(nodes), refusal)
 }
 
-// rank returns every node's ID: those where the demand fits, the emptiest
+// rank returns every node's ID: those where the demand fits, its source's and then the emptiest
 // first, and then the rest, the nearest miss first.
 func (c *controller) rank(demand placement.Demand) []string {
 	ids, merit := c.nodeIDs(), map[string]int64{}
 	for _, id := range ids {
 		plan, err := placement.Fit(c.capacity(id), placement.Request{Claims: []placement.Demand{demand}})
-		merit[id] = int64(plan.Score)
+		if merit[id] = int64(plan.Score); id == demand.SourceNode {
+			merit[id] += 101
+		}
 		if misfit, ok := errors.AsType[*placement.Misfit](err); ok {
 			merit[id] = -cmp.Or(misfit.MissingBytes, 2*placement.MaxBytes)
 		}

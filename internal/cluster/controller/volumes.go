@@ -207,9 +207,17 @@ func (c volumes) askToGrow(ctx context.Context, name string, bytes int64) (*v1al
 		if err != nil || v.Spec.GrowBytes == bytes {
 			return v, err
 		}
+		if v.Spec.Move != "" && bytes > 0 {
+			return nil, errMoving(name)
+		}
 		v.Spec.GrowBytes = bytes
 		if v, err = c.Client.Volumes.Update(ctx, v); !apierrors.IsConflict(err) {
 			return v, err
 		}
 	}
+}
+
+// errMoving is the answer to a call that must wait for a volume's move.
+func errMoving(name string) error {
+	return status.Errorf(codes.Unavailable, "volume %q is moving; this is tried again", name)
 }

@@ -57,7 +57,7 @@ type Demand struct {
 	Limits    IOLimits
 	// Source names the volume or snapshot that it starts as a copy of. See From.
 	Source string
-	// SourceNode, if set, is the only node that it fits.
+	// SourceNode is where that is. A snapshot fits only there, and any other copy is made soonest there.
 	SourceNode string
 	// Snapshot says that it is only kept to restore from, and is never staged.
 	Snapshot bool

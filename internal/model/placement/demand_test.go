@@ -81,7 +81,7 @@ func sources(source placement.DataSource) (placement.Origin, error) {
 	return placement.Origin{Name: "pvc-other", Node: "b", Pool: "fast", SizeBytes: 1 << 30, FSType: placement.Ext4}, nil
 }
 
-func TestACopyFitsOnlyItsSourcesNodeAndTakesItsFullSize(t *testing.T) {
+func TestASnapshotFitsOnlyItsSourcesNodeAndTakesItsFullSize(t *testing.T) {
 	origin, _ := sources(placement.DataSource{})
 	request := placement.Request{Claims: []placement.Demand{placement.SnapshotOf(origin, "s")}}
 	node := placement.Node{ID: "a", Pools: []placement.Pool{{Name: "fast", Kind: placement.File, QuotaBytes: 3 << 30, FilesystemBytes: 1 << 40}}}

@@ -42,7 +42,7 @@ type share struct {
 	disks  int
 	// bytes is what the claims take of a pool that allocates by size.
 	bytes int64
-	// copies means that a claim is a copy, which only one node can make.
+	// copies means that a claim is a copy.
 	copies bool
 }
 
@@ -59,6 +59,21 @@ func (r Request) Query() Query {
 		query.shares = append(query.shares, s)
 	}
 	return query
+}
+
+// Near returns the percentage of the bytes to be copied whose sources are on a node, and whether any are to be copied.
+func (q *Query) Near(node string) (percent int, copies bool) {
+	var near, all float64
+	for i := range q.shares {
+		for j := 0; q.shares[i].copies && j < len(q.shares[i].claims); j++ {
+			if d := &q.shares[i].claims[j]; d.SourceNode == node {
+				near, all = near+float64(d.Size()), all+float64(d.Size())
+			} else if d.SourceNode != "" {
+				all += float64(d.Size())
+			}
+		}
+	}
+	return int(100 * near / max(1, all)), all > 0
 }
 
 // Score is the Score of the Plan that Fit would return. In the usual case, of

@@ -75,7 +75,7 @@ func (d Demand) fromDataSource(claim *corev1.PersistentVolumeClaim, sources Sour
 	return d.From(origin)
 }
 
-// From returns the demand as a copy of origin, tied to its node. It refuses
+// From returns the demand as a copy of origin. It refuses
 // one that could not hold that copy.
 func (d Demand) From(origin Origin) (Demand, error) {
 	d.Source, d.SourceNode = origin.Name, origin.Node
@@ -112,12 +112,12 @@ func SnapshotOf(origin Origin, name string) Demand {
 	}
 }
 
-// checkCopies refuses a copy away from its source, or in a pool that makes none.
+// checkCopies refuses a snapshot away from its source, or a copy in a pool that makes none.
 func checkCopies(node string, pool Pool, claims []Demand) *Misfit {
 	for _, d := range claims {
 		switch name := cmp.Or(d.ClaimName, d.Name); {
-		case d.SourceNode != "" && d.SourceNode != node:
-			return &Misfit{Unknown: true, reason: fmt.Sprintf("%s is a copy of %s, which is on node %q", name, d.Source, d.SourceNode)}
+		case d.Snapshot && d.SourceNode != "" && d.SourceNode != node:
+			return &Misfit{Unknown: true, reason: fmt.Sprintf("%s is a snapshot of %s, which is on node %q", name, d.Source, d.SourceNode)}
 		case d.Source != "" && pool.Kind == Whole:
 			return &Misfit{Unknown: true, reason: fmt.Sprintf("%s is a copy, and pool %q gives whole disks, which have no snapshots or clones", name, pool.Name)}
 		}

@@ -1,0 +1,239 @@
+package mover
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/cluster/inspect"
+	"berth.io/berth/internal/model/moveplan"
+	"berth.io/berth/internal/model/podspec"
+)
+
+// cutoverPatience is how long a cutover that cannot go on keeps pods from their volumes, before it is undone.
+const cutoverPatience = 2 * time.Minute
+
+// parked is a node ID that no node has. A kubelet unstages a volume only while none of its pods
+// wants it, so during a move within one node the pod's successor has to wait unscheduled.
+const parked = "berth.io-moving"
+
+// pods returns those on a node that use the move's claims.
+func (r *run) pods(ctx context.Context, id string) (pods []*corev1.Pod, _ error) {
+	claims := map[string][]string{}
+	for _, moving := range r.status.Volumes {
+		if moving.ClaimName != "" {
+			claims[moving.ClaimNamespace] = append(claims[moving.ClaimNamespace], moving.ClaimName)
+		}
+	}
+	for _, node := range r.Nodes.Indexed(id) {
+		for namespace, names := range claims {
+			all, err := r.client.Pods.In(namespace).Where("spec.nodeName", node.Name).List(ctx)
+			if err != nil {
+				return nil, err
+			}
+			pods = append(pods, slices.DeleteFunc(all, func(pod *corev1.Pod) bool {
+				return !moveplan.Active(pod) || !slices.ContainsFunc(podspec.ClaimNames(pod), func(name string) bool { return slices.Contains(names, name) })
+			})...)
+		}
+	}
+	return pods, nil
+}
+
+// evict calls do, which evicts or only pretends to, with each pod that is not stopping yet. It says why the API server refuses one.
+func evict(ctx context.Context, pods []*corev1.Pod, do func(context.Context, *corev1.Pod) error) (refusal string, _ error) {
+	for _, pod := range pods {
+		if pod.DeletionTimestamp != nil {
+			continue
+		}
+		switch err := do(ctx, pod); {
+		case err == nil, apierrors.IsConflict(err): // Another has its name by now.
+		case apierrors.IsTooManyRequests(err) || apierrors.IsInternalError(err) || apierrors.IsForbidden(err):
+			refusal = cmp.Or(refusal, fmt.Sprintf("waiting to evict pod %s/%s: %v", pod.Namespace, pod.Name, err))
+		default:
+			return "", err
+		}
+	}
+	return refusal, nil
+}
+
+// beginCutover goes on to the next phase once the pods may be evicted, and can still run where the volumes go.
+func (r *run) beginCutover(ctx context.Context) error {
+	pods, err := r.pods(ctx, r.status.SourceNode)
+	if err != nil {
+		return err
+	}
+	if refusal, err := evict(ctx, pods, r.client.CheckEviction); err != nil || refusal != "" {
+		r.status.Message = refusal
+		return err
+	}
+	cluster, err := inspect.ForMoves(ctx, r.client)
+	if err != nil {
+		return err
+	}
+	if refusal := cluster.Recheck(r.move); refusal != nil {
+		return r.abort(ctx, refusal.Error())
+	}
+	r.status.Phase, r.status.Message, r.status.CutoverTime = v1alpha1.MoveCuttingOver, "stopping its pods", new(metav1.NowMicro())
+	for _, pod := range moveplan.Named(pods) {
+		if !slices.Contains(r.status.Pods, pod) {
+			r.status.Pods = append(r.status.Pods, pod)
+		}
+	}
+	defer failpoint.MoveCuttingOver.Reach()
+	return r.save(ctx)
+}
+
+// cutOver steers new pods to the new node, evicts those on the old one, and commits once every volume has been received.
+func (r *run) cutOver(ctx context.Context, s survey) error {
+	r.again(cutoverPeriod)
+	status, node := r.status, r.status.Node
+	if node == status.SourceNode {
+		node = parked
+	}
+	waiting, err := r.repointAll(ctx, node, func(moving v1alpha1.MovingVolume) string { return moving.Pool })
+	if err != nil {
+		return err
+	}
+	if waiting == "" && s.received {
+		return r.decide(ctx, v1alpha1.MoveCommitted, v1alpha1.MoveFinishing, "switching to the new copy")
+	}
+	pods, err := r.pods(ctx, status.SourceNode)
+	if err != nil {
+		return err
+	}
+	problem, refusal := cmp.Or(s.problem, waiting), ""
+	if problem == "" {
+		if refusal, err = evict(ctx, pods, r.client.Evict); err != nil {
+			return err
+		}
+		failpoint.MoveEvicted.Reach()
+	}
+	// A budget may take its time while all the pods still run. Once one waits for its volume, it may never allow the next.
+	if running := slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }); len(running) < len(status.Pods) {
+		problem = cmp.Or(problem, refusal)
+	}
+	if status.Message = cmp.Or(problem, refusal, "stopping its pods, and copying the last changes"); problem == "" {
+		r.stalled.Delete(r.move.UID)
+	} else if since, _ := r.stalled.LoadOrStore(r.move.UID, time.Now()); time.Since(since.(time.Time)) > cutoverPatience {
+		return r.abort(ctx, fmt.Sprintf("it could not go on for %v: %s", cutoverPatience, problem))
+	}
+	return nil
+}
+
+// finish carries out a commit.
+func (r *run) finish(ctx context.Context) error {
+	r.again(copyingPeriod)
+	status := r.status
+	for i := range status.Volumes {
+		if err := r.switchVolume(ctx, &status.Volumes[i]); err != nil {
+			return err
+		}
+	}
+	if i := slices.IndexFunc(status.Volumes, func(moving v1alpha1.MovingVolume) bool { return !moving.Switched }); i >= 0 {
+		status.Message = cmp.Or(r.silence(status.Node), r.report(status.Node, status.Volumes[i].Transfer).Reason, "switching to the new copy")
+		return nil
+	}
+	if err := r.save(ctx); err != nil {
+		return err
+	}
+	if settled, err := r.settle(ctx, status.Node, status.SourceNode, func(moving v1alpha1.MovingVolume) string { return moving.Pool }); err != nil || !settled {
+		return err
+	}
+	var kept []string
+	for _, moving := range status.Volumes {
+		switch old := r.report(status.SourceNode, moving.Transfer); {
+		case r.Storages.Get(status.SourceNode) == nil:
+			kept = append(kept, fmt.Sprintf("node %s was forgotten before the old copy of volume %s was verified and erased", status.SourceNode, moving.Name))
+		case old.Done != v1alpha1.TransferRelease:
+			status.Message = cmp.Or(r.silence(status.SourceNode), "verifying and erasing the old copy")
+			return nil
+		case old.Old != nil:
+			kept = append(kept, fmt.Sprintf("node %s keeps the old copy of volume %s as %s, because %s", status.SourceNode, moving.Name, old.Old.Name, old.Old.Kept))
+		}
+	}
+	return r.end(ctx, strings.Join(kept, "; "))
+}
+
+// switchVolume makes a Volume name its new place, and notes when the node there has taken it up.
+func (r *run) switchVolume(ctx context.Context, moving *v1alpha1.MovingVolume) error {
+	if moving.Switched {
+		return nil
+	}
+	v, err := r.client.Volumes.Find(ctx, moving.Name)
+	if err != nil || v == nil {
+		return err // Its node reports it as an orphan.
+	}
+	if v.Spec.Epoch < moving.Epoch && v.Spec.Move == r.move.UID {
+		v.Spec.Node, v.Spec.Pool, v.Spec.Epoch = r.status.Node, moving.Pool, moving.Epoch
+		delete(v.Annotations, v1alpha1.HeirAnnotation)
+		if storage := r.Storages.Get(v.Spec.Node); storage != nil && storage.Annotations[v1alpha1.HeirAnnotation] != "" {
+			metav1.SetMetaDataAnnotation(&v.ObjectMeta, v1alpha1.HeirAnnotation, storage.Annotations[v1alpha1.HeirAnnotation])
+		}
+		defer failpoint.MoveRecorded.Reach()
+		_, err = r.client.Volumes.Update(ctx, v)
+		return err
+	}
+	moving.Switched = v.Spec.Epoch == moving.Epoch && v.Status.Epoch == moving.Epoch && v.Status.Phase == v1alpha1.VolumeReady
+	return nil
+}
+
+// undo gives the volumes back to their pods. A node that is silent undoes its part when it returns.
+func (r *run) undo(ctx context.Context) error {
+	r.again(copyingPeriod)
+	status, why := r.status, r.status.Message
+	settled, err := r.settle(ctx, status.SourceNode, status.Node, func(moving v1alpha1.MovingVolume) string {
+		if v := r.Volumes.Get(moving.Name); v != nil {
+			return v.Spec.Pool
+		}
+		return ""
+	})
+	if status.Message = why; err != nil || !settled {
+		return err
+	}
+	for _, moving := range status.Volumes {
+		for _, id := range nodesOf(r.move) {
+			if r.report(id, moving.Transfer).Done != v1alpha1.TransferUndo && r.silence(id) == "" {
+				return nil
+			}
+		}
+	}
+	return r.end(ctx, why)
+}
+
+// settle points the PersistentVolumes at the node that has the volumes for good, evicts
+// the pods that were bound to the other meanwhile, and then lets go of the Volumes.
+func (r *run) settle(ctx context.Context, node, other string, poolOf func(v1alpha1.MovingVolume) string) (settled bool, _ error) {
+	if r.status.CutoverTime != nil {
+		waiting, err := r.repointAll(ctx, node, poolOf)
+		if err == nil && waiting == "" && other != node {
+			var strays []*corev1.Pod
+			if strays, err = r.pods(ctx, other); err == nil {
+				waiting, err = evict(ctx, strays, r.client.Evict)
+			}
+		}
+		if err != nil || waiting != "" {
+			r.status.Message = waiting
+			return false, err
+		}
+	}
+	for _, moving := range r.status.Volumes {
+		v, err := r.client.Volumes.Find(ctx, moving.Name)
+		if v != nil && v.Spec.Move == r.move.UID {
+			v.Spec.Move = ""
+			_, err = r.client.Volumes.Update(ctx, v)
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
