@@ -93,7 +93,7 @@ func (a *app) commands(program string) *cobra.Command {
 	root.AddCommand(
 		a.runCommand(), a.nodeCommand(), a.agentCommand(),
 		a.disksCommand(), a.diskCommand(), a.whoCommand(),
-		a.controllerCommand(), a.whyCommand(), a.forgetCommand(),
+		a.controllerCommand(), a.whyCommand(), a.forgetCommand(), a.evacuateCommand(),
 		a.applyCommand(), a.deleteCommand(), a.podsCommand(), a.logsCommand(), a.execCommand(),
 		a.volumesCommand(), a.volumeCommand(), a.jobsCommand(), a.checkCommand(), a.doctorCommand(), a.versionCommand(), a.keepLogsCommand(),
 	)

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"cmp"
+	"net"
+	"net/netip"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -58,11 +60,31 @@ func joinFlags(cmd *cobra.Command) *joining {
 	cmd.Flags().BoolVar(&j.asked, "cluster", false, "take Pools and Volumes from a cluster; implied by --kubeconfig")
 	installationFlag(cmd, &j.config.Namespace)
 	cmd.Flags().DurationVar(&j.config.Silence, "silence", nodecapacity.DefaultSilence, "how long the node may go unheard before it gets no new volumes")
+	moveAddressFlag(cmd, &j.config)
 	return j
+}
+
+func moveAddressFlag(cmd *cobra.Command, config *nodesync.Config) {
+	cmd.Flags().StringVar(&config.MoveAddress, "move-address", nodesync.DefaultMoveAddress,
+		"in a cluster, receive volumes from other nodes at this `ip:port`; with no IP, at the Node's InternalIP")
+}
+
+func checkMoveAddress(address string) error {
+	host, port, err := net.SplitHostPort(address)
+	if err == nil {
+		var parsed netip.AddrPort
+		if parsed, err = netip.ParseAddrPort(net.JoinHostPort(cmp.Or(host, "::1"), port)); err == nil && !parsed.Addr().IsUnspecified() {
+			return nil
+		}
+	}
+	return badInput("--move-address takes ip:port or :port, with an IP at which other nodes reach this one, and not %q", address)
 }
 
 func (j *joining) run(cmd *cobra.Command, config agent.Config) error {
 	if err := refuseInCluster(cmd, "pools", "node-labels"); err != nil {
+		return err
+	}
+	if err := checkMoveAddress(j.config.MoveAddress); err != nil {
 		return err
 	}
 	if j.config.Silence < time.Second {

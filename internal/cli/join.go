@@ -50,6 +50,7 @@ func membershipFlags(cmd *cobra.Command) *membership {
 	flags.BoolVar(&options.API.RequestCertificate, "request-serving-certificate", false, "have the cluster sign the certificate of the kubelet's API")
 	flags.StringVar(&options.ContainerLogDir, "container-log-dir", "/var/log", "keep the logs of a cluster's pods in pods/ and containers/ of this `directory`, for log shippers")
 	flags.StringVar(&m.cniConfig, "cni-config", "", "connect a cluster's pods by the CNI configuration in this `directory` (default: "+containerd.ClusterCNIConfig+", unless --network or --subnet is given)")
+	moveAddressFlag(cmd, &m.config.Agent)
 	for _, own := range ownNetworkFlags {
 		cmd.MarkFlagsMutuallyExclusive("cni-config", own)
 	}
@@ -61,7 +62,7 @@ func (m *membership) wanted() bool { return m.config.Kubelet.Kubeconfig != "" }
 // check refuses the flags that do not suit the mode, and values that cannot work.
 func (m *membership) check(cmd *cobra.Command) error {
 	if !m.wanted() {
-		for _, name := range []string{"kubeconfig", "node-ip", "register-with-taints", "allowed-unsafe-sysctls", "cluster-dns", "cluster-domain", "kubelet-address", "client-ca", "request-serving-certificate", "cni-config", "container-log-dir"} {
+		for _, name := range []string{"kubeconfig", "node-ip", "register-with-taints", "allowed-unsafe-sysctls", "cluster-dns", "cluster-domain", "kubelet-address", "client-ca", "request-serving-certificate", "cni-config", "container-log-dir", "move-address"} {
 			if cmd.Flags().Changed(name) {
 				return badInput("--%s is for a node that joins a cluster: give --kubeconfig a file", name)
 			}
@@ -72,6 +73,9 @@ func (m *membership) check(cmd *cobra.Command) error {
 	var err error
 	if m.config.Kubelet.Taints, err = parseTaints(m.taints); err != nil {
 		return badInput("--register-with-taints: %w", err)
+	}
+	if err := checkMoveAddress(m.config.Agent.MoveAddress); err != nil {
+		return err
 	}
 	options := m.config.Kubelet
 	if _, _, err := kube.Load(options.Kubeconfig, ""); err != nil {

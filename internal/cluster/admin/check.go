@@ -179,6 +179,17 @@ func (c *checker) orphansOn(ctx context.Context, id string) (node *v1alpha1.Node
 			unknown, orphans = unknown-1, append(orphans, orphan)
 		}
 	}
+	for _, t := range node.Status.Transfers {
+		ordered := slices.ContainsFunc(node.Spec.Transfers, func(order v1alpha1.TransferOrder) bool { return order.ID == t.ID })
+		for _, left := range copiesOf(t) {
+			if !ordered && left.Kept == "" && nodecapacity.Silence(node) == "" {
+				return node, orphans, fmt.Errorf("it has %s, a %s copy of volume %s, which no move accounts for: %s", left.Name, left.Role, left.Volume, lostMoveRunbook)
+			}
+			if volumes[left.Name] == nil && nodecapacity.Counted(node, left.Name) {
+				unknown--
+			}
+		}
+	}
 	if unknown > 0 && nodecapacity.Silence(node) == "" {
 		return node, orphans, fmt.Errorf("%d of its volumes have no Volume, and are unfinished or not yet described: run berth volumes in its agent's pod", unknown)
 	}

@@ -16,12 +16,15 @@ import (
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/cluster/inspect"
+	"berth.io/berth/internal/cluster/mover"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
 )
 
 // provisionedBy lets the provisioner erase a volume whose policy is later set to Delete.
 const provisionedBy = "pv.kubernetes.io/provisioned-by"
+
+const lostMoveRunbook = `"A move whose record is lost" in docs/guides/moving.md has the steps`
 
 // objects is what Kubernetes says about volumes.
 type objects struct {
@@ -68,6 +71,11 @@ func (c *checker) checkPersistent(ctx context.Context) error {
 			c.note("persistentvolume "+pv.Name, "it has no Volume")
 		case v.Spec.Erase:
 			c.note("persistentvolume "+pv.Name, "its volume is being erased")
+		case v.Spec.Move == "" && slices.ContainsFunc(volumes, func(was *v1alpha1.Volume) bool { return was.UID == v.UID && was.Generation == v.Generation }) && model.NodeOf(pv) != "" && model.NodeOf(pv) != v.Spec.Node:
+			problem := fmt.Sprintf("it sends pods to node %s, and its volume is on node %s", model.NodeOf(pv), v.Spec.Node)
+			c.repair("persistentvolume "+pv.Name, problem, "made it again, on node "+v.Spec.Node+"; delete any pod that waits for it on the other", func() error {
+				return mover.Remake(ctx, c.Client, pv, pv, v.Spec.Node, v.Spec.Pool)
+			})
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(claims)) {
@@ -89,7 +97,7 @@ func (c *checker) checkVolume(ctx context.Context, v *v1alpha1.Volume, o objects
 		c.note(subject, fmt.Sprintf("it cannot be checked, because node %s has no NodeStorage", v.Spec.Node))
 	case v.Spec.Erase && ready != nil && (ready.Reason == v1alpha1.ReasonInUse || ready.Reason == v1alpha1.ReasonEraseFailed):
 		c.note(subject, fmt.Sprintf("on node %s it is not erased yet: %s", v.Spec.Node, ready.Message))
-	case !v.Spec.Published || v.Spec.Erase:
+	case !v.Spec.Published || v.Spec.Erase || v.Spec.Move != "": // A move may be making its PersistentVolume again.
 	case v.Status.Phase == v1alpha1.VolumeLost || found.State == model.VolumeMissing:
 		c.note(subject, fmt.Sprintf("on node %s it is %s: %s", v.Spec.Node, found.State, found.Reason))
 	case found.IsSnapshot():

@@ -149,6 +149,8 @@ func CancelJob(ctx context.Context, client *kube.Client, node, id string) error 
 		return fmt.Errorf("%w request: job %s cannot be cancelled, since %s is not safe to use until it ends", model.ErrInvalid, id, found[0].Subject)
 	case found[0].State == v1alpha1.JobUnknown:
 		return fmt.Errorf("job %s is not cancelled: node %q: %s", id, found[0].Node, found[0].Reason)
+	case found[0].Kind == model.JobMove:
+		return cancelMoveJob(ctx, client, id)
 	case found[0].Kind == model.JobDrain:
 		return Drain(ctx, client, inspect.Disk{Node: found[0].Node, DiskStatus: v1alpha1.DiskStatus{ID: id}}, true, func(string) {})
 	}
@@ -159,7 +161,7 @@ func cancelCopy(ctx context.Context, client *kube.Client, job model.Job) error {
 	var asked *v1alpha1.Volume
 	// The write conflicts with the agent's report of the copy's end, so only one of them happens.
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		volumes, err := client.Volumes.Where(v1alpha1.VolumeNodeField, job.Node).List(ctx)
+		volumes, err := client.Volumes.List(ctx) // One node may send what another is to have.
 		i := slices.IndexFunc(volumes, func(v *v1alpha1.Volume) bool { return inspect.MadeBy(v, job.ID) })
 		if err == nil && i < 0 {
 			err = fmt.Errorf("job %q is %w; it has ended", job.ID, model.ErrNotFound)
@@ -172,7 +174,7 @@ func cancelCopy(ctx context.Context, client *kube.Client, job model.Job) error {
 	if err != nil {
 		return err
 	}
-	return follow(ctx, client, job.Node, func(node *v1alpha1.NodeStorage) (done bool, _ error) {
+	return follow(ctx, client, asked.Spec.Node, func(node *v1alpha1.NodeStorage) (done bool, _ error) {
 		switch v, err := client.Volumes.Find(ctx, asked.Name); {
 		case err != nil || v == nil || v.UID != asked.UID:
 			return true, err
@@ -181,7 +183,7 @@ func cancelCopy(ctx context.Context, client *kube.Client, job model.Job) error {
 		case v.Status.Phase != v1alpha1.VolumePending:
 			return true, nil
 		case nodecapacity.Silence(node) != "":
-			return true, fmt.Errorf("node %q: %s; it cancels the job when it returns, unless that has finished", job.Node, nodecapacity.Silence(node))
+			return true, fmt.Errorf("node %q: %s; it cancels the job when it returns, unless that has finished", node.Name, nodecapacity.Silence(node))
 		}
 		return false, nil
 	})
