@@ -39,7 +39,15 @@ func TestCluster(t *testing.T) {
 		anEphemeralVolumeGoesWithItsPod,
 		csiSanityPasses,
 		aClaimGrowsWithinItsPool,
-		snapshotsAndClonesFollowTheirSource,
+		restoresAndClonesLandWhereTheirPodsRun,
+		aCopyFromAnotherNodeOutlastsCrashesAndStaysCancelled,
+		aMoveThatCannotWorkIsRefusedBeforeAnythingIsCopied,
+		aPodsClaimsAndSnapshotsMoveTogether,
+		aVolumeMovesToAnotherPoolOfItsNode,
+		aBudgetHoldsAMoveAndACancelLeavesTheSource,
+		aMoveOutlastsAnAgentKilledAtAnyStep,
+		aMoveOutlastsTheControllerKilledAtAnyStep,
+		aMoveWhoseObjectIsLostIsSettledByItsVolume,
 		aDeferredGrowthEndsWithTheClaimsNewSize,
 		aRefusedSnapshotIsNeverTakenAndCanBeDeleted,
 		aSnapshotThatWasInterruptedOrKeptWaitingFails,
@@ -113,7 +121,7 @@ func startCluster(t *testing.T) *cluster {
 	launch("kube-scheduler")
 	launch("kube-controller-manager", "--use-service-account-credentials",
 		"--controllers=persistentvolume-binder-controller,persistentvolumeclaim-protection-controller,persistentvolume-protection-controller,"+
-			"ephemeral-volume-controller,statefulset-controller,garbage-collector-controller,serviceaccount-controller")
+			"ephemeral-volume-controller,statefulset-controller,disruption-controller,garbage-collector-controller,serviceaccount-controller")
 	c.install(t)
 	c.leader = c.startReplica()
 	for _, name := range []string{"node-a", "node-b", "node-c"} {

@@ -120,7 +120,7 @@ func copying(group, kind, name string) claimEdit {
 	}
 }
 
-func snapshotsAndClonesFollowTheirSource(s *scene) {
+func restoresAndClonesLandWhereTheirPodsRun(s *scene) {
 	s.startSnapshots()
 	s.filePool("200Mi", s.a, s.b)
 	s.claim("source", "16Mi", marked(s.b))
@@ -130,7 +130,7 @@ func snapshotsAndClonesFollowTheirSource(s *scene) {
 	source.write("friday")
 	s.wantOutput("volumes", 0, s.name+"/nightly "+s.name+" 16Mi", "ext4-snapshot")
 
-	// The stock scheduler is made to choose the wrong node, for the copies and for a claim beside them.
+	// The copies, and a claim beside them, are for another node than their source's.
 	s.claim("restored", "32Mi", marked(s.a), copying(placement.SnapshotGroup, "VolumeSnapshot", "nightly"))
 	s.claim("clone", "16Mi", copying("", "PersistentVolumeClaim", "source"))
 	s.claim("plain", "16Mi")
@@ -141,8 +141,10 @@ func snapshotsAndClonesFollowTheirSource(s *scene) {
 	must(s.api.Pods.Create(s.ctx, pod))
 	s.bound("restored").wantData("monday")
 	s.bound("clone").wantData("friday")
-	if n := s.nodeOf("user"); n != s.b || s.bound("plain").node != s.b {
-		s.Errorf("the pod is on %s, away from its clone's source", n.name)
+	for _, claim := range []string{"restored", "clone", "plain"} {
+		if n := s.bound(claim).node; n != s.a || s.nodeOf("user") != s.a {
+			s.Errorf("claim %s is on %s", claim, n.name)
+		}
 	}
 	s.deleteSnapshot("nightly")
 	s.eventually(func() error { return s.hasVolumes(4) })

@@ -95,7 +95,7 @@ func (n *node) command(args ...string) *exec.Cmd {
 func (n *node) agentCommand(flags ...string) *exec.Cmd {
 	config := rest.CopyConfig(n.identity)
 	config.Host = "https://" + n.cable.Addr().String()
-	return n.command(append([]string{"agent", "--node-name=" + n.name, "--namespace=" + installation, "--fuse=0",
+	return n.command(append([]string{"agent", "--node-name=" + n.name, "--namespace=" + installation, "--fuse=0", "--move-address=127.0.0.1:0",
 		"--kubelet-dir=" + filepath.Join(n.dir, "kubelet"), "--kubeconfig=" + controlplane.Kubeconfig(n.root, config)}, flags...)...)
 }
 

@@ -73,6 +73,9 @@ func (s *scene) clear() {
 		}
 		return nil
 	})
+	for _, move := range must(s.api.Moves.List(s.ctx)) {
+		s.check(s.api.Moves.Delete(s.ctx, move))
+	}
 	for _, pool := range must(s.api.Pools.List(s.ctx)) {
 		if pool.Name != "charted" {
 			s.check(s.api.Pools.Delete(s.ctx, pool))
