@@ -34,6 +34,8 @@ const (
 	MoveReceived    Point = "move-received"
 	MoveSent        Point = "move-sent"
 	MoveSwitching   Point = "move-switching"
+	MoveRetired     Point = "move-retired"
+	MoveActivated   Point = "move-activated"
 	MoveSwitched    Point = "move-switched"
 	MoveVerified    Point = "move-verified"
 	GrowRecorded    Point = "grow-recorded"

@@ -130,6 +130,9 @@ func (v Volume) Model(node string) model.Volume {
 // Arriving says whether it is a transfer's new copy.
 func (v Volume) Arriving() bool { return v.Role == model.Incoming || v.Role == model.Received }
 
+// Committing says whether it is a complete copy that has taken its volume's name, and has yet to lose its role.
+func (v Volume) Committing() bool { return v.Role == model.Received && v.Of == v.Name }
+
 // Copying says whether it has yet to be copied from its Source on this node.
 func (v Volume) Copying() bool { return v.Phase == Reserved && v.Source != "" && v.Role == "" }
 

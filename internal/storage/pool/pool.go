@@ -4,6 +4,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -114,12 +115,16 @@ func Direct(f *os.File, err error) (Bytes, error) {
 	return direct, nil
 }
 
-// CheckRole refuses storage whose label has a role that its record lacks. Only a ledger from before a move has such a record.
+// ErrOldLedger means that a move has taken a copy further than its record says.
+var ErrOldLedger = errors.New("the ledger may be an old one")
+
+// CheckRole returns ErrOldLedger unless a label has its record's role, or the one before that, as after a crash.
 func CheckRole(v ledger.Volume, label model.Role) error {
-	if v.Role == "" && label != "" {
-		return fmt.Errorf("a move has left it %s, which the ledger does not say, so the ledger may be an old one", label)
+	earlier := map[model.Role]model.Role{model.Incoming: model.Incoming, model.Received: model.Incoming, model.Retired: model.Sealed}
+	if label == v.Role || label == earlier[v.Role] || v.Committing() || v.Role != "" && v.Phase != ledger.Ready {
+		return nil
 	}
-	return nil
+	return fmt.Errorf("a move has left it %s, which its record does not say, so %w", cmp.Or(label, "ready for use"), ErrOldLedger)
 }
 
 // ResizableBackend is a Backend that cuts volumes to size, and so can grow and copy them.

@@ -53,6 +53,7 @@ func (m *Manager) Recover(ctx context.Context) {
 			m.Log.Error("cannot finish an interrupted change", "volume", v.Name, "phase", v.Phase, "error", err)
 		}
 	}
+	m.Transfers.recover(ctx)
 }
 
 // recoverCopy undoes a copy that is not all there. The moment that it was to capture has passed, so only its caller may ask again.

@@ -12,15 +12,19 @@ import (
 	"berth.io/berth/internal/storage/copier"
 	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
 )
 
 // A copy gets a role in the ledger before its label, and loses it in its label before the ledger.
-// So whichever of the two is left after a crash, a copy that may be staged is the volume.
+// So whichever of the two is left after a crash, a copy that may be staged is the volume. A commit
+// begins in the ledger, so a label that is further on than its record shows that the ledger is an old one.
+
+func retiredName(transfer string) string { return "retired-" + transfer }
 
 // lock takes the locks of a transfer's copies on this node, and of their volume, and returns their records.
 func (t *Transfers) lock(ctx context.Context, id string) (old, fresh ledger.Volume, release func(), err error) {
 	old, fresh = t.find(id)
-	var names []string
+	names := []string{retiredName(id)}
 	for _, v := range []ledger.Volume{old, fresh} {
 		if v.Name != "" {
 			names = append(names, v.Name, v.Handle())
@@ -32,7 +36,8 @@ func (t *Transfers) lock(ctx context.Context, id string) (old, fresh ledger.Volu
 	return old, fresh, release, err
 }
 
-// Commit makes a transfer's new copy the volume, and retires its old one, as far as they are on this node. It cannot be undone.
+// Commit makes a transfer's new copy the volume, and retires its old one, as far as they are on this node.
+// It cannot be undone, and the next start finishes one that has begun.
 func (t *Transfers) Commit(ctx context.Context, id string) error {
 	t.Stop(id)
 	old, fresh, release, err := t.lock(ctx, id)
@@ -40,47 +45,89 @@ func (t *Transfers) Commit(ctx context.Context, id string) error {
 		return err
 	}
 	defer release()
-	if fresh.Role == model.Incoming {
+	if fresh.Name != "" && (fresh.Role != model.Received || fresh.Phase != ledger.Ready) {
 		return fmt.Errorf("the new copy of volume %q is not complete", fresh.Handle())
+	}
+	if old.Phase != ledger.Ready {
+		old = ledger.Volume{}
 	}
 	return t.switchOver(ctx, old, fresh)
 }
 
 // switchOver needs the locks of both copies, either of which may be zero.
 func (t *Transfers) switchOver(ctx context.Context, old, fresh ledger.Volume) error {
-	// The old copy comes first, since it gives up the name.
-	var before, after []ledger.Volume
-	if old.Role == model.Sealed {
-		retired := old
-		retired.Name, retired.Of, retired.Role, retired.Sending = "retired-"+old.Transfer, old.Name, model.Retired, false
-		before, after = append(before, old), append(after, retired)
-	}
-	if fresh.Name != "" {
-		if other, taken := t.m.Ledger.State().Volumes.Lookup(fresh.Handle()); taken && other.Name != fresh.Name && other.Name != old.Name {
-			return fmt.Errorf("volume %q %w on this node", fresh.Handle(), model.ErrConflict)
+	for _, v := range []ledger.Volume{old, fresh} {
+		if v.Name == "" {
+			continue
 		}
-		active := fresh
-		active.Name, active.Of, active.Role, active.Transfer, active.Kept, active.Digest = fresh.Handle(), "", "", "", "", ""
-		before, after = append(before, fresh), append(after, active)
-	}
-	for i, v := range after {
-		if err := t.relabel(ctx, before[i], v); err != nil {
-			return err
+		if _, err := t.m.pools.Of(v).Locate(v); err != nil {
+			return fmt.Errorf("copy %q: %w", v.Name, err)
 		}
-		failpoint.MoveSwitching.Reach()
 	}
+	retired, named := old, fresh
+	retired.Name, retired.Of, retired.Role, retired.Sending = retiredName(old.Transfer), old.Handle(), model.Retired, false
+	named.Name, named.Of, named.Role = fresh.Handle(), fresh.Handle(), model.Received
 	if err := t.m.Ledger.Commit(func(state ledger.State) error {
-		for i, v := range after {
-			state.ReplaceVolume(before[i].Name, v)
+		if old.Name != "" {
+			state.ReplaceVolume(old.Name, retired)
+		}
+		if _, taken := state.Volumes.Lookup(named.Name); taken && named.Name != fresh.Name {
+			return fmt.Errorf("volume %q %w on this node", named.Name, model.ErrConflict)
+		}
+		if fresh.Name != "" {
+			state.ReplaceVolume(fresh.Name, named)
 		}
 		return nil
-	}); err != nil || len(after) == 0 {
+	}); err != nil || old.Name+fresh.Name == "" {
+		return err
+	}
+	failpoint.MoveSwitching.Reach()
+	// The old copy's label gives up the name before the new one's takes it.
+	if old.Name != "" {
+		if err := errors.Join(t.relabel(ctx, retired, retired), t.m.pools.Of(old).Committed(ctx, old, retired)); err != nil {
+			return err
+		}
+		failpoint.MoveRetired.Reach()
+	}
+	if fresh.Name != "" {
+		return t.activate(ctx, named)
+	}
+	failpoint.MoveSwitched.Reach()
+	return nil
+}
+
+// activate takes the role from a copy that has its volume's name. It needs the volume's lock.
+func (t *Transfers) activate(ctx context.Context, v ledger.Volume) error {
+	shed := func(v *ledger.Volume) { v.Of, v.Role, v.Transfer, v.Kept, v.Digest = "", "", "", "", "" }
+	active := v
+	shed(&active)
+	if err := t.relabel(ctx, v, active); err != nil {
+		return err
+	}
+	failpoint.MoveActivated.Reach()
+	if err := t.m.Ledger.EditVolume(v.Name, shed); err != nil {
 		return err
 	}
 	failpoint.MoveSwitched.Reach()
-	for i, v := range after {
-		if err := t.m.pools.Of(v).Committed(ctx, before[i], v); err != nil {
-			return err
+	return t.m.pools.Of(v).Committed(ctx, v, active)
+}
+
+// recover finishes the commits that have begun.
+func (t *Transfers) recover(ctx context.Context) {
+	for _, v := range t.m.Ledger.State().SortedVolumes() {
+		if v.Committing() || v.Role == model.Retired {
+			if err := t.Commit(ctx, v.Transfer); err != nil {
+				t.m.Log.Error("cannot finish an interrupted move", "volume", v.Handle(), "error", err)
+			}
+		}
+	}
+}
+
+// checkCurrent fails if the label of a copy, which may be zero, shows that its record is from an old ledger.
+func (t *Transfers) checkCurrent(v ledger.Volume) error {
+	if v.Phase == ledger.Ready {
+		if _, err := t.m.pools.Of(v).Locate(v); errors.Is(err, pool.ErrOldLedger) {
+			return fmt.Errorf("copy %q: %w", v.Name, err)
 		}
 	}
 	return nil
@@ -118,12 +165,18 @@ func (t *Transfers) Undo(ctx context.Context, id string) error {
 		return err
 	}
 	defer release()
+	if fresh.Committing() {
+		return fmt.Errorf("%w request: the move of volume %q is committed", model.ErrInvalid, fresh.Name)
+	}
+	if err := cmp.Or(t.checkCurrent(old), t.checkCurrent(fresh)); err != nil {
+		return err
+	}
 	if fresh.Name != "" && old.Role != model.Retired {
 		err = t.m.remove(ctx, fresh)
 	}
 	// A copy that cannot be erased yet is Deleting, and never becomes the volume.
 	if _, left := t.find(id); old.Role == model.Sealed && (left.Name == "" || left.Phase == ledger.Deleting) {
-		err = errors.Join(err, t.switchOver(ctx, ledger.Volume{}, old))
+		err = errors.Join(err, t.activate(ctx, old))
 	}
 	return err
 }
@@ -135,8 +188,8 @@ func (t *Transfers) Release(id string, digest copier.Digest) *jobs.Job {
 	return t.m.Jobs.Start(jobs.Spec{
 		Kind: model.JobVerify, Key: id, Subject: subjectOf(old),
 		Due: func() bool {
-			now := t.m.Ledger.State().Volumes.Get(old.Name)
-			return now.Role == model.Retired && now.Phase == ledger.Ready && now.Kept == ""
+			now, fresh := t.find(id)
+			return old.Role == model.Retired && now.Phase == ledger.Ready && now.Kept == "" && fresh.Name == ""
 		},
 		Run: func(ctx context.Context, progress jobs.Progress) error {
 			switch kept, err := t.verify(ctx, old, cmp.Or(digest, copier.Digest(old.Digest)), progress); {
@@ -192,18 +245,17 @@ func (t *Transfers) leftover(ctx context.Context, name string) (ledger.Volume, f
 		return ledger.Volume{}, nil, err
 	}
 	v, exists := t.m.Ledger.State().Volumes.Lookup(name)
-	t.mu.Lock()
-	busy := t.senders[v.Transfer] != nil || t.receivers[v.Transfer] != nil
-	t.mu.Unlock()
 	switch {
 	case !exists:
 		err = fmt.Errorf("copy %q: %w", name, model.ErrNotFound)
 	case v.Role == "":
 		err = fmt.Errorf("%w request: %q is a volume, and not a copy that a move has left", model.ErrInvalid, name)
-	case busy:
+	case t.busy(v.Transfer) || v.Committing():
 		err = fmt.Errorf("copy %q is %w by a move that is under way", name, model.ErrInUse)
 	default:
-		return v, release, nil
+		if err = t.checkCurrent(v); err == nil {
+			return v, release, nil
+		}
 	}
 	release()
 	return v, nil, err
@@ -235,6 +287,9 @@ func (t *Transfers) Keep(ctx context.Context, name string) error {
 	defer release()
 	if v.Role == model.Incoming || v.Phase != ledger.Ready {
 		return fmt.Errorf("%w request: copy %q is not complete", model.ErrInvalid, name)
+	}
+	if v.Role == model.Sealed {
+		return t.activate(ctx, v)
 	}
 	return t.switchOver(ctx, ledger.Volume{}, v)
 }
