@@ -241,8 +241,11 @@ func (s *Sender) seal(ctx context.Context, f *follower) error {
 				return err
 			}
 		}
-		defer failpoint.MoveLabelled.Reach()
-		return s.t.assume(ctx, s.Volume, s.checkAlone, func(v *ledger.Volume) { v.Role, v.Transfer = model.Sealed, s.ID }, failpoint.MoveSealed)
+		if err := s.t.assume(ctx, s.Volume, s.checkAlone, func(v *ledger.Volume) { v.Role, v.Transfer = model.Sealed, s.ID }, failpoint.MoveSealed); err != nil {
+			return err
+		}
+		failpoint.MoveLabelled.Reach()
+		return nil
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/host/blockdev"
@@ -29,6 +30,9 @@ type Receiver struct {
 	name string
 	size int64
 
+	// unsynced is the first failure to sync.
+	unsynced atomic.Pointer[error]
+
 	// mu is shared by writes, and guards the rest.
 	mu      sync.RWMutex
 	bytes   pool.Bytes
@@ -46,9 +50,13 @@ func (t *Transfers) Receive(ctx context.Context, d placement.Demand, sourceBytes
 	if r != nil {
 		return r, nil
 	}
-	before, exists := t.m.Ledger.State().Volumes.Lookup(d.Name)
-	if exists && !before.Arriving() {
+	volumes := t.m.Ledger.State().Volumes
+	before, exists := volumes.Lookup(d.Name)
+	if exists && (!before.Arriving() || before.Committing()) {
 		return nil, fmt.Errorf("volume %q %w", d.Name, model.ErrConflict)
+	}
+	if v, here := volumes.Lookup(d.Incoming.Of); here && v.Epoch >= d.Incoming.Epoch {
+		return nil, fmt.Errorf("volume %q %w: it has moved here", v.Name, model.ErrConflict)
 	}
 	if _, err := t.m.Create(ctx, d); err != nil {
 		return nil, err
@@ -62,7 +70,7 @@ func (t *Transfers) Receive(ctx context.Context, d placement.Demand, sourceBytes
 		return nil, err
 	}
 	soilable, may := t.m.pools.Of(v).(pool.Soilable)
-	replica, err := copier.NewReplica(ctx, bytes, sourceBytes, id, !exists && (!may || !soilable.Soiled(v)))
+	replica, err := copier.NewReplica(ctx, bytes, sourceBytes, id, before.Phase != ledger.Ready && (!may || !soilable.Soiled(v)))
 	if err != nil {
 		return nil, errors.Join(err, bytes.Close())
 	}
@@ -167,7 +175,10 @@ func (r *Receiver) Sync(_ context.Context, session transfer.Session) error {
 // sync makes a failure final, since the next would succeed although writes are lost.
 func (r *Receiver) sync() error {
 	if err := r.bytes.Sync(); err != nil {
-		return fmt.Errorf("%w copy: %w", model.ErrInvalid, err)
+		r.unsynced.CompareAndSwap(nil, &err)
+	}
+	if err := r.unsynced.Load(); err != nil {
+		return fmt.Errorf("%w copy: %w", model.ErrInvalid, *err)
 	}
 	return nil
 }

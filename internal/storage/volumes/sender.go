@@ -82,7 +82,8 @@ type SendStatus struct {
 // Sender copies one volume to a target, as a job, through any failure that is not final. It is safe for concurrent use.
 type Sender struct {
 	Sending
-	t    *Transfers
+	t *Transfers
+	// job is set under t.mu.
 	job  *jobs.Job
 	wake chan struct{}
 	// touched says that the volume has been given a device since the flag was last cleared.
@@ -114,7 +115,7 @@ func (t *Transfers) Send(sending Sending) *Sender {
 		Kind: kind, Key: s.ID, Subject: subjectOf(s.record()), Unbounded: true, LastRetry: 2 * time.Second, Run: s.run,
 		Due: func() bool { stage := s.Status().Stage; return stage != StageSent && stage != StageFailed },
 		Cancel: func(ctx context.Context) error {
-			if s.halt(); s.Status().Stage == StageSent {
+			if s.stop(); s.Status().Stage == StageSent {
 				return fmt.Errorf("%w request: all has been sent", model.ErrInvalid)
 			}
 			s.report(func(status *SendStatus) {
@@ -179,14 +180,18 @@ func (s *Sender) pause(ctx context.Context, longest time.Duration) error {
 	return ctx.Err()
 }
 
-// halt ends the job, and waits for it.
-func (s *Sender) halt() {
-	s.job.Stop()
-	_ = s.job.Wait(context.Background()) // Its status says how it has ended.
+// stop ends the job, and waits for it.
+func (s *Sender) stop() {
+	s.t.mu.Lock()
+	job := s.job
+	s.t.mu.Unlock()
+	job.Stop()
+	_ = job.Wait(context.Background()) // Its status says how it has ended.
+	s.unfollow()
 }
 
-func (s *Sender) stop() {
-	s.halt()
+// unfollow lets go of the volume's device and its tracker.
+func (s *Sender) unfollow() {
 	s.mu.Lock()
 	follower := s.follower
 	s.follower = nil
@@ -219,6 +224,7 @@ func (s *Sender) run(job context.Context, progress jobs.Progress) error {
 	case ctx.Err() != nil:
 		return job.Err()
 	case final:
+		s.unfollow()
 		s.report(func(status *SendStatus) { status.Stage, status.Reason = StageFailed, err.Error() })
 	default:
 		s.report(func(status *SendStatus) {
@@ -228,16 +234,28 @@ func (s *Sender) run(job context.Context, progress jobs.Progress) error {
 	return err
 }
 
-func (s *Sender) attempt(ctx context.Context, to *outlet, progress jobs.Progress) (copier.Digest, error) {
-	switch v := s.record(); {
+// admit checks the volume under its lock. Whatever deletes, grows or seals it has then either ended, or will see this Sender.
+func (s *Sender) admit(ctx context.Context) (sent copier.Digest, _ error) {
+	release, err := s.t.m.locks.Lock(ctx, s.Volume)
+	if err != nil {
+		return "", err
+	}
+	defer release()
+	v := s.record()
+	switch {
 	case v.Phase != ledger.Ready || v.Of != "" || v.Arriving():
 		return "", fmt.Errorf("volume %q is %w on this node", s.Volume, model.ErrNotFound)
 	case v.Role != "" && v.Transfer != s.ID:
 		return "", fmt.Errorf("volume %q is sealed by another move", s.Volume)
-	case v.Digest != "":
-		return copier.Digest(v.Digest), nil
 	case v.GrowBytes != 0:
 		return "", fmt.Errorf("volume %q is growing", s.Volume)
+	}
+	return copier.Digest(v.Digest), nil
+}
+
+func (s *Sender) attempt(ctx context.Context, to *outlet, progress jobs.Progress) (copier.Digest, error) {
+	if sent, err := s.admit(ctx); sent != "" || err != nil {
+		return sent, err
 	}
 	if err := s.t.noteSending(s.Volume); err != nil {
 		return "", err

@@ -77,9 +77,18 @@ func (t *Transfers) fenced(name string) bool {
 	return slices.ContainsFunc(t.sendersOf(name), func(s *Sender) bool { return s.wish().Cutover })
 }
 
+// busy says whether a transfer has a Sender or a Receiver.
+func (t *Transfers) busy(id string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.senders[id] != nil || t.receivers[id] != nil
+}
+
 // checkUnsent returns model.ErrInUse if a transfer needs the volume as it is.
 func (t *Transfers) checkUnsent(v ledger.Volume) error {
-	if v.Role == model.Sealed || len(t.sendersOf(v.Name)) > 0 {
+	// Only Undo, Release and Discard know when a move's copy is not the last one.
+	moved := v.Of != "" && v.Phase == ledger.Ready
+	if moved || v.Role == model.Sealed || t.busy(v.Transfer) || len(t.sendersOf(v.Name)) > 0 {
 		return fmt.Errorf("it is %w: it is being moved, or copied to another node", model.ErrInUse)
 	}
 	return nil
