@@ -16,6 +16,12 @@ type Point string
 
 // The points.
 const (
+	AdoptFenced   Point = "adopt-fenced"
+	AdoptVerified Point = "adopt-verified"
+	AdoptReserved Point = "adopt-reserved"
+	AdoptDeleted  Point = "adopt-deleted"
+	AdoptReplaced Point = "adopt-replaced"
+
 	CreateReserved  Point = "create-reserved"
 	CreateOpened    Point = "create-opened"
 	CreateFormatted Point = "create-formatted"
