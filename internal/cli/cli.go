@@ -97,6 +97,7 @@ func (a *app) commands(program string) *cobra.Command {
 		a.applyCommand(), a.deleteCommand(), a.podsCommand(), a.logsCommand(), a.execCommand(),
 		a.volumesCommand(), a.volumeCommand(), a.jobsCommand(), a.checkCommand(), a.doctorCommand(), a.versionCommand(), a.keepLogsCommand(),
 	)
+	root.AddCommand(a.copyAdoptedCommand())
 	return root
 }
 
