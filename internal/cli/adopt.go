@@ -119,7 +119,7 @@ func unfinished(err error) error {
 // copyAdoptedCommand is what the pod of an adoption runs.
 func (a *app) copyAdoptedCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:    adopt.CopyCommand + " ID",
+		Use:    adopt.CopyCommand + " VOLUME",
 		Short:  "Copy and compare the two volumes of an adoption's pod",
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),

@@ -51,11 +51,11 @@ func (a *Adoption) copy(ctx context.Context) error {
 	if err := a.checkUnused(ctx); err != nil {
 		return err
 	}
-	pod, err := ensure(ctx, a.client.Pods, a.pod())
+	pod, err := ensure(ctx, a.client.Pods, a.pod(target.Name))
 	if err != nil {
 		return err
 	}
-	if a.Copied, err = a.outcome(pod); err != nil {
+	if a.Copied, err = a.outcome(pod, target.Name); err != nil {
 		if _, waits := errors.AsType[waiting](err); waits && pod.Status.Phase == corev1.PodRunning {
 			if text, ok := a.progress(ctx, pod); ok {
 				return waiting(text)
@@ -196,6 +196,9 @@ func (a *Adoption) finish(ctx context.Context, claim *corev1.PersistentVolumeCla
 	if claim.DeletionTimestamp != nil {
 		return abandon("the new claim %s was deleted", claim.Name)
 	}
+	if err := a.removeTemporaries(ctx); err != nil { // A second run, a step behind, may have made them again.
+		return err
+	}
 	metadata := map[string]any{"resourceVersion": claim.ResourceVersion}
 	annotations := map[string]any{nudgeAnnotation: nil}
 	for key, value := range a.Claim.Annotations {
@@ -260,7 +263,7 @@ func (a *Adoption) undo(ctx context.Context) error {
 		a.old.Spec.PersistentVolumeReclaimPolicy, state = a.OldPolicy, fmt.Sprintf("claim %s has its old volume, as before", claim.Name)
 	}
 	if a.NewVolume != "" {
-		state += fmt.Sprintf(". Delete PersistentVolume %s, if it is left and you do not need it", a.NewVolume)
+		state += fmt.Sprintf(". PersistentVolume %s, if it is left, has the copy and whatever has been written to it", a.NewVolume)
 	}
 	return cmp.Or(a.end(ctx), error(Undone{a.Reason, state}))
 }

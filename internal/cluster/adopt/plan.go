@@ -293,7 +293,7 @@ func (a *Adoption) rehearse(ctx context.Context) error {
 		{"the old volume's temporary claim", "persistentvolumeclaims", a.sourceClaim(a.old)},
 		{"the new volume's temporary claim", "persistentvolumeclaims", a.targetClaim()},
 		{"the new claim", "persistentvolumeclaims", final},
-		{"the pod that copies", "pods", a.pod()},
+		{"the pod that copies", "pods", a.pod("")},
 	} {
 		request := a.client.Pods.REST().Post().Namespace(a.Claim.Namespace).Resource(try.resource).Param("dryRun", metav1.DryRunAll)
 		if err := request.Body(try.object).Do(ctx).Error(); err != nil {

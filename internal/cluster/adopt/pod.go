@@ -30,14 +30,14 @@ const (
 	progressPrefix   = "progress: "
 )
 
-// receipt is the container's termination message. An exit status alone would not show that the image ran a copy.
+// receipt is the container's termination message. An exit status alone would not show that the image ran a copy, or to which volume.
 type receipt struct {
-	ID string `json:"id"`
+	Volume string `json:"volume"`
 	verifiedcopy.Totals
 }
 
-// Copy is the work of the pod of the adoption with that ID. It gives log a line of progress now and then.
-func Copy(ctx context.Context, id string, log func(line string)) error {
+// Copy is the work of the pod, whose new PersistentVolume has that name. It gives log a line of progress now and then.
+func Copy(ctx context.Context, volume string, log func(line string)) error {
 	info, err := os.Stat(mounts + oldName)
 	if err != nil {
 		return err
@@ -58,7 +58,7 @@ func Copy(ctx context.Context, id string, log func(line string)) error {
 		_ = os.WriteFile(corev1.TerminationMessagePathDefault, fmt.Appendf(nil, "%.1000s", err.Error()), 0o644) // The log has it too.
 		return err
 	}
-	text, err := json.Marshal(receipt{id, totals})
+	text, err := json.Marshal(receipt{volume, totals})
 	if err != nil {
 		return err
 	}
@@ -66,9 +66,9 @@ func Copy(ctx context.Context, id string, log func(line string)) error {
 }
 
 // pod returns the pod that copies. Unless it is privileged, it meets the baseline Pod Security Standard.
-func (r Record) pod() *corev1.Pod {
+func (r Record) pod(volume string) *corev1.Pod {
 	c := corev1.Container{
-		Name: container, Image: r.Image, ImagePullPolicy: corev1.PullIfNotPresent, Command: []string{"berth", CopyCommand, r.ID},
+		Name: container, Image: r.Image, ImagePullPolicy: corev1.PullIfNotPresent, Command: []string{"berth", CopyCommand, volume},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
 			corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("128Mi"),
@@ -105,8 +105,8 @@ func (r Record) pod() *corev1.Pod {
 	}
 }
 
-// outcome returns what the pod has copied and verified, or why it has not.
-func (r Record) outcome(pod *corev1.Pod) (none verifiedcopy.Totals, _ error) {
+// outcome returns what the pod has copied to that volume and verified, or why it has not.
+func (r Record) outcome(pod *corev1.Pod, volume string) (none verifiedcopy.Totals, _ error) {
 	// The container decides, since a sidecar that was injected would keep the pod running.
 	var state corev1.ContainerState
 	for _, status := range pod.Status.ContainerStatuses {
@@ -124,8 +124,8 @@ func (r Record) outcome(pod *corev1.Pod) (none verifiedcopy.Totals, _ error) {
 		return none, abandon("the copy failed: %s", reason)
 	case ended != nil:
 		var got receipt
-		if json.Unmarshal([]byte(ended.Message), &got) != nil || got.ID != r.ID {
-			return none, abandon("image %s ended without saying that it had verified a copy", r.Image)
+		if json.Unmarshal([]byte(ended.Message), &got) != nil || got.Volume != volume {
+			return none, abandon("image %s ended without saying that it had verified a copy in %s", r.Image, volume)
 		}
 		return got.Totals, nil
 	case podspec.Ended(pod) || pod.DeletionTimestamp != nil:
