@@ -49,6 +49,7 @@ func TestJoined(t *testing.T) {
 		berthsOwnVolumeGrows,
 		aRestrictedSidecarSharesItsFUSEMount,
 		localVolumesKeepOffBerthsDisks,
+		anotherDriversClaimIsAdopted,
 		podsRunOnWithoutTheAPIServer,
 		podsWhoseCopiesAreLostWaitForTheAPIServer,
 		podsWhoseCopiesAreLostStopWithTheNode,
