@@ -34,7 +34,7 @@ finish, or with --cancel to give the claim its old volume back.`,
 	flags.StringVar(&request.Node, "to", "", "make the new volume on this `node` (default: the emptiest that reaches the old one)")
 	flags.Var(&size, "size", "the new volume's `size` (default: the old one's)")
 	flags.StringVar(&request.Image, "image", "", "copy with this `image` of berth (default: the controller's)")
-	flags.BoolVar(&request.Privileged, "privileged", false, "copy in a privileged pod, which alone can see trusted.* attributes")
+	flags.BoolVar(&request.Privileged, "privileged", false, "copy in a privileged pod, which device nodes and trusted.* attributes need")
 	dryRun := flags.Bool("dry-run", false, "check and print the plan, and change nothing")
 	cancel := flags.Bool("cancel", false, "undo an unfinished adoption")
 	cmd.MarkFlagsOneRequired("class", "cancel")

@@ -44,11 +44,11 @@ func (a *Adoption) copy(ctx context.Context) error {
 	if !bound(source, a.old) || claim.Status.Phase != corev1.ClaimLost {
 		return cmp.Or(a.nudge(ctx, source, corev1.ClaimBound), a.nudge(ctx, claim, corev1.ClaimLost), waitFor("Kubernetes to take the old volume from claim %s", claim.Name))
 	}
-	target, err := a.provision(ctx)
-	if err != nil {
+	if err := a.checkUnused(ctx); err != nil {
 		return err
 	}
-	if err := a.checkUnused(ctx); err != nil {
+	target, err := a.provision(ctx)
+	if err != nil {
 		return err
 	}
 	pod, err := ensure(ctx, a.client.Pods, a.pod(target.Name))

@@ -65,7 +65,8 @@ func Copy(ctx context.Context, volume string, log func(line string)) error {
 	return os.WriteFile(corev1.TerminationMessagePathDefault, text, 0o644)
 }
 
-// pod returns the pod that copies. Unless it is privileged, it meets the baseline Pod Security Standard.
+// pod returns the pod that copies. Unless it is privileged, it meets the baseline Pod Security
+// Standard, and lacks MKNOD, which the light kubelet refuses on a node with no cgroups.
 func (r Record) pod(volume string) *corev1.Pod {
 	c := corev1.Container{
 		Name: container, Image: r.Image, ImagePullPolicy: corev1.PullIfNotPresent, Command: []string{"berth", CopyCommand, volume},
@@ -79,7 +80,7 @@ func (r Record) pod(volume string) *corev1.Pod {
 		security.Privileged = new(true)
 	} else {
 		security.AllowPrivilegeEscalation = new(false)
-		security.Capabilities = &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: []corev1.Capability{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD", "SETFCAP"}}
+		security.Capabilities = &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: []corev1.Capability{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETFCAP"}}
 	}
 	if r.Block() {
 		c.VolumeDevices = []corev1.VolumeDevice{{Name: oldName, DevicePath: mounts + oldName}, {Name: newName, DevicePath: mounts + newName}}
@@ -117,10 +118,12 @@ func (r Record) outcome(pod *corev1.Pod, volume string) (none verifiedcopy.Total
 	switch ended, stalled := state.Terminated, state.Waiting; {
 	case ended != nil && ended.ExitCode != 0:
 		reason := cmp.Or(strings.TrimSpace(ended.Message), fmt.Sprintf("%s, with exit status %d", ended.Reason, ended.ExitCode))
+		reason, _, _ = strings.Cut(reason, "\n")
 		if strings.Contains(strings.ToLower(reason), "no space left") {
 			reason = "the new volume is too small, so give a larger --size: " + reason
+		} else if strings.Contains(reason, "cannot create special file") && !r.Privileged {
+			reason = "only --privileged copies a device node: " + reason
 		}
-		reason, _, _ = strings.Cut(reason, "\n")
 		return none, abandon("the copy failed: %s", reason)
 	case ended != nil:
 		var got receipt
