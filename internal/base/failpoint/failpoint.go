@@ -17,6 +17,7 @@ type Point string
 // The points.
 const (
 	AdoptFenced   Point = "adopt-fenced"
+	AdoptStarted  Point = "adopt-started"
 	AdoptVerified Point = "adopt-verified"
 	AdoptReserved Point = "adopt-reserved"
 	AdoptDeleted  Point = "adopt-deleted"

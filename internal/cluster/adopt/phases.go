@@ -55,6 +55,7 @@ func (a *Adoption) copy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	failpoint.AdoptStarted.Reach()
 	if a.Copied, err = a.outcome(pod, target.Name); err != nil {
 		if _, waits := errors.AsType[waiting](err); waits && pod.Status.Phase == corev1.PodRunning {
 			if text, ok := a.progress(ctx, pod); ok {

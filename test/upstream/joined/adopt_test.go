@@ -114,7 +114,7 @@ func anotherDriversClaimIsAdopted(s *scene) {
 	wantUntouched()
 
 	// A workload that comes back too early waits, and then gets the copy.
-	s.adopt(killed, failpoint.AdoptFenced, data)
+	s.adopt(killed, failpoint.AdoptStarted, data)
 	s.apply(`{apiVersion: v1, kind: Pod, metadata: {name: early}, spec: {` + using("data") + `}}`)
 	for _, point := range []failpoint.Point{failpoint.AdoptVerified, failpoint.AdoptReserved, failpoint.AdoptDeleted, failpoint.AdoptReplaced} {
 		s.adopt(killed, point, data)
