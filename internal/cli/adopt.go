@@ -61,9 +61,9 @@ func (a *app) adopt(ctx context.Context, client *kube.Client, request adopt.Requ
 	}
 	plan := fmt.Sprintf("claim %s from PersistentVolume %s to %s of class %s on %s, with image %s",
 		request.Claim, adoption.OldVolume, adoption.Size(), adoption.Class(), adoption.Node, adoption.Image)
-	verb := "copy"
+	verb := "adopt"
 	if adoption.Begun() {
-		verb = "resume copying"
+		verb = "finish adopting"
 	}
 	if dryRun {
 		_, err := fmt.Fprintln(a.stdout, "would", verb, printable(plan))
@@ -72,7 +72,7 @@ func (a *app) adopt(ctx context.Context, client *kube.Client, request adopt.Requ
 	a.notify("about to " + verb + " " + plan)
 	result, err := adoption.Run(ctx, a.notify)
 	if err != nil {
-		return unfinished(err)
+		return unfinished(adoption, err)
 	}
 	if result.Warning != "" {
 		a.notify(result.Warning)
@@ -102,18 +102,22 @@ func (a *app) cancelAdoption(ctx context.Context, client *kube.Client, request a
 		_, err = fmt.Fprintln(a.stdout, printable(undone.Error()))
 		return err
 	}
-	return unfinished(cmp.Or(err, errors.New("the adoption was finished instead")))
+	return unfinished(adoption, cmp.Or(err, errors.New("the adoption was finished instead")))
 }
 
 // unfinished drops an error's type, which could otherwise pass for bad input, after which nothing has changed.
-func unfinished(err error) error {
+func unfinished(adoption *adopt.Adoption, err error) error {
 	if _, undone := errors.AsType[adopt.Undone](err); undone {
 		return errors.New(printable(err.Error()))
 	}
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")
 	}
-	return errors.New(printable(err.Error()) + "\nUntil the adoption ends, no pod can use the claim. Run this again to finish it, or with --cancel to undo it.")
+	advice := "Until the adoption ends, no pod can use the claim. Run this again to finish it, or with --cancel to undo it."
+	if adoption.Committed() {
+		advice = "The copy is verified, and both volumes are kept. Run this again to finish the adoption."
+	}
+	return errors.New(printable(err.Error()) + "\n" + advice)
 }
 
 // copyAdoptedCommand is what the pod of an adoption runs.

@@ -66,9 +66,12 @@ func Find(ctx context.Context, client *kube.Client, namespace, claim string) (*A
 // Begun says whether anything has been changed.
 func (a *Adoption) Begun() bool { return a.Phase != "" }
 
-// Cancel makes Run undo the adoption. It is refused once the copy has been verified.
+// Committed says whether the copy has been verified, after which the adoption can only be finished.
+func (a *Adoption) Committed() bool { return a.Phase == switching }
+
+// Cancel makes Run undo an adoption that is not committed.
 func (a *Adoption) Cancel(ctx context.Context) error {
-	if a.Phase == switching {
+	if a.Committed() {
 		return refuse("the copy of claim %s is verified and may be in use: finish the adoption, which keeps the old volume", a.Claim.Name)
 	}
 	return a.giveUp(ctx, cmp.Or(a.Reason, "the adoption was cancelled"))

@@ -188,7 +188,7 @@ func (a *Adoption) retain(ctx context.Context, pv *corev1.PersistentVolume) erro
 func (a *Adoption) finish(ctx context.Context, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) error {
 	unfit := claim.Spec.VolumeName == "" && claim.Spec.Resources.Requests.Storage().Cmp(*pv.Spec.Capacity.Storage()) > 0
 	if unfit || cmp.Or(claim.Spec.VolumeName, pv.Name) != pv.Name {
-		return fmt.Errorf("something else made a claim %s that DOES NOT HAVE THE DATA, which is safe in PersistentVolumes %s and %s: "+
+		return fmt.Errorf("something else made a claim %s that does not have the data, which is safe in PersistentVolumes %s and %s: "+
 			"stop its pods, and delete that claim", claim.Name, a.OldVolume, pv.Name)
 	}
 	if !bound(claim, pv) {

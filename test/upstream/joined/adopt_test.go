@@ -56,6 +56,7 @@ func anotherDriversClaimIsAdopted(s *scene) {
 	const killed = -1
 	s.loadBerthImage()
 	s.filePool()
+	s.awaitOutput([]string{"get", "nodestorage", s.a.Name, "--output=jsonpath={.status.pools[*].name} "}, s.name)
 	s.kubectl("label", "namespace", s.name, "pod-security.kubernetes.io/enforce=baseline")
 	s.apply(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: SCENE-other}, provisioner: example.com/other}`)
 	dir, raw, blocks := s.root.TempDir(), testbed.NewDisk(s.root, diskBytes), make([]byte, diskBytes)
@@ -91,7 +92,7 @@ func anotherDriversClaimIsAdopted(s *scene) {
 	s.want(s.adopt(2, "", data+" --size 1Gi"), "has room for 1Gi")
 	s.want(s.adopt(2, "", "raw-db-0 --class SCENE --to node-b"), "cannot be mounted on node-b")
 	s.want(s.adopt(2, "", data+" --privileged"), "PodSecurity")
-	s.want(s.adopt(0, "", data+" --dry-run"), "would copy", "image berth")
+	s.want(s.adopt(0, "", data+" --dry-run"), "would adopt", "image berth")
 	wantUntouched()
 
 	s.adopt(killed, failpoint.AdoptFenced, data)
@@ -129,9 +130,13 @@ func anotherDriversClaimIsAdopted(s *scene) {
 	s.awaitOutput([]string{"get", "volumes.berth.io", "--output=jsonpath={.items[*].status.claim}"}, s.name+"/data")
 	s.want(s.adopt(2, "", data), "already berth's")
 
-	// A StatefulSet that finds no claim makes its own, which gets the copy too.
+	// A StatefulSet that finds no claim makes its own, which gets the copy too. One that is too large for it is an error.
 	s.adopt(killed, failpoint.AdoptDeleted, "raw-db-0 --class SCENE")
 	s.kubectl("wait", "--for=delete", "pvc/raw-db-0")
+	s.apply(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: raw-db-0},
+  spec: {storageClassName: SCENE-other, volumeMode: Block, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
+	s.want(s.adopt(1, "", "raw-db-0 --class SCENE"), "does not have the data")
+	s.kubectl("delete", "pvc", "raw-db-0")
 	s.apply(`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {selector: {matchLabels: {app: db}},
   volumeClaimTemplates: [{metadata: {name: raw}, spec: {storageClassName: SCENE-other, volumeMode: Block, accessModes: [ReadWriteOnce], resources: {requests: {storage: 8Mi}}}}],
   template: {metadata: {labels: {app: db}}, spec: {containers: [{name: c, IMAGE, command: [sh, -c, 'IDLE'], volumeDevices: [{name: raw, devicePath: /dev/raw}]}]}}}}`)
