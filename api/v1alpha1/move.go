@@ -43,7 +43,8 @@ type VolumeMove struct {
 // VolumeMoveSpec names a claim, or else a Volume.
 //
 // +kubebuilder:validation:XValidation:rule=`has(self.claimName) == has(self.claimNamespace) && has(self.claimName) != has(self.volume)`,message="set either claimNamespace and claimName, or volume"
-// +kubebuilder:validation:XValidation:rule=`self.?claimNamespace == oldSelf.?claimNamespace && self.?claimName == oldSelf.?claimName && self.?volume == oldSelf.?volume && self.?node == oldSelf.?node && self.?pool == oldSelf.?pool`,message="what moves, and where to, cannot change: make another VolumeMove"
+// +kubebuilder:validation:XValidation:rule=`has(self.claimNamespace) == has(oldSelf.claimNamespace) && (!has(self.claimNamespace) || self.claimNamespace == oldSelf.claimNamespace) && has(self.claimName) == has(oldSelf.claimName) && (!has(self.claimName) || self.claimName == oldSelf.claimName) && has(self.volume) == has(oldSelf.volume) && (!has(self.volume) || self.volume == oldSelf.volume)`,message="what moves cannot change: make another VolumeMove"
+// +kubebuilder:validation:XValidation:rule=`has(self.node) == has(oldSelf.node) && (!has(self.node) || self.node == oldSelf.node) && has(self.pool) == has(oldSelf.pool) && (!has(self.pool) || self.pool == oldSelf.pool)`,message="where it moves to cannot change: make another VolumeMove"
 // +kubebuilder:validation:XValidation:rule=`self.?cancelled.orValue(false) || !oldSelf.?cancelled.orValue(false)`,message="a cancelled move stays cancelled"
 type VolumeMoveSpec struct {
 	// ClaimNamespace and ClaimName name the claim. On the way to another node, the other claims of its pods go with it.
@@ -111,7 +112,7 @@ const (
 
 // VolumeMoveStatus is the controller's record of a move.
 //
-// +kubebuilder:validation:XValidation:rule=`!has(oldSelf.outcome) || self.?outcome == oldSelf.?outcome`,message="the outcome of a move cannot change"
+// +kubebuilder:validation:XValidation:rule=`!has(oldSelf.outcome) || has(self.outcome) && self.outcome == oldSelf.outcome`,message="the outcome of a move cannot change"
 type VolumeMoveStatus struct {
 	Phase MovePhase `json:"phase,omitempty"`
 	// Outcome is set once. A move that is Committed and has Failed has moved its volumes, and kept an old copy that the Message explains.

@@ -116,10 +116,16 @@ spec:
             - message: set either claimNamespace and claimName, or volume
               rule: has(self.claimName) == has(self.claimNamespace) && has(self.claimName)
                 != has(self.volume)
-            - message: 'what moves, and where to, cannot change: make another VolumeMove'
-              rule: self.?claimNamespace == oldSelf.?claimNamespace && self.?claimName
-                == oldSelf.?claimName && self.?volume == oldSelf.?volume && self.?node
-                == oldSelf.?node && self.?pool == oldSelf.?pool
+            - message: 'what moves cannot change: make another VolumeMove'
+              rule: has(self.claimNamespace) == has(oldSelf.claimNamespace) && (!has(self.claimNamespace)
+                || self.claimNamespace == oldSelf.claimNamespace) && has(self.claimName)
+                == has(oldSelf.claimName) && (!has(self.claimName) || self.claimName
+                == oldSelf.claimName) && has(self.volume) == has(oldSelf.volume) &&
+                (!has(self.volume) || self.volume == oldSelf.volume)
+            - message: 'where it moves to cannot change: make another VolumeMove'
+              rule: has(self.node) == has(oldSelf.node) && (!has(self.node) || self.node
+                == oldSelf.node) && has(self.pool) == has(oldSelf.pool) && (!has(self.pool)
+                || self.pool == oldSelf.pool)
             - message: a cancelled move stays cancelled
               rule: self.?cancelled.orValue(false) || !oldSelf.?cancelled.orValue(false)
           status:
@@ -322,7 +328,8 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: the outcome of a move cannot change
-              rule: '!has(oldSelf.outcome) || self.?outcome == oldSelf.?outcome'
+              rule: '!has(oldSelf.outcome) || has(self.outcome) && self.outcome ==
+                oldSelf.outcome'
         required:
         - spec
         type: object
