@@ -196,13 +196,9 @@ func aBudgetHoldsAMoveAndACancelLeavesTheSource(s *scene) {
 	s.dieAt(s.b, failpoint.MoveReceived)
 	move = s.startMove("data", s.b)
 	s.b.agent.Wait()
-	s.eventually(func() error {
-		if n := s.nodeOf("db-0"); n != s.b {
-			return fmt.Errorf("the pod is on %s", n.name)
-		}
-		return nil
-	})
+	s.awaitDatabase(s.b)
 	s.check(s.api.Moves.Delete(s.ctx, move))
+	s.awaitDatabase(s.a)
 	tenant.stop()
 	tenant = s.tenant("data", tenant.synced)
 	s.b.start(s.T)

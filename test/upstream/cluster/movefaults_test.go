@@ -125,6 +125,7 @@ func aMoveWhoseObjectIsLostIsSettledByItsVolume(s *scene) {
 	s.leader.controller.Wait()
 	s.lose(move)
 	s.reviveController()
+	s.awaitDatabase(m.to)
 	m.arrive()
 
 	// It names the old node still, so the source is unsealed. Only the PersistentVolume is wrong.

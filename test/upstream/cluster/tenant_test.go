@@ -144,3 +144,14 @@ func (t *tenant) onlyIf(n *node, should bool) error {
 	}
 	return nil
 }
+
+// awaitDatabase waits for the pod db-0 to be on a node.
+func (s *scene) awaitDatabase(want *node) {
+	s.Helper()
+	s.eventually(func() error {
+		if n := s.nodeOf("db-0"); n != want {
+			return fmt.Errorf("the pod is on %s", n.name)
+		}
+		return nil
+	})
+}
