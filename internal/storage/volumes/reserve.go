@@ -113,6 +113,9 @@ func place(v pool.View, demands []placement.Demand) (taken []model.DiskID, err e
 	}
 	for _, planned := range plan.Volumes {
 		record := newVolume(planned, pool.KindOf(*v.Pool(planned.Pool)))
+		if err := checkOnlyCopy(v.State, record); err != nil {
+			return nil, err
+		}
 		ids, err := v.Of(record).Place(&record, planned)
 		if err != nil {
 			return nil, err

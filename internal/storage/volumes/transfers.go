@@ -94,6 +94,16 @@ func (t *Transfers) checkUnsent(v ledger.Volume) error {
 	return nil
 }
 
+// checkOnlyCopy refuses a new record that would have the files of another copy of its volume, or the name that one is to take.
+func checkOnlyCopy(state ledger.State, v ledger.Volume) error {
+	for other := range state.Volumes.All() {
+		if other.Handle() == v.Handle() && (other.Arriving() || other.Directory != "" && other.Pool == v.Pool) {
+			return fmt.Errorf("the name %q is %w by the copy %q in pool %q", v.Handle(), model.ErrInUse, other.Name, other.Pool)
+		}
+	}
+	return nil
+}
+
 // noteSending records whether a transfer may freeze the volume.
 func (t *Transfers) noteSending(name string) error {
 	t.noting.Lock()
