@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -12,6 +13,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"time"
 
 	"berth.io/berth/internal/model"
 )
@@ -28,10 +30,14 @@ type Inlet struct {
 // Server lets peers reach the Targets of a node. It listens only while it has any. It is safe for concurrent use.
 type Server struct {
 	Log *slog.Logger
+	// Silence, if set, replaces how long a peer may stall in the middle of a call, which keeps its Target from ending.
+	Silence time.Duration
 
-	mu      sync.Mutex
-	inlets  map[string]Inlet
-	server  *http.Server
+	mu     sync.Mutex
+	inlets map[string]Inlet
+	server *http.Server
+	// served is closed once server no longer listens.
+	served  chan struct{}
 	address string
 }
 
@@ -48,8 +54,10 @@ func (s *Server) Open(ctx context.Context, address, id string, inlet Inlet) (str
 			Handler: s.routes(), ReadHeaderTimeout: silence, IdleTimeout: 6 * silence, MaxHeaderBytes: mostMessageBytes,
 			ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 		}
-		s.server, s.address, s.inlets = server, listener.Addr().String(), map[string]Inlet{}
+		served := make(chan struct{})
+		s.server, s.served, s.address, s.inlets = server, served, listener.Addr().String(), map[string]Inlet{}
 		go func() {
+			defer close(served)
 			_ = server.Serve(tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS13, GetConfigForClient: s.greet}))
 		}() // Close ends it.
 	}
@@ -63,6 +71,7 @@ func (s *Server) Close(id string) {
 	defer s.mu.Unlock()
 	if delete(s.inlets, id); len(s.inlets) == 0 && s.server != nil {
 		_ = s.server.Close() // Nothing of it is wanted any more.
+		<-s.served
 		s.server = nil
 	}
 }
@@ -86,9 +95,33 @@ func (s *Server) greet(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 
 type call struct {
 	Target
-	http.ResponseWriter
+	stream  stream
 	request *http.Request
 	session Session
+}
+
+// stream reads a request and writes its response, and gives up on a peer that is connected and does neither.
+type stream struct {
+	body     io.Reader
+	response http.ResponseWriter
+	silence  time.Duration
+}
+
+func (s stream) Read(p []byte) (int, error) {
+	if err := http.NewResponseController(s.response).SetReadDeadline(time.Now().Add(s.silence)); err != nil {
+		return 0, err
+	}
+	return s.body.Read(p)
+}
+
+func (s stream) Write(p []byte) (written int, err error) {
+	const pieceBytes = 64 << 10
+	for n := 0; written < len(p) && err == nil; written += n {
+		if n, err = 0, http.NewResponseController(s.response).SetWriteDeadline(time.Now().Add(s.silence)); err == nil {
+			n, err = s.response.Write(p[written:min(written+pieceBytes, len(p))])
+		}
+	}
+	return written, err
 }
 
 func (c call) decode(message any) error {
@@ -103,7 +136,7 @@ func (s *Server) routes() http.Handler {
 			return err
 		}
 		return c.Begin(ctx, c.session, offer, func(sums io.Reader) error {
-			_, _ = io.Copy(c.ResponseWriter, sums) // The sender notices if any is missing.
+			_, _ = io.Copy(c.stream, sums) // The sender notices if any is missing.
 			return nil
 		})
 	})
@@ -112,7 +145,7 @@ func (s *Server) routes() http.Handler {
 		if err != nil {
 			return err
 		}
-		return c.Target.Write(ctx, c.session, offset, c.request.ContentLength, c.request.Body)
+		return c.Write(ctx, c.session, offset, c.request.ContentLength, c.stream)
 	})
 	s.handle(mux, "sync", func(ctx context.Context, c call) error { return c.Sync(ctx, c.session) })
 	s.handle(mux, "finish", func(ctx context.Context, c call) error {
@@ -132,9 +165,10 @@ func (s *Server) handle(mux *http.ServeMux, verb string, serve func(context.Cont
 		if err == nil {
 			err = inlet.Peer.check(*r.TLS)
 		}
+		c := call{inlet.Target, stream{r.Body, w, cmp.Or(s.Silence, silence)}, r, Session(r.PathValue("session"))}
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusForbidden)
-		} else if err := serve(r.Context(), call{inlet.Target, w, r, Session(r.PathValue("session"))}); errors.Is(err, model.ErrInvalid) {
+		} else if err := serve(r.Context(), c); errors.Is(err, model.ErrInvalid) {
 			http.Error(w, err.Error(), http.StatusUnprocessableEntity)
 		} else if err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
