@@ -142,6 +142,42 @@ func TestNoWriteIsLostWhileMarksAreTaken(t *testing.T) {
 	}
 }
 
+// settle waits for a still moment.
+func (w watched) settle() (proven bool) {
+	for still := false; !still; {
+		var err error
+		still, proven, err = w.Settle()
+		testbed.Check(w.t, err)
+	}
+	return proven
+}
+
+func TestSettlingFindsAMissedWriteOnce(t *testing.T) {
+	w := watch(t, units.Mi, units.Mi/2)
+	w.write(units.Mi/2, chunk)
+	testbed.WantEqual(t, "the proofs", []bool{w.settle(), w.settle()}, []bool{false, true})
+}
+
+func TestAMissedWriteFailsAProofAmidOtherWrites(t *testing.T) {
+	w := watch(t, units.Mi, units.Mi/2)
+	for range 20 {
+		var writing sync.WaitGroup
+		for writer := range int64(4) {
+			writing.Go(func() {
+				for range 8 {
+					w.write(writer*chunk, chunk)
+				}
+			})
+		}
+		w.write(units.Mi/2, chunk)
+		amid := w.settle()
+		// A write that only the tracker has counted so far may hide it, but only until that has landed.
+		if writing.Wait(); w.settle() && amid {
+			t.Fatal("a missed write has passed both proofs")
+		}
+	}
+}
+
 func TestADeviceOfAnotherKindIsRefused(t *testing.T) {
 	_, err := writetrack.Start(blockdev.Number{Major: 4095, Minor: 1}, units.Mi, chunk)
 	testbed.WantError(t, err, "neither a loop device")
