@@ -93,7 +93,9 @@ type Sender struct {
 
 	mu     sync.Mutex
 	wished Wish
-	status SendStatus
+	// steered is closed when wished changes.
+	steered chan struct{}
+	status  SendStatus
 	// abandon ends the attempt that uses the wished target.
 	abandon context.CancelFunc
 }
@@ -105,7 +107,7 @@ func (t *Transfers) Send(sending Sending) *Sender {
 	if s := t.senders[sending.ID]; s != nil {
 		return s
 	}
-	s := &Sender{Sending: sending, t: t, wake: make(chan struct{}, 1), status: SendStatus{Stage: StageCopying}, abandon: func() {}}
+	s := &Sender{Sending: sending, t: t, wake: make(chan struct{}, 1), steered: make(chan struct{}), status: SendStatus{Stage: StageCopying}, abandon: func() {}}
 	kind := model.JobSend
 	if sending.Move {
 		kind = model.JobMove
@@ -137,7 +139,8 @@ func (s *Sender) Steer(wish Wish) {
 		s.abandon()
 	}
 	if wish != s.wished {
-		s.wished = wish
+		close(s.steered)
+		s.wished, s.steered = wish, make(chan struct{})
 		s.nudge()
 	}
 }
@@ -329,12 +332,26 @@ func (o *outlet) begin(offer transfer.Offer, read func(sums io.Reader) error) er
 	return err
 }
 
+// pace waits until the limit allows that many bytes, or another wish has replaced it.
+func (s *Sender) pace(ctx context.Context, bytes int) error {
+	s.mu.Lock()
+	wish, steered := s.wished, s.steered
+	s.mu.Unlock()
+	if wish.Limit == nil || wish.Cutover {
+		return nil
+	}
+	select {
+	case <-time.After(wish.Limit.ReserveN(time.Now(), bytes).Delay()):
+	case <-steered:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
 func (o *outlet) WriteAt(data []byte, offset int64) (int, error) {
 	for left := len(data); left > 0; left -= limitBurst {
-		if wish := o.sender.wish(); wish.Limit != nil && !wish.Cutover {
-			if err := wish.Limit.WaitN(o.ctx, min(left, limitBurst)); err != nil {
-				return 0, err
-			}
+		if err := o.sender.pace(o.ctx, min(left, limitBurst)); err != nil {
+			return 0, err
 		}
 	}
 	if err := o.target.Write(o.ctx, o.session, offset, int64(len(data)), bytes.NewReader(data)); err != nil {
