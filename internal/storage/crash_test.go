@@ -49,6 +49,8 @@ func victim(dir string, args []string) {
 	case "drain":
 		must(0, core.Drains.Start(ctx, args[1]))
 		must(0, core.Drains.Follow(ctx, args[1], func(model.Disk) {}))
+	case "move":
+		moveAsVictim(core, dir, args[1], args[2] == "undo")
 	case "wipe":
 		must(0, core.Disks.Wipes.Request(ctx, args[1], func(_, _ int64) {}))
 	}

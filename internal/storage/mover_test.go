@@ -223,6 +223,16 @@ func (n *node) startPod(name string) (data string) {
 
 func (n *node) stopPod(name string) { n.t.Helper(); check(n.t, stopPod(n.Engine, n.dir, name)) }
 
+// reopen starts the node again, if need be with no ledger.
+func (n *node) reopen(loseLedger bool) {
+	n.t.Helper()
+	if n.close(); loseLedger {
+		check(n.t, os.Remove(n.ledgerPath()))
+	}
+	n.open()
+	n.run()
+}
+
 // store has a pod put a word in the volume, and leaves that running.
 func (s *site) store() (data string) {
 	data = s.from.startPod("v")
