@@ -1,21 +1,22 @@
 // Package storage opens one node's ledger, disks, pools, volumes and jobs, and wires them together.
 // Every driver reaches a disk or a volume through its Engine. It knows no API server, and erases
-// data only for a deletion, a drain, a wipe and a Pool's afterUse.
+// data only for a deletion, a move, a drain, a wipe and a Pool's afterUse.
 //
 // Every change is recorded before it is carried out, and is finished or undone after a crash.
 //
 // Each lock belongs to one type. They are taken in this order. A job waits for its turn with no lock, and holds one
-// of the first four only to commit its result, but that a copy holds the capture of its live source while it reads that:
+// of the first four only to commit its result, but that a transfer holds its turn for its first pass, and a copy
+// the capture of its live source while it reads that:
 //
-//  1. Engine.configuring, or lvm.Groups.mu
-//  2. a volume's capture, in volumes.Manager
+//  1. Engine.configuring, lvm.Groups.mu, or a turn at a first pass, in volumes.Transfers
+//  2. a volume's capture, in volumes.Manager, or volumes.Receiver.mu
 //  3. a volume's lock, in volumes.Manager, or a claim's, in grants.Claims
-//  4. a disk's lock, in disks.Manager
+//  4. a disk's lock, in disks.Manager, or volumes.Transfers.noting
 //  5. a volume group's turn, in lvm.Reports; file.Directories.marking; health.Monitor.diagnosing
 //  6. disks.Links.mu, and then guards.Keeper.mu
 //  7. a disk's examination, the survey, or the saving of readings, in disks.Manager
 //  8. the ledger's commit, or its mirror
-//  9. the mutexes that only guard fields, under which nothing else is taken
+//  9. the mutexes that only guard fields, under which nothing else is taken, but others of them under volumes.Transfers.mu
 package storage
 
 import (
