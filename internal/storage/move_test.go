@@ -42,7 +42,7 @@ func TestAVolumeMovesUnderAWriterWithEveryWrite(t *testing.T) {
 				m.fence()
 				writer.goOn(t)
 				writer.stop()
-				s.from.stopPod("v")
+				s.from.stopPod()
 				s.finish(m)
 				s.wantIn("q", func(data string) { wantPages(t, data, writer.written.Load()) })
 			})
@@ -60,10 +60,10 @@ func TestAPodMayRestartOrFirstStartWhileItsVolumeMoves(t *testing.T) {
 				}
 				m := s.start()
 				if m.await(volumes.StageCaughtUp); running {
-					s.from.stopPod("v")
+					s.from.stopPod()
 				}
 				s.store()
-				s.from.stopPod("v")
+				s.from.stopPod()
 				s.finish(m)
 				s.wantIn("q", s.hasWord)
 			})
@@ -73,7 +73,7 @@ func TestAPodMayRestartOrFirstStartWhileItsVolumeMoves(t *testing.T) {
 
 func (s *site) snapshot() model.Volume {
 	s.store()
-	defer s.from.stopPod("v")
+	defer s.from.stopPod()
 	return must(s.from.Volumes.Snapshot(s.t.Context(), model.SnapshotRequest{Name: "s", Source: "v"}))
 }
 
@@ -132,7 +132,7 @@ func TestARawVolumeInUseIsNotClonedToAnotherNode(t *testing.T) {
 		t.Errorf("got %+v", status)
 	}
 	s.undo()
-	s.from.stopPod("v")
+	s.from.stopPod()
 	s.wantIn("p", s.hasWord)
 }
 
@@ -140,7 +140,7 @@ func TestEveryByteThatIsSentCountsAgainstTheLimitUntilTheCutover(t *testing.T) {
 	s := newSite(t, localFiles, "")
 	data := s.from.startPod("v")
 	check(t, os.WriteFile(data, bytes.Repeat([]byte("precious"), int(units.Mi/8)), 0))
-	s.from.stopPod("v")
+	s.from.stopPod()
 	// It is never refilled, so its tokens count what was sent.
 	limit := rate.NewLimiter(rate.Limit(1e-6), int(units.Mi))
 	m := startTransfer(s.from.Engine, s.to.Engine, "v", must(s.from.Volumes.Get("v")).Destination(transferID, "q"), volumes.Wish{Limit: limit})
@@ -149,7 +149,7 @@ func TestEveryByteThatIsSentCountsAgainstTheLimitUntilTheCutover(t *testing.T) {
 
 	// This one waits for its tokens, and must not go on doing so.
 	writeAt(t, s.from.startPod("v"), 2*units.Mi)
-	s.from.stopPod("v")
+	s.from.stopPod()
 	m.wish.Limit = rate.NewLimiter(limit.Limit(), limit.Burst())
 	m.wish.Limit.AllowN(time.Now(), limit.Burst())
 	m.sender.Steer(m.wish)
@@ -196,7 +196,7 @@ func TestWhatWouldHarmAMoveIsRefused(t *testing.T) {
 	wantError(t, mayPublish(), model.ErrInUse)
 	testbed.WantEqual(t, "the role of a volume that is mounted", must(n.Volumes.Get("v")).Role, "")
 
-	n.stopPod("v")
+	n.stopPod()
 	m.send()
 	for range 2 {
 		wantKept()
@@ -251,7 +251,7 @@ func TestAnUndoneMoveLeavesItsSourceAsItWas(t *testing.T) {
 		func(*site, *mover) {},
 		func(_ *site, m *mover) { m.await(volumes.StageCaughtUp) },
 		func(_ *site, m *mover) { m.fence() },
-		func(s *site, m *mover) { s.from.stopPod("v"); m.send() },
+		func(s *site, m *mover) { s.from.stopPod(); m.send() },
 	}
 	for _, r := range []route{remoteFiles, {placement.Whole, placement.Whole, false}} {
 		for reached := range stages {
@@ -265,7 +265,7 @@ func TestAnUndoneMoveLeavesItsSourceAsItWas(t *testing.T) {
 				s.undo()
 				s.undo()
 				testbed.WantEqual(t, "the volume", must(s.from.Volumes.Get("v")), before)
-				s.from.stopPod("v")
+				s.from.stopPod()
 				s.wantEmpty("q")
 				s.from.reopen(reached == len(stages)-1)
 				s.wantIn("p", s.hasWord)
@@ -281,7 +281,7 @@ func TestACancelledMoveLetsGoOfItsVolume(t *testing.T) {
 	m.fence()
 	check(t, s.from.Jobs.Cancel(t.Context(), jobs.ID(model.JobMove, transferID)))
 	m.await(volumes.StageFailed)
-	s.from.stopPod("v")
+	s.from.stopPod()
 	testbed.WantEqual(t, "the copies that can be staged", len(s.stageable()), 1)
 	check(t, s.from.Volumes.Delete(t.Context(), "v"))
 	s.undo()
@@ -293,7 +293,7 @@ func TestAnOperatorKeepsOneCopyOfAnAbandonedMoveAndDiscardsTheOther(t *testing.T
 		t.Run(keep, func(t *testing.T) {
 			s, ctx := newSite(t, remoteFiles, placement.Ext4), t.Context()
 			s.store()
-			s.from.stopPod("v")
+			s.from.stopPod()
 			s.start().send()
 			from, to := s.from.Volumes.Transfers, s.to.Volumes.Transfers
 			from.Stop(transferID)
@@ -321,7 +321,7 @@ func (s *site) writeLast() *mover {
 	m.await(volumes.StageCaughtUp)
 	m.fence()
 	writeAt(s.t, data, movedBytes-units.Mi)
-	s.from.stopPod("v")
+	s.from.stopPod()
 	return m
 }
 

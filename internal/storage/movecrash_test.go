@@ -55,7 +55,7 @@ func (s *site) crashMove(at failpoint.Point, outcome string, loseLedger bool) co
 	for _, n := range s.nodes() {
 		n.reopen(loseLedger)
 	}
-	s.from.stopPod("v")
+	s.from.stopPod()
 	digest, _ := os.ReadFile(filepath.Join(s.from.dir, decisionFile))
 	return copier.Digest(digest)
 }
@@ -121,7 +121,7 @@ func TestAnOldLedgerNeitherRevivesNorErasesACopy(t *testing.T) {
 				s := newSite(t, localFiles, placement.Ext4)
 				n := s.from
 				s.store()
-				n.stopPod("v")
+				n.stopPod()
 				var m *mover
 				var ledgers [][]byte
 				for _, step := range []func(){func() { m = s.start(); m.await(volumes.StageCaughtUp) }, func() { m.send() }, s.commit}[:reached] {

@@ -221,7 +221,7 @@ func (n *node) startPod(name string) (data string) {
 	return data
 }
 
-func (n *node) stopPod(name string) { n.t.Helper(); check(n.t, stopPod(n.Engine, n.dir, name)) }
+func (n *node) stopPod() { n.t.Helper(); check(n.t, stopPod(n.Engine, n.dir, "v")) }
 
 // reopen starts the node again, if need be with no ledger.
 func (n *node) reopen(loseLedger bool) {
@@ -234,13 +234,12 @@ func (n *node) reopen(loseLedger bool) {
 }
 
 // store has a pod put a word in the volume, and leaves that running.
-func (s *site) store() (data string) {
-	data = s.from.startPod("v")
+func (s *site) store() {
+	data := s.from.startPod("v")
 	if s.fsType != "" {
 		check(s.t, os.WriteFile(data, nil, 0o600))
 	}
 	writeAt(s.t, data, 0)
-	return data
 }
 
 // stageable returns the nodes on which a pod can have the volume.
@@ -250,7 +249,7 @@ func (s *site) stageable() (nodes []*node) {
 			err = v.Stage(s.t.Context(), volumes.Staging{Path: filepath.Join(n.dir, "v")})
 			if v.Unlock(); err == nil {
 				nodes = append(nodes, n)
-				n.stopPod("v")
+				n.stopPod()
 			}
 		}
 	}
@@ -268,7 +267,7 @@ func (s *site) wantIn(pool string, read func(data string)) {
 		s.t.Errorf("the volume is %+v", v)
 	}
 	read(n.startPod("v"))
-	n.stopPod("v")
+	n.stopPod()
 	for _, each := range s.nodes() {
 		if _, err := each.Volumes.Get("v"); each != n && err == nil || len(each.Volumes.Transfers.Copies()) > 0 {
 			s.t.Errorf("a node is left with %v", each.View().VolumeNames())

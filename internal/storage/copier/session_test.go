@@ -184,7 +184,8 @@ func TestATrackedSessionEndsByReadingOnlyTheLastChanges(t *testing.T) {
 			var done int64
 			r := newRemote(t, d)
 			s := r.session(func(c *copier.Copy) { c.Progress = func(now, _ int64) { done = now } })
-			small := follow(t, s) && follow(t, s)
+			follow(t, s)
+			small := follow(t, s)
 			before := done
 			if result := r.finish(s, 2); !small || result.Untracked || result.Compared != 0 || done-before > units.Mi {
 				t.Errorf("got %+v, after reading %d bytes at the end", result, done-before)

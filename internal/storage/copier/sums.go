@@ -22,7 +22,7 @@ const (
 
 // ChunkBytes returns the unit in which a volume of that size is compared and copied.
 func ChunkBytes(size int64) int64 {
-	chunk := int64(leastChunk)
+	chunk := leastChunk
 	for size > chunk*mostChunks {
 		chunk *= 2
 	}

@@ -77,11 +77,12 @@ func (s *Sender) move(ctx context.Context, to *outlet, progress jobs.Progress) (
 	for flushed := false; ; {
 		cutover := s.wish().Cutover
 		if cutover && f.copied {
-			if err := s.seal(ctx, f); err == nil {
+			switch err := s.seal(ctx, f); {
+			case err == nil:
 				return s.finish(ctx, f, to)
-			} else if !errors.Is(err, model.ErrInUse) {
+			case !errors.Is(err, model.ErrInUse):
 				return "", err
-			} else {
+			default:
 				s.report(func(status *SendStatus) { status.Reason = "waiting for its pods to stop: " + err.Error() })
 			}
 		}
