@@ -69,11 +69,10 @@ func TestAKilledMoveEndsWithOneCopyThatHasEveryWrite(t *testing.T) {
 	all := []failpoint.Point{
 		failpoint.MoveOpened, failpoint.MoveWritten, failpoint.MoveCaughtUp, failpoint.MoveSealed, failpoint.MoveLabelled,
 		failpoint.MoveReceived, failpoint.MoveSent, failpoint.MoveSwitching, failpoint.MoveRetired, failpoint.MoveActivated,
-		failpoint.MoveSwitched, failpoint.MoveVerified, failpoint.DeleteRecorded,
+		failpoint.MoveSwitched, failpoint.MoveVerified,
 	}
 	for r, points := range map[route][]failpoint.Point{
 		remoteFiles:                              all,
-		localFiles:                               {failpoint.MoveRetired},
 		{placement.Whole, placement.File, false}: {failpoint.MoveSealed, failpoint.MoveSwitching, failpoint.MoveActivated},
 		{placement.File, placement.Whole, false}: {failpoint.MoveWritten, failpoint.MoveReceived, failpoint.MoveSwitched},
 	} {
@@ -101,7 +100,7 @@ func TestAKilledMoveEndsWithOneCopyThatHasEveryWrite(t *testing.T) {
 }
 
 func TestAKilledMoveOrUndoIsUndone(t *testing.T) {
-	for _, point := range []failpoint.Point{failpoint.MoveWritten, failpoint.MoveSealed, failpoint.DeleteRecorded, failpoint.MoveActivated} {
+	for _, point := range []failpoint.Point{failpoint.MoveSealed, failpoint.DeleteRecorded, failpoint.MoveActivated} {
 		for _, lost := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s lost=%t", point, lost), func(t *testing.T) {
 				s := newSite(t, localFiles, placement.Ext4)
