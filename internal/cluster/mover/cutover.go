@@ -117,14 +117,22 @@ func (r *run) cutOver(ctx context.Context, s survey) error {
 		}
 		failpoint.MoveEvicted.Reach()
 	}
+	if len(pods) == 0 {
+		problem = cmp.Or(problem, s.held) // Something other than a pod has the volume.
+	}
 	// A budget may take its time while all the pods still run. Once one waits for its volume, it may never allow the next.
 	if running := slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }); len(running) < len(status.Pods) {
 		problem = cmp.Or(problem, refusal)
 	}
-	if status.Message = cmp.Or(problem, refusal, "stopping its pods, and copying the last changes"); problem == "" {
+	if status.Message = cmp.Or(refusal, "stopping its pods, and copying the last changes"); problem == "" {
 		r.stalled.Delete(r.move.UID)
-	} else if since, _ := r.stalled.LoadOrStore(r.move.UID, time.Now()); time.Since(since.(time.Time)) > cutoverPatience {
+		return nil
+	}
+	switch since, _ := r.stalled.LoadOrStore(r.move.UID, time.Now()); {
+	case time.Since(since.(time.Time)) > cutoverPatience:
 		return r.abort(ctx, fmt.Sprintf("it could not go on for %v: %s", cutoverPatience, problem))
+	case time.Since(since.(time.Time)) > cutoverPeriod: // Most last a moment, and are not worth a write.
+		status.Message = problem
 	}
 	return nil
 }
@@ -139,6 +147,9 @@ func (r *run) finish(ctx context.Context) error {
 		}
 	}
 	if i := slices.IndexFunc(status.Volumes, func(moving v1alpha1.MovingVolume) bool { return !moving.Switched }); i >= 0 {
+		if r.Storages.Get(status.Node) == nil && r.forgotten(status.Volumes[i].Name) {
+			return r.end(ctx, fmt.Sprintf("node %s was forgotten before it had taken it up; node %s keeps the old copy, which berth check names", status.Node, status.SourceNode))
+		}
 		status.Message = cmp.Or(r.silence(status.Node), r.report(status.Node, status.Volumes[i].Transfer).Reason, "switching to the new copy")
 		return nil
 	}
@@ -161,6 +172,11 @@ func (r *run) finish(ctx context.Context) error {
 		}
 	}
 	return r.end(ctx, strings.Join(kept, "; "))
+}
+
+func (r *run) forgotten(name string) bool {
+	v := r.Volumes.Get(name)
+	return v == nil || v.Spec.Forgotten
 }
 
 // switchVolume makes a Volume name its new place, and notes when the node there has taken it up.

@@ -151,6 +151,8 @@ func (r *run) abort(ctx context.Context, why string) error {
 type survey struct {
 	// failure is final, problem is tried again, and waiting is no fault.
 	failure, problem, waiting string
+	// held says what keeps a volume from being sealed.
+	held string
 	// caughtUp and received are true of every volume.
 	caughtUp, received bool
 }
@@ -215,6 +217,9 @@ func (r *run) survey() survey {
 		sent, got := r.report(status.SourceNode, moving.Transfer), r.report(status.Node, moving.Transfer)
 		s.hear(status.Node, got)
 		s.hear(status.SourceNode, sent)
+		if sent.Old == nil && sent.Reason != "" {
+			s.held = "node " + status.SourceNode + ": " + sent.Reason
+		}
 		complete := got.New != nil && got.New.Role == string(model.Received)
 		sealed := sent.Stage == string(volumes.StageSent) && sent.Old != nil && sent.Old.Role == string(model.Sealed)
 		if sealed && !complete {
