@@ -105,7 +105,7 @@ func (c *cluster) startControllers(t *testing.T) {
 	}
 	launch("kube-scheduler")
 	launch("kube-controller-manager", "--use-service-account-credentials",
-		"--controllers=daemonset-controller,serviceaccount-controller,root-ca-certificate-publisher-controller,"+
+		"--controllers=daemonset-controller,replicaset-controller,serviceaccount-controller,root-ca-certificate-publisher-controller,"+
 			"persistentvolume-binder-controller,persistentvolumeclaim-protection-controller,persistentvolume-protection-controller")
 }
 
