@@ -10,6 +10,8 @@ const (
 	OnDrainParameter = "onDrain"
 	OnDrainMove      = "Move"
 	OnDrainStay      = "Stay"
+	// OnDrainAnnotation on a Node, with the value OnDrainStay, has its drains move nothing, whatever the classes say.
+	OnDrainAnnotation = "berth.io/on-drain"
 	// MoveFinalizer keeps a VolumeMove until it has been finished or undone.
 	MoveFinalizer = "berth.io/move"
 	// ConditionComplete and ConditionFailed say how a VolumeMove has ended.

@@ -29,6 +29,7 @@ others keep their provisioners waiting.`,
 	installationFlag(cmd, &config.Namespace)
 	cmd.Flags().StringVar(&config.Socket, "csi-address", "/run/csi/socket", "serve the provisioner at this `socket`")
 	cmd.Flags().StringVar(&config.Listen, "listen", "", "serve /healthz at this `host:port` (default: nowhere)")
+	cmd.Flags().StringVar(&config.DrainWebhook, "drain-webhook", "", "serve the chart's webhook, by which kubectl drain moves volumes, at this `host:port` (default: nowhere)")
 	cmd.Flags().BoolVar(&config.Capacity, "capacity", true, "publish CSIStorageCapacity; it must match the CSIDriver's storageCapacity")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config.Log = a.daemonLog()

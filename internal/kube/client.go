@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -59,6 +60,7 @@ type Client struct {
 	SigningRequests   Resource[*certificatesv1.CertificateSigningRequest]
 	TokenReviews      Resource[*authenticationv1.TokenReview]
 	AccessReviews     Resource[*authorizationv1.SubjectAccessReview]
+	Webhooks          Resource[*registrationv1.ValidatingWebhookConfiguration]
 
 	tokens Resource[*authenticationv1.TokenRequest]
 	scheme *runtime.Scheme
@@ -87,7 +89,7 @@ func Load(path, context string) (config *rest.Config, namespace string, err erro
 func New(config *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
 	kinds := runtime.NewSchemeBuilder(v1alpha1.AddToScheme, corev1.AddToScheme, storagev1.AddToScheme, coordinationv1.AddToScheme, resourceapi.AddToScheme,
-		authenticationv1.AddToScheme, authorizationv1.AddToScheme, certificatesv1.AddToScheme, nodev1.AddToScheme, snapshot.AddToScheme)
+		authenticationv1.AddToScheme, authorizationv1.AddToScheme, certificatesv1.AddToScheme, nodev1.AddToScheme, registrationv1.AddToScheme, snapshot.AddToScheme)
 	if err := kinds.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
@@ -147,6 +149,7 @@ func New(config *rest.Config) (*Client, error) {
 		SigningRequests:   resource[certificatesv1.CertificateSigningRequest](builtIn(certificatesv1.SchemeGroupVersion), "certificatesigningrequests"),
 		TokenReviews:      resource[authenticationv1.TokenReview](authentication, "tokenreviews"),
 		AccessReviews:     resource[authorizationv1.SubjectAccessReview](builtIn(authorizationv1.SchemeGroupVersion), "subjectaccessreviews"),
+		Webhooks:          resource[registrationv1.ValidatingWebhookConfiguration](builtIn(registrationv1.SchemeGroupVersion), "validatingwebhookconfigurations"),
 		tokens:            resource[authenticationv1.TokenRequest](core, "serviceaccounts"),
 		scheme:            scheme,
 	}

@@ -29,6 +29,7 @@ import (
 	"berth.io/berth/dra"
 	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/socket"
+	"berth.io/berth/internal/cluster/drainhook"
 	"berth.io/berth/internal/cluster/mover"
 	"berth.io/berth/internal/driver/csi"
 	"berth.io/berth/internal/kube"
@@ -46,6 +47,8 @@ type Config struct {
 	Socket string
 	// Listen is the TCP address of the liveness probe. Empty serves none.
 	Listen string
+	// DrainWebhook is the TCP address of the webhook for evictions, which every replica serves. Empty serves none.
+	DrainWebhook string
 	// Capacity publishes CSIStorageCapacity. Without it, those that were published are deleted.
 	Capacity bool
 	// Devices, if set, runs while this replica leads.
@@ -80,7 +83,7 @@ type controller struct {
 // Run waits to be the leader, and leads until ctx ends. It then returns nil, or
 // an error if it lost the lead. Until it leads it tells Probe that it is not
 // ready, so the provisioner beside it waits too and needs no election of its own.
-func Run(ctx context.Context, config Config) error {
+func Run(ctx context.Context, config Config) (err error) {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	c := &controller{Config: config, election: newElection(config), uncontestedSince: map[string]map[string]time.Time{}}
 	if config.Listen != "" {
@@ -93,13 +96,27 @@ func Run(ctx context.Context, config Config) error {
 			_ = socket.Serve(ctx, probes, health(c.election, config.Socket)) // The probe shows a failure.
 		})()
 	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if config.DrainWebhook != "" {
+		evictions, failed := new(net.ListenConfig).Listen(ctx, "tcp", config.DrainWebhook)
+		if failed != nil {
+			return fmt.Errorf("serve the drain webhook: %w", failed)
+		}
+		end := async.Start(ctx, func(ctx context.Context) {
+			defer stop()
+			failed = drainhook.Serve(ctx, evictions, drainhook.Config{Client: config.Client, Namespace: config.Namespace, Log: config.Log})
+		})
+		defer func() {
+			end()
+			err = errors.Join(err, failed)
+		}()
+	}
 	listener, err := socket.Listen(config.Socket)
 	if err != nil {
 		return err
 	}
 	server := csi.NewServer(volumes{c}, grpc.ChainUnaryInterceptor(c.standBy, c.keepRefusals), grpc.WaitForHandlers(true))
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
 	served := make(chan error, 1)
 	go func() {
 		served <- server.Serve(listener)

@@ -75,13 +75,14 @@ func (p *party) users(claim *corev1.PersistentVolumeClaim) (pods []*corev1.Pod) 
 	return pods
 }
 
-func ephemeral(claim *corev1.PersistentVolumeClaim) bool {
+// Ephemeral says whether a claim is deleted with its pod.
+func Ephemeral(claim *corev1.PersistentVolumeClaim) bool {
 	owner := metav1.GetControllerOf(claim)
 	return owner != nil && owner.Kind == "Pod"
 }
 
 func (p *party) addVolume(v *v1alpha1.Volume) {
-	if v != nil && v.Spec.Node == p.volumes[0].Spec.Node && !ephemeral(p.claims[v.Name]) && !slices.Contains(p.volumes, v) {
+	if v != nil && v.Spec.Node == p.volumes[0].Spec.Node && !Ephemeral(p.claims[v.Name]) && !slices.Contains(p.volumes, v) {
 		p.volumes = append(p.volumes, v)
 	}
 }
@@ -108,7 +109,7 @@ func (p *party) checkVolume(v *v1alpha1.Volume) error {
 	switch other := p.Moving(v.Name); {
 	case other != nil && other.UID != p.move.UID:
 		return fmt.Errorf("%s is moving already, by VolumeMove %s", Describe(v), other.Name)
-	case claim != nil && ephemeral(claim):
+	case claim != nil && Ephemeral(claim):
 		return fmt.Errorf("%s %w", Describe(v), ErrEphemeral)
 	case claim != nil && claim.DeletionTimestamp != nil, slices.ContainsFunc(p.persistent(v), func(name string) bool { return p.Persistent[name].DeletionTimestamp != nil }):
 		return fmt.Errorf("%s is being deleted", Describe(v))

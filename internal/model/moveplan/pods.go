@@ -102,7 +102,7 @@ func checkNode(s seat, _ []seat) error {
 func (p *party) checkOtherVolumes(s seat, _ []seat) error {
 	for _, name := range podspec.ClaimNames(s.pod) {
 		claim := p.Claims[s.pod.Namespace+"/"+name]
-		if claim == nil || ephemeral(claim) || slices.Contains(p.volumes, p.volumeOf(claim)) {
+		if claim == nil || Ephemeral(claim) || slices.Contains(p.volumes, p.volumeOf(claim)) {
 			continue
 		}
 		if pv := p.Persistent[claim.Spec.VolumeName]; pv != nil && volume.CheckNodeAffinity(pv, s.node.Labels) != nil {
