@@ -35,10 +35,14 @@ pools: []
 #     fsType: ext4
 #     reclaimPolicy: Delete
 #     volumeBindingMode: WaitForFirstConsumer
+#     onDrain: Stay
 #     mountOptions: []
 #     parameters: {}
 #     default: false
 storageClasses: []
+
+# Have kubectl drain move the volumes of classes with "onDrain: Move", through a webhook for evictions.
+drainWebhook: false
 
 # How many containers of a node may have berth.io/fuse at once. 0 offers it to none.
 fuse: 5000

@@ -13,12 +13,25 @@ kind: Deployment
             - --namespace={{ .Release.Namespace }}
             - --capacity={{ .Values.capacityTracking }}
             - --listen=:9812
+            {{- if .Values.drainWebhook }}
+            - --drain-webhook=:9814
+            {{- end }}
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}
           ports:
             - {name: health, containerPort: 9812}
-          # It has no readiness probe: a standby is as it should be.
+          {{- if .Values.drainWebhook }}
+            - {name: drain-webhook, containerPort: 9814}
+          # An eviction that reaches no webhook goes through, so a replica serves for as long as its Service may name it.
+          readinessProbe:
+            httpGet: {path: /readyz, port: drain-webhook, scheme: HTTPS}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          lifecycle:
+            preStop: {sleep: {seconds: 5} }
+          {{- end }}
+          # No probe asks whether it leads: a standby is as it should be.
           livenessProbe:
             httpGet: {path: /healthz, port: health}
             initialDelaySeconds: 10

@@ -19,6 +19,7 @@ imagePullPolicy: Always
 imagePullSecrets: [{name: registry}]
 kubeletDir: /var/lib/k0s/kubelet/
 capacityTracking: false
+drainWebhook: true
 snapshots: {install: true}
 fuse: 165592
 deviceDomain: example.com
@@ -28,7 +29,7 @@ pools:
   - {name: two, spec: {file: {directory: /srv/berth/pool}}}
   - {name: three, spec: {file: {directory: /mnt/pools/three/}}}
   - {name: disks, spec: {disks: {type: NVMe}, whole: {}}}
-storageClasses: [{name: one, pool: one, fsType: xfs, mountOptions: [noatime], parameters: {encrypted: "true"}}]
+storageClasses: [{name: one, pool: one, fsType: xfs, onDrain: Move, mountOptions: [noatime], parameters: {encrypted: "true"}}]
 agent:
   root: /srv/berth
   directories: [/mnt/pools, /mnt/pools/, /mnt/pools-2, /dev/shm/x]
@@ -154,7 +155,11 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		`pools: [{name: a, spec: {file: {directory: d}}}]`:  "/pools/0/spec/file/directory",
 		`storageClasses: [{name: a}]`:                       "pool",
 		`storageClasses: [{name: a, pool: a, fsType: zfs}]`: "/storageClasses/0/fsType",
-		`storageClasses: [{name: a, pool: a, parameters: {pool: b}}]`: "beside parameters",
+		`storageClasses: [{name: a, pool: a, parameters: {pool: b}}]`:                      "beside parameters",
+		`storageClasses: [{name: a, pool: a, onDrain: move}]`:                              "/storageClasses/0/onDrain",
+		`storageClasses: [{name: a, pool: a, onDrain: Move}]`:                              "needs drainWebhook",
+		`storageClasses: [{name: a, pool: a, parameters: {onDrain: Move}}]`:                "needs drainWebhook",
+		`storageClasses: [{name: a, pool: a, onDrain: Stay, parameters: {onDrain: Move}}]`: "both",
 	} {
 		if out, err := helm(t, values, "template"); err == nil || !strings.Contains(out, want) {
 			t.Errorf("%s: got %v, want a refusal that names %q", values, err, want)
