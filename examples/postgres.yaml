@@ -33,7 +33,7 @@ spec:
             - |
               test -d "$PGDATA" && exit
               busybox rm -rf "$PGDATA.new"
-              initdb --auth=scram-sha-256 --pwfile=/secret/password "$PGDATA.new"
+              initdb --data-checksums --auth=scram-sha-256 --pwfile=/secret/password "$PGDATA.new"
               busybox mv "$PGDATA.new" "$PGDATA"
           env:
             - {name: PGDATA, value: /data/pg}

@@ -77,13 +77,30 @@ func Start(t testing.TB, flags ...string) *Cluster {
 		"--allocate-node-cidrs", "--cluster-cidr=10.244.0.0/16", "--flex-volume-plugin-dir=" + t.TempDir(),
 	}, flags...)...)
 	c.Apply(t, bootstrap())
-	helm := exec.Command(testbed.Built(t, "tools/helm"), "install", "--create-namespace", "berth", filepath.Join(testbed.Checkout(), "charts", "berth"),
-		"--kubeconfig="+c.Kubeconfig, "--namespace="+Namespace, "--set=image=berth")
+	c.helm(t, "install", "--create-namespace")
+	return c
+}
+
+// helm runs a command that takes the release and the chart.
+func (c *Cluster) helm(t testing.TB, args ...string) {
+	t.Helper()
+	helm := exec.Command(testbed.Built(t, "tools/helm"), append(args, "berth", filepath.Join(testbed.Checkout(), "charts", "berth"),
+		"--kubeconfig="+c.Kubeconfig, "--namespace="+Namespace, "--set=image=berth")...)
 	helm.Env = []string{"HOME=" + c.home}
 	if out, err := helm.CombinedOutput(); err != nil {
-		t.Fatalf("helm install: %v\n%s", err, out)
+		t.Fatalf("helm %s: %v\n%s", args[0], err, out)
 	}
-	return c
+}
+
+// InstallDrainWebhook upgrades the chart with its webhook on, and returns the controller's flag for it.
+// No proxy runs, so the test takes the address of the webhook's Service for itself.
+func (c *Cluster) InstallDrainWebhook(t testing.TB) (flag string) {
+	t.Helper()
+	c.helm(t, "upgrade", "--set=drainWebhook=true")
+	service, err := c.API.Services.In(Namespace).Get(t.Context(), "berth-drain")
+	must(t, err)
+	ip(t, "address replace "+service.Spec.ClusterIP+"/32 dev "+lan)
+	return fmt.Sprintf("--drain-webhook=%s:%d", service.Spec.ClusterIP, service.Spec.Ports[0].Port)
 }
 
 // bootstrap is what kubeadm makes so that nodes can join.

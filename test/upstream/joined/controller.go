@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,15 +14,15 @@ import (
 	"berth.io/berth/internal/testbed/berthnode"
 )
 
-// StartController runs berth's controller with its provisioner and resizer, and returns what
+// StartController runs berth's controller, with those further flags, and its provisioner and resizer. It returns what
 // kills the controller. Each starts again whenever it ends, as in a pod: a leader
 // steps down when a loaded API server is slow, and the provisioner follows it.
-func (c *Cluster) StartController() (kill func()) {
+func (c *Cluster) StartController(flags ...string) (kill func()) {
 	common := []string{"--csi-address=" + filepath.Join(c.t.TempDir(), "csi.sock"), "--kubeconfig=" + c.account("berth-controller")}
 	c.restarting(testbed.Built(c.t, "tools/csi-provisioner"), append([]string{"--extra-create-metadata", "--strict-topology",
 		"--immediate-topology=false", "--timeout=5m", "--retry-interval-max=2s", "--kube-api-qps=200", "--kube-api-burst=400"}, common...))
 	c.restarting(testbed.Built(c.t, "tools/csi-resizer"), append([]string{"--handle-volume-inuse-error=false", "--retry-interval-max=2s"}, common...))
-	return c.restarting(berthnode.Binary(c.t), append([]string{"controller", "--namespace=" + Namespace}, common...))
+	return c.restarting(berthnode.Binary(c.t), slices.Concat([]string{"controller", "--namespace=" + Namespace}, common, flags))
 }
 
 func (c *Cluster) restarting(program string, args []string) (kill func()) {

@@ -56,6 +56,7 @@ func TestJoined(t *testing.T) {
 		aNodeThatIsStoppedAsItJoinsStopsThePodsThatItFound,
 		aNodeThatStartsBeforeItsRouteKeepsItsAddress,
 		aStatefulSetHasVolumesFuseAndADiskAndIsDrained,
+		postgreSQLMovesByEvacuateAndBackByDrain,
 		anExtendedResourceOfADeviceClassIsGivenOrAwaited,
 		jobsRaceForDisks,
 		pluginsInPodsFindUpstreamsDirectories, // It is last, since it adds a node.
@@ -77,7 +78,7 @@ type stage struct {
 
 func newStage(t *testing.T) *stage {
 	s := &stage{Cluster: joined.Start(t, "--controllers=replicaset-controller"), root: t, manifests: t.TempDir()}
-	s.killController = s.StartController()
+	s.killController = s.StartController(s.InstallDrainWebhook(t))
 	s.StartScheduler()
 	s.a = s.Join("node-a", "--cluster-dns=10.96.0.10", "--manifests="+s.manifests, "--node-labels=rack=one")
 	s.b = s.Join("node-b", "--request-serving-certificate", "--allowed-unsafe-sysctls=net.core.*", "--register-with-taints=example.com/role=db:PreferNoSchedule")

@@ -6,11 +6,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/internal/cluster/nodesync"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 	"berth.io/berth/test/upstream/controlplane"
@@ -121,21 +123,27 @@ func (n *Node) AwaitReady(t testing.TB) (node *corev1.Node) {
 // Cut keeps the node from the API server, until the function that it returns is called.
 func (n *Node) Cut(t testing.TB) (repair func()) {
 	t.Helper()
-	return n.block(t, "REJECT", "--reject-with", "tcp-reset")
+	return n.block(t, n.port, "REJECT", "--reject-with", "tcp-reset")
 }
 
 // Stall is Cut with no answer, so that the node's calls hang.
 func (n *Node) Stall(t testing.TB) (repair func()) {
 	t.Helper()
-	return n.block(t, "DROP")
+	return n.block(t, n.port, "DROP")
 }
 
-func (n *Node) block(t testing.TB, target ...string) (repair func()) {
+// CutMoves keeps the node from sending volumes to others, until the function that it returns is called.
+func (n *Node) CutMoves(t testing.TB) (repair func()) {
+	t.Helper()
+	return n.block(t, strings.TrimPrefix(nodesync.DefaultMoveAddress, ":"), "REJECT", "--reject-with", "tcp-reset")
+}
+
+func (n *Node) block(t testing.TB, port string, target ...string) (repair func()) {
 	t.Helper()
 	rule := func(verb string) {
 		// Both ways, or an open watch would bring one more event. The resets themselves get through.
-		for chain, port := range map[string]string{"OUTPUT": "--dport", "INPUT": "--sport"} {
-			args := append([]string{verb, chain, "-p", "tcp", port, n.port, "!", "--tcp-flags", "RST", "RST", "-j"}, target...)
+		for chain, match := range map[string]string{"OUTPUT": "--dport", "INPUT": "--sport"} {
+			args := append([]string{verb, chain, "-p", "tcp", match, port, "!", "--tcp-flags", "RST", "RST", "-j"}, target...)
 			if out, err := n.Command("iptables", args...).CombinedOutput(); err != nil {
 				t.Fatalf("iptables: %v\n%s", err, out)
 			}
