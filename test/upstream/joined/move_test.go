@@ -183,37 +183,36 @@ func postgreSQLMovesByEvacuateAndBackByDrain(s *scene) {
 		s.Fatalf("the drain has ended with the moves %+v", moves)
 	}
 	s.want(output(), "is moving claim "+s.name+"/data-db-0", "moved from node "+away.Name+" to node "+home.Name)
-	if left := must(filepath.Glob(filepath.Join(away.Dir, s.name, "*.img"))); len(left) > 0 {
-		s.Errorf("the drained node still has %q", left)
+	volume := s.kubectl("get", "pvc", "data-db-0", "--output=jsonpath={.spec.volumeName}")
+	files := func(node *joined.Node) string {
+		return testbed.Command(s, "find", filepath.Join(node.Dir, s.name), "-size", "+1M")
+	}
+	if s.want(files(home), volume); strings.TrimSpace(files(away)) != "" {
+		s.Errorf("the drained node still has %s", files(away))
+	}
+	if pod := must(s.API.Pods.In(s.name).Find(s.Context(), "db-0")); pod != nil && pod.UID != d.pod.UID && pod.DeletionTimestamp != nil {
+		s.Error("the drain has evicted the pod's successor")
 	}
 	finish()
 	if d.wantWhole(home); d.pod.Spec.SchedulerName != "berth-scheduler" {
 		s.Errorf("%s has placed the pod", d.pod.Spec.SchedulerName)
 	}
-
-	// A drain that retries late leaves the successor alone.
-	_, err := s.Kubectl(`{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "db-0"}}`,
-		"create", "--raw=/api/v1/namespaces/"+s.name+"/pods/db-0/eviction", "--filename=-")
-	if pod := must(s.API.Pods.In(s.name).Get(s.Context(), "db-0")); pod.DeletionTimestamp != nil || pod.UID != d.pod.UID {
-		s.Logf("the successor is evicted (%v), which is right only a minute after the move", err)
-	} else {
-		s.want(fmt.Sprint(err), "NotFound", "evicted already")
-	}
 }
 
-// evacuateOverABadLink writes nothing until the first pass is over, so that what is sent can be compared with the volume.
+// evacuateOverABadLink writes next to nothing until the first pass is over, so that what is sent can be compared with the volume.
 func (d *database) evacuateOverABadLink(node *joined.Node) {
 	release := d.protect()
-	output, wait := d.background(exec.Command(berthnode.Binary(d), "evacuate", node.Name, "--bandwidth=12Mi", "--kubeconfig="+d.Kubeconfig))
+	output, wait := d.background(exec.Command(berthnode.Binary(d), "evacuate", node.Name, "--bandwidth=8Mi", "--kubeconfig="+d.Kubeconfig))
 	move := d.awaitMove(node, func(s v1alpha1.VolumeMoveStatus) bool { return s.SentBytes > s.TotalBytes/3 })
 	repair := node.CutMoves(d.T)
 	defer repair()
+	d.shell("db-0", "echo cut >/data/note; busybox sync -f /data") // The sender meets the cut even if it has sent all else.
 	cut := d.awaitMove(node, func(s v1alpha1.VolumeMoveStatus) bool { return strings.HasPrefix(s.Message, "node "+node.Name+": ") }).Status
 	d.kubectl("patch", "volumemove", move.Name, "--type=merge", `--patch={"spec": {"bytesPerSecond": 0}}`)
 	repair()
 	copied := d.awaitMove(node, func(s v1alpha1.VolumeMoveStatus) bool { return strings.HasPrefix(s.Message, "waiting to evict") }).Status
-	d.Logf("of %d bytes, %d were sent before the cut (%s), and %d in all; then %+v", move.Status.TotalBytes, cut.SentBytes, cut.Message, copied.SentBytes, copied)
-	if copied.SentBytes > move.Status.TotalBytes+cut.SentBytes/2 {
+	d.Logf("of %d bytes, %d were sent before the cut (%s), and %d in all", move.Status.TotalBytes, cut.SentBytes, cut.Message, copied.SentBytes)
+	if copied.SentBytes > move.Status.TotalBytes+cut.SentBytes/4 {
 		d.Error("what had arrived was sent again")
 	}
 	finish := d.load()
