@@ -65,6 +65,9 @@ func (a *app) adopt(ctx context.Context, client *kube.Client, request adopt.Requ
 	if adoption.Begun() {
 		verb = "finish adopting"
 	}
+	if !adoption.Privileged && !adoption.Block() {
+		a.notify("trusted.* attributes, which only a privileged pod can have written, are not copied without --privileged")
+	}
 	if dryRun {
 		_, err := fmt.Fprintln(a.stdout, "would", verb, printable(plan))
 		return err

@@ -13,6 +13,7 @@ import (
 	schedulerconfig "k8s.io/kube-scheduler/config/v1"
 	"sigs.k8s.io/yaml"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/command"
 	"berth.io/berth/internal/driver/device/generic"
 	"berth.io/berth/internal/model/manifest"
@@ -91,6 +92,8 @@ func accept(t *testing.T, text string) error {
 	switch {
 	case has("kind: KubeSchedulerConfiguration"):
 		return yaml.UnmarshalStrict([]byte(text), new(schedulerconfig.KubeSchedulerConfiguration))
+	case has("kind: VolumeMove"):
+		return yaml.UnmarshalStrict([]byte(text), new(v1alpha1.VolumeMove))
 	case has(`(\{.*)?kind: `):
 	case has("devices:"):
 		return generic.Source{File: file}.Check()
