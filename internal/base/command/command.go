@@ -4,9 +4,11 @@ package command
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -40,9 +42,11 @@ type Call struct {
 	Input []byte
 	// Env adds to this process's environment.
 	Env []string
+	// Output, if set, gets its standard output as it comes, and Run then returns none.
+	Output io.Writer
 }
 
-// Run is the function Run, with c's input and environment.
+// Run is the function Run, with c's input, output and environment.
 func (c Call) Run(ctx context.Context, name string, args ...string) ([]byte, error) {
 	path, err := Find(name)
 	if err != nil {
@@ -54,7 +58,7 @@ func (c Call) Run(ctx context.Context, name string, args ...string) ([]byte, err
 	if len(c.Input) > 0 {
 		cmd.Stdin = bytes.NewReader(c.Input)
 	}
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout, cmd.Stderr = cmp.Or[io.Writer](c.Output, &stdout), &stderr
 	cmd.WaitDelay = time.Second
 	// An orphaned mkfs would go on writing beside the next process's recovery.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}

@@ -86,7 +86,7 @@ type Fill struct {
 
 // Fill measures a thin pool, or returns ErrInactive.
 func (t Tool) Fill(group, pool string) (Fill, error) {
-	reply, err := t.ask(unix.DM_TABLE_STATUS, mapperName(group, pool)+"-tpool")
+	reply, err := t.ask(unix.DM_TABLE_STATUS, poolDevice(group, pool))
 	if err != nil {
 		return Fill{}, err
 	}
@@ -117,35 +117,57 @@ func parseFill(status string) (Fill, error) {
 	return fill, nil
 }
 
+// sectorBytes is device-mapper's unit.
+const sectorBytes = 512
+
 // exchange is a request to device-mapper, and the reply, with space for one target's status.
 type exchange struct {
 	unix.DmIoctl
-	_      unix.DmTargetSpec
+	target unix.DmTargetSpec
 	status [1024]byte
 }
 
+func (e *exchange) words() []string { return strings.Fields(unix.ByteSliceToString(e.status[:])) }
+
 func (t Tool) ask(request uintptr, name string) (*exchange, error) {
-	if t.NoDriver {
-		return nil, ErrInactive
+	e := &exchange{}
+	return e, t.address(e, request, name)
+}
+
+// tell sends a message to a device's first target.
+func (t Tool) tell(name, message string) error {
+	e := &exchange{}
+	// A message takes the place of a target, and starts with a sector.
+	body := unsafe.Slice((*byte)(unsafe.Pointer(&e.target)), unsafe.Sizeof(e.target))
+	copy(body[unsafe.Sizeof(uint64(0)):], message)
+	if err := t.address(e, unix.DM_TARGET_MSG, name); err != nil {
+		return fmt.Errorf("%s: %w", message, err)
 	}
+	return nil
+}
+
+func (t Tool) address(e *exchange, request uintptr, name string) error {
+	if t.NoDriver || copy(e.Name[:len(e.Name)-1], name) < len(name) {
+		return ErrInactive
+	}
+	return e.send(request, name)
+}
+
+func (e *exchange) send(request uintptr, about string) error {
 	control, err := os.OpenFile("/dev/mapper/control", os.O_RDWR, 0)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer control.Close()
-	e := &exchange{}
 	// Without the flag, a thin pool would commit its metadata first.
-	e.Version[0], e.Flags = unix.DM_VERSION_MAJOR, unix.DM_NOFLUSH_FLAG
+	e.Version[0], e.Flags = unix.DM_VERSION_MAJOR, e.Flags|unix.DM_NOFLUSH_FLAG
 	e.Data_size, e.Data_start = uint32(unsafe.Sizeof(*e)), unix.SizeofDmIoctl
-	if copy(e.Name[:len(e.Name)-1], name) < len(name) {
-		return nil, ErrInactive
-	}
 	switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, control.Fd(), request, uintptr(unsafe.Pointer(e))); errno {
 	case 0:
-		return e, nil
+		return nil
 	case unix.ENXIO:
-		return nil, ErrInactive
+		return ErrInactive
 	default:
-		return nil, fmt.Errorf("ask device-mapper about %s: %w", name, errno)
+		return fmt.Errorf("ask device-mapper about %s: %w", about, errno)
 	}
 }

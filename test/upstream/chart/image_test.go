@@ -45,6 +45,7 @@ func runsEachProgram(t *testing.T, node *berthnode.Berth) {
 		"xfs_growfs -V": "xfs_growfs version",
 		"lvm dumpconfig --type default global/thin_check_executable": "/usr/sbin/thin_check",
 		"/usr/sbin/thin_check --help":                                "Validates thin provisioning metadata",
+		"thin_dump --help":                                           "--dev-id",
 		"thin_repair --help":                                         "Repair thin-provisioning metadata",
 		"dmsetup --help":                                             "remove",
 		"modprobe --version":                                         "kmod",

@@ -85,7 +85,12 @@ func (p *Pool) Open(_ context.Context, v ledger.Volume, access blockdev.Access) 
 		return nil, err
 	}
 	defer device.Close()
-	return pool.Direct(os.OpenFile(device.Name(), int(access), 0))
+	bytes, err := pool.Direct(os.OpenFile(device.Name(), int(access), 0))
+	if err != nil || !v.LVM.Thin {
+		return bytes, err
+	}
+	number, _ := blockdev.NumberAt(device.Name())
+	return thinBytes{bytes, p.Client, p.Groups.Log, v, number}, nil
 }
 
 // Retain implements pool.Backend. A logical volume stays active until it is erased.

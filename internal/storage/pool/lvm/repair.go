@@ -34,6 +34,7 @@ func (b Client) repair(ctx context.Context, group string) error {
 			if _, inactive := s.tool.Fill(group, thin.Name); inactive != nil {
 				err = errors.Join(err, s.activate(ctx, thin.Name))
 			}
+			s.releaseMetadata(thin.Name)
 			if s.Frozen() == nil && !thin.Moving {
 				_, failure := s.backThin(ctx, s.thin().binOf(thin), shapeOf(thin), thin, 0)
 				err = errors.Join(err, failure)

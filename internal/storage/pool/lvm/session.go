@@ -24,6 +24,8 @@ type Reports struct {
 	// reports is replaced, never changed.
 	reports map[string]Report
 	turns   keylock.Locks[string]
+	// dumps is held for each thin pool while a snapshot of its metadata is read.
+	dumps keylock.Locks[string]
 }
 
 // Copy returns the reports as they are now, and calls also at the same moment.
