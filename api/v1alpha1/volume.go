@@ -191,6 +191,8 @@ type VolumeStatus struct {
 	Epoch int64 `json:"epoch,omitempty"`
 	// UnitBytes is what an lvm pool rounded that up to a multiple of.
 	UnitBytes int64 `json:"unitBytes,omitempty"`
+	// HeldBytes is what a snapshot takes of a file pool, unless that is its size.
+	HeldBytes int64 `json:"heldBytes,omitempty"`
 	// FilledBytes is the size that its filesystem is known to have been grown to.
 	FilledBytes int64 `json:"filledBytes,omitempty"`
 	// Claim is whom the node's own record names, as namespace/name: a claim, or for a

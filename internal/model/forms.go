@@ -74,7 +74,7 @@ func TransferID(object types.UID, volume string) string {
 // SetStatus writes into a Volume object's status what only the volume's node knows of it.
 func (v Volume) SetStatus(status *v1alpha1.VolumeStatus) {
 	status.Size, status.UnitBytes, status.Epoch = resource.NewQuantity(v.SizeBytes, resource.BinarySI), v.UnitBytes, v.Epoch
-	if v.IsSnapshot() {
+	if status.HeldBytes = v.HeldBytes; v.IsSnapshot() {
 		status.SnapshotTime = &metav1.MicroTime{Time: v.SnapshotTime.Truncate(time.Microsecond)}
 	}
 }
@@ -85,7 +85,7 @@ func VolumeOf(v *v1alpha1.Volume) Volume {
 	out := Volume{
 		Name: d.Name, ClaimNamespace: d.ClaimNamespace, ClaimName: d.ClaimName, Class: d.Class, Pool: d.Pool, Node: v.Spec.Node,
 		SizeBytes: d.Size(), FSType: d.FSType, Encrypted: d.Encrypted, Limits: d.Limits, CopyOf: d.Source,
-		UsedBytes: v.Status.UsedBytes, UnitBytes: v.Status.UnitBytes, Disk: v.Status.Disk, Epoch: v.Spec.Epoch,
+		UsedBytes: v.Status.UsedBytes, UnitBytes: v.Status.UnitBytes, HeldBytes: v.Status.HeldBytes, Disk: v.Status.Disk, Epoch: v.Spec.Epoch,
 		State: VolumeState(cmp.Or(v.Status.Phase, v1alpha1.VolumePending)),
 	}
 	if v.Status.SnapshotTime != nil {

@@ -47,6 +47,8 @@ func filled[T any]() (value T) {
 			v.SetString(string(rune('A' + count)))
 		case v.Kind() == reflect.Bool:
 			v.SetBool(true)
+		case v.CanUint():
+			v.SetUint(uint64(count))
 		default:
 			v.SetInt(count * units.Gi)
 		}
@@ -74,8 +76,8 @@ func TestEveryFieldOfADemandReachesItsNode(t *testing.T) {
 	for _, snapshot := range []bool{false, true} {
 		d := filled[placement.Demand]()
 		d.Snapshot = snapshot
-		// The node is chosen by then, and chooses the disks itself.
-		wantKept(t, model.DemandOf(model.ObjectFor(d, storageOf("a"))), d, "SourceNode", "On", "Incoming")
+		// The node is chosen by then, and chooses the disks and measures a source itself.
+		wantKept(t, model.DemandOf(model.ObjectFor(d, storageOf("a"))), d, "SourceNode", "On", "Incoming", "DataBytes", "SectorBytes")
 	}
 }
 

@@ -72,6 +72,8 @@ type Volume struct {
 
 	// UnitBytes is what an lvm pool rounded its size up to a multiple of.
 	UnitBytes int64 `json:"-"`
+	// HeldBytes is what a snapshot takes of a file pool, or zero if that is its size.
+	HeldBytes int64 `json:"-"`
 	// Rebinding says that its label, tags or mirror may still name its last claim.
 	Rebinding bool `json:"-"`
 	// FillDue says that its filesystem may be smaller than it is, until it is next staged.
@@ -107,13 +109,15 @@ func (v Volume) Binding() Binding { return Binding{v.ClaimNamespace, v.ClaimName
 type SnapshotRequest struct {
 	// Name is the CSI handle, and Source the volume's.
 	Name, Source string
+	// Pool is where it is kept. The default is its source's.
+	Pool string
 	// ObjectNamespace and ObjectName are the VolumeSnapshot's.
 	ObjectNamespace, ObjectName string
 }
 
 // Demand returns what the snapshot needs, if its source is origin.
 func (r SnapshotRequest) Demand(origin placement.Origin) placement.Demand {
-	d := placement.SnapshotOf(origin, r.Name)
+	d := placement.SnapshotOf(origin, r.Name, r.Pool)
 	d.ClaimNamespace, d.ClaimName = r.ObjectNamespace, r.ObjectName
 	return d
 }
@@ -131,7 +135,7 @@ type Eviction struct {
 func (v Volume) Destination(transfer, pool string) placement.Demand {
 	return placement.Demand{
 		Name: IncomingName(transfer), ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class, Pool: pool, Bytes: v.SizeBytes,
-		FSType: v.FSType, Encrypted: v.Encrypted, Limits: v.Limits, Snapshot: v.IsSnapshot(),
+		FSType: v.FSType, Encrypted: v.Encrypted, Limits: v.Limits, Snapshot: v.IsSnapshot(), DataBytes: v.HeldBytes,
 		Incoming: placement.Incoming{Transfer: transfer, Of: v.Name, Epoch: v.Epoch + 1, CopyOf: v.CopyOf},
 	}
 }

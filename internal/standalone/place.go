@@ -134,7 +134,7 @@ func (p *placer) placeSnapshot(s *snapshot.VolumeSnapshot) error {
 	} else if err != nil {
 		return fmt.Errorf("%s %w", source, err)
 	}
-	plan, err := placement.Fit(p.capacity, placement.Request{Claims: []placement.Demand{placement.SnapshotOf(origin, s.Name)}})
+	plan, err := placement.Fit(p.capacity, placement.Request{Claims: []placement.Demand{placement.SnapshotOf(origin, s.Name, snapshotPool(s, p.objects))}})
 	if err == nil {
 		p.capacity = plan.Left
 	}

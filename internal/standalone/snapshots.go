@@ -117,7 +117,9 @@ func (n *Node) snapshotFor(ctx context.Context, s *snapshot.VolumeSnapshot, obje
 		return model.Volume{}, fmt.Errorf("%s %w", source, err)
 	}
 	return model.Volume{}, n.startCopy(s, func(ctx context.Context) (model.Volume, error) {
-		return n.agent.Volumes.Snapshot(ctx, model.SnapshotRequest{Name: newVolumeName(s), Source: origin.Name, ObjectNamespace: s.Namespace, ObjectName: s.Name})
+		return n.agent.Volumes.Snapshot(ctx, model.SnapshotRequest{
+			Name: newVolumeName(s), Source: origin.Name, Pool: snapshotPool(s, objects), ObjectNamespace: s.Namespace, ObjectName: s.Name,
+		})
 	})
 }
 
@@ -146,6 +148,14 @@ func renameSnapshots(ctx context.Context, core *storage.Engine, objects store.Ob
 		repairs = append(repairs, model.Repair{Subject: "volume " + v.Name, Done: "recorded for " + subjectOf(holder)})
 	}
 	return repairs, err
+}
+
+// snapshotPool returns the Pool that a VolumeSnapshot's class names, or "".
+func snapshotPool(s *snapshot.VolumeSnapshot, objects store.Objects) string {
+	if class, ok := store.Get[*snapshot.VolumeSnapshotClass](objects, "", s.Spec.VolumeSnapshotClassName); ok {
+		return class.Pool()
+	}
+	return ""
 }
 
 // retainedSnapshot says whether deleting the object must leave the data.

@@ -188,12 +188,21 @@ var dataClauses = map[string]func(*testing.T, *rig){
 			r.wantHolds("v", "precious", volumeMiB)
 		}
 	},
+	"a clone has its source's data, and is independent of it": func(t *testing.T, r *rig) {
+		source := r.create("v")
+		r.write("v", "earlier")
+		must(r.volumes.Create(t.Context(), must(rawDemand("clone", volumeMiB).From(source.Origin()))))
+		r.write("v", "later")
+		check(t, r.volumes.Delete(t.Context(), "v"))
+		r.restart(true)
+		r.wantHolds("clone", "earlier", volumeMiB)
+	},
 	"a snapshot outlives its source, or is refused": func(t *testing.T, r *rig) {
 		r.create("v")
 		r.write("v", "earlier")
 		snapshot, err := r.volumes.Snapshot(t.Context(), model.SnapshotRequest{Name: "s", Source: "v"})
 		if !r.resizable {
-			wantError(t, err, model.ErrInvalid)
+			wantMisfit(t, err)
 			return
 		}
 		check(t, err)

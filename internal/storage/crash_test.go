@@ -17,6 +17,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/storage/volumes"
 	"berth.io/berth/internal/testbed"
@@ -36,6 +37,8 @@ func victim(dir string, args []string) {
 		time.Sleep(time.Minute) // A wipe may be going on.
 	case "snapshot":
 		must(core.Volumes.Snapshot(ctx, model.SnapshotRequest{Name: "copy", Source: "v"}))
+	case "clone":
+		must(core.Volumes.Create(ctx, placement.Demand{Name: "copy", Pool: args[1], FSType: placement.Ext4, Source: "v"}))
 	case "grow":
 		must(core.Volumes.Expand(ctx, "v", 2*must(core.Volumes.Get("v")).SizeBytes, 0))
 	case "rebind":

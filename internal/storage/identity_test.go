@@ -245,3 +245,11 @@ func TestADiskWithNoSerialIsProvedByItsLUKSHeaderOrPhysicalVolume(t *testing.T) 
 		}
 	}
 }
+
+func TestAUUIDThatACopyHasTooProvesNoDiskThatHasNoSerial(t *testing.T) {
+	for slot, proved := range map[string]bool{"": true, "first boot": false} {
+		record := ledger.Disk{Label: "ext4:a", Content: ledger.Used, Attachment: slot, Seen: inventory.Observation{Attachment: "first boot"}}
+		got := disks.Examination{Record: record, Twinned: true}.Conclude(inventory.Observation{Attachment: "second boot", Signatures: "ext4:a"})
+		testbed.WantEqual(t, "whether the disk of the slot "+slot+" is proved", got.Doubt == ledger.Doubt{}, proved)
+	}
+}

@@ -30,7 +30,7 @@ func TestASourceThatACrashLeftFrozenIsThawedWithNoMirror(t *testing.T) {
 	v := must(n.Volumes.Lock(t.Context(), "v"))
 	check(t, v.Stage(t.Context(), volumes.Staging{Path: staging}))
 	v.Unlock()
-	must(n.Volumes.Reserve(t.Context(), []placement.Demand{placement.SnapshotOf(source.Origin(), "s")}))
+	must(n.Volumes.Reserve(t.Context(), []placement.Demand{placement.SnapshotOf(source.Origin(), "s", "")}))
 
 	root := must(os.Open(staging))
 	staysFrozen := func(through func()) bool {

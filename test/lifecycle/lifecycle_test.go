@@ -1,14 +1,17 @@
 package lifecycle_test
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model/podspec"
+	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
 )
 
@@ -85,14 +88,29 @@ func testRetained(t *testing.T, b *berthnode.Berth) {
 	says(t, b.Shell("old", "cat /data/f"), "precious")
 }
 
+func snapshotClass(name, parameters string) string {
+	return object("snapshot.storage.k8s.io/v1", "VolumeSnapshotClass", name, "driver: csi.berth.io, deletionPolicy: Delete, parameters: {"+parameters+"}")
+}
+
+// heldBy returns the blocks of a snapshot in a directory of the root, in whole MiB.
+func heldBy(t *testing.T, b *berthnode.Berth, directory, name string) int64 {
+	var stat unix.Stat_t
+	testbed.Check(t, unix.Stat(filepath.Join(b.Root, directory, volumeOf(b, name).Name+".img"), &stat))
+	return (stat.Blocks*512 + units.Mi - 1) / units.Mi * units.Mi
+}
+
 func testRefusals(t *testing.T, b *berthnode.Berth) {
 	const uses = "storageClassName: small"
 	b.Apply(object("berth.io/v1alpha1", "Pool", "small", "spec: {file: {size: 80Mi, directory: "+filepath.Join(b.Root, "small")+"}}") +
 		class("small", "pool: small", "allowVolumeExpansion: true") + claim("full", "32Mi", uses))
 	b.Apply(snapshot("first", of("full")))
+	b.Apply(claim("filler", fmt.Sprint(48*units.Mi-heldBy(t, b, "small", "first")), uses))
 	refused(t, b, claim("full", "16Mi", uses), "cannot shrink")
-	refused(t, b, claim("full", "64Mi", uses), "has 16Mi free")
-	refused(t, b, snapshot("second", of("full")), "has 16Mi free")
+	refused(t, b, claim("full", "64Mi", uses), "32Mi (33554432 bytes) missing")
+	refused(t, b, snapshot("second", of("full")), "missing")
+	refused(t, b, snapshotClass("odd", "size: 1Gi"), "only the parameter pool")
+	b.Apply(snapshotClass("roomy", "pool: default") + snapshot("elsewhere", of("full")+", volumeSnapshotClassName: roomy"))
+	testbed.WantEqual(t, "the pool of a snapshot whose class names one", volumeOf(b, "elsewhere").Pool, "default")
 	refused(t, b, snapshot("second", of("nothing")), "does not exist")
 	refused(t, b, snapshot("first", of("other")), "taken once")
 	refused(t, b, claim("tight", "16Mi", fromSnapshot("first")), "less than the 32Mi")

@@ -283,10 +283,10 @@ func TestASnapshotIsReadyOnlyOnceItIsMade(t *testing.T) {
 		f := someVolumes()
 		f.held["new"] = model.Volume{Name: "new", CopyOf: "data", SizeBytes: units.Gi, SnapshotTime: taken, State: state}
 		reply, err := f.serve(t).CreateSnapshot(t.Context(), &spec.CreateSnapshotRequest{Name: "new", SourceVolumeId: "data", Parameters: map[string]string{
-			"csi.storage.k8s.io/volumesnapshot/namespace": "shop", "csi.storage.k8s.io/volumesnapshot/name": "nightly",
+			"csi.storage.k8s.io/volumesnapshot/namespace": "shop", "csi.storage.k8s.io/volumesnapshot/name": "nightly", "pool": "slow",
 		}})
 		testbed.Check(t, err)
-		f.wantChanges(t, model.SnapshotRequest{Name: "new", Source: "data", ObjectNamespace: "shop", ObjectName: "nightly"})
+		f.wantChanges(t, model.SnapshotRequest{Name: "new", Source: "data", Pool: "slow", ObjectNamespace: "shop", ObjectName: "nightly"})
 		if s := reply.Snapshot; s.ReadyToUse != ready || s.SourceVolumeId != "data" || s.SizeBytes != units.Gi || !s.CreationTime.AsTime().Equal(taken) {
 			t.Errorf("a snapshot that is %s is reported as %v", state, s)
 		}
@@ -302,7 +302,7 @@ func TestAnIncompleteRequestChangesNothing(t *testing.T) {
 		failureOf(client.DeleteVolume(ctx, &spec.DeleteVolumeRequest{})),
 		failureOf(client.DeleteSnapshot(ctx, &spec.DeleteSnapshotRequest{})),
 		failureOf(client.CreateSnapshot(ctx, &spec.CreateSnapshotRequest{Name: "new"})),
-		failureOf(client.CreateSnapshot(ctx, &spec.CreateSnapshotRequest{Name: "new", SourceVolumeId: "data", Parameters: map[string]string{"pool": "slow"}})),
+		failureOf(client.CreateSnapshot(ctx, &spec.CreateSnapshotRequest{Name: "new", SourceVolumeId: "data", Parameters: map[string]string{"size": "1Gi"}})),
 		failureOf(client.ControllerExpandVolume(ctx, &spec.ControllerExpandVolumeRequest{VolumeId: "data"})),
 		failureOf(client.ValidateVolumeCapabilities(ctx, &spec.ValidateVolumeCapabilitiesRequest{VolumeId: "data"})),
 		failureOf(client.ListSnapshots(ctx, &spec.ListSnapshotsRequest{MaxEntries: -1})),

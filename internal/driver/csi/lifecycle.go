@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 )
@@ -63,12 +64,12 @@ func (c controller) CreateSnapshot(ctx context.Context, r *spec.CreateSnapshotRe
 		return nil, invalid("the request names no source volume")
 	}
 	for key := range r.GetParameters() {
-		if !strings.HasPrefix(key, "csi.storage.k8s.io/") {
-			return nil, invalid("unknown parameter %q: a VolumeSnapshotClass of berth's has none", key)
+		if key != v1alpha1.PoolParameter && !strings.HasPrefix(key, "csi.storage.k8s.io/") {
+			return nil, invalid("unknown parameter %q: a VolumeSnapshotClass of berth's has only %q", key, v1alpha1.PoolParameter)
 		}
 	}
 	v, err := c.volumes.Snapshot(ctx, model.SnapshotRequest{
-		Name: r.GetName(), Source: r.GetSourceVolumeId(),
+		Name: r.GetName(), Source: r.GetSourceVolumeId(), Pool: r.GetParameters()[v1alpha1.PoolParameter],
 		ObjectNamespace: r.GetParameters()[snapshotNamespaceParameter], ObjectName: r.GetParameters()[snapshotNameParameter],
 	})
 	// The snapshotter takes ResourceExhausted to mean that it is still under way, and then lets nobody delete it.

@@ -47,6 +47,10 @@ func needsOf(object Object) []need {
 		if pool := object.Parameters[v1alpha1.PoolParameter]; pool != "" && object.Provisioner == v1alpha1.CSIDriverName {
 			n.global("Pool", pool, field.NewPath("parameters").Key(v1alpha1.PoolParameter))
 		}
+	case *snapshot.VolumeSnapshotClass:
+		if pool := object.Pool(); pool != "" {
+			n.global("Pool", pool, field.NewPath("parameters").Key(v1alpha1.PoolParameter))
+		}
 	case *snapshot.VolumeSnapshot:
 		if class := object.Spec.VolumeSnapshotClassName; class != "" {
 			n.global("VolumeSnapshotClass", class, spec.Child("volumeSnapshotClassName"))

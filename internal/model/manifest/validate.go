@@ -156,7 +156,10 @@ func (v *validator) storageClass(c *storagev1.StorageClass) {
 
 func (v *validator) snapshotClass(c *snapshot.VolumeSnapshotClass) {
 	v.Require(field.NewPath("driver"), c.Driver != "", "use "+v1alpha1.CSIDriverName)
-	v.Forbid(field.NewPath("parameters"), c.Driver == v1alpha1.CSIDriverName && len(c.Parameters) > 0, "berth's snapshots have no parameters; remove them")
+	for _, key := range slices.Sorted(maps.Keys(c.Parameters)) {
+		v.Forbid(field.NewPath("parameters").Key(key), c.Driver == v1alpha1.CSIDriverName && key != v1alpha1.PoolParameter,
+			"berth's snapshots have only the parameter "+v1alpha1.PoolParameter)
+	}
 	check.OneOf(&v.List, field.NewPath("deletionPolicy"), &c.DeletionPolicy, snapshot.Delete, snapshot.Retain)
 }
 

@@ -61,9 +61,13 @@ type Demand struct {
 	SourceNode string
 	// Snapshot says that it is only kept to restore from, and is never staged.
 	Snapshot bool
+	// DataBytes is how much data a snapshot is known to have. Only its source's node can tell.
+	DataBytes int64
+	// SectorBytes is the sector size that a copy's content counts in, or zero. Only its source's node can tell.
+	SectorBytes uint32
 	// Spread is equal in the volumes that must not share a disk. See Request.Spread.
 	Spread string
-	// On lists, separated by spaces, the only disks of an lvm pool that it fits.
+	// On lists, separated by spaces, the only disks of an lvm or whole pool that it fits.
 	On string
 	// Incoming is set if it starts blank, and a transfer fills it.
 	Incoming Incoming
@@ -81,7 +85,21 @@ type Incoming struct {
 
 // Size is Bytes as a pool that allocates by size allocates it: whole mebibytes,
 // and no less than the filesystem needs.
-func (d Demand) Size() int64 {
+func (d Demand) Size() int64 { return roundUp(d.exactSize(), units.Mi) }
+
+// IsCopy says whether it starts with the bytes of another volume, on this node or another.
+func (d Demand) IsCopy() bool { return d.Source != "" || d.Incoming.Transfer != "" }
+
+// FileBytes is what it takes of a file pool. A snapshot takes only what its data does, and gets more as that is copied.
+func (d Demand) FileBytes() int64 {
+	if d.Snapshot {
+		return min(d.Size(), roundUp(max(1, d.DataBytes), units.Mi))
+	}
+	return d.Size()
+}
+
+// exactSize is Size without the rounding, by which the copy of a disk would not fit a disk of the same model.
+func (d Demand) exactSize() int64 {
 	least := units.Mi
 	switch d.FSType {
 	case Ext4:
@@ -94,7 +112,7 @@ func (d Demand) Size() int64 {
 	if d.Encrypted {
 		least += LUKSHeaderBytes
 	}
-	return max(least, (min(d.Bytes, MaxBytes)+units.Mi-1)/units.Mi*units.Mi)
+	return max(least, min(d.Bytes, MaxBytes))
 }
 
 // Accepts reports whether a volume of that size satisfies the demand.

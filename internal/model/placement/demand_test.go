@@ -81,16 +81,34 @@ func sources(source placement.DataSource) (placement.Origin, error) {
 	return placement.Origin{Name: "pvc-other", Node: "b", Pool: "fast", SizeBytes: 1 << 30, FSType: placement.Ext4}, nil
 }
 
-func TestASnapshotFitsOnlyItsSourcesNodeAndTakesItsFullSize(t *testing.T) {
+func TestASnapshotFitsOnlyItsSourcesNodeAndTakesOfAFilePoolWhatItsDataDoes(t *testing.T) {
 	origin, _ := sources(placement.DataSource{})
-	request := placement.Request{Claims: []placement.Demand{placement.SnapshotOf(origin, "s")}}
+	request := placement.Request{Claims: []placement.Demand{placement.SnapshotOf(origin, "s", "")}}
 	node := placement.Node{ID: "a", Pools: []placement.Pool{{Name: "fast", Kind: placement.File, QuotaBytes: 3 << 30, FilesystemBytes: 1 << 40}}}
 	if _, err := placement.Fit(node, request); err == nil || !strings.Contains(err.Error(), `on node "b"`) {
 		t.Errorf("on another node: %v", err)
 	}
 	node.ID = "b"
-	if plan, err := placement.Fit(node, request); err != nil || plan.Left.Pools[0].FreeBytes() != 2<<30 {
-		t.Errorf("on its own node: %+v, %v", plan, err)
+	for data, taken := range map[int64]int64{0: 1 << 20, 5<<20 + 1: 6 << 20, 2 << 30: 1 << 30} {
+		request.Claims[0].DataBytes = data
+		if plan, err := placement.Fit(node, request); err != nil || plan.Left.Pools[0].FreeBytes() != 3<<30-taken || plan.Volumes[0].SizeBytes != 1<<30 {
+			t.Errorf("with %d bytes of data: %+v, %v", data, plan, err)
+		}
+	}
+}
+
+func TestACopyFitsADiskOfItsSourcesSizeAndNoSmallerOne(t *testing.T) {
+	const size = 1000204886016 // It is not whole MiB.
+	origin := placement.Origin{Name: "v", Pool: "disks", SizeBytes: size}
+	clone, err := placement.Demand{Name: "clone", Pool: "disks", Bytes: size - 4096}.From(origin)
+	node := placement.Node{Pools: []placement.Pool{{
+		Name: "disks", Kind: placement.Whole, Via: []v1alpha1.Door{v1alpha1.DoorCSI}, Disks: []placement.Disk{{ID: "smaller", Bytes: size - 4096}, {ID: "same", Bytes: size}},
+	}}}
+	moved := placement.Demand{Name: "moved", Pool: "disks", Bytes: size, Incoming: placement.Incoming{Transfer: "t"}}
+	for _, d := range []placement.Demand{clone, moved} {
+		if plan, misfit := placement.Fit(node, placement.Request{Claims: []placement.Demand{d}}); err != nil || misfit != nil || plan.Volumes[0].Disk != "same" {
+			t.Errorf("%s gets %+v: %v, %v", d.Name, plan.Volumes, err, misfit)
+		}
 	}
 }
 

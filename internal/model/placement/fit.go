@@ -131,7 +131,11 @@ func (n Node) poolNames() string {
 func (plan *Plan) allocate(pool *Pool, s share) *Misfit {
 	claims, need, overhead := s.claims, s.bytes, s.overhead()
 	for _, d := range claims {
-		plan.Volumes = append(plan.Volumes, Volume{Demand: d, SizeBytes: d.Size()})
+		size := d.Size()
+		if d.Snapshot {
+			size = d.exactSize()
+		}
+		plan.Volumes = append(plan.Volumes, Volume{Demand: d, SizeBytes: size})
 	}
 	if free := carvable(pool.QuotaBytes, pool.FilesystemBytes, overhead); need > free {
 		where := ""
@@ -162,7 +166,13 @@ func (plan *Plan) pack(pool *Pool, claims []Demand, byLimit int) *Misfit {
 	})
 	var unplaced []Demand
 	for _, d := range claims {
-		i := slices.IndexFunc(free, func(disk Disk) bool { return !disk.Kept && disk.Bytes >= d.Size() && d.Accepts(disk.Bytes) })
+		least := d.Size()
+		if d.IsCopy() {
+			least = d.exactSize()
+		}
+		i := slices.IndexFunc(free, func(disk Disk) bool {
+			return !disk.Kept && disk.Bytes >= least && d.Accepts(disk.Bytes) && (d.On == "" || listed(d.On, disk.ID))
+		})
 		if i < 0 {
 			unplaced = append(unplaced, d)
 			continue

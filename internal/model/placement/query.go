@@ -40,7 +40,7 @@ type share struct {
 	pool   string
 	claims []Demand
 	disks  int
-	// bytes is what the claims take of a pool that allocates by size.
+	// bytes is what the claims take of a file pool.
 	bytes int64
 	// copies means that a claim is a copy.
 	copies bool
@@ -54,7 +54,7 @@ func (r Request) Query() Query {
 	for _, pool := range slices.Sorted(maps.Keys(claims)) {
 		s := share{pool: pool, claims: claims[pool], disks: r.Disks[pool]}
 		for _, d := range s.claims {
-			s.bytes, s.copies = min(s.bytes+d.Size(), 1<<62), s.copies || d.SourceNode != ""
+			s.bytes, s.copies = min(s.bytes+d.FileBytes(), 1<<62), s.copies || d.SourceNode != ""
 		}
 		query.shares = append(query.shares, s)
 	}

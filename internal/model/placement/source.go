@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/units"
 )
 
@@ -79,8 +80,8 @@ func (d Demand) fromDataSource(claim *corev1.PersistentVolumeClaim, sources Sour
 // one that could not hold that copy.
 func (d Demand) From(origin Origin) (Demand, error) {
 	d.Source, d.SourceNode = origin.Name, origin.Node
-	if d.Size() < origin.SizeBytes && roundUp(d.Size(), origin.UnitBytes) == origin.SizeBytes {
-		d.Bytes = origin.SizeBytes // It asks for what its source asked for.
+	if d.Size() >= origin.SizeBytes || roundUp(d.Size(), origin.UnitBytes) == origin.SizeBytes {
+		d.Bytes = max(d.Bytes, origin.SizeBytes) // It may ask for what its source asked for, before that was rounded.
 	}
 	switch {
 	case d.FSType != origin.FSType:
@@ -104,22 +105,25 @@ func (e *TooSmall) Error() string {
 
 func content(fsType string) string { return cmp.Or(fsType, "a raw block device") }
 
-// SnapshotOf returns what a snapshot of origin demands: as much again of the same pool.
-func SnapshotOf(origin Origin, name string) Demand {
+// SnapshotOf returns what a snapshot of origin demands of a pool, which by default is its own.
+func SnapshotOf(origin Origin, name, pool string) Demand {
 	return Demand{
-		Name: name, Pool: origin.Pool, Bytes: origin.SizeBytes, FSType: origin.FSType, Encrypted: origin.Encrypted,
+		Name: name, Pool: cmp.Or(pool, origin.Pool), Bytes: origin.SizeBytes, FSType: origin.FSType, Encrypted: origin.Encrypted,
 		Source: origin.Name, SourceNode: origin.Node, Snapshot: true,
 	}
 }
 
-// checkCopies refuses a snapshot away from its source, or a copy in a pool that makes none.
+// checkCopies refuses a snapshot away from its source, or in a pool that keeps none.
 func checkCopies(node string, pool Pool, claims []Demand) *Misfit {
 	for _, d := range claims {
 		switch name := cmp.Or(d.ClaimName, d.Name); {
 		case d.Snapshot && d.SourceNode != "" && d.SourceNode != node:
 			return &Misfit{Unknown: true, reason: fmt.Sprintf("%s is a snapshot of %s, which is on node %q", name, d.Source, d.SourceNode)}
-		case d.Source != "" && pool.Kind == Whole:
-			return &Misfit{Unknown: true, reason: fmt.Sprintf("%s is a copy, and pool %q gives whole disks, which have no snapshots or clones", name, pool.Name)}
+		case d.Snapshot && pool.Kind == Whole && d.Incoming.Transfer != "":
+			return &Misfit{Unknown: true, reason: fmt.Sprintf("%s is a snapshot, and pool %q gives whole disks, which keep none", name, pool.Name)}
+		case d.Snapshot && pool.Kind == Whole:
+			return &Misfit{Unknown: true, reason: fmt.Sprintf("pool %q gives whole disks, which keep no snapshots: "+
+				"use a VolumeSnapshotClass whose parameter %q names a file or lvm Pool of the node", pool.Name, v1alpha1.PoolParameter)}
 		}
 	}
 	return nil

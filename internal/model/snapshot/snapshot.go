@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model/placement"
 )
 
@@ -56,7 +57,7 @@ type Failure struct {
 	Message string `json:"message,omitempty"`
 }
 
-// VolumeSnapshotClass says what becomes of the data when a VolumeSnapshot is deleted.
+// VolumeSnapshotClass says where a snapshot is kept, and what becomes of it when a VolumeSnapshot is deleted.
 //
 // +kubebuilder:object:root=true
 type VolumeSnapshotClass struct {
@@ -66,6 +67,14 @@ type VolumeSnapshotClass struct {
 	Driver         string            `json:"driver"`
 	Parameters     map[string]string `json:"parameters,omitempty"`
 	DeletionPolicy DeletionPolicy    `json:"deletionPolicy"`
+}
+
+// Pool returns the Pool in which a class of berth's keeps snapshots, or "" for their sources' own.
+func (c *VolumeSnapshotClass) Pool() string {
+	if c.Driver != v1alpha1.CSIDriverName {
+		return ""
+	}
+	return c.Parameters[v1alpha1.PoolParameter]
 }
 
 // DeletionPolicy is Delete or Retain.

@@ -142,20 +142,21 @@ func TestACopyThatCannotBeMadeIsRefusedAndTakesNoSpace(t *testing.T) {
 	wantRefusal(t, err, codes.OutOfRange, "less than the 32Mi")
 	_, err = n.copyOf(source, "v", "", 32*units.Mi)
 	wantRefusal(t, err, codes.InvalidArgument, "its source has ext4")
+	n.create("filler", "", n.Capacity().Pools[0].FreeBytes())
 	_, err = n.snapshot("v", source)
-	wantRefusal(t, err, codes.FailedPrecondition, "has 16Mi free")
+	wantRefusal(t, err, codes.FailedPrecondition, "missing")
 	wantCode(t, n.stage(snapshot), codes.NotFound)
 	must(n.DeleteVolume(t.Context(), &spec.DeleteVolumeRequest{VolumeId: snapshot.Name}))
 	must(n.DeleteSnapshot(t.Context(), &spec.DeleteSnapshotRequest{SnapshotId: source.Name}))
-	if free := n.Capacity().Pools[0].FreeBytes(); free != 16*units.Mi {
-		t.Errorf("%d bytes are free, want 16Mi", free)
+	if free := n.Capacity().Pools[0].FreeBytes(); free != 0 || len(n.View().VolumeNames()) != 3 {
+		t.Errorf("%d bytes are free, with the volumes %v", free, n.View().VolumeNames())
 	}
 
 	used, spare := testbed.NewDisk(t, 16*units.Mi), testbed.NewDisk(t, 16*units.Mi)
 	whole := newNode(t)
 	whole.wholePool(used, spare)
 	_, err = whole.snapshot("v", whole.create("source", "", units.Mi))
-	wantRefusal(t, err, codes.InvalidArgument, "whole disk")
+	wantRefusal(t, err, codes.FailedPrecondition, "use a VolumeSnapshotClass")
 }
 
 func TestAFilesystemThatABackupHookFrozeStaysFrozen(t *testing.T) {

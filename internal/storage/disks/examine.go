@@ -21,6 +21,9 @@ var errOvertaken = errors.New("the disk's record has changed")
 func examined(ctx context.Context, host Host, state ledger.State, d inventory.Disk, occasion Occasion) (ledger.Disk, error) {
 	record := state.Disks[d.ID]
 	e := Examination{Occasion: occasion, Record: record, Volume: state.Volumes.Get(record.Owner.Volume), Original: host.Root.CopyOf.Path}
+	for id, other := range state.Disks {
+		e.Twinned = e.Twinned || id != d.ID && other.Label != "" && other.Label == record.Label
+	}
 	glance := host.Inventory.Glance(d)
 	if awaited(record, d) || unprovable(record, d) {
 		return record, nil

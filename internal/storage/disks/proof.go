@@ -10,6 +10,7 @@ import (
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage/ledger"
 )
 
@@ -38,6 +39,8 @@ type Examination struct {
 	Record   ledger.Disk
 	// Volume is the one that holds the disk, if one does.
 	Volume ledger.Volume
+	// Twinned says that another disk has the same label, as a copy has its source's.
+	Twinned bool
 	// Original is the path of the root that this one was found to be a copy of. If
 	// that is no longer there, it may only have moved.
 	Original string
@@ -53,6 +56,12 @@ func (e Examination) labelType() string {
 	default:
 		return cmp.Or(e.Volume.FSType, t.FSType)
 	}
+}
+
+// renewing says whether staging the disk gives its filesystem another UUID. The
+// present one then proves the disk only from when it is AtRest until the next BeforeWrite.
+func (e Examination) renewing() bool {
+	return e.Volume.Due.Identity && e.labelType() == placement.Btrfs
 }
 
 // label returns the signature that proves the disk, or "".
@@ -95,7 +104,7 @@ func (e Examination) Conclude(now inventory.Observation) ledger.Disk {
 		record.Doubt = ledger.Doubt{Attachment: now.Attachment, Reason: reason}
 		return record
 	}
-	if kind := e.labelType(); kind != "" && record.Label == "" {
+	if kind := e.labelType(); kind != "" && record.Label == "" && (e.Occasion == AtRest || !e.renewing()) {
 		record.Label = now.Signature(kind)
 	}
 	if record.Attachment != "" {
@@ -110,7 +119,7 @@ func (e Examination) Conclude(now inventory.Observation) ledger.Disk {
 func (e Examination) Unobserved() ledger.Disk {
 	record := e.Record
 	if e.Occasion == BeforeWrite {
-		if record.Seen.Fingerprint = ""; e.labelType() == "" {
+		if record.Seen.Fingerprint = ""; e.labelType() == "" || e.renewing() {
 			record.Label = ""
 		}
 	}
@@ -129,6 +138,8 @@ func (e Examination) doubt(now inventory.Observation) string {
 		return "" // Nobody's data is on it, and it is probed before it is taken.
 	case label != "" && !now.Has(label):
 		return fmt.Sprintf("it lacks the label that berth gave it (%s), and has %s", label, cmp.Or(now.Signatures, "none"))
+	case label != "" && e.Twinned && record.Attachment != "" && !attached:
+		return "it is known only by its slot, shares its UUID with a copy on another disk, and was unplugged or rebooted since berth last saw it"
 	case label != "":
 		return ""
 	case record.Inherited && !unwritten:

@@ -81,6 +81,8 @@ type Volume struct {
 	Rebinding bool `json:"rebinding,omitempty"`
 	// GrowBytes is the size that it is growing to, or zero. That space is taken.
 	GrowBytes int64 `json:"growBytes,omitempty"`
+	// HeldBytes is the space that a snapshot with a sparse image takes. It is zero for one that takes its size.
+	HeldBytes int64 `json:"heldBytes,omitempty"`
 	Due       Due   `json:"due,omitzero"`
 
 	// Sending says that a transfer reads it, so a crash may have left it frozen.
@@ -114,7 +116,7 @@ func (v Volume) Model(node string) model.Volume {
 		Name: v.Name, ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class, Pool: v.Pool, Node: node,
 		SizeBytes: v.SizeBytes, FSType: v.FSType, State: model.VolumeState(v.Phase), Disk: string(v.Disk), Rebuilt: v.Rebuilt,
 		Encrypted: v.Encrypted, Limits: v.Limits, CopyOf: v.Source, UnitBytes: v.LVM.UnitBytes, FillDue: v.Due.Fill && v.SnapshotAt == 0, Rebinding: v.Rebinding,
-		Epoch: v.Epoch, Role: v.Role, Transfer: v.Transfer, Of: v.Of, Reason: v.Kept,
+		Epoch: v.Epoch, Role: v.Role, Transfer: v.Transfer, Of: v.Of, Reason: v.Kept, HeldBytes: v.HeldBytes,
 	}
 	if v.Phase == Ready && v.Role == model.Retired {
 		volume.State = model.VolumeRetired

@@ -64,6 +64,11 @@ type Backend interface {
 	// Create makes a Reserved volume that has no Source, and calls Format on it. After any
 	// error but a Retry or fs.ErrExist, which means that another's storage is in the way, it is erased.
 	Create(ctx context.Context, v ledger.Volume) error
+	// Copy makes a Reserved snapshot, clone or restored volume, which starts with the bytes of its source and reads zeros after
+	// them. The source may be in any pool, and the copy outlives it. If it is finished already, Copy does not touch the source.
+	Copy(ctx context.Context, v ledger.Volume, source Source) error
+	// Finished says whether a Reserved copy is all there. It fails if the copy's place cannot be seen.
+	Finished(v ledger.Volume) (bool, error)
 	// Attach gives the volume a block device, which stays the volume's until release, by when the caller has mounted it.
 	Attach(ctx context.Context, v ledger.Volume) (path string, release func(), _ error)
 	// Open returns a Ready volume's bytes, which for an encrypted one are its ciphertext.
@@ -88,6 +93,24 @@ type Backend interface {
 type Soilable interface {
 	// Soiled says whether a volume that has just been made may hold anything else.
 	Soiled(v ledger.Volume) bool
+}
+
+// Measurable is a Backend that can tell how much of a volume has been written.
+type Measurable interface {
+	// DataBytes takes time in proportion to the pieces that the volume is in.
+	DataBytes(v ledger.Volume) (int64, error)
+}
+
+// CountsSectors says whether a volume's content may be unreadable on sectors of another size. berth's own filesystems are readable on any.
+func CountsSectors(v ledger.Volume) bool { return v.FSType == "" || v.Encrypted }
+
+// CheckSectors refuses a planned copy whose content counts in other sectors than it gets. Zero is a size that is not known.
+func CheckSectors(planned placement.Volume, gets uint32) error {
+	if planned.SectorBytes == gets || planned.SectorBytes == 0 || gets == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w volume %q: its source is a raw or encrypted volume with sectors of %d bytes, and pool %q would give it sectors of %d, "+
+		"on which its content may be unreadable", model.ErrInvalid, planned.Name, planned.SectorBytes, planned.Pool, gets)
 }
 
 // Passthrough says whether a pod can write to a volume with commands that the kernel neither traces nor counts.
@@ -127,22 +150,16 @@ func CheckRole(v ledger.Volume, label model.Role) error {
 	return fmt.Errorf("a move has left it %s, which its record does not say, so %w", cmp.Or(label, "ready for use"), ErrOldLedger)
 }
 
-// ResizableBackend is a Backend that cuts volumes to size, and so can grow and copy them.
+// ResizableBackend is a Backend that cuts volumes to size, and so can grow them.
 type ResizableBackend interface {
 	Backend
 	// Grow takes a Ready volume, its label and its block device if it has one to
 	// GrowBytes. It leaves alone what is inside. After any error but
 	// ErrUnchanged it is called again.
 	Grow(ctx context.Context, v ledger.Volume) error
-	// Copy makes a Reserved snapshot, clone or restored volume, which starts with
-	// the bytes of its source and reads zeros after them. The copy outlives its
-	// source. If it is finished already, Copy does not touch the source.
-	Copy(ctx context.Context, v ledger.Volume, source Source) error
-	// Finished says whether a Reserved copy is all there. It fails if the copy's place cannot be seen.
-	Finished(v ledger.Volume) (bool, error)
 }
 
-// Source is what a ResizableBackend copies from, by one call of Hold or Transfer. Nothing stages, grows or deletes it until that has returned.
+// Source is what a Backend copies from, by one call of Hold or Transfer. Nothing stages, grows or deletes it until that has returned.
 type Source struct {
 	ledger.Volume
 	// Hold runs capture with the source flushed, and frozen if it is mounted. The writer

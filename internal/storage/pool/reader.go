@@ -30,6 +30,8 @@ type Reader interface {
 	// FitGrowth returns what would be left of capacity after Grow.
 	FitGrowth(capacity placement.Node, v ledger.Volume, d placement.Demand) (placement.Node, error)
 
+	// SectorBytes returns the sector size of a Ready volume, or zero if its storage is away.
+	SectorBytes(v ledger.Volume) uint32
 	// Disks returns the recorded disks that a volume lies on, and Beneath any others.
 	Disks(v ledger.Volume) []model.DiskID
 	Beneath(v ledger.Volume) []model.DiskID
@@ -69,6 +71,9 @@ func (Base) Proven(placement.Volume) error { return nil }
 func (Base) FitGrowth(capacity placement.Node, v ledger.Volume, d placement.Demand) (placement.Node, error) {
 	return placement.Grow(capacity, d, v.PromisedBytes())
 }
+
+// SectorBytes implements Reader.
+func (Base) SectorBytes(ledger.Volume) uint32 { return 0 }
 
 // Disks implements Reader.
 func (Base) Disks(v ledger.Volume) []model.DiskID {

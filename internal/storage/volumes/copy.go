@@ -70,10 +70,7 @@ func (m *Manager) startCopy(v ledger.Volume) *jobs.Job {
 
 // copy makes a Reserved copy, and notes in v what is due in it.
 func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Progress) error {
-	resizable, ok := m.pools.Of(*v).(pool.ResizableBackend)
-	if !ok {
-		return fmt.Errorf("%w source: a %s pool makes no copies", model.ErrInvalid, v.Kind)
-	}
+	backend := m.pools.Of(*v)
 	// A snapshot never changes, so any number of copies read it at once.
 	captured := func() {}
 	if m.Ledger.State().Volumes.Get(v.Source).SnapshotAt == 0 {
@@ -85,7 +82,7 @@ func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Prog
 	}
 	defer captured()
 	// A snapshot may have waited long for its turn, and its time must not be earlier than its data.
-	if finished, err := resizable.Finished(*v); !finished && err == nil {
+	if finished, err := backend.Finished(*v); !finished && err == nil {
 		if err := m.date(v, time.Now()); err != nil {
 			return err
 		}
@@ -101,7 +98,7 @@ func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Prog
 		defer failpoint.CopyThawed.Reach()
 		return do()
 	}
-	return resizable.Copy(ctx, *v, pool.Source{
+	return backend.Copy(ctx, *v, pool.Source{
 		Volume: source, Progress: progress,
 		Hold: func(capture func() error) error {
 			return read(func() error { return m.hold(source, capture) })

@@ -58,13 +58,11 @@ func (m *Manager) Recover(ctx context.Context) {
 
 // recoverCopy undoes a copy that is not all there. The moment that it was to capture has passed, so only its caller may ask again.
 func (m *Manager) recoverCopy(ctx context.Context, v ledger.Volume) error {
-	if resizable, ok := m.pools.Of(v).(pool.ResizableBackend); ok {
-		if finished, err := resizable.Finished(v); err != nil {
-			return err
-		} else if finished {
-			failure := m.copy(context.WithoutCancel(ctx), &v, func(int64, int64) {})
-			return m.conclude(ctx, v, failure)
-		}
+	if finished, err := m.pools.Of(v).Finished(v); err != nil {
+		return err
+	} else if finished {
+		failure := m.copy(context.WithoutCancel(ctx), &v, func(int64, int64) {})
+		return m.conclude(ctx, v, failure)
 	}
 	return m.remove(ctx, v)
 }

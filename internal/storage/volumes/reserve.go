@@ -36,19 +36,31 @@ func (m *Manager) Reserve(ctx context.Context, demands []placement.Demand) ([]mo
 }
 
 func (m *Manager) reserve(ctx context.Context, demands []placement.Demand) (records []ledger.Volume, err error) {
-	for _, d := range demands {
+	demands = slices.Clone(demands)
+	for i, d := range demands {
 		if err := checkDemand(d); err != nil {
 			return nil, fmt.Errorf("%w volume %q: %w", model.ErrInvalid, d.Name, err)
 		}
 		if _, cancelled := m.cancelled.Load(d.Name); cancelled {
 			return nil, fmt.Errorf("the copy to volume %q was %w", d.Name, model.ErrCancelled)
 		}
+		demands[i].DataBytes = max(d.DataBytes, m.dataBytes(d))
 	}
 	if err := m.Disks.Reads.Await(ctx, func() (err error) { records, err = m.record(ctx, demands); return err }); err != nil {
 		return nil, err
 	}
 	failpoint.CreateReserved.Reach()
 	return records, nil
+}
+
+// dataBytes returns how much data a snapshot that has yet to be reserved would have now, or zero if only copying it tells.
+func (m *Manager) dataBytes(d placement.Demand) (bytes int64) {
+	volumes := m.Ledger.State().Volumes
+	source := volumes.Get(d.Source)
+	if measurable, ok := m.pools.Of(source).(pool.Measurable); ok && d.Snapshot && volumes.Get(d.Name).Name == "" {
+		bytes, _ = measurable.DataBytes(source) // The copy reports a source that cannot be read.
+	}
+	return bytes
 }
 
 // record puts the demands' volumes in the ledger.
@@ -86,7 +98,7 @@ func place(v pool.View, demands []placement.Demand) (taken []model.DiskID, err e
 	for _, d := range demands {
 		switch record, exists := v.State.Volumes.Lookup(d.Name); {
 		case !exists:
-			if err := checkSource(v, d); err != nil {
+			if d, err = fromSource(v, d); err != nil {
 				return nil, err
 			}
 			if p := v.Pool(d.Pool); p != nil {
@@ -127,28 +139,26 @@ func place(v pool.View, demands []placement.Demand) (taken []model.DiskID, err e
 	return taken, nil
 }
 
-// checkSource refuses a copy that cannot be made.
-func checkSource(v pool.View, d placement.Demand) error {
+// fromSource returns a copy's demand with what its source adds to that. It refuses one that cannot be made.
+func fromSource(v pool.View, d placement.Demand) (placement.Demand, error) {
 	if d.Source == "" {
-		return nil
+		return d, nil
 	}
-	source, target := v.State.Volumes.Get(d.Source), v.Pool(d.Pool)
+	source := v.State.Volumes.Get(d.Source)
 	if source.Phase != ledger.Ready {
-		return fmt.Errorf("the source of %q, %q, is %w", d.Name, d.Source, model.ErrNotFound)
+		return d, fmt.Errorf("the source of %q, %q, is %w", d.Name, d.Source, model.ErrNotFound)
 	}
 	if source.Role != "" {
-		return fmt.Errorf("the source of %q, %q, is %w: it is moving", d.Name, d.Source, model.ErrInUse)
+		return d, fmt.Errorf("the source of %q, %q, is %w: it is moving", d.Name, d.Source, model.ErrInUse)
 	}
-	_, err := d.From(source.Model("").Origin())
-	if _, resizable := v.Set.Of(source).(pool.ResizableBackend); !resizable {
-		err = fmt.Errorf("its source %q is a whole disk, which has no snapshots or clones", source.Name)
-	} else if target != nil && pool.KindOf(*target) != source.Kind {
-		err = fmt.Errorf("its source %q is in a %s pool, and pool %q is of another kind", source.Name, source.Kind, d.Pool)
-	}
+	d, err := d.From(source.Model("").Origin())
 	if err != nil {
-		return fmt.Errorf("%w volume %q: %w", model.ErrInvalid, d.Name, err)
+		return d, fmt.Errorf("%w volume %q: %w", model.ErrInvalid, d.Name, err)
 	}
-	return nil
+	if pool.CountsSectors(source) {
+		d.SectorBytes = v.Of(source).SectorBytes(source)
+	}
+	return d, nil
 }
 
 // fitRead is placement.Fit, but fails with model.ErrReading rather than give a raw volume a disk

@@ -352,6 +352,11 @@ spec:
                 required:
                 - generation
                 type: object
+              heldBytes:
+                description: HeldBytes is what a snapshot takes of a file pool, unless
+                  that is its size.
+                format: int64
+                type: integer
               phase:
                 description: VolumePhase is how far a volume's life has come.
                 enum:

@@ -12,6 +12,7 @@ import (
 
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/storage/copier"
 	"berth.io/berth/internal/storage/disks"
 	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/storage/pool"
@@ -57,7 +58,7 @@ func (p *Pool) make(v *ledger.Volume, fill func(draft *os.File) error) error {
 	return err
 }
 
-// Finished implements pool.ResizableBackend.
+// Finished implements pool.Backend.
 func (p *Pool) Finished(v ledger.Volume) (bool, error) {
 	return vacant(v) != nil, p.checkDirectory(v.Directory)
 }
@@ -106,7 +107,15 @@ func (p *Pool) Open(_ context.Context, v ledger.Volume, access blockdev.Access) 
 	if err != nil {
 		return nil, err
 	}
-	return pool.Direct(os.OpenFile(image, int(access)|unix.O_NOFOLLOW, 0))
+	f, err := os.OpenFile(image, int(access)|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	direct, err := copier.Direct(f)
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return p.ration(v, direct), nil
 }
 
 // Retain implements pool.Backend.
@@ -131,4 +140,7 @@ func (p *Pool) Detach(v ledger.Volume) error {
 func (*Pool) Disown(context.Context, ledger.Volume) error { return nil }
 
 // Committed implements pool.Backend. A label is written before the commit that needs it.
-func (*Pool) Committed(context.Context, ledger.Volume, ledger.Volume) error { return nil }
+func (p *Pool) Committed(_ context.Context, _, after ledger.Volume) error {
+	_ = p.settle(after) // It keeps what it was promised until the next start.
+	return nil
+}

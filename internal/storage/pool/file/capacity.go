@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +15,7 @@ import (
 	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/host/filesystem"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage/ledger"
 )
@@ -25,7 +27,7 @@ const headroom = 32 * units.Mi
 // because it is not made yet or was trimmed, counts as taken. A directory that
 // does not exist yet is measured by its nearest parent. Reserve says how much more
 // stays free on a filesystem of that size, and holes what a Ready volume lacks.
-func measure(p v1alpha1.Pool, volumes ledger.Volumes, reserve func(totalBytes int64) int64, holes func(ledger.Volume) int64) placement.Pool {
+func (d *Directories) measure(p v1alpha1.Pool, volumes ledger.Volumes, reserve func(totalBytes int64) int64, holes func(ledger.Volume) int64) placement.Pool {
 	capacity := placement.Pool{Name: p.Name, Kind: placement.File}
 	directory := filepath.Clean(p.Spec.File.Directory)
 	nearest, device, err := filesystemOf(directory)
@@ -48,10 +50,10 @@ func measure(p v1alpha1.Pool, volumes ledger.Volumes, reserve func(totalBytes in
 			shares[v.Directory] = other == device
 		}
 		if v.Pool == p.Name {
-			used += v.PromisedBytes()
+			used += takenBytes(v)
 		}
 		if shares[v.Directory] {
-			owed += owedTo(v, holes)
+			owed += d.owedTo(v, holes)
 		}
 	}
 	// Measured last, so that a volume being allocated is never counted as free.
@@ -84,14 +86,17 @@ func filesystemOf(directory string) (nearest string, device uint64, err error) {
 	}
 }
 
-func owedTo(v ledger.Volume, holes func(ledger.Volume) int64) int64 {
+func (d *Directories) owedTo(v ledger.Volume, holes func(ledger.Volume) int64) int64 {
 	switch v.Phase {
 	case ledger.Reserved:
-		if v.Copying() { // Its draft may count blocks that are still its source's.
-			return v.SizeBytes + placement.FileOverhead
+		if _, own := d.unshared.Load(v.ID); v.Copying() && !own { // Its draft may count blocks that are still its source's.
+			return takenBytes(v) + placement.FileOverhead
 		}
 		return unallocated(v) + placement.FileOverhead
 	case ledger.Ready:
+		if sparse(v) {
+			return unallocated(v)
+		}
 		if v.GrowBytes == 0 {
 			return holes(v)
 		}
@@ -101,12 +106,24 @@ func owedTo(v ledger.Volume, holes func(ledger.Volume) int64) int64 {
 	return 0
 }
 
+// unallocated returns what a volume lacks of the blocks that it was promised. A finished snapshot needs no more.
 func unallocated(v ledger.Volume) int64 {
-	var stat unix.Stat_t
-	if v.Phase == ledger.Reserved && unix.Lstat(path(v, draftSuffix), &stat) == nil || unix.Lstat(imagePath(v), &stat) == nil {
-		return max(0, v.SizeBytes-stat.Blocks*512)
+	if sparse(v) && v.Phase != ledger.Reserved && v.Role != model.Incoming {
+		return 0
 	}
-	return v.SizeBytes
+	file := imagePath(v)
+	if v.Phase == ledger.Reserved && exists(path(v, draftSuffix)) {
+		file = path(v, draftSuffix)
+	}
+	return max(0, cmp.Or(v.HeldBytes, v.SizeBytes)-allocatedBytes(file))
+}
+
+// holesIn returns what a Ready volume's image lacks, and is to get back.
+func holesIn(v ledger.Volume) int64 {
+	if sparse(v) {
+		return 0
+	}
+	return unallocated(v)
 }
 
 // allocate keeps the size, so that an image that was cut short stays noticed. Only

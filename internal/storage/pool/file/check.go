@@ -25,7 +25,7 @@ func (v reader) Check(record ledger.Volume) (problems []error) {
 	if err := checkLabel(record); err != nil {
 		problems = append(problems, fmt.Errorf("its label is unusable: %w", err))
 	}
-	if holes := unallocated(record); holes > 0 && v.dirs.unguaranteed(record.Directory) == "" {
+	if holes := holesIn(record); holes > 0 && v.dirs.unguaranteed(record.Directory) == "" {
 		problems = append(problems, fmt.Errorf("%d bytes of its backing file are not allocated", holes))
 	}
 	return problems
@@ -77,7 +77,7 @@ func (v reader) fill(p v1alpha1.Pool) (fill float64, spareBytes int64, measured 
 	if p.Spec.File == nil || v.dirs.checkDirectory(filepath.Clean(p.Spec.File.Directory), v.State.Volumes) != nil {
 		return 0, 0, false
 	}
-	capacity := measure(p, v.State.Volumes, func(int64) int64 { return 0 }, v.lacks)
+	capacity := v.dirs.measure(p, v.State.Volumes, func(int64) int64 { return 0 }, v.lacks)
 	bytes, _, err := filesystem.Usage(p.Spec.File.Directory)
 	if err != nil || bytes.Total <= 0 || capacity.Filesystem == "" {
 		return 0, 0, false

@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,8 @@ import (
 
 	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/blockdev"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage/copier"
 	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/ledger"
@@ -25,35 +28,82 @@ const (
 
 var errNoReflinks = errors.New("the two files cannot share blocks")
 
-// Copy implements pool.ResizableBackend. Where the filesystem has reflinks, the source is
+// Copy implements pool.Backend. Where the filesystem has reflinks, the source is
 // held only for an instant. The copy then gets blocks of its own all the same,
 // or a write to either could find the filesystem full.
 func (p *Pool) Copy(ctx context.Context, v ledger.Volume, source pool.Source) error {
+	defer p.Directories.unshared.Delete(v.ID)
 	return p.make(&v, func(draft *os.File) error {
+		// btrfs finds no hole among a file's blocks unless that file itself has had some allocated.
+		if sparse(v) && copiesOnWrite(v.Directory) != "" {
+			if err := allocate(draft, largeSector); err != nil {
+				return err
+			}
+		}
 		switch err := p.link(draft, source.Volume, probeBytes); {
 		case err == nil:
 			if err := source.Hold(func() error { return p.link(draft, source.Volume, source.SizeBytes) }); err != nil {
 				return err
 			}
-			return unshare(ctx, draft, source.SizeBytes, source.Progress)
+			if sparse(v) {
+				return p.unshareData(ctx, v, draft, source.Progress)
+			}
+			return unshare(ctx, draft, blockdev.Span{Length: source.SizeBytes}, source.Progress)
 		case !errors.Is(err, errNoReflinks):
 			return err
 		}
+		p.Directories.unshared.Store(v.ID, true)
 		to, err := copier.Direct(draft)
-		if err != nil {
-			return err
-		}
 		// Allocating first keeps the file in few pieces, in whatever order it is written.
-		if err := allocate(draft, v.SizeBytes); err != nil {
-			return err
+		if err == nil && !sparse(v) {
+			err = allocate(draft, v.SizeBytes)
 		}
-		v, err = source.Transfer(to)
+		if err == nil {
+			v, err = source.Transfer(p.ration(v, to))
+		}
 		return err
 	})
 }
 
+// unshareData gives a snapshot's draft blocks of its own where it has data, and none elsewhere.
+func (p *Pool) unshareData(ctx context.Context, v ledger.Volume, draft *os.File, progress jobs.Progress) error {
+	total, err := dataBytes(draft)
+	if err != nil {
+		return err
+	}
+	if heldFor(v, total) > v.HeldBytes {
+		if _, err := p.promise(v.Name, total); err != nil {
+			return err
+		}
+	}
+	unshareByBlock(draft)
+	// On btrfs, a reflink also has the source's blocks that were never written.
+	punch := func(start, end int64) error {
+		if start == end || copiesOnWrite(v.Directory) == "" {
+			return nil
+		}
+		return fallocate(draft, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, start, end-start)
+	}
+	var end, done int64
+	var failure error
+	err = copier.File{File: draft}.Extents(func(span blockdev.Span) {
+		if failure == nil {
+			failure = cmp.Or(punch(end, span.Offset), unshare(ctx, draft, span, func(part, _ int64) { progress(done+part, total) }))
+		}
+		end, done = span.Offset+span.Length, done+span.Length
+	})
+	if err = cmp.Or(failure, err); err != nil {
+		return err
+	}
+	return punch(end, v.SizeBytes)
+}
+
 // link makes the draft share the first bytes of the source.
 func (b images) link(draft *os.File, source ledger.Volume, bytes int64) error {
+	// Only whole blocks can be shared, and a disk's snapshot may end in part of one.
+	if source.Kind != placement.File || source.SizeBytes%largeSector != 0 {
+		return errNoReflinks
+	}
 	image, err := b.openSource(source)
 	if err != nil {
 		return err
@@ -81,11 +131,11 @@ func (b images) openSource(source ledger.Volume) (*os.File, error) {
 	return image, nil
 }
 
-// unshare does nothing on a filesystem that copies on every write, such as btrfs.
-func unshare(ctx context.Context, f *os.File, size int64, progress jobs.Progress) error {
-	for offset := int64(0); offset < size && ctx.Err() == nil; offset += unshareChunk {
-		progress(offset, size)
-		switch err := fallocate(f, unix.FALLOC_FL_UNSHARE_RANGE|unix.FALLOC_FL_KEEP_SIZE, offset, min(unshareChunk, size-offset)); {
+// unshare also fills the span's holes. It does nothing on a filesystem that copies on every write, such as btrfs.
+func unshare(ctx context.Context, f *os.File, span blockdev.Span, progress jobs.Progress) error {
+	for done := int64(0); done < span.Length && ctx.Err() == nil; done += unshareChunk {
+		progress(done, span.Length)
+		switch err := fallocate(f, unix.FALLOC_FL_UNSHARE_RANGE|unix.FALLOC_FL_KEEP_SIZE, span.Offset+done, min(unshareChunk, span.Length-done)); {
 		case errors.Is(err, unix.EOPNOTSUPP):
 			return nil
 		case err != nil:

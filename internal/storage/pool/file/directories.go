@@ -62,6 +62,8 @@ type Directories struct {
 	// probed holds the IDs of the directories in which this process has tried fallocate.
 	probed map[string]bool
 	loops  sync.Map
+	// unshared has the IDs of the copies that are being written into drafts which share no block.
+	unshared sync.Map
 	// stored is replaced, never changed.
 	stored atomic.Pointer[storedDirectories]
 }

@@ -1,6 +1,6 @@
 // Package file keeps each volume in a preallocated file behind a loop device,
-// with a label beside it. It never replaces a backing file, and never removes a
-// file that the ledger does not name.
+// and each snapshot in a sparse one, with a label beside it. It never replaces a
+// backing file, and never removes a file that the ledger does not name.
 package file
 
 import (
@@ -108,8 +108,10 @@ func draft(v ledger.Volume, fill func(*os.File) error) error {
 		return err
 	}
 	failpoint.CreateFormatted.Reach()
-	if err := allocate(f, v.SizeBytes); err != nil {
-		return err
+	if !sparse(v) {
+		if err := allocate(f, v.SizeBytes); err != nil {
+			return err
+		}
 	}
 	return f.Sync()
 }

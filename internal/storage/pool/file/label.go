@@ -108,7 +108,9 @@ func Discover(directory string, known ledger.Volumes) (found []ledger.Volume, st
 		case suffix == imageSuffix && recorded:
 			strays = append(strays, fmt.Errorf("%s is left alone, because another volume has its name", file))
 		case suffix == labelSuffix && err == nil && !recorded && (exists(imagePath(v)) || !exists(path(v, draftSuffix))):
-			v.Due = pool.Rediscover(v, imagePath(v))
+			if v.Due = pool.Rediscover(v, imagePath(v)); v.SnapshotAt != 0 {
+				v.HeldBytes = heldFor(v, allocatedBytes(imagePath(v)))
+			}
 			found = append(found, v)
 		}
 	}

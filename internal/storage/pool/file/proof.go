@@ -57,7 +57,7 @@ func (b images) WriteLabel(_ context.Context, v, next ledger.Volume) error {
 
 // refill allocates again the holes in a Ready volume's image. It changes no data, so the volume may be in use.
 func (b images) refill(v ledger.Volume) error {
-	if unallocated(v) == 0 {
+	if holesIn(v) == 0 {
 		return nil
 	}
 	if err := b.prove(v); err != nil {

@@ -27,7 +27,9 @@ type reader struct {
 }
 
 // Look implements pool.Backend.
-func (p *Pool) Look(view *disks.View) pool.Reader {
+func (p *Pool) Look(view *disks.View) pool.Reader { return p.look(view) }
+
+func (p *Pool) look(view *disks.View) reader {
 	return reader{pool.Base{View: view, Locator: p.Directories.images(func() ledger.State { return view.State })}, p.Directories, p.holes.Load()}
 }
 
@@ -45,7 +47,7 @@ func (v reader) Capacity(p v1alpha1.Pool) placement.Pool {
 	if err := v.dirs.checkDirectory(filepath.Clean(p.Spec.File.Directory), v.State.Volumes); err != nil {
 		return placement.Pool{Name: p.Name, Kind: placement.File, Problem: err.Error()}
 	}
-	capacity := measure(p, v.State.Volumes, v.dirs.reserve(*p.Spec.File), v.lacks)
+	capacity := v.dirs.measure(p, v.State.Volumes, v.dirs.reserve(*p.Spec.File), v.lacks)
 	if err := v.dirs.checkGuarantee(*p.Spec.File); err != nil {
 		capacity.Problem = cmp.Or(capacity.Problem, err.Error())
 	}
@@ -71,13 +73,18 @@ func (v reader) exact(name string) (node placement.Node) {
 func (v reader) Place(record *ledger.Volume, planned placement.Volume) ([]model.DiskID, error) {
 	p := *v.Pool(planned.Pool)
 	record.ID, record.Directory = rand.Text(), filepath.Clean(p.Spec.File.Directory)
-	record.SectorBytes = chooseSector(*record, v.State.Volumes.Get(record.Source))
+	if record.SectorBytes = chooseSector(*record, planned.SectorBytes); planned.Snapshot {
+		record.HeldBytes = planned.FileBytes()
+	}
+	if err := pool.CheckSectors(planned, sectorOf(*record)); err != nil {
+		return nil, err
+	}
 	if err := vacant(*record); err != nil {
 		return nil, fmt.Errorf("volume %q %w: %w", record.Name, model.ErrConflict, err)
 	}
 	// An image may have holes that are newer than the last count. That is harmless only if the volume would fit were they all empty.
-	worst := measure(p, v.State.Volumes, v.dirs.reserve(*p.Spec.File), ledger.Volume.PromisedBytes)
-	if v.holes == nil || worst.FilesystemBytes >= planned.SizeBytes+placement.FileOverhead {
+	worst := v.dirs.measure(p, v.State.Volumes, v.dirs.reserve(*p.Spec.File), ledger.Volume.PromisedBytes)
+	if v.holes == nil || worst.FilesystemBytes >= planned.FileBytes()+placement.FileOverhead {
 		return nil, nil
 	}
 	_, err := placement.Fit(v.exact(p.Name), placement.Request{Claims: []placement.Demand{planned.Demand}})
@@ -89,6 +96,8 @@ func (v reader) Grow(record ledger.Volume, d placement.Demand) (ledger.Volume, e
 	record.GrowBytes = d.Size()
 	return record, err
 }
+
+func (reader) SectorBytes(record ledger.Volume) uint32 { return sectorOf(record) }
 
 func (v reader) Beneath(record ledger.Volume) []model.DiskID {
 	return v.Inventory.Under(v.Snapshot, record.Directory)

@@ -25,11 +25,8 @@ func sectorOf(v ledger.Volume) uint32 { return cmp.Or(v.SectorBytes, smallSector
 // chooseSector returns the SectorBytes of a new volume. A loop device does direct I/O only if its
 // sectors are no smaller than the drive's. But a LUKS header, and whatever a tenant has put on a raw
 // volume, count in the sectors that they were made with, so a copy of those keeps its source's.
-func chooseSector(v, source ledger.Volume) uint32 {
-	switch {
-	case v.Source != "" && (v.Encrypted || v.FSType == ""):
-		return source.SectorBytes
-	case driveSector(v.Directory) > smallSector:
+func chooseSector(v ledger.Volume, sourceBytes uint32) uint32 {
+	if cmp.Or(int(sourceBytes), driveSector(v.Directory)) > smallSector {
 		return largeSector
 	}
 	return 0

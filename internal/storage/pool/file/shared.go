@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/storage/ledger"
 )
 
@@ -50,6 +52,25 @@ func sharedBytes(f *os.File) (shared int64, _ error) {
 	}
 }
 
+// These are from linux/fs.h, which x/sys lacks.
+const (
+	getAttributes = 0x801c581f
+	setAttributes = 0x401c5820
+	hasCopyHint   = 0x10000
+)
+
+// unshareByBlock keeps XFS from setting aside 128 KiB for each block that it unshares, where it lets itself be told.
+func unshareByBlock(f *os.File) {
+	var attributes struct {
+		flags, _, _, _, copyHintBytes uint32
+		_                             [8]byte
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), getAttributes, uintptr(unsafe.Pointer(&attributes))); errno == 0 && magicOf(filepath.Dir(f.Name())) == unix.XFS_SUPER_MAGIC {
+		attributes.flags, attributes.copyHintBytes = attributes.flags|hasCopyHint, largeSector
+		_, _, _ = unix.Syscall(unix.SYS_IOCTL, f.Fd(), setAttributes, uintptr(unsafe.Pointer(&attributes))) // XFS takes those blocks back in time.
+	}
+}
+
 // unshareImage gives an image on XFS its own blocks again where another program has made reflinks
 // to them, as cp does. It changes no data, and does not begin if it would fill the filesystem.
 func (b images) unshareImage(ctx context.Context, v ledger.Volume) error {
@@ -72,9 +93,9 @@ func (b images) unshareImage(ctx context.Context, v ledger.Volume) error {
 	case shared == 0:
 		// Any unsharing makes XFS forget that the file once had reflinks. Until
 		// then it asks for whole blocks, and a loop device with smaller sectors loses direct I/O.
-		return unshare(ctx, f, largeSector, func(int64, int64) {})
+		return unshare(ctx, f, blockdev.Span{Length: largeSector}, func(int64, int64) {})
 	case shared > int64(usage.Bavail)*usage.Bsize-headroom:
 		return fmt.Errorf("%s shares %s with a copy, and its filesystem has no space for both: move the copy elsewhere", f.Name(), units.Bytes(shared))
 	}
-	return unshare(ctx, f, v.SizeBytes, func(int64, int64) {})
+	return unshare(ctx, f, blockdev.Span{Length: v.SizeBytes}, func(int64, int64) {})
 }

@@ -24,7 +24,7 @@ func (p *Pool) Recover(context.Context) error {
 	err := p.adopt(p.Disks.Survey().Pools, false)
 	for _, v := range p.Ledger.State().SortedVolumes() {
 		if v.Kind == placement.File && v.Phase == ledger.Ready && v.GrowBytes == 0 {
-			if err := p.syncLabel(v); err != nil {
+			if err := errors.Join(p.syncLabel(v), p.settle(v)); err != nil {
 				p.Log.Error("cannot bring a volume's label up to date", "volume", v.Name, "error", err)
 			}
 		}
@@ -116,7 +116,7 @@ func (p *Pool) tend(ctx context.Context) {
 func (p *Pool) refillAll() {
 	holes := map[string]int64{}
 	for v := range p.Ledger.State().Volumes.All() {
-		if v.Kind != placement.File || v.Phase != ledger.Ready || unallocated(v) == 0 {
+		if v.Kind != placement.File || v.Phase != ledger.Ready || holesIn(v) == 0 {
 			continue
 		}
 		p.Volumes.IfIdle(v.Name, func(v ledger.Volume) {

@@ -13,7 +13,7 @@ import (
 	"berth.io/berth/internal/storage/pool"
 )
 
-// Copy implements pool.ResizableBackend. A thin volume beside its source shares its blocks,
+// Copy implements pool.Backend. A thin volume beside its source shares its blocks,
 // and is made in an instant. Any other is written by the copier.
 func (b Backend) Copy(ctx context.Context, v ledger.Volume, source pool.Source) error {
 	if g := b.Group(v.LVM.Group); v.LVM.Thin && g.Beside(source.Volume) != "" && !b.finished(v) {
@@ -28,13 +28,15 @@ func (b Backend) Copy(ctx context.Context, v ledger.Volume, source pool.Source) 
 		v.GrowBytes = v.SizeBytes
 		return b.grow(ctx, v)
 	}
+	// A disk's reading that ends meanwhile has left out the new volume's extents.
+	soiled := b.Group(v.LVM.Group).startsSoiled(v)
 	lv, fresh, err := b.allocate(ctx, v, true)
 	if err != nil {
 		return err
 	}
 	failpoint.CreateAllocated.Reach()
 	// The copier writes no zeros.
-	if !fresh || !v.LVM.Thin && b.Group(v.LVM.Group).needsZeroing(v.LVM.Promise.Parts()) {
+	if !fresh || soiled || b.Group(v.LVM.Group).startsSoiled(v) {
 		if err := b.zero(ctx, v.LVM.Group, lv.Name, source.Progress); err != nil {
 			return err
 		}

@@ -158,6 +158,17 @@ func (g Group) needsZeroing(parts []placement.Part) bool {
 	})
 }
 
+// startsSoiled says whether a new volume's extents have to be zeroed. A new filesystem can do with extents
+// that have yet to be read, but a copy cannot, since the copier writes no zeros.
+func (g Group) startsSoiled(v ledger.Volume) bool {
+	parts := v.LVM.Promise.Parts()
+	unread := func(part placement.Part) bool {
+		d := g.State.Disks[model.DiskID(part.Disk)]
+		return d.Member.ReadBytes < d.SizeBytes || d.Member.DataAt != 0
+	}
+	return !v.LVM.Thin && (g.needsZeroing(parts) || (v.Source != "" || v.Arriving()) && slices.ContainsFunc(parts, unread))
+}
+
 // Discover adds to the state the volumes that only tags describe, and brings the
 // disks and sizes of the others up to date. It returns those that it added, and
 // an error for each logical volume of berth's that it had to leave alone.

@@ -96,7 +96,7 @@ func (p *Pool) Open(_ context.Context, v ledger.Volume, access blockdev.Access) 
 // Retain implements pool.Backend. A logical volume stays active until it is erased.
 func (*Pool) Retain(ledger.Volume) func() { return func() {} }
 
-// Finished implements pool.ResizableBackend.
+// Finished implements pool.Backend.
 func (p *Pool) Finished(v ledger.Volume) (bool, error) {
 	return p.finished(v), p.Group(v.LVM.Group).Err
 }

@@ -114,7 +114,7 @@ func (v reader) Place(record *ledger.Volume, planned placement.Volume) ([]model.
 	if id := model.DiskID(planned.Parts[0].Disk); len(planned.Parts) == 1 && g.State.Disks[id].ID == id {
 		record.Disk = id
 	}
-	return nil, cmp.Or(v.checkSectors(*record), checkExtents(v.View, *record))
+	return nil, cmp.Or(v.checkSectors(*record, planned), checkExtents(v.View, *record))
 }
 
 func (v reader) Grow(record ledger.Volume, d placement.Demand) (ledger.Volume, error) {

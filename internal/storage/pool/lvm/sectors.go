@@ -9,6 +9,7 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/pool"
 )
 
 // A logical volume has the largest sector size of its disks. A tenant's partition table or
@@ -28,14 +29,16 @@ func (g Group) alike(disks []placement.Disk, sectorBytes int64) []placement.Disk
 	return slices.DeleteFunc(slices.Clone(disks), func(d placement.Disk) bool { return g.physical(d.ID).SectorBytes != sectorBytes })
 }
 
-// checkSectors refuses a copy of a raw volume that has been promised disks with other sectors than its source's.
-func (v reader) checkSectors(record ledger.Volume) error {
-	if record.Source == "" || record.FSType != "" {
-		return nil
-	}
-	source := v.State.Volumes.Get(record.Source)
-	from, to := v.group(source.LVM.Group), v.group(record.LVM.Group)
-	if record.LVM.Thin && to.Beside(source) != "" {
+func (v reader) SectorBytes(record ledger.Volume) uint32 {
+	g := v.group(record.LVM.Group)
+	return uint32(g.sectorBytes(g.DisksOf(record.LVM.Name)))
+}
+
+// checkSectors refuses a copy that has been promised disks with other sectors than its content counts in.
+// Between logical volumes, an encrypted filesystem may change them.
+func (v reader) checkSectors(record ledger.Volume, planned placement.Volume) error {
+	source, to := v.State.Volumes.Get(record.Source), v.group(record.LVM.Group)
+	if source.Kind == placement.LVM && record.FSType != "" || record.LVM.Thin && to.Beside(source) != "" {
 		return nil
 	}
 	var promised []model.DiskID
@@ -44,11 +47,7 @@ func (v reader) checkSectors(record ledger.Volume) error {
 			promised = append(promised, d.ID)
 		}
 	}
-	if has, gets := from.sectorBytes(from.DisksOf(source.LVM.Name)), to.sectorBytes(promised); has != gets && min(has, gets) > 0 {
-		return fmt.Errorf("%w volume %q: its source is a raw volume with sectors of %d bytes, and pool %q would give it sectors of %d, "+
-			"on which its content may be unreadable", model.ErrInvalid, record.Name, has, record.Pool, gets)
-	}
-	return nil
+	return pool.CheckSectors(planned, uint32(to.sectorBytes(promised)))
 }
 
 // checkRecruit refuses a disk whose sector size none of the group's has. lvm would too, but only after it had written its label.

@@ -64,7 +64,7 @@ func (b Backend) allocate(ctx context.Context, v ledger.Volume, unfinished bool)
 			return err
 		}
 		lv, fresh = lvm2.Volume{Name: v.LVM.Name, SizeBytes: v.SizeBytes, Tags: volumeTags(v)}, true
-		if unfinished || !v.LVM.Thin && s.needsZeroing(v.LVM.Promise.Parts()) {
+		if unfinished || s.startsSoiled(v) {
 			lv.Tags = append(lv.Tags, pendingZeroTag)
 		}
 		if v.LVM.Thin {

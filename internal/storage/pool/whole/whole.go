@@ -1,5 +1,5 @@
-// Package whole gives each volume a disk of its own, undivided. Such a volume cannot grow
-// or be copied, and only the ledger and its mirror say whose it is.
+// Package whole gives each volume a disk of its own, undivided. Such a volume cannot grow,
+// and only the ledger and its mirror say whose it is.
 package whole
 
 import (
@@ -103,7 +103,12 @@ func (p *Pool) Attach(ctx context.Context, v ledger.Volume) (string, func(), err
 	if err := p.disks.Ledger.SaveMirror(ctx); err != nil && !p.mirrored(ctx, v) {
 		return "", nil, err
 	}
-	return pool.Attached(p.finder.Open(p.record(v), v.SizeBytes))
+	device, err := p.finder.Open(p.record(v), v.SizeBytes)
+	if err == nil && v.Due.Identity {
+		// The record has let go of a UUID that is about to change. If the mirror keeps it, a lost ledger only sets the disk aside.
+		_ = p.disks.Ledger.SaveMirror(ctx)
+	}
+	return pool.Attached(device, err)
 }
 
 // mirrored says whether the mirror names the volume's disk already, so that a later change to it can wait.
@@ -180,7 +185,7 @@ func (p *Pool) Committed(ctx context.Context, before, after ledger.Volume) error
 	case after.Name == "":
 		p.disks.Wipes.Start()
 	case after.Role == model.Incoming:
-	case before.Phase == ledger.Reserved, before.Role == model.Incoming, before.Due.Format && !after.Due.Format: // It has a UUID now.
+	case before.Phase == ledger.Reserved, before.Arriving(), before.Due.Format && !after.Due.Format, before.Due.Identity && !after.Due.Identity: // It has a UUID now.
 		p.finder.Rest(p.record(after))
 	}
 	return p.disks.Ledger.SaveMirror(ctx)
@@ -217,7 +222,7 @@ func (v reader) Capacity(p v1alpha1.Pool) placement.Pool {
 }
 
 func (v reader) Proven(planned placement.Volume) error {
-	if (planned.FSType != "" || planned.Encrypted) && planned.Incoming.Transfer == "" {
+	if (planned.FSType != "" || planned.Encrypted) && !planned.IsCopy() {
 		return nil
 	}
 	return v.CheckZeros(model.DiskID(planned.Disk))
@@ -228,7 +233,7 @@ func (v reader) Place(record *ledger.Volume, planned placement.Volume) ([]model.
 	disk := v.Record(record.Disk)
 	disk.Owner, disk.Content = model.Owner{Door: v1alpha1.DoorCSI, Volume: record.Name}, ledger.Used
 	v.State.PutDisk(disk)
-	return []model.DiskID{record.Disk}, nil
+	return []model.DiskID{record.Disk}, pool.CheckSectors(planned, v.SectorBytes(*record))
 }
 
 func (reader) Grow(record ledger.Volume, _ placement.Demand) (ledger.Volume, error) {
