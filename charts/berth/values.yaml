@@ -44,6 +44,14 @@ storageClasses: []
 # Have kubectl drain move the volumes of classes with "onDrain: Move", through a webhook for evictions.
 drainWebhook: false
 
+# VolumeSnapshotClasses. Only name is required. A class with a pool keeps its snapshots there, which
+# those of whole disks need. With snapshots.install, they are made by the first upgrade after that:
+#   - name: berth
+#     pool: files
+#     deletionPolicy: Delete
+#     default: false
+snapshotClasses: []
+
 # How many containers of a node may have berth.io/fuse at once. 0 offers it to none.
 fuse: 5000
 # Mount FUSE filesystems for those containers, so that they need no privilege.

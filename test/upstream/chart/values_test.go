@@ -160,6 +160,7 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		`storageClasses: [{name: a, pool: a, onDrain: Move}]`:                              "needs drainWebhook",
 		`storageClasses: [{name: a, pool: a, parameters: {onDrain: Move}}]`:                "needs drainWebhook",
 		`storageClasses: [{name: a, pool: a, onDrain: Stay, parameters: {onDrain: Move}}]`: "both",
+		`snapshotClasses: [{name: a, pool: A}]`:                                            "/snapshotClasses/0/pool",
 	} {
 		if out, err := helm(t, values, "template"); err == nil || !strings.Contains(out, want) {
 			t.Errorf("%s: got %v, want a refusal that names %q", values, err, want)
@@ -177,6 +178,16 @@ func TestTheChartFollowsTheServersVersion(t *testing.T) {
 		out, _ := helm(t, "", "template", "--show-only=templates/scheduler.yaml", "--kube-version="+version)
 		if err := lacking(out, want); err != nil {
 			t.Errorf("%s: %v", version, err)
+		}
+	}
+}
+
+func TestASnapshotClassIsMadeOnceTheClusterServesItsKind(t *testing.T) {
+	const values = "snapshots: {install: true}\nsnapshotClasses: [{name: disks, pool: files}]"
+	const class = "driver: csi.berth.io\ndeletionPolicy: \"Delete\"\nparameters:\n  pool: \"files\""
+	for served, want := range map[string]bool{"v1": false, "snapshot.storage.k8s.io/v1": true} {
+		if out, err := helm(t, values, "template", "--api-versions="+served); err != nil || strings.Contains(out, class) != want {
+			t.Errorf("with %s, whether the class is made should be %v: %v", served, want, err)
 		}
 	}
 }
