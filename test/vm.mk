@@ -21,7 +21,7 @@ test-vm-volumes: guest
 BUSES ?= nvme-4k multipath virtio
 test-vm-drives: guest
 	set -e; for bus in $(BUSES); do \
-		$(VM_TEST) -exec "$(CURDIR)/bin/guest/run -drives $$bus" -run 'PoolKeepsTheContract|CSISanity' ./internal/storage ./internal/node/agent; \
+		$(VM_TEST) -exec "$(CURDIR)/bin/guest/run -drives $$bus" -run 'PoolKeepsTheContract|CSISanity|AWholeDiskIsCopied' ./internal/storage ./internal/node/agent; \
 	done
 
 test-vm-pressure: guest build bin/example.tar
