@@ -193,8 +193,8 @@ var dataClauses = map[string]func(*testing.T, *rig){
 		r.write("v", "earlier")
 		must(r.volumes.Create(t.Context(), must(rawDemand("clone", volumeMiB).From(source.Origin()))))
 		r.write("v", "later")
-		check(t, r.volumes.Delete(t.Context(), "v"))
 		r.restart(true)
+		check(t, r.volumes.Delete(t.Context(), "v"))
 		r.wantHolds("clone", "earlier", volumeMiB)
 	},
 	"a snapshot outlives its source, or is refused": func(t *testing.T, r *rig) {
