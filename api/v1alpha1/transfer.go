@@ -52,6 +52,8 @@ type TransferTarget struct {
 	// Volume is the one that it is to become.
 	Volume      string `json:"volume"`
 	SourceBytes int64  `json:"sourceBytes,omitempty"`
+	// DataBytes is the space that a snapshot is given in a file pool, until it is known to need less.
+	DataBytes int64 `json:"dataBytes,omitempty"`
 	// Epoch is zero for a new claim.
 	Epoch          int64    `json:"epoch,omitempty"`
 	Pool           string   `json:"pool,omitempty"`

@@ -3,6 +3,7 @@
 package model
 
 import (
+	"cmp"
 	"time"
 
 	"berth.io/berth/internal/model/placement"
@@ -135,7 +136,7 @@ type Eviction struct {
 func (v Volume) Destination(transfer, pool string) placement.Demand {
 	return placement.Demand{
 		Name: IncomingName(transfer), ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class, Pool: pool, Bytes: v.SizeBytes,
-		FSType: v.FSType, Encrypted: v.Encrypted, Limits: v.Limits, Snapshot: v.IsSnapshot(), DataBytes: v.HeldBytes,
+		FSType: v.FSType, Encrypted: v.Encrypted, Limits: v.Limits, Snapshot: v.IsSnapshot(), DataBytes: cmp.Or(v.HeldBytes, v.SizeBytes),
 		Incoming: placement.Incoming{Transfer: transfer, Of: v.Name, Epoch: v.Epoch + 1, CopyOf: v.CopyOf},
 	}
 }

@@ -77,10 +77,10 @@ func (m *Mover) moveOrders(move *v1alpha1.VolumeMove, id string) (orders []v1alp
 			continue
 		}
 		if id == status.Node {
-			d := model.DemandOf(v)
+			d := model.VolumeOf(v).Destination(moving.Transfer, moving.Pool)
 			order.PeerKey, order.Target = m.report(status.SourceNode, moving.Transfer).Key, &v1alpha1.TransferTarget{
 				Volume: v.Name, SourceBytes: moving.SizeBytes, Epoch: moving.Epoch, Pool: moving.Pool, FSType: d.FSType, Encrypted: d.Encrypted, Limits: d.Limits,
-				CopyOf: d.Source, Snapshot: d.Snapshot, Spread: d.Spread, ClaimNamespace: d.ClaimNamespace, ClaimName: d.ClaimName, Class: d.Class,
+				CopyOf: v.Spec.Source, Snapshot: d.Snapshot, DataBytes: d.DataBytes, Spread: v.Spec.Spread, ClaimNamespace: d.ClaimNamespace, ClaimName: d.ClaimName, Class: d.Class,
 			}
 		} else if roomy {
 			m.introduce(&order, status.SourceNode, status.Node)

@@ -271,7 +271,7 @@ func (t *transfers) receive(ctx context.Context, order *v1alpha1.TransferOrder, 
 	to := order.Target
 	demand := placement.Demand{
 		Name: model.IncomingName(order.ID), ClaimNamespace: to.ClaimNamespace, ClaimName: to.ClaimName, Class: to.Class, Pool: to.Pool, Bytes: to.SourceBytes,
-		FSType: to.FSType, Encrypted: to.Encrypted, Limits: to.Limits, Snapshot: to.Snapshot, Spread: to.Spread,
+		FSType: to.FSType, Encrypted: to.Encrypted, Limits: to.Limits, Snapshot: to.Snapshot, DataBytes: to.DataBytes, Spread: to.Spread,
 		Incoming: placement.Incoming{Transfer: order.ID, Of: to.Volume, Epoch: to.Epoch, CopyOf: to.CopyOf},
 	}
 	if order.Move == "" {

@@ -186,6 +186,11 @@ spec:
                           type: string
                         copyOf:
                           type: string
+                        dataBytes:
+                          description: DataBytes is the space that a snapshot is given
+                            in a file pool, until it is known to need less.
+                          format: int64
+                          type: integer
                         encrypted:
                           type: boolean
                         epoch:
