@@ -39,3 +39,10 @@ type Cluster interface {
 type RuntimeClasses interface {
 	RuntimeClass(ctx context.Context, name string) (*nodev1.RuntimeClass, error)
 }
+
+// Pauses is implemented by a Cluster that stops pods for a while. A paused pod is stopped gracefully and its volumes
+// are unmounted, but it keeps its files and devices. A pod that has begun is never paused if that would fail it or its Job.
+type Pauses interface {
+	// Paused says why a pod is to be stopped, or returns "". Send RECONCILE when the answer changes.
+	Paused(pod *corev1.Pod) (why string)
+}

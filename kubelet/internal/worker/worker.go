@@ -120,6 +120,7 @@ type Worker struct {
 	pod          *corev1.Pod     // The spec at the start of this step, with the last status reported.
 	progress     lifecycle.Progress
 	allocated    bool
+	paused       bool
 	confined     *int64          // The generation of the pod for which its cgroup was made.
 	finalPhase   corev1.PodPhase // The phase in which the pod is ending.
 	due          time.Time
@@ -255,7 +256,7 @@ func (w *Worker) step() (g goal, err error) {
 
 	switch g {
 	case keepRunning:
-		err = w.sync(ctx)
+		err = w.syncOrPause(ctx)
 	case suspend:
 		err = w.suspend(ctx)
 	case remove:
