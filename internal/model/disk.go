@@ -32,7 +32,7 @@ const (
 	DiskWiping DiskState = "Wiping"
 	// DiskDraining is being emptied, and takes no new volume.
 	DiskDraining DiskState = "Draining"
-	// DiskDrained has left its lvm pool, and can be pulled.
+	// DiskDrained has left its pool, and can be pulled.
 	DiskDrained DiskState = "Drained"
 	// DiskSetAside waits for an operator to wipe or confirm it.
 	DiskSetAside DiskState = "SetAside"

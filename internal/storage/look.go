@@ -43,6 +43,7 @@ func Look(ctx context.Context, config Config) (*report.View, error) {
 	}
 	health.Recall(view.Host)
 	view.RecallReadings()
+	view.Closed, _ = view.LoadClosed() // Check reports a file that is damaged.
 	if view.Survey, err = firstSurvey(view.Host); err != nil {
 		return nil, err
 	}

@@ -165,6 +165,7 @@ func stateFiles(host disks.Host) stateFileList {
 			e.file.Directories.Release(e.Pools(), e.ledger.State())
 		}},
 		{"new disks", host.ReadingsPath(), func() error { _, err := host.LoadReadings(); return err }, func(e *Engine) { e.Disks.SaveReadings() }},
+		{"drains", host.ClosedPath(), func() error { _, err := host.LoadClosed(); return err }, func(e *Engine) { e.Disks.SaveClosed() }},
 		{"failing disks", health.Path(root), func() error { _, err := health.Load(root); return err }, func(e *Engine) { e.monitor.Save() }},
 	}
 }

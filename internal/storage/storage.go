@@ -14,7 +14,7 @@
 //  4. a disk's lock, in disks.Manager, or volumes.Transfers.noting
 //  5. a volume group's turn, in lvm.Reports; file.Directories.marking; health.Monitor.diagnosing
 //  6. disks.Links.mu, and then guards.Keeper.mu
-//  7. a disk's examination, the survey, or the saving of readings, in disks.Manager
+//  7. a disk's examination, the survey, or the saving of readings or drains, in disks.Manager
 //  8. the ledger's commit, or its mirror
 //  9. the mutexes that only guard fields, under which nothing else is taken, but others of them under volumes.Transfers.mu
 package storage
@@ -58,7 +58,7 @@ type Engine struct {
 	Pods   *grants.Pods
 	Claims *grants.Claims
 	Paths  *grants.Paths
-	Drains *lvm.Drains
+	Drains Drains
 	Jobs   *jobs.Runner
 
 	config  Config
@@ -111,7 +111,7 @@ func (e *Engine) wire(host disks.Host, survey disks.Survey, directories *file.Di
 	e.file, e.lvm, e.whole = file.New(e.Disks, directories), lvm.New(life, e.Disks, e.config.NoDeviceMapper), whole.New(e.Disks)
 	e.pools = pool.Set{placement.File: e.file, placement.LVM: e.lvm, placement.Whole: e.whole}
 	e.Volumes = volumes.New(life, e.Disks, e.pools)
-	e.file.Volumes, e.lvm.Groups.Volumes, e.Drains = e.Volumes, e.Volumes, e.lvm.Drains
+	e.file.Volumes, e.lvm.Groups.Volumes, e.Drains = e.Volumes, e.Volumes, Drains{e.Disks, e.lvm.Drains}
 	e.Pods, e.Claims, e.Paths = grants.NewPods(e.Disks, e.config.ReservationGrace), grants.NewClaims(life, e.Disks), &grants.Paths{Env: e.Disks.Env}
 	e.sweeper = &sweep.Sweeper{Env: e.Disks.Env, Pools: e.pools, Volumes: e.Volumes}
 	e.monitor = health.New(e.Disks, failing, func() []inventory.Disk { return report.Watched(e.pools.Now(e.Disks)) })

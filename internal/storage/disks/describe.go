@@ -102,6 +102,12 @@ func (v *View) Describe(d inventory.Disk) model.Disk {
 	default:
 		out.State, out.Reason = cmp.Or(model.DiskState(verdict.State), model.DiskUnknown), cmp.Or(verdict.Reason, "it has not been probed yet")+v.whyPassedOver(d)
 	}
+	if _, closed := v.Closed[d.ID]; closed {
+		out.Reason += "; a drain keeps new volumes from the file pools on it"
+		if obstacle := v.Obstacles[d.ID]; obstacle != nil {
+			out.Reason += "; waiting: " + obstacle.Error()
+		}
+	}
 	if out.State == model.DiskPooled && v.ToRead(d) {
 		r := v.Inventory.LastReading(d)
 		out.Reason += fmt.Sprintf("; raw use waits until it has been read in full (%d%%)", percent(r.ZeroBytes, r.SizeBytes))
@@ -121,6 +127,8 @@ func describeRecord(v *View, record ledger.Disk) (model.DiskState, string) {
 		return model.DiskSetAside, whyMemberIsAside(record)
 	case record.Content == ledger.Wiping:
 		return model.DiskWiping, fmt.Sprintf("it is being wiped (%d%%)", percent(record.WipedBytes, record.SizeBytes))
+	case record.Drained && record.Unread:
+		return model.DiskDrained, "berth has never used it, and it can be pulled"
 	case record.Drained:
 		return model.DiskDrained, "it is empty and zeroed, and can be pulled"
 	case record.Owner.Group != "":
@@ -137,6 +145,9 @@ func describeRecord(v *View, record ledger.Disk) (model.DiskState, string) {
 	reason := "it is held by " + record.Owner.String()
 	if volume := v.State.Volumes.Get(record.Owner.Volume); volume.ClaimName != "" {
 		reason += fmt.Sprintf(" (claim %s/%s)", volume.ClaimNamespace, volume.ClaimName)
+	}
+	if record.Draining {
+		return model.DiskDraining, "it is being drained: " + reason
 	}
 	return model.DiskHeld, reason
 }

@@ -51,6 +51,8 @@ type Manager struct {
 	surveying sync.Mutex
 	// saving is held while the readings are stored.
 	saving sync.Mutex
+	// closing is held while Closed changes, or is stored.
+	closing sync.Mutex
 
 	// mu guards known. No other lock is taken under it.
 	mu    sync.Mutex
@@ -61,6 +63,7 @@ type Manager struct {
 func New(life context.Context, env Env, survey Survey) *Manager {
 	m := &Manager{Env: env, known: View{Survey: survey, Verdicts: map[model.DiskID]inventory.Verdict{}, Obstacles: map[model.DiskID]error{}}}
 	m.life, m.stop = context.WithCancel(life)
+	m.known.Closed, _ = env.LoadClosed() // Check reports a file that is damaged.
 	m.Disks = m
 	m.Links, m.Reads, m.Wipes = &Links{Env: m.Env}, &Reads{m.Env}, &Wipes{m.Env}
 	m.Finder = Finder{

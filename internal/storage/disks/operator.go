@@ -86,6 +86,9 @@ func (w *Wipes) recordRequest(ctx context.Context, d inventory.Disk) error {
 	if err := errors.Join(checkAbove(view, d), w.Disks.Finder.Unused(ctx, d)); err != nil {
 		return err
 	}
+	if err := w.Disks.editClosed(func(closed Closed) { delete(closed, d.ID) }); err != nil {
+		return err
+	}
 	w.Disks.Obstruct(d.ID, nil)
 	record = view.Record(d.ID)
 	record.Tenancy, record.PodsStamp = model.Tenancy{}, durable.Stamp{}

@@ -48,6 +48,7 @@ type View struct {
 	// Obstacles says why work on a disk is waiting.
 	Obstacles map[model.DiskID]error
 	Sharing   Sharing
+	Closed    Closed
 	Groups    Groups
 	// Preview says that it shows what Pools would do, so reads and joins are taken to succeed.
 	Preview bool

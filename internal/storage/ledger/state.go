@@ -178,7 +178,10 @@ type Disk struct {
 	SetAside string `json:"setAside,omitempty"`
 	// Member is set while a volume group has the disk.
 	Member Member `json:"member,omitzero"`
-	// Drained keeps a disk that has left its volume group from joining again.
+	// Draining says that the volume which has the whole disk is to move, to DrainTo if that is set. The disk is then Drained.
+	Draining bool   `json:"draining,omitempty"`
+	DrainTo  string `json:"drainTo,omitempty"`
+	// Drained keeps a disk that has left its pool from joining again.
 	Drained bool `json:"drained,omitempty"`
 	// Unread means that berth made a filesystem on it before it had been read in
 	// full, so that its free blocks may hold another's data.
@@ -227,6 +230,9 @@ func NewState() State {
 
 // PutDisk stores d, or drops its record if that has nothing left to say.
 func (s State) PutDisk(d Disk) {
+	if d.Draining && d.Owner == (model.Owner{}) {
+		d.Draining, d.DrainTo, d.Drained = false, "", true
+	}
 	if d.Owner == (model.Owner{}) && d.Content == Blank && d.SetAside == "" && !d.Drained && !d.Inherited {
 		delete(s.Disks, d.ID)
 		return

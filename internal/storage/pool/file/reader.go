@@ -55,6 +55,7 @@ func (v reader) Capacity(p v1alpha1.Pool) placement.Pool {
 	for _, id := range beneath {
 		capacity.Beneath = strings.TrimSpace(capacity.Beneath + " " + string(id))
 	}
+	capacity.Problem = cmp.Or(capacity.Problem, v.WhyClosed(p.Spec.File.Directory))
 	if slices.ContainsFunc(v.Snapshot.Disks, func(d inventory.Disk) bool { return d.Failing != "" }) {
 		capacity.Problem = cmp.Or(capacity.Problem, v.FailingAmong(beneath))
 	}

@@ -84,7 +84,7 @@ func (m *Drains) member(name string) (ledger.Disk, error) {
 	case record.Drained:
 		return record, nil
 	case record.Owner.Group == "":
-		return record, fmt.Errorf("%s %w: it is not a disk of an lvm pool", name, model.ErrRefused)
+		return record, fmt.Errorf("%s %w: it is not a disk of any pool", name, model.ErrRefused)
 	case record.Member.Borrowed:
 		return record, fmt.Errorf("%s %w: volume group %s is not berth's to change; use pvmove and vgreduce", name, model.ErrRefused, record.Owner.Group)
 	case record.Member.Standing == ledger.Joining:
