@@ -168,18 +168,27 @@ func nameDisk(d model.Disk) string {
 func (a *app) drainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "drain DEVICE",
-		Short: "Empty a disk of an lvm pool while its pods keep running",
-		Long: `Move every volume off a disk to the other disks of its lvm pool, take the disk
-out of the pool, and zero it. It first checks that all has a place to go, and
-otherwise changes nothing. It ends when the disk can be pulled.
+		Short: "Move every volume off a disk",
+		Long: `Move every volume off a disk, and keep new ones away. It first checks that all has
+a place to go, and otherwise changes nothing.
+
+In an lvm pool, the volumes move to the pool's other disks while their pods run. A
+whole disk's volume moves to a free disk of its pool, or to --pool, and its pods
+are stopped for the last changes. Either disk is then zeroed, can be pulled, and
+stays out of its pool until berth disk wipe.
+
+From a disk beneath file pools, the volumes and snapshots move to --pool in the same
+way. berth does not wipe that disk, and says what is left to do.
 
 The berth that runs on the root does the work, or else this command does. An
-interrupted drain resumes when either runs again. A drained disk stays out of its
-pool until berth disk wipe. Name a disk that is not attached by its ID.`,
-		Example: "  berth disk drain /dev/sdb\n  berth disk drain /dev/sdb --cancel",
+interrupted drain resumes when either runs again. Name a disk that is not attached
+by its ID.`,
+		Example: "  berth disk drain /dev/sdb\n  berth disk drain /dev/sdc --pool fast\n  berth disk drain /dev/sdb --cancel",
 		Args:    cobra.ExactArgs(1),
 	}
 	cancel := cmd.Flags().Bool("cancel", false, "stop a drain, and let the disk take volumes again")
+	pool := cmd.Flags().String("pool", "", "the `pool` to move to (default: a whole disk's own, or for file pools the only other that has room)")
+	cmd.MarkFlagsMutuallyExclusive("cancel", "pool")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		names, err := diskNames(args)
 		if err != nil {
@@ -189,7 +198,12 @@ pool until berth disk wipe. Name a disk that is not attached by its ID.`,
 		if *cancel {
 			return a.drained(args[0], true, agent.CancelDrain(cmd.Context(), config, names[0]))
 		}
-		return a.drained(args[0], false, agent.Drain(cmd.Context(), config, names[0], func(d model.Disk) { a.notify(d.Reason) }))
+		bar := a.newProgressBar()
+		defer bar.end()
+		if err := agent.Drain(cmd.Context(), config, control.DrainRequest{Disk: names[0], Pool: *pool}, a.showMove(bar)); err != nil {
+			return a.drained(args[0], false, err)
+		}
+		return nil
 	}
 	node := nodeFlag(cmd)
 	a.orOnCluster(cmd, func(ctx context.Context, client *kube.Client, _ string, args []string) error {

@@ -70,12 +70,12 @@ func ifKnown[T ~int64](figure T, text string) string {
 func (a *app) cancelJobCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cancel ID",
-		Short: "End a snapshot, clone, restore or drain",
+		Short: "End a snapshot, clone, restore, move or drain",
 		Long: `End a job that can safely end, and wait until it has. A cancelled snapshot, clone
 or restore gives its space back and stays cancelled: to try again, apply it again on
 one machine, or in a cluster delete its VolumeSnapshot or claim and create it again.
-A cancelled drain lets its disks take volumes again. Jobs that wipe, zero or read a
-disk cannot be cancelled.`,
+A cancelled move leaves its volume where it was, and a cancelled drain lets its disks
+take volumes again. Jobs that verify, wipe, zero or read cannot be cancelled.`,
 		Example: "  berth jobs cancel restore-5d41402a",
 		Args:    cobra.ExactArgs(1),
 	}

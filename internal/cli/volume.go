@@ -9,6 +9,6 @@ func (a *app) volumeCommand() *cobra.Command {
 			return badInput("say what to do with a volume: move, adopt, keep or discard")
 		},
 	}
-	cmd.AddCommand(a.moveCommand(), a.adoptCommand())
+	cmd.AddCommand(a.moveCommand(), a.adoptCommand(), a.keepCommand(), a.discardCommand())
 	return cmd
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"path"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -34,6 +35,7 @@ func (a *app) volumesCommand() *cobra.Command {
 
 func (a *app) listVolumes(output format, volumes []model.Volume, manyNodes bool) error {
 	type c = column[model.Volume]
+	plain := !slices.ContainsFunc(volumes, func(v model.Volume) bool { return v.Role != "" })
 	return list(a.stdout, output, volumes,
 		c{title: "CLAIM", cell: func(v model.Volume) string { return path.Join(v.ClaimNamespace, v.ClaimName) }},
 		c{title: "POOL", cell: func(v model.Volume) string { return v.Pool }},
@@ -41,13 +43,21 @@ func (a *app) listVolumes(output format, volumes []model.Volume, manyNodes bool)
 		c{title: "USED", cell: usedBytes},
 		c{title: "TYPE", cell: volumeType},
 		c{title: "STATE", cell: func(v model.Volume) string { return string(v.State) }},
+		c{title: "ROLE", cell: func(v model.Volume) string { return string(v.Role) }, wide: plain},
 		c{title: "VOLUME", cell: func(v model.Volume) string { return v.Name }},
 		c{title: "NODE", cell: func(v model.Volume) string { return v.Node }, wide: !manyNodes},
 		c{title: "CLASS", cell: func(v model.Volume) string { return v.Class }, wide: true},
 		c{title: "SOURCE", cell: func(v model.Volume) string { return v.CopyOf }, wide: true},
 		c{title: "DISK", cell: func(v model.Volume) string { return v.Disk }, wide: true},
-		c{title: "REASON", cell: func(v model.Volume) string { return v.Reason }, wide: true},
+		c{title: "REASON", cell: volumeReason, wide: plain},
 	)
+}
+
+func volumeReason(v model.Volume) string {
+	if v.Role != "" {
+		return explainCopy(v)
+	}
+	return v.Reason
 }
 
 func usedBytes(v model.Volume) string { return ifKnown(v.UsedBytes, units.Bytes(v.UsedBytes)) }

@@ -171,6 +171,6 @@ func (n *Node) busy() bool {
 	ending := func(pod *corev1.Pod) bool {
 		return pod.Status.Phase == corev1.PodRunning && pod.Spec.RestartPolicy != corev1.RestartPolicyAlways
 	}
-	return len(leaving) > 0 || n.agent.View().Reading() || slices.ContainsFunc(store.List[*corev1.Pod](n.store.Snapshot()), ending) ||
+	return len(leaving) > 0 || len(n.cluster.pauses.moving()) > 0 || n.agent.View().Reading() || slices.ContainsFunc(store.List[*corev1.Pod](n.store.Snapshot()), ending) ||
 		slices.ContainsFunc(n.agent.Capacity().Pools, func(pool placement.Pool) bool { return pool.Wiping > 0 })
 }

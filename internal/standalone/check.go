@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -38,7 +39,7 @@ func Check(root string, volumes []model.Volume) ([]model.Finding, error) {
 		var problem error
 		switch object := object.(type) {
 		case *corev1.PersistentVolumeClaim:
-			problem = checkClaim(object, contents.Objects, find)
+			problem = cmp.Or(checkBetweenCopies(object, volumes, find), checkClaim(object, contents.Objects, find))
 		case *corev1.Pod:
 			problem = checkPodsClaims(object, contents.Objects, volumes)
 		case *snapshot.VolumeSnapshot:
@@ -81,6 +82,15 @@ func checkPodsClaims(pod *corev1.Pod, objects store.Objects, volumes []model.Vol
 		}
 	}
 	return nil
+}
+
+// checkBetweenCopies reports a claim of whose volume the ledger has only a move's copies.
+func checkBetweenCopies(claim *corev1.PersistentVolumeClaim, volumes []model.Volume, find volumeFinder) error {
+	name := claim.Spec.VolumeName
+	if _, missing := find(name); missing == nil || name == "" || !slices.ContainsFunc(volumes, func(v model.Volume) bool { return v.Of == name }) {
+		return nil
+	}
+	return fmt.Errorf("a move has left only copies of its volume %s; the next start or berth check --repair commits one that is Received, and otherwise see berth volume keep", name)
 }
 
 // errInterrupted is no finding while a node runs, since the copy is then under way.

@@ -173,6 +173,9 @@ func (n *Node) demandOrKept(claim *corev1.PersistentVolumeClaim, objects store.O
 	}
 	demand, class, err := n.demandOf(withoutSource(claim), objects, n.agent.Volumes.Get)
 	demand.Name, demand.Source = kept.Name, kept.CopyOf
+	if kept.Epoch > 0 { // It has moved from its class's pool, perhaps to a larger disk.
+		demand.Pool, demand.LimitBytes = kept.Pool, 0
+	}
 	return demand, class, err
 }
 

@@ -28,7 +28,8 @@ type cluster struct {
 	store *store.Store
 	log   *slog.Logger
 	// find is set before the kubelet runs.
-	find volumeFinder
+	find   volumeFinder
+	pauses *pauses
 
 	mu sync.Mutex
 	// leaving holds the pods that are out of the store, and still on the node.

@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -99,6 +100,9 @@ func (n *Node) hurry(leaving []*corev1.Pod, graceSeconds int64) {
 func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving []*corev1.Pod) (string, error) {
 	object := objects.At(key)
 	if s, ok := object.(*snapshot.VolumeSnapshot); ok {
+		if err := n.checkStill(snapshotName(s)); err != nil && erase {
+			return "", err
+		}
 		return n.dropSnapshot(objects, s, erase), nil
 	}
 	if c, ok := object.(*resourceapi.ResourceClaim); ok && !erase && allocator.Immediate(c) && c.Status.Allocation != nil {
@@ -118,6 +122,9 @@ func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving
 	}
 	if user := usersAmong(store.List[*corev1.Pod](objects), leaving, n.dormant)[key]; user != nil && !unmade(claim) {
 		return "", fmt.Errorf("pod %s uses claim %s; delete the pod, or its workload, first", user.Name, claim.Name)
+	}
+	if err := n.checkStill(volumeNameOf(claim)); err != nil {
+		return "", err
 	}
 	markForErasure(objects, claim)
 	const stays = "deleted, and its volume retained; to erase that, run: berth delete volume %s --yes"
@@ -162,7 +169,7 @@ func (n *Node) retained(objects store.Objects, claim *corev1.PersistentVolumeCla
 	return volume.State == model.VolumeReady && (class == nil || ptr.Deref(class.ReclaimPolicy, "") == corev1.PersistentVolumeReclaimRetain)
 }
 
-// eraseClaims erases the claims that are marked for it, and the ephemeral ones whose pod has gone and that no copy still needs.
+// eraseClaims erases the claims that are marked for it, and the ephemeral ones whose pod has gone and that no copy or move still needs.
 func (n *Node) eraseClaims(ctx context.Context) (err error) {
 	objects := n.store.Snapshot()
 	leaving, _ := n.cluster.departures()
@@ -172,7 +179,7 @@ func (n *Node) eraseClaims(ctx context.Context) (err error) {
 	}
 	for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
 		key, owner := manifest.KeyOf(claim), metav1.GetControllerOfNoCopy(claim)
-		if claim.DeletionTimestamp != nil || owner != nil && !present[owner.UID] && !n.isBeingCopied(key) {
+		if claim.DeletionTimestamp != nil || owner != nil && !present[owner.UID] && !n.isBeingCopied(key) && n.checkStill(volumeNameOf(claim)) == nil {
 			err = errors.Join(err, n.stopCopy(ctx, claim), n.erase(ctx, claim, n.retained(objects, claim)))
 		}
 	}
@@ -207,8 +214,11 @@ func (n *Node) EraseVolume(ctx context.Context, name string) (string, error) {
 		return "", fmt.Errorf("volume %s is a VolumeSnapshot's; run: berth delete volumesnapshot %s -n %s --yes", name, s.Name, s.Namespace)
 	}
 	volume, err := n.agent.Volumes.Get(name)
-	if err != nil {
+	if err = cmp.Or(err, n.checkStill(name)); err != nil {
 		return "", err
+	}
+	if volume.Role != "" {
+		return "", fmt.Errorf("%s is a copy that a move has left; see berth volume discard %[1]s", name)
 	}
 	supervisor.FreeSpace(n.Root, supervisor.ChangePieces)
 	done := n.erasure(name)

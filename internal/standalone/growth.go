@@ -59,11 +59,13 @@ func (n *Node) growBeforeStoring(ctx context.Context, changed []manifest.Object)
 	return nil
 }
 
-// growClaims grows the volumes that their claims have outgrown.
+// growClaims grows the volumes that their claims have outgrown, and notes those that a move has made larger.
 func (n *Node) growClaims(ctx context.Context) (err error) {
 	for _, claim := range store.List[*corev1.PersistentVolumeClaim](n.store.Snapshot()) {
 		if outgrown(claim) && claim.DeletionTimestamp == nil {
 			err = errors.Join(err, n.grow(ctx, claim.DeepCopy()))
+		} else if v, _ := n.agent.Volumes.Get(claim.Spec.VolumeName); v.Epoch > 0 && v.SizeBytes > placement.Quantity(*claim.Status.Capacity.Storage()) {
+			err = errors.Join(err, n.storeCapacity(claim, v))
 		}
 	}
 	return err
@@ -80,6 +82,10 @@ func (n *Node) grow(ctx context.Context, claim *corev1.PersistentVolumeClaim) er
 	}
 	n.log.Info("grew a volume to "+units.Bytes(volume.SizeBytes), "claim", claim.Namespace+"/"+claim.Name)
 	claim.Status.Capacity = volume.Capacity()
+	return n.storeCapacity(claim, volume)
+}
+
+func (n *Node) storeCapacity(claim *corev1.PersistentVolumeClaim, volume model.Volume) error {
 	return n.store.Edit(func(objects store.Objects) {
 		if stored, ok := store.Get[*corev1.PersistentVolumeClaim](objects, claim.Namespace, claim.Name); ok {
 			stored = stored.DeepCopy()

@@ -23,6 +23,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/driver/dra"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/node/supervisor"
@@ -36,7 +37,7 @@ import (
 // Config says how to run a node.
 type Config struct {
 	Machine
-	// Agent's Root, NodeID, OnChange and Log are set by Open. Its KubeletDir
+	// Agent's Root, NodeID, OnChange, Pauses and Log are set by Open. Its KubeletDir
 	// defaults to one under the root.
 	Agent    agent.Config
 	Runtime  supervisor.Runtime
@@ -146,6 +147,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	}
 	n.closers = append(n.closers, n.store)
 	n.cluster = &cluster{store: n.store, log: n.log, leaving: map[types.UID]*corev1.Pod{}, left: make(chan struct{}), blockages: map[types.UID]blockage{}}
+	n.cluster.pauses = &pauses{store: n.store, wake: n.wake, volumes: map[string]model.Volume{}}
 
 	settings := &n.config.Agent
 	settings.Root, settings.NodeID, settings.Log = n.Root, n.Name, n.log
@@ -156,7 +158,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return append(leaving, store.List[*corev1.Pod](n.store.Snapshot())...), nil
 	}
 	settings.DRA = dra.Options{Objects: n.cluster, Unfenced: n.config.Runtime.Unfenced(ctx, n.Root)}
-	settings.OnChange = n.wake
+	settings.OnChange, settings.Pauses = n.wake, n.cluster.pauses
 	if n.agent, err = agent.Open(ctx, *settings); err != nil {
 		return err
 	}

@@ -178,8 +178,8 @@ func (n *Node) schedule(ctx context.Context) error {
 		n.given = next
 		n.tell(kubelet.SET, pods)
 	}
-	// Changes to these must reach running pods' files.
-	if mountable := objects.OfKinds("ConfigMap", "Secret"); !slices.Equal(mountable, n.mountable) {
+	// Changes to these must reach running pods' files, and a pause their workers.
+	if mountable := objects.OfKinds("ConfigMap", "Secret"); n.cluster.pauses.news() || !slices.Equal(mountable, n.mountable) {
 		n.mountable = mountable
 		n.tell(kubelet.RECONCILE, pods)
 	}

@@ -16,6 +16,7 @@ import (
 	"berth.io/berth/internal/base/durable"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/standalone/store"
 	"berth.io/berth/internal/storage"
@@ -50,6 +51,7 @@ func (m Machine) Repair(ctx context.Context, log *slog.Logger) ([]model.Repair, 
 	if err != nil {
 		return repairs, err
 	}
+	repairs = append(repairs, agent.RecoverMoves(ctx, core)...)
 	renamed, err := renameSnapshots(ctx, core, objects)
 	rebound, failure := m.repairClaims(ctx, core, objects)
 	return append(append(repairs, renamed...), rebound...), errors.Join(err, failure, core.Close())

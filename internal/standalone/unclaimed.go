@@ -29,10 +29,15 @@ func findUnclaimed(volumes []model.Volume, objects store.Objects) unclaimed {
 	for _, s := range store.List[*snapshot.VolumeSnapshot](objects) {
 		held[s.Status.BoundVolumeSnapshotContentName] = true
 	}
-	found := unclaimed{}
+	found, find := unclaimed{}, finderOf(volumes)
 	for _, v := range volumes {
 		switch holder := boundClaim(v.Name, objects); {
 		case v.State == model.VolumeDeleting || v.State == model.VolumeReserved && v.CopyOf != "":
+		case v.Of != "":
+			// A move's copy stands in for a volume that is missing, so that its claim does not get an empty one.
+			if _, missing := find(v.Of); missing != nil && !v.IsSnapshot() {
+				found[ownerKey(v)] = append(found[ownerKey(v)], v)
+			}
 		case v.IsSnapshot() && (held[v.Name] || released(v.Name, objects)):
 		case holder == nil || holder.Namespace != v.ClaimNamespace || holder.Name != v.ClaimName:
 			found[ownerKey(v)] = append(found[ownerKey(v)], v)
@@ -94,6 +99,9 @@ func (u unclaimed) forClaim(claim *corev1.PersistentVolumeClaim, objects store.O
 		return nil, nil
 	}
 	v := &candidates[0]
+	if i := slices.IndexFunc(candidates, func(v model.Volume) bool { return v.Of != "" }); i >= 0 {
+		return nil, fmt.Errorf("a move has left %s, a copy of the volume of claim %q; run berth volume keep or berth volume discard on it", candidates[i].Name, claim.Name)
+	}
 	if len(candidates) > 1 {
 		return nil, fmt.Errorf("volumes %s and %s are both kept for claim %q; choose one with spec.volumeName", v.Name, candidates[1].Name, claim.Name)
 	}
@@ -138,6 +146,9 @@ func (m Machine) namedVolume(claim *corev1.PersistentVolumeClaim, objects store.
 	v, err := find(name)
 	if err != nil || v.State == model.VolumeReserved || v.State == model.VolumeDeleting {
 		return v, fmt.Errorf("this machine has no volume %q; apply its Pool too, or remove volumeName to start with an empty volume", name)
+	}
+	if v.Of != "" {
+		return v, fmt.Errorf("%s is a copy that a move has made of volume %s; see berth volume keep", name, v.Of)
 	}
 	if v.IsSnapshot() {
 		return v, fmt.Errorf("volume %s is a snapshot; restore it through a VolumeSnapshot and dataSource", name)
@@ -208,6 +219,10 @@ func (n *Node) takeUp(ctx context.Context, claim *corev1.PersistentVolumeClaim, 
 	user := usersAmong(store.List[*corev1.Pod](n.store.Snapshot()), n.dormant)[ownerKey(v)]
 	if user != nil && ownerKey(v) != manifest.KeyOf(claim) && all.At(ownerKey(v)) == nil {
 		return nil, fmt.Errorf("pod %s may be using volume %s; delete the pod first", user.Name, v.Name)
+	}
+	// The new copy was made for the claim that the volume had.
+	if err := n.checkStill(v.Name); err != nil && v.Binding() != (model.Binding{Namespace: claim.Namespace, Name: claim.Name, Class: class.Name}) {
+		return nil, err
 	}
 	v.ClaimNamespace, v.ClaimName, v.Class = claim.Namespace, claim.Name, class.Name
 	if err := n.agent.Volumes.Rebind(ctx, v.Name, v.Binding()); err != nil {

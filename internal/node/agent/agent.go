@@ -32,6 +32,7 @@ import (
 	"berth.io/berth/internal/model/usage"
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/node/metrics"
+	"berth.io/berth/internal/node/moves"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/storage/guards"
 	"berth.io/berth/internal/storage/ledger"
@@ -72,7 +73,9 @@ type Config struct {
 	OnCancel func(ctx context.Context, id string) error
 	// Mirror keeps the owners of whole disks. The default is owners.json in Root.
 	Mirror ledger.Mirror
-	// Clustered is storage.Config's.
+	// Pauses, if set, stops a moving volume's pods. Without it, a move waits until the volume is unstaged.
+	Pauses moves.Pods
+	// Clustered is storage.Config's. Such an agent finishes or undoes no move by itself.
 	Clustered bool
 	// Eviction is storage.Config's. The default is that of upstream's kubelet.
 	Eviction *model.Eviction
@@ -91,7 +94,9 @@ type Config struct {
 type Agent struct {
 	*storage.Engine
 	// DRA is the DRA driver.
-	DRA    *dra.Driver
+	DRA *dra.Driver
+	// Moves is nil in a cluster.
+	Moves  *moves.Mover
 	fuse   *fuse.Service
 	config Config
 	// listener is nil unless Config.Listen is set.
@@ -121,6 +126,13 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 	}
 	a := &Agent{Engine: core, fuse: helper, config: config, DRA: dra.New(core, config.KubeletDir, config.DRA, config.Log)}
 	a.adoptDevices()
+	if err := markRoot(config); err != nil {
+		config.Log.Warn("cannot record whether the root belongs to a cluster", "error", err)
+	}
+	if !config.Clustered {
+		a.Moves = moves.New(core, config.Pauses)
+		a.Moves.Recover(ctx)
+	}
 	if config.Listen != "" {
 		if a.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", config.Listen); err != nil {
 			return nil, errors.Join(fmt.Errorf("serve metrics: %w", err), core.Close())
@@ -133,6 +145,9 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 func (a *Agent) Close() error {
 	if a.listener != nil {
 		_ = a.listener.Close() // If Run has served it, it is closed already.
+	}
+	if a.Moves != nil {
+		a.Moves.Close()
 	}
 	return a.Engine.Close()
 }
@@ -148,6 +163,9 @@ func (a *Agent) Run(ctx context.Context) error {
 	group.Go(func() error { return socket.ServeHTTP(ctx, control.AgentSocket(a.config.Root), a.routes()) })
 	if a.config.DRA.Objects != nil {
 		group.Go(func() error { return a.DRA.Serve(ctx) })
+	}
+	if a.Moves != nil {
+		group.Go(func() error { a.Moves.Run(ctx); return nil })
 	}
 	group.Go(func() error { a.raiseAlarms(ctx); return nil })
 	if a.listener != nil {

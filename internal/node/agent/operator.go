@@ -35,19 +35,17 @@ func (a *Agent) routes() http.Handler {
 	control.WipeDisk.Handle(mux, func(ctx context.Context, name string, progress func(control.WipeProgress)) error {
 		return wipe(ctx, a.Engine, name, progress)
 	})
-	control.DrainDisk.Handle(mux, func(ctx context.Context, name string, progress func(model.Disk)) error {
-		return drain(ctx, a.Engine, name, progress)
+	control.Move.Handle(mux, a.operator().move)
+	control.SettleCopy.Handle(mux, func(ctx context.Context, request control.CopyRequest) (control.Nothing, error) {
+		return control.Nothing{}, a.operator().settle(ctx, request)
 	})
+	control.DrainDisk.Handle(mux, a.operator().drain)
 	control.CancelDrain.Handle(mux, func(ctx context.Context, name string) (control.Nothing, error) {
-		return control.Nothing{}, classify(a.Drains.Cancel(ctx, name))
+		return control.Nothing{}, a.operator().cancelDrain(ctx, name)
 	})
 	control.Jobs.Handle(mux, func(context.Context, control.Nothing) ([]model.Job, error) { return a.Jobs.List(), nil })
 	control.CancelJob.Handle(mux, func(ctx context.Context, id string) (control.Nothing, error) {
-		err := a.Jobs.Cancel(ctx, id)
-		if err == nil && a.config.OnCancel != nil {
-			err = a.config.OnCancel(ctx, id)
-		}
-		return control.Nothing{}, classify(err)
+		return control.Nothing{}, classify(a.cancelJob(ctx, id))
 	})
 	control.ReserveDevice.Handle(mux, func(ctx context.Context, device control.PodDevice) (control.Nothing, error) {
 		return control.Nothing{}, a.Paths.Reserve(ctx, device.Pod, device.Number)
@@ -111,25 +109,6 @@ func wipe(ctx context.Context, core *storage.Engine, name string, progress func(
 func ConfirmDisk(ctx context.Context, config storage.Config, name string) error {
 	_, err := control.ConfirmDisk.Call(ctx, config.Root, name)
 	return orLocally(ctx, config, err, func(core *storage.Engine) error { return classify(core.ConfirmDisk(ctx, name)) })
-}
-
-// Drain is storage.Engine's Drain and FollowDrain, for the root of config.
-func Drain(ctx context.Context, config storage.Config, name string, progress func(model.Disk)) error {
-	err := control.DrainDisk.Follow(ctx, config.Root, name, progress)
-	return orLocally(ctx, config, err, func(core *storage.Engine) error { return drain(ctx, core, name, progress) })
-}
-
-func drain(ctx context.Context, core *storage.Engine, name string, progress func(model.Disk)) error {
-	if err := core.Drains.Start(ctx, name); err != nil {
-		return classify(err)
-	}
-	return core.Drains.Follow(ctx, name, progress)
-}
-
-// CancelDrain is storage.Engine's, for the root of config.
-func CancelDrain(ctx context.Context, config storage.Config, name string) error {
-	_, err := control.CancelDrain.Call(ctx, config.Root, name)
-	return orLocally(ctx, config, err, func(core *storage.Engine) error { return classify(core.Drains.Cancel(ctx, name)) })
 }
 
 // orLocally returns the agent's answer to a request. If no agent runs, it opens the storage and calls do.

@@ -121,6 +121,8 @@ type Feed[Request, Event any] string
 type message[Event any] struct {
 	Event   *Event `json:",omitempty"`
 	Failure string `json:",omitempty"`
+	// BadInput says that the Failure is an InputError.
+	BadInput bool `json:",omitempty"`
 }
 
 // Handle makes mux answer the feed with serve.
@@ -142,6 +144,7 @@ func (feed Feed[Request, Event]) Handle(mux *http.ServeMux, serve func(context.C
 		var last message[Event]
 		if err != nil {
 			last.Failure = err.Error()
+			_, last.BadInput = errors.AsType[InputError](err)
 		}
 		send(last)
 	})
@@ -159,6 +162,8 @@ func (feed Feed[Request, Event]) Follow(ctx context.Context, root string, reques
 		switch err := lines.Decode(&m); {
 		case err != nil:
 			return fmt.Errorf("the berth on %s stopped answering: %w", root, err)
+		case m.BadInput:
+			return BadInput(errors.New(m.Failure))
 		case m.Failure != "":
 			return errors.New(m.Failure)
 		case m.Event == nil:

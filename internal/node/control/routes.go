@@ -25,14 +25,16 @@ const agentRoutes = "/agent/"
 
 // The routes of an agent. A string names a disk, or for CancelJob a job.
 const (
-	Disks       Route[DiskQuery, DiskReport] = agentRoutes + "disks"
-	Who         Route[Nothing, Holdings]     = agentRoutes + "who"
-	ConfirmDisk Route[string, Nothing]       = agentRoutes + "confirm"
-	WipeDisk    Feed[string, WipeProgress]   = agentRoutes + "wipe"
-	DrainDisk   Feed[string, model.Disk]     = agentRoutes + "drain"
-	CancelDrain Route[string, Nothing]       = agentRoutes + "undrain"
-	Jobs        Route[Nothing, []model.Job]  = agentRoutes + "jobs"
-	CancelJob   Route[string, Nothing]       = agentRoutes + "cancel"
+	Disks       Route[DiskQuery, DiskReport]  = agentRoutes + "disks"
+	Who         Route[Nothing, Holdings]      = agentRoutes + "who"
+	ConfirmDisk Route[string, Nothing]        = agentRoutes + "confirm"
+	WipeDisk    Feed[string, WipeProgress]    = agentRoutes + "wipe"
+	DrainDisk   Feed[DrainRequest, MoveEvent] = agentRoutes + "drain"
+	CancelDrain Route[string, Nothing]        = agentRoutes + "undrain"
+	Move        Feed[MoveRequest, MoveEvent]  = agentRoutes + "move"
+	SettleCopy  Route[CopyRequest, Nothing]   = agentRoutes + "settle"
+	Jobs        Route[Nothing, []model.Job]   = agentRoutes + "jobs"
+	CancelJob   Route[string, Nothing]        = agentRoutes + "cancel"
 	// ReserveDevice is for the node's own kubelet.
 	ReserveDevice Route[PodDevice, Nothing] = agentRoutes + "reserve"
 )
@@ -66,6 +68,35 @@ type Holdings struct {
 
 // WipeProgress is how far a wipe has come.
 type WipeProgress struct{ WipedBytes, SizeBytes int64 }
+
+// MoveRequest asks for a volume to move to another pool, or follows the move that it has.
+type MoveRequest struct {
+	// Namespace and Claim name the volume, or else Volume does.
+	Namespace, Claim, Volume string
+	Pool                     string
+	// BytesPerSecond is zero for no limit, or for the one that the move has.
+	BytesPerSecond int64
+	DryRun, Cancel bool
+}
+
+// DrainRequest asks for a disk to be emptied, into Pool if that is set.
+type DrainRequest struct{ Disk, Pool string }
+
+// MoveEvent is news of a move or a drain. One of its texts is set.
+type MoveEvent struct {
+	// Doing is the work under way, and TotalBytes is zero if that has no known size.
+	Doing                 string
+	DoneBytes, TotalBytes int64
+	// Outcome is a result, and Note anything else that is said once.
+	Outcome, Note string
+}
+
+// CopyRequest asks for a copy that a move has left to be kept, or else discarded, provided that it still has that role.
+type CopyRequest struct {
+	Name string
+	Role model.Role
+	Keep bool
+}
 
 // Container is a container, as reached through its kubelet.
 type Container struct {
