@@ -14,6 +14,7 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/node/control"
+	"berth.io/berth/internal/node/moves"
 	"berth.io/berth/internal/storage"
 )
 
@@ -187,8 +188,12 @@ by its ID.`,
 		Args:    cobra.ExactArgs(1),
 	}
 	cancel := cmd.Flags().Bool("cancel", false, "stop a drain, and let the disk take volumes again")
-	pool := cmd.Flags().String("pool", "", "the `pool` to move to (default: a whole disk's own, or for file pools the only other that has room)")
+	var o moveOptions
+	cmd.Flags().StringVar(&o.spec.Pool, "pool", "", "the `pool` to move to (default: a whole disk's own, or for file pools the only other that has room)")
+	cmd.Flags().StringVar(&o.bandwidth, "bandwidth", "", "copy at most this many `bytes` a second off a whole disk or a file pool, such as 100Mi (default: no limit)")
+	cmd.Flags().BoolVar(&o.spec.Force, "force", false, "in a cluster, evict a pod even if it has no controller to make it again")
 	cmd.MarkFlagsMutuallyExclusive("cancel", "pool")
+	cmd.PreRunE = func(*cobra.Command, []string) error { return o.parse() }
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		names, err := diskNames(args)
 		if err != nil {
@@ -200,7 +205,8 @@ by its ID.`,
 		}
 		bar := a.newProgressBar()
 		defer bar.end()
-		if err := agent.Drain(cmd.Context(), config, control.DrainRequest{Disk: names[0], Pool: *pool}, a.showMove(bar)); err != nil {
+		request := control.DrainRequest{Disk: names[0], Pool: o.spec.Pool, BytesPerSecond: o.spec.BytesPerSecond}
+		if err := agent.Drain(cmd.Context(), config, request, a.showMove(bar)); err != nil {
 			return a.drained(args[0], false, err)
 		}
 		return nil
@@ -211,9 +217,43 @@ by its ID.`,
 		if err != nil {
 			return err
 		}
-		return a.drained(args[0], *cancel, admin.Drain(ctx, client, d, *cancel, a.notify))
+		switch drain, err := admin.NewDiskDrain(ctx, client, d, o.spec); {
+		case err != nil:
+			return err
+		case *cancel:
+			return a.drained(args[0], true, drain.Cancel(ctx, a.notify))
+		case drain.ByMoves():
+			return a.drainByMoves(ctx, args[0], drain)
+		case (o.spec.Pool != "" || o.spec.BytesPerSecond != 0) && d.State != string(model.DiskWiping) && d.State != string(model.DiskDrained):
+			return moves.ErrNoMoves
+		case d.Pool == "" && d.State != string(model.DiskDrained):
+			return fmt.Errorf("%s %w: it is not a disk of any pool", d, model.ErrRefused)
+		}
+		return a.drained(args[0], false, admin.Drain(ctx, client, d, false, a.notify))
 	})
 	return cmd
+}
+
+func (a *app) drainByMoves(ctx context.Context, name string, drain *admin.DiskDrain) error {
+	if err := drain.Plan(ctx); err != nil {
+		return err
+	}
+	if len(drain.Moves) > 0 {
+		if err := a.listMoves(drain.Moves...); err != nil {
+			return err
+		}
+	}
+	follower := a.newMoveFollower(drain.Moves...)
+	err := drain.Run(ctx, follower.show, func(text string) { follower.bar.show(text, 0, 0) })
+	switch follower.bar.end(); {
+	case errors.Is(err, context.Canceled):
+		return errors.New("interrupted; the disk takes no new volume, and moves that have begun go on: run this again to finish, or with --cancel")
+	case err != nil || len(drain.FilePools) == 0:
+		return a.drained(name, false, err)
+	}
+	fmt.Fprintln(a.stdout, "disk", printable(name), "drained: it holds no volume")
+	a.notify(model.AfterFileDrain(drain.FilePools))
+	return nil
 }
 
 // drained says how a drain, or its cancelling, has ended.

@@ -5,6 +5,9 @@ import (
 	"strings"
 )
 
+// FileDrainEnded is in the reason of a disk beneath file pools, once its drain has left no volume on it.
+const FileDrainEnded = "a drain has moved every volume off it"
+
 // AfterFileDrain says what is left to do once the disk beneath these file pools holds no volume.
 func AfterFileDrain(pools []string) string {
 	const wipe = "unmount the disk. berth has not wiped it, so its free blocks still hold the volumes' data until you run berth disk wipe"

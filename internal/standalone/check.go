@@ -87,7 +87,7 @@ func checkPodsClaims(pod *corev1.Pod, objects store.Objects, volumes []model.Vol
 // checkBetweenCopies reports a claim of whose volume the ledger has only a move's copies.
 func checkBetweenCopies(claim *corev1.PersistentVolumeClaim, volumes []model.Volume, find volumeFinder) error {
 	name := claim.Spec.VolumeName
-	if _, missing := find(name); missing == nil || name == "" || !slices.ContainsFunc(volumes, func(v model.Volume) bool { return v.Of == name }) {
+	if v, missing := find(name); missing == nil && v.Of == "" || name == "" || !slices.ContainsFunc(volumes, func(v model.Volume) bool { return v.Of == name }) {
 		return nil
 	}
 	return fmt.Errorf("a move has left only copies of its volume %s; the next start or berth check --repair commits one that is Received, and otherwise see berth volume keep", name)

@@ -35,7 +35,7 @@ func findUnclaimed(volumes []model.Volume, objects store.Objects) unclaimed {
 		case v.State == model.VolumeDeleting || v.State == model.VolumeReserved && v.CopyOf != "":
 		case v.Of != "":
 			// A move's copy stands in for a volume that is missing, so that its claim does not get an empty one.
-			if _, missing := find(v.Of); missing != nil && !v.IsSnapshot() {
+			if volume, missing := find(v.Of); (missing != nil || volume.Of != "") && !v.IsSnapshot() {
 				found[ownerKey(v)] = append(found[ownerKey(v)], v)
 			}
 		case v.IsSnapshot() && (held[v.Name] || released(v.Name, objects)):

@@ -21,7 +21,12 @@ import (
 // Drain asks a disk's agent to empty it, and waits until it can be pulled, or
 // asks for its drain to be cancelled. It tells progress of each change in the
 // disk's state. It withdraws the request at the end, unless that is a cancellation which was accepted.
-func Drain(ctx context.Context, client *kube.Client, disk inspect.Disk, cancel bool, progress func(string)) (err error) {
+func Drain(ctx context.Context, client *kube.Client, disk inspect.Disk, cancel bool, progress func(string)) error {
+	return requestDrain(ctx, client, disk, cancel, true, progress)
+}
+
+// requestDrain is Drain, but unless toEnd it returns once the agent has accepted the request.
+func requestDrain(ctx context.Context, client *kube.Client, disk inspect.Disk, cancel, toEnd bool, progress func(string)) (err error) {
 	if disk.Silence != "" {
 		return fmt.Errorf("node %q: %s", disk.Node, disk.Silence)
 	}
@@ -46,6 +51,9 @@ func Drain(ctx context.Context, client *kube.Client, disk inspect.Disk, cancel b
 	}
 	last := disk.Reason
 	return follow(ctx, client, disk.Node, func(object *v1alpha1.NodeStorage) (bool, error) {
+		if !toEnd && slices.Contains(object.Status.Drains, v1alpha1.DrainStatus{ID: request.ID}) {
+			return true, nil
+		}
 		now, done, err := drainOutcome(object, request)
 		if now.Reason != last && now.Reason != "" {
 			last = now.Reason

@@ -80,7 +80,10 @@ type MoveRequest struct {
 }
 
 // DrainRequest asks for a disk to be emptied, into Pool if that is set.
-type DrainRequest struct{ Disk, Pool string }
+type DrainRequest struct {
+	Disk, Pool     string
+	BytesPerSecond int64
+}
 
 // MoveEvent is news of a move or a drain. One of its texts is set.
 type MoveEvent struct {

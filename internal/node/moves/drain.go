@@ -124,11 +124,14 @@ func (m *Mover) beginDrain(ctx context.Context, d disks.Drain, request control.D
 		m.core.Disks.Obstruct(d.ID, nil)
 	}
 	if len(p.demands) > 0 {
-		if _, err := m.begin(ctx, p, record{Disk: d.ID}); err != nil && before.Begun {
+		if _, err := m.begin(ctx, p, record{Disk: d.ID, BytesPerSecond: request.BytesPerSecond}); err != nil && before.Begun {
 			return errors.Join(refuse(err), m.core.Disks.BeginDrain(context.WithoutCancel(ctx), before))
 		} else if err != nil {
 			return errors.Join(refuse(err), m.core.Disks.CancelDrain(context.WithoutCancel(ctx), d))
 		}
+	}
+	for _, mv := range m.movesOff(d.ID) {
+		mv.limit(request.BytesPerSecond)
 	}
 	m.startDrain(d.ID)
 	return nil
@@ -249,10 +252,13 @@ func (m *Mover) CancelDrain(ctx context.Context, name string) error {
 	return err
 }
 
+// ErrNoMoves refuses the flags of a move for a drain that makes none.
+var ErrNoMoves = badInput("--pool and --bandwidth are only for a whole disk that holds a volume, or a disk beneath a file pool")
+
 // DrainInPlace drains a disk that needs no move: one of an lvm pool, or a whole disk that no volume has.
 func DrainInPlace(ctx context.Context, drains storage.Drains, request control.DrainRequest, tell func(control.MoveEvent)) error {
-	if request.Pool != "" {
-		return badInput("--pool is only for a disk of a whole pool, or one beneath a file pool; the volumes of an lvm pool's disk stay in that pool")
+	if request.Pool != "" || request.BytesPerSecond != 0 {
+		return ErrNoMoves
 	}
 	if err := drains.Start(ctx, request.Disk); err != nil {
 		return err

@@ -35,14 +35,17 @@ func resolve(view *report.View, request control.MoveRequest) (ledger.Volume, err
 		v, exists := view.State.Volumes.Lookup(request.Volume)
 		if !exists {
 			return v, badInput("there is no volume %q; berth volumes lists them", request.Volume)
-		} else if v.Of != "" {
+		} else if v.Name != v.Handle() {
 			return v, badInput("%s is a copy that a move has made of volume %s; see berth volume keep and berth volume discard", v.Name, v.Of)
 		}
 		return v, nil
 	}
-	names := view.State.ReadyVolumes(func(v ledger.Volume) bool {
-		return v.ClaimNamespace == request.Namespace && v.ClaimName == request.Claim
-	})
+	var names []string
+	for _, v := range view.State.SortedVolumes() {
+		if v.ClaimNamespace == request.Namespace && v.ClaimName == request.Claim && v.SnapshotAt == 0 && v.Name == v.Handle() && v.Phase == ledger.Ready {
+			names = append(names, v.Name)
+		}
+	}
 	switch len(names) {
 	case 0:
 		return ledger.Volume{}, badInput("claim %s/%s does not exist, or has no volume yet; berth volumes lists them", request.Namespace, request.Claim)

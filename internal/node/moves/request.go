@@ -85,11 +85,18 @@ func (mv *move) join(v model.Volume, request control.MoveRequest) error {
 	case request.Cancel:
 	case request.DryRun || request.Pool != "" && request.Pool != mv.Pool:
 		return fmt.Errorf("%s is already moving, to pool %q; follow that move, or --cancel it", subjectOf(v), mv.Pool)
-	case request.BytesPerSecond != 0:
-		mv.m.edit(func() { mv.BytesPerSecond = request.BytesPerSecond })
-		mv.m.save()
+	default:
+		mv.limit(request.BytesPerSecond)
 	}
 	return nil
+}
+
+// limit replaces the move's, unless it is zero.
+func (mv *move) limit(bytesPerSecond int64) {
+	if bytesPerSecond != 0 {
+		mv.m.edit(func() { mv.BytesPerSecond = bytesPerSecond })
+		mv.m.save()
+	}
 }
 
 // begin sets space aside for all of a plan or for none, and lists its move. It needs m.planning.

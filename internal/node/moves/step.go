@@ -4,7 +4,7 @@ import "berth.io/berth/internal/model"
 
 // copies is what the ledger has of one transfer. A record that it lacks is zero.
 type copies struct {
-	// old and fresh have a role. volume has the name, and is old while that is Sealed.
+	// old and fresh have a role. volume has the name, and is old while that is Sealed, or fresh while that is being committed.
 	old, fresh, volume model.Volume
 	// volumeHere and freshHere say that their storage is there, and is theirs.
 	volumeHere, freshHere bool
@@ -28,7 +28,7 @@ const (
 func (c copies) next() step {
 	received := c.fresh.Role == model.Received && c.fresh.State == model.VolumeIncoming
 	switch {
-	case received && c.volume.Name == "":
+	case received && (c.volume.Name == "" || c.volume.Name == c.fresh.Name):
 		return commit
 	case c.old.Role == model.Retired:
 		if c.old.State == model.VolumeRetired && c.old.Reason == "" && c.volumeHere && c.volume.Epoch > c.old.Epoch {

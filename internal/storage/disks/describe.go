@@ -103,7 +103,11 @@ func (v *View) Describe(d inventory.Disk) model.Disk {
 		out.State, out.Reason = cmp.Or(model.DiskState(verdict.State), model.DiskUnknown), cmp.Or(verdict.Reason, "it has not been probed yet")+v.whyPassedOver(d)
 	}
 	if _, closed := v.Closed[d.ID]; closed {
-		out.Reason += "; a drain keeps new volumes from the file pools on it"
+		if left := len(v.VolumesOn(d.ID)); left > 0 {
+			out.State, out.Reason = model.DiskDraining, fmt.Sprintf("it is being drained: it holds the files of %s", units.Count(left, "volume"))
+		} else {
+			out.Reason += "; " + model.FileDrainEnded + ", and file pools on it take no new one"
+		}
 		if obstacle := v.Obstacles[d.ID]; obstacle != nil {
 			out.Reason += "; waiting: " + obstacle.Error()
 		}

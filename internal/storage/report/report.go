@@ -113,10 +113,11 @@ func (v *View) Selected(pools ...string) (paths []string) {
 }
 
 // Unselected describes the disks that Known leaves out, but for loop devices and partitions,
-// which are seldom meant for a Pool. They are others', so it opens none.
+// which are seldom meant for a Pool, unless a drain may need them. They are others', so it opens none.
 func (v *View) Unselected() []model.Disk {
 	others := slices.DeleteFunc(slices.Clone(v.Snapshot.Disks), func(d inventory.Disk) bool {
-		return v.Owns(d) || d.Kind == inventory.Loop || d.Kind == inventory.Partition
+		_, closed := v.Closed[d.ID]
+		return v.Owns(d) || !closed && (d.Kind == inventory.Partition || d.Kind == inventory.Loop && len(v.PoolsOn(d.ID)) == 0)
 	})
 	glimpsed := *v.View.View
 	glimpsed.Verdicts = v.Inventory.Glimpse(others)

@@ -44,6 +44,7 @@ func TestCluster(t *testing.T) {
 		aMoveThatCannotWorkIsRefusedBeforeAnythingIsCopied,
 		aPodsClaimsAndSnapshotsMoveTogether,
 		aVolumeMovesToAnotherPoolOfItsNode,
+		wholeDisksAndFilePoolsAreDrained,
 		aBudgetHoldsAMoveAndACancelLeavesTheSource,
 		aMoveOutlastsAnAgentKilledAtAnyStep,
 		aMoveOutlastsTheControllerKilledAtAnyStep,

@@ -81,7 +81,7 @@ func aDiskIsWipedOnlyOnRequest(s *scene) {
 	s.claim("data", "16Mi", marked(s.a))
 	v := s.bound("data").write("mine")
 	s.wantOutput("disk wipe --yes "+id, 1, "held by volume")
-	s.wantOutput("disk drain "+id, 1, "not a disk of an lvm pool")
+	s.wantOutput("disk drain "+id, 1, "cannot be drained", "1 disk missing")
 	v.wantData("mine")
 }
 
