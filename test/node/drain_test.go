@@ -19,7 +19,7 @@ func TestAWholeDiskIsDrainedOntoAnother(t *testing.T) {
 	small, large := testbed.NewDisk(t, 16<<20), testbed.NewDisk(t, 32<<20)
 	b := berthnode.New(t).Start()
 	b.Apply("---\n{apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: raw}, spec: {disks: {paths: [" + small.Link() + ", " + large.Link() +
-		"]}, whole: {via: [CSI, DevicePlugin]}}}\n" + class("raw", "raw", "reclaimPolicy: Delete") + claim("db", "16Mi", "storageClassName: raw") + counter("db"))
+		"]}, whole: {via: [CSI, DevicePlugin], afterUse: Wipe}}}\n" + class("raw", "raw", "reclaimPolicy: Delete") + claim("db", "16Mi", "storageClassName: raw") + counter("db"))
 	b.Apply(pod("tenant", only(idle, "resources: {limits: {disk.berth.io/raw: 1}}")))
 	fails(t, b.Run("", "disk", "drain", large.Path), 1, "cannot be drained", "held by pod")
 	fails(t, b.Run("", "disk", "drain", small.Path), 1, "cannot be drained", "1 disk missing")
@@ -56,7 +56,7 @@ func TestAWholeDiskIsDrainedOntoAnother(t *testing.T) {
 	b.Detach()
 	b.Start()
 	equal(t, "the disks", string(stateOf(b, small))+" "+string(stateOf(b, large)), "Drained Held")
-	fails(t, b.Run(claim("new", "16Mi", "storageClassName: raw"), "apply", "-f", "-"), 2, "1 disk missing")
+	fails(t, b.Run(claim("new", "16Mi", "storageClassName: raw"), "run", "--dry-run", "-"), 2, "1 disk missing")
 }
 
 func TestAFilePoolIsDrainedIntoAnother(t *testing.T) {
@@ -72,7 +72,7 @@ func TestAFilePoolIsDrainedIntoAnother(t *testing.T) {
 	fails(t, b.Run("", "disk", "drain", disk.Path, "--pool", "small"), 1, "12Mi", "missing")
 	fails(t, b.Run("", "disk", "drain", disk.Path, "--pool", "old"), 1, "on that disk too")
 	another := func() berthnode.Result {
-		return b.Run(claim("another", "16Mi", "storageClassName: old"), "apply", "-f", "-")
+		return b.Run(claim("another", "16Mi", "storageClassName: old"), "run", "--dry-run", "-")
 	}
 	fails(t, another(), 0)
 

@@ -21,6 +21,12 @@ func wholeDisksAndFilePoolsAreDrained(s *scene) {
 	s.bound("data").write("mine")
 	s.awaitDisk(s.a, beneath, "Foreign")
 
+	for _, args := range [][]string{{"volume", "move", "data", "-n", s.name, "--pool", s.name + "-whole"}, {"disk", "drain", beneath.Path}} {
+		if out, status := run(s.a.command(args...)); status != 2 || !hasAll(out, "--cluster") {
+			s.Errorf("on the node, berth %q ended with %d:\n%s", args, status, out)
+		}
+	}
+
 	drain := "disk drain --node node-a "
 	s.wantOutput(drain+beneath.Path+" --pool "+s.name, 1, "on that disk too")
 	s.wantOutput(drain+beneath.Path, 0, "moved to pool "+s.name+"-whole", "it holds no volume", "what is left to do")
