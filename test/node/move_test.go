@@ -110,6 +110,7 @@ func TestMoves(t *testing.T) {
 	node.Apply(filePool("fast", node.Root+"/fast", "200Mi") + filePool("small", node.Root+"/small", "20Mi") + class("growing", "default", "allowVolumeExpansion: true"))
 	shared(t, node, "a claim moves under a writer, and goes on working", testMove)
 	shared(t, node, "a move is refused, followed or cancelled", testMoveCommands)
+	shared(t, node, "an ephemeral raw volume stays its pod's", testMoveEphemeral)
 	shared(t, node, "a Job's pod is left to end", testMoveUnderJob)
 }
 
@@ -179,6 +180,16 @@ func testMoveCommands(t *testing.T, b *berthnode.Berth) {
 	fails(t, followed, 0, `snapshot default/extra stays in pool "default"`, "missing")
 	equal(t, "the output", followed.Stdout, "claim default/slow moved to pool small\n")
 	stillCounts(t, b, "slow")
+}
+
+func testMoveEphemeral(t *testing.T, b *berthnode.Berth) {
+	b.Apply(pod("scratch", "volumes: [{name: raw, ephemeral: {volumeClaimTemplate: {spec: {volumeMode: Block, accessModes: [ReadWriteOnce], resources: {requests: {storage: 4Mi}}}}}}]",
+		only(idle, "volumeDevices: [{name: raw, devicePath: /dev/raw}]")))
+	b.Shell("scratch", "printf unsynced | dd of=/dev/raw status=none")
+	b.Must("volume", "move", "scratch-raw", "--pool", "fast")
+	eventuallyPrints(t, b, []string{"exec", "scratch", "--", "head", "-c", "8", "/dev/raw"}, "unsynced")
+	b.Must("delete", "pod", "scratch")
+	awaitCopies(t, b, "scratch-raw", "")
 }
 
 func testMoveUnderJob(t *testing.T, b *berthnode.Berth) {

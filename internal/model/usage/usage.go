@@ -237,7 +237,7 @@ func (f Facts) byClaim() (all []Holding) {
 	}
 	users := claimUsers(f.Pods)
 	for _, v := range f.Volumes {
-		if v.IsSnapshot() {
+		if v.IsSnapshot() || v.Of != "" {
 			continue
 		}
 		holders := users[types.NamespacedName{Namespace: v.ClaimNamespace, Name: v.ClaimName}]

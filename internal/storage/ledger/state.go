@@ -184,7 +184,7 @@ type Disk struct {
 	// Drained keeps a disk that has left its pool from joining again.
 	Drained bool `json:"drained,omitempty"`
 	// Unread means that berth made a filesystem on it before it had been read in
-	// full, so that its free blocks may hold another's data.
+	// full, so that its free blocks may hold another's data, or drained it then.
 	Unread bool `json:"unread,omitempty"`
 
 	// Label is the TYPE:UUID of the filesystem or LUKS header that berth gave it.
