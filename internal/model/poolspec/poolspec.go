@@ -167,6 +167,14 @@ func Doors(p *v1alpha1.Pool) []v1alpha1.Door {
 	return p.Spec.Whole.Via
 }
 
+// Directory returns where a Pool keeps its volumes' files, or "" if they are not files.
+func Directory(p *v1alpha1.Pool) string {
+	if p == nil || p.Spec.File == nil {
+		return ""
+	}
+	return p.Spec.File.Directory
+}
+
 // AfterUse returns what a Pool does with a whole disk between pods, or "" if it does not say.
 func AfterUse(p *v1alpha1.Pool) v1alpha1.AfterUse {
 	if p == nil || p.Spec.Whole == nil {

@@ -11,6 +11,7 @@ import (
 
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/poolspec"
 	"berth.io/berth/internal/storage/ledger"
 )
 
@@ -89,7 +90,7 @@ func (v *View) WhyClosed(directory string) string {
 // PoolsOn returns the file pools whose directories are on a disk.
 func (v *View) PoolsOn(id model.DiskID) (names []string) {
 	for _, p := range v.Pools {
-		if p.Spec.File != nil && slices.Contains(v.Under(p.Spec.File.Directory), id) {
+		if directory := poolspec.Directory(&p); directory != "" && slices.Contains(v.Under(directory), id) {
 			names = append(names, p.Name)
 		}
 	}
@@ -121,12 +122,12 @@ type Drain struct {
 func (v *View) DrainOf(id model.DiskID) (Drain, bool) {
 	record, recorded := v.State.Disks[id]
 	to, closed := v.Closed[id]
-	switch p := v.PoolOf(id); {
+	switch {
 	case record.Owner.Group != "":
 		return Drain{}, false
 	case !recorded && (closed || len(v.PoolsOn(id))+len(v.VolumesOn(id)) > 0):
 		return Drain{ID: id, Files: true, Begun: closed, To: to}, true
-	case recorded || p != nil && p.Spec.Whole != nil:
+	case recorded || len(poolspec.Doors(v.PoolOf(id))) > 0:
 		return Drain{ID: id, Begun: record.Draining || record.Drained, To: record.DrainTo}, true
 	}
 	return Drain{}, false
