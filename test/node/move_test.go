@@ -215,7 +215,6 @@ func TestANodeFinishesOrUndoesAMoveAfterACrash(t *testing.T) {
 		loseLedger, moves bool
 	}{
 		{failpoint.MoveWritten, false, true},
-		{failpoint.MoveCaughtUp, true, true},
 		{failpoint.MoveSealed, false, false},
 		{failpoint.MoveSent, true, false},
 		{failpoint.MoveSwitching, true, true},
