@@ -122,6 +122,14 @@ func readBack(t *testing.T, b *berthnode.Berth) {
 		t.Errorf("the snapshot holds %q", got)
 	}
 
+	// What a release stored can move too, with its snapshot.
+	b.Apply("{apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: later}, spec: {file: {directory: " + place + "/later, reserve: 0}}}")
+	b.Must("volume", "move", "file", "--pool", "later")
+	b.AwaitPod("db-0", podspec.Ready)
+	if got, moved := b.Shell("db-0", "cat /file/note"), must(filepath.Glob(place+"/later/*.img")); got != want["/file/note"] || len(moved) != 2 {
+		t.Errorf("after a move, the volume holds %q, and the pool %q", got, moved)
+	}
+
 	for _, args := range [][]string{
 		{"check"}, {"disks", place + "/disk-a"}, {"doctor"}, {"pods"}, {"version"}, {"volumes"}, {"who"}, {"why", "db-0"},
 		{"run", "--dry-run", "testdata/restore.yaml"},
