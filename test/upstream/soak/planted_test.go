@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"berth.io/berth/internal/testbed"
+	"berth.io/berth/test/upstream/joined"
 )
 
 // edit replaces the one place in a source file that has the old text.
@@ -69,6 +70,6 @@ func plant(t *testing.T, edits []edit) string {
 	check(t, err)
 	check(t, os.WriteFile(filepath.Join(dir, "overlay.json"), text, 0o600))
 	berth := filepath.Join(dir, "berth")
-	build(t, filepath.Join(testbed.Checkout(), "cmd/berth"), berth, "-overlay="+filepath.Join(dir, "overlay.json"))
+	joined.Build(t, filepath.Join(testbed.Checkout(), "cmd/berth"), berth, "-overlay="+filepath.Join(dir, "overlay.json"))
 	return berth
 }

@@ -1,21 +1,16 @@
 package soak_test
 
 import (
-	"archive/tar"
 	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth.io/berth/internal/host/imagearchive"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/berthnode"
@@ -49,25 +44,7 @@ type system struct {
 
 // nodeFlags loads the tenant's image, and has a node take pods again soon after its disk was full.
 func nodeFlags(t testing.TB) []string {
-	program := filepath.Join(t.TempDir(), "tenant")
-	build(t, "./tenant", program)
-	binary, err := os.ReadFile(program)
-	check(t, err)
-	var layer, archive bytes.Buffer
-	files := tar.NewWriter(&layer)
-	check(t, imagearchive.AddFile(files, "tenant", 0o755, binary))
-	check(t, files.Close())
-	check(t, imagearchive.Write(&archive, imagearchive.Image{Name: tenantImage, Entrypoint: []string{"/tenant"}}, &layer, int64(layer.Len())))
-	check(t, os.WriteFile(program+".tar", archive.Bytes(), 0o600))
-	return []string{"--image-archive=" + program + ".tar", "--pressure-period=2s"}
-}
-
-// build compiles a static program. Its package is in this module or the root one.
-func build(t testing.TB, pkg, program string, flags ...string) {
-	cmd := exec.Command("go", slices.Concat([]string{"build", "-C", pkg, "-ldflags=-s", "-o", program}, flags)...)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-	_, err := output(cmd, "")
-	check(t, err)
+	return []string{"--image-archive=" + joined.Image(t, tenantImage, "./tenant"), "--pressure-period=2s"}
 }
 
 // alone is a standalone node.
