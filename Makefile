@@ -2,7 +2,7 @@ export CGO_ENABLED := 0
 
 # ROOT holds the quickstart's state, and so its claim.
 ROOT ?= /var/lib/berth
-BENCH ?= node scale devices dra fuse snapshot volumes kubelet scheduler burst
+BENCH ?= node scale devices dra fuse snapshot move volumes kubelet scheduler burst
 # The soak's faults, for each of its two systems, and their seed.
 FAULTS ?= 500
 SEED ?= 1
@@ -17,6 +17,7 @@ RUN_NEEDS := containerd=containerd crun=crun catatonit=catatonit mkfs.ext4=e2fsp
 	iptables=iptables busybox=busybox-static bindfs=bindfs
 TEST_NEEDS := pgrep=procps ip=iproute2 mmdebstrap=mmdebstrap mkfs.xfs=xfsprogs mkfs.btrfs=btrfs-progs \
 	lvm=lvm2 mdadm=mdadm cryptsetup=cryptsetup-bin sfdisk=fdisk sgdisk=gdisk smartctl=smartmontools
+BENCH_NEEDS := rsync=rsync ssh=openssh-client
 RACE_NEEDS := gcc=gcc /usr/include/stdio.h=libc6-dev
 
 # The race detector needs cgo, which the product does without. It would also sleep for a second at each exit.
@@ -25,7 +26,7 @@ RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0
 END_TO_END = $(shell go list ./test/...)
 UNIT = $(filter-out $(END_TO_END),$(shell go list ./...))
 
-.PHONY: build run unit test test-deps test-contention soak bench lint vet generate packages test-packages race-packages
+.PHONY: build run unit test test-deps test-contention soak bench lint vet generate packages test-packages bench-packages race-packages
 .DELETE_ON_ERROR:
 
 build:
@@ -57,7 +58,7 @@ test: test-deps bin/berth-race
 test-contention: test-deps
 	go -C test/upstream test -count=1 -timeout 60m -v ./joined -run TestJoined/jobsRace -args -jobs=300 -disks=30
 
-bench: test-deps
+bench: test-deps bench-packages bin/tools/openssh
 	@go run ./test/bench/all $(BENCH)
 
 soak: test-deps
@@ -78,6 +79,9 @@ packages:
 
 test-packages:
 	@scripts/install-packages $(RUN_NEEDS) $(TEST_NEEDS)
+
+bench-packages:
+	@scripts/install-packages $(BENCH_NEEDS)
 
 race-packages:
 	@scripts/install-packages $(RACE_NEEDS)

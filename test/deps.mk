@@ -52,6 +52,12 @@ bin/tools/promtool:
 	mv $@.tmp/usr/bin/promtool $@
 	rm -r $@.tmp
 
+# Only unpacked too, with the library that ssh does not bring.
+bin/tools/openssh: | bench-packages
+	mkdir -p $@.tmp
+	cd $@.tmp && apt-get download openssh-server libwrap0 && for deb in *.deb; do dpkg-deb -x $$deb . && rm $$deb; done
+	mv $@.tmp $@
+
 bin/tools/containerd2/containerd: test/containerd2/go.mod
 	go -C test/containerd2 build -ldflags=-s -tags no_btrfs,no_devmapper,no_zfs,no_tracing -o $(CURDIR)/$(@D)/ tool
 

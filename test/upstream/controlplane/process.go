@@ -87,6 +87,9 @@ func (p *Process) Stop() int {
 	return p.Wait()
 }
 
+// PID returns the ID of the process that was started last.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Signal does nothing to a program that has ended.
 func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
 
