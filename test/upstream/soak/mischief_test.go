@@ -44,7 +44,7 @@ func (s *soak) mischief(kind journal.Mischief, seats ...string) func(target) (fu
 
 // wantAllocated fails if a file volume has lost any of its space.
 func (s *soak) wantAllocated() {
-	images, _ := filepath.Glob(filepath.Join(s.dir, "*/pool/*.img"))
+	images, _ := filepath.Glob(filepath.Join(s.dir, "*/pool*/*.img"))
 	for _, image := range images {
 		if info, err := os.Stat(image); err == nil && info.Sys().(*syscall.Stat_t).Blocks*512 < info.Size() {
 			s.t.Fatalf("a discard has freed blocks of %s", image)

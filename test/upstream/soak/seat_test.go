@@ -10,11 +10,15 @@ const (
 	diskBytes = 16 << 20
 
 	filePool, wholePool = "files", "disks"
+	// sparePool has no class. Volumes only move there.
+	sparePool = "spare"
 )
 
 // pools is what every system has besides its pods. HERE is each node's own directory.
 const pools = `---
 {apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: files}, spec: {file: {directory: HERE/pool, size: 256Mi}}}
+---
+{apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: spare}, spec: {file: {directory: HERE/pool-spare, size: 256Mi}}}
 ---
 {apiVersion: berth.io/v1alpha1, kind: Pool, metadata: {name: disks},
   spec: {disks: {paths: ['HERE/disk-*']}, whole: {via: [CSI, DevicePlugin, DRA], afterUse: Wipe}}}
@@ -42,6 +46,9 @@ const (
 	attached = bare + `volumeDevices: [{name: data, devicePath: /dev/data}]`
 )
 
+// claimSeats is how many of the doors, from the first, have a claim.
+const claimSeats = 4
+
 var doors = []door{
 	{name: "file-fs", class: filePool, mode: "Filesystem", container: mounted, path: "/data"},
 	{name: "file-raw", class: filePool, mode: "Block", container: attached, path: "/dev/data"},
@@ -61,6 +68,11 @@ type seat struct {
 	// batch is set while the first of them are being given, and refusal is why the last batch ended early.
 	batch   chan progress
 	refusal error
+	// move is its claim's, until that is judged, and unsettled is why it could not be yet.
+	move      *move
+	unsettled error
+	// evictable says that it has had a move since the last rest.
+	evictable bool
 }
 
 // order can be given again after it has failed.

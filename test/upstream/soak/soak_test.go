@@ -18,10 +18,11 @@ import (
 )
 
 var (
-	faults = flag.Int("faults", 20, "how many faults each system must survive")
-	seed   = flag.Uint64("seed", 1, "the seed of the faults and of the pods' comings and goings")
-	limit  = flag.Duration("limit", 20*time.Minute, "how long each system may take over them")
-	only   = flag.String("only", "", "draw only the faults whose names match this regular `expression`")
+	faults    = flag.Int("faults", 20, "how many faults each system must survive")
+	seed      = flag.Uint64("seed", 1, "the seed of the faults and of the pods' comings and goings")
+	limit     = flag.Duration("limit", 20*time.Minute, "how long each system may take over them")
+	only      = flag.String("only", "", "draw only the faults whose names match this regular `expression`")
+	moveEvery = flag.Int("move-every", 3, "try to move a claim before one fault in this many, or never for 0")
 	// The default outlasts the longest back-off of a container.
 	patience = flag.Duration("patience", 6*time.Minute, "how long it may take to converge")
 )
@@ -48,17 +49,22 @@ type soak struct {
 	drawn, struck map[string]int
 	history       []string
 	failpoints    int
+	// moves counts the moves by how they have ended.
+	moves map[string]int
 }
 
 func newSoak(t *testing.T, start func(testing.TB) system) *soak {
 	dir := t.TempDir()
-	s := &soak{t: t, random: rand.New(rand.NewPCG(*seed, 0)), journal: journal.Journal(dir), drawn: map[string]int{}, struck: map[string]int{}}
+	s := &soak{t: t, random: rand.New(rand.NewPCG(*seed, 0)), journal: journal.Journal(dir), drawn: map[string]int{}, struck: map[string]int{}, moves: map[string]int{}}
 	t.Cleanup(func() {
 		s.batches.Wait()
 		testbed.AssertNoLeaks(t, filepath.Dir(dir))
 	})
 	s.system = start(t)
 	s.faults = slices.Concat(s.faults, s.machineFaults(), s.tenantFaults())
+	if *moveEvery > 0 {
+		s.faults = append(s.faults, fault{"kill berth, and again at a step of a move", 3, s.armMove})
+	}
 	// A cluster keeps the owners of disks outside the root, so a backup cannot take them back.
 	if _, lone := s.front.(alone); lone {
 		s.faults = append(s.faults, s.mishap("run a backup of the root", s.restoreRoot))
@@ -105,9 +111,17 @@ func (s *soak) run() {
 			s.t.Errorf("%q was drawn %d times, and never took effect", name, s.drawn[name])
 		}
 	}
+	var moves int
+	for _, verdict := range slices.Sorted(maps.Keys(s.moves)) {
+		s.t.Logf("%5d  moves %s", s.moves[verdict], verdict)
+		moves += s.moves[verdict]
+	}
+	if s.moves[arrived] == 0 && (moves >= round/2 || *moveEvery > 0 && *faults >= 4*round**moveEvery) {
+		s.t.Errorf("none of %d moves arrived", moves)
+	}
 }
 
-// step replaces some pods and draws a fault, and says whether that took effect.
+// step replaces some pods, perhaps starts a move, and draws a fault, and says whether that took effect.
 func (s *soak) step() bool {
 	leaver, leaves, withClaim := pick(s.random, s.seats), s.random.IntN(4) > 0, s.random.IntN(2) == 0
 	m := pick(s.random, s.machines)
@@ -115,7 +129,11 @@ func (s *soak) step() bool {
 	fault, lasts := s.drawFault(), max(0, s.random.IntN(4)-1)
 	// Short pauses hit a change half way, and long ones let it finish.
 	before, after := time.Duration(s.random.IntN(1000))*time.Millisecond, pick(s.random, []time.Duration{0, time.Second / 2, time.Second, 5 * time.Second})
+	whim, moves := s.drawWhim(s.random), *moveEvery > 0 && s.random.IntN(*moveEvery) == 0
 
+	if moves {
+		s.startMove(whim)
+	}
 	// Orders that pile up would all be for pods that never run.
 	if leaves && len(leaver.orders) == 0 {
 		s.note("replace %s (with its claim: %t)", leaver.podName(), withClaim)

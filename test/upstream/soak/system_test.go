@@ -27,6 +27,12 @@ type front interface {
 	deletePod(name string, force bool) error
 	deleteClaim(name string) error
 	pods() ([]*corev1.Pod, error)
+	// moveCommand returns berth volume move, which names no place if it is given none.
+	moveCommand(claim string, to *place, flags ...string) *exec.Cmd
+	// movesEnded fails while more may yet be done for a move of the claim, though no copy shows it.
+	movesEnded(claim string) error
+	// evicted says whether a pod is known to be gone.
+	evicted(pod string) bool
 	// describe is for the report of a failure.
 	describe() string
 }
@@ -96,6 +102,17 @@ func (a alone) delete(args ...string) error {
 
 func (a alone) pods() ([]*corev1.Pod, error) { return items[*corev1.Pod](a.machine, "pods") }
 
+func (a alone) moveCommand(claim string, to *place, flags ...string) *exec.Cmd {
+	if to != nil {
+		flags = append(flags, "--pool="+to.pool)
+	}
+	return a.berth(append([]string{"volume", "move", claim}, flags...)...)
+}
+
+// A lone node's move has a copy from its start to its end, and keeps its pods.
+func (alone) movesEnded(string) error { return nil }
+func (alone) evicted(string) bool     { return false }
+
 func (a alone) describe() string {
 	out, err := output(a.berth("pods", "-o", "wide"), "")
 	return fmt.Sprint(string(out), err)
@@ -112,13 +129,16 @@ func items[T any](m *machine, args ...string) ([]T, error) {
 }
 
 // cluster is two joined nodes.
-type cluster struct{ *joined.Cluster }
+type cluster struct {
+	*joined.Cluster
+	binary string
+}
 
 func startCluster(t testing.TB) system {
 	dir, flags := t.TempDir(), nodeFlags(t)
 	c := joined.Start(t)
 	killController := c.StartController()
-	s := system{front: cluster{c}, dir: dir, scheduler: "berth-scheduler", faults: []fault{
+	s := system{front: cluster{c, berthnode.Binary(t)}, dir: dir, scheduler: "berth-scheduler", faults: []fault{
 		{"kill the controller", 3, func(target) (func(), bool) { killController(); return nil, true }},
 		{"kill the scheduler", 3, crash(c.StartScheduler())},
 		{"kill the API server", 1, crash(c.Plane.Server)},
@@ -166,8 +186,30 @@ func (c cluster) pods() ([]*corev1.Pod, error) {
 	return c.API.Pods.In(corev1.NamespaceDefault).List(context.Background())
 }
 
+func (c cluster) moveCommand(claim string, to *place, flags ...string) *exec.Cmd {
+	if to != nil {
+		flags = append(flags, "--force", "--to="+to.machine)
+	}
+	return exec.Command(c.binary, append([]string{"volume", "move", claim, "--kubeconfig=" + c.Kubeconfig}, flags...)...)
+}
+
+func (c cluster) movesEnded(claim string) error {
+	moves, err := c.API.Moves.List(context.Background())
+	for _, move := range moves {
+		if move.Spec.ClaimName == claim && !move.Status.Ended() {
+			return fmt.Errorf("VolumeMove %s is %s: %s", move.Name, move.Status.Phase, move.Status.Message)
+		}
+	}
+	return err
+}
+
+func (c cluster) evicted(name string) bool {
+	pod, err := c.API.Pods.In(corev1.NamespaceDefault).Find(context.Background(), name)
+	return pod == nil && err == nil
+}
+
 func (c cluster) describe() string {
-	objects, err := c.Kubectl("", "get", "nodes,pods,pvc,pv,resourceclaims,volumes.berth.io", "--output=wide")
+	objects, err := c.Kubectl("", "get", "nodes,pods,pvc,pv,resourceclaims,volumes.berth.io,volumemoves", "--output=wide")
 	events, _ := c.Kubectl("", "get", "events", "--sort-by=.lastTimestamp")
 	return fmt.Sprint(objects, err, "\n", events[max(len(events)-8192, 0):])
 }

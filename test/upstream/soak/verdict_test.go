@@ -32,6 +32,7 @@ func (s *soak) converge(checks ...func() error) {
 func (s *soak) await(limit time.Duration, checks ...func() error) error {
 	for deadline := time.Now().Add(limit); ; time.Sleep(200 * time.Millisecond) {
 		s.supervise()
+		s.tendMoves()
 		err := s.collectOrders()
 		s.giveOrders()
 		for _, check := range checks {
@@ -49,7 +50,10 @@ func (s *soak) await(limit time.Duration, checks ...func() error) error {
 func (s *soak) rest() {
 	s.repairAll()
 	before := s.acks()
-	s.converge(s.onlySeatedPods, func() error { return s.allWrite(before) }, s.onlySeatedStorage, s.ledgersHold)
+	s.converge(s.noMoves, s.onlySeatedPods, func() error { return s.allWrite(before) }, s.onlySeatedStorage, s.ledgersHold)
+	for _, seat := range s.seats {
+		seat.evictable = false
+	}
 	for _, m := range s.machines {
 		if _, trace, found := strings.Cut(m.daemon.WholeLog(), "\ngoroutine "); found {
 			s.t.Fatalf("berth on %s crashed: goroutine %.4000s", m.name, trace)
@@ -70,7 +74,7 @@ func (s *soak) empty() {
 			for _, d := range m.disks {
 				err = errors.Join(err, d.blank())
 			}
-			for _, pattern := range []string{"pool/*pvc-*", "kubelet/pods/*", "root/kubelet/pods/*"} {
+			for _, pattern := range []string{"pool*/*.img*", "pool*/*pvc-*", "kubelet/pods/*", "root/kubelet/pods/*"} {
 				if left, _ := filepath.Glob(filepath.Join(m.dir, pattern)); len(left) > 0 {
 					err = errors.Join(err, fmt.Errorf("%q are left", left))
 				}
@@ -88,7 +92,11 @@ func (s *soak) onlySeatedPods() error {
 	}
 	for _, seat := range s.seats {
 		i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == seat.podName() })
-		if i < 0 {
+		if i < 0 && seat.evictable {
+			s.note("replace %s, which was evicted", seat.podName())
+			s.replace(seat, false, false)
+			return errors.New("a pod was evicted")
+		} else if i < 0 {
 			return fmt.Errorf("pod %s has vanished", seat.podName())
 		}
 		if status := pods[i].Status; status.Phase == corev1.PodFailed {
@@ -124,16 +132,25 @@ func (s *soak) allWrite(before map[string]journal.Ack) error {
 	return nil
 }
 
-// onlySeatedStorage wants a volume for each claim, a disk for each seat that needs one, and the other disks pooled.
+// onlySeatedStorage wants one copy of a volume for each claim, a disk for each seat that needs one, and the other disks pooled.
 func (s *soak) onlySeatedStorage() error {
-	var want, got struct{ volumes, held, pooled int }
+	var want, got struct{ volumes, images, held, pooled int }
 	for _, seat := range s.seats {
+		var at place
 		if seat.class != "" {
+			var err error
+			if at, err = s.placeOf(seat.claimName()); err != nil {
+				return err
+			} else if at.pool != seat.class && at.pool != sparePool {
+				return fmt.Errorf("%s is in the pool %q", seat.claimName(), at.pool)
+			}
 			want.volumes++
 		}
-		if seat.class != filePool {
+		if seat.class == "" || at.pool == wholePool {
 			want.held++
 			want.pooled--
+		} else {
+			want.images++
 		}
 	}
 	for _, m := range s.machines {
@@ -142,7 +159,8 @@ func (s *soak) onlySeatedStorage() error {
 		if err := errors.Join(err, unlisted); err != nil {
 			return err
 		}
-		got.volumes += len(volumes)
+		images, _ := filepath.Glob(filepath.Join(m.dir, "pool*/*.img"))
+		got.volumes, got.images = got.volumes+len(volumes), got.images+len(images)
 		want.pooled += len(m.disks)
 		for _, d := range disks {
 			switch d.State {
