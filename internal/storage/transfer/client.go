@@ -42,9 +42,10 @@ func NewClient(id, address string, own Key, peer PublicKey) *Client {
 		})
 		return errors.Join(failure, err)
 	}}
-	return &Client{address, &http.Transport{
-		DialContext: dialer.DialContext, TLSClientConfig: config, TLSHandshakeTimeout: silence, MaxIdleConnsPerHost: 8, IdleConnTimeout: time.Minute,
-	}}
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return dialBatched(ctx, dialer, address, config)
+	}
+	return &Client{address, &http.Transport{DialTLSContext: dial, MaxIdleConnsPerHost: 8, IdleConnTimeout: time.Minute}}
 }
 
 // Close ends the connections that are idle.
