@@ -3,7 +3,6 @@ package soak_test
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"slices"
@@ -18,11 +17,15 @@ import (
 // movePatience is how long the command may follow a move, before it is interrupted. The move goes on.
 const movePatience = 20 * time.Second
 
-// movePoints are the steps that a move goes through on its old node and its new one.
-var movePoints = []failpoint.Point{
-	failpoint.MoveOpened, failpoint.MoveWritten, failpoint.MoveCaughtUp, failpoint.MoveSealed, failpoint.MoveLabelled, failpoint.MoveReceived,
-	failpoint.MoveSent, failpoint.MoveSwitching, failpoint.MoveRetired, failpoint.MoveActivated, failpoint.MoveSwitched, failpoint.MoveVerified,
-}
+// oldPoints and newPoints are the steps that a move goes through on its old node, and on its new one.
+var (
+	oldPoints = []failpoint.Point{
+		failpoint.MoveCaughtUp, failpoint.MoveSealed, failpoint.MoveLabelled, failpoint.MoveSent, failpoint.MoveSwitching, failpoint.MoveRetired, failpoint.MoveVerified,
+	}
+	newPoints = []failpoint.Point{
+		failpoint.MoveOpened, failpoint.MoveWritten, failpoint.MoveReceived, failpoint.MoveSwitching, failpoint.MoveActivated, failpoint.MoveSwitched,
+	}
+)
 
 // place is where a copy of a volume is.
 type place struct{ machine, pool string }
@@ -34,6 +37,9 @@ type whim struct {
 	bandwidth string
 	// cancelAfter is zero for a move that is left to finish.
 	cancelAfter time.Duration
+	// point, if set, is where the old node is to die, or else the new one if atNew is set.
+	point failpoint.Point
+	atNew bool
 }
 
 // move is one that has been asked for, and has yet to be judged.
@@ -47,25 +53,37 @@ type move struct {
 
 var errUnasked = errors.New("it was not asked for")
 
-func (s *soak) drawWhim(random *rand.Rand) whim {
-	w := whim{pick(random, s.seats[:claimSeats]), pick(random, []string{"1Gi", "4Mi", "1Mi"}), time.Duration(1+random.IntN(3000)) * time.Millisecond}
-	if random.IntN(3) > 0 {
-		w.cancelAfter = 0
+func (s *soak) drawWhim() whim {
+	random := s.whims
+	w := whim{seat: pick(random, s.seats[:claimSeats]), bandwidth: pick(random, []string{"1Gi", "4Mi", "1Mi"})}
+	switch random.IntN(8) {
+	case 0, 1:
+		w.cancelAfter = time.Duration(1+random.IntN(3000)) * time.Millisecond
+	case 2:
+		w.bandwidth, w.point = "1Gi", pick(random, oldPoints)
+	case 3:
+		w.bandwidth, w.point, w.atNew = "1Gi", pick(random, newPoints), true
 	}
 	return w
 }
 
 // startMove runs berth volume move beside the faults, if the seat's claim has a volume and is not moving.
-func (s *soak) startMove(w whim) bool {
+func (s *soak) startMove(w whim) {
 	seat := w.seat
 	if seat.move != nil || len(seat.orders) > 0 {
-		return false
+		return
 	}
 	from, err := s.placeOf(seat.claimName())
 	if err != nil || from == (place{}) {
-		return false
+		return
 	}
 	m := &move{claim: seat.claimName(), from: from, to: s.elsewhere(seat, from), answered: make(chan struct{}), cancelled: errUnasked}
+	armed := false
+	if w.atNew {
+		armed = s.armMove(m.to, w.point)
+	} else if w.point != "" {
+		armed = s.armMove(m.from, w.point)
+	}
 	s.note("move %s from %v to %v at %s (cancel after %v)", m.claim, m.from, m.to, w.bandwidth, w.cancelAfter)
 	seat.move, seat.evictable = m, true
 	ask, cancel := s.moveCommand(m.claim, &m.to, "--bandwidth="+w.bandwidth), s.moveCommand(m.claim, nil, "--cancel")
@@ -79,7 +97,14 @@ func (s *soak) startMove(w whim) bool {
 		commands.Wait()
 		close(m.answered)
 	})
-	return true
+	// The next fault may disarm it.
+	for deadline := time.Now().Add(3 * time.Second); armed && s.allRun() && time.Now().Before(deadline); {
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+func (s *soak) allRun() bool {
+	return !slices.ContainsFunc(s.machines, func(m *machine) bool { return !m.daemon.Running() })
 }
 
 func runImpatiently(cmd *exec.Cmd) error {
@@ -90,32 +115,26 @@ func runImpatiently(cmd *exec.Cmd) error {
 	}
 	defer time.AfterFunc(movePatience, func() { _ = cmd.Process.Signal(os.Interrupt) }).Stop()
 	if err := cmd.Wait(); err != nil {
-		return fmt.Errorf("%w: %s", err, strings.TrimSpace(out.String()[max(out.Len()-300, 0):]))
+		text := strings.TrimSpace(out.String())
+		return fmt.Errorf("%w: %s", err, text[strings.LastIndexByte(text, '\n')+1:])
 	}
 	return nil
 }
 
-// armMove has a daemon die at a step of a move, if that is a step of its side.
-func (s *soak) armMove(at target) (func(), bool) {
-	m, w := at.machine, s.drawWhim(rand.New(rand.NewPCG(uint64(at.draw), 0)))
-	if m.stopped || w.seat.move != nil || len(w.seat.orders) > 0 {
-		return nil, false
+// armMove restarts a daemon so that it dies at a point, unless a fault keeps it down.
+func (s *soak) armMove(at place, point failpoint.Point) bool {
+	m := s.machines[slices.IndexFunc(s.machines, func(m *machine) bool { return m.name == at.machine })]
+	if m.stopped {
+		return false
 	}
-	point := movePoints[at.draw%len(movePoints)]
-	s.note("arm %s with %s", m.name, point)
+	s.note("kill berth on %s, and again at %s", m.name, point)
 	m.daemon.Kill()
 	m.daemon.Revive(failpoint.Variable + "=" + string(point))
 	m.armed = true
-	for deadline := time.Now().Add(6 * time.Second); m.daemon.Running() && m.serves() != nil && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(3 * time.Second); m.daemon.Running() && m.serves() != nil && time.Now().Before(deadline); {
 		time.Sleep(50 * time.Millisecond)
 	}
-	s.startMove(whim{seat: w.seat, bandwidth: "1Gi"})
-	for deadline := time.Now().Add(6 * time.Second); m.daemon.Running() && w.seat.move != nil && time.Now().Before(deadline); time.Sleep(200 * time.Millisecond) {
-		s.tendMoves()
-		_ = s.collectOrders() // Those that are left are given again.
-		s.giveOrders()
-	}
-	return nil, true
+	return true
 }
 
 // placeOf returns where a claim's one copy is, or no place if it has none. It fails while a move has a part in any copy.

@@ -49,22 +49,22 @@ type soak struct {
 	drawn, struck map[string]int
 	history       []string
 	failpoints    int
+	// whims is apart from random, so that a seed gives the same faults with moves and without.
+	whims *rand.Rand
 	// moves counts the moves by how they have ended.
 	moves map[string]int
 }
 
 func newSoak(t *testing.T, start func(testing.TB) system) *soak {
 	dir := t.TempDir()
-	s := &soak{t: t, random: rand.New(rand.NewPCG(*seed, 0)), journal: journal.Journal(dir), drawn: map[string]int{}, struck: map[string]int{}, moves: map[string]int{}}
+	s := &soak{t: t, random: rand.New(rand.NewPCG(*seed, 0)), journal: journal.Journal(dir), drawn: map[string]int{}, struck: map[string]int{}}
+	s.whims, s.moves = rand.New(rand.NewPCG(*seed, 1)), map[string]int{}
 	t.Cleanup(func() {
 		s.batches.Wait()
 		testbed.AssertNoLeaks(t, filepath.Dir(dir))
 	})
 	s.system = start(t)
 	s.faults = slices.Concat(s.faults, s.machineFaults(), s.tenantFaults())
-	if *moveEvery > 0 {
-		s.faults = append(s.faults, fault{"kill berth, and again at a step of a move", 3, s.armMove})
-	}
 	// A cluster keeps the owners of disks outside the root, so a backup cannot take them back.
 	if _, lone := s.front.(alone); lone {
 		s.faults = append(s.faults, s.mishap("run a backup of the root", s.restoreRoot))
@@ -129,10 +129,9 @@ func (s *soak) step() bool {
 	fault, lasts := s.drawFault(), max(0, s.random.IntN(4)-1)
 	// Short pauses hit a change half way, and long ones let it finish.
 	before, after := time.Duration(s.random.IntN(1000))*time.Millisecond, pick(s.random, []time.Duration{0, time.Second / 2, time.Second, 5 * time.Second})
-	whim, moves := s.drawWhim(s.random), *moveEvery > 0 && s.random.IntN(*moveEvery) == 0
 
-	if moves {
-		s.startMove(whim)
+	if *moveEvery > 0 && s.whims.IntN(*moveEvery) == 0 {
+		s.startMove(s.drawWhim())
 	}
 	// Orders that pile up would all be for pods that never run.
 	if leaves && len(leaver.orders) == 0 {
