@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -43,14 +44,14 @@ func (s *stage) watch(t *testing.T) *history {
 			return fmt.Sprintf("on %s at epoch %d is %s at epoch %d", v.Spec.Node, v.Spec.Epoch, v.Status.Phase, v.Status.Epoch)
 		})),
 		s.API.NodeStorages.Cache(noting(h, "node", func(storage *v1alpha1.NodeStorage) string {
-			text := storage.Name
+			parts := []string{storage.Name}
 			for _, order := range storage.Spec.Transfers {
-				text += fmt.Sprintf(" is to %s %s,", order.Step, order.PeerAddress)
+				parts = append(parts, fmt.Sprintf("is to %s %s", order.Step, order.PeerAddress))
 			}
 			for _, report := range storage.Status.Transfers {
-				text += fmt.Sprintf(" open: %t, stage: %q, done: %q", report.Open, report.Stage, report.Done)
+				parts = append(parts, fmt.Sprintf("open: %t, stage: %q, done: %q", report.Open, report.Stage, report.Done))
 			}
-			return text
+			return strings.Join(parts, " ")
 		}))))
 	return h
 }
