@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/kube"
 )
 
@@ -38,7 +39,7 @@ func (s *stage) watch(t *testing.T) *history {
 			return fmt.Sprintf("%.4s on %q is %s, deleted: %t", pod.UID, pod.Spec.NodeName, pod.Status.Phase, pod.DeletionTimestamp != nil)
 		})),
 		s.API.Moves.Cache(noting(h, "move", func(move *v1alpha1.VolumeMove) string {
-			return fmt.Sprintf("%s: %s", move.Status.Phase, move.Status.Message)
+			return fmt.Sprintf("%s, with %s sent: %s", move.Status.Phase, units.Bytes(move.Status.SentBytes), move.Status.Message)
 		})),
 		s.API.Volumes.Cache(noting(h, "volume", func(v *v1alpha1.Volume) string {
 			return fmt.Sprintf("on %s at epoch %d is %s at epoch %d", v.Spec.Node, v.Spec.Epoch, v.Status.Phase, v.Status.Epoch)
