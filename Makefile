@@ -62,7 +62,7 @@ bench: test-deps bench-packages bin/tools/openssh
 	@go run ./test/bench/all $(BENCH)
 
 soak: test-deps
-	go -C test/upstream test -tags soak -count=1 -timeout 0 -v ./soak -args -faults=$(FAULTS) -seed=$(SEED) -limit=2h
+	go -C test/upstream test -tags soak -count=1 -timeout 0 -v ./soak -args -faults=$(FAULTS) -seed=$(SEED) -move-every=3 -limit=2h
 
 vet:
 	set -e; for module in $(PRODUCT); do go -C $$module vet -tags root,vm,soak ./...; done

@@ -22,7 +22,7 @@ var (
 	seed      = flag.Uint64("seed", 1, "the seed of the faults and of the pods' comings and goings")
 	limit     = flag.Duration("limit", 20*time.Minute, "how long each system may take over them")
 	only      = flag.String("only", "", "draw only the faults whose names match this regular `expression`")
-	moveEvery = flag.Int("move-every", 3, "try to move a claim before one fault in this many, or never for 0")
+	moveEvery = flag.Int("move-every", 10, "try to move a claim before one fault in this many, or never for 0")
 	// The default outlasts the longest back-off of a container.
 	patience = flag.Duration("patience", 6*time.Minute, "how long it may take to converge")
 )
