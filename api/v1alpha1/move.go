@@ -5,8 +5,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
+// The names by which manifests and programs refer to moves.
 const (
-	// OnDrainParameter, with the value OnDrainMove, has kubectl drain move a StorageClass's volumes. The default is OnDrainStay.
+	// OnDrainParameter with the value OnDrainMove has kubectl drain move a StorageClass's volumes. The default is OnDrainStay.
 	OnDrainParameter = "onDrain"
 	OnDrainMove      = "Move"
 	OnDrainStay      = "Stay"

@@ -58,7 +58,7 @@ type Mover struct {
 func New(client *kube.Client, log *slog.Logger, events record.EventRecorder) *Mover {
 	m := &Mover{client: client, log: log, events: events, moveWork: kube.NewQueue("move"), orderWork: kube.NewQueue("node"), volumeWork: kube.NewQueue("volume")}
 	m.moves = client.Moves.Cache(kube.CacheOptions[*v1alpha1.VolumeMove]{
-		Index:    func(move *v1alpha1.VolumeMove) []string { return nodesOf(move) },
+		Index:    nodesOf,
 		OnChange: m.moveChanged,
 	})
 	return m

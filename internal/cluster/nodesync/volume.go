@@ -86,13 +86,15 @@ func (a *adapter) record(ctx context.Context, seen, v *v1alpha1.Volume) error {
 func (a *adapter) create(ctx context.Context, v *v1alpha1.Volume) error {
 	var made model.Volume
 	err := a.admit(ctx, v)
-	if err == nil && v.Spec.SourceNode != "" {
+	switch {
+	case err != nil:
+	case v.Spec.SourceNode != "":
 		setPhase(v, v1alpha1.VolumePending, "Copying", "")
 		return nil
-	} else if err == nil && isCopy(v) {
+	case isCopy(v):
 		a.announceCopy(v)
 		return nil
-	} else if err == nil {
+	default:
 		if made, err = a.core.Volumes.Create(ctx, model.DemandOf(v)); errors.Is(err, syscall.ENOSPC) && !a.recorded(v) {
 			a.admission.refused.Store(v.UID, err)
 		}

@@ -86,8 +86,9 @@ func (c cluster) pod(name, node, spec string, claims ...string) *corev1.Pod {
 	return pod
 }
 
-func moveOf(claim, node, pool string) *v1alpha1.VolumeMove {
-	return &v1alpha1.VolumeMove{ObjectMeta: metav1.ObjectMeta{UID: "move"}, Spec: v1alpha1.VolumeMoveSpec{ClaimNamespace: "shop", ClaimName: claim, Node: node, Pool: pool}}
+// moveOf asks for the claim data to move.
+func moveOf(node, pool string) *v1alpha1.VolumeMove {
+	return &v1alpha1.VolumeMove{ObjectMeta: metav1.ObjectMeta{UID: "move"}, Spec: v1alpha1.VolumeMoveSpec{ClaimNamespace: "shop", ClaimName: "data", Node: node, Pool: pool}}
 }
 
 // places sums a plan up.
@@ -115,9 +116,9 @@ func TestClaimsThatPodsShareGoTogetherToTheEmptiestNodeThatHoldsAll(t *testing.T
 	c.pod("shipper", "a", "", "wal", "logs")
 	c.pod("done", "a", "", "logs", "other").Status.Phase = corev1.PodSucceeded
 	c.Volumes["data"].Spec.Group, c.Volumes["sibling"].Spec.Group = &v1alpha1.VolumeGroup{ID: "g"}, &v1alpha1.VolumeGroup{ID: "g"}
-	status := c.want(moveOf("data", "", ""), "data c/fast", "wal c/fast", "sibling c/fast", "logs c/fast")
+	status := c.want(moveOf("", ""), "data c/fast", "wal c/fast", "sibling c/fast", "logs c/fast")
 	testbed.WantEqual(t, "the pods", len(status.Pods), 2)
-	_, err := c.Plan(moveOf("data", "b", ""))
+	_, err := c.Plan(moveOf("b", ""))
 	testbed.WantError(t, err, "15Gi")
 }
 
@@ -128,8 +129,8 @@ func TestOnlyTheNamedClaimChangesPoolWithinItsNode(t *testing.T) {
 	c.claim("data", 10)
 	c.claim("wal", 10)
 	c.pod("db", "a", "", "data", "wal")
-	c.want(moveOf("data", "", "big"), "data a/big")
-	c.want(moveOf("data", "b", "big"), "data b/big", "wal b/big")
+	c.want(moveOf("", "big"), "data a/big")
+	c.want(moveOf("b", "big"), "data b/big", "wal b/big")
 }
 
 func TestSnapshotsFollowAsFarAsTheyFit(t *testing.T) {
@@ -138,7 +139,7 @@ func TestSnapshotsFollowAsFarAsTheyFit(t *testing.T) {
 	c.snapshot("friday", "data", 10)
 	c.snapshot("monday", "data", 10)
 	c.snapshot("unrelated", "gone", 1)
-	status := c.want(moveOf("data", "", ""), "data b/fast", "friday b/fast")
+	status := c.want(moveOf("", ""), "data b/fast", "friday b/fast")
 	if len(status.Notes) != 1 {
 		t.Fatalf("the notes are %q", status.Notes)
 	}
@@ -197,7 +198,7 @@ func TestAPodThatCouldNotRunThereIsRefused(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			c := newCluster(t, 0, 100)
 			c.claim("data", 10)
-			move := moveOf("data", "b", "")
+			move := moveOf("b", "")
 			move.Status = c.want(move, "data b/fast")
 			arrange(c)
 			_, err := c.Plan(move)
