@@ -33,7 +33,7 @@ func TestACopyFitsAnyNodeAndPrefersItsSources(t *testing.T) {
 			t.Errorf("the emptier node scores %d, and the source's %d", away, beside)
 		}
 		c.mustReserve(needs, "b")
-		c.hasFree("b", 5)
+		c.hasFree("b", map[string]int64{"PersistentVolumeClaim": 5, "VolumeSnapshot": 14}[kind]) // A snapshot takes only what its data does.
 	}
 }
 

@@ -155,9 +155,10 @@ func (s VolumeMoveStatus) Ended() bool { return s.Phase == MoveSucceeded || s.Ph
 // MovingVolume is one volume or snapshot of a move.
 type MovingVolume struct {
 	Name string `json:"name"`
-	// ClaimNamespace and ClaimName are unset unless a claim is bound to it.
+	// ClaimNamespace, ClaimName and ClaimUID are unset unless a claim is bound to it.
 	ClaimNamespace string `json:"claimNamespace,omitempty"`
 	ClaimName      string `json:"claimName,omitempty"`
+	ClaimUID types.UID `json:"claimUID,omitempty"`
 	Snapshot       bool   `json:"snapshot,omitempty"`
 	SizeBytes      int64  `json:"sizeBytes"`
 	// Pool and Epoch are what it has once it has moved.

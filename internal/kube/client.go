@@ -195,17 +195,23 @@ func (c *Client) ConfigMap(ctx context.Context, namespace, name string) (*corev1
 }
 
 // Evict deletes that very pod, unless a disruption budget forbids it. One that is gone is no error.
-func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) error { return c.evict(ctx, pod, nil) }
+func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) error { return c.evict(ctx, pod, metav1.DeleteOptions{}) }
 
 // CheckEviction fails as Evict would, and changes nothing.
 func (c *Client) CheckEviction(ctx context.Context, pod *corev1.Pod) error {
-	return c.evict(ctx, pod, []string{metav1.DryRunAll})
+	return c.evict(ctx, pod, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}})
 }
 
-func (c *Client) evict(ctx context.Context, pod *corev1.Pod, dryRun []string) error {
+// EvictNow is Evict with no grace period, so it waits for no kubelet.
+func (c *Client) EvictNow(ctx context.Context, pod *corev1.Pod) error {
+	return c.evict(ctx, pod, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
+}
+
+func (c *Client) evict(ctx context.Context, pod *corev1.Pod, options metav1.DeleteOptions) error {
+	options.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
 	body, err := json.Marshal(policyv1.Eviction{
 		TypeMeta: metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"}, ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID)), DryRun: dryRun},
+		DeleteOptions: &options,
 	})
 	if err != nil {
 		return err

@@ -127,6 +127,12 @@ func (r Resource[T]) Create(ctx context.Context, object T) (T, error) {
 	return r.do(ctx, r.In(object.GetNamespace()).request("POST").Body(object))
 }
 
+// CheckCreate fails as Create would, and changes nothing.
+func (r Resource[T]) CheckCreate(ctx context.Context, object T) error {
+	_, err := r.do(ctx, r.In(object.GetNamespace()).request("POST").Param("dryRun", metav1.DryRunAll).Body(object))
+	return err
+}
+
 // Update replaces an object, unless it has changed since it was read.
 func (r Resource[T]) Update(ctx context.Context, object T) (T, error) {
 	return r.do(ctx, r.In(object.GetNamespace()).request("PUT").Name(object.GetName()).Body(object))

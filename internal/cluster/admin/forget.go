@@ -75,6 +75,9 @@ func lossesOn(ctx context.Context, client *kube.Client, id string, lost func(*v1
 		if !lost(v) {
 			continue
 		}
+		if err := checkUnmoved(ctx, client, v); err != nil {
+			return nil, err
+		}
 		loss := Loss{Volume: v}
 		for _, pv := range persistent {
 			// One that was rebound under another name may have left a released one behind.
@@ -91,6 +94,18 @@ func lossesOn(ctx context.Context, client *kube.Client, id string, lost func(*v1
 		}
 	}
 	return losses, nil
+}
+
+// checkUnmoved refuses to give up a volume that is safe on another node, though its Volume does not say so yet.
+func checkUnmoved(ctx context.Context, client *kube.Client, v *v1alpha1.Volume) error {
+	if v.Spec.Move == "" {
+		return nil
+	}
+	move, err := FindMove(ctx, client, v1alpha1.VolumeMoveSpec{Volume: v.Name})
+	if move != nil && move.Status.Outcome == v1alpha1.MoveCommitted && move.Status.Node != v.Spec.Node {
+		return fmt.Errorf("volume %s has just moved to node %q: try again once berth's controller has recorded that", v.Name, move.Status.Node)
+	}
+	return err
 }
 
 // findUsers finds the volume's own claim, never a successor of the same name, and its pods.

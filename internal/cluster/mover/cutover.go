@@ -3,6 +3,7 @@ package mover
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/cluster/inspect"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/moveplan"
 	"berth.io/berth/internal/model/podspec"
 )
@@ -26,12 +28,26 @@ const cutoverPatience = 2 * time.Minute
 // wants it, so during a move within one node the pod's successor has to wait unscheduled.
 const parked = "berth.io-moving"
 
+// claim returns a volume's claim, and never a successor of the same name. It is nil if there is none.
+func (r *run) claim(ctx context.Context, moving v1alpha1.MovingVolume) (*corev1.PersistentVolumeClaim, error) {
+	if moving.ClaimName == "" {
+		return nil, nil
+	}
+	claim, err := r.client.Claims.In(moving.ClaimNamespace).Find(ctx, moving.ClaimName)
+	if claim == nil || claim.UID != moving.ClaimUID {
+		return nil, err
+	}
+	return claim, nil
+}
+
 // pods returns those on a node that use the move's claims.
 func (r *run) pods(ctx context.Context, id string) (pods []*corev1.Pod, _ error) {
 	claims := map[string][]string{}
 	for _, moving := range r.status.Volumes {
-		if moving.ClaimName != "" {
-			claims[moving.ClaimNamespace] = append(claims[moving.ClaimNamespace], moving.ClaimName)
+		if claim, err := r.claim(ctx, moving); err != nil {
+			return nil, err
+		} else if claim != nil {
+			claims[claim.Namespace] = append(claims[claim.Namespace], claim.Name)
 		}
 	}
 	for _, node := range r.Nodes.Indexed(id) {
@@ -54,9 +70,10 @@ func evict(ctx context.Context, pods []*corev1.Pod, do func(context.Context, *co
 		if pod.DeletionTimestamp != nil {
 			continue
 		}
-		switch err := do(ctx, pod); {
+		err := do(ctx, pod)
+		switch _, refused := errors.AsType[*apierrors.StatusError](err); {
 		case err == nil, apierrors.IsConflict(err): // Another has its name by now.
-		case apierrors.IsTooManyRequests(err) || apierrors.IsInternalError(err) || apierrors.IsForbidden(err):
+		case refused:
 			refusal = cmp.Or(refusal, fmt.Sprintf("waiting to evict pod %s/%s: %v", pod.Namespace, pod.Name, err))
 		default:
 			return "", err
@@ -83,10 +100,8 @@ func (r *run) beginCutover(ctx context.Context) error {
 		return r.abort(ctx, refusal.Error())
 	}
 	r.status.Phase, r.status.Message, r.status.CutoverTime = v1alpha1.MoveCuttingOver, "stopping its pods", new(metav1.NowMicro())
-	for _, pod := range moveplan.Named(pods) {
-		if !slices.Contains(r.status.Pods, pod) {
-			r.status.Pods = append(r.status.Pods, pod)
-		}
+	if len(pods) > 0 {
+		r.status.Pods = moveplan.Named(pods)
 	}
 	defer failpoint.MoveCuttingOver.Reach()
 	return r.save(ctx)
@@ -100,10 +115,12 @@ func (r *run) cutOver(ctx context.Context, s survey) error {
 		node = parked
 	}
 	waiting, err := r.repointAll(ctx, node, func(moving v1alpha1.MovingVolume) string { return moving.Pool })
-	if err != nil {
+	if _, refused := errors.AsType[*apierrors.StatusError](err); refused && !apierrors.IsConflict(err) {
+		waiting = "cannot point its PersistentVolume at the new node: " + err.Error()
+	} else if err != nil {
 		return err
 	}
-	if waiting == "" && s.received {
+	if waiting == "" && s.received && r.silence(status.Node) == "" {
 		return r.decide(ctx, v1alpha1.MoveCommitted, v1alpha1.MoveFinishing, "switching to the new copy")
 	}
 	pods, err := r.pods(ctx, status.SourceNode)
@@ -111,7 +128,7 @@ func (r *run) cutOver(ctx context.Context, s survey) error {
 		return err
 	}
 	problem, refusal := cmp.Or(s.problem, waiting), ""
-	if problem == "" {
+	if problem == "" && s.caughtUp {
 		if refusal, err = evict(ctx, pods, r.client.Evict); err != nil {
 			return err
 		}
@@ -147,8 +164,8 @@ func (r *run) finish(ctx context.Context) error {
 		}
 	}
 	if i := slices.IndexFunc(status.Volumes, func(moving v1alpha1.MovingVolume) bool { return !moving.Switched }); i >= 0 {
-		if r.Storages.Get(status.Node) == nil && r.forgotten(status.Volumes[i].Name) {
-			return r.end(ctx, fmt.Sprintf("node %s was forgotten before it had taken it up; node %s keeps the old copy, which berth check names", status.Node, status.SourceNode))
+		if r.givenUp(status.Volumes[i].Name) {
+			return r.end(ctx, r.bereaved(status.Volumes[i]))
 		}
 		status.Message = cmp.Or(r.silence(status.Node), r.report(status.Node, status.Volumes[i].Transfer).Reason, "switching to the new copy")
 		return nil
@@ -164,8 +181,10 @@ func (r *run) finish(ctx context.Context) error {
 		switch old := r.report(status.SourceNode, moving.Transfer); {
 		case r.Storages.Get(status.SourceNode) == nil:
 			kept = append(kept, fmt.Sprintf("node %s was forgotten before the old copy of volume %s was verified and erased", status.SourceNode, moving.Name))
+		case old.Done != v1alpha1.TransferRelease && r.givenUp(moving.Name):
+			kept = append(kept, r.bereaved(moving))
 		case old.Done != v1alpha1.TransferRelease:
-			status.Message = cmp.Or(r.silence(status.SourceNode), "verifying and erasing the old copy")
+			status.Message = cmp.Or(r.silence(status.SourceNode), r.doubt(r.Volumes.Get(moving.Name), status.Node), "verifying and erasing the old copy")
 			return nil
 		case old.Old != nil:
 			kept = append(kept, fmt.Sprintf("node %s keeps the old copy of volume %s as %s, because %s", status.SourceNode, moving.Name, old.Old.Name, old.Old.Kept))
@@ -174,9 +193,16 @@ func (r *run) finish(ctx context.Context) error {
 	return r.end(ctx, strings.Join(kept, "; "))
 }
 
-func (r *run) forgotten(name string) bool {
-	v := r.Volumes.Get(name)
-	return v == nil || v.Spec.Forgotten
+// givenUp says whether an operator has forgotten a volume, or its new node.
+func (r *run) givenUp(name string) bool {
+	if v := r.Volumes.Get(name); v != nil {
+		return v.Spec.Forgotten
+	}
+	return r.Storages.Get(r.status.Node) == nil
+}
+
+func (r *run) bereaved(moving v1alpha1.MovingVolume) string {
+	return fmt.Sprintf("volume %s was forgotten on node %s, so node %s keeps its old copy, which berth check names", moving.Name, r.status.Node, r.status.SourceNode)
 }
 
 // switchVolume makes a Volume name its new place, and notes when the node there has taken it up.
@@ -188,6 +214,14 @@ func (r *run) switchVolume(ctx context.Context, moving *v1alpha1.MovingVolume) e
 	if err != nil || v == nil {
 		return err // Its node reports it as an orphan.
 	}
+	// One that was restored from a backup meanwhile is not marked.
+	unmarked := v.Spec.Move == "" && v.Spec.Node == r.status.SourceNode && r.report(r.status.Node, moving.Transfer).New != nil
+	if v.Spec.Epoch == moving.Epoch-1 && unmarked {
+		v.Spec.Move = r.move.UID
+		if v, err = r.client.Volumes.Update(ctx, v); err != nil {
+			return err
+		}
+	}
 	if v.Spec.Epoch < moving.Epoch && v.Spec.Move == r.move.UID {
 		v.Spec.Node, v.Spec.Pool, v.Spec.Epoch = r.status.Node, moving.Pool, moving.Epoch
 		delete(v.Annotations, v1alpha1.HeirAnnotation)
@@ -198,7 +232,7 @@ func (r *run) switchVolume(ctx context.Context, moving *v1alpha1.MovingVolume) e
 		_, err = r.client.Volumes.Update(ctx, v)
 		return err
 	}
-	moving.Switched = v.Spec.Epoch == moving.Epoch && v.Status.Epoch == moving.Epoch && v.Status.Phase == v1alpha1.VolumeReady
+	moving.Switched = v.Spec.Epoch == moving.Epoch && v.Status.Epoch == moving.Epoch && model.VolumeOf(v).State == model.VolumeReady
 	return nil
 }
 
@@ -231,10 +265,7 @@ func (r *run) settle(ctx context.Context, node, other string, poolOf func(v1alph
 	if r.status.CutoverTime != nil {
 		waiting, err := r.repointAll(ctx, node, poolOf)
 		if err == nil && waiting == "" && other != node {
-			var strays []*corev1.Pod
-			if strays, err = r.pods(ctx, other); err == nil {
-				waiting, err = evict(ctx, strays, r.client.Evict)
-			}
+			waiting, err = r.evictStrays(ctx, other)
 		}
 		if err != nil || waiting != "" {
 			r.status.Message = waiting
@@ -252,4 +283,21 @@ func (r *run) settle(ctx context.Context, node, other string, poolOf func(v1alph
 		}
 	}
 	return true, nil
+}
+
+// evictStrays evicts the pods that were bound to a node which does not have their volumes. No kubelet
+// confirms the end of one on a dead node, and none need: without its volumes it has never started.
+func (r *run) evictStrays(ctx context.Context, id string) (refusal string, _ error) {
+	strays, err := r.pods(ctx, id)
+	if err != nil {
+		return "", err
+	}
+	for _, pod := range strays {
+		if pod.Status.Phase == corev1.PodPending && r.silence(id) != "" && !slices.Contains(r.status.Pods, moveplan.Named([]*corev1.Pod{pod})[0]) {
+			if err := r.client.EvictNow(ctx, pod); err != nil && !apierrors.IsConflict(err) {
+				return "", err
+			}
+		}
+	}
+	return evict(ctx, strays, r.client.Evict)
 }

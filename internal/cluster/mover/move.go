@@ -196,12 +196,9 @@ func (r *run) hold(ctx context.Context) (lost string, _ error) {
 				return "", err
 			}
 		}
-		if moving.ClaimName == "" {
-			continue
-		}
-		if claim, err := r.client.Claims.In(moving.ClaimNamespace).Find(ctx, moving.ClaimName); err != nil {
+		if claim, err := r.claim(ctx, moving); err != nil {
 			return "", err
-		} else if claim == nil || claim.DeletionTimestamp != nil {
+		} else if moving.ClaimName != "" && (claim == nil || claim.DeletionTimestamp != nil) {
 			return fmt.Sprintf("claim %s/%s has been deleted", moving.ClaimNamespace, moving.ClaimName), nil
 		}
 	}
@@ -273,7 +270,7 @@ func (r *run) end(ctx context.Context, failure string) error {
 		message = "VolumeMove " + r.move.Name + " has failed, and says why"
 	}
 	for _, moving := range r.status.Volumes {
-		if claim, _ := r.client.Claims.In(moving.ClaimNamespace).Find(ctx, moving.ClaimName); moving.ClaimName != "" && claim != nil { // Events are best effort.
+		if claim, _ := r.claim(ctx, moving); claim != nil { // Events are best effort.
 			r.events.Event(claim, kind, condition.Reason, message)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/nodecapacity"
 )
 
 // leftoverPeriod is how often a copy that no order can be given for is looked at again.
@@ -65,7 +66,7 @@ func (m *Mover) moveOrders(move *v1alpha1.VolumeMove, id string) (orders []v1alp
 	roomy := !slices.ContainsFunc(status.Volumes, func(v v1alpha1.MovingVolume) bool { return !m.report(status.Node, v.Transfer).Open })
 	for _, moving := range status.Volumes {
 		v := m.Volumes.Get(moving.Name)
-		order := v1alpha1.TransferOrder{ID: moving.Transfer, Move: move.UID, Step: step(status, moving, v, id)}
+		order := v1alpha1.TransferOrder{ID: moving.Transfer, Move: move.UID, Step: m.step(status, moving, v, id)}
 		if order.Step == v1alpha1.TransferRelease {
 			order.Digest = moving.Digest
 		}
@@ -101,12 +102,14 @@ func (m *Mover) introduce(order *v1alpha1.TransferOrder, source, target string) 
 }
 
 // step says what a node is to do about one volume of a move.
-func step(status v1alpha1.VolumeMoveStatus, moving v1alpha1.MovingVolume, v *v1alpha1.Volume, id string) v1alpha1.TransferStep {
+func (m *Mover) step(status v1alpha1.VolumeMoveStatus, moving v1alpha1.MovingVolume, v *v1alpha1.Volume, id string) v1alpha1.TransferStep {
 	switch {
 	case status.Outcome == v1alpha1.MoveAborted:
 		return v1alpha1.TransferUndo
-	case moving.Switched && id == status.SourceNode:
+	case moving.Switched && id == status.SourceNode && (m.doubt(v, status.Node) == "" || m.report(id, moving.Transfer).Done == v1alpha1.TransferRelease):
 		return v1alpha1.TransferRelease
+	case moving.Switched:
+		return v1alpha1.TransferCommit
 	// The Volume comes first, since only it says which copy is the volume if the move's object is lost.
 	case status.Outcome == v1alpha1.MoveCommitted && id == status.Node && (v == nil || v.Spec.Epoch >= moving.Epoch):
 		return v1alpha1.TransferCommit
@@ -114,6 +117,17 @@ func step(status v1alpha1.VolumeMoveStatus, moving v1alpha1.MovingVolume, v *v1a
 		return v1alpha1.TransferCopy
 	}
 	return v1alpha1.TransferSeal
+}
+
+// doubt says why a volume's old copy may be its only one, or is empty if that can be erased. The Volume is nil once it is deleted.
+func (m *Mover) doubt(v *v1alpha1.Volume, node string) string {
+	switch {
+	case v != nil && v.Spec.Erase:
+		return ""
+	case v != nil && model.VolumeOf(v).State != model.VolumeReady:
+		return fmt.Sprintf("volume %s is %s on node %s", v.Name, model.VolumeOf(v).State, node)
+	}
+	return m.silence(node)
 }
 
 // copyOrder returns a node's part in copying another's volume to a new claim. It has neither Source nor Target if there is none.
@@ -175,14 +189,30 @@ func (m *Mover) leftoverStep(id string, left v1alpha1.TransferStatus) v1alpha1.T
 	switch {
 	case old == nil && (fresh.Epoch == 0 || fresh.Role == string(model.Incoming)):
 		return v1alpha1.TransferUndo
-	case v == nil || v.Spec.Forgotten || model.TransferID(v.Spec.Move, v.Name) == left.ID:
+	case v == nil || v.Spec.Forgotten || model.TransferID(v.Spec.Move, v.Name) == left.ID || m.committing(id, left.ID):
 		return ""
 	case fresh != nil && v.Spec.Node == id && v.Spec.Epoch == fresh.Epoch && v.Spec.Pool == fresh.Pool && v.Status.Epoch < fresh.Epoch:
 		return v1alpha1.TransferCommit
-	case old == nil || v.Spec.Node == id && v.Spec.Epoch == old.Epoch && old.Role == string(model.Sealed):
+	case old == nil:
 		return v1alpha1.TransferUndo
-	case v.Spec.Epoch > old.Epoch && v.Status.Epoch == v.Spec.Epoch && v.Status.Phase == v1alpha1.VolumeReady && old.Kept == "":
+	// A Volume that is restored from a backup may know nothing of a move.
+	case v.Spec.Node == id && v.Spec.Epoch == old.Epoch && old.Role == string(model.Sealed) && !m.elsewhere(id, v.Name):
+		return v1alpha1.TransferUndo
+	case v.Spec.Epoch > old.Epoch && v.Status.Epoch == v.Spec.Epoch && m.doubt(v, v.Spec.Node) == "" && old.Kept == "":
 		return v1alpha1.TransferRelease
 	}
 	return ""
+}
+
+// committing says whether a transfer of a node is part of a move that is committed, and has not ended.
+func (m *Mover) committing(id, transfer string) bool {
+	return slices.ContainsFunc(m.moves.Indexed(id), func(move *v1alpha1.VolumeMove) bool {
+		return move.Status.Outcome == v1alpha1.MoveCommitted && !move.Status.Ended() &&
+			slices.ContainsFunc(move.Status.Volumes, func(v v1alpha1.MovingVolume) bool { return v.Transfer == transfer })
+	})
+}
+
+// elsewhere says whether any other node has a volume of that name.
+func (m *Mover) elsewhere(id, name string) bool {
+	return slices.ContainsFunc(m.Storages.List(), func(other *v1alpha1.NodeStorage) bool { return other.Name != id && nodecapacity.Counted(other, name) })
 }

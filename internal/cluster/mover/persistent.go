@@ -49,11 +49,8 @@ func (r *run) repointAll(ctx context.Context, node string, poolOf func(v1alpha1.
 		}
 	}
 	if waiting != "" {
-		pause := bindingPeriod
-		if since, stalled := r.stalled.Load(r.move.UID); stalled {
-			pause = min(max(pause, time.Since(since.(time.Time))/2), cutoverPeriod)
-		}
-		r.again(pause)
+		since := cmp.Or(r.status.OutcomeTime, r.status.CutoverTime)
+		r.again(min(max(bindingPeriod, time.Since(since.Time)/10), cutoverPeriod))
 	}
 	return waiting, nil
 }
@@ -72,6 +69,10 @@ func (r *run) repoint(ctx context.Context, moving *v1alpha1.MovingVolume, name, 
 	// Only a server with the feature MutablePVNodeAffinity allows that.
 	if edited, err = r.client.PersistentVolumes.Update(ctx, edited); !apierrors.IsInvalid(err) {
 		return edited, err
+	}
+	// An admission policy may forbid making it again.
+	if err := r.client.PersistentVolumes.CheckCreate(ctx, successor(pv, node, pool)); err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, err
 	}
 	if err := r.remember(ctx, moving, pv); err != nil {
 		return nil, err
@@ -108,7 +109,7 @@ func (r *run) replace(ctx context.Context, moving *v1alpha1.MovingVolume, node, 
 	case err != nil:
 		return err
 	case live == nil:
-	case live.UID != saved.UID:
+	case live.UID != saved.UID, live.Annotations[replacedAnnotation] == "" && model.NodeOf(live) == node:
 		moving.Replacing = ""
 		return r.save(ctx)
 	case live.Annotations[replacedAnnotation] == "" && live.ResourceVersion != saved.ResourceVersion:
@@ -128,20 +129,25 @@ func (r *run) replace(ctx context.Context, moving *v1alpha1.MovingVolume, node, 
 
 // Remake deletes a PersistentVolume unless live is nil, which erases nothing, and makes it as it was saved, but on a node and in a pool.
 func Remake(ctx context.Context, client *kube.Client, saved, live *corev1.PersistentVolume, node, pool string) error {
-	saved = saved.DeepCopy()
+	fresh := successor(saved, node, pool)
 	if live != nil {
 		if err := remove(ctx, client, live.DeepCopy()); err != nil {
 			return err
 		}
 	}
+	_, err := client.PersistentVolumes.Create(ctx, fresh)
+	return err
+}
+
+func successor(saved *corev1.PersistentVolume, node, pool string) *corev1.PersistentVolume {
+	saved = saved.DeepCopy()
 	fresh := &corev1.PersistentVolume{Spec: saved.Spec, ObjectMeta: metav1.ObjectMeta{
 		Name: saved.Name, Labels: saved.Labels, Annotations: saved.Annotations, Finalizers: saved.Finalizers, OwnerReferences: saved.OwnerReferences,
 	}}
 	if fresh.Spec.NodeAffinity = (model.Volume{Node: node}).NodeAffinity(); pool != "" && fresh.Spec.CSI.VolumeAttributes != nil {
 		fresh.Spec.CSI.VolumeAttributes[v1alpha1.PoolParameter] = pool
 	}
-	_, err := client.PersistentVolumes.Create(ctx, fresh)
-	return err
+	return fresh
 }
 
 func remove(ctx context.Context, client *kube.Client, pv *corev1.PersistentVolume) (err error) {

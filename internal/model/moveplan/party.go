@@ -141,7 +141,7 @@ func (p *party) moving(v *v1alpha1.Volume) v1alpha1.MovingVolume {
 		Transfer: model.TransferID(p.move.UID, v.Name), PersistentVolumes: p.persistent(v),
 	}
 	if claim := p.claims[v.Name]; claim != nil {
-		moving.ClaimNamespace, moving.ClaimName = claim.Namespace, claim.Name
+		moving.ClaimNamespace, moving.ClaimName, moving.ClaimUID = claim.Namespace, claim.Name, claim.UID
 	}
 	if v.Spec.Pool == p.volumes[0].Spec.Pool {
 		moving.Pool = cmp.Or(p.move.Spec.Pool, v.Spec.Pool)
@@ -227,8 +227,12 @@ func (c *Cluster) Recheck(move *v1alpha1.VolumeMove) error {
 		return err
 	}
 	for _, v := range p.volumes {
-		if !slices.ContainsFunc(status.Volumes, func(moving v1alpha1.MovingVolume) bool { return moving.Name == v.Name }) {
+		i := slices.IndexFunc(status.Volumes, func(moving v1alpha1.MovingVolume) bool { return moving.Name == v.Name })
+		if i < 0 {
 			return fmt.Errorf("a pod has come to need %s too, which is not part of the move", Describe(v))
+		}
+		if was, now := status.Volumes[i], p.moving(v); was.ClaimUID != now.ClaimUID || !slices.Equal(was.PersistentVolumes, now.PersistentVolumes) {
+			return fmt.Errorf("volume %s has been given to another claim or PersistentVolume since the move began", v.Name)
 		}
 	}
 	if err := p.checkPods(status.Node); err != nil {

@@ -210,6 +210,16 @@ func TestAPodThatCouldNotRunThereIsRefused(t *testing.T) {
 	}
 }
 
+func TestAVolumeThatIsReboundDuringItsCopyDoesNotCutOver(t *testing.T) {
+	c := newCluster(t, 0, 100)
+	c.claim("data", 10)
+	move := moveOf("b", "")
+	move.Status = c.want(move, "data b/fast")
+	testbed.Check(t, c.Recheck(move))
+	c.Persistent["second"] = c.Persistent["data"].DeepCopy()
+	testbed.WantError(t, c.Recheck(move), "another claim or PersistentVolume")
+}
+
 func TestAnEvacuationCountsWhatItsEarlierMovesTake(t *testing.T) {
 	const apart = `affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: rack, labelSelector: {matchLabels: {app: db}}}]}}`
 	c := newCluster(t, 0, 35, 25)

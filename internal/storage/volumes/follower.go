@@ -221,6 +221,9 @@ func (untouched) Settle() (still, proven bool, _ error) { return true, true, nil
 
 // checkAlone returns model.ErrInUse while other copies need the volume.
 func (s *Sender) checkAlone(state ledger.State) error {
+	if s.record().Role == model.Sealed {
+		return nil // Any that has begun since is waiting for this move to end.
+	}
 	if slices.ContainsFunc(s.t.sendersOf(s.Volume), func(other *Sender) bool { return other != s && other.Status().Stage != StageSent }) {
 		return fmt.Errorf("it is %w as the source of a copy on another node", model.ErrInUse)
 	}

@@ -49,6 +49,7 @@ func TestCluster(t *testing.T) {
 		aMoveOutlastsAnAgentKilledAtAnyStep,
 		aMoveOutlastsTheControllerKilledAtAnyStep,
 		aMoveWhoseObjectIsLostIsSettledByItsVolume,
+		anOldCopyOutlastsDoubtAboutTheNewOne,
 		aDeferredGrowthEndsWithTheClaimsNewSize,
 		aRefusedSnapshotIsNeverTakenAndCanBeDeleted,
 		aSnapshotThatWasInterruptedOrKeptWaitingFails,

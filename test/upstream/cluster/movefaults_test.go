@@ -144,3 +144,58 @@ func aMoveWhoseObjectIsLostIsSettledByItsVolume(s *scene) {
 	s.wantOutput("check --repair", 0, "on node "+m.from.id)
 	m.wantOn(m.from)
 }
+
+func anOldCopyOutlastsDoubtAboutTheNewOne(s *scene) {
+	m := s.mover()
+	s.dieAt(m.from, failpoint.MoveSwitching)
+	move := s.startMove("data", m.to)
+	m.from.agent.Wait()
+	s.eventually(func() error {
+		if v := m.object(); v.Spec.Move != "" {
+			return fmt.Errorf("the Volume is %+v", v.Spec)
+		}
+		return nil
+	})
+	m.to.stop(s.T)
+	s.awaitMove(move, v1alpha1.MoveFinishing, "node "+m.to.id, "has stopped")
+	s.awaitOrder(m.from, v1alpha1.TransferCommit)
+	m.from.start(s.T)
+	s.eventually(func() error {
+		if left := m.from.storage(s.T).Status.Transfers; len(left) != 1 || left[0].Done != v1alpha1.TransferCommit || left[0].Old == nil {
+			return fmt.Errorf("the old node has %+v", left)
+		}
+		return nil
+	})
+	m.to.start(s.T)
+	s.awaitMove(move, v1alpha1.MoveSucceeded)
+	m.arrive()
+
+	// A node that has all the data, and has stopped, is not committed to.
+	defer s.restoreController()
+	s.controllerDiesAt(failpoint.MoveEvicted)
+	move = s.startMove("data", m.to)
+	s.leader.controller.Wait()
+	s.eventually(func() error {
+		if left := m.to.storage(s.T).Status.Transfers; len(left) != 1 || left[0].New == nil || left[0].New.Role != "Received" {
+			return fmt.Errorf("the new node has %+v", left)
+		}
+		return nil
+	})
+	m.to.stop(s.T)
+	s.reviveController()
+	s.awaitMove(move, v1alpha1.MoveCuttingOver, "has stopped")
+	s.wantOutput("volume move data --cancel -n "+s.name, 0, "is cancelled")
+	s.awaitDatabase(m.from)
+	m.to.start(s.T)
+	m.wantOn(m.from)
+}
+
+func (s *scene) awaitOrder(n *node, step v1alpha1.TransferStep) {
+	s.Helper()
+	s.eventually(func() error {
+		if orders := n.storage(s.T).Spec.Transfers; len(orders) != 1 || orders[0].Step != step {
+			return fmt.Errorf("%s has the orders %+v, want %s", n.name, orders, step)
+		}
+		return nil
+	})
+}
