@@ -156,11 +156,11 @@ func (s VolumeMoveStatus) Ended() bool { return s.Phase == MoveSucceeded || s.Ph
 type MovingVolume struct {
 	Name string `json:"name"`
 	// ClaimNamespace, ClaimName and ClaimUID are unset unless a claim is bound to it.
-	ClaimNamespace string `json:"claimNamespace,omitempty"`
-	ClaimName      string `json:"claimName,omitempty"`
-	ClaimUID types.UID `json:"claimUID,omitempty"`
-	Snapshot       bool   `json:"snapshot,omitempty"`
-	SizeBytes      int64  `json:"sizeBytes"`
+	ClaimNamespace string    `json:"claimNamespace,omitempty"`
+	ClaimName      string    `json:"claimName,omitempty"`
+	ClaimUID       types.UID `json:"claimUID,omitempty"`
+	Snapshot       bool      `json:"snapshot,omitempty"`
+	SizeBytes      int64     `json:"sizeBytes"`
 	// Pool and Epoch are what it has once it has moved.
 	Pool  string `json:"pool"`
 	Epoch int64  `json:"epoch"`

@@ -195,7 +195,9 @@ func (c *Client) ConfigMap(ctx context.Context, namespace, name string) (*corev1
 }
 
 // Evict deletes that very pod, unless a disruption budget forbids it. One that is gone is no error.
-func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) error { return c.evict(ctx, pod, metav1.DeleteOptions{}) }
+func (c *Client) Evict(ctx context.Context, pod *corev1.Pod) error {
+	return c.evict(ctx, pod, metav1.DeleteOptions{})
+}
 
 // CheckEviction fails as Evict would, and changes nothing.
 func (c *Client) CheckEviction(ctx context.Context, pod *corev1.Pod) error {

@@ -14,6 +14,6 @@ func AfterFileDrain(pools []string) string {
 	if len(pools) == 0 {
 		return "what is left to do: " + wipe
 	}
-	return fmt.Sprintf("what is left to do: pool %s takes no new volume, so replace the StorageClasses that name it, and delete the Pool or give it another directory; then %s",
+	return fmt.Sprintf("what is left to do: pool %s takes no new volume, so delete each StorageClass that names it and create it again under the same name with another pool, and delete the Pool or give it another directory; then %s",
 		strings.Join(pools, " and pool "), wipe)
 }

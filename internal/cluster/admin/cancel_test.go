@@ -57,7 +57,7 @@ func TestACopyCountsAsCancelledOnlyOnceItsAgentSaysSo(t *testing.T) {
 	for phase, want := range map[v1alpha1.VolumePhase]string{v1alpha1.VolumeRefused: "", v1alpha1.VolumeReady: "has finished", "": "when it returns"} {
 		client, ctx := fakeapi.New(t), t.Context()
 		node := addNode(t, client, "a", metav1.ConditionTrue, v1alpha1.JobStatus{ID: id, Kind: "Restore", Cancellable: true})
-		v := must(client.Volumes.Create(ctx, &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: "v"}, Status: v1alpha1.VolumeStatus{Phase: v1alpha1.VolumePending}}))
+		v := must(client.Volumes.Create(ctx, &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: "v"}, Spec: v1alpha1.VolumeSpec{Node: "a"}, Status: v1alpha1.VolumeStatus{Phase: v1alpha1.VolumePending}}))
 		result := make(chan error, 1)
 		go func() { result <- CancelJob(ctx, client, "", id) }()
 		testbed.Eventually(t, func() error {

@@ -119,7 +119,7 @@ func (m *Mover) beginDrain(ctx context.Context, d disks.Drain, request control.D
 	if err := m.core.Disks.BeginDrain(ctx, d); err != nil {
 		return err
 	}
-	if m.failureOf(d.ID) != nil || !before.Begun {
+	if m.failureOf(d.ID) != nil || !before.Begun || len(m.movesOff(d.ID)) == 0 && len(view.VolumesOn(d.ID)) == 0 {
 		m.edit(func() { delete(m.drains, d.ID) })
 		m.core.Disks.Obstruct(d.ID, nil)
 	}

@@ -277,8 +277,14 @@ spec:
                     claimName:
                       type: string
                     claimNamespace:
-                      description: ClaimNamespace and ClaimName are unset unless a
-                        claim is bound to it.
+                      description: ClaimNamespace, ClaimName and ClaimUID are unset
+                        unless a claim is bound to it.
+                      type: string
+                    claimUID:
+                      description: |-
+                        UID is a type that holds unique ID values, including UUIDs.  Because we
+                        don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                        intent and helps make sure that UIDs and names do not get conflated.
                       type: string
                     digest:
                       type: string
