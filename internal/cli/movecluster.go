@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -58,20 +59,21 @@ func (a *app) rejoinMove(ctx context.Context, client *kube.Client, move *v1alpha
 		sameNode = sameNode || node.Labels[v1alpha1.TopologyKey] == move.Status.Node
 	}
 	if !sameNode || spec.Pool != "" && spec.Pool != move.Spec.Pool {
-		return badInput("it is on its way elsewhere, by VolumeMove %s; wait for that, or give --cancel", move.Name)
+		return badInput("%s is on its way elsewhere, by VolumeMove %s; wait for that, or give --cancel", admin.MoveSubject(move), move.Name)
 	}
 	a.notify("following VolumeMove " + move.Name + ", which is under way")
-	if spec.BytesPerSecond == 0 {
-		return nil
-	}
-	return client.Moves.Patch(ctx, move, map[string]any{"spec": map[string]any{"bytesPerSecond": spec.BytesPerSecond}})
+	return admin.LimitMove(ctx, client, move, spec.BytesPerSecond)
 }
 
 func (a *app) cancelMove(ctx context.Context, client *kube.Client, move *v1alpha1.VolumeMove, spec v1alpha1.VolumeMoveSpec) error {
 	if move == nil {
 		return badInput("%s is not moving", admin.MoveSubject(&v1alpha1.VolumeMove{Spec: spec}))
 	}
-	switch err := admin.CancelMove(ctx, client, move); {
+	return a.reportCancel(move, admin.CancelMove(ctx, client, move))
+}
+
+func (a *app) reportCancel(move *v1alpha1.VolumeMove, err error) error {
+	switch {
 	case errors.Is(err, context.Canceled):
 		return errors.New("interrupted; the move may be cancelled all the same")
 	case errors.Is(err, model.ErrInvalid):
@@ -113,6 +115,9 @@ func (a *app) listMoves(moves ...*v1alpha1.VolumeMove) error {
 			notes = append(notes, fmt.Sprintf("pod %s/%s is evicted once its data is copied", pod.Namespace, pod.Name))
 		}
 		notes = append(notes, move.Status.Notes...)
+	}
+	if len(rows) == 0 {
+		return nil
 	}
 	type c = column[row]
 	err := list(a.stdout, "", rows,
@@ -190,17 +195,26 @@ func (a *app) evacuateCommand() *cobra.Command {
 cordon the node, move each claim as berth volume move does, and end once the node
 holds no data. Pods that have no volume stay: kubectl drain evicts those.
 
-Moves that have begun go on if this command is interrupted. Run it again to finish.`,
+Moves that have begun go on if this command is interrupted. Run it again to finish,
+or with --cancel to undo them.`,
 		Example: "  kubectl berth evacuate node-a --dry-run\n  kubectl berth evacuate node-a --bandwidth 200Mi",
 		Args:    cobra.ExactArgs(1),
 	}
 	o := moveFlags(cmd)
 	cmd.Flags().StringVar(&o.spec.Node, "to", "", "the `node` to move everything to (default: for each claim, the emptiest that will do)")
+	cancel := cmd.Flags().Bool("cancel", false, "undo each move of the node's volumes that is not committed")
+	cmd.MarkFlagsMutuallyExclusive("cancel", "dry-run")
 	cmd.PreRunE = func(*cobra.Command, []string) error { return o.parse() }
 	cmd.RunE = a.onCluster(accessFlags(cmd), func(ctx context.Context, client *kube.Client, _ string, args []string) error {
+		if *cancel {
+			return a.cancelEvacuation(ctx, client, args[0])
+		}
 		evacuation, err := admin.PlanEvacuation(ctx, client, args[0], o.spec)
 		if err != nil {
 			return refusedMove(err)
+		}
+		for _, move := range evacuation.Running {
+			a.notify("the move of " + admin.MoveSubject(move) + " is under way")
 		}
 		if err := a.listMoves(evacuation.Moves...); err != nil || o.dryRun {
 			return err
@@ -214,4 +228,25 @@ Moves that have begun go on if this command is interrupted. Run it again to fini
 		return nil
 	})
 	return cmd
+}
+
+func (a *app) cancelEvacuation(ctx context.Context, client *kube.Client, node string) error {
+	moves, err := admin.MovesFrom(ctx, client, node)
+	if err != nil {
+		return err
+	}
+	if len(moves) == 0 {
+		return badInput("no volume of node %q is moving", node)
+	}
+	// All at once, or one could commit while another is being undone.
+	errs := make([]error, len(moves))
+	var tasks sync.WaitGroup
+	for i, move := range moves {
+		tasks.Go(func() { errs[i] = admin.CancelMove(ctx, client, move) })
+	}
+	tasks.Wait()
+	for i, move := range moves {
+		errs[i] = a.reportCancel(move, errs[i])
+	}
+	return errors.Join(errs...)
 }

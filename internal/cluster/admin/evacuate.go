@@ -24,6 +24,8 @@ type Evacuation struct {
 	ID string
 	// Moves are those that it will make, as far as can be foreseen.
 	Moves []*v1alpha1.VolumeMove
+	// Running are the node's moves that are under way already.
+	Running []*v1alpha1.VolumeMove
 
 	client   *kube.Client
 	name     string
@@ -47,7 +49,7 @@ func PlanEvacuation(ctx context.Context, client *kube.Client, node string, templ
 		return nil, fmt.Errorf("node %q cannot be evacuated to itself; %w", e.ID, ErrRefused)
 	}
 	e.name = cluster.Node(e.ID).Name
-	if e.Moves, _, err = e.plan(cluster); err != nil {
+	if e.Moves, e.Running, err = e.plan(cluster); err != nil {
 		return nil, fmt.Errorf("%w\n%w", err, ErrRefused)
 	}
 	return e, nil
@@ -60,13 +62,30 @@ func (e *Evacuation) plan(cluster *moveplan.Cluster) (planned, running []*v1alph
 			volumes = append(volumes, v)
 		}
 	}
+	planned, err = cluster.PlanAll(volumes, e.template)
+	return planned, movesFrom(cluster, e.ID), err
+}
+
+func movesFrom(cluster *moveplan.Cluster, id string) (running []*v1alpha1.VolumeMove) {
 	for _, move := range cluster.Moves {
-		if !move.Status.Ended() && move.Status.SourceNode == e.ID {
+		if !move.Status.Ended() && move.Status.SourceNode == id {
 			running = append(running, move)
 		}
 	}
-	planned, err = cluster.PlanAll(volumes, e.template)
-	return planned, running, err
+	return running
+}
+
+// MovesFrom returns the moves of a node's volumes that have not ended. It fails with ErrUnknownNode, among other errors.
+func MovesFrom(ctx context.Context, client *kube.Client, node string) ([]*v1alpha1.VolumeMove, error) {
+	cluster, err := inspect.ForMoves(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	id := cluster.NodeID(node)
+	if cluster.Storages[id] == nil {
+		return nil, fmt.Errorf("%q: %w", node, ErrUnknownNode)
+	}
+	return movesFrom(cluster, id), nil
 }
 
 // Run cordons the node, makes the moves, and returns nil once the node holds no data. It can be run again if it is interrupted.
@@ -78,7 +97,15 @@ func (e *Evacuation) Run(ctx context.Context, progress func([]*v1alpha1.VolumeMo
 	if err != nil {
 		return fmt.Errorf("cordon node %q: %w", e.name, err)
 	}
-	if err := MoveAll(ctx, e.client, e.plan, progress); err != nil {
+	// Each round limits the very moves that it follows, so that it sees any of them fail.
+	round := func(cluster *moveplan.Cluster) (planned, running []*v1alpha1.VolumeMove, err error) {
+		planned, running, err = e.plan(cluster)
+		for _, move := range running {
+			err = errors.Join(err, LimitMove(ctx, e.client, move, e.template.BytesPerSecond))
+		}
+		return planned, running, err
+	}
+	if err := MoveAll(ctx, e.client, round, progress); err != nil {
 		return err
 	}
 	// The node's report is a moment behind its last move.

@@ -60,6 +60,14 @@ func StartMove(ctx context.Context, client *kube.Client, spec v1alpha1.VolumeMov
 	})
 }
 
+// LimitMove gives a move that is under way a new limit, unless that is 0.
+func LimitMove(ctx context.Context, client *kube.Client, move *v1alpha1.VolumeMove, bytesPerSecond int64) error {
+	if bytesPerSecond == 0 {
+		return nil
+	}
+	return client.Moves.Patch(ctx, move, map[string]any{"spec": map[string]any{"bytesPerSecond": bytesPerSecond}})
+}
+
 // FollowMoves calls progress with the moves whenever they change, and returns them once all have ended. It
 // outlasts an outage of the API server. One that is deleted meanwhile counts as Failed, unless it was seen to end.
 func FollowMoves(ctx context.Context, client *kube.Client, moves []*v1alpha1.VolumeMove, progress func([]*v1alpha1.VolumeMove)) ([]*v1alpha1.VolumeMove, error) {

@@ -166,8 +166,11 @@ func (c *Cluster) targets(spec v1alpha1.VolumeMoveSpec, v *v1alpha1.Volume) (ids
 			ids = append(ids, id)
 		}
 	}
-	if len(ids) == 0 {
+	switch {
+	case len(ids) == 0 && c.hasPool(own, pool):
 		return nil, fmt.Errorf("%s cannot move: no node but its own has a pool %q", Describe(v), pool)
+	case len(ids) == 0:
+		return nil, fmt.Errorf("%s cannot move: no node has a pool %q", Describe(v), pool)
 	}
 	return ids, nil
 }

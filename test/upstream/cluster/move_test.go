@@ -188,6 +188,27 @@ func aBudgetHoldsAMoveAndACancelLeavesTheSource(s *scene) {
 		}
 		return nil
 	})
+
+	// An evacuation takes over a move that is under way, and can be cancelled.
+	move = s.startMove("data", s.b)
+	s.awaitMove(move, v1alpha1.MoveCopying, "waiting to evict")
+	evacuated := make(chan int, 1)
+	go func() {
+		_, status := s.berth("evacuate", "node-a", "--bandwidth", "5Mi")
+		evacuated <- status
+	}()
+	s.eventually(func() error {
+		if limit := must(s.api.Moves.Get(s.ctx, move.Name)).Spec.BytesPerSecond; limit != 5<<20 {
+			return fmt.Errorf("its limit is %d", limit)
+		}
+		return nil
+	})
+	s.wantOutput("evacuate node-a --cancel", 0, "is cancelled")
+	if status := <-evacuated; status != 1 {
+		s.Errorf("a cancelled evacuation ended with %d", status)
+	}
+	s.uncordon(s.a)
+	s.wantOutput("evacuate node-a --cancel", 2, "no volume of node")
 	tenant.wantOn(s.a)
 	allow()
 
