@@ -69,7 +69,8 @@ func (s *scene) tenant(claim string, after uint64) *tenant {
 	quit := make(chan struct{})
 	var running sync.WaitGroup
 	running.Go(func() {
-		for t.writeOnce(file) && t.runs(pod, quit) {
+		for running := true; running; {
+			running = t.writeOnce(file) && t.runs(pod, quit)
 		}
 		if err := file.Close(); err != nil {
 			s.Error(err)
