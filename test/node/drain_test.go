@@ -65,11 +65,11 @@ func TestAFilePoolIsDrainedIntoAnother(t *testing.T) {
 	testbed.Command(t, "mount", disk.Path, mount)
 	t.Cleanup(func() { testbed.Command(t, "umount", mount) })
 	b := berthnode.New(t).Start()
-	b.Apply(filePool("old", mount+"/volumes", "64Mi") + filePool("small", b.Root+"/small", "20Mi") + filePool("new", b.Root+"/new", "64Mi") +
+	b.Apply(filePool("old", mount+"/volumes", "64Mi") + filePool("small", b.Root+"/small", "16Mi") + filePool("new", b.Root+"/new", "64Mi") +
 		class("old", "old", "reclaimPolicy: Delete") + claim("db", "16Mi", "storageClassName: old") + counter("db"))
 	b.Apply(snapshotOf("monday", "db"))
 	fails(t, b.Run("", "disk", "drain", disk.Path), 2, "give --pool: default, new")
-	fails(t, b.Run("", "disk", "drain", disk.Path, "--pool", "small"), 1, "12Mi", "missing")
+	fails(t, b.Run("", "disk", "drain", disk.Path, "--pool", "small"), 1, `pool "small"`, "missing")
 	fails(t, b.Run("", "disk", "drain", disk.Path, "--pool", "old"), 1, "on that disk too")
 	another := func() berthnode.Result {
 		return b.Run(claim("another", "16Mi", "storageClassName: old"), "run", "--dry-run", "-")

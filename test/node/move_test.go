@@ -107,7 +107,7 @@ func jobOf(t *testing.T, b *berthnode.Berth, kind model.JobKind, subject string)
 
 func TestMoves(t *testing.T) {
 	node := berthnode.New(t).Start()
-	node.Apply(filePool("fast", node.Root+"/fast", "200Mi") + filePool("small", node.Root+"/small", "20Mi") + class("growing", "default", "allowVolumeExpansion: true"))
+	node.Apply(filePool("fast", node.Root+"/fast", "200Mi") + filePool("small", node.Root+"/small", "16Mi") + class("growing", "default", "allowVolumeExpansion: true"))
 	shared(t, node, "a claim moves under a writer, and goes on working", testMove)
 	shared(t, node, "a move is refused, followed or cancelled", testMoveCommands)
 	shared(t, node, "an ephemeral raw volume stays its pod's", testMoveEphemeral)
@@ -152,7 +152,7 @@ func testMoveCommands(t *testing.T, b *berthnode.Berth) {
 	fails(t, move("slow"), 2, "--pool")
 	fails(t, move("slow", "--to", "other"), 2, "--cluster")
 	fails(t, move("slow", "--cancel"), 2, "is not moving")
-	fails(t, move("large", "--pool", "small"), 1, "12Mi", "missing")
+	fails(t, move("large", "--pool", "small"), 1, "16Mi", "missing")
 	equal(t, "after refusals", copiesOf(b, "slow")+" "+copiesOf(b, "large"), "default default")
 
 	slowly := []string{"volume", "move", "slow", "--pool", "small", "--bandwidth", "1Ki"}

@@ -178,7 +178,7 @@ func TestAMissedWriteFailsAProofAmidOtherWrites(t *testing.T) {
 	}
 }
 
-func TestADeviceOfAnotherKindIsRefused(t *testing.T) {
+func TestAMissingDeviceIsRefused(t *testing.T) {
 	_, err := writetrack.Start(blockdev.Number{Major: 4095, Minor: 1}, units.Mi, chunk)
-	testbed.WantError(t, err, "neither a loop device")
+	testbed.WantError(t, err, "is not there")
 }
