@@ -195,7 +195,7 @@ func TestASnapshotThatMovesTakesRoomOnlyForItsData(t *testing.T) {
 	_, err := transfers.Receive(t.Context(), snapshot.Destination("refused", "small"), snapshot.SizeBytes)
 	wantMisfit(t, err)
 
-	snapshot.HeldBytes = 0 // Another node need not know it.
+	snapshot.HeldBytes = units.Mi // The room that is set aside may prove too little.
 	if status := n.sendAll("failed", snapshot.Destination("failed", "small"), snapshot); status.Stage != volumes.StageFailed || !strings.Contains(status.Reason, "missing") {
 		t.Errorf("a move into too little room is %+v", status)
 	}
