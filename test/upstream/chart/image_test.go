@@ -131,7 +131,7 @@ devices: [{name: zero, groups: [{count: 3, paths: [{path: /dev/zero}]}]}]`, dir,
 	container := spec.Containers[0]
 	args := []string{container.Command[1], "--kubeconfig=" + controlplane.Kubeconfig(t, c.plane.Bearer(token))}
 	for _, arg := range container.Args {
-		args = append(args, strings.NewReplacer("$(NODE_NAME)", spec.NodeName, "/etc/berth", dir).Replace(arg))
+		args = append(args, strings.NewReplacer("$(NODE_NAME)", spec.NodeName, "$(POD_IP)", "127.0.0.1", "/etc/berth", dir).Replace(arg))
 	}
 	controlplane.Run(t, exec.Command(berthnode.Binary(t), args...))
 	for _, probe := range []*corev1.Probe{container.StartupProbe, container.LivenessProbe, container.ReadinessProbe} {

@@ -173,7 +173,7 @@ func dataOutlivesTheChartTheCRDsAndTheNode(s *scene) {
 
 	const crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/"
 	// The agents are still at work when their objects go.
-	for _, resource := range []string{"volumes", "pools", "nodestorages"} {
+	for _, resource := range []string{"volumes", "pools", "nodestorages", "volumemoves"} {
 		crd := crds + resource + ".berth.io"
 		s.check(s.admin.RESTClient().Delete().AbsPath(crd).Do(s.ctx).Error())
 		s.eventually(func() error {
