@@ -49,6 +49,11 @@ func (m *Mover) movesOff(id model.DiskID) []*move {
 	return slices.DeleteFunc(m.all(), func(mv *move) bool { return mv.Disk != id })
 }
 
+// vacant says whether a disk has no volume, and no move off it is under way.
+func (m *Mover) vacant(id model.DiskID) bool {
+	return len(m.movesOff(id))+len(m.core.Disks.View().VolumesOn(id)) == 0
+}
+
 // Drain empties a disk of any kind of pool, and tells of that until it is done. It plans everything first, and
 // fails with model.ErrRefused unless all has a place to go. If ctx ends, the drain goes on.
 func (m *Mover) Drain(ctx context.Context, request control.DrainRequest, tell func(control.MoveEvent)) error {
@@ -119,7 +124,7 @@ func (m *Mover) beginDrain(ctx context.Context, d disks.Drain, request control.D
 	if err := m.core.Disks.BeginDrain(ctx, d); err != nil {
 		return err
 	}
-	if m.failureOf(d.ID) != nil || !before.Begun || len(m.movesOff(d.ID)) == 0 && len(view.VolumesOn(d.ID)) == 0 {
+	if m.failureOf(d.ID) != nil || !before.Begun || m.vacant(d.ID) {
 		m.edit(func() { delete(m.drains, d.ID) })
 		m.core.Disks.Obstruct(d.ID, nil)
 	}
@@ -162,7 +167,7 @@ func (m *Mover) emptied(id model.DiskID, name string) (bool, error) {
 	case failure != nil:
 		return true, fmt.Errorf("the drain of %s has stopped, and the disk takes no new volume; run it again, or with --cancel: %w", name, failure)
 	}
-	return m.core.Jobs.Find(model.JobDrain, string(id)) == nil && len(m.movesOff(id))+len(m.core.Disks.View().VolumesOn(id)) == 0, nil
+	return m.core.Jobs.Find(model.JobDrain, string(id)) == nil && m.vacant(id), nil
 }
 
 // startDrain gives a drain its job, if it has work.
@@ -171,7 +176,7 @@ func (m *Mover) startDrain(id model.DiskID) {
 	m.core.Jobs.Start(jobs.Spec{
 		Kind: model.JobDrain, Key: string(id), Subject: "disk " + string(id), Unbounded: true,
 		Due: func() bool {
-			return m.life.Err() == nil && m.draining(id) && m.failureOf(id) == nil && len(m.movesOff(id))+len(m.core.Disks.View().VolumesOn(id)) > 0
+			return m.life.Err() == nil && m.draining(id) && m.failureOf(id) == nil && !m.vacant(id)
 		},
 		Cancel: func(ctx context.Context) error { return m.CancelDrain(ctx, string(id)) },
 		Run: func(ctx context.Context, progress jobs.Progress) error {
