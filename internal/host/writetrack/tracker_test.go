@@ -182,3 +182,36 @@ func TestAMissingDeviceIsRefused(t *testing.T) {
 	_, err := writetrack.Start(blockdev.Number{Major: 4095, Minor: 1}, units.Mi, chunk)
 	testbed.WantError(t, err, "is not there")
 }
+
+func TestAMissedCompletionIsMadeUpForWithoutOlderWrites(t *testing.T) {
+	w := watch(t, units.Mi, units.Mi)
+	for _, prove := range []func() bool{w.settle, func() bool { proven, err := w.Verify(); return proven && err == nil }} {
+		w.marksOf(func() { w.write(0, chunk) })
+		for proven, attempt := false, 0; !proven; attempt++ {
+			if w.write(7*chunk, chunk); attempt == 10 {
+				t.Fatal("the miss is never made up for")
+			}
+			w.Overlook(chunk)
+			proven = prove()
+		}
+		testbed.WantEqual(t, "the marks", w.take(), []int64{7})
+	}
+}
+
+func TestAWriteThatBothProgramsMissFailsTheProof(t *testing.T) {
+	w := watch(t, units.Mi, units.Mi)
+	w.write(0, chunk)
+	w.Overlook(chunk)
+	w.OverlookQueued(chunk)
+	testbed.WantEqual(t, "the proofs", []bool{w.settle(), w.settle()}, []bool{false, true})
+}
+
+func TestAProofIsTakenBackOnceTheQueuedCountTurnsOutWrong(t *testing.T) {
+	w := watch(t, units.Mi, units.Mi)
+	w.write(0, chunk)
+	w.Overlook(chunk)
+	w.settle()
+	w.write(chunk, chunk)
+	w.OverlookQueued(chunk)
+	testbed.WantEqual(t, "the proofs", []bool{w.settle(), w.settle()}, []bool{false, true})
+}

@@ -56,7 +56,7 @@ type Tracker interface {
 	Early() bool
 	// Take reports and clears the marks.
 	Take(visit func(blockdev.Span))
-	// Verify says whether no write was missed since its last call. No write may be under way.
+	// Verify says whether no write was missed since its last call. No write may be under way. It may add marks.
 	Verify() (bool, error)
 	// Settle is Verify at a moment when it happens that no write is under way, if one comes soon.
 	Settle() (still, proven bool, _ error)
