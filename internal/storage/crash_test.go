@@ -37,6 +37,8 @@ func victim(dir string, args []string) {
 		time.Sleep(time.Minute) // A wipe may be going on.
 	case "snapshot":
 		must(core.Volumes.Snapshot(ctx, model.SnapshotRequest{Name: "copy", Source: "v"}))
+	case "group":
+		must(core.Volumes.SnapshotTogether(ctx, groupOf("s", args[1:]...), nil, nil))
 	case "clone":
 		must(core.Volumes.Create(ctx, placement.Demand{Name: "copy", Pool: args[1], FSType: placement.Ext4, Source: "v"}))
 	case "grow":

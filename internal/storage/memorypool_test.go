@@ -98,7 +98,7 @@ func (p *memoryPool) Create(_ context.Context, v ledger.Volume) error {
 
 func (p *memoryPool) Copy(ctx context.Context, v ledger.Volume, source pool.Source) error {
 	return p.make(v, func(f *os.File) error {
-		return source.Hold(func() error {
+		_, err := source.Hold(func(bool) error {
 			data := must(os.ReadFile(must(p.Locate(source.Volume))))
 			if source.Progress(source.SizeBytes/2, source.SizeBytes); p.midway != nil {
 				if err := p.midway(ctx, v.Name); err != nil {
@@ -108,6 +108,7 @@ func (p *memoryPool) Copy(ctx context.Context, v ledger.Volume, source pool.Sour
 			_, err := f.WriteAt(data, 0)
 			return err
 		})
+		return err
 	})
 }
 

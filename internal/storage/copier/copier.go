@@ -75,13 +75,15 @@ type Copy struct {
 	Writer Writer
 	// Tracker may be nil. The writer is then held while all of the source is read a second time.
 	Tracker Tracker
+	// Member, if set, gives it the moment of the others in its Group.
+	Member *Member
 	// Progress is told how much has been read, and how much that will be as far as is known.
 	Progress func(doneBytes, totalBytes int64)
 }
 
 // Result says how a copy went.
 type Result struct {
-	// Moment is when the source was as the sink now is. It is zero without a Writer.
+	// Moment is when the source was as the sink now is. It is zero without a Writer or a Member.
 	Moment time.Time
 	// Held is the longest that the writer was held, and Holds how often it was.
 	Held  time.Duration
@@ -117,19 +119,27 @@ func (c Copy) Run(ctx context.Context) (Result, error) {
 		}
 	}
 	r := &run{Copy: c, chunks: chunks}
-	if err := r.converge(ctx); err != nil {
+	err = r.converge(ctx)
+	if c.Member.Leave(err); err != nil {
 		return r.Result, err
 	}
+	r.Moment = cmp.Or(c.Member.Moment(), r.Moment)
 	r.Digest = chunks.digest()
 	return r.Result, c.To.Sync()
 }
 
 func (r *run) converge(ctx context.Context) error {
 	if r.Writer == nil {
-		return r.sendAll(ctx)
+		if err := r.sendAll(ctx); err != nil {
+			return err
+		}
+		if err := r.Member.Await(nil); err != nil {
+			return err
+		}
+		return r.Member.Captured()
 	}
 	r.Writer.Flush()
-	if err := r.hold(func(already bool) error { return r.begin(ctx, already) }); err != nil || !r.Moment.IsZero() {
+	if err := r.hold(func(already bool) error { return r.begin(ctx, already && r.Member == nil) }); err != nil || !r.Moment.IsZero() {
 		return err
 	}
 	if err := r.chunks.markAll(); err != nil {
@@ -139,15 +149,35 @@ func (r *run) converge(ctx context.Context) error {
 		if err := r.catchUp(ctx); err != nil {
 			return err
 		}
+		if attempt == 1 {
+			if err := r.Member.Await(func() error { return r.keepUp(ctx) }); err != nil {
+				return err
+			}
+		}
 		if err := r.capture(ctx, attempt); err != nil || r.chunks.dueBytes() == 0 {
 			return err
 		}
 	}
 }
 
+// keepUp copies what has changed while the copy waited for its Group, whose other writers would be held for that.
+func (r *run) keepUp(ctx context.Context) error {
+	if r.Tracker != nil && r.Tracker.Early() {
+		if err := r.hold(func(bool) error { return r.collect() }); err != nil {
+			return err
+		}
+	}
+	return r.catchUp(ctx)
+}
+
 // capture holds the writer for its last changes. A remote sink gets them only afterwards.
 func (r *run) capture(ctx context.Context, attempt int) error {
-	finish := func(bool) error { return r.finish(ctx, attempt) }
+	finish := func(bool) error {
+		if err := r.finish(ctx, attempt); err != nil || r.chunks.dueBytes() > 0 {
+			return err
+		}
+		return r.Member.Captured()
+	}
 	if r.Has == nil {
 		return r.hold(finish)
 	}

@@ -85,6 +85,8 @@ type Volume struct {
 	HeldBytes int64 `json:"heldBytes,omitempty"`
 	Due       Due   `json:"due,omitzero"`
 
+	// Together says that a Reserved snapshot is one of a group, and is never finished on its own.
+	Together bool `json:"together,omitempty"`
 	// Sending says that a transfer reads it, so a crash may have left it frozen.
 	Sending bool `json:"sending,omitempty"`
 	// Digest is that of what a move has sent of it, once it is Sealed.

@@ -163,8 +163,10 @@ type ResizableBackend interface {
 type Source struct {
 	ledger.Volume
 	// Hold runs capture with the source flushed, and frozen if it is mounted. The writer
-	// of a raw volume cannot be held back, so capture must be atomic.
-	Hold func(capture func() error) error
+	// of a raw volume cannot be held back, so capture must be atomic. It returns the copy's record, as Transfer does.
+	Hold func(capture func(frozen bool) error) (ledger.Volume, error)
+	// Grouped says that Hold and Transfer wait for other copies. One of them must then be called, and under no lock.
+	Grouped bool
 	// Transfer copies the source's bytes while it is in use. It returns the copy's record, which then has
 	// a snapshot's true time. It fails with model.ErrInUse if the source has a writer that cannot be held back.
 	Transfer func(to copier.Sink) (ledger.Volume, error)

@@ -49,16 +49,35 @@ func openWriter(b pool.Locator, source ledger.Volume) (root *filesystem.Root, at
 }
 
 // hold implements pool.Source.
-func (m *Manager) hold(source ledger.Volume, capture func() error) error {
-	root, _, err := openWriter(m.pools.Of(source), source)
+func (m *Manager) hold(ctx context.Context, source ledger.Volume, part member, capture func(frozen bool) error) error {
+	backend := m.pools.Of(source)
+	root, attached, err := openWriter(backend, source)
 	if err != nil {
 		return err
 	}
-	if root == nil {
-		return capture()
+	if attached && part.several && backend.Idle(ctx, source) != nil {
+		return fmt.Errorf("volume %q is %w and cannot be frozen, so it cannot be captured at one moment with others: stop its pod first", source.Name, model.ErrInUse)
 	}
-	defer root.Close()
-	return mounted{root}.Frozen(func(bool) error { return capture() })
+	var flush func() error
+	if root != nil {
+		defer root.Close()
+		flush = func() error { mounted{root}.Flush(); return nil }
+	} else if attached {
+		flush = func() error { _, _, err := openWriter(backend, source); return err }
+	}
+	if err := part.Await(flush); err != nil {
+		return err
+	}
+	held := func(bool) error {
+		if err := capture(root != nil); err != nil {
+			return err
+		}
+		return part.Captured()
+	}
+	if root == nil {
+		return held(false)
+	}
+	return mounted{root}.Frozen(held)
 }
 
 // Tracker is a copier.Tracker that has to be closed.

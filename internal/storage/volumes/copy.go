@@ -48,7 +48,7 @@ func (m *Manager) startCopy(v ledger.Volume) *jobs.Job {
 	}
 	return m.Jobs.Start(jobs.Spec{
 		Kind: kind, Key: v.Name, Subject: subjectOf(v),
-		Run:    func(ctx context.Context, progress jobs.Progress) error { return m.copy(ctx, &v, progress) },
+		Run:    func(ctx context.Context, progress jobs.Progress) error { return m.copy(ctx, &v, progress, member{}) },
 		Cancel: func(context.Context) error { return nil }, // A copy that is not finished is undone after a crash too.
 		End: func(failure error) error {
 			ctx := context.WithoutCancel(m.life)
@@ -68,12 +68,17 @@ func (m *Manager) startCopy(v ledger.Volume) *jobs.Job {
 	})
 }
 
-// copy makes a Reserved copy, and notes in v what is due in it.
-func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Progress) error {
+// copy makes a Reserved copy, and notes in v what is due in it. Its part is zero unless it is one of a group.
+func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Progress, part member) error {
 	backend := m.pools.Of(*v)
 	// A snapshot never changes, so any number of copies read it at once.
 	captured := func() {}
-	if m.Ledger.State().Volumes.Get(v.Source).SnapshotAt == 0 {
+	switch {
+	case part.Member != nil:
+		captured = part.read
+	case v.Together:
+		return errHalfTaken
+	case m.Ledger.State().Volumes.Get(v.Source).SnapshotAt == 0:
 		release, err := m.captures.Lock(ctx, v.Source)
 		if err != nil {
 			return err
@@ -99,13 +104,17 @@ func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Prog
 		return do()
 	}
 	return backend.Copy(ctx, *v, pool.Source{
-		Volume: source, Progress: progress,
-		Hold: func(capture func() error) error {
-			return read(func() error { return m.hold(source, capture) })
+		Volume: source, Progress: progress, Grouped: part.Member != nil,
+		Hold: func(capture func(frozen bool) error) (ledger.Volume, error) {
+			err := read(func() error { return m.hold(ctx, source, part, capture) })
+			if part.Leave(err); err == nil && part.Member != nil {
+				err = m.date(v, part.Moment())
+			}
+			return *v, err
 		},
 		Transfer: func(to copier.Sink) (ledger.Volume, error) {
 			err := read(func() error {
-				result, err := m.capture(ctx, source, copier.Copy{To: to, Size: source.SizeBytes, Progress: progress})
+				result, err := m.capture(ctx, source, copier.Copy{To: to, Size: source.SizeBytes, Member: part.Member, Progress: progress})
 				if err != nil || result.Moment.IsZero() {
 					return err
 				}

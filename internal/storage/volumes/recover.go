@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/cgroup/iolimit"
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
@@ -19,6 +20,11 @@ func Thaw(view pool.View) (err error) {
 		source, exists := view.State.Volumes.Lookup(v.Source)
 		if v.Sending {
 			source = v
+		}
+		if v.Together && exists {
+			if device, detached := view.Of(source).Device(source); detached == nil {
+				err = errors.Join(err, blockdev.Machine.Resume(context.Background(), device))
+			}
 		}
 		if v.Sending || exists && v.Copying() {
 			if root, unmounted := openRoot(view.Of(source), source); unmounted == nil {
@@ -60,8 +66,8 @@ func (m *Manager) Recover(ctx context.Context) {
 func (m *Manager) recoverCopy(ctx context.Context, v ledger.Volume) error {
 	if finished, err := m.pools.Of(v).Finished(v); err != nil {
 		return err
-	} else if finished {
-		failure := m.copy(context.WithoutCancel(ctx), &v, func(int64, int64) {})
+	} else if finished && !v.Together {
+		failure := m.copy(context.WithoutCancel(ctx), &v, func(int64, int64) {}, member{})
 		return m.conclude(ctx, v, failure)
 	}
 	return m.remove(ctx, v)

@@ -39,6 +39,9 @@ type Manager struct {
 	// life bounds the checks of filesystems.
 	life context.Context
 
+	// grouping has the names of the snapshots that are being taken together, and groups a place for each such group. Both come before captures.
+	grouping keylock.Locks[string]
+	groups   chan struct{}
 	// captures is held by a copy from the start of its job until it has read its live source,
 	// and by each LockedVolume. It comes before locks.
 	captures keylock.Locks[string]
@@ -50,7 +53,7 @@ type Manager struct {
 
 // New returns the Manager of the volumes in those pools, which lasts as long as life.
 func New(life context.Context, manager *disks.Manager, pools pool.Set) *Manager {
-	m := &Manager{Env: manager.Env, Track: track, pools: pools, life: life}
+	m := &Manager{Env: manager.Env, Track: track, pools: pools, life: life, groups: make(chan struct{}, groupsAtOnce)}
 	m.Transfers = newTransfers(m)
 	return m
 }

@@ -2,6 +2,7 @@ package lvm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -48,34 +49,80 @@ func (b Backend) Copy(ctx context.Context, v ledger.Volume, source pool.Source) 
 }
 
 func (b Backend) share(ctx context.Context, v ledger.Volume, source pool.Source) error {
+	if source.Grouped {
+		return b.shareTogether(ctx, v, source)
+	}
 	return b.change(ctx, v.LVM.Group, func(s *session) error {
-		origin, err := s.existing(source.LVM.Name)
-		if err != nil {
+		return s.share(ctx, v, source.Volume, func(capture func() error) error {
+			// The kernel freezes a filesystem that is directly on the volume, and before
+			// Linux 6.8 fails if it is frozen already.
+			if !source.Encrypted {
+				return capture()
+			}
+			_, err := source.Hold(func(bool) error { return capture() })
 			return err
-		}
-		if source.Phase != ledger.Ready || origin.SizeBytes > v.SizeBytes {
-			return fmt.Errorf("its source %q has grown or gone since it was asked for", v.Source)
-		}
-		thin := s.Volumes[origin.ThinPool]
-		if _, err := s.backThin(ctx, s.thin().binOf(thin), shapeOf(thin), thin, v.SizeBytes); err != nil {
-			return err
-		}
-		lv := lvm2.Volume{Name: v.LVM.Name, SizeBytes: origin.SizeBytes, Tags: volumeTags(v), ThinPool: thin.Name}
-		capture := func() error { return s.tool.Snapshot(ctx, s.Name, lv.Name, origin.Name, lv.Tags) }
-		// The kernel freezes a filesystem that is directly on the volume, and before
-		// Linux 6.8 fails if it is frozen already.
-		hold := source.Hold
-		if !source.Encrypted {
-			hold = func(capture func() error) error { return capture() }
-		}
-		if err := hold(capture); err != nil {
-			return err
-		}
-		s.note(lv)
-		s.current = true
-		failpoint.CreateLabelled.Reach()
-		return nil
+		})
 	})
+}
+
+// shareTogether keeps the source frozen until others have been captured, which lvm's own freeze would not.
+func (b Backend) shareTogether(ctx context.Context, v ledger.Volume, source pool.Source) error {
+	// The thin pool grows while nothing is frozen.
+	if err := b.change(ctx, v.LVM.Group, func(s *session) error { _, err := s.prepareOrigin(ctx, v, source.Volume); return err }); err != nil {
+		return err
+	}
+	dated, err := source.Hold(func(frozen bool) error {
+		return b.change(ctx, v.LVM.Group, func(s *session) error {
+			return s.share(ctx, v, source.Volume, func(capture func() error) error {
+				if !frozen || source.Encrypted {
+					return capture()
+				}
+				device, err := b.Device(source.Volume)
+				if err != nil {
+					return err
+				}
+				// lvm does not freeze a volume that is suspended already, which before Linux 6.8 would fail.
+				if err = b.Host.Suspend(context.WithoutCancel(ctx), device); err == nil {
+					failpoint.CopySuspended.Reach()
+					err = capture()
+				}
+				return errors.Join(err, b.Host.Resume(context.WithoutCancel(ctx), device))
+			})
+		})
+	})
+	if err != nil {
+		return err
+	}
+	return b.WriteLabel(ctx, v, dated)
+}
+
+// prepareOrigin returns a source's logical volume, once its thin pool has room for the copy.
+func (s *session) prepareOrigin(ctx context.Context, v, source ledger.Volume) (lvm2.Volume, error) {
+	origin, err := s.existing(source.LVM.Name)
+	if err != nil {
+		return origin, err
+	}
+	if source.Phase != ledger.Ready || origin.SizeBytes > v.SizeBytes {
+		return origin, fmt.Errorf("its source %q has grown or gone since it was asked for", v.Source)
+	}
+	thin := s.Volumes[origin.ThinPool]
+	_, err = s.backThin(ctx, s.thin().binOf(thin), shapeOf(thin), thin, v.SizeBytes)
+	return origin, err
+}
+
+func (s *session) share(ctx context.Context, v, source ledger.Volume, hold func(capture func() error) error) error {
+	origin, err := s.prepareOrigin(ctx, v, source)
+	if err != nil {
+		return err
+	}
+	lv := lvm2.Volume{Name: v.LVM.Name, SizeBytes: origin.SizeBytes, Tags: volumeTags(v), ThinPool: origin.ThinPool}
+	if err := hold(func() error { return s.tool.Snapshot(ctx, s.Name, lv.Name, origin.Name, lv.Tags) }); err != nil {
+		return err
+	}
+	s.note(lv)
+	s.current = true
+	failpoint.CreateLabelled.Reach()
+	return nil
 }
 
 // write copies a source to a volume that reads zeros, and returns the volume's record as it then is.
