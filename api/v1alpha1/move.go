@@ -49,6 +49,8 @@ type VolumeMove struct {
 // +kubebuilder:validation:XValidation:rule=`has(self.claimNamespace) == has(oldSelf.claimNamespace) && (!has(self.claimNamespace) || self.claimNamespace == oldSelf.claimNamespace) && has(self.claimName) == has(oldSelf.claimName) && (!has(self.claimName) || self.claimName == oldSelf.claimName) && has(self.volume) == has(oldSelf.volume) && (!has(self.volume) || self.volume == oldSelf.volume)`,message="what moves cannot change: make another VolumeMove"
 // +kubebuilder:validation:XValidation:rule=`has(self.node) == has(oldSelf.node) && (!has(self.node) || self.node == oldSelf.node) && has(self.pool) == has(oldSelf.pool) && (!has(self.pool) || self.pool == oldSelf.pool)`,message="where it moves to cannot change: make another VolumeMove"
 // +kubebuilder:validation:XValidation:rule=`self.?cancelled.orValue(false) || !oldSelf.?cancelled.orValue(false)`,message="a cancelled move stays cancelled"
+// +kubebuilder:validation:XValidation:rule=`has(self.promote) == has(oldSelf.promote)`,message="promote cannot be added or removed: make another VolumeMove"
+// +kubebuilder:validation:XValidation:rule=`!has(self.promote) || !has(self.pool)`,message="a standby is promoted in its own pool: unset pool"
 type VolumeMoveSpec struct {
 	// ClaimNamespace and ClaimName name the claim. On the way to another node, the other claims of its pods go with it.
 	//
@@ -78,6 +80,8 @@ type VolumeMoveSpec struct {
 	BytesPerSecond int64 `json:"bytesPerSecond,omitempty"`
 	// Force lets the move evict a pod that has no controller to make it again.
 	Force bool `json:"force,omitempty"`
+	// Promote copies nothing, and makes the volumes' standbys the volumes.
+	Promote *Promotion `json:"promote,omitempty"`
 	// Cancelled undoes the move, unless it is committed.
 	Cancelled bool `json:"cancelled,omitempty"`
 }
@@ -167,6 +171,9 @@ type MovingVolume struct {
 	// Transfer is the ID of its TransferOrders, and Digest sums up what was copied.
 	Transfer string `json:"transfer"`
 	Digest   string `json:"digest,omitempty"`
+	// Standby is the ID of the copy that is promoted, and Moment when the volume was as that is.
+	Standby string            `json:"standby,omitempty"`
+	Moment  *metav1.MicroTime `json:"moment,omitempty"`
 	// Switched says that its new node has made the new copy the volume, so that the old one can go.
 	Switched bool `json:"switched,omitempty"`
 	// PersistentVolumes are the names of those that refer to it.

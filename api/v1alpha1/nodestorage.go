@@ -64,6 +64,11 @@ type NodeStorageSpec struct {
 	// +listType=map
 	// +listMapKey=id
 	Transfers []TransferOrder `json:"transfers,omitempty"`
+	// Standbys are the node's parts in standby copies. The controller writes it.
+	//
+	// +listType=map
+	// +listMapKey=id
+	Standbys []StandbyOrder `json:"standbys,omitempty"`
 }
 
 // ContestedDisk is a disk that several nodes can reach.
@@ -121,6 +126,8 @@ type NodeStorageStatus struct {
 	Drains []DrainStatus `json:"drains,omitempty"`
 	// Transfers answers the orders in the spec.
 	Transfers []TransferStatus `json:"transfers,omitempty"`
+	// Standbys answers the orders in the spec.
+	Standbys []StandbyStatus `json:"standbys,omitempty"`
 	// Jobs are the node's long work, as "berth jobs" shows it. Their progress is brought up to date every few seconds.
 	Jobs []JobStatus `json:"jobs,omitempty"`
 	// Owners is the agent's record of who has each whole disk, from which it

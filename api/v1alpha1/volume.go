@@ -78,6 +78,8 @@ type VolumeSpec struct {
 	Epoch int64 `json:"epoch,omitempty"`
 	// Move is the UID of the VolumeMove that has it. It is not erased or grown meanwhile.
 	Move types.UID `json:"move,omitempty"`
+	// Standby is set if its claim or class asks for a copy on another node.
+	Standby *VolumeStandby `json:"standby,omitempty"`
 	// Snapshot is set if it is only kept to restore from.
 	Snapshot *SnapshotObject `json:"snapshot,omitempty"`
 	// GrowBytes asks the agent for at least that size. It is unset again once

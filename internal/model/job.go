@@ -16,6 +16,8 @@ const (
 	// JobMove copies a volume to another pool or node, and JobSend to a new claim on another node.
 	JobMove JobKind = "Move"
 	JobSend JobKind = "Send"
+	// JobRefresh brings the standbys of a pod's volumes up to date.
+	JobRefresh JobKind = "Refresh"
 	// JobVerify compares what a move has left behind with what it copied, and then erases it.
 	JobVerify JobKind = "Verify"
 	// JobWipe zeroes a whole disk.

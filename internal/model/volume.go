@@ -20,6 +20,8 @@ const (
 	// VolumeIncoming is a copy that is not the volume yet, and VolumeRetired one that no longer is.
 	VolumeIncoming VolumeState = "Incoming"
 	VolumeRetired  VolumeState = "Retired"
+	// VolumeStandby is a copy of another node's volume, or that copy's journal.
+	VolumeStandby VolumeState = "Standby"
 	// VolumeInUse is ready, and mounted. Only a listing says so.
 	VolumeInUse VolumeState = "InUse"
 	// VolumeMissing is ready, but its file or disk is away. Only a listing says so.
@@ -38,6 +40,9 @@ const (
 	Sealed Role = "Sealed"
 	// Retired has been replaced.
 	Retired Role = "Retired"
+	// Standby is a copy of another node's volume, and Journal has the changes of its next refresh.
+	Standby Role = "Standby"
+	Journal Role = "Journal"
 )
 
 // Volume is one volume, as people and doors see it.
@@ -70,6 +75,8 @@ type Volume struct {
 	Transfer string `json:"transfer,omitempty"`
 	// Of is the volume that it is to become or once was, if it does not have that one's name.
 	Of string `json:"of,omitempty"`
+	// Standby is set only in a cluster's listing.
+	Standby StandbyState `json:"standby,omitzero"`
 
 	// UnitBytes is what an lvm pool rounded its size up to a multiple of.
 	UnitBytes int64 `json:"-"`

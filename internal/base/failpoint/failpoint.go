@@ -82,6 +82,15 @@ const (
 	MoveDecided     Point = "move-decided"
 	MoveRecorded    Point = "move-recorded"
 
+	StandbyOpened    Point = "standby-opened"
+	StandbyWritten   Point = "standby-written"
+	StandbyCaptured  Point = "standby-captured"
+	StandbyPrepared  Point = "standby-prepared"
+	StandbyCommitted Point = "standby-committed"
+	StandbyCopying   Point = "standby-copying"
+	StandbyApplied   Point = "standby-applied"
+	StandbySettled   Point = "standby-settled"
+
 	AllocateMarked     Point = "allocate-marked"
 	AllocateRecorded   Point = "allocate-recorded"
 	DeallocateRecorded Point = "deallocate-recorded"

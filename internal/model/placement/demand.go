@@ -81,6 +81,8 @@ type Incoming struct {
 	Epoch int64
 	// CopyOf is what that volume began as a copy of. It need not be on this node.
 	CopyOf string
+	// Role is that of a standby or its journal. It is unset for any other copy.
+	Role string
 }
 
 // Size is Bytes as a pool that allocates by size allocates it: whole mebibytes,

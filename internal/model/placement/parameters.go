@@ -66,6 +66,8 @@ func (d *Demand) set(key, value string) (err error) {
 		if value != v1alpha1.OnDrainMove && value != v1alpha1.OnDrainStay {
 			err = fmt.Errorf("the parameter %q must be %q or %q, and is %q", key, v1alpha1.OnDrainMove, v1alpha1.OnDrainStay, value)
 		}
+	case v1alpha1.StandbyParameter:
+		_, err = ParseStandby(fmt.Sprintf("the parameter %q", key), value)
 	case "readIOPS":
 		d.Limits.ReadIOPS, err = parseRate(key, value, maxIOPS)
 	case "writeIOPS":
@@ -75,8 +77,8 @@ func (d *Demand) set(key, value string) (err error) {
 	case "writeBytesPerSecond":
 		d.Limits.WriteBytesPerSecond, err = parseRate(key, value, MaxBytes)
 	default:
-		err = fmt.Errorf("unknown parameter %q: the parameters are %s, %s, %s, %s, readIOPS, writeIOPS, readBytesPerSecond and writeBytesPerSecond",
-			key, v1alpha1.PoolParameter, FSTypeParameter, EncryptedParameter, v1alpha1.OnDrainParameter)
+		err = fmt.Errorf("unknown parameter %q: the parameters are %s, %s, %s, %s, %s, readIOPS, writeIOPS, readBytesPerSecond and writeBytesPerSecond",
+			key, v1alpha1.PoolParameter, FSTypeParameter, EncryptedParameter, v1alpha1.OnDrainParameter, v1alpha1.StandbyParameter)
 	}
 	return err
 }

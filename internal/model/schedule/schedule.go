@@ -67,7 +67,9 @@ func Kept(keep v1alpha1.Retention, zone *time.Location, moments []time.Time) []b
 	for _, i := range newestFirst[:min(len(moments), max(1, int(keep.Last)))] {
 		kept[i] = true
 	}
-	layout := func(layout string) func(time.Time) string { return func(t time.Time) string { return t.Format(layout) } }
+	layout := func(layout string) func(time.Time) string {
+		return func(t time.Time) string { return t.Format(layout) }
+	}
 	for _, rule := range []struct {
 		count  int32
 		period func(time.Time) string

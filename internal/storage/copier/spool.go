@@ -1,6 +1,7 @@
 package copier
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"unsafe"
@@ -21,6 +22,8 @@ type spool struct {
 	mu     sync.Mutex
 	writes []spooled
 	size   int64
+	// limit replaces spoolBytes, if it is set.
+	limit int64
 }
 
 type spooled struct {
@@ -31,7 +34,7 @@ type spooled struct {
 func (s *spool) WriteAt(data []byte, offset int64) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.size += int64(len(data)); s.size > spoolBytes {
+	if s.size += int64(len(data)); s.size > cmp.Or(s.limit, spoolBytes) {
 		return 0, errSpoolFull
 	}
 	s.writes = append(s.writes, spooled{alignedClone(data), offset})

@@ -49,7 +49,7 @@ type Examination struct {
 // labelType returns the type of the label that berth has written on the disk, or "".
 func (e Examination) labelType() string {
 	switch t := e.Record.Tenancy; {
-	case e.Volume.Phase == ledger.Reserved, e.Volume.Role == model.Incoming, e.Volume.Due.Format, t.Unformatted:
+	case e.Volume.Phase == ledger.Reserved, e.Volume.Role == model.Incoming, e.Volume.StandsBy(), e.Volume.Due.Format, t.Unformatted:
 		return ""
 	case e.Volume.Encrypted:
 		return luksLabel

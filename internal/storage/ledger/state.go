@@ -61,6 +61,8 @@ type Description struct {
 	Transfer string     `json:"transfer,omitempty"`
 	// Of is the CSI handle of a copy whose Name is not: the volume that it is to become, or once was.
 	Of string `json:"of,omitempty"`
+	// HadStandby says that another node may have made its copy the volume, so that a cluster must confirm the Epoch before this is staged.
+	HadStandby bool `json:"hadStandby,omitempty"`
 }
 
 // Handle returns the name of the volume that it is a copy of, which is also that of its files.
@@ -124,6 +126,8 @@ func (v Volume) Model(node string) model.Volume {
 		volume.State = model.VolumeRetired
 	} else if v.Phase == Ready && v.Arriving() {
 		volume.State = model.VolumeIncoming
+	} else if v.Phase == Ready && v.StandsBy() {
+		volume.State = model.VolumeStandby
 	}
 	if v.SnapshotAt != 0 {
 		volume.SnapshotTime = time.Unix(0, v.SnapshotAt).UTC()
@@ -133,6 +137,12 @@ func (v Volume) Model(node string) model.Volume {
 
 // Arriving says whether it is a transfer's new copy.
 func (v Volume) Arriving() bool { return v.Role == model.Incoming || v.Role == model.Received }
+
+// StandsBy says whether it is a standby, or a part of a standby's journal.
+func (v Volume) StandsBy() bool { return v.Role == model.Standby || v.Role == model.Journal }
+
+// Receiving says whether it was made blank, for another volume's bytes, and is not that volume yet.
+func (v Volume) Receiving() bool { return v.Arriving() || v.StandsBy() }
 
 // Committing says whether it is a complete copy that has taken its volume's name, and has yet to lose its role.
 func (v Volume) Committing() bool { return v.Role == model.Received && v.Of == v.Name }

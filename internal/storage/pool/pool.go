@@ -143,8 +143,8 @@ var ErrOldLedger = errors.New("the ledger may be an old one")
 
 // CheckRole returns ErrOldLedger unless a label has its record's role, or the one before that, as after a crash.
 func CheckRole(v ledger.Volume, label model.Role) error {
-	earlier := map[model.Role]model.Role{model.Incoming: model.Incoming, model.Received: model.Incoming, model.Retired: model.Sealed}
-	if label == v.Role || label == earlier[v.Role] || v.Committing() || v.Role != "" && v.Phase != ledger.Ready {
+	earlier := map[model.Role]model.Role{model.Incoming: model.Incoming, model.Received: model.Incoming, model.Retired: model.Sealed, model.Standby: model.Standby, model.Journal: model.Journal}
+	if label == v.Role || label == earlier[v.Role] || label == model.Standby && v.Role == model.Received || v.Committing() || v.Role != "" && v.Phase != ledger.Ready {
 		return nil
 	}
 	return fmt.Errorf("a move has left it %s, which its record does not say, so %w", cmp.Or(label, "ready for use"), ErrOldLedger)
@@ -175,10 +175,10 @@ type Source struct {
 }
 
 // Format readies a new volume, whose storage is the device or file at path. An
-// encrypted one gets its filesystem when it is first staged, and has a key. An Incoming one stays blank.
+// encrypted one gets its filesystem when it is first staged, and has a key. One that is Receiving stays blank.
 func Format(ctx context.Context, v ledger.Volume, path string) error {
 	switch {
-	case v.Role == model.Incoming:
+	case v.Receiving():
 	case v.Encrypted:
 		return luks.Clear(path)
 	case v.FSType != "":

@@ -91,7 +91,7 @@ func checkVolume(v *View, record ledger.Volume) (problems []error) {
 	}
 	if record.Kept != "" {
 		return []error{errors.New(kept(record))}
-	} else if record.Arriving() || record.Role == model.Retired {
+	} else if record.Receiving() || record.Role == model.Retired {
 		return nil
 	}
 	if record.FSType != "" && !record.Encrypted && path != "" {

@@ -42,7 +42,7 @@ func measure(v *View, volume *model.Volume, record ledger.Volume, mounts filesys
 		volume.State, volume.Reason = model.VolumeMissing, err.Error()
 		return
 	}
-	if record.Arriving() {
+	if record.Receiving() {
 		return
 	}
 	if risk := reader.Risk(record); risk != nil {

@@ -14,6 +14,9 @@ import (
 type Offer struct {
 	SizeBytes   int64  `json:"sizeBytes"`
 	SectorBytes uint32 `json:"sectorBytes"`
+	// Epoch is the source's, for a standby. Verify has that read all of itself again.
+	Epoch  int64 `json:"epoch,omitempty"`
+	Verify bool  `json:"verify,omitempty"`
 }
 
 // Summary describes a source once all of it has been sent.
@@ -22,6 +25,18 @@ type Summary struct {
 	Due    ledger.Due    `json:"due"`
 	// SnapshotAt is that of a snapshot which moves.
 	SnapshotAt int64 `json:"snapshotAt,omitempty"`
+	// HadStandby is that of a volume which moves.
+	HadStandby bool `json:"hadStandby,omitempty"`
+	// Round is set in the refresh of a standby.
+	Round Round `json:"round,omitzero"`
+}
+
+// Round is one refresh of the standbys that show one moment. None takes it until all of its Members have it.
+type Round struct {
+	ID      string `json:"id"`
+	Members int    `json:"members"`
+	// At is the moment, as a Unix time in nanoseconds.
+	At int64 `json:"at"`
 }
 
 // Session tells a sender's calls from those that it made before it last began, which a network may deliver late.
@@ -34,6 +49,6 @@ type Target interface {
 	// Write stores whole chunks. Several may be written at once.
 	Write(ctx context.Context, session Session, offset, length int64, data io.Reader) error
 	Sync(ctx context.Context, session Session) error
-	// Finish returns once it is durably recorded that the copy has that digest. Nothing can be written after it.
+	// Finish returns once it is durably recorded that the copy has that digest. Nothing can be written after it, but to a standby.
 	Finish(ctx context.Context, session Session, summary Summary) error
 }

@@ -127,6 +127,113 @@ spec:
                 x-kubernetes-list-map-keys:
                 - id
                 x-kubernetes-list-type: map
+              standbys:
+                description: Standbys are the node's parts in standby copies. The
+                  controller writes it.
+                items:
+                  description: StandbyOrder is one node's part in a standby.
+                  properties:
+                    id:
+                      description: ID is the same on both nodes.
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
+                    intervalSeconds:
+                      format: int64
+                      type: integer
+                    journalPool:
+                      type: string
+                    peerAddress:
+                      type: string
+                    peerKey:
+                      description: PeerKey is the only key that the other node may
+                        have, and PeerAddress where it receives.
+                      type: string
+                    problem:
+                      type: string
+                    set:
+                      description: Set and Problem are the Volume's, for the node
+                        that sends.
+                      type: string
+                    step:
+                      description: StandbyStep is what a node is to do about a standby.
+                      enum:
+                      - Send
+                      - Keep
+                      - Promote
+                      - Erase
+                      type: string
+                    storageUID:
+                      description: StorageUID is the UID of the NodeStorage, so that
+                        a copy restored from a backup orders nothing.
+                      type: string
+                    target:
+                      description: Target describes the copy, to keep or promote it.
+                      properties:
+                        claimName:
+                          type: string
+                        claimNamespace:
+                          type: string
+                        class:
+                          type: string
+                        copyOf:
+                          type: string
+                        dataBytes:
+                          description: DataBytes is the space that a snapshot is given
+                            in a file pool, until it is known to need less.
+                          format: int64
+                          type: integer
+                        encrypted:
+                          type: boolean
+                        epoch:
+                          description: Epoch is zero for a new claim.
+                          format: int64
+                          type: integer
+                        fsType:
+                          type: string
+                        limits:
+                          description: IOLimits caps what all pods together do to
+                            one volume. Zero is no limit.
+                          properties:
+                            readBytesPerSecond:
+                              format: int64
+                              type: integer
+                            readIOPS:
+                              format: int64
+                              type: integer
+                            writeBytesPerSecond:
+                              format: int64
+                              type: integer
+                            writeIOPS:
+                              format: int64
+                              type: integer
+                          type: object
+                        pool:
+                          type: string
+                        snapshot:
+                          type: boolean
+                        sourceBytes:
+                          format: int64
+                          type: integer
+                        spread:
+                          type: string
+                        volume:
+                          description: Volume is the one that it is to become.
+                          type: string
+                      required:
+                      - volume
+                      type: object
+                    volume:
+                      type: string
+                  required:
+                  - id
+                  - step
+                  - storageUID
+                  - volume
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - id
+                x-kubernetes-list-type: map
               transfers:
                 description: Transfers are the node's parts in moves, and in copies
                   between nodes. The controller writes it.
@@ -659,6 +766,63 @@ spec:
                 description: PoolsDigest sums up the versions of all the cluster's
                   Pools that Disks allows for.
                 type: string
+              standbys:
+                description: Standbys answers the orders in the spec.
+                items:
+                  description: StandbyStatus is what a node has of a standby. It lists
+                    a copy that has no order too.
+                  properties:
+                    address:
+                      type: string
+                    damaged:
+                      description: Damaged says that the copy has been found to differ
+                        from what was sent. The next refresh repairs it.
+                      type: boolean
+                    epoch:
+                      format: int64
+                      type: integer
+                    erased:
+                      description: Erased answers an order to erase.
+                      type: boolean
+                    id:
+                      type: string
+                    journalPool:
+                      type: string
+                    key:
+                      description: Key is this node's public key, Address where it
+                        receives, and PeerKey the key that it lets in.
+                      type: string
+                    moment:
+                      description: Moment is when the volume was as the copy is, by
+                        the clock of the volume's node. It is unset until the first
+                        refresh has ended.
+                      format: date-time
+                      type: string
+                    peerKey:
+                      type: string
+                    pool:
+                      description: Pool, JournalPool, SizeBytes and Epoch describe
+                        the copy, on a node that has it.
+                      type: string
+                    reason:
+                      description: Reason says why the node's last try has failed.
+                        Refused says that the node has no room for the copy.
+                      type: string
+                    records:
+                      description: Records is how many of the node's volumes the copy
+                        and its journal are.
+                      type: integer
+                    refused:
+                      type: boolean
+                    sizeBytes:
+                      format: int64
+                      type: integer
+                    volume:
+                      type: string
+                  required:
+                  - id
+                  type: object
+                type: array
               summary:
                 description: Summary is Pools in one line, for people.
                 type: string

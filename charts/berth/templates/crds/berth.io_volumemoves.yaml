@@ -106,6 +106,15 @@ spec:
                   the volume is in.
                 maxLength: 63
                 type: string
+              promote:
+                description: Promote copies nothing, and makes the volumes' standbys
+                  the volumes.
+                properties:
+                  sourceIsOff:
+                    description: SourceIsOff is an operator's word that the volumes'
+                      node is off. Without it, that Node must have the taint node.kubernetes.io/out-of-service.
+                    type: boolean
+                type: object
               volume:
                 description: Volume names a snapshot, or a volume that has no claim.
                 maxLength: 253
@@ -128,6 +137,10 @@ spec:
                 || self.pool == oldSelf.pool)
             - message: a cancelled move stays cancelled
               rule: self.?cancelled.orValue(false) || !oldSelf.?cancelled.orValue(false)
+            - message: 'promote cannot be added or removed: make another VolumeMove'
+              rule: has(self.promote) == has(oldSelf.promote)
+            - message: 'a standby is promoted in its own pool: unset pool'
+              rule: '!has(self.promote) || !has(self.pool)'
           status:
             description: VolumeMoveStatus is the controller's record of a move.
             properties:
@@ -291,6 +304,9 @@ spec:
                     epoch:
                       format: int64
                       type: integer
+                    moment:
+                      format: date-time
+                      type: string
                     name:
                       type: string
                     persistentVolumes:
@@ -312,6 +328,10 @@ spec:
                       type: integer
                     snapshot:
                       type: boolean
+                    standby:
+                      description: Standby is the ID of the copy that is promoted,
+                        and Moment when the volume was as that is.
+                      type: string
                     switched:
                       description: Switched says that its new node has made the new
                         copy the volume, so that the old one can go.

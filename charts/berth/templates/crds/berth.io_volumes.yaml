@@ -219,6 +219,45 @@ spec:
                   disk.
                 pattern: ^[0-9a-f]{8}$
                 type: string
+              standby:
+                description: Standby is set if its claim or class asks for a copy
+                  on another node.
+                properties:
+                  id:
+                    description: ID names the copy. It is unset, as are the Node and
+                      the pools, until it has a place.
+                    pattern: ^[0-9a-f]{16}$
+                    type: string
+                  intervalSeconds:
+                    description: IntervalSeconds is the time from the start of one
+                      refresh to that of the next.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  invalid:
+                    description: Invalid says why what the claim asks for is not followed.
+                      A copy that exists is kept.
+                    type: string
+                  journalPool:
+                    type: string
+                  node:
+                    type: string
+                  pool:
+                    description: Pool has the copy, and JournalPool the changes of
+                      a refresh until they are all there.
+                    type: string
+                  problem:
+                    description: Problem says why it has no place, or not the one
+                      that it should have.
+                    type: string
+                  promoted:
+                    description: Promoted means that the copy is to become the volume.
+                    type: boolean
+                  set:
+                    description: Set is equal in the Volumes whose standbys show one
+                      moment, which are those of one pod.
+                    type: string
+                type: object
             required:
             - bytes
             - node

@@ -166,7 +166,7 @@ func (g Group) startsSoiled(v ledger.Volume) bool {
 		d := g.State.Disks[model.DiskID(part.Disk)]
 		return d.Member.ReadBytes < d.SizeBytes || d.Member.DataAt != 0
 	}
-	return !v.LVM.Thin && (g.needsZeroing(parts) || (v.Source != "" || v.Arriving()) && slices.ContainsFunc(parts, unread))
+	return !v.LVM.Thin && (g.needsZeroing(parts) || (v.Source != "" || v.Receiving()) && slices.ContainsFunc(parts, unread))
 }
 
 // Discover adds to the state the volumes that only tags describe, and brings the

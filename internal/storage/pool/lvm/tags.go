@@ -69,7 +69,7 @@ func fields(v *ledger.Volume) []field {
 		{"namespace", &v.ClaimNamespace}, {"claim", &v.ClaimName}, {"fs", &v.FSType},
 		{"source", &v.Source}, {"snapshot", &v.SnapshotAt}, {"spread", &v.Spread},
 		{"encrypted", &v.Encrypted}, {"stripes", &v.LVM.Stripes}, {"span", &v.LVM.Span},
-		{"epoch", &v.Epoch}, {"role", (*string)(&v.Role)}, {"transfer", &v.Transfer}, {"of", &v.Of},
+		{"epoch", &v.Epoch}, {"role", (*string)(&v.Role)}, {"transfer", &v.Transfer}, {"of", &v.Of}, {"hadstandby", &v.HadStandby},
 		{"riops", &v.Limits.ReadIOPS}, {"wiops", &v.Limits.WriteIOPS},
 		{"rbps", &v.Limits.ReadBytesPerSecond}, {"wbps", &v.Limits.WriteBytesPerSecond},
 	}

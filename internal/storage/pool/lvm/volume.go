@@ -33,7 +33,7 @@ func (b Backend) Create(ctx context.Context, v ledger.Volume) error {
 		}
 		fresh = true
 	}
-	if v.FSType != "" && !v.Encrypted && !v.Arriving() {
+	if v.FSType != "" && !v.Encrypted && !v.Receiving() {
 		device, err := b.open(v)
 		if err != nil {
 			return err
