@@ -80,6 +80,8 @@ type VolumeSpec struct {
 	Move types.UID `json:"move,omitempty"`
 	// Standby is set if its claim or class asks for a copy on another node.
 	Standby *VolumeStandby `json:"standby,omitempty"`
+	// Rollback takes it back to one of its snapshots, once.
+	Rollback *VolumeRollback `json:"rollback,omitempty"`
 	// Snapshot is set if it is only kept to restore from.
 	Snapshot *SnapshotObject `json:"snapshot,omitempty"`
 	// GrowBytes asks the agent for at least that size. It is unset again once
@@ -209,7 +211,9 @@ type VolumeStatus struct {
 	// SnapshotTime is when a snapshot was taken.
 	SnapshotTime *metav1.MicroTime `json:"snapshotTime,omitempty"`
 	Growth       *Growth           `json:"growth,omitempty"`
-	// Conditions holds Ready.
+	// RollbackID names the rollback that the condition RolledBack is about.
+	RollbackID string `json:"rollbackID,omitempty"`
+	// Conditions holds Ready, and RolledBack.
 	//
 	// +listType=map
 	// +listMapKey=type

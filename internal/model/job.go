@@ -18,6 +18,10 @@ const (
 	JobSend JobKind = "Send"
 	// JobRefresh brings the standbys of a pod's volumes up to date.
 	JobRefresh JobKind = "Refresh"
+	// JobRollback overwrites a volume with one of its snapshots.
+	JobRollback JobKind = "Rollback"
+	// JobExport writes a volume to a stream.
+	JobExport JobKind = "Export"
 	// JobVerify compares what a move has left behind with what it copied, and then erases it.
 	JobVerify JobKind = "Verify"
 	// JobWipe zeroes a whole disk.

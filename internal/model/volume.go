@@ -24,6 +24,8 @@ const (
 	VolumeStandby VolumeState = "Standby"
 	// VolumeInUse is ready, and mounted. Only a listing says so.
 	VolumeInUse VolumeState = "InUse"
+	// VolumeRollingBack is ready, but is being overwritten with a snapshot. Only a listing says so.
+	VolumeRollingBack VolumeState = "RollingBack"
 	// VolumeMissing is ready, but its file or disk is away. Only a listing says so.
 	VolumeMissing VolumeState = "Missing"
 )
@@ -78,6 +80,9 @@ type Volume struct {
 	// Standby is set only in a cluster's listing.
 	Standby StandbyState `json:"standby,omitzero"`
 
+	// RollingBackTo is the snapshot that it is being overwritten with. RollbackID names that rollback, or else the last.
+	RollingBackTo string `json:"rollingBackTo,omitempty"`
+	RollbackID    string `json:"-"`
 	// UnitBytes is what an lvm pool rounded its size up to a multiple of.
 	UnitBytes int64 `json:"-"`
 	// HeldBytes is what a snapshot takes of a file pool, or zero if that is its size.

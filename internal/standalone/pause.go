@@ -90,7 +90,11 @@ func (p *pauses) moving() []model.Volume {
 // Paused implements kubelet.Pauses.
 func (c *cluster) Paused(pod *corev1.Pod) string {
 	for _, v := range c.pauses.moving() {
-		if uses(pod, v, c.store.Snapshot()) {
+		switch {
+		case !uses(pod, v, c.store.Snapshot()):
+		case v.RollingBackTo != "":
+			return fmt.Sprintf("claim %s is being rolled back, and the pod starts once that is done", v.ClaimName)
+		default:
 			return fmt.Sprintf("claim %s is moving, and the pod starts once its last changes are copied", v.ClaimName)
 		}
 	}

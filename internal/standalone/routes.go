@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone/routes"
 	"berth.io/berth/internal/standalone/store"
@@ -32,6 +33,11 @@ func (n *Node) routes() http.Handler {
 		return control.Nothing{}, n.Await(ctx, request.Keys, Ready)
 	})
 	routes.Delete.Handle(mux, n.Delete)
+	routes.PlanRollback.Handle(mux, func(_ context.Context, order model.RollbackOrder) (model.RollbackSummary, error) {
+		r, err := n.planRollback(order)
+		return r.RollbackSummary, err
+	})
+	routes.Rollback.Handle(mux, n.rollBack)
 	routes.EraseVolume.Handle(mux, n.EraseVolume)
 	return mux
 }

@@ -56,6 +56,8 @@ func victim(dir string, args []string) {
 		must(0, core.Drains.Follow(ctx, args[1], func(model.Disk) {}))
 	case "move":
 		moveAsVictim(core, dir, args[1], args[2] == "undo")
+	case "rollback":
+		must(0, rollBack(core, rollbackTo("s", "a"), noSteps()))
 	case "wipe":
 		must(0, core.Disks.Wipes.Request(ctx, args[1], func(_, _ int64) {}))
 	}

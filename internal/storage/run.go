@@ -54,6 +54,7 @@ func (e *Engine) Run(ctx context.Context) error {
 func (e *Engine) tend(ctx context.Context) {
 	e.sweeper.Tend()
 	e.Volumes.Tend(ctx)
+	e.Volumes.ResumeRollbacks()
 	// No uevent says that a program has closed a disk which it only read.
 	busy := map[model.DiskID]bool{}
 	for id, verdict := range e.Disks.View().Verdicts {

@@ -20,6 +20,8 @@ rules:
   - {apiGroups: [berth.io], resources: [volumes], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [berth.io], resources: [nodestorages], verbs: [get, list, watch, create, update, patch]}
   - {apiGroups: [berth.io], resources: [nodestorages/status], verbs: [update]}
+  # A rollback keeps the present state as a snapshot.
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotcontents], verbs: [create]}
   # A move evicts its pods, and makes their PersistentVolumes again on another node.
   - {apiGroups: [berth.io], resources: [volumemoves], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [berth.io], resources: [volumemoves/status], verbs: [update]}

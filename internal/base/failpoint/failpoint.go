@@ -91,6 +91,15 @@ const (
 	StandbyApplied   Point = "standby-applied"
 	StandbySettled   Point = "standby-settled"
 
+	RollbackKept       Point = "rollback-kept"
+	RollbackRecorded   Point = "rollback-recorded"
+	RollbackLabelled   Point = "rollback-labelled"
+	RollbackAdvanced   Point = "rollback-advanced"
+	RollbackWritten    Point = "rollback-written"
+	RollbackUnlabelled Point = "rollback-unlabelled"
+	RollbackParked     Point = "rollback-parked"
+	ExportCaptured     Point = "export-captured"
+
 	AllocateMarked     Point = "allocate-marked"
 	AllocateRecorded   Point = "allocate-recorded"
 	DeallocateRecorded Point = "deallocate-recorded"

@@ -71,7 +71,7 @@ func (c *checker) checkPersistent(ctx context.Context) error {
 			c.note("persistentvolume "+pv.Name, "it has no Volume")
 		case v.Spec.Erase:
 			c.note("persistentvolume "+pv.Name, "its volume is being erased")
-		case v.Spec.Move == "" && slices.ContainsFunc(volumes, func(was *v1alpha1.Volume) bool { return was.UID == v.UID && was.Generation == v.Generation }) && model.NodeOf(pv) != "" && model.NodeOf(pv) != v.Spec.Node:
+		case !beingRepointed(v) && slices.ContainsFunc(volumes, func(was *v1alpha1.Volume) bool { return was.UID == v.UID && was.Generation == v.Generation }) && model.NodeOf(pv) != "" && model.NodeOf(pv) != v.Spec.Node:
 			problem := fmt.Sprintf("it sends pods to node %s, and its volume is on node %s", model.NodeOf(pv), v.Spec.Node)
 			c.repair("persistentvolume "+pv.Name, problem, "made it again, on node "+v.Spec.Node+"; delete any pod that waits for it on the other", func() error {
 				return mover.Remake(ctx, c.Client, pv, pv, v.Spec.Node, v.Spec.Pool)
@@ -88,6 +88,11 @@ func (c *checker) checkPersistent(ctx context.Context) error {
 	return nil
 }
 
+// beingRepointed says whether a move or a rollback may be making a volume's PersistentVolume again.
+func beingRepointed(v *v1alpha1.Volume) bool {
+	return v.Spec.Move != "" || v.Annotations[v1alpha1.ParkedAnnotation] != ""
+}
+
 func (c *checker) checkVolume(ctx context.Context, v *v1alpha1.Volume, o objects) {
 	subject, found, claim := "volume "+v.Name, model.VolumeOf(v), o.claims[claimKey(v)]
 	ready := meta.FindStatusCondition(v.Status.Conditions, v1alpha1.ConditionReady)
@@ -97,7 +102,7 @@ func (c *checker) checkVolume(ctx context.Context, v *v1alpha1.Volume, o objects
 		c.note(subject, fmt.Sprintf("it cannot be checked, because node %s has no NodeStorage", v.Spec.Node))
 	case v.Spec.Erase && ready != nil && (ready.Reason == v1alpha1.ReasonInUse || ready.Reason == v1alpha1.ReasonEraseFailed):
 		c.note(subject, fmt.Sprintf("on node %s it is not erased yet: %s", v.Spec.Node, ready.Message))
-	case !v.Spec.Published || v.Spec.Erase || v.Spec.Move != "": // A move may be making its PersistentVolume again.
+	case !v.Spec.Published || v.Spec.Erase || beingRepointed(v):
 	case v.Status.Phase == v1alpha1.VolumeLost || found.State == model.VolumeMissing:
 		c.note(subject, fmt.Sprintf("on node %s it is %s: %s", v.Spec.Node, found.State, found.Reason))
 	case found.IsSnapshot():

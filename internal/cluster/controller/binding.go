@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"berth.io/berth/internal/cluster/inspect"
+	"berth.io/berth/internal/cluster/mover"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/snapshot"
 )
@@ -51,11 +52,15 @@ func (c *controller) followContents(ctx context.Context, tasks *sync.WaitGroup) 
 	}
 }
 
-// follow keeps a Volume naming whoever has it now, and its claim's size up to date.
-func (c *controller) follow(ctx context.Context, name string) (err error) {
+// follow keeps a Volume naming whoever has it now, and its claim's size up to date. It also tends its rollback.
+func (c *controller) follow(ctx context.Context, name string) error {
 	v := c.volumes.Get(name)
-	if v == nil || v.Spec.Erase || v.Spec.Forgotten {
-		return nil
+	again, err := mover.Rollbacks{Client: c.Client, Storages: c.storages}.Tend(ctx, v)
+	if again && err == nil {
+		c.bindingWork.AddAfter(name, mover.RollbackPeriod)
+	}
+	if err != nil || v == nil || v.Spec.Erase || v.Spec.Forgotten {
+		return err
 	}
 	persistent := c.persistent.Indexed(name)
 	rebound := inspect.Rebound(v, persistent)

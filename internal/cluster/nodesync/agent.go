@@ -67,6 +67,8 @@ type adapter struct {
 	// copies maps a Volume's name to its *copyTask. erased holds the UIDs of
 	// the Volumes whose data this process has found in the ledger and begun to erase.
 	copies, erased sync.Map
+	// rollbacks maps a Volume's name to its *rollbackTask.
+	rollbacks sync.Map
 
 	// publishing keeps an older view from being written over a newer, and guards what follows it.
 	publishing  sync.Mutex

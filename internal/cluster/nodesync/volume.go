@@ -57,6 +57,7 @@ func (a *adapter) reconcile(ctx context.Context, name string) error {
 		err = a.rebind(ctx, v)
 		a.confirm(v)
 		a.grow(ctx, v)
+		a.rollBack(ctx, v)
 	case v.Spec.SourceNode != "" && (v.Status.Phase != "" || v.Spec.Cancelled):
 		err = a.followRemote(ctx, v)
 	case isCopy(v) && (v.Status.Phase != "" || v.Spec.Cancelled):

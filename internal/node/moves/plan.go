@@ -71,6 +71,8 @@ func checkMovable(view *report.View, record ledger.Volume) error {
 		return fmt.Errorf("a move has left it %s; see berth volume keep %s", record.Role, record.Name)
 	case record.Phase != ledger.Ready:
 		return fmt.Errorf("it is %s", record.Phase)
+	case record.Rollback.To != "":
+		return errors.New("it is being rolled back")
 	case record.GrowBytes != 0:
 		return errors.New("it is growing")
 	}

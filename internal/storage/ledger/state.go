@@ -61,6 +61,8 @@ type Description struct {
 	Transfer string     `json:"transfer,omitempty"`
 	// Of is the CSI handle of a copy whose Name is not: the volume that it is to become, or once was.
 	Of string `json:"of,omitempty"`
+	// Rollback keeps a volume from being staged or copied while it has a To.
+	Rollback Rollback `json:"rollback,omitzero"`
 	// HadStandby says that another node may have made its copy the volume, so that a cluster must confirm the Epoch before this is staged.
 	HadStandby bool `json:"hadStandby,omitempty"`
 }
@@ -120,6 +122,7 @@ func (v Volume) Model(node string) model.Volume {
 		Name: v.Name, ClaimNamespace: v.ClaimNamespace, ClaimName: v.ClaimName, Class: v.Class, Pool: v.Pool, Node: node,
 		SizeBytes: v.SizeBytes, FSType: v.FSType, State: model.VolumeState(v.Phase), Disk: string(v.Disk), Rebuilt: v.Rebuilt,
 		Encrypted: v.Encrypted, Limits: v.Limits, CopyOf: v.Source, UnitBytes: v.LVM.UnitBytes, FillDue: v.Due.Fill && v.SnapshotAt == 0, Rebinding: v.Rebinding,
+		RollbackID: v.Rollback.ID, RollingBackTo: v.Rollback.To,
 		Epoch: v.Epoch, Role: v.Role, Transfer: v.Transfer, Of: v.Of, Reason: v.Kept, HeldBytes: v.HeldBytes,
 	}
 	if v.Phase == Ready && v.Role == model.Retired {

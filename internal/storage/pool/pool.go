@@ -150,6 +150,14 @@ func CheckRole(v ledger.Volume, label model.Role) error {
 	return fmt.Errorf("a move has left it %s, which its record does not say, so %w", cmp.Or(label, "ready for use"), ErrOldLedger)
 }
 
+// CheckRollback returns ErrOldLedger if a label shows that a rollback has come further than its record says.
+func CheckRollback(v ledger.Volume, label ledger.Rollback) error {
+	if v.Rollback.Explains(label) {
+		return nil
+	}
+	return fmt.Errorf("a rollback has come further than its record says, so %w", ErrOldLedger)
+}
+
 // ResizableBackend is a Backend that cuts volumes to size, and so can grow them.
 type ResizableBackend interface {
 	Backend

@@ -89,6 +89,9 @@ func checkVolume(v *View, record ledger.Volume) (problems []error) {
 	if err != nil {
 		return []error{err}
 	}
+	if record.Rollback.To != "" {
+		return []error{fmt.Errorf("its rollback to %s is unfinished, so no pod can have it; berth jobs says more", record.Rollback.To)}
+	}
 	if record.Kept != "" {
 		return []error{errors.New(kept(record))}
 	} else if record.Receiving() || record.Role == model.Retired {

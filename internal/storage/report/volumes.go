@@ -45,6 +45,10 @@ func measure(v *View, volume *model.Volume, record ledger.Volume, mounts filesys
 	if record.Receiving() {
 		return
 	}
+	if record.Rollback.To != "" {
+		volume.State = model.VolumeRollingBack
+		return
+	}
 	if risk := reader.Risk(record); risk != nil {
 		volume.Reason = risk.Error()
 	}

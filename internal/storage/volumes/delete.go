@@ -20,7 +20,11 @@ func (m *Manager) Delete(ctx context.Context, name string) error {
 		return err
 	}
 	v, exists := m.Ledger.State().Volumes.Lookup(name)
-	if job := findCopy(m.Jobs, name); job != nil && v.Phase == ledger.Reserved {
+	job := m.Jobs.Find(model.JobRollback, name)
+	if v.Phase == ledger.Reserved {
+		job = findCopy(m.Jobs, name)
+	}
+	if job != nil {
 		release()
 		job.Stop()
 		_ = job.Wait(ctx) // Its record says how it has ended.
@@ -48,7 +52,7 @@ func (m *Manager) Delete(ctx context.Context, name string) error {
 // checkUncopied returns model.ErrInUse if a copy of the volume has yet to be made.
 func checkUncopied(state ledger.State, name string) error {
 	for v := range state.Volumes.All() {
-		if v.Source == name && v.Copying() {
+		if v.Source == name && v.Copying() || v.Rollback.To == name && v.Phase == ledger.Ready {
 			return fmt.Errorf("it is %w as the source of %q", model.ErrInUse, v.Name)
 		}
 	}

@@ -25,7 +25,7 @@ func (m *Manager) Expand(ctx context.Context, name string, bytes, limitBytes int
 	uncopied := func() error {
 		state := m.Ledger.State()
 		v := state.Volumes.Get(name)
-		if err := cmp.Or(checkUncopied(state, name), m.Transfers.checkUnsent(v)); err != nil && bytes > v.SizeBytes {
+		if err := cmp.Or(checkUncopied(state, name), m.Transfers.checkUnsent(v), m.checkNotRollingBack(v)); err != nil && bytes > v.SizeBytes {
 			return fmt.Errorf("volume %q cannot grow yet: %w", name, err)
 		}
 		return nil

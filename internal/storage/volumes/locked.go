@@ -47,12 +47,12 @@ func (m *Manager) Lock(ctx context.Context, name string) (*LockedVolume, error) 
 
 func (l *LockedVolume) backend() pool.Backend { return l.manager.pools.Of(l.record) }
 
-// CheckOpen returns model.ErrInUse if no further pod may have the volume, because a move is cutting over.
+// CheckOpen returns model.ErrInUse if no further pod may have the volume, because a move is cutting over or it is being rolled back.
 func (l *LockedVolume) CheckOpen() error {
 	if l.Role != "" || l.manager.Transfers.fenced(l.Name) {
 		return fmt.Errorf("volume %q is %w: it is moving", l.Name, model.ErrInUse)
 	}
-	return nil
+	return l.manager.checkNotRollingBack(l.record)
 }
 
 // attach gives the volume a device to write to.

@@ -151,6 +151,9 @@ func fromSource(v pool.View, d placement.Demand) (placement.Demand, error) {
 	if source.Role != "" {
 		return d, fmt.Errorf("the source of %q, %q, is %w: it is moving", d.Name, d.Source, model.ErrInUse)
 	}
+	if source.Rollback.To != "" {
+		return d, fmt.Errorf("the source of %q, %q, is %w: it is being rolled back", d.Name, d.Source, model.ErrInUse)
+	}
 	d, err := d.From(source.Model("").Origin())
 	if err != nil {
 		return d, fmt.Errorf("%w volume %q: %w", model.ErrInvalid, d.Name, err)

@@ -250,6 +250,8 @@ func (s *Sender) admit(ctx context.Context) (sent copier.Digest, _ error) {
 		return "", fmt.Errorf("volume %q is %w on this node", s.Volume, model.ErrNotFound)
 	case v.Role != "" && v.Transfer != s.ID:
 		return "", fmt.Errorf("volume %q is sealed by another move", s.Volume)
+	case s.t.m.checkNotRollingBack(v) != nil:
+		return "", fmt.Errorf("volume %q is being rolled back", s.Volume)
 	case v.GrowBytes != 0:
 		return "", fmt.Errorf("volume %q is growing", s.Volume)
 	}

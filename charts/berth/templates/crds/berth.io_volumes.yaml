@@ -200,6 +200,62 @@ spec:
                   Published means that Kubernetes has been told of the volume, so it may hold
                   data. It is then never made afresh, and never collected as a leftover.
                 type: boolean
+              rollback:
+                description: Rollback takes it back to one of its snapshots, once.
+                properties:
+                  epoch:
+                    format: int64
+                    type: integer
+                  force:
+                    description: Force lets it evict a pod that has no controller
+                      to make it again.
+                    type: boolean
+                  graceSeconds:
+                    description: GraceSeconds is how long the pods may take to stop.
+                      Five minutes after that, the rollback fails.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  id:
+                    maxLength: 32
+                    pattern: ^[a-z0-9]{8,32}$
+                    type: string
+                  keepAs:
+                    description: KeepAs names the VolumeSnapshot that gets the present
+                      state, in the claim's namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  keepIn:
+                    description: KeepIn is that one's Pool. The default is the volume's
+                      if it fits there, and otherwise the snapshot's.
+                    maxLength: 63
+                    type: string
+                  kept:
+                    description: Kept is set by the controller, once KeepAs is ready
+                      to use. Until then, nothing is overwritten.
+                    type: boolean
+                  snapshot:
+                    description: Snapshot is the Volume to go back to. It is on the
+                      same node.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  volumeUID:
+                    description: VolumeUID and Epoch are the Volume's, so that neither
+                      a copy restored from a backup nor another node does it again.
+                    type: string
+                required:
+                - id
+                - keepAs
+                - snapshot
+                - volumeUID
+                type: object
+                x-kubernetes-validations:
+                - message: 'a rollback cannot change its snapshots: give it another
+                    id'
+                  rule: self.id != oldSelf.id || self.snapshot == oldSelf.snapshot
+                    && self.keepAs == oldSelf.keepAs
               snapshot:
                 description: Snapshot is set if it is only kept to restore from.
                 properties:
@@ -292,7 +348,7 @@ spec:
                   snapshot a VolumeSnapshot. It has no name while the node knows only the namespace.
                 type: string
               conditions:
-                description: Conditions holds Ready.
+                description: Conditions holds Ready, and RolledBack.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -405,6 +461,10 @@ spec:
                 - Lost
                 - Erased
                 - SetAside
+                type: string
+              rollbackID:
+                description: RollbackID names the rollback that the condition RolledBack
+                  is about.
                 type: string
               size:
                 anyOf:

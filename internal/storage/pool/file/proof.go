@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,7 +44,7 @@ func proveLabel(v ledger.Volume) error {
 		return fmt.Errorf("%s is %w: its label is that of another volume or claim (%s/%s), so the ledger may be an old one; if only the label is wrong, remove %s",
 			imagePath(v), ErrForeign, l.ClaimNamespace, l.ClaimName, path(v, labelSuffix))
 	default:
-		return pool.CheckRole(v, l.Role)
+		return cmp.Or(pool.CheckRole(v, l.Role), pool.CheckRollback(v, l.Rollback))
 	}
 }
 

@@ -70,6 +70,7 @@ func fields(v *ledger.Volume) []field {
 		{"source", &v.Source}, {"snapshot", &v.SnapshotAt}, {"spread", &v.Spread},
 		{"encrypted", &v.Encrypted}, {"stripes", &v.LVM.Stripes}, {"span", &v.LVM.Span},
 		{"epoch", &v.Epoch}, {"role", (*string)(&v.Role)}, {"transfer", &v.Transfer}, {"of", &v.Of}, {"hadstandby", &v.HadStandby},
+		{"rollbacks", &v.Rollback.Count}, {"rollback", &v.Rollback.ID}, {"rollbackto", &v.Rollback.To}, {"rollbackwritten", &v.Rollback.Written},
 		{"riops", &v.Limits.ReadIOPS}, {"wiops", &v.Limits.WriteIOPS},
 		{"rbps", &v.Limits.ReadBytesPerSecond}, {"wbps", &v.Limits.WriteBytesPerSecond},
 	}

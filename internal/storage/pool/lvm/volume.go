@@ -149,7 +149,8 @@ func (b Backend) Locate(v ledger.Volume) (string, error) {
 	case !exists || has(lv, pendingZeroTag) && v.Phase == ledger.Ready:
 		return "", fmt.Errorf("logical volume %s/%s is %w", g.Name, v.LVM.Name, model.ErrMissing)
 	}
-	if err := pool.CheckRole(v, roleOf(lv)); err != nil {
+	tagged, _ := readTags(lv.Tags) // The tags that are readable will do.
+	if err := cmp.Or(pool.CheckRole(v, roleOf(lv)), pool.CheckRollback(v, tagged.Rollback)); err != nil {
 		return "", fmt.Errorf("it is %w: %w", model.ErrMissing, err)
 	}
 	if err := b.reachable(g, lv.Name); err != nil {
