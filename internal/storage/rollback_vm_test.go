@@ -1,0 +1,31 @@
+//go:build vm
+
+package storage_test
+
+import (
+	"fmt"
+	"testing"
+
+	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/model/placement"
+)
+
+func TestLVMVolumesAreRolledBack(t *testing.T) {
+	for kind, fsType := range map[string]string{"thick": placement.Ext4, "thin": ""} {
+		t.Run(kind, func(t *testing.T) {
+			newHistory(t, poolOfKind(t, kind, "p"), placement.Demand{Bytes: diskBytes, FSType: fsType}).goesBackAndForth(map[string]string{"thick": "q"}[kind], true)
+		})
+	}
+}
+
+func TestLVMTagsKeepAHalfWrittenVolumeFromPods(t *testing.T) {
+	for _, point := range []failpoint.Point{failpoint.RollbackAdvanced, failpoint.RollbackUnlabelled} {
+		t.Run(fmt.Sprint(point), func(t *testing.T) {
+			newHistory(t, poolOfKind(t, "thin", "p"), placement.Demand{Bytes: diskBytes}).survivesCrash(point, true)
+		})
+	}
+}
+
+func TestAnEncryptedVolumeIsRolledBack(t *testing.T) {
+	newHistory(t, poolOfKind(t, "file", "p"), placement.Demand{FSType: placement.Ext4, Encrypted: true}).goesBackAndForth("", true)
+}
