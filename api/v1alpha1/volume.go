@@ -100,7 +100,7 @@ type VolumeSpec struct {
 	//
 	// +kubebuilder:validation:Pattern=`^[0-9a-f]{8}$`
 	Spread string `json:"spread,omitempty"`
-	// Group ties together the Volumes of one pod, which get space all or none.
+	// Group ties together the Volumes of one pod, which get space all or none, or the snapshots that are taken at one moment.
 	Group *VolumeGroup `json:"group,omitempty"`
 
 	// Published means that Kubernetes has been told of the volume, so it may hold
@@ -147,7 +147,7 @@ type VolumeGroup struct {
 	ID string `json:"id"`
 	// Size is how many they are.
 	//
-	// +kubebuilder:validation:Minimum=2
+	// +kubebuilder:validation:Minimum=1
 	Size int `json:"size"`
 }
 

@@ -27,6 +27,7 @@ const (
 	claimKind    = "PersistentVolumeClaim"
 	volumeKind   = "PersistentVolume"
 	snapshotKind = "VolumeSnapshot"
+	groupKind    = "VolumeGroupSnapshot"
 )
 
 // deletable is a kind, with the words for it besides its own name.
@@ -51,6 +52,9 @@ func deletables() []deletable {
 		{volumeKind, []string{"volume", "pv"}, false},
 		{snapshotKind, []string{"volumesnapshot", "snapshot", "vs"}, true},
 		{"VolumeSnapshotClass", []string{"volumesnapshotclass", "vsclass", "volumesnapshotclasses"}, false},
+		{groupKind, []string{"volumegroupsnapshot", "vgs"}, true},
+		{"VolumeGroupSnapshotClass", []string{"volumegroupsnapshotclass", "vgsclass", "volumegroupsnapshotclasses"}, false},
+		{"SnapshotPolicy", []string{"snapshotpolicy", "snapshotpolicies"}, false},
 		{"StorageClass", []string{"storageclass", "sc", "storageclasses"}, false},
 		{"Pool", []string{"pool"}, false},
 		{"ResourceClaim", []string{"resourceclaim"}, true},
@@ -76,6 +80,7 @@ func (a *app) deleteCommand() *cobra.Command {
 
 Deleting by file keeps claims, snapshots and their data. Only "pvc NAME --yes" erases a
 claim, "volumesnapshot NAME --yes" a snapshot, and "volume NAME --yes" what neither is bound to.
+"volumegroupsnapshot NAME --yes" erases all of a group's snapshots.
 A ResourceClaim that keeps its disks between pods also goes only by name, with --yes.`,
 		Example: "  berth delete -f app.yaml\n  berth delete pvc data-db-0 --yes",
 	}
@@ -141,7 +146,7 @@ func parseKeys(args []string, namespace string) (keys []manifest.Key, err error)
 
 func (a *app) deleteNamed(ctx context.Context, request routes.Deletion, yes bool) error {
 	kind := request.Keys[0].Kind
-	if kind == claimKind || kind == volumeKind || kind == snapshotKind {
+	if kind == claimKind || kind == volumeKind || kind == snapshotKind || kind == groupKind {
 		if err := a.confirmErasure(ctx, request.Keys, yes); err != nil {
 			return err
 		}
@@ -179,6 +184,11 @@ func (a *app) confirmErasure(ctx context.Context, keys []manifest.Key, yes bool)
 		return err
 	}
 	stored := state.Objects.Objects()
+	for _, s := range store.List[*snapshot.VolumeSnapshot](stored) {
+		if slices.Contains(keys, manifest.Key{Kind: groupKind, Namespace: s.Namespace, Name: s.Status.VolumeGroupSnapshotName}) {
+			keys = append(slices.Clip(keys), manifest.KeyOf(s))
+		}
+	}
 	for _, key := range keys {
 		name := key.Name
 		switch object := stored.At(key).(type) {

@@ -62,6 +62,10 @@ type Client struct {
 	AccessReviews     Resource[*authorizationv1.SubjectAccessReview]
 	Webhooks          Resource[*registrationv1.ValidatingWebhookConfiguration]
 
+	SnapshotPolicies Resource[*v1alpha1.SnapshotPolicy]
+	// GroupSnapshotContents cannot be listed, and are NotFound in a cluster that lacks their CRD.
+	GroupSnapshotContents Resource[*snapshot.VolumeGroupSnapshotContent]
+
 	tokens Resource[*authenticationv1.TokenRequest]
 	scheme *runtime.Scheme
 }
@@ -153,6 +157,8 @@ func New(config *rest.Config) (*Client, error) {
 		tokens:            resource[authenticationv1.TokenRequest](core, "serviceaccounts"),
 		scheme:            scheme,
 	}
+	client.SnapshotPolicies = resource[v1alpha1.SnapshotPolicy](berth, v1alpha1.SnapshotPolicyResource)
+	client.GroupSnapshotContents = resource[snapshot.VolumeGroupSnapshotContent](group(snapshot.GroupAPIGroupVersion(), runtime.ContentTypeJSON), "volumegroupsnapshotcontents")
 	return client, err
 }
 

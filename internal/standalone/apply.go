@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/model/snapshot"
@@ -46,6 +47,14 @@ func (n *Node) apply(ctx context.Context, items store.Items, repeated bool) ([]r
 	if err != nil {
 		return nil, err
 	}
+	members, err := newMembers(items, stored, stored.With(changed...))
+	if err != nil {
+		return nil, control.BadInput(err)
+	}
+	for _, key := range members.Keys() {
+		outcomes = append(outcomes, routes.Outcome{Key: key, Done: created})
+	}
+	items, changed = append(items, members...), append(changed, members...)
 	all := stored.With(changed...)
 	for _, object := range changed {
 		// Validate saw the store as it was a moment ago.
@@ -199,6 +208,10 @@ func merge(old, next manifest.Object) (manifest.Object, string) {
 		next.Spec.VolumeName = cmp.Or(next.Spec.VolumeName, was.Spec.VolumeName)
 	case *snapshot.VolumeSnapshot:
 		next.Status = old.(*snapshot.VolumeSnapshot).Status
+	case *snapshot.VolumeGroupSnapshot:
+		next.Status = old.(*snapshot.VolumeGroupSnapshot).Status
+	case *v1alpha1.SnapshotPolicy:
+		next.Status = old.(*v1alpha1.SnapshotPolicy).Status
 	}
 	next.SetUID(old.GetUID())
 	next.SetCreationTimestamp(old.GetCreationTimestamp())
@@ -229,6 +242,10 @@ func stamp[T manifest.Object](object T) T {
 		object.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending}
 	case *snapshot.VolumeSnapshot:
 		object.Status = snapshot.Status{}
+	case *snapshot.VolumeGroupSnapshot:
+		object.Status = snapshot.GroupStatus{}
+	case *v1alpha1.SnapshotPolicy:
+		object.Status = v1alpha1.SnapshotPolicyStatus{}
 	case *resourceapi.ResourceClaim:
 		object.Status = resourceapi.ResourceClaimStatus{}
 	case *batchv1.Job:

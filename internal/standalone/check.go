@@ -10,9 +10,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/schedule"
 	"berth.io/berth/internal/model/snapshot"
 	"berth.io/berth/internal/standalone/store"
 )
@@ -35,7 +37,7 @@ func Check(root string, volumes []model.Volume) ([]model.Finding, error) {
 	}
 	var findings []model.Finding
 	find := finderOf(volumes)
-	for _, object := range contents.Objects.OfKinds("PersistentVolumeClaim", "Pod", "VolumeSnapshot") {
+	for _, object := range contents.Objects.OfKinds("PersistentVolumeClaim", "Pod", "VolumeSnapshot", "SnapshotPolicy") {
 		var problem error
 		switch object := object.(type) {
 		case *corev1.PersistentVolumeClaim:
@@ -44,6 +46,10 @@ func Check(root string, volumes []model.Volume) ([]model.Finding, error) {
 			problem = checkPodsClaims(object, contents.Objects, volumes)
 		case *snapshot.VolumeSnapshot:
 			problem = checkTaken(object, contents.Objects, find)
+		case *v1alpha1.SnapshotPolicy:
+			if trouble := schedule.Trouble(object.Status); trouble != "" {
+				findings = append(findings, model.Finding{Subject: "snapshotpolicy " + object.Name, Problem: trouble})
+			}
 		}
 		if problem != nil && object.GetDeletionTimestamp() == nil && (!errors.Is(problem, errInterrupted) || !Present(root)) {
 			findings = append(findings, model.Finding{Subject: subjectOf(object), Problem: problem.Error()})

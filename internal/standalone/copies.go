@@ -79,6 +79,8 @@ func notMade(object manifest.Object, cause string) error {
 	again := "it is applied again"
 	if object.GetOwnerReferences() != nil {
 		again = "its pod is deleted and made again"
+	} else if s, ok := object.(*snapshot.VolumeSnapshot); ok && s.Status.VolumeGroupSnapshotName != "" {
+		again = "its group is applied again"
 	}
 	return fmt.Errorf("%s was not made, and will not be unless %s: %s", manifest.KeyOf(object), again, cause)
 }
@@ -116,10 +118,11 @@ func copySource(object manifest.Object) manifest.Key {
 }
 
 // withTemplateCopies adds to items the copies that their StatefulSets have yet to get,
-// which would otherwise be made as each pod's turn comes.
+// which would otherwise be made as each pod's turn comes, and their groups' snapshots that are not taken.
 func withTemplateCopies(items store.Items, stored store.Objects) store.Items {
 	given, all := items.Objects(), slices.Clone(items)
 	for _, object := range items {
+		all = append(all, unmadeMembers(object, stored)...)
 		for _, claim := range workload.Full(object).Claims {
 			key := manifest.KeyOf(claim)
 			if given.At(key) == nil && (stored.At(key) == nil && unmade(claim) || unmade(stored.At(key))) {
@@ -236,6 +239,11 @@ func (c *copier) copy(ctx context.Context, object manifest.Object) error {
 		}
 		if err := c.make(ctx, copySource(object)); err != nil {
 			return err
+		}
+		for _, fellow := range fellows(object, c.store.Snapshot()) {
+			if err := c.make(ctx, copySource(fellow)); err != nil {
+				return err
+			}
 		}
 	case kept.IsSnapshot():
 		c.found[manifest.KeyOf(object)] = fmt.Sprintf("found again as %s, taken at %s", kept.Name, kept.SnapshotTime.Format(time.RFC3339))

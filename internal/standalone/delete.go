@@ -99,7 +99,13 @@ func (n *Node) hurry(leaving []*corev1.Pod, graceSeconds int64) {
 
 func (n *Node) drop(objects store.Objects, key manifest.Key, erase bool, leaving []*corev1.Pod) (string, error) {
 	object := objects.At(key)
+	if group, ok := object.(*snapshot.VolumeGroupSnapshot); ok {
+		return n.dropGroup(objects, group, erase)
+	}
 	if s, ok := object.(*snapshot.VolumeSnapshot); ok {
+		if group := s.Status.VolumeGroupSnapshotName; group != "" && s.DeletionTimestamp == nil {
+			return "", fmt.Errorf("%s is one of a group; to erase them all, run: berth delete volumegroupsnapshot %s -n %s --yes", key, group, s.Namespace)
+		}
 		if err := n.checkStill(snapshotName(s)); err != nil && erase {
 			return "", err
 		}

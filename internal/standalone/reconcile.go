@@ -69,6 +69,7 @@ func (n *Node) reconcile(ctx context.Context) time.Time {
 		return due
 	}
 	err = errors.Join(err, n.setPools(ctx, n.store.Snapshot()), n.endCopies(ctx), n.updateServices(ctx), n.growClaims(ctx), n.eraseSnapshots(ctx), n.settleCopies(ctx),
+		n.reportGroups(), n.runSnapshotPolicies(ctx, time.Now(), &due),
 		n.releaseResourceClaims(), n.reallocateLostDisks(ctx), n.schedule(ctx), n.allocateImmediateClaims(ctx), n.eraseClaims(ctx), n.bindImmediateClaims(ctx))
 	if err == nil || ctx.Err() != nil {
 		n.lastTrouble = ""

@@ -88,7 +88,7 @@ func (n *Node) takeSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot) err
 	}
 	next := *s
 	next.Status = snapshot.Status{
-		BoundVolumeSnapshotContentName: taken.Name, ReadyToUse: true, Retained: retainedSnapshot(s, objects),
+		BoundVolumeSnapshotContentName: taken.Name, ReadyToUse: true, Retained: retainedSnapshot(s, objects), VolumeGroupSnapshotName: s.Status.VolumeGroupSnapshotName,
 		CreationTime: &metav1.Time{Time: taken.SnapshotTime}, RestoreSize: resource.NewQuantity(taken.SizeBytes, resource.BinarySI),
 	}
 	return n.store.Edit(func(objects store.Objects) {
@@ -98,6 +98,9 @@ func (n *Node) takeSnapshot(ctx context.Context, s *snapshot.VolumeSnapshot) err
 }
 
 func (n *Node) snapshotFor(ctx context.Context, s *snapshot.VolumeSnapshot, objects store.Objects) (model.Volume, error) {
+	if s.Status.VolumeGroupSnapshotName != "" {
+		return n.memberFor(s, objects)
+	}
 	if kept, ok := n.unclaimed().forSnapshot(s); ok {
 		return kept, nil
 	}
@@ -155,7 +158,7 @@ func snapshotPool(s *snapshot.VolumeSnapshot, objects store.Objects) string {
 	if class, ok := store.Get[*snapshot.VolumeSnapshotClass](objects, "", s.Spec.VolumeSnapshotClassName); ok {
 		return class.Pool()
 	}
-	return ""
+	return groupPool(s, objects)
 }
 
 // retainedSnapshot says whether deleting the object must leave the data.

@@ -84,6 +84,12 @@ func conflicts(object manifest.Object, stored, all store.Objects) (errs field.Er
 			errs = append(errs, field.Forbidden(field.NewPath("spec", "volumeSnapshotClassName"), problem))
 		}
 	}
+	if g, ok := object.(*snapshot.VolumeGroupSnapshot); ok {
+		if class, ok := store.Get[*snapshot.VolumeGroupSnapshotClass](all, "", g.Spec.VolumeGroupSnapshotClassName); ok && class.Driver != v1alpha1.CSIDriverName {
+			problem := fmt.Sprintf("VolumeGroupSnapshotClass %q has the driver %q, not %s", class.Name, class.Driver, v1alpha1.CSIDriverName)
+			errs = append(errs, field.Forbidden(field.NewPath("spec", "volumeGroupSnapshotClassName"), problem))
+		}
+	}
 	if !Runs(key.Kind) {
 		return errs
 	}

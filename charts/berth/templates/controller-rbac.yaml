@@ -13,7 +13,10 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch]}
-  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, create, delete]}
+  - {apiGroups: [groupsnapshot.storage.k8s.io], resources: [volumegroupsnapshotcontents], verbs: [get, patch]}
+  - {apiGroups: [berth.io], resources: [snapshotpolicies], verbs: [get, list, watch]}
+  - {apiGroups: [berth.io], resources: [snapshotpolicies/status], verbs: [update]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}

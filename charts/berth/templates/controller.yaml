@@ -49,7 +49,6 @@ kind: Deployment
         {{- if include "berth.snapshots" . }}
         {{- include "berth.sidecar" (list . "snapshotter" 9811) | nindent 8 }}
             - --extra-create-metadata
-            - --feature-gates=CSIVolumeGroupSnapshot=false
         {{- end }}
         {{- if .Values.snapshots.install }}
         - name: snapshot-controller
@@ -59,7 +58,6 @@ kind: Deployment
           args:
             - --leader-election
             - --leader-election-namespace={{ .Release.Namespace }}
-            - --feature-gates=CSIVolumeGroupSnapshot=false
         {{- end }}
 
 {{- define "berth.controllerContainer" -}}

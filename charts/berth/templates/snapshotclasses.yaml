@@ -16,5 +16,22 @@ deletionPolicy: {{ .deletionPolicy | default "Delete" | quote }}
 parameters:
   pool: {{ quote . }}
 {{- end }}
+{{- if $.Capabilities.APIVersions.Has "groupsnapshot.storage.k8s.io/v1" }}
+---
+apiVersion: groupsnapshot.storage.k8s.io/v1
+kind: VolumeGroupSnapshotClass
+metadata:
+  name: {{ quote .name }}
+  {{- if .default }}
+  annotations:
+    groupsnapshot.storage.kubernetes.io/is-default-class: "true"
+  {{- end }}
+driver: csi.berth.io
+deletionPolicy: {{ .deletionPolicy | default "Delete" | quote }}
+{{- with .pool }}
+parameters:
+  pool: {{ quote . }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -1,7 +1,7 @@
 // Package controller is berth's part in a cluster's control plane. It serves the
 // CSI controller service over Volume objects, publishes capacity, notices silent
 // nodes and explains pending pods. It never touches a disk, and asks for data to
-// be erased only for DeleteVolume and DeleteSnapshot, or when nobody was ever given the volume.
+// be erased only for a CSI call that deletes it, or when nobody was ever given the volume.
 package controller
 
 import (
@@ -179,6 +179,7 @@ func (c *controller) lead(ctx context.Context) {
 	}
 	tasks.Go(func() { c.mover.Run(ctx, mover.Caches{Storages: c.storages, Volumes: c.volumes, Nodes: c.nodes}) })
 	tasks.Go(func() { c.followContents(ctx, &tasks) })
+	tasks.Go(func() { c.runSnapshotPolicies(ctx, &tasks) })
 	if c.Devices != nil {
 		_ = c.Devices.Run(ctx, workers) // It fails only without workers.
 	}

@@ -121,6 +121,9 @@ func (c volumes) checkUnbound(ctx context.Context, v *v1alpha1.Volume) error {
 func (c volumes) checkSnapshotUnbound(ctx context.Context, v *v1alpha1.Volume) error {
 	name := v.Name
 	contents, err := inspect.Contents(ctx, c.Client, name) // No cache will do before an erasure.
+	if err == nil {
+		contents, err = c.withoutDeletedGroups(ctx, contents)
+	}
 	if err != nil {
 		return err
 	}

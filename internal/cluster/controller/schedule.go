@@ -107,7 +107,11 @@ func (c *controller) scheduleOn(ctx context.Context, id string, demand placement
 	} else if err != nil {
 		return fmt.Errorf("node %q: %w", id, err)
 	}
-	return c.write(ctx, storage, demands)
+	var together *v1alpha1.VolumeGroup
+	if len(demands) > 1 {
+		together = &v1alpha1.VolumeGroup{ID: string(uuid.NewUUID()), Size: len(demands)}
+	}
+	return c.write(ctx, storage, demands, together)
 }
 
 func firstFit(capacity placement.Node, groups []group) (_ []placement.Demand, refusal error) {
@@ -123,10 +127,10 @@ func firstFit(capacity placement.Node, groups []group) (_ []placement.Demand, re
 
 // write makes the Volumes of a group, even if the caller gives up or the controller is stopping: half a group is
 // refused by its agent. Only the loss of the lead cuts it short.
-func (c *controller) write(ctx context.Context, storage *v1alpha1.NodeStorage, demands []placement.Demand) error {
+func (c *controller) write(ctx context.Context, storage *v1alpha1.NodeStorage, demands []placement.Demand, together *v1alpha1.VolumeGroup) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
 	defer cancel()
-	made, err := c.makeVolumes(ctx, storage, demands)
+	made, err := c.makeVolumes(ctx, storage, demands, together)
 	// The next admission on this node must see them.
 	defer context.AfterFunc(c.term, cancel)()
 	for _, d := range made {
@@ -139,11 +143,7 @@ func (c *controller) write(ctx context.Context, storage *v1alpha1.NodeStorage, d
 }
 
 // makeVolumes returns the demands that it has made Volumes for, even with an error.
-func (c *controller) makeVolumes(ctx context.Context, storage *v1alpha1.NodeStorage, demands []placement.Demand) ([]placement.Demand, error) {
-	var together *v1alpha1.VolumeGroup
-	if len(demands) > 1 {
-		together = &v1alpha1.VolumeGroup{ID: string(uuid.NewUUID()), Size: len(demands)}
-	}
+func (c *controller) makeVolumes(ctx context.Context, storage *v1alpha1.NodeStorage, demands []placement.Demand, together *v1alpha1.VolumeGroup) ([]placement.Demand, error) {
 	for i, d := range demands {
 		v := model.ObjectFor(d, storage)
 		v.Spec.Group = together

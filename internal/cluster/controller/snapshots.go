@@ -172,15 +172,19 @@ func (c *controller) checkUnrefused(ctx context.Context, name string) error {
 	return err
 }
 
-// keepRefusals makes a final error of CreateSnapshot last, since the snapshotter asks again after any.
+// keepRefusals makes a final error of CreateSnapshot or CreateVolumeGroupSnapshot last, since the snapshotter asks again after any.
 func (c *controller) keepRefusals(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 	response, err := handle(ctx, request)
-	r, isSnapshot := request.(*spec.CreateSnapshotRequest)
-	undecided := []codes.Code{codes.OK, codes.Canceled, codes.DeadlineExceeded, codes.Unavailable, codes.Aborted}
-	if !isSnapshot || inspect.ContentName(r.GetName()) == "" || slices.Contains(undecided, status.Code(err)) {
+	if slices.Contains([]codes.Code{codes.OK, codes.Canceled, codes.DeadlineExceeded, codes.Unavailable, codes.Aborted}, status.Code(err)) {
 		return response, err
 	}
-	if failed := c.abandon(ctx, objectName(r.GetName()), status.Convert(err).Message()); failed != nil {
+	var failed error
+	if r, ok := request.(*spec.CreateSnapshotRequest); ok && inspect.ContentName(r.GetName()) != "" {
+		failed = c.abandon(ctx, objectName(r.GetName()), status.Convert(err).Message())
+	} else if r, ok := request.(*spec.CreateVolumeGroupSnapshotRequest); ok {
+		failed = c.abandonGroup(ctx, r, status.Convert(err).Message())
+	}
+	if failed != nil {
 		return nil, status.Errorf(codes.Unavailable, "%s; and that cannot be recorded: %v", status.Convert(err).Message(), failed)
 	}
 	return response, err
@@ -203,14 +207,21 @@ func (c *controller) abandon(ctx context.Context, name, why string) error {
 
 // recordRefusal marks the snapshot's content, which lasts just as long as the snapshotter asks.
 func (c *controller) recordRefusal(ctx context.Context, name, why string) error {
+	if v := c.volumes.Get(name); v != nil && v.Spec.Group != nil {
+		return c.recordGroupRefusal(ctx, v.Spec.Group.ID, why)
+	}
 	content, err := c.askingContent(ctx, name)
 	if err != nil || content == nil || inspect.Refusal(content) != "" {
 		return err
 	}
-	return kube.IgnoreNotFound(c.Client.SnapshotContents.Patch(ctx, content, map[string]any{"metadata": map[string]any{
+	return kube.IgnoreNotFound(c.Client.SnapshotContents.Patch(ctx, content, refusalPatch(why, "VolumeSnapshot")))
+}
+
+func refusalPatch(why, kind string) map[string]any {
+	return map[string]any{"metadata": map[string]any{
 		"labels":      map[string]string{inspect.RefusedLabel: "true"},
-		"annotations": map[string]string{inspect.RefusalAnnotation: why + " (this is final: to try again, delete the VolumeSnapshot and make it anew)"},
-	}}))
+		"annotations": map[string]string{inspect.RefusalAnnotation: why + " (this is final: to try again, delete the " + kind + " and make it anew)"},
+	}}
 }
 
 // tidySnapshot gives up a snapshot that was never handed out, if its agent or its content has gone.
@@ -220,6 +231,9 @@ func (c *controller) tidySnapshot(ctx context.Context, v *v1alpha1.Volume) error
 	}
 	if inspect.ContentName(v.Name) == "" || v.Spec.Snapshot.Name == "" || c.tooSoon(v) {
 		return nil
+	}
+	if v.Spec.Group != nil {
+		return c.tidyGroupMember(ctx, v)
 	}
 	if content, err := c.askingContent(ctx, v.Name); err != nil || content != nil {
 		return err

@@ -68,7 +68,8 @@ type adapter struct {
 	// the Volumes whose data this process has found in the ledger and begun to erase.
 	copies, erased sync.Map
 	// rollbacks maps a Volume's name to its *rollbackTask.
-	rollbacks sync.Map
+	rollbacks      sync.Map
+	snapshotGroups snapshotGroups
 
 	// publishing keeps an older view from being written over a newer, and guards what follows it.
 	publishing  sync.Mutex

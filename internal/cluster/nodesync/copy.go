@@ -13,7 +13,6 @@ import (
 	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
-	"berth.io/berth/internal/model/placement"
 )
 
 var errInterrupted = errors.New("the node's berth agent was interrupted before it had made the copy")
@@ -51,7 +50,7 @@ func (a *adapter) announceCopy(v *v1alpha1.Volume) {
 func (a *adapter) followCopy(ctx context.Context, v *v1alpha1.Volume) error {
 	cause := errInterrupted
 	if task := a.copyTask(v.Name); task != nil && task.cancel == nil {
-		a.startCopy(ctx, task, model.DemandOf(v))
+		a.startCopy(ctx, task, v.DeepCopy())
 		return nil
 	} else if task != nil && task.err != nil && !errors.Is(task.err, context.Canceled) {
 		cause = task.err
@@ -74,18 +73,23 @@ func (a *adapter) followCopy(ctx context.Context, v *v1alpha1.Volume) error {
 	return err
 }
 
-func (a *adapter) startCopy(ctx context.Context, task *copyTask, demand placement.Demand) {
+func (a *adapter) startCopy(ctx context.Context, task *copyTask, v *v1alpha1.Volume) {
 	waiting, cancel := context.WithCancel(ctx)
 	task.cancel = cancel
 	task.running.Store(true)
 	a.tasks.Go(func() {
 		defer cancel()
+		if v.Spec.Snapshot != nil && v.Spec.Group != nil {
+			task.err = a.takeTogether(waiting, v)
+		} else {
+			_, task.err = a.core.Volumes.Create(waiting, model.DemandOf(v))
+		}
 		// The job outlasts a wait that is cancelled. Deletion ends it, which may take as long as a read of its source.
-		if _, task.err = a.core.Volumes.Create(waiting, demand); task.err != nil && ctx.Err() == nil && !a.finished(demand.Name) {
-			_ = a.core.Volumes.Delete(ctx, demand.Name) // dropCopy repeats it, and reports a failure.
+		if task.err != nil && ctx.Err() == nil && !a.finished(v.Name) {
+			_ = a.core.Volumes.Delete(ctx, v.Name) // dropCopy repeats it, and reports a failure.
 		}
 		task.running.Store(false)
-		a.volumeWork.Add(demand.Name)
+		a.volumeWork.Add(v.Name)
 	})
 }
 

@@ -32,6 +32,10 @@ func (f *inFlight) guard(ctx context.Context, request any, _ *grpc.UnaryServerIn
 		volume = r.GetName()
 	case *spec.DeleteSnapshotRequest:
 		volume = r.GetSnapshotId()
+	case *spec.CreateVolumeGroupSnapshotRequest:
+		volume = r.GetName()
+	case *spec.DeleteVolumeGroupSnapshotRequest:
+		volume = r.GetGroupSnapshotId()
 	case interface{ GetVolumeId() string }:
 		volume = r.GetVolumeId()
 	default:
@@ -92,6 +96,7 @@ func checkCapability(c *spec.VolumeCapability) error {
 		spec.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY,
 		spec.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER,
 		spec.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER,
+		spec.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY,
 	}
 	if c.GetAccessType() == nil {
 		return invalid("a volume capability must ask for a mount or a block device")
@@ -102,7 +107,15 @@ func checkCapability(c *spec.VolumeCapability) error {
 	if mode := c.GetAccessMode().GetMode(); !slices.Contains(modes, mode) {
 		return invalid("the access mode %s is not supported, because a volume lives on one node: use ReadWriteOnce or ReadWriteOncePod", mode)
 	}
+	if readOnlyMany(c) && c.GetBlock() != nil {
+		return invalid("%v", placement.ErrReadOnlyRaw)
+	}
 	return nil
+}
+
+// readOnlyMany says whether no pod may write to a volume. Its readers are on its one node all the same.
+func readOnlyMany(c *spec.VolumeCapability) bool {
+	return c.GetAccessMode().GetMode() == spec.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
 }
 
 // checkFit refuses a capability that this volume does not offer.

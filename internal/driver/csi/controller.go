@@ -29,6 +29,8 @@ type Volumes interface {
 	// Expand and Snapshot are storage.Engine's.
 	Expand(ctx context.Context, name string, bytes, limitBytes int64) (model.Volume, error)
 	Snapshot(ctx context.Context, request model.SnapshotRequest) (model.Volume, error)
+	// SnapshotTogether takes a group's snapshots at one moment, all or none, and returns them in the order of the requests.
+	SnapshotTogether(ctx context.Context, group string, requests []model.SnapshotRequest) ([]model.Volume, error)
 	// Get returns a volume or a snapshot, or storage.ErrNotFound.
 	Get(ctx context.Context, name string) (model.Volume, error)
 	// Snapshots lists the snapshots that have been taken, in any order.
@@ -141,6 +143,9 @@ func demandOf(r *spec.CreateVolumeRequest) (d placement.Demand, err error) {
 	for _, c := range r.GetVolumeCapabilities() {
 		if err := checkCapability(c); err != nil {
 			return d, err
+		}
+		if readOnlyMany(c) && r.GetVolumeContentSource() == nil {
+			return d, invalid("%v", placement.ErrReadOnlyEmpty)
 		}
 		wanted := c.GetMount().GetFsType()
 		if fsType = cmp.Or(fsType, wanted); block != (c.GetBlock() != nil) || wanted != "" && wanted != fsType {

@@ -63,20 +63,31 @@ func (c controller) CreateSnapshot(ctx context.Context, r *spec.CreateSnapshotRe
 	if r.GetSourceVolumeId() == "" {
 		return nil, invalid("the request names no source volume")
 	}
-	for key := range r.GetParameters() {
-		if key != v1alpha1.PoolParameter && !strings.HasPrefix(key, "csi.storage.k8s.io/") {
-			return nil, invalid("unknown parameter %q: a VolumeSnapshotClass of berth's has only %q", key, v1alpha1.PoolParameter)
-		}
+	if err := checkSnapshotParameters(r.GetParameters()); err != nil {
+		return nil, err
 	}
 	v, err := c.volumes.Snapshot(ctx, model.SnapshotRequest{
 		Name: r.GetName(), Source: r.GetSourceVolumeId(), Pool: r.GetParameters()[v1alpha1.PoolParameter],
 		ObjectNamespace: r.GetParameters()[snapshotNamespaceParameter], ObjectName: r.GetParameters()[snapshotNameParameter],
 	})
-	// The snapshotter takes ResourceExhausted to mean that it is still under way, and then lets nobody delete it.
-	if err != nil && (status.Code(err) == codes.ResourceExhausted || codeOf(err) == codes.ResourceExhausted) {
-		err = status.Error(codes.FailedPrecondition, status.Convert(err).Message())
+	return &spec.CreateSnapshotResponse{Snapshot: snapshotOf(v)}, asFinal(err)
+}
+
+func checkSnapshotParameters(parameters map[string]string) error {
+	for key := range parameters {
+		if key != v1alpha1.PoolParameter && !strings.HasPrefix(key, "csi.storage.k8s.io/") {
+			return invalid("unknown parameter %q: a snapshot class of berth's has only %q", key, v1alpha1.PoolParameter)
+		}
 	}
-	return &spec.CreateSnapshotResponse{Snapshot: snapshotOf(v)}, err
+	return nil
+}
+
+// asFinal replaces ResourceExhausted, which the snapshotter takes to mean that a snapshot is still under way. It then lets nobody delete that.
+func asFinal(err error) error {
+	if err != nil && (status.Code(err) == codes.ResourceExhausted || codeOf(err) == codes.ResourceExhausted) {
+		return status.Error(codes.FailedPrecondition, status.Convert(err).Message())
+	}
+	return err
 }
 
 func (c controller) DeleteSnapshot(ctx context.Context, r *spec.DeleteSnapshotRequest) (*spec.DeleteSnapshotResponse, error) {

@@ -88,11 +88,18 @@ func (n node) NodeStageVolume(ctx context.Context, r *spec.NodeStageVolumeReques
 		return nil, err
 	case mounted != nil:
 		lease.FinishStaging(ctx)
-		return &spec.NodeStageVolumeResponse{}, nil
+	default:
+		if err := lease.Stage(ctx, volumes.Staging{
+			Path: r.GetStagingTargetPath(), Options: r.GetVolumeCapability().GetMount().GetMountFlags(), Key: luks.Key(r.GetSecrets()[volumes.KeyField]),
+		}); err != nil {
+			return nil, err
+		}
 	}
-	return &spec.NodeStageVolumeResponse{}, lease.Stage(ctx, volumes.Staging{
-		Path: r.GetStagingTargetPath(), Options: r.GetVolumeCapability().GetMount().GetMountFlags(), Key: luks.Key(r.GetSecrets()[volumes.KeyField]),
-	})
+	// It was writable until now, for a copy to replay its journal and grow.
+	if readOnlyMany(r.GetVolumeCapability()) {
+		return &spec.NodeStageVolumeResponse{}, filesystem.MakeReadOnly(r.GetStagingTargetPath())
+	}
+	return &spec.NodeStageVolumeResponse{}, nil
 }
 
 // NodeUnstageVolume unmounts even a volume that the ledger has lost, or whose

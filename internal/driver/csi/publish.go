@@ -26,7 +26,7 @@ func (n node) NodePublishVolume(ctx context.Context, r *spec.NodePublishVolumeRe
 	if err := cmp.Or(checkPath("target path", target), checkCapability(capability), checkPath("staging path", staging)); err != nil {
 		return nil, err
 	}
-	readOnly := r.GetReadonly() || capability.GetAccessMode().GetMode() == spec.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY
+	readOnly := r.GetReadonly() || readOnlyMany(capability) || capability.GetAccessMode().GetMode() == spec.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY
 	if readOnly && capability.GetBlock() != nil {
 		return nil, invalid("a raw block volume cannot be read-only: a read-only mount does not stop writes to a device")
 	}

@@ -26,11 +26,12 @@ func Socket(kubeletDir string) string {
 }
 
 // NewServer returns a server of the identity service, and of the controller
-// service over volumes. It answers Aborted for a volume that another call is changing.
+// services over volumes. It answers Aborted for a volume that another call is changing.
 func NewServer(volumes Volumes, options ...grpc.ServerOption) *grpc.Server {
 	server := grpc.NewServer(append(options, grpc.ChainUnaryInterceptor(classify, new(inFlight).guard))...)
 	spec.RegisterIdentityServer(server, identity{})
 	spec.RegisterControllerServer(server, controller{volumes: volumes})
+	spec.RegisterGroupControllerServer(server, groupController{volumes: volumes})
 	return server
 }
 
@@ -59,6 +60,7 @@ func (identity) GetPluginCapabilities(context.Context, *spec.GetPluginCapabiliti
 	response := &spec.GetPluginCapabilitiesResponse{}
 	for _, kind := range []spec.PluginCapability_Service_Type{
 		spec.PluginCapability_Service_CONTROLLER_SERVICE,
+		spec.PluginCapability_Service_GROUP_CONTROLLER_SERVICE,
 		spec.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS,
 	} {
 		response.Capabilities = append(response.Capabilities, &spec.PluginCapability{

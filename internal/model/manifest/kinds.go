@@ -65,6 +65,9 @@ func kinds() []kind {
 		{"StorageClass", "storage.k8s.io/v1", false, (*storagev1.StorageClass)(nil)},
 		{"VolumeSnapshot", snapshot.APIVersion, true, (*snapshot.VolumeSnapshot)(nil)},
 		{"VolumeSnapshotClass", snapshot.APIVersion, false, (*snapshot.VolumeSnapshotClass)(nil)},
+		{"VolumeGroupSnapshot", snapshot.GroupAPIVersion, true, (*snapshot.VolumeGroupSnapshot)(nil)},
+		{"VolumeGroupSnapshotClass", snapshot.GroupAPIVersion, false, (*snapshot.VolumeGroupSnapshotClass)(nil)},
+		{"SnapshotPolicy", v1alpha1.GroupVersion.String(), false, (*v1alpha1.SnapshotPolicy)(nil)},
 		{"Pool", v1alpha1.GroupVersion.String(), false, (*v1alpha1.Pool)(nil)},
 		{"ResourceClaim", "resource.k8s.io/v1", true, (*resourceapi.ResourceClaim)(nil)},
 		{"ResourceClaimTemplate", "resource.k8s.io/v1", true, (*resourceapi.ResourceClaimTemplate)(nil)},
@@ -123,7 +126,7 @@ func unreadKind(name string) string {
 		return refused + "the kind is superseded; use a Deployment"
 	case "PersistentVolume":
 		return refused + "a claim gets a new volume from a Pool; use a hostPath volume for data that exists"
-	case "VolumeSnapshotContent":
+	case "VolumeSnapshotContent", "VolumeGroupSnapshotContent":
 		return refused + "a snapshot lives in its volume's Pool; use a VolumeSnapshot"
 	case "Kustomization":
 		return refused + "kustomizations are not built; pipe in the output of kubectl kustomize"

@@ -51,6 +51,18 @@ func needsOf(object Object) []need {
 		if pool := object.Pool(); pool != "" {
 			n.global("Pool", pool, field.NewPath("parameters").Key(v1alpha1.PoolParameter))
 		}
+	case *snapshot.VolumeGroupSnapshotClass:
+		if pool := object.ForMembers().Pool(); pool != "" {
+			n.global("Pool", pool, field.NewPath("parameters").Key(v1alpha1.PoolParameter))
+		}
+	case *snapshot.VolumeGroupSnapshot:
+		if class := object.Spec.VolumeGroupSnapshotClassName; class != "" {
+			n.global("VolumeGroupSnapshotClass", class, spec.Child("volumeGroupSnapshotClassName"))
+		}
+	case *v1alpha1.SnapshotPolicy:
+		if class := object.Spec.VolumeSnapshotClassName; class != "" {
+			n.global("VolumeSnapshotClass", class, spec.Child("volumeSnapshotClassName"))
+		}
 	case *snapshot.VolumeSnapshot:
 		if class := object.Spec.VolumeSnapshotClassName; class != "" {
 			n.global("VolumeSnapshotClass", class, spec.Child("volumeSnapshotClassName"))

@@ -87,6 +87,8 @@ func forgetCluster(object Object) (notices []string) {
 			notices = forgetNodeAndToken(&object.Spec)
 		case *snapshot.VolumeSnapshot:
 			notices = keepSnapshot(object)
+		case *snapshot.VolumeGroupSnapshot:
+			notices = keepGroup(object)
 		case *appsv1.DaemonSet:
 			delete(object.Annotations, appsv1.DeprecatedTemplateGeneration)
 		case *batchv1.Job:

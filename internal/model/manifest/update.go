@@ -43,6 +43,9 @@ func ValidateUpdate(old, next Object) field.ErrorList {
 	case *snapshot.VolumeSnapshot:
 		return changed("a snapshot is taken once; restore the field, or use a new name",
 			pair{field.NewPath("spec", "source"), old.(*snapshot.VolumeSnapshot).Spec.Source, next.Spec.Source})
+	case *snapshot.VolumeGroupSnapshot:
+		return changed("a group of snapshots is taken once; restore the field, or use a new name",
+			pair{field.NewPath("spec"), old.(*snapshot.VolumeGroupSnapshot).Spec, next.Spec})
 	case *resourceapi.ResourceClaim:
 		const when = v1alpha1.AllocateAnnotation
 		return changed(recreate, pair{field.NewPath("spec"), old.(*resourceapi.ResourceClaim).Spec, next.Spec},

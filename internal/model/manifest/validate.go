@@ -53,6 +53,12 @@ func validate(object Object) field.ErrorList {
 			"set either persistentVolumeClaimName or volumeSnapshotContentName")
 	case *snapshot.VolumeSnapshotClass:
 		v.snapshotClass(object)
+	case *snapshot.VolumeGroupSnapshot:
+		v.groupSnapshot(object, spec.Child("source"))
+	case *snapshot.VolumeGroupSnapshotClass:
+		v.snapshotClass(object.ForMembers())
+	case *v1alpha1.SnapshotPolicy:
+		v.snapshotPolicy(object, spec)
 	case *nodev1.RuntimeClass:
 		v.runtimeClass(object)
 	case *v1alpha1.Pool:

@@ -164,9 +164,20 @@ func FromClaim(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClas
 	return d, nil
 }
 
+// The claims that cannot be ReadOnlyMany.
+var (
+	ErrReadOnlyEmpty = errors.New("the access mode ReadOnlyMany needs a data source, or the volume would stay empty: use ReadWriteOnce or ReadWriteOncePod")
+	ErrReadOnlyRaw   = errors.New("a raw block volume cannot be ReadOnlyMany, because nothing would stop writes to its device: use ReadWriteOnce")
+)
+
 func checkClaim(claim *corev1.PersistentVolumeClaim) error {
 	for _, mode := range claim.Spec.AccessModes {
-		if mode != corev1.ReadWriteOnce && mode != corev1.ReadWriteOncePod {
+		switch spec := claim.Spec; {
+		case mode == corev1.ReadOnlyMany && spec.DataSource == nil && spec.DataSourceRef == nil && spec.VolumeName == "":
+			return ErrReadOnlyEmpty
+		case mode == corev1.ReadOnlyMany && spec.VolumeMode != nil && *spec.VolumeMode == corev1.PersistentVolumeBlock:
+			return ErrReadOnlyRaw
+		case mode != corev1.ReadWriteOnce && mode != corev1.ReadWriteOncePod && mode != corev1.ReadOnlyMany:
 			return fmt.Errorf("the access mode %s is not supported, because a volume lives on one node: use ReadWriteOnce or ReadWriteOncePod", mode)
 		}
 	}

@@ -72,5 +72,7 @@ func GroupVersion() schema.GroupVersion {
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion(), &VolumeSnapshot{}, &VolumeSnapshotList{}, &VolumeSnapshotContent{}, &VolumeSnapshotContentList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion())
+	scheme.AddKnownTypes(GroupAPIGroupVersion(), &VolumeGroupSnapshotContent{})
+	metav1.AddToGroupVersion(scheme, GroupAPIGroupVersion())
 	return nil
 }

@@ -1,4 +1,4 @@
-// Package snapshot declares Kubernetes' VolumeSnapshot and VolumeSnapshotClass, as
+// Package snapshot declares Kubernetes' VolumeSnapshot and VolumeGroupSnapshot, and their classes, as
 // far as one machine reads them. It takes no snapshot itself.
 package snapshot
 
@@ -48,6 +48,8 @@ type Status struct {
 	ReadyToUse                     bool               `json:"readyToUse,omitempty"`
 	RestoreSize                    *resource.Quantity `json:"restoreSize,omitempty"`
 	Error                          Failure            `json:"error,omitzero"`
+	// VolumeGroupSnapshotName is set in a snapshot that was made for a group.
+	VolumeGroupSnapshotName string `json:"volumeGroupSnapshotName,omitempty"`
 	// Retained says that its class had the policy Retain. A cluster keeps that in the content.
 	Retained bool `json:"retained,omitempty"`
 }

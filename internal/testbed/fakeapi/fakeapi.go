@@ -28,7 +28,8 @@ import (
 var kinds = map[string]string{
 	"volumes": "Volume", "nodestorages": "NodeStorage", "nodes": "Node", "pods": "Pod", "leases": "Lease", "storageclasses": "StorageClass",
 	"persistentvolumes": "PersistentVolume", "persistentvolumeclaims": "PersistentVolumeClaim", "csistoragecapacities": "CSIStorageCapacity",
-	"volumemoves": "VolumeMove", "validatingwebhookconfigurations": "ValidatingWebhookConfiguration",
+	"snapshotpolicies": "SnapshotPolicy",
+	"volumemoves":      "VolumeMove", "validatingwebhookconfigurations": "ValidatingWebhookConfiguration",
 }
 
 type change struct {

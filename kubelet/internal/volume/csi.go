@@ -106,7 +106,7 @@ func checkLifecycle(driver string, modes []storagev1.VolumeLifecycleMode, inline
 func allowsGroup(driver storagev1.CSIDriverSpec, pv *corev1.PersistentVolume) bool {
 	switch ptr.Deref(driver.FSGroupPolicy, "") {
 	case storagev1.FileFSGroupPolicy:
-		return true
+		return len(pv.Spec.AccessModes) == 0 || pv.Spec.AccessModes[0] != corev1.ReadOnlyMany // The driver is asked for that first mode.
 	case storagev1.NoneFSGroupPolicy:
 		return false
 	default:

@@ -57,6 +57,8 @@ func TestCluster(t *testing.T) {
 		restoresHoldUpNothingAndStayCancelled,
 		aSnapshotReturnsByNameAfterLostObjects,
 		aSnapshotFollowsAContentThatIsRebound,
+		aGroupIsTakenAtOneMomentOrRefusedForGood,
+		aPolicyTakesAndDeletesSnapshotsAndShowsFailures,
 		aReboundVolumeReturnsToItsSecondClaim,
 		aVolumeReboundWithNoControllerNeverReturnsToItsFirstClaim,
 		aVolumeIsKeptWhileAnotherPersistentVolumeHasIt,

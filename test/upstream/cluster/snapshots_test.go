@@ -12,8 +12,6 @@ import (
 	"berth.io/berth/test/upstream/controlplane"
 )
 
-const noGroups = "--feature-gates=CSIVolumeGroupSnapshot=false"
-
 // startSnapshots installs the snapshot API, with a class named as the scene is, and runs its programs.
 func (s *scene) startSnapshots() (stop func()) {
 	s.install(s.T, "--set=snapshots.install=true")
@@ -27,8 +25,8 @@ func (s *scene) startSnapshots() (stop func()) {
 
 func (s *scene) runSnapshots() (stop func()) {
 	programs := []*controlplane.Process{
-		s.sidecar("snapshot-controller", noGroups),
-		s.sidecar("csi-snapshotter", noGroups, "--csi-address="+s.leader.socket, "--extra-create-metadata"),
+		s.sidecar("snapshot-controller"),
+		s.sidecar("csi-snapshotter", "--csi-address="+s.leader.socket, "--extra-create-metadata"),
 	}
 	return func() {
 		for _, program := range programs {

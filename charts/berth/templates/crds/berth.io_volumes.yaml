@@ -141,13 +141,13 @@ spec:
                 type: string
               group:
                 description: Group ties together the Volumes of one pod, which get
-                  space all or none.
+                  space all or none, or the snapshots that are taken at one moment.
                 properties:
                   id:
                     type: string
                   size:
                     description: Size is how many they are.
-                    minimum: 2
+                    minimum: 1
                     type: integer
                 required:
                 - id
