@@ -98,7 +98,7 @@ func (p *memoryPool) Create(_ context.Context, v ledger.Volume) error {
 
 func (p *memoryPool) Copy(ctx context.Context, v ledger.Volume, source pool.Source) error {
 	return p.make(v, func(f *os.File) error {
-		_, err := source.Hold(func(bool) error {
+		_, err := source.Hold(true, func() error {
 			data := must(os.ReadFile(must(p.Locate(source.Volume))))
 			if source.Progress(source.SizeBytes/2, source.SizeBytes); p.midway != nil {
 				if err := p.midway(ctx, v.Name); err != nil {

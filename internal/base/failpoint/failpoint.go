@@ -31,7 +31,6 @@ const (
 	CreateMade      Point = "create-made"
 	CreateCommitted Point = "create-committed"
 	CopyFrozen      Point = "copy-frozen"
-	CopySuspended   Point = "copy-suspended"
 	CopyCaptured    Point = "copy-captured"
 	CopyThawed      Point = "copy-thawed"
 	MoveOpened      Point = "move-opened"

@@ -170,11 +170,12 @@ type ResizableBackend interface {
 // Source is what a Backend copies from, by one call of Hold or Transfer. Nothing stages, grows or deletes it until that has returned.
 type Source struct {
 	ledger.Volume
-	// Hold runs capture with the source flushed, and frozen if it is mounted. The writer
+	// Hold runs capture with the source flushed, and with freeze also frozen if it is mounted. The writer
 	// of a raw volume cannot be held back, so capture must be atomic. It returns the copy's record, as Transfer does.
-	Hold func(capture func(frozen bool) error) (ledger.Volume, error)
-	// Grouped says that Hold and Transfer wait for other copies. One of them must then be called, and under no lock.
-	Grouped bool
+	Hold func(freeze bool, capture func() error) (ledger.Volume, error)
+	// Grouped says that Hold and Transfer wait for a group. One of them must then be called, and under no lock.
+	// Several says that the group has other copies, until whose capture the source must stay frozen.
+	Grouped, Several bool
 	// Transfer copies the source's bytes while it is in use. It returns the copy's record, which then has
 	// a snapshot's true time. It fails with model.ErrInUse if the source has a writer that cannot be held back.
 	Transfer func(to copier.Sink) (ledger.Volume, error)

@@ -49,7 +49,7 @@ func openWriter(b pool.Locator, source ledger.Volume) (root *filesystem.Root, at
 }
 
 // hold implements pool.Source.
-func (m *Manager) hold(ctx context.Context, source ledger.Volume, part member, capture func(frozen bool) error) error {
+func (m *Manager) hold(ctx context.Context, source ledger.Volume, part member, freeze bool, capture func() error) error {
 	backend := m.pools.Of(source)
 	root, attached, err := openWriter(backend, source)
 	if err != nil {
@@ -69,12 +69,12 @@ func (m *Manager) hold(ctx context.Context, source ledger.Volume, part member, c
 		return err
 	}
 	held := func(bool) error {
-		if err := capture(root != nil); err != nil {
+		if err := capture(); err != nil {
 			return err
 		}
 		return part.Captured()
 	}
-	if root == nil {
+	if root == nil || !freeze {
 		return held(false)
 	}
 	return mounted{root}.Frozen(held)

@@ -104,9 +104,9 @@ func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Prog
 		return do()
 	}
 	return backend.Copy(ctx, *v, pool.Source{
-		Volume: source, Progress: progress, Grouped: part.Member != nil,
-		Hold: func(capture func(frozen bool) error) (ledger.Volume, error) {
-			err := read(func() error { return m.hold(ctx, source, part, capture) })
+		Volume: source, Progress: progress, Grouped: part.Member != nil, Several: part.several,
+		Hold: func(freeze bool, capture func() error) (ledger.Volume, error) {
+			err := read(func() error { return m.hold(ctx, source, part, freeze, capture) })
 			if part.Leave(err); err == nil && part.Member != nil {
 				err = m.date(v, part.Moment())
 			}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/host/cgroup/iolimit"
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
@@ -20,11 +19,6 @@ func Thaw(view pool.View) (err error) {
 		source, exists := view.State.Volumes.Lookup(v.Source)
 		if v.Sending {
 			source = v
-		}
-		if v.Together && exists {
-			if device, detached := view.Of(source).Device(source); detached == nil {
-				err = errors.Join(err, blockdev.Machine.Resume(context.Background(), device))
-			}
 		}
 		if v.Sending || exists && v.Copying() {
 			if root, unmounted := openRoot(view.Of(source), source); unmounted == nil {

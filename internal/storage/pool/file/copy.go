@@ -42,7 +42,7 @@ func (p *Pool) Copy(ctx context.Context, v ledger.Volume, source pool.Source) er
 		}
 		switch err := p.link(draft, source.Volume, probeBytes); {
 		case err == nil:
-			if v, err = source.Hold(func(bool) error { return p.link(draft, source.Volume, source.SizeBytes) }); err != nil {
+			if v, err = source.Hold(true, func() error { return p.link(draft, source.Volume, source.SizeBytes) }); err != nil {
 				return err
 			}
 			if sparse(v) {

@@ -2,13 +2,13 @@ package lvm
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
 
 	"berth.io/berth/internal/base/failpoint"
+	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/host/lvm2"
 	"berth.io/berth/internal/storage/ledger"
 	"berth.io/berth/internal/storage/pool"
@@ -17,7 +17,7 @@ import (
 // Copy implements pool.Backend. A thin volume beside its source shares its blocks,
 // and is made in an instant. Any other is written by the copier.
 func (b Backend) Copy(ctx context.Context, v ledger.Volume, source pool.Source) error {
-	if g := b.Group(v.LVM.Group); v.LVM.Thin && g.Beside(source.Volume) != "" && !b.finished(v) {
+	if g := b.Group(v.LVM.Group); v.LVM.Thin && g.Beside(source.Volume) != "" && !b.finished(v) && !b.cannotShare(source) {
 		if err := b.share(ctx, v, source); err != nil {
 			return err
 		}
@@ -59,41 +59,39 @@ func (b Backend) share(ctx context.Context, v ledger.Volume, source pool.Source)
 			if !source.Encrypted {
 				return capture()
 			}
-			_, err := source.Hold(func(bool) error { return capture() })
+			_, err := source.Hold(true, capture)
 			return err
 		})
 	})
 }
 
-// shareTogether keeps the source frozen until others have been captured, which lvm's own freeze would not.
+// shareTogether is share in a group. Among several, the source stays frozen for longer than lvm freezes it.
 func (b Backend) shareTogether(ctx context.Context, v ledger.Volume, source pool.Source) error {
 	// The thin pool grows while nothing is frozen.
 	if err := b.change(ctx, v.LVM.Group, func(s *session) error { _, err := s.prepareOrigin(ctx, v, source.Volume); return err }); err != nil {
 		return err
 	}
-	dated, err := source.Hold(func(frozen bool) error {
+	dated, err := source.Hold(source.Several || source.Encrypted, func() error {
 		return b.change(ctx, v.LVM.Group, func(s *session) error {
-			return s.share(ctx, v, source.Volume, func(capture func() error) error {
-				if !frozen || source.Encrypted {
-					return capture()
-				}
-				device, err := b.Device(source.Volume)
-				if err != nil {
-					return err
-				}
-				// lvm does not freeze a volume that is suspended already, which before Linux 6.8 would fail.
-				if err = b.Host.Suspend(context.WithoutCancel(ctx), device); err == nil {
-					failpoint.CopySuspended.Reach()
-					err = capture()
-				}
-				return errors.Join(err, b.Host.Resume(context.WithoutCancel(ctx), device))
-			})
+			return s.share(ctx, v, source.Volume, func(capture func() error) error { return capture() })
 		})
 	})
 	if err != nil {
 		return err
 	}
 	return b.WriteLabel(ctx, v, dated)
+}
+
+// cannotShare says whether lvm would have to freeze a filesystem that its group keeps frozen, which fails before Linux 6.8.
+// Suspending the volume beforehand is no way around that: lvm then records a snapshot that it never tells the kernel of.
+func (b Backend) cannotShare(source pool.Source) bool {
+	if !source.Several || source.Encrypted || source.FSType == "" {
+		return false
+	}
+	var major, minor int
+	_, _ = fmt.Sscanf(files.Text(b.Host.Proc, "sys/kernel/osrelease"), "%d.%d", &major, &minor) // One that cannot be read counts as old.
+	device, err := b.Device(source.Volume)
+	return err == nil && pool.InUse(device) && (major < 6 || major == 6 && minor < 8)
 }
 
 // prepareOrigin returns a source's logical volume, once its thin pool has room for the copy.
