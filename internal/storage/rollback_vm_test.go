@@ -3,6 +3,7 @@
 package storage_test
 
 import (
+	"cmp"
 	"fmt"
 	"testing"
 
@@ -11,9 +12,9 @@ import (
 )
 
 func TestLVMVolumesAreRolledBack(t *testing.T) {
-	for kind, fsType := range map[string]string{"thick": placement.Ext4, "thin": ""} {
-		t.Run(kind, func(t *testing.T) {
-			newHistory(t, poolOfKind(t, kind, "p"), placement.Demand{Bytes: diskBytes, FSType: fsType}).goesBackAndForth(map[string]string{"thick": "q"}[kind], true)
+	for layout, fsType := range map[string]string{"": placement.Ext4, "thin: {}": ""} {
+		t.Run(cmp.Or(layout, "thick"), func(t *testing.T) {
+			newHistory(t, lvmPool(layout, lvmDisks(t, 200)...), placement.Demand{Bytes: diskBytes, FSType: fsType}).goesBackAndForth("", true)
 		})
 	}
 }

@@ -96,7 +96,6 @@ const (
 	RollbackAdvanced   Point = "rollback-advanced"
 	RollbackWritten    Point = "rollback-written"
 	RollbackUnlabelled Point = "rollback-unlabelled"
-	RollbackParked     Point = "rollback-parked"
 	ExportCaptured     Point = "export-captured"
 
 	AllocateMarked     Point = "allocate-marked"

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
@@ -86,7 +85,6 @@ func (r Rollbacks) stopPods(ctx context.Context, v *v1alpha1.Volume) error {
 		if _, _, err := r.point(ctx, v, claim.Spec.VolumeName, parked); err != nil {
 			return err
 		}
-		failpoint.RollbackParked.Reach()
 	}
 	_, err = evict(ctx, pods, r.Client.Evict) // If a budget never allows it, the agent gives up.
 	return err

@@ -50,6 +50,8 @@ func TestCluster(t *testing.T) {
 		aMoveOutlastsTheControllerKilledAtAnyStep,
 		aMoveWhoseObjectIsLostIsSettledByItsVolume,
 		anOldCopyOutlastsDoubtAboutTheNewOne,
+		aClaimIsRolledBackUnderItsPod,
+		aRollbackOutlastsAKilledAgentOrController,
 		aDeferredGrowthEndsWithTheClaimsNewSize,
 		aRefusedSnapshotIsNeverTakenAndCanBeDeleted,
 		aSnapshotThatWasInterruptedOrKeptWaitingFails,
