@@ -175,6 +175,8 @@ func (m Machine) namedVolume(claim *corev1.PersistentVolumeClaim, objects store.
 func withoutSource(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
 	plain := *claim
 	plain.Spec.DataSource, plain.Spec.DataSourceRef = nil, nil
+	// Its volume has data, and so may be read-only.
+	plain.Spec.AccessModes = slices.DeleteFunc(slices.Clone(claim.Spec.AccessModes), func(mode corev1.PersistentVolumeAccessMode) bool { return mode == corev1.ReadOnlyMany })
 	return &plain
 }
 

@@ -21,6 +21,7 @@ func TestLifeCycle(t *testing.T) {
 		"editing a claim grows it under its pod":          testGrowth,
 		"a snapshot and a clone have their moment's data": testCopies,
 		"a retained snapshot can be taken up again":       testRetained,
+		"a group is restored read-only":                   testGroup,
 		"what cannot be done is refused":                  testRefusals,
 		"limits that cannot be enforced are reported":     testLimits,
 	} {

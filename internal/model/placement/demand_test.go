@@ -53,6 +53,8 @@ func TestAClaimBecomesADemandOrSaysWhyNot(t *testing.T) {
 		{small, nil, "must name a Pool"},
 		{small, map[string]string{"pool": "fast", "fsType": "xfs"}, `unknown parameter "fsType"`},
 		{small, map[string]string{"pool": "fast", placement.FSTypeParameter: "vfat"}, "unsupported filesystem"},
+		{small + ", accessModes: [ReadOnlyMany]", fast, "ReadOnlyMany needs a data source"},
+		{small + ", accessModes: [ReadOnlyMany], volumeMode: Block, dataSource: {kind: PersistentVolumeClaim, name: a}", fast, "cannot be ReadOnlyMany"},
 		{small + ", accessModes: [ReadWriteMany]", fast, "ReadWriteMany is not supported"},
 		{small + ", dataSource: {kind: PersistentVolumeClaim, name: other}", fast, "ext4 <nil>"},
 		{small + ", dataSource: {kind: PersistentVolumeClaim, name: later}", fast, "is not ready"},

@@ -190,4 +190,8 @@ func TestASnapshotClassIsMadeOnceTheClusterServesItsKind(t *testing.T) {
 			t.Errorf("with %s, whether the class is made should be %v: %v", served, want, err)
 		}
 	}
+	out, err := helm(t, values, "template", "--api-versions=snapshot.storage.k8s.io/v1,groupsnapshot.storage.k8s.io/v1")
+	if err != nil || strings.Count(out, class) != 2 || !strings.Contains(out, "\nkind: VolumeGroupSnapshotClass") {
+		t.Errorf("where groups are served too, they have no class: %v", err)
+	}
 }

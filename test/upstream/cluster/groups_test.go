@@ -166,3 +166,26 @@ func aPolicyTakesAndDeletesSnapshotsAndShowsFailures(s *scene) {
 	s.deleteSnapshot("mine")
 	s.wantNoImages(s.a, "snapshot-*")
 }
+
+func snapshotsWorkWithoutTheCRDsOfGroups(s *scene) {
+	s.startSnapshots()()
+	for _, resource := range []string{"volumegroupsnapshots", "volumegroupsnapshotcontents", "volumegroupsnapshotclasses"} {
+		s.check(s.admin.RESTClient().Delete().AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", resource+".groupsnapshot.storage.k8s.io").Do(s.ctx).Error())
+		s.eventually(func() error {
+			if err := s.groups("GET", resource).Do(s.ctx).Error(); !apierrors.IsNotFound(err) {
+				return fmt.Errorf("%s are still served: %w", resource, err)
+			}
+			return nil
+		})
+	}
+	// The snapshot controller is then the cluster's own.
+	s.sidecar("snapshot-controller", "--feature-gates=CSIVolumeGroupSnapshot=false")
+	s.sidecar("csi-snapshotter", "--csi-address="+s.leader.socket, "--extra-create-metadata")
+	s.filePool("32Mi", s.a)
+	s.claim("data", "16Mi", marked(s.a))
+	s.bound("data")
+	s.snapshot("single", "data")
+	s.taken("single")
+	s.deleteSnapshot("single")
+	s.wantNoImages(s.a, "snapshot-*")
+}

@@ -20,6 +20,10 @@ func (s *scene) startSnapshots() (stop func()) {
 		return s.admin.RESTClient().Post().AbsPath("/apis", snapshot.APIVersion, "volumesnapshotclasses").
 			SetHeader("Content-Type", "application/json").Body([]byte(class)).Do(s.ctx).Error()
 	})
+	// The programs look for the CRDs of groups only as they start.
+	for _, resource := range []string{"volumegroupsnapshots", "volumegroupsnapshotcontents", "volumegroupsnapshotclasses"} {
+		s.eventually(func() error { return s.groups("GET", resource).Do(s.ctx).Error() })
+	}
 	return s.runSnapshots()
 }
 
