@@ -161,6 +161,7 @@ func (n *Node) startGroup(members []*snapshot.VolumeSnapshot, requests []model.S
 	go func() {
 		defer n.wake()
 		defer close(done)
+		defer abandon()
 		_, err := n.agent.Volumes.SnapshotTogether(ctx, requests, nil, nil)
 		for _, call := range calls {
 			call.err = err

@@ -22,40 +22,45 @@ func (n *Node) runSnapshotPolicies(ctx context.Context, now time.Time, due *time
 		return nil
 	}
 	for _, policy := range store.List[*v1alpha1.SnapshotPolicy](n.store.Snapshot()) {
-		objects := n.store.Snapshot()
-		plan := n.policySnapshots(objects).Plan(policy, now)
+		plan := n.policySnapshots(n.store.Snapshot()).Plan(policy, now)
 		if !plan.Next.IsZero() && plan.Next.Before(*due) {
 			*due = plan.Next
 		}
-		next, begun := *policy, store.Items{}
-		next.Status = plan.Status
-		for _, s := range plan.Create {
-			if failure := checkScheduled(s, objects); failure != nil {
-				next.Status = schedule.Failing(policy, now, failure)
-			} else {
-				begun = append(begun, stamp(s))
-			}
-		}
-		failure := n.store.Edit(func(objects store.Objects) {
-			if !equality.Semantic.DeepEqual(policy.Status, next.Status) {
-				objects.Put(&next)
-			}
-			for _, s := range plan.Delete {
-				markForErasure(objects, s)
-			}
-			objects.Put(begun...)
-		})
-		if err = errors.Join(err, failure); failure != nil {
-			continue
-		}
-		if trouble := schedule.Trouble(next.Status); trouble != "" && trouble != schedule.Trouble(policy.Status) {
-			n.log.Warn("scheduled snapshots are failing", "policy", policy.Name, "error", trouble)
-		}
-		for _, key := range begun.Keys() {
-			_ = n.newCopier(objects).make(ctx, key) // A failure is stored in the snapshot.
-		}
+		err = errors.Join(err, n.carryOut(ctx, policy, plan, now))
 	}
 	return err
+}
+
+// carryOut stores a plan in one commit, and begins its snapshots.
+func (n *Node) carryOut(ctx context.Context, policy *v1alpha1.SnapshotPolicy, plan schedule.SnapshotPlan, now time.Time) error {
+	next, begun := *policy, store.Items{}
+	next.Status = plan.Status
+	for _, s := range plan.Create {
+		if failure := checkScheduled(s, n.store.Snapshot()); failure != nil {
+			next.Status = schedule.Failing(policy, now, failure)
+		} else {
+			begun = append(begun, stamp(s))
+		}
+	}
+	if err := n.store.Edit(func(objects store.Objects) {
+		if !equality.Semantic.DeepEqual(policy.Status, next.Status) {
+			objects.Put(&next)
+		}
+		for _, s := range plan.Delete {
+			markForErasure(objects, s)
+		}
+		objects.Put(begun...)
+	}); err != nil {
+		return err
+	}
+	if trouble := schedule.Trouble(next.Status); trouble != "" && trouble != schedule.Trouble(policy.Status) {
+		n.log.Warn("scheduled snapshots are failing", "policy", policy.Name, "error", trouble)
+	}
+	c := n.newCopier(n.store.Snapshot())
+	for _, key := range begun.Keys() {
+		_ = c.make(ctx, key) // A failure is stored in the snapshot.
+	}
+	return nil
 }
 
 func (n *Node) policySnapshots(objects store.Objects) schedule.Snapshots {

@@ -59,6 +59,7 @@ func TestCluster(t *testing.T) {
 		restoresHoldUpNothingAndStayCancelled,
 		aSnapshotReturnsByNameAfterLostObjects,
 		aSnapshotFollowsAContentThatIsRebound,
+		snapshotsWorkWithoutTheCRDsOfGroups,
 		aGroupIsTakenAtOneMomentOrRefusedForGood,
 		aPolicyTakesAndDeletesSnapshotsAndShowsFailures,
 		aReboundVolumeReturnsToItsSecondClaim,
