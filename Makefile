@@ -16,8 +16,8 @@ RUN_NEEDS := containerd=containerd crun=crun catatonit=catatonit mkfs.ext4=e2fsp
 	$(or $(wildcard /opt/cni/bin/bridge /usr/libexec/cni/bridge),/usr/lib/cni/bridge)=containernetworking-plugins \
 	iptables=iptables busybox=busybox-static bindfs=bindfs
 TEST_NEEDS := pgrep=procps ip=iproute2 mmdebstrap=mmdebstrap mkfs.xfs=xfsprogs mkfs.btrfs=btrfs-progs \
-	lvm=lvm2 mdadm=mdadm cryptsetup=cryptsetup-bin sfdisk=fdisk sgdisk=gdisk smartctl=smartmontools
-BENCH_NEEDS := rsync=rsync ssh=openssh-client
+	lvm=lvm2 mdadm=mdadm cryptsetup=cryptsetup-bin sfdisk=fdisk sgdisk=gdisk smartctl=smartmontools ssh=openssh-client
+BENCH_NEEDS := rsync=rsync
 RACE_NEEDS := gcc=gcc /usr/include/stdio.h=libc6-dev
 
 # The race detector needs cgo, which the product does without. It would also sleep for a second at each exit.
@@ -58,7 +58,7 @@ test: test-deps bin/berth-race
 test-contention: test-deps
 	go -C test/upstream test -count=1 -timeout 60m -v ./joined -run TestJoined/jobsRace -args -jobs=300 -disks=30
 
-bench: test-deps bench-packages bin/tools/openssh
+bench: test-deps bench-packages
 	@go run ./test/bench/all $(BENCH)
 
 soak: test-deps

@@ -2,7 +2,7 @@
 # Debian's packages, and kept under bin/.
 
 TOOLS := etcd kube-apiserver containerd2/containerd kube-controller-manager kube-scheduler kubectl csi-provisioner csi-resizer csi-snapshotter snapshot-controller helm nfpm promtool \
-	generic-device-plugin spiffe-csi-driver csi-node-driver-registrar
+	generic-device-plugin spiffe-csi-driver csi-node-driver-registrar restic openssh gofakes3
 
 test-deps: test-packages build image bin/berth-scheduler bin/example.tar bin/postgres.tar bin/fuse.tar $(addprefix bin/tools/,$(TOOLS))
 
@@ -52,8 +52,13 @@ bin/tools/promtool:
 	mv $@.tmp/usr/bin/promtool $@
 	rm -r $@.tmp
 
+# The image's. Debian 12 has one that is too old.
+bin/tools/restic: bin/image-tree.tar
+	mkdir -p $(@D)
+	tar -xmf $< -C $(@D) --strip-components=3 ./usr/bin/restic
+
 # Only unpacked too, with the library that ssh does not bring.
-bin/tools/openssh: | bench-packages
+bin/tools/openssh: | test-packages
 	mkdir -p $@.tmp
 	cd $@.tmp && apt-get download openssh-server libwrap0 && for deb in *.deb; do dpkg-deb -x $$deb . && rm $$deb; done
 	mv $@.tmp $@

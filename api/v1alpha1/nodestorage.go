@@ -69,6 +69,11 @@ type NodeStorageSpec struct {
 	// +listType=map
 	// +listMapKey=id
 	Standbys []StandbyOrder `json:"standbys,omitempty"`
+	// Backups are the node's work on backups and restores. The controller writes it.
+	//
+	// +listType=map
+	// +listMapKey=id
+	Backups []BackupOrder `json:"backups,omitempty"`
 }
 
 // ContestedDisk is a disk that several nodes can reach.
@@ -128,6 +133,9 @@ type NodeStorageStatus struct {
 	Transfers []TransferStatus `json:"transfers,omitempty"`
 	// Standbys answers the orders in the spec.
 	Standbys []StandbyStatus `json:"standbys,omitempty"`
+	// Backups answers the orders in the spec, whose credentials are encrypted to AgentKey. That is new at each start of the agent.
+	Backups  []BackupReport `json:"backups,omitempty"`
+	AgentKey []byte         `json:"agentKey,omitempty"`
 	// Jobs are the node's long work, as "berth jobs" shows it. Their progress is brought up to date every few seconds.
 	Jobs []JobStatus `json:"jobs,omitempty"`
 	// Owners is the agent's record of who has each whole disk, from which it

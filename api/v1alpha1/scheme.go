@@ -16,7 +16,7 @@ const (
 // AddToScheme registers this API's kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion, &Pool{}, &PoolList{}, &NodeStorage{}, &NodeStorageList{}, &Volume{}, &VolumeList{}, &VolumeMove{}, &VolumeMoveList{})
-	scheme.AddKnownTypes(GroupVersion, &SnapshotPolicy{}, &SnapshotPolicyList{})
+	scheme.AddKnownTypes(GroupVersion, &SnapshotPolicy{}, &SnapshotPolicyList{}, &BackupPolicy{}, &BackupPolicyList{}, &Backup{}, &BackupList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

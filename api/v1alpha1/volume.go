@@ -71,7 +71,9 @@ type VolumeSpec struct {
 	// Encrypted puts LUKS beneath the filesystem or raw device.
 	Encrypted bool     `json:"encrypted,omitempty"`
 	Limits    IOLimits `json:"limits,omitzero,omitempty"`
-	// Source is the Volume that it starts as a copy of. SourceNode is set if that was on another node.
+	// SectorBytes is the sector size that the content of a raw or encrypted backup counts in.
+	SectorBytes int32 `json:"sectorBytes,omitempty"`
+	// Source is the Volume that it starts as a copy of, or backup:POLICY:ID:CLAIM. SourceNode is set if that was on another node.
 	Source     string `json:"source,omitempty"`
 	SourceNode string `json:"sourceNode,omitempty"`
 	// Epoch counts the times that it has moved. A node's copy with an earlier one is not the volume.

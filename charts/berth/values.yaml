@@ -52,6 +52,12 @@ drainWebhook: false
 #     default: false
 snapshotClasses: []
 
+backups:
+  # The Secrets in berth's namespace that BackupPolicies name. The controller can read no others.
+  secrets: [berth-backup]
+  # Lets the controller run commands in any pod, which a BackupPolicy's hooks need.
+  hooks: false
+
 # How many containers of a node may have berth.io/fuse at once. 0 offers it to none.
 fuse: 5000
 # Mount FUSE filesystems for those containers, so that they need no privilege.

@@ -95,7 +95,7 @@ func (a *app) commands(program string) *cobra.Command {
 		a.disksCommand(), a.diskCommand(), a.whoCommand(),
 		a.controllerCommand(), a.whyCommand(), a.forgetCommand(), a.evacuateCommand(),
 		a.applyCommand(), a.deleteCommand(), a.podsCommand(), a.logsCommand(), a.execCommand(),
-		a.volumesCommand(), a.volumeCommand(), a.jobsCommand(), a.checkCommand(), a.doctorCommand(), a.versionCommand(), a.keepLogsCommand(),
+		a.volumesCommand(), a.volumeCommand(), a.backupCommand(), a.jobsCommand(), a.checkCommand(), a.doctorCommand(), a.versionCommand(), a.keepLogsCommand(),
 	)
 	root.AddCommand(a.copyAdoptedCommand())
 	return root

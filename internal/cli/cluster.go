@@ -153,7 +153,11 @@ func (a *app) volumesOfCluster(cmd *cobra.Command, output *format) {
 		if err != nil {
 			return err
 		}
-		return a.listVolumes(*output, slices.DeleteFunc(volumes, func(v model.Volume) bool { return *node != "" && v.Node != *node }), true)
+		backups, err := client.Backups.List(ctx)
+		if err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) {
+			return err
+		}
+		return a.listVolumes(*output, slices.DeleteFunc(withBackups(volumes, backups), func(v model.Volume) bool { return *node != "" && v.Node != *node }), true)
 	})
 }
 

@@ -55,6 +55,8 @@ func deletables() []deletable {
 		{groupKind, []string{"volumegroupsnapshot", "vgs"}, true},
 		{"VolumeGroupSnapshotClass", []string{"volumegroupsnapshotclass", "vgsclass", "volumegroupsnapshotclasses"}, false},
 		{"SnapshotPolicy", []string{"snapshotpolicy", "snapshotpolicies"}, false},
+		{"BackupPolicy", []string{"backuppolicy", "backuppolicies"}, false},
+		{"Backup", []string{"backup"}, true},
 		{"StorageClass", []string{"storageclass", "sc", "storageclasses"}, false},
 		{"Pool", []string{"pool"}, false},
 		{"ResourceClaim", []string{"resourceclaim"}, true},

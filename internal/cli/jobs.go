@@ -70,7 +70,7 @@ func ifKnown[T ~int64](figure T, text string) string {
 func (a *app) cancelJobCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cancel ID",
-		Short: "End a snapshot, clone, restore, move or drain",
+		Short: "End a snapshot, clone, backup, restore, move or drain",
 		Long: `End a job that can safely end, and wait until it has. A cancelled snapshot, clone
 or restore gives its space back and stays cancelled: to try again, apply it again on
 one machine, or in a cluster delete its VolumeSnapshot or claim and create it again.

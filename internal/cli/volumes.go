@@ -4,15 +4,20 @@ import (
 	"cmp"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/backup"
 	"berth.io/berth/internal/node/agent"
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone"
 	"berth.io/berth/internal/standalone/routes"
+	"berth.io/berth/internal/standalone/store"
 )
 
 func (a *app) volumesCommand() *cobra.Command {
@@ -27,7 +32,7 @@ func (a *app) volumesCommand() *cobra.Command {
 		for _, failure := range standalone.FailedCopies(state.Objects) {
 			a.notify(failure.Error())
 		}
-		return a.listVolumes(*output, volumes, false)
+		return a.listVolumes(*output, withBackups(volumes, store.List[*v1alpha1.Backup](state.Objects.Objects())), false)
 	}
 	a.volumesOfCluster(cmd, output)
 	return cmd
@@ -43,6 +48,7 @@ func (a *app) listVolumes(output format, volumes []model.Volume, manyNodes bool)
 		c{title: "USED", cell: usedBytes},
 		c{title: "TYPE", cell: volumeType},
 		c{title: "STATE", cell: func(v model.Volume) string { return string(v.State) }},
+		c{title: "BACKUP", cell: backupAge, wide: !slices.ContainsFunc(volumes, func(v model.Volume) bool { return !v.LastBackup.IsZero() })},
 		c{title: "ROLE", cell: func(v model.Volume) string { return string(v.Role) }, wide: plain},
 		c{title: "VOLUME", cell: func(v model.Volume) string { return v.Name }},
 		c{title: "NODE", cell: func(v model.Volume) string { return v.Node }, wide: !manyNodes},
@@ -51,6 +57,22 @@ func (a *app) listVolumes(output format, volumes []model.Volume, manyNodes bool)
 		c{title: "DISK", cell: func(v model.Volume) string { return v.Disk }, wide: true},
 		c{title: "REASON", cell: volumeReason, wide: plain},
 	)
+}
+
+// withBackups notes in volumes when each was last backed up.
+func withBackups(volumes []model.Volume, backups []*v1alpha1.Backup) []model.Volume {
+	last := backup.LastBackups(backups)
+	for i, v := range volumes {
+		volumes[i].LastBackup = last[v.Name]
+	}
+	return volumes
+}
+
+func backupAge(v model.Volume) string {
+	if v.LastBackup.IsZero() {
+		return ""
+	}
+	return duration.HumanDuration(time.Since(v.LastBackup))
 }
 
 func volumeReason(v model.Volume) string {
@@ -67,7 +89,9 @@ func volumeType(v model.Volume) string {
 	if v.Encrypted {
 		text += "+luks"
 	}
-	if v.IsSnapshot() {
+	if v.Temporary() {
+		text += "-temporary"
+	} else if v.IsSnapshot() {
 		text += "-snapshot"
 	}
 	return text

@@ -62,12 +62,16 @@ type Client struct {
 	AccessReviews     Resource[*authorizationv1.SubjectAccessReview]
 	Webhooks          Resource[*registrationv1.ValidatingWebhookConfiguration]
 
+	Namespaces       Resource[*corev1.Namespace]
+	Backups          Resource[*v1alpha1.Backup]
+	BackupPolicies   Resource[*v1alpha1.BackupPolicy]
 	SnapshotPolicies Resource[*v1alpha1.SnapshotPolicy]
 	// GroupSnapshotContents cannot be listed, and are NotFound in a cluster that lacks their CRD.
 	GroupSnapshotContents Resource[*snapshot.VolumeGroupSnapshotContent]
 
 	tokens Resource[*authenticationv1.TokenRequest]
 	scheme *runtime.Scheme
+	config *rest.Config
 }
 
 // Load reads a kubeconfig file. With no path it looks where kubectl does, and
@@ -157,6 +161,8 @@ func New(config *rest.Config) (*Client, error) {
 		tokens:            resource[authenticationv1.TokenRequest](core, "serviceaccounts"),
 		scheme:            scheme,
 	}
+	client.Namespaces, client.config = resource[corev1.Namespace](core, "namespaces"), config
+	client.Backups, client.BackupPolicies = resource[v1alpha1.Backup](berth, v1alpha1.BackupResource), resource[v1alpha1.BackupPolicy](berth, v1alpha1.BackupPolicyResource)
 	client.SnapshotPolicies = resource[v1alpha1.SnapshotPolicy](berth, v1alpha1.SnapshotPolicyResource)
 	client.GroupSnapshotContents = resource[snapshot.VolumeGroupSnapshotContent](group(snapshot.GroupAPIGroupVersion(), runtime.ContentTypeJSON), "volumegroupsnapshotcontents")
 	return client, err

@@ -28,7 +28,7 @@ import (
 func ObjectFor(d placement.Demand, node *v1alpha1.NodeStorage) *v1alpha1.Volume {
 	v := &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: d.Name}, Spec: v1alpha1.VolumeSpec{
 		Node: node.Name, Pool: d.Pool, Bytes: d.Bytes, LimitBytes: d.LimitBytes, FSType: d.FSType,
-		Class: d.Class, Spread: d.Spread, Encrypted: d.Encrypted, Limits: d.Limits, Source: d.Source,
+		Class: d.Class, Spread: d.Spread, Encrypted: d.Encrypted, Limits: d.Limits, Source: d.Source, SectorBytes: int32(d.SectorBytes),
 	}}
 	if d.Snapshot {
 		v.Spec.Snapshot = &v1alpha1.SnapshotObject{Namespace: d.ClaimNamespace, Name: d.ClaimName}
@@ -49,7 +49,7 @@ func DemandOf(v *v1alpha1.Volume) placement.Demand {
 	d := placement.Demand{
 		Name: v.Name, ClaimNamespace: v.Spec.ClaimNamespace, ClaimName: v.Spec.ClaimName, Class: v.Spec.Class,
 		Pool: v.Spec.Pool, Bytes: v.Spec.Bytes, LimitBytes: v.Spec.LimitBytes, FSType: v.Spec.FSType, Spread: v.Spec.Spread,
-		Encrypted: v.Spec.Encrypted, Limits: v.Spec.Limits, Source: v.Spec.Source,
+		Encrypted: v.Spec.Encrypted, Limits: v.Spec.Limits, Source: v.Spec.Source, SectorBytes: uint32(v.Spec.SectorBytes),
 	}
 	if s := v.Spec.Snapshot; s != nil {
 		d.Snapshot, d.ClaimNamespace, d.ClaimName = true, s.Namespace, s.Name

@@ -9,10 +9,12 @@ type JobKind string
 
 // The kinds of job.
 const (
-	// JobSnapshot, JobClone and JobRestore copy a volume or a snapshot.
+	// JobSnapshot, JobClone and JobRestore copy a volume, a snapshot or a backup.
 	JobSnapshot JobKind = "Snapshot"
 	JobClone    JobKind = "Clone"
 	JobRestore  JobKind = "Restore"
+	// JobBackup stores a snapshot of a pod's claims in a repository.
+	JobBackup JobKind = "Backup"
 	// JobMove copies a volume to another pool or node, and JobSend to a new claim on another node.
 	JobMove JobKind = "Move"
 	JobSend JobKind = "Send"

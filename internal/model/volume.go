@@ -77,6 +77,8 @@ type Volume struct {
 	Transfer string `json:"transfer,omitempty"`
 	// Of is the volume that it is to become or once was, if it does not have that one's name.
 	Of string `json:"of,omitempty"`
+	// LastBackup is the moment that its newest backup shows. Only a listing has it.
+	LastBackup time.Time `json:"lastBackup,omitzero"`
 	// Standby is set only in a cluster's listing.
 	Standby StandbyState `json:"standby,omitzero"`
 
@@ -103,6 +105,12 @@ type Volume struct {
 // IsSnapshot says whether it is only kept to restore from.
 func (v Volume) IsSnapshot() bool { return !v.SnapshotTime.IsZero() }
 
+// temporaryClass marks a temporary snapshot in its record and its label. No StorageClass can have that name.
+const temporaryClass = "berth.io/temporary"
+
+// Temporary says whether it is a snapshot that only the running agent needs, such as to read a backup from.
+func (v Volume) Temporary() bool { return v.IsSnapshot() && v.Class == temporaryClass }
+
 // Origin returns what placing a copy of it takes.
 func (v Volume) Origin() placement.Origin {
 	return placement.Origin{Name: v.Name, Node: v.Node, Pool: v.Pool, SizeBytes: v.SizeBytes, FSType: v.FSType, Encrypted: v.Encrypted, UnitBytes: v.UnitBytes}
@@ -126,12 +134,16 @@ type SnapshotRequest struct {
 	Pool string
 	// ObjectNamespace and ObjectName are the VolumeSnapshot's.
 	ObjectNamespace, ObjectName string
+	// Temporary says that no object is to have it, and that the next start erases it.
+	Temporary bool
 }
 
 // Demand returns what the snapshot needs, if its source is origin.
 func (r SnapshotRequest) Demand(origin placement.Origin) placement.Demand {
 	d := placement.SnapshotOf(origin, r.Name, r.Pool)
-	d.ClaimNamespace, d.ClaimName = r.ObjectNamespace, r.ObjectName
+	if d.ClaimNamespace, d.ClaimName = r.ObjectNamespace, r.ObjectName; r.Temporary {
+		d.Class = temporaryClass
+	}
 	return d
 }
 

@@ -110,15 +110,16 @@ func mergeAll(items store.Items, stored store.Objects) (outcomes []routes.Outcom
 // them, and then applies the rest to the store as it is by then. It corrects outcomes to match.
 func (n *Node) storeWithCopies(ctx context.Context, items, changed store.Items, outcomes []routes.Outcome) error {
 	all := n.store.Snapshot().With(changed...)
+	first := func(key manifest.Key) bool { return holdsData(key.Kind) || opensBackups(key, all) }
 	var data, rest store.Items
 	for _, object := range items {
-		if key := manifest.KeyOf(object); holdsData(key.Kind) {
+		if key := manifest.KeyOf(object); first(key) {
 			data = append(data, all.At(key))
 		} else {
 			rest = append(rest, object)
 		}
 	}
-	changedData := slices.DeleteFunc(slices.Clone(changed), func(object manifest.Object) bool { return !holdsData(manifest.KeyOf(object).Kind) })
+	changedData := slices.DeleteFunc(slices.Clone(changed), func(object manifest.Object) bool { return !first(manifest.KeyOf(object)) })
 	if err := n.storeBound(ctx, changedData, all); err != nil {
 		return err
 	}
@@ -212,6 +213,14 @@ func merge(old, next manifest.Object) (manifest.Object, string) {
 		next.Status = old.(*snapshot.VolumeGroupSnapshot).Status
 	case *v1alpha1.SnapshotPolicy:
 		next.Status = old.(*v1alpha1.SnapshotPolicy).Status
+	case *v1alpha1.BackupPolicy:
+		next.Status = old.(*v1alpha1.BackupPolicy).Status
+	case *v1alpha1.Backup:
+		was := old.(*v1alpha1.Backup)
+		if was.Spec.ID != "" && was.Status.Phase == v1alpha1.BackupFailed { // It is looked for again.
+			return stamp(next), replaced
+		}
+		next.Status = was.Status
 	}
 	next.SetUID(old.GetUID())
 	next.SetCreationTimestamp(old.GetCreationTimestamp())
@@ -246,6 +255,10 @@ func stamp[T manifest.Object](object T) T {
 		object.Status = snapshot.GroupStatus{}
 	case *v1alpha1.SnapshotPolicy:
 		object.Status = v1alpha1.SnapshotPolicyStatus{}
+	case *v1alpha1.BackupPolicy:
+		object.Status = v1alpha1.BackupPolicyStatus{}
+	case *v1alpha1.Backup:
+		object.Status = v1alpha1.BackupStatus{}
 	case *resourceapi.ResourceClaim:
 		object.Status = resourceapi.ResourceClaimStatus{}
 	case *batchv1.Job:

@@ -186,7 +186,7 @@ func (n *Node) create(ctx context.Context, claim *corev1.PersistentVolumeClaim, 
 		n.log.Info(fmt.Sprintf("preparing %s of pool %q", units.Bytes(demand.Size()), demand.Pool), "claim", demand.ClaimNamespace+"/"+demand.ClaimName)
 	}
 	if volume.State != model.VolumeReady && demand.Source != "" {
-		return volume, n.startCopy(claim, func(ctx context.Context) (model.Volume, error) { return n.agent.Volumes.Create(ctx, demand) })
+		return volume, n.startCopy(claim, func(ctx context.Context) (model.Volume, error) { return n.agent.Backups.Create(ctx, demand) })
 	}
 	volume, err := n.agent.Volumes.Create(ctx, demand)
 	n.failures.note(demand.Name, err)

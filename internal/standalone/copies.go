@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/placement"
@@ -96,6 +97,9 @@ func FailedCopies(objects store.Items) (failures []error) {
 }
 
 func sourceKey(source placement.DataSource) manifest.Key {
+	if source.Backup {
+		return store.KeyFor[*v1alpha1.Backup](source.Namespace, source.Name)
+	}
 	if source.Snapshot {
 		return store.KeyFor[*snapshot.VolumeSnapshot](source.Namespace, source.Name)
 	}
@@ -237,7 +241,7 @@ func (c *copier) copy(ctx context.Context, object manifest.Object) error {
 		if err := cmp.Or(ctx.Err(), c.life.Err(), c.dropReservation(ctx, object)); err != nil {
 			return err
 		}
-		if err := c.make(ctx, copySource(object)); err != nil {
+		if err := cmp.Or(c.make(ctx, copySource(object)), c.awaitSource(object)); err != nil {
 			return err
 		}
 		for _, fellow := range fellows(object, c.store.Snapshot()) {

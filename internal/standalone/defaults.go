@@ -18,8 +18,8 @@ import (
 	"berth.io/berth/internal/standalone/store"
 )
 
-// defaultName is that of the Pool and the StorageClass which exist unasked.
-const defaultName = "default"
+// DefaultName is that of the Pool and the StorageClass which exist unasked.
+const DefaultName = "default"
 
 const defaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
 
@@ -60,12 +60,12 @@ func (m Machine) withDefaults(objects store.Objects) store.Objects {
 	for _, object := range (store.Items{
 		&v1alpha1.Pool{
 			TypeMeta:   metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Pool"},
-			ObjectMeta: metav1.ObjectMeta{Name: defaultName},
+			ObjectMeta: metav1.ObjectMeta{Name: DefaultName},
 			Spec:       v1alpha1.PoolSpec{File: &v1alpha1.FilePool{Directory: filepath.Join(m.Root, "pool")}},
 		},
 		&storagev1.StorageClass{
-			ObjectMeta:  metav1.ObjectMeta{Name: defaultName},
-			Provisioner: v1alpha1.CSIDriverName, Parameters: map[string]string{v1alpha1.PoolParameter: defaultName},
+			ObjectMeta:  metav1.ObjectMeta{Name: DefaultName},
+			Provisioner: v1alpha1.CSIDriverName, Parameters: map[string]string{v1alpha1.PoolParameter: DefaultName},
 			VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer), AllowVolumeExpansion: new(true),
 		},
 	}) {
@@ -90,10 +90,10 @@ func (m Machine) pools(objects store.Objects) (pools []v1alpha1.Pool) {
 			pools = append(pools, *pool)
 		}
 	}
-	if _, own := store.Get[*v1alpha1.Pool](objects, "", defaultName); !own && slices.ContainsFunc(pools, func(p v1alpha1.Pool) bool {
-		return p.Name != defaultName && p.Spec.File != nil && filepath.Clean(p.Spec.File.Directory) == filepath.Join(m.Root, "pool")
+	if _, own := store.Get[*v1alpha1.Pool](objects, "", DefaultName); !own && slices.ContainsFunc(pools, func(p v1alpha1.Pool) bool {
+		return p.Name != DefaultName && p.Spec.File != nil && filepath.Clean(p.Spec.File.Directory) == filepath.Join(m.Root, "pool")
 	}) {
-		pools = slices.DeleteFunc(pools, func(p v1alpha1.Pool) bool { return p.Name == defaultName })
+		pools = slices.DeleteFunc(pools, func(p v1alpha1.Pool) bool { return p.Name == DefaultName })
 	}
 	return pools
 }
@@ -103,7 +103,7 @@ func (m Machine) pools(objects store.Objects) (pools []v1alpha1.Pool) {
 func (m Machine) classOf(claim *corev1.PersistentVolumeClaim, objects store.Objects) (*storagev1.StorageClass, error) {
 	name := ptr.Deref(claim.Spec.StorageClassName, "")
 	if name == "" {
-		name = defaultName
+		name = DefaultName
 		for _, class := range store.List[*storagev1.StorageClass](objects) {
 			if class.Annotations[defaultClassAnnotation] == "true" {
 				name = class.Name

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -26,6 +27,7 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/node/agent"
+	"berth.io/berth/internal/node/director"
 	"berth.io/berth/internal/node/supervisor"
 	"berth.io/berth/internal/standalone/sendpod"
 	"berth.io/berth/internal/standalone/services"
@@ -37,7 +39,7 @@ import (
 // Config says how to run a node.
 type Config struct {
 	Machine
-	// Agent's Root, NodeID, OnChange, Pauses and Log are set by Open. Its KubeletDir
+	// Agent's Root, NodeID, OnChange, OnBackup, Metrics, Pauses and Log are set by Open. Its KubeletDir
 	// defaults to one under the root.
 	Agent    agent.Config
 	Runtime  supervisor.Runtime
@@ -55,13 +57,14 @@ type Config struct {
 // Node is one machine's stand-in for a cluster.
 type Node struct {
 	Machine
-	config  Config
-	log     *slog.Logger
-	store   *store.Store
-	cluster *cluster
-	agent   *agent.Agent
-	closers []io.Closer
-	dormant []*corev1.Pod
+	config   Config
+	log      *slog.Logger
+	store    *store.Store
+	cluster  *cluster
+	agent    *agent.Agent
+	director *director.Director
+	closers  []io.Closer
+	dormant  []*corev1.Pod
 	// services is nil unless pods are on berth's own bridge.
 	services *services.Services
 
@@ -116,7 +119,7 @@ func taken(root string) error {
 // is durable.ErrLocked.
 func Open(ctx context.Context, config Config) (*Node, error) {
 	n := &Node{
-		Machine: config.Machine, config: config, log: config.Log, failures: failures{},
+		Machine: config.Machine, config: config, log: config.Log, director: director.New(config.Log), failures: failures{},
 		life: context.WithoutCancel(ctx), copies: map[manifest.Key]*copyCall{}, applying: map[manifest.Key]int{},
 		updates: make(chan kubelet.PodUpdate), woken: make(chan struct{}, 1), kubeletGone: make(chan struct{}),
 	}
@@ -158,6 +161,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return append(leaving, store.List[*corev1.Pod](n.store.Snapshot())...), nil
 	}
 	settings.DRA = dra.Options{Objects: n.cluster, Unfenced: n.config.Runtime.Unfenced(ctx, n.Root)}
+	settings.OnBackup, settings.Metrics = n.director.Wake, []prometheus.Collector{n.director}
 	settings.OnChange, settings.Pauses = n.wake, n.cluster.pauses
 	if n.agent, err = agent.Open(ctx, *settings); err != nil {
 		return err

@@ -38,6 +38,7 @@ func (n *Node) routes() http.Handler {
 		return r.RollbackSummary, err
 	})
 	routes.Rollback.Handle(mux, n.rollBack)
+	routes.RunBackup.Handle(mux, n.runBackup)
 	routes.EraseVolume.Handle(mux, n.EraseVolume)
 	return mux
 }

@@ -86,6 +86,7 @@ func (n *Node) serve(ctx context.Context, body func(context.Context) error) erro
 	n.life = ctx
 	n.changing.Unlock()
 	parts.Go(func() error { n.keepReconciling(ctx); return nil })
+	parts.Go(func() error { n.directBackups(ctx); return nil })
 	parts.Go(func() error { n.maintainRoot(ctx); return nil })
 	parts.Go(func() error { return socket.Serve(ctx, listener, n.routes()) })
 	if !n.config.Transient {

@@ -10,7 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/backup"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/model/snapshot"
@@ -45,6 +47,8 @@ func (find volumeFinder) sources(objects store.Objects) placement.Sources {
 		var name string
 		object := objects.At(sourceKey(source))
 		switch object := object.(type) {
+		case *v1alpha1.Backup:
+			return backup.Origin(object, source)
 		case *snapshot.VolumeSnapshot:
 			name = object.Status.BoundVolumeSnapshotContentName
 		case *corev1.PersistentVolumeClaim:

@@ -11,8 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/backup"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/model/snapshot"
@@ -32,7 +34,7 @@ func findUnclaimed(volumes []model.Volume, objects store.Objects) unclaimed {
 	found, find := unclaimed{}, finderOf(volumes)
 	for _, v := range volumes {
 		switch holder := boundClaim(v.Name, objects); {
-		case v.State == model.VolumeDeleting || v.State == model.VolumeReserved && v.CopyOf != "":
+		case v.State == model.VolumeDeleting || v.State == model.VolumeReserved && v.CopyOf != "" || v.Temporary():
 		case v.Of != "":
 			// A move's copy stands in for a volume that is missing, so that its claim does not get an empty one.
 			if volume, missing := find(v.Of); (missing != nil || volume.Of != "") && !v.IsSnapshot() {
@@ -108,7 +110,7 @@ func (u unclaimed) forClaim(claim *corev1.PersistentVolumeClaim, objects store.O
 	if holder := boundClaim(v.Name, objects); holder != nil {
 		return nil, fmt.Errorf("volume %s is recorded for claim %q, and bound to claim %s/%s; berth check says more", v.Name, claim.Name, holder.Namespace, holder.Name)
 	}
-	if source, _ := placement.DataSourceOf(claim); source != nil && (released(v.Name, objects) || !mayBeCopyOf(*v, *source, find)) {
+	if source, _ := placement.DataSourceOf(claim); source != nil && (released(v.Name, objects) || !mayBeCopyOf(*v, *source, objects, find)) {
 		return nil, fmt.Errorf("claim %q has a data source, and volume %s is kept for a claim of that name; "+
 			"remove the data source to get it back, or run: berth delete volume %[2]s --yes", claim.Name, v.Name)
 	}
@@ -116,7 +118,11 @@ func (u unclaimed) forClaim(claim *corev1.PersistentVolumeClaim, objects store.O
 }
 
 // mayBeCopyOf gives a copy whose source has gone the benefit of the doubt.
-func mayBeCopyOf(v model.Volume, source placement.DataSource, find volumeFinder) bool {
+func mayBeCopyOf(v model.Volume, source placement.DataSource, objects store.Objects, find volumeFinder) bool {
+	if from, restored := backup.ParseSource(v.CopyOf); restored || source.Backup {
+		b, known := objects.At(sourceKey(source)).(*v1alpha1.Backup)
+		return restored && source.Backup && (!known || cmp.Or(b.Spec.ID, b.Status.ID) == from.ID)
+	}
 	origin, err := find(v.CopyOf)
 	return v.CopyOf != "" && (err != nil || ownerKey(origin) == sourceKey(source))
 }

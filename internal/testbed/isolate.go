@@ -80,7 +80,11 @@ func enter() (int, error) {
 	if err != nil {
 		return 1, err
 	}
-	cmd.Env = append(cmd.Env, "TMPDIR="+tmp, "GOTMPDIR="+tmp, logRacesTo(tmp))
+	path, err := offerRestic(tmp)
+	if err != nil {
+		return 1, err
+	}
+	cmd.Env = append(cmd.Env, "TMPDIR="+tmp, "GOTMPDIR="+tmp, path, logRacesTo(tmp))
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET,
 		Pdeathsig:  syscall.SIGKILL,

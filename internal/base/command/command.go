@@ -40,8 +40,13 @@ func Run(ctx context.Context, name string, args ...string) ([]byte, error) {
 type Call struct {
 	// Input is its standard input, which no other user can read, unlike its arguments.
 	Input []byte
-	// Env adds to this process's environment.
-	Env []string
+	// InputFile, if set, is that instead.
+	InputFile *os.File
+	// Env adds to this process's environment, or with OnlyEnv replaces it.
+	Env     []string
+	OnlyEnv bool
+	// Grace, if set, is how long it has after SIGINT when the context ends. Otherwise it is killed at once.
+	Grace time.Duration
 	// Output, if set, gets its standard output as it comes, and Run then returns none.
 	Output io.Writer
 }
@@ -54,12 +59,18 @@ func (c Call) Run(ctx context.Context, name string, args ...string) ([]byte, err
 	}
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Env = slices.Concat(os.Environ(), c.Env, []string{"LC_ALL=C"})
-	if len(c.Input) > 0 {
+	if cmd.Env = slices.Concat(c.Env, []string{"LC_ALL=C"}); !c.OnlyEnv {
+		cmd.Env = append(os.Environ(), cmd.Env...)
+	}
+	if c.InputFile != nil {
+		cmd.Stdin = c.InputFile
+	} else if len(c.Input) > 0 {
 		cmd.Stdin = bytes.NewReader(c.Input)
 	}
 	cmd.Stdout, cmd.Stderr = cmp.Or[io.Writer](c.Output, &stdout), &stderr
-	cmd.WaitDelay = time.Second
+	if cmd.WaitDelay = cmp.Or(c.Grace, time.Second); c.Grace > 0 {
+		cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	}
 	// An orphaned mkfs would go on writing beside the next process's recovery.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	// The kernel sends Pdeathsig when the parent thread ends, so this one is kept alive.

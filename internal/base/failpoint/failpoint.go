@@ -98,6 +98,10 @@ const (
 	RollbackUnlabelled Point = "rollback-unlabelled"
 	ExportCaptured     Point = "export-captured"
 
+	BackupCaptured Point = "backup-captured"
+	BackupStored   Point = "backup-stored"
+	RestoreWritten Point = "restore-written"
+
 	AllocateMarked     Point = "allocate-marked"
 	AllocateRecorded   Point = "allocate-recorded"
 	DeallocateRecorded Point = "deallocate-recorded"

@@ -14,6 +14,7 @@ import (
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/model/snapshot"
 )
@@ -61,7 +62,7 @@ func (c *controller) makeCaches() []kube.Follower {
 		},
 	})
 	c.pods = c.Client.Pods.Where("spec.nodeName", "").Cache(kube.CacheOptions[*corev1.Pod]{Trim: trimPod, Index: claimKeys, OnChange: c.podChanged})
-	c.claims = c.Client.Claims.Cache(kube.CacheOptions[*corev1.PersistentVolumeClaim]{OnChange: c.claimChanged})
+	c.claims = c.Client.Claims.Cache(kube.CacheOptions[*corev1.PersistentVolumeClaim]{Index: backupOf, OnChange: c.claimChanged})
 	c.persistent = c.Client.PersistentVolumes.Cache(kube.CacheOptions[*corev1.PersistentVolume]{
 		Trim:     func(pv *corev1.PersistentVolume) { pv.Annotations, pv.Spec.NodeAffinity = nil, nil },
 		Index:    func(pv *corev1.PersistentVolume) []string { return []string{inspect.Handle(pv)} },
@@ -83,6 +84,9 @@ func volumeKeys(v *v1alpha1.Volume) []string {
 	if v.Spec.Group != nil {
 		keys = append(keys, groupKey(v.Spec.Group))
 	}
+	if restoring(v) {
+		keys = append(keys, restoreKey)
+	}
 	if mover.Remote(v) {
 		keys = append(keys, mover.RemoteKey)
 	}
@@ -102,6 +106,7 @@ func (c *controller) storageChanged(old, current *v1alpha1.NodeStorage) {
 	c.capacityWork.AddAfter(id, capacityDelay)
 	c.disksChanged(old, current)
 	c.mover.StorageChanged(old, current)
+	c.backupsChanged(old, current)
 	if nodecapacity.Silence(old) != "" && nodecapacity.Silence(current) == "" {
 		c.hear(current.Status.NodeName)
 		c.livenessWork.Add(id)
@@ -121,6 +126,10 @@ func (c *controller) volumeChanged(old, current *v1alpha1.Volume) {
 	c.outstanding.note(v.Spec.Node, v.Name)
 	c.capacityWork.AddAfter(v.Spec.Node, capacityDelay)
 	c.mover.VolumeChanged(old, current)
+	if placement.Outside(v.Spec.Source) {
+		c.director.Wake()
+		c.restoreWork.Add(v.Spec.ClaimNamespace + "/" + v.Spec.ClaimName)
+	}
 	c.leftovers.Add(v.Name)
 	c.bindingWork.Add(v.Name)
 	if storage := c.storages.Get(v.Spec.Node); storage != nil && storage.Annotations[v1alpha1.HeirAnnotation] != v.Annotations[v1alpha1.HeirAnnotation] {
@@ -141,6 +150,9 @@ func (c *controller) nodeChanged(old, current *corev1.Node) {
 }
 
 func (c *controller) claimChanged(old, current *corev1.PersistentVolumeClaim) {
+	if c.director.Wake(); current != nil && backupOf(current) != nil {
+		c.restoreWork.Add(kube.Key(current))
+	}
 	if old != nil {
 		c.leftovers.Add(nodecapacity.VolumeName(old))
 	}

@@ -33,6 +33,8 @@ import (
 	"berth.io/berth/internal/cluster/mover"
 	"berth.io/berth/internal/driver/csi"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/node/director"
+	"berth.io/berth/internal/node/metrics"
 )
 
 // workers is how many keys of one kind are worked on at once.
@@ -45,7 +47,7 @@ type Config struct {
 	Namespace string
 	// Socket is where the provisioner finds the CSI controller service.
 	Socket string
-	// Listen is the TCP address of the liveness probe. Empty serves none.
+	// Listen is the TCP address of the liveness probe and the metrics. Empty serves none.
 	Listen string
 	// DrainWebhook is the TCP address of the webhook for evictions, which every replica serves. Empty serves none.
 	DrainWebhook string
@@ -65,12 +67,13 @@ type controller struct {
 	election *election
 	events   record.EventRecorder
 	mover    *mover.Mover
+	director *director.Director
 	// leading is set once this replica leads and its caches are full.
 	leading atomic.Bool
 	// term ends with the lead, and so do the caches. It is set before leading is.
 	term context.Context
 
-	leftovers, bindingWork, capacityWork, livenessWork, heirWork, diskWork, podWork kube.Queue
+	leftovers, bindingWork, capacityWork, livenessWork, heirWork, diskWork, restoreWork, podWork kube.Queue
 
 	nodeLocks  sync.Map // a node's ID to *sync.Mutex
 	deleting   sync.Map // the names of the volumes that calls are deleting
@@ -85,7 +88,7 @@ type controller struct {
 // ready, so the provisioner beside it waits too and needs no election of its own.
 func Run(ctx context.Context, config Config) (err error) {
 	config.Log = cmp.Or(config.Log, slog.Default())
-	c := &controller{Config: config, election: newElection(config), uncontestedSince: map[string]map[string]time.Time{}}
+	c := &controller{Config: config, election: newElection(config), director: director.New(config.Log), uncontestedSince: map[string]map[string]time.Time{}}
 	if config.Listen != "" {
 		probes, err := new(net.ListenConfig).Listen(ctx, "tcp", config.Listen)
 		if err != nil {
@@ -93,7 +96,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		}
 		// It answers for as long as stopping takes.
 		defer async.Start(context.WithoutCancel(ctx), func(ctx context.Context) {
-			_ = socket.Serve(ctx, probes, health(c.election, config.Socket)) // The probe shows a failure.
+			_ = socket.Serve(ctx, probes, health(c.election, config.Socket, metrics.Serve(config.Log, c.director))) // The probe shows a failure.
 		})()
 	}
 	ctx, stop := context.WithCancel(ctx)
@@ -168,6 +171,7 @@ func (c *controller) lead(ctx context.Context) {
 		*loop.queue = kube.NewQueue(loop.subject)
 	}
 	c.term, c.events = ctx, c.Client.Recorder(ctx, corev1.EventSource{Component: v1alpha1.CSIDriverName})
+	c.restoreWork = kube.NewQueue("claim")
 	c.mover = mover.New(c.Client, c.Log, c.events)
 	var tasks sync.WaitGroup
 	if err := kube.Follow(ctx, &tasks, c.makeCaches()...); err == nil {
@@ -178,6 +182,7 @@ func (c *controller) lead(ctx context.Context) {
 		tasks.Go(func() { loop.queue.Work(ctx, c.Log, loop.workers, loop.do) })
 	}
 	tasks.Go(func() { c.mover.Run(ctx, mover.Caches{Storages: c.storages, Volumes: c.volumes, Nodes: c.nodes}) })
+	tasks.Go(func() { c.directBackups(ctx) })
 	tasks.Go(func() { c.followContents(ctx, &tasks) })
 	tasks.Go(func() { c.runSnapshotPolicies(ctx, &tasks) })
 	if c.Devices != nil {

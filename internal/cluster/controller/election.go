@@ -128,8 +128,9 @@ const stuckAfter = time.Minute
 // health answers the liveness probe. A standby is alive, and so is a replica that
 // cannot reach the API server, since a restart would help neither. One that has
 // lost the lead and cannot finish stopping is not.
-func health(e *election, csiSocket string) http.Handler {
+func health(e *election, csiSocket string, metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", metrics)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case e.overdue(stuckAfter):

@@ -40,7 +40,7 @@ type Config struct {
 	Silence time.Duration
 	// MoveAddress is the host and port at which the node receives volumes. It defaults to DefaultMoveAddress.
 	MoveAddress string
-	// Agent configures the node's agent, but for its NodeID, Mirror, Clustered, Pods, OnAlarm, OnCancel and OnChange.
+	// Agent configures the node's agent, but for its NodeID, Mirror, Clustered, Pods, OnAlarm, OnCancel, OnBackup and OnChange.
 	Agent agent.Config
 }
 
@@ -112,6 +112,7 @@ func (a *adapter) run(ctx context.Context) (err error) {
 	a.Agent.Mirror, a.Agent.Clustered = mirror{a.report, storage.DefaultMirror(a.Agent.Root)}, true
 	a.Agent.DRA.Objects, a.Agent.DRA.NodeName = a.Client, a.NodeName
 	a.Agent.OnChange = func() { a.statusWork.AddAfter(id, statusDelay) }
+	a.Agent.OnBackup = func() { a.statusWork.Add(id) } // A hook may be holding a database.
 	a.Agent.Pods, a.Agent.OnAlarm, a.Agent.OnCancel = a.listPods, a.announce, a.awaitCancellation
 	spec := a.report.last.Spec
 	if a.core, err = a.open(ctx); err != nil {
@@ -146,6 +147,7 @@ func (a *adapter) serve(ctx context.Context) {
 			a.transfers.storageChanged(old, current)
 			if current != nil {
 				a.withhold(current.Spec)
+				a.core.Backups.Steer(current.Spec.Backups)
 			}
 			a.statusWork.AddAfter(id, statusDelay)
 			a.wipeWork.Add(id)

@@ -82,7 +82,7 @@ func (a *adapter) startCopy(ctx context.Context, task *copyTask, v *v1alpha1.Vol
 		if v.Spec.Snapshot != nil && v.Spec.Group != nil {
 			task.err = a.takeTogether(waiting, v)
 		} else {
-			_, task.err = a.core.Volumes.Create(waiting, model.DemandOf(v))
+			_, task.err = a.core.Backups.Create(waiting, model.DemandOf(v))
 		}
 		// The job outlasts a wait that is cancelled. Deletion ends it, which may take as long as a read of its source.
 		if task.err != nil && ctx.Err() == nil && !a.finished(v.Name) {

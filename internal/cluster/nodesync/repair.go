@@ -92,7 +92,7 @@ func (a *adapter) orphans(view *report.View) (orphans []v1alpha1.Orphan) {
 			continue
 		}
 		// The ledger is asked last: an erased volume leaves it before its Volume goes.
-		if v, err := a.core.Volumes.Get(name); err == nil && v.State == model.VolumeReady && v.Role == "" {
+		if v, err := a.core.Volumes.Get(name); err == nil && v.State == model.VolumeReady && v.Role == "" && !v.Temporary() {
 			orphans = append(orphans, v.Orphan())
 		}
 	}

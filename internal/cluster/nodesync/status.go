@@ -42,7 +42,7 @@ func (a *adapter) publish(ctx context.Context, id string) error {
 			status.Pools, status.Counted, status.Summary = fresh.Pools, fresh.Counted, fresh.Summary
 		}
 		status.Disks, status.Orphans, status.BootID, status.PoolsDigest = fresh.Disks, fresh.Orphans, machine.BootID(), a.poolsDigest
-		status.Findings = a.findings
+		status.Findings, status.AgentKey, status.Backups = a.findings, a.core.Backups.Key(), a.core.Backups.Reports()
 		a.jobs.update(status, a.core.Jobs.List(), time.Now())
 		nodecapacity.SetReady(status, metav1.ConditionTrue, "Running", "")
 	})

@@ -68,6 +68,8 @@ func kinds() []kind {
 		{"VolumeGroupSnapshot", snapshot.GroupAPIVersion, true, (*snapshot.VolumeGroupSnapshot)(nil)},
 		{"VolumeGroupSnapshotClass", snapshot.GroupAPIVersion, false, (*snapshot.VolumeGroupSnapshotClass)(nil)},
 		{"SnapshotPolicy", v1alpha1.GroupVersion.String(), false, (*v1alpha1.SnapshotPolicy)(nil)},
+		{"BackupPolicy", v1alpha1.GroupVersion.String(), false, (*v1alpha1.BackupPolicy)(nil)},
+		{"Backup", v1alpha1.GroupVersion.String(), true, (*v1alpha1.Backup)(nil)},
 		{"Pool", v1alpha1.GroupVersion.String(), false, (*v1alpha1.Pool)(nil)},
 		{"ResourceClaim", "resource.k8s.io/v1", true, (*resourceapi.ResourceClaim)(nil)},
 		{"ResourceClaimTemplate", "resource.k8s.io/v1", true, (*resourceapi.ResourceClaimTemplate)(nil)},

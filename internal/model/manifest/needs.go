@@ -63,6 +63,15 @@ func needsOf(object Object) []need {
 		if class := object.Spec.VolumeSnapshotClassName; class != "" {
 			n.global("VolumeSnapshotClass", class, spec.Child("volumeSnapshotClassName"))
 		}
+	case *v1alpha1.BackupPolicy:
+		n.list = append(n.list, need{target: Key{"Secret", object.Spec.SecretRef.Namespace, object.Spec.SecretRef.Name}, path: spec.Child("secretRef")})
+		if pool := object.Spec.SnapshotPool; pool != "" {
+			n.global("Pool", pool, spec.Child("snapshotPool"))
+		}
+	case *v1alpha1.Backup:
+		if policy := object.Spec.Policy; policy != "" {
+			n.global("BackupPolicy", policy, spec.Child("policy"))
+		}
 	case *snapshot.VolumeSnapshot:
 		if class := object.Spec.VolumeSnapshotClassName; class != "" {
 			n.global("VolumeSnapshotClass", class, spec.Child("volumeSnapshotClassName"))

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/model/snapshot"
 )
@@ -89,6 +90,10 @@ func forgetCluster(object Object) (notices []string) {
 			notices = keepSnapshot(object)
 		case *snapshot.VolumeGroupSnapshot:
 			notices = keepGroup(object)
+		case *v1alpha1.Backup: // Taken again, its name would come to mean today's data.
+			if object.Status.ID != "" {
+				object.Spec = v1alpha1.BackupSpec{ID: object.Status.ID, Policy: object.Status.Policy}
+			}
 		case *appsv1.DaemonSet:
 			delete(object.Annotations, appsv1.DeprecatedTemplateGeneration)
 		case *batchv1.Job:

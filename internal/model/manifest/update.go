@@ -46,6 +46,8 @@ func ValidateUpdate(old, next Object) field.ErrorList {
 	case *snapshot.VolumeGroupSnapshot:
 		return changed("a group of snapshots is taken once; restore the field, or use a new name",
 			pair{field.NewPath("spec"), old.(*snapshot.VolumeGroupSnapshot).Spec, next.Spec})
+	case *v1alpha1.Backup:
+		return changed("a backup is taken once; restore the field, or use a new name", pair{field.NewPath("spec"), old.(*v1alpha1.Backup).Spec, next.Spec})
 	case *resourceapi.ResourceClaim:
 		const when = v1alpha1.AllocateAnnotation
 		return changed(recreate, pair{field.NewPath("spec"), old.(*resourceapi.ResourceClaim).Spec, next.Spec},

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/model/backup"
 	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/model/podspec/check"
 	"berth.io/berth/internal/model/poolspec"
@@ -59,6 +60,10 @@ func validate(object Object) field.ErrorList {
 		v.snapshotClass(object.ForMembers())
 	case *v1alpha1.SnapshotPolicy:
 		v.snapshotPolicy(object, spec)
+	case *v1alpha1.BackupPolicy:
+		v.Add(backup.ValidatePolicy(object)...)
+	case *v1alpha1.Backup:
+		v.Add(backup.Validate(object)...)
 	case *nodev1.RuntimeClass:
 		v.runtimeClass(object)
 	case *v1alpha1.Pool:

@@ -63,7 +63,7 @@ type Demand struct {
 	Snapshot bool
 	// DataBytes is how much data a snapshot is known to have. Only its source's node can tell.
 	DataBytes int64
-	// SectorBytes is the sector size that a copy's content counts in, or zero. Only its source's node can tell.
+	// SectorBytes is the sector size that a copy's content counts in, or zero. Only its source's node can tell, or a backup's record.
 	SectorBytes uint32
 	// Spread is equal in the volumes that must not share a disk. See Request.Spread.
 	Spread string

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -25,16 +26,28 @@ type Origin struct {
 	Encrypted        bool
 	// UnitBytes is what its pool rounded its size up to a multiple of, or zero.
 	UnitBytes int64
+	// SectorBytes is Demand's, for one that is outside.
+	SectorBytes uint32
+	// Files says that it is a backup of files, which fit any filesystem that has SizeBytes.
+	Files bool
 }
+
+// Outside says whether a source is no volume, but such as a backup. No volume's name has a colon.
+func Outside(source string) bool { return strings.Contains(source, ":") }
 
 // DataSource is what a claim asks to start as a copy of, in its own namespace.
 type DataSource struct {
 	Namespace, Name string
-	// Snapshot tells a VolumeSnapshot from a PersistentVolumeClaim.
-	Snapshot bool
+	// Snapshot and Backup tell a VolumeSnapshot and a Backup from a PersistentVolumeClaim.
+	Snapshot, Backup bool
+	// BackupClaim is the one of a Backup's claims that is asked for, if any is, and For the claim that asks.
+	BackupClaim, For string
 }
 
 func (s DataSource) String() string {
+	if s.Backup {
+		return fmt.Sprintf("Backup %q", s.Name)
+	}
 	if s.Snapshot {
 		return fmt.Sprintf("VolumeSnapshot %q", s.Name)
 	}
@@ -55,9 +68,12 @@ func DataSourceOf(claim *corev1.PersistentVolumeClaim) (*DataSource, error) {
 	}
 	group := *cmp.Or(ref.APIGroup, new(""))
 	source := &DataSource{Namespace: claim.Namespace, Name: ref.Name, Snapshot: group == SnapshotGroup && ref.Kind == "VolumeSnapshot"}
+	if source.Backup = group == v1alpha1.GroupVersion.Group && ref.Kind == "Backup"; source.Backup {
+		source.BackupClaim, source.For = claim.Annotations[v1alpha1.BackupClaimAnnotation], claim.Name
+	}
 	switch {
-	case !source.Snapshot && (group != "" || ref.Kind != "PersistentVolumeClaim"):
-		return nil, fmt.Errorf("a data source must be a PersistentVolumeClaim, or a VolumeSnapshot of the apiGroup %s", SnapshotGroup)
+	case !source.Snapshot && !source.Backup && (group != "" || ref.Kind != "PersistentVolumeClaim"):
+		return nil, fmt.Errorf("a data source must be a PersistentVolumeClaim, a VolumeSnapshot of the apiGroup %s, or a Backup of %s", SnapshotGroup, v1alpha1.GroupVersion.Group)
 	case ref.Namespace != nil && *ref.Namespace != "" && *ref.Namespace != claim.Namespace:
 		return nil, errors.New("a data source in another namespace is not supported")
 	}
@@ -79,7 +95,10 @@ func (d Demand) fromDataSource(claim *corev1.PersistentVolumeClaim, sources Sour
 // From returns the demand as a copy of origin. It refuses
 // one that could not hold that copy.
 func (d Demand) From(origin Origin) (Demand, error) {
-	d.Source, d.SourceNode = origin.Name, origin.Node
+	d.Source, d.SourceNode, d.SectorBytes = origin.Name, origin.Node, origin.SectorBytes
+	if origin.Files && d.FSType != "" {
+		origin.FSType = d.FSType
+	}
 	if d.Size() >= origin.SizeBytes || roundUp(d.Size(), origin.UnitBytes) == origin.SizeBytes {
 		d.Bytes = max(d.Bytes, origin.SizeBytes) // It may ask for what its source asked for, before that was rounded.
 	}

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -34,6 +35,7 @@ import (
 	"berth.io/berth/internal/node/metrics"
 	"berth.io/berth/internal/node/moves"
 	"berth.io/berth/internal/storage"
+	"berth.io/berth/internal/storage/backups"
 	"berth.io/berth/internal/storage/guards"
 	"berth.io/berth/internal/storage/ledger"
 )
@@ -66,6 +68,10 @@ type Config struct {
 	// OnChange is called while Run runs, one call at a time: at its start, and
 	// after a volume, a disk, a DRA device, a Pool or the space has changed. Calls are merged.
 	OnChange func()
+	// OnBackup follows each change of the reports of Backups, and must not block.
+	OnBackup func()
+	// Metrics are served with the agent's own.
+	Metrics []prometheus.Collector
 	// OnAlarm, if set, is told of what puts data at risk, which is logged in any
 	// case. If it fails, it is told again.
 	OnAlarm func(context.Context, Alarm) error
@@ -95,6 +101,8 @@ type Agent struct {
 	*storage.Engine
 	// DRA is the DRA driver.
 	DRA *dra.Driver
+	// Backups carries out the orders that it is given.
+	Backups *backups.Worker
 	// Moves is nil in a cluster.
 	Moves  *moves.Mover
 	fuse   *fuse.Service
@@ -125,6 +133,10 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 		return nil, err
 	}
 	a := &Agent{Engine: core, fuse: helper, config: config, DRA: dra.New(core, config.KubeletDir, config.DRA, config.Log)}
+	if a.Backups, err = backups.New(core.Volumes, config.OnBackup); err != nil {
+		return nil, errors.Join(err, core.Close())
+	}
+	a.Backups.Recover()
 	a.adoptDevices()
 	if err := markRoot(config); err != nil {
 		config.Log.Warn("cannot record whether the root belongs to a cluster", "error", err)
@@ -149,6 +161,7 @@ func (a *Agent) Close() error {
 	if a.Moves != nil {
 		a.Moves.Close()
 	}
+	a.Backups.Close()
 	return a.Engine.Close()
 }
 
@@ -213,7 +226,7 @@ func (a *Agent) endpoints() http.Handler {
 		FindHolders: func(ctx context.Context, facts *usage.Facts) error {
 			return errors.Join(findHolders(ctx, a.config, facts), findMounts(ctx, a.config, a.fuse, facts))
 		},
-	}, a.config.Log))
+	}, a.config.Log, a.config.Metrics...))
 	alive := func(w http.ResponseWriter, _ *http.Request) {
 		a.View() // It hangs if the storage engine does.
 		fmt.Fprintln(w, "ok")

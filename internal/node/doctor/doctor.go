@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -21,6 +22,7 @@ import (
 	"berth.io/berth/internal/host/cgroup"
 	"berth.io/berth/internal/host/containerd"
 	"berth.io/berth/internal/host/lvm2"
+	"berth.io/berth/internal/host/restic"
 )
 
 // Purpose is what a prerequisite is needed for.
@@ -38,6 +40,8 @@ const (
 	XFS        Purpose = "XFS volumes"
 	Btrfs      Purpose = "btrfs volumes"
 	Snapshots  Purpose = "snapshots"
+	Backups    Purpose = "backups"
+	SFTP       Purpose = "backups over SFTP"
 	Encryption Purpose = "encrypted volumes"
 	Disks      Purpose = "whole disks"
 	LVM        Purpose = "lvm pools"
@@ -90,6 +94,11 @@ func Examine(root string) (checks []Check) {
 	installed("mkfs.btrfs", Btrfs, "btrfs-progs")
 	installed("mount.nfs", NFS, "nfs-common")
 	installed("fsfreeze", Snapshots, "util-linux")
+	add("restic", Backups, func() (string, error) {
+		path, release, err := restic.Find(context.Background())
+		return path + " " + release, err
+	})
+	installed("ssh", SFTP, "openssh-client")
 	installed("cryptsetup", Encryption, "cryptsetup-bin")
 	installed("lvm", LVM, "lvm2")
 	installed("thin_check", LVM, "thin-provisioning-tools")

@@ -31,10 +31,15 @@ type Node struct {
 	FindHolders func(context.Context, *usage.Facts) error
 }
 
-// Handler serves the node's metrics, and those of the process.
-func Handler(node Node, log *slog.Logger) http.Handler {
+// Handler serves the node's metrics, any more, and those of the process.
+func Handler(node Node, log *slog.Logger, more ...prometheus.Collector) http.Handler {
+	return Serve(log, append(more, collector{node, log})...)
+}
+
+// Serve serves these metrics, and those of the process.
+func Serve(log *slog.Logger, sources ...prometheus.Collector) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{node, log}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(append(sources, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))...)
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn), ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxScrapes,
 	})

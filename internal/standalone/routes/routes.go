@@ -5,6 +5,7 @@ package routes
 import (
 	corev1 "k8s.io/api/core/v1"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/standalone/store"
@@ -12,11 +13,12 @@ import (
 
 // The routes of a standalone node.
 const (
-	State       control.Route[control.Nothing, NodeState] = "/state"
-	Apply       control.Route[store.Items, Applied]       = "/apply"
-	Await       control.Route[Wait, control.Nothing]      = "/await"
-	Delete      control.Route[Deletion, []Outcome]        = "/delete"
-	EraseVolume control.Route[string, string]             = "/erase-volume"
+	State       control.Route[control.Nothing, NodeState]         = "/state"
+	Apply       control.Route[store.Items, Applied]               = "/apply"
+	Await       control.Route[Wait, control.Nothing]              = "/await"
+	Delete      control.Route[Deletion, []Outcome]                = "/delete"
+	RunBackup   control.Route[*v1alpha1.Backup, *v1alpha1.Backup] = "/run-backup"
+	EraseVolume control.Route[string, string]                     = "/erase-volume"
 )
 
 // NodeState is a standalone node at one moment.

@@ -95,6 +95,12 @@ type Soilable interface {
 	Soiled(v ledger.Volume) bool
 }
 
+// Drafter is a Backend whose unfinished copy is a file.
+type Drafter interface {
+	// AttachDraft gives that a block device, which goes with its last user.
+	AttachDraft(v ledger.Volume) (*os.File, error)
+}
+
 // Measurable is a Backend that can tell how much of a volume has been written.
 type Measurable interface {
 	// DataBytes takes time in proportion to the pieces that the volume is in.

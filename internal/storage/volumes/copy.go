@@ -11,6 +11,7 @@ import (
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/storage/copier"
 	"berth.io/berth/internal/storage/jobs"
 	"berth.io/berth/internal/storage/ledger"
@@ -43,7 +44,7 @@ func (m *Manager) startCopy(v ledger.Volume) *jobs.Job {
 	kind := model.JobClone
 	if v.SnapshotAt != 0 {
 		kind = model.JobSnapshot
-	} else if m.Ledger.State().Volumes.Get(v.Source).SnapshotAt != 0 {
+	} else if m.Ledger.State().Volumes.Get(v.Source).SnapshotAt != 0 || placement.Outside(v.Source) {
 		kind = model.JobRestore
 	}
 	return m.Jobs.Start(jobs.Spec{
@@ -70,6 +71,9 @@ func (m *Manager) startCopy(v ledger.Volume) *jobs.Job {
 
 // copy makes a Reserved copy, and notes in v what is due in it. Its part is zero unless it is one of a group.
 func (m *Manager) copy(ctx context.Context, v *ledger.Volume, progress jobs.Progress, part member) error {
+	if placement.Outside(v.Source) {
+		return m.populate(ctx, v, progress)
+	}
 	backend := m.pools.Of(*v)
 	// A snapshot never changes, so any number of copies read it at once.
 	captured := func() {}

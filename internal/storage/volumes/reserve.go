@@ -141,7 +141,7 @@ func place(v pool.View, demands []placement.Demand) (taken []model.DiskID, err e
 
 // fromSource returns a copy's demand with what its source adds to that. It refuses one that cannot be made.
 func fromSource(v pool.View, d placement.Demand) (placement.Demand, error) {
-	if d.Source == "" {
+	if d.Source == "" || placement.Outside(d.Source) {
 		return d, nil
 	}
 	source := v.State.Volumes.Get(d.Source)

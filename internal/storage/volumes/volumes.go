@@ -49,6 +49,8 @@ type Manager struct {
 	locks keylock.Locks[string]
 	// cancelled has the names of the copies that an operator has cancelled, until they are deleted.
 	cancelled sync.Map
+	// contents has the Content of each volume that is about to be populated.
+	contents sync.Map
 	// fences has the names of the volumes whose pods a rollback is stopping.
 	fences sync.Map
 }

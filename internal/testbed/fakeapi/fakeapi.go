@@ -28,8 +28,8 @@ import (
 var kinds = map[string]string{
 	"volumes": "Volume", "nodestorages": "NodeStorage", "nodes": "Node", "pods": "Pod", "leases": "Lease", "storageclasses": "StorageClass",
 	"persistentvolumes": "PersistentVolume", "persistentvolumeclaims": "PersistentVolumeClaim", "csistoragecapacities": "CSIStorageCapacity",
-	"snapshotpolicies": "SnapshotPolicy",
-	"volumemoves":      "VolumeMove", "validatingwebhookconfigurations": "ValidatingWebhookConfiguration",
+	"snapshotpolicies": "SnapshotPolicy", "backuppolicies": "BackupPolicy", "backups": "Backup",
+	"volumemoves": "VolumeMove", "validatingwebhookconfigurations": "ValidatingWebhookConfiguration",
 }
 
 type change struct {

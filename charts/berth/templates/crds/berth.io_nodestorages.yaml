@@ -66,6 +66,138 @@ spec:
                 items:
                   type: string
                 type: array
+              backups:
+                description: Backups are the node's work on backups and restores.
+                  The controller writes it.
+                items:
+                  description: BackupOrder is one piece of a node's work on a namespace's
+                    repository. It has one of Take, Find, Forget and Restore.
+                  properties:
+                    access:
+                      description: Access is the repository's address and credentials,
+                        encrypted to AgentKey.
+                      format: byte
+                      type: string
+                    agentKey:
+                      format: byte
+                      type: string
+                    find:
+                      description: Find is the ID of a backup to describe.
+                      type: string
+                    forget:
+                      description: Forget has the IDs of backups to remove. One is
+                        kept unless each of its volumes has a later one.
+                      items:
+                        type: string
+                      type: array
+                    id:
+                      description: ID is that of the backup, for Take.
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
+                    namespace:
+                      type: string
+                    refusal:
+                      description: Refusal says why there is no Access.
+                      type: string
+                    restore:
+                      description: Restore is the volume that is being made from a
+                        backup.
+                      type: string
+                    take:
+                      description: BackupTake describes a new backup.
+                      properties:
+                        claims:
+                          items:
+                            description: BackupClaim is one claim of a backup, with
+                              all that making it again takes. The repository has it
+                              too.
+                            properties:
+                              accessModes:
+                                items:
+                                  type: string
+                                type: array
+                              addedBytes:
+                                format: int64
+                                type: integer
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                              class:
+                                type: string
+                              encrypted:
+                                type: boolean
+                              fsType:
+                                type: string
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                              name:
+                                type: string
+                              requestBytes:
+                                description: RequestBytes is what the claim asked
+                                  for, and SizeBytes what its volume had.
+                                format: int64
+                                type: integer
+                              sectorBytes:
+                                description: SectorBytes is that of a raw or encrypted
+                                  volume, which is stored as its image.
+                                format: int32
+                                type: integer
+                              sizeBytes:
+                                format: int64
+                                type: integer
+                              snapshot:
+                                description: Snapshot is restic's ID for it.
+                                type: string
+                              unused:
+                                description: Unused says that no pod had mounted it
+                                  yet.
+                                type: boolean
+                              usedBytes:
+                                description: UsedBytes is the space that its files
+                                  take, and AddedBytes what the repository has grown
+                                  by.
+                                format: int64
+                                type: integer
+                              volume:
+                                type: string
+                            required:
+                            - name
+                            - volume
+                            type: object
+                          type: array
+                        exists:
+                          description: Exists says that the repository has had backups,
+                            so that one which is missing is not made afresh.
+                          type: boolean
+                        holdSeconds:
+                          description: HoldSeconds, until it is unset, keeps the node
+                            from capturing its moment. After that long, the backup
+                            fails.
+                          format: int32
+                          type: integer
+                        name:
+                          type: string
+                        policy:
+                          type: string
+                        snapshotPool:
+                          type: string
+                      required:
+                      - claims
+                      - name
+                      - policy
+                      type: object
+                  required:
+                  - agentKey
+                  - id
+                  - namespace
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - id
+                x-kubernetes-list-type: map
               cleared:
                 description: |-
                   Cleared are the identities of the selected disks that no other node selects.
@@ -380,6 +512,98 @@ spec:
           status:
             description: NodeStorageStatus is what the agent last reported.
             properties:
+              agentKey:
+                format: byte
+                type: string
+              backups:
+                description: Backups answers the orders in the spec, whose credentials
+                  are encrypted to AgentKey. That is new at each start of the agent.
+                items:
+                  description: BackupReport answers a BackupOrder.
+                  properties:
+                    claims:
+                      items:
+                        description: BackupClaim is one claim of a backup, with all
+                          that making it again takes. The repository has it too.
+                        properties:
+                          accessModes:
+                            items:
+                              type: string
+                            type: array
+                          addedBytes:
+                            format: int64
+                            type: integer
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          class:
+                            type: string
+                          encrypted:
+                            type: boolean
+                          fsType:
+                            type: string
+                          labels:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          name:
+                            type: string
+                          requestBytes:
+                            description: RequestBytes is what the claim asked for,
+                              and SizeBytes what its volume had.
+                            format: int64
+                            type: integer
+                          sectorBytes:
+                            description: SectorBytes is that of a raw or encrypted
+                              volume, which is stored as its image.
+                            format: int32
+                            type: integer
+                          sizeBytes:
+                            format: int64
+                            type: integer
+                          snapshot:
+                            description: Snapshot is restic's ID for it.
+                            type: string
+                          unused:
+                            description: Unused says that no pod had mounted it yet.
+                            type: boolean
+                          usedBytes:
+                            description: UsedBytes is the space that its files take,
+                              and AddedBytes what the repository has grown by.
+                            format: int64
+                            type: integer
+                          volume:
+                            type: string
+                        required:
+                        - name
+                        - volume
+                        type: object
+                      type: array
+                    id:
+                      type: string
+                    reason:
+                      type: string
+                    stage:
+                      description: BackupStage is how far a node has come with an
+                        order.
+                      enum:
+                      - Preparing
+                      - Holding
+                      - Storing
+                      - Done
+                      - Failed
+                      type: string
+                    time:
+                      description: Time and Claims describe the backup that has been
+                        taken or found.
+                      format: date-time
+                      type: string
+                  required:
+                  - id
+                  - stage
+                  type: object
+                type: array
               bootID:
                 description: BootID names the running kernel, which nodes in containers
                   share.

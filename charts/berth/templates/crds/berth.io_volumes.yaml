@@ -256,6 +256,11 @@ spec:
                     id'
                   rule: self.id != oldSelf.id || self.snapshot == oldSelf.snapshot
                     && self.keepAs == oldSelf.keepAs
+              sectorBytes:
+                description: SectorBytes is the sector size that the content of a
+                  raw or encrypted backup counts in.
+                format: int32
+                type: integer
               snapshot:
                 description: Snapshot is set if it is only kept to restore from.
                 properties:
@@ -265,8 +270,9 @@ spec:
                     type: string
                 type: object
               source:
-                description: Source is the Volume that it starts as a copy of. SourceNode
-                  is set if that was on another node.
+                description: Source is the Volume that it starts as a copy of, or
+                  backup:POLICY:ID:CLAIM. SourceNode is set if that was on another
+                  node.
                 type: string
               sourceNode:
                 type: string

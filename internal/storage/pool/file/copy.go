@@ -65,6 +65,18 @@ func (p *Pool) Copy(ctx context.Context, v ledger.Volume, source pool.Source) er
 	})
 }
 
+// AttachDraft implements pool.Drafter. It first fills the holes that mkfs has made.
+func (*Pool) AttachDraft(v ledger.Volume) (*os.File, error) {
+	draft, err := os.OpenFile(path(v, draftSuffix), os.O_RDWR|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(allocate(draft, v.SizeBytes), draft.Sync(), draft.Close()); err != nil {
+		return nil, err
+	}
+	return attachLoop(draft.Name(), sectorOf(v), true)
+}
+
 // unshareData gives a snapshot's draft blocks of its own where it has data, and none elsewhere.
 func (p *Pool) unshareData(ctx context.Context, v ledger.Volume, draft *os.File, progress jobs.Progress) error {
 	total, err := dataBytes(draft)
