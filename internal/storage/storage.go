@@ -9,9 +9,9 @@
 // the capture of its live source while it reads that:
 //
 //  1. Engine.configuring, lvm.Groups.mu, or a turn at a first pass, in volumes.Transfers
-//  2. a volume's capture, in volumes.Manager, or volumes.Receiver.mu
+//  2. a volume's capture, in volumes.Manager, volumes.Receiver.mu, or a standby's mu
 //  3. a volume's lock, in volumes.Manager, or a claim's, in grants.Claims
-//  4. a disk's lock, in disks.Manager, or volumes.Transfers.noting
+//  4. a disk's lock, in disks.Manager, or volumes.Transfers.noting; before those, a trail's mu, in volumes
 //  5. a volume group's turn, in lvm.Reports; file.Directories.marking; health.Monitor.diagnosing
 //  6. disks.Links.mu, and then guards.Keeper.mu
 //  7. a disk's examination, the survey, or the saving of readings or drains, in disks.Manager
@@ -122,6 +122,7 @@ func (e *Engine) wire(host disks.Host, survey disks.Survey, directories *file.Di
 func (e *Engine) Close() error {
 	impatient := time.AfterFunc(undoPatience, e.stop)
 	e.Jobs.Close()
+	e.Volumes.Standbys.Close()
 	e.Volumes.Transfers.Close()
 	impatient.Stop()
 	e.stop()

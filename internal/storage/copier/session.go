@@ -21,6 +21,8 @@ type Session struct {
 	begun, counting bool
 	// early has the chunks whose writes may not have landed yet.
 	early []bool
+	// kept has what Capture has read, until Deliver.
+	kept *spool
 }
 
 // Open starts a Session. Its Writer, if there is one, is frozen for a moment only if the tracker finds no other at which it is still.

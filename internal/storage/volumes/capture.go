@@ -55,7 +55,7 @@ func (m *Manager) hold(ctx context.Context, source ledger.Volume, part member, f
 	if err != nil {
 		return err
 	}
-	if attached && part.several && backend.Idle(ctx, source) != nil {
+	if attached && part.several && m.idle(ctx, source) != nil {
 		return fmt.Errorf("volume %q is %w and cannot be frozen, so it cannot be captured at one moment with others: stop its pod first", source.Name, model.ErrInUse)
 	}
 	var flush func() error
@@ -100,7 +100,7 @@ func (m *Manager) capture(ctx context.Context, source ledger.Volume, c copier.Co
 	if root != nil {
 		defer root.Close()
 	}
-	if attached && backend.Idle(ctx, source) != nil { // A device that udev has open is detached late.
+	if attached && m.idle(ctx, source) != nil { // A device that udev has open is detached late.
 		return copier.Result{}, fmt.Errorf("volume %q is %w, cannot be frozen, and shares no blocks with its copy: stop its pod first", source.Name, model.ErrInUse)
 	}
 	// It is not open before, or it would count as a writer.

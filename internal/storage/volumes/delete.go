@@ -38,7 +38,7 @@ func (m *Manager) Delete(ctx context.Context, name string) error {
 		return nil
 	}
 	if err = cmp.Or(checkUncopied(m.Ledger.State(), name), m.Transfers.checkUnsent(v)); err == nil && v.Phase == ledger.Ready {
-		err = m.pools.Of(v).Idle(ctx, v)
+		err = m.idle(ctx, v)
 	}
 	if err == nil {
 		err = m.remove(ctx, v)
@@ -101,6 +101,7 @@ func (m *Manager) Disown(ctx context.Context, name string) error {
 	}
 	defer release()
 	if v, exists := m.Ledger.State().Volumes.Lookup(name); exists {
+		m.Standbys.letGo(ctx, v)
 		return m.pools.Of(v).Disown(ctx, v)
 	}
 	return nil

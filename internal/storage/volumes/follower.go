@@ -88,7 +88,7 @@ func (s *Sender) move(ctx context.Context, to *outlet, progress jobs.Progress) (
 		}
 		if cutover && !flushed {
 			flushed = true
-			liveFilesystem{s}.Flush()
+			liveFilesystem{s.t.m, s.Volume}.Flush()
 		}
 		if err := s.catchUp(ctx, f); err != nil {
 			return "", err
@@ -116,7 +116,7 @@ func (s *Sender) follow(ctx context.Context, progress jobs.Progress) (*follower,
 	if err != nil {
 		return nil, err
 	}
-	session, err := copier.Copy{From: bytes, Size: v.SizeBytes, Key: s.ID, Writer: liveFilesystem{s}, Progress: progress}.Open()
+	session, err := copier.Copy{From: bytes, Size: v.SizeBytes, Key: s.ID, Writer: liveFilesystem{s.t.m, s.Volume}, Progress: progress}.Open()
 	if err != nil {
 		return nil, errors.Join(err, bytes.Close())
 	}
@@ -134,7 +134,7 @@ func (s *Sender) catchUp(ctx context.Context, f *follower) error {
 			return err
 		}
 		defer leave()
-		liveFilesystem{s}.Flush()
+		liveFilesystem{s.t.m, s.Volume}.Flush()
 	}
 	if err := s.locked(ctx, func() error { return s.watch(f) }); err != nil {
 		return err
@@ -285,7 +285,7 @@ func (s *Sender) finish(ctx context.Context, f *follower, to *outlet) (copier.Di
 		return "", err
 	}
 	v := s.record()
-	if err := to.finish(transfer.Summary{Digest: result.Digest, Due: v.Due, SnapshotAt: v.SnapshotAt}); err != nil {
+	if err := to.finish(transfer.Summary{Digest: result.Digest, Due: v.Due, SnapshotAt: v.SnapshotAt, HadStandby: v.HadStandby}); err != nil {
 		return "", err
 	}
 	failpoint.MoveSent.Reach()
@@ -300,17 +300,20 @@ func (s *Sender) finish(ctx context.Context, f *follower, to *outlet) (copier.Di
 	})
 }
 
-// liveFilesystem is a moving volume's filesystem as a copier.Writer. It has that open only for a moment, or no pod could stop.
-type liveFilesystem struct{ s *Sender }
+// liveFilesystem is the filesystem of a volume that is followed, as a copier.Writer. It has that open only for a moment, or no pod could stop.
+type liveFilesystem struct {
+	m    *Manager
+	name string
+}
 
 func (l liveFilesystem) with(do func(mounted) error) error {
-	m := l.s.t.m
-	release, busy := m.captures.Try(l.s.Volume)
+	m := l.m
+	release, busy := m.captures.Try(l.name)
 	if busy != nil {
 		return nil
 	}
 	defer release()
-	v := l.s.record()
+	v := m.Ledger.State().Volumes.Get(l.name)
 	if v.FSType == "" {
 		return nil
 	}

@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,7 @@ func (m *Manager) Lock(ctx context.Context, name string) (*LockedVolume, error) 
 	}
 	v := m.Ledger.State().Volumes.Get(name)
 	l := &LockedVolume{Volume: v.Model(m.NodeID), Unlock: func() { release(); uncapture() }, record: v, manager: m}
-	if v.Phase != ledger.Ready || v.SnapshotAt != 0 || v.Arriving() || v.Role == model.Retired {
+	if v.Phase != ledger.Ready || v.SnapshotAt != 0 || v.Receiving() || v.Role == model.Retired {
 		l.Unlock()
 		return nil, fmt.Errorf("volume %q: %w", name, model.ErrNotFound)
 	}
@@ -49,10 +50,13 @@ func (l *LockedVolume) backend() pool.Backend { return l.manager.pools.Of(l.reco
 
 // CheckOpen returns model.ErrInUse if no further pod may have the volume, because a move is cutting over or it is being rolled back.
 func (l *LockedVolume) CheckOpen() error {
+	if l.Role != "" && l.Reason != "" {
+		return fmt.Errorf("volume %q is %w on another node: %s", l.Name, model.ErrInUse, l.Reason)
+	}
 	if l.Role != "" || l.manager.Transfers.fenced(l.Name) {
 		return fmt.Errorf("volume %q is %w: it is moving", l.Name, model.ErrInUse)
 	}
-	return l.manager.checkNotRollingBack(l.record)
+	return cmp.Or(l.manager.checkNotRollingBack(l.record), l.manager.Standbys.checkConfirmed(l.record))
 }
 
 // attach gives the volume a device to write to.
@@ -61,7 +65,7 @@ func (l *LockedVolume) attach(ctx context.Context) (path string, release func(),
 		return "", nil, err
 	}
 	l.manager.Transfers.each(l.Name, (*Sender).touch)
-	return l.backend().Attach(ctx, l.record)
+	return l.manager.Standbys.attach(ctx, l.record)
 }
 
 // Device returns the block device that pods use. It fails with model.ErrDetached or model.ErrMissing.
@@ -105,7 +109,7 @@ func (l *LockedVolume) Detach(ctx context.Context) error {
 	}
 	// Its pod can go all the same. Deleting the volume tries again.
 	l.postpone("a volume cannot be deleted for now", held)
-	return l.backend().Detach(l.record)
+	return l.manager.Standbys.detach(ctx, l.record)
 }
 
 // removeHolders takes down the unused LVM and RAID devices that a tenant or the host's udev has stacked on a raw volume.

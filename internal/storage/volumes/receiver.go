@@ -94,7 +94,8 @@ func (r *Receiver) Begin(ctx context.Context, session transfer.Session, offer tr
 	if offer.SizeBytes != r.size {
 		return fmt.Errorf("%w copy: its source has %d bytes, and had %d when the copy was asked for", model.ErrInvalid, offer.SizeBytes, r.size)
 	}
-	if err := r.matchSectors(ctx, offer.SectorBytes); err != nil {
+	edit := func(change func(*ledger.Volume)) error { return r.edit(ctx, failpoint.MoveOpened, change) }
+	if err := matchSectors(r.record(), r.bytes, offer.SectorBytes, edit); err != nil {
 		return err
 	}
 	r.session = session
@@ -102,15 +103,14 @@ func (r *Receiver) Begin(ctx context.Context, session transfer.Session, offer tr
 }
 
 // matchSectors gives a file its source's sectors where its content counts in them, and refuses a device that has others.
-func (r *Receiver) matchSectors(ctx context.Context, sectorBytes uint32) error {
-	v := r.record()
-	if sectorBytes == sectorOf(v, r.bytes) || v.FSType != "" && !v.Encrypted {
+func matchSectors(v ledger.Volume, bytes pool.Bytes, sectorBytes uint32, edit func(func(*ledger.Volume)) error) error {
+	if sectorBytes == sectorOf(v, bytes) || v.FSType != "" && !v.Encrypted {
 		return nil
 	}
-	if err := checkSectors(v, sectorBytes, r.bytes.SectorBytes()); err != nil {
+	if err := checkSectors(v, sectorBytes, bytes.SectorBytes()); err != nil {
 		return err
 	}
-	return r.edit(ctx, failpoint.MoveOpened, func(v *ledger.Volume) {
+	return edit(func(v *ledger.Volume) {
 		if v.SectorBytes = sectorBytes; sectorBytes == smallSector {
 			v.SectorBytes = 0
 		}
@@ -197,7 +197,7 @@ func (r *Receiver) Finish(ctx context.Context, session transfer.Session, summary
 		return err
 	}
 	return r.edit(context.WithoutCancel(ctx), failpoint.MoveReceived, func(v *ledger.Volume) {
-		v.Role, v.Due = model.Received, summary.Due
+		v.Role, v.Due, v.HadStandby = model.Received, summary.Due, summary.HadStandby
 		v.Due.Fill = v.Due.Fill || v.SizeBytes > r.size
 		if v.Of == "" {
 			v.Due.Identity, v.Due.Repair = true, false

@@ -13,14 +13,14 @@ import (
 	"berth.io/berth/internal/storage/pool"
 )
 
-// Thaw lets writes go on in the source of each unfinished copy or transfer, which a crash may have left frozen. No copy may be running.
+// Thaw lets writes go on in the source of each unfinished copy or transfer, or of a standby, which a crash may have left frozen. No copy may be running.
 func Thaw(view pool.View) (err error) {
 	for v := range view.State.Volumes.All() {
 		source, exists := view.State.Volumes.Lookup(v.Source)
-		if v.Sending {
+		if v.Sending || v.HadStandby {
 			source = v
 		}
-		if v.Sending || exists && v.Copying() {
+		if v.Sending || v.HadStandby || exists && v.Copying() {
 			if root, unmounted := openRoot(view.Of(source), source); unmounted == nil {
 				err = errors.Join(err, root.Thaw(), root.Close())
 			}
@@ -36,7 +36,7 @@ func (m *Manager) Recover(ctx context.Context) {
 		switch {
 		case v.Copying():
 			err = m.recoverCopy(ctx, v)
-		case v.Phase == ledger.Reserved && v.Arriving(): // Its transfer makes it, which may take long.
+		case v.Phase == ledger.Reserved && v.Receiving(): // Its transfer makes it, which may take long.
 		case v.Phase == ledger.Reserved:
 			err = m.build(ctx, v)
 		case v.Phase == ledger.Deleting:

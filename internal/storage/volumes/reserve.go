@@ -196,7 +196,7 @@ func newVolume(planned placement.Volume, kind placement.Kind) ledger.Volume {
 		Kind: kind, Phase: ledger.Reserved, Due: ledger.Due{Format: planned.Encrypted, Permit: planned.FSType != "" && planned.Source == ""},
 	}
 	if in := planned.Incoming; in.Transfer != "" {
-		record.Role, record.Transfer, record.Of, record.Epoch, record.Due = model.Incoming, in.Transfer, in.Of, in.Epoch, ledger.Due{}
+		record.Role, record.Transfer, record.Of, record.Epoch, record.Due = cmp.Or(model.Role(in.Role), model.Incoming), in.Transfer, in.Of, in.Epoch, ledger.Due{}
 	}
 	if planned.Snapshot {
 		record.SnapshotAt = time.Now().UnixNano()

@@ -157,7 +157,7 @@ func (t *Transfers) assume(ctx context.Context, name string, check func(ledger.S
 	return errors.Join(t.relabel(ctx, after, after), t.m.pools.Of(after).Committed(ctx, before, after))
 }
 
-// Undo erases a transfer's new copy, and then lets its old one be staged again. It leaves one that is Retired alone.
+// Undo erases a transfer's new copy, and then lets its old one be staged again. It leaves one that is Retired alone, and a standby one.
 func (t *Transfers) Undo(ctx context.Context, id string) error {
 	t.Stop(id)
 	old, fresh, release, err := t.lock(ctx, id)
@@ -171,7 +171,9 @@ func (t *Transfers) Undo(ctx context.Context, id string) error {
 	if err := cmp.Or(t.checkCurrent(old), t.checkCurrent(fresh)); err != nil {
 		return err
 	}
-	if fresh.Name != "" && old.Role != model.Retired {
+	if idOf(fresh) != "" {
+		err = t.m.Standbys.standAgain(ctx, fresh)
+	} else if fresh.Name != "" && old.Role != model.Retired {
 		err = t.m.remove(ctx, fresh)
 	}
 	// A copy that cannot be erased yet is Deleting, and never becomes the volume.
@@ -263,6 +265,9 @@ func (t *Transfers) leftover(ctx context.Context, name string) (ledger.Volume, f
 
 // Discard erases a copy that a move has left.
 func (t *Transfers) Discard(ctx context.Context, name string) error {
+	if v := t.m.Ledger.State().Volumes.Get(name); v.StandsBy() {
+		return t.m.Standbys.settleByHand(ctx, v, false)
+	}
 	v, release, err := t.leftover(ctx, name)
 	if err != nil {
 		return err
@@ -280,6 +285,9 @@ func (t *Transfers) Discard(ctx context.Context, name string) error {
 
 // Keep makes a complete copy that a move has left the volume, on an operator's word that no other node has that.
 func (t *Transfers) Keep(ctx context.Context, name string) error {
+	if v := t.m.Ledger.State().Volumes.Get(name); v.StandsBy() {
+		return t.m.Standbys.settleByHand(ctx, v, true)
+	}
 	v, release, err := t.leftover(ctx, name)
 	if err != nil {
 		return err

@@ -188,7 +188,7 @@ func (m *Manager) checkUnused(ctx context.Context, v ledger.Volume) error {
 	if err := cmp.Or(checkUncopied(m.Ledger.State(), v.Name), m.checkAtRest(ctx, v)); err != nil {
 		return err
 	}
-	return m.pools.Of(v).Idle(ctx, v)
+	return m.idle(ctx, v)
 }
 
 // recordRollback is the point of no return.

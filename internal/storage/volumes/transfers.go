@@ -41,7 +41,7 @@ func newTransfers(m *Manager) *Transfers {
 // Copies returns the records that transfers have given a role.
 func (t *Transfers) Copies() (copies []model.Volume) {
 	for v := range t.m.Ledger.State().Volumes.All() {
-		if v.Role != "" {
+		if v.Role != "" && !v.StandsBy() {
 			copies = append(copies, v.Model(t.m.NodeID))
 		}
 	}
@@ -53,7 +53,7 @@ func (t *Transfers) find(id string) (old, fresh ledger.Volume) {
 	for v := range t.m.Ledger.State().Volumes.All() {
 		if v.Transfer == id && v.Arriving() {
 			fresh = v
-		} else if v.Transfer == id && v.Role != "" {
+		} else if v.Transfer == id && v.Role != "" && !v.StandsBy() {
 			old = v
 		}
 	}
@@ -149,6 +149,7 @@ func (t *Transfers) Stop(id string) {
 	if r != nil {
 		r.close()
 	}
+	t.m.Standbys.takeBack(id)
 	t.mu.Lock()
 	delete(t.senders, id)
 	delete(t.receivers, id)

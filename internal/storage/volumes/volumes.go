@@ -32,6 +32,8 @@ type Manager struct {
 	disks.Env
 	// Transfers moves volumes, and copies them to and from other nodes.
 	Transfers *Transfers
+	// Standbys keeps copies of other nodes' volumes, and refreshes those of this node's.
+	Standbys *Standbys
 	// Track starts to track the writes to a device. Tests replace it before any copy.
 	Track func(device blockdev.Number, size int64) (Tracker, error)
 
@@ -58,7 +60,7 @@ type Manager struct {
 // New returns the Manager of the volumes in those pools, which lasts as long as life.
 func New(life context.Context, manager *disks.Manager, pools pool.Set) *Manager {
 	m := &Manager{Env: manager.Env, Track: track, pools: pools, life: life, groups: make(chan struct{}, groupsAtOnce)}
-	m.Transfers = newTransfers(m)
+	m.Transfers, m.Standbys = newTransfers(m), newStandbys(m)
 	return m
 }
 
