@@ -1,13 +1,16 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/cluster/admin"
 	"berth.io/berth/internal/cluster/inspect"
@@ -21,7 +24,10 @@ func (a *app) forgetCommand() *cobra.Command {
 		Short: "Give up on a cluster's dead disk or node",
 		Long: `List the claims that are lost with a disk or node. With --yes, delete them and
 their pods, so that those start elsewhere with empty volumes. It needs no agent and
-erases nothing: if the hardware returns, its data is set aside.`,
+erases nothing: if the hardware returns, its data is set aside.
+
+If a claim has a standby, say what is to become of it: --promote brings it up from
+that, as berth volume promote does, and --promote=false gives it up too.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return badInput("say what to forget: disk or node") },
 	}
@@ -40,25 +46,50 @@ erases nothing: if the hardware returns, its data is set aside.`,
 	return cmd
 }
 
-func (a *app) forgets(cmd *cobra.Command, plan func(context.Context, *kube.Client, string) (admin.Plan, error)) {
+func (a *app) forgets(cmd *cobra.Command, makePlan func(context.Context, *kube.Client, string) (admin.Plan, error)) {
 	yes := cmd.Flags().Bool("yes", false, "delete the claims and their pods")
+	promote, word := cmd.Flags().Bool("promote", false, "first promote each claim that has a standby"), sourceIsOffFlag(cmd)
 	cmd.RunE = a.onCluster(accessFlags(cmd), func(ctx context.Context, client *kube.Client, _ string, args []string) error {
-		plan, err := plan(ctx, client, args[0])
+		plan, err := makePlan(ctx, client, args[0])
 		if err != nil {
 			return err
 		}
 		type loss = admin.Loss
+		saveable := slices.ContainsFunc(plan.Losses, func(l loss) bool { return !l.Standby.Moment.IsZero() })
 		type c = column[loss]
 		if err := list(a.stdout, "", plan.Losses,
 			c{title: "LOST CLAIM", cell: lostClaim},
 			c{title: "SIZE", cell: func(l loss) string { return units.Bytes(model.VolumeOf(l.Volume).SizeBytes) }},
 			c{title: "PODS", cell: lostPods},
+			c{title: "STANDBY", cell: func(l loss) string { return standbyAge(l.Standby) }, wide: !saveable},
 			c{title: "VOLUME", cell: func(l loss) string { return l.Volume.Name }},
 		); err != nil {
 			return err
 		}
-		if !*yes {
+		var promotions []*v1alpha1.VolumeMove
+		if *promote {
+			promotions, err = plan.Promotions(ctx, client, *word)
+		}
+		for _, move := range promotions {
+			err = cmp.Or(err, a.listPromotion(move))
+		}
+		switch {
+		case err != nil:
+			return refusedMove(err)
+		case saveable && !cmd.Flags().Changed("promote"):
+			return badInput("a claim that has a standby need not be lost: add --promote to bring it up from that, or --promote=false to give it up too")
+		case !*yes && len(promotions) > 0:
+			return badInput("this promotes those standbys, and deletes the other claims and their pods; add --yes to go ahead")
+		case !*yes:
 			return badInput("this deletes these claims and their pods; add --yes to go ahead")
+		}
+		for _, move := range promotions {
+			if err := a.promote(ctx, client, move); err != nil {
+				return err
+			}
+			plan.Losses = slices.DeleteFunc(plan.Losses, func(l loss) bool {
+				return slices.ContainsFunc(move.Status.Volumes, func(v v1alpha1.MovingVolume) bool { return v.Name == l.Volume.Name })
+			})
 		}
 		if err := plan.Forget(ctx, client); err != nil {
 			return err

@@ -22,6 +22,7 @@ func (a *app) keepCommand() *cobra.Command {
 		Long: `Make a complete copy that a move has left the volume, so that pods can use it. Run
 it on the machine that has the copy; berth volumes lists them. It refuses if this
 machine has the volume already. In a cluster, you vouch that no other node has it.
+It also takes a standby that the cluster no longer knows of.
 Without --yes it only says what it would do.`,
 		Args: cobra.ExactArgs(1),
 	}
@@ -31,7 +32,7 @@ Without --yes it only says what it would do.`,
 		switch {
 		case err != nil:
 			return err
-		case c.Role == model.Incoming || c.State == model.VolumeDeleting:
+		case c.Role == model.Incoming || c.Role == model.Journal || c.State == model.VolumeDeleting:
 			return badInput("%s is not complete, so it cannot be kept; berth volume discard erases it", c.Name)
 		case volume.Name != "" && volume.Name != c.Name:
 			return fmt.Errorf("%s cannot be kept while volume %s is in pool %q; to go back to the copy, delete that volume first", c.Name, volume.Name, volume.Pool)
@@ -55,7 +56,8 @@ func (a *app) discardCommand() *cobra.Command {
 		Short: "Erase a copy that a move has left",
 		Long: `Erase a copy that a move has left, and give its space back. Run it on the machine
 that has the copy; berth volumes lists them. It refuses a volume that pods can use,
-and a copy whose move is under way. Without --yes it only says what it would destroy.`,
+a copy whose move is under way, and a standby that is still being refreshed.
+Without --yes it only says what it would destroy.`,
 		Args: cobra.ExactArgs(1),
 	}
 	yes := cmd.Flags().Bool("yes", false, "destroy the copy's data")
@@ -113,8 +115,13 @@ func nameCopy(c model.Volume) string {
 func explainCopy(c model.Volume) string {
 	text := map[model.Role]string{
 		model.Incoming: "an unfinished copy of ", model.Received: "a complete copy, not committed yet, of ", model.Retired: "the old copy of ",
+		model.Standby: "the standby of ",
 	}[c.Role] + cmp.Or(c.Of, c.CopyOf, "a volume on another node")
 	switch {
+	case c.Role == model.Journal:
+		text = "the journal of " + model.StandbyName(c.Transfer)
+	case c.Role == model.Sealed && c.Reason != "":
+		return "the old copy of " + c.Name + ", sealed because " + c.Reason
 	case c.Role == model.Sealed:
 		text = "the volume itself, which a move has sealed for its last pass"
 	case c.State == model.VolumeRetired && c.Reason != "":

@@ -41,6 +41,8 @@ func (a *app) volumesCommand() *cobra.Command {
 func (a *app) listVolumes(output format, volumes []model.Volume, manyNodes bool) error {
 	type c = column[model.Volume]
 	plain := !slices.ContainsFunc(volumes, func(v model.Volume) bool { return v.Role != "" })
+	alone := !slices.ContainsFunc(volumes, func(v model.Volume) bool { return v.Standby != model.StandbyState{} })
+	sound := plain && !slices.ContainsFunc(volumes, func(v model.Volume) bool { return v.Standby.Reason != "" })
 	return list(a.stdout, output, volumes,
 		c{title: "CLAIM", cell: func(v model.Volume) string { return path.Join(v.ClaimNamespace, v.ClaimName) }},
 		c{title: "POOL", cell: func(v model.Volume) string { return v.Pool }},
@@ -52,10 +54,11 @@ func (a *app) listVolumes(output format, volumes []model.Volume, manyNodes bool)
 		c{title: "ROLE", cell: func(v model.Volume) string { return string(v.Role) }, wide: plain},
 		c{title: "VOLUME", cell: func(v model.Volume) string { return v.Name }},
 		c{title: "NODE", cell: func(v model.Volume) string { return v.Node }, wide: !manyNodes},
+		c{title: "STANDBY", cell: func(v model.Volume) string { return standbyAge(v.Standby) }, wide: alone},
 		c{title: "CLASS", cell: func(v model.Volume) string { return v.Class }, wide: true},
 		c{title: "SOURCE", cell: func(v model.Volume) string { return v.CopyOf }, wide: true},
 		c{title: "DISK", cell: func(v model.Volume) string { return v.Disk }, wide: true},
-		c{title: "REASON", cell: volumeReason, wide: plain},
+		c{title: "REASON", cell: volumeReason, wide: sound},
 	)
 }
 
@@ -78,6 +81,9 @@ func backupAge(v model.Volume) string {
 func volumeReason(v model.Volume) string {
 	if v.Role != "" {
 		return explainCopy(v)
+	}
+	if v.Reason == "" && v.Standby.Reason != "" {
+		return "its standby: " + v.Standby.Reason
 	}
 	return v.Reason
 }

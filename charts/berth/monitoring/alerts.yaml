@@ -66,3 +66,21 @@ groups:
           description: >-
             Disk {{ $labels.device }} ({{ $labels.disk }}) on {{ or $labels.node $labels.instance }}
             has used {{ $value }}% of its rated endurance.
+      - alert: BerthStandbyLate
+        expr: berth_standby_age_seconds > 2 * berth_standby_interval_seconds + 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A standby has missed its refreshes, so more would be lost with its volume's node.
+          description: >-
+            The standby of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} on {{ or $labels.node $labels.instance }}
+            is {{ humanizeDuration $value }} behind. berth volumes says why.
+      - alert: BerthStandbyFailing
+        expr: berth_standby_failing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A standby cannot be made or refreshed.
+          description: >-
+            {{ or $labels.node $labels.instance }} reports that the standby of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }}
+            is failing. berth volumes says why.

@@ -190,6 +190,14 @@ func (c *checker) orphansOn(ctx context.Context, id string) (node *v1alpha1.Node
 			}
 		}
 	}
+	for _, s := range node.Status.Standbys {
+		unknown -= s.Records
+		if s.Records > 0 && nodecapacity.Silence(node) == "" && !slices.ContainsFunc(node.Spec.Standbys, func(order v1alpha1.StandbyOrder) bool { return order.ID == s.ID }) {
+			if v, err := c.Volumes.Find(ctx, cmp.Or(s.Volume, "-")); err != nil || v == nil || v.Spec.Forgotten {
+				return node, orphans, cmp.Or(err, fmt.Errorf("it keeps %s, which may be the last copy of volume %q: run berth volume keep or discard in its agent's pod", model.StandbyName(s.ID), s.Volume))
+			}
+		}
+	}
 	if unknown > 0 && nodecapacity.Silence(node) == "" {
 		return node, orphans, fmt.Errorf("%d of its volumes have no Volume, and are unfinished or not yet described: run berth volumes in its agent's pod", unknown)
 	}

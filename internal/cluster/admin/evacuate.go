@@ -108,6 +108,9 @@ func (e *Evacuation) Run(ctx context.Context, progress func([]*v1alpha1.VolumeMo
 	if err := MoveAll(ctx, e.client, round, progress); err != nil {
 		return err
 	}
+	if err := e.evictStandbys(ctx); err != nil {
+		return err
+	}
 	// The node's report is a moment behind its last move.
 	for patience := time.Now().Add(reportPatience); ; {
 		held, erasing, err := e.remains(ctx)
@@ -151,6 +154,11 @@ func (e *Evacuation) remains(ctx context.Context) (held []string, erasing string
 			held = append(held, fmt.Sprintf("%s, a move's copy of volume %s: see berth check", left.Name, left.Volume))
 		}
 	}
+	standbys, erasing, err := e.standbysLeft(ctx, storage)
+	if err != nil {
+		return nil, "", err
+	}
+	held = append(held, standbys...)
 	if count := nodecapacity.VolumeCount(storage); count > 0 && len(held) == 0 {
 		held = append(held, units.Count(count, "volume")+" by its own report")
 	}

@@ -13,6 +13,8 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
+	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/moveplan"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/podspec"
 )
@@ -27,6 +29,8 @@ type Loss struct {
 	Persistent *corev1.PersistentVolume
 	Claim      *corev1.PersistentVolumeClaim
 	Pods       []*corev1.Pod
+	// Standby has a Moment if the volume can be promoted instead.
+	Standby model.StandbyState
 }
 
 // Plan is what forgetting a node or a disk would do.
@@ -71,6 +75,10 @@ func lossesOn(ctx context.Context, client *kube.Client, id string, lost func(*v1
 	if err != nil {
 		return nil, err
 	}
+	storages, err := client.NodeStorages.Map(ctx)
+	if err != nil {
+		return nil, err
+	}
 	for _, v := range volumes {
 		if !lost(v) {
 			continue
@@ -79,6 +87,9 @@ func lossesOn(ctx context.Context, client *kube.Client, id string, lost func(*v1
 			return nil, err
 		}
 		loss := Loss{Volume: v}
+		if !v.Spec.Forgotten && !v.Spec.Erase {
+			loss.Standby = moveplan.StandbyOf(v, storages)
+		}
 		for _, pv := range persistent {
 			// One that was rebound under another name may have left a released one behind.
 			if inspect.Handle(pv) == v.Name && (loss.Persistent == nil || inspect.Bound(pv)) {

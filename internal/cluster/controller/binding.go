@@ -22,6 +22,7 @@ func (c *controller) persistentChanged(old, current *corev1.PersistentVolume) {
 	if handle := inspect.Handle(kube.Either(old, current)); handle != "" {
 		c.bindingWork.Add(handle)
 		c.leftovers.Add(handle)
+		c.mover.ClaimChanged(handle)
 	}
 }
 

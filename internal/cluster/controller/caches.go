@@ -23,7 +23,7 @@ import (
 type caches struct {
 	// storages is indexed by the disks that Pools select.
 	storages *kube.Cache[*v1alpha1.NodeStorage]
-	// volumes, nodes and capacities are indexed by node ID, and volumes also by ownerKey, groupKey and mover.RemoteKey.
+	// volumes, nodes and capacities are indexed by node ID, and volumes also by ownerKey, groupKey and the mover's keys.
 	volumes    *kube.Cache[*v1alpha1.Volume]
 	nodes      *kube.Cache[*corev1.Node]
 	capacities *kube.Cache[*storagev1.CSIStorageCapacity]
@@ -90,7 +90,7 @@ func volumeKeys(v *v1alpha1.Volume) []string {
 	if mover.Remote(v) {
 		keys = append(keys, mover.RemoteKey)
 	}
-	return keys
+	return append(keys, mover.StandbyKeys(v)...)
 }
 
 func (c *caches) nodeIDs() (ids []string) {
@@ -156,6 +156,9 @@ func (c *controller) claimChanged(old, current *corev1.PersistentVolumeClaim) {
 	if old != nil {
 		c.leftovers.Add(nodecapacity.VolumeName(old))
 	}
+	if v := c.volumeOf(current); v != nil {
+		c.mover.ClaimChanged(v.Name)
+	}
 	if current != nil && inspect.AwaitsNode(current) {
 		if pv := c.persistent.Get(current.Spec.VolumeName); pv != nil {
 			c.bindingWork.Add(inspect.Handle(pv))
@@ -166,10 +169,23 @@ func (c *controller) claimChanged(old, current *corev1.PersistentVolumeClaim) {
 	}
 }
 
+// volumeOf returns nil unless there is a claim, and it names a PersistentVolume that has a Volume.
+func (c *caches) volumeOf(claim *corev1.PersistentVolumeClaim) *v1alpha1.Volume {
+	if claim != nil {
+		if pv := c.persistent.Get(claim.Spec.VolumeName); pv != nil {
+			return c.volumes.Get(inspect.Handle(pv))
+		}
+	}
+	return nil
+}
+
 func (c *controller) classChanged(old, current *storagev1.StorageClass) {
 	if kube.Either(old, current).Provisioner == v1alpha1.CSIDriverName {
 		for _, id := range c.nodeIDs() {
 			c.capacityWork.Add(id)
+		}
+		for _, v := range c.volumes.List() {
+			c.mover.ClaimChanged(v.Name)
 		}
 	}
 }

@@ -181,7 +181,9 @@ func (c *controller) lead(ctx context.Context) {
 	for _, loop := range loops {
 		tasks.Go(func() { loop.queue.Work(ctx, c.Log, loop.workers, loop.do) })
 	}
-	tasks.Go(func() { c.mover.Run(ctx, mover.Caches{Storages: c.storages, Volumes: c.volumes, Nodes: c.nodes}) })
+	tasks.Go(func() {
+		c.mover.Run(ctx, mover.Caches{Storages: c.storages, Volumes: c.volumes, Nodes: c.nodes, Persistent: c.persistent, Claims: c.claims, Classes: c.classes})
+	})
 	tasks.Go(func() { c.directBackups(ctx) })
 	tasks.Go(func() { c.followContents(ctx, &tasks) })
 	tasks.Go(func() { c.runSnapshotPolicies(ctx, &tasks) })

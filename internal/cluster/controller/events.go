@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model/explain"
@@ -33,6 +34,9 @@ type explanation struct {
 }
 
 func (c *controller) podChanged(old, pod *corev1.Pod) {
+	if old == nil {
+		c.mover.PodCreated(pod, func(claim string) *v1alpha1.Volume { return c.volumeOf(c.claims.Get(pod.Namespace + "/" + claim)) })
+	}
 	if pod == nil {
 		c.explained.Delete(kube.Key(old))
 	} else if unschedulable(pod) {

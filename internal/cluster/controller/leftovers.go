@@ -22,7 +22,7 @@ func (c *controller) tidy(ctx context.Context, name string) error {
 	case v == nil:
 		return nil
 	case v.Status.Phase == v1alpha1.VolumeErased:
-		if v.Spec.Erase && c.awaited(name) {
+		if v.Spec.Erase && (c.awaited(name) || v.Spec.Standby != nil) {
 			return nil
 		}
 		return c.Client.Volumes.Delete(ctx, v)

@@ -13,6 +13,7 @@ import (
 	"berth.io/berth/internal/host/inventory"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/moveplan"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/storage/jobs"
 )
@@ -20,8 +21,16 @@ import (
 // Volumes lists the cluster's volumes, by claim.
 func Volumes(ctx context.Context, client *kube.Client) (volumes []model.Volume, _ error) {
 	objects, err := client.Volumes.List(ctx)
+	var storages map[string]*v1alpha1.NodeStorage
+	if slices.ContainsFunc(objects, func(v *v1alpha1.Volume) bool { return v.Spec.Standby != nil }) {
+		storages, err = client.NodeStorages.Map(ctx)
+	}
 	for _, v := range objects {
-		volumes = append(volumes, model.VolumeOf(v))
+		found := model.VolumeOf(v)
+		if v.Spec.Standby != nil {
+			found.Standby = moveplan.StandbyOf(v, storages)
+		}
+		volumes = append(volumes, found)
 	}
 	slices.SortStableFunc(volumes, func(a, b model.Volume) int {
 		return cmp.Or(cmp.Compare(a.ClaimNamespace, b.ClaimNamespace), cmp.Compare(a.ClaimName, b.ClaimName))

@@ -158,7 +158,9 @@ func (r *run) cutOver(ctx context.Context, s survey) error {
 func (r *run) finish(ctx context.Context) error {
 	r.again(copyingPeriod)
 	status := r.status
+	failure := ""
 	for i := range status.Volumes {
+		failure = cmp.Or(failure, r.hearStandby(&status.Volumes[i]))
 		if err := r.switchVolume(ctx, &status.Volumes[i]); err != nil {
 			return err
 		}
@@ -167,7 +169,7 @@ func (r *run) finish(ctx context.Context) error {
 		if r.givenUp(status.Volumes[i].Name) {
 			return r.end(ctx, r.bereaved(status.Volumes[i]))
 		}
-		status.Message = cmp.Or(r.silence(status.Node), r.report(status.Node, status.Volumes[i].Transfer).Reason, "switching to the new copy")
+		status.Message = cmp.Or(r.silence(status.Node), r.report(status.Node, status.Volumes[i].Transfer).Reason, failure, "switching to the new copy")
 		return nil
 	}
 	if err := r.save(ctx); err != nil {
@@ -175,6 +177,9 @@ func (r *run) finish(ctx context.Context) error {
 	}
 	if settled, err := r.settle(ctx, status.Node, status.SourceNode, func(moving v1alpha1.MovingVolume) string { return moving.Pool }); err != nil || !settled {
 		return err
+	}
+	if r.move.Spec.Promote != nil {
+		return r.end(ctx, "")
 	}
 	var kept []string
 	for _, moving := range status.Volumes {
@@ -224,6 +229,9 @@ func (r *run) switchVolume(ctx context.Context, moving *v1alpha1.MovingVolume) e
 	}
 	if v.Spec.Epoch < moving.Epoch && v.Spec.Move == r.move.UID {
 		v.Spec.Node, v.Spec.Pool, v.Spec.Epoch = r.status.Node, moving.Pool, moving.Epoch
+		if moving.Standby != "" {
+			v.Spec.Standby = r.promoted(v, *moving)
+		}
 		delete(v.Annotations, v1alpha1.HeirAnnotation)
 		if storage := r.Storages.Get(v.Spec.Node); storage != nil && storage.Annotations[v1alpha1.HeirAnnotation] != "" {
 			metav1.SetMetaDataAnnotation(&v.ObjectMeta, v1alpha1.HeirAnnotation, storage.Annotations[v1alpha1.HeirAnnotation])
@@ -251,7 +259,7 @@ func (r *run) undo(ctx context.Context) error {
 	}
 	for _, moving := range status.Volumes {
 		for _, id := range nodesOf(r.move) {
-			if r.report(id, moving.Transfer).Done != v1alpha1.TransferUndo && r.silence(id) == "" {
+			if moving.Standby == "" && r.report(id, moving.Transfer).Done != v1alpha1.TransferUndo && r.silence(id) == "" {
 				return nil
 			}
 		}
@@ -291,6 +299,13 @@ func (r *run) evictStrays(ctx context.Context, id string) (refusal string, _ err
 	strays, err := r.pods(ctx, id)
 	if err != nil {
 		return "", err
+	}
+	if r.move.Spec.Promote != nil && r.silence(id) != "" {
+		// The node is off. Those that are stopping already are evicted too, since nothing else would end them.
+		for _, pod := range strays {
+			pod.DeletionTimestamp = nil
+		}
+		return evict(ctx, strays, r.client.EvictNow)
 	}
 	for _, pod := range strays {
 		if pod.Status.Phase == corev1.PodPending && r.silence(id) != "" && !slices.Contains(r.status.Pods, moveplan.Named([]*corev1.Pod{pod})[0]) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +18,7 @@ import (
 	"berth.io/berth/internal/cluster/inspect"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/moveplan"
 	"berth.io/berth/internal/storage/volumes"
 )
 
@@ -61,6 +63,8 @@ func (m *Mover) reconcile(ctx context.Context, name string) error {
 		err = r.abort(ctx, "it was cancelled")
 	case len(r.status.Volumes) == 0:
 		err = r.plan(ctx)
+	case move.Spec.Promote != nil:
+		err = r.promote(ctx)
 	default:
 		err = r.advance(ctx)
 	}
@@ -255,6 +259,9 @@ func (s *survey) hear(node string, report v1alpha1.TransferStatus) {
 func (r *run) end(ctx context.Context, failure string) error {
 	phase, kind := v1alpha1.MoveSucceeded, corev1.EventTypeNormal
 	condition := metav1.Condition{Type: v1alpha1.ConditionComplete, Status: metav1.ConditionTrue, Reason: "Moved", Message: "moved to node " + r.status.Node}
+	if r.move.Spec.Promote != nil {
+		condition.Reason, condition.Message = "Promoted", "promoted on node "+r.status.Node+": "+strings.Join(moveplan.Losses(*r.status, time.Now()), "; ")
+	}
 	if failure != "" {
 		phase, kind = v1alpha1.MoveFailed, corev1.EventTypeWarning
 		condition.Type, condition.Reason, condition.Message = v1alpha1.ConditionFailed, "MoveFailed", failure

@@ -1,5 +1,5 @@
-// Package mover carries out a cluster's VolumeMoves, and its copies between nodes. It keeps each one's record in
-// the API, tells the agents their parts through their NodeStorages, and never touches a disk or any data.
+// Package mover carries out a cluster's VolumeMoves, its copies between nodes and its standbys. It keeps each one's
+// record in the API, tells the agents their parts through their NodeStorages, and never touches a disk or any data.
 //
 // A move is decided by one write, of its Outcome. The PersistentVolume is pointed at the new node before
 // that, while the pod still runs, so that the pod's successor is scheduled there at once. That only steers
@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/tools/record"
 
@@ -31,11 +32,15 @@ func Remote(v *v1alpha1.Volume) bool {
 	return v != nil && v.Spec.SourceNode != "" && !v.Spec.Published && nodecapacity.Holds(v) && v.Status.Phase != v1alpha1.VolumeReady && !v.Spec.Cancelled
 }
 
-// Caches are the controller's. Volumes is indexed by RemoteKey, and Nodes by their IDs.
+// Caches are the controller's. Volumes is indexed by node ID, RemoteKey and StandbyKeys, and Nodes by their IDs.
 type Caches struct {
 	Storages *kube.Cache[*v1alpha1.NodeStorage]
 	Volumes  *kube.Cache[*v1alpha1.Volume]
 	Nodes    *kube.Cache[*corev1.Node]
+	// Persistent is indexed by the names of their Volumes.
+	Persistent *kube.Cache[*corev1.PersistentVolume]
+	Claims     *kube.Cache[*corev1.PersistentVolumeClaim]
+	Classes    *kube.Cache[*storagev1.StorageClass]
 }
 
 // Mover runs while its controller leads.
@@ -47,7 +52,7 @@ type Mover struct {
 	// moves is indexed by the IDs of their nodes.
 	moves *kube.Cache[*v1alpha1.VolumeMove]
 
-	moveWork, orderWork, volumeWork kube.Queue
+	moveWork, orderWork, volumeWork, standbyWork kube.Queue
 	// planning lets each plan allow for the one before it.
 	planning sync.Mutex
 	// stalled maps a move's UID to the time.Time since which its cutover has not been able to go on.
@@ -57,6 +62,7 @@ type Mover struct {
 // New returns a Mover, which must be told of changes from then on, and be Run.
 func New(client *kube.Client, log *slog.Logger, events record.EventRecorder) *Mover {
 	m := &Mover{client: client, log: log, events: events, moveWork: kube.NewQueue("move"), orderWork: kube.NewQueue("node"), volumeWork: kube.NewQueue("volume")}
+	m.standbyWork = kube.NewQueue("standby")
 	m.moves = client.Moves.Cache(kube.CacheOptions[*v1alpha1.VolumeMove]{
 		Index:    nodesOf,
 		OnChange: m.moveChanged,
@@ -80,6 +86,7 @@ func (m *Mover) Run(ctx context.Context, caches Caches) {
 	tasks.Go(func() { m.moveWork.Work(ctx, m.log, workers, m.reconcile) })
 	tasks.Go(func() { m.orderWork.Work(ctx, m.log, workers, m.order) })
 	tasks.Go(func() { m.volumeWork.Work(ctx, m.log, 1, m.tendVolume) })
+	tasks.Go(func() { m.standbyWork.Work(ctx, m.log, workers, m.tendStandby) })
 }
 
 func (m *Mover) moveChanged(old, current *v1alpha1.VolumeMove) {
@@ -98,6 +105,7 @@ func (m *Mover) moveChanged(old, current *v1alpha1.VolumeMove) {
 
 // StorageChanged follows each change of the cache of NodeStorages.
 func (m *Mover) StorageChanged(old, current *v1alpha1.NodeStorage) {
+	m.standbyStorageChanged(old, current)
 	storage := kube.Either(old, current)
 	if old != nil && current != nil && nodecapacity.Silence(old) == nodecapacity.Silence(current) &&
 		equality.Semantic.DeepEqual(old.Status.Transfers, current.Status.Transfers) && equality.Semantic.DeepEqual(old.Spec.Transfers, current.Spec.Transfers) {
@@ -116,6 +124,7 @@ func (m *Mover) StorageChanged(old, current *v1alpha1.NodeStorage) {
 
 // VolumeChanged follows each change of the cache of Volumes.
 func (m *Mover) VolumeChanged(old, current *v1alpha1.Volume) {
+	m.standbyVolumeChanged(old, current)
 	if Remote(old) || Remote(current) {
 		m.orderWork.Add(kube.Either(old, current).Spec.Node)
 		m.orderWork.Add(kube.Either(old, current).Spec.SourceNode)

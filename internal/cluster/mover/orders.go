@@ -19,7 +19,7 @@ import (
 // leftoverPeriod is how often a copy that no order can be given for is looked at again.
 const leftoverPeriod = 10 * time.Second
 
-// order brings a node's orders in line with the moves and copies that concern it.
+// order brings a node's orders in line with the moves, copies and standbys that concern it.
 func (m *Mover) order(ctx context.Context, id string) error {
 	seen := m.Storages.Get(id)
 	if seen == nil {
@@ -47,11 +47,12 @@ func (m *Mover) order(ctx context.Context, id string) error {
 	for i := range orders {
 		orders[i].StorageUID = seen.UID
 	}
-	if equality.Semantic.DeepEqual(orders, seen.Spec.Transfers) {
+	standbys := m.standbyOrders(seen)
+	if equality.Semantic.DeepEqual(standbys, seen.Spec.Standbys) && equality.Semantic.DeepEqual(orders, seen.Spec.Transfers) {
 		return nil
 	}
 	storage := seen.DeepCopy()
-	storage.Spec.Transfers = orders
+	storage.Spec.Transfers, storage.Spec.Standbys = orders, standbys
 	_, err := m.client.NodeStorages.Update(ctx, storage) // The server ignores the trimmed status.
 	return kube.IgnoreNotFound(err)
 }
@@ -59,7 +60,7 @@ func (m *Mover) order(ctx context.Context, id string) error {
 // moveOrders returns a node's part in a move.
 func (m *Mover) moveOrders(move *v1alpha1.VolumeMove, id string) (orders []v1alpha1.TransferOrder) {
 	status := move.Status
-	if status.Ended() {
+	if status.Ended() || move.Spec.Promote != nil {
 		return nil
 	}
 	// Nothing is sent until everything has its room.

@@ -50,6 +50,7 @@ type adapter struct {
 	core      *agent.Agent
 	report    *statusWriter
 	transfers *transfers
+	standbys  *standbys
 	events    record.EventRecorder
 	nodes     *kube.Cache[*corev1.Node]
 	pools     *kube.Cache[*v1alpha1.Pool]
@@ -120,7 +121,7 @@ func (a *adapter) run(ctx context.Context) (err error) {
 	}
 	a.withhold(spec)
 	a.poolWork, a.statusWork, a.wipeWork, a.volumeWork = kube.NewQueue("pools"), kube.NewQueue("status"), kube.NewQueue("wipes"), kube.NewQueue("volume")
-	a.transfers = newTransfers(a)
+	a.transfers, a.standbys = newTransfers(a), newStandbys(a)
 	a.volumes = a.Client.Volumes.Where(v1alpha1.VolumeNodeField, id).Cache(kube.CacheOptions[*v1alpha1.Volume]{Index: groupOf, OnChange: a.volumeChanged})
 	ctx, stop := context.WithCancel(ctx)
 	a.events = a.Client.Recorder(ctx, corev1.EventSource{Component: v1alpha1.CSIDriverName, Host: a.NodeName})
@@ -129,7 +130,7 @@ func (a *adapter) run(ctx context.Context) (err error) {
 	err = a.core.Run(ctx)
 	stop()
 	a.tasks.Wait()
-	for _, queue := range []kube.Queue{a.poolWork, a.statusWork, a.wipeWork, a.volumeWork, a.transfers.work, a.transfers.news} {
+	for _, queue := range []kube.Queue{a.poolWork, a.statusWork, a.wipeWork, a.volumeWork, a.transfers.work, a.transfers.news, a.standbys.work, a.standbys.chores} {
 		queue.ShutDown()
 	}
 	a.report.signOff(ctx, a.log)
@@ -145,6 +146,7 @@ func (a *adapter) serve(ctx context.Context) {
 	a.storage = a.Client.NodeStorages.Where(metav1.ObjectNameField, id).Cache(kube.CacheOptions[*v1alpha1.NodeStorage]{
 		OnChange: func(old, current *v1alpha1.NodeStorage) {
 			a.transfers.storageChanged(old, current)
+			a.standbys.storageChanged(old, current)
 			if current != nil {
 				a.withhold(current.Spec)
 				a.core.Backups.Steer(current.Spec.Backups)
@@ -169,6 +171,7 @@ func (a *adapter) serve(ctx context.Context) {
 	})
 	a.tasks.Go(func() { a.volumeWork.Work(ctx, a.log, volumeWorkers, a.reconcile) })
 	a.tasks.Go(func() { a.transfers.run(ctx) })
+	a.tasks.Go(func() { a.standbys.run(ctx) })
 	a.tasks.Go(func() { a.watchVolumes(ctx) })
 	a.tasks.Go(func() { a.watchFindings(ctx) })
 	a.tasks.Go(func() { a.watchJobs(ctx) })

@@ -283,7 +283,10 @@ func (t *transfers) receive(ctx context.Context, order *v1alpha1.TransferOrder, 
 			return nil, nil
 		}
 	}
-	receiver, err := t.core.Volumes.Transfers.Receive(ctx, demand, to.SourceBytes)
+	receiver, err := t.core.Volumes.Standbys.Lend(ctx, demand)
+	if receiver == nil && err == nil {
+		receiver, err = t.core.Volumes.Transfers.Receive(ctx, demand, to.SourceBytes)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -24,6 +24,9 @@ func (a *adapter) volumeChanged(old, v *v1alpha1.Volume) {
 	if old == nil || v == nil {
 		a.statusWork.AddAfter(a.Agent.NodeID, statusDelay) // It may be an orphan now, or no longer.
 	}
+	if v == nil {
+		a.standbys.chores.Add(guardChore)
+	}
 	a.volumeWork.Add(kube.Either(old, v).Name)
 	if v != nil && v.Spec.Group != nil {
 		for _, member := range a.volumes.Indexed(v.Spec.Group.ID) {
@@ -135,7 +138,7 @@ func setRefused(v *v1alpha1.Volume, err error) {
 // confirm looks for a volume that was once ready, and never makes it.
 func (a *adapter) confirm(v *v1alpha1.Volume) {
 	// In this order, a copy that becomes the volume meanwhile is seen as one or the other.
-	arriving := v.Status.Epoch < v.Spec.Epoch && a.arriving(v.Name)
+	arriving := v.Status.Epoch < v.Spec.Epoch && (a.standbys.promoting(v) || a.arriving(v.Name))
 	switch found, err := a.core.Volumes.Get(v.Name); {
 	case arriving:
 	case err != nil || found.State != model.VolumeReady:

@@ -17,6 +17,9 @@ import (
 	"berth.io/berth/internal/model/podspec"
 )
 
+// standbyScore makes a node that has a standby the better one, however full it is.
+const standbyScore = 1000
+
 // party is what moves together.
 type party struct {
 	*Cluster
@@ -161,7 +164,12 @@ func (p *party) to(id string) (status v1alpha1.VolumeMoveStatus, score int, _ er
 	var request placement.Request
 	for _, v := range p.volumes {
 		moving := p.moving(v)
-		status.Volumes, request.Claims = append(status.Volumes, moving), append(request.Claims, demand(v, moving))
+		if status.Volumes = append(status.Volumes, moving); p.lends(id, moving) {
+			status.Notes = append(status.Notes, Describe(v)+" has its standby there, so only the difference is sent")
+			score += standbyScore
+			continue
+		}
+		request.Claims = append(request.Claims, demand(v, moving))
 		if v.Spec.Spread != "" {
 			request.Apart = append(request.Apart, placement.Apart{Group: v.Spec.Spread, ClaimName: v.Spec.ClaimName, Pool: moving.Pool})
 		}
@@ -180,7 +188,7 @@ func (p *party) to(id string) (status v1alpha1.VolumeMoveStatus, score int, _ er
 			status.Notes = append(status.Notes, fmt.Sprintf("pod %s/%s has ResourceClaims, which do not move, and which the node is not checked for", pod.Namespace, pod.Name))
 		}
 	}
-	return status, plan.Score, nil
+	return status, score + plan.Score, nil
 }
 
 // addSnapshots takes along those that fit, and says why each of the others stays.

@@ -41,6 +41,9 @@ func (c *Cluster) Plan(move *v1alpha1.VolumeMove) (v1alpha1.VolumeMoveStatus, er
 	if err != nil {
 		return v1alpha1.VolumeMoveStatus{}, err
 	}
+	if spec.Promote != nil {
+		return c.planPromotion(move, first)
+	}
 	targets, err := c.targets(spec, first)
 	if err != nil {
 		return v1alpha1.VolumeMoveStatus{}, err
@@ -204,7 +207,7 @@ func (c *Cluster) arriving(id string, but types.UID) []*v1alpha1.VolumeMove {
 	})
 }
 
-// capacity returns what a node can still give, once the other moves have their room.
+// capacity returns what a node can still give, once its standbys and the other moves have their room.
 func (c *Cluster) capacity(id string, but types.UID) placement.Node {
 	var own []*v1alpha1.Volume
 	for _, v := range c.Volumes {
@@ -212,10 +215,10 @@ func (c *Cluster) capacity(id string, but types.UID) placement.Node {
 			own = append(own, v)
 		}
 	}
-	var promised []placement.Demand
+	promised := c.promisedStandbys(id)
 	for _, move := range c.arriving(id, but) {
 		for _, moving := range move.Status.Volumes {
-			if v := c.Volumes[moving.Name]; v != nil && !nodecapacity.Counted(c.Storages[id], model.IncomingName(moving.Transfer)) {
+			if v := c.Volumes[moving.Name]; v != nil && !c.lends(id, moving) && !nodecapacity.Counted(c.Storages[id], model.IncomingName(moving.Transfer)) {
 				promised = append(promised, demand(v, moving))
 			}
 		}

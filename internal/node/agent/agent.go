@@ -222,7 +222,7 @@ func upstreamEviction(config Config) *model.Eviction {
 func (a *Agent) endpoints() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", metrics.Handler(metrics.Node{
-		View: a.View,
+		View: a.View, Standbys: a.Volumes.Standbys,
 		FindHolders: func(ctx context.Context, facts *usage.Facts) error {
 			return errors.Join(findHolders(ctx, a.config, facts), findMounts(ctx, a.config, a.fuse, facts))
 		},

@@ -27,6 +27,8 @@ const (
 // Node is what is measured.
 type Node struct {
 	View func() *report.View
+	// Standbys may be nil.
+	Standbys Standbys
 	// FindHolders adds to the facts as much as it can learn of the pods.
 	FindHolders func(context.Context, *usage.Facts) error
 }
@@ -75,6 +77,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.holdings(holdings)
 	s.fuseMounts(holdings)
 	s.health(view, capacity, holdings)
+	if c.Standbys != nil {
+		s.standbys(c.Standbys)
+	}
 }
 
 // sink takes the samples of one scrape.

@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,6 +33,7 @@ import (
 	"berth.io/berth/internal/node/metrics"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/storage/ledger"
+	"berth.io/berth/internal/storage/volumes"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/sysfstree"
 )
@@ -83,6 +85,23 @@ func troubledNode(t *testing.T) *storage.Engine {
 	return core
 }
 
+// troubledStandbys has a standby that is late and one that is not, and a volume whose refreshes fail and one whose do not.
+type troubledStandbys struct{}
+
+func (troubledStandbys) List() (list []volumes.KeptStandby) {
+	for claim, age := range map[string]time.Duration{"late": time.Hour, "timely": 9 * time.Minute} {
+		list = append(list, volumes.KeptStandby{Copy: model.Volume{Of: claim, ClaimNamespace: "shop", ClaimName: claim}, Moment: time.Now().Add(-age), Interval: 5 * time.Minute})
+	}
+	return list
+}
+
+func (troubledStandbys) Sources() (list []volumes.SourceStatus) {
+	for claim, reason := range map[string]string{"cut": "cannot reach the agent", "timely": ""} {
+		list = append(list, volumes.SourceStatus{Protection: volumes.Protection{Volume: claim}, Claim: model.Binding{Namespace: "shop", Name: claim}, Reason: reason})
+	}
+	return list
+}
+
 // scrapeTrouble returns the samples of a troubledNode whose three claims one pod uses.
 func scrapeTrouble(t *testing.T) (samples []string) {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db"}}
@@ -93,6 +112,7 @@ func scrapeTrouble(t *testing.T) (samples []string) {
 	}
 	handler := metrics.Handler(metrics.Node{
 		View:        troubledNode(t).View,
+		Standbys:    troubledStandbys{},
 		FindHolders: func(_ context.Context, facts *usage.Facts) error { facts.Pods = []*corev1.Pod{pod}; return nil },
 	}, slog.Default())
 	testbed.Eventually(t, func() error {
@@ -194,6 +214,10 @@ func TestPrometheusFiresEachAlertAndAnswersEachPanel(t *testing.T) {
 	}
 	for alert, claim := range map[string]string{"BerthDiskMissing": "missing", "BerthFilesystemFilling": "filling"} {
 		wantSome(fmt.Sprintf(`ALERTS{alertname=%q,namespace="shop",persistentvolumeclaim=%q,pod="db"}`, alert, claim))
+	}
+	for alert, claim := range map[string]string{"BerthStandbyLate": "late", "BerthStandbyFailing": "cut"} {
+		fmt.Fprintf(script, "  - {expr: %q, eval_time: 10m, exp_samples: [{labels: %q, value: 1}]}\n",
+			fmt.Sprintf("group by (persistentvolumeclaim) (ALERTS{alertname=%q})", alert), fmt.Sprintf("{persistentvolumeclaim=%q}", claim))
 	}
 	device := captures(`berth_disk_failing{device="(.*?)"`, strings.Join(samples, "\n"))[0]
 	fmt.Fprintf(script, `  alert_rule_test:
