@@ -58,6 +58,8 @@ func victim(dir string, args []string) {
 		moveAsVictim(core, dir, args[1], args[2] == "undo")
 	case "rollback":
 		must(0, rollBack(core, rollbackTo("s", "a"), noSteps()))
+	case "standby":
+		standbyAsVictim(core, args[1])
 	case "wipe":
 		must(0, core.Disks.Wipes.Request(ctx, args[1], func(_, _ int64) {}))
 	}
