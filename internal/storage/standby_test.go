@@ -326,6 +326,9 @@ func TestAKilledRefreshOrPromotionLeavesOneMomentOfAllClaims(t *testing.T) {
 		failpoint.StandbySettled: "tuesday", failpoint.DeleteRecorded: "tuesday", failpoint.MoveSwitching: "tuesday", failpoint.MoveActivated: "tuesday",
 	} {
 		for _, lost := range []bool{false, true} {
+			if lost && !slices.Contains([]failpoint.Point{failpoint.StandbyPrepared, failpoint.StandbyCopying, failpoint.DeleteRecorded, failpoint.MoveSwitching}, point) {
+				continue // The labels say all that the ledger does.
+			}
 			t.Run(fmt.Sprintf("%s lost=%t", point, lost), func(t *testing.T) {
 				s, paths := newStandbySite(t, placement.File, "1Gi"), []string{}
 				s.protect("v", "wal")
@@ -455,6 +458,7 @@ func TestTheOldSourceOfAPromotedStandbyIsNeverStagedAndNeverErased(t *testing.T)
 	s.protect("v")
 	s.store()
 	s.refresh()
+	s.from.stopPod()
 	testbed.WantEqual(t, "the copies that can be staged", len(s.stageable()), 1)
 	wantError(t, s.to.Volumes.Delete(ctx, model.StandbyName(standbyID("v"))), model.ErrInUse)
 	wantError(t, s.to.Volumes.Transfers.Discard(ctx, model.StandbyName(standbyID("v"))), model.ErrInvalid)

@@ -150,13 +150,13 @@ func TestADamagedJournalIsNotCommittedAndIsNeverAppliedInSilence(t *testing.T) {
 	p, j := newPair(t)
 	_, err := change(j)
 	testbed.Check(t, err, j.Prepare(moment(2)))
-	p.room.cached[2*chunk]++
+	p.room.cached[chunk/2]++
 	testbed.WantError(t, j.Commit(t.Context()), "damaged")
 	testbed.WantEqual(t, "whether it is committed", p.open(t).State().Committed, false)
 
-	p.room.cached[2*chunk]--
+	p.room.cached[chunk/2]--
 	testbed.Check(t, j.Commit(t.Context()))
-	p.room.cached[2*chunk]++
+	p.room.cached[chunk/2]++
 	testbed.Check(t, j.Apply(t.Context(), p.standby))
 	testbed.WantEqual(t, "whether it is damaged", p.open(t).State().Damaged, true)
 }

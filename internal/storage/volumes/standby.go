@@ -366,10 +366,10 @@ func (in inlet) begin(ctx context.Context, offer transfer.Offer) error {
 
 // check needs mu.
 func (in inlet) check(session transfer.Session) error {
-	if k := in.k; k.replica == nil || session != k.session || k.unsynced.Load() || k.journal.State().Next.At != 0 {
+	_, err := in.loan()
+	if k := in.k; err == nil && (k.replica == nil || session != k.session || k.unsynced.Load() || k.journal.State().Next.At != 0) {
 		return errSuperseded
 	}
-	_, err := in.loan()
 	return err
 }
 
