@@ -83,12 +83,9 @@ func (r *rig) add(ctx context.Context, size int64) error {
 	if locked.Unlock(); err != nil {
 		return err
 	}
-	if err := v.fill(); err != nil {
-		return err
-	}
 	wish, err := r.connect(ctx, name, size)
 	r.volumes, r.wishes = append(r.volumes, v), append(r.wishes, wish)
-	return errors.Join(err, r.from.Volumes.Standbys.Protect(ctx, r.wishes))
+	return errors.Join(err, v.fill(), r.from.Volumes.Standbys.Protect(ctx, r.wishes))
 }
 
 func (r *rig) connect(ctx context.Context, name string, size int64) (volumes.Protection, error) {
