@@ -58,7 +58,12 @@ func (d *DiskDrain) Plan(ctx context.Context) error {
 	if cluster.Storages[d.disk.Node] == nil {
 		return fmt.Errorf("%q: %w", d.disk.Node, ErrUnknownNode)
 	}
-	switch {
+	standbys := cluster.Storages[d.disk.Node].Status.Standbys
+	switch i := slices.IndexFunc(standbys, func(s v1alpha1.StandbyStatus) bool {
+		return d.disk.Volume == model.StandbyName(s.ID) || slices.Contains(d.FilePools, s.Pool) || slices.Contains(d.FilePools, s.JournalPool)
+	}); {
+	case i >= 0:
+		err = fmt.Errorf("it holds the standby of volume %s, which moves only to another node: run berth evacuate, or turn that standby off for now", standbys[i].Volume)
 	case d.disk.Volume != "" && cluster.Volumes[d.disk.Volume] == nil && d.disk.State != string(model.DiskDraining):
 		err = fmt.Errorf("it holds %s, which has no Volume; see berth check", d.disk.Volume)
 	case slices.Contains(d.FilePools, d.template.Pool):
