@@ -35,7 +35,7 @@ If it returns, its copy is set aside. CLAIM may also be volume/NAME.`,
 		Args:    cobra.ExactArgs(1),
 	}
 	spec := v1alpha1.VolumeMoveSpec{Promote: sourceIsOffFlag(cmd)}
-	cmd.Flags().StringVar(&spec.Node, "to", "", "the `node` whose standby to take (default: the one that has most of the pod's claims, and then the latest)")
+	cmd.Flags().StringVar(&spec.Node, "to", "", "the `node` whose standby to take if there are two while one replaces the other (default: the one that has most of the pod's claims)")
 	cmd.Flags().StringVarP(&spec.ClaimNamespace, "namespace", "n", "", "the claim's `namespace` (default: the kubeconfig's, or default)")
 	yes := cmd.Flags().Bool("yes", false, "give up what was written after the last refresh")
 	cmd.RunE = a.onCluster(accessFlags(cmd), func(ctx context.Context, client *kube.Client, namespace string, args []string) error {

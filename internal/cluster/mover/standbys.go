@@ -78,20 +78,21 @@ func (m *Mover) standbyStorageChanged(old, current *v1alpha1.NodeStorage) {
 		!equality.Semantic.DeepEqual(old.Status.Pools, current.Status.Pools) || len(old.Status.Transfers) != len(current.Status.Transfers) {
 		m.standbyWork.AddAfter(StandbyKey(""), replaceDelay)
 	}
-	if old != nil && current != nil && nodecapacity.Silence(old) == nodecapacity.Silence(current) &&
-		equality.Semantic.DeepEqual(old.Status.Standbys, current.Status.Standbys) && equality.Semantic.DeepEqual(old.Spec.Standbys, current.Spec.Standbys) {
-		return
-	}
-	for _, storage := range []*v1alpha1.NodeStorage{old, current} {
+	ordered := old == nil || current == nil || nodecapacity.Silence(old) != nodecapacity.Silence(current) || !equality.Semantic.DeepEqual(old.Spec.Standbys, current.Spec.Standbys)
+	for _, pair := range [][2]*v1alpha1.NodeStorage{{old, current}, {current, old}} {
+		storage, other := pair[0], pair[1]
 		if storage == nil {
 			continue
 		}
-		m.orderWork.Add(storage.Name)
-		for _, order := range storage.Spec.Standbys {
-			m.standbyWork.Add(order.Volume)
+		for i := 0; ordered && i < len(storage.Spec.Standbys); i++ {
+			m.orderWork.Add(storage.Name)
+			m.standbyWork.Add(storage.Spec.Standbys[i].Volume)
 		}
 		for _, status := range storage.Status.Standbys {
-			m.standbyWork.Add(status.Volume)
+			if ordered || !equality.Semantic.DeepEqual(status, moveplan.StandbyReport(other, status.ID)) {
+				m.orderWork.Add(storage.Name)
+				m.standbyWork.Add(status.Volume)
+			}
 		}
 	}
 }

@@ -65,7 +65,8 @@ func (c *Cluster) planPromotion(move *v1alpha1.VolumeMove, first *v1alpha1.Volum
 	return status, nil
 }
 
-// promotedNode returns the node that has most of the party's standbys, among those that have the first volume's. The later one wins.
+// promotedNode returns the node that has most of the party's standbys, among those that have the first volume's.
+// The one that is being refreshed comes next, and then the later one.
 func (p *party) promotedNode() (best string, _ error) {
 	first, wanted := p.volumes[0], p.NodeID(p.move.Spec.Node)
 	if p.move.Spec.Node != "" && wanted == "" {
@@ -86,7 +87,10 @@ func (p *party) promotedNode() (best string, _ error) {
 			refusal = fmt.Errorf("the standby of %s on node %q cannot be promoted: %w", Describe(first), id, err)
 			continue
 		}
-		rank := []int64{0, standby.Moment.UnixNano()}
+		rank := []int64{0, 0, standby.Moment.UnixNano()}
+		if s := first.Spec.Standby; s != nil && s.Node == id {
+			rank[1]++
+		}
 		for _, v := range p.volumes {
 			if StandbyOn(storage, v.Name).Moment != nil {
 				rank[0]++
