@@ -59,7 +59,7 @@ test-contention: test-deps
 	go -C test/upstream test -count=1 -timeout 60m -v ./joined -run TestJoined/jobsRace -args -jobs=300 -disks=30
 
 bench: test-deps bench-packages
-	@go run ./test/bench/all $(BENCH)
+	@go run ./test/bench/all $(patsubst backup,backup standby,$(BENCH))
 
 soak: test-deps
 	go -C test/upstream test -tags soak -count=1 -timeout 0 -v ./soak -args -faults=$(FAULTS) -seed=$(SEED) -move-every=3 -limit=2h

@@ -85,7 +85,7 @@ func TestEveryFieldOfASpecComesFromTheDemandOrIsSetLater(t *testing.T) {
 	d := filled[placement.Demand]()
 	d.Snapshot = false
 	spec := reflect.ValueOf(model.ObjectFor(d, storageOf("a")).Spec)
-	later := []string{"Snapshot", "GrowBytes", "BoundBy", "Group", "Published", "Erase", "Forgotten", "Cancelled", "Epoch", "Move"}
+	later := []string{"Snapshot", "GrowBytes", "BoundBy", "Group", "Published", "Erase", "Forgotten", "Cancelled", "Epoch", "Move", "Standby", "Rollback"}
 	for f := range spec.Type().Fields() {
 		if spec.FieldByIndex(f.Index).IsZero() && !slices.Contains(later, f.Name) {
 			t.Errorf("VolumeSpec.%s is not set: set it in ObjectFor, or list it here", f.Name)
@@ -102,7 +102,8 @@ func TestEveryFieldOfAVolumeSurvivesTheLossOfItsObject(t *testing.T) {
 		object := model.Adopted(storageOf(v.Node), v.Orphan())
 		v.SetStatus(&object.Status)
 		// The node reports the first four as they change, and keeps the rest to itself.
-		wantKept(t, model.VolumeOf(object), v, "State", "Reason", "UsedBytes", "Disk", "Rebuilt", "Rebinding", "FillDue", "Role", "Transfer", "Of")
+		wantKept(t, model.VolumeOf(object), v, "State", "Reason", "UsedBytes", "Disk", "Rebuilt", "Rebinding", "FillDue", "Role", "Transfer", "Of",
+			"Standby", "LastBackup", "RollingBackTo", "RollbackID")
 	}
 }
 

@@ -147,6 +147,23 @@ func TestAStandbyOnAWholeDiskShowsOneMomentAfterARestart(t *testing.T) {
 	wantOneMoment(t, s.promoted("v"), least)
 }
 
+func TestAStandbyOfXFSOrBtrfsShowsOneMoment(t *testing.T) {
+	s := newStandbySite(t, placement.File, "1Gi")
+	for _, fsType := range []string{placement.XFS, placement.Btrfs} {
+		must(s.from.Volumes.Create(t.Context(), placement.Demand{Name: fsType, Pool: "p", FSType: fsType}))
+		s.protect(fsType)
+		writer := startScribe(t, s.from.startPod(fsType))
+		s.refresh()
+		writer.goOn(t)
+		least := writer.written.Load()
+		s.refresh()
+		writer.stop()
+		// One kernel mounts no two filesystems that have one UUID.
+		check(t, stopPod(s.from.Engine, s.from.dir, fsType))
+		wantOneMoment(t, s.promoted(fsType), least)
+	}
+}
+
 func TestARefreshSendsOnlyWhatHasChangedWhoeverWroteIt(t *testing.T) {
 	s := newStandbySite(t, placement.File, "1Gi")
 	s.protect("v")

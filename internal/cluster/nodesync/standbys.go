@@ -76,7 +76,7 @@ func (s *standbys) run(ctx context.Context) {
 	tasks.Go(func() {
 		s.chores.Work(ctx, s.log, len(chores), func(ctx context.Context, key string) error { return chores[key](ctx) })
 	})
-	// It notices the copies that an operator discards or keeps, and those that a rebuilt ledger finds.
+	// It notices the copies that an operator discards or keeps, those that a rebuilt ledger finds, and a Volume that leaves the node.
 	var known []string
 	for first := true; first || async.Sleep(ctx, transferPoll) == nil; first = false {
 		var now []string
@@ -86,7 +86,7 @@ func (s *standbys) run(ctx context.Context) {
 			}
 		}
 		for _, v := range s.engine.Guarded() {
-			now = append(now, v.Name)
+			now = append(now, fmt.Sprint(v.Name, s.confirmEpoch(v.Name, v.Epoch)))
 		}
 		if slices.Sort(now); first || !slices.Equal(now, known) {
 			s.chores.Add(guardChore)

@@ -24,9 +24,6 @@ func (a *adapter) volumeChanged(old, v *v1alpha1.Volume) {
 	if old == nil || v == nil {
 		a.statusWork.AddAfter(a.Agent.NodeID, statusDelay) // It may be an orphan now, or no longer.
 	}
-	if v == nil {
-		a.standbys.chores.Add(guardChore)
-	}
 	a.volumeWork.Add(kube.Either(old, v).Name)
 	if v != nil && v.Spec.Group != nil {
 		for _, member := range a.volumes.Indexed(v.Spec.Group.ID) {
