@@ -39,6 +39,7 @@ func (n *Node) routes() http.Handler {
 	})
 	routes.Rollback.Handle(mux, n.rollBack)
 	routes.RunBackup.Handle(mux, n.runBackup)
+	routes.Import.Handle(mux, n.importClaim)
 	routes.EraseVolume.Handle(mux, n.EraseVolume)
 	return mux
 }

@@ -108,6 +108,10 @@ func inherit(state *ledger.State, host disks.Host, s disks.Survey) {
 	seen := maps.Clone(state.Disks)
 	restore(state, state.Owners())
 	for id, record := range state.Disks {
+		if v := state.Volumes.Get(record.Owner.Volume); v.Rollback.To != "" && !v.Rollback.Written {
+			v.Rollback.To = ledger.RollbackInDoubt
+			state.Volumes.Put(v)
+		}
 		record.Seen, record.Inherited = seen[id].Seen, true
 		state.PutDisk(record)
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -283,6 +284,32 @@ func TestAnOldLedgerNeitherStagesNorRepeatsARollback(t *testing.T) {
 		}
 	}
 	h.want("v", 2)
+}
+
+func TestARootsBackupDoesNotRepeatADisksRollback(t *testing.T) {
+	disk := testbed.NewDisk(t, 2*diskBytes)
+	h := newHistory(t, wholePool("p", v1alpha1.AfterUseWipe, disk), placement.Demand{FSType: placement.Ext4})
+	h.crashRollback(failpoint.RollbackAdvanced, false)
+	backup := t.TempDir()
+	testbed.Command(t, "cp", "-a", h.config.Root, backup)
+	h.run()
+	check(t, h.Volumes.AwaitRollback(t.Context(), "v", "a"))
+	h.write(2)
+	h.close()
+	check(t, os.RemoveAll(h.config.Root))
+	testbed.Command(t, "cp", "-a", filepath.Join(backup, "root"), h.config.Root)
+	h.reopen(false)
+	testbed.Eventually(t, func() error {
+		if job, _ := h.Volumes.RollbackJob(rollbackTo("s", "a")); !strings.Contains(job.Reason, "a copy or a backup") {
+			return fmt.Errorf("the job is %+v", job)
+		}
+		return nil
+	})
+	if !bytes.Contains(must(os.ReadFile(disk.Path)), edition(2)[:4096]) {
+		t.Error("the disk has been overwritten")
+	}
+	check(t, rollBack(h.Engine, rollbackTo("rollback-a", "b"), noSteps()))
+	h.want("v", 3)
 }
 
 func TestARollbackWhoseSnapshotIsLostGivesWayToAnotherOrToDeletion(t *testing.T) {

@@ -27,6 +27,17 @@ func TestLVMTagsKeepAHalfWrittenVolumeFromPods(t *testing.T) {
 	}
 }
 
+func TestLVMAndEncryptedVolumesAreExportedAndImported(t *testing.T) {
+	for kind, encrypted := range map[string]bool{"thick": false, "thin": true} {
+		t.Run(kind, func(t *testing.T) {
+			h := newHistory(t, poolOfKind(t, kind, "p"), placement.Demand{FSType: placement.Ext4, Encrypted: encrypted})
+			h.write(1)
+			check(t, h.importAs("copy", "p", must(h.export("v", false))))
+			h.want("copy", 1)
+		})
+	}
+}
+
 func TestAnEncryptedVolumeIsRolledBack(t *testing.T) {
 	newHistory(t, poolOfKind(t, "file", "p"), placement.Demand{FSType: placement.Ext4, Encrypted: true}).goesBackAndForth("", true)
 }

@@ -41,6 +41,11 @@ func Scrub(ctx context.Context, fsType, path string) error {
 		return err
 	}
 	defer image.Close()
+	// FITRIM passes over whatever is smaller than a block of the filesystem beneath.
+	var beneath unix.Statfs_t
+	if err := unix.Fstatfs(int(image.Fd()), &beneath); err != nil || beneath.Bsize > 4*units.Ki {
+		return errors.Join(fmt.Errorf("the filesystem that has %s cannot make holes of 4Ki", path), err)
+	}
 	loop, err := blockdev.Machine.AttachLoop(&unix.LoopConfig{Fd: uint32(image.Fd()), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}})
 	if err != nil {
 		return fmt.Errorf("attach %s to a loop device: %w", path, err)
@@ -64,7 +69,9 @@ func Scrub(ctx context.Context, fsType, path string) error {
 		if fsType == placement.Btrfs {
 			return checkTrimmed(root, all.length)
 		}
-		return nil
+		// One that has errors may call blocks free that are not.
+		number, _ := blockdev.NumberAt(loop.Name())
+		return Fault(blockdev.Node{Path: loop.Name(), Number: number})
 	}); err != nil {
 		return err
 	}

@@ -88,3 +88,11 @@ func TestScrubLeavesTheFilesAndNothingOfWhatTheDiskHad(t *testing.T) {
 		})
 	}
 }
+
+func TestScrubRefusesAFilesystemThatHasHadErrors(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "image")
+	testbed.Check(t, os.WriteFile(path, make([]byte, 16*units.Mi), 0o600))
+	testbed.Check(t, filesystem.Format(t.Context(), placement.Ext4, path))
+	testbed.Command(t, "debugfs", "-w", "-R", "ssv error_count 1", path)
+	testbed.WantError(t, filesystem.Scrub(t.Context(), placement.Ext4, path), "errors")
+}

@@ -101,8 +101,15 @@ func secretUpdate(old, next *corev1.Secret) field.ErrorList {
 	return errs
 }
 
+// ImportedAnnotation marks a claim that an import has made. No manifest has described it yet, so the first may differ in what an export does not say.
+const ImportedAnnotation = "berth.io/imported"
+
 func claimUpdate(stored *corev1.PersistentVolumeClaim, next *corev1.PersistentVolumeClaimSpec) field.ErrorList {
 	old, spec := &stored.Spec, field.NewPath("spec")
+	if stored.Annotations[ImportedAnnotation] != "" {
+		old = old.DeepCopy()
+		old.AccessModes, old.Resources = next.AccessModes, next.Resources
+	}
 	pairs := []pair{
 		{spec.Child("accessModes"), old.AccessModes, next.AccessModes},
 		{spec.Child("volumeMode"), old.VolumeMode, next.VolumeMode},

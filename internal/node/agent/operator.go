@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/http"
 
@@ -39,6 +40,10 @@ func (a *Agent) routes() http.Handler {
 	control.SettleCopy.Handle(mux, func(ctx context.Context, request control.CopyRequest) (control.Nothing, error) {
 		return control.Nothing{}, a.operator().settle(ctx, request)
 	})
+	control.Export.Handle(mux, func(ctx context.Context, request control.ExportRequest, to io.WriteCloser) error {
+		return export(ctx, a.Engine, request, to)
+	})
+	control.Import.Handle(mux, a.importOrphan)
 	control.DrainDisk.Handle(mux, a.operator().drain)
 	control.CancelDrain.Handle(mux, func(ctx context.Context, name string) (control.Nothing, error) {
 		return control.Nothing{}, a.operator().cancelDrain(ctx, name)

@@ -52,10 +52,8 @@ func (route Route[Request, Reply]) Handle(mux *http.ServeMux, serve func(context
 		if err == nil {
 			reply, err = serve(r.Context(), request)
 		}
-		if _, bad := errors.AsType[InputError](err); bad {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-		} else if err != nil {
-			http.Error(w, err.Error(), http.StatusInternalServerError)
+		if err != nil {
+			refuse(w, err)
 		} else {
 			_ = json.NewEncoder(w).Encode(reply) // It fails only if the caller has gone.
 		}
@@ -77,7 +75,15 @@ func post[Request any](ctx context.Context, root, route string, request Request)
 	if err != nil {
 		return nil, err
 	}
-	call, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://berth"+route, bytes.NewReader(body))
+	response, err := send(ctx, root, route, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	return bodyOf(response)
+}
+
+func send(ctx context.Context, root, route string, body io.Reader) (*http.Response, error) {
+	call, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://berth"+route, body)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +100,7 @@ func post[Request any](ctx context.Context, root, route string, request Request)
 	case err != nil:
 		return nil, fmt.Errorf("the berth on %s has not answered, and may have done part of it or still be at work; see berth jobs: %w", root, err)
 	}
-	return bodyOf(response)
+	return response, nil
 }
 
 // bodyOf returns the body of a response, or else the error that it carries.

@@ -10,3 +10,6 @@ const (
 	PlanRollback control.Route[model.RollbackOrder, model.RollbackSummary] = "/plan-rollback"
 	Rollback     control.Feed[model.RollbackOrder, control.MoveEvent]      = "/rollback"
 )
+
+// Import makes a claim from an export, and says what it has made.
+const Import control.Upload[control.ImportRequest, string] = "/import"

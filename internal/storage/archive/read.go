@@ -3,10 +3,10 @@ package archive
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
-	"cmp"
 	"fmt"
 	"hash"
 	"io"

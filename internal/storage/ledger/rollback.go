@@ -12,6 +12,9 @@ type Rollback struct {
 	Written bool `json:"written,omitempty"`
 }
 
+// RollbackInDoubt replaces the To of a whole disk's rollback in a copy or a backup of a root. No snapshot has that name, so nothing overwrites a disk that may be in use again.
+const RollbackInDoubt = "(in doubt)"
+
 // Explains says whether a label can belong with this record. Otherwise the record is from an old
 // ledger, and would have a half-written volume staged, or one that is in use again overwritten.
 func (r Rollback) Explains(label Rollback) bool {

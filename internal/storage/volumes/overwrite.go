@@ -59,6 +59,9 @@ func (m *Manager) overwrite(ctx context.Context, name string, progress jobs.Prog
 	state := m.Ledger.State()
 	v := state.Volumes.Get(name)
 	snapshot := state.Volumes.Get(v.Rollback.To)
+	if v.Rollback.To == ledger.RollbackInDoubt {
+		return errors.New("this root is a copy or a backup, so the rollback may have ended long ago: copy what you need from the disk, and roll back again")
+	}
 	if snapshot.Phase != ledger.Ready {
 		return fmt.Errorf("snapshot %q is %w; bring it back, or roll back to another", v.Rollback.To, model.ErrMissing)
 	}

@@ -55,6 +55,8 @@ type Manager struct {
 	contents sync.Map
 	// fences has the names of the volumes whose pods a rollback is stopping.
 	fences sync.Map
+	// imports is held for the import of a claim. Nobody waits for it.
+	imports keylock.Locks[model.Binding]
 }
 
 // New returns the Manager of the volumes in those pools, which lasts as long as life.

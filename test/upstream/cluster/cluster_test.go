@@ -52,6 +52,7 @@ func TestCluster(t *testing.T) {
 		anOldCopyOutlastsDoubtAboutTheNewOne,
 		aClaimIsRolledBackUnderItsPod,
 		aRollbackOutlastsAKilledAgentOrController,
+		aVolumeIsExportedAndImportedOnItsNode,
 		aDeferredGrowthEndsWithTheClaimsNewSize,
 		aRefusedSnapshotIsNeverTakenAndCanBeDeleted,
 		aSnapshotThatWasInterruptedOrKeptWaitingFails,
