@@ -338,3 +338,21 @@ func TestARollbackWhoseSnapshotIsLostGivesWayToAnotherOrToDeletion(t *testing.T)
 		})
 	}
 }
+
+func TestAStandbyFollowsARollback(t *testing.T) {
+	s := newStandbySite(t, placement.File, "1Gi")
+	h := &history{node: s.from, fsType: s.fsType}
+	s.protect("v")
+	h.write(1)
+	h.snapshot("s", "")
+	check(t, os.WriteFile(h.startPod("v"), edition(2), 0o600))
+	s.refresh()
+	steps := noSteps()
+	steps.Stop = h.stopPod
+	check(t, rollBack(h.Engine, rollbackTo("s", "a"), steps))
+	h.startPod("v")
+	s.refresh()
+	if !bytes.Equal(must(os.ReadFile(s.promoted("v"))), edition(1)) {
+		t.Error("the standby does not have what the volume was rolled back to")
+	}
+}
