@@ -85,7 +85,7 @@ func Start(t testing.TB, flags ...string) *Cluster {
 func (c *Cluster) helm(t testing.TB, args ...string) {
 	t.Helper()
 	helm := exec.Command(testbed.Built(t, "tools/helm"), append(args, "berth", filepath.Join(testbed.Checkout(), "charts", "berth"),
-		"--kubeconfig="+c.Kubeconfig, "--namespace="+Namespace, "--set=image=berth")...)
+		"--kubeconfig="+c.Kubeconfig, "--namespace="+Namespace, "--set=image=berth", "--set=backups.hooks=true")...)
 	helm.Env = []string{"HOME=" + c.home}
 	if out, err := helm.CombinedOutput(); err != nil {
 		t.Fatalf("helm %s: %v\n%s", args[0], err, out)
