@@ -209,8 +209,9 @@ type BackupClaim struct {
 	Encrypted    bool   `json:"encrypted,omitempty"`
 	// SectorBytes is that of a raw or encrypted volume, which is stored as its image.
 	SectorBytes int32 `json:"sectorBytes,omitempty"`
-	// Unused says that no pod had mounted it yet.
-	Unused bool `json:"unused,omitempty"`
+	// Unused says that no pod had mounted it yet, and Unformatted that it is encrypted and had never been given its key.
+	Unused      bool `json:"unused,omitempty"`
+	Unformatted bool `json:"unformatted,omitempty"`
 	// Snapshot is restic's ID for it.
 	Snapshot string `json:"snapshot,omitempty"`
 	// UsedBytes is the space that its files take, and AddedBytes what the repository has grown by.

@@ -30,8 +30,9 @@ type BackupTake struct {
 	Policy       string        `json:"policy"`
 	Claims       []BackupClaim `json:"claims"`
 	SnapshotPool string        `json:"snapshotPool,omitempty"`
-	// Exists says that the repository has had backups, so that one which is missing is not made afresh.
-	Exists bool `json:"exists,omitempty"`
+	// Exists says that the namespace's repository has had backups, and IndexExists that any namespace's has. What is missing is then not made afresh.
+	Exists      bool `json:"exists,omitempty"`
+	IndexExists bool `json:"indexExists,omitempty"`
 	// HoldSeconds, until it is unset, keeps the node from capturing its moment. After that long, the backup fails.
 	HoldSeconds int32 `json:"holdSeconds,omitempty"`
 }

@@ -44,14 +44,13 @@ type backupScope struct {
 	policy string
 	// namespace is the one that was named, if any, and usual the default.
 	namespace, usual string
-	warn             func(string)
 }
 
 func (s backupScope) home() string { return cmp.Or(s.namespace, s.usual) }
 
 // onBackupSite gives a subcommand its body, and the flags that all have.
 func (a *app) onBackupSite(cmd *cobra.Command, namespaceUsage string, run func(context.Context, backupScope, []string) error) *cobra.Command {
-	scope := backupScope{warn: a.notify}
+	var scope backupScope
 	cmd.Flags().StringVarP(&scope.namespace, "namespace", "n", "", namespaceUsage)
 	cmd.Flags().StringVar(&scope.policy, "policy", "", "use only the BackupPolicy of this `name`")
 	body := func(ctx context.Context, site backupSite, usual string, args []string) error {
@@ -145,7 +144,7 @@ type shelf struct {
 	policy *v1alpha1.BackupPolicy
 }
 
-// shelves returns the repositories of one namespace, or of all. Each comes once, though several policies may share it.
+// shelves returns the repositories of one namespace, or of all, also if it fails for some policy. Each comes once, though policies may share it.
 func (s backupScope) shelves(ctx context.Context, namespace string) (shelves []shelf, _ error) {
 	policies, err := s.site.policies(ctx)
 	if err != nil {
@@ -159,27 +158,30 @@ func (s backupScope) shelves(ctx context.Context, namespace string) (shelves []s
 	if err != nil {
 		return nil, err
 	}
+	objects, err := s.site.backups(ctx, namespace)
 	for _, policy := range policies {
-		var vault backup.Vault
-		secret, err := s.site.secret(ctx, policy.Spec.SecretRef)
-		if err == nil {
-			vault, err = backup.Open(policy.Spec.Repository, secret.Data)
-		}
-		if err != nil {
-			return nil, badInput("BackupPolicy %q: %w", policy.Name, err)
+		vault, failed := s.vault(ctx, policy)
+		if failed != nil {
+			err = errors.Join(err, failed)
+			continue
 		}
 		open := func(namespace string) repository.Repository {
 			return repository.New(restic.Program{Path: program}, vault.For(namespace))
 		}
-		// The index tells a namespace that has never had a backup from one whose repository is lost.
-		namespaces, err := open(backup.IndexName).Namespaces(ctx)
-		if errors.Is(err, restic.ErrNoRepository) && namespace != "" && open(namespace).Reach(ctx) == nil {
-			namespaces, err = []string{namespace}, nil
+		// The index and the objects tell a namespace that has never had a backup from one whose repository is lost.
+		namespaces, failed := open(backup.IndexName).Namespaces(ctx)
+		if failed != nil {
+			if err = errors.Join(err, fmt.Errorf("BackupPolicy %q: %w", policy.Name, failed)); !errors.Is(failed, restic.ErrNoRepository) && namespaces == nil {
+				continue
+			}
 		}
-		if err != nil && (len(policies) == 1 || !errors.Is(err, restic.ErrNoRepository)) {
-			return nil, fmt.Errorf("BackupPolicy %q: %w", policy.Name, err)
-		} else if err != nil {
-			s.warn(fmt.Sprintf("BackupPolicy %q: %v", policy.Name, err))
+		for _, b := range objects {
+			if b.Status.Phase == v1alpha1.BackupSucceeded && b.Status.Repository == policy.Spec.Repository {
+				namespaces = append(namespaces, b.Namespace)
+			}
+		}
+		if namespace != "" && !slices.Contains(namespaces, namespace) && open(namespace).Reach(ctx) == nil {
+			namespaces = append(namespaces, namespace)
 		}
 		for _, name := range namespaces {
 			if (namespace == "" || name == namespace) && backup.Covers(policy, name) && len(content.IsDNS1123Label(name)) == 0 &&
@@ -188,7 +190,18 @@ func (s backupScope) shelves(ctx context.Context, namespace string) (shelves []s
 			}
 		}
 	}
-	return shelves, nil
+	return shelves, err
+}
+
+func (s backupScope) vault(ctx context.Context, policy *v1alpha1.BackupPolicy) (vault backup.Vault, _ error) {
+	secret, err := s.site.secret(ctx, policy.Spec.SecretRef)
+	if err == nil {
+		vault, err = backup.Open(policy.Spec.Repository, secret.Data)
+	}
+	if err != nil {
+		return vault, badInput("BackupPolicy %q: %w", policy.Name, err)
+	}
+	return vault, nil
 }
 
 // shelved is a backup, with its repository.
@@ -215,7 +228,7 @@ func (s backupScope) list(ctx context.Context, namespace string) (all []shelved,
 func (s backupScope) find(ctx context.Context, name string) (shelved, error) {
 	all, err := s.list(ctx, s.home())
 	switch all = slices.DeleteFunc(all, func(b shelved) bool { return b.Name != name && b.ID != name }); {
-	case err != nil:
+	case len(all) == 0 && err != nil:
 		return shelved{}, err
 	case len(all) == 0:
 		return shelved{}, badInput("namespace %q has no backup %q; berth backup list shows those that there are", s.home(), name)

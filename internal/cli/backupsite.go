@@ -45,7 +45,7 @@ type machineSite struct{ a *app }
 func stored[T manifest.Object](ctx context.Context, s machineSite, namespace string) (objects []T, _ error) {
 	state, err := s.a.stateOnceStarted(ctx)
 	for _, object := range store.List[T](state.Objects.Objects()) {
-		if object.GetNamespace() == namespace {
+		if namespace == "" || object.GetNamespace() == namespace {
 			objects = append(objects, object)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,7 +18,6 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/backup"
 	"berth.io/berth/internal/model/placement"
-	"berth.io/berth/internal/storage/repository"
 )
 
 // restoreOptions are the flags of berth backup restore.
@@ -61,7 +61,7 @@ pod is filled only once a pod uses it, unless you give --node.`,
 		if err != nil {
 			return err
 		}
-		return a.restore(ctx, s.site, b, o, nil)
+		return a.restore(ctx, s.site, b, o)
 	})
 }
 
@@ -71,24 +71,34 @@ func (a *app) restoreAll(ctx context.Context, s backupScope, o restoreOptions) e
 	if err == nil && len(all) == 0 {
 		return errors.New("there is no backup to restore")
 	}
-	taken := map[string][]string{}
+	// newest has, by namespace and name, the volume of each claim that has been dealt with, or "" once an earlier one has been mentioned.
+	newest := map[string]string{}
 	for _, b := range slices.Backward(all) {
-		newer := taken[b.Namespace]
-		if !slices.ContainsFunc(b.Claims, func(c repository.Part) bool { return !slices.Contains(newer, c.Name) }) || ctx.Err() != nil {
-			continue
-		}
+		var fresh []string
 		for _, c := range b.Claims {
-			taken[b.Namespace] = append(taken[b.Namespace], c.Name)
+			switch volume, seen := newest[b.Namespace+"/"+c.Name]; {
+			case !seen:
+				fresh, newest[b.Namespace+"/"+c.Name] = append(fresh, c.Name), c.Volume
+			case volume != "" && volume != c.Volume:
+				newest[b.Namespace+"/"+c.Name] = ""
+				a.notify(fmt.Sprintf("claim %s/%s had another volume until backup %s; if it began again empty, restore that one instead", b.Namespace, c.Name, b.Name))
+			}
 		}
-		if failed := a.restore(ctx, s.site, b, o, newer); failed != nil {
+		var failed error
+		if len(fresh) == len(b.Claims) && ctx.Err() == nil {
+			failed = a.restore(ctx, s.site, b, o)
+		} else if len(fresh) > 0 {
+			failed = fmt.Errorf("%s is not restored, since this is its last backup and its pod's other claims have later ones; if you want it, restore it by name with --claim", strings.Join(fresh, ", "))
+		}
+		if failed != nil {
 			err = errors.Join(err, fmt.Errorf("backup %s/%s: %v", b.Namespace, b.Name, failed)) //nolint:errorlint // Others may have been restored.
 		}
 	}
-	return cmp.Or(err, ctx.Err())
+	return cmp.Or(ctx.Err(), err)
 }
 
-// restore makes a backup's claims, but for those that are left out. It makes none if another claim has the name of any.
-func (a *app) restore(ctx context.Context, site backupSite, b shelved, o restoreOptions, leftOut []string) error {
+// restore makes a backup's claims. It makes none if another claim has the name of any.
+func (a *app) restore(ctx context.Context, site backupSite, b shelved, o restoreOptions) error {
 	record, err := b.shelf.Record(ctx, b.Backup)
 	if err != nil {
 		return err
@@ -110,7 +120,7 @@ func (a *app) restore(ctx context.Context, site backupSite, b shelved, o restore
 	object := objectFor(b, objects)
 	var claims []*corev1.PersistentVolumeClaim
 	var names []string
-	for _, c := range slices.DeleteFunc(chosen, func(c v1alpha1.BackupClaim) bool { return slices.Contains(leftOut, c.Name) }) {
+	for _, c := range chosen {
 		claim, err := o.claimFor(ctx, site, object, c)
 		if err != nil {
 			return err

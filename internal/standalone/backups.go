@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/remotecommand"
@@ -16,6 +17,7 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/backup"
 	"berth.io/berth/internal/model/manifest"
+	"berth.io/berth/internal/model/podspec"
 	"berth.io/berth/internal/node/control"
 	"berth.io/berth/internal/node/director"
 	"berth.io/berth/internal/standalone/store"
@@ -25,7 +27,11 @@ import (
 type backupPlane struct {
 	n      *Node
 	orders []v1alpha1.BackupOrder
+	since  time.Time
 }
+
+// reportPatience is how long after its start a node keeps backups waiting for the statuses of its pods.
+const reportPatience = 5 * time.Minute
 
 // directBackups carries out the stored BackupPolicies and Backups until ctx ends.
 func (n *Node) directBackups(ctx context.Context) {
@@ -41,7 +47,7 @@ func (n *Node) directBackups(ctx context.Context) {
 			}
 		}
 	})()
-	n.director.Run(ctx, &backupPlane{n: n})
+	n.director.Run(ctx, &backupPlane{n: n, since: time.Now()})
 }
 
 func (p *backupPlane) Policies() []*v1alpha1.BackupPolicy {
@@ -89,7 +95,14 @@ func (p *backupPlane) Order(_ context.Context, _ string, orders []v1alpha1.Backu
 }
 
 func (p *backupPlane) Pods(_ context.Context, namespace string) ([]*corev1.Pod, error) {
-	return slices.DeleteFunc(store.List[*corev1.Pod](p.n.store.Snapshot()), func(pod *corev1.Pod) bool { return pod.Namespace != namespace }), nil
+	pods := slices.DeleteFunc(store.List[*corev1.Pod](p.n.store.Snapshot()), func(pod *corev1.Pod) bool { return pod.Namespace != namespace })
+	for _, pod := range pods {
+		// After a crash, one that is running seems not to be, and would go without its hooks.
+		if pod.Status.Conditions == nil && !podspec.Ended(pod) && p.n.hasBegun(pod.UID) && time.Since(p.since) < reportPatience {
+			return nil, fmt.Errorf("the kubelet has yet to report on pod %s", pod.Name)
+		}
+	}
+	return pods, nil
 }
 
 func (p *backupPlane) Secret(_ context.Context, ref corev1.SecretReference) (*corev1.Secret, error) {

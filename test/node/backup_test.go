@@ -155,6 +155,16 @@ func TestBackupsOnOneMachine(t *testing.T) {
 	fails(t, b.Run("", "backup", "now", "data"), 1, "the command before it, in container main of pod app", "busy")
 	eventuallyPrints(t, b, []string{"exec", "app", "--", "ls", "/data"}, "released")
 
+	// The command after is run by the next berth, if this one is killed first.
+	b.Apply(policy(dir, backupPassword, `hooks: [{before: [touch, /data/locked], after: [rm, /data/locked]}]`))
+	b.Detach()
+	b.Env = []string{failpoint.Variable + "=" + string(failpoint.CopyThawed)}
+	fails(t, b.Start().Run("", "backup", "now", "data"), 1)
+	b.Kill()
+	b.Env = nil
+	b.Start().AwaitLog("berth was stopped while its hooks were due")
+	eventuallyPrints(t, b, []string{"exec", "app", "--", "sh", "-c", "test -e /data/locked || echo free"}, "free")
+
 	// A kill leaves nothing that looks whole, and no snapshot.
 	b.Apply(policy(dir, backupPassword, "keep: {last: 1}"))
 	b.Shell("app", "echo second > /data/file")

@@ -49,6 +49,8 @@ type Call struct {
 	Grace time.Duration
 	// Output, if set, gets its standard output as it comes, and Run then returns none.
 	Output io.Writer
+	// Warnings, if set, gets its standard error if it succeeds.
+	Warnings *string
 }
 
 // Run is the function Run, with c's input, output and environment.
@@ -81,6 +83,9 @@ func (c Call) Run(ctx context.Context, name string, args ...string) ([]byte, err
 			err = errors.Join(ctx.Err(), err)
 		}
 		return stdout.Bytes(), fmt.Errorf("%s: %w: %s", filepath.Base(name), err, strings.TrimSpace(stderr.String()))
+	}
+	if c.Warnings != nil {
+		*c.Warnings = stderr.String()
 	}
 	return stdout.Bytes(), nil
 }

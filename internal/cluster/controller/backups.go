@@ -182,7 +182,7 @@ func (p backupPlane) Order(ctx context.Context, node string, orders []v1alpha1.B
 func (p backupPlane) Exec(ctx context.Context, pod *corev1.Pod, container string, argv []string, output io.Writer) error {
 	err := p.c.Client.Exec(ctx, pod, container, argv, output)
 	if err != nil && strings.Contains(err.Error(), `cannot create resource "pods/exec"`) {
-		return errors.New("the controller may not run commands in pods; set the chart's backups.hooks")
+		return fmt.Errorf("%w hook: the controller may not run commands in pods; set the chart's backups.hooks", model.ErrInvalid)
 	}
 	return err
 }

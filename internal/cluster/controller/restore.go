@@ -46,6 +46,8 @@ type restorer struct {
 	backups *kube.Cache[*v1alpha1.Backup]
 	// failures maps a claim's key to its last failedRestore.
 	failures sync.Map
+	// asking lets each claim of a backup see where the last has gone.
+	asking sync.Mutex
 }
 
 type failedRestore struct {
@@ -142,13 +144,29 @@ func (r *restorer) ask(ctx context.Context, claim *corev1.PersistentVolumeClaim,
 			return status.Errorf(codes.ResourceExhausted, "there is no node %q", name)
 		}
 		nodes = []string{nodecapacity.NodeID(node)}
-	} else if class.AllowedTopologies != nil {
-		nodes = slices.DeleteFunc(r.rank(demand), func(id string) bool { return !r.allowed(class, id) })
+	} else {
+		r.asking.Lock()
+		defer r.asking.Unlock()
+		nodes = slices.DeleteFunc(append(r.siblingNodes(demand), r.rank(demand)...), func(id string) bool { return class.AllowedTopologies != nil && !r.allowed(class, id) })
 		if len(nodes) == 0 {
 			return fmt.Errorf("StorageClass %q allows no node that has an agent", class.Name)
 		}
 	}
 	return r.schedule(ctx, demand, nodes)
+}
+
+// siblingNodes returns where a backup's other claims have been restored, the latest first, since one pod is to use them all.
+func (r *restorer) siblingNodes(demand placement.Demand) (nodes []string) {
+	own, _ := backup.ParseSource(demand.Source)
+	siblings := slices.DeleteFunc(r.volumes.List(), func(v *v1alpha1.Volume) bool {
+		source, _ := backup.ParseSource(v.Spec.Source)
+		return source.ID != own.ID || source.Claim == own.Claim || v.Spec.ClaimNamespace != demand.ClaimNamespace || !nodecapacity.Holds(v)
+	})
+	slices.SortFunc(siblings, func(a, b *v1alpha1.Volume) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+	for _, v := range siblings {
+		nodes = append(nodes, v.Spec.Node)
+	}
+	return nodes
 }
 
 // allowed says whether a class's topologies have the node with that ID.

@@ -86,6 +86,8 @@ type Call struct {
 	Input     []byte
 	InputFile *os.File
 	Output    io.Writer
+	// Warnings is command.Call's.
+	Warnings *string
 }
 
 // Run returns the command's output, also when it fails. It waits while another has the repository locked.
@@ -170,7 +172,7 @@ func (r Repository) start(ctx context.Context, c Call, program, temporary, addre
 		options = append(options, fmt.Sprintf("--option=sftp.args=-F none -i %s -o UserKnownHostsFile=%s -o GlobalKnownHostsFile=none -o StrictHostKeyChecking=yes "+
 			"-o BatchMode=yes -o IdentitiesOnly=yes -o ServerAliveInterval=60", filepath.Join(home, backup.PrivateKey), filepath.Join(home, backup.KnownHostsKey)))
 	}
-	return command.Call{Env: env, OnlyEnv: true, Input: c.Input, InputFile: c.InputFile, Output: c.Output, Grace: unlockGrace}.Run(ctx, program, append(options, c.Args...)...)
+	return command.Call{Env: env, OnlyEnv: true, Input: c.Input, InputFile: c.InputFile, Output: c.Output, Warnings: c.Warnings, Grace: unlockGrace}.Run(ctx, program, append(options, c.Args...)...)
 }
 
 // failure is an error with other words.
@@ -215,4 +217,21 @@ func (r Repository) explain(err error) error {
 		}
 	}
 	return failure{err, fmt.Sprintf("%s: %.1000s", r.Location(), text)}
+}
+
+// Snapshots lists the repository, without a lock. If some snapshot cannot be read, it returns the others and fails.
+func (r Repository) Snapshots(ctx context.Context) (snapshots []Snapshot, _ error) {
+	var warnings string
+	// One that is removed meanwhile looks unreadable, but not twice.
+	for range 2 {
+		text, err := r.Run(ctx, Call{Args: []string{"snapshots", "--json", "--no-lock"}, Warnings: &warnings})
+		if snapshots = nil; err != nil {
+			return nil, err
+		}
+		// restic only warns of these, and exits with 0.
+		if err := json.Unmarshal(text, &snapshots); err != nil || !strings.Contains(warnings, "Ignoring ") && !strings.Contains(warnings, "could not load snapshots") {
+			return snapshots, err
+		}
+	}
+	return snapshots, r.explain(errors.New("it cannot be listed in full: " + warnings))
 }

@@ -107,15 +107,18 @@ func hourly() *v1alpha1.BackupPolicy {
 const good, bad = v1alpha1.BackupSucceeded, v1alpha1.BackupFailed
 
 func TestWhenABackupIsDue(t *testing.T) {
+	skewed := taken(9.99, good)
+	skewed.Annotations = backup.Scheduled("shop", "data", "p", at(10)).Annotations
 	for name, c := range map[string]struct {
 		history backup.History
 		want    backup.Standing
 	}{
-		"the first":            {nil, backup.Standing{Due: at(1), Next: at(1)}},
-		"after downtime":       {backup.History{taken(1, good), taken(9.5, good)}, backup.Standing{Last: at(9.5), Due: at(10), Next: at(10)}},
-		"after a failure":      {backup.History{taken(1, good), taken(2, bad)}, backup.Standing{Last: at(1), Due: at(2), Next: at(2.25), Failing: true}},
-		"while one runs":       {backup.History{taken(2, v1alpha1.BackupRunning)}, backup.Standing{Due: at(1)}},
-		"after a clock's leap": {backup.History{taken(8, good), taken(900, good)}, backup.Standing{Last: at(8), Due: at(9), Next: at(9)}},
+		"the first":              {nil, backup.Standing{Due: at(1), Next: at(1)}},
+		"after downtime":         {backup.History{taken(1, good), taken(9.5, good)}, backup.Standing{Last: at(9.5), Due: at(10), Next: at(10)}},
+		"after a failure":        {backup.History{taken(1, good), taken(2, bad)}, backup.Standing{Last: at(1), Due: at(2), Next: at(2.25), Failing: true}},
+		"with a slow API server": {backup.History{skewed}, backup.Standing{Last: at(9.99), Due: at(11), Next: at(11)}},
+		"while one runs":         {backup.History{taken(2, v1alpha1.BackupRunning)}, backup.Standing{Due: at(1)}},
+		"after a clock's leap":   {backup.History{taken(8, good), taken(900, good)}, backup.Standing{Last: at(8), Due: at(9), Next: at(9)}},
 	} {
 		equal(t, name, fmt.Sprint(c.history.Standing(hourly(), &corev1.PersistentVolumeClaim{}, at(10))), fmt.Sprint(c.want))
 	}
@@ -129,6 +132,8 @@ func TestTheLastGoodBackupOfAVolumeNeverExpires(t *testing.T) {
 	expired, failed := backup.Outdated(hourly(), all)
 	equal(t, "the expired", expired, []*v1alpha1.Backup{all[3], all[0]})
 	equal(t, "the failed", failed, []*v1alpha1.Backup{all[5]})
+	expired, failed = backup.Outdated(hourly(), append(all[5:], taken(10, good, "new")))
+	equal(t, "the failed that may have left data", fmt.Sprint(expired[0].Name, len(expired), failed), fmt.Sprint(all[5].Name, 1, []int{}))
 	moved := hourly()
 	moved.Spec.Repository = "/elsewhere"
 	expired, _ = backup.Outdated(moved, all)

@@ -39,6 +39,13 @@ func New(namespace, claim, policy string, now time.Time) *v1alpha1.Backup {
 	return Named(namespace, name, v1alpha1.BackupSpec{ClaimName: claim, Policy: policy})
 }
 
+// Scheduled is New for a policy's schedule.
+func Scheduled(namespace, claim, policy string, now time.Time) *v1alpha1.Backup {
+	b := New(namespace, claim, policy, now)
+	b.Annotations = map[string]string{v1alpha1.ScheduledAnnotation: now.UTC().Format(time.RFC3339)}
+	return b
+}
+
 // Named returns a new Backup.
 func Named(namespace, name string, spec v1alpha1.BackupSpec) *v1alpha1.Backup {
 	return &v1alpha1.Backup{
@@ -101,7 +108,7 @@ type Command struct {
 	Timeout       time.Duration
 }
 
-// Commands returns what the hooks run in those of the pods that use any of the claims.
+// Commands returns what the hooks run in those of the running pods that use any of the claims.
 func Commands(hooks []v1alpha1.BackupHook, pods []*corev1.Pod, claims []string) (commands []Command) {
 	for _, hook := range hooks {
 		selector, err := metav1.LabelSelectorAsSelector(cmp.Or(hook.PodSelector, &metav1.LabelSelector{}))
@@ -179,9 +186,13 @@ func (h History) Standing(policy *v1alpha1.BackupPolicy, claim *corev1.Persisten
 	var retry time.Time
 	var busy, stuck bool
 	for _, b := range h {
-		began := b.CreationTimestamp.Time
+		// The API server's clock may differ from the one that the schedule goes by.
+		began, err := time.Parse(time.RFC3339, b.Annotations[v1alpha1.ScheduledAnnotation])
+		if err != nil {
+			began = b.CreationTimestamp.Time
+		}
 		// One from the future was made by a clock that has been set right since, and must not put off the next.
-		if busy = busy || !b.Status.Ended(); began.Before(claim.CreationTimestamp.Time) || began.After(now.Add(clockSlack)) {
+		if busy = busy || !b.Status.Ended(); b.CreationTimestamp.Before(&claim.CreationTimestamp) || began.After(now.Add(clockSlack)) {
 			continue
 		}
 		switch tried = began; b.Status.Phase {
@@ -216,7 +227,11 @@ func Outdated(policy *v1alpha1.BackupPolicy, backups []*v1alpha1.Backup) (expire
 		switch series := (Series{Namespace: b.Namespace, Claim: b.Spec.ClaimName}); {
 		case b.Spec.ID != "" || b.Status.Policy != policy.Name:
 		case b.Status.Phase == v1alpha1.BackupFailed && !b.Status.HooksDue:
-			if failures[series]++; failures[series] > keptFailures {
+			// One that has failed at the very end is whole in the repository all the same.
+			replaced := len(b.Status.Claims) > 0 && !slices.ContainsFunc(b.Status.Claims, func(c v1alpha1.BackupClaim) bool { return byVolume[c.Volume] == nil })
+			if failures[series]++; failures[series] > keptFailures && replaced && b.Status.Repository == policy.Spec.Repository {
+				good = append(good, b)
+			} else if failures[series] > keptFailures {
 				failed = append(failed, b)
 			}
 		case b.Status.Phase == v1alpha1.BackupSucceeded && b.Status.Repository == policy.Spec.Repository && err == nil && !policy.Spec.Suspend:

@@ -58,6 +58,9 @@ func (p *pass) begin(ctx context.Context, was *v1alpha1.Backup) (*v1alpha1.Backu
 	if was.Status.Phase != "" && was.Status.Phase != v1alpha1.BackupPending {
 		return nil, nil
 	}
+	if was.Spec.ID == "" && was.Status.Message != "" && p.obstacle(was) == was.Status.Message {
+		return nil, nil
+	}
 	b := was.DeepCopy()
 	b.Status.Phase, b.Status.Message = v1alpha1.BackupPending, ""
 	plan := p.planTake
@@ -74,8 +77,10 @@ func (p *pass) begin(ctx context.Context, was *v1alpha1.Backup) (*v1alpha1.Backu
 		b.Status.Phase, b.Status.AgentKey, b.Status.HooksDue = v1alpha1.BackupRunning, p.nodes[b.Status.Node].Key, len(commands) > 0
 	}
 	stored, err := p.save(ctx, was, b)
-	if stored != nil && stored.Status.HooksDue {
-		p.hooks[b.UID] = &hooks{commands: commands}
+	if stored != nil {
+		if p.note(stored); stored.Status.HooksDue {
+			p.hooks[b.UID] = &hooks{commands: commands}
+		}
 	}
 	return stored, err
 }
@@ -138,12 +143,15 @@ func (p *pass) planTake(ctx context.Context, b *v1alpha1.Backup) ([]backup.Comma
 	volumes := map[string]string{claim.Name: volume.Name}
 	names := backup.Together(claim.Name, pods, func(name string) bool {
 		other := claimOf(name)
-		if other == nil || !schedule.Selects(policy.Spec.Claims, other) {
+		if other == nil {
 			return false
 		}
+		// One that is being deleted is its pod's for as long as that runs.
+		inUse := *other
+		inUse.DeletionTimestamp = nil
 		v, err := p.plane.VolumeOf(other)
 		volumes[name] = v.Name
-		return err == nil
+		return err == nil && schedule.Selects(policy.Spec.Claims, &inUse) && (v.Node == volume.Node || v.Node == "")
 	})
 	for _, name := range names {
 		b.Status.Claims = append(b.Status.Claims, backup.Describe(claimOf(name), volumes[name]))
@@ -169,7 +177,7 @@ func (p *pass) podsIn(ctx context.Context, namespace string) (_ []*corev1.Pod, e
 // obstacle says what a planned backup waits for, if anything.
 func (p *pass) obstacle(b *v1alpha1.Backup) string {
 	onNode := 0
-	for _, other := range p.active() {
+	for _, other := range p.active {
 		stage := p.nodes[other.Status.Node].report(orderID(other)).Stage
 		switch shared := func(name string) bool { return slices.Contains(backup.Names(b.Status.Claims), name) }; {
 		case other.Namespace == b.Namespace && slices.ContainsFunc(backup.Names(other.Status.Claims), shared):
@@ -187,21 +195,20 @@ func (p *pass) obstacle(b *v1alpha1.Backup) string {
 	return ""
 }
 
-// active returns the Backups that are being taken, or whose hooks have not ended.
-func (p *pass) active() (active []*v1alpha1.Backup) {
-	for _, b := range p.backups {
-		if b.Spec.ID == "" && b.Status.Phase == v1alpha1.BackupRunning || b.Status.HooksDue {
-			active = append(active, b)
-		}
+// note lets the rest of the pass allow for a Backup.
+func (p *pass) note(b *v1alpha1.Backup) {
+	if b.Spec.ID == "" && b.Status.Phase == v1alpha1.BackupRunning || b.Status.HooksDue {
+		p.active = append(p.active, b)
 	}
-	return active
+	// One that was only found may be missing from the index, which the next backup then mends.
+	if b.Status.Phase == v1alpha1.BackupSucceeded && b.Spec.ID == "" {
+		p.used[[2]string{b.Status.Repository}], p.used[[2]string{b.Status.Repository, b.Namespace}] = true, true
+	}
 }
 
 // exists says whether a Backup's repository is known to have had others.
 func (p *pass) exists(b *v1alpha1.Backup) bool {
-	return slices.ContainsFunc(p.backups, func(other *v1alpha1.Backup) bool {
-		return other.Status.Phase == v1alpha1.BackupSucceeded && other.Namespace == b.Namespace && other.Status.Repository == b.Status.Repository
-	})
+	return p.used[[2]string{b.Status.Repository, b.Namespace}]
 }
 
 // follow records what a Backup's node and hooks have done.
@@ -249,7 +256,10 @@ func (p *pass) orderBackups(ctx context.Context) (err error) {
 		}
 		order := v1alpha1.BackupOrder{ID: orderID(b), Namespace: b.Namespace, Find: b.Spec.ID}
 		if b.Spec.ID == "" {
-			order.Take = &v1alpha1.BackupTake{Name: b.Name, Policy: b.Status.Policy, Claims: b.Status.Claims, Exists: p.exists(b), HoldSeconds: p.hooks[b.UID].holdSeconds()}
+			order.Take = &v1alpha1.BackupTake{
+				Name: b.Name, Policy: b.Status.Policy, Claims: b.Status.Claims,
+				Exists: p.exists(b), IndexExists: p.used[[2]string{b.Status.Repository}], HoldSeconds: p.hooks[b.UID].holdSeconds(),
+			}
 			if policy := p.policy(b.Status.Policy); policy != nil {
 				order.Take.SnapshotPool = policy.Spec.SnapshotPool
 			}

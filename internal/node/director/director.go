@@ -4,6 +4,7 @@ package director
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,7 +54,7 @@ type Plane interface {
 	SetPolicyStatus(ctx context.Context, policy *v1alpha1.BackupPolicy) error
 	// Order replaces a node's orders.
 	Order(ctx context.Context, node string, orders []v1alpha1.BackupOrder) error
-	// Exec fails unless the command exits with 0.
+	// Exec fails unless the command exits with 0: with client-go's exec.ExitError if it has run, or with model.ErrInvalid if it never can.
 	Exec(ctx context.Context, pod *corev1.Pod, container string, argv []string, output io.Writer) error
 }
 
@@ -79,7 +80,7 @@ type Director struct {
 	log   *slog.Logger
 	woken chan struct{}
 	// standings is what the metrics show.
-	standings atomic.Pointer[map[backup.Series]backup.Standing]
+	standings atomic.Pointer[Standings]
 
 	// The rest is Run's own.
 	plane   Plane
@@ -135,6 +136,10 @@ type pass struct {
 	busy   map[shelf]bool
 	vaults map[string]func() (backup.Vault, error)
 	pods   map[string][]*corev1.Pod
+	// active has the Backups that are being taken, or whose hooks have not ended.
+	active []*v1alpha1.Backup
+	// used has the addresses that have had backups, each with the namespace and also with none.
+	used map[[2]string]bool
 }
 
 // shelf is a policy's repository for one namespace.
@@ -144,7 +149,7 @@ func (d *Director) newPass(now time.Time) *pass {
 	p := &pass{
 		Director: d, now: now, next: now.Add(resync), policies: d.plane.Policies(), backups: slices.SortedFunc(slices.Values(d.plane.Backups()), backup.ByAge),
 		claims: map[types.NamespacedName]*corev1.PersistentVolumeClaim{}, nodes: map[string]Node{}, orders: map[string][]v1alpha1.BackupOrder{},
-		busy: map[shelf]bool{}, vaults: map[string]func() (backup.Vault, error){}, pods: map[string][]*corev1.Pod{},
+		busy: map[shelf]bool{}, vaults: map[string]func() (backup.Vault, error){}, pods: map[string][]*corev1.Pod{}, used: map[[2]string]bool{},
 	}
 	for _, node := range d.plane.Nodes() {
 		p.nodes[node.ID] = node
@@ -165,13 +170,14 @@ func (p *pass) again(at time.Time) {
 
 func (p *pass) run(ctx context.Context) (err error) {
 	// Those that have ended come first, since they make room for others.
-	for _, step := range []func(context.Context, *v1alpha1.Backup) (*v1alpha1.Backup, error){p.follow, p.begin} {
-		for i, b := range p.backups {
-			next, failed := step(ctx, b)
-			if err = errors.Join(err, failed); next != nil {
-				p.backups[i] = next
-			}
-		}
+	for i, b := range p.backups {
+		next, failed := p.follow(ctx, b)
+		p.backups[i], err = cmp.Or(next, b), errors.Join(err, failed)
+		p.note(p.backups[i])
+	}
+	for i, b := range p.backups {
+		next, failed := p.begin(ctx, b)
+		p.backups[i], err = cmp.Or(next, b), errors.Join(err, failed)
 	}
 	p.releaseHooks()
 	err = errors.Join(err, p.schedule(ctx))

@@ -11,13 +11,18 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/client-go/util/exec"
+
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/async"
+	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/backup"
 )
 
 const (
 	// holdSlack is how long a node waits for its hooks beyond their timeouts.
 	holdSlack = time.Minute
+	execPause = 500 * time.Millisecond
 	// quotedBytes is how much of a failed command's last output is shown.
 	quotedBytes = 300
 )
@@ -102,14 +107,15 @@ func (d *Director) startHooks(ctx context.Context, h *hooks) {
 	err, begun := h.failure, h.commands
 	d.tasks.Go(func() {
 		for i := 0; i < len(h.commands) && err == nil; i++ {
-			begun, err = h.commands[:i+1], d.exec(held, h.commands[i], "before", h.commands[i].Before)
+			// It is not cut short, since it might then take effect after the command that is to undo it.
+			begun, err = h.commands[:i+1], d.exec(context.WithoutCancel(ctx), h.commands[i], h.commands[i].Before, false)
 		}
 		ready := err == nil
 		if note(ready, false, err); ready {
 			<-held.Done()
 		}
 		for _, c := range slices.Backward(begun) {
-			if failed := d.exec(context.WithoutCancel(ctx), c, "after", c.After); failed != nil && err != nil {
+			if failed := d.exec(context.WithoutCancel(ctx), c, c.After, true); failed != nil && err != nil {
 				err = fmt.Errorf("%w; %w", err, failed)
 			} else {
 				err = cmp.Or(err, failed)
@@ -119,17 +125,26 @@ func (d *Director) startHooks(ctx context.Context, h *hooks) {
 	})
 }
 
-func (d *Director) exec(ctx context.Context, c backup.Command, when string, argv []string) error {
+// exec runs a command. One that comes after is tried until its timeout, for as long as it may not have reached its pod.
+func (d *Director) exec(ctx context.Context, c backup.Command, argv []string, after bool) error {
 	if len(argv) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, c.Timeout, fmt.Errorf("it has not ended after %v", c.Timeout))
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
-	var output tail
-	if err := d.plane.Exec(ctx, c.Pod, c.Container, argv, &output); err != nil {
-		return fmt.Errorf("the command %s it, in container %s of pod %s: %s", when, c.Container, c.Pod.Name, strings.TrimSuffix(cmp.Or(context.Cause(ctx), err).Error()+": "+output.String(), ": "))
+	for {
+		var output tail
+		err := d.plane.Exec(ctx, c.Pod, c.Container, argv, &output)
+		if err == nil {
+			return nil
+		} else if ctx.Err() != nil {
+			err = fmt.Errorf("it has not ended after %v", c.Timeout)
+		}
+		if _, ran := errors.AsType[exec.ExitError](err); !after || ran || errors.Is(err, model.ErrInvalid) || async.Sleep(ctx, execPause) != nil {
+			return fmt.Errorf("the command %s it, in container %s of pod %s: %s", map[bool]string{false: "before", true: "after"}[after], c.Container, c.Pod.Name,
+				strings.TrimSuffix(err.Error()+": "+output.String(), ": "))
+		}
 	}
-	return nil
 }
 
 // releaseHooks ends the hooks of the Backups that are gone, and forgets those that are no longer due.

@@ -2,18 +2,29 @@ package director
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
+
+	"berth.io/berth/internal/model/backup"
 )
 
-// Describe implements prometheus.Collector. It announces nothing, which lets Collect define each metric where it sets it.
+// Standings is a prometheus.Collector of how each claim that a policy selects is doing.
+type Standings map[backup.Series]backup.Standing
+
+// Describe implements prometheus.Collector.
 func (*Director) Describe(chan<- *prometheus.Desc) {}
 
-// Collect implements prometheus.Collector, for each claim that a policy selects.
+// Collect implements prometheus.Collector, with the Standings of its last pass.
 func (d *Director) Collect(out chan<- prometheus.Metric) {
-	standings := d.standings.Load()
-	if standings == nil {
-		return
+	if standings := d.standings.Load(); standings != nil {
+		standings.Collect(out)
 	}
-	for series, s := range *standings {
+}
+
+// Describe announces nothing, which lets Collect define each metric where it sets it.
+func (Standings) Describe(chan<- *prometheus.Desc) {}
+
+// Collect implements prometheus.Collector.
+func (standings Standings) Collect(out chan<- prometheus.Metric) {
+	for series, s := range standings {
 		gauge := func(name, help string, value int64) {
 			labels := prometheus.Labels{"policy": series.Policy, "namespace": series.Namespace, "persistentvolumeclaim": series.Claim}
 			out <- prometheus.MustNewConstMetric(prometheus.NewDesc("berth_backup_"+name, help, nil, labels), prometheus.GaugeValue, float64(value))

@@ -21,7 +21,7 @@ import (
 
 // schedule makes a Backup for each claim that is due, and reports on the policies.
 func (p *pass) schedule(ctx context.Context) (err error) {
-	histories, standings := backup.Histories(p.backups), map[backup.Series]backup.Standing{}
+	histories, standings := backup.Histories(p.backups), Standings{}
 	keys := slices.SortedFunc(maps.Keys(p.claims), func(a, b types.NamespacedName) int { return cmp.Compare(a.String(), b.String()) })
 	for _, policy := range p.policies {
 		var selected int32
@@ -39,7 +39,7 @@ func (p *pass) schedule(ctx context.Context) (err error) {
 				p.again(s.Next)
 				continue
 			}
-			b, failed := p.create(ctx, backup.New(key.Namespace, key.Name, policy.Name, p.now))
+			b, failed := p.create(ctx, backup.Scheduled(key.Namespace, key.Name, policy.Name, p.now))
 			if err = errors.Join(err, failed); b != nil {
 				for series := range backup.Histories([]*v1alpha1.Backup{b}) {
 					histories[series] = append(histories[series], b)
@@ -97,7 +97,7 @@ func (p *pass) expire(ctx context.Context, policy *v1alpha1.BackupPolicy) (err e
 	for _, was := range outdated {
 		if !p.needed(was) {
 			b := was.DeepCopy()
-			b.Status.Phase = v1alpha1.BackupExpired
+			b.Status.Phase, b.Status.Message = v1alpha1.BackupExpired, ""
 			_, failure := p.save(ctx, was, b)
 			err = errors.Join(err, failure)
 			p.Wake()

@@ -30,6 +30,7 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/placement"
 	"berth.io/berth/internal/model/usage"
+	"berth.io/berth/internal/node/director"
 	"berth.io/berth/internal/node/metrics"
 	"berth.io/berth/internal/storage"
 	"berth.io/berth/internal/storage/ledger"
@@ -114,7 +115,10 @@ func scrapeTrouble(t *testing.T) (samples []string) {
 		View:        troubledNode(t).View,
 		Standbys:    troubledStandbys{},
 		FindHolders: func(_ context.Context, facts *usage.Facts) error { facts.Pods = []*corev1.Pod{pod}; return nil },
-	}, slog.Default())
+	}, slog.Default(), director.Standings{
+		{Policy: "p", Namespace: "shop", Claim: "stale"}:  {Last: time.Unix(-1e6, 0), Due: time.Unix(-1e5, 0), Failing: true}, // promtool's clock starts at zero.
+		{Policy: "p", Namespace: "shop", Claim: "timely"}: {Last: time.Unix(1, 0), Due: time.Unix(2, 0)},
+	})
 	testbed.Eventually(t, func() error {
 		page := httptest.NewRecorder()
 		handler.ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
@@ -215,7 +219,7 @@ func TestPrometheusFiresEachAlertAndAnswersEachPanel(t *testing.T) {
 	for alert, claim := range map[string]string{"BerthDiskMissing": "missing", "BerthFilesystemFilling": "filling"} {
 		wantSome(fmt.Sprintf(`ALERTS{alertname=%q,namespace="shop",persistentvolumeclaim=%q,pod="db"}`, alert, claim))
 	}
-	for alert, claim := range map[string]string{"BerthStandbyLate": "late", "BerthStandbyFailing": "cut"} {
+	for alert, claim := range map[string]string{"BerthStandbyLate": "late", "BerthStandbyFailing": "cut", "BerthBackupLate": "stale", "BerthBackupFailing": "stale"} {
 		fmt.Fprintf(script, "  - {expr: %q, eval_time: 10m, exp_samples: [{labels: %q, value: 1}]}\n",
 			fmt.Sprintf("group by (persistentvolumeclaim) (ALERTS{alertname=%q})", alert), fmt.Sprintf("{persistentvolumeclaim=%q}", claim))
 	}

@@ -67,6 +67,8 @@ func checkMovable(view *report.View, record ledger.Volume) error {
 		}
 	}
 	switch {
+	case record.Model("").Temporary():
+		return errors.New("a backup or an export is reading it; try again once berth jobs no longer lists that")
 	case record.Role != "":
 		return fmt.Errorf("a move has left it %s; see berth volume keep %s", record.Role, record.Name)
 	case record.Phase != ledger.Ready:
@@ -143,7 +145,7 @@ func planMove(view *report.View, record ledger.Volume, pool string) (plan, error
 
 func snapshotsIn(view *report.View, of, pool string) []ledger.Volume {
 	return slices.DeleteFunc(view.State.SortedVolumes(), func(v ledger.Volume) bool {
-		return v.SnapshotAt == 0 || v.Source != of || v.Pool != pool || v.Of != "" || v.Phase == ledger.Deleting
+		return v.SnapshotAt == 0 || v.Source != of || v.Pool != pool || v.Of != "" || v.Phase == ledger.Deleting || v.Model("").Temporary()
 	})
 }
 

@@ -203,7 +203,8 @@ func TestAFaultyRepositoryFailsLoudlyAndLosesNothing(t *testing.T) {
 	n.fill(demand("more", "files", ""))
 
 	_, err := n.take(true, "data")
-	testbed.WantError(t, err, "though it has had backups")
+	testbed.WantError(t, err, "though there have been backups")
+	testbed.WantError(t, n.repository().Prepare(t.Context(), false, true), "_namespaces, though there have been backups")
 	good := must(n.take(false, "data"))
 	_, err = n.take(true, "data", "more")
 	testbed.WantError(t, err, "no space left on device")
@@ -212,6 +213,12 @@ func TestAFaultyRepositoryFailsLoudlyAndLosesNothing(t *testing.T) {
 	if listed := must(n.repository().List(t.Context())); len(listed) != 1 || listed[0].ID != good.ID {
 		t.Errorf("the repository lists %+v", listed)
 	}
+
+	garbled := filepath.Join(dir, "shop/snapshots", fmt.Sprintf("%064d", 0))
+	testbed.Check(t, os.WriteFile(garbled, make([]byte, 100), 0o400))
+	_, err = n.repository().List(t.Context())
+	testbed.WantError(t, err, "cannot be listed in full")
+	testbed.Check(t, os.Remove(garbled))
 
 	for _, pack := range must(filepath.Glob(filepath.Join(dir, "shop/data/*/*"))) {
 		if text := must(os.ReadFile(pack)); len(text) > 1<<20 {
@@ -229,7 +236,7 @@ func TestARepositoryThatDoesNotAnswerIsGivenUp(t *testing.T) {
 	// Nothing listens in the test bed's network.
 	r := repository.New(restic.Program{Path: testbed.Built(t, "tools/restic"), Cache: t.TempDir()}, must(backup.Open("s3:http://127.0.0.1:9/bucket", secret)).For("shop"))
 	r.Patience = time.Second
-	testbed.WantError(t, r.Prepare(t.Context(), false), "cannot be reached")
+	testbed.WantError(t, r.Prepare(t.Context(), false, false), "cannot be reached")
 }
 
 func TestAnOrderReachesOnlyItsNamespacesVolumes(t *testing.T) {

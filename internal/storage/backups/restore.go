@@ -71,7 +71,7 @@ func (w *Worker) restore(ctx context.Context, source backup.Source, blank volume
 	if backup.AsFiles(c) {
 		return ledger.Due{Permit: c.Unused}, blank.WriteFiles(ctx, func(mount func(string) error) error { return restoreFiles(ctx, r, c, mount, progress) })
 	}
-	return ledger.Due{Format: c.Encrypted, Permit: c.Unused, Identity: true, Fill: true},
+	return ledger.Due{Format: c.Unformatted, Permit: c.Unused, Identity: true, Fill: true},
 		blank.WriteImage(ctx, c.SizeBytes, func(to io.Writer) error { return r.Dump(ctx, c.Snapshot, "", to) }, progress)
 }
 

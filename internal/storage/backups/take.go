@@ -72,7 +72,7 @@ func (w *Worker) store(ctx context.Context, t *task, take v1alpha1.BackupTake, r
 func (w *Worker) capture(ctx context.Context, t *task, take v1alpha1.BackupTake, r repository.Repository, requests []model.SnapshotRequest) ([]model.Volume, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	prepare := sync.OnceValue(func() error { return r.Prepare(ctx, take.Exists) })
+	prepare := sync.OnceValue(func() error { return r.Prepare(ctx, take.Exists, take.IndexExists) })
 	defer async.Start(ctx, func(context.Context) {
 		if err := prepare(); err != nil {
 			fail(err)
@@ -110,7 +110,7 @@ func (w *Worker) storeClaim(ctx context.Context, r repository.Repository, record
 		return err
 	}
 	defer s.Close()
-	c.SizeBytes, c.FSType, c.Encrypted, c.Unused = s.SizeBytes, s.FSType, s.Encrypted, s.Due.Permit
+	c.SizeBytes, c.FSType, c.Encrypted, c.Unused, c.Unformatted = s.SizeBytes, s.FSType, s.Encrypted, s.Due.Permit, s.Due.Format
 	if !backup.AsFiles(*c) {
 		c.SectorBytes = int32(s.SectorBytes)
 		return r.StoreImage(ctx, record, c, s.Device, progress)

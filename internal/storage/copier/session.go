@@ -61,8 +61,8 @@ func (s *Session) Follow(ctx context.Context) (small bool, _ error) {
 		if err := s.to.Sync(); err != nil {
 			return false, err
 		}
-		if small = time.Since(start) < Patience/5; small || due == 0 || pass > 2 && due >= before || pass == passes {
-			return (small || due == 0) && s.counting, nil
+		if took := time.Since(start); took < Patience/5 || due == 0 || pass > 2 && due >= before || pass == passes {
+			return (took < Patience || due == 0) && s.counting, nil
 		}
 		before = due
 	}

@@ -3,7 +3,6 @@ package repository
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -62,7 +61,7 @@ type Part struct {
 
 func (b Backup) whole() bool { return b.record != "" && len(b.Claims) == b.wanted }
 
-func (r Repository) snapshots(ctx context.Context) (snapshots []restic.Snapshot, _ error) {
+func (r Repository) snapshots(ctx context.Context) ([]restic.Snapshot, error) {
 	// Listing may take long, so it cannot tell that the repository does not answer.
 	reached := make(chan error, 1)
 	ctx, cancel := context.WithCancel(ctx)
@@ -73,13 +72,13 @@ func (r Repository) snapshots(ctx context.Context) (snapshots []restic.Snapshot,
 			cancel()
 		}
 	}()
-	text, err := r.run(ctx, "snapshots", "--json", "--no-lock")
+	snapshots, err := r.Snapshots(ctx)
 	if err != nil {
-		return nil, cmp.Or(<-reached, err)
+		return snapshots, cmp.Or(<-reached, err)
 	}
 	cancel()
 	<-reached
-	return snapshots, json.Unmarshal(text, &snapshots)
+	return snapshots, nil
 }
 
 // all returns the backups, whole or not, the oldest first. It leaves out snapshots that are not berth's.
@@ -103,7 +102,7 @@ func (r Repository) all(ctx context.Context) ([]Backup, error) {
 	return slices.SortedFunc(maps.Values(byID), func(a, b Backup) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Name, b.Name)) }), err
 }
 
-// List returns the backups that are whole, the oldest first.
+// List returns the backups that are whole, the oldest first. With an error, there may be others.
 func (r Repository) List(ctx context.Context) ([]Backup, error) {
 	backups, err := r.all(ctx)
 	return slices.DeleteFunc(backups, func(b Backup) bool { return !b.whole() }), err

@@ -5,6 +5,7 @@
 package repository
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -75,25 +76,29 @@ func (r Repository) Reach(ctx context.Context) error {
 	return err
 }
 
-// Prepare makes the repository unless it exists, or has existed.
-func (r Repository) Prepare(ctx context.Context, existed bool) error {
-	switch err := r.Reach(ctx); {
-	case !errors.Is(err, restic.ErrNoRepository):
+// Prepare makes the repository and the index, and lists the one in the other. It makes neither again if it is known to have existed.
+func (r Repository) Prepare(ctx context.Context, existed, indexExisted bool) error {
+	gone := func(err error) error {
+		if errors.Is(err, restic.ErrNoRepository) {
+			return fmt.Errorf("%w, though there have been backups; put it back, or delete their Backup objects to start afresh", err)
+		}
 		return err
-	case existed:
-		return fmt.Errorf("%w, though it has had backups; put it back, or delete their Backup objects to start afresh", err)
+	}
+	missing := r.Reach(ctx)
+	if existed || missing != nil && !errors.Is(missing, restic.ErrNoRepository) {
+		return gone(missing)
 	}
 	// The index comes first, so that no repository is ever missing from it, or has another password.
 	index := r.index()
 	err := index.Reach(ctx)
-	if errors.Is(err, restic.ErrNoRepository) {
+	if errors.Is(err, restic.ErrNoRepository) && !indexExisted {
 		err = index.create(ctx)
 	}
 	if err == nil {
 		_, err = index.Run(ctx, restic.Call{Args: []string{"backup", "--stdin", "--host=" + r.Namespace}, Input: []byte(r.Namespace)})
 	}
-	if err != nil {
-		return err
+	if err != nil || missing == nil {
+		return gone(err)
 	}
 	return r.create(ctx)
 }
@@ -175,12 +180,9 @@ func (r Repository) Commit(ctx context.Context, record Record) error {
 // Find returns the record of a backup that is whole.
 func (r Repository) Find(ctx context.Context, id string) (record Record, _ error) {
 	backups, err := r.List(ctx)
-	if err != nil {
-		return record, err
-	}
 	i := slices.IndexFunc(backups, func(b Backup) bool { return b.ID == id })
 	if i < 0 {
-		return record, fmt.Errorf("%s has no backup %s", r.Location(), id)
+		return record, cmp.Or(err, fmt.Errorf("%s has no backup %s", r.Location(), id))
 	}
 	return r.Record(ctx, backups[i])
 }

@@ -66,7 +66,7 @@ func (r *rig) newRepository(ctx context.Context, round int) error {
 		return err
 	}
 	r.access = vault.For("bench")
-	return repository.New(restic.Program{Path: program}, r.access).Prepare(ctx, false)
+	return repository.New(restic.Program{Path: program}, r.access).Prepare(ctx, false, false)
 }
 
 func (r *rig) order(order v1alpha1.BackupOrder) (err error) {

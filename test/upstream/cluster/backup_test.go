@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
@@ -90,7 +91,7 @@ func aBackupRestoresOnAnyNodeAndOnlyInItsNamespace(s *scene) {
 	s.bound("copy").wantData("rows")
 	testbed.WantEqual(s, "the pod's node", s.nodeOf("reader").name, b.name)
 	s.claim("small", "8Mi", marked(b), raw, fromBackup(taken.Name, "wal"))
-	s.awaitEvent("small", "less than the 20Mi of its source")
+	s.awaitEvent("small", "less than the 20Mi")
 
 	// Another namespace gets nothing by the backup's ID.
 	stranger := must(s.api.Backups.Create(s.ctx, backup.Named("default", "stolen", v1alpha1.BackupSpec{ID: taken.Status.ID})))
@@ -103,10 +104,14 @@ func aBackupRestoresOnAnyNodeAndOnlyInItsNamespace(s *scene) {
 		s.check(s.api.Backups.Delete(s.ctx, object))
 	}
 	s.clear()
-	s.pool(s.name+"-new", fileSpec(here+"/"+s.name+"-new", "200Mi"), b)
-	s.wantOutput("backup restore --all --node node-b --class "+s.name+"-new", 0, "claim "+s.name+"/data is restored and verified", "/wal is restored")
+	s.filePool("200Mi", s.nodes...)
+	s.class(s.name+"-now", func(class *storagev1.StorageClass) {
+		class.Parameters["pool"], class.VolumeBindingMode = s.name, new(storagev1.VolumeBindingImmediate)
+	})
+	s.wantOutput("backup restore --all --class "+s.name+"-now", 0, "claim "+s.name+"/data is restored and verified", "/wal is restored")
 	s.bound("data").wantData("rows")
 	s.bound("wal").wantData("log")
+	testbed.WantEqual(s, "the log's node", s.bound("wal").node.name, s.bound("data").node.name)
 }
 
 func onlyTheControllerReadsOneSecretAndHooksNeedTheRightToExec(s *scene) {

@@ -140,8 +140,12 @@ spec:
                     snapshot:
                       description: Snapshot is restic's ID for it.
                       type: string
+                    unformatted:
+                      type: boolean
                     unused:
-                      description: Unused says that no pod had mounted it yet.
+                      description: Unused says that no pod had mounted it yet, and
+                        Unformatted that it is encrypted and had never been given
+                        its key.
                       type: boolean
                     usedBytes:
                       description: UsedBytes is the space that its files take, and

@@ -151,9 +151,12 @@ spec:
                               snapshot:
                                 description: Snapshot is restic's ID for it.
                                 type: string
+                              unformatted:
+                                type: boolean
                               unused:
                                 description: Unused says that no pod had mounted it
-                                  yet.
+                                  yet, and Unformatted that it is encrypted and had
+                                  never been given its key.
                                 type: boolean
                               usedBytes:
                                 description: UsedBytes is the space that its files
@@ -169,8 +172,9 @@ spec:
                             type: object
                           type: array
                         exists:
-                          description: Exists says that the repository has had backups,
-                            so that one which is missing is not made afresh.
+                          description: Exists says that the namespace's repository
+                            has had backups, and IndexExists that any namespace's
+                            has. What is missing is then not made afresh.
                           type: boolean
                         holdSeconds:
                           description: HoldSeconds, until it is unset, keeps the node
@@ -178,6 +182,8 @@ spec:
                             fails.
                           format: int32
                           type: integer
+                        indexExists:
+                          type: boolean
                         name:
                           type: string
                         policy:
@@ -565,8 +571,12 @@ spec:
                           snapshot:
                             description: Snapshot is restic's ID for it.
                             type: string
+                          unformatted:
+                            type: boolean
                           unused:
-                            description: Unused says that no pod had mounted it yet.
+                            description: Unused says that no pod had mounted it yet,
+                              and Unformatted that it is encrypted and had never been
+                              given its key.
                             type: boolean
                           usedBytes:
                             description: UsedBytes is the space that its files take,
