@@ -18,7 +18,7 @@ depends:
   - e2fsprogs
   - util-linux
 recommends: [xfsprogs, cryptsetup-bin]
-suggests: [btrfs-progs, lvm2, thin-provisioning-tools, smartmontools, nfs-common]
+suggests: [btrfs-progs, lvm2, thin-provisioning-tools, smartmontools, nfs-common, restic, openssh-client]
 contents:
   - src: bin/release/${ARCH}/deb/usr
     dst: /usr

@@ -74,7 +74,7 @@ devices: []
 deviceDomain: squat.ai
 
 monitoring:
-  # A PodMonitor for the agents. It needs the Prometheus Operator's CRDs.
+  # PodMonitors for the agents and the controller. They need the Prometheus Operator's CRDs.
   podMonitor: false
   # A PrometheusRule with berth's alerts. It needs those CRDs too.
   alerts: false

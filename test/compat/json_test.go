@@ -19,6 +19,7 @@ import (
 	"berth.io/berth/internal/model/explain"
 	"berth.io/berth/internal/model/usage"
 	"berth.io/berth/internal/node/doctor"
+	"berth.io/berth/internal/storage/repository"
 	"berth.io/berth/internal/testbed/berthnode"
 )
 
@@ -29,6 +30,7 @@ type list[T any] struct {
 // outputs holds what each command prints with -o json. printsItsType holds those of one machine to it.
 func outputs() map[string]reflect.Type {
 	return map[string]reflect.Type{
+		"backup list":     reflect.TypeFor[list[repository.Backup]](),
 		"check":           reflect.TypeFor[cli.Checkup](),
 		"disks":           reflect.TypeFor[list[model.Disk]](),
 		"disks --cluster": reflect.TypeFor[list[inspect.Disk]](),

@@ -33,7 +33,7 @@ func TestTheReferenceIsCurrent(t *testing.T) {
 	r.paragraph("Results go to standard output, and progress and logs to standard error. The exit status is 0 for done, 1 for failed and 2 for bad\ninput. `berth-scheduler` has [kube-scheduler's flags](../concepts/scheduling.md#configuration).")
 	r.command(cli.Commands())
 	r.paragraph("## Custom resources")
-	r.paragraph("You write [Pools](#pool), [SnapshotPolicies](#snapshotpolicy) and [VolumeMoves](#volumemove). berth writes the other two.")
+	r.paragraph("You write [Pools](#pool), [BackupPolicies](#backuppolicy), [Backups](#backup), [SnapshotPolicies](#snapshotpolicy) and\n[VolumeMoves](#volumemove). berth writes the other two.")
 	for _, crd := range schema.CRDs(t) {
 		r.resource(crd)
 	}

@@ -17,6 +17,21 @@ spec:
       relabelings:
         - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
         - {action: labeldrop, regex: namespace|pod|container}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: berth-controller
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{ toJson .labels }}
+spec:
+  selector:
+    matchLabels: {{- include "berth.selector" "controller" | nindent 6 }}
+  podMetricsEndpoints:
+    - port: health
+      honorLabels: true
+      relabelings:
+        - {action: labeldrop, regex: namespace|pod|container}
 {{- end }}
 {{- if .alerts }}
 ---

@@ -18,7 +18,7 @@ func TestTheProbeFailsWithoutTheSocketOrLongAfterTheLeadIsLost(t *testing.T) {
 		t.Helper()
 		e.renewed.Store(new(time.Now().Add(-lastRenewal)))
 		reply := httptest.NewRecorder()
-		health(&e, path).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/healthz", nil))
+		health(&e, path, http.NotFoundHandler()).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/healthz", nil))
 		if reply.Code != status || !strings.Contains(reply.Body.String(), text) {
 			t.Errorf("got %d %q, want %d and %q", reply.Code, reply.Body, status, text)
 		}

@@ -57,6 +57,7 @@ func TestJoined(t *testing.T) {
 		aNodeThatStartsBeforeItsRouteKeepsItsAddress,
 		aStatefulSetHasVolumesFuseAndADiskAndIsDrained,
 		postgreSQLMovesByEvacuateAndBackByDrain,
+		aBackupRunsItsHooksAndRestoresOnTheOtherNode,
 		anExtendedResourceOfADeviceClassIsGivenOrAwaited,
 		jobsRaceForDisks,
 		pluginsInPodsFindUpstreamsDirectories, // It is last, since it adds a node.
