@@ -271,11 +271,10 @@ func (r *refresher) capture(ctx context.Context, freeze int) (moment time.Time, 
 	if freeze >= freezes-1 {
 		factor = lastFactor
 	}
-	var deadline time.Time
 	held := func(bool) error {
 		var late atomic.Bool
 		now := time.Now()
-		deadline = now.Add(time.Duration(factor) * copier.Patience)
+		deadline := now.Add(time.Duration(factor) * copier.Patience)
 		err := r.each(func(src *source) error {
 			complete, err := src.session.Capture(ctx, deadline, factor*captureBytes)
 			late.CompareAndSwap(false, !complete)

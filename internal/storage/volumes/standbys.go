@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -98,7 +99,7 @@ func (s *Standbys) List() (list []KeptStandby) {
 		k := byID[id]
 		if kept := s.kept[id]; kept != nil {
 			state := kept.state()
-			if state.Committed {
+			if state.Committed || state.Next.At != 0 && completeAmong(maps.Values(s.kept), state.Next.Round) {
 				state.Shown = state.Next
 			}
 			if state.Shown.At != 0 {
@@ -177,8 +178,12 @@ func (s *Standbys) loadAll(ctx context.Context) {
 
 // complete says whether every member of a round has it.
 func (s *Standbys) complete(round transfer.Round) bool {
+	return completeAmong(slices.Values(s.all()), round)
+}
+
+func completeAmong(all iter.Seq[*standby], round transfer.Round) bool {
 	have := 0
-	for _, k := range s.all() {
+	for k := range all {
 		if state := k.state(); state.Next.ID == round.ID || state.Shown.ID == round.ID {
 			have++
 		}

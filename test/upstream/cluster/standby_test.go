@@ -102,6 +102,12 @@ func (s *scene) discardOldCopies(n *node, count int) {
 			s.Fatal(out)
 		}
 	}
+	s.eventually(func() error {
+		if status := n.storage(s.T).Status; len(status.Transfers)+len(status.Findings) > 0 {
+			return fmt.Errorf("%s reports %+v and %+v", n.name, status.Transfers, status.Findings)
+		}
+		return nil
+	})
 }
 
 // lastWrite returns the number of the last write in a tenant's file, and fails unless that has all which came before.
