@@ -18,6 +18,7 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/nodecapacity"
 	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/node/director"
 	"berth.io/berth/internal/testbed"
 	"berth.io/berth/internal/testbed/fakeapi"
 )
@@ -33,6 +34,7 @@ func must[T any](value T, err error) T {
 // startLeader returns a controller that leads a cluster of one node, "a", whose pool "p" has 100Mi.
 func startLeader(t *testing.T) *controller {
 	c := &controller{Config: Config{Client: fakeapi.New(t), Namespace: "berth", Log: slog.New(slog.DiscardHandler)}, uncontestedSince: map[string]map[string]time.Time{}}
+	c.director = director.New(c.Log)
 	must(c.Client.NodeStorages.Create(t.Context(), &v1alpha1.NodeStorage{ObjectMeta: metav1.ObjectMeta{Name: "a"}}))
 	var leader sync.WaitGroup
 	leader.Go(func() { c.lead(t.Context()) })
