@@ -49,6 +49,23 @@ groups:
           description: >-
             An old copy in pool {{ $labels.pool }} on {{ or $labels.node $labels.instance }} could not be shown to equal what was copied.
             berth check names the claim.
+      - alert: BerthBackupFailing
+        expr: berth_backup_failing == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A claim's backups are failing.
+          description: >-
+            The last backup of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} under policy {{ $labels.policy }} has failed,
+            or an expired one cannot be removed.
+      - alert: BerthBackupLate
+        expr: time() - berth_backup_due_timestamp_seconds > 6 * 3600
+        labels: {severity: critical}
+        annotations:
+          summary: A claim's backup is overdue.
+          description: >-
+            A backup of claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} under policy {{ $labels.policy }} was due
+            {{ $value | humanizeDuration }} ago.
       - alert: BerthVolumeMissing
         expr: berth_volume_state{state="Missing"}
         for: 2m

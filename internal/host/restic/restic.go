@@ -211,6 +211,10 @@ func (r Repository) explain(err error) error {
 		lines = append(lines[:1], lines[len(lines)-quotedLines+1:]...)
 	}
 	text := strings.Join(lines, "; ")
+	// restic may exit before it has passed on what ssh said.
+	if strings.Contains(text, "unable to start the sftp session") {
+		text = "ssh cannot log in: check the address, and the Secret's ssh-privatekey and known_hosts; " + text
+	}
 	for _, secret := range []string{r.Password, r.Credentials[backup.AccessKeyID], r.Credentials[backup.SecretKey], r.Credentials[backup.SessionToken]} {
 		if secret != "" {
 			text = strings.ReplaceAll(text, secret, "***")

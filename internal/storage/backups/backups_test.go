@@ -190,7 +190,7 @@ func TestEveryKindOfVolumeReturnsOverSFTP(t *testing.T) {
 	)
 	n.access.Credentials[backup.KnownHostsKey] = "elsewhere " + string(bytes.SplitN(secret[backup.KnownHostsKey], []byte(" "), 2)[1])
 	_, err := n.take(true, "raw")
-	testbed.WantError(t, err, "Host key verification failed")
+	testbed.WantError(t, err, "ssh cannot log in")
 }
 
 func TestAFaultyRepositoryFailsLoudlyAndLosesNothing(t *testing.T) {

@@ -104,9 +104,9 @@ func aBackupRestoresOnAnyNodeAndOnlyInItsNamespace(s *scene) {
 		s.check(s.api.Backups.Delete(s.ctx, object))
 	}
 	s.clear()
-	s.filePool("200Mi", s.nodes...)
+	s.pool(s.name+"-new", fileSpec(s.name+"-new", "200Mi"), s.nodes...)
 	s.class(s.name+"-now", func(class *storagev1.StorageClass) {
-		class.Parameters["pool"], class.VolumeBindingMode = s.name, new(storagev1.VolumeBindingImmediate)
+		class.Parameters["pool"], class.VolumeBindingMode = s.name+"-new", new(storagev1.VolumeBindingImmediate)
 	})
 	s.wantOutput("backup restore --all --class "+s.name+"-now", 0, "claim "+s.name+"/data is restored and verified", "/wal is restored")
 	s.bound("data").wantData("rows")

@@ -66,6 +66,8 @@ func TestCluster(t *testing.T) {
 		snapshotsWorkWithoutTheCRDsOfGroups,
 		aGroupIsTakenAtOneMomentOrRefusedForGood,
 		aPolicyTakesAndDeletesSnapshotsAndShowsFailures,
+		aBackupRestoresOnAnyNodeAndOnlyInItsNamespace,
+		onlyTheControllerReadsOneSecretAndHooksNeedTheRightToExec,
 		aReboundVolumeReturnsToItsSecondClaim,
 		aVolumeReboundWithNoControllerNeverReturnsToItsFirstClaim,
 		aVolumeIsKeptWhileAnotherPersistentVolumeHasIt,
