@@ -328,6 +328,22 @@ func TestAStandbyFollowsAVolumeThatGrows(t *testing.T) {
 	s.wantDay(s.promoted("v"), "monday", 28)
 }
 
+func TestAStandbyFollowsAVolumeThatIsRolledBack(t *testing.T) {
+	s, ctx := newStandbySite(t, placement.File, "1Gi"), t.Context()
+	s.protect("v")
+	data := s.from.startPod("v")
+	check(t, os.WriteFile(data, day("monday", 2), 0o600))
+	must(s.from.Volumes.Snapshot(ctx, model.SnapshotRequest{Name: "s", Source: "v", ObjectNamespace: "ns", ObjectName: "s"}))
+	check(t, os.WriteFile(data, day("tuesday", 2), 0o600))
+	s.refresh()
+	check(t, s.from.Volumes.BeginRollback(ctx, model.RollbackRequest{ID: "0123abcd", Volume: "v", Snapshot: "s", KeepAs: "kept"}, volumes.RollbackSteps{
+		Stop: s.from.stopPod, Patience: time.Minute, Stopped: func() {}, Kept: func(context.Context, model.Volume) error { return nil },
+	}))
+	check(t, s.from.Volumes.AwaitRollback(ctx, "v", "0123abcd"))
+	s.refresh()
+	s.wantDay(s.promoted("v"), "monday", 2)
+}
+
 // standbyAsVictim refreshes the standbys in another directory with what the pod has written since, and then promotes one.
 func standbyAsVictim(from *storage.Engine, targetDir string) {
 	to := must(storage.Open(context.Background(), configIn(targetDir)))

@@ -190,18 +190,29 @@ func (c *checker) orphansOn(ctx context.Context, id string) (node *v1alpha1.Node
 			}
 		}
 	}
-	for _, s := range node.Status.Standbys {
-		unknown -= s.Records
-		if s.Records > 0 && nodecapacity.Silence(node) == "" && !slices.ContainsFunc(node.Spec.Standbys, func(order v1alpha1.StandbyOrder) bool { return order.ID == s.ID }) {
-			if v, err := c.Volumes.Find(ctx, cmp.Or(s.Volume, "-")); err != nil || v == nil || v.Spec.Forgotten {
-				return node, orphans, cmp.Or(err, fmt.Errorf("it keeps %s, which may be the last copy of volume %q: run berth volume keep or discard in its agent's pod", model.StandbyName(s.ID), s.Volume))
-			}
-		}
+	standbys, err := c.checkStandbys(ctx, node)
+	if err != nil {
+		return node, orphans, err
 	}
+	unknown -= standbys
 	if unknown > 0 && nodecapacity.Silence(node) == "" {
 		return node, orphans, fmt.Errorf("%d of its volumes have no Volume, and are unfinished or not yet described: run berth volumes in its agent's pod", unknown)
 	}
 	return node, orphans, nil
+}
+
+// checkStandbys returns how many of a node's volumes are standbys or their journals. It fails if one has outlived its Volume.
+func (c *checker) checkStandbys(ctx context.Context, node *v1alpha1.NodeStorage) (records int, _ error) {
+	for _, s := range node.Status.Standbys {
+		records += s.Records
+		if s.Records == 0 || nodecapacity.Silence(node) != "" || slices.ContainsFunc(node.Spec.Standbys, func(order v1alpha1.StandbyOrder) bool { return order.ID == s.ID }) {
+			continue
+		}
+		if v, err := c.Volumes.Find(ctx, cmp.Or(s.Volume, "-")); err != nil || v == nil || v.Spec.Forgotten {
+			return records, cmp.Or(err, fmt.Errorf("it keeps %s, which may be the last copy of volume %q: run berth volume keep or discard in its agent's pod", model.StandbyName(s.ID), s.Volume))
+		}
+	}
+	return records, nil
 }
 
 // await repeats try until it succeeds, and otherwise returns its last error.

@@ -108,11 +108,12 @@ func (c *Cluster) parties(matches func(*v1alpha1.Volume) bool) (parties []*party
 		}
 	}
 	for _, pod := range c.Pods {
-		for _, name := range podspec.ClaimNames(pod) {
-			if v := c.volumeOf(c.Claims[pod.Namespace+"/"+name]); v != nil && of[v.Name] != nil && Active(pod) {
-				if join("pod/"+pod.Namespace+"/"+pod.Name, v); !slices.Contains(of[v.Name].pods, pod) {
-					of[v.Name].pods = append(of[v.Name].pods, pod)
-				}
+		for _, v := range c.volumesOf(pod) {
+			if of[v.Name] == nil {
+				continue
+			}
+			if join("pod/"+pod.Namespace+"/"+pod.Name, v); !slices.Contains(of[v.Name].pods, pod) {
+				of[v.Name].pods = append(of[v.Name].pods, pod)
 			}
 		}
 	}
@@ -120,6 +121,16 @@ func (c *Cluster) parties(matches func(*v1alpha1.Volume) bool) (parties []*party
 		slices.SortFunc(p.volumes, func(a, b *v1alpha1.Volume) int { return cmp.Compare(a.Name, b.Name) })
 	}
 	return slices.DeleteFunc(parties, func(p *party) bool { return len(p.volumes) == 0 })
+}
+
+// volumesOf returns those that a pod has, or may yet get.
+func (c *Cluster) volumesOf(pod *corev1.Pod) (volumes []*v1alpha1.Volume) {
+	for _, name := range podspec.ClaimNames(pod) {
+		if v := c.volumeOf(c.Claims[pod.Namespace+"/"+name]); v != nil && Active(pod) {
+			volumes = append(volumes, v)
+		}
+	}
+	return volumes
 }
 
 // PlaceStandbys gives the standbys of each pod's claims one node and one set, or a Problem. It changes the
