@@ -21,10 +21,10 @@ func offerRestic(tmp string) (string, error) {
 	return "PATH=" + dir + ":" + os.Getenv("PATH"), err
 }
 
-// serve runs a program that is told where to listen on a host, until the test ends. It returns that address once it answers.
-func serve(t testing.TB, host string, command func(ctx context.Context, address string) *exec.Cmd) string {
+// serve runs a program that is told where to listen on loopback, until the test ends. It returns that address once it answers.
+func serve(t testing.TB, command func(ctx context.Context, address string) *exec.Cmd) string {
 	t.Helper()
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", host+":0")
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	Check(t, err)
 	address := listener.Addr().String()
 	Check(t, listener.Close())
@@ -39,12 +39,12 @@ func serve(t testing.TB, host string, command func(ctx context.Context, address 
 	return address
 }
 
-// ServeS3 runs an S3 server at one of the test bed's addresses, and returns a BackupPolicy's repository there. It takes any keys.
-func ServeS3(t testing.TB, host string) string {
+// ServeS3 runs an S3 server on loopback that keeps its data in a directory, and returns a BackupPolicy's repository there. It takes any keys.
+func ServeS3(t testing.TB, directory string) string {
 	t.Helper()
 	server := Built(t, "tools/gofakes3")
-	return "s3:http://" + serve(t, host, func(ctx context.Context, address string) *exec.Cmd {
-		return exec.CommandContext(ctx, server, "-backend=memory", "-initialbucket=backups", "-quiet", "-host="+address)
+	return "s3:http://" + serve(t, func(ctx context.Context, address string) *exec.Cmd {
+		return exec.CommandContext(ctx, server, "-backend=bolt", "-bolt.db="+filepath.Join(directory, "s3.db"), "-initialbucket=backups", "-quiet", "-host="+address)
 	}) + "/backups/site"
 }
 
@@ -69,7 +69,7 @@ func ServeSFTP(t testing.TB, directory string) (repository string, secret map[st
 		os.MkdirAll("/run/sshd", 0o755), unix.Mount(in("passwd"), "/etc/passwd", "", unix.MS_BIND, ""))
 	t.Cleanup(func() { Check(t, unix.Unmount("/etc/passwd", unix.MNT_DETACH)) })
 	libraries, _ := filepath.Glob(filepath.Join(tree, "usr/lib/*-linux-*"))
-	address := serve(t, "127.0.0.1", func(ctx context.Context, address string) *exec.Cmd {
+	address := serve(t, func(ctx context.Context, address string) *exec.Cmd {
 		sshd := exec.CommandContext(ctx, filepath.Join(tree, "usr/sbin/sshd"), "-D", "-f", in("config"), "-o", "ListenAddress="+address)
 		sshd.Env = append(os.Environ(), "LD_LIBRARY_PATH="+strings.Join(libraries, ":"))
 		return sshd

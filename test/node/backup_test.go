@@ -80,10 +80,17 @@ func describeFiles(t *testing.T, dir string) (text string) {
 }
 
 func TestPostgreSQLOutlivesItsMachine(t *testing.T) {
-	s3, files, image := testbed.ServeS3(t, "127.0.0.1"), t.TempDir(), "--image-archive="+testbed.Built(t, "postgres.tar")
+	files, image := t.TempDir(), "--image-archive="+testbed.Built(t, "postgres.tar")
 	secret := write(t, filepath.Join(files, "outside"), "of the machine")
 	write(t, filepath.Join(files, "app.yaml"), splitDatabase)
-	write(t, filepath.Join(files, "backup.yaml"), policy(s3, backupPassword, `hooks: [{before: [psql, -c, "create table hooked ()", postgres], after: [psql, -c, "create table later ()", postgres]}]`))
+	// Each machine has its own run of the S3 server, since no process may outlast it.
+	boot := func(t *testing.T) (_ *berthnode.Berth, s3 string) {
+		b := berthnode.New(t).Start(image)
+		s3 = testbed.ServeS3(t, files)
+		write(t, filepath.Join(files, "backup.yaml"),
+			policy(s3, backupPassword, `hooks: [{before: [psql, -c, "create table hooked ()", postgres], after: [psql, -c, "create table later ()", postgres]}]`))
+		return b, s3
+	}
 	sql := func(b *berthnode.Berth, statement string) string {
 		return strings.TrimSpace(b.MustWith(statement, "exec", "-i", "db", "--", "psql", "-At", "postgres"))
 	}
@@ -91,7 +98,7 @@ func TestPostgreSQLOutlivesItsMachine(t *testing.T) {
 	var odd string
 
 	if !t.Run("it is backed up under load, and its machine is lost", func(t *testing.T) {
-		b := berthnode.New(t).Start(image)
+		b, _ := boot(t)
 		b.Must("apply", "--wait", "-f", filepath.Join(files, "app.yaml"), "-f", filepath.Join(files, "backup.yaml"))
 		plantOddFiles(t, filepath.Join(mountOf(t, b, "data"), "odd"), secret)
 		odd = describeFiles(t, filepath.Join(mountOf(t, b, "data"), "odd"))
@@ -119,7 +126,7 @@ pgbench --no-vacuum --client=2 --rate=100 --time=600 --builtin=tpcb-like --file=
 	}
 
 	// The first machine's root and pool have gone with its test.
-	b := berthnode.New(t).Start(image)
+	b, s3 := boot(t)
 	shell(t, files, runbook(t, "A lost cluster or machine")[0], b, b)
 	contains(t, b.Must("logs", "db"), "Bad checksums:  0")
 	equal(t, "the acknowledged rows", sql(b, "select count(*) from acks where id in ("+strings.Join(acknowledged, ",")+")"), fmt.Sprint(len(acknowledged)))
@@ -158,7 +165,7 @@ func TestBackupsOnOneMachine(t *testing.T) {
 	// The command after is run by the next berth, if this one is killed first.
 	b.Apply(policy(dir, backupPassword, `hooks: [{before: [touch, /data/locked], after: [rm, /data/locked]}]`))
 	b.Detach()
-	b.Env = []string{failpoint.Variable + "=" + string(failpoint.CopyThawed)}
+	b.Env = []string{failpoint.Variable + "=" + string(failpoint.BackupHeld)}
 	fails(t, b.Start().Run("", "backup", "now", "data"), 1)
 	b.Kill()
 	b.Env = nil

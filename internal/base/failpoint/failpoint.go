@@ -98,7 +98,7 @@ const (
 	RollbackUnlabelled Point = "rollback-unlabelled"
 	ExportCaptured     Point = "export-captured"
 
-	BackupCaptured Point = "backup-captured"
+	BackupHeld     Point = "backup-held"
 	BackupStored   Point = "backup-stored"
 	RestoreWritten Point = "restore-written"
 

@@ -58,7 +58,6 @@ func (w *Worker) store(ctx context.Context, t *task, take v1alpha1.BackupTake, r
 	if err != nil {
 		return err
 	}
-	failpoint.BackupCaptured.Reach()
 	record.Time = snapshots[0].SnapshotTime.Truncate(time.Microsecond)
 	for i, s := range snapshots {
 		if err := w.storeClaim(ctx, r, *record, &record.Claims[i], s.Name, progress); err != nil {
@@ -86,6 +85,7 @@ func (w *Worker) capture(ctx context.Context, t *task, take v1alpha1.BackupTake,
 		stage(v1alpha1.BackupStageHolding)
 		ctx, cancel := context.WithTimeoutCause(ctx, time.Duration(take.HoldSeconds)*time.Second, errors.New("the commands before it have not been run"))
 		defer cancel()
+		defer failpoint.BackupHeld.Reach()
 		return w.await(ctx, func() bool { return t.order.Take.HoldSeconds == 0 })
 	}, func() { stage(v1alpha1.BackupStageStoring) })
 	if err != nil {

@@ -50,7 +50,7 @@ func aBackupRestoresOnAnyNodeAndOnlyInItsNamespace(s *scene) {
 	s.bound("wal").write("log")
 	pod := s.pod("db", "data", "wal")
 
-	policy := must(s.api.BackupPolicies.Create(s.ctx, s.backupPolicy(testbed.ServeS3(s, "127.0.0.1"))))
+	policy := must(s.api.BackupPolicies.Create(s.ctx, s.backupPolicy(testbed.ServeS3(s, s.TempDir()))))
 	defer func() { s.check(s.api.BackupPolicies.Delete(s.ctx, policy)) }()
 	s.wantOutput("backup now data -n "+s.name, 1, "its Secret berth-system/berth-backup is not found")
 	s.awaitEvent("data", "backup data-", "is not found")
