@@ -69,10 +69,13 @@ func TestAnExportLeavesOutWhatItsDiskHadBefore(t *testing.T) {
 }
 
 func TestAnExportThatCannotLeaveOutFreeBlocksIsRefused(t *testing.T) {
-	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, testbed.NewDisk(t, 2*diskBytes), testbed.NewDisk(t, 2*diskBytes)))
+	n := newNode(t, wholePool("p", v1alpha1.AfterUseWipe, testbed.NewDisk(t, 256*units.Mi), testbed.NewDisk(t, 256*units.Mi), testbed.NewDisk(t, 256*units.Mi)))
 	n.run()
-	for name, encrypted := range map[string]bool{"no file pool": false, "encrypted": true} {
-		must(n.Volumes.Create(t.Context(), placement.Demand{Name: name[:2], Pool: "p", FSType: placement.Ext4, Encrypted: encrypted}))
+	for name, d := range map[string]placement.Demand{
+		"no file pool": {FSType: placement.Ext4}, "encrypted": {FSType: placement.Ext4, Encrypted: true}, "btrfs": {FSType: placement.Btrfs},
+	} {
+		d.Name, d.Pool = name[:2], "p"
+		must(n.Volumes.Create(t.Context(), d))
 		exported, err := n.export(name[:2], false)
 		wantMessage(t, err, name)
 		testbed.WantEqual(t, "the bytes written", len(exported), 0)

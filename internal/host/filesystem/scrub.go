@@ -27,13 +27,19 @@ const (
 	fiemapUnwritten = 0x800
 )
 
-// ErrPreallocated means that a filesystem has blocks that were never written, and cannot say where they are.
-var ErrPreallocated = errors.New("btrfs does not say where the blocks are that its files have preallocated")
+// CheckScrub refuses a filesystem that Scrub cannot clean. btrfs keeps all of an extent while any part of that
+// is in use, and does not say where the parts are that were preallocated and never written.
+func CheckScrub(fsType string) error {
+	if fsType != placement.Ext4 && fsType != placement.XFS {
+		return fmt.Errorf("it is %s, so berth cannot tell which blocks it has written", fsType)
+	}
+	return nil
+}
 
 // Scrub makes holes of the blocks of an image file that its filesystem does not use, or has never written, since those
 // may hold what was on a disk before. It mounts the image, and so replays its journal: give it only a copy.
 func Scrub(ctx context.Context, fsType, path string) error {
-	if err := RenewIdentity(fsType, path); err != nil {
+	if err := CheckScrub(fsType); err != nil {
 		return err
 	}
 	image, err := os.OpenFile(path, os.O_RDWR|unix.O_NOFOLLOW, 0)
@@ -51,12 +57,10 @@ func Scrub(ctx context.Context, fsType, path string) error {
 		return fmt.Errorf("attach %s to a loop device: %w", path, err)
 	}
 	defer loop.Close()
-	// A replay allocates, and btrfs then keeps free blocks back from FITRIM until it is mounted again.
+	// FITRIM may pass over the blocks that a replay has freed, until it is mounted again.
 	var unwritten []blockdev.Span
 	if err := whileMounted(ctx, fsType, loop.Name(), func(root *os.File) (err error) {
-		if unwritten, err = unwrittenSpans(ctx, root); err == nil && len(unwritten) > 0 && fsType == placement.Btrfs {
-			err = ErrPreallocated
-		}
+		unwritten, err = unwrittenSpans(ctx, root)
 		return err
 	}); err != nil {
 		return err
@@ -65,9 +69,6 @@ func Scrub(ctx context.Context, fsType, path string) error {
 		all := struct{ start, length, least uint64 }{length: math.MaxUint64}
 		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, root.Fd(), fitrim, uintptr(unsafe.Pointer(&all))); errno != 0 {
 			return fmt.Errorf("discard its free blocks: %w", errno)
-		}
-		if fsType == placement.Btrfs {
-			return checkTrimmed(root, all.length)
 		}
 		// One that has errors may call blocks free that are not.
 		number, _ := blockdev.NumberAt(loop.Name())
@@ -90,16 +91,6 @@ func Scrub(ctx context.Context, fsType, path string) error {
 	return image.Sync()
 }
 
-// checkTrimmed fails unless FITRIM has reported all that btrfs does not use, but for what that never gives out.
-func checkTrimmed(root *os.File, trimmed uint64) error {
-	const reserved = 2 * units.Mi
-	bytes, _, err := Usage(files.ByDescriptor(int(root.Fd())))
-	if left := bytes.Total - bytes.Used - int64(trimmed); err == nil && left > reserved {
-		err = fmt.Errorf("btrfs has not discarded %s of its free blocks", units.Bytes(left))
-	}
-	return err
-}
-
 // whileMounted calls do with the root of a mount that has no path, so that nothing else can reach it, and it goes with this process.
 func whileMounted(ctx context.Context, fsType, device string, do func(root *os.File) error) (err error) {
 	defer func() { err = errors.Join(err, awaitUnmounted(ctx, device)) }()
@@ -108,7 +99,7 @@ func whileMounted(ctx context.Context, fsType, device string, do func(root *os.F
 		return os.NewSyscallError("fsopen", err)
 	}
 	defer unix.Close(setup)
-	option := map[string]string{placement.Ext4: "noinit_itable", placement.XFS: "nouuid", placement.Btrfs: "nodiscard"}[fsType]
+	option := map[string]string{placement.Ext4: "noinit_itable", placement.XFS: "nouuid"}[fsType]
 	if err := errors.Join(unix.FsconfigSetString(setup, "source", device), unix.FsconfigSetFlag(setup, option), unix.FsconfigCreate(setup)); err != nil {
 		return fmt.Errorf("the kernel refuses to mount it (%w), and dmesg says why", err)
 	}

@@ -37,9 +37,8 @@ func mounted(t *testing.T, fsType, path string, do func(dir string)) {
 func TestScrubLeavesTheFilesAndNothingOfWhatTheDiskHad(t *testing.T) {
 	const old, deleted = "what the disk had", "a deleted file"
 	for fsType, programs := range map[string][2][]string{
-		placement.Ext4:  {{"mkfs.ext4", "-q", "-b", "4096", "-g", "8192", "-E", "nodiscard,lazy_itable_init=1"}, {"e2fsck", "-fn"}},
-		placement.XFS:   {{"mkfs.xfs", "-q", "-K", "-s", "size=4096"}, {"xfs_repair", "-n", "-f"}},
-		placement.Btrfs: {{"mkfs.btrfs", "-q", "-K"}, {"btrfs", "check"}},
+		placement.Ext4: {{"mkfs.ext4", "-q", "-b", "4096", "-g", "8192", "-E", "nodiscard,lazy_itable_init=1"}, {"e2fsck", "-fn"}},
+		placement.XFS:  {{"mkfs.xfs", "-q", "-K", "-s", "size=4096"}, {"xfs_repair", "-n", "-f"}},
 	} {
 		t.Run(fsType, func(t *testing.T) {
 			path, copied, data := filepath.Join(t.TempDir(), "image"), filepath.Join(t.TempDir(), "copy"), make([]byte, 3*units.Mi+5)
@@ -58,9 +57,7 @@ func TestScrubLeavesTheFilesAndNothingOfWhatTheDiskHad(t *testing.T) {
 				testbed.Check(t, os.Remove(filepath.Join(dir, "gone")))
 				f, err := os.Create(filepath.Join(dir, "data"))
 				testbed.Check(t, err)
-				if fsType != placement.Btrfs {
-					testbed.Check(t, unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, 8*units.Mi))
-				}
+				testbed.Check(t, unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, 8*units.Mi))
 				testbed.Command(t, "sync", "-f", dir)
 				_, err = f.Write(data)
 				testbed.Check(t, errors.Join(err, f.Sync(), f.Close()))
@@ -80,11 +77,7 @@ func TestScrubLeavesTheFilesAndNothingOfWhatTheDiskHad(t *testing.T) {
 				if got, err := os.ReadFile(filepath.Join(dir, "data")); err != nil || !bytes.Equal(got, data) {
 					t.Errorf("the file has %d other bytes (%v)", len(got), err)
 				}
-				testbed.Command(t, "fallocate", "-l", "1M", filepath.Join(dir, "empty"))
 			})
-			if err := filesystem.Scrub(t.Context(), fsType, copied); errors.Is(err, filesystem.ErrPreallocated) != (fsType == placement.Btrfs) {
-				t.Errorf("with a preallocated file, it gives %v", err)
-			}
 		})
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"berth.io/berth/internal/base/command"
-	"berth.io/berth/internal/base/units"
 	"berth.io/berth/internal/host/blockdev"
 	"berth.io/berth/internal/model/placement"
 )
@@ -20,13 +19,10 @@ import (
 // passes over: what lies past the filesystem's end, and what that has set aside for itself.
 func spareSpans(ctx context.Context, fsType string, image *os.File) (spans []blockdev.Span, err error) {
 	var end int64
-	switch fsType {
-	case placement.Ext4:
+	if fsType == placement.Ext4 {
 		spans, end, err = spareInExt4(ctx, image.Name())
-	case placement.XFS:
+	} else {
 		spans, end, err = spareInXFS(image)
-	default:
-		spans, end, err = spareInBtrfs(ctx, image)
 	}
 	info, failure := image.Stat()
 	if err = errors.Join(err, failure); err != nil {
@@ -102,35 +98,6 @@ func spareInXFS(image *os.File) (spans []blockdev.Span, end int64, _ error) {
 		}
 	}
 	return spans, int64(be.Uint64(super[8:])) * block, nil
-}
-
-// spareInBtrfs finds what btrfs never gives out: its first MiB, and in each copy of a chunk the stripe that a superblock lies in.
-func spareInBtrfs(ctx context.Context, image *os.File) (spans []blockdev.Span, end int64, _ error) {
-	const totalBytes, stripeBytes = 0x70, 64 * units.Ki
-	field := make([]byte, 8)
-	if _, err := image.ReadAt(field, btrfsPrimary+totalBytes); err != nil {
-		return nil, 0, err
-	}
-	report, err := command.Run(ctx, "btrfs", "inspect-internal", "dump-tree", "-t", "chunk", image.Name())
-	spans = []blockdev.Span{{Length: btrfsPrimary}, {Offset: btrfsPrimary + btrfsSuperBytes, Length: units.Mi - btrfsPrimary - btrfsSuperBytes}}
-	lengthIn, stripesIn := regexp.MustCompile(`(?m)^\s+length (\d+) `), regexp.MustCompile(`stripe \d+ devid \d+ offset (\d+)`)
-	for _, chunk := range strings.Split(string(report), "CHUNK_ITEM") {
-		length, copies := numbers(lengthIn, chunk), numbers(stripesIn, chunk)
-		for _, start := range copies {
-			for _, super := range []int64{64 * units.Mi, 256 * units.Gi} {
-				if len(length) != 1 || super < start || super+stripeBytes > start+length[0] || start%stripeBytes != 0 {
-					continue
-				}
-				for _, other := range copies {
-					spans = append(spans, blockdev.Span{Offset: other + super - start, Length: stripeBytes})
-					if own := &spans[len(spans)-1]; other == start {
-						own.Offset, own.Length = super+btrfsSuperBytes, stripeBytes-btrfsSuperBytes
-					}
-				}
-			}
-		}
-	}
-	return spans, int64(binary.LittleEndian.Uint64(field)), err
 }
 
 // numbers returns what an expression's first group matches in a program's report.

@@ -60,6 +60,9 @@ func (m *Manager) export(ctx context.Context, name, temporary string, withFreeBl
 	if scrub && v.Encrypted {
 		return fmt.Errorf("%w request: it is encrypted, so berth cannot tell which blocks it uses, and %s", model.ErrInvalid, freeBlocksHint)
 	}
+	if err := filesystem.CheckScrub(v.FSType); scrub && err != nil {
+		return fmt.Errorf("%w request: %w, and %s", model.ErrInvalid, err, freeBlocksHint)
+	}
 	if !scrub {
 		if done, err := m.exportAtRest(ctx, name, to, progress); done {
 			return err
