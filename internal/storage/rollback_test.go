@@ -200,6 +200,7 @@ func TestARollbackKeepsWhatItsPodWroteLast(t *testing.T) {
 		_, err := startPod(h.Engine, h.dir, "v")
 		wantMessage(t, err, "being rolled back")
 		wantMessage(t, rollBack(h.Engine, rollbackTo("s", "b"), noSteps()), "another rollback")
+		wantError(t, h.Volumes.Delete(t.Context(), "s"), model.ErrInUse)
 		return nil
 	}
 	check(t, errors.Join(rollBack(h.Engine, rollbackTo("s", "a"), steps), <-stopped))

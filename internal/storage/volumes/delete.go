@@ -37,7 +37,7 @@ func (m *Manager) Delete(ctx context.Context, name string) error {
 	if m.cancelled.Delete(name); !exists {
 		return nil
 	}
-	if err = cmp.Or(checkUncopied(m.Ledger.State(), name), m.Transfers.checkUnsent(v)); err == nil && v.Phase == ledger.Ready {
+	if err = cmp.Or(checkUncopied(m.Ledger.State(), name), m.checkNotAwaited(name), m.Transfers.checkUnsent(v)); err == nil && v.Phase == ledger.Ready {
 		err = m.idle(ctx, v)
 	}
 	if err == nil {

@@ -115,7 +115,7 @@ type RollbackSteps struct {
 // overwritten. From then on nothing can stage or copy it, and a job writes it, also after a crash: see
 // AwaitRollback. It fails as PlanRollback does, among other errors, and then no byte of the volume has changed.
 func (m *Manager) BeginRollback(ctx context.Context, r model.RollbackRequest, steps RollbackSteps) error {
-	if _, taken := m.fences.LoadOrStore(r.Volume, true); taken {
+	if _, taken := m.fences.LoadOrStore(r.Volume, r.Snapshot); taken {
 		return fmt.Errorf("it is %w by another rollback", model.ErrInUse)
 	}
 	defer m.fences.Delete(r.Volume)
@@ -222,6 +222,16 @@ func dueAfterRollback(v, snapshot ledger.Volume) ledger.Due {
 func (m *Manager) checkNotRollingBack(v ledger.Volume) error {
 	if _, fenced := m.fences.Load(v.Name); fenced || v.Rollback.To != "" {
 		return fmt.Errorf("volume %q is %w: it is being rolled back", v.Name, model.ErrInUse)
+	}
+	return nil
+}
+
+// checkNotAwaited returns model.ErrInUse for the snapshot of a rollback that is not recorded yet, which a policy may find too old meanwhile.
+func (m *Manager) checkNotAwaited(name string) error {
+	for volume, snapshot := range m.fences.Range {
+		if snapshot == name {
+			return fmt.Errorf("it is %w: volume %q is being rolled back to it", model.ErrInUse, volume)
+		}
 	}
 	return nil
 }

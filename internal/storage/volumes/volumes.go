@@ -53,7 +53,7 @@ type Manager struct {
 	cancelled sync.Map
 	// contents has the Content of each volume that is about to be populated.
 	contents sync.Map
-	// fences has the names of the volumes whose pods a rollback is stopping.
+	// fences has the names of the volumes whose pods a rollback is stopping, each with that of its snapshot.
 	fences sync.Map
 	// imports is held for the import of a claim. Nobody waits for it.
 	imports keylock.Locks[model.Binding]
