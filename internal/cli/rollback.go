@@ -54,7 +54,7 @@ or berth restarts. Run the command again to follow it.`,
 			return err
 		}
 		order.KeepAs, order.Begun = summary.KeepAs, summary.Begun
-		return a.rollBack(cmd.Context(), summary, *yes, "stopped, and started again", func(bar *progressBar) error {
+		return a.rollBack(cmd.Context(), &summary, *yes, "stopped, and started again", func(bar *progressBar) error {
 			return routes.Rollback.Follow(cmd.Context(), a.root, order, a.showMove(bar))
 		})
 	}
@@ -64,7 +64,7 @@ or berth restarts. Run the command again to follow it.`,
 		if err != nil {
 			return refusedMove(err)
 		}
-		return a.rollBack(ctx, rollback.RollbackSummary, *yes, "evicted", func(bar *progressBar) error { return rollback.Run(ctx, bar.show) })
+		return a.rollBack(ctx, &rollback.RollbackSummary, *yes, "evicted", func(bar *progressBar) error { return rollback.Run(ctx, bar.show) })
 	})
 	return cmd
 }
@@ -77,7 +77,7 @@ func checkName(what, name string) error {
 }
 
 // rollBack says what a rollback would do, or runs it and says what it has done.
-func (a *app) rollBack(ctx context.Context, s model.RollbackSummary, yes bool, podsFate string, run func(*progressBar) error) error {
+func (a *app) rollBack(ctx context.Context, s *model.RollbackSummary, yes bool, podsFate string, run func(*progressBar) error) error {
 	subject, target := "claim "+s.Namespace+"/"+s.Claim, fmt.Sprintf("snapshot %s, of %s", s.Snapshot, s.Taken.UTC().Format(time.RFC3339))
 	switch {
 	case s.Begun != "":

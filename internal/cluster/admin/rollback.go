@@ -188,6 +188,7 @@ func (r *Rollback) Run(ctx context.Context, show func(doing string, doneBytes, t
 		case v.Annotations[v1alpha1.ParkedAnnotation] != "" && condition.Status != metav1.ConditionUnknown:
 			show("waiting for its pods to be let back on the node", 0, 0)
 		case condition.Status == metav1.ConditionTrue:
+			r.Unfinished = !v.Spec.Rollback.Kept // Only the agent knew whether there was a state to keep.
 			return nil
 		case condition.Status == metav1.ConditionFalse:
 			return fmt.Errorf("claim %s/%s is as it was: %s", r.Namespace, r.Claim, condition.Message)
