@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/robfig/cron/v3"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -144,6 +145,12 @@ func setState(status *v1alpha1.SnapshotPolicyStatus, policy *v1alpha1.SnapshotPo
 
 // latest returns the last time on the schedule that is after one and not after now, or zero.
 func (c Cron) latest(after, now time.Time) (latest time.Time) {
+	// Halving would give an interval other times for each now, and a run that stays due would be repeated.
+	if every, ok := c.times.(cron.ConstantDelaySchedule); ok {
+		if first := c.Next(after); !first.After(now) {
+			return time.Unix(now.Unix()-(now.Unix()-first.Unix())%int64(every.Delay/time.Second), 0).In(c.Zone)
+		}
+	}
 	const mostSteps = 1000 // After these it halves the distance, which may be decades.
 	for steps, next := 0, c.Next(after); !next.IsZero() && !next.After(now); steps, next = steps+1, c.Next(latest) {
 		if latest = next; steps > mostSteps {

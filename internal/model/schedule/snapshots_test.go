@@ -153,3 +153,13 @@ func TestAPolicyThatCannotWorkSaysWhy(t *testing.T) {
 		t.Errorf("the trouble is %q", schedule.Trouble(w.policy.Status))
 	}
 }
+
+func TestARunThatStaysDueIsNotRepeated(t *testing.T) {
+	w := newWorld(t, 2)
+	w.policy.Spec.Schedule = "@every 1h"
+	w.at(5000.1, 1)
+	for _, hours := range []float64{5000.3, 5000.6, 5000.9} {
+		w.policy.Status.LastScheduleTime = nil // Another claim's snapshot could not be created.
+		w.at(hours, 0)
+	}
+}
