@@ -200,6 +200,9 @@ func (n *Node) storeBound(ctx context.Context, changed []manifest.Object, all st
 	var next []manifest.Object
 	for _, object := range changed {
 		claim, ok := object.(*corev1.PersistentVolumeClaim)
+		if ok && !namesVolume(claim) {
+			next = append(next, followModes(claim, all)...)
+		}
 		if !ok || !namesVolume(claim) {
 			next = append(next, object)
 			continue
@@ -216,6 +219,17 @@ func (n *Node) storeBound(ctx context.Context, changed []manifest.Object, all st
 		next = append(next, bound...)
 	}
 	return n.put(next...)
+}
+
+// followModes returns a claim's PersistentVolume if that must get other access modes, as an imported claim may. A kubelet goes by those.
+func followModes(claim *corev1.PersistentVolumeClaim, all store.Objects) []manifest.Object {
+	pv, bound := store.Get[*corev1.PersistentVolume](all, "", claim.Spec.VolumeName)
+	if !bound || pv.Spec.ClaimRef == nil || pv.Spec.ClaimRef.UID != claim.UID || slices.Equal(pv.Spec.AccessModes, claim.Spec.AccessModes) {
+		return nil
+	}
+	pv = pv.DeepCopy()
+	pv.Spec.AccessModes, claim.Status.AccessModes = claim.Spec.AccessModes, claim.Spec.AccessModes
+	return []manifest.Object{pv}
 }
 
 // takeUp makes a volume's record name a claim, and returns the objects that bind the two.

@@ -101,8 +101,9 @@ func TestExportsAndImports(t *testing.T) {
 
 	// The claim's own manifest may say what the export does not.
 	fails(t, importing(stream, "copy"), 0)
-	b.Apply(strings.Replace(claim("copy", "200Mi"), "ReadWriteOnce", "ReadWriteOncePod", 1) +
-		usingClaim("reader", "copy", `md5sum -c /data/sum; awk '$1 != NR {exit 1}' /data/log`, once))
+	fails(t, b.Run(strings.Replace(claim("copy", "200Mi"), "ReadWriteOnce", "ReadWriteMany", 1), "apply", "-f", "-"), 2, "accessModes")
+	b.Apply(strings.Replace(claim("copy", "200Mi"), "ReadWriteOnce", "ReadOnlyMany", 1) +
+		usingClaim("reader", "copy", `md5sum -c /data/sum && awk '$1 != NR {exit 1}' /data/log && ! touch /data/new`, once))
 	b.AwaitPod("reader", inPhase(corev1.PodSucceeded))
 	fails(t, b.Run(claim("copy", "256Mi"), "apply", "-f", "-"), 2, "accessModes")
 

@@ -1,6 +1,8 @@
 package manifest
 
 import (
+	"slices"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -108,7 +110,12 @@ func claimUpdate(stored *corev1.PersistentVolumeClaim, next *corev1.PersistentVo
 	old, spec := &stored.Spec, field.NewPath("spec")
 	if stored.Annotations[ImportedAnnotation] != "" {
 		old = old.DeepCopy()
-		old.AccessModes, old.Resources = next.AccessModes, next.Resources
+		old.Resources = next.Resources
+		// No pod could have a volume with such a mode.
+		raw := ptr.Deref(old.VolumeMode, "") == corev1.PersistentVolumeBlock
+		if !slices.Contains(next.AccessModes, corev1.ReadWriteMany) && (!raw || !slices.Contains(next.AccessModes, corev1.ReadOnlyMany)) {
+			old.AccessModes = next.AccessModes
+		}
 	}
 	pairs := []pair{
 		{spec.Child("accessModes"), old.AccessModes, next.AccessModes},
