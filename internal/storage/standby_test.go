@@ -467,11 +467,11 @@ func TestAMoveToAStandbySendsOnlyTheDifferenceAndNeverErasesIt(t *testing.T) {
 				return
 			}
 			s.from.stopPod()
-			m.send()
+			digest := m.send()
 			wantError(t, s.to.Volumes.Standbys.Erase(ctx, standbyID("v")), model.ErrInUse)
 			if outcome == "committed" {
 				s.commit()
-				testbed.Check(t, releaseMove(s.from.Engine, ""), s.to.Volumes.Standbys.Erase(ctx, standbyID("v")))
+				testbed.Check(t, releaseMove(s.from.Engine, digest), s.to.Volumes.Standbys.Erase(ctx, standbyID("v")))
 				s.wantDay(s.to.startPod("v"), "tuesday", 1)
 				s.wantEmpty("j")
 				return

@@ -194,7 +194,7 @@ func (t *Transfers) Release(id string, digest copier.Digest) *jobs.Job {
 			return old.Role == model.Retired && now.Phase == ledger.Ready && now.Kept == "" && fresh.Name == ""
 		},
 		Run: func(ctx context.Context, progress jobs.Progress) error {
-			switch kept, err := t.verify(ctx, old, cmp.Or(digest, copier.Digest(old.Digest)), progress); {
+			switch kept, err := t.verify(ctx, old, digest, progress); {
 			case err != nil:
 				return err
 			case kept != "":
@@ -221,7 +221,11 @@ func (t *Transfers) keep(ctx context.Context, name, why string) error {
 
 // verify says why an old copy must be kept, if it must.
 func (t *Transfers) verify(ctx context.Context, old ledger.Volume, want copier.Digest, progress jobs.Progress) (kept string, _ error) {
-	if want == "" {
+	// With no word from its move, the volume's later epoch may be a promotion's, and what was sent may have been erased.
+	if want == "" && old.HadStandby {
+		return "its standby may have been promoted, and would lack what was written here after the last refresh", nil
+	}
+	if want = cmp.Or(want, copier.Digest(old.Digest)); want == "" {
 		return "the record of what was copied is lost", nil
 	}
 	from, err := t.m.pools.Of(old).Open(ctx, old, blockdev.ReadOnly)

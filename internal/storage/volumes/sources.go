@@ -199,7 +199,7 @@ func (s *Standbys) source(name string) *source {
 
 // attach is the pool's Attach, which a volume's trail follows. It needs the volume's capture and lock.
 func (s *Standbys) attach(ctx context.Context, v ledger.Volume) (string, func(), error) {
-	if src := s.source(v.Name); src != nil {
+	if src := s.source(v.Name); src != nil && v.FSType != "" { // A raw one is only reported as having no standby.
 		return src.trail.attach(ctx, v)
 	}
 	return s.m.pools.Of(v).Attach(ctx, v)

@@ -387,7 +387,7 @@ func (s *Standbys) SetAside(ctx context.Context, name string, epoch int64) error
 		return err
 	}
 	v = m.Ledger.State().Volumes.Get(name)
-	if err := cmp.Or(m.checkAtRest(ctx, v), checkUncopied(m.Ledger.State(), name)); err != nil {
+	if err := cmp.Or(m.checkAtRest(ctx, v), m.checkNotRollingBack(v), checkUncopied(m.Ledger.State(), name)); err != nil {
 		return err
 	}
 	s.letGo(ctx, v)
