@@ -157,7 +157,15 @@ func (p Plan) Forget(ctx context.Context, client *kube.Client) error {
 
 func (p Plan) giveUp(ctx context.Context, client *kube.Client, loss Loss) error {
 	// This comes first, so that deleting the claim erases nothing if the hardware returns.
-	err := kube.IgnoreNotFound(client.Volumes.Edit(ctx, loss.Volume.Name, func(v *v1alpha1.Volume) { v.Spec.Forgotten = true }))
+	var moved error
+	err := kube.IgnoreNotFound(client.Volumes.Edit(ctx, loss.Volume.Name, func(v *v1alpha1.Volume) {
+		if v.Spec.Epoch == loss.Volume.Spec.Epoch {
+			v.Spec.Forgotten = true
+		} else {
+			moved = fmt.Errorf("it has just been promoted or moved, and is on node %q: run this again", v.Spec.Node)
+		}
+	}))
+	err = errors.Join(err, moved)
 	// The claim goes before its pods, so that their successors cannot take it.
 	if err == nil && loss.Claim != nil {
 		err = client.Claims.Delete(ctx, loss.Claim)

@@ -30,9 +30,14 @@ func deleteStranded(ctx context.Context, client *kube.Client, status v1alpha1.Vo
 	if err != nil || nodecapacity.Silence(storage) == "" {
 		return err
 	}
+	heir, err := client.NodeStorages.Get(ctx, status.Node)
+	if err != nil {
+		return err
+	}
 	for _, named := range status.Pods {
 		pod, failure := client.Pods.In(named.Namespace).Find(ctx, named.Name)
-		if pod != nil && pod.UID == named.UID && pod.Spec.NodeName != "" {
+		// One that was waiting for a node may be running on the new one by now.
+		if pod != nil && pod.UID == named.UID && pod.Spec.NodeName != "" && pod.Spec.NodeName != heir.Status.NodeName {
 			failure = client.Pods.ForceDelete(ctx, pod)
 		}
 		err = errors.Join(err, failure)
