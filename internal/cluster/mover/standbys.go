@@ -304,6 +304,9 @@ func (m *Mover) sendOrder(v *v1alpha1.Volume) (order v1alpha1.StandbyOrder) {
 		order.ID, order.Set = model.TransferID(v.UID, "standby"), v.Name
 	}
 	own, kept := moveplan.StandbyReport(m.Storages.Get(v.Spec.Node), s.ID), moveplan.StandbyReport(m.Storages.Get(s.Node), s.ID)
+	if kept.Refused {
+		order.Set = v.Name // The others of its set do not wait for one that has no room.
+	}
 	if kept.Address != "" && kept.PeerKey == own.Key {
 		order.PeerKey, order.PeerAddress = kept.Key, kept.Address
 	}
