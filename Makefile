@@ -2,7 +2,7 @@ export CGO_ENABLED := 0
 
 # ROOT holds the quickstart's state, and so its claim.
 ROOT ?= /var/lib/berth
-BENCH ?= node scale devices dra fuse snapshot move volumes kubelet scheduler burst
+BENCH ?= node scale devices dra fuse snapshot move backup volumes kubelet scheduler burst
 # The soak's faults, for each of its two systems, and their seed.
 FAULTS ?= 500
 SEED ?= 1

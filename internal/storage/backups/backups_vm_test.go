@@ -16,7 +16,7 @@ func TestLogicalAndEncryptedVolumesReturn(t *testing.T) {
 		return pool(name, v1alpha1.PoolSpec{Disks: &v1alpha1.DiskSelector{Paths: []string{testbed.NewDisk(t, 512*units.Mi).Path}}, LVM: &spec})
 	}
 	encrypted := func(d placement.Demand) placement.Demand { d.Encrypted = true; return d }
-	n := newNode(t, t.TempDir(), map[string][]byte{}, lvm("thick", v1alpha1.LVMPool{}), lvm("thin", v1alpha1.LVMPool{Thin: &v1alpha1.ThinPool{}}))
+	n := newNode(t, t.TempDir(), map[string][]byte{}, lvm("thick", v1alpha1.LVMPool{}), lvm("thin", v1alpha1.LVMPool{Thin: &v1alpha1.ThinProvisioning{}}))
 	n.snapshotPool = ""
 	n.roundTrip(
 		[2]placement.Demand{demand("thin", "thin", "ext4"), demand("thin-2", "thick", "ext4")},
