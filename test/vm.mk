@@ -14,7 +14,7 @@ test-vm-inside: guest build bin/example.tar
 
 # The rest of these packages' tests need no guest.
 test-vm-volumes: guest
-	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -skip KeepsTheContract -run 'LVM|CSISanity|Udev|Encrypt|IOLimits|Ext4Grows|AMountedFilesystemGrows' ./internal/node/agent ./internal/storage
+	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -skip KeepsTheContract -run 'LVM|CSISanity|Udev|Encrypt|IOLimits|Ext4Grows|AMountedFilesystemGrows' ./internal/node/agent ./internal/storage ./internal/storage/backups
 	$(VM_TEST) -exec $(CURDIR)/bin/guest/run -run NFS ./kubelet/internal/volume
 
 # Every kind of pool, on each kind of drive.

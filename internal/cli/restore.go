@@ -48,13 +48,14 @@ pod is filled only once a pod uses it, unless you give --node.`,
 		cmd.MarkFlagsMutuallyExclusive("all", flag)
 	}
 	return a.onBackupSite(cmd, oneNamespace, func(ctx context.Context, s backupScope, args []string) error {
-		if size, err := resource.ParseQuantity(o.size); o.size != "" && (err != nil || size.Sign() <= 0) {
+		switch size, err := resource.ParseQuantity(o.size); {
+		case o.size != "" && (err != nil || size.Sign() <= 0):
 			return badInput("--size: %q is not a size, such as 10Gi", o.size)
-		} else if o.as != "" && len(content.IsDNS1123Subdomain(o.as)) > 0 {
+		case o.as != "" && len(content.IsDNS1123Subdomain(o.as)) > 0:
 			return badInput("--as: %q cannot be the name of a claim", o.as)
-		} else if o.all == (len(args) == 1) {
+		case o.all == (len(args) == 1):
 			return badInput("name one backup, or give --all")
-		} else if o.all {
+		case o.all:
 			return a.restoreAll(ctx, s, o)
 		}
 		b, err := s.find(ctx, args[0])

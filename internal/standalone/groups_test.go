@@ -28,12 +28,12 @@ func groupText(name, app string) string {
 	return document(snapshot.GroupAPIVersion, "VolumeGroupSnapshot", name, "spec: {source: {selector: {matchLabels: {app: "+app+"}}}}")
 }
 
-// momentOf expects a group to be ready, and returns the time of all its snapshots.
-func momentOf(t *testing.T, n *Node, name string) time.Time {
+// momentOf expects the group g to be ready, and returns the time of all its snapshots.
+func momentOf(t *testing.T, n *Node) time.Time {
 	t.Helper()
-	group, _ := store.Get[*snapshot.VolumeGroupSnapshot](n.store.Snapshot(), "default", name)
+	group, _ := store.Get[*snapshot.VolumeGroupSnapshot](n.store.Snapshot(), "default", "g")
 	if !group.Status.ReadyToUse {
-		t.Fatalf("the status of group %s is %+v", name, group.Status)
+		t.Fatalf("the status of the group is %+v", group.Status)
 	}
 	for _, member := range fellows(group, n.store.Snapshot()) {
 		if v, err := n.agent.Volumes.Get(snapshotName(member)); err != nil || !v.SnapshotTime.Equal(group.Status.CreationTime.Time) {
@@ -46,9 +46,9 @@ func momentOf(t *testing.T, n *Node, name string) time.Time {
 func TestAGroupIsTakenOnceAndErasedAsAWhole(t *testing.T) {
 	n, _ := withSource(t)
 	check(t, applyText(t, n, groupText("g", "db")+labelledClaims("data", "wal")))
-	moment := momentOf(t, n, "g")
+	moment := momentOf(t, n)
 	check(t, applyText(t, n, groupText("g", "db")+labelledClaims("later")+claimText("restored", strings.Replace(restoreOfS, "name: s", "name: g-wal", 1))))
-	testbed.WantEqual(t, "the group's time", momentOf(t, n, "g"), moment)
+	testbed.WantEqual(t, "the group's time", momentOf(t, n), moment)
 	wantVolumes(t, n, "data", "db", "g-data", "g-wal", "later", "restored", "wal")
 
 	wantError(t, applyText(t, n, groupText("g", "web")), "taken once")
@@ -58,7 +58,7 @@ func TestAGroupIsTakenOnceAndErasedAsAWhole(t *testing.T) {
 	wantError(t, eraseKeys(t, n, keyOf("VolumeSnapshot", "g-wal")), "berth delete volumegroupsnapshot g")
 	_, err := n.Delete(t.Context(), routes.Deletion{Keys: []manifest.Key{keyOf("VolumeGroupSnapshot", "g")}})
 	check(t, err)
-	momentOf(t, n, "g")
+	momentOf(t, n)
 	check(t, eraseKeys(t, n, keyOf("VolumeGroupSnapshot", "g")))
 	wantVolumes(t, n, "data", "db", "later", "restored", "wal")
 }
@@ -88,18 +88,18 @@ func TestAFailedGroupLeavesNothingUntilItIsAppliedAgain(t *testing.T) {
 	wantError(t, failedCopy(set, n.store.Snapshot()), "was not made")
 
 	check(t, applyText(t, n, groupText("g", "db")))
-	momentOf(t, n, "g")
+	momentOf(t, n)
 }
 
 func TestAfterALostStoreAGroupReturnsOnlyAsItWas(t *testing.T) {
 	n, stop := withSource(t)
 	check(t, applyText(t, n, labelledClaims("data", "wal")+groupText("g", "db")+groupText("h", "db")))
-	moment := momentOf(t, n, "g")
+	moment := momentOf(t, n)
 	stop()
 	check(t, os.Remove(filepath.Join(n.Root, storeFile)))
 	n, _ = runNode(t, n.Root)
 	check(t, applyText(t, n, immediateClass+labelledClaims("data", "wal")+groupText("g", "db")))
-	testbed.WantEqual(t, "the group's time", momentOf(t, n, "g"), moment)
+	testbed.WantEqual(t, "the group's time", momentOf(t, n), moment)
 	wantError(t, applyText(t, n, labelledClaims("later")+groupText("h", "db")), "would not all be of one moment")
 	wantVolumes(t, n, "data", "db", "g-data", "g-wal", "h-data", "h-wal", "later", "wal")
 }

@@ -28,7 +28,7 @@ func damaged(format string, args ...any) error {
 func NewReader(from io.Reader) (*Reader, error) {
 	r := &Reader{from: bufio.NewReaderSize(from, 64<<10), sum: sha256.New()}
 	start := make([]byte, len(magic)+4)
-	if _, err := r.from.Peek(1); err == io.EOF { //nolint:errorlint // An error that wraps it is a failure.
+	if _, err := r.from.Peek(1); err == io.EOF {
 		return nil, damaged("it is empty")
 	} else if err != nil {
 		return nil, err
@@ -60,7 +60,7 @@ func NewReader(from io.Reader) (*Reader, error) {
 
 func (r *Reader) read(data []byte) error {
 	_, err := io.ReadFull(r.from, data)
-	if r.sum.Write(data); err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // As above.
+	if r.sum.Write(data); err == io.EOF || err == io.ErrUnexpectedEOF {
 		return damaged("it is cut short")
 	}
 	return err
@@ -99,7 +99,7 @@ func (r *Reader) end() error {
 	if !bytes.Equal(got, want) {
 		return damaged("it is damaged: its checksum does not match")
 	}
-	if _, err := r.from.ReadByte(); err != io.EOF { //nolint:errorlint // As above.
+	if _, err := r.from.ReadByte(); err != io.EOF {
 		return cmp.Or(err, damaged("something follows its end"))
 	}
 	return nil

@@ -113,12 +113,11 @@ func (n *node) fill(d placement.Demand) (data []byte, unstage func()) {
 	return data, unstage
 }
 
-func (n *node) order(order v1alpha1.BackupOrder) string {
+func (n *node) order(order v1alpha1.BackupOrder) {
 	n.orders++
 	order.ID, order.Namespace, order.AgentKey = backup.ID(fmt.Sprint(n.orders)), "shop", n.worker.Key()
 	order.Access = must(n.access.Seal(order.AgentKey, order.ID))
 	n.worker.Steer([]v1alpha1.BackupOrder{order})
-	return order.ID
 }
 
 func (n *node) carryOut(order v1alpha1.BackupOrder) (report v1alpha1.BackupReport, err error) {

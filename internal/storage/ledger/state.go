@@ -125,11 +125,13 @@ func (v Volume) Model(node string) model.Volume {
 		RollbackID: v.Rollback.ID, RollingBackTo: v.Rollback.To,
 		Epoch: v.Epoch, Role: v.Role, Transfer: v.Transfer, Of: v.Of, Reason: v.Kept, HeldBytes: v.HeldBytes,
 	}
-	if v.Phase == Ready && v.Role == model.Retired {
+	switch {
+	case v.Phase != Ready:
+	case v.Role == model.Retired:
 		volume.State = model.VolumeRetired
-	} else if v.Phase == Ready && v.Arriving() {
+	case v.Arriving():
 		volume.State = model.VolumeIncoming
-	} else if v.Phase == Ready && v.StandsBy() {
+	case v.StandsBy():
 		volume.State = model.VolumeStandby
 	}
 	if v.SnapshotAt != 0 {

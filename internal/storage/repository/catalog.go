@@ -77,7 +77,7 @@ func (r Repository) snapshots(ctx context.Context) ([]restic.Snapshot, error) {
 		return snapshots, cmp.Or(<-reached, err)
 	}
 	cancel()
-	<-reached
+	<-reached //nolint:errcheck // It has been cut short.
 	return snapshots, nil
 }
 

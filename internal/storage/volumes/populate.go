@@ -117,7 +117,7 @@ func (b Blank) WriteImage(ctx context.Context, size int64, produce func(io.Write
 		_, err = io.Copy(io.Discard, from)
 	}
 	if from.CloseWithError(err); err != nil {
-		<-produced
+		<-produced //nolint:errcheck // It has the same cause.
 		return err
 	}
 	if err := errors.Join(<-produced, b.Sync()); err != nil {
