@@ -20,8 +20,9 @@ type BackupOrder struct {
 	Find string `json:"find,omitempty"`
 	// Forget has the IDs of backups to remove. One is kept unless each of its volumes has a later one.
 	Forget []string `json:"forget,omitempty"`
-	// Restore is the volume that is being made from a backup.
-	Restore string `json:"restore,omitempty"`
+	// Restore is the volume that is being made from a backup, and Claim what that backup has, unless its object is gone.
+	Restore string       `json:"restore,omitempty"`
+	Claim   *BackupClaim `json:"claim,omitempty"`
 }
 
 // BackupTake describes a new backup.

@@ -18,6 +18,7 @@ import (
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/backup"
 	"berth.io/berth/internal/model/placement"
+	"berth.io/berth/internal/storage/repository"
 )
 
 // restoreOptions are the flags of berth backup restore.
@@ -165,7 +166,8 @@ func fill(ctx context.Context, site backupSite, object *v1alpha1.Backup, claims 
 // objectFor returns the Backup that stands for one in a repository, or a new one that would.
 func objectFor(b shelved, objects []*v1alpha1.Backup) *v1alpha1.Backup {
 	if i := slices.IndexFunc(objects, func(o *v1alpha1.Backup) bool {
-		return o.Status.ID == b.ID && o.Status.Phase == v1alpha1.BackupSucceeded && o.Status.Policy == b.shelf.policy.Name
+		return o.Status.ID == b.ID && o.Status.Phase == v1alpha1.BackupSucceeded && o.Status.Policy == b.shelf.policy.Name &&
+			slices.EqualFunc(o.Status.Claims, b.Claims, func(c v1alpha1.BackupClaim, part repository.Part) bool { return c.Snapshot == part.Snapshot }) // A repair changes them.
 	}); i >= 0 {
 		return objects[i]
 	}

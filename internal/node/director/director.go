@@ -256,8 +256,21 @@ func (p *pass) orderRestores(ctx context.Context) (err error) {
 	slices.SortFunc(restores, func(a, b model.Volume) int { return strings.Compare(a.Name, b.Name) })
 	for _, v := range restores {
 		if source, ok := backup.ParseSource(v.CopyOf); ok && p.nodes[v.Node].Key != nil {
-			err = errors.Join(err, p.give(ctx, v.Node, source.Policy, v1alpha1.BackupOrder{ID: backup.ID("restore", v.Name), Namespace: v.ClaimNamespace, Restore: v.Name}))
+			order := v1alpha1.BackupOrder{ID: backup.ID("restore", v.Name), Namespace: v.ClaimNamespace, Restore: v.Name, Claim: p.claimOf(v.ClaimNamespace, source)}
+			err = errors.Join(err, p.give(ctx, v.Node, source.Policy, order))
 		}
 	}
 	return err
+}
+
+// claimOf returns what the newest object for a backup says of one of its claims, or nil.
+func (p *pass) claimOf(namespace string, source backup.Source) *v1alpha1.BackupClaim {
+	for _, b := range slices.Backward(p.backups) {
+		if b.Namespace == namespace && b.Status.ID == source.ID && b.Status.Policy == source.Policy && b.Status.Phase == v1alpha1.BackupSucceeded {
+			if i := slices.Index(backup.Names(b.Status.Claims), source.Claim); i >= 0 {
+				return &b.Status.Claims[i]
+			}
+		}
+	}
+	return nil
 }

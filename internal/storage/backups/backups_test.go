@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -146,7 +147,11 @@ func (n *node) restore(report v1alpha1.BackupReport, claim int, d placement.Dema
 	c := report.Claims[claim]
 	d.Bytes = max(d.Bytes, c.SizeBytes)
 	d = must(d.From(backup.OriginOf(backup.Source{Policy: "p", ID: report.ID, Claim: c.Name}, c)))
-	n.order(v1alpha1.BackupOrder{Restore: d.Name})
+	order := v1alpha1.BackupOrder{Restore: d.Name}
+	if claim > 0 { // The first is looked up in the repository.
+		order.Claim = &c
+	}
+	n.order(order)
 	_, err := n.worker.Create(n.t.Context(), d)
 	return err
 }
@@ -236,6 +241,7 @@ func TestARepositoryThatDoesNotAnswerIsGivenUp(t *testing.T) {
 	r := repository.New(restic.Program{Path: testbed.Built(t, "tools/restic"), Cache: t.TempDir()}, must(backup.Open("s3:http://127.0.0.1:9/bucket", secret)).For("shop"))
 	r.Patience = time.Second
 	testbed.WantError(t, r.Prepare(t.Context(), false, false), "cannot be reached")
+	testbed.WantError(t, r.Dump(t.Context(), "latest", "", io.Discard), "cannot be reached")
 }
 
 func TestAnOrderReachesOnlyItsNamespacesVolumes(t *testing.T) {

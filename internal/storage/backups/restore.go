@@ -1,6 +1,7 @@
 package backups
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,16 +55,10 @@ func (w *Worker) restore(ctx context.Context, source backup.Source, blank volume
 		return due, err
 	}
 	progress(0, 0)
-	record, err := r.Find(ctx, source.ID)
+	c, err := claimOf(ctx, r, order, source)
 	if err != nil {
 		return due, err
 	}
-	i := slices.IndexFunc(record.Claims, func(c v1alpha1.BackupClaim) bool { return c.Name == source.Claim })
-	if i < 0 {
-		return due, fmt.Errorf("it has no claim %q", source.Claim)
-	}
-	c := record.Claims[i]
-	// The volume was placed by what an object said.
 	if _, err := (placement.Demand{Bytes: v.SizeBytes, FSType: v.FSType, Encrypted: v.Encrypted}).From(backup.OriginOf(source, c)); err != nil {
 		return due, err
 	}
@@ -73,6 +68,17 @@ func (w *Worker) restore(ctx context.Context, source backup.Source, blank volume
 	}
 	return ledger.Due{Format: c.Unformatted, Permit: c.Unused, Identity: true, Fill: true},
 		blank.WriteImage(ctx, c.SizeBytes, func(to io.Writer) error { return r.Dump(ctx, c.Snapshot, "", to) }, progress)
+}
+
+func claimOf(ctx context.Context, r repository.Repository, order v1alpha1.BackupOrder, source backup.Source) (none v1alpha1.BackupClaim, _ error) {
+	if order.Claim != nil {
+		return *order.Claim, nil
+	}
+	record, err := r.Find(ctx, source.ID)
+	if i := slices.IndexFunc(record.Claims, func(c v1alpha1.BackupClaim) bool { return c.Name == source.Claim }); i >= 0 && err == nil {
+		return record.Claims[i], nil
+	}
+	return none, cmp.Or(err, fmt.Errorf("it has no claim %q", source.Claim))
 }
 
 func restoreFiles(ctx context.Context, r repository.Repository, c v1alpha1.BackupClaim, mount func(string) error, progress jobs.Progress) error {

@@ -61,17 +61,22 @@ func (w *Worker) store(ctx context.Context, t *task, take v1alpha1.BackupTake, r
 	record.Time = snapshots[0].SnapshotTime.Truncate(time.Microsecond)
 	for i, s := range snapshots {
 		if err := w.storeClaim(ctx, r, *record, &record.Claims[i], s.Name, progress); err != nil {
-			return fmt.Errorf("claim %q: %w", take.Claims[i].Name, err)
+			return fmt.Errorf("claim %q: %w", take.Claims[i].Name, repository.Gone(err))
 		}
 	}
 	return r.Commit(ctx, *record)
 }
 
-// capture takes the snapshots. It looks at the repository meanwhile, and runs no hook and captures nothing if that is of no use.
+// capture takes the snapshots. It makes the repository meanwhile if need be, and lets no hook run before that has answered.
 func (w *Worker) capture(ctx context.Context, t *task, take v1alpha1.BackupTake, r repository.Repository, requests []model.SnapshotRequest) ([]model.Volume, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	prepare := sync.OnceValue(func() error { return r.Prepare(ctx, take.Exists, take.IndexExists) })
+	prepare := sync.OnceValue(func() error {
+		if take.Exists && take.HoldSeconds == 0 {
+			return nil
+		}
+		return r.Prepare(ctx, take.Exists, take.IndexExists)
+	})
 	defer async.Start(ctx, func(context.Context) {
 		if err := prepare(); err != nil {
 			fail(err)

@@ -61,24 +61,12 @@ type Part struct {
 
 func (b Backup) whole() bool { return b.record != "" && len(b.Claims) == b.wanted }
 
-func (r Repository) snapshots(ctx context.Context) ([]restic.Snapshot, error) {
-	// Listing may take long, so it cannot tell that the repository does not answer.
-	reached := make(chan error, 1)
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	go func() {
-		err := r.Reach(ctx)
-		if reached <- err; err != nil {
-			cancel()
-		}
-	}()
-	snapshots, err := r.Snapshots(ctx)
-	if err != nil {
-		return snapshots, cmp.Or(<-reached, err)
-	}
-	cancel()
-	<-reached //nolint:errcheck // It has been cut short.
-	return snapshots, nil
+func (r Repository) snapshots(ctx context.Context) (snapshots []restic.Snapshot, _ error) {
+	err := r.watch(ctx, func(ctx context.Context, _ func()) (err error) {
+		snapshots, err = r.Snapshots(ctx)
+		return err
+	})
+	return snapshots, err
 }
 
 // all returns the backups, whole or not, the oldest first. It leaves out snapshots that are not berth's.

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"berth.io/berth/api/v1alpha1"
+	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/host/restic"
 	"berth.io/berth/internal/model/backup"
@@ -76,17 +77,58 @@ func (r Repository) Reach(ctx context.Context) error {
 	return err
 }
 
+// watch ends do if the repository cannot be reached. It tries that only if do stays silent for a while, since each run of restic costs a second.
+func (r Repository) watch(ctx context.Context, do func(ctx context.Context, heard func()) error) error {
+	watched, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	silence, heard := context.WithCancel(watched)
+	stop := async.Start(silence, func(silence context.Context) {
+		if async.Sleep(silence, r.Patience/6) == nil {
+			if err := r.Reach(silence); silence.Err() == nil && err != nil {
+				fail(err)
+			}
+		}
+	})
+	err := do(watched, heard)
+	if heard(); err != nil && ctx.Err() == nil {
+		err = cmp.Or(context.Cause(watched), err)
+	}
+	stop()
+	return err
+}
+
+// stream is Run for a call that has an Output.
+func (r Repository) stream(ctx context.Context, call restic.Call) error {
+	return r.watch(ctx, func(ctx context.Context, heard func()) error {
+		call.Output = listener{call.Output, heard}
+		_, err := r.Run(ctx, call)
+		return err
+	})
+}
+
+type listener struct {
+	io.Writer
+	heard func()
+}
+
+func (l listener) Write(p []byte) (int, error) {
+	l.heard()
+	return l.Writer.Write(p)
+}
+
+// Gone explains restic.ErrNoRepository for one that has had backups, and returns any other error as it is.
+func Gone(err error) error {
+	if errors.Is(err, restic.ErrNoRepository) {
+		return fmt.Errorf("%w, though there have been backups; put it back, or delete their Backup objects to start afresh", err)
+	}
+	return err
+}
+
 // Prepare makes the repository and the index, and lists the one in the other. It makes neither again if it is known to have existed.
 func (r Repository) Prepare(ctx context.Context, existed, indexExisted bool) error {
-	gone := func(err error) error {
-		if errors.Is(err, restic.ErrNoRepository) {
-			return fmt.Errorf("%w, though there have been backups; put it back, or delete their Backup objects to start afresh", err)
-		}
-		return err
-	}
 	missing := r.Reach(ctx)
 	if existed || missing != nil && !errors.Is(missing, restic.ErrNoRepository) {
-		return gone(missing)
+		return Gone(missing)
 	}
 	// The index comes first, so that no repository is ever missing from it, or has another password.
 	index := r.index()
@@ -98,7 +140,7 @@ func (r Repository) Prepare(ctx context.Context, existed, indexExisted bool) err
 		_, err = index.Run(ctx, restic.Call{Args: []string{"backup", "--stdin", "--host=" + r.Namespace}, Input: []byte(r.Namespace)})
 	}
 	if err != nil || missing == nil {
-		return gone(err)
+		return Gone(err)
 	}
 	return r.create(ctx)
 }
@@ -130,7 +172,7 @@ func (r Repository) store(ctx context.Context, record Record, host string, call 
 	for _, t := range tags {
 		call.Args = append(call.Args, "--tag="+t)
 	}
-	_, err := r.Run(ctx, call)
+	err := r.stream(ctx, call)
 	if err == nil && events.Summary.SnapshotID == "" {
 		err = errors.New("restic has made no snapshot")
 	}
@@ -209,11 +251,10 @@ func (r Repository) Record(ctx context.Context, b Backup) (record Record, _ erro
 
 // RestoreFiles fills what mount shows at a directory, and reads it back. It then calls finish with that directory, where it is still mounted.
 func (r Repository) RestoreFiles(ctx context.Context, c v1alpha1.BackupClaim, mount, finish func(target string) error, progress func(done, total int64)) error {
-	_, err := r.Run(ctx, restic.Call{
-		Args: []string{"restore", "--json", "--sparse", "--verify", "--target=/", c.Snapshot}, Output: &restic.Events{Progress: progress},
+	return r.stream(ctx, restic.Call{
+		Args: []string{"restore", "--json", "--sparse", "--verify", "--target=/", "--", c.Snapshot}, Output: &restic.Events{Progress: progress},
 		Mount: atFiles(mount), Then: func() error { return finish(FilesPath) },
 	})
-	return err
 }
 
 // Dump writes a file of a stored claim, or a directory as a tar archive. With no name, it writes a raw or encrypted claim's image.
@@ -223,8 +264,7 @@ func (r Repository) Dump(ctx context.Context, snapshot, name string, to io.Write
 	} else {
 		name = path.Join(FilesPath, path.Clean("/"+name))
 	}
-	_, err := r.Run(ctx, restic.Call{Args: []string{"dump", snapshot, name}, Output: to})
-	return err
+	return r.stream(ctx, restic.Call{Args: []string{"dump", "--", snapshot, name}, Output: to})
 }
 
 // Verify reads all that the repository has.

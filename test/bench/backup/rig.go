@@ -91,7 +91,7 @@ func (r *rig) backUp(context.Context) error {
 
 func (r *rig) restore(ctx context.Context) error {
 	demand, err := r.demand("restored").From(backup.OriginOf(backup.Source{Policy: "p", ID: r.last.ID, Claim: "data"}, r.last.Claims[0]))
-	if err = cmp.Or(err, r.order(v1alpha1.BackupOrder{Restore: "restored"})); err == nil {
+	if err = cmp.Or(err, r.order(v1alpha1.BackupOrder{Restore: "restored", Claim: &r.last.Claims[0]})); err == nil {
 		_, err = r.worker.Create(ctx, demand)
 	}
 	return err

@@ -81,6 +81,67 @@ spec:
                     agentKey:
                       format: byte
                       type: string
+                    claim:
+                      description: BackupClaim is one claim of a backup, with all
+                        that making it again takes. The repository has it too.
+                      properties:
+                        accessModes:
+                          items:
+                            type: string
+                          type: array
+                        addedBytes:
+                          format: int64
+                          type: integer
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          type: object
+                        class:
+                          type: string
+                        encrypted:
+                          type: boolean
+                        fsType:
+                          type: string
+                        labels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                        name:
+                          type: string
+                        requestBytes:
+                          description: RequestBytes is what the claim asked for, and
+                            SizeBytes what its volume had.
+                          format: int64
+                          type: integer
+                        sectorBytes:
+                          description: SectorBytes is that of a raw or encrypted volume,
+                            which is stored as its image.
+                          format: int32
+                          type: integer
+                        sizeBytes:
+                          format: int64
+                          type: integer
+                        snapshot:
+                          description: Snapshot is restic's ID for it.
+                          type: string
+                        unformatted:
+                          type: boolean
+                        unused:
+                          description: Unused says that no pod had mounted it yet,
+                            and Unformatted that it is encrypted and had never been
+                            given its key.
+                          type: boolean
+                        usedBytes:
+                          description: UsedBytes is the space that its files take,
+                            and AddedBytes what the repository has grown by.
+                          format: int64
+                          type: integer
+                        volume:
+                          type: string
+                      required:
+                      - name
+                      - volume
+                      type: object
                     find:
                       description: Find is the ID of a backup to describe.
                       type: string
@@ -101,7 +162,8 @@ spec:
                       type: string
                     restore:
                       description: Restore is the volume that is being made from a
-                        backup.
+                        backup, and Claim what that backup has, unless its object
+                        is gone.
                       type: string
                     take:
                       description: BackupTake describes a new backup.
