@@ -74,7 +74,7 @@ const (
 
 func (a *app) backupNowCommand() *cobra.Command {
 	return a.onBackupSite(&cobra.Command{
-		Use: "now CLAIM", Short: "Back up a claim and its pod's others, and wait until that is done", Example: "  berth backup now data-db-0", Args: cobra.ExactArgs(1),
+		Use: "now CLAIM", Short: "Back up a claim, with the other claims of its pod, and wait for that", Example: "  berth backup now data-db-0", Args: cobra.ExactArgs(1),
 	}, oneNamespace, func(ctx context.Context, s backupScope, args []string) error {
 		claims, err := s.site.claims(ctx, s.home())
 		if err != nil {
@@ -218,6 +218,7 @@ func verifyShelf(ctx context.Context, site backupSite, shelf shelf) (count int, 
 func (a *app) backupFetchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "fetch BACKUP PATH", Short: "Write one file of a backup to standard output, or a directory as a tar archive", Args: cobra.ExactArgs(2),
+		Long:    "Write one file of a backup to standard output, or a directory as a tar archive.\nPATH starts at the volume's root, and not at the container's.",
 		Example: "  berth backup fetch data-db-0-20270102-020000 pgdata/postgresql.conf > postgresql.conf",
 	}
 	claim := cmd.Flags().String("claim", "", "the claim of this `name`, if the backup has several")
@@ -255,7 +256,7 @@ func chooseClaims(record repository.Record, name string) ([]v1alpha1.BackupClaim
 func (a *app) backupForgetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "forget BACKUP --yes", Short: "Erase a backup from its repository", Args: cobra.ExactArgs(1),
-		Long: "Erase a backup from its repository, even if it is the last of its claims. A policy never removes that one.",
+		Long: "Erase a backup from its repository. Unlike a policy, this also erases the last backup of a claim.",
 	}
 	yes := cmd.Flags().Bool("yes", false, "erase it")
 	return a.onBackupSite(cmd, oneNamespace, func(ctx context.Context, s backupScope, args []string) error {
@@ -263,7 +264,11 @@ func (a *app) backupForgetCommand() *cobra.Command {
 		if err != nil {
 			return err
 		} else if !*yes {
-			return badInput("this would erase backup %s, taken at %s; add --yes", b.Name, b.Time.Format(time.RFC3339))
+			var names []string
+			for _, c := range b.Claims {
+				names = append(names, c.Name)
+			}
+			return badInput("this would erase backup %s of %s, taken at %s; add --yes", b.Name, printable(strings.Join(names, ", ")), b.Time.Format(time.RFC3339))
 		}
 		objects, err := s.site.backups(ctx, b.Namespace)
 		// The objects go first, so that none says that it is there when it is not.

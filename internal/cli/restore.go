@@ -132,6 +132,8 @@ func (a *app) restore(ctx context.Context, site backupSite, b shelved, o restore
 			claims, names = append(claims, claim), append(names, claim.Name)
 		case o.all && existing[i].Spec.VolumeName != "" && restoredFrom(existing[i], object):
 			fmt.Fprintf(a.stdout, "claim %s/%s was restored from %s before\n", claim.Namespace, claim.Name, object.Name)
+		case existing[i].Spec.VolumeName == "" && restoredFrom(existing[i], object):
+			return badInput("claim %s/%s is left from a restore that has failed or is still under way; see berth jobs, and delete the claim to try again", claim.Namespace, claim.Name)
 		default:
 			return badInput("claim %s/%s exists, and is never overwritten; delete it first, or restore it under another name with --as", claim.Namespace, claim.Name)
 		}
@@ -139,7 +141,9 @@ func (a *app) restore(ctx context.Context, site backupSite, b shelved, o restore
 	outcome := "would be restored"
 	if len(claims) > 0 && !o.dryRun {
 		defer a.showJobs(ctx, site, model.JobRestore, b.Namespace, names...)()
-		if outcome, err = fill(ctx, site, object, claims, o.node); err != nil {
+		if outcome, err = fill(ctx, site, object, claims, o.node); ctx.Err() != nil {
+			return fmt.Errorf("interrupted; a restore that has begun goes on, unless you delete its claim: %w", ctx.Err())
+		} else if err != nil {
 			return err
 		}
 	}

@@ -7,12 +7,16 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/files"
 	"berth.io/berth/internal/model"
+	"berth.io/berth/internal/model/backup"
 	"berth.io/berth/internal/model/manifest"
 	"berth.io/berth/internal/model/schedule"
 	"berth.io/berth/internal/model/snapshot"
@@ -55,7 +59,28 @@ func Check(root string, volumes []model.Volume) ([]model.Finding, error) {
 			findings = append(findings, model.Finding{Subject: subjectOf(object), Problem: problem.Error()})
 		}
 	}
-	return findings, nil
+	return append(findings, checkBackups(contents.Objects)...), nil
+}
+
+// checkBackups reports the BackupPolicies that cannot be carried out, and the claims whose backups fail.
+func checkBackups(objects store.Objects) (findings []model.Finding) {
+	histories := backup.Histories(slices.SortedFunc(slices.Values(store.List[*v1alpha1.Backup](objects)), backup.ByAge))
+	for _, policy := range store.List[*v1alpha1.BackupPolicy](objects) {
+		if ready := meta.FindStatusCondition(policy.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Status == metav1.ConditionFalse {
+			findings = append(findings, model.Finding{Subject: "backuppolicy " + policy.Name, Problem: ready.Message})
+			continue
+		}
+		for _, claim := range store.List[*corev1.PersistentVolumeClaim](objects) {
+			history := histories[backup.Series{Policy: policy.Name, Namespace: claim.Namespace, Claim: claim.Name}]
+			if !schedule.Selects(policy.Spec.Claims, claim) {
+				continue
+			}
+			if trouble := history.Standing(policy, claim, time.Now()).Trouble; trouble != "" {
+				findings = append(findings, model.Finding{Subject: subjectOf(claim), Problem: trouble})
+			}
+		}
+	}
+	return findings
 }
 
 // hadNode tells a standalone node's root from an agent's.

@@ -158,8 +158,10 @@ func TestBackupsOnOneMachine(t *testing.T) {
 
 	b.Apply(policy(dir, "wrong"))
 	fails(t, b.Run("", "backup", "now", "data"), 1, "the password does not open "+dir+"/default")
+	equal(t, "check's status while backups fail", b.Run("", "check").Status, 1)
+	contains(t, b.Run("", "check").Stdout, "the password does not open")
 	b.Apply(policy(dir, backupPassword, `hooks: [{before: [sh, -c, "echo busy >&2; exit 3"], after: [touch, /data/released]}]`))
-	fails(t, b.Run("", "backup", "now", "data"), 1, "the command before it, in container main of pod app", "busy")
+	fails(t, b.Run("", "backup", "now", "data"), 1, `the "before" hook, in container main of pod app`, "busy")
 	eventuallyPrints(t, b, []string{"exec", "app", "--", "ls", "/data"}, "released")
 
 	// The command after is run by the next berth, if this one is killed first.
@@ -191,6 +193,15 @@ func TestBackupsOnOneMachine(t *testing.T) {
 	b.Apply(fmt.Sprintf("{apiVersion: berth.io/v1alpha1, kind: Backup, metadata: {name: old}, spec: {id: %q}}\n", first.ID) +
 		claim("copy", "20Mi", "dataSourceRef: {apiGroup: berth.io, kind: Backup, name: old}") + usingClaim("reader", "copy", idle))
 	equal(t, "the restored file", b.Shell("reader", "cat /data/file"), "first")
+
+	// That backup is reason enough not to start afresh where the repository is not mounted.
+	b.Must("delete", "backup", first.Name)
+	aside := filepath.Join(t.TempDir(), "aside")
+	testbed.Check(t, os.Rename(dir, aside), os.Mkdir(dir, 0o700))
+	fails(t, b.Run("", "backup", "now", "data"), 1, "though there have been backups")
+	testbed.Check(t, os.RemoveAll(dir), os.Rename(aside, dir))
+	b.Must("backup", "now", "data")
+	b.Must("backup", "forget", first.Name, "--yes")
 
 	b.Apply(policy(dir, backupPassword, "keep: {last: 1}", `schedule: "@every 1s"`, "claims: {selector: {matchLabels: {kept: daily}}}") +
 		strings.Replace(app, "name: data}", "name: data, labels: {kept: daily}}", 1))

@@ -50,7 +50,7 @@ var ErrNoRepository = errors.New("there is no repository")
 // Find returns the path and the version of a restic that will do.
 func Find(ctx context.Context) (path, release string, err error) {
 	if path, err = command.Find("restic"); err != nil {
-		return "", "", errors.New("restic is not installed; install version 0.17 or later")
+		return "", "", errors.New("restic is not on the PATH of this berth; install version 0.17 or later")
 	}
 	text, err := command.Run(ctx, path, "version")
 	if err != nil {
@@ -203,7 +203,7 @@ func (r Repository) explain(err error) error {
 		if start := strings.Index(line, `{"message_type"`); start >= 0 && json.Unmarshal([]byte(line[start:]), &event) == nil {
 			line = event.Item + " " + cmp.Or(event.Message, event.Error.Message)
 		}
-		if line = strings.TrimSpace(line); line != "" && !slices.Contains(lines, line) {
+		if line = strings.TrimSpace(line); line != "" && !slices.Contains(lines, line) && !strings.HasPrefix(line, "Is there a repository") && line != r.address(r.Address) {
 			lines = append(lines, line)
 		}
 	}

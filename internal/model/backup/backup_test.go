@@ -115,7 +115,7 @@ func TestWhenABackupIsDue(t *testing.T) {
 	}{
 		"the first":              {nil, backup.Standing{Due: at(1), Next: at(1)}},
 		"after downtime":         {backup.History{taken(1, good), taken(9.5, good)}, backup.Standing{Last: at(9.5), Due: at(10), Next: at(10)}},
-		"after a failure":        {backup.History{taken(1, good), taken(2, bad)}, backup.Standing{Last: at(1), Due: at(2), Next: at(2.25), Failing: true}},
+		"after a failure":        {backup.History{taken(1, good), taken(2, bad)}, backup.Standing{Last: at(1), Due: at(2), Next: at(2.25), Trouble: "backup " + taken(2, bad).Name + " has failed: "}},
 		"with a slow API server": {backup.History{skewed}, backup.Standing{Last: at(9.99), Due: at(11), Next: at(11)}},
 		"while one runs":         {backup.History{taken(2, v1alpha1.BackupRunning)}, backup.Standing{Due: at(1)}},
 		"after a clock's leap":   {backup.History{taken(8, good), taken(900, good)}, backup.Standing{Last: at(8), Due: at(9), Next: at(9)}},

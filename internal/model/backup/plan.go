@@ -175,8 +175,8 @@ type Standing struct {
 	Last, Due time.Time
 	// Next is when to begin another, or zero.
 	Next time.Time
-	// Failing says that the last one to end has failed, or that an old one cannot be removed.
-	Failing bool
+	// Trouble says why the last one to end has failed, or why an old one cannot be removed.
+	Trouble string
 }
 
 // Standing needs a policy that is valid, and a claim that it selects. Runs that were missed count as one.
@@ -184,7 +184,8 @@ func (h History) Standing(policy *v1alpha1.BackupPolicy, claim *corev1.Persisten
 	start := slices.MaxFunc([]time.Time{policy.CreationTimestamp.Time, claim.CreationTimestamp.Time}, time.Time.Compare)
 	tried, good := start, start
 	var retry time.Time
-	var busy, stuck bool
+	var busy bool
+	var stuck string
 	for _, b := range h {
 		// The API server's clock may differ from the one that the schedule goes by.
 		began, err := time.Parse(time.RFC3339, b.Annotations[v1alpha1.ScheduledAnnotation])
@@ -197,11 +198,14 @@ func (h History) Standing(policy *v1alpha1.BackupPolicy, claim *corev1.Persisten
 		}
 		switch tried = began; b.Status.Phase {
 		case v1alpha1.BackupSucceeded:
-			good, s.Last, s.Failing = began, b.Status.Time.Time, false
+			good, s.Last, s.Trouble = began, b.Status.Time.Time, ""
 		case v1alpha1.BackupFailed:
-			s.Failing, retry = true, meta.FindStatusCondition(b.Status.Conditions, v1alpha1.ConditionFailed).LastTransitionTime.Add(RetryPause)
+			s.Trouble = fmt.Sprintf("backup %s has failed: %s", b.Name, b.Status.Message)
+			retry = meta.FindStatusCondition(b.Status.Conditions, v1alpha1.ConditionFailed).LastTransitionTime.Add(RetryPause)
 		case v1alpha1.BackupExpired:
-			stuck = stuck || b.Status.Message != ""
+			if b.Status.Message != "" {
+				stuck = fmt.Sprintf("backup %s has expired, and %s", b.Name, b.Status.Message)
+			}
 		case v1alpha1.BackupPending, v1alpha1.BackupRunning:
 		}
 	}
@@ -209,11 +213,13 @@ func (h History) Standing(policy *v1alpha1.BackupPolicy, claim *corev1.Persisten
 	if err == nil && policy.Spec.Schedule != "" && !policy.Spec.Suspend {
 		if s.Due, s.Next = cron.Next(good), cron.Next(tried); busy {
 			s.Next = time.Time{}
-		} else if s.Failing && retry.Before(s.Next) {
+		} else if s.Trouble != "" && retry.Before(s.Next) {
 			s.Next = retry
 		}
 	}
-	s.Failing = s.Failing || stuck || err != nil
+	if s.Trouble = cmp.Or(s.Trouble, stuck); err != nil {
+		s.Trouble = err.Error()
+	}
 	return s
 }
 

@@ -183,7 +183,7 @@ func (p *pass) obstacle(b *v1alpha1.Backup) string {
 		case other.Namespace == b.Namespace && slices.ContainsFunc(backup.Names(other.Status.Claims), shared):
 			return "waiting for backup " + other.Name
 		// Two that make one repository at once would ruin it.
-		case other.Status.Repository == b.Status.Repository && (stage == "" || stage == v1alpha1.BackupStagePreparing) && !p.exists(other) && !p.exists(b):
+		case other.Status.Repository == b.Status.Repository && (stage == "" || stage == v1alpha1.BackupStagePreparing) && !p.indexed(other) && !p.indexed(b):
 			return "waiting for the repository to be made"
 		case other.Status.Node == b.Status.Node:
 			onNode++
@@ -200,15 +200,23 @@ func (p *pass) note(b *v1alpha1.Backup) {
 	if b.Spec.ID == "" && b.Status.Phase == v1alpha1.BackupRunning || b.Status.HooksDue {
 		p.active = append(p.active, b)
 	}
-	// One that was only found may be missing from the index, which the next backup then mends.
-	if b.Status.Phase == v1alpha1.BackupSucceeded && b.Spec.ID == "" {
-		p.used[[2]string{b.Status.Repository}], p.used[[2]string{b.Status.Repository, b.Namespace}] = true, true
+	if b.Status.Phase == v1alpha1.BackupSucceeded {
+		p.used[[2]string{b.Status.Repository}] = true
+		p.used[[2]string{b.Status.Repository, b.Namespace}] = p.indexed(b) || b.Spec.ID == ""
 	}
 }
 
-// exists says whether a Backup's repository is known to have had others.
-func (p *pass) exists(b *v1alpha1.Backup) bool {
+// indexed says whether a Backup's repository is known to be in the index. One in which a backup was only found may not be, which the next backup mends.
+func (p *pass) indexed(b *v1alpha1.Backup) bool {
 	return p.used[[2]string{b.Status.Repository, b.Namespace}]
+}
+
+// known says whether a Backup's repository, and the index, must not be made afresh.
+func (p *pass) known(b *v1alpha1.Backup) (repository, index bool) {
+	if indexed, exists := p.used[[2]string{b.Status.Repository, b.Namespace}]; exists {
+		return true, indexed
+	}
+	return false, p.used[[2]string{b.Status.Repository}]
 }
 
 // follow records what a Backup's node and hooks have done.
@@ -256,10 +264,8 @@ func (p *pass) orderBackups(ctx context.Context) (err error) {
 		}
 		order := v1alpha1.BackupOrder{ID: orderID(b), Namespace: b.Namespace, Find: b.Spec.ID}
 		if b.Spec.ID == "" {
-			order.Take = &v1alpha1.BackupTake{
-				Name: b.Name, Policy: b.Status.Policy, Claims: b.Status.Claims,
-				Exists: p.exists(b), IndexExists: p.used[[2]string{b.Status.Repository}], HoldSeconds: p.hooks[b.UID].holdSeconds(),
-			}
+			order.Take = &v1alpha1.BackupTake{Name: b.Name, Policy: b.Status.Policy, Claims: b.Status.Claims, HoldSeconds: p.hooks[b.UID].holdSeconds()}
+			order.Take.Exists, order.Take.IndexExists = p.known(b)
 			if policy := p.policy(b.Status.Policy); policy != nil {
 				order.Take.SnapshotPool = policy.Spec.SnapshotPool
 			}

@@ -138,7 +138,7 @@ type pass struct {
 	pods   map[string][]*corev1.Pod
 	// active has the Backups that are being taken, or whose hooks have not ended.
 	active []*v1alpha1.Backup
-	// used has the addresses that have had backups, each with the namespace and also with none.
+	// used has the addresses that have had backups, each with none and with the namespace. That is true once it is indexed.
 	used map[[2]string]bool
 }
 

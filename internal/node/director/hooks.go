@@ -141,7 +141,7 @@ func (d *Director) exec(ctx context.Context, c backup.Command, argv []string, af
 			err = fmt.Errorf("it has not ended after %v", c.Timeout)
 		}
 		if _, ran := errors.AsType[exec.ExitError](err); !after || ran || errors.Is(err, model.ErrInvalid) || async.Sleep(ctx, execPause) != nil {
-			return fmt.Errorf("the command %s it, in container %s of pod %s: %s", map[bool]string{false: "before", true: "after"}[after], c.Container, c.Pod.Name,
+			return fmt.Errorf("the %q hook, in container %s of pod %s: %s", map[bool]string{false: "before", true: "after"}[after], c.Container, c.Pod.Name,
 				strings.TrimSuffix(err.Error()+": "+output.String(), ": "))
 		}
 	}

@@ -30,7 +30,7 @@ func (standings Standings) Collect(out chan<- prometheus.Metric) {
 			out <- prometheus.MustNewConstMetric(prometheus.NewDesc("berth_backup_"+name, help, nil, labels), prometheus.GaugeValue, float64(value))
 		}
 		var failing int64
-		if s.Failing {
+		if s.Trouble != "" {
 			failing = 1
 		}
 		gauge("failing", "Whether the claim's last backup has failed, or an expired one cannot be removed.", failing)

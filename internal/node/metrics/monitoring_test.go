@@ -116,7 +116,7 @@ func scrapeTrouble(t *testing.T) (samples []string) {
 		Standbys:    troubledStandbys{},
 		FindHolders: func(_ context.Context, facts *usage.Facts) error { facts.Pods = []*corev1.Pod{pod}; return nil },
 	}, slog.Default(), director.Standings{
-		{Policy: "p", Namespace: "shop", Claim: "stale"}:  {Last: time.Unix(-1e6, 0), Due: time.Unix(-1e5, 0), Failing: true}, // promtool's clock starts at zero.
+		{Policy: "p", Namespace: "shop", Claim: "stale"}:  {Last: time.Unix(-1e6, 0), Due: time.Unix(-1e5, 0), Trouble: "it has failed"}, // promtool's clock starts at zero.
 		{Policy: "p", Namespace: "shop", Claim: "timely"}: {Last: time.Unix(1, 0), Due: time.Unix(2, 0)},
 	})
 	testbed.Eventually(t, func() error {

@@ -136,7 +136,7 @@ func (n *node) carryOut(order v1alpha1.BackupOrder) (report v1alpha1.BackupRepor
 }
 
 func (n *node) take(exists bool, names ...string) (v1alpha1.BackupReport, error) {
-	take := &v1alpha1.BackupTake{Name: "b", Policy: "p", SnapshotPool: n.snapshotPool, Exists: exists}
+	take := &v1alpha1.BackupTake{Name: "b", Policy: "p", SnapshotPool: n.snapshotPool, Exists: exists, IndexExists: exists}
 	for _, name := range names {
 		take.Claims = append(take.Claims, v1alpha1.BackupClaim{Name: name, Volume: name})
 	}
@@ -240,7 +240,7 @@ func TestARepositoryThatDoesNotAnswerIsGivenUp(t *testing.T) {
 	// Nothing listens in the test bed's network.
 	r := repository.New(restic.Program{Path: testbed.Built(t, "tools/restic"), Cache: t.TempDir()}, must(backup.Open("s3:http://127.0.0.1:9/bucket", secret)).For("shop"))
 	r.Patience = time.Second
-	testbed.WantError(t, r.Prepare(t.Context(), false, false), "cannot be reached")
+	testbed.WantError(t, r.Prepare(t.Context(), false, false), "connection refused")
 	testbed.WantError(t, r.Dump(t.Context(), "latest", "", io.Discard), "cannot be reached")
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -30,6 +31,9 @@ func (w *Worker) Create(ctx context.Context, demand placement.Demand) (model.Vol
 	}
 	return w.volumes.Populate(ctx, demand, func(ctx context.Context, blank volumes.Blank, progress jobs.Progress) (ledger.Due, error) {
 		due, err := w.restore(ctx, source, blank, progress)
+		if err != nil && strings.Contains(err.Error(), repository.FilesPath+"/") && strings.Contains(err.Error(), unix.ENOSPC.Error()) {
+			err = fmt.Errorf("its files do not fit, so it needs a larger claim: %w", err)
+		}
 		if err != nil && ctx.Err() == nil {
 			err = fmt.Errorf("restore backup %s: %w", source.ID, err)
 		}

@@ -1,17 +1,14 @@
 package backups
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"berth.io/berth/api/v1alpha1"
-	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/failpoint"
 	"berth.io/berth/internal/host/filesystem"
 	"berth.io/berth/internal/model"
@@ -67,25 +64,17 @@ func (w *Worker) store(ctx context.Context, t *task, take v1alpha1.BackupTake, r
 	return r.Commit(ctx, *record)
 }
 
-// capture takes the snapshots. It makes the repository meanwhile if need be, and lets no hook run before that has answered.
+// capture takes the snapshots. It waits for the repository only before that, since the volumes are held meanwhile, and no hook may run in vain.
 func (w *Worker) capture(ctx context.Context, t *task, take v1alpha1.BackupTake, r repository.Repository, requests []model.SnapshotRequest) ([]model.Volume, error) {
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	prepare := sync.OnceValue(func() error {
-		if take.Exists && take.HoldSeconds == 0 {
-			return nil
+	if !take.Exists || !take.IndexExists || take.HoldSeconds > 0 {
+		if err := r.Prepare(ctx, take.Exists, take.IndexExists); err != nil {
+			return nil, err
 		}
-		return r.Prepare(ctx, take.Exists, take.IndexExists)
-	})
-	defer async.Start(ctx, func(context.Context) {
-		if err := prepare(); err != nil {
-			fail(err)
-		}
-	})()
+	}
 	stage := func(stage v1alpha1.BackupStage) { w.report(t, func(r *v1alpha1.BackupReport) { r.Stage = stage }) }
 	snapshots, err := w.volumes.SnapshotTogether(ctx, requests, func(ctx context.Context) error {
-		if err := prepare(); err != nil || take.HoldSeconds == 0 {
-			return err
+		if take.HoldSeconds == 0 {
+			return nil
 		}
 		stage(v1alpha1.BackupStageHolding)
 		ctx, cancel := context.WithTimeoutCause(ctx, time.Duration(take.HoldSeconds)*time.Second, errors.New("the commands before it have not been run"))
@@ -93,10 +82,7 @@ func (w *Worker) capture(ctx context.Context, t *task, take v1alpha1.BackupTake,
 		defer failpoint.BackupHeld.Reach()
 		return w.await(ctx, func() bool { return t.order.Take.HoldSeconds == 0 })
 	}, func() { stage(v1alpha1.BackupStageStoring) })
-	if err != nil {
-		err = cmp.Or(context.Cause(ctx), explainSnapshot(err))
-	}
-	return snapshots, err
+	return snapshots, explainSnapshot(err)
 }
 
 func explainSnapshot(err error) error {

@@ -127,7 +127,7 @@ func Gone(err error) error {
 // Prepare makes the repository and the index, and lists the one in the other. It makes neither again if it is known to have existed.
 func (r Repository) Prepare(ctx context.Context, existed, indexExisted bool) error {
 	missing := r.Reach(ctx)
-	if existed || missing != nil && !errors.Is(missing, restic.ErrNoRepository) {
+	if existed && (indexExisted || missing != nil) || missing != nil && !errors.Is(missing, restic.ErrNoRepository) {
 		return Gone(missing)
 	}
 	// The index comes first, so that no repository is ever missing from it, or has another password.

@@ -78,7 +78,7 @@ func (r *rig) order(order v1alpha1.BackupOrder) (err error) {
 }
 
 func (r *rig) backUp(context.Context) error {
-	err := r.order(v1alpha1.BackupOrder{Take: &v1alpha1.BackupTake{Name: "b", Policy: "p", Exists: true, Claims: []v1alpha1.BackupClaim{{Name: "data", Volume: "data"}}}})
+	err := r.order(v1alpha1.BackupOrder{Take: &v1alpha1.BackupTake{Name: "b", Policy: "p", Exists: true, IndexExists: true, Claims: []v1alpha1.BackupClaim{{Name: "data", Volume: "data"}}}})
 	for ; err == nil; <-r.news {
 		if r.last = r.worker.Reports()[0]; r.last.Stage == v1alpha1.BackupStageFailed {
 			return errors.New(r.last.Reason)
@@ -99,7 +99,8 @@ func (r *rig) restore(ctx context.Context) error {
 
 func (r *rig) restic(ctx context.Context, args ...string) error {
 	env := []string{"RESTIC_REPOSITORY=" + r.access.Location(), "RESTIC_PASSWORD=" + r.access.Password, "RESTIC_CACHE_DIR=" + filepath.Join(r.dir, "cache")}
-	_, err := command.Call{Env: env}.Run(ctx, "restic", args...)
+	// As under berth, it gets no other variable. GOGC alone changes its speed.
+	_, err := command.Call{Env: env, OnlyEnv: true}.Run(ctx, "restic", args...)
 	return err
 }
 
