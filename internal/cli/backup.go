@@ -18,6 +18,7 @@ import (
 	"berth.io/berth/api/v1alpha1"
 	"berth.io/berth/internal/base/async"
 	"berth.io/berth/internal/base/units"
+	"berth.io/berth/internal/host/restic"
 	"berth.io/berth/internal/kube"
 	"berth.io/berth/internal/model"
 	"berth.io/berth/internal/model/backup"
@@ -198,19 +199,22 @@ func verifyShelf(ctx context.Context, site backupSite, shelf shelf) (count int, 
 	if err != nil {
 		return 0, err
 	}
-	listed, err := shelf.List(ctx)
-	if err != nil {
-		return 0, err
+	listed, gone := shelf.List(ctx)
+	if gone != nil && !errors.Is(gone, restic.ErrNoRepository) {
+		return 0, gone
 	}
 	after, err := site.backups(ctx, shelf.Namespace)
 	for _, b := range before {
 		kept := func(other *v1alpha1.Backup) bool {
 			return other.Status.ID == b.Status.ID && other.Status.Phase == v1alpha1.BackupSucceeded
 		}
-		if b.Spec.ID == "" && kept(b) && slices.ContainsFunc(after, kept) && b.Status.Repository == shelf.policy.Spec.Repository &&
+		if (b.Spec.ID == "" || gone != nil) && kept(b) && slices.ContainsFunc(after, kept) && b.Status.Repository == shelf.policy.Spec.Repository &&
 			!slices.ContainsFunc(listed, func(l repository.Backup) bool { return l.ID == b.Status.ID }) {
 			err = errors.Join(err, fmt.Errorf("backup %s is missing from the repository, or is no longer whole", b.Name))
 		}
+	}
+	if gone != nil {
+		return 0, errors.Join(gone, err)
 	}
 	return len(listed), errors.Join(err, shelf.Verify(ctx))
 }

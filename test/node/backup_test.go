@@ -199,6 +199,7 @@ func TestBackupsOnOneMachine(t *testing.T) {
 	aside := filepath.Join(t.TempDir(), "aside")
 	testbed.Check(t, os.Rename(dir, aside), os.Mkdir(dir, 0o700))
 	fails(t, b.Run("", "backup", "now", "data"), 1, "though there have been backups")
+	fails(t, b.Run("", "backup", "verify"), 1, "there is no repository", "backup old is missing")
 	testbed.Check(t, os.RemoveAll(dir), os.Rename(aside, dir))
 	b.Must("backup", "now", "data")
 	b.Must("backup", "forget", first.Name, "--yes")
