@@ -240,8 +240,10 @@ func TestARepositoryThatDoesNotAnswerIsGivenUp(t *testing.T) {
 	// Nothing listens in the test bed's network.
 	r := repository.New(restic.Program{Path: testbed.Built(t, "tools/restic"), Cache: t.TempDir()}, must(backup.Open("s3:http://127.0.0.1:9/bucket", secret)).For("shop"))
 	r.Patience = time.Second
-	testbed.WantError(t, r.Prepare(t.Context(), false, false), "connection refused")
+	testbed.WantError(t, r.Prepare(t.Context(), false, false), "cannot be reached")
 	testbed.WantError(t, r.Dump(t.Context(), "latest", "", io.Discard), "cannot be reached")
+	r.Address, r.Patience = "s3:http://127.0.0.1:9/bk", 5*time.Second
+	testbed.WantError(t, r.Reach(t.Context()), "Bucket name cannot be shorter")
 }
 
 func TestAnOrderReachesOnlyItsNamespacesVolumes(t *testing.T) {
