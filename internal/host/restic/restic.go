@@ -184,6 +184,9 @@ type failure struct {
 func (f failure) Error() string { return f.text }
 func (f failure) Unwrap() error { return f.error }
 
+// causeless matches what restic says after a failure or an interruption, whatever the cause.
+var causeless = regexp.MustCompile(`^Is there a repository|signal interrupt received|^Fatal: .*context canceled$`)
+
 // explain shortens restic's complaints, and takes any credential out of them.
 func (r Repository) explain(err error) error {
 	switch status := command.ExitStatus(err); {
@@ -203,7 +206,7 @@ func (r Repository) explain(err error) error {
 		if start := strings.Index(line, `{"message_type"`); start >= 0 && json.Unmarshal([]byte(line[start:]), &event) == nil {
 			line = event.Item + " " + cmp.Or(event.Message, event.Error.Message)
 		}
-		if line = strings.TrimSpace(line); line != "" && !slices.Contains(lines, line) && !strings.HasPrefix(line, "Is there a repository") && line != r.address(r.Address) {
+		if line = strings.TrimSpace(line); line != "" && !slices.Contains(lines, line) && !causeless.MatchString(line) && line != r.address(r.Address) {
 			lines = append(lines, line)
 		}
 	}
