@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -173,8 +174,9 @@ func dataOutlivesTheChartTheCRDsAndTheNode(s *scene) {
 
 	const crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/"
 	// The agents are still at work when their objects go.
-	for _, resource := range []string{"volumes", "pools", "nodestorages", "volumemoves"} {
-		crd := crds + resource + ".berth.io"
+	files := must(filepath.Glob(filepath.Join(testbed.Checkout(), "charts/berth/templates/crds/*")))
+	for _, file := range files {
+		crd := crds + strings.TrimSuffix(strings.TrimPrefix(filepath.Base(file), "berth.io_"), ".yaml") + ".berth.io"
 		s.check(s.admin.RESTClient().Delete().AbsPath(crd).Do(s.ctx).Error())
 		s.eventually(func() error {
 			if s.admin.RESTClient().Get().AbsPath(crd).Do(s.ctx).Error() == nil {
@@ -186,7 +188,7 @@ func dataOutlivesTheChartTheCRDsAndTheNode(s *scene) {
 	s.a.unregister(s.T)
 	file.wantData("in a file")
 	// Helm cannot upgrade a release whose Pool is of an unknown kind.
-	for _, crd := range must(filepath.Glob(filepath.Join(testbed.Checkout(), "charts/berth/templates/crds/*"))) {
+	for _, crd := range files {
 		s.check(s.admin.RESTClient().Post().AbsPath(crds).SetHeader("Content-Type", "application/yaml").Body(must(os.ReadFile(crd))).Do(s.ctx).Error())
 	}
 	s.eventually(func() error { return second(s.api.Pools.List(s.ctx)) })
