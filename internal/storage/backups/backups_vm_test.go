@@ -13,7 +13,9 @@ import (
 
 func TestLogicalAndEncryptedVolumesReturn(t *testing.T) {
 	lvm := func(name string, spec v1alpha1.LVMPool) v1alpha1.Pool {
-		return pool(name, v1alpha1.PoolSpec{Disks: &v1alpha1.DiskSelector{Paths: []string{testbed.NewDisk(t, 512*units.Mi).Path}}, LVM: &spec})
+		disk := testbed.NewDisk(t, 512*units.Mi)
+		t.Cleanup(func() { testbed.Deactivate(t, disk) })
+		return pool(name, v1alpha1.PoolSpec{Disks: &v1alpha1.DiskSelector{Paths: []string{disk.Path}}, LVM: &spec})
 	}
 	encrypted := func(d placement.Demand) placement.Demand { d.Encrypted = true; return d }
 	n := newNode(t, t.TempDir(), map[string][]byte{}, lvm("thick", v1alpha1.LVMPool{}), lvm("thin", v1alpha1.LVMPool{Thin: &v1alpha1.ThinProvisioning{}}))
