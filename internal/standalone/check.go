@@ -64,7 +64,7 @@ func Check(root string, volumes []model.Volume) ([]model.Finding, error) {
 
 // checkBackups reports the BackupPolicies that cannot be carried out, and the claims whose backups fail.
 func checkBackups(objects store.Objects) (findings []model.Finding) {
-	histories := backup.Histories(slices.SortedFunc(slices.Values(store.List[*v1alpha1.Backup](objects)), backup.ByAge))
+	histories := backup.Histories(store.List[*v1alpha1.Backup](objects))
 	for _, policy := range store.List[*v1alpha1.BackupPolicy](objects) {
 		if ready := meta.FindStatusCondition(policy.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Status == metav1.ConditionFalse {
 			findings = append(findings, model.Finding{Subject: "backuppolicy " + policy.Name, Problem: ready.Message})
